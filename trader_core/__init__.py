@@ -1,0 +1,87 @@
+"""The public API for plugins. `trader_core.indicators` and `trader_core.testing` complete it."""
+
+from trader_core.api import fmt
+from trader_core.api.bars import Bars, Basis, History, Series
+from trader_core.api.broker import (
+    Account,
+    Broker,
+    CorporateAction,
+    OrderRejected,
+    OrderRequest,
+    OrderStatus,
+)
+from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
+from trader_core.api.decision import Decision, Holding, Limits, Permissions
+from trader_core.api.errors import InputError, NoCoverage, ServiceError, suggest
+from trader_core.api.feed import AsOf, Feed, Headline, Ratings
+from trader_core.api.files import read_text
+from trader_core.api.hookspecs import hookimpl
+from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
+from trader_core.api.plugin import API_VERSION, ConfigPath, Settings
+from trader_core.api.secrets import secret
+from trader_core.api.section import (
+    Benchmark,
+    BookView,
+    Context,
+    Facts,
+    Feeds,
+    NewsAnswer,
+    PastDecision,
+    Section,
+)
+from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
+from trader_core.api.symbols import canonical_symbol
+
+__all__ = [
+    "API_VERSION",
+    "Account",
+    "AsOf",
+    "Bars",
+    "Basis",
+    "Benchmark",
+    "BookSummary",
+    "BookView",
+    "Broker",
+    "ConfigPath",
+    "Context",
+    "CorporateAction",
+    "Cycle",
+    "Decision",
+    "Facts",
+    "Feed",
+    "Feeds",
+    "Headline",
+    "History",
+    "Holding",
+    "InputError",
+    "Limits",
+    "Model",
+    "ModelSettings",
+    "ModelStrategy",
+    "Moment",
+    "NewsAnswer",
+    "NoCoverage",
+    "OrderRejected",
+    "OrderRequest",
+    "OrderStatus",
+    "PastDecision",
+    "Permissions",
+    "Price",
+    "Problem",
+    "Ratings",
+    "Reply",
+    "Request",
+    "Section",
+    "Series",
+    "ServiceError",
+    "Settings",
+    "Strategy",
+    "Study",
+    "Trade",
+    "canonical_symbol",
+    "fmt",
+    "hookimpl",
+    "read_text",
+    "secret",
+    "suggest",
+]

@@ -1,0 +1,1 @@
+"""Everything a plugin can see. Import these names from `trader_core`."""

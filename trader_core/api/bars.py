@@ -1,0 +1,79 @@
+"""Daily prices, as feeds supply them and as strategies and sections see them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Series = NDArray[np.float64]
+Basis = Literal["as_traded", "split_adjusted", "adjusted"]
+
+
+def _read_only(values: ArrayLike, dtype: str) -> NDArray[np.generic]:
+    array = np.ascontiguousarray(values, dtype=dtype)
+    # An array over a read-only buffer cannot be made writeable again with setflags.
+    return np.frombuffer(array.view(np.uint8).data.toreadonly(), dtype=dtype)
+
+
+@dataclass(frozen=True, slots=True, init=False, eq=False)
+class Bars:
+    """Daily bars, oldest first, in read-only arrays. An unknown volume is NaN."""
+
+    dates: NDArray[np.datetime64]
+    open: Series
+    high: Series
+    low: Series
+    close: Series
+    volume: Series
+
+    def __init__(
+        self,
+        dates: ArrayLike | list[date],
+        open: ArrayLike,
+        high: ArrayLike,
+        low: ArrayLike,
+        close: ArrayLike,
+        volume: ArrayLike,
+    ) -> None:
+        object.__setattr__(self, "dates", _read_only(np.asarray(dates), "datetime64[D]"))
+        columns = {"open": open, "high": high, "low": low, "close": close, "volume": volume}
+        for name, values in columns.items():
+            column = _read_only(values, "float64")
+            if len(column) != len(self):
+                raise ValueError(f"{len(self)} dates, but {len(column)} values of {name}")
+            object.__setattr__(self, name, column)
+
+    def __len__(self) -> int:
+        return len(self.dates)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Bars":
+        return Bars(self.dates[rows], *(column[rows] for column in self.columns()))
+
+    def columns(self) -> tuple[Series, Series, Series, Series, Series]:
+        return self.open, self.high, self.low, self.close, self.volume
+
+    def day(self, row: int) -> date:
+        day: date = self.dates[row].item()
+        return day
+
+    def until(self, day: date) -> "Bars":
+        """The bars up to and including `day`."""
+        return self[: int(self.dates.searchsorted(np.datetime64(day), side="right"))]
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """One symbol's bars from a feed, with what is needed to recover the prices that traded."""
+
+    bars: Bars
+    basis: Basis
+    splits: Mapping[date, float] = field(default_factory=dict)
+    """New shares per old share, by ex-date: 4 is a 4-for-1 split."""
+    dividends: Mapping[date, float] = field(default_factory=dict)
+    """Cash per share, by ex-date. Split-adjusted, unless the basis is `as_traded`."""
+    lists_splits: bool = False
+    """The source would have shown a split, so a halving without one is a real fall."""
+    currency: str | None = None

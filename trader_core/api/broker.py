@@ -1,0 +1,98 @@
+"""A broker plugin translates. The core decides what to send, and reconciles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Literal
+
+from trader_core.api.errors import ServiceError
+from trader_core.api.plugin import Plugin
+
+Side = Literal["buy", "sell"]
+
+
+class OrderRejected(ServiceError):
+    """The broker refused the order, and it is certain that it does not exist."""
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    id: str
+    cash: Decimal
+    """Without margin."""
+    blocked: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OrderRequest:
+    """A market order for the next open or, for a sell with `stop`, a resting stop."""
+
+    client_id: str
+    symbol: str
+    side: Side
+    quantity: Decimal
+    stop: Decimal | None = None
+    """On a buy, a stop that the broker arms once the buy has filled."""
+
+
+@dataclass(frozen=True, slots=True)
+class OrderStatus:
+    """An order as the broker has it. Fills are running totals, so a repeated report is harmless."""
+
+    id: str
+    final: bool
+    """Nothing more can fill."""
+    quantity: Decimal
+    filled: Decimal
+    average_price: Decimal | None = None
+    filled_at: datetime | None = None
+    fees: Decimal = Decimal(0)
+    stop: Decimal | None = None
+    expires: date | None = None
+    leg: "OrderStatus | None" = None
+    """The stop that is attached to a buy."""
+
+
+@dataclass(frozen=True, slots=True)
+class CorporateAction:
+    symbol: str
+    ex_date: date
+    split: float = 1.0
+    """New shares per old share."""
+    dividend: float = 0.0
+    """Cash per share."""
+
+
+class Broker(Plugin):
+    """An account that takes orders. Every method raises when the service gives no answer."""
+
+    @property
+    def real_money(self) -> bool:
+        """True unless the account is known to be a paper one."""
+        return True
+
+    def account(self) -> Account:
+        raise NotImplementedError
+
+    def positions(self) -> Mapping[str, Decimal]:
+        """Shares by canonical symbol, whoever bought them."""
+        raise NotImplementedError
+
+    def submit(self, request: OrderRequest) -> OrderStatus:
+        """Send once, without retries. After any error but `OrderRejected` its fate is unknown."""
+        raise NotImplementedError
+
+    def find(self, client_id: str) -> OrderStatus | None:
+        """The order sent under that id, with its leg; None only if the broker has none."""
+        raise NotImplementedError
+
+    def cancel(self, order_id: str) -> None:
+        """Ask for an order or a leg to be cancelled. The core polls until it is final."""
+        raise NotImplementedError
+
+    def corporate_actions(
+        self, symbols: Sequence[str], start: date, end: date
+    ) -> Sequence[CorporateAction]:
+        """Splits and cash dividends, announced ones too, with an ex-date from `start` to `end`."""
+        raise NotImplementedError

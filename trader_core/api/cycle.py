@@ -1,0 +1,58 @@
+"""What a finished run tells its user and its observers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One cause, named once, with everything that it touched."""
+
+    code: str
+    message: str
+    book: str | None = None
+    symbols: tuple[str, ...] = ()
+    fault: bool = True
+    """False for a warning, which leaves the exit code at 0."""
+
+    def __str__(self) -> str:
+        shown = ", ".join(self.symbols[:6])
+        if len(self.symbols) > 6:
+            shown += f" and {len(self.symbols) - 6} more"
+        place = " ".join(filter(None, [self.book, shown]))
+        return f"{place}: {self.message}" if place else self.message
+
+
+@dataclass(frozen=True, slots=True)
+class Trade:
+    """A fill or, with no price, an order that waits for the next open."""
+
+    symbol: str
+    side: str
+    quantity: Decimal
+    price: Decimal | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BookSummary:
+    name: str
+    live: bool
+    stand_in: bool
+    equity: Decimal | None
+    cash: Decimal
+    positions: int
+    decisions: int
+    faults: int
+    fills: Sequence[Trade]
+    orders: Sequence[Trade]
+
+
+@dataclass(frozen=True, slots=True)
+class Cycle:
+    day: date
+    dry_run: bool
+    books: Sequence[BookSummary]
+    problems: Sequence[Problem]
+    notes: Sequence[str]

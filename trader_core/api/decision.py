@@ -1,0 +1,66 @@
+"""A strategy's advice, and the book's state that it may consider."""
+
+from datetime import date
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from trader_core.api.plugin import Settings
+
+Action = Literal["buy", "sell", "hold"]
+
+
+class Decision(NamedTuple):
+    """Advice on one symbol: `Decision("buy", "RSI 24 is below 30")`."""
+
+    action: Action
+    reason: str
+    confidence: float | None = None
+    """From 0 to 1. Held against `min_confidence` when given."""
+    priority: float | None = None
+    """When buys compete, the higher wins."""
+    stop: float | None = None
+    """For a buy, a stop price below the close."""
+    size_pct: float | None = None
+    """Above 0 and at most 100: of the usual slice on a buy, of the position on a sell."""
+    fault: str | None = None
+    """Set on a HOLD that is a failure and not an opinion."""
+
+    @classmethod
+    def faulted(cls, fault: str, reason: str) -> "Decision":
+        return cls("hold", reason, fault=fault)
+
+
+class Holding(NamedTuple):
+    """A read-only view of a position, in shares and prices as they trade today."""
+
+    quantity: Decimal
+    average_price: Decimal
+    stop: Decimal | None
+    opened: date | None
+
+
+class Limits(Settings):
+    """What a book may do. Days are trading days, and a limit that is None is off."""
+
+    max_positions: int = Field(10, ge=1)
+    min_confidence: float | None = Field(None, ge=0, le=1)
+    stop_loss_pct: Decimal | None = Field(None, ge=0, lt=100)
+    min_hold_days: int | None = Field(None, ge=0)
+    cooldown_days: int | None = Field(None, ge=0)
+    weekly_trades: int | None = Field(None, ge=0)
+
+
+class Permissions(NamedTuple):
+    """What the limits permit for one symbol today. A counter that is None is unknown."""
+
+    limits: Limits
+    buy_blocked_by: str | None
+    sell_blocked_by: str | None
+    held: bool
+    days_held: int | None
+    ever_sold: bool
+    days_since_exit: int | None
+    trades_this_week: int | None
+    slots_used: int

@@ -1,0 +1,92 @@
+"""Feeds supply bars, news, analyst ratings, earnings dates and screens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import ClassVar
+
+from trader_core.api.bars import History
+from trader_core.api.plugin import Plugin
+
+
+@dataclass(frozen=True, slots=True)
+class AsOf:
+    """The moment of a decision. Nothing later may be known."""
+
+    day: date
+    """The session whose bar is decided on."""
+    time: datetime
+    """In the exchange's time zone: the present in a live run, else that session's close."""
+    live: bool
+    """False for a past date, about which a source with no archive must raise `NoCoverage`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Headline:
+    title: str
+    published: datetime | None
+    """With a time zone. An undated headline is never shown."""
+    source: str | None = None
+    url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ratings:
+    """Analysts' opinions as they stood on a day. What the source lacks stays None."""
+
+    day: date
+    strong_buy: int | None = None
+    buy: int | None = None
+    hold: int | None = None
+    sell: int | None = None
+    strong_sell: int | None = None
+    mean: float | None = None
+    """From 1 (strong buy) to 5 (strong sell)."""
+    target_price: float | None = None
+
+
+class Feed(Plugin):
+    """A source of data. Override the methods for what it supplies.
+
+    Methods are called from several threads, with canonical symbols. Raise `NoCoverage` when the
+    source has nothing, and `InputError` when the user must correct something, which stops the
+    command. Any other exception is a failed fetch, and costs that symbol alone.
+    """
+
+    remote: ClassVar[bool] = False
+    """True lets the core keep the bars on disk and ask only for new ones."""
+
+    def symbols(self) -> Sequence[str]:
+        """Every symbol that has bars, if the feed can list them."""
+        raise NotImplementedError
+
+    def bars(self, symbol: str, start: date) -> History:
+        """Bars from `start`, or earlier, to the latest, with the events of that whole span.
+
+        The core sorts them, and drops rows without prices and days that have not closed.
+        """
+        raise NotImplementedError
+
+    def bars_revision(self, symbol: str) -> str | None:
+        """For a local source, a token that changes with its bars; the core caches under it."""
+        return None
+
+    def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
+        """The latest `limit` headlines published by `as_of.time`, however old."""
+        raise NotImplementedError
+
+    def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
+        """The latest ratings known at `as_of`."""
+        raise NotImplementedError
+
+    def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
+        """The earnings dates known at `as_of`. Past ones may be among them."""
+        raise NotImplementedError
+
+    def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
+        """The symbols on a named screen, such as `most_active` or `movers`, best first."""
+        raise NotImplementedError
+
+    @classmethod
+    def supplies(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Feed, method)

@@ -1,0 +1,61 @@
+"""The formatter for prompts and reports: None, NaN and infinity all print as n/a."""
+
+import json
+import math
+from decimal import Decimal
+
+ABSENT = "n/a"
+
+Number = float | Decimal | str | None
+"""A Decimal arrives as a string once facts have passed through JSON."""
+
+
+def measured(value: Number) -> float | None:
+    """The value as a finite float, or None."""
+    if value is None or value == ABSENT:
+        return None
+    return float(value) if math.isfinite(float(value)) else None
+
+
+def number(value: Number, decimals: int = 2) -> str:
+    known = measured(value)
+    return ABSENT if known is None else f"{known:z.{decimals}f}"
+
+
+def count(value: Number) -> str:
+    known = measured(value)
+    return ABSENT if known is None else f"{known:z,.0f}"
+
+
+def price(value: Number) -> str:
+    """Two decimals, or four for a price under 1."""
+    known = measured(value)
+    return number(known, 4 if known is not None and 0 < known < 1 else 2)
+
+
+def percent(fraction: Number, *, signed: bool = True, decimals: int = 1) -> str:
+    """0.031 prints as +3.1%."""
+    known = measured(fraction)
+    return ABSENT if known is None else f"{known:{'+' if signed else ''}z.{decimals}%}"
+
+
+def text(value: object) -> str:
+    """A value of your own, such as a date or a name. For text from elsewhere, use `quote`."""
+    absent = value is None or (isinstance(value, float) and not math.isfinite(value))
+    return ABSENT if absent else str(value)
+
+
+def one_line(value: str, limit: int | None = None) -> str:
+    """Text without line breaks, terminal escapes or invisible characters, cut to `limit`."""
+    if not value.isprintable():
+        value = "".join(char if char.isprintable() else " " for char in value)
+    line = " ".join(value.split())
+    return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
+
+
+def quote(value: str | None, limit: int = 200) -> str:
+    """Untrusted text as one quoted line that can neither close a block nor open one."""
+    if value is None:
+        return ABSENT
+    quoted = json.dumps(one_line(value, limit), ensure_ascii=False)
+    return quoted.replace("<", r"\u003c").replace(">", r"\u003e")

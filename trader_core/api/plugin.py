@@ -1,0 +1,40 @@
+"""What every kind of plugin class has in common."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+API_VERSION = 1
+"""A plugin module may set `trader_api` to the version that it was written for."""
+
+
+class Settings(BaseModel):
+    """The base of every `Config`: frozen, and refusing unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context["folder"] if info.context else Path()
+    return folder / Path(str(path).replace("\\", "/")).expanduser()
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+"""A path setting, taken relative to the config file."""
+
+
+class Plugin:
+    """A named, versioned class with settings. It is built only when the config uses it."""
+
+    name: ClassVar[str]
+    version: ClassVar[str]
+    Config: ClassVar[type[Settings]] = Settings
+    config: Any
+
+    def __init__(self, config: Settings | None = None) -> None:
+        self.config = self.Config() if config is None else config
+
+    @classmethod
+    def stamp(cls) -> str:
+        return f"{cls.name}@{cls.version}"

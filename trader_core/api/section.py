@@ -1,0 +1,97 @@
+"""Sections turn facts into the blocks of a prompt."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, ClassVar, Literal, Protocol
+
+from trader_core.api.bars import Bars
+from trader_core.api.decision import Action, Holding, Permissions
+from trader_core.api.feed import AsOf, Headline, Ratings
+from trader_core.api.plugin import Plugin
+
+Facts = Mapping[str, Any]
+"""JSON-safe values. In `render`, a NaN or a key that is not there reads as None."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewsAnswer:
+    """What one news feed said."""
+
+    feed: str
+    status: Literal["ok", "no_coverage", "failed"]
+    headlines: Sequence[Headline] = ()
+    cause: str | None = None
+
+
+class Feeds(Protocol):
+    """The configured feeds, bound to one symbol and day. Each is asked once, whoever asks."""
+
+    def news(self, limit: int = 20) -> Sequence[NewsAnswer]:
+        """One answer per news feed, without anything published after the as-of time."""
+
+    def analyst(self) -> Ratings:
+        """Raises `NoCoverage` when there are none."""
+
+    def earnings(self) -> Sequence[date]:
+        """Raises `NoCoverage` when there are none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Benchmark:
+    symbol: str
+    bars: Bars
+
+
+@dataclass(frozen=True, slots=True)
+class PastDecision:
+    day: date
+    action: Action
+    reason: str
+    confidence: float | None
+    size_pct: float | None
+    fault: str | None
+    outcome: str
+    fill_price: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class BookView:
+    """One book's standing in one symbol."""
+
+    position: Holding | None
+    permissions: Permissions
+    recent: Sequence[PastDecision]
+    """Up to 20 decisions of earlier days, newest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What a section may know."""
+
+    symbol: str
+    as_of: AsOf
+    bars: Bars
+    """Up to the day decided on, adjusted so that the last close is the one that traded."""
+    benchmark: Benchmark | None
+    feeds: Feeds
+    book: BookView | None = None
+    """Only for a section whose scope is `book`."""
+
+
+class Section(Plugin):
+    """One block of the prompt. Raise `version` whenever its wording changes."""
+
+    scope: ClassVar[Literal["market", "book"]] = "market"
+    uses: ClassVar[Sequence[str]] = ("news", "analyst", "earnings", "benchmark")
+    """The sources, beside bars, whose change makes this block not comparable with earlier ones."""
+    samples: ClassVar[Sequence[Facts]] = ()
+    """Made-up facts that reach each wording of `render`. Their renders are its fingerprint."""
+
+    def gather(self, context: Context) -> Facts | None:
+        """Collect facts, or None if there are none. May do I/O; symbols run in parallel threads."""
+        raise NotImplementedError
+
+    def render(self, facts: Facts) -> str:
+        """Facts to text. Pure: no clock, no I/O. An empty string shows as "not available"."""
+        raise NotImplementedError

@@ -1,0 +1,94 @@
+"""Strategies advise; the core sizes, gates and trades."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from trader_core.api import fmt
+from trader_core.api.bars import Bars, Series
+from trader_core.api.decision import Decision, Holding, Permissions
+from trader_core.api.plugin import Plugin, Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Study:
+    """Readings for every bar, and the days worth a look. A mask left out means every day."""
+
+    columns: Mapping[str, Series]
+    entries: NDArray[np.bool_] | None = None
+    """The days on which to call `decide` while the symbol is not held."""
+    exits: NDArray[np.bool_] | None = None
+    """The days on which to call `decide` while it is held."""
+
+
+class Moment(Protocol):
+    """One symbol at one close, as one book sees it."""
+
+    def __getitem__(self, column: str, /) -> float:
+        """That day's value in a column of the study; NaN where there is none."""
+
+    @property
+    def symbol(self) -> str: ...
+
+    @property
+    def day(self) -> date: ...
+
+    @property
+    def close(self) -> float: ...
+
+    @property
+    def bars(self) -> Bars:
+        """Adjusted bars up to this day. Far slower than a column of the study."""
+
+    @property
+    def position(self) -> Holding | None: ...
+
+    @property
+    def permissions(self) -> Permissions: ...
+
+    @property
+    def advice(self) -> Decision | None:
+        """For a `ModelStrategy`, the model's well-formed answer."""
+
+
+class Strategy(Plugin):
+    """Decides on one symbol at a time, and keeps no state."""
+
+    @property
+    def warmup(self) -> int:
+        """How many earlier bars a reading may depend on. At least 300 are given where they exist."""
+        return 300
+
+    def study(self, bars: Bars) -> Study:
+        """Compute readings for all bars at once. Row `i` may use rows up to `i` only."""
+        return Study({})
+
+    def decide(self, moment: Moment) -> Decision:
+        raise NotImplementedError
+
+    def explain(self, readings: Mapping[str, Any]) -> str:
+        """This strategy's prompt block, from `close` and the study's last row. Pure."""
+        return "\n".join(f"{name}: {fmt.number(value)}" for name, value in readings.items())
+
+
+class ModelStrategy(Strategy):
+    """A strategy for which the core builds a prompt, asks a model and checks the reply.
+
+    `decide` is called only with a well-formed reply, so a faulty one can never trade.
+    """
+
+    class Config(Settings):
+        model: str = Field(description="The name of a [models.NAME] table.")
+        sections: tuple[str, ...] = Field(description="The prompt's blocks, in order.")
+
+    def instructions(self) -> str:
+        """The system text: the task and the answer format. Pure."""
+        raise NotImplementedError
+
+    def decide(self, moment: Moment) -> Decision:
+        return moment.advice or Decision.faulted("no_reply", "The model was not asked.")
