@@ -1,0 +1,1 @@
+"""Bars, news and screens from Alpaca."""

@@ -1,0 +1,1 @@
+"""Bars, news, analyst ratings, earnings dates and screens from Yahoo Finance."""
