@@ -1,97 +1,89 @@
-"""Reads tidy CSV files."""
+"""The feed. Each file is read on first use, and its reader is imported only then."""
 
-import csv
-from collections import defaultdict
-from datetime import date, datetime, timedelta
-from functools import cache
+from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from trader_core import (
-    AsOf,
-    Bars,
-    ConfigPath,
-    Feed,
-    Headline,
-    History,
-    InputError,
-    NoCoverage,
-    Ratings,
-    Settings,
-    read_text,
-    suggest,
-)
+from trader_core import AsOf, Feed, Headline, History, InputError, Ratings, suggest
+from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.once import once
+from trader_plugins.feeds.files.prices import Prices
+from trader_plugins.feeds.files.problems import setting
 
-Row = dict[str, str]
-
-
-def _rows(path: Path) -> list[Row]:
-    return list(csv.DictReader(read_text(path, 2**28).lower().splitlines()))
-
-
-@cache
-def _by_symbol(path: Path) -> dict[str, list[Row]]:
-    rows = defaultdict(list)
-    for row in csv.DictReader(read_text(path, 2**28).splitlines(keepends=True)):
-        rows[row["symbol"]].append(row)
-    return rows
+if TYPE_CHECKING:
+    from trader_plugins.feeds.files.analyst import AnalystFile
+    from trader_plugins.feeds.files.earnings import EarningsFile
+    from trader_plugins.feeds.files.news import NewsFile
 
 
 class FilesFeed(Feed):
+    """Bars, news, analyst ratings and earnings dates from your own CSV files."""
+
     name = "files"
     version = "1"
+    Config = FilesConfig
+    config: FilesConfig
 
-    class Config(Settings):
-        bars: ConfigPath | None = None
-        news: ConfigPath | None = None
-        analyst: ConfigPath | None = None
-        earnings: ConfigPath | None = None
+    def __init__(self, config: FilesConfig | None = None) -> None:
+        super().__init__(config)
+        for key in ("bars", "news", "analyst", "earnings"):
+            if path := getattr(self.config, key):
+                _require(key, path)
+        for symbol, path in self.config.symbol_files.items():
+            _require(f"symbol_files.{symbol}", path)
+        self._prices = once(lambda: Prices(self._path("bars"), self.config))
+        self._news = once(self._read_news)
+        self._analyst = once(self._read_analyst)
+        self._earnings = once(self._read_earnings)
+
+    def symbols(self) -> list[str]:
+        return self._prices().symbols()
+
+    def bars(self, symbol: str, start: date) -> History:
+        return self._prices().history(symbol)
+
+    def bars_revision(self, symbol: str) -> str:
+        return self._prices().revision(symbol)
+
+    def news(self, symbol: str, as_of: AsOf, limit: int) -> list[Headline]:
+        return self._news().latest(symbol, as_of.time, limit)
+
+    def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
+        return self._analyst().latest(symbol, as_of.day)
+
+    def earnings(self, symbol: str, as_of: AsOf) -> list[date]:
+        return self._earnings().known(symbol, as_of.day)
 
     def _path(self, key: str) -> Path:
         path: Path | None = getattr(self.config, key)
-        if path is None or not path.exists():
-            raise InputError(f"Set {key} under [feeds.files] to a path that exists.")
+        if path is None:
+            advice = setting(f'{key} = "PATH"')
+            raise InputError(f"The files feed has no {key} to read: {advice}.")
         return path
 
-    def symbols(self) -> list[str]:
-        return sorted(path.stem for path in self._path("bars").glob("*.csv"))
+    def _read_news(self) -> "NewsFile":
+        from trader_plugins.feeds.files.news import NewsFile
 
-    def bars(self, symbol: str, start: date) -> History:
-        path = self._path("bars") / f"{symbol}.csv"
-        if not path.exists():
-            raise InputError(f"{path} does not exist. {suggest(symbol, self.symbols())}")
-        rows = _rows(path)
-        days = [date.fromisoformat(row.get("date") or row["timestamp"]) for row in rows]
-        names = ("open", "high", "low", "close", "volume")
-        bars = Bars(days, *([float(row[name]) for row in rows] for name in names))
-        if "split_coefficient" not in rows[0]:
-            return History(bars, "adjusted")
-        splits, dividends = (
-            {d: float(r[name]) for d, r in zip(days, rows, strict=True) if float(r[name]) != none}
-            for name, none in (("split_coefficient", 1), ("dividend_amount", 0))
-        )
-        return History(bars, "as_traded", splits, dividends, lists_splits=True)
+        return NewsFile(self._path("news"), self.config)
 
-    def news(self, symbol: str, as_of: AsOf, limit: int) -> list[Headline]:
-        known = [
-            Headline(row["headline"], published, row.get("source"), row.get("url"))
-            for row in _by_symbol(self._path("news"))[symbol]
-            if (published := datetime.fromisoformat(row["published_at"])) <= as_of.time
-        ]
-        return known[::-1][:limit]
+    def _read_analyst(self) -> "AnalystFile":
+        from trader_plugins.feeds.files.analyst import AnalystFile
 
-    def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
-        for row in reversed(_by_symbol(self._path("analyst"))[symbol]):
-            if (day := date.fromisoformat(row["as_of"])) <= as_of.day:
-                names = ("strong_buy", "buy", "hold", "sell", "strong_sell")
-                a, b, c, d, e = (int(row[name]) for name in names)
-                mean, target = (
-                    float(row[n]) if row.get(n) else None for n in ("mean", "target_price")
-                )
-                return Ratings(day, a, b, c, d, e, mean, target)
-        raise NoCoverage(f"No ratings for {symbol}.")
+        return AnalystFile(self._path("analyst"), self.config)
 
-    def earnings(self, symbol: str, as_of: AsOf) -> list[date]:
-        days = [date.fromisoformat(r["date"]) for r in _by_symbol(self._path("earnings"))[symbol]]
-        if not days:
-            raise NoCoverage(f"No earnings dates for {symbol}.")
-        return [day for day in days if day <= as_of.day + timedelta(90)]
+    def _read_earnings(self) -> "EarningsFile":
+        from trader_plugins.feeds.files.earnings import EarningsFile
+
+        return EarningsFile(self._path("earnings"), self.config)
+
+
+def _require(key: str, path: Path) -> None:
+    place = f"feeds.files.{key}"
+    try:
+        if path.exists():
+            return
+        missing = next(part for part in (path, *path.parents) if part.parent.is_dir())
+        neighbours = [entry.name for entry in missing.parent.iterdir()]
+    except OSError as error:
+        raise InputError(f"{place}: {path}: {error.strerror}.") from None
+    raise InputError(f"{place}: {path} does not exist. {suggest(missing.name, neighbours)}")

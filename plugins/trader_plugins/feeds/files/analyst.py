@@ -1,0 +1,73 @@
+"""The analyst file."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from datetime import date
+from math import isnan
+from pathlib import Path
+
+import numpy as np
+
+from trader_core import InputError, NoCoverage, Ratings, Series
+from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.dates import read_days
+from trader_plugins.feeds.files.numbers import read_numbers
+from trader_plugins.feeds.files.problems import Problems, refuse_any, setting
+from trader_plugins.feeds.files.schemas import ANALYST, RATING_COUNTS
+from trader_plugins.feeds.files.symbols import rows_by_symbol
+from trader_plugins.feeds.files.table import Table, read_tables
+
+_NUMBERS = (*RATING_COUNTS, "mean", "target_price")
+
+
+class AnalystFile:
+    def __init__(self, path: Path, config: FilesConfig) -> None:
+        (table,) = read_tables(path, ANALYST.preferring(config.columns))
+        numbers = read_numbers(table, _NUMBERS, config.decimal)
+        _check(table, numbers)
+        days = read_days(table, "as_of", config).tolist()
+        self._path = path
+        self._ratings: dict[str, list[Ratings]] = {}
+        conflicts = []
+        for symbol, rows in rows_by_symbol(table).items():
+            by_day: dict[date, Ratings] = {}
+            for row in rows.tolist():
+                ratings = _ratings(days[row], numbers, row)
+                if by_day.setdefault(ratings.day, ratings) != ratings:
+                    fault = f"{symbol} already has a different row for {ratings.day}"
+                    conflicts.append((int(table.lines[row]), fault))
+            self._ratings[symbol] = [by_day[day] for day in sorted(by_day)]
+        refuse_any(path, conflicts, "Keep one row for each symbol and date.")
+
+    def latest(self, symbol: str, day: date) -> Ratings:
+        history = self._ratings.get(symbol, [])
+        if known := bisect_right(history, day, key=lambda ratings: ratings.day):
+            return history[known - 1]
+        raise NoCoverage(f"{self._path.name} has no ratings for {symbol} by {day}.")
+
+
+def _ratings(day: date, numbers: Mapping[str, Series], row: int) -> Ratings:
+    given = {
+        field: float(column[row]) for field, column in numbers.items() if not isnan(column[row])
+    }
+    counts = {field: int(given[field]) for field in RATING_COUNTS if field in given}
+    return Ratings(day, **counts, mean=given.get("mean"), target_price=given.get("target_price"))
+
+
+def _check(table: Table, numbers: Mapping[str, Series]) -> None:
+    if not numbers:
+        advice = setting('columns.buy = "ITS HEADING"')
+        raise InputError(
+            f"{table.path} has none of the columns {', '.join(_NUMBERS)}. "
+            f"Correct the header, or {advice}."
+        )
+    problems = Problems(table.path)
+    for field, values in numbers.items():
+        if field == "mean":
+            valid, fault = (values >= 1) & (values <= 5), "is not between 1 and 5"
+        elif field == "target_price":
+            valid, fault = values > 0, "is not above zero"
+        else:
+            valid, fault = (values >= 0) & (values % 1 == 0), "is not a count"
+        problems.add(table.faults(field, ~valid & ~np.isnan(values), fault), "Correct or clear it.")
+    problems.raise_any()

@@ -1,0 +1,92 @@
+"""A column of dates. What one cell leaves open, the others or a setting must settle."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, tzinfo
+
+import numpy as np
+import pyarrow as pa
+
+from trader_plugins.feeds.files.cells import Days, Indices, Mask, distinct, to_numpy
+from trader_plugins.feeds.files.config import DateOrder, FilesConfig
+from trader_plugins.feeds.files.problems import refuse_any, setting
+from trader_plugins.feeds.files.stamps import YEAR_LAST, YEARS, parse_epoch, parse_stamp
+from trader_plugins.feeds.files.table import Table
+
+TIMEZONE_SETTING = setting('timezone = "America/New_York", or another zone,')
+_FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (YEARS.start, YEARS.stop))
+_DAY_ZERO = date(1970, 1, 1).toordinal()
+_TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
+
+
+def read_stamps(
+    table: Table, field: str, config: FilesConfig, needed: Mask
+) -> tuple[list[datetime | None], Indices]:
+    """The different stamps, and which of them each row has. Every `needed` row has one."""
+    texts, rows = distinct(table.columns[field])
+    if ticks_per_second := _epoch_unit(texts):
+        stamps = [parse_epoch(text, ticks_per_second) for text in texts]
+    else:
+        order = _date_order(table, field, texts, rows, config)
+        stamps = [parse_stamp(text, order) for text in texts]
+    unread = np.array([stamp is None for stamp in stamps], dtype=bool)[rows]
+    faults = table.faults(field, unread & needed, "is not a date")
+    refuse_any(table.path, faults, "Write it like 2024-01-31, or delete the row.")
+    return stamps, rows
+
+
+def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None = None) -> Days:
+    """Each row's day. It means nothing in a row that is not `needed`."""
+    with suppress(pa.ArrowInvalid):
+        days: Days = to_numpy(table.columns[field].cast("date32"), "int32").astype("datetime64[D]")
+        if ((days >= _FIRST_DAY) & (days < _LAST_DAY)).all():
+            return days
+    needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
+    stamps, rows = read_stamps(table, field, config, needed)
+    numbers = [_day(stamp, config.timezone).toordinal() if stamp else 0 for stamp in stamps]
+    days = (np.array(numbers, dtype=np.int64) - _DAY_ZERO).astype("datetime64[D]")[rows]
+    if config.timezone is None:
+        instants = np.array([bool(stamp and _is_instant(stamp)) for stamp in stamps], dtype=bool)
+        _refuse_shifted_days(table, field, days, instants[rows] & needed)
+    return days
+
+
+def _is_instant(stamp: datetime) -> bool:
+    """Midnight is how a day is written, whatever zone follows it."""
+    return stamp.tzinfo is not None and stamp.time() != time.min
+
+
+def _day(stamp: datetime, zone: tzinfo | None) -> datetime:
+    return stamp.astimezone(zone) if zone and _is_instant(stamp) else stamp
+
+
+def _refuse_shifted_days(table: Table, field: str, days: Days, instants: Mask) -> None:
+    """In UTC, Monday in Tokyo begins on Sunday: weekends betray a zone that is not the market's."""
+    weekend = instants & ~np.is_busday(days)
+    if weekend.sum() > 0.05 * instants.sum():
+        faults = table.faults(field, weekend, "falls on a weekend")
+        refuse_any(table.path, faults, f"To say where the market is, {TIMEZONE_SETTING}.")
+
+
+def _epoch_unit(texts: Sequence[str]) -> int | None:
+    """Ticks per second, if the latest cell counts them from 1970 to between 1980 and 2096."""
+    latest = max((int(found[1]) for text in texts if (found := _TICKS.fullmatch(text))), default=0)
+    return next((unit for unit in (1, 10**3, 10**6, 10**9) if 3e8 < latest / unit < 4e9), None)
+
+
+def _date_order(
+    table: Table, field: str, texts: Sequence[str], rows: Indices, config: FilesConfig
+) -> DateOrder:
+    found = map(YEAR_LAST.fullmatch, texts)
+    pairs = [(int(parts[1]), int(parts[3])) if parts else (0, 0) for parts in found]
+    first, second = np.array(pairs, dtype=int).reshape(-1, 2).T
+    day_first, month_first = (first > 12).sum(), (second > 12).sum()
+    if day_first or month_first:
+        return "dmy" if day_first > month_first else "mdy"
+    if config.date_order:
+        return config.date_order
+    faults = table.faults(field, (first != second)[rows], "may have the day or the month first")
+    advice = setting('date_order = "dmy" or date_order = "mdy"')
+    refuse_any(table.path, faults, f"To say which, {advice}.")
+    return "dmy"

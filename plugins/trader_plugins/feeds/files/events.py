@@ -1,0 +1,116 @@
+"""Splits and dividends, as a file lists them or as its adjusted close implies them."""
+
+from collections.abc import Mapping
+from datetime import date
+from fractions import Fraction
+
+import numpy as np
+
+from trader_core import Series
+from trader_plugins.feeds.files.cells import Mask
+from trader_plugins.feeds.files.problems import refuse_any
+from trader_plugins.feeds.files.quotes import Quotes
+
+Events = dict[date, float]
+
+_FLOAT32_NOISE = 1e-5
+_MAX_DRIFT = 0.002
+"""How far events may leave the total return from the adjusted close's, rounding aside."""
+_SMALLEST_SPLIT = 1.24
+_LARGEST_PAYOUT = 1.45
+"""The step of a dividend that pays out about 30% of the price."""
+
+
+def listed_dividends(quotes: Quotes) -> Events:
+    return _listed(quotes, "dividend", nothing=0)
+
+
+def listed_splits(quotes: Quotes) -> Events:
+    """Vendors round their ratios: Alpha Vantage writes 7 for 1 as 7.00000700001."""
+    splits = _listed(quotes, "split", nothing=1)
+    return {day: _simple_ratio(ratio, 100, 1e-5) or ratio for day, ratio in splits.items()}
+
+
+def _listed(quotes: Quotes, field: str, nothing: float) -> Events:
+    if field not in quotes.values:
+        return {}
+    amounts = quotes.values[field]
+    listed = quotes[(amounts > 0) & (amounts != nothing)]
+    return dict(zip(listed.days.tolist(), listed.values[field].tolist(), strict=True))
+
+
+def _simple_ratio(ratio: float, max_denominator: int, tolerance: float) -> float | None:
+    """The ratio of small whole numbers that `ratio` stands for, if there is one."""
+    exact = Fraction(ratio)
+    simple = max(exact, 1 / exact).limit_denominator(max_denominator) ** (1 if exact > 1 else -1)
+    return float(simple) if abs(simple / exact - 1) <= tolerance else None
+
+
+def adjustment_steps(bars: Quotes) -> Series:
+    """By what factor each day's events marked down the closes before it. Most days have 1."""
+    factor = bars.values["adj_close"] / bars.values["close"]
+    return np.append(1, factor[1:] / factor[:-1])
+
+
+def implied_events(
+    bars: Quotes, known_splits: Mapping[date, float]
+) -> tuple[Events, Events] | None:
+    """The splits and dividends that turn the close into the adjusted close.
+
+    None if no such events can be told from rounding, or if a step is neither.
+    """
+    _refuse_bad_adjusted_close(bars)
+    close = bars.values["close"]
+    steps, noise = adjustment_steps(bars), _rounding_noise(bars)
+    for day, ratio in known_splits.items():
+        if 0 < (row := bars.days.searchsorted(np.datetime64(day))) < len(bars):
+            steps[row] /= ratio
+    eventful = abs(np.log(steps)) > noise
+    drift = np.cumsum(np.log(steps) * ~eventful)
+    if (abs(drift) > _MAX_DRIFT + np.maximum.accumulate(noise)).any():
+        return None
+
+    splits, dividends = dict(known_splits), {}
+    for row in np.flatnonzero(eventful):
+        day, step = bars.days[row].item(), float(steps[row])
+        is_large = max(step, 1 / step) > _SMALLEST_SPLIT
+        if is_large and (split := _simple_ratio(step, 4, 1e-4 + noise[row])):
+            splits[day] = split * splits.get(day, 1)
+        elif 1 < step < _LARGEST_PAYOUT:
+            dividends[day] = float(f"{close[row - 1] / splits.get(day, 1) * (1 - 1 / step):.4g}")
+        else:
+            return None
+    return splits, dividends
+
+
+def _rounding_noise(bars: Quotes) -> Series:
+    """The largest step that rounding alone could cause on each day."""
+    error = sum(
+        _half_unit(bars.values[field]) / bars.values[field] for field in ("close", "adj_close")
+    )
+    noise: Series = _FLOAT32_NOISE + error + np.roll(error, 1)
+    return noise
+
+
+def _half_unit(prices: Series) -> float:
+    """Half of the last decimal place that the prices use, which is at most half a cent."""
+    places = next((n for n in range(2, 9) if (prices.round(n) == prices).all()), 9)
+    return 0.5 / 10.0**places
+
+
+def _refuse_bad_adjusted_close(bars: Quotes) -> None:
+    adjusted, close = bars.values["adj_close"], bars.values["close"]
+    remedy = "Correct the adjusted close, or delete that column."
+
+    def refuse(rows: Mask, fault: str) -> None:
+        faults = (
+            (int(bars.lines[row]), f"the adjusted close on {bars.days[row]} {fault}")
+            for row in np.flatnonzero(rows)
+        )
+        refuse_any(bars.path, faults, remedy)
+
+    refuse(~(adjusted > 0), "is missing or not above zero")
+    moves, close_moves = (abs(np.diff(np.log(prices))) for prices in (adjusted, close))
+    refuse(
+        np.append(False, moves - close_moves > np.log(_LARGEST_PAYOUT)), "jumps, unlike the close"
+    )

@@ -1,0 +1,112 @@
+"""From one symbol's rows to a `History`: what the prices are adjusted for, and the events."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from trader_core import Bars, Basis, History, Series
+from trader_plugins.feeds.files.checks import checked_bars, in_order
+from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.events import (
+    adjustment_steps,
+    implied_events,
+    listed_dividends,
+    listed_splits,
+)
+from trader_plugins.feeds.files.problems import refuse_any, setting
+from trader_plugins.feeds.files.quotes import Quotes
+from trader_plugins.feeds.files.schemas import OHLC, fold
+
+_AS_TRADED_HEADINGS = ("splitcoefficient", "splitfactor")  # Alpha Vantage, Tiingo
+_YFINANCE_HEADING = "stocksplits"
+_VISIBLE_SPLIT = np.log(1.19)
+"""A smaller split cannot be told from an ordinary move in the price."""
+
+
+def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
+    quotes = in_order(quotes)
+    bars = checked_bars(symbol, quotes, thinly_traded=symbol in config.thinly_traded)
+    has_adjusted_close = "adj_close" in bars.values and not np.isnan(bars.values["adj_close"]).all()
+    splits = listed_splits(quotes)
+    history = History(
+        _bars(bars),
+        config.basis or _basis(bars, splits, has_adjusted_close),
+        splits,
+        listed_dividends(quotes),
+        lists_splits="split" in bars.values or has_adjusted_close,
+    )
+    if has_adjusted_close and not bars.values.keys() >= {"split", "dividend"}:
+        return _with_implied_events(history, bars)
+    return history
+
+
+def _bars(bars: Quotes, scale: Series | float = 1.0) -> Bars:
+    open_, high, low, close = (bars.values[field] * scale for field in OHLC)
+    volume = bars.values.get("volume", np.full(len(bars), np.nan))
+    return Bars(bars.days, open_, high, low, close, volume)
+
+
+def _with_implied_events(history: History, bars: Quotes) -> History:
+    """Events keep the file's own prices, so they are preferred to scaling the prices."""
+    as_traded = history.basis == "as_traded"
+    events = implied_events(bars, history.splits if as_traded else {})
+    if events is None:
+        scale = bars.values["adj_close"] / bars.values["close"]
+        return History(_bars(bars, scale), "adjusted", lists_splits=True)
+    splits, dividends = events
+    return replace(
+        history,
+        basis="as_traded" if splits or as_traded else "split_adjusted",
+        splits=splits or history.splits,
+        dividends=history.dividends if "dividend" in bars.values else dividends,
+    )
+
+
+def _basis(bars: Quotes, splits: Mapping[date, float], has_adjusted_close: bool) -> Basis:
+    heading = fold(bars.headings.get("split", ""))
+    if heading in _AS_TRADED_HEADINGS:
+        return "as_traded"
+    jumps = _jumps_at_splits(bars, splits, has_adjusted_close)
+    seen = set(jumps.values()) - {None}
+    if seen == {True}:
+        return "as_traded"
+    if heading == _YFINANCE_HEADING:
+        return "split_adjusted" if has_adjusted_close else "adjusted"
+    if seen == {False}:
+        return "split_adjusted"
+    _refuse_unclear_splits(bars, jumps)
+    if has_adjusted_close:
+        return "split_adjusted"
+    return "as_traded" if bars.values.keys() & {"split", "dividend"} else "adjusted"
+
+
+def _jumps_at_splits(
+    bars: Quotes, splits: Mapping[date, float], has_adjusted_close: bool
+) -> dict[int, bool | None]:
+    """For each split's row, whether the prices jump by its ratio. None if that is unclear."""
+    jumps: dict[int, bool | None] = {}
+    for day, ratio in splits.items():
+        row = int(bars.days.searchsorted(np.datetime64(day)))
+        if not 0 < row < len(bars):
+            continue
+        if has_adjusted_close and (bars.values["adj_close"][row - 1 : row + 1] > 0).all():
+            step = adjustment_steps(bars[np.array([row - 1, row])])[1]
+        elif abs(np.log(ratio)) > _VISIBLE_SPLIT:
+            step = bars.values["close"][row - 1] / bars.values["open"][row]
+        else:
+            jumps[row] = None
+            continue
+        jumps[row] = bool(np.log(step) / np.log(ratio) > 0.5)
+    return jumps
+
+
+def _refuse_unclear_splits(bars: Quotes, jumps: Mapping[int, bool | None]) -> None:
+    verbs = {True: "jump", False: "do not jump", None: "may or may not jump"}
+    faults = (
+        (int(bars.lines[row]), f"prices {verbs[jump]} with the split on {bars.days[row]}")
+        for row, jump in jumps.items()
+    )
+    advice = setting('basis = "as_traded", "split_adjusted" or "adjusted"')
+    refuse_any(bars.path, faults, f"Correct the splits or, to say what the prices are, {advice}.")

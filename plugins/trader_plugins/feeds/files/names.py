@@ -1,0 +1,52 @@
+"""The symbols in a price file's name."""
+
+import re
+
+from trader_core import canonical_symbol
+
+_VENDOR_NAMES = (
+    re.compile(r"[A-Z]+(?:_DLY)?_(.+), 1?[DWM0-9].*"),  # TradingView: NASDAQ_AAPL, 1D
+    re.compile(r"(.+?)(?:[_.]us(?:_[dwm])?|_d)(?: \(\d+\))?"),  # Stooq: aapl_us_d, aapl.us
+)
+_FILLER = re.compile(
+    r"""(?<![a-z0-9])(
+        historical(data|prices|quotes)?|history|data|prices?|quotes?|stocks?|bars|daily|adjusted
+        |ohlcv?|export|download|copy|yahoo|yfinance|nasdaq|nyse|csv|\d{1,2}(d|y|wk|mo)
+    )(?![a-z0-9])""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# A share class, an exchange or a quote currency is part of the word: BRK-B is neither BRK nor B.
+_WORD = re.compile(
+    r"""(?:
+        \^?[A-Z0-9&=]{1,20} (?:[.-][A-Z]|_[AB]|\.[A-Z]{2}|-USD|-EUR)?
+        | \^?[a-z0-9&=]{1,20} (?:[.-][a-z]|_[ab]|\.[a-z]{2}|-usd|-eur)?
+        | [A-Za-z0-9&=]{1,20} (?:[.-][A-Za-z])?
+    )(?![A-Za-z0-9&=])""",
+    re.VERBOSE,
+)
+_BARE_SYMBOL = re.compile(r"\^?[A-Z0-9][A-Z0-9&=]{0,11}([.-][A-Z]{1,4}){0,2}")
+
+
+def spelling(symbol: str) -> str:
+    """File names spell BRK-B and 7203.T with a dot, a dash or an underscore."""
+    return re.sub(r"[._]", "-", symbol.upper())
+
+
+def candidates(stem: str) -> list[str]:
+    """The words of a name that could be its symbol."""
+    if _BARE_SYMBOL.fullmatch(stem) and not _FILLER.search(stem, pos=1):
+        return [stem.removesuffix(".US")]
+    for vendor in _VENDOR_NAMES:
+        if found := vendor.fullmatch(stem):
+            stem = found[1]
+            break
+    words = [word for word in _WORD.findall(_FILLER.sub(" ", stem)) if word[0] not in "&="]
+    return [word for word in words if not word.isdigit()] or words
+
+
+def obvious_symbol(stem: str) -> str | None:
+    """A name's only candidate, or else its only one in capitals."""
+    words = candidates(stem)
+    if len(words) > 1:
+        words = [word for word in words if word.isupper()]
+    return canonical_symbol(words[0].replace("_", "-")) if len(words) == 1 else None

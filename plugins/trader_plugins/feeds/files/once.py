@@ -1,0 +1,19 @@
+"""Lazy values that threads can share."""
+
+from collections.abc import Callable
+from functools import cache
+from threading import Lock
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def once(compute: Callable[[], T]) -> Callable[[], T]:
+    """`compute`, run on first use. Other threads wait for it. A failure is not remembered."""
+    lock, cached = Lock(), cache(compute)
+
+    def value() -> T:
+        with lock:
+            return cached()
+
+    return value

@@ -1,0 +1,93 @@
+"""The `bars` path, a folder or one file. The readers and Arrow are imported only to parse."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trader_core import History, InputError, suggest
+from trader_plugins.feeds.files.catalog import Catalog, name_the_file, price_files
+from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.once import once
+
+if TYPE_CHECKING:
+    from trader_plugins.feeds.files.quotes import Quotes
+
+
+class Prices:
+    def __init__(self, path: Path, config: FilesConfig) -> None:
+        self._path = path
+        self._config = config
+        self._is_folder = path.is_dir()
+        self._settings = config.model_dump_json(
+            exclude={"news", "analyst", "earnings", "symbol_files"}
+        )
+        self._catalog = once(self._list_files)
+        self._only_file = once(lambda: self._read(path))
+        self._only_file_state = once(lambda: _state(path))
+
+    def symbols(self) -> list[str]:
+        if self._is_folder or None in self._only_file():
+            found = self._catalog().symbols()
+        else:
+            found = set(filter(None, self._only_file()))
+        return sorted(found | self._config.symbol_files.keys())
+
+    def history(self, symbol: str) -> History:
+        from trader_plugins.feeds.files.history import to_history
+
+        return to_history(symbol, self._quotes(symbol), self._config)
+
+    def revision(self, symbol: str) -> str:
+        path = self._file(symbol)
+        # The only file is read once, so its token must not move on while its rows stay.
+        state = self._only_file_state() if path == self._path else _state(path)
+        return f"{symbol} {state} {self._settings}"
+
+    def _list_files(self) -> Catalog:
+        config = self._config
+        claimed = {config.news, config.analyst, config.earnings, *config.symbol_files.values()}
+        others = set(filter(None, claimed))
+        return Catalog(
+            price_files(self._path, others) if self._is_folder else {self._path} - others
+        )
+
+    def _file(self, symbol: str) -> Path:
+        if path := self._config.symbol_files.get(symbol):
+            return path
+        return self._named_file(symbol) if self._is_folder else self._path
+
+    def _named_file(self, symbol: str) -> Path:
+        if path := self._catalog().find(symbol):
+            return path
+        raise InputError(
+            f"{self._path}: no file is named for {symbol}. "
+            f"{suggest(symbol, self._catalog().known_symbols())} "
+            f"Name its file {symbol}.csv, or {name_the_file(symbol)}."
+        )
+
+    def _read(self, path: Path) -> "dict[str | None, Quotes]":
+        from trader_plugins.feeds.files.quotes import read_quotes
+
+        return read_quotes(path, self._config)
+
+    def _quotes(self, symbol: str) -> "Quotes":
+        path = self._file(symbol)
+        if path == self._path:
+            self._only_file_state()
+        found = self._only_file() if path == self._path else self._read(path)
+        if symbol in found:
+            return found[symbol]
+        if symbol in self._config.symbol_files and len(found) == 1:
+            return next(iter(found.values()))
+        if None in found and self._named_file(symbol):
+            return found[None]
+        raise InputError(
+            f"{path} has no prices for {symbol}. {suggest(symbol, filter(None, found))}"
+        )
+
+
+def _state(path: Path) -> str:
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    return f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"

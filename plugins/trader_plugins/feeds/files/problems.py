@@ -1,0 +1,45 @@
+"""One message for all that is wrong in a file."""
+
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+from trader_core import InputError
+
+MAX_PLACES = 10
+
+
+def quote(cell: str) -> str:
+    return repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
+
+
+def setting(example: str) -> str:
+    return f"set {example} under [feeds.files]"
+
+
+class Problems:
+    """Collects faulty lines, grouped by their remedy."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._report: list[str] = []
+
+    def add(self, faults: Iterable[tuple[int, str]], remedy: str) -> None:
+        """Note each line and its fault. Only those that will be shown are drawn from `faults`."""
+        places = [
+            f"{self._path}, line {line}: {fault}." for line, fault in islice(faults, MAX_PLACES + 1)
+        ]
+        if len(places) > MAX_PLACES:
+            places[-1] = "More lines like these follow."
+        if places:
+            self._report += [*places, remedy]
+
+    def raise_any(self) -> None:
+        if self._report:
+            raise InputError("\n".join(self._report))
+
+
+def refuse_any(path: Path, faults: Iterable[tuple[int, str]], remedy: str) -> None:
+    problems = Problems(path)
+    problems.add(faults, remedy)
+    problems.raise_any()

@@ -1,0 +1,103 @@
+"""The columns of each kind of file, and the headings that they go by."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+OHLC = ("open", "high", "low", "close")
+RATING_COUNTS = ("strong_buy", "buy", "hold", "sell", "strong_sell")
+
+
+@lru_cache(maxsize=1024)
+def fold(heading: str) -> str:
+    """A heading without case, accents, punctuation or a bracketed unit: `Clôture (€)`, cloture."""
+    plain = unicodedata.normalize("NFKD", heading.casefold())
+    return re.sub(r"\((?!adj)[^()]*\)|\[[^\[\]]*\]|[\W_]", "", plain)
+
+
+@dataclass(frozen=True)
+class Schema:
+    headings: Mapping[str, str]
+    """Each field's folded headings, best first, with spaces between them."""
+    required: tuple[str, ...]
+    allows_short_rows: bool = False
+
+    def preferring(self, chosen: Mapping[str, str]) -> "Schema":
+        """This schema, with the user's own headings ahead of the usual ones."""
+        taken = {fold(chosen[field]) for field in self.headings if field in chosen}
+        headings = {
+            field: " ".join(
+                [fold(chosen.get(field, "")), *(h for h in usual.split() if h not in taken)]
+            )
+            for field, usual in self.headings.items()
+        }
+        return replace(self, headings=headings)
+
+    def match(self, cells: Sequence[str]) -> dict[str, list[int]]:
+        """For each field that a row names, the columns under its best heading."""
+        columns: dict[str, list[int]] = {}
+        for index, cell in enumerate(cells):
+            columns.setdefault(fold(cell), []).append(index)
+        return {
+            field: columns.pop(best)
+            for field, headings in self.headings.items()
+            if (best := next(filter(columns.__contains__, headings.split()), None))
+        }
+
+
+_SYMBOL = "symbol ticker tickersymbol stocksymbol symbols tickers stock symbole simbolo"
+_DATE = "date datetime timestamp day datum fecha data dato time"
+
+BARS = Schema(
+    {
+        "date": f"tradedate tradingdate {_DATE}",
+        "symbol": _SYMBOL,
+        "open": "open openprice openingprice opening o eroffnung eroffnungskurs erster ouverture"
+        " ouv apertura abertura otwarcie",
+        "high": "high highprice h hoch hochst hochstkurs tageshoch plushaut haut maximo maxima"
+        " massimo hoog najwyzszy max",
+        "low": "low lowprice l tief tiefst tiefstkurs tagestief plusbas bas minimo minima laag"
+        " najnizszy min",
+        "close": "close closelast closeprice closingprice closing last lastprice price c schluss"
+        " schlusskurs zuletzt cloture dernier cierre ultimo chiusura fechamento slot zamkniecie",
+        "volume": "volume vol totalvolume sharestraded v volumen stuck stucke volumi wolumen",
+        "adj_close": "adjclose adjustedclose closeadj closeadjusted adjcloseprice adjusted",
+        "dividend": "dividend dividends dividendamount divcash exdividend div dividende",
+        "split": "split splits stocksplit stocksplits splitcoefficient splitfactor splitratio",
+    },
+    required=("date", *OHLC),
+)
+
+NEWS = Schema(
+    {
+        "symbol": _SYMBOL,
+        "published_at": f"publishedat published publishedutc publisheddate timepublished pubdate"
+        f" createdat {_DATE}",
+        "time": "time uhrzeit",
+        "headline": "headline title headlines schlagzeile titel titre",
+        "source": "source publisher provider quelle",
+        "url": "url link articleurl",
+    },
+    required=("symbol", "published_at", "headline"),
+    allows_short_rows=True,
+)
+
+ANALYST = Schema(
+    {
+        "symbol": _SYMBOL,
+        "as_of": f"asof asofdate {_DATE}",
+        **{count: fold(count) for count in RATING_COUNTS},
+        "mean": "mean meanrating recommendationmean",
+        "target_price": "targetprice pricetarget targetmeanprice target kursziel",
+    },
+    required=("symbol", "as_of"),
+)
+
+EARNINGS = Schema(
+    {"symbol": _SYMBOL, "date": f"earningsdate reportdate reporteddate {_DATE}"},
+    required=("symbol", "date"),
+)
+
+FIELDS = frozenset(field for kind in (BARS, NEWS, ANALYST, EARNINGS) for field in kind.headings)
