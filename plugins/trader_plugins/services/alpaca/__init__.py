@@ -1,0 +1,1 @@
+"""What the Alpaca feed and the Alpaca broker share."""

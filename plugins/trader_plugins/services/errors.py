@@ -1,0 +1,40 @@
+"""Failures in words that name no symbol or address, so that one cause reads the same each time."""
+
+from http import HTTPStatus
+from typing import Self
+
+from trader_core import ServiceError
+
+
+class Outage(ServiceError):
+    """No usable answer came. Asking again may help."""
+
+    @classmethod
+    def timeout(cls, service: str) -> Self:
+        return cls(f"{service} did not answer in time")
+
+    @classmethod
+    def unreachable(cls, service: str) -> Self:
+        return cls(f"{service} could not be reached")
+
+    @classmethod
+    def unreadable(cls, service: str) -> Self:
+        return cls(f"{service} sent a reply that could not be read")
+
+    @classmethod
+    def check_status(cls, service: str, status: int) -> None:
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise cls(f"{service} is limiting requests (HTTP {status})")
+        if status == HTTPStatus.REQUEST_TIMEOUT or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise cls(f"{service} failed (HTTP {status})")
+
+
+class Refusal(ServiceError):
+    """The service answered no. Asking again would not help."""
+
+    def __init__(self, service: str, status: int, reason: str = "", code: int | None = None):
+        message = f"{service} refused the request (HTTP {status})"
+        super().__init__(f"{message}: {reason}" if reason else message)
+        self.status = status
+        self.reason = reason
+        self.code = code

@@ -1,0 +1,28 @@
+"""The screens that the built-in feeds offer."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from trader_core import AsOf, InputError, NoCoverage, canonical_symbol, suggest
+
+SCREENS = ("most_active", "movers")
+
+
+def check_screen(service: str, screen: str, as_of: AsOf) -> None:
+    if screen not in SCREENS:
+        raise InputError(f"{service} has no screen {screen!r}. {suggest(screen, SCREENS)}")
+    if not as_of.live:
+        raise NoCoverage(f"{service} keeps no past screens")
+
+
+def largest_moves_first(moves: Iterable[tuple[str, float]]) -> list[str]:
+    return [symbol for symbol, _ in sorted(moves, key=lambda move: -abs(move[1]))]
+
+
+def stock_symbols(listed: Iterable[str]) -> list[str]:
+    """Canonical, in order, each once, and without what is no stock symbol."""
+    symbols = []
+    for text in listed:
+        with suppress(ValueError):
+            symbols.append(canonical_symbol(text))
+    return list(dict.fromkeys(symbols))
