@@ -1,1 +1,11 @@
 """Bars, news, analyst ratings, earnings dates and screens from Yahoo Finance."""
+
+from trader_core import Feed, hookimpl
+from trader_plugins.feeds.yahoo.feed import YahooFeed
+
+__all__ = ["YahooFeed"]
+
+
+@hookimpl
+def trader_feeds() -> list[type[Feed]]:
+    return [YahooFeed]

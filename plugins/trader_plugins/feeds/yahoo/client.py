@@ -1,0 +1,116 @@
+"""yfinance's answers, as the core's types."""
+
+import logging
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import yfinance
+from yfinance.data import YfData
+from yfinance.exceptions import YFPricesMissingError
+
+from trader_core import Bars, Headline, History, NoCoverage, Ratings
+from trader_plugins.feeds.yahoo.session import YahooSession
+from trader_plugins.services import Service
+from trader_plugins.services.screens import largest_moves_first
+
+_SUMMARY_URL = "https://query2.finance.yahoo.com/v10/finance/quoteSummary"
+_COUNTS = ("strongBuy", "buy", "hold", "sell", "strongSell")
+
+
+class YahooClient:
+    def __init__(self, service: Service) -> None:
+        _configure_yfinance()
+        self.session = YahooSession(service)
+
+    def history(self, symbol: str, start: date) -> History:
+        ticker = self._ticker(symbol)
+        # yfinance would spend a request on the exchange's zone, only to place midnight of `start`.
+        ticker._tz = "UTC"
+        try:
+            frame = ticker.history(start=start - timedelta(days=1), auto_adjust=False, keepna=True)
+        except YFPricesMissingError:
+            raise NoCoverage("Yahoo has no bars for this symbol") from None
+        prices = frame["Open"], frame["High"], frame["Low"], frame["Close"]
+        volume = frame["Volume"].replace(0, np.nan)  # yfinance writes a missing volume as 0.
+        return History(
+            Bars(list(frame.index.date), *prices, volume),
+            "split_adjusted",
+            splits=_events(frame["Stock Splits"]),
+            dividends=_events(frame.filter(["Dividends", "Capital Gains"]).sum(axis="columns")),
+            lists_splits=True,
+            currency=ticker.history_metadata["currency"],
+        )
+
+    def headlines(self, symbol: str, limit: int) -> list[Headline]:
+        stories = (story["content"] for story in self._ticker(symbol).get_news(count=limit))
+        return [_headline(story) for story in stories if story["title"]]
+
+    def ratings(self, symbol: str, day: date) -> Ratings:
+        summary = self._summary(symbol, "recommendationTrend", "financialData")
+        months = _within(summary, "recommendationTrend", "trend") or []
+        this_month = next((month for month in months if month["period"] == "0m"), None)
+        counts = [_within(this_month, rating) for rating in _COUNTS]
+        strong_buy, buy, hold, sell, strong_sell = counts if any(counts) else [None] * len(counts)
+        mean = _within(summary, "financialData", "recommendationMean") or None
+        target = _within(summary, "financialData", "targetMeanPrice") or None
+        ratings = Ratings(day, strong_buy, buy, hold, sell, strong_sell, mean, target)
+        if ratings == Ratings(day):
+            raise NoCoverage("Yahoo has no analyst ratings for this symbol")
+        return ratings
+
+    def earnings_dates(self, symbol: str) -> list[date]:
+        summary = self._summary(symbol, "calendarEvents")
+        stamps = _within(summary, "calendarEvents", "earnings", "earningsDate") or []
+        return sorted({datetime.fromtimestamp(stamp, UTC).date() for stamp in stamps})
+
+    def most_active(self) -> list[str]:
+        return [quote["symbol"] for quote in self._screen("most_actives", 100)]
+
+    def movers(self) -> list[str]:
+        quotes = [*self._screen("day_gainers", 50), *self._screen("day_losers", 50)]
+        return largest_moves_first(
+            (quote["symbol"], quote["regularMarketChangePercent"]) for quote in quotes
+        )
+
+    def _ticker(self, symbol: str) -> Any:
+        """A new one for each attempt, since a Ticker remembers its failures."""
+        return yfinance.Ticker(symbol, session=self.session)
+
+    def _summary(self, symbol: str, *modules: str) -> Any:
+        """In one request. A Ticker spends four on the ratings, and raises on a missing module."""
+        query = {"modules": ",".join(modules), "formatted": "false", "symbol": symbol}
+        reply = YfData(session=self.session).get_raw_json(f"{_SUMMARY_URL}/{symbol}", query)
+        return reply["quoteSummary"]["result"][0]
+
+    def _screen(self, name: str, count: int) -> Any:
+        return yfinance.screen(name, count=count, session=self.session)["quotes"]
+
+
+def _configure_yfinance() -> None:
+    """Raise failures instead of logging them and returning nothing, and write no files."""
+    yfinance.config.debug.hide_exceptions = False
+    logging.getLogger("yfinance").setLevel(logging.CRITICAL)
+    yfinance.cache.get_tz_cache().dummy = True
+    yfinance.cache.get_cookie_cache().dummy = True
+
+
+def _events(column: Any) -> dict[date, float]:
+    return {stamp.date(): float(value) for stamp, value in column[column > 0].items()}
+
+
+def _headline(story: Mapping[str, Any]) -> Headline:
+    return Headline(
+        story["title"],
+        datetime.fromisoformat(story["pubDate"]) if story["pubDate"] else None,
+        _within(story, "provider", "displayName"),
+        _within(story, "canonicalUrl", "url"),
+    )
+
+
+def _within(value: Any, *keys: str) -> Any:
+    """The value at a path, or None: Yahoo leaves out what it lacks, at any depth."""
+    for key in keys:
+        value = value.get(key) if value else None
+    return value

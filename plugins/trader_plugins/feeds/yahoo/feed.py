@@ -1,0 +1,81 @@
+"""The `Feed` calls. yfinance is imported by the first that needs it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import TYPE_CHECKING, TypeVar
+
+from pydantic import Field
+
+from trader_core import AsOf, Feed, Headline, History, NoCoverage, Ratings, Settings
+from trader_plugins.services import Service, ServiceSettings
+from trader_plugins.services.screens import check_screen, stock_symbols
+
+if TYPE_CHECKING:
+    from trader_plugins.feeds.yahoo.client import YahooClient
+
+T = TypeVar("T")
+
+
+class YahooSettings(ServiceSettings):
+    requests_per_minute: int = Field(default=300, gt=0)
+
+
+class YahooFeed(Feed):
+    """Split-adjusted bars from any exchange, and today's news, ratings and screens. No key."""
+
+    name = "yahoo"
+    version = "1"
+    remote = True
+    Config = YahooSettings
+    config: YahooSettings
+
+    def __init__(self, config: Settings | None = None) -> None:
+        super().__init__(config)
+        self._service = Service("Yahoo", self.config)
+        self._client: YahooClient | None = None
+        self._connecting = threading.Lock()
+
+    def bars(self, symbol: str, start: date) -> History:
+        return self._ask("bars", lambda yahoo: yahoo.history(symbol, start))
+
+    def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
+        _require_live(as_of, "news")
+        headlines = self._ask("news", lambda yahoo: yahoo.headlines(symbol, limit))
+        return [one for one in headlines if one.published is None or one.published <= as_of.time]
+
+    def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
+        _require_live(as_of, "ratings")
+        return self._ask("analyst", lambda yahoo: yahoo.ratings(symbol, as_of.time.date()))
+
+    def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
+        _require_live(as_of, "earnings calendars")
+        return self._ask("earnings", lambda yahoo: yahoo.earnings_dates(symbol))
+
+    def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
+        check_screen(self._service.name, screen, as_of)
+        if screen == "most_active":
+            return stock_symbols(self._ask("screen", lambda yahoo: yahoo.most_active()))
+        return stock_symbols(self._ask("screen", lambda yahoo: yahoo.movers()))
+
+    def _ask(self, topic: str, question: Callable[["YahooClient"], T]) -> T:
+        client = self._connect()
+
+        def attempt() -> T:
+            client.session.begin_attempt()
+            return question(client)
+
+        return self._service.call(topic, attempt)
+
+    def _connect(self) -> "YahooClient":
+        with self._connecting:
+            if self._client is None:
+                from trader_plugins.feeds.yahoo.client import YahooClient
+
+                self._client = YahooClient(self._service)
+            return self._client
+
+
+def _require_live(as_of: AsOf, what: str) -> None:
+    if not as_of.live:
+        raise NoCoverage(f"Yahoo keeps no past {what}")
