@@ -1,0 +1,263 @@
+"""A made-up brokerage account that keeps Alpaca's order rules. Symbols are canonical."""
+
+import math
+import uuid
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from support.http import ErrorReply
+
+NEW_YORK = ZoneInfo("America/New_York")
+FINAL = {"filled", "canceled", "expired", "rejected", "replaced"}
+GTC_LIFE = timedelta(days=90)
+MARGIN = 2
+
+
+def decimal(number):
+    return Decimal(str(number))
+
+
+def error(status, code, message):
+    return ErrorReply(status, {"code": code, "message": message})
+
+
+@dataclass(eq=False)
+class Order:
+    client_id: str
+    symbol: str
+    side: str
+    quantity: Decimal
+    time_in_force: str
+    submitted: date
+    stop: Decimal | None = None
+    status: str = "accepted"
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    filled: Decimal = Decimal(0)
+    average_price: Decimal | None = None
+    filled_at: datetime | None = None
+    commission: Decimal = Decimal(0)
+    parent: "Order | None" = field(default=None, repr=False)
+    leg: "Order | None" = None
+    polls_until_cancelled: float = 0
+
+    @property
+    def is_open(self):
+        return self.status not in FINAL
+
+    @property
+    def is_working(self):
+        """Open, and not a leg that still waits for its parent to fill completely."""
+        return self.is_open and (self.parent is None or self.parent.status == "filled")
+
+    @property
+    def remaining(self):
+        return self.quantity - self.filled
+
+    @property
+    def expires(self):
+        return self.submitted + GTC_LIFE if self.time_in_force == "gtc" else None
+
+
+@dataclass(frozen=True)
+class Fill:
+    day: date
+    symbol: str
+    side: str
+    quantity: Decimal
+    price: Decimal
+    order: Order = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class PartialFill:
+    quantity: Decimal | int
+    then: str = "canceled"
+    """Or "expired"; or "partially_filled", which leaves the rest to the next session."""
+
+
+class Account:
+    def __init__(self, cash, today):
+        self.id = "00000000-0000-4000-8000-000000000001"
+        self.cash = decimal(cash)
+        self.today = today
+        self.flags = {}
+        """Such as `{"trading_blocked": True}`."""
+        self.positions: dict[str, Decimal] = {}
+        self.prices: dict[str, Decimal] = {}
+        """The last close. Rules that need a price are skipped for a symbol without one."""
+        self.orders: dict[str, Order] = {}
+        """By client id, legs too."""
+        self.fills: list[Fill] = []
+        self.shorts: list[Fill] = []
+        """Every fill that left a position below zero."""
+
+        self.fill_price = lambda order, price: price
+        self.commission = lambda order, quantity, price: 0
+        self.partial_fill = lambda order: None
+        self.cancel_polls = 0
+        """How many look-ups show `pending_cancel`. `math.inf` stalls across sessions too."""
+        self.while_cancelling = lambda order: None
+        """Called on each of those look-ups. It may `fill` the order."""
+        self.legs_stay_held = False
+        """An armed stop leg goes on showing as `held`."""
+        self.pays_dividends = False
+
+    def open_orders(self, symbol=None):
+        orders = self.orders.values()
+        return [order for order in orders if order.is_open and symbol in (None, order.symbol)]
+
+    def protected(self, symbol):
+        """The shares that a stop would sell if the price fell now."""
+        orders = self.open_orders(symbol)
+        return sum(order.remaining for order in orders if order.stop and order.is_working)
+
+    def buy_by_hand(self, symbol, quantity, price):
+        """Trade outside the API. A negative quantity sells."""
+        self._move(symbol, decimal(quantity), decimal(price))
+        self.prices.setdefault(symbol, decimal(price))
+
+    @property
+    def buying_power(self):
+        buys = (order for order in self.open_orders() if order.side == "buy")
+        committed = sum(order.remaining * self.prices.get(order.symbol, 0) for order in buys)
+        invested = sum(held * self.prices.get(name, 0) for name, held in self.positions.items())
+        return (self.cash + invested) * MARGIN - invested - committed
+
+    def accept(self, order):
+        """Queue an order for the next session, or raise Alpaca's refusal."""
+        if order.client_id in self.orders:
+            raise error(422, 40010001, "client_order_id must be unique")
+        if any(self.flags.values()):
+            raise error(403, 40310000, "account is not authorized to trade")
+        self._check_fraction(order)
+        if stop := (order.leg or order).stop:
+            self._check_stop(order.symbol, stop)
+        self._check_against_holdings(order)
+        for member in filter(None, (order, order.leg)):
+            self.orders[member.client_id] = member
+
+    def _check_fraction(self, order):
+        if order.quantity % 1 and order.leg:
+            raise error(422, 42210000, "fractional orders must be simple orders")
+        if order.quantity % 1 and order.time_in_force != "day":
+            raise error(422, 42210000, "fractional orders must be DAY orders")
+        if order.quantity % Decimal("1e-9"):
+            raise error(422, 40010001, "qty must have at most 9 decimal places")
+
+    def _check_stop(self, symbol, stop):
+        if stop % Decimal("0.01" if stop >= 1 else "0.0001"):
+            message = "sub-penny increment does not fulfill minimum pricing criteria"
+            raise error(422, 42210000, f"invalid stop_price {stop}. {message}")
+        if symbol in self.prices and stop > self.prices[symbol] - Decimal("0.01"):
+            raise error(422, 42210000, "stop_price must be <= base_price - 0.01")
+
+    def _check_against_holdings(self, order):
+        working = [other for other in self.open_orders(order.symbol) if other.is_working]
+        if any(other.side != order.side for other in working):
+            raise error(403, 40310000, "potential wash trade detected. use complex orders")
+        if order.side == "buy":
+            if order.quantity * self.prices.get(order.symbol, 0) > self.buying_power:
+                raise error(403, 40310000, "insufficient buying power")
+            return
+        # With nothing reserved an oversized sale goes through, for a test to find in `shorts`.
+        reserved = sum(other.remaining for other in working)
+        available = self.positions.get(order.symbol, 0) - reserved
+        if reserved and order.quantity > available:
+            counts = f"(requested: {order.quantity}, available: {available})"
+            raise error(403, 40310000, f"insufficient qty available for order {counts}")
+
+    def request_cancel(self, order):
+        if not order.is_open or order.status == "pending_cancel":
+            raise error(422, 42210000, f'order is already in "{order.status}" state')
+        if self.cancel_polls:
+            order.status, order.polls_until_cancelled = "pending_cancel", self.cancel_polls
+        else:
+            self.end(order)
+
+    def poll(self, order):
+        if order.status != "pending_cancel":
+            return
+        if order.polls_until_cancelled > 0:
+            order.polls_until_cancelled -= 1
+            self.while_cancelling(order)
+        else:
+            self.end(order)
+
+    def end(self, order, status="canceled"):
+        """Close an order at once, and cancel the rest of its group."""
+        order.status = status
+        for member in (order.parent, order.leg):
+            if member and member.is_open:
+                member.status = "canceled"
+
+    def fill(self, order, price, quantity=None):
+        """Fill what remains of an order, or `quantity` of it, today."""
+        price = decimal(price)
+        quantity = order.remaining if quantity is None else min(decimal(quantity), order.remaining)
+        paid = order.filled * (order.average_price or 0) + quantity * price
+        order.filled += quantity
+        order.average_price = price if order.filled == quantity else round(paid / order.filled, 9)
+        order.filled_at = datetime.combine(self.today, time(12 if order.stop else 9, 30), NEW_YORK)
+        if not order.remaining:
+            order.status = "filled"
+            if order.leg and order.leg.status == "held" and not self.legs_stay_held:
+                order.leg.status = "new"
+        elif order.status != "pending_cancel":
+            order.status = "partially_filled"
+
+        commission = decimal(self.commission(order, quantity, price))
+        order.commission += commission
+        self.cash -= commission
+        self._move(order.symbol, quantity if order.side == "buy" else -quantity, price)
+        self.fills.append(Fill(self.today, order.symbol, order.side, quantity, price, order))
+        if self.positions.get(order.symbol, 0) < 0:
+            self.shorts.append(self.fills[-1])
+
+    def _move(self, symbol, quantity, price):
+        self.cash -= quantity * price
+        self.positions[symbol] = self.positions.get(symbol, 0) + quantity
+        if not self.positions[symbol]:
+            del self.positions[symbol]
+
+    def split(self, symbol, new, old):
+        """Open orders stay as they are."""
+        if symbol in self.positions:
+            self.positions[symbol] = self.positions[symbol] * decimal(new) / decimal(old)
+        if symbol in self.prices:
+            self.prices[symbol] = self.prices[symbol] * decimal(old) / decimal(new)
+
+    def dividend(self, symbol, rate):
+        if self.pays_dividends:
+            self.cash += self.positions.get(symbol, 0) * decimal(rate)
+
+    def trade_session(self, day, bars):
+        """Market orders fill at the open, then stops that the low touches. Others wait."""
+        self.today = day
+        for order in self.open_orders():
+            cancelled = order.status == "pending_cancel" and order.polls_until_cancelled < math.inf
+            if cancelled or (order.expires and order.expires < day):
+                self.end(order)
+        prices = {symbol: [decimal(price) for price in bar[:4]] for symbol, bar in bars.items()}
+        for order in sorted(self.open_orders(), key=lambda order: order.stop is not None):
+            if order.is_working and order.symbol in prices:
+                open_, _, low, _ = prices[order.symbol]
+                if order.stop is None:
+                    self._execute(order, open_)
+                elif low <= order.stop:
+                    self._execute(order, min(open_, order.stop))
+        for order in self.open_orders():
+            if order.expires == day:
+                self.end(order)
+            elif order.status == "accepted":
+                order.status = "new"
+        self.prices.update({symbol: bar[-1] for symbol, bar in prices.items()})
+
+    def _execute(self, order, price):
+        part = self.partial_fill(order)
+        quantity = part.quantity if part else order.remaining
+        if quantity:
+            self.fill(order, self.fill_price(order, price), quantity)
+        if order.is_open and part.then in FINAL:
+            self.end(order, part.then)

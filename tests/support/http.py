@@ -1,0 +1,168 @@
+"""A loopback HTTP server in a thread, with a request log and one hook for faults."""
+
+import json
+import math
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: dict
+    headers: dict
+    """By lower-case name."""
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    def __str__(self):
+        return f"{self.method} {self.path}"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What the client gets in place of the true reply. With no status, the connection drops."""
+
+    status: int | None = None
+    body: object = "made-up fault"
+    hang: bool = False
+    """Say nothing until the client gives up."""
+    after: bool = False
+    """The request takes effect first."""
+    then: Callable[[], object] | None = None
+    """Called before the client hears anything: the moment to kill it."""
+
+
+class ErrorReply(Exception):
+    """Raised while answering, to reply with this status and body."""
+
+    def __init__(self, status, body):
+        super().__init__(status, body)
+        self.status, self.body = status, body
+
+
+class LoopbackServer:
+    """Use in a `with` block. A subclass gives `answer(request) -> (status, body)`."""
+
+    def __init__(self):
+        self.requests: list[Request] = []
+        self.fault: Callable[[Request], Fault | None] | None = None
+        self.lock = threading.RLock()
+        self._http = _Server(self)
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, args=(0.005,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        """From now on, connections are refused."""
+        self._http.shutdown()
+        self._http.server_close()
+        for connection in list(self._http.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def fail(self, fault, on="", times=math.inf):
+        """Set the hook to meet requests whose "METHOD /path" contains `on` with `fault`."""
+
+        def hook(request):
+            nonlocal times
+            if times > 0 and on in str(request):
+                times -= 1
+                return fault
+            return None
+
+        self.fault = hook
+
+    def received(self, on=""):
+        """The requests whose "METHOD /path" contains `on`."""
+        return [request for request in self.requests if on in str(request)]
+
+    def answer(self, request):
+        raise NotImplementedError
+
+    def _serve(self, request):
+        """A status and a body, or else the fault that takes their place."""
+        with self.lock:
+            self.requests.append(request)
+            fault = self.fault(request) if self.fault else None
+            if fault and not fault.after:
+                return fault
+            try:
+                reply = self.answer(request)
+            except ErrorReply as error:
+                reply = error.status, error.body
+            return fault or reply
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, owner):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.owner = owner
+        self.connections = set()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.connections.add(self.connection)
+        with suppress(ConnectionError):
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        length = int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(length)
+        if len(body) < length:
+            raise ConnectionAbortedError("the client died while sending")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(
+            self.command, unquote(url.path), dict(parse_qsl(url.query)), headers, body
+        )
+        outcome = self.server.owner._serve(request)
+        if isinstance(outcome, Fault):
+            self._misbehave(outcome)
+        else:
+            self._reply(*outcome)
+
+    do_POST = do_DELETE = do_GET  # noqa: N815
+
+    def _misbehave(self, fault):
+        if fault.then:
+            fault.then()
+        if fault.hang:
+            self.rfile.read()
+        if fault.status is None:
+            self.close_connection = True
+        else:
+            self._reply(fault.status, fault.body)
+
+    def _reply(self, status, body):
+        is_text = isinstance(body, str)
+        content = (body if is_text else json.dumps(body)).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/html" if is_text else "application/json")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
