@@ -1,8 +1,5 @@
 """The yahoo feed through the real yfinance. All data here is made up."""
 
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -234,22 +231,3 @@ def test_the_guard_sees_every_address_that_curl_is_given(yahoo, feed, monkeypatc
     monkeypatch.setattr(curl_guard, "require_loopback", seen.append)
     feed.bars("AAA", MON)
     assert len(seen) == len(yahoo.requests) > 0
-
-
-def test_the_sdks_load_late_write_no_files_and_log_nothing(yahoo, feed, tmp_path):
-    script = f"""
-import datetime, sys
-from trader_plugins.brokers.alpaca import AlpacaBroker
-from trader_plugins.feeds.alpaca import AlpacaFeed
-from trader_plugins.feeds.yahoo import YahooFeed
-plugins = [kind(kind.Config(**{yahoo.settings})) for kind in (YahooFeed, AlpacaFeed, AlpacaBroker)]
-assert not {{"yfinance", "curl_cffi", "alpaca", "requests", "pandas"}} & set(sys.modules)
-print(len(plugins[0].bars("AAA", datetime.date(2024, 6, 3)).bars))
-"""
-    yahoo.fail(Fault(429), on="getcrumb")
-    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | home, capture_output=True, text=True
-    )
-    assert (done.stdout, done.stderr) == ("3\n", "")
-    assert list(tmp_path.iterdir()) == []

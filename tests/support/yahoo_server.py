@@ -91,7 +91,7 @@ class YahooServer(LoopbackServer):
             case "POST", [""]:
                 return 200, self._news(request.json["variables"])
             case "GET", [""] | ["consent"]:
-                return 200, ""
+                return 200, "<html></html>"
             case "GET", ["v1", "test", "getcrumb"]:
                 return 200, self.crumb
             case "GET", ["v8", "finance", "chart", symbol]:

@@ -72,22 +72,19 @@ class AlpacaFeed(Feed):
             raise
 
     def _fetch_bars(self, symbol: str, start: date) -> Bars:
-        from alpaca.data.enums import Adjustment, DataFeed
-        from alpaca.data.historical.stock import StockHistoricalDataClient
-        from alpaca.data.requests import StockBarsRequest
-        from alpaca.data.timeframe import TimeFrame
+        from trader_plugins.services.alpaca import sdk
 
         since = datetime.combine(start, time.min, NEW_YORK)
         until = end_of_complete_bars(datetime.now(UTC))
-        request = StockBarsRequest(
+        request = sdk.StockBarsRequest(
             symbol_or_symbols=to_alpaca(symbol),
-            timeframe=TimeFrame.Day,
+            timeframe=sdk.TimeFrame.Day,
             start=min(since, until).astimezone(UTC),
             end=until.astimezone(UTC),
-            adjustment=Adjustment.RAW,
-            feed=DataFeed.SIP,
+            adjustment=sdk.Adjustment.RAW,
+            feed=sdk.DataFeed.SIP,
         )
-        reply: Any = self._data.client(StockHistoricalDataClient).get_stock_bars(request)
+        reply: Any = self._data.client(sdk.StockHistoricalDataClient).get_stock_bars(request)
         rows = reply.get(to_alpaca(symbol))
         if not rows:
             raise NoCoverage("Alpaca has no bars for this symbol")
@@ -95,37 +92,33 @@ class AlpacaFeed(Feed):
         return Bars(days, *([row[column] for row in rows] for column in "ohlcv"))
 
     def _fetch_news(self, symbol: str, until: datetime, limit: int) -> list[Headline]:
-        from alpaca.data.historical.news import NewsClient
-        from alpaca.data.requests import NewsRequest
+        from trader_plugins.services.alpaca import sdk
 
         # Without an end, Alpaca gives the latest that the plan allows.
         is_recent = until > datetime.now(UTC) - _FREE_PLAN_DELAY
-        request = NewsRequest(
+        request = sdk.NewsRequest(
             symbols=to_alpaca(symbol),
             start=_FIRST_NEWS,
             end=None if is_recent else until,
             sort="desc",
             limit=limit,
         )
-        reply: Any = self._data.client(NewsClient).get_news(request)
+        reply: Any = self._data.client(sdk.NewsClient).get_news(request)
         stories = sorted(reply["news"], key=_created, reverse=True)
         return [_headline(story) for story in stories if _created(story) <= until]
 
     def _fetch_most_active(self) -> list[str]:
-        from alpaca.data.enums import MostActivesBy
-        from alpaca.data.historical.screener import ScreenerClient
-        from alpaca.data.requests import MostActivesRequest
+        from trader_plugins.services.alpaca import sdk
 
-        request = MostActivesRequest(top=100, by=MostActivesBy.VOLUME)
-        reply: Any = self._data.client(ScreenerClient).get_most_actives(request)
+        request = sdk.MostActivesRequest(top=100, by=sdk.MostActivesBy.VOLUME)
+        reply: Any = self._data.client(sdk.ScreenerClient).get_most_actives(request)
         return [stock["symbol"] for stock in reply["most_actives"]]
 
     def _fetch_movers(self) -> list[str]:
-        from alpaca.data.historical.screener import ScreenerClient
-        from alpaca.data.requests import MarketMoversRequest
+        from trader_plugins.services.alpaca import sdk
 
-        client = self._data.client(ScreenerClient)
-        reply: Any = client.get_market_movers(MarketMoversRequest(top=50))
+        client = self._data.client(sdk.ScreenerClient)
+        reply: Any = client.get_market_movers(sdk.MarketMoversRequest(top=50))
         movers = [*reply["gainers"], *reply["losers"]]
         return largest_moves_first((mover["symbol"], mover["percent_change"]) for mover in movers)
 

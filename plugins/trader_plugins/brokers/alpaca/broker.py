@@ -79,9 +79,9 @@ class AlpacaBroker(Broker):
 
     @property
     def _client(self) -> Any:
-        from alpaca.trading.client import TradingClient
+        from trader_plugins.services.alpaca import sdk
 
-        return self._trading.client(TradingClient)
+        return self._trading.client(sdk.TradingClient)
 
     def _fetch_order(self, client_id: str) -> OrderStatus | None:
         try:

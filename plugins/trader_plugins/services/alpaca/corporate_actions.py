@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
-from typing import Any, cast
+from typing import Any
 
 from trader_core import CorporateAction
 from trader_plugins.services import Refusal
@@ -40,19 +40,18 @@ def corporate_actions(
 
 
 def _fetch(data: Connection, symbols: list[str], start: date, end: date) -> list[CorporateAction]:
-    from alpaca.data.enums import CorporateActionsType as Type
-    from alpaca.data.historical.corporate_actions import CorporateActionsClient
-    from alpaca.data.requests import CorporateActionsRequest
+    from trader_plugins.services.alpaca import sdk
 
-    request = CorporateActionsRequest(
+    kind = sdk.CorporateActionsType
+    request = sdk.CorporateActionsRequest(
         symbols=[to_alpaca(symbol) for symbol in symbols],
-        types=[Type.FORWARD_SPLIT, Type.REVERSE_SPLIT, Type.CASH_DIVIDEND],
+        types=[kind.FORWARD_SPLIT, kind.REVERSE_SPLIT, kind.CASH_DIVIDEND],
         start=start - _PROCESSING_MARGIN,
         end=end + _PROCESSING_MARGIN,
         limit=None,  # The default cuts the list off at 1,000.
     )
-    reply = data.client(CorporateActionsClient).get_corporate_actions(request)
-    return _merged(cast("dict[str, Any]", reply))
+    reply: Any = data.client(sdk.CorporateActionsClient).get_corporate_actions(request)
+    return _merged(reply)
 
 
 def _merged(reply: Mapping[str, Any]) -> list[CorporateAction]:

@@ -1,0 +1,37 @@
+"""The parts of alpaca-py in use. Import this module on first use, never the SDK's own.
+
+Threads that enter the SDK through different modules deadlock on its imports. Here they queue.
+"""
+
+from alpaca.data.enums import Adjustment, CorporateActionsType, DataFeed, MostActivesBy
+from alpaca.data.historical.corporate_actions import CorporateActionsClient
+from alpaca.data.historical.news import NewsClient
+from alpaca.data.historical.screener import ScreenerClient
+from alpaca.data.historical.stock import StockHistoricalDataClient
+from alpaca.data.requests import (
+    CorporateActionsRequest,
+    MarketMoversRequest,
+    MostActivesRequest,
+    NewsRequest,
+    StockBarsRequest,
+)
+from alpaca.data.timeframe import TimeFrame
+from alpaca.trading.client import TradingClient
+
+__all__ = [
+    "Adjustment",
+    "CorporateActionsClient",
+    "CorporateActionsRequest",
+    "CorporateActionsType",
+    "DataFeed",
+    "MarketMoversRequest",
+    "MostActivesBy",
+    "MostActivesRequest",
+    "NewsClient",
+    "NewsRequest",
+    "ScreenerClient",
+    "StockBarsRequest",
+    "StockHistoricalDataClient",
+    "TimeFrame",
+    "TradingClient",
+]
