@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 
 import numpy as np
 import pyarrow as pa
 
-from trader_plugins.feeds.files.cells import Days, Indices, Mask, distinct, to_numpy
+from trader_plugins.feeds.files.cells import (
+    Cells,
+    Days,
+    Indices,
+    Mask,
+    distinct,
+    matches,
+    substitute,
+    to_numpy,
+)
 from trader_plugins.feeds.files.config import DateOrder, FilesConfig
 from trader_plugins.feeds.files.problems import refuse_any, setting
 from trader_plugins.feeds.files.stamps import YEAR_LAST, YEARS, parse_epoch, parse_stamp
@@ -17,6 +25,7 @@ from trader_plugins.feeds.files.table import Table
 TIMEZONE_SETTING = setting('timezone = "America/New_York", or another zone,')
 _FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (YEARS.start, YEARS.stop))
 _DAY_ZERO = date(1970, 1, 1).toordinal()
+_PADDED_YEAR_LAST = r"^(\d\d)[/.-](\d\d)[/.-](\d{4})$"
 _TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
 
 
@@ -38,10 +47,8 @@ def read_stamps(
 
 def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None = None) -> Days:
     """Each row's day. It means nothing in a row that is not `needed`."""
-    with suppress(pa.ArrowInvalid):
-        days: Days = to_numpy(table.columns[field].cast("date32"), "int32").astype("datetime64[D]")
-        if ((days >= _FIRST_DAY) & (days < _LAST_DAY)).all():
-            return days
+    if (days := _read_uniform(table.columns[field])) is not None:
+        return days
     needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
     stamps, rows = read_stamps(table, field, config, needed)
     numbers = [_day(stamp, config.timezone).toordinal() if stamp else 0 for stamp in stamps]
@@ -50,6 +57,26 @@ def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None
         instants = np.array([bool(stamp and _is_instant(stamp)) for stamp in stamps], dtype=bool)
         _refuse_shifted_days(table, field, days, instants[rows] & needed)
     return days
+
+
+def _read_uniform(cells: Cells) -> Days | None:
+    """The fast way, for a column all like 2024-01-31, 01/31/2024 or 31.01.2024."""
+    if not matches(cells[:1], _PADDED_YEAR_LAST).any():
+        return _read_iso(cells)
+    month_first, day_first = (
+        _read_iso(substitute(cells, _PADDED_YEAR_LAST, iso)) for iso in (r"\3-\1-\2", r"\3-\2-\1")
+    )
+    if month_first is None:
+        return day_first
+    return month_first if day_first is None else None
+
+
+def _read_iso(cells: Cells) -> Days | None:
+    try:
+        days = to_numpy(cells.cast("date32"), "int32").astype("datetime64[D]")
+    except pa.ArrowInvalid:
+        return None
+    return days if ((days >= _FIRST_DAY) & (days < _LAST_DAY)).all() else None
 
 
 def _is_instant(stamp: datetime) -> bool:

@@ -1,6 +1,6 @@
 """Splits and dividends, as a file lists them or as its adjusted close implies them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date
 from fractions import Fraction
 
@@ -49,7 +49,15 @@ def _simple_ratio(ratio: float, max_denominator: int, tolerance: float) -> float
 def adjustment_steps(bars: Quotes) -> Series:
     """By what factor each day's events marked down the closes before it. Most days have 1."""
     factor = bars.values["adj_close"] / bars.values["close"]
-    return np.append(1, factor[1:] / factor[:-1])
+    steps: Series = factor / np.append(factor[:1], factor[:-1])
+    return steps
+
+
+def omits_a_split(bars: Quotes, listed: Collection[date]) -> bool:
+    """Whether the adjusted close shows a split on a day with no listed event."""
+    bars = bars[bars.values["adj_close"] > 0]
+    large = abs(np.log(adjustment_steps(bars))) > np.log(_SMALLEST_SPLIT)
+    return any(day not in listed for day in bars.days[large].tolist())
 
 
 def implied_events(
@@ -85,17 +93,11 @@ def implied_events(
 
 def _rounding_noise(bars: Quotes) -> Series:
     """The largest step that rounding alone could cause on each day."""
-    error = sum(
-        _half_unit(bars.values[field]) / bars.values[field] for field in ("close", "adj_close")
-    )
+    prices = np.array([bars.values["close"], bars.values["adj_close"]])
+    places = next((n for n in range(2, 9) if (prices.round(n) == prices).all()), 9)
+    error = (0.5 / 10.0**places / prices).sum(axis=0)
     noise: Series = _FLOAT32_NOISE + error + np.roll(error, 1)
     return noise
-
-
-def _half_unit(prices: Series) -> float:
-    """Half of the last decimal place that the prices use, which is at most half a cent."""
-    places = next((n for n in range(2, 9) if (prices.round(n) == prices).all()), 9)
-    return 0.5 / 10.0**places
 
 
 def _refuse_bad_adjusted_close(bars: Quotes) -> None:

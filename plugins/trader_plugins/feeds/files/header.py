@@ -67,7 +67,9 @@ def _with_ticker_row(header: Header, top: Sequence[str]) -> Header:
         below = row(last_line + 1)
         dated = bool(below) and fold(below[0]) in ("date", "datetime") and not any(below[1:])
         if any(tickers[1:]) and (dated or fold(tickers[0]) == "ticker"):
-            columns = {field: at for field, at in header.columns.items() if at != [0]}
+            columns = {
+                f: kept for f, at in header.columns.items() if (kept := [n for n in at if n])
+            }
             return replace(
                 header,
                 last_line=last_line + dated,

@@ -14,6 +14,7 @@ from trader_plugins.feeds.files.events import (
     implied_events,
     listed_dividends,
     listed_splits,
+    omits_a_split,
 )
 from trader_plugins.feeds.files.problems import refuse_any, setting
 from trader_plugins.feeds.files.quotes import Quotes
@@ -28,7 +29,7 @@ _VISIBLE_SPLIT = np.log(1.19)
 def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
     quotes = in_order(quotes)
     bars = checked_bars(symbol, quotes, thinly_traded=symbol in config.thinly_traded)
-    has_adjusted_close = "adj_close" in bars.values and not np.isnan(bars.values["adj_close"]).all()
+    has_adjusted_close = "adj_close" in bars.values and bool((bars.values["adj_close"] > 0).any())
     splits = listed_splits(quotes)
     history = History(
         _bars(bars),
@@ -37,9 +38,12 @@ def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
         listed_dividends(quotes),
         lists_splits="split" in bars.values or has_adjusted_close,
     )
-    if has_adjusted_close and not bars.values.keys() >= {"split", "dividend"}:
+    if not has_adjusted_close:
+        return history
+    if not bars.values.keys() >= {"split", "dividend"}:
         return _with_implied_events(history, bars)
-    return history
+    # A column that misses one split cannot vouch for a fall, so the core must check the jumps.
+    return replace(history, lists_splits=not omits_a_split(bars, {*splits, *history.dividends}))
 
 
 def _bars(bars: Quotes, scale: Series | float = 1.0) -> Bars:

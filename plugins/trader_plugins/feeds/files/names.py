@@ -7,6 +7,7 @@ from trader_core import canonical_symbol
 _VENDOR_NAMES = (
     re.compile(r"[A-Z]+(?:_DLY)?_(.+), 1?[DWM0-9].*"),  # TradingView: NASDAQ_AAPL, 1D
     re.compile(r"(.+?)(?:[_.]us(?:_[dwm])?|_d)(?: \(\d+\))?"),  # Stooq: aapl_us_d, aapl.us
+    re.compile(r"(.*[A-Z])1440"),  # MetaTrader, which counts a day in minutes: EURUSD1440
 )
 _FILLER = re.compile(
     r"""(?<![a-z0-9])(
@@ -18,9 +19,9 @@ _FILLER = re.compile(
 # A share class, an exchange or a quote currency is part of the word: BRK-B is neither BRK nor B.
 _WORD = re.compile(
     r"""(?:
-        \^?[A-Z0-9&=]{1,20} (?:[.-][A-Z]|_[AB]|\.[A-Z]{2}|-USD|-EUR)?
-        | \^?[a-z0-9&=]{1,20} (?:[.-][a-z]|_[ab]|\.[a-z]{2}|-usd|-eur)?
-        | [A-Za-z0-9&=]{1,20} (?:[.-][A-Za-z])?
+        \^?[A-Z0-9&=]{1,16} (?:[.-][A-Z]|_[AB]|\.[A-Z]{2}|-USD|-EUR)?
+        | \^?[a-z0-9&=]{1,16} (?:[.-][a-z]|_[ab]|\.[a-z]{2}|-usd|-eur)?
+        | [A-Za-z0-9&=]{1,16} (?:[.-][A-Za-z])?
     )(?![A-Za-z0-9&=])""",
     re.VERBOSE,
 )

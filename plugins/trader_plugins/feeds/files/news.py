@@ -52,24 +52,29 @@ class NewsFile:
 
     def latest(self, symbol: str, moment: datetime, limit: int) -> list[Headline]:
         """Newest first."""
-        key = symbol, self._zone or moment.tzinfo
+        key = symbol, moment.tzinfo
         if key not in self._timelines:
             self._timelines[key] = self._timeline(*key)
         times, headlines = self._timelines[key]
         end = bisect_right(times, moment.timestamp())
         return headlines[max(0, end - limit) : end][::-1]
 
-    def _timeline(self, symbol: str, zone: tzinfo | None) -> Timeline:
-        entries = [
-            (
-                (published := _in_zone(item.published, zone)).timestamp(),
-                replace(item, published=published),
-            )
-            for item in dict.fromkeys(self._as_written.get(symbol, ()))
-            if item.published
-        ]
+    def _timeline(self, symbol: str, exchange: tzinfo | None) -> Timeline:
+        entries = []
+        for headline in dict.fromkeys(self._as_written.get(symbol, ())):
+            if headline.published:
+                published = self._instant(headline.published, exchange)
+                entries.append((published.timestamp(), replace(headline, published=published)))
         entries.sort(key=lambda entry: (entry[0], entry[1].title))
         return [seconds for seconds, _ in entries], [headline for _, headline in entries]
+
+    def _instant(self, stamp: datetime, exchange: tzinfo | None) -> datetime:
+        if stamp.tzinfo:
+            return stamp
+        if _lacks_zone(stamp):
+            return stamp.replace(tzinfo=self._zone)
+        # News with a bare date may have come after that day's close.
+        return datetime.combine(stamp, _END_OF_DAY, exchange)
 
 
 def _with_time_of_day(table: Table) -> Table:
@@ -83,10 +88,3 @@ def _with_time_of_day(table: Table) -> Table:
 
 def _lacks_zone(stamp: datetime) -> bool:
     return stamp.tzinfo is None and stamp.time() != time.min
-
-
-def _in_zone(stamp: datetime, zone: tzinfo | None) -> datetime:
-    """A bare date counts as the end of its day, since the news may have come after the close."""
-    if stamp.tzinfo:
-        return stamp
-    return datetime.combine(stamp, stamp.time() if _lacks_zone(stamp) else _END_OF_DAY, zone)

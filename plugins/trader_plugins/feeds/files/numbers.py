@@ -41,7 +41,7 @@ def read_numbers(
 
 def _read_plain(cells: Cells) -> Series:
     try:
-        return to_numpy(cells, "float64")
+        return to_numpy(pc.ascii_trim(cells, " $"), "float64")
     except pa.ArrowInvalid:
         return to_numpy(substitute(cells, _BLANK, "nan"), "float64")
 

@@ -85,7 +85,7 @@ def _parse_words(text: str) -> datetime:
     # dateutil reads GMT+2 the POSIX way, as two hours behind.
     text = re.sub(r"(UTC|GMT)(?=[+-])", "", text)
     readings: list[datetime] = [
-        parser.parse(text, fill, tzinfos=_zone) for fill in _UNLIKE_DEFAULTS
+        parser.parse(text, default=fill, tzinfos=_zone) for fill in _UNLIKE_DEFAULTS
     ]
     if readings[0].date() != readings[1].date():
         raise ValueError("the day, month or year is missing")

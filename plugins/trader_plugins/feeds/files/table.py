@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,7 @@ class Table:
         """A column's cells, trimmed. They are blank if the file has no such column."""
         if field not in self.columns:
             return [""] * len(self.lines)
-        return [cell.strip() for cell in self.columns[field].to_pylist()]
+        return [normalize("NFC", cell.strip()) for cell in self.columns[field].to_pylist()]
 
     def faults(self, field: str, rows: Mask, fault: str) -> Iterator[tuple[int, str]]:
         for row in np.flatnonzero(rows):
@@ -51,8 +52,7 @@ def read_tables(path: Path, schema: Schema) -> list[Table]:
     """The file's table or, in yfinance's layout, a table for each symbol."""
     data = _read_within_limits(path)
     header = find_header(path, _lines(data), schema)
-    body = _read_regular(data, header) or _read_irregular(path, data, header, schema)
-    lines, cells = body
+    lines, cells = _read_regular(data, header) or _read_irregular(path, data, header, schema)
 
     owners: dict[str | None, dict[str, int]] = {}
     for field, columns in header.columns.items():
