@@ -18,7 +18,7 @@ _FILLER = re.compile(
 )
 # A share class, an exchange or a quote currency is part of the word: BRK-B is neither BRK nor B.
 _WORD = re.compile(
-    r"""(?:
+    r"""(?<![A-Za-z0-9&=])(?:
         \^?[A-Z0-9&=]{1,16} (?:[.-][A-Z]|_[AB]|\.[A-Z]{2}|-USD|-EUR)?
         | \^?[a-z0-9&=]{1,16} (?:[.-][a-z]|_[ab]|\.[a-z]{2}|-usd|-eur)?
         | [A-Za-z0-9&=]{1,16} (?:[.-][A-Za-z])?

@@ -40,8 +40,10 @@ def read_numbers(
 
 
 def _read_plain(cells: Cells) -> Series:
+    if matches(cells[:1], r"^[ $]").any():
+        cells = pc.ascii_trim(cells, " $")
     try:
-        return to_numpy(pc.ascii_trim(cells, " $"), "float64")
+        return to_numpy(cells, "float64")
     except pa.ArrowInvalid:
         return to_numpy(substitute(cells, _BLANK, "nan"), "float64")
 
