@@ -8,7 +8,6 @@ import pytest
 
 from support.alpaca_server import KEYS, Fault
 from trader_core import AsOf, Headline, InputError, NoCoverage, ServiceError
-from trader_plugins.feeds.alpaca import end_of_complete_bars
 
 MON, TUE, WED = date(2024, 6, 3), date(2024, 6, 4), date(2024, 6, 5)
 CLOSE = datetime(2024, 6, 5, 20, tzinfo=UTC)
@@ -44,19 +43,6 @@ def test_bars_without_their_events_are_a_failure(alpaca, feed):
     alpaca.fail(Fault(500), on="corporate-actions")
     with pytest.raises(ServiceError):
         feed.bars("BRK-B", MON)
-
-
-@pytest.mark.parametrize(
-    ("now", "end"),
-    [
-        ("2024-06-05T16:05-04:00", "2024-06-04T23:59:59-04:00"),
-        ("2024-06-05T16:30-04:00", "2024-06-05T16:14-04:00"),
-        ("2024-06-06T00:10-04:00", "2024-06-05T23:54-04:00"),
-        ("2024-12-05T21:10+00:00", "2024-12-04T23:59:59-05:00"),
-    ],
-)
-def test_a_day_is_asked_for_once_the_free_plan_shows_its_close(now, end):
-    assert end_of_complete_bars(datetime.fromisoformat(now)) == datetime.fromisoformat(end)
 
 
 @pytest.mark.parametrize("symbol", ["NONE", "MC.PA", "^GSPC", "AB-1"])

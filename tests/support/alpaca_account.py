@@ -103,6 +103,7 @@ class Account:
         self.legs_stay_held = False
         """An armed stop leg goes on showing as `held`."""
         self.pays_dividends = False
+        self.dividends_paid: list[tuple[str, date]] = []
 
     def open_orders(self, symbol=None):
         orders = self.orders.values()
@@ -228,9 +229,10 @@ class Account:
         if symbol in self.prices:
             self.prices[symbol] = self.prices[symbol] * decimal(old) / decimal(new)
 
-    def dividend(self, symbol, rate):
-        if self.pays_dividends:
-            self.cash += self.positions.get(symbol, 0) * decimal(rate)
+    def dividend(self, symbol, rate, day):
+        if self.pays_dividends and symbol in self.positions:
+            self.cash += round(self.positions[symbol] * decimal(rate), 2)
+            self.dividends_paid.append((symbol, day))
 
     def trade_session(self, day, bars):
         """Market orders fill at the open, then stops that the low touches. Others wait."""

@@ -12,7 +12,13 @@ from datetime import date
 
 from support.alpaca_account import Account, PartialFill, error
 from support.alpaca_market import Market
-from support.alpaca_wire import account_json, order_json, position_json, read_order
+from support.alpaca_wire import (
+    account_json,
+    order_json,
+    position_json,
+    read_order,
+    spelt_for_alpaca,
+)
 from support.http import Fault, LoopbackServer
 
 __all__ = ["KEYS", "AlpacaServer", "Fault", "PartialFill"]
@@ -42,7 +48,7 @@ class AlpacaServer(LoopbackServer):
                     self.account.split(symbol, new, old)
             for symbol, ex_date, rate, _ in self.market.dividends:
                 if ex_date == day:
-                    self.account.dividend(symbol, rate)
+                    self.account.dividend(symbol, rate, day)
             self.account.trade_session(day, bars)
             self.market.today = day
             for symbol, bar in bars.items():
@@ -58,6 +64,13 @@ class AlpacaServer(LoopbackServer):
                 return 200, account_json(account)
             case "GET", ["v2", "positions"]:
                 return 200, [position_json(*position) for position in account.positions.items()]
+            case "GET", ["v2", "account", "activities"]:
+                paid = [
+                    {"id": str(number), "symbol": spelt_for_alpaca(symbol), "date": str(day)}
+                    for number, (symbol, day) in enumerate(account.dividends_paid)
+                    if str(day) > query["after"] and number > int(query.get("page_token", -1))
+                ]
+                return 200, paid[:100]
             case "POST", ["v2", "orders"]:
                 order = read_order(request.json, account.today)
                 account.accept(order)

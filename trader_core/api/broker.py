@@ -68,6 +68,11 @@ class Broker(Plugin):
     """An account that takes orders. Every method raises when the service gives no answer."""
 
     @property
+    def poll_seconds(self) -> float:
+        """The pause before the core asks about an order again."""
+        return 0.5
+
+    @property
     def real_money(self) -> bool:
         """True unless the account is known to be a paper one."""
         return True
@@ -96,3 +101,7 @@ class Broker(Plugin):
     ) -> Sequence[CorporateAction]:
         """Splits and cash dividends, announced ones too, with an ex-date from `start` to `end`."""
         raise NotImplementedError
+
+    def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
+        """The symbol and day of each dividend that was really paid into the account."""
+        return ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import ClassVar
 
 from trader_core.api.bars import History
@@ -55,6 +55,8 @@ class Feed(Plugin):
 
     remote: ClassVar[bool] = False
     """True lets the core keep the bars on disk and ask only for new ones."""
+    delay: ClassVar[timedelta] = timedelta(0)
+    """How long after the close the day's bar is complete."""
 
     def symbols(self) -> Sequence[str]:
         """Every symbol that has bars, if the feed can list them."""

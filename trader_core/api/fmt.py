@@ -45,11 +45,14 @@ def text(value: object) -> str:
     return ABSENT if absent else str(value)
 
 
+def printable(value: str) -> str:
+    """Text with its line breaks, but with a space for each escape or invisible character."""
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in value)
+
+
 def one_line(value: str, limit: int | None = None) -> str:
     """Text without line breaks, terminal escapes or invisible characters, cut to `limit`."""
-    if not value.isprintable():
-        value = "".join(char if char.isprintable() else " " for char in value)
-    line = " ".join(value.split())
+    line = " ".join((value if value.isprintable() else printable(value)).split())
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
 

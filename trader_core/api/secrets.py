@@ -13,7 +13,7 @@ def secret(variable: str) -> str:
     value = os.environ.get(variable, "").strip()
     if not value:
         raise InputError(
-            f"{variable} is not set. Put it in the environment, or in a .env file beside the config."
+            f"{variable} is not set. Put it in the environment, or in .env beside the config."
         )
     if len(value) >= _SHORTEST_KEY:
         _handed_out.add(value)

@@ -61,7 +61,7 @@ class Strategy(Plugin):
 
     @property
     def warmup(self) -> int:
-        """How many earlier bars a reading may depend on. At least 300 are given where they exist."""
+        """How many earlier bars a reading may depend on. At least 300 are given, if they exist."""
         return 300
 
     def study(self, bars: Bars) -> Study:
@@ -85,6 +85,7 @@ class ModelStrategy(Strategy):
     class Config(Settings):
         model: str = Field(description="The name of a [models.NAME] table.")
         sections: tuple[str, ...] = Field(description="The prompt's blocks, in order.")
+        extra_sections: tuple[str, ...] = Field(default=(), description="More blocks, after those.")
 
     def instructions(self) -> str:
         """The system text: the task and the answer format. Pure."""

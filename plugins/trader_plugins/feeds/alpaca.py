@@ -20,7 +20,6 @@ from trader_plugins.services.screens import check_screen, largest_moves_first, s
 T = TypeVar("T")
 
 _FREE_PLAN_DELAY = timedelta(minutes=16)  # Fifteen, and one for a clock that runs fast.
-_CLOSE = time(16)
 _FIRST_NEWS = datetime(2015, 1, 1, tzinfo=UTC)
 
 
@@ -30,6 +29,7 @@ class AlpacaFeed(Feed):
     name = "alpaca"
     version = "1"
     remote = True
+    delay = _FREE_PLAN_DELAY
     Config = AlpacaSettings
     config: AlpacaSettings
 
@@ -75,7 +75,7 @@ class AlpacaFeed(Feed):
         from trader_plugins.services.alpaca import sdk
 
         since = datetime.combine(start, time.min, NEW_YORK)
-        until = end_of_complete_bars(datetime.now(UTC))
+        until = datetime.now(UTC) - _FREE_PLAN_DELAY
         request = sdk.StockBarsRequest(
             symbol_or_symbols=to_alpaca(symbol),
             timeframe=sdk.TimeFrame.Day,
@@ -121,14 +121,6 @@ class AlpacaFeed(Feed):
         reply: Any = client.get_market_movers(sdk.MarketMoversRequest(top=50))
         movers = [*reply["gainers"], *reply["losers"]]
         return largest_moves_first((mover["symbol"], mover["percent_change"]) for mover in movers)
-
-
-def end_of_complete_bars(now: datetime) -> datetime:
-    """The latest time that the free plan may ask for, short of a day that it sees only in part."""
-    visible = (now - _FREE_PLAN_DELAY).astimezone(NEW_YORK)
-    if visible.time() >= _CLOSE:
-        return visible
-    return datetime.combine(visible.date(), time.min, NEW_YORK) - timedelta(seconds=1)
 
 
 def _created(story: Mapping[str, Any]) -> datetime:

@@ -1,7 +1,7 @@
 """The `Broker` calls, as requests to Alpaca."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from http import HTTPStatus
 from typing import Any
@@ -22,6 +22,7 @@ from trader_plugins.services.alpaca.connection import Connection
 from trader_plugins.services.alpaca.corporate_actions import corporate_actions
 
 _NOT_FOUND_CODE = 40410000
+_ACTIVITIES_PER_PAGE = 100
 
 
 class AlpacaBroker(Broker):
@@ -41,6 +42,10 @@ class AlpacaBroker(Broker):
     @property
     def real_money(self) -> bool:
         return not self.config.paper
+
+    @property
+    def poll_seconds(self) -> float:
+        return self.config.retry_seconds
 
     def account(self) -> Account:
         return self._trading.call("account", lambda: wire.read_account(self._client.get_account()))
@@ -76,6 +81,18 @@ class AlpacaBroker(Broker):
         self, symbols: Sequence[str], start: date, end: date
     ) -> Sequence[CorporateAction]:
         return corporate_actions(self._data, symbols, start, end)
+
+    def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
+        payments: list[tuple[str, date]] = []
+        query = {"activity_types": "DIV", "after": str(since - timedelta(days=1))}
+        while True:
+            page = self._trading.call(
+                "activities", lambda: self._client.get("/account/activities", query)
+            )
+            payments += map(wire.read_payment, page)
+            if len(page) < _ACTIVITIES_PER_PAGE or page[-1]["id"] == query.get("page_token"):
+                return payments
+            query["page_token"] = page[-1]["id"]
 
     @property
     def _client(self) -> Any:

@@ -1,7 +1,7 @@
 """Orders, the account and positions, to and from Alpaca's JSON."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -65,6 +65,10 @@ def read_positions(positions: Sequence[Json]) -> dict[str, Decimal]:
         for position in positions
         if position.get("asset_class") not in ("crypto", "us_option")
     }
+
+
+def read_payment(activity: Json) -> tuple[str, date]:
+    return from_alpaca(activity["symbol"]), date.fromisoformat(activity["date"][:10])
 
 
 def _text(number: Decimal) -> str:

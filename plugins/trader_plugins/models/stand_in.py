@@ -1,0 +1,50 @@
+"""A stand-in for a model, for trying things out with no key and no network."""
+
+import json
+import re
+from decimal import Decimal
+
+from trader_core import Model, ModelSettings, Price, Reply, Request, hookimpl
+
+
+class StandIn(Model):
+    """Not a model: a few fixed rules that read the prompt's text. It cannot drive a real broker."""
+
+    name = "stand_in"
+    version = "1"
+    stand_in = True
+
+    class Config(ModelSettings):
+        model: str = "stand-in"
+
+    def ask(self, request: Request) -> Reply:
+        action, confidence, reason = _judge(request.user)
+        answer = {"action": action, "confidence": confidence, "reason": f"Stand-in: {reason}."}
+        return Reply(json.dumps(answer))
+
+    def ping(self) -> None:
+        """There is nothing to reach."""
+
+    def price(self) -> Price:
+        return Price(Decimal(0), Decimal(0))
+
+
+def _judge(prompt: str) -> tuple[str, float, str]:
+    trend, rsi = _reading(prompt, "From the 50-day average"), _reading(prompt, "RSI(14)")
+    if trend is None or rsi is None:
+        return "hold", 0.5, "the prompt shows no trend or no RSI"
+    confidence = round(min(0.55 + abs(trend) / 30, 0.9), 2)
+    state = f"{trend:+.1f}% from the 50-day average, RSI {rsi:.0f}"
+    if _reading(prompt, "Shares held"):
+        return "sell" if trend < -2 or rsi > 78 else "hold", confidence, state
+    return "buy" if trend > 1 and rsi < 65 else "hold", confidence, state
+
+
+def _reading(prompt: str, label: str) -> float | None:
+    found = re.search(rf"^{re.escape(label)}: ([-+]?[\d.]+)", prompt, re.MULTILINE)
+    return float(found[1]) if found else None
+
+
+@hookimpl
+def trader_models() -> list[type[Model]]:
+    return [StandIn]

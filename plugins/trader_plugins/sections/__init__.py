@@ -1,0 +1,27 @@
+"""The built-in prompt sections."""
+
+from trader_core import Section, hookimpl
+from trader_plugins.sections.analyst import Analyst
+from trader_plugins.sections.benchmark import AgainstBenchmark
+from trader_plugins.sections.earnings import Earnings
+from trader_plugins.sections.history import RecentDecisions
+from trader_plugins.sections.limits import LimitsInForce
+from trader_plugins.sections.news import News
+from trader_plugins.sections.position import Position
+from trader_plugins.sections.prices import RecentPrices
+from trader_plugins.sections.technicals import Technicals
+
+
+@hookimpl
+def trader_sections() -> list[type[Section]]:
+    return [
+        RecentPrices,
+        Position,
+        News,
+        Analyst,
+        Technicals,
+        AgainstBenchmark,
+        Earnings,
+        LimitsInForce,
+        RecentDecisions,
+    ]

@@ -1,0 +1,72 @@
+"""The book's own last decisions on the symbol."""
+
+from dataclasses import asdict
+
+from pydantic import Field
+
+from trader_core import Context, Facts, Section, Settings, fmt
+
+_REASON_LENGTH = 160
+
+
+class RecentDecisions(Section):
+    """This book's last few decisions on the symbol, and what became of them."""
+
+    name = "history"
+    version = "1"
+    scope = "book"
+    uses = ()
+    samples = (
+        {
+            "decisions": [
+                {"day": "2024-03-07", "action": "hold", "fault": "timeout"},
+                {"day": "2024-03-06", "action": "hold", "confidence": 0.5, "reason": "No change."},
+                {
+                    "day": "2024-03-04",
+                    "action": "buy",
+                    "confidence": 0.7,
+                    "size_pct": 50,
+                    "reason": "A made-up reason.",
+                    "outcome": "filled",
+                    "fill_price": "101.25",
+                },
+                {"day": "2024-03-01", "action": "buy", "confidence": 0.4, "outcome": "blocked"},
+            ]
+        },
+        {"decisions": []},
+    )
+
+    class Config(Settings):
+        count: int = Field(3, ge=1, le=20, description="How many decisions to show.")
+
+    config: Config
+
+    def gather(self, context: Context) -> Facts | None:
+        if context.book is None:
+            return None
+        return {
+            "decisions": [
+                {"day": past.day, "fault": past.fault}
+                if past.fault
+                else asdict(past) | {"reason": fmt.one_line(past.reason, _REASON_LENGTH)}
+                for past in context.book.recent[: self.config.count]
+            ]
+        }
+
+    def render(self, facts: Facts) -> str:
+        if facts["decisions"] is None:
+            return ""
+        return "\n".join(map(_line, facts["decisions"])) or "No earlier decisions on this symbol."
+
+
+def _line(past: Facts) -> str:
+    day = fmt.text(past["day"])
+    if past["fault"]:
+        return f"- {day}: no decision was made (a technical fault)"
+    parts = [fmt.text(past["action"]), f"confidence {fmt.number(past['confidence'])}"]
+    if past["action"] != "hold":
+        if past["size_pct"] is not None:
+            parts.append(f"size {past['size_pct']:g}%")
+        price = f" at {fmt.price(past['fill_price'])}" if past["outcome"] == "filled" else ""
+        parts.append(fmt.text(past["outcome"]).replace("_", " ") + price)
+    return f"- {day}: {', '.join(parts)}: {fmt.quote(past['reason'], _REASON_LENGTH)}"

@@ -1,0 +1,114 @@
+"""Recent headlines from every news feed."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from pydantic import Field
+
+from trader_core import Context, Facts, Headline, NoCoverage, Section, Settings, fmt
+
+_TITLE_LENGTH, _SOURCE_LENGTH = 200, 40
+
+
+def partition_by_age(
+    headlines: Iterable[Headline], now: datetime, max_age: timedelta
+) -> tuple[list[Headline], list[Headline]]:
+    """Recent headlines and withheld ones, newest first, each story once.
+
+    Undated and future items are in neither.
+    """
+    dated = [(h.published, h) for h in headlines if h.published and h.published <= now]
+    dated.sort(key=lambda item: (now - item[0], item[1].title, item[1].source or ""))
+    recent: list[Headline] = []
+    withheld: list[Headline] = []
+    seen = set()
+    for published, headline in dated:
+        story = re.sub(r"\W+", "", headline.title.casefold())
+        if story and story not in seen:
+            seen.add(story)
+            (recent if now - published <= max_age else withheld).append(headline)
+    return recent, withheld
+
+
+class News(Section):
+    """Merged headlines, newest first, with their source and age."""
+
+    name = "news"
+    version = "1"
+    uses = ("news",)
+    samples = (
+        {
+            "complete": True,
+            "max_age_hours": 72,
+            "shown": [
+                {"title": "Made-up Corp lifts its outlook", "source": "Sample Wire", "minutes": 35},
+                {"title": "Made-up Corp opens a plant", "source": "Sample Wire", "minutes": 300},
+                {"title": "Made-up Corp names a supplier", "source": None, "minutes": 3100},
+            ],
+            "over_cap": 2,
+            "withheld_count": 4,
+        },
+        {"complete": True, "max_age_hours": 72, "shown": [], "over_cap": 0, "withheld_count": 0},
+        {"complete": False, "shown": [{"title": "Made-up Corp recalls a product", "minutes": 90}]},
+        {"complete": False, "shown": []},
+    )
+
+    class Config(Settings):
+        max_age_hours: int = Field(72, ge=1, le=87_600, description="Older ones are withheld.")
+        max_items: int = Field(8, ge=1, le=25, description="The most headlines to show.")
+
+    config: Config
+
+    def gather(self, context: Context) -> Facts:
+        now, cap = context.as_of.time, self.config.max_items
+        answers = context.feeds.news(limit=max(20, 2 * cap))
+        if not answers:
+            raise NoCoverage("[data] names no news feed")
+        headlines = [headline for answer in answers for headline in answer.headlines]
+        recent, old = partition_by_age(headlines, now, timedelta(hours=self.config.max_age_hours))
+        return {
+            "feeds": [{"feed": a.feed, "status": a.status, "cause": a.cause} for a in answers],
+            "complete": all(answer.status == "ok" for answer in answers),
+            "max_age_hours": self.config.max_age_hours,
+            "shown": [_item(headline, now) for headline in recent[:cap]],
+            "over_cap": len(recent[cap:]),
+            "withheld_count": len(old),
+            "withheld": [_item(headline, now) for headline in recent[cap:] + old],
+        }
+
+    def render(self, facts: Facts) -> str:
+        shown, complete = facts["shown"], facts["complete"]
+        if shown is None or not (shown or complete):
+            return ""
+        lines = [
+            f"- {_age(item['minutes'])}, {fmt.quote(item['source'], _SOURCE_LENGTH)}: "
+            f"{fmt.quote(item['title'], _TITLE_LENGTH)}"
+            for item in shown
+        ] or ["No recent news."]
+        if not complete:
+            lines.append("This list is partial: not every news source answered.")
+        if facts["over_cap"]:
+            lines.append(f"More recent headlines, not shown: {fmt.count(facts['over_cap'])}")
+        if facts["withheld_count"]:
+            lines.append(
+                f"Withheld as older than {fmt.count(facts['max_age_hours'])} hours: "
+                f"{fmt.count(facts['withheld_count'])}"
+            )
+        return "\n".join(lines)
+
+
+def _item(headline: Headline, now: datetime) -> Facts:
+    return {
+        "title": fmt.one_line(headline.title, _TITLE_LENGTH),
+        "source": fmt.one_line(headline.source, _SOURCE_LENGTH) if headline.source else None,
+        "minutes": headline.published and (now - headline.published) // timedelta(minutes=1),
+    }
+
+
+def _age(minutes: int | None) -> str:
+    if minutes is None:
+        return f"age {fmt.ABSENT}"
+    if minutes < 60:
+        return f"{minutes}m ago"
+    return f"{minutes // 60}h ago" if minutes < 48 * 60 else f"{minutes // (24 * 60)}d ago"

@@ -1,0 +1,60 @@
+"""The latest closes."""
+
+from pydantic import Field
+
+from trader_core import Bars, Context, Facts, Section, Settings, fmt
+
+
+def build_bar_summary(bars: Bars, days: int = 30) -> Facts:
+    recent = bars[-days:]
+    close = recent.close
+    return {
+        "first_day": recent.day(0),
+        "closes": [fmt.price(value) for value in close.tolist()],
+        "last": fmt.price(close[-1]),
+        "low": fmt.price(close.min()),
+        "high": fmt.price(close.max()),
+        "change": round(close[-1] / close[0] - 1, 6) if len(close) > 1 else None,
+        "volume": recent.volume[-1].round(),
+        "mean_volume": recent.volume.mean().round(),
+    }
+
+
+class RecentPrices(Section):
+    """The last closes, their range and change, and volume."""
+
+    name = "prices"
+    version = "1"
+    uses = ()
+    samples = (
+        {
+            "first_day": "2024-03-04",
+            "closes": ["101.20", "99.85", "102.40", "103.10", "104.75"],
+            "last": "104.75",
+            "low": "99.85",
+            "high": "104.75",
+            "change": 0.035079,
+            "volume": 1_840_000,
+            "mean_volume": 1_520_000,
+        },
+    )
+
+    class Config(Settings):
+        days: int = Field(30, ge=1, le=250, description="How many closes to show.")
+
+    config: Config
+
+    def gather(self, context: Context) -> Facts:
+        return build_bar_summary(context.bars, self.config.days)
+
+    def render(self, facts: Facts) -> str:
+        closes = " ".join(map(fmt.price, facts["closes"] or [None]))
+        return (
+            f"Last close: {fmt.price(facts['last'])}\n"
+            f"Closes since {fmt.text(facts['first_day'])}, oldest first, "
+            f"adjusted for splits and dividends: {closes}\n"
+            f"Their range: {fmt.price(facts['low'])} to {fmt.price(facts['high'])}; "
+            f"change: {fmt.percent(facts['change'])}\n"
+            f"Volume: {fmt.count(facts['volume'])}; "
+            f"mean over these days: {fmt.count(facts['mean_volume'])}"
+        )

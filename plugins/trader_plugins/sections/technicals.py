@@ -1,0 +1,48 @@
+"""Standard indicators, from the full history."""
+
+from trader_core import Bars, Context, Facts, Section, fmt
+from trader_core.indicators import atr, bollinger, donchian, rsi, sma
+
+
+def build_technical_summary(bars: Bars) -> Facts:
+    close = bars.close
+    readings = {
+        "rsi": rsi(close, 14),
+        "bollinger": bollinger(close, 20, 2).position(close),
+        "donchian": donchian(bars, 20).position(close),
+        "from_sma_50": close / sma(close, 50) - 1,
+        "from_sma_200": close / sma(close, 200) - 1,
+        "atr": atr(bars, 14),
+    }
+    return {name: values[-1].round(6) for name, values in readings.items()}
+
+
+class Technicals(Section):
+    """RSI, band and channel position, distance from two averages, and ATR."""
+
+    name = "technicals"
+    version = "1"
+    uses = ()
+    samples = (
+        {
+            "rsi": 58.4,
+            "bollinger": 0.82,
+            "donchian": 0.91,
+            "from_sma_50": 0.034,
+            "from_sma_200": -0.012,
+            "atr": 2.15,
+        },
+    )
+
+    def gather(self, context: Context) -> Facts:
+        return build_technical_summary(context.bars)
+
+    def render(self, facts: Facts) -> str:
+        return (
+            f"RSI(14): {fmt.number(facts['rsi'])}\n"
+            f"In the Bollinger band (20 days; 0 lower, 1 upper): {fmt.number(facts['bollinger'])}\n"
+            f"In the Donchian channel (20 days; 0 low, 1 high): {fmt.number(facts['donchian'])}\n"
+            f"From the 50-day average: {fmt.percent(facts['from_sma_50'])}\n"
+            f"From the 200-day average: {fmt.percent(facts['from_sma_200'])}\n"
+            f"ATR(14): {fmt.price(facts['atr'])}"
+        )

@@ -1,0 +1,64 @@
+"""Follow breakouts: buy a new high, and leave on a new low or at a stop set by volatility."""
+
+import numpy as np
+from pydantic import Field
+
+from trader_core import Bars, Decision, Facts, Moment, Settings, Strategy, Study, fmt, hookimpl
+from trader_core.indicators import atr, donchian, lag
+
+
+class Turtle(Strategy):
+    """Buys a close above the prior days' highest high, and sells one below their lowest low."""
+
+    name = "turtle"
+    version = "1"
+
+    class Config(Settings):
+        entry_period: int = Field(20, ge=1, le=1000, description="Days of highs to break.")
+        exit_period: int = Field(10, ge=1, le=1000, description="Days of lows to break.")
+        atr_period: int = Field(14, ge=1, le=1000, description="Days in the ATR.")
+        stop_atr: float = Field(2, ge=0, description="ATRs from the close to the stop; 0: none.")
+
+    config: Config
+
+    @property
+    def warmup(self) -> int:
+        config = self.config
+        return max(config.entry_period, config.exit_period, 22 * config.atr_period)
+
+    def study(self, bars: Bars) -> Study:
+        high = lag(donchian(bars, self.config.entry_period).upper)
+        low = lag(donchian(bars, self.config.exit_period).lower)
+        ranges = atr(bars, self.config.atr_period)
+        entries = bars.close > high
+        if self.config.stop_atr:
+            entries &= ~np.isnan(ranges)
+        return Study({"high": high, "low": low, "atr": ranges}, entries, exits=bars.close < low)
+
+    def decide(self, moment: Moment) -> Decision:
+        config, close, high, low = self.config, moment.close, moment["high"], moment["low"]
+        if close > high:
+            reason = f"Close {fmt.price(close)} is above the prior high, {fmt.price(high)}"
+            stop = close - config.stop_atr * moment["atr"] if config.stop_atr else None
+            return Decision("buy", reason, priority=close / high - 1, stop=stop)
+        if close < low:
+            reason = f"Close {fmt.price(close)} is below the prior low, {fmt.price(low)}"
+            return Decision("sell", reason)
+        return Decision("hold", f"Close {fmt.price(close)} gives no signal")
+
+    def explain(self, readings: Facts) -> str:
+        config = self.config
+        stop = f"{config.stop_atr:g} ATR below the close" if config.stop_atr else "off"
+        return (
+            f"Close: {fmt.price(readings['close'])}\n"
+            f"The rule buys above the prior {config.entry_period} days' highest high: "
+            f"{fmt.price(readings['high'])}\n"
+            f"It sells below the prior {config.exit_period} days' lowest low: "
+            f"{fmt.price(readings['low'])}\n"
+            f"Its stop is {stop}. ATR({config.atr_period}): {fmt.price(readings['atr'])}"
+        )
+
+
+@hookimpl
+def trader_strategies() -> list[type[Strategy]]:
+    return [Turtle]

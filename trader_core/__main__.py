@@ -1,0 +1,3 @@
+from trader_core.cli import main
+
+main(prog_name="trader")

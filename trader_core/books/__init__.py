@@ -1,0 +1,1 @@
+"""Books, limits and the simulator. Pure: no clock and no I/O."""

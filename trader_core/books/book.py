@@ -1,0 +1,205 @@
+"""A book: cash, positions and orders, each change of which is an event."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+from trader_core.api.decision import Holding
+from trader_core.books.session import ExDate, to_price
+
+ZERO = Decimal(0)
+CENT = Decimal("0.01")
+
+
+class Event(NamedTuple):
+    """A change to a book. Summed, `shares` and `cash` give its positions and its cash."""
+
+    day: date
+    kind: str
+    symbol: str | None
+    shares: Decimal
+    cash: Decimal
+    price: Decimal | None = None
+    fee: Decimal | None = None
+    market_price: Decimal | None = None
+    """For a fill, the price before any slippage."""
+    gain: Decimal | None = None
+    """On the fill that closes a position, its whole result with fees and dividends."""
+    decision: int | None = None
+
+
+class Mark(NamedTuple):
+    """A book's worth at a close."""
+
+    day: date
+    cash: Decimal
+    equity: Decimal
+    stale: int
+    """How many positions had no price that day, and stand at their last one."""
+    transfer: Decimal = ZERO
+    """Value that was moved in that day, and is no part of the return."""
+
+
+@dataclass(slots=True)
+class Order:
+    """Decided at a close, and waiting for the next open."""
+
+    decision: int
+    day: date
+    quantity: Decimal
+    close: float
+    stop: Decimal | None = None
+
+
+@dataclass(slots=True)
+class Position:
+    quantity: Decimal
+    average_price: Decimal
+    stop: Decimal | None
+    opened: date | None
+    decision: int | None
+    """The decision that opened it."""
+    net_cash: Decimal
+    """All that it has cost and paid so far."""
+    price: float
+    priced_on: date
+    # Float twins of quantity and stop, for the daily pass over every position.
+    shares: float = 0.0
+    trigger: float = 0.0
+
+    def resize(self, quantity: Decimal, stop: Decimal | None) -> None:
+        self.quantity, self.shares = quantity, float(quantity)
+        self.stop, self.trigger = stop, float(stop or 0)
+
+    def view(self) -> Holding:
+        return Holding(self.quantity, self.average_price, self.stop, self.opened)
+
+
+def week_of(day: date) -> int:
+    """A number that changes each Monday, as the ISO week does."""
+    return (day.toordinal() - 1) // 7
+
+
+def split_shares(quantity: Decimal, ex: ExDate) -> Decimal:
+    shares = round(quantity * ex.ratio.numerator / ex.ratio.denominator, 9)
+    return Decimal(int(shares)) if shares == int(shares) else shares.normalize()
+
+
+def scale_price(price: Decimal | None, factor: float) -> Decimal | None:
+    return None if price is None else to_price(float(price) * factor)
+
+
+@dataclass(slots=True)
+class Book:
+    cash: Decimal = ZERO
+    positions: dict[str, Position] = field(default_factory=dict)
+    buys: dict[str, Order] = field(default_factory=dict)
+    sells: dict[str, Order] = field(default_factory=dict)
+    exits: dict[str, date] = field(default_factory=dict)
+    week: int = 0
+    week_trades: int = 0
+    frozen: dict[str, str] = field(default_factory=dict)
+    """Symbols closed to entries, with the reason."""
+    mark: Mark | None = None
+    """The latest."""
+    events: list[Event] = field(default_factory=list)
+    """Those that the journal has yet to take."""
+
+    def deposit(self, day: date, amount: Decimal) -> None:
+        self.cash += amount
+        self.events.append(Event(day, "deposit", None, ZERO, amount))
+
+    def bought(
+        self,
+        day: date,
+        symbol: str,
+        order: Order,
+        quantity: Decimal,
+        price: Decimal,
+        fee: Decimal,
+        market_price: Decimal | None,
+    ) -> None:
+        paid = -(quantity * price + fee)
+        self.cash += paid
+        position = self.positions.get(symbol)
+        if position is None:
+            position = self.positions[symbol] = Position(
+                quantity, price, order.stop, day, order.decision, paid, float(price), order.day
+            )
+            position.resize(quantity, order.stop)
+        else:
+            total = position.quantity + quantity
+            cost = position.quantity * position.average_price + quantity * price
+            position.average_price = to_price(float(cost / total))
+            position.net_cash += paid
+            position.resize(total, position.stop)
+        self.events.append(
+            Event(
+                day, "buy", symbol, quantity, paid, price, fee, market_price, None, order.decision
+            )
+        )
+
+    def sold(
+        self,
+        day: date,
+        symbol: str,
+        order: Order | None,
+        quantity: Decimal,
+        price: Decimal,
+        fee: Decimal,
+        market_price: Decimal | None,
+    ) -> None:
+        """Record a sale; without an order, it was the stop."""
+        position = self.positions[symbol]
+        received = quantity * price - fee
+        self.cash += received
+        position.net_cash += received
+        gain = None
+        if quantity < position.quantity:
+            position.resize(position.quantity - quantity, position.stop)
+        else:
+            gain = position.net_cash
+            del self.positions[symbol]
+            self.exits[symbol] = day
+        kind, decision = ("sell", order.decision) if order else ("stop", position.decision)
+        self.events.append(
+            Event(day, kind, symbol, -quantity, received, price, fee, market_price, gain, decision)
+        )
+
+    def cancel(self, day: date, symbol: str) -> None:
+        """Drop the order on a symbol unfilled, and give its place in the week back."""
+        order = self.buys.pop(symbol, None) or self.sells.pop(symbol)
+        if week_of(order.day) == self.week:
+            self.week_trades -= 1
+        self.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=order.decision))
+
+    def cross_ex_date(self, day: date, symbol: str, ex: ExDate) -> None:
+        """Carry a position and its sale across a split or dividend, leaving its value as it was."""
+        position = self.positions[symbol]
+        quantity, factor = split_shares(position.quantity, ex), ex.scale(position.price)
+        if quantity != position.quantity:
+            self.events.append(Event(day, "split", symbol, quantity - position.quantity, ZERO))
+            position.average_price = to_price(float(position.average_price) / float(ex.ratio))
+            if sale := self.sells.get(symbol):
+                sale.quantity = split_shares(sale.quantity, ex)
+        position.resize(quantity, scale_price(position.stop, factor))
+        position.price *= factor
+        if ex.dividend:
+            per_share = to_price(ex.dividend)
+            paid = (quantity * per_share).quantize(CENT)
+            self.cash += paid
+            position.net_cash += paid
+            self.events.append(Event(day, "dividend", symbol, ZERO, paid, per_share))
+
+    def revalue(self, day: date) -> Mark:
+        """Mark the book at the prices that its positions carry."""
+        value, stale = 0.0, 0
+        for position in self.positions.values():
+            value += position.shares * position.price
+            if position.priced_on < day:
+                stale += 1
+        transfer = self.mark.transfer if self.mark and self.mark.day == day else ZERO
+        equity = (self.cash + Decimal(value)).quantize(CENT)
+        self.mark = Mark(day, self.cash, equity, stale, transfer)
+        return self.mark

@@ -1,0 +1,43 @@
+"""One trading day's prices, as the books meet them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+
+
+def to_price(value: float) -> Decimal:
+    """Four decimals, or six significant digits under 1, so that no price becomes zero."""
+    return Decimal(f"{value:.4f}" if value >= 1 else f"{value:.6g}")
+
+
+@dataclass(frozen=True, slots=True)
+class ExDate:
+    """A split, a dividend or both, taking effect at a session's open."""
+
+    split: float = 1.0
+    dividend: float = 0.0
+    """Per share after the split."""
+
+    @property
+    def ratio(self) -> Fraction:
+        """The split as the exact ratio that was meant: 0.333333 is one for three."""
+        simple = Fraction(self.split).limit_denominator(200)
+        return simple if abs(simple / self.split - 1) < 2e-4 else Fraction(str(self.split))
+
+    def scale(self, last_close: float) -> float:
+        """The factor that carries a price from before the ex-date across it."""
+        return 1 / float(self.ratio) - self.dividend / last_close
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """As-traded prices by column. NaN marks a symbol that has no bar that day."""
+
+    day: date
+    column: Mapping[str, int]
+    open: Sequence[float]
+    low: Sequence[float]
+    close: Sequence[float]
+    ex_dates: Mapping[str, ExDate]

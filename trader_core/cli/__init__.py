@@ -1,0 +1,37 @@
+"""The `trader` command. It parses, calls and prints; each command imports what it needs."""
+
+import click
+
+from trader_core.cli import (
+    authoring,
+    comparing,
+    inspecting,
+    operating,
+    replaying,
+    starting,
+    trading,
+)
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
+    epilog="""\b
+Examples:
+  trader demo                  see it work, with no key and no network
+  trader init; trader doctor   write a config, and check it
+  trader run                   take every book through the day
+  trader compare               who is ahead, and is it more than luck?
+
+\b
+Exit codes: 0 fine; 1 finished, with faults or a failed check;
+2 bad usage, config or input, with nothing changed.""",
+)
+@click.version_option(package_name="trader-core", prog_name="trader")
+def main() -> None:
+    """Trade stocks with a language model, and find out whether that is any good."""
+
+
+for module in (starting, trading, comparing, inspecting, replaying, operating, authoring):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            main.add_command(command)

@@ -1,0 +1,117 @@
+"""What every command shares: the config and journal options, logging, and exit codes."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trader_core.api.errors import InputError
+from trader_core.api.fmt import printable
+from trader_core.api.secrets import redact
+
+if TYPE_CHECKING:
+    from trader_core.cli.output import Output
+    from trader_core.setup.assembly import Setup
+    from trader_core.setup.registry import Registry
+
+DEFAULT_CONFIG = Path("trader.toml")
+PATH = click.Path(path_type=Path)
+
+
+@dataclass
+class App:
+    config_option: Path | None
+    journal_option: Path | None
+    json: bool
+    out: "Output"
+
+    @property
+    def config_path(self) -> Path:
+        return self.config_option or DEFAULT_CONFIG
+
+    @property
+    def has_config(self) -> bool:
+        return bool(self.config_option) or DEFAULT_CONFIG.exists()
+
+    @cached_property
+    def setup(self) -> "Setup":
+        from trader_core.setup.assembly import Setup
+
+        return Setup(self.config_path)
+
+    @property
+    def registry(self) -> "Registry":
+        """The installed plugins, and the config's if there is one."""
+        from trader_core.setup.registry import Registry
+
+        return self.setup.registry if self.has_config else Registry.load()
+
+    @cached_property
+    def journal(self) -> Path:
+        """Found without loading a plugin, so that reports work whatever is installed."""
+        from trader_core.setup.config import ConfigFile
+
+        if self.journal_option:
+            return self.journal_option
+        return ConfigFile(self.config_path).tables.journal if self.has_config else Path("trader.db")
+
+
+def command(
+    examples: str, name: str | None = None, *, reports: bool = True
+) -> Callable[[Callable[..., bool | None]], click.Command]:
+    """Make a command of a function that takes an `App`, and returns True if it found faults."""
+
+    def decorate(function: Callable[..., bool | None]) -> click.Command:
+        @wraps(function)
+        def invoke(config: Path | None, journal: Path | None, verbose: int, **options: Any) -> None:
+            from trader_core.cli.output import Output
+
+            app = App(config, journal, options.pop("json", False), Output(sys.stdout))
+            try:
+                # What a plugin prints must not end up inside JSON or CSV.
+                with _logging(verbose), redirect_stdout(sys.stderr):
+                    faults = function(app, **options)
+            except BrokenPipeError:
+                raise
+            except (InputError, OSError) as error:
+                click.echo(f"Error: {printable(redact(str(error)))}", err=True)
+                sys.exit(2)
+            sys.exit(1 if faults else 0)
+
+        lines = "\n".join(f"  {line.strip()}" for line in examples.strip().splitlines())
+        made = click.command(name or function.__name__, epilog=f"\b\nExamples:\n{lines}")(invoke)
+        if reports:
+            made.params.append(click.Option(["--json"], is_flag=True, help="Print JSON alone."))
+        made.params += [
+            click.Option(["--config"], type=PATH, help="The config file.  [default: trader.toml]"),
+            click.Option(["--journal"], type=PATH, help="The journal, in place of the usual one."),
+            click.Option(["-v", "--verbose"], count=True, help="Log what happens; twice for more."),
+        ]
+        return made
+
+    return decorate
+
+
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(redact(super().format(record)))
+
+
+@contextmanager
+def _logging(verbosity: int) -> Iterator[None]:
+    """Libraries stay at warnings: below that, some of them log their requests' headers."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    for package in ("trader_core", "trader_plugins"):
+        logging.getLogger(package).setLevel(max(logging.WARNING - 10 * verbosity, logging.DEBUG))
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)

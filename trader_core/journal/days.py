@@ -1,0 +1,74 @@
+"""Each day's universe and closes, kept so that reports need nothing but the journal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+
+import numpy as np
+
+from trader_core.api.bars import Series
+from trader_core.journal.store import Journal
+
+_DOUBLES = "<f8"
+
+
+@dataclass(frozen=True, slots=True)
+class Day:
+    symbols: Sequence[str]
+    closes: Series
+    growth: Series
+
+
+class Days:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._names = lru_cache(journal.kept)
+        self._kept: tuple[Sequence[str], int] | None = None
+        self._kept_universe: tuple[Sequence[str], int] | None = None
+
+    def get(self, day: date) -> Day | None:
+        sql = "SELECT symbols, closes, growth FROM days WHERE day = ?"
+        for symbols, closes, growth in self._journal.rows(sql, str(day)):
+            columns = (np.frombuffer(blob, _DOUBLES) for blob in (closes, growth))
+            return Day(self._names(symbols), *columns)
+        return None
+
+    def record(self, day: date, new: Day) -> None:
+        """Add a day, or fill its gaps with bars that came late. A recorded close never changes."""
+        if old := self.get(day):
+            bars = dict(zip(new.symbols, zip(new.closes, new.growth, strict=True), strict=True))
+            for symbol, close, growth in zip(old.symbols, old.closes, old.growth, strict=True):
+                if not np.isnan(close) or symbol not in bars:
+                    bars[symbol] = close, growth
+            symbols = sorted(bars)
+            new = Day(symbols, *np.array([bars[symbol] for symbol in symbols]).reshape(-1, 2).T)
+        self._kept = self._keep(new.symbols, self._kept)
+        closes, growth = (column.astype(_DOUBLES).tobytes() for column in (new.closes, new.growth))
+        self._journal.db.execute(
+            "INSERT INTO days VALUES (?, ?, NULL, ?, ?) ON CONFLICT (day) DO UPDATE"
+            " SET symbols = excluded.symbols, closes = excluded.closes, growth = excluded.growth",
+            (str(day), self._kept[1], closes, growth),
+        )
+
+    def record_universe(self, day: date, symbols: Sequence[str]) -> None:
+        self._kept_universe = self._keep(symbols, self._kept_universe)
+        sql = "UPDATE days SET universe = ? WHERE day = ?"
+        self._journal.db.execute(sql, (self._kept_universe[1], str(day)))
+
+    def universe(self, day: date) -> Sequence[str] | None:
+        kept = self._journal.value("SELECT universe FROM days WHERE day = ?", str(day))
+        return self._names(kept) if kept else None
+
+    def recent_symbols(self, days: int) -> set[str]:
+        """All that were decided on in the last `days` recorded days."""
+        sql = (
+            "SELECT DISTINCT symbol FROM decisions"
+            " WHERE day >= (SELECT min(day) FROM (SELECT day FROM days ORDER BY day DESC LIMIT ?))"
+        )
+        return {symbol for (symbol,) in self._journal.rows(sql, days)}
+
+    def _keep(
+        self, symbols: Sequence[str], last: tuple[Sequence[str], int] | None
+    ) -> tuple[Sequence[str], int]:
+        return last if last and last[0] is symbols else (symbols, self._journal.keep(symbols))

@@ -1,0 +1,1 @@
+"""From feeds to one frozen snapshot of the market."""

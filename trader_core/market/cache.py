@@ -1,0 +1,148 @@
+"""Bars kept on disk: a remote feed is asked only for new ones, and a file is parsed once."""
+
+import hashlib
+import json
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from trader_core.api.bars import Bars, History
+from trader_core.api.feed import Feed
+from trader_core.market.basis import as_traded, row_of, tidy
+
+log = logging.getLogger(__name__)
+
+_FORMAT = 1
+_OVERLAP = 5  # Bars fetched again, to notice a history that was restated.
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    history: History
+    start: date
+    revision: str | None
+
+
+class BarCache:
+    def __init__(self, feed: Feed, folder: Path, *, writable: bool) -> None:
+        identity = f"{_FORMAT} {feed.stamp()} {feed.config.model_dump_json()}"
+        self._folder = folder / f"{feed.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+        self._feed, self._writable = feed, writable
+
+    def history(self, symbol: str, start: date, last: date) -> History:
+        """As-traded history that covers `start` to `last`, which is a session that has closed."""
+        if self._feed.remote:
+            return self._topped_up(symbol, start, last)
+        revision = self._feed.bars_revision(symbol)
+        if revision is None:
+            return self._fetch(symbol, start)
+        kept = self._read(symbol)
+        if kept and kept.revision == revision:
+            return kept.history
+        history = self._fetch(symbol, date.min)
+        self._write(symbol, _Entry(history, date.min, revision))
+        return history
+
+    def _topped_up(self, symbol: str, start: date, last: date) -> History:
+        kept, history = self._read(symbol), None
+        if kept and kept.start <= start and len(bars := kept.history.bars):
+            if bars.day(-1) >= last:
+                return kept.history
+            start, since = kept.start, bars.day(max(len(bars) - _OVERLAP, 0))
+            history = _join(kept.history, _until(self._fetch(symbol, since), last), since)
+        if history is None:
+            history = _until(self._fetch(symbol, start), last)
+        self._write(symbol, _Entry(history, start, None))
+        return history
+
+    def forget(self, symbol: str) -> None:
+        """Drop a remote feed's flawed bars, so that its correction is picked up."""
+        if self._writable and self._feed.remote:
+            self._path(symbol).unlink(missing_ok=True)
+
+    def _fetch(self, symbol: str, start: date) -> History:
+        history = self._feed.bars(symbol, start)
+        if not isinstance(history, History):
+            raise TypeError(f"bars returned {type(history).__name__}, not a History")
+        return as_traded(tidy(history))
+
+    def _path(self, symbol: str) -> Path:
+        return self._folder / f"{symbol}.bars"
+
+    def _read(self, symbol: str) -> _Entry | None:
+        """A line of JSON, then six columns of eight-byte values. A damaged file is a miss."""
+        with (
+            suppress(OSError, ValueError, KeyError, TypeError),
+            self._path(symbol).open("rb") as file,
+        ):
+            head = json.loads(file.readline())
+            table = np.frombuffer(file.read()).reshape(6, head["rows"])
+            splits, dividends = (
+                {date.fromisoformat(day): value for day, value in head[kind].items()}
+                for kind in ("splits", "dividends")
+            )
+            bars = Bars(table[0].view("datetime64[D]"), *table[1:])
+            history = History(
+                bars, head["basis"], splits, dividends, head["lists_splits"], head["currency"]
+            )
+            return _Entry(history, date.fromisoformat(head["start"]), head["revision"])
+        return None
+
+    def _write(self, symbol: str, entry: _Entry) -> None:
+        if not self._writable:
+            return
+        history = entry.history
+        head = {
+            "rows": len(history.bars),
+            "start": str(entry.start),
+            "revision": entry.revision,
+            "basis": history.basis,
+            "splits": {str(day): value for day, value in history.splits.items()},
+            "dividends": {str(day): value for day, value in history.dividends.items()},
+            "lists_splits": history.lists_splits,
+            "currency": history.currency,
+        }
+        draft = self._folder / f"{symbol}.{os.getpid()}.draft"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(json.dumps(head).encode() + b"\n")
+                for column in (history.bars.dates, *history.bars.columns()):
+                    file.write(column.view(np.uint8).data)
+            draft.replace(self._path(symbol))
+        except OSError as error:
+            log.info("The bars of %s were not cached: %s", symbol, error)
+
+
+def _until(history: History, last: date) -> History:
+    return replace(
+        history,
+        bars=history.bars.until(last),
+        splits={day: ratio for day, ratio in history.splits.items() if day <= last},
+        dividends={day: cash for day, cash in history.dividends.items() if day <= last},
+    )
+
+
+def _join(old: History, new: History, since: date) -> History | None:
+    """Old bars before `since` and new ones from it; None if they disagree where they overlap."""
+    cut = row_of(old.bars, since)
+    tail = new.bars[row_of(new.bars, since) :]
+    was, now = old.bars[cut:], tail.until(old.bars.day(-1))
+    same = np.array_equal(was.dates, now.dates) and all(
+        np.allclose(a, b, rtol=1e-5) for a, b in zip(was.columns()[:4], now.columns(), strict=False)
+    )
+    if not same or old.basis != new.basis:
+        log.info("The feed restated its history; fetching all of it again.")
+        return None
+    columns = zip(old.bars[:cut].columns(), tail.columns(), strict=True)
+    return replace(
+        new,
+        bars=Bars(np.append(old.bars.dates[:cut], tail.dates), *(np.append(*c) for c in columns)),
+        splits={**old.splits, **new.splits},
+        dividends={**old.dividends, **new.dividends},
+    )

@@ -1,0 +1,99 @@
+"""The prices of every symbol over a range of sessions, frozen, and shared by all books."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Bars
+from trader_core.books.session import ExDate, Session
+from trader_core.market.prices import Prices
+
+
+class Snapshot:
+    """Tables with a row for each session and a column for each symbol."""
+
+    def __init__(
+        self, days: Sequence[date], symbols: Iterable[str], prices: Mapping[str, Prices]
+    ) -> None:
+        self.days, self.prices = days, prices
+        self.symbols = sorted(set(symbols))
+        self.index = {day: index for index, day in enumerate(days)}
+        self.column = {symbol: column for column, symbol in enumerate(self.symbols)}
+        shape = len(days), len(self.symbols)
+        self.rows = np.full(shape, -1, dtype=np.int32, order="F")
+        """Which of a symbol's bars belongs to a session; -1 if none does."""
+        self.open, self.low, self.close, self.growth = (
+            np.full(shape, np.nan, order="F") for _ in range(4)
+        )
+        self.off_calendar: list[str] = []
+        """Symbols with bars on days that are no sessions."""
+        self._ex_dates: dict[int, dict[str, ExDate]] = {}
+        sessions = np.array(days, dtype="datetime64[D]")
+        for symbol in self.symbols:
+            if symbol in prices and len(prices[symbol].bars):
+                self._place(symbol, sessions)
+        for table in (self.rows, self.open, self.low, self.close, self.growth):
+            table.flags.writeable = False
+
+    def _place(self, symbol: str, sessions: NDArray[np.datetime64]) -> None:
+        prices, column = self.prices[symbol], self.column[symbol]
+        bars = prices.bars
+        nearest = bars.dates.view(np.int64).searchsorted(sessions.view(np.int64))
+        nearest = nearest.clip(max=len(bars) - 1)
+        present = np.flatnonzero(bars.dates[nearest] == sessions)
+        if not len(present):
+            return
+        rows, growth = nearest[present], prices.growth()
+        self.rows[:, column][present] = rows
+        for table, values in (
+            (self.open, bars.open),
+            (self.low, bars.low),
+            (self.close, bars.close),
+        ):
+            table[:, column][present] = values[rows]
+        session_growth = growth[rows]
+        for gap in np.flatnonzero(np.diff(rows) > 1) + 1:
+            session_growth[gap] = growth[rows[gap - 1] + 1 : rows[gap] + 1].prod()
+        self.growth[:, column][present] = session_growth
+        if rows[-1] - rows[0] >= len(rows):
+            self.off_calendar.append(symbol)
+        for row, ex in prices.ex_dates.items():
+            if rows[0] <= row <= rows[-1]:
+                index = int(present[rows.searchsorted(row)])
+                self._ex_dates.setdefault(index, {})[symbol] = ex
+
+    def session(self, day: date) -> Session:
+        index = self.index[day]
+        return Session(
+            day,
+            self.column,
+            self.open[index].tolist(),
+            self.low[index].tolist(),
+            self.close[index].tolist(),
+            self._ex_dates.get(index, {}),
+        )
+
+    def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:
+        """From the first session on which any of the symbols has a bar to the last."""
+        present = self.rows >= 0
+        if symbols is not None:
+            present = present[:, [self.column[symbol] for symbol in symbols]]
+        priced = np.flatnonzero(present.any(axis=1))
+        return list(self.days[priced[0] : priced[-1] + 1]) if len(priced) else []
+
+    def row(self, symbol: str, day: date) -> int | None:
+        row: int = self.rows.item(self.index[day], self.column[symbol])
+        return None if row < 0 else row
+
+    def bars(self, symbol: str, day: date) -> Bars | None:
+        """What a strategy or section may see on a day; None if there is nothing."""
+        prices = self.prices.get(symbol)
+        known = len(prices.bars.until(day)) if prices else 0
+        return prices.seen_on(known - 1) if prices and known else None
+
+    def last_bar(self, symbol: str, day: date) -> date | None:
+        prices = self.prices.get(symbol)
+        known = prices.bars.until(day) if prices else None
+        return known.day(-1) if known else None

@@ -1,0 +1,1 @@
+"""From facts to a stamped prompt, and from a reply to a decision."""

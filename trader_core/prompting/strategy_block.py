@@ -1,0 +1,48 @@
+"""The prompt block that every rule strategy contributes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from trader_core.api.bars import Bars
+from trader_core.api.section import Context, Facts, Section
+from trader_core.api.strategy import Strategy
+
+
+def section_of(kind: type[Strategy]) -> type[Section]:
+    """A section that shows the last row of the strategy's own study, in its own words."""
+
+    class StrategyBlock(Section):
+        name, version, Config = kind.name, kind.version, kind.Config
+        uses = ()
+
+        @cached_property
+        def _strategy(self) -> Strategy:
+            return kind(self.config)
+
+        @cached_property
+        def samples(self) -> list[Facts]:  # type: ignore[override]
+            readings = self._readings(_sample_bars(max(self._strategy.warmup, 300) + 1))
+            return [readings, dict.fromkeys(readings)]
+
+        def gather(self, context: Context) -> Facts:
+            return self._readings(context.bars)
+
+        def render(self, facts: Facts) -> str:
+            return self._strategy.explain(facts)
+
+        def _readings(self, bars: Bars) -> Facts:
+            columns = {"close": bars.close, **self._strategy.study(bars).columns}
+            return {name: float(f"{values[-1]:.8g}") for name, values in columns.items()}
+
+    StrategyBlock.__doc__ = f"The readings of the {kind.name} strategy against its thresholds."
+    StrategyBlock.__module__ = kind.__module__
+    return StrategyBlock
+
+
+def _sample_bars(count: int) -> Bars:
+    """Made-up prices from whole numbers alone, so that they are the same on every machine."""
+    steps = np.arange(count)[::-1]
+    close = 100 + np.abs(steps % 46 - 23) / 2 + steps * 7 % 5 / 4
+    dates = np.busday_offset(np.full(count, "2024-03-08", dtype="datetime64[D]"), -steps)
+    return Bars(dates, close - 0.25, close + 1, close - 1, close, 1e6 + steps % 9 * 1e4)

@@ -1,0 +1,1 @@
+"""Putting recorded prompts to the test: rebuilding them, and asking them again."""

@@ -1,0 +1,96 @@
+"""The one thing that a replay changes: the model, a section or the wording."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from trader_core.api.errors import InputError
+from trader_core.api.secrets import describe
+from trader_core.api.strategy import ModelStrategy
+from trader_core.journal.calls import Question
+from trader_core.prompting.facts import digest
+from trader_core.prompting.gathering import Prompt
+from trader_core.prompting.template import build_messages, drop_block
+from trader_core.replay.originals import Original
+from trader_core.replay.verifying import template_today
+from trader_core.setup.assembly import Setup
+from trader_core.setup.plans import Endpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Asking:
+    """A prompt for a model."""
+
+    endpoint: Endpoint
+    question: Question
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """With neither field, the change is today's wording."""
+
+    model: str | None = None
+    without: str | None = None
+
+    def __str__(self) -> str:
+        if self.without:
+            return f"without {self.without}"
+        return f"with model {self.model}" if self.model else "with today's wording"
+
+    def apply(self, setup: Setup, original: Original) -> Asking:
+        if self.model:
+            return _asking(setup.endpoint(self.model), original, original.prompt)
+        prompt = (
+            _without(original.prompt, self.without) if self.without else _reworded(setup, original)
+        )
+        return _asking(_same_model(setup, original), original, prompt)
+
+
+def unchanged(setup: Setup, original: Original) -> Asking:
+    """The very same prompt for the same model, which measures the noise."""
+    return _asking(_same_model(setup, original), original, original.prompt)
+
+
+def _asking(endpoint: Endpoint, original: Original, prompt: Prompt) -> Asking:
+    key = f"replay/{digest([endpoint.name, endpoint.identity()])}/{prompt.messages.prompt_hash}"
+    return Asking(
+        endpoint, Question(key, "replay", original.book, original.day, original.symbol, prompt)
+    )
+
+
+def _same_model(setup: Setup, original: Original) -> Endpoint:
+    recorded = original.model
+    endpoint = setup.endpoint(recorded["name"])
+    if any(recorded.get(k) != v for k, v in endpoint.identity().items() if k != "base_url"):
+        raise InputError(
+            f"[models.{endpoint.name}] is no longer the {recorded['model']} that decided, "
+            "with the same "
+            f"settings. Restore it, or replay with --model {endpoint.name}."
+        )
+    return endpoint
+
+
+def _without(prompt: Prompt, name: str) -> Prompt:
+    """Cut from the stored text, so that nothing else changes even after an upgrade."""
+    parts = prompt.template["sections"]
+    [stamp] = [part["stamp"] for part in parts if part["stamp"].rpartition("@")[0] == name]
+    facts = {key: value for key, value in prompt.inputs["sections"].items() if key != name}
+    return Prompt(
+        replace(prompt.messages, user=drop_block(prompt.messages.user, stamp)),
+        {**prompt.template, "sections": [part for part in parts if part["stamp"] != stamp]},
+        {**prompt.inputs, "sections": facts},
+    )
+
+
+def _reworded(setup: Setup, original: Original) -> Prompt:
+    """Sections keep their recorded settings, under which the facts were gathered."""
+    strategy = None
+    with suppress(InputError):
+        strategy = setup.strategy(original.book)
+    prompt = original.prompt
+    template = template_today(
+        setup.registry, prompt.template, strategy if isinstance(strategy, ModelStrategy) else None
+    )
+    try:
+        return Prompt(build_messages(template, prompt.inputs), template.record(), prompt.inputs)
+    except Exception as error:
+        raise InputError(f"today's plugins cannot render its facts: {describe(error)}") from None

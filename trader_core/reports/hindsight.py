@@ -1,0 +1,35 @@
+"""Whether a model may remember the days that it is judged on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Hindsight:
+    model: str
+    cutoff: str | None
+    days: Literal["before", "after", "both", "unknown", "stand_in"]
+    sentence: str
+
+
+def hindsight(model: Mapping[str, Any], first: str, last: str) -> Hindsight:
+    """For a model as the journal records it, and the ISO dates of a range of decisions."""
+    name, cutoff = model["model"], model["knowledge_cutoff"]
+    if model["stand_in"]:
+        sentence = "This is a stand-in, not a model: its results say nothing about language models."
+        return Hindsight(name, None, "stand_in", sentence)
+    if cutoff is None:
+        sentence = (
+            f"The knowledge cut-off of {name} is unknown, so it may remember these days. "
+            f"Set knowledge_cutoff in [models.{model['name']}]."
+        )
+        return Hindsight(name, None, "unknown", sentence)
+    limit = f"the knowledge cut-off of {name} ({cutoff})"
+    if first > cutoff:
+        return Hindsight(name, cutoff, "after", f"These days lie after {limit}.")
+    if last <= cutoff:
+        sentence = f"These days lie before {limit}: it may remember what happened."
+        return Hindsight(name, cutoff, "before", sentence)
+    sentence = f"Some of these days lie before {limit}: it may remember what happened on those."
+    return Hindsight(name, cutoff, "both", sentence)

@@ -1,0 +1,56 @@
+"""Measures of a series of daily returns. What cannot be computed yet is None."""
+
+import numpy as np
+
+from trader_core.api.bars import Series
+
+TRADING_DAYS = 252
+FEWEST_DAYS_TO_ANNUALISE = 20
+
+
+def total_return(returns: Series) -> float | None:
+    return float(np.prod(1 + returns) - 1) if len(returns) else None
+
+
+def annual_return(returns: Series) -> float | None:
+    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or (growth := np.prod(1 + returns)) < 0:
+        return None
+    return float(growth ** (TRADING_DAYS / len(returns)) - 1)
+
+
+def volatility(returns: Series) -> float | None:
+    if len(returns) < FEWEST_DAYS_TO_ANNUALISE:
+        return None
+    return float(returns.std(ddof=1) * TRADING_DAYS**0.5)
+
+
+def sharpe(returns: Series) -> float | None:
+    """Against a risk-free rate of zero, which is what a book's cash earns."""
+    spread = volatility(returns)
+    return float(returns.mean() * TRADING_DAYS / spread) if spread else None
+
+
+def sortino(returns: Series) -> float | None:
+    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or not (returns < 0).any():
+        return None
+    downside = np.sqrt(np.mean(np.minimum(returns, 0) ** 2))
+    return float(returns.mean() / downside * TRADING_DAYS**0.5)
+
+
+def growth_curve(returns: Series) -> Series:
+    """What 1 becomes, from the first close on."""
+    return np.cumprod(np.append(1.0, 1 + returns))
+
+
+def drawdowns(returns: Series) -> Series:
+    curve = growth_curve(returns)
+    return curve / np.maximum.accumulate(curve) - 1
+
+
+def max_drawdown(returns: Series) -> float | None:
+    return float(drawdowns(returns).min()) if len(returns) else None
+
+
+def of_returns(returns: Series) -> dict[str, float | None]:
+    measures = (total_return, annual_return, volatility, sharpe, sortino, max_drawdown)
+    return {measure.__name__: measure(returns) for measure in measures}

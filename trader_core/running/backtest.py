@@ -1,0 +1,272 @@
+"""`trader backtest`: the daily step over a range of past days."""
+
+import gc
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+from trader_core.api.cycle import Problem
+from trader_core.api.errors import InputError
+from trader_core.api.strategy import ModelStrategy
+from trader_core.books.book import Book
+from trader_core.books.limits import Gate
+from trader_core.journal.books import Recorder
+from trader_core.journal.store import Journal, locked, peeking, writing
+from trader_core.market.calendar import Calendar
+from trader_core.market.snapshot import Snapshot
+from trader_core.market.sources import DayFeeds
+from trader_core.prompting.facts import digest, dump
+from trader_core.prompting.gathering import Gatherer
+from trader_core.running.advisers import Advisers
+from trader_core.running.briefing import Briefing
+from trader_core.running.daily import utc_now
+from trader_core.running.desk import Desk
+from trader_core.running.lookahead import find_lookahead
+from trader_core.running.preparing import history_start, load_bars, probe_sources, report_loading
+from trader_core.running.problems import Problems
+from trader_core.running.progress import Progress, silently
+from trader_core.running.runner import Runner, flag_unpriced
+from trader_core.running.spending import Cap, Estimate, estimate, estimated_tokens, total_cap
+from trader_core.setup.assembly import Setup
+from trader_core.setup.plans import BookPlan
+from trader_core.setup.registry import PluginError
+
+_SYMBOLS_CHECKED = 5
+_DAYS_PER_COMMIT = 250
+_RESULT_TABLES = ("days", "books", "segments", "marks", "decisions", "events", "runs")
+
+
+@dataclass(frozen=True, slots=True)
+class Consent:
+    """Asked before money is spent or paid replies are lost. Each raises to refuse."""
+
+    spend: Callable[[Sequence[Estimate]], None] = lambda estimates: None
+    replace: Callable[[str], None] = lambda question: None
+
+
+def backtest(
+    setup: Setup,
+    path: Path,
+    first: date,
+    last: date,
+    *,
+    books: Sequence[str] = (),
+    skip: Collection[date] = (),
+    max_cost: Decimal | None = None,
+    consent: Consent = Consent(),
+    progress: Progress = silently,
+) -> list[Problem]:
+    """Simulate the range. A repeat simulates it again, and reuses every reply already paid for."""
+    with locked(path), _without_gc():
+        with peeking(path) as journal:
+            if journal.get("kind") != "backtest" and (
+                journal.book_names() or journal.get("halted")
+            ):
+                raise InputError(
+                    f"{path} is a journal of real runs. Name another file with --journal."
+                )
+            test = _Backtest(setup, first, last, books, progress)
+            endpoints = [plan.endpoint for plan in test.plans.values() if plan.endpoint]
+            cap = None if max_cost is None else total_cap(max_cost, endpoints)
+            paid = journal.value(
+                "SELECT count(reply) FROM calls WHERE cost IS NULL OR cost + 0 > 0"
+            )
+            identity = test.identity(skip) if paid or endpoints else None
+            resumes = identity is not None and journal.get("identity") == identity
+            if paid and not resumes:
+                consent.replace(
+                    f"{path} holds {paid:,} paid replies from another config, "
+                    "data or range. Replace it?"
+                )
+            if estimates := test.estimates(journal, resumes):
+                consent.spend(estimates)
+        if not resumes:
+            for suffix in ("-wal", "-shm", ""):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+        with writing(path) as journal:
+            journal.set("identity", identity)
+            return test.simulate(journal, skip, cap)
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Millions of short-lived records would each make the collector walk all that is loaded."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+class _Backtest:
+    def __init__(
+        self, setup: Setup, first: date, last: date, books: Sequence[str], progress: Progress
+    ) -> None:
+        setup.check()
+        if first > last:
+            raise InputError(f"--from {first} is after --to {last}. Swap them.")
+        self._setup, self._progress, self._problems = setup, progress, Problems()
+        self.plans = dict(self._plans(books))
+        self._require_a_book()
+        now = utc_now()
+        last = min(last, now.date())
+        self._calendar = Calendar(setup.tables.universe.calendar, min(first, last), last)
+        last = min(last, self._calendar.last_closed(now - setup.bar_feed.delay))
+        start = history_start(first, (plan.strategy for plan in self.plans.values()))
+        loaded = load_bars(setup, setup.bar_loader(), (), start, last, progress)
+        self._snapshot = Snapshot(
+            self._calendar.between(first, last), [*loaded.prices, *loaded.failures], loaded.prices
+        )
+        self._days = self._snapshot.priced_days(setup.symbols)
+        report_loading(setup, loaded, self._snapshot, self._snapshot.symbols, self._problems)
+        if not self._days:
+            ends = [p.bars.day(-1) for p in loaded.prices.values() if len(p.bars)]
+            causes = [f" The bars end on {max(ends)}."] if ends else self._problems.listed()[:3]
+            raise InputError(
+                f"There are no bars from {first} to {last}. {' '.join(map(str, causes)).strip()}"
+            )
+        if setup.tables.discovery:
+            self._problems.warn(
+                "no_screen", "A backtest uses the fixed symbols alone, without discovery."
+            )
+        self._asks_a_model = any(plan.endpoint for plan in self.plans.values())
+        if self._asks_a_model:
+            probe_sources(setup, self._calendar.at_close(self._days[0]))
+        self._refuse_cheats()
+
+    def identity(self, skip: Collection[date]) -> str:
+        """A hash of the config, data and range. Prompts are matched one by one besides."""
+        checksum = 0
+        for _, prices in sorted(self._snapshot.prices.items()):
+            for column in prices.bars.columns():
+                checksum = zlib.crc32(column.data, checksum)
+        books = {
+            name: [
+                plan.strategy.stamp(),
+                plan.strategy.config,
+                plan.limits,
+                plan.endpoint.identity(),
+            ]
+            for name, plan in self.plans.items()
+            if plan.endpoint
+        }
+        templates = [plan.template.id for plan in self.plans.values() if plan.template]
+        span = [self._days[0], self._days[-1], sorted(skip)]
+        return digest(dump([books, templates, self._setup.tables.account, span, checksum]))
+
+    def estimates(self, journal: Journal, resumes: bool) -> list[Estimate]:
+        """For each book that asks a model, from the prompts of the last day."""
+        estimates, day, snapshot = [], self._days[-1], self._snapshot
+        columns = [snapshot.column[symbol] for symbol in self._setup.symbols]
+        per_day = (snapshot.rows[:, columns] >= 0).sum(axis=1)
+        most = int(per_day.clip(max=self._setup.tables.budget.daily_calls).sum())
+        sample = [s for s in self._setup.symbols if snapshot.row(s, day) is not None][:3]
+        for name, plan in self.plans.items():
+            if not plan.template or not plan.endpoint or plan.endpoint.model.stand_in:
+                continue
+            answered = "SELECT count(reply) FROM calls WHERE book = ? AND purpose = 'backtest'"
+            if (calls := most - (journal.value(answered, name) if resumes else 0)) > 0:
+                briefing = Briefing(
+                    snapshot, self._feeds(day), self._setup.tables.universe.benchmark, Gatherer()
+                )
+                gate = Gate(plan.limits, day, self._calendar.number, sample)
+                briefs = briefing.prompts(journal, plan.template, name, Book(), gate, sample)
+                tokens = max(estimated_tokens(prompt.messages) for prompt, _ in briefs)
+                estimates.append(estimate(journal, plan.endpoint, calls, calls * tokens))
+        return estimates
+
+    def simulate(self, journal: Journal, skip: Collection[date], cap: Cap | None) -> list[Problem]:
+        setup, problems = self._setup, self._problems
+        desks = self._open_books(journal)
+        advisers = Advisers(setup, journal, problems, "backtest", silently, cap)
+        runner = Runner(
+            journal, self._calendar, self._snapshot, setup.symbols, setup.costs, advisers, problems,
+            thorough=False,
+        )  # fmt: skip
+        with self._progress("Trading", len(self._days)) as tick:
+            for number, day in enumerate(self._days, start=1):
+                runner.advance(day, desks)
+                if self._asks_a_model or number % _DAYS_PER_COMMIT == 0:
+                    _write(journal, desks)
+                if self._asks_a_model:
+                    advisers.begin_day(self._snapshot, self._feeds(day))
+                if day not in skip:
+                    runner.open_day(day)
+                    for position, desk in enumerate(desks):
+                        runner.decide(desk, runner.gate(desk, day), desks[position + 1 :])
+                if cap and cap.reached:
+                    break
+                tick()
+        flag_unpriced(desks, day, problems)
+        journal.insert(
+            "runs", day=str(day), finished=utc_now().isoformat(), problems=dump(problems.listed())
+        )
+        _write(journal, desks)
+        return problems.listed()
+
+    def _open_books(self, journal: Journal) -> list[Desk]:
+        tables = self._setup.tables
+        for table in _RESULT_TABLES:
+            journal.db.execute(f"DELETE FROM {table}")
+        journal.set("kind", "backtest")
+        journal.set("broker", "sim")
+        journal.set("live", tables.live if tables.live in self.plans else None)
+        journal.set("benchmark", tables.universe.benchmark)
+        journal.set("calendar", tables.universe.calendar)
+        journal.commit()
+        journal.db.execute("PRAGMA synchronous = NORMAL")
+        desks = []
+        for name, plan in self.plans.items():
+            book = Book()
+            book.deposit(self._days[0], tables.account.cash)
+            recorder = Recorder(journal, name, book, self._setup.book_config(name))
+            desks.append(Desk(name, book, recorder, plan, name == tables.live))
+        return desks
+
+    def _feeds(self, day: date) -> DayFeeds:
+        return DayFeeds(self._setup.sources, self._calendar.at_close(day))
+
+    def _plans(self, named: Sequence[str]) -> Iterator[tuple[str, BookPlan]]:
+        setup = self._setup
+        for name in sorted(
+            dict.fromkeys(named or setup.book_names), key=lambda n: n != setup.tables.live
+        ):
+            try:
+                if named or not isinstance(setup.strategy(name), ModelStrategy):
+                    yield name, setup.plan(name)
+            except PluginError as error:
+                if name == setup.tables.live:
+                    raise
+                self._problems.fault("book_failed", str(error), name)
+
+    def _refuse_cheats(self) -> None:
+        prices = [self._snapshot.prices.get(symbol) for symbol in self._setup.symbols]
+        longest = sorted((p for p in prices if p and len(p.bars)), key=lambda p: -len(p.bars))
+        for name, plan in list(self.plans.items()):
+            for one in longest[:_SYMBOLS_CHECKED]:
+                try:
+                    cheat = find_lookahead(plan.strategy, one.seen_on(len(one.bars) - 1))
+                except (Exception, SystemExit):
+                    continue  # A study that raises becomes faulted HOLDs, with the cause.
+                if cheat:
+                    self._problems.fault("look_ahead", f"Refused. {cheat}", name)
+                    del self.plans[name]
+                    break
+        self._require_a_book()
+
+    def _require_a_book(self) -> None:
+        if not self.plans:
+            causes = [str(problem) for problem in self._problems.listed() if problem.book]
+            none = "There is no rule book. Name an LLM book with --book; its calls cost money."
+            raise InputError("\n".join(causes) or none)
+
+
+def _write(journal: Journal, desks: Sequence[Desk]) -> None:
+    for desk in desks:
+        desk.recorder.write()
+    journal.commit()

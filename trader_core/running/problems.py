@@ -1,0 +1,37 @@
+"""Collecting what went wrong, so that each cause is named once."""
+
+import logging
+
+from trader_core.api.cycle import Problem
+from trader_core.api.secrets import redact
+
+log = logging.getLogger(__name__)
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._symbols: dict[tuple[str, str, str | None, bool], dict[str, None]] = {}
+
+    def fault(
+        self, code: str, message: str, book: str | None = None, symbol: str | None = None
+    ) -> None:
+        self._add((code, redact(message), book, True), symbol)
+
+    def warn(
+        self, code: str, message: str, book: str | None = None, symbol: str | None = None
+    ) -> None:
+        self._add((code, redact(message), book, False), symbol)
+
+    def listed(self) -> list[Problem]:
+        """Faults first."""
+        problems = [
+            Problem(code, message, book, tuple(sorted(symbols)), fault)
+            for (code, message, book, fault), symbols in self._symbols.items()
+        ]
+        return sorted(problems, key=lambda problem: not problem.fault)
+
+    def _add(self, cause: tuple[str, str, str | None, bool], symbol: str | None) -> None:
+        log.debug("%s %s: %s", cause[2] or "-", symbol or "-", cause[1])
+        symbols = self._symbols.setdefault(cause, {})
+        if symbol:
+            symbols[symbol] = None

@@ -1,0 +1,12 @@
+"""How long work reports its progress."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+Tick = Callable[[], None]
+Progress = Callable[[str, int], AbstractContextManager[Tick]]
+"""Takes a label and a number of steps, and yields the function to call after each."""
+
+
+def silently(label: str, steps: int) -> AbstractContextManager[Tick]:
+    return nullcontext(lambda: None)

@@ -1,0 +1,96 @@
+"""A strategy's study of every symbol, lined up with the snapshot's sessions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Bars, Series
+from trader_core.api.secrets import describe
+from trader_core.api.strategy import Strategy, Study
+from trader_core.market.prices import Prices
+from trader_core.market.snapshot import Snapshot
+
+MIN_WARMUP = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """A checked study: every column and mask is there, and as long as the bars."""
+
+    columns: Mapping[str, Series]
+    entries: NDArray[np.bool_]
+    exits: NDArray[np.bool_]
+
+
+def warmup_of(strategy: Strategy) -> int:
+    return max(MIN_WARMUP, strategy.warmup)
+
+
+def read_study(strategy: Strategy, bars: Bars) -> Readings:
+    study = strategy.study(bars)
+    if not isinstance(study, Study):
+        raise TypeError(f"study returned {type(study).__name__}, not a Study")
+    columns = {name: np.asarray(values, dtype=np.float64) for name, values in study.columns.items()}
+    entries, exits = (
+        np.ones(len(bars), dtype=bool) if mask is None else np.asarray(mask)
+        for mask in (study.entries, study.exits)
+    )
+    for name, values in [*columns.items(), ("entries", entries), ("exits", exits)]:
+        if values.shape != (len(bars),):
+            raise ValueError(f"the study's {name!r} must have one value for each bar")
+    if entries.dtype != bool or exits.dtype != bool:
+        raise TypeError("the study's entries and exits must be arrays of booleans")
+    return Readings(columns, entries, exits)
+
+
+class Signals:
+    def __init__(self, strategy: Strategy, snapshot: Snapshot, first: int) -> None:
+        """Study the sessions from index `first` on."""
+        self.entries = np.zeros(snapshot.rows.shape, dtype=bool)
+        self.exits = np.zeros(snapshot.rows.shape, dtype=bool)
+        self.columns: dict[str, tuple[int, Mapping[str, Series]]] = {}
+        """By symbol: the bar at which its columns start, and the columns."""
+        self.errors: dict[str, str] = {}
+        for column, symbol in enumerate(snapshot.symbols):
+            sessions = first + np.flatnonzero(snapshot.rows[first:, column] >= 0)
+            if not len(sessions):
+                continue
+            rows = snapshot.rows[:, column][sessions]
+            start, end = int(rows[0]), int(rows[-1])
+            try:
+                readings = _joined(list(_studies(strategy, snapshot.prices[symbol], start, end)))
+            except (Exception, SystemExit) as error:
+                self.errors[symbol] = f"{strategy.stamp()} failed in study: {describe(error)}"
+                self.entries[sessions, column] = self.exits[sessions, column] = True
+                continue
+            self.columns[symbol] = start, readings.columns
+            self.entries[sessions[readings.entries[rows - start]], column] = True
+            self.exits[sessions[readings.exits[rows - start]], column] = True
+
+
+def _studies(strategy: Strategy, prices: Prices, first: int, last: int) -> Iterator[Readings]:
+    """One study for each stretch between ex-dates, on the bars as they looked in that stretch.
+
+    So a backtest sees the very numbers that a daily run saw, and no later split or dividend.
+    """
+    warmup = warmup_of(strategy)
+    ex_rows = [row for row in prices.ex_dates if row <= last]
+    for since, until in zip([0, *ex_rows], [*ex_rows, last + 1], strict=True):
+        if until > first:
+            start = max(0, since - warmup)
+            whole = read_study(strategy, prices.seen_on(until - 1, start))
+            wanted = slice(max(since, first) - start, None)
+            columns = {name: values[wanted] for name, values in whole.columns.items()}
+            yield Readings(columns, whole.entries[wanted], whole.exits[wanted])
+
+
+def _joined(parts: list[Readings]) -> Readings:
+    if len(parts) == 1:
+        return parts[0]
+    return Readings(
+        {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
+        np.concatenate([part.entries for part in parts]),
+        np.concatenate([part.exits for part in parts]),
+    )

@@ -1,0 +1,1 @@
+"""From a config file and the installed plugins to the objects that a command needs."""

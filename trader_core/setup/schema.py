@@ -1,0 +1,107 @@
+"""The tables and keys of the config file."""
+
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from trader_core.api.decision import Limits
+from trader_core.api.plugin import ConfigPath, Settings
+from trader_core.api.symbols import canonical_symbol
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | date) else value
+
+
+def _unique(values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+Symbol = Annotated[str, AfterValidator(canonical_symbol)]
+Symbols = Annotated[tuple[Symbol, ...], BeforeValidator(_listed), AfterValidator(_unique)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_unique)]
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,39}$")]
+
+
+class Shared(Settings):
+    """A table whose other keys belong to a plugin."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    def rest(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+class UniverseTable(Settings):
+    symbols: Symbols | None = None
+    benchmark: Symbol | None = None
+    calendar: str = "XNYS"
+
+
+class DataTable(Settings):
+    bars: str
+    news: Names = ()
+    analyst: str | None = None
+    earnings: str | None = None
+    splits: dict[Symbol, dict[date, Annotated[float, Field(gt=0)]]] = Field(default_factory=dict)
+    real_moves: dict[Symbol, Annotated[tuple[date, ...], BeforeValidator(_listed)]] = Field(
+        default_factory=dict
+    )
+
+
+class DiscoveryTable(Settings):
+    feed: str
+    screens: Names = ("most_active", "movers")
+    min_price: float = Field(5, ge=0)
+    max_symbols: int = Field(10, ge=1, le=200)
+
+
+class BrokerTable(Shared):
+    name: str = "sim"
+
+
+class AccountTable(Settings):
+    cash: Decimal = Field(Decimal(100_000), gt=0, le=10**13)
+    slippage_bps: Decimal = Field(Decimal(5), ge=0, le=1000)
+    commission_bps: Decimal = Field(Decimal(0), ge=0, le=1000)
+
+
+class BudgetTable(Settings):
+    daily_calls: int = Field(300, ge=0)
+    daily_cost: Decimal = Field(Decimal(5), ge=0)
+
+
+class ModelTable(Shared):
+    provider: str
+
+
+class BookTable(Shared):
+    strategy: str
+    limits: Limits = Limits()
+
+
+class SectionTable(Shared):
+    required: bool = False
+    timeout_seconds: float = Field(30, gt=0, le=600)
+
+
+class Tables(Settings):
+    live: str | None = None
+    journal: ConfigPath = Field(Path("trader.db"), validate_default=True)
+    plugins: Annotated[tuple[ConfigPath, ...], BeforeValidator(_listed)] = ()
+    universe: UniverseTable = UniverseTable()
+    data: DataTable
+    discovery: DiscoveryTable | None = None
+    broker: BrokerTable = BrokerTable()
+    account: AccountTable = AccountTable()
+    limits: Limits = Limits()
+    budget: BudgetTable = BudgetTable()
+    books: dict[Name, BookTable] = Field(min_length=1)
+    models: dict[Name, ModelTable] = Field(default_factory=dict)
+    sections: dict[str, SectionTable] = Field(default_factory=dict)
+    feeds: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    observers: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -1,0 +1,17 @@
+"""The test kit: made-up bars, a scripted model, the real runner in a scratch folder, and checks."""
+
+from trader_core.testing.builders import flat_bars, make_bars, make_context, random_walk
+from trader_core.testing.checks import check_plugin
+from trader_core.testing.scratch import Scratch
+from trader_core.testing.scripted import ScriptedModel, answer
+
+__all__ = [
+    "Scratch",
+    "ScriptedModel",
+    "answer",
+    "check_plugin",
+    "flat_bars",
+    "make_bars",
+    "make_context",
+    "random_walk",
+]

@@ -1,0 +1,194 @@
+"""What the core relies on from feeds, models and brokers. These checks really call them."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from functools import partial
+
+import numpy as np
+
+from trader_core.api.bars import History
+from trader_core.api.broker import Account, Broker, OrderRequest
+from trader_core.api.errors import InputError, NoCoverage, ServiceError
+from trader_core.api.feed import Feed, Headline, Ratings
+from trader_core.api.model import Model, Price, Reply, Request
+from trader_core.api.symbols import canonical_symbol
+from trader_core.market.basis import as_traded, tidy
+from trader_core.market.checks import flaws
+from trader_core.market.prices import Prices
+from trader_core.prompting.reply import DECISION_SCHEMA
+from trader_core.testing.builders import close_of
+from trader_core.testing.checks.results import Check, Failed, require
+
+_UNKNOWN_SYMBOL = "ZZZZZ"
+_FEED_METHODS = ("bars", "news", "analyst", "earnings", "screen")
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    symbol: str | None = None
+    orders: bool = False
+    seconds: float = 20
+    kinds: tuple[str, ...] = _FEED_METHODS
+    """What a feed is asked for."""
+
+
+def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
+    def symbol() -> str:
+        listed = feed.symbols() if feed.supplies("symbols") and not probe.symbol else []
+        return probe.symbol or canonical_symbol(next(iter(listed), "AAPL"))
+
+    def covered(check: Callable[[Feed, str], None]) -> str | None:
+        try:
+            check(feed, symbol())
+        except NoCoverage:
+            return f"it has none for {symbol()}"
+        except InputError as error:
+            if probe.kinds != _FEED_METHODS:  # The config relies on it.
+                raise Failed(str(error)) from None
+            return f"not checked: {error}"
+        return None
+
+    advice = f"Override at least one of {', '.join(_FEED_METHODS)}."
+    yield "supplies something", partial(require, any(map(feed.supplies, _FEED_METHODS)), advice)
+    for method, name, check in (
+        ("bars", "bars are sound, and the same from any thread", _bars),
+        ("bars", "an unknown symbol has no coverage", _unknown_symbol),
+        ("news", "news has time zones and no future", _news),
+        ("analyst", "ratings are not from the future", _analyst),
+        ("earnings", "earnings are dates", _earnings),
+        ("screen", "a screen lists symbols", _screen),
+    ):
+        if feed.supplies(method) and method in probe.kinds:
+            yield name, partial(covered, check)
+
+
+def _days_ago(days: int) -> date:
+    return datetime.now(UTC).date() - timedelta(days=days)
+
+
+def _bars(feed: Feed, symbol: str) -> None:
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(feed.bars, [symbol] * 2, [_days_ago(400)] * 2)
+    require(
+        isinstance(first, History), f"`bars` returned {type(first).__name__}. Return a History."
+    )
+    bases = ("as_traded", "split_adjusted", "adjusted")
+    require(first.basis in bases, f"The basis is {first.basis!r}. Use one of {', '.join(bases)}.")
+    require(len(first.bars), "`bars` returned no rows. Raise NoCoverage when there are none.")
+    prices, again = (Prices.until(as_traded(tidy(h)), _days_ago(2)) for h in (first, second))
+    for flaw in flaws(symbol, prices, (), first.lists_splits):
+        raise Failed(f"{flaw} Is the basis really {first.basis!r}?")
+    same = np.array_equal(prices.bars.close, again.bars.close)
+    require(same, "Two calls gave different closes. Share no unguarded state between threads.")
+
+
+def _unknown_symbol(feed: Feed, symbol: str) -> None:
+    with suppress(NoCoverage, InputError):
+        feed.bars(_UNKNOWN_SYMBOL, _days_ago(30))
+        raise Failed(f"It returned bars for {_UNKNOWN_SYMBOL}. Raise NoCoverage for what it lacks.")
+
+
+def _news(feed: Feed, symbol: str) -> None:
+    as_of = close_of(_days_ago(30))
+    headlines = feed.news(symbol, as_of, 3)
+    require(all(isinstance(item, Headline) for item in headlines), "Return a list of Headline.")
+    require(len(headlines) <= 3, "It returned more than `limit` headlines. Keep the latest.")
+    for stamp in (item.published for item in headlines if item.published):
+        require(stamp.tzinfo, "A headline's time has no zone. Give it one, such as datetime.UTC.")
+        require(stamp <= as_of.time, "A headline is from after `as_of.time`. Leave those out.")
+
+
+def _analyst(feed: Feed, symbol: str) -> None:
+    as_of = close_of(_days_ago(30))
+    ratings = feed.analyst(symbol, as_of)
+    require(isinstance(ratings, Ratings), "Return Ratings, or raise NoCoverage.")
+    require(
+        ratings.day <= as_of.day, "They are from after `as_of`. With no archive, raise NoCoverage."
+    )
+
+
+def _earnings(feed: Feed, symbol: str) -> None:
+    days = feed.earnings(symbol, close_of(_days_ago(30)))
+    require(all(type(day) is date for day in days), "Return a list of dates, not times or text.")
+
+
+def _screen(feed: Feed, symbol: str) -> None:
+    symbols = feed.screen("most_active", close_of(_days_ago(30)))
+    listed = not isinstance(symbols, str) and all(isinstance(one, str) for one in symbols)
+    require(listed, "Return a list of symbols.")
+
+
+def model_checks(model: Model) -> Iterator[Check]:
+    def replies() -> None:
+        system = "Answer with one JSON object that has an action, a confidence and a reason."
+        reply = model.ask(Request(system, "This is a test. Hold.", DECISION_SCHEMA))
+        require(
+            isinstance(reply, Reply) and isinstance(reply.text, str), "Return a Reply with text."
+        )
+        counts = (reply.input_tokens, reply.output_tokens)
+        sound = all(count is None or (type(count) is int and count > 0) for count in counts)
+        require(sound, f"Its token counts are {counts}. Give whole numbers, or None where unknown.")
+        require(reply.stop_reason != "stop", 'Report a normal end as stop_reason "end_turn".')
+
+    def describes_itself() -> None:
+        require(isinstance(model.price(), Price | None), "`price` must return a Price or None.")
+        require(
+            isinstance(model.knowledge_cutoff(), date | None), "The cut-off must be a date or None."
+        )
+
+    yield "answers with a Reply", replies
+    yield "price and cut-off are known or None", describes_itself
+
+
+def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
+    def reads() -> None:
+        account = broker.account()
+        sound = isinstance(account, Account) and account.id and isinstance(account.cash, Decimal)
+        require(sound, "`account` must return an Account with an id, and its cash as a Decimal.")
+        for symbol, shares in broker.positions().items():
+            require(
+                symbol == canonical_symbol(symbol), f"Spell {symbol} as `canonical_symbol` does."
+            )
+            require(isinstance(shares, Decimal), "`positions` must count shares as Decimals.")
+        broker.corporate_actions([probe.symbol or "AAPL"], _days_ago(30), _days_ago(0))
+
+    def finds_nothing() -> None:
+        require(
+            broker.find(f"check-{uuid.uuid4()}") is None,
+            "`find` must return None for an unknown id.",
+        )
+
+    yield "reports its account, positions and actions", reads
+    yield "an unknown order is None", finds_nothing
+    if probe.orders:
+        yield (
+            "an order is placed once, found and cancelled",
+            partial(_orders, broker, probe.symbol or "AAPL"),
+        )
+
+
+def _orders(broker: Broker, symbol: str) -> None:
+    require(not broker.real_money, "This account is real money. Check orders on a paper one.")
+    request = OrderRequest(f"check-{uuid.uuid4()}", symbol, "buy", Decimal(1))
+    placed = broker.submit(request)
+    try:
+        found = broker.find(request.client_id)
+        require(
+            found and found.id == placed.id, "`find` must return the order sent under a client id."
+        )
+        with suppress(ServiceError):
+            again = broker.submit(request)
+            require(again.id == placed.id, "A repeated client id made a second order. Refuse it.")
+    finally:
+        broker.cancel(placed.id)
+    for _ in range(20):
+        if (status := broker.find(request.client_id)) and status.final:
+            return
+        time.sleep(broker.poll_seconds)
+    raise Failed("A cancelled order never became final. Report `final` once nothing more can fill.")

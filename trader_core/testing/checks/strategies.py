@@ -1,0 +1,102 @@
+"""What every strategy must keep to."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import partial
+
+import numpy as np
+
+from trader_core.api.bars import Bars
+from trader_core.api.decision import Decision, Limits
+from trader_core.api.strategy import Strategy
+from trader_core.books.book import ZERO, Book, Order
+from trader_core.books.limits import Gate
+from trader_core.books.session import to_price
+from trader_core.market.prices import Prices
+from trader_core.running.lookahead import differences, find_lookahead
+from trader_core.running.moment import BookMoment, decide
+from trader_core.running.signals import read_study, warmup_of
+from trader_core.testing.builders import flat_bars, random_walk
+from trader_core.testing.checks.results import Check, Failed, explain, require
+
+_COMPARED_DAYS = 100
+_ADVICE = Decision("buy", "A made-up reply.", 0.8)
+
+
+def strategy_checks(strategy: Strategy) -> Iterator[Check]:
+    yield "no look-ahead", partial(_no_lookahead, strategy)
+    yield "the same answer twice", partial(_repeatable, strategy)
+    yield "no dependence on history past its warm-up", partial(_forgets, strategy)
+    yield "survives short and flat series", partial(_survives, strategy)
+
+
+def _no_lookahead(strategy: Strategy) -> None:
+    days = warmup_of(strategy) + 700
+    trials = [(random_walk(days, seed=seed), None) for seed in range(8)]
+    for bars, cuts in [*trials, (trials[0][0], range(days - 200, days))]:
+        if cheat := find_lookahead(strategy, bars, cuts):
+            raise Failed(cheat)
+
+
+def _repeatable(strategy: Strategy) -> None:
+    bars = random_walk(warmup_of(strategy) + 200)
+    first, second = read_study(strategy, bars), read_study(strategy, bars)
+    advice = "Keep no state on the strategy, and use neither the clock nor unseeded randomness."
+    for name, _ in differences(first, second, slice(None), slice(None)):
+        raise Failed(f"Its {name!r} differs between two studies of the same bars. {advice}")
+    rows = range(len(bars) - 200, len(bars))
+    forward, backward = _decisions(strategy, bars, rows), _decisions(strategy, bars, rows[::-1])
+    require(forward == backward, f"`decide` answers the same moment in two ways. {advice}")
+
+
+def _forgets(strategy: Strategy) -> None:
+    warmup, recent = warmup_of(strategy), slice(-_COMPARED_DAYS, None)
+    advice = (
+        f"changes with bars more than {warmup} days back, so two feeds would trade differently. "
+        "Use a rolling window, or return a larger number from the `warmup` property."
+    )
+    for seed in range(3):
+        long = random_walk(3 * warmup + _COMPARED_DAYS, seed=seed)
+        short = long[-warmup - _COMPARED_DAYS :]
+        studies = read_study(strategy, long), read_study(strategy, short)
+        for name, _ in differences(*studies, recent, recent, tolerance=1e-4):
+            raise Failed(f"Its {name!r} {advice}")
+        with_long, with_short = (
+            [d.action for d in _decisions(strategy, bars, range(len(bars))[recent]).values()]
+            for bars in (long, short)
+        )
+        require(with_long == with_short, f"What `decide` answers {advice}")
+
+
+def _survives(strategy: Strategy) -> None:
+    series = {f"{days} bar(s)": random_walk(days) for days in (1, 2, 5, 30, 400)}
+    for label, bars in {**series, "unchanging prices": flat_bars()}.items():
+        try:
+            with np.errstate(all="ignore"):
+                decisions = _decisions(strategy, bars, range(len(bars)))
+        except Exception as error:
+            raise Failed(f"With {label}: {explain(error)}") from None
+        for decision in decisions.values():
+            require(
+                decision.fault not in ("strategy_error", "invalid_decision"),
+                f"With {label}: {decision.reason} Answer hold where a reading is NaN.",
+            )
+
+
+def _decisions(
+    strategy: Strategy, bars: Bars, rows: Sequence[int]
+) -> dict[tuple[int, bool], Decision]:
+    """By row and by whether the symbol is held, wherever the core would ask."""
+    study, prices, decisions = read_study(strategy, bars), Prices(bars, {}), {}
+    for row in rows:
+        day, close = bars.day(row), float(bars.close[row])
+        gate, holder = Gate(Limits(), day, {day: 0}, ["ACME"]), Book()
+        shares = Decimal(10)
+        holder.bought(
+            day, "ACME", Order(0, day, shares, close), shares, to_price(close), ZERO, None
+        )
+        for book, flagged in ((Book(), study.entries), (holder, study.exits)):
+            if flagged[row]:
+                moment = BookMoment("ACME", prices, row, (0, study.columns), book, gate, _ADVICE)
+                decisions[row, book is holder] = decide(strategy, moment)
+    return decisions

@@ -1,0 +1,45 @@
+"""A stand-in that answers as a test tells it to."""
+
+import json
+from collections.abc import Callable
+from decimal import Decimal
+
+from trader_core.api.decision import Action
+from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
+
+Script = Callable[[Request], str | Reply]
+
+
+def answer(
+    action: Action, confidence: float = 0.9, reason: str = "Scripted.", **more: float
+) -> str:
+    """The text of a well-formed reply."""
+    return json.dumps({"action": action, "confidence": confidence, "reason": reason, **more})
+
+
+class ScriptedModel:
+    """Answers with `script(request)`, which may also raise, and keeps what it was asked."""
+
+    def __init__(self, script: Script = lambda request: answer("hold")) -> None:
+        self.script = script
+        self.requests: list[Request] = []
+
+    def provider(self) -> type[Model]:
+        """The model plugin, named `scripted`."""
+        owner = self
+
+        class Scripted(Model):
+            name, version, stand_in = "scripted", "1", True
+
+            class Config(ModelSettings):
+                model: str = "scripted"
+
+            def ask(self, request: Request) -> Reply:
+                owner.requests.append(request)
+                reply = owner.script(request)
+                return Reply(reply) if isinstance(reply, str) else reply
+
+            def price(self) -> Price:
+                return super().price() or Price(Decimal(0), Decimal(0))
+
+        return Scripted
