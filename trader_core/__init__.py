@@ -31,6 +31,7 @@ from trader_core.api.section import (
 )
 from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
+from trader_core.prompting.reply import parse_decision
 
 __all__ = [
     "API_VERSION",
@@ -81,6 +82,7 @@ __all__ = [
     "canonical_symbol",
     "fmt",
     "hookimpl",
+    "parse_decision",
     "read_text",
     "secret",
     "suggest",

@@ -1,7 +1,6 @@
 import pytest
 
 from support.alpaca_server import KEYS, AlpacaServer
-from support.curl_guard import guard_curl
 from support.yahoo_server import YahooServer
 from trader_plugins.brokers.alpaca import AlpacaBroker
 from trader_plugins.feeds.alpaca import AlpacaFeed
@@ -9,8 +8,7 @@ from trader_plugins.feeds.yahoo import YahooFeed
 
 
 @pytest.fixture(autouse=True)
-def _made_up_keys_and_no_network(monkeypatch):
-    guard_curl(monkeypatch)
+def _made_up_keys(monkeypatch):
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
 

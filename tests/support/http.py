@@ -38,6 +38,7 @@ class Fault:
     """Say nothing until the client gives up."""
     after: bool = False
     """The request takes effect first."""
+    headers: tuple[tuple[str, str], ...] = ()
     then: Callable[[], object] | None = None
     """Called before the client hears anything: the moment to kill it."""
 
@@ -153,14 +154,16 @@ class _Handler(BaseHTTPRequestHandler):
         if fault.status is None:
             self.close_connection = True
         else:
-            self._reply(fault.status, fault.body)
+            self._reply(fault.status, fault.body, fault.headers)
 
-    def _reply(self, status, body):
+    def _reply(self, status, body, headers=()):
         is_text = isinstance(body, str)
         content = (body if is_text else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/html" if is_text else "application/json")
         self.send_header("Content-Length", str(len(content)))
+        for header in headers:
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(content)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from trader_core.cli.output import Output
     from trader_core.setup.assembly import Setup
     from trader_core.setup.registry import Registry
+    from trader_core.starters.catalogue import Catalogue
 
 DEFAULT_CONFIG = Path("trader.toml")
 PATH = click.Path(path_type=Path)
@@ -46,11 +47,21 @@ class App:
         return Setup(self.config_path)
 
     @property
-    def registry(self) -> "Registry":
-        """The installed plugins, and the config's if there is one."""
-        from trader_core.setup.registry import Registry
+    def catalogue(self) -> "Catalogue":
+        from trader_core.starters.catalogue import Catalogue
 
-        return self.setup.registry if self.has_config else Registry.load()
+        if self.has_config:
+            return Catalogue(self.setup.registry, self.setup)
+        return Catalogue(self.registry, None)
+
+    @property
+    def registry(self) -> "Registry":
+        """The installed plugins, and those of the config's files that still load."""
+        from trader_core.setup.config import ConfigFile
+        from trader_core.setup.registry import Registry, file_source
+
+        files = ConfigFile(self.config_path).tables.plugins if self.has_config else ()
+        return Registry.load([file_source(file) for file in files])
 
     @cached_property
     def journal(self) -> Path:

@@ -16,9 +16,8 @@ from trader_core.cli.app import PATH, App, command
 def plugins(app: App, name: str | None) -> None:
     """List the plugins, or show one with its settings and sample block."""
     from trader_core.reports.sheet import Sheet
-    from trader_core.starters.catalogue import Catalogue
 
-    catalogue = Catalogue(app.registry, app.setup if app.has_config else None)
+    catalogue = app.catalogue
     rows = catalogue.details(name) if name else catalogue.listing()
     if app.json:
         app.out.json(rows)
@@ -76,9 +75,8 @@ def check(app: App, name: str | None) -> bool:
 
     A model, a broker or a remote feed is called only when it is named and the config uses it.
     """
-    from trader_core.starters.catalogue import Catalogue
 
-    rows = Catalogue(app.registry, app.setup if app.has_config else None).check(name)
+    rows = app.catalogue.check(name)
     if app.json:
         app.out.json(rows)
     for row in [] if app.json else rows:

@@ -1,7 +1,11 @@
 """An exchange's sessions, opens and closes."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import cache
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from trader_core.api.errors import InputError, suggest
@@ -11,33 +15,16 @@ _MARGIN = timedelta(days=60)
 _SUPPORTED = (date(1950, 1, 1), date(2200, 1, 1))
 
 
+@dataclass(frozen=True, slots=True)
 class Calendar:
-    """The sessions from `first` to `last`, and a margin on both sides."""
-
-    def __init__(self, name: str, first: date, last: date) -> None:
-        import exchange_calendars
-        from exchange_calendars.calendar_utils import global_calendar_dispatcher
-
-        names = exchange_calendars.get_calendar_names()
-        if name not in names:
-            raise InputError(f"[universe] calendar: there is no {name!r}. {suggest(name, names)}")
-        kind = global_calendar_dispatcher._calendar_factories[
-            exchange_calendars.resolve_alias(name)
-        ]
-        earliest = kind.bound_min().date() if kind.bound_min() else _SUPPORTED[0]
-        latest = kind.bound_max().date() if kind.bound_max() else _SUPPORTED[1]
-        if first < earliest or last > latest:
-            raise InputError(f"The {name} calendar covers only {earliest} to {latest}.")
-        exchange = kind(start=max(first - _MARGIN, earliest), end=min(last + _MARGIN, latest))
-        self.name = name
-        self.zone: ZoneInfo = exchange.tz
-        self.days: list[date] = list(exchange.sessions.date)
-        self.number = {day: number for number, day in enumerate(self.days)}
-        self._opens: list[int] = (exchange.opens_nanos // 10**9).tolist()
-        self._closes: list[int] = (exchange.closes_nanos // 10**9).tolist()
+    zone: ZoneInfo
+    days: Sequence[date]
+    number: Mapping[date, int]
+    _opens: Sequence[int]
+    _closes: Sequence[int]
 
     def between(self, first: date, last: date) -> list[date]:
-        return self.days[bisect_left(self.days, first) : bisect_right(self.days, last)]
+        return list(self.days[bisect_left(self.days, first) : bisect_right(self.days, last)])
 
     def on_or_before(self, day: date) -> date:
         return self.days[bisect_right(self.days, day) - 1]
@@ -59,3 +46,31 @@ class Calendar:
 
     def at_close(self, day: date) -> AsOf:
         return AsOf(day, self.close(day), live=False)
+
+
+def calendar_of(name: str, first: date, last: date) -> Calendar:
+    """The sessions from `first` to `last`, and at least a margin on both sides."""
+    import exchange_calendars
+    from exchange_calendars.calendar_utils import global_calendar_dispatcher
+
+    names = exchange_calendars.get_calendar_names()
+    if name not in names:
+        raise InputError(f"[universe] calendar: there is no {name!r}. {suggest(name, names)}")
+    # The library tells a calendar's bounds only through its class, and names that nowhere public.
+    kind = global_calendar_dispatcher._calendar_factories[exchange_calendars.resolve_alias(name)]
+    earliest = kind.bound_min().date() if kind.bound_min() else _SUPPORTED[0]
+    latest = kind.bound_max().date() if kind.bound_max() else _SUPPORTED[1]
+    if first < earliest or last > latest:
+        raise InputError(f"The {name} calendar covers only {earliest} to {latest}.")
+    start, end = date((first - _MARGIN).year, 1, 1), date((last + _MARGIN).year, 12, 31)
+    return _build(kind, max(start, earliest), min(end, latest))
+
+
+@cache
+def _build(kind: Any, start: date, end: date) -> Calendar:
+    exchange = kind(start=start, end=end)
+    days = list(exchange.sessions.date)
+    opens, closes = (
+        (nanos // 10**9).tolist() for nanos in (exchange.opens_nanos, exchange.closes_nanos)
+    )
+    return Calendar(exchange.tz, days, {day: n for n, day in enumerate(days)}, opens, closes)

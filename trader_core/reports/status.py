@@ -8,7 +8,7 @@ from trader_core.books.book import Book
 from trader_core.books.session import to_price
 from trader_core.journal.books import load_books
 from trader_core.journal.store import Journal
-from trader_core.market.calendar import Calendar
+from trader_core.market.calendar import calendar_of
 from trader_core.prompting.facts import load
 from trader_core.reports.records import plain
 from trader_core.reports.segments import segments_of
@@ -17,7 +17,8 @@ from trader_core.running.broker.ledger import account_state, open_tickets
 
 def status(journal: Journal, now: datetime) -> dict[str, Any]:
     runs = journal.rows("SELECT * FROM runs ORDER BY id DESC LIMIT 1")
-    account = account_state(journal)
+    account, live = account_state(journal), journal.get("live")
+    books = sorted(load_books(journal).items(), key=lambda item: item[0] != live)
     return {
         "halted": journal.get("halted"),
         "broker": journal.get("broker"),
@@ -25,7 +26,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "unpaid_dividends": account and plain(sum((n for _, _, n in account.unpaid), Decimal(0))),
         "last_run": next(({**run, "problems": load(run["problems"])} for run in runs), None),
         "missed_days": _missed_days(journal, now),
-        "books": [_book(journal, name, book) for name, book in load_books(journal).items()],
+        "books": [_book(journal, name, book) for name, book in books],
         "broker_orders": [
             {
                 "symbol": ticket.symbol,
@@ -46,7 +47,7 @@ def _missed_days(journal: Journal, now: datetime) -> list[str]:
     span = journal.span()
     if not span or journal.get("kind") == "backtest":
         return []
-    calendar = Calendar(journal.get("calendar"), span[0], max(span[1], now.date()))
+    calendar = calendar_of(journal.get("calendar"), span[0], max(span[1], now.date()))
     decided = {day for (day,) in journal.rows("SELECT day FROM days WHERE universe IS NOT NULL")}
     sessions = map(str, calendar.between(span[0], calendar.last_closed(now)))
     return [day for day in sessions if day not in decided]

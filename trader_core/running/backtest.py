@@ -16,7 +16,7 @@ from trader_core.books.book import Book
 from trader_core.books.limits import Gate
 from trader_core.journal.books import Recorder
 from trader_core.journal.store import Journal, locked, peeking, writing
-from trader_core.market.calendar import Calendar
+from trader_core.market.calendar import calendar_of
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.sources import DayFeeds
 from trader_core.prompting.facts import digest, dump
@@ -115,7 +115,7 @@ class _Backtest:
         self._require_a_book()
         now = utc_now()
         last = min(last, now.date())
-        self._calendar = Calendar(setup.tables.universe.calendar, min(first, last), last)
+        self._calendar = calendar_of(setup.tables.universe.calendar, min(first, last), last)
         last = min(last, self._calendar.last_closed(now - setup.bar_feed.delay))
         start = history_start(first, (plan.strategy for plan in self.plans.values()))
         loaded = load_bars(setup, setup.bar_loader(), (), start, last, progress)

@@ -12,7 +12,7 @@ from trader_core.books.book import Book
 from trader_core.journal.books import config_of, load_books
 from trader_core.journal.days import Days
 from trader_core.journal.store import Journal
-from trader_core.market.calendar import Calendar
+from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.sources import DayFeeds, Sources
 from trader_core.running.discovery import Discovery
@@ -109,7 +109,7 @@ def find_day(
     around = [as_of_day or now.date(), *(journal.span() or ())]
     if as_of_day and as_of_day > now.date() + timedelta(days=1):
         raise InputError(f"--as-of {as_of_day} is in the future. Name a day that has closed.")
-    calendar = Calendar(setup.tables.universe.calendar, min(around), max(around))
+    calendar = calendar_of(setup.tables.universe.calendar, min(around), max(around))
     complete = now - setup.bar_feed.delay
     if as_of_day is None:
         return calendar, AsOf(

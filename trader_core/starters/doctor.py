@@ -16,7 +16,7 @@ from trader_core.api.strategy import ModelStrategy
 from trader_core.books.session import to_price
 from trader_core.journal.books import load_books
 from trader_core.journal.store import Journal, peeking
-from trader_core.market.calendar import Calendar
+from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.prices import Prices
 from trader_core.prompting.deadline import within
 from trader_core.prompting.gathering import sample_messages
@@ -140,7 +140,7 @@ class Doctor:
         )
         priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
         first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
-        calendar = Calendar(
+        calendar = calendar_of(
             tables.universe.calendar, max(first, as_of.day - timedelta(days=20_000)), as_of.day
         )
         self.symbols = [

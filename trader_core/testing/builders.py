@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,15 +14,14 @@ from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.section import Benchmark, BookView, Context
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate, permit
-from trader_core.market.calendar import Calendar
+from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.sources import Sources, SymbolFeeds
 
 FIRST_DAY = date(2020, 1, 2)
 
 
-@cache
 def _calendar(first_year: int, last_year: int) -> Calendar:
-    return Calendar("XNYS", date(first_year, 1, 1), date(last_year, 12, 31))
+    return calendar_of("XNYS", date(first_year, 1, 1), date(last_year, 12, 31))
 
 
 def make_bars(

@@ -1,0 +1,14 @@
+import pytest
+
+from support.alpaca_server import KEYS, AlpacaServer
+from support.floor import Floor
+
+
+@pytest.fixture
+def floor(project, monkeypatch):
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
+    with AlpacaServer(cash=10_000) as server:
+        floor = Floor(project, server)
+        floor.configure()
+        yield floor

@@ -1,0 +1,198 @@
+"""The model plugins, through the real SDKs, against a scripted server."""
+
+import threading
+from decimal import Decimal
+
+import pytest
+
+from support.http import Fault
+from support.model_server import ModelServer, symbol_of
+from support.project import LLM_BOOK
+from trader_core import Reply
+from trader_core.testing import answer, flat_bars
+
+DAYS = [str(day) for day in flat_bars(8).dates]
+KEY = "sk-made-up-0123456789"
+both_providers = pytest.mark.parametrize("provider", ["anthropic", "openai"])
+
+
+@pytest.fixture(autouse=True)
+def _prices(project):
+    project.prices(**{symbol: flat_bars(8) for symbol in "ABC"})
+
+
+def faults(project, day=DAYS[0]):
+    return [d["fault"] for d in project.json("decisions", "--from", day, "--to", day)]
+
+
+def test_structured_output_is_asked_for_and_usage_is_priced(project, model):
+    project.configure(model.table(extra='effort = "low"'), LLM_BOOK)
+    project.run(DAYS[0])
+    body, story = model.requests[0].json, project.json("why", 1)
+    assert body["output_config"]["format"]["type"] == "json_schema"
+    assert body["output_config"]["effort"] == "low"
+    assert not {"temperature", "tools", "thinking"} & body.keys()
+    assert story["user"] in model.prompts
+    assert Decimal(story["cost"]) == Decimal(story["input_tokens"] * 2 + 50 * 10) / 10**6
+
+
+def test_openai_servers_are_given_the_schema_and_an_unknown_price_is_absent(project, model):
+    project.configure(model.table(provider="openai", model="local"), LLM_BOOK)
+    project.run(DAYS[0], DAYS[1])
+    assert model.requests[0].json["response_format"]["json_schema"]["strict"] is True
+    assert (project.json("why", 1)["cost"], project.json("why", 1)["output_tokens"]) == (None, 50)
+    assert project.json("compare")["books"][0]["model_cost"] is None
+
+
+@both_providers
+def test_bad_replies_are_kept_counted_apart_and_never_asked_again(project, model, provider):
+    cut_off = answer("buy")[:-4]
+    model.script = lambda user: {"A": answer("hold"), "B": "", "C": Reply(cut_off, "max_tokens")}[
+        symbol_of(user)
+    ]
+    project.configure(model.table(provider=provider), LLM_BOOK)
+    project.run(DAYS[0], exits=1)
+    project.run(DAYS[0])
+    assert faults(project) == [None, "empty_reply", "truncated"]
+    assert project.json("why", 3)["reply"] == cut_off
+    assert project.json("compare")["books"][0]["faulted"] == 2
+    assert len(model.requests) == 3
+
+
+@both_providers
+def test_a_401_sells_nothing_is_named_once_leaks_no_key_and_is_retried(project, model, provider):
+    project.write(".env", f"MY_KEY={KEY}")
+    project.configure(model.table(provider=provider, extra='api_key_env = "MY_KEY"'), LLM_BOOK)
+    model.script = lambda user: answer("buy")
+    project.run(DAYS[0])
+    model.fail(Fault(401, {"error": {"message": f"invalid key {KEY}"}}))
+    result = project("run", "--as-of", DAYS[1], "-vv", exits=1)
+    assert result.stderr.count("Fault:") == 1
+    assert "A, B, C: The model call failed: HTTP 401" in result.stderr
+    assert KEY not in result.output
+    assert KEY.encode() not in project.journal.read_bytes()
+    assert {trade["side"] for trade in project.json("trades")} == {"buy"}
+    model.fault = None
+    project.run(DAYS[1])
+    assert faults(project, DAYS[1]) == ["service_error"] * 3 + [None] * 3
+
+
+@both_providers
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        (Fault(hang=True), "timeout"),
+        (Fault(200, "<html>"), "service_error"),
+        (Fault(200, {}), "service_error"),
+        (Fault(429, headers=(("Retry-After", "3600"),)), "service_error"),
+        (Fault(), "service_error"),
+    ],
+)
+def test_whatever_the_service_does_is_a_hold(project, model, provider, fault, code):
+    project.configure(
+        model.table(
+            provider=provider, extra=f"timeout_seconds = {0.3 if fault.hang else 9}\nretries = 1"
+        ),
+        LLM_BOOK,
+    )
+    model.fail(fault)
+    project.run(DAYS[0], exits=1)
+    assert faults(project) == [code] * 3
+
+
+def test_a_passing_error_is_retried(project, model):
+    project.configure(model.table(), LLM_BOOK)
+    model.fail(Fault(529, headers=(("Retry-After", "0"),)), times=2)
+    project.run(DAYS[0])
+    assert len(model.requests) == 5
+
+
+def test_a_model_that_hangs_is_given_up_on(project, model):
+    project.prices(**{f"S{number}": flat_bars(8) for number in range(30)})
+    project.configure(model.table(extra="timeout_seconds = 0.2\nconcurrency = 4"), LLM_BOOK)
+    model.fail(Fault(hang=True))
+    project.run(DAYS[0], exits=1)
+    assert faults(project) == ["timeout"] * 33
+    assert len(model.requests) <= 8
+
+
+def test_calls_run_in_parallel(trader):
+    together = threading.Barrier(3, timeout=30)
+    trader.bars.update({symbol: flat_bars(2) for symbol in "ABC"})
+    trader.model.script = lambda request: together.wait() * "" + answer("hold")
+    trader.configure('[books.llm]\nstrategy = "llm"\nmodel = "scripted"')
+    assert trader.run().problems == []
+
+
+@both_providers
+def test_another_address_gets_none_of_the_usual_keys_even_by_redirect(
+    project, model, monkeypatch, provider
+):
+    for name in (
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_AUTH_TOKEN",
+        "OPENAI_API_KEY",
+        "OPENAI_ADMIN_KEY",
+        "OPENAI_ORG_ID",
+    ):
+        monkeypatch.setenv(name, KEY)
+    for name in ("ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"):
+        monkeypatch.setenv(name, f"X-Gateway-Key: {KEY}")
+    project.configure(model.table(provider=provider), LLM_BOOK)
+    project.run(DAYS[0])
+    assert KEY not in str([request.headers for request in model.requests])
+    assert not {"authorization", "x-api-key"} & model.requests[0].headers.keys()
+    with ModelServer() as elsewhere:
+        model.fail(Fault(307, headers=(("Location", f"{elsewhere.url}/v1/messages"),)))
+        project.run(DAYS[1], exits=1)
+    assert elsewhere.requests == []
+
+
+def test_the_daily_cap_serves_held_symbols_first_in_every_book(project, model):
+    books = LLM_BOOK + LLM_BOOK.replace("books.llm", "books.shadow")
+    model.script = lambda user: answer("buy" if symbol_of(user) == "C" else "hold")
+    project.configure('live = "llm"', model.table(), books)
+    project.run(DAYS[0])
+    project.configure('live = "llm"\n[budget]\ndaily_calls = 3', model.table(), books)
+    project.run(DAYS[1], DAYS[1], exits=1)
+    served = [
+        (d["book"], d["symbol"])
+        for d in project.json("decisions", "--from", DAYS[1])
+        if not d["fault"]
+    ]
+    assert served == [("llm", "C"), ("llm", "A"), ("shadow", "C")]
+    project.configure('live = "llm"', model.table(), books)
+    project.run(DAYS[1])
+    assert len(model.requests) == 12
+
+
+def test_the_cap_on_spending_is_on_by_default(project, model):
+    project.configure(
+        model.table(extra="input_price = 0\noutput_price = 40000\nmax_tokens = 50"), LLM_BOOK
+    )
+    project.run(DAYS[0], exits=1)
+    assert faults(project) == [None, None, "spending_cap"]
+
+
+BACKTEST = ("backtest", "--from", DAYS[0], "--to", DAYS[-1], "--book", "llm")
+
+
+def test_a_backtest_asks_first_stops_at_the_cap_and_resumes(project, model):
+    project.configure(model.table(), LLM_BOOK)
+    assert "up to 24 calls, cost about $" in project(*BACKTEST, input="n\n", exits=2).stderr
+    assert not model.requests
+    assert "--max-cost" in project(*BACKTEST, "--max-cost", "0.015", input="y\n", exits=1).stderr
+    [(spent,)] = project.sql("SELECT total(cost) FROM calls", journal="backtest.db")
+    assert 0.01 < spent <= 0.015
+    report = project.json(*BACKTEST, "--yes")
+    project(*BACKTEST)
+    assert len(model.requests) == 24
+    assert (report["books"][0]["faulted"], report["books"][0]["hindsight"]["days"]) == (0, "before")
+
+
+def test_a_backtest_asks_before_it_replaces_paid_replies(project, model):
+    project.configure(model.table(), LLM_BOOK, '[books.rsi]\nstrategy = "rsi_revert"')
+    project(*BACKTEST, "--yes")
+    assert "24 paid replies" in project(*BACKTEST[:5], exits=2).stderr
+    assert len(project.json("decisions", "--journal", "backtest.db")) == 24
+    assert [book["name"] for book in project.json(*BACKTEST[:5], "--yes")["books"]] == ["rsi"]

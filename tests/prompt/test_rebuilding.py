@@ -1,0 +1,132 @@
+"""Every prompt can be rebuilt, and neither tampering nor a silent change of wording goes unseen."""
+
+import hashlib
+import zlib
+
+import pytest
+
+from support.project import FILES, LLM_BOOK, RULE_BOOKS, STAND_IN
+from trader_core.testing import flat_bars
+
+DAYS = [str(day) for day in flat_bars(5).dates]
+SECTION = """
+from pathlib import Path
+from trader_core import Section, fmt, hookimpl
+
+class Target(Section):
+    name, version, samples = "target", "1", ({"target": 1},)
+
+    def gather(self, context):
+        return {"target": float(Path("target.txt").read_text())}
+
+    def render(self, facts):
+        return f"Target: {fmt.price(facts['target'])}"
+
+@hookimpl
+def trader_sections():
+    return [Target]
+"""
+
+
+@pytest.fixture
+def recorded(project):
+    project.prices(A=flat_bars(5))
+    project.write("target.py", SECTION)
+    project.write("target.txt", "100")
+    plain = LLM_BOOK.replace("books.llm", "books.plain")
+    project.configure(
+        'plugins = ["target.py"]',
+        STAND_IN,
+        LLM_BOOK + 'extra_sections = ["target"]',
+        plain,
+        RULE_BOOKS,
+    )
+    project.run(DAYS[0], DAYS[1])
+    return project
+
+
+def counts(project, exits=0):
+    report = project.json("verify", exits=exits)
+    return report["rebuilt"], report["stored_only"], report["mismatched"]
+
+
+def test_an_old_prompt_rebuilds_from_its_own_facts_with_no_fetch(recorded):
+    recorded.write("target.txt", "200")
+    (recorded.folder / "prices/A.csv").unlink()
+    assert counts(recorded) == (4, 0, 0)
+    story = recorded.json("why", 1)
+    assert "Target: 100.00" in story["user"]
+    assert (
+        story["prompt_hash"]
+        == hashlib.sha256(f"{story['system']}\0{story['user']}".encode()).hexdigest()
+    )
+
+
+def test_prompt_shows_what_the_run_then_sends_and_records_nothing(recorded):
+    before = recorded.journal.read_bytes()
+    preview = recorded.json("prompt", "a", "--as-of", DAYS[3])
+    assert recorded.journal.read_bytes() == before
+    recorded.run(DAYS[3])
+    story = recorded.json("why", recorded.json("decisions", "--book", "llm")[-1]["id"])
+    assert preview == {key: story[key] for key in ("system", "user", "prompt_hash", "template_id")}
+
+
+def test_the_sample_prompt_needs_no_config(project):
+    assert "made-up" in project.json("prompt", "--sample")["user"]
+
+
+@pytest.mark.parametrize("reseal", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"Target: 100.00", b"Target: 900.00"), (b'"target":100.0', b'"target":900.0')]
+)
+def test_tampered_text_or_inputs_are_reported(recorded, old, new, reseal):
+    [(key, digest, body)] = recorded.sql(
+        "SELECT * FROM texts WHERE id = (SELECT user_and_inputs FROM calls WHERE id = 1)"
+    )
+    forged = zlib.decompress(body).replace(old, new)
+    digest = hashlib.sha256(forged).digest() if reseal else digest
+    recorded.sql(
+        "UPDATE texts SET digest = ?, body = ? WHERE id = ?", digest, zlib.compress(forged), key
+    )
+    assert counts(recorded, exits=1) == (3, 0, 1)
+    assert "Decision 1 (llm, A" in recorded("verify", exits=1).stdout
+
+
+def test_new_wording_without_a_new_version_faults_that_book_alone(recorded):
+    recorded.write("target.py", SECTION.replace("Target: ", "Goal: "))
+    assert "section target@1" in recorded.run(DAYS[2], exits=1).stderr
+    faults = {d["book"]: d["fault"] for d in recorded.json("decisions", "--from", DAYS[2])}
+    assert faults == {
+        "llm": "wording_changed",
+        "plain": None,
+        "rsi": None,
+        "bollinger": None,
+        "turtle": None,
+    }
+    assert counts(recorded, exits=1) == (3, 0, 2)
+
+    recorded.write("target.py", SECTION.replace("Target: ", "Goal: ").replace('"1"', '"2"'))
+    recorded.run(DAYS[2])
+    assert counts(recorded) == (4, 2, 0)
+
+
+def test_why_and_verify_outlive_a_plugin(recorded):
+    (recorded.folder / "target.py").unlink()
+    assert counts(recorded) == (2, 2, 0)
+    assert "Target: 100.00" in recorded("why", 1).stdout
+
+
+def test_the_template_id_covers_settings_and_feeds_but_not_the_model_or_other_books(project):
+    def template_id(*parts, data=FILES):
+        project.configure(STAND_IN, LLM_BOOK, *parts, data)
+        return project.json("prompt", "--sample")["template_id"]
+
+    base = template_id()
+    assert template_id(RULE_BOOKS) == base
+    others = [
+        template_id("[sections.news]\nmax_age_hours = 24"),
+        template_id(data=FILES.replace("[data]", '[data]\nnews = ["files"]')),
+        template_id(data=FILES.replace("[data]", '[data]\nnews = ["files", "yahoo"]')),
+        template_id('guidance = "Be careful."'),
+    ]
+    assert len({base, *others}) == 5

@@ -1,0 +1,114 @@
+"""A trader folder whose feed and broker are one loopback Alpaca, on the test's clock."""
+
+import json
+import multiprocessing
+from datetime import date, datetime, time
+from decimal import Decimal
+
+from support.alpaca_account import NEW_YORK
+from support.project import assert_books_equal_their_events
+from trader_core.running.daily import run
+from trader_core.setup.assembly import Setup
+
+TIMETABLE = """
+import json
+from pathlib import Path
+from trader_core import Decision, Strategy, hookimpl
+
+class Timetable(Strategy):
+    name, version = "timetable", "1"
+
+    def decide(self, moment):
+        plan = json.loads(Path(__file__).with_name("plan.json").read_text())
+        return Decision(reason="As planned.", **plan.get(moment.symbol, {"action": "hold"}))
+
+@hookimpl
+def trader_strategies():
+    return [Timetable]
+"""
+
+
+def at(day, hour, minute=0):
+    return datetime.combine(day, time(hour, minute), NEW_YORK)
+
+
+def run_at(folder, now, **options):
+    return run(Setup(folder / "trader.toml"), folder / "trader.db", clock=lambda: now, **options)
+
+
+class Floor:
+    def __init__(self, project, server):
+        self.project, self.server, self.account = project, server, server.account
+        self.day: date | None = None
+        project.write("timetable.py", TIMETABLE)
+        project.write("plan.json", "{}")
+
+    def configure(
+        self,
+        symbols=("AAA",),
+        *,
+        books=None,
+        live="main",
+        cash=10_000,
+        broker="",
+        limits="",
+        more="",
+    ):
+        quick = {**self.server.settings, "timeout_seconds": 0.5, "pause_seconds": 0}
+        service = "".join(f"{key} = {json.dumps(value)}\n" for key, value in quick.items())
+        self.project.configure(
+            f'live = "{live}"\nplugins = ["timetable.py"]\n[universe]\nsymbols = {list(symbols)}',
+            f'[data]\nbars = "alpaca"\n[feeds.alpaca]\n{service}',
+            f'[broker]\nname = "alpaca"\n{service}{broker}',
+            f"[account]\ncash = {cash}\n[limits]\n{limits or 'stop_loss_pct = 10'}",
+            books or '[books.main]\nstrategy = "timetable"\n[books.twin]\nstrategy = "timetable"',
+            more,
+        )
+
+    def session(self, day, **bars):
+        """A number is a bar that stays at that price."""
+        self.day = day
+        whole = {s: bar if isinstance(bar, tuple) else (bar,) * 4 for s, bar in bars.items()}
+        self.server.trade_session(day, whole)
+
+    def plan(self, **actions):
+        plan = {s: {"action": a} if isinstance(a, str) else a for s, a in actions.items()}
+        self.project.write("plan.json", json.dumps(plan))
+
+    def run(self, now=None, **options):
+        return run_at(self.project.folder, now or at(self.day, 18), **options)
+
+    def evening(self, day, action="hold", bar=100):
+        """AAA trades for a day, and then the run decides."""
+        self.session(day, AAA=bar)
+        self.plan(AAA=action)
+        return self.run()
+
+    def killable_run(self):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(
+            [__name__, "exchange_calendars", "trader_plugins.services.alpaca.sdk"]
+        )
+        return context.Process(target=run_at, args=(self.project.folder, at(self.day, 18)))
+
+    def book(self):
+        return self.project.json("status")["books"][0]
+
+    def held(self):
+        return {p["symbol"]: Decimal(p["quantity"]) for p in self.book()["positions"]}
+
+    def orders(self, side):
+        """The market orders that the broker ever took."""
+        return [o for o in self.account.orders.values() if o.side == side and o.stop is None]
+
+    def stops(self):
+        return [(order.remaining, order.stop) for order in self.account.open_orders() if order.stop]
+
+    def assert_equal_to_the_broker(self):
+        assert self.held() == self.account.positions
+        assert not self.account.shorts
+        assert_books_equal_their_events(self.project.journal)
+
+
+def faults(cycle):
+    return [problem.code for problem in cycle.problems if problem.fault]

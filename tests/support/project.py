@@ -1,0 +1,91 @@
+"""A user's folder, worked on through the command line."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import closing
+from decimal import Decimal
+from textwrap import dedent
+
+from click.testing import CliRunner
+
+from trader_core.cli import main
+
+FILES = '[data]\nbars = "files"\n\n[feeds.files]\nbars = "prices"\n'
+RULE_BOOKS = """
+[books.rsi]
+strategy = "rsi_revert"
+[books.bollinger]
+strategy = "bollinger_revert"
+[books.turtle]
+strategy = "turtle"
+"""
+LLM_BOOK = '[books.llm]\nstrategy = "llm"\nmodel = "m"\n'
+STAND_IN = '[models.m]\nprovider = "stand_in"\n'
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.journal = folder / "trader.db"
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dedent(text), encoding="utf-8")
+        return path
+
+    def configure(self, *parts):
+        """The files feed on `prices`, unless the parts name another."""
+        text = "\n".join(map(dedent, parts))
+        self.write("trader.toml", text if "[data]" in text else f"{text}\n{FILES}")
+
+    def prices(self, **bars_by_symbol):
+        for symbol, bars in bars_by_symbol.items():
+            rows = zip(bars.dates, *(column.tolist() for column in bars.columns()), strict=True)
+            lines = ["Date,Open,High,Low,Close,Volume", *(",".join(map(str, row)) for row in rows)]
+            self.write(f"prices/{symbol}.csv", "\n".join(lines) + "\n")
+
+    def __call__(self, *arguments, exits=0, input=None):
+        result = CliRunner().invoke(main, [*map(str, arguments)], input, catch_exceptions=False)
+        assert result.exit_code == exits, result.output
+        return result
+
+    def json(self, *arguments, exits=0):
+        return json.loads(self(*arguments, "--json", exits=exits).stdout)
+
+    def run(self, *days, exits=0):
+        return [self("run", "--as-of", day, exits=exits) for day in days][-1]
+
+    def spawn(self, *arguments):
+        command = [sys.executable, "-m", "trader_core", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=self.folder, text=True, **pipes)
+
+    def sql(self, statement, *values, journal=None):
+        with closing(sqlite3.connect(journal or self.journal)) as db, db:
+            return db.execute(statement, values).fetchall()
+
+
+def without_ids(records):
+    """Records in an order and a form that do not depend on how they came to be written."""
+    kept = [{k: v for k, v in r.items() if k not in ("id", "decision")} for r in records]
+    return sorted(kept, key=lambda record: (record["date"], record["book"], record["symbol"]))
+
+
+def assert_books_equal_their_events(path):
+    with closing(sqlite3.connect(path)) as db:
+        for name, state in db.execute("SELECT name, state FROM books").fetchall():
+            cash, held = Decimal(0), defaultdict(Decimal)
+            events = db.execute("SELECT symbol, shares, cash FROM events WHERE book = ?", [name])
+            for symbol, shares, paid in events:
+                cash += Decimal(paid)
+                held[symbol] += Decimal(shares)
+            book = json.loads(state)
+            assert cash == Decimal(book["cash"])
+            assert {symbol: shares for symbol, shares in held.items() if shares} == {
+                symbol: Decimal(position["quantity"])
+                for symbol, position in book["positions"].items()
+            }
