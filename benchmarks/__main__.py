@@ -1,0 +1,38 @@
+"""Measure trader beside its peers, as whole processes: `python benchmarks`."""
+
+import argparse
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import backtests
+import daily
+from measuring import Result
+
+WORKS = {
+    "large": backtests.large,
+    "small": backtests.small,
+    "scaling": backtests.scaling,
+    "model": daily.slow_model,
+    "journal": daily.large_journal,
+    "help": daily.help_time,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("works", nargs="*", help=f"any of {', '.join(WORKS)}; by default all")
+parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
+parser.add_argument("--peer-python", default=sys.executable, help="a Python that has vectorbt")
+options = parser.parse_args()
+if unknown := set(options.works) - set(WORKS):
+    parser.error(f"there is no work named {', '.join(unknown)}")
+
+print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
+print("| Work | trader | Against | Ratio | Target | |\n|---|---|---|---|---|---|")
+results: list[Result] = []
+for name in options.works or WORKS:
+    with tempfile.TemporaryDirectory() as folder:
+        for result in WORKS[name](Path(folder), options):
+            results.append(result)
+            print(result, flush=True)
+sys.exit(not all(result.met for result in results))

@@ -1,0 +1,88 @@
+"""Three rule strategies, beside vectorbt."""
+
+import shutil
+import sqlite3
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from made_up import write_prices
+from measuring import TRADER, Result, Usage, measure, medians
+
+# There is cash and a slot for every signal. vectorbt cannot stop out on the day of the entry, so
+# the turtle's stop is off.
+CONFIG = """
+[data]
+bars = "files"
+[feeds.files]
+bars = "prices"
+[account]
+cash = 1e10
+[limits]
+max_positions = {slots}
+[books.rsi]
+strategy = "rsi_revert"
+[books.bollinger]
+strategy = "bollinger_revert"
+[books.turtle]
+strategy = "turtle"
+stop_atr = 0
+"""
+
+
+class Workload:
+    def __init__(self, folder: Path, symbols: int, years: int, peer_python: str) -> None:
+        self.folder, self.peer_python = folder, peer_python
+        self.days = write_prices(folder, symbols, years * 252)
+        (folder / "trader.toml").write_text(CONFIG.format(slots=4 * symbols))
+
+    def from_csv(self) -> Usage:
+        shutil.rmtree(self.folder / ".trader-cache", ignore_errors=True)
+        return self.cached()
+
+    def cached(self) -> Usage:
+        (self.folder / "backtest.db").unlink(missing_ok=True)
+        return measure(self.folder, TRADER, "backtest", "--from", self.days[0], "--to", self.days[-1])
+
+    def peer(self) -> Usage:
+        return measure(self.folder, self.peer_python, Path(__file__).resolve().with_name("peer.py"))
+
+    def require_the_same_trades(self) -> int:
+        """Symbol, day, side and price of every fill. Returns how many there are."""
+        row_of, count = {str(day): row for row, day in enumerate(self.days)}, 0
+        sql = "SELECT symbol, day, kind, price FROM events WHERE book = ? AND price NOTNULL"
+        with closing(sqlite3.connect(self.folder / "backtest.db")) as db:
+            for book in ("rsi", "bollinger", "turtle"):
+                fills = db.execute(sql, [book])
+                ours = sorted((int(s[1:]), row_of[d], k == "sell", float(p)) for s, d, k, p in fills)
+                theirs = np.load(self.folder / f"{book}.npy")[["col", "idx", "side", "price"]]
+                np.testing.assert_allclose(ours, sorted(theirs.tolist()), rtol=0, atol=1e-4)
+                count += len(ours)
+        return count
+
+
+def large(folder: Path, options: Namespace) -> Iterator[Result]:
+    work = Workload(folder, 500, 20, options.peer_python)
+    work.peer()  # Compiles and caches its kernels.
+    cold, cached, peer = medians(options.repeats, [work.from_csv, work.cached, work.peer])
+    label = f"500 symbols, 20 years, {work.require_the_same_trades():,} fills"
+    yield Result(f"{label}, from CSV", cold.seconds, peer.seconds, "s", 0.5)
+    yield Result("Its memory", cold.megabytes, peer.megabytes, "MB", 0.6)
+    yield Result("The same, bars cached", cached.seconds, peer.seconds, "s", 0.4)
+
+
+def small(folder: Path, options: Namespace) -> Iterator[Result]:
+    work = Workload(folder, 30, 10, options.peer_python)
+    work.peer()
+    ours, peer = medians(options.repeats, [work.from_csv, work.peer])
+    label = f"30 symbols, 10 years, {work.require_the_same_trades():,} fills"
+    yield Result(label, ours.seconds, peer.seconds, "s", 0.25)
+
+
+def scaling(folder: Path, options: Namespace) -> Iterator[Result]:
+    works = [Workload(folder / str(count), count, 20, options.peer_python) for count in (5000, 500)]
+    many, few = medians(options.repeats, [work.from_csv for work in works])
+    yield Result("5,000 symbols against 500", many.seconds, few.seconds, "s", 12)
+    yield Result("Their memory", many.megabytes, few.megabytes, "MB", 12)
