@@ -1,9 +1,11 @@
 """Measure trader beside its peers, as whole processes: `python benchmarks`."""
 
 import argparse
+import compileall
 import platform
 import sys
 import tempfile
+from importlib.resources import files
 from pathlib import Path
 
 import backtests
@@ -26,6 +28,9 @@ parser.add_argument("--peer-python", default=sys.executable, help="a Python that
 options = parser.parse_args()
 if unknown := set(options.works) - set(WORKS):
     parser.error(f"there is no work named {', '.join(unknown)}")
+
+for package in ("trader_core", "trader_plugins"):  # As pip does, and an editable install does not.
+    compileall.compile_dir(str(files(package)), quiet=1)
 
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
 print("| Work | trader | Against | Ratio | Target | |\n|---|---|---|---|---|---|")

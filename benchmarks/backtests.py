@@ -3,13 +3,13 @@
 import shutil
 import sqlite3
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from made_up import write_prices
-from measuring import TRADER, Result, Usage, measure, medians
+from measuring import TRADER, Result, medians, megabytes, seconds
 
 # There is cash and a slot for every signal. vectorbt cannot stop out on the day of the entry, so
 # the turtle's stop is off.
@@ -38,15 +38,17 @@ class Workload:
         self.days = write_prices(folder, symbols, years * 252)
         (folder / "trader.toml").write_text(CONFIG.format(slots=4 * symbols))
 
-    def from_csv(self) -> Usage:
+    def from_csv(self, measure: Callable[..., float] = seconds) -> float:
         shutil.rmtree(self.folder / ".trader-cache", ignore_errors=True)
-        return self.cached()
+        return self.cached(measure)
 
-    def cached(self) -> Usage:
+    def cached(self, measure: Callable[..., float] = seconds) -> float:
         (self.folder / "backtest.db").unlink(missing_ok=True)
-        return measure(self.folder, TRADER, "backtest", "--from", self.days[0], "--to", self.days[-1])
+        return measure(
+            self.folder, TRADER, "backtest", "--from", self.days[0], "--to", self.days[-1]
+        )
 
-    def peer(self) -> Usage:
+    def peer(self, measure: Callable[..., float] = seconds) -> float:
         return measure(self.folder, self.peer_python, Path(__file__).resolve().with_name("peer.py"))
 
     def require_the_same_trades(self) -> int:
@@ -56,7 +58,9 @@ class Workload:
         with closing(sqlite3.connect(self.folder / "backtest.db")) as db:
             for book in ("rsi", "bollinger", "turtle"):
                 fills = db.execute(sql, [book])
-                ours = sorted((int(s[1:]), row_of[d], k == "sell", float(p)) for s, d, k, p in fills)
+                ours = sorted(
+                    (int(s[1:]), row_of[d], k == "sell", float(p)) for s, d, k, p in fills
+                )
                 theirs = np.load(self.folder / f"{book}.npy")[["col", "idx", "side", "price"]]
                 np.testing.assert_allclose(ours, sorted(theirs.tolist()), rtol=0, atol=1e-4)
                 count += len(ours)
@@ -68,9 +72,9 @@ def large(folder: Path, options: Namespace) -> Iterator[Result]:
     work.peer()  # Compiles and caches its kernels.
     cold, cached, peer = medians(options.repeats, [work.from_csv, work.cached, work.peer])
     label = f"500 symbols, 20 years, {work.require_the_same_trades():,} fills"
-    yield Result(f"{label}, from CSV", cold.seconds, peer.seconds, "s", 0.5)
-    yield Result("Its memory", cold.megabytes, peer.megabytes, "MB", 0.6)
-    yield Result("The same, bars cached", cached.seconds, peer.seconds, "s", 0.4)
+    yield Result(f"{label}, from CSV", cold, peer, "s", 0.5)
+    yield Result("Its memory", work.from_csv(megabytes), work.peer(megabytes), "MB", 0.6)
+    yield Result("The same, bars cached", cached, peer, "s", 0.4)
 
 
 def small(folder: Path, options: Namespace) -> Iterator[Result]:
@@ -78,11 +82,11 @@ def small(folder: Path, options: Namespace) -> Iterator[Result]:
     work.peer()
     ours, peer = medians(options.repeats, [work.from_csv, work.peer])
     label = f"30 symbols, 10 years, {work.require_the_same_trades():,} fills"
-    yield Result(label, ours.seconds, peer.seconds, "s", 0.25)
+    yield Result(label, ours, peer, "s", 0.25)
 
 
 def scaling(folder: Path, options: Namespace) -> Iterator[Result]:
     works = [Workload(folder / str(count), count, 20, options.peer_python) for count in (5000, 500)]
     many, few = medians(options.repeats, [work.from_csv for work in works])
-    yield Result("5,000 symbols against 500", many.seconds, few.seconds, "s", 12)
-    yield Result("Their memory", many.megabytes, few.megabytes, "MB", 12)
+    yield Result("5,000 symbols against 500", many, few, "s", 12)
+    yield Result("Their memory", *(work.from_csv(megabytes) for work in works), "MB", 12)

@@ -15,7 +15,7 @@ from pathlib import Path
 from threading import Thread
 
 from made_up import write_prices
-from measuring import TRADER, Result, Usage, measure, medians
+from measuring import TRADER, Result, medians, seconds
 
 from trader_core.journal.store import writing
 
@@ -71,43 +71,47 @@ def _serving() -> Iterator[str]:
         server.shutdown()
 
 
-def _first_run(folder: Path, day: date) -> Usage:
+def _first_run(folder: Path, day: date) -> float:
     (folder / "empty.db").unlink(missing_ok=True)
-    return measure(folder, TRADER, "run", "--as-of", day, "--journal", "empty.db")
+    return seconds(folder, TRADER, "run", "--as-of", day, "--journal", "empty.db")
 
 
 def slow_model(folder: Path, options: Namespace) -> Iterator[Result]:
     days = write_prices(folder, SYMBOLS, 500)
     with _serving() as url:
         _configure(folder, f'provider = "anthropic"\nmodel = "scripted"\nbase_url = "{url}"')
-        [usage] = medians(options.repeats, [partial(_first_run, folder, days[-1])])
+        [taken] = medians(options.repeats, [partial(_first_run, folder, days[-1])])
     ideal = -(-SYMBOLS // AT_ONCE)
-    yield Result("100 symbols, a 1 s model, 8 at once", usage.seconds, ideal, "s", 1.4)
+    yield Result("100 symbols, a 1 s model, 8 at once", taken, ideal, "s", 1.4)
 
 
 def large_journal(folder: Path, options: Namespace) -> Iterator[Result]:
     """The stand-in answers at once, so that nothing hides the journal's share of the time."""
     days = write_prices(folder, SYMBOLS, 300 + DECISIONS // SYMBOLS + 1)
     _configure(folder, 'provider = "stand_in"')
-    measure(folder, TRADER, "backtest", "--from", days[300], "--to", days[-2], "--book", "llm")
+    seconds(folder, TRADER, "backtest", "--from", days[300], "--to", days[-2], "--book", "llm")
     with writing(folder / "backtest.db") as journal:
         journal.set("kind", "run")
         journal.commit()
         decisions = journal.value("SELECT count(call) FROM decisions")
 
-    def next_run() -> Usage:
+    def next_run() -> float:
         shutil.copy(folder / "backtest.db", folder / "trader.db")
         os.sync()
-        return measure(folder, TRADER, "run", "--as-of", days[-1])
+        return seconds(folder, TRADER, "run", "--as-of", days[-1])
 
     full, empty = medians(options.repeats, [next_run, partial(_first_run, folder, days[-1])])
     label = f"`run` after {decisions:,} decisions, against none"
-    yield Result(label, full.seconds, empty.seconds, "s", 1.2)
+    yield Result(label, full, empty, "s", 1.2)
     size = (folder / "backtest.db").stat().st_size / decisions / 1000
     yield Result("Stored for each", size, 4, "KB", 1)
 
 
 def help_time(folder: Path, options: Namespace) -> Iterator[Result]:
-    imports = partial(measure, folder, sys.executable, "-c", "import numpy, pydantic, click, pluggy")
-    ours, theirs = medians(5 * options.repeats, [partial(measure, folder, TRADER, "--help"), imports])
-    yield Result("`trader --help`, against four imports", ours.seconds, theirs.seconds, "s", 2)
+    imports = partial(
+        seconds, folder, sys.executable, "-c", "import numpy, pydantic, click, pluggy"
+    )
+    ours, theirs = medians(
+        5 * options.repeats, [partial(seconds, folder, TRADER, "--help"), imports]
+    )
+    yield Result("`trader --help`, against four imports", ours, theirs, "s", 2)

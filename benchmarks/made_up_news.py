@@ -16,7 +16,11 @@ class MadeUpNews(Feed):
     def news(self, symbol: str, as_of: AsOf, limit: int) -> list[Headline]:
         words = random.Random(f"{symbol} {as_of.day}")
         return [
-            Headline(" ".join(words.choices(WORDS, k=12)), as_of.time - timedelta(hours=7 * age), "Made up")
+            Headline(
+                " ".join(words.choices(WORDS, k=12)),
+                as_of.time - timedelta(hours=7 * age),
+                "Made up",
+            )
             for age in range(limit)
         ]
 

@@ -2,26 +2,16 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 TRADER = str(Path(sys.executable).with_name("trader"))
-
-# A child inherits its parent's peak memory, so a small go-between starts the command.
-_GO_BETWEEN = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
-
-@dataclass(frozen=True)
-class Usage:
-    seconds: float
-    megabytes: float
 
 
 @dataclass(frozen=True)
@@ -43,17 +33,27 @@ class Result:
         return f"| {self.work} | {ours} | {theirs} | {ratio:.2f} | {self.target:g} | {verdict} |"
 
 
-def measure(folder: Path, *command: object) -> Usage:
-    arguments = [sys.executable, "-c", _GO_BETWEEN, *map(str, command)]
-    done = subprocess.run(arguments, cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
-    seconds, peak = map(float, done.stdout.split())
-    return Usage(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10))
+def seconds(folder: Path, *command: object) -> float:
+    started = time.perf_counter()
+    subprocess.run([*map(str, command)], cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - started
 
 
-def medians(repeats: int, contestants: Sequence[Callable[[], Usage]]) -> list[Usage]:
+def megabytes(folder: Path, *command: object) -> float:
+    """The peak over the process and its children together, with shared pages counted once."""
+    peak = 0
+    with psutil.Popen([*map(str, command)], cwd=folder, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                infos = [p.memory_full_info() for p in (process, *process.children(recursive=True))]
+                peak = max(peak, sum(getattr(info, "pss", info.rss) for info in infos))
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return peak / 2**20
+
+
+def medians(repeats: int, contestants: Sequence[Callable[[], float]]) -> list[float]:
     """They take turns, so that a busy moment of the machine hits all alike."""
     rounds = [[contestant() for contestant in contestants] for _ in range(repeats)]
-    return [
-        Usage(median(run.seconds for run in runs), median(run.megabytes for run in runs))
-        for runs in zip(*rounds, strict=True)
-    ]
+    return [median(runs) for runs in zip(*rounds, strict=True)]

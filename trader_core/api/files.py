@@ -11,7 +11,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     """A file's text, whether it was saved as UTF-8, UTF-16 or Windows-1252."""
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            data = file.read(min(path.stat().st_size or max_bytes, max_bytes) + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     if len(data) > max_bytes:

@@ -29,6 +29,8 @@ def count(value: Number) -> str:
 
 def price(value: Number) -> str:
     """Two decimals, or four for a price under 1."""
+    if type(value) is float and 1 <= value < math.inf:  # Backtests word reasons by the million.
+        return f"{value:.2f}"
     known = measured(value)
     return number(known, 4 if known is not None and 0 < known < 1 else 2)
 

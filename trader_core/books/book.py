@@ -64,13 +64,6 @@ class Position:
     """All that it has cost and paid so far."""
     price: float
     priced_on: date
-    # Float twins of quantity and stop, for the daily pass over every position.
-    shares: float = 0.0
-    trigger: float = 0.0
-
-    def resize(self, quantity: Decimal, stop: Decimal | None) -> None:
-        self.quantity, self.shares = quantity, float(quantity)
-        self.stop, self.trigger = stop, float(stop or 0)
 
     def view(self) -> Holding:
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
@@ -124,16 +117,15 @@ class Book:
         self.cash += paid
         position = self.positions.get(symbol)
         if position is None:
-            position = self.positions[symbol] = Position(
+            self.positions[symbol] = Position(
                 quantity, price, order.stop, day, order.decision, paid, float(price), order.day
             )
-            position.resize(quantity, order.stop)
         else:
             total = position.quantity + quantity
             cost = position.quantity * position.average_price + quantity * price
             position.average_price = to_price(float(cost / total))
             position.net_cash += paid
-            position.resize(total, position.stop)
+            position.quantity = total
         self.events.append(
             Event(
                 day, "buy", symbol, quantity, paid, price, fee, market_price, None, order.decision
@@ -157,7 +149,7 @@ class Book:
         position.net_cash += received
         gain = None
         if quantity < position.quantity:
-            position.resize(position.quantity - quantity, position.stop)
+            position.quantity -= quantity
         else:
             gain = position.net_cash
             del self.positions[symbol]
@@ -183,7 +175,7 @@ class Book:
             position.average_price = to_price(float(position.average_price) / float(ex.ratio))
             if sale := self.sells.get(symbol):
                 sale.quantity = split_shares(sale.quantity, ex)
-        position.resize(quantity, scale_price(position.stop, factor))
+        position.quantity, position.stop = quantity, scale_price(position.stop, factor)
         position.price *= factor
         if ex.dividend:
             per_share = to_price(ex.dividend)
@@ -192,14 +184,10 @@ class Book:
             position.net_cash += paid
             self.events.append(Event(day, "dividend", symbol, ZERO, paid, per_share))
 
-    def revalue(self, day: date) -> Mark:
-        """Mark the book at the prices that its positions carry."""
-        value, stale = 0.0, 0
-        for position in self.positions.values():
-            value += position.shares * position.price
-            if position.priced_on < day:
-                stale += 1
+    def mark_at(self, day: date, holdings: float, stale: int) -> Mark:
+        """Record the book's worth, given what its positions are worth."""
         transfer = self.mark.transfer if self.mark and self.mark.day == day else ZERO
-        equity = (self.cash + Decimal(value)).quantize(CENT)
+        # Four decimals first, so that float noise cannot decide which way half a cent goes.
+        equity = (self.cash + Decimal(f"{holdings:.4f}")).quantize(CENT)
         self.mark = Mark(day, self.cash, equity, stale, transfer)
         return self.mark

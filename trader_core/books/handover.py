@@ -1,14 +1,16 @@
 """Handing the account to another book when `live` changes."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from datetime import date
 
 from trader_core.books.book import ZERO, Book, Event
+from trader_core.books.watch import Watch
 
 
-def hand_over(account: Book, successor: Book, day: date) -> None:
+def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, int]) -> None:
     """Make `successor` a copy of `account`. What it simulated is written off, never traded."""
-    before = successor.revalue(day)
+    before = Watch(successor, column).mark(day)
     for symbol in [*successor.buys, *successor.sells]:
         successor.cancel(day, symbol)
     for book, sign in ((successor, -1), (account, 1)):
@@ -20,5 +22,5 @@ def hand_over(account: Book, successor: Book, day: date) -> None:
     for part in ("cash", "positions", "buys", "sells", "exits", "week", "week_trades", "frozen"):
         setattr(successor, part, deepcopy(getattr(account, part)))
     account.frozen = {}
-    after = successor.revalue(day)
+    after = Watch(successor, column).mark(day)
     successor.mark = after._replace(transfer=before.transfer + after.equity - before.equity)

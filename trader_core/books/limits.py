@@ -60,8 +60,8 @@ def permit(gate: Gate, book: Book, symbol: str) -> Permissions:
             buy = "weekly_trades"
         elif slots >= limits.max_positions:
             buy = "max_positions"
-    return Permissions(
-        limits, buy, sell, bool(position), days_held, bool(exited), days_out, trades, slots
+    return Permissions._make(
+        (limits, buy, sell, bool(position), days_held, bool(exited), days_out, trades, slots)
     )
 
 

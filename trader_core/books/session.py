@@ -6,10 +6,17 @@ from datetime import date
 from decimal import Decimal
 from fractions import Fraction
 
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Series
+
+_TICK = Decimal("0.0001")
+
 
 def to_price(value: float) -> Decimal:
     """Four decimals, or six significant digits under 1, so that no price becomes zero."""
-    return Decimal(f"{value:.4f}" if value >= 1 else f"{value:.6g}")
+    return round(value * 10_000) * _TICK if value >= 1 else Decimal(f"{value:.6g}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +43,10 @@ class Session:
     """As-traded prices by column. NaN marks a symbol that has no bar that day."""
 
     day: date
+    symbols: Sequence[str]
     column: Mapping[str, int]
-    open: Sequence[float]
-    low: Sequence[float]
-    close: Sequence[float]
+    priced: NDArray[np.bool_]
+    open: Series
+    low: Series
+    close: Series
     ex_dates: Mapping[str, ExDate]

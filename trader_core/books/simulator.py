@@ -1,11 +1,13 @@
 """The simulated broker: fills at the open, stops on the low, splits and dividends."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 
 from trader_core.books.book import CENT, ZERO, Book, Order, scale_price, split_shares
 from trader_core.books.session import ExDate, Session, to_price
+from trader_core.books.watch import Watch
 
 _BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy frees its slot.
 _LARGEST_DIVIDEND = 1.15
@@ -28,45 +30,65 @@ class Costs:
         return to_price(market * (1 + direction * self.slippage)), quoted
 
 
-def simulate(book: Book, session: Session, costs: Costs) -> None:
-    """Take a book through a session.
+class Simulator:
+    """Takes one book through sessions. Its positions' last prices are in `watch` meanwhile."""
 
-    Positions and orders each remember the last bar they met, so a session can be given again:
-    only a symbol whose bar arrived late is then touched.
-    """
-    day, column, opens = session.day, session.column, session.open
-    for symbol, ex in session.ex_dates.items():
-        if (position := book.positions.get(symbol)) and position.priced_on < day:
-            book.cross_ex_date(day, symbol, ex)
-        if (order := book.buys.get(symbol)) and order.day < day:
+    def __init__(self, book: Book, column: Mapping[str, int], costs: Costs) -> None:
+        self._book, self._costs, self.watch = book, costs, Watch(book, column)
+
+    def trade(self, session: Session) -> None:
+        """Positions and orders each remember the last bar they met, so a session can be given
+        again: only a symbol whose bar arrived late is then touched."""
+        book, day, column, opens = self._book, session.day, session.column, session.open
+        for symbol, ex in session.ex_dates.items():
+            self._cross(day, symbol, ex)
+        for symbol, order in list(book.sells.items()):
+            if order.day < day and (market := opens.item(column[symbol])) > 0:
+                del book.sells[symbol]
+                self._sell(day, symbol, order, market)
+        for symbol, order in list(book.buys.items()):
+            if order.day < day and (market := opens.item(column[symbol])) > 0:
+                self._buy(day, symbol, order, market)
+            elif day - order.day > _BUY_PATIENCE:
+                book.cancel(day, symbol)
+        for at in self.watch.reprice(session):
+            symbol = session.symbols[at]
+            stop = float(book.positions[symbol].stop or 0)
+            self._sell(day, symbol, None, min(opens.item(at), stop))
+
+    def _cross(self, day: date, symbol: str, ex: ExDate) -> None:
+        if position := self._book.positions.get(symbol):
+            self.watch.store(symbol)
+            if position.priced_on < day:
+                self._book.cross_ex_date(day, symbol, ex)
+                self.watch.follow(symbol)
+        if (order := self._book.buys.get(symbol)) and order.day < day:
             carry_buy(order, ex)
 
-    for symbol, order in list(book.sells.items()):
-        if order.day < day and (market := opens[column[symbol]]) > 0:
-            del book.sells[symbol]
-            _sell(book, session, symbol, order, market, costs)
-    for symbol, order in list(book.buys.items()):
-        if order.day < day and (market := opens[column[symbol]]) > 0:
-            _buy(book, session, symbol, order, market, costs)
-        elif day - order.day > _BUY_PATIENCE:
+    def _buy(self, day: date, symbol: str, order: Order, market: float) -> None:
+        book, costs, quantity = self._book, self._costs, order.quantity
+        price, quoted = costs.prices(market, +1)
+        fee = costs.fee(quantity, price)
+        if quantity * price + fee > book.cash:
+            quantity = book.cash // (price * (1 + costs.commission))
+            if quantity * price + costs.fee(quantity, price) > book.cash:  # The fee rounded up.
+                quantity -= 1
+            fee = costs.fee(quantity, price)
+        if quantity > 0:
+            del book.buys[symbol]
+            book.bought(day, symbol, order, quantity, price, fee, quoted)
+            self.watch.follow(symbol)
+        else:
             book.cancel(day, symbol)
 
-    for symbol in reprice(book, session):
-        market = min(opens[column[symbol]], book.positions[symbol].trigger)
-        _sell(book, session, symbol, None, market, costs)
-
-
-def reprice(book: Book, session: Session) -> list[str]:
-    """Give each position the session's close, and name those whose stop the low touched."""
-    day, column, lows, closes = session.day, session.column, session.low, session.close
-    stopped = []
-    for symbol, position in book.positions.items():
-        at = column[symbol]
-        if (close := closes[at]) > 0 and position.priced_on < day:
-            position.price, position.priced_on = close, day
-            if lows[at] <= position.trigger:
-                stopped.append(symbol)
-    return stopped
+    def _sell(self, day: date, symbol: str, order: Order | None, market: float) -> None:
+        book, held = self._book, self._book.positions[symbol].quantity
+        quantity = order.quantity if order and order.quantity < held else held
+        price, quoted = self._costs.prices(market, -1)
+        book.sold(day, symbol, order, quantity, price, self._costs.fee(quantity, price), quoted)
+        self.watch.follow(symbol)
+        if symbol in book.sells and symbol not in book.positions:
+            book.cancel(day, symbol)
 
 
 def carry_buy(order: Order, ex: ExDate) -> None:
@@ -81,32 +103,3 @@ def restatement(then: float, now: float) -> ExDate | None:
     if abs(ratio - 1) < 1e-4:
         return None
     return ExDate(dividend=then - now) if 1 < ratio < _LARGEST_DIVIDEND else ExDate(split=ratio)
-
-
-def _buy(
-    book: Book, session: Session, symbol: str, order: Order, market: float, costs: Costs
-) -> None:
-    price, quoted = costs.prices(market, +1)
-    quantity = order.quantity
-    fee = costs.fee(quantity, price)
-    if quantity * price + fee > book.cash:
-        quantity = book.cash // (price * (1 + costs.commission))
-        if quantity * price + costs.fee(quantity, price) > book.cash:  # The fee rounded up.
-            quantity -= 1
-        fee = costs.fee(quantity, price)
-    if quantity > 0:
-        del book.buys[symbol]
-        book.bought(session.day, symbol, order, quantity, price, fee, quoted)
-    else:
-        book.cancel(session.day, symbol)
-
-
-def _sell(
-    book: Book, session: Session, symbol: str, order: Order | None, market: float, costs: Costs
-) -> None:
-    held = book.positions[symbol].quantity
-    quantity = min(order.quantity, held) if order else held
-    price, quoted = costs.prices(market, -1)
-    book.sold(session.day, symbol, order, quantity, price, costs.fee(quantity, price), quoted)
-    if symbol in book.sells and symbol not in book.positions:
-        book.cancel(session.day, symbol)

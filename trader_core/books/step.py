@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from math import inf
 
 from trader_core.api.decision import Decision
 from trader_core.books.book import ZERO, Book, Order, week_of
@@ -53,13 +54,11 @@ def step(book: Book, gate: Gate, proposals: Sequence[Proposal]) -> None:
         _buy(book, gate, sorted(buys, key=_rank))
 
 
-def _rank(proposal: Proposal) -> tuple[bool, float, bool, float, str]:
+def _rank(proposal: Proposal) -> tuple[float, float, str]:
     priority, confidence = proposal.decision.priority, proposal.decision.confidence
     return (
-        priority is None,
-        -(priority or 0),
-        confidence is None,
-        -(confidence or 0),
+        inf if priority is None else -priority,
+        inf if confidence is None else -confidence,
         proposal.symbol,
     )
 

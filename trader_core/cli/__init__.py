@@ -1,5 +1,8 @@
 """The `trader` command. It parses, calls and prints; each command imports what it needs."""
 
+import atexit
+import gc
+
 import click
 
 from trader_core.cli import (
@@ -30,6 +33,9 @@ Exit codes: 0 fine; 1 finished, with faults or a failed check;
 def main() -> None:
     """Trade stocks with a language model, and find out whether that is any good."""
 
+
+# Otherwise the interpreter spends a tenth of a second collecting pandas on its way out.
+atexit.register(gc.freeze)
 
 for module in (starting, trading, comparing, inspecting, replaying, operating, authoring):
     for command in vars(module).values():

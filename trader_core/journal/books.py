@@ -3,13 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from trader_core.books.book import Book, Mark
 from trader_core.books.step import Proposal
-from trader_core.journal.store import Journal
+from trader_core.journal.store import NULL, Journal
 
 _STATE = TypeAdapter(Book)
 
@@ -31,7 +33,7 @@ class Recorder:
         self._journal, self._name, self._book = journal, name, book
         self._config = config
         self._marks: list[Mark] = []
-        self._decisions: list[tuple[object, ...]] = []
+        self._decisions: list[object] = []
 
     def mark(self, mark: Mark) -> None:
         self._marks.append(mark)
@@ -40,10 +42,13 @@ class Recorder:
         name, iso = self._name, day.isoformat()
         for p in proposals:
             action, reason, confidence, priority, _, size_pct, fault = p.decision
-            self._decisions.append((
-                p.id, name, iso, p.symbol, action, reason, confidence, priority, size_pct, fault,
-                p.outcome, p.detail, p.close, _text(p.quantity), _text(p.stop), p.readings, p.call,
-            ))  # fmt: skip
+            self._decisions += (
+                p.id, name, iso, p.symbol, action, reason,
+                NULL if confidence is None else confidence, NULL if priority is None else priority,
+                size_pct or NULL, fault or NULL, p.outcome, p.detail or NULL, p.close,
+                str(p.quantity) if p.quantity else NULL, str(p.stop) if p.stop else NULL,
+                p.readings or NULL, p.call or NULL, 0,
+            )  # fmt: skip
 
     def begin_segment(self, day: date, setup: Mapping[str, Any]) -> None:
         """Start a segment on `day`, unless the book already runs with this setup."""
@@ -57,32 +62,44 @@ class Recorder:
 
     def write(self) -> None:
         """Put everything into the journal's open transaction."""
-        db, name, book = self._journal.db, self._name, self._book
-        db.executemany(f"INSERT INTO decisions VALUES ({'?, ' * 17}0)", self._decisions)
-        db.executemany(
-            f"INSERT INTO events VALUES (NULL{', ?' * 11})",
-            (
-                (name, day.isoformat(), kind, symbol, str(shares), str(cash), _text(price),
-                 _text(fee), _text(market_price), _text(gain), decision)
-                for day, kind, symbol, shares, cash, price, fee, market_price, gain, decision
-                in book.events
-            ),
-        )  # fmt: skip
-        db.executemany(
-            "REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)",
-            (
-                (name, str(m.day), str(m.cash), str(m.equity), m.stale, str(m.transfer))
-                for m in self._marks
-            ),
-        )
+        journal, name, book = self._journal, self._name, self._book
+        iso, events, marks = cache(date.isoformat), list[object](), list[object]()
+        for day, kind, symbol, shares, cash, price, fee, market, gain, decision in book.events:
+            events += (
+                NULL, name, iso(day), kind, symbol, str(shares), str(cash),
+                NULL if price is None else str(price), NULL if fee is None else str(fee),
+                NULL if market is None else str(market), NULL if gain is None else str(gain),
+                decision,
+            )  # fmt: skip
+        for day, cash, equity, stale, transfer in self._marks:
+            marks += name, iso(day), str(cash), str(equity), stale, str(transfer)
+        journal.insert_many("INSERT INTO decisions", 18, self._decisions)
+        journal.insert_many("INSERT INTO events", 12, events)
+        journal.insert_many("REPLACE INTO marks", 6, marks)
         for buffer in (self._decisions, book.events, self._marks):
             buffer.clear()
-        db.execute(
-            "INSERT INTO books VALUES (?, ?, ?) ON CONFLICT (name)"
-            " DO UPDATE SET config = excluded.config, state = excluded.state",
+        journal.db.execute(
+            "INSERT INTO books VALUES (?, ?, ?)"
+            " ON CONFLICT (name) DO UPDATE SET config = excluded.config, state = excluded.state",
             (name, self._config, _STATE.dump_json(book).decode()),
         )
 
 
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
+def adopt_books(journal: Journal, other: Path) -> None:
+    """Copy in the rule books of another journal, with their decisions numbered after these."""
+    db, offset = journal.db, journal.value("SELECT max(id) FROM decisions") or 0
+    renumbered = {
+        "decisions.id": f"id + {offset}",
+        "events.id": "NULL",
+        "events.decision": f"decision + {offset}",
+    }
+    db.execute(
+        "PRAGMA cache_size = -16000"
+    )  # Room for the index by day, which each book weaves into.
+    db.execute("ATTACH ? AS other", [str(other)])
+    for table in ("books", "segments", "marks", "decisions", "events"):
+        columns = [row["name"] for row in journal.rows(f"PRAGMA table_info({table})")]
+        picked = ", ".join(renumbered.get(f"{table}.{column}", column) for column in columns)
+        db.execute(f"INSERT INTO main.{table} SELECT {picked} FROM other.{table}")
+    journal.commit()
+    db.execute("DETACH other")

@@ -21,11 +21,14 @@ class Day:
 
 
 class Days:
+    """Buffers what it is told until `write`."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._names = lru_cache(journal.kept)
-        self._kept: tuple[Sequence[str], int] | None = None
-        self._kept_universe: tuple[Sequence[str], int] | None = None
+        self._written_until = (journal.span() or (date.min, date.min))[1]
+        self._days: dict[date, Day] = {}
+        self._universes: dict[date, Sequence[str]] = {}
 
     def get(self, day: date) -> Day | None:
         sql = "SELECT symbols, closes, growth FROM days WHERE day = ?"
@@ -36,25 +39,36 @@ class Days:
 
     def record(self, day: date, new: Day) -> None:
         """Add a day, or fill its gaps with bars that came late. A recorded close never changes."""
-        if old := self.get(day):
+        if day <= self._written_until and (old := self.get(day)):
             bars = dict(zip(new.symbols, zip(new.closes, new.growth, strict=True), strict=True))
             for symbol, close, growth in zip(old.symbols, old.closes, old.growth, strict=True):
                 if not np.isnan(close) or symbol not in bars:
                     bars[symbol] = close, growth
             symbols = sorted(bars)
             new = Day(symbols, *np.array([bars[symbol] for symbol in symbols]).reshape(-1, 2).T)
-        self._kept = self._keep(new.symbols, self._kept)
-        closes, growth = (column.astype(_DOUBLES).tobytes() for column in (new.closes, new.growth))
-        self._journal.db.execute(
-            "INSERT INTO days VALUES (?, ?, NULL, ?, ?) ON CONFLICT (day) DO UPDATE"
-            " SET symbols = excluded.symbols, closes = excluded.closes, growth = excluded.growth",
-            (str(day), self._kept[1], closes, growth),
-        )
+        self._days[day] = new
 
     def record_universe(self, day: date, symbols: Sequence[str]) -> None:
-        self._kept_universe = self._keep(symbols, self._kept_universe)
-        sql = "UPDATE days SET universe = ? WHERE day = ?"
-        self._journal.db.execute(sql, (self._kept_universe[1], str(day)))
+        self._universes[day] = symbols
+
+    def write(self) -> None:
+        lists = [*(day.symbols for day in self._days.values()), *self._universes.values()]
+        kept = {key: self._journal.keep(names) for key, names in {id(n): n for n in lists}.items()}
+        self._journal.db.executemany(
+            "INSERT INTO days VALUES (?, ?, NULL, ?, ?) ON CONFLICT (day) DO UPDATE"
+            " SET symbols = excluded.symbols, closes = excluded.closes, growth = excluded.growth",
+            (
+                (str(day), kept[id(new.symbols)], _packed(new.closes), _packed(new.growth))
+                for day, new in self._days.items()
+            ),
+        )
+        self._journal.db.executemany(
+            "UPDATE days SET universe = ? WHERE day = ?",
+            ((kept[id(symbols)], str(day)) for day, symbols in self._universes.items()),
+        )
+        self._written_until = max([self._written_until, *self._days])
+        self._days.clear()
+        self._universes.clear()
 
     def universe(self, day: date) -> Sequence[str] | None:
         kept = self._journal.value("SELECT universe FROM days WHERE day = ?", str(day))
@@ -68,7 +82,6 @@ class Days:
         )
         return {symbol for (symbol,) in self._journal.rows(sql, days)}
 
-    def _keep(
-        self, symbols: Sequence[str], last: tuple[Sequence[str], int] | None
-    ) -> tuple[Sequence[str], int]:
-        return last if last and last[0] is symbols else (symbols, self._journal.keep(symbols))
+
+def _packed(values: Series) -> bytes:
+    return values.astype(_DOUBLES).tobytes()

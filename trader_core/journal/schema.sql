@@ -56,6 +56,8 @@ CREATE TABLE decisions (
     retried INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX decisions_by_day ON decisions (day);
+CREATE INDEX decisions_thwarted ON decisions (book, outcome, day)
+    WHERE outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried;
 CREATE INDEX decisions_of_models ON decisions (book, symbol) WHERE call IS NOT NULL;
 
 -- A book's cash and positions are the sums of cash and shares.

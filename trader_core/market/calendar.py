@@ -12,7 +12,7 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import AsOf
 
 _MARGIN = timedelta(days=60)
-_SUPPORTED = (date(1950, 1, 1), date(2200, 1, 1))
+_SUPPORTED = (date(1950, 1, 1), date(2150, 1, 1))
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Bars
 from trader_core.api.errors import InputError, NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
@@ -14,6 +18,7 @@ from trader_core.market.checks import flaws
 from trader_core.market.prices import Prices
 
 FETCH_THREADS = 8
+_PARSING_THREADS = 2
 _MOST_PLACES_LISTED = 30
 
 
@@ -62,6 +67,7 @@ class BarLoader:
     ) -> None:
         self._feed, self._splits, self._real_moves = feed, splits, real_moves
         self._cache = BarCache(feed, cache_folder, writable=write_cache)
+        self._dates: dict[bytes, NDArray[np.datetime64]] = {}
 
     def load(
         self,
@@ -71,7 +77,7 @@ class BarLoader:
         tick: Callable[[], None] = lambda: None,
     ) -> Loaded:
         loaded = Loaded()
-        pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else 2)
+        pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
         try:
             results = pool.map(lambda symbol: self._load(symbol, start, last), symbols)
             for symbol, result in zip(symbols, results, strict=True):
@@ -96,7 +102,9 @@ class BarLoader:
             return Failure("fetch_failed", f"Fetching from {feed.name} failed: {describe(error)}")
         if declared := self._splits.get(symbol):
             history = replace(history, splits={**history.splits, **declared})
-        prices = Prices.until(history, last)
+        dates = history.bars.dates  # Most symbols have the same ones, which need be held only once.
+        dates = self._dates.setdefault(dates.tobytes(), dates)
+        prices = Prices.until(replace(history, bars=Bars(dates, *history.bars.columns())), last)
         # A service can report a split days late, so only a file's silence shows a fall to be real.
         lists_splits = history.lists_splits and not feed.remote
         if found := flaws(symbol, prices, self._real_moves.get(symbol, ()), lists_splits):

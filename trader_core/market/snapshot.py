@@ -34,8 +34,10 @@ class Snapshot:
         for symbol in self.symbols:
             if symbol in prices and len(prices[symbol].bars):
                 self._place(symbol, sessions)
-        for table in (self.rows, self.open, self.low, self.close, self.growth):
-            table.flags.writeable = False
+        self.rows.flags.writeable = False
+        for name in ("open", "low", "close"):  # Filled by symbol, read by day.
+            setattr(self, name, np.ascontiguousarray(getattr(self, name)))
+            getattr(self, name).flags.writeable = False
 
     def _place(self, symbol: str, sessions: NDArray[np.datetime64]) -> None:
         prices, column = self.prices[symbol], self.column[symbol]
@@ -66,14 +68,9 @@ class Snapshot:
 
     def session(self, day: date) -> Session:
         index = self.index[day]
-        return Session(
-            day,
-            self.column,
-            self.open[index].tolist(),
-            self.low[index].tolist(),
-            self.close[index].tolist(),
-            self._ex_dates.get(index, {}),
-        )
+        opens, lows, closes = self.open[index], self.low[index], self.close[index]
+        ex_dates = self._ex_dates.get(index, {})
+        return Session(day, self.symbols, self.column, closes > 0, opens, lows, closes, ex_dates)
 
     def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:
         """From the first session on which any of the symbols has a bar to the last."""

@@ -96,5 +96,5 @@ def _number(value: Any, most: int) -> float | None:
 
 
 def storable(reason: str) -> str:
-    """Capped, and without the half characters that JSON can spell and UTF-8 cannot."""
-    return reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
+    """Capped, and without the zero bytes and half characters that JSON can spell."""
+    return reason[:MAX_REASON_CHARS].replace("\0", " ").encode(errors="replace").decode()

@@ -88,13 +88,12 @@ class Comparison:
     def summary(self) -> dict[str, Any]:
         """The table, the verdicts and what qualifies them."""
         duels = {duel.shadow.name: duel for duel in self.duels}
-        counts = self._counts()
         benchmark = self.benchmark_returns()
         return {
             "from": self.first or None,
             "to": self.last or None,
             "against": self.tracks[0].name if self.tracks else None,
-            "books": [self._row(t, counts.get(t.name, {}), duels.get(t.name)) for t in self.tracks],
+            "books": [self._row(t, self._counts(t.name), duels.get(t.name)) for t in self.tracks],
             "benchmark": benchmark
             and {"symbol": self.journal.get("benchmark"), **metrics.of_returns(benchmark[1])},
             "segments": [row for track in self.tracks for row in self._segments(track)],
@@ -116,13 +115,11 @@ class Comparison:
         first, last = self.first, self.last
         returns, net = track.returns(first, last), track.net_returns(first, last)
         setup, cost = track.setup_on(last), track.model_cost(first, last)
-        model, closed = setup.get("model"), counts.get("closed")
+        model, closed = setup.get("model"), counts["closed"]
         years = len(returns) / metrics.TRADING_DAYS
         turnover = None
         if len(returns) >= metrics.FEWEST_DAYS_TO_ANNUALISE:
-            turnover = (
-                counts.get("traded", 0) / 2 / track.equity[track.rows(first, last)].mean() / years
-            )
+            turnover = counts["traded"] / 2 / track.equity[track.rows(first, last)].mean() / years
         return {
             "name": track.name,
             "live": track.name == self.journal.get("live"),
@@ -131,9 +128,9 @@ class Comparison:
             **metrics.of_returns(returns),
             "exposure": track.exposure(first, last),
             "turnover": turnover,
-            "trades": counts.get("trades", 0),
+            "trades": counts["trades"],
             "win_rate": counts["won"] / closed if closed else None,
-            "trading_costs": f"{counts.get('costs', 0):z.2f}",
+            "trading_costs": f"{counts['costs']:z.2f}",
             "model_cost": None if cost is None else f"{cost:f}",
             "net_return": None if net is None else metrics.total_return(net),
             **{outcome: counts.get(outcome, 0) for outcome in ("blocked", "outranked", "faulted")},
@@ -142,24 +139,21 @@ class Comparison:
             "hindsight": model and asdict(hindsight(model, first, last)),
         }
 
-    def _counts(self) -> dict[str, dict[str, Any]]:
-        window = self.first, self.last
-        fills = self.journal.rows(
-            "SELECT book, count(*) AS trades, total(abs(shares * price)) AS traded,"
+    def _counts(self, book: str) -> dict[str, Any]:
+        window = book, self.first, self.last
+        [fills] = self.journal.rows(
+            "SELECT count(*) AS trades, total(abs(shares * price)) AS traded,"
             " total(fee) + total((price - market_price) * shares) AS costs,"
             " count(gain) AS closed, total(gain + 0 > 0) AS won"
-            f" FROM events WHERE kind IN {FILL_KINDS} AND day > ? AND day <= ? GROUP BY book",
+            f" FROM events WHERE book = ? AND kind IN {FILL_KINDS} AND day > ? AND day <= ?",
             *window,
         )
-        counts = {row["book"]: dict(row) for row in fills}
-        for book, outcome, count in self.journal.rows(
-            "SELECT book, outcome, count(*) FROM decisions "
-            "WHERE +day BETWEEN ? AND ? AND NOT retried"
-            " AND outcome IN ('blocked', 'outranked', 'faulted') GROUP BY book, outcome",
+        outcomes = self.journal.rows(
+            "SELECT outcome, count(*) FROM decisions WHERE book = ? AND day BETWEEN ? AND ?"
+            " AND outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried GROUP BY outcome",
             *window,
-        ):
-            counts.setdefault(book, {})[outcome] = count
-        return counts
+        )
+        return {**fills, **dict(map(tuple, outcomes))}
 
     def _segments(self, track: Track) -> Iterator[dict[str, Any]]:
         segments = [segment for segment in track.segments if segment.first <= self.last]

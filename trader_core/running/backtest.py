@@ -14,29 +14,26 @@ from trader_core.api.errors import InputError
 from trader_core.api.strategy import ModelStrategy
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate
-from trader_core.journal.books import Recorder
-from trader_core.journal.store import Journal, locked, peeking, writing
+from trader_core.journal.runs import record_run
+from trader_core.journal.store import Journal, discard, locked, peeking, replacing, writing
 from trader_core.market.calendar import calendar_of
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.sources import DayFeeds
 from trader_core.prompting.facts import digest, dump
 from trader_core.prompting.gathering import Gatherer
-from trader_core.running.advisers import Advisers
 from trader_core.running.briefing import Briefing
 from trader_core.running.daily import utc_now
-from trader_core.running.desk import Desk
 from trader_core.running.lookahead import find_lookahead
 from trader_core.running.preparing import history_start, load_bars, probe_sources, report_loading
 from trader_core.running.problems import Problems
 from trader_core.running.progress import Progress, silently
-from trader_core.running.runner import Runner, flag_unpriced
+from trader_core.running.simulation import Simulation
 from trader_core.running.spending import Cap, Estimate, estimate, estimated_tokens, total_cap
 from trader_core.setup.assembly import Setup
 from trader_core.setup.plans import BookPlan
 from trader_core.setup.registry import PluginError
 
 _SYMBOLS_CHECKED = 5
-_DAYS_PER_COMMIT = 250
 _RESULT_TABLES = ("days", "books", "segments", "marks", "decisions", "events", "runs")
 
 
@@ -84,23 +81,23 @@ def backtest(
                 )
             if estimates := test.estimates(journal, resumes):
                 consent.spend(estimates)
-        if not resumes:
-            for suffix in ("-wal", "-shm", ""):
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
-        with writing(path) as journal:
+        if endpoints and not resumes:
+            discard(path)
+        with (writing if endpoints else replacing)(path) as journal:
             journal.set("identity", identity)
             return test.simulate(journal, skip, cap)
 
 
 @contextmanager
 def _without_gc() -> Iterator[None]:
-    """Millions of short-lived records would each make the collector walk all that is loaded."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
+    """The collector would walk the buffered records again and again. Each write runs it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        if was_enabled:
+            gc.enable()
 
 
 class _Backtest:
@@ -181,35 +178,6 @@ class _Backtest:
         return estimates
 
     def simulate(self, journal: Journal, skip: Collection[date], cap: Cap | None) -> list[Problem]:
-        setup, problems = self._setup, self._problems
-        desks = self._open_books(journal)
-        advisers = Advisers(setup, journal, problems, "backtest", silently, cap)
-        runner = Runner(
-            journal, self._calendar, self._snapshot, setup.symbols, setup.costs, advisers, problems,
-            thorough=False,
-        )  # fmt: skip
-        with self._progress("Trading", len(self._days)) as tick:
-            for number, day in enumerate(self._days, start=1):
-                runner.advance(day, desks)
-                if self._asks_a_model or number % _DAYS_PER_COMMIT == 0:
-                    _write(journal, desks)
-                if self._asks_a_model:
-                    advisers.begin_day(self._snapshot, self._feeds(day))
-                if day not in skip:
-                    runner.open_day(day)
-                    for position, desk in enumerate(desks):
-                        runner.decide(desk, runner.gate(desk, day), desks[position + 1 :])
-                if cap and cap.reached:
-                    break
-                tick()
-        flag_unpriced(desks, day, problems)
-        journal.insert(
-            "runs", day=str(day), finished=utc_now().isoformat(), problems=dump(problems.listed())
-        )
-        _write(journal, desks)
-        return problems.listed()
-
-    def _open_books(self, journal: Journal) -> list[Desk]:
         tables = self._setup.tables
         for table in _RESULT_TABLES:
             journal.db.execute(f"DELETE FROM {table}")
@@ -219,14 +187,12 @@ class _Backtest:
         journal.set("benchmark", tables.universe.benchmark)
         journal.set("calendar", tables.universe.calendar)
         journal.commit()
-        journal.db.execute("PRAGMA synchronous = NORMAL")
-        desks = []
-        for name, plan in self.plans.items():
-            book = Book()
-            book.deposit(self._days[0], tables.account.cash)
-            recorder = Recorder(journal, name, book, self._setup.book_config(name))
-            desks.append(Desk(name, book, recorder, plan, name == tables.live))
-        return desks
+        simulation = Simulation(self._setup, self._calendar, self._snapshot, self._days, skip, cap)
+        found = simulation.run(journal, self.plans, self._progress)
+        problems = sorted([*self._problems.listed(), *found], key=lambda p: not p.fault)
+        record_run(journal, self._days[-1], utc_now(), problems)
+        journal.commit()
+        return problems
 
     def _feeds(self, day: date) -> DayFeeds:
         return DayFeeds(self._setup.sources, self._calendar.at_close(day))
@@ -264,9 +230,3 @@ class _Backtest:
             causes = [str(problem) for problem in self._problems.listed() if problem.book]
             none = "There is no rule book. Name an LLM book with --book; its calls cost money."
             raise InputError("\n".join(causes) or none)
-
-
-def _write(journal: Journal, desks: Sequence[Desk]) -> None:
-    for desk in desks:
-        desk.recorder.write()
-    journal.commit()

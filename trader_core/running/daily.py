@@ -14,9 +14,8 @@ from trader_core.books.book import Book
 from trader_core.books.handover import hand_over
 from trader_core.journal.books import Recorder
 from trader_core.journal.calls import close_interrupted
-from trader_core.journal.days import Days
+from trader_core.journal.runs import record_run
 from trader_core.journal.store import Journal, locked, peeking, writing
-from trader_core.prompting.facts import dump
 from trader_core.running.advisers import Advisers
 from trader_core.running.broker.venue import Venue
 from trader_core.running.desk import Desk
@@ -122,9 +121,7 @@ class _Run:
         flag_unpriced(self._in_config(), self._day, self._problems)
 
         problems = self._problems.listed()
-        journal.insert(
-            "runs", day=str(self._day), finished=self._clock().isoformat(), problems=dump(problems)
-        )
+        record_run(journal, self._day, self._clock(), problems)
         journal.commit()
         books = [summarise(journal, desk, self._day, first_event) for desk in self._in_config()]
         return Cycle(self._day, self._dry_run, books, problems, self._notes)
@@ -134,10 +131,12 @@ class _Run:
         holder = self._desks.get(self._journal.get("live")) if self._broker else None
         simulated = [desk for desk in self._desks.values() if desk is not holder]
         for desk in simulated:
-            follow_restatements(desk.book, self._snapshot, Days(self._journal))
+            follow_restatements(desk.book, self._snapshot, self._runner.days)
         if self._desks or (self._day in days and not self._opening.next_decision):
-            for day in days:
-                self._runner.advance(day, simulated)
+            with self._runner.simulating(simulated) as advance:
+                for day in days:
+                    self._runner.record_prices(day)
+                    advance(day)
         if holder:
             self._connect(holder, days)
 
@@ -163,7 +162,7 @@ class _Run:
         is_new = live not in self._desks
         desk = self._open_book(live) if is_new else self._desks[live]
         if holder:
-            hand_over(holder.book, desk.book, self._day)
+            hand_over(holder.book, desk.book, self._day, self._snapshot.column)
             assert desk.book.mark
             desk.recorder.mark(desk.book.mark)
             self._notes.append(f"{live} has taken over the account from {holder.name}.")
@@ -184,11 +183,12 @@ class _Run:
             )
         desk = self._desks[name] = self._desk(name, Book())
         desk.book.deposit(self._day, cash)
-        desk.recorder.mark(desk.book.revalue(self._day))
+        desk.recorder.mark(desk.book.mark_at(self._day, 0, 0))
         return desk
 
     def _decide(self) -> None:
-        self._runner.open_day(self._day)
+        self._runner.record_universe(self._day)
+        self._runner.days.write()
         self._advisers.begin_day(self._snapshot, self._opening.feeds)
         desks = [desk for desk in self._in_config() if desk.plan]
         if self._broker and not self._venue:
@@ -240,6 +240,7 @@ class _Run:
                 ("calendar", universe.calendar),
             ):
                 self._journal.set(key, value)
+        self._runner.days.write()
         for desk in self._desks.values():
             desk.recorder.write()
         if self._venue:

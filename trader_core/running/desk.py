@@ -5,23 +5,22 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate
 from trader_core.books.simulator import Costs
 from trader_core.books.step import Proposal
+from trader_core.books.watch import Watch
 from trader_core.journal.books import Recorder
 from trader_core.journal.calls import Answer
 from trader_core.market.snapshot import Snapshot
 from trader_core.prompting.facts import dump
 from trader_core.prompting.template import BOOK_KEYS
-from trader_core.running.moment import BookMoment, decide
+from trader_core.running.moment import BookMoment, Scene, decide
 from trader_core.running.signals import Signals
 from trader_core.setup.plans import BookPlan
 
 _NO_SIGNAL = Decision("hold", "No signal")
-_NO_STUDY: tuple[int, Mapping[str, Series]] = (0, {})
 
 
 @dataclass(slots=True)
@@ -32,15 +31,18 @@ class Desk:
     plan: BookPlan | None
     """None for a book that cannot decide. Its orders and stops go on."""
     live: bool = False
+    watch: Watch | None = None
+    """The simulator's, while one is at work on this book."""
     _signals: Signals | None = None
 
     def flagged(self, snapshot: Snapshot, gate: Gate) -> list[str]:
         """The symbols with a bar today that the study finds worth a look, held ones first."""
         signals, index = self._studied(snapshot, gate), snapshot.index[gate.day]
-        held, column, exits = self.book.positions, snapshot.column, signals.exits[index].tobytes()
-        entries = map(snapshot.symbols.__getitem__, signals.entries[index].nonzero()[0].tolist())
-        return sorted([symbol for symbol in held if exits[column[symbol]]]) + [
-            symbol for symbol in entries if symbol not in held and symbol in gate.universe
+        held, symbols = (self.watch or Watch(self.book, snapshot.column)).held, snapshot.symbols
+        exits = (signals.exits[index] & held).nonzero()[0].tolist()
+        entries = (signals.entries[index] & ~held).nonzero()[0].tolist()
+        return [symbols[at] for at in exits] + [
+            symbols[at] for at in entries if symbols[at] in gate.universe
         ]
 
     def propose(
@@ -54,19 +56,14 @@ class Desk:
     ) -> list[Proposal]:
         """Without `unflagged`, a rule's routine HOLDs and its readings are left out."""
         assert self.plan
-        strategy, book, signals = self.plan.strategy, self.book, self._studied(snapshot, gate)
-        rows, column, prices = (
-            snapshot.rows[snapshot.index[gate.day]],
-            snapshot.column,
-            snapshot.prices,
-        )
-        proposals = []
+        strategy, signals = self.plan.strategy, self._studied(snapshot, gate)
+        index, scene = snapshot.index[gate.day], Scene(snapshot.prices, self.book, gate)
+        closes, places, proposals = snapshot.close[index], signals.places[index], []
         for symbol in [*flagged, *(unflagged or ())]:
-            row, answer = rows.item(column[symbol]), answers.get(symbol)
-            study = signals.columns.get(symbol, _NO_STUDY)
+            at, answer = snapshot.column[symbol], answers.get(symbol)
+            close, study = closes.item(at), signals.columns.get(symbol) or {}
             advice = answer.decision if answer else None
-            moment = BookMoment(symbol, prices[symbol], row, study, book, gate, advice)
-            close = moment.close
+            moment = BookMoment(scene, symbol, close, study, places.item(at), advice)
             if symbol in signals.errors:
                 decision = Decision.faulted("strategy_error", signals.errors[symbol])
             elif unflagged and symbol in unflagged:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from numbers import Real
+from typing import NamedTuple
 
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Permissions
@@ -13,43 +14,39 @@ from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate, permit
+from trader_core.market.basis import row_of
 from trader_core.market.prices import Prices
 from trader_core.prompting.reply import MAX_REASON_CHARS, storable
+
+
+class Scene(NamedTuple):
+    """What all of one book's moments on a day share."""
+
+    prices: Mapping[str, Prices]
+    book: Book
+    gate: Gate
 
 
 class BookMoment:
     """The `Moment` that strategies get. What few of them use is worked out on demand."""
 
-    __slots__ = (
-        "_book",
-        "_columns",
-        "_gate",
-        "_index",
-        "_prices",
-        "_row",
-        "advice",
-        "close",
-        "symbol",
-    )
+    __slots__ = ("_columns", "_place", "_scene", "advice", "close", "symbol")
 
     def __init__(
         self,
+        scene: Scene,
         symbol: str,
-        prices: Prices,
-        row: int,
-        study: tuple[int, Mapping[str, Series]],
-        book: Book,
-        gate: Gate,
+        close: float,
+        columns: Mapping[str, Series],
+        place: int,
         advice: Decision | None = None,
     ) -> None:
-        self.symbol, self.advice = symbol, advice
-        self.close: float = prices.bars.close.item(row)
-        self._prices, self._row, self._book, self._gate = prices, row, book, gate
-        self._index, self._columns = row - study[0], study[1]
+        self._scene, self._columns, self._place = scene, columns, place
+        self.symbol, self.close, self.advice = symbol, close, advice
 
     def __getitem__(self, column: str) -> float:
         try:
-            return self._columns[column].item(self._index)
+            return self._columns[column].item(self._place)
         except KeyError:
             raise LookupError(
                 f"the study has no {column!r}. {suggest(column, self._columns)}"
@@ -60,20 +57,21 @@ class BookMoment:
 
     @property
     def day(self) -> date:
-        return self._gate.day
+        return self._scene.gate.day
 
     @property
     def bars(self) -> Bars:
-        return self._prices.seen_on(self._row)
+        prices = self._scene.prices[self.symbol]
+        return prices.seen_on(row_of(prices.bars, self.day))
 
     @property
     def position(self) -> Holding | None:
-        position = self._book.positions.get(self.symbol)
+        position = self._scene.book.positions.get(self.symbol)
         return position.view() if position else None
 
     @property
     def permissions(self) -> Permissions:
-        return permit(self._gate, self._book, self.symbol)
+        return permit(self._scene.gate, self._scene.book, self.symbol)
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:
@@ -97,8 +95,12 @@ def _vetted(decision: Decision, close: float) -> Decision:
         raise ValueError("an action that is not 'buy', 'sell' or 'hold'")
     if not isinstance(reason, str):
         raise ValueError("a reason that is not text")
-    if not reason.isascii() or len(reason) > MAX_REASON_CHARS:
+    if not reason.isprintable() or len(reason) > MAX_REASON_CHARS:
         reason = storable(reason)
+    elif confidence is stop is size is None is fault and (
+        priority is None or (type(priority) is float and math.isfinite(priority))
+    ):
+        return decision  # The usual case, with nothing to convert.
     if fault is not None:
         return Decision.faulted(storable(str(fault)) or "strategy_error", reason)
     if confidence is not None and not 0 <= (confidence := _finite(confidence, "confidence")) <= 1:
@@ -111,7 +113,7 @@ def _vetted(decision: Decision, close: float) -> Decision:
         size = None
     elif size is not None and not 0 < (size := _finite(size, "size_pct")) <= 100:
         raise ValueError("a size_pct that is not above 0 and at most 100")
-    return Decision(action, reason, confidence, priority, stop, size)
+    return Decision._make((action, reason, confidence, priority, stop, size, None))
 
 
 def _finite(value: object, name: str) -> float:

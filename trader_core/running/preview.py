@@ -7,7 +7,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.strategy import ModelStrategy
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate
-from trader_core.books.simulator import simulate
+from trader_core.books.simulator import Simulator
 from trader_core.journal.books import load_books
 from trader_core.journal.store import peeking
 from trader_core.market.snapshot import Snapshot
@@ -64,8 +64,9 @@ def preview(
             hint = f"Try --as-of {last}, the day of its last one." if last else "Try a later day."
             raise InputError(f"{symbol} has no bar for {day}. {hint}")
         probe_sources(setup, as_of)
+        simulator = Simulator(book, snapshot.column, setup.costs)
         for session in snapshot.days:
-            simulate(book, snapshot.session(session), setup.costs)
+            simulator.trade(snapshot.session(session))
         closed = "halted" if journal.get("halted") else None
         gate = Gate(setup.limits(name), day, calendar.number, [symbol], closed)
         briefing = Briefing(snapshot, DayFeeds(setup.sources, as_of), benchmark, Gatherer())

@@ -1,11 +1,12 @@
 """The one step that `run` and `backtest` share."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from itertools import count
 
 from trader_core.books.limits import Gate
-from trader_core.books.simulator import Costs, simulate
+from trader_core.books.simulator import Costs, Simulator
 from trader_core.books.step import step
 from trader_core.journal.calls import Answer
 from trader_core.journal.days import Day, Days
@@ -40,23 +41,38 @@ class Runner:
         )
         self._advisers, self._problems, self._thorough = advisers, problems, thorough
         self._universe, self._in_universe = universe, frozenset(universe)
-        self._days = Days(journal)
+        self.days = Days(journal)
         self._ids: Iterator[int] = count((journal.value("SELECT max(id) FROM decisions") or 0) + 1)
         self._segment_begun: set[str] = set()
 
-    def advance(self, day: date, desks: Sequence[Desk]) -> None:
-        """Record a session's prices, and take simulated books through it."""
-        snapshot, index = self._snapshot, self._snapshot.index[day]
-        self._days.record(day, Day(snapshot.symbols, snapshot.close[index], snapshot.growth[index]))
-        session = snapshot.session(day)
-        for desk in desks:
-            book = desk.book
-            simulate(book, session, self._costs)
-            if book.mark is None or day >= book.mark.day:
-                desk.recorder.mark(book.revalue(day))
+    @contextmanager
+    def simulating(self, desks: Sequence[Desk]) -> Iterator[Callable[[date], None]]:
+        """Yields a function that takes these books through a session at the simulator."""
+        snapshot = self._snapshot
+        simulated = [(desk, Simulator(desk.book, snapshot.column, self._costs)) for desk in desks]
 
-    def open_day(self, day: date) -> None:
-        self._days.record_universe(day, self._universe)
+        def advance(day: date) -> None:
+            session = snapshot.session(day)
+            for desk, simulator in simulated:
+                simulator.trade(session)
+                if desk.book.mark is None or day >= desk.book.mark.day:
+                    desk.recorder.mark(simulator.watch.mark(day))
+
+        for desk, simulator in simulated:
+            desk.watch = simulator.watch
+        try:
+            yield advance
+        finally:
+            for desk, simulator in simulated:
+                simulator.watch.store()
+                desk.watch = None
+
+    def record_prices(self, day: date) -> None:
+        snapshot, index = self._snapshot, self._snapshot.index[day]
+        self.days.record(day, Day(snapshot.symbols, snapshot.close[index], snapshot.growth[index]))
+
+    def record_universe(self, day: date) -> None:
+        self.days.record_universe(day, self._universe)
 
     def gate(self, desk: Desk, day: date, closed: str | None = None) -> Gate:
         assert desk.plan

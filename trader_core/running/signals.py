@@ -46,28 +46,37 @@ def read_study(strategy: Strategy, bars: Bars) -> Readings:
 
 
 class Signals:
+    """Tables like the snapshot's. Readings are kept only for flagged sessions, and the last."""
+
     def __init__(self, strategy: Strategy, snapshot: Snapshot, first: int) -> None:
         """Study the sessions from index `first` on."""
-        self.entries = np.zeros(snapshot.rows.shape, dtype=bool)
-        self.exits = np.zeros(snapshot.rows.shape, dtype=bool)
-        self.columns: dict[str, tuple[int, Mapping[str, Series]]] = {}
-        """By symbol: the bar at which its columns start, and the columns."""
+        rows_by_symbol = snapshot.rows.T
+        entries, exits = np.zeros((2, *rows_by_symbol.shape), dtype=bool)
+        places = np.zeros(rows_by_symbol.shape, dtype=np.uint16)
+        self.columns: dict[str, Mapping[str, Series]] = {}
         self.errors: dict[str, str] = {}
-        for column, symbol in enumerate(snapshot.symbols):
-            sessions = first + np.flatnonzero(snapshot.rows[first:, column] >= 0)
+        for at, symbol in enumerate(snapshot.symbols):
+            sessions = first + np.flatnonzero(rows_by_symbol[at, first:] >= 0)
             if not len(sessions):
                 continue
-            rows = snapshot.rows[:, column][sessions]
+            rows = rows_by_symbol[at][sessions]
             start, end = int(rows[0]), int(rows[-1])
             try:
-                readings = _joined(list(_studies(strategy, snapshot.prices[symbol], start, end)))
+                study = _joined(list(_studies(strategy, snapshot.prices[symbol], start, end)))
             except (Exception, SystemExit) as error:
                 self.errors[symbol] = f"{strategy.stamp()} failed in study: {describe(error)}"
-                self.entries[sessions, column] = self.exits[sessions, column] = True
+                entries[at][sessions] = exits[at][sessions] = True
                 continue
-            self.columns[symbol] = start, readings.columns
-            self.entries[sessions[readings.entries[rows - start]], column] = True
-            self.exits[sessions[readings.exits[rows - start]], column] = True
+            rows = (rows - start).astype(np.intp)
+            entries[at][sessions], exits[at][sessions] = study.entries[rows], study.exits[rows]
+            kept = np.append(np.flatnonzero((study.entries | study.exits)[rows[:-1]]), -1)
+            places[at][sessions[kept]] = np.arange(len(kept))
+            self.columns[symbol] = {
+                name: values[rows[kept]] for name, values in study.columns.items()
+            }
+        self.entries, self.exits = np.ascontiguousarray(entries.T), np.ascontiguousarray(exits.T)
+        self.places = np.ascontiguousarray(places.T)
+        """Where in a symbol's `columns` a session's readings are."""
 
 
 def _studies(strategy: Strategy, prices: Prices, first: int, last: int) -> Iterator[Readings]:

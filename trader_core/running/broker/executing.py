@@ -139,7 +139,7 @@ class Execution:
         if kept or shares <= 0 or price is None:
             return
         position = self._book.positions[symbol]
-        if position.price <= position.trigger:
+        if position.price <= float(position.stop or 0):
             self.sender.send(self._new_ticket("stop_sale", symbol, shares, None))
         elif whole := Decimal(int(shares)):  # A fraction cannot rest in a stop.
             self.sender.send(self._new_ticket("stop", symbol, whole, price))

@@ -9,7 +9,8 @@ from decimal import Decimal
 from trader_core.api.broker import Broker, OrderStatus
 from trader_core.books.book import ZERO, split_shares
 from trader_core.books.session import ExDate, to_price
-from trader_core.books.simulator import carry_buy, reprice
+from trader_core.books.simulator import carry_buy
+from trader_core.books.watch import Watch
 from trader_core.market.snapshot import Snapshot
 from trader_core.running.broker.actions import Actions
 from trader_core.running.broker.ledger import Fill, Ledger
@@ -72,8 +73,10 @@ def book_statement(
         ):
             ledger.book(fill, _simulated_price(fill, snapshot))
         if day in sessions and day >= state.booked_through:
-            reprice(book, sessions[day])
-            ledger.desk.recorder.mark(book.revalue(day))
+            watch = Watch(book, snapshot.column)
+            watch.reprice(sessions[day])
+            watch.store()
+            ledger.desk.recorder.mark(watch.mark(day))
     ledger.release_orders(today)
 
 

@@ -14,7 +14,7 @@ from trader_core.books.limits import Gate
 from trader_core.books.session import to_price
 from trader_core.market.prices import Prices
 from trader_core.running.lookahead import differences, find_lookahead
-from trader_core.running.moment import BookMoment, decide
+from trader_core.running.moment import BookMoment, Scene, decide
 from trader_core.running.signals import read_study, warmup_of
 from trader_core.testing.builders import flat_bars, random_walk
 from trader_core.testing.checks.results import Check, Failed, explain, require
@@ -97,6 +97,7 @@ def _decisions(
         )
         for book, flagged in ((Book(), study.entries), (holder, study.exits)):
             if flagged[row]:
-                moment = BookMoment("ACME", prices, row, (0, study.columns), book, gate, _ADVICE)
+                scene = Scene({"ACME": prices}, book, gate)
+                moment = BookMoment(scene, "ACME", close, study.columns, row, _ADVICE)
                 decisions[row, book is holder] = decide(strategy, moment)
     return decisions

@@ -40,7 +40,7 @@ def read_numbers(
 
 
 def _read_plain(cells: Cells) -> Series:
-    if matches(cells[:1], r"^[ $]").any():
+    if len(cells) and cells[0].as_py().startswith((" ", "$")):
         cells = pc.ascii_trim(cells, " $")
     try:
         return to_numpy(cells, "float64")

@@ -90,4 +90,4 @@ def _state(path: Path) -> str:
         stat = path.stat()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    return f"{path.resolve()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+    return f"{stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"

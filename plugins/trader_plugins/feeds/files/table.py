@@ -12,10 +12,11 @@ from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from trader_core import InputError, read_text
-from trader_plugins.feeds.files.cells import Cells, Indices, Mask, matches
+from trader_plugins.feeds.files.cells import Cells, Indices, Mask, to_numpy
 from trader_plugins.feeds.files.header import Header, find_header
 from trader_plugins.feeds.files.problems import quote, refuse_any
 from trader_plugins.feeds.files.schemas import Schema
@@ -92,7 +93,7 @@ def _read_regular(data: bytes, header: Header) -> tuple[Indices, pa.Table] | Non
         cells = _to_columns(data, header, skip_lines=header.last_line)
     except pa.ArrowInvalid:
         return None
-    if matches(cells.column(0), r"^\s*$").any():
+    if not to_numpy(pc.binary_length(pc.ascii_trim_whitespace(cells.column(0))), "int32").all():
         return None
     return np.arange(len(cells)) + header.last_line + 1, cells
 
