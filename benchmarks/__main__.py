@@ -25,6 +25,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("works", nargs="*", help=f"any of {', '.join(WORKS)}; by default all")
 parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
 parser.add_argument("--peer-python", default=sys.executable, help="a Python that has vectorbt")
+parser.add_argument("--keep", type=Path, help="a folder in which to keep the data for next time")
 options = parser.parse_args()
 if unknown := set(options.works) - set(WORKS):
     parser.error(f"there is no work named {', '.join(unknown)}")
@@ -37,7 +38,7 @@ print("| Work | trader | Against | Ratio | Target | |\n|---|---|---|---|---|---|
 results: list[Result] = []
 for name in options.works or WORKS:
     with tempfile.TemporaryDirectory() as folder:
-        for result in WORKS[name](Path(folder), options):
+        for result in WORKS[name]((options.keep or Path(folder)).resolve() / name, options):
             results.append(result)
             print(result, flush=True)
 sys.exit(not all(result.met for result in results))

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+
 from made_up import write_prices
 from measuring import TRADER, Result, medians, megabytes, seconds
 

@@ -16,7 +16,6 @@ from threading import Thread
 
 from made_up import write_prices
 from measuring import TRADER, Result, medians, seconds
-
 from trader_core.journal.store import writing
 
 SYMBOLS, AT_ONCE, DECISIONS = 100, 8, 100_000
@@ -89,7 +88,8 @@ def large_journal(folder: Path, options: Namespace) -> Iterator[Result]:
     """The stand-in answers at once, so that nothing hides the journal's share of the time."""
     days = write_prices(folder, SYMBOLS, 300 + DECISIONS // SYMBOLS + 1)
     _configure(folder, 'provider = "stand_in"')
-    seconds(folder, TRADER, "backtest", "--from", days[300], "--to", days[-2], "--book", "llm")
+    if not (folder / "backtest.db").exists():
+        seconds(folder, TRADER, "backtest", "--from", days[300], "--to", days[-2], "--book", "llm")
     with writing(folder / "backtest.db") as journal:
         journal.set("kind", "run")
         journal.commit()
@@ -103,11 +103,12 @@ def large_journal(folder: Path, options: Namespace) -> Iterator[Result]:
     full, empty = medians(options.repeats, [next_run, partial(_first_run, folder, days[-1])])
     label = f"`run` after {decisions:,} decisions, against none"
     yield Result(label, full, empty, "s", 1.2)
-    size = (folder / "backtest.db").stat().st_size / decisions / 1000
+    size = (folder / "backtest.db").stat().st_size / decisions / 1024
     yield Result("Stored for each", size, 4, "KB", 1)
 
 
 def help_time(folder: Path, options: Namespace) -> Iterator[Result]:
+    folder.mkdir(parents=True, exist_ok=True)
     imports = partial(
         seconds, folder, sys.executable, "-c", "import numpy, pydantic, click, pluggy"
     )

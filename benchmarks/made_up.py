@@ -13,7 +13,7 @@ COLUMNS = ["Date", "Open", "High", "Low", "Close", "Volume"]
 
 def write_prices(folder: Path, symbols: int, days: int) -> list[date]:
     """Returns the sessions."""
-    (folder / "prices").mkdir(parents=True)
+    (folder / "prices").mkdir(parents=True, exist_ok=True)
     options = csv.WriteOptions(quoting_header="none")
     for seed in range(symbols):
         bars = random_walk(days, seed=seed, start=date(2005, 1, 3))

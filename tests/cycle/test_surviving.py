@@ -1,5 +1,6 @@
 """Kills, two runs at once, dry runs, halts and broken shadows."""
 
+import gzip
 import threading
 from pathlib import Path
 
@@ -102,8 +103,10 @@ def test_a_shadow_that_loses_its_key_is_marked_and_live_goes_on(project, model, 
 
 
 def test_the_journal_of_format_1_opens_whole(project):
-    """tests/cycle/format_1.db holds three days of made-up bars, and is never written again."""
-    project.journal.write_bytes(Path(__file__).with_name("format_1.db").read_bytes())
+    """format_1.db.gz holds three days of made-up bars, and is never written again."""
+    project.journal.write_bytes(
+        gzip.decompress(Path(__file__).with_name("format_1.db.gz").read_bytes())
+    )
     project.prices(A=flat_bars(10))
     project.configure('live = "llm"', STAND_IN, LLM_BOOK, RULE_BOOKS)
     assert [(t["book"], t["date"], t["quantity"]) for t in project.json("trades")] == [

@@ -50,7 +50,7 @@ class Project:
 
     def __call__(self, *arguments, exits=0, input=None):
         result = CliRunner().invoke(main, [*map(str, arguments)], input, catch_exceptions=False)
-        assert result.exit_code == exits, result.output
+        assert result.exit_code in (exits if isinstance(exits, tuple) else [exits]), result.output
         return result
 
     def json(self, *arguments, exits=0):

@@ -11,7 +11,7 @@ from trader_core.market.prices import Prices
 _OPEN_GAP, _CLOSE_GAP = 0.56, 0.7
 _UNITS_GAP = 1 / 50
 _NEAR_A_SPLIT = 5
-_RANGE_TOLERANCE = 0.05
+_STRAY = 2  # Real feeds have closes a little outside the range; this far out, it is no price.
 
 
 def flaws(symbol: str, prices: Prices, real: Collection[date], lists_splits: bool) -> list[str]:
@@ -27,8 +27,7 @@ def _impossible(symbol: str, prices: Prices) -> Iterator[str]:
         "a price of zero or less": np.minimum(lower, bars.low) <= 0,
         "a high below the low": bars.high < bars.low,
         "an open or close far outside the day's range": (
-            (lower < bars.low * (1 - _RANGE_TOLERANCE))
-            | (upper > bars.high * (1 + _RANGE_TOLERANCE))
+            (lower * _STRAY < bars.low) | (upper > bars.high * _STRAY)
         ),
     }
     for flaw, rows in checks.items():

@@ -51,7 +51,7 @@ class Snapshot:
         self.rows[:, column][present] = rows
         for table, values in (
             (self.open, bars.open),
-            (self.low, bars.low),
+            (self.low, np.minimum(bars.low, np.minimum(bars.open, bars.close))),
             (self.close, bars.close),
         ):
             table[:, column][present] = values[rows]

@@ -197,6 +197,8 @@ class Catalogue:
             return only(False, describe(error))
 
         probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60)
+        if kind == "section" and self.setup and (table := self.setup.tables.sections.get(name)):
+            probe = replace(probe, seconds=table.timeout_seconds)
         if kind == "feed":
             kinds = tuple(k for k, feeds in self._feeds_by_kind().items() if name in feeds)
             if kinds and self.setup:

@@ -107,7 +107,7 @@ def _image(draw: Callable[[Axes], None], width: float, height: float) -> str:
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside lower center", ncols=int(width / 1.8), frameon=False)
         drawing = io.BytesIO()
-        figure.savefig(drawing, format="svg", metadata={"Date": None})
+        figure.savefig(drawing, format="svg", metadata={"Date": None}, bbox_inches="tight")
     return f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}"
 
 
