@@ -340,3 +340,87 @@ def test_doctor_reaches_the_broker_and_sends_no_order(holding):
     checks = {check["check"]: check for check in holding.project.json("doctor")["checks"]}
     assert "alpaca, paper" in checks["broker"]["detail"]
     assert {request.method for request in holding.server.requests} == {"GET"}
+
+
+def test_a_shadow_that_is_the_first_to_go_live_brings_nothing_simulated_along(floor):
+    floor.server.fail(Fault(503), on="/v2/account")
+    floor.evening(MON, "buy")
+    floor.server.fault = None
+    floor.configure(live="twin")
+    floor.run()
+    assert (floor.account.orders, floor.held(), floor.book()["orders"]) == ({}, {}, [])
+    floor.assert_equal_to_the_broker()
+
+
+def test_an_outage_does_not_make_it_forget_an_announced_split(holding):
+    holding.server.market.add_split("AAA", THU, 4)
+    holding.evening(WED)
+    holding.server.fail(Fault(503), on="corporate-actions")
+    holding.run()
+    assert holding.stops() == [(10, Decimal("22.5"))]
+    holding.evening(THU, bar=25)
+    assert holding.stops() == [(40, Decimal("22.5"))]
+
+
+def test_a_sale_on_the_eve_of_a_split_is_finished_after_it(holding):
+    holding.server.market.add_split("AAA", THU, 4)
+    holding.evening(WED, "sell")
+    holding.evening(THU, bar=25)
+    holding.evening(FRI, bar=25)
+    assert [order.quantity for order in holding.orders("sell")] == [10, 30]
+    holding.assert_equal_to_the_broker()
+
+
+def test_a_split_that_was_settled_is_not_booked_again_when_it_is_listed(holding):
+    holding.server.market.add_split("AAA", WED, 1, 5, announced=FRI)
+    assert "mismatch" in faults(holding.evening(WED, bar=500))
+    holding.project("settle", "AAA", "--split", 0.2)
+    holding.evening(THU, bar=500)
+    assert faults(holding.evening(FRI, bar=500)) == []
+    assert (holding.stops(), holding.orders("sell"), holding.book()["equity"]) == (
+        [(2, 450)],
+        [],
+        "10000.00",
+    )
+
+
+def test_the_shares_that_an_unannounced_split_leaves_behind_can_be_taken_back(holding):
+    holding.server.market.add_split("AAA", WED, 2, announced=THU)
+    holding.evening(WED, bar=50)
+    assert faults(holding.evening(THU, bar=50)) == ["mismatch"]
+    assert "--shares" in holding.project("settle", "AAA", "--split", 2, exits=2).stderr
+    holding.project("settle", "AAA", "--shares", 10)
+    assert faults(holding.evening(FRI, bar=50)) == []
+    assert (holding.stops(), holding.book()["equity"]) == ([(10, 45)], "10000.00")
+    holding.assert_equal_to_the_broker()
+
+
+def test_no_stop_joins_a_sale_of_unknown_fate_beside_the_users_shares(holding):
+    holding.account.buy_by_hand("AAA", 50, 100)
+
+    def lost(request):
+        return (
+            Fault(504, after=True)
+            if str(request) == POST or "-sell-" in str(request.query)
+            else None
+        )
+
+    holding.server.fault = lost
+    holding.evening(WED, "sell")
+    holding.session(THU, AAA=80)
+    assert holding.account.positions == {"AAA": 50}
+
+
+def test_where_shares_are_missing_a_sale_spares_the_users(floor):
+    floor.account.buy_by_hand("AAA", 5, 0)
+    floor.evening(MON, "buy")
+    floor.evening(TUE)
+    floor.account.positions["AAA"] -= 3
+    floor.evening(WED, "sell")
+    assert [order.quantity for order in floor.orders("sell")] == [7]
+
+
+def test_a_blocked_account_keeps_its_stops(holding):
+    holding.account.flags["trading_blocked"] = True
+    assert faults(holding.evening(WED, "sell")) == ["account_blocked"]
+    assert holding.stops() == [(10, 90)]

@@ -312,3 +312,16 @@ def test_a_malformed_decision_is_a_faulted_hold(trader, returned):
     follow(trader, {0: returned})
     trader.backtest()
     assert [(d["action"], d["fault"]) for d in trader.decisions()] == [("hold", "invalid_decision")]
+
+
+@pytest.mark.parametrize(
+    ("price", "splits", "dividends"), [(80, {DAYS[2]: 1.25}, {}), (97, {}, {DAYS[2]: 3})]
+)
+def test_an_event_that_is_listed_late_is_booked_once(trader, price, splits, dividends):
+    bars = make_bars([100, 100, price, price, price])
+    follow(trader, {0: BUY})
+    for row, day in enumerate(DAYS[:5]):
+        trader.bars["A"] = History(bars, "as_traded", *((splits, dividends) if row > 2 else ()))
+        trader.run(day)
+    assert equities(trader)[3:] == [100_000] * 2
+    assert_books_equal_their_events(trader.journal)

@@ -65,6 +65,10 @@ class Position:
     price: float
     priced_on: date
 
+    def held_before(self, day: date) -> bool:
+        """Where the day of the entry is not known, its last price has to tell."""
+        return (self.opened or self.priced_on) < day
+
     def view(self) -> Holding:
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
 
@@ -98,6 +102,9 @@ class Book:
     """The latest."""
     events: list[Event] = field(default_factory=list)
     """Those that the journal has yet to take."""
+
+    def shares(self, symbol: str) -> Decimal:
+        return self.positions[symbol].quantity if symbol in self.positions else ZERO
 
     def deposit(self, day: date, amount: Decimal) -> None:
         self.cash += amount
@@ -166,9 +173,16 @@ class Book:
             self.week_trades -= 1
         self.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=order.decision))
 
-    def cross_ex_date(self, day: date, symbol: str, ex: ExDate) -> None:
-        """Carry a position and its sale across a split or dividend, leaving its value as it was."""
+    def cross_ex_date(
+        self, day: date, symbol: str, ex: ExDate, *, priced_since: bool = False
+    ) -> None:
+        """Carry a position and its sale across a split or dividend, leaving its value as it was.
+
+        `priced_since` is for one that is told late, when the position's price has crossed already.
+        """
         position = self.positions[symbol]
+        if priced_since:
+            position.price = (position.price + ex.dividend) * float(ex.ratio)
         quantity, factor = split_shares(position.quantity, ex), ex.scale(position.price)
         if quantity != position.quantity:
             self.events.append(Event(day, "split", symbol, quantity - position.quantity, ZERO))

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from copy import deepcopy
 from datetime import date
 
-from trader_core.books.book import ZERO, Book, Event
+from trader_core.books.book import ZERO, Book, Event, Mark
 from trader_core.books.watch import Watch
 
 
-def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, int]) -> None:
+def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, int]) -> Mark:
     """Make `successor` a copy of `account`. What it simulated is written off, never traded."""
     before = Watch(successor, column).mark(day)
     for symbol in [*successor.buys, *successor.sells]:
@@ -24,3 +24,4 @@ def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, in
     account.frozen = {}
     after = Watch(successor, column).mark(day)
     successor.mark = after._replace(transfer=before.transfer + after.equity - before.equity)
+    return successor.mark

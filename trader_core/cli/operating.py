@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 import click
@@ -148,12 +147,15 @@ def resume(app: App) -> None:
 @click.option(
     "--split", type=click.FloatRange(1e-4, 1e4), help="A split that was missed: new shares per old."
 )
-def settle(app: App, symbol: str, price: Decimal | None, split: float | None) -> None:
+@click.option("--shares", type=AMOUNT, help="How many are the book's, if more than it has.")
+def settle(app: App, symbol: str, **explanation: Any) -> None:
     """Accept the broker's share count for a frozen symbol.
 
-    Shares beyond the book's are taken to be your own, and are left alone. Shares that are missing
-    leave the book at --price. No order is sent.
+    Shares beyond the book's are taken to be your own, unless --split or --shares says otherwise.
+    Shares that are missing leave the book at --price. No order is sent.
     """
     from trader_core.running.broker import settling
 
-    app.out.say(settling.settle(app.setup, app.journal, symbol, price, split))
+    app.out.say(
+        settling.settle(app.setup, app.journal, symbol, settling.Explanation(**explanation))
+    )

@@ -37,6 +37,22 @@ class Days:
             return Day(self._names(symbols), *columns)
         return None
 
+    def bar(self, symbol: str, day: date) -> tuple[float, float]:
+        """The close and growth as recorded; NaN if they are not."""
+        if not (recorded := self.get(day)) or symbol not in recorded.symbols:
+            return np.nan, np.nan
+        at = recorded.symbols.index(symbol)
+        return recorded.closes.item(at), recorded.growth.item(at)
+
+    def correct_growth(self, day: date, symbol: str, growth: float) -> None:
+        """For a split or dividend that was listed after its day had been recorded."""
+        if recorded := self.get(day):
+            corrected = recorded.growth.copy()
+            corrected[recorded.symbols.index(symbol)] = growth
+            self._journal.db.execute(
+                "UPDATE days SET growth = ? WHERE day = ?", (_packed(corrected), str(day))
+            )
+
     def record(self, day: date, new: Day) -> None:
         """Add a day, or fill its gaps with bars that came late. A recorded close never changes."""
         if day <= self._written_until and (old := self.get(day)):

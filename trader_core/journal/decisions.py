@@ -10,14 +10,15 @@ from trader_core.journal.store import Journal
 
 FILL_KINDS = "('buy', 'sell', 'stop')"
 
-# Each decision, with `result`: its outcome once its order has filled or been cancelled.
+# Each decision, with `result`: its outcome once its order has filled or been cancelled,
+# in its own book or else in the one that took the account over.
 WITH_RESULT = """
     SELECT d.*, e.day AS fill_day, e.price AS fill_price,
         CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
         ELSE 'filled' END AS result
     FROM decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (
-        SELECT min(id) FROM events
-        WHERE decision = d.id AND book = d.book AND kind IN ('buy', 'sell', 'cancel'))
+        SELECT coalesce(min(CASE book WHEN d.book THEN id END), min(id)) FROM events
+        WHERE decision = d.id AND kind IN ('buy', 'sell', 'cancel'))
 """
 
 

@@ -84,6 +84,11 @@ class Snapshot:
         row: int = self.rows.item(self.index[day], self.column[symbol])
         return None if row < 0 else row
 
+    def bar(self, symbol: str, day: date) -> tuple[float, float]:
+        """The close and growth; NaN without a bar."""
+        cell = self.index[day], self.column[symbol]
+        return self.close.item(cell), self.growth.item(cell)
+
     def bars(self, symbol: str, day: date) -> Bars | None:
         """What a strategy or section may see on a day; None if there is nothing."""
         prices = self.prices.get(symbol)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 from trader_core.api.broker import Broker
@@ -130,8 +131,7 @@ class _Run:
         """Fills, stops and marks up to today. No book decides on a day that was missed."""
         holder = self._desks.get(self._journal.get("live")) if self._broker else None
         simulated = [desk for desk in self._desks.values() if desk is not holder]
-        for desk in simulated:
-            follow_restatements(desk.book, self._snapshot, self._runner.days)
+        follow_restatements([desk.book for desk in simulated], self._snapshot, self._runner.days)
         if self._desks or (self._day in days and not self._opening.next_decision):
             with self._runner.simulating(simulated) as advance:
                 for day in days:
@@ -152,35 +152,39 @@ class _Run:
         """Open the books that are new, and hand the account over if `live` has changed."""
         journal, account = self._journal, self._opening.account
         live, holder = self._setup.tables.live, self._desks.get(journal.get("live"))
+        cash = self._setup.tables.account.cash
         for name in self._opening.plans:
             if name not in self._desks and name != live:
-                self._open_book(name)
+                self._open_book(name, cash)
         if live is None or (holder and holder.name == live):
             return
         if self._broker and not (self._venue if holder else account):
             return
-        is_new = live not in self._desks
-        desk = self._open_book(live) if is_new else self._desks[live]
+        if account and not holder and account.cash < cash:
+            if (cash := account.cash) <= 0:
+                raise InputError(f"Account {account.id} has no cash for {live} to trade with.")
+            self._notes.append(
+                f"{live} starts with {cash:,.2f}, all the cash that the account has."
+            )
         if holder:
-            hand_over(holder.book, desk.book, self._day, self._snapshot.column)
-            assert desk.book.mark
-            desk.recorder.mark(desk.book.mark)
+            self._hand_over(holder.book, self._desks.get(live) or self._open_book(live, cash))
             self._notes.append(f"{live} has taken over the account from {holder.name}.")
+        elif live not in self._desks:
+            self._open_book(live, cash)
+        elif account:  # A former shadow: what it has simulated is not at the broker.
+            self._hand_over(Book(cash), self._desks[live])
         journal.set("live", live)
         if self._venue:
-            self._venue.serve(desk)
+            self._venue.serve(self._desks[live])
         else:
-            self._connect(desk, [])
+            self._connect(self._desks[live], [])
 
-    def _open_book(self, name: str) -> Desk:
-        cash, account = self._setup.tables.account.cash, self._opening.account
-        if account and name == self._setup.tables.live and account.cash < cash and not self._venue:
-            if account.cash <= 0:
-                raise InputError(f"Account {account.id} has no cash for {name} to trade with.")
-            cash = account.cash
-            self._notes.append(
-                f"{name} starts with {cash:,.2f}, all the cash that the account has."
-            )
+    def _hand_over(self, account: Book, successor: Desk) -> None:
+        successor.recorder.mark(
+            hand_over(account, successor.book, self._day, self._snapshot.column)
+        )
+
+    def _open_book(self, name: str, cash: Decimal) -> Desk:
         desk = self._desks[name] = self._desk(name, Book())
         desk.book.deposit(self._day, cash)
         desk.recorder.mark(desk.book.mark_at(self._day, 0, 0))

@@ -15,6 +15,7 @@ from trader_core.journal.store import Journal
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.sources import DayFeeds, Sources
+from trader_core.running.broker.actions import LATE_NOTICE
 from trader_core.running.discovery import Discovery
 from trader_core.running.preparing import history_start, load_bars, probe_sources, report_loading
 from trader_core.running.problems import Problems
@@ -24,7 +25,6 @@ from trader_core.setup.plans import BookPlan
 from trader_core.setup.registry import PluginError
 
 _FOLLOWED_DAYS = 21  # A decision is scored up to 20 days later, also once its symbol has left.
-_REFILLED_DAYS = timedelta(days=7)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ def open_run(
     held = {s for book in books.values() for s in (*book.positions, *book.buys)}
     first = min([as_of.day, *(day for book in books.values() for day in _cursors(book))])
     if span:
-        first = max(span[0], min(first, span[1]) - _REFILLED_DAYS)
+        first = max(span[0], min(first, span[1]) - LATE_NOTICE)
     start = history_start(first, (plan.strategy for plan in plans.values()))
     loader = setup.bar_loader(write_cache=not dry_run)
     recorded = days.universe(as_of.day) or ()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import ROUND_DOWN, Decimal
 
+from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
 from trader_core.books.book import CENT, ZERO, Book, Order, scale_price, split_shares
 from trader_core.books.session import ExDate
@@ -23,8 +24,8 @@ class Execution:
     ledger: Ledger
     sender: Sender
     now: Callable[[], datetime]
-    shortfall: Mapping[str, Decimal]
-    """Shares of the book that the broker does not have, and that must not be sold."""
+    disputed: Mapping[str, Decimal]
+    """For each frozen symbol, the broker's shares less the book's."""
     coming: Mapping[str, ExDate]
     """What takes effect at the next open. The broker adjusts no order for it."""
     split_early: Collection[str]
@@ -33,6 +34,10 @@ class Execution:
     @property
     def _book(self) -> Book:
         return self.ledger.desk.book
+
+    @property
+    def _last_closed(self) -> date:
+        return self.ledger.calendar.last_closed(self.now())
 
     def run(self) -> None:
         """One symbol's failure costs only itself, and every sale is followed by protection."""
@@ -59,9 +64,8 @@ class Execution:
 
     def _end_overdue(self, symbol: str) -> None:
         """A market order gets one session, and an unsent one expires at its open."""
-        last_closed = self.ledger.calendar.last_closed(self.now())
         for ticket in self.ledger.open_for(symbol, "buy", "sell", "stop_sale"):
-            if ticket.order_id and last_closed > ticket.day:
+            if ticket.order_id and self._last_closed > ticket.day:
                 self.sender.withdraw(ticket)
             elif not ticket.order_id and (
                 ticket.kind == "stop_sale" or self._open_has_passed(ticket.day)
@@ -116,10 +120,14 @@ class Execution:
         order = self._book.sells.get(symbol)
         if not order or not (ticket := self._unsent("sell", symbol, order)):
             return
+        theirs = self.ledger.state.others.get(symbol, ZERO)
+        if symbol in self._book.frozen and self._sellable(symbol, theirs) <= 0:
+            self._give_up(ticket)
+            raise ServiceError("Not sold: it is in doubt whose the shares are. Settle that first.")
         for stop in self.ledger.open_for(symbol, "stop"):
             self.sender.withdraw(stop)
         wanted = split_shares(order.quantity, self.coming.get(symbol, ExDate()))
-        ticket.quantity = min(wanted, self._sellable(symbol) - self._being_sold(symbol))
+        ticket.quantity = min(wanted, self._sellable(symbol, theirs) - self._being_sold(symbol))
         if ticket.quantity > 0:
             self.sender.send(ticket)
         else:
@@ -139,7 +147,8 @@ class Execution:
         if kept or shares <= 0 or price is None:
             return
         position = self._book.positions[symbol]
-        if position.price <= float(position.stop or 0):
+        trusted = position.priced_on >= self._last_closed and symbol not in self._book.frozen
+        if trusted and position.price <= float(position.stop or 0):
             self.sender.send(self._new_ticket("stop_sale", symbol, shares, None))
         elif whole := Decimal(int(shares)):  # A fraction cannot rest in a stop.
             self.sender.send(self._new_ticket("stop", symbol, whole, price))
@@ -163,16 +172,17 @@ class Execution:
         scaled = scale_price(stop, factor) if factor < 1 else stop
         return None if scaled is None else tick_down(scaled)
 
-    def _sellable(self, symbol: str) -> Decimal:
-        """The book's shares that the broker has now, and will still have after the next open."""
-        position = self._book.positions.get(symbol)
-        shares = position.quantity - self.shortfall.get(symbol, ZERO) if position else ZERO
+    def _sellable(self, symbol: str, theirs: Decimal = ZERO) -> Decimal:
+        """The book's shares that the broker has now beside `theirs`, and will after the next open."""
+        shares = self._book.shares(symbol)
+        if symbol in self.disputed:
+            shares += min(self.disputed[symbol] - theirs, ZERO)
         after = split_shares(shares, self.coming.get(symbol, ExDate()))
         return after if symbol in self.split_early else min(shares, after)
 
     def _being_sold(self, symbol: str) -> Decimal:
         """A sale of unknown fate counts only where a stop beside it could sell others' shares."""
-        cautious = bool(self.ledger.state.others.get(symbol))
+        cautious = symbol in self.disputed or bool(self.ledger.state.others.get(symbol))
         sales = self.ledger.open_for(symbol, "sell", "stop_sale")
         return sum(
             (
@@ -184,7 +194,7 @@ class Execution:
         )
 
     def _new_ticket(self, kind: Kind, symbol: str, shares: Decimal, stop: Decimal | None) -> Ticket:
-        day = self.ledger.calendar.last_closed(self.now())
+        day = self._last_closed
         number = self.ledger.journal.value("SELECT max(rowid) FROM tickets") or 0
         return Ticket(
             f"{self.ledger.state.tag}-{day}-{symbol}-{kind}-{number}",

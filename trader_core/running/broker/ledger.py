@@ -1,6 +1,6 @@
 """The orders that this journal has at the broker, and the booking of what they report."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from trader_core.api.broker import OrderStatus
+from trader_core.api.broker import CorporateAction, OrderStatus
 from trader_core.books.book import ZERO, Order
 from trader_core.books.session import to_price
 from trader_core.journal.store import Journal
@@ -44,6 +44,11 @@ class Ticket:
     def unfilled(self) -> Decimal:
         return self.quantity - self.filled
 
+    def status(self, find: Callable[[str], OrderStatus | None]) -> OrderStatus | None:
+        """A leg is found through its buy."""
+        found = find(self.parent or self.client_id)
+        return found.leg if found and self.parent else found
+
 
 @dataclass(frozen=True, slots=True)
 class Fill:
@@ -61,6 +66,10 @@ class AccountState:
     """Sets this journal's client ids apart from another's on the same account."""
     others: dict[str, Decimal] = field(default_factory=dict)
     """Shares in the account that are not the book's."""
+    actions: list[CorporateAction] = field(default_factory=list)
+    """The recent and announced ones that the broker last listed."""
+    settled_splits: dict[str, tuple[date, float]] = field(default_factory=dict)
+    """Those that the user has booked, which a source may yet list."""
     crossed: list[tuple[str, date]] = field(default_factory=list)
     """Recent ex-dates that have been booked."""
     unpaid: list[tuple[str, date, Decimal]] = field(default_factory=list)
@@ -162,9 +171,24 @@ class Ledger:
         for ticket in self.tickets:
             orders = book.buys if ticket.kind == "buy" else book.sells
             order = orders.get(ticket.symbol)
-            if ticket.open or not order or order.decision != ticket.decision:
+            if (
+                ticket.open
+                or not order
+                or (order.decision, order.day) != (ticket.decision, ticket.day)
+            ):
                 continue
-            if ticket.filled:
+            rest = order.quantity - ticket.filled
+            if (
+                ticket.kind == "sell"
+                and not ticket.unfilled
+                and rest > 0
+                and ticket.symbol in book.positions
+            ):
+                order.quantity, order.day = (
+                    rest,
+                    day,
+                )  # Shares of a split, which came after the sale.
+            elif ticket.filled:
                 del orders[ticket.symbol]
             else:
                 book.cancel(day, ticket.symbol)

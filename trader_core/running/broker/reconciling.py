@@ -12,7 +12,7 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.books.simulator import carry_buy
 from trader_core.books.watch import Watch
 from trader_core.market.snapshot import Snapshot
-from trader_core.running.broker.actions import Actions
+from trader_core.running.broker.actions import LATE_NOTICE, Actions
 from trader_core.running.broker.ledger import Fill, Ledger
 
 _DUST = Decimal("0.000001")
@@ -52,10 +52,9 @@ def book_statement(
     book, state = ledger.desk.book, ledger.state
     assert book.mark
     marked = book.mark.day
-    sessions = {day: snapshot.session(day) for day in days if day >= marked}
-    listed = {
-        (s, day): ex for day, session in sessions.items() for s, ex in session.ex_dates.items()
-    }
+    recent = [snapshot.session(day) for day in days if day >= actions.since]
+    sessions = {session.day: session for session in recent if session.day >= marked}
+    listed = {(s, session.day): ex for session in recent for s, ex in session.ex_dates.items()}
     for (symbol, day), ex in actions.known.items():
         other = listed.get((symbol, day), ExDate())
         listed[symbol, day] = ExDate(
@@ -103,8 +102,7 @@ def compare_shares(
     book, others = ledger.desk.book, ledger.state.others
     split_early = set()
     for symbol in sorted({*shares, *others, *book.positions, *book.frozen}):
-        own = book.positions[symbol].quantity if symbol in book.positions else ZERO
-        found, expected = shares.get(symbol, ZERO), own + others.get(symbol, ZERO)
+        found, expected = shares.get(symbol, ZERO), book.shares(symbol) + others.get(symbol, ZERO)
         if abs(found - expected) < _DUST:
             book.frozen.pop(symbol, None)
         elif symbol in coming and abs(found - split_shares(expected, coming[symbol])) < _DUST:
@@ -127,10 +125,7 @@ def compare_shares(
 def _new_fills(ledger: Ledger, statement: Statement, today: date) -> list[Fill]:
     fills: list[Fill] = []
     for ticket in [t for t in ledger.tickets if t.open]:
-        status = statement.orders[ticket.parent or ticket.client_id]
-        if ticket.parent and status:
-            status = status.leg
-        if status:
+        if status := ticket.status(statement.orders.get):
             fills += ledger.absorb(ticket, status, today)
         elif ticket.order_id:
             ticket.open = False
@@ -143,8 +138,11 @@ def _new_fills(ledger: Ledger, statement: Statement, today: date) -> list[Fill]:
 def _cross(ledger: Ledger, symbol: str, day: date, ex: ExDate, booked_on: date) -> None:
     book, state = ledger.desk.book, ledger.state
     state.crossed.append((symbol, day))
+    settled_on, ratio = state.settled_splits.get(symbol, (date.min, 1.0))
+    if ex.split != 1 and ExDate(ratio).ratio == ex.ratio and abs(day - settled_on) <= LATE_NOTICE:
+        ex = ExDate(dividend=ex.dividend)
     position, order = book.positions.get(symbol), book.buys.get(symbol)
-    held_before = position is not None and (position.opened is None or position.opened < day)
+    held_before = position is not None and position.held_before(day)
     if order and order.day < day:
         carry_buy(order, ex)
     elif not held_before:
@@ -152,10 +150,8 @@ def _cross(ledger: Ledger, symbol: str, day: date, ex: ExDate, booked_on: date) 
     if symbol in state.others:
         state.others[symbol] = split_shares(state.others[symbol], ex)
     if position and held_before:
-        cash, price = book.cash, position.price
-        book.cross_ex_date(booked_on, symbol, ex)
-        if position.priced_on >= day:  # Told late: the price has crossed already.
-            position.price = price
+        cash = book.cash
+        book.cross_ex_date(booked_on, symbol, ex, priced_since=position.priced_on >= day)
         if book.cash > cash:
             state.unpaid.append((symbol, day, book.cash - cash))
         state.booked_through = max(state.booked_through, day)

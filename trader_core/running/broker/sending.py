@@ -72,8 +72,7 @@ class Sender:
         for poll in range(_POLLS):
             time.sleep(self._broker.poll_seconds if poll else 0)
             with suppress(ServiceError):
-                status = self._broker.find(ticket.parent or ticket.client_id)
-                if status := status.leg if status and ticket.parent else status:
+                if status := ticket.status(self._broker.find):
                     self._take(ticket, status)
             if not ticket.open:
                 return

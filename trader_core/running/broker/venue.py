@@ -50,7 +50,7 @@ class Venue:
         self._market_is_open = calendar.last_closed(clock()) < self._today
         assert desk.book.mark
         self._actions = Actions(broker, self._ledger, desk.book.mark.day, self._next_open)
-        self._shortfall: dict[str, Decimal] = {}
+        self._disputed: dict[str, Decimal] = {}
         self._split_early: set[str] = set()
 
     def reconcile(self, snapshot: Snapshot, days: Sequence[date]) -> bool:
@@ -66,9 +66,9 @@ class Venue:
         book_statement(ledger, statement, self._actions, snapshot, days, self._today)
         release_paid_dividends(self._broker, ledger, self._today)
         self._split_early = compare_shares(ledger, statement.shares, involved, self._coming())
-        self._shortfall = {
-            symbol: max(book.positions[symbol].quantity - statement.shares.get(symbol, ZERO), ZERO)
-            for symbol in book.frozen.keys() & book.positions.keys()
+        self._disputed = {
+            symbol: statement.shares.get(symbol, ZERO) - book.shares(symbol)
+            for symbol in book.frozen
         }
         if self._account.blocked:
             ledger.fault("account_blocked", "The broker has blocked trading on this account.")
@@ -88,14 +88,14 @@ class Venue:
         return replace(gate, closed=closed, spendable=self._spendable(), unpaid=self._unpaid())
 
     def execute(self) -> None:
-        if self._dry_run:
+        if self._dry_run or self._account.blocked:  # A stop that is withdrawn could not go back.
             return
         self._actions.fetch(self._ledger.desk.book.buys)
         Execution(
             self._ledger,
             self._sender,
             self._clock,
-            self._shortfall,
+            self._disputed,
             self._coming(),
             self._split_early,
             entries_allowed=lambda: not (self._ledger.journal.get("halted") or self._closed()),
