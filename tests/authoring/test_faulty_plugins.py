@@ -63,6 +63,24 @@ CHEATS = {
 }
 FAULTY = {
     **{name: (source, "looks ahead") for name, source in CHEATS.items()},
+    "keeps the bars for decide": (
+        strategy("self.bars = bars; return Study({})", "return Decision('buy', str(self.bars))"),
+        "not on `self`",
+    ),
+    "peeks in decide": (
+        strategy(
+            "self.calls[:] = close; return Study({})",
+            "return Decision('buy' if len(self.calls) > len(moment.bars) else 'hold', '')",
+        ),
+        "`decide` changes",
+    ),
+    "misspells a fact": (section(render='return fmt.number(facts["valeu"])'), "no sample has"),
+    "gathers another key": (section(gather='return {"worth": 2}'), "Use one name"),
+    "forgets its scope": (section(gather="return context.book.position"), "faulty.py, line 9"),
+    "prints 50 for a missing value": (
+        section(render='return fmt.number(facts["value"] or 50)'),
+        "prints the number 50.00",
+    ),
     "writes to the bars": (strategy("close[-1] = 0"), "writes to the bars"),
     "forces the bars open": (strategy("close.flags.writeable = True"), "WRITEABLE"),
     "keeps state": (
@@ -183,3 +201,11 @@ def test_a_name_that_two_plugins_claim_is_given_to_neither(project):
 def test_what_a_plugin_prints_stays_out_of_the_json(project):
     install(project, "print('hello')\n" + strategy())
     assert project.json("run", "--as-of", BARS.day(-1))["problems"] == []
+
+
+def test_sound_plugins_pass_with_pandas_columns_and_numbers_in_their_own_words(project):
+    study = 'import pandas; return Study({"mean": pandas.Series(close).rolling(20).mean()})'
+    explain = 'return "Needs 20 days." if readings["mean"] is None else fmt.price(readings["mean"])'
+    decide = f'return Decision("hold", "")\n\n    def explain(self, readings):\n        {explain}'
+    install(project, strategy(study, decide))
+    assert project.json("check", "faulty")[0]["passed"]

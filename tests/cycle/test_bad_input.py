@@ -103,7 +103,7 @@ def test_a_mistake_on_the_first_run_leaves_no_journal(project):
         (("run", "--journal", "prices/AAPL.csv"), "not a database"),
         (("backtest", "--from", DAYS[0], "--to", DAYS[5], "--journal", "trader.db"), "real runs"),
         (("backtest", "--from", DAYS[5], "--to", DAYS[0]), "Swap"),
-        (("backtest", "--from", "2021-01-01", "--to", "2021-02-01"), f"end on {DAYS[-1]}"),
+        (("backtest", "--from", "2021-01-01", "--to", "2021-02-01"), f"is of {DAYS[-1]}"),
         (("backtest", "--from", DAYS[0], "--to", DAYS[5], "--book", "rs"), "'rsi'"),
         (("decisions", "--symbol", "APPL"), "'AAPL'"),
         (("trades", "--book", "rs"), "'rsi'"),
@@ -227,3 +227,43 @@ def test_real_files_with_real_flaws(project, folder, symbol, said):
     project.configure('[books.rsi]\nstrategy = "rsi_revert"')
     message = refusal(project, "backtest", "--from", "2019-01-01", "--to", "2024-01-01")
     assert all(words in message for words in said), message
+
+
+def test_a_stray_weekend_row_is_left_out_with_a_warning(project):
+    project.prices(AAPL=flat_bars(40))
+    project.write(
+        "prices/AAPL.csv",
+        (project.folder / "prices/AAPL.csv").read_text() + "2020-01-11,400,400,400,400,\n",
+    )
+    project.configure('[books.turtle]\nstrategy = "turtle"\nentry_period = 2\nstop_atr = 0')
+    report = project.json("backtest", "--from", "2020-01-01", "--to", "2020-03-01")
+    assert ([p["code"] for p in report["problems"]], report["books"][0]["trades"]) == (
+        ["stray_rows"],
+        0,
+    )
+
+
+def test_a_run_of_today_on_old_files_leaves_their_days_to_be_run(started):
+    assert "--as-of" in started("run", exits=1).stdout
+    started.run(DAYS[4])
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("folder", "symbol", "day", "close"),
+    [
+        ("yahoo-website", "PLTR", "2024-03-08", "26.04"),
+        ("yfinance-download", "AAPL", "2025-10-14", "247.77"),
+        ("yfinance-history", "CALM", "2024-08-21", "71.89"),
+        ("nasdaq", "AAPL", "2025-03-18", "212.69"),
+        ("investing", "AAPL", "2023-01-20", "137.87"),
+        ("stooq", "AAPL", "2024-03-01", "179.66"),
+        ("tradingview", "SPX", "2021-12-17", "4620.65"),
+        ("nasdaq-nordic", "ROBIT", "2019-10-09", "2.09"),
+    ],
+)
+def test_real_files_as_they_were_saved_reach_the_prompt(project, folder, symbol, day, close):
+    files = FILES.replace('"prices"', f"'{DATA / 'user-files' / folder}'")
+    project.configure(f'[universe]\nsymbols = ["{symbol}"]', STAND_IN, LLM_BOOK, files)
+    assert f"Last close: {close}\n" in project.json("prompt", symbol, "--as-of", day)["user"]
+    project.run(day)

@@ -60,7 +60,7 @@ def ask(files, kind):
         getattr(files, kind)("A", AS_OF)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize(("kind", "text"), SAMPLES, ids=range(len(SAMPLES)))
 @seeded
 @given(

@@ -1,6 +1,8 @@
 """Keys are read in one place, so that they can be kept out of everything that is written."""
 
 import os
+from pathlib import Path
+from traceback import walk_tb
 
 from trader_core.api.errors import InputError, NoCoverage, ServiceError
 
@@ -33,4 +35,16 @@ def describe(error: BaseException) -> str:
     message = " ".join(redact(str(error)).split())[:500].encode(errors="replace").decode()
     if isinstance(error, InputError | NoCoverage | ServiceError):
         return message
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return ": ".join(filter(None, [type(error).__name__, message])) + _place_in_plugin(error)
+
+
+def _place_in_plugin(error: BaseException) -> str:
+    """The deepest line in the first file that is neither the core's nor Python's own."""
+    own = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<")
+    frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    installed = [f for f in frames if "-packages" in f[0] and not f[0].startswith(own[0])]
+    foreign = [frame for frame in frames if frame in installed or not frame[0].startswith(own)]
+    places = [
+        f" ({Path(file).name}, line {line})" for file, line in foreign if file == foreign[0][0]
+    ]
+    return places[-1] if places else ""

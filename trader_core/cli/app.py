@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property, wraps
@@ -85,13 +85,16 @@ def command(
 
             app = App(config, journal, options.pop("json", False), Output(sys.stdout))
             try:
+                _refuse_contradictions(app, options)
                 # What a plugin prints must not end up inside JSON or CSV.
                 with _logging(verbose), redirect_stdout(sys.stderr):
                     faults = function(app, **options)
             except BrokenPipeError:
                 raise
             except (InputError, OSError) as error:
-                click.echo(f"Error: {printable(redact(str(error)))}", err=True)
+                about_a_file = isinstance(error, OSError) and error.filename
+                message = f"{about_a_file}: {error.args[-1]}." if about_a_file else str(error)
+                click.echo(f"Error: {printable(redact(message))}", err=True)
                 sys.exit(2)
             sys.exit(1 if faults else 0)
 
@@ -107,6 +110,14 @@ def command(
         return made
 
     return decorate
+
+
+def _refuse_contradictions(app: App, options: Mapping[str, Any]) -> None:
+    first, last = options.get("first"), options.get("last")
+    if first and last and first > last:
+        raise InputError(f"--from {first} is after --to {last}. Swap them.")
+    if app.json and options.get("as_csv"):
+        raise InputError("Choose one of --json and --csv.")
 
 
 class _Redacting(logging.Formatter):

@@ -148,7 +148,7 @@ def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Prompt hash", story["prompt_hash"]
         for name, section in story["inputs"]["sections"].items():
             if section["error"]:
-                yield f"No {name}", section["error"]
+                yield "Not shown", f"{name}: {section['error']}"
     elif readings := story["inputs"]:
         yield (
             "Readings",

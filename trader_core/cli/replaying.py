@@ -80,7 +80,10 @@ def replay(
     if app.json:
         app.out.json(report)
     else:
-        (_show_ablation if ablate else _show_replay)(app.out, report)
+        if report["replayed"] > report["faults"]:
+            (_show_ablation if ablate else _show_replay)(app.out, report)
+        else:
+            app.out.say("No replay gave an opinion.")
         _show_circumstances(app.out, report)
     return bool(report["fault_causes"] or report["refused"] or report["stopped_at_max_cost"])
 

@@ -58,7 +58,8 @@ def _jumps(
         confirm = f'If the move was real, add "{day}" to {_key(symbol)} in [data.real_moves].'
         if near := [at for at in split_rows if abs(at - row) <= _NEAR_A_SPLIT]:
             yield (
-                f"{place}, which does not fit the split recorded on {bars.day(near[0])}. {confirm}"
+                f"{place}, which does not fit the split recorded on {bars.day(near[0])}. "
+                f"Correct the split's date or ratio. {confirm}"
             )
         elif times >= 1 / _UNITS_GAP:
             yield f"{place}, {times:.0f}-fold, like a change of units. Correct the data. {confirm}"

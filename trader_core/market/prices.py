@@ -1,6 +1,6 @@
 """One symbol's as-traded bars, and the adjusted view that strategies and sections get."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Self
@@ -11,6 +11,8 @@ from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.books.session import ExDate
 from trader_core.market.basis import row_of
 
+_MOST_STRAYS = 0.05  # Any more, and it is an exchange that trades at weekends.
+
 
 @dataclass(frozen=True, slots=True)
 class Prices:
@@ -20,10 +22,16 @@ class Prices:
     currency: str | None = None
     basis: Basis = "as_traded"
     """`adjusted` where the feed listed no events to undo its adjustments with."""
+    strays: Sequence[date] = ()
+    """Weekend rows without a volume, as some vendors' files have a few of. They are no bars."""
 
     @classmethod
     def until(cls, history: History, last: date) -> Self:
-        bars = history.bars.until(last)
+        bars, strays = history.bars.until(last), []
+        if not (traded := bars.volume > 0).all():
+            stray = ~traded & ~np.is_busday(bars.dates)
+            if 0 < stray.sum() < _MOST_STRAYS * len(bars):
+                bars, strays = bars[~stray], bars.dates[stray].tolist()
         events: dict[int, ExDate] = {}
         for day in sorted({*history.splits, *history.dividends}):
             if 0 < (row := row_of(bars, day)) < len(bars):
@@ -31,7 +39,7 @@ class Prices:
                 split = history.splits.get(day, 1.0)
                 dividend = earlier.dividend / split + history.dividends.get(day, 0.0)
                 events[row] = ExDate(earlier.split * split, dividend)
-        return cls(bars, events, history.currency, history.basis)
+        return cls(bars, events, history.currency, history.basis, strays)
 
     def seen_on(self, row: int, first: int = 0) -> Bars:
         """Rows `first` to `row`, adjusted for the splits and dividends up to `row` and no later."""

@@ -33,7 +33,10 @@ def section_of(kind: type[Strategy]) -> type[Section]:
 
         def _readings(self, bars: Bars) -> Facts:
             columns = {"close": bars.close, **self._strategy.study(bars).columns}
-            return {name: float(f"{values[-1]:.8g}") for name, values in columns.items()}
+            return {
+                name: float(f"{np.asarray(values, float)[-1]:.8g}")
+                for name, values in columns.items()
+            }
 
     StrategyBlock.__doc__ = f"The readings of the {kind.name} strategy against its thresholds."
     StrategyBlock.__module__ = kind.__module__

@@ -53,7 +53,9 @@ def select(
         for missing in sorted(wanted - {row["decision"] for row in rows}):
             raise InputError(f"Decision {missing} is not among those that a model replied to.")
     if not rows:
-        raise InputError(f"{journal.path} has no decision that a model replied to and that fits.")
+        raise InputError(
+            f"{journal.path} has no such decision of a model. A rule's cannot be replayed."
+        )
     if selection.sample and selection.sample < len(rows):
         picked = random.Random(selection.seed).sample(range(len(rows)), selection.sample)
         rows = [rows[index] for index in sorted(picked)]

@@ -177,11 +177,9 @@ class Comparison:
             own = track.setup_on(self.last).get("limits", limits)
             if differing := ", ".join(changed_keys(limits, own)):
                 yield f"{track.name} has other limits than {self.tracks[0].name}: {differing}."
-            if stale := np.count_nonzero(track.stale[track.rows(self.first, self.last)]):
-                yield (
-                    f"On {stale} days {track.name} held something without a price, "
-                    "valued at its last."
-                )
+        stale = [t.name for t in self.tracks if t.stale[t.rows(self.first, self.last)].any()]
+        if stale:
+            yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
         yield from self._failure_notes()
         if benchmark and benchmark[0][-1:] != [self.last]:
             days = benchmark[0]

@@ -40,7 +40,7 @@ class Duel:
 
     def sentence(self) -> str:
         verdict, name, other = self.verdict, self.shadow.name, self.reference.name
-        since = f"{verdict.days} days since {self.days[0]}" if self.days else "0 days"
+        since = f"{verdict.days} day{'s' * (verdict.days != 1)} since {self.days[0]}"
         if verdict.gap is None:
             return f"{name} is undecided against {other}: {since}, and a verdict takes {FIRST_DAY}."
         if not self.differences.any():

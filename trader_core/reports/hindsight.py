@@ -17,7 +17,10 @@ def hindsight(model: Mapping[str, Any], first: str, last: str) -> Hindsight:
     """For a model as the journal records it, and the ISO dates of a range of decisions."""
     name, cutoff = model["model"], model["knowledge_cutoff"]
     if model["stand_in"]:
-        sentence = "This is a stand-in, not a model: its results say nothing about language models."
+        sentence = (
+            f"[models.{model['name']}] is a stand-in, "
+            "whose results say nothing about language models."
+        )
         return Hindsight(name, None, "stand_in", sentence)
     if cutoff is None:
         sentence = (

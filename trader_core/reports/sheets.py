@@ -30,6 +30,7 @@ _MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "outranked": ("Outranked", fmt.count),
     "faulted": ("Faulted", fmt.count),
 }
+_BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are listed.
 CSV_COLUMNS = ["name", "live", "stand_in", "from", "to", *_MEASURES, "verdict"]
 LATER = [f"{horizon} day{'s' * (horizon > 1)}" for horizon in HORIZONS]
 
@@ -99,6 +100,7 @@ def differences(report: Report) -> Iterator[Sheet]:
                 share(pair["agreed_when_either_acted"]),
             ]
             for pair in report["agreement"]
+            if len(report["books"]) <= _BOOKS_IN_EVERY_PAIR or against in pair["books"]
         ],
     )
     yield Sheet(

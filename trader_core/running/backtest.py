@@ -105,12 +105,10 @@ class _Backtest:
         self, setup: Setup, first: date, last: date, books: Sequence[str], progress: Progress
     ) -> None:
         setup.check()
-        if first > last:
-            raise InputError(f"--from {first} is after --to {last}. Swap them.")
         self._setup, self._progress, self._problems = setup, progress, Problems()
         self.plans = dict(self._plans(books))
         self._require_a_book()
-        now = utc_now()
+        now, asked = utc_now(), f"from {first} to {last}"
         last = min(last, now.date())
         self._calendar = calendar_of(setup.tables.universe.calendar, min(first, last), last)
         last = min(last, self._calendar.last_closed(now - setup.bar_feed.delay))
@@ -122,11 +120,7 @@ class _Backtest:
         self._days = self._snapshot.priced_days(setup.symbols)
         report_loading(setup, loaded, self._snapshot, self._snapshot.symbols, self._problems)
         if not self._days:
-            ends = [p.bars.day(-1) for p in loaded.prices.values() if len(p.bars)]
-            causes = [f" The bars end on {max(ends)}."] if ends else self._problems.listed()[:3]
-            raise InputError(
-                f"There are no bars from {first} to {last}. {' '.join(map(str, causes)).strip()}"
-            )
+            raise InputError(f"There are no bars {asked}. {self._why_no_bars(first, last)}".strip())
         if setup.tables.discovery:
             self._problems.warn(
                 "no_screen", "A backtest uses the fixed symbols alone, without discovery."
@@ -135,6 +129,13 @@ class _Backtest:
         if self._asks_a_model:
             probe_sources(setup, self._calendar.at_close(self._days[0]))
         self._refuse_cheats()
+
+    def _why_no_bars(self, first: date, last: date) -> str:
+        if not self._calendar.between(first, last):
+            return "The market has had no session in that range."
+        if ends := [p.bars.day(-1) for p in self._snapshot.prices.values() if len(p.bars)]:
+            return f"The last before it is of {max(ends)}."
+        return " ".join(map(str, self._problems.listed()[:3])) or "They begin later."
 
     def identity(self, skip: Collection[date]) -> str:
         """A hash of the config, data and range. Prompts are matched one by one besides."""

@@ -18,6 +18,7 @@ from trader_core.journal.calls import close_interrupted
 from trader_core.journal.runs import record_run
 from trader_core.journal.store import Journal, locked, peeking, writing
 from trader_core.running.advisers import Advisers
+from trader_core.running.broker.actions import LATE_NOTICE
 from trader_core.running.broker.venue import Venue
 from trader_core.running.desk import Desk
 from trader_core.running.observing import observed, summarise
@@ -111,6 +112,11 @@ class _Run:
             )
         deciding = not when and self._day in priced
 
+        if priced and self._left_behind(priced[-1]):
+            self._notes.append(
+                f"The bars end on {priced[-1]}, so nothing was done. Update them, or use --as-of."
+            )
+            priced = []
         self._catch_up(priced)
         if deciding:
             self._seat_books()
@@ -126,6 +132,11 @@ class _Run:
         journal.commit()
         books = [summarise(journal, desk, self._day, first_event) for desk in self._in_config()]
         return Cycle(self._day, self._dry_run, books, problems, self._notes)
+
+    def _left_behind(self, last_bar: date) -> bool:
+        """A run of today on old files is a slip. It must not use up the days that they have."""
+        local = self._opening.feeds.as_of.live and not self._setup.bar_feed.remote
+        return local and self._day - last_bar > LATE_NOTICE
 
     def _catch_up(self, days: list[date]) -> None:
         """Fills, stops and marks up to today. No book decides on a day that was missed."""

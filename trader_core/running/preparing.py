@@ -64,6 +64,12 @@ def report_loading(
     for symbol in needed:
         if failure := loaded.failures.get(symbol):
             problems.fault(failure.code, failure.message, symbol=symbol)
+    for symbol, prices in loaded.prices.items():
+        if strays := [
+            str(day) for day in prices.strays if snapshot.days and day >= snapshot.days[0]
+        ]:
+            message = f"Weekend rows without a volume are left out: {', '.join(strays[-3:])}."
+            problems.warn("stray_rows", message, symbol=symbol)
     calendar = setup.tables.universe.calendar
     for symbol in snapshot.off_calendar:
         message = (

@@ -1,4 +1,4 @@
-"""Keeping simulated books whole when a feed changes its story about days that they have been through."""
+"""Keeping simulated books whole when a feed changes its story about past days."""
 
 import math
 from collections.abc import Sequence

@@ -114,10 +114,11 @@ class Runner:
 
 
 def flag_unpriced(desks: Sequence[Desk], day: date, problems: Problems) -> None:
+    holders: dict[tuple[str, date], list[str]] = {}
     for desk in desks:
         for symbol, position in desk.book.positions.items():
             if position.priced_on < day:
-                message = (
-                    f"Held, but without a price since {position.priced_on}; valued at that one."
-                )
-                problems.fault("stale_position", message, desk.name, symbol)
+                holders.setdefault((symbol, position.priced_on), []).append(desk.name)
+    for (symbol, since), names in holders.items():
+        message = f"Held by {', '.join(names)}, and valued at its last price, which is of {since}."
+        problems.fault("stale_position", message, symbol=symbol)

@@ -1,6 +1,7 @@
 """A strategy's study of every symbol, lined up with the snapshot's sessions."""
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +30,7 @@ def warmup_of(strategy: Strategy) -> int:
 
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
-    study = strategy.study(bars)
+    study = copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")
     columns = {name: np.asarray(values, dtype=np.float64) for name, values in study.columns.items()}

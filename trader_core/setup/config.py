@@ -64,6 +64,10 @@ class ConfigFile:
         line = self._text.split("\n")[int(number[1]) - 1] if number else ""
         if re.search("[\u201c\u201d\u2018\u2019]", line):
             return " Replace the curly quotes with straight ones."
+        if odd := next(
+            (char for char in line.strip("\r") if not char.isprintable() and char != "\t"), ""
+        ):
+            return f" That line has an invisible character, U+{ord(odd):04X}. Type it again."
         if "\\" in line:
             return " Write a Windows path with forward slashes, or in 'single quotes'."
         if re.search(r"=\s*[A-Za-z]", line):

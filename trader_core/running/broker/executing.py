@@ -173,7 +173,7 @@ class Execution:
         return None if scaled is None else tick_down(scaled)
 
     def _sellable(self, symbol: str, theirs: Decimal = ZERO) -> Decimal:
-        """The book's shares that the broker has now beside `theirs`, and will after the next open."""
+        """The book's shares that the broker has beside `theirs`, now and after the next open."""
         shares = self._book.shares(symbol)
         if symbol in self.disputed:
             shares += min(self.disputed[symbol] - theirs, ZERO)

@@ -1,5 +1,6 @@
 """Running one check, whatever the plugin does."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,15 @@ from trader_core.prompting.deadline import DeadlinePassed, within
 
 Check = tuple[str, Callable[[], str | None]]
 """What must hold, and a function that raises unless it does. It may return a remark."""
+
+_REMEDIES = {
+    "read-only|WRITEABLE": "It writes to the bars, which all books share. Use bars.close.copy().",
+    "'NoneType'.*'(position|permissions|recent)'": 'For `context.book`, set scope = "book".',
+    "'NoneType'.*'(quantity|average_price|stop|opened)'": "A position is None while none is held.",
+    "decide: AttributeError": "Pass what `study` computes as columns, and not on `self`.",
+    "decimal.Decimal": "A position's figures are Decimals; convert them with float().",
+    "not a finite number|NaN": "Answer hold where a reading is NaN.",
+}
 
 
 class Failed(Exception):
@@ -41,6 +51,10 @@ def outcome_of(check: Check, seconds: float) -> Result:
 
 
 def explain(error: Exception) -> str:
-    if "read-only" in str(error):
-        return "It writes to the bars, which every book shares. Work on a copy: bars.close.copy()."
-    return f"It raised {describe(error)}. Handle that case."
+    cause = describe(error)
+    return f"It raised {cause}. {remedy(cause) or 'Handle that case.'}"
+
+
+def remedy(cause: str) -> str:
+    """Advice for the mistakes that authors make most."""
+    return next((advice for sign, advice in _REMEDIES.items() if re.search(sign, cause)), "")

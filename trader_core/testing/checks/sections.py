@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from trader_core.api.errors import NoCoverage
-from trader_core.api.section import Section
+from trader_core.api.section import Facts, Section
 from trader_core.prompting.facts import dump, load
 from trader_core.prompting.gathering import gather_block
 from trader_core.prompting.template import Slot, render_block
@@ -31,6 +31,7 @@ _USE_FMT = "Print each fact with `fmt`, which shows n/a, and give none a default
 
 def section_checks(section: Section) -> Iterator[Check]:
     yield "facts survive JSON", partial(_gathers, section)
+    yield "gather, samples and render use the same keys", partial(_same_keys, section)
     yield "render is pure", partial(_pure, section)
     yield "absent facts show as absent", partial(_absent, section)
     yield "wording matches its version", partial(wording_matches, "section", section)
@@ -66,6 +67,34 @@ def _gathers(section: Section) -> None:
             raise Failed(f"With {label}: {explain(error)}") from None
         if leak := _LEAK.search(text):
             raise Failed(f"With {label}, it prints {leak[0]!r}. {_USE_FMT}")
+
+
+def _same_keys(section: Section) -> None:
+    def keys_read(facts: Facts) -> set[str]:
+        read = set()
+
+        class Watched(dict[str, Any]):
+            def __getitem__(self, key: str) -> Any:
+                read.add(key)
+                return self.get(key)
+
+        section.render(Watched(load(dump(facts))))
+        return read
+
+    samples = _samples(section)
+    sampled, read = set().union(*samples), set().union(*map(keys_read, samples))
+    for key in sorted(read - sampled):
+        raise Failed(f"`render` reads {key!r}, which no sample has. Mend the spelling, or add it.")
+    try:
+        gathered = gather_block(Slot(section), full_context()).facts or {}
+    except Exception:
+        return  # The check before this one says why.
+    if (lacking := keys_read(gathered) - gathered.keys()) and (
+        unused := gathered.keys() - sampled - read
+    ):
+        raise Failed(
+            f"`render` reads {min(lacking)!r}, but `gather` returns {min(unused)!r}. Use one name."
+        )
 
 
 def _pure(section: Section) -> None:
@@ -118,9 +147,19 @@ def _check_absence(
         raise Failed(f"With {label} missing, `render` raises {error!r}. {_USE_FMT}") from None
     for leak in Counter(_LEAK.findall(text)) - Counter(_LEAK.findall(whole)):
         raise Failed(f"With {label} missing, it prints {leak!r}. {_USE_FMT}")
-    if numeric:
-        for invented in Counter(_NUMBER.findall(text)) - Counter(_NUMBER.findall(whole)):
-            raise Failed(f"With {label} missing, it prints the number {invented}. {_USE_FMT}")
+    if not numeric:
+        return
+    # A new sentence may have numbers of its own. An old one with another number has invented it.
+    shapes = set(map(_shape, whole.splitlines()))
+    new = Counter(_NUMBER.findall(text)) - Counter(_NUMBER.findall(whole))
+    for line in set(text.splitlines()) - set(whole.splitlines()):
+        for number in new.keys() & _NUMBER.findall(line):
+            if _shape(line) in shapes or float(number) == 0:
+                raise Failed(f"With {label} missing, it prints the number {number}. {_USE_FMT}")
+
+
+def _shape(line: str) -> str:
+    return re.sub(r"[-+]?\d[\d.,]*", "#", line)
 
 
 def _parts(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

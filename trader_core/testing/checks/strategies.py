@@ -17,7 +17,7 @@ from trader_core.running.lookahead import differences, find_lookahead
 from trader_core.running.moment import BookMoment, Scene, decide
 from trader_core.running.signals import read_study, warmup_of
 from trader_core.testing.builders import flat_bars, random_walk
-from trader_core.testing.checks.results import Check, Failed, explain, require
+from trader_core.testing.checks.results import Check, Failed, explain, remedy, require
 
 _COMPARED_DAYS = 100
 _ADVICE = Decision("buy", "A made-up reply.", 0.8)
@@ -27,7 +27,7 @@ def strategy_checks(strategy: Strategy) -> Iterator[Check]:
     yield "no look-ahead", partial(_no_lookahead, strategy)
     yield "the same answer twice", partial(_repeatable, strategy)
     yield "no dependence on history past its warm-up", partial(_forgets, strategy)
-    yield "survives short and flat series", partial(_survives, strategy)
+    yield "no error, even on short and flat series", partial(_survives, strategy)
 
 
 def _no_lookahead(strategy: Strategy) -> None:
@@ -36,6 +36,16 @@ def _no_lookahead(strategy: Strategy) -> None:
     for bars, cuts in [*trials, (trials[0][0], range(days - 200, days))]:
         if cheat := find_lookahead(strategy, bars, cuts):
             raise Failed(cheat)
+    bars, rows = trials[0][0], range(days - 60, days)
+    whole = _decisions(strategy, bars, rows)
+    cut = {
+        key: d for row in rows for key, d in _decisions(strategy, bars[: row + 1], [row]).items()
+    }
+    require(
+        [d.action for d in whole.values()] == [d.action for d in cut.values()],
+        f"{strategy.stamp()} looks ahead: `decide` changes when later bars are removed. "
+        "Let it read nothing but its `moment`.",
+    )
 
 
 def _repeatable(strategy: Strategy) -> None:
@@ -53,7 +63,8 @@ def _forgets(strategy: Strategy) -> None:
     warmup, recent = warmup_of(strategy), slice(-_COMPARED_DAYS, None)
     advice = (
         f"changes with bars more than {warmup} days back, so two feeds would trade differently. "
-        "Use a rolling window, or return a larger number from the `warmup` property."
+        "Use a rolling window, or return more from the `warmup` property, such as "
+        f"{5 * warmup}."
     )
     for seed in range(3):
         long = random_walk(3 * warmup + _COMPARED_DAYS, seed=seed)
@@ -77,10 +88,8 @@ def _survives(strategy: Strategy) -> None:
         except Exception as error:
             raise Failed(f"With {label}: {explain(error)}") from None
         for decision in decisions.values():
-            require(
-                decision.fault not in ("strategy_error", "invalid_decision"),
-                f"With {label}: {decision.reason} Answer hold where a reading is NaN.",
-            )
+            if decision.fault in ("strategy_error", "invalid_decision"):
+                raise Failed(f"With {label}: {decision.reason} {remedy(decision.reason)}".strip())
 
 
 def _decisions(
