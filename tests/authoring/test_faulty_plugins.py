@@ -209,3 +209,10 @@ def test_sound_plugins_pass_with_pandas_columns_and_numbers_in_their_own_words(p
     decide = f'return Decision("hold", "")\n\n    def explain(self, readings):\n        {explain}'
     install(project, strategy(study, decide))
     assert project.json("check", "faulty")[0]["passed"]
+
+
+def test_a_key_that_a_plugin_reads_by_itself_is_redacted_too(project):
+    project.write(".env", "VENDOR_TOKEN=made-up-vendor-token")
+    install(project, section(gather='import os; raise OSError(os.environ["VENDOR_TOKEN"])'))
+    assert "OSError: [redacted]" in project.run(BARS.day(-1)).stderr
+    assert "made-up-vendor-token" not in project("why", 2, "--json").stdout

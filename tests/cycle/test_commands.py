@@ -22,7 +22,7 @@ def test_the_demo_and_every_command_that_it_suggests(project, monkeypatch):
         for words in ("Template: frame@1 llm@1", "stand-in", "Quandl WIKI", "equal-weight")
     )
     assert shown.count("survivors") == 1
-    assert "not empty" in project("demo", exits=2).stderr
+    assert "not empty" in project("demo", "trader-demo", exits=2).stderr
     monkeypatch.chdir("trader-demo")
     suggested = [shlex.split(line)[1:] for line in shown.split("Next\n")[1].splitlines()[1:]]
     for arguments in [

@@ -113,7 +113,7 @@ def test_a_model_that_hangs_is_given_up_on(project, model):
     model.fail(Fault(hang=True))
     project.run(DAYS[0], exits=1)
     assert faults(project) == ["timeout"] * 33
-    assert len(model.requests) <= 8
+    assert len(model.requests) <= 4
 
 
 def test_calls_run_in_parallel(trader):

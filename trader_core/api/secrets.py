@@ -1,6 +1,7 @@
 """Keys are read in one place, so that they can be kept out of everything that is written."""
 
 import os
+import re
 from pathlib import Path
 from traceback import walk_tb
 
@@ -22,6 +23,16 @@ def secret(variable: str) -> str:
     if not value.isprintable():
         raise InputError(f"{variable} holds a line break or a control character. Paste it again.")
     return value
+
+
+def guard_environment() -> None:
+    """Also redact the keys that a plugin may read from the environment by itself."""
+    for name, value in os.environ.items():
+        if (
+            re.search(r"(KEY|KEY_ID|SECRET|TOKEN|PASSWORD)$", name)
+            and len(value) >= 2 * _SHORTEST_KEY
+        ):
+            _handed_out.add(value)
 
 
 def redact(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import shlex
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import click
@@ -17,15 +18,18 @@ from trader_core.cli.app import PATH, App, command
     --base-url http://127.0.0.1:11434/v1""",
     reports=False,
 )
-@click.argument("folder", metavar="[DIR]", type=PATH, default="trader-demo")
+@click.argument("folder", metavar="[DIR]", type=PATH, required=False)
 @click.option("--model", help="Ask this real model, over one month, in place of the stand-in.")
 @click.option("--provider", default="anthropic", show_default=True, help="That model's provider.")
 @click.option("--base-url", help="That model's server.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before spending.")
 def demo(
-    app: App, folder: Path, model: str | None, provider: str, base_url: str | None, yes: bool
+    app: App, folder: Path | None, model: str | None, provider: str, base_url: str | None, yes: bool
 ) -> bool:
-    """See it work on real prices, with no key and no network."""
+    """See it work on real prices, with no key and no network.
+
+    It leaves a config and a journal in DIR, by default a new trader-demo folder.
+    """
     from trader_core.cli.comparing import show_summary
     from trader_core.cli.output import confirm_spending, tell_problems
     from trader_core.journal.store import reading
@@ -37,6 +41,10 @@ def demo(
 
     if base_url and not model:
         raise InputError("--base-url needs --model, to say which model to ask there.")
+    names = ("trader-demo" + (f"-{number}" if number > 1 else "") for number in count(1))
+    folder = folder or next(
+        path for path in map(Path, names) if not any(path.glob("*")) and not path.is_file()
+    )
     load_keys(app.config_path.parent)
     table = model and {
         "provider": provider,

@@ -46,6 +46,8 @@ class Advisers:
         budget, benchmark = self._setup.tables.budget, self._setup.tables.universe.benchmark
         calls, cost = spent_on(self._journal, feeds.as_of.day)
         daily = daily_cap(budget.daily_calls - calls, max(budget.daily_cost - cost, Decimal(0)))
+        for asker in self._askers.values():
+            asker.forgive_timeouts()
         self._caps = [daily, *filter(None, [self._total_cap])]
         self._feeds, self._briefing = feeds, Briefing(snapshot, feeds, benchmark, self._gatherer)
 

@@ -27,6 +27,7 @@ from trader_core.setup.plans import Endpoint
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 1  # Lets a plugin's own timeout, which knows more, come first.
+_TIMEOUTS_BEFORE_GIVING_UP = 3
 _GIVEN_UP = Decision.faulted("timeout", "Not asked: the model timed out again and again.")
 
 
@@ -58,7 +59,6 @@ class Asker:
     ) -> list[Answer]:
         """An answer to each. After the first `urgent`, leave room in the caps for `spare` calls."""
         answers: dict[int, Answer] = {}
-        self._timeouts_in_a_row = 0
         for index, question in enumerate(questions):
             if stored := stored_answer(self._journal, question.key):
                 answers[index] = stored
@@ -67,6 +67,7 @@ class Asker:
             keep = 0 if index < urgent else spare
             while self._flying and (
                 len(self._flying) >= self._model.config.concurrency
+                or self._timeouts_in_a_row  # The calls under way will show whether it is down.
                 or self._full_cap(question, caps, keep)
             ):
                 self._collect(answers, caps, tick)
@@ -74,7 +75,7 @@ class Asker:
                 cap.reached = True
                 answers[index] = Answer(None, cap.refusal)
                 tick()
-            elif self._timeouts_in_a_row >= 3 and not self._flying_succeeds(answers, caps, tick):
+            elif self._timeouts_in_a_row >= _TIMEOUTS_BEFORE_GIVING_UP:
                 answers[index] = Answer(None, _GIVEN_UP)
                 tick()
             else:
@@ -83,11 +84,8 @@ class Asker:
             self._collect(answers, caps, tick)
         return [answers[index] for index in range(len(questions))]
 
-    def _flying_succeeds(self, answers: dict[int, Answer], caps: Sequence[Cap], tick: Tick) -> bool:
-        """Wait for the calls under way, which show whether the model is down or only slow."""
-        while self._flying and self._timeouts_in_a_row:
-            self._collect(answers, caps, tick)
-        return not self._timeouts_in_a_row
+    def forgive_timeouts(self) -> None:
+        self._timeouts_in_a_row = 0
 
     def _full_cap(self, question: Question, caps: Sequence[Cap], keep: int) -> Cap | None:
         """Calls under way count at the most they can cost, and the next at its likely cost."""

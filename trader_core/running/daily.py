@@ -168,6 +168,7 @@ class _Run:
             if name not in self._desks and name != live:
                 self._open_book(name, cash)
         if live is None or (holder and holder.name == live):
+            journal.set("live", live)
             return
         if self._broker and not (self._venue if holder else account):
             return

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.files import read_text
+from trader_core.api.secrets import guard_environment
 from trader_core.setup.schema import Tables
 
 MAX_CONFIG_BYTES = 2**20
@@ -32,6 +33,7 @@ def load_keys(folder: Path) -> None:
         for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
             if value and "=" not in name and not os.environ.get(name):
                 os.environ[name] = value
+    guard_environment()
 
 
 class ConfigFile:
