@@ -89,10 +89,8 @@ class Journal:
             self.db.execute(f"DROP INDEX {name}")
 
     def span(self) -> tuple[date, date] | None:
-        first, last = (
-            self.value("SELECT min(day) FROM days"),
-            self.value("SELECT max(day) FROM days"),
-        )
+        first = self.value("SELECT min(day) FROM days")
+        last = self.value("SELECT max(day) FROM days")
         return (date.fromisoformat(first), date.fromisoformat(last)) if first else None
 
     def book_names(self) -> Sequence[str]:

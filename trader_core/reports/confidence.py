@@ -25,10 +25,8 @@ def confidence_report(
     days, symbols = zip(*calls, strict=True)
     results = prices.excess(days, symbols, HORIZON) * [one.lean for one in calls.values()]
     scored = np.isfinite(results)
-    results, confidence = (
-        results[scored],
-        np.array([one.confidence for one in calls.values()])[scored],
-    )
+    results = results[scored]
+    confidence = np.array([one.confidence for one in calls.values()])[scored]
     blocks = (np.array([prices.row[day] for day in days])[scored] // _BLOCK_DAYS).tolist()
 
     correlation = interval = None

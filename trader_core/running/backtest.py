@@ -60,9 +60,8 @@ def backtest(
     """Simulate the range. A repeat simulates it again, and reuses every reply already paid for."""
     with locked(path), _without_gc():
         with peeking(path) as journal:
-            if journal.get("kind") != "backtest" and (
-                journal.book_names() or journal.get("halted")
-            ):
+            in_use = journal.book_names() or journal.get("halted")
+            if in_use and journal.get("kind") != "backtest":
                 raise InputError(
                     f"{path} is a journal of real runs. Name another file with --journal."
                 )

@@ -83,12 +83,10 @@ class _Run:
         progress: Progress,
         dry_run: bool,
     ) -> None:
-        self._setup, self._journal, self._opening, self._problems = (
-            setup,
-            journal,
-            opening,
-            problems,
-        )
+        self._setup = setup
+        self._journal = journal
+        self._opening = opening
+        self._problems = problems
         self._broker, self._clock, self._dry_run = broker, clock, dry_run
         self._day, self._snapshot = opening.feeds.as_of.day, opening.snapshot
         close_interrupted(journal)
@@ -105,7 +103,7 @@ class _Run:
         journal, opening = self._journal, self._opening
         first_event = (journal.value("SELECT max(id) FROM events") or 0) + 1
         priced = self._snapshot.priced_days()
-        self._flag_stale()
+        self._flag_stale(self._day in priced)
         if when := opening.next_decision:
             self._notes.append(
                 f"The market is open. The next decision can be made at {when:%Y-%m-%d %H:%M %Z}."
@@ -232,19 +230,16 @@ class _Run:
         if self._journal.get("halted"):
             self._notes.append("Halted: no book makes new entries until `trader resume`.")
 
-    def _flag_stale(self) -> None:
+    def _flag_stale(self, market_has_bars: bool) -> None:
+        snapshot, no_bar = self._snapshot, f"No bar for {self._day}, so no decision."
         for symbol in self._opening.universe:
-            if symbol in self._snapshot.prices and self._snapshot.row(symbol, self._day) is None:
-                last = self._snapshot.last_bar(symbol, self._day)
-                message = f"No bar for {self._day}, so no decision."
-                if last:
-                    self._problems.fault(
-                        "stale", f"{message} The last is of {last}.", symbol=symbol
-                    )
-                elif self._day in self._snapshot.priced_days():
-                    self._problems.warn("unlisted", f"{message} It has none so far.", symbol=symbol)
-                else:
-                    self._problems.fault("stale", f"{message} It has none so far.", symbol=symbol)
+            if symbol not in snapshot.prices or snapshot.row(symbol, self._day) is not None:
+                continue
+            if last := snapshot.last_bar(symbol, self._day):
+                self._problems.fault("stale", f"{no_bar} The last is of {last}.", symbol=symbol)
+            else:  # Beside others that trade, it has merely not been listed yet.
+                tell = self._problems.warn if market_has_bars else self._problems.fault
+                tell("unlisted", f"{no_bar} It has none so far.", symbol=symbol)
 
     def _write(self) -> None:
         if self._desks:

@@ -33,12 +33,10 @@ class Runner:
         thorough: bool,
     ) -> None:
         """`thorough` records every HOLD with its readings, and allows for a day being repeated."""
-        self._journal, self._calendar, self._snapshot, self._costs = (
-            journal,
-            calendar,
-            snapshot,
-            costs,
-        )
+        self._journal = journal
+        self._calendar = calendar
+        self._snapshot = snapshot
+        self._costs = costs
         self._advisers, self._problems, self._thorough = advisers, problems, thorough
         self._universe, self._in_universe = universe, frozenset(universe)
         self.days = Days(journal)

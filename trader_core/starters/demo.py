@@ -66,11 +66,9 @@ def run_demo(
     """`model` is a [models] table. Without one the stand-in answers, over a whole year."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Name a new folder: trader demo {folder}-2")
-    data, config, journal = (
-        files(__package__) / "demo_data",
-        folder / "trader.toml",
-        folder / "trader.db",
-    )
+    data = files(__package__) / "demo_data"
+    config = folder / "trader.toml"
+    journal = folder / "trader.db"
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in (model or {}).items())
     stand_in = 'provider = "stand_in"            # A stand-in, not a model: it follows fixed rules.'
     contents = {

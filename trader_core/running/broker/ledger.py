@@ -121,11 +121,9 @@ class Ledger:
 
     def absorb(self, ticket: Ticket, status: OrderStatus, today: date) -> Iterator[Fill]:
         """Bring a ticket and its leg up to a report, and yield what has filled since the last."""
-        ticket.order_id, ticket.quantity, ticket.expires = (
-            status.id,
-            status.quantity,
-            status.expires,
-        )
+        ticket.order_id = status.id
+        ticket.quantity = status.quantity
+        ticket.expires = status.expires
         if ticket.kind == "stop":
             ticket.stop = status.stop or ticket.stop
         new = status.filled - ticket.filled
@@ -184,10 +182,8 @@ class Ledger:
                 and rest > 0
                 and ticket.symbol in book.positions
             ):
-                order.quantity, order.day = (
-                    rest,
-                    day,
-                )  # Shares of a split, which came after the sale.
+                order.quantity = rest
+                order.day = day
             elif ticket.filled:
                 del orders[ticket.symbol]
             else:
