@@ -275,3 +275,34 @@ def test_the_table_as_csv(project, backtested):
     assert (
         float(rows[0]["max_drawdown"]) == compare(project, backtested)["books"][0]["max_drawdown"]
     )
+
+
+def test_a_benchmark_with_unrecorded_days_is_absent_and_a_renamed_first_book_is_followed(project):
+    project.prices(A=flat_bars(80), SPY=flat_bars(80), QQQ=flat_bars(80))
+    for row, benchmark, book in (
+        (0, "SPY", "old"),
+        (1, "QQQ", "new"),
+        (70, "QQQ", "new"),
+        (71, "SPY", "new"),
+    ):
+        universe = f'[universe]\nsymbols = ["A"]\nbenchmark = "{benchmark}"'
+        project.configure(universe, IDLE.replace("idle", book))
+        project.run(DAYS[row])
+    report = project.json("compare")
+    assert (report["against"], report["to"]) == ("new", str(DAYS[71]))
+    assert report["benchmark"]["total_return"] is None
+
+
+def test_each_model_in_the_window_gets_its_own_word_on_hindsight(project, model):
+    project.prices(A=flat_bars(3))
+    for day, name, extra in (
+        (DAYS[0], "claude-sonnet-5-6", ""),
+        (DAYS[1], "old", "knowledge_cutoff = 2019-01-01"),
+    ):
+        project.configure(model.table(model=name, extra=extra), LLM_BOOK)
+        project.run(day)
+    [book] = project.json("compare", "--pool")["books"]
+    assert [one["days"] for one in book["hindsight"]] == ["before", "after"]
+    assert [
+        one["days"] for one in project.json("replay", "--model", "m", "--yes")["hindsight"]
+    ] == ["before", "after"]

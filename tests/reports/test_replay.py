@@ -179,3 +179,15 @@ def test_a_tampered_record_is_refused(project, model):
     report = project.json("replay", "--to", DAYS[0], "--yes", exits=1)
     assert (report["replayed"], [row["id"] for row in report["refused"]]) == (3, [1])
     assert "mismatched" in project("replay", "--id", 1, "--yes", exits=2).stderr
+
+
+def test_a_tampered_reply_is_refused(project, model):
+    record(project, model, wary_of_news)
+    project.sql("UPDATE calls SET reply = replace(reply, 'hold', 'sell') WHERE id = 1")
+    assert "reply was altered" in project("replay", "--id", 1, "--yes", exits=2).stderr
+
+
+def test_a_cap_leaves_some_of_the_money_for_the_noise_floor(project, model):
+    record(project, model, wary_of_news, model.table("other"))
+    report = project.json("replay", "--model", "other", "--max-cost", "0.03", "--yes", exits=1)
+    assert (report["stopped_at_max_cost"], report["noise_floor"]) == (True, 0)

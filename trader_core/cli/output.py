@@ -114,6 +114,11 @@ def confirm(question: str, *, yes: bool) -> None:
         raise InputError("Not confirmed, so nothing was done. --yes goes ahead without asking.")
 
 
+def confirm_replacing(loss: str, *, yes: bool) -> None:
+    click.echo(printable(loss), err=True)
+    confirm("Replace it?", yes=yes)
+
+
 def confirm_spending(estimates: Sequence[object], *, yes: bool) -> None:
     for estimate in estimates:
         click.echo(f"Estimate for {estimate}", err=True)

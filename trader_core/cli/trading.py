@@ -87,17 +87,19 @@ def backtest(
     """Take the books through past days, and compare them.
 
     Rule books run by default, and LLM books when named. It writes backtest.db. Repeating the
-    command resumes: no reply is paid for twice.
+    command resumes: no prompt that has a reply is sent again.
     """
     from trader_core.cli.comparing import show_summary
-    from trader_core.cli.output import confirm, confirm_spending, tell_problems
+    from trader_core.cli.output import confirm_replacing, confirm_spending, tell_problems
     from trader_core.journal.store import reading
     from trader_core.reports.comparison import Comparison, Scope
     from trader_core.running import backtest as engine
 
     setup = app.setup
     path = app.journal_option or setup.config.path.with_name("backtest.db")
-    consent = engine.Consent(partial(confirm_spending, yes=yes), partial(confirm, yes=yes))
+    consent = engine.Consent(
+        partial(confirm_spending, yes=yes), partial(confirm_replacing, yes=yes), given=yes
+    )
     problems = engine.backtest(
         setup, path, first, last, books=books, skip=skip, max_cost=max_cost, consent=consent,
         progress=app.out.progress,

@@ -1,5 +1,6 @@
 """Model calls: the request, stored before it is sent, and what came back."""
 
+import zlib
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -63,6 +64,7 @@ def record_answer(journal: Journal, answer: Answer) -> None:
         columns = {
             "reply": reply.text,
             "stop_reason": reply.stop_reason,
+            "reply_check": _check(reply.text, reply.stop_reason),
             "input_tokens": reply.input_tokens,
             "output_tokens": reply.output_tokens,
             "cost": None if answer.cost is None else str(answer.cost),
@@ -102,6 +104,24 @@ def spent_on(journal: Journal, day: date) -> tuple[int, Decimal]:
         str(day),
     )
     return len(rows), sum((Decimal(cost) for (cost,) in rows if cost), Decimal(0))
+
+
+def replies_that_stand(journal: Journal, book: str) -> int:
+    """Those up to a backtest's first gap. An answer there may change all later prompts."""
+    decided = "FROM decisions d LEFT JOIN calls c ON c.id = d.call WHERE d.book = ?1"
+    gap = f"SELECT coalesce(min(d.day), '9999') {decided} AND c.reply IS NULL"
+    count: int = journal.value(f"SELECT count(c.reply) {decided} AND d.day <= ({gap})", book)
+    return count
+
+
+def reply_is_intact(call: Row) -> bool:
+    return call["reply"] is None or call["reply_check"] == _check(
+        call["reply"], call["stop_reason"]
+    )
+
+
+def _check(text: str, stop_reason: str) -> int:
+    return zlib.crc32(f"{stop_reason}\0{text}".encode())
 
 
 def close_interrupted(journal: Journal) -> None:

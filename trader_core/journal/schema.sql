@@ -93,6 +93,7 @@ CREATE TABLE calls (
     model INTEGER NOT NULL REFERENCES texts,
     reply TEXT,
     stop_reason TEXT,
+    reply_check INTEGER,  -- CRC-32 of those two.
     fault TEXT,
     error TEXT,
     input_tokens INTEGER,

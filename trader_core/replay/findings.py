@@ -13,7 +13,7 @@ from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
 from trader_core.replay.replaying import Replay, Trial
 from trader_core.reports.clusters import clustered_interval
-from trader_core.reports.hindsight import hindsight
+from trader_core.reports.hindsight import hindsights
 from trader_core.reports.prices import HORIZONS, RecordedPrices, known
 from trader_core.reports.records import plain
 
@@ -101,10 +101,10 @@ def _effect(
 def _circumstances(replay: Replay) -> dict[str, Any]:
     trials = [trial for group in replay.trials.values() for trial in group]
     days = sorted(str(trial.original.day) for trial in trials)
+    uses = [(trial.original.model, str(trial.original.day)) for trial in trials]
     askings = [asking for trial in trials for asking in (trial.changed, trial.repeated) if asking]
-    models = {trial.original.model["name"]: trial.original.model for trial in trials}
-    models |= {endpoint.name: endpoint.record() for endpoint in {a.endpoint for a in askings}}
-    verdicts = dict.fromkeys(hindsight(model, days[0], days[-1]) for model in models.values())
+    records = {endpoint: endpoint.record() for endpoint in {asking.endpoint for asking in askings}}
+    verdicts = hindsights([*uses, *((records[a.endpoint], str(a.question.day)) for a in askings)])
     failures = Counter(
         a.decision.reason
         for a in replay.answers.values()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import product
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.journal.calls import Answer, stored_answer
@@ -14,6 +15,8 @@ from trader_core.running.asking import Asker
 from trader_core.running.progress import Progress
 from trader_core.running.spending import Estimate, estimate, estimated_tokens, total_cap
 from trader_core.setup.assembly import Setup
+
+_TURN = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +75,17 @@ class Replay:
                 estimates.append(estimate(self.journal, endpoint, len(new), tokens))
         if estimates:
             consent(estimates)
-        for endpoint, askings in zip(endpoints, by_model.values(), strict=True):
-            questions = [asking.question for asking in askings]
-            with progress(f"Asking {endpoint.name}", len(questions)) as tick:
-                answers = Asker(self.journal, endpoint).ask(questions, caps, tick)
-            self.answers |= {q.key: answer for q, answer in zip(questions, answers, strict=True)}
+        askers = {endpoint.name: Asker(self.journal, endpoint) for endpoint in endpoints}
+        most = max(map(len, by_model.values()))
+        # Under a cap the models take turns, or the first would leave nothing for the noise floor.
+        turn = _TURN if caps and len(askers) > 1 else most
+        with progress("Asking again", sum(map(len, by_model.values()))) as tick:
+            for start, (name, askings) in product(range(0, most, turn), by_model.items()):
+                questions = [asking.question for asking in askings[start : start + turn]]
+                answers = askers[name].ask(questions, caps, tick)
+                self.answers |= {
+                    q.key: answer for q, answer in zip(questions, answers, strict=True)
+                }
         self.stopped = any(cap.reached for cap in caps)
 
     def answer(self, asking: Asking | None) -> Answer | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
-from trader_core.journal.calls import prompt_of
+from trader_core.journal.calls import prompt_of, reply_is_intact
 from trader_core.journal.store import Altered, Journal
 from trader_core.prompting.deadline import within
 from trader_core.prompting.facts import digest
@@ -51,6 +51,8 @@ class Verifier:
             return "mismatched", "its stored text or inputs were altered"
         if not intact:
             return "mismatched", "its stored text does not give its hash"
+        if not reply_is_intact(call):
+            return "mismatched", "its stored reply was altered"
         if digest(prompt.template) != call["template_id"]:
             return "mismatched", "its stored template does not give its template_id"
         if (prompt.inputs["symbol"], prompt.inputs["last_bar"]) != (call["symbol"], call["day"]):

@@ -11,10 +11,9 @@ from trader_core.api.bars import Series
 from trader_core.api.errors import InputError, suggest
 from trader_core.journal.decisions import FILL_KINDS
 from trader_core.journal.store import Journal
-from trader_core.prompting.facts import load
 from trader_core.reports import metrics
 from trader_core.reports.duel import Duel
-from trader_core.reports.hindsight import hindsight
+from trader_core.reports.hindsight import hindsights
 from trader_core.reports.prices import RecordedPrices
 from trader_core.reports.segments import changed_keys
 from trader_core.reports.track import Track
@@ -52,7 +51,8 @@ class Comparison:
 
     def _choose(self) -> None:
         scope, everyone = self._scope, self._all
-        reference = everyone[scope.against or self.journal.get("live") or next(iter(everyone))]
+        first_running = max(everyone, key=lambda name: everyone[name].days[-1])
+        reference = everyone[scope.against or self.journal.get("live") or first_running]
         low, high = str(scope.first or date.min), str(scope.last or date.max)
         if not (days := reference.days[reference.rows(low, high)]):
             span = f"{reference.days[0]} to {reference.days[-1]}"
@@ -106,7 +106,7 @@ class Comparison:
             return None
         prices = RecordedPrices(self.journal, [symbol])
         start, end = prices.row[self.first], prices.row[self.last]
-        if np.isnan(prices.growth[start, 0]) and np.isnan(prices.closes[start, 0]):
+        if np.isnan(prices.closes[start, 0]) or not prices.followed(symbol, self.first, self.last):
             return [], np.array([])
         later = [row for row in range(start + 1, end + 1) if not np.isnan(prices.growth[row, 0])]
         return [prices.days[row] for row in [start, *later]], prices.growth[later, 0] - 1
@@ -136,7 +136,7 @@ class Comparison:
             **{outcome: counts.get(outcome, 0) for outcome in ("blocked", "outranked", "faulted")},
             "verdict": duel and duel.verdict.word,
             "gap": duel and _gap(duel),
-            "hindsight": model and asdict(hindsight(model, first, last)),
+            "hindsight": [asdict(one) for one in hindsights(track.models_used(first, last))],
         }
 
     def _counts(self, book: str) -> dict[str, Any]:
@@ -180,13 +180,13 @@ class Comparison:
         stale = [t.name for t in self.tracks if t.stale[t.rows(self.first, self.last)].any()]
         if stale:
             yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
-        yield from self._failure_notes()
+        yield from self._absence_notes()
         if benchmark and benchmark[0][-1:] != [self.last]:
             days = benchmark[0]
             yield (
                 f"The benchmark's bars end on {days[-1]}."
                 if days
-                else f"The benchmark has no bar on {self.first}."
+                else "The journal lacks the benchmark's bars for some of these days."
             )
         if self.journal.get("kind") == "backtest" or self.journal.get("began_as_backtest"):
             yield SURVIVORS
@@ -211,19 +211,19 @@ class Comparison:
                         f"which ran from {track.days[0]} to {track.days[-1]}."
                     )
 
-    def _failure_notes(self) -> Iterator[str]:
-        failed: dict[str, set[str]] = {}
-        for day, problems in self.journal.rows(
-            "SELECT day, problems FROM runs WHERE day BETWEEN ? AND ?", self.first, self.last
-        ):
-            for problem in load(problems):
-                if problem["code"] == "book_failed":
-                    failed.setdefault(problem["book"], set()).add(day)
+    def _absence_notes(self) -> Iterator[str]:
+        """A book that was broken or out of the config stood still, and not by choice."""
+        if self.journal.get("kind") == "backtest":
+            return
+        since = min([self.first, *(duel.days[0] for duel in self.duels)])
+        sql = "SELECT DISTINCT day, book FROM decisions WHERE day BETWEEN ? AND ? AND day > ?"
+        rows = self.journal.rows(sql, since, self.last, self.journal.get("began_as_backtest") or "")
+        decided, days = set(map(tuple, rows)), sorted({day for day, _ in rows})
         for track in self.tracks:
-            if days := failed.get(track.name):
+            if absent := [d for d in days if d >= track.days[0] and (d, track.name) not in decided]:
                 yield (
-                    f"{track.name} could not decide on {len(days)} day(s), "
-                    f"the last being {max(days)}."
+                    f"{track.name} did not decide on {len(absent)} day(s) on which others did, "
+                    f"the last being {absent[-1]}. Those days count all the same."
                 )
 
 

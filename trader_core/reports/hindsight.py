@@ -1,6 +1,7 @@
 """Whether a model may remember the days that it is judged on."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,8 +14,17 @@ class Hindsight:
     sentence: str
 
 
-def hindsight(model: Mapping[str, Any], first: str, last: str) -> Hindsight:
-    """For a model as the journal records it, and the ISO dates of a range of decisions."""
+def hindsights(uses: Iterable[tuple[Mapping[str, Any], str]]) -> list[Hindsight]:
+    """One for each model, given its record with each ISO day on which it decided."""
+    models, days = {}, defaultdict(list)
+    for model, day in uses:
+        key = model["name"], model["model"]
+        models[key] = model
+        days[key].append(day)
+    return [_hindsight(model, min(days[key]), max(days[key])) for key, model in models.items()]
+
+
+def _hindsight(model: Mapping[str, Any], first: str, last: str) -> Hindsight:
     name, cutoff = model["model"], model["knowledge_cutoff"]
     if model["stand_in"]:
         sentence = (

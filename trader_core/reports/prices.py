@@ -37,6 +37,13 @@ class RecordedPrices:
         known = closes[~np.isnan(closes)]
         return float(known[-1]) if len(known) else None
 
+    def followed(self, symbol: str, first: str, last: str) -> bool:
+        """Whether its bars were sought on each of these days, so that no move can be missing."""
+        lists = self._journal.rows(
+            "SELECT DISTINCT symbols FROM days WHERE day BETWEEN ? AND ?", first, last
+        )
+        return all(symbol in self._journal.kept(kept) for (kept,) in lists)
+
     def pending(self, day: str, horizon: int) -> bool:
         return self.row[day] + horizon >= len(self.days)
 

@@ -58,9 +58,7 @@ def table(report: Report) -> Sheet:
 
 
 def cautions(report: Report) -> list[str]:
-    models = [
-        f"{b['name']}: {b['hindsight']['sentence']}" for b in report["books"] if b["hindsight"]
-    ]
+    models = [f"{b['name']}: {one['sentence']}" for b in report["books"] for one in b["hindsight"]]
     return [*models, *report["notes"]]
 
 

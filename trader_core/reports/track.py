@@ -1,7 +1,7 @@
 """One book's recorded worth, day by day."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Self
@@ -46,6 +46,12 @@ class Track:
     def setup_on(self, day: str) -> Mapping[str, Any]:
         segment = self.segment_on(day)
         return segment.setup if segment else {}
+
+    def models_used(self, first: str, last: str) -> Iterator[tuple[Mapping[str, Any], str]]:
+        """The model in force on each of these days."""
+        for day in self.days[self.rows(first, last)]:
+            if model := self.setup_on(day).get("model"):
+                yield model, day
 
     def comparable_since(self, day: str) -> str:
         segment = self.segment_on(day)

@@ -44,8 +44,11 @@ class Advisers:
 
     def begin_day(self, snapshot: Snapshot, feeds: DayFeeds) -> None:
         budget, benchmark = self._setup.tables.budget, self._setup.tables.universe.benchmark
-        calls, cost = spent_on(self._journal, feeds.as_of.day)
+        # A resumed backtest may leave stored replies unused. Only those that it uses count.
+        starts_over = self._purpose == "backtest"
+        calls, cost = (0, 0) if starts_over else spent_on(self._journal, feeds.as_of.day)
         daily = daily_cap(budget.daily_calls - calls, max(budget.daily_cost - cost, Decimal(0)))
+        daily.counts_stored = starts_over
         for asker in self._askers.values():
             asker.forgive_timeouts()
         self._caps = [daily, *filter(None, [self._total_cap])]

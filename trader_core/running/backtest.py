@@ -14,6 +14,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.strategy import ModelStrategy
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate
+from trader_core.journal.calls import replies_that_stand
 from trader_core.journal.runs import record_run
 from trader_core.journal.store import Journal, discard, locked, peeking, replacing, writing
 from trader_core.market.calendar import calendar_of
@@ -28,7 +29,14 @@ from trader_core.running.preparing import history_start, load_bars, probe_source
 from trader_core.running.problems import Problems
 from trader_core.running.progress import Progress, silently
 from trader_core.running.simulation import Simulation
-from trader_core.running.spending import Cap, Estimate, estimate, estimated_tokens, total_cap
+from trader_core.running.spending import (
+    Cap,
+    Estimate,
+    estimate,
+    estimated_tokens,
+    no_new_calls,
+    total_cap,
+)
 from trader_core.setup.assembly import Setup
 from trader_core.setup.plans import BookPlan
 from trader_core.setup.registry import PluginError
@@ -42,7 +50,9 @@ class Consent:
     """Asked before money is spent or paid replies are lost. Each raises to refuse."""
 
     spend: Callable[[Sequence[Estimate]], None] = lambda estimates: None
-    replace: Callable[[str], None] = lambda question: None
+    replace: Callable[[str], None] = lambda loss: None
+    given: bool = False
+    """Beforehand, also for calls that no estimate foresaw."""
 
 
 def backtest(
@@ -71,19 +81,21 @@ def backtest(
             paid = journal.value(
                 "SELECT count(reply) FROM calls WHERE cost IS NULL OR cost + 0 > 0"
             )
-            identity = test.identity(skip) if paid or endpoints else None
-            resumes = identity is not None and journal.get("identity") == identity
+            identity = test.identity(first, last, skip)
+            resumes = bool(endpoints) and journal.get("identity") == identity
             if paid and not resumes:
-                consent.replace(
-                    f"{path} holds {paid:,} paid replies from another config, "
-                    "data or range. Replace it?"
-                )
-            if estimates := test.estimates(journal, resumes):
+                consent.replace(f"{path} holds {paid:,} paid replies of another config or range.")
+            checksum = test.checksum() if endpoints else None
+            unchanged = resumes and journal.get("checksum") == checksum
+            if estimates := test.estimates(journal, unchanged):
                 consent.spend(estimates)
+            elif not consent.given and any(not e.model.stand_in for e in endpoints):
+                cap = no_new_calls()
         if endpoints and not resumes:
             discard(path)
         with (writing if endpoints else replacing)(path) as journal:
             journal.set("identity", identity)
+            journal.set("checksum", checksum)
             return test.simulate(journal, skip, cap)
 
 
@@ -136,12 +148,15 @@ class _Backtest:
             return f"The last before it is of {max(ends)}."
         return " ".join(map(str, self._problems.listed()[:3])) or "They begin later."
 
-    def identity(self, skip: Collection[date]) -> str:
-        """A hash of the config, data and range. Prompts are matched one by one besides."""
+    def checksum(self) -> int:
         checksum = 0
         for _, prices in sorted(self._snapshot.prices.items()):
             for column in prices.bars.columns():
                 checksum = zlib.crc32(column.data, checksum)
+        return checksum
+
+    def identity(self, first: date, last: date, skip: Collection[date]) -> str:
+        """A hash of what was asked for. New bars keep the replies to unchanged prompts."""
         books = {
             name: [
                 plan.strategy.stamp(),
@@ -153,10 +168,11 @@ class _Backtest:
             if plan.endpoint
         }
         templates = [plan.template.id for plan in self.plans.values() if plan.template]
-        span = [self._days[0], self._days[-1], sorted(skip)]
-        return digest(dump([books, templates, self._setup.tables.account, span, checksum]))
+        return digest(
+            dump([books, templates, self._setup.tables.account, first, last, sorted(skip)])
+        )
 
-    def estimates(self, journal: Journal, resumes: bool) -> list[Estimate]:
+    def estimates(self, journal: Journal, unchanged: bool) -> list[Estimate]:
         """For each book that asks a model, from the prompts of the last day."""
         estimates, day, snapshot = [], self._days[-1], self._snapshot
         columns = [snapshot.column[symbol] for symbol in self._setup.symbols]
@@ -166,8 +182,7 @@ class _Backtest:
         for name, plan in self.plans.items():
             if not plan.template or not plan.endpoint or plan.endpoint.model.stand_in:
                 continue
-            answered = "SELECT count(reply) FROM calls WHERE book = ? AND purpose = 'backtest'"
-            if (calls := most - (journal.value(answered, name) if resumes else 0)) > 0:
+            if (calls := most - (replies_that_stand(journal, name) if unchanged else 0)) > 0:
                 briefing = Briefing(
                     snapshot, self._feeds(day), self._setup.tables.universe.benchmark, Gatherer()
                 )

@@ -52,6 +52,8 @@ class Cap:
     cost: Decimal
     calls: float = float("inf")
     reached: bool = False
+    counts_stored: bool = False
+    """Whether a stored reply uses it up as a new one would."""
 
 
 def daily_cap(calls: int, cost: Decimal) -> Cap:
@@ -68,3 +70,8 @@ def total_cap(max_cost: Decimal, endpoints: Iterable[Endpoint]) -> Cap:
             )
     reason = f"Stopped at --max-cost {max_cost}. Repeat the command to go on from here."
     return Cap(Decision.faulted("max_cost", reason), max_cost)
+
+
+def no_new_calls() -> Cap:
+    reason = "A prompt has changed, which would cost new calls. Repeat the command for an estimate."
+    return Cap(Decision.faulted("max_cost", reason), Decimal("Infinity"), calls=0)
