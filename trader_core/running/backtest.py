@@ -82,14 +82,15 @@ def backtest(
                 "SELECT count(reply) FROM calls WHERE cost IS NULL OR cost + 0 > 0"
             )
             identity = test.identity(first, last, skip)
-            resumes = bool(endpoints) and journal.get("identity") == identity
+            real_models = any(not endpoint.model.stand_in for endpoint in endpoints)
+            resumes = real_models and journal.get("identity") == identity
             if paid and not resumes:
                 consent.replace(f"{path} holds {paid:,} paid replies of another config or range.")
-            checksum = test.checksum() if endpoints else None
+            checksum = test.checksum() if real_models else None
             unchanged = resumes and journal.get("checksum") == checksum
             if estimates := test.estimates(journal, unchanged):
                 consent.spend(estimates)
-            elif not consent.given and any(not e.model.stand_in for e in endpoints):
+            elif real_models and not consent.given:
                 cap = no_new_calls()
         if endpoints and not resumes:
             discard(path)
