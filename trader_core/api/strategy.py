@@ -14,6 +14,8 @@ from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Permissions
 from trader_core.api.plugin import Plugin, Settings
 
+MIN_WARMUP = 300
+
 
 @dataclass(frozen=True, slots=True)
 class Study:
@@ -62,7 +64,7 @@ class Strategy(Plugin):
     @property
     def warmup(self) -> int:
         """How many earlier bars a reading may depend on. At least 300 are given, if they exist."""
-        return 300
+        return MIN_WARMUP
 
     def study(self, bars: Bars) -> Study:
         """Compute readings for all bars at once. Row `i` may use rows up to `i` only."""

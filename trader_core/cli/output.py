@@ -18,7 +18,7 @@ from rich.text import Text
 
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
-from trader_core.api.fmt import printable
+from trader_core.api.fmt import one_line, printable
 from trader_core.prompting.facts import dump
 from trader_core.reports.sheet import Sheet
 from trader_core.running.progress import Tick
@@ -56,10 +56,10 @@ class Output:
         self.say()
         self.say(text, "bold")
 
-    def items(self, texts: Iterable[str], style: str = "") -> None:
+    def items(self, texts: Iterable[str]) -> None:
         for text in texts:
             wrapped = Text(printable(text)).wrap(self._console, self._console.width - 2)
-            self.say("- " + "\n  ".join(line.plain.rstrip() for line in wrapped), style)
+            self.say("- " + "\n  ".join(line.plain.rstrip() for line in wrapped))
 
     def sheet(self, sheet: Sheet) -> None:
         if not sheet.rows:
@@ -130,6 +130,6 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    text = " ".join(printable(value).split())
+    text = one_line(value)
     is_formula = text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
     return f"'{text}" if is_formula else text

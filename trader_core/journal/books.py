@@ -93,9 +93,8 @@ def adopt_books(journal: Journal, other: Path) -> None:
         "events.id": "NULL",
         "events.decision": f"decision + {offset}",
     }
-    db.execute(
-        "PRAGMA cache_size = -16000"
-    )  # Room for the index by day, which each book weaves into.
+    # Room for the index by day, which each book weaves into.
+    db.execute("PRAGMA cache_size = -16000")
     db.execute("ATTACH ? AS other", [str(other)])
     for table in ("books", "segments", "marks", "decisions", "events"):
         columns = [row["name"] for row in journal.rows(f"PRAGMA table_info({table})")]

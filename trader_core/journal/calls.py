@@ -81,9 +81,7 @@ def stored_answer(journal: Journal, key: str) -> Answer | None:
 
 
 def answer_of(call: Row) -> Answer:
-    if call["reply"] is None:
-        failure = Decision.faulted(call["fault"], call["error"]) if call["fault"] else INTERRUPTED
-        return Answer(call["id"], failure, seconds=call["seconds"])
+    """Of a call that got a reply."""
     reply = Reply(call["reply"], call["stop_reason"], call["input_tokens"], call["output_tokens"])
     cost = None if call["cost"] is None else Decimal(call["cost"])
     decision = parse_decision(reply.text, reply.stop_reason)

@@ -33,8 +33,7 @@ class Days:
     def get(self, day: date) -> Day | None:
         sql = "SELECT symbols, closes, growth FROM days WHERE day = ?"
         for symbols, closes, growth in self._journal.rows(sql, str(day)):
-            columns = (np.frombuffer(blob, _DOUBLES) for blob in (closes, growth))
-            return Day(self._names(symbols), *columns)
+            return Day(self._names(symbols), unpacked(closes), unpacked(growth))
         return None
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
@@ -97,6 +96,15 @@ class Days:
             " WHERE day >= (SELECT min(day) FROM (SELECT day FROM days ORDER BY day DESC LIMIT ?))"
         )
         return {symbol for (symbol,) in self._journal.rows(sql, days)}
+
+
+def recorded_symbols(journal: Journal) -> set[str]:
+    lists = journal.rows("SELECT DISTINCT symbols FROM days")
+    return {symbol for (kept,) in lists for symbol in journal.kept(kept)}
+
+
+def unpacked(blob: bytes) -> Series:
+    return np.frombuffer(blob, _DOUBLES)
 
 
 def _packed(values: Series) -> bytes:

@@ -13,7 +13,7 @@ FILL_KINDS = "('buy', 'sell', 'stop')"
 # Each decision, with `result`: its outcome once its order has filled or been cancelled,
 # in its own book or else in the one that took the account over.
 WITH_RESULT = """
-    SELECT d.*, e.day AS fill_day, e.price AS fill_price,
+    SELECT d.*, e.price AS fill_price,
         CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
         ELSE 'filled' END AS result
     FROM decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (

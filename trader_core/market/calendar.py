@@ -32,9 +32,6 @@ class Calendar:
     def after(self, day: date) -> date:
         return self.days[bisect_right(self.days, day)]
 
-    def open(self, day: date) -> datetime:
-        return datetime.fromtimestamp(self._opens[self.number[day]], self.zone)
-
     def close(self, day: date) -> datetime:
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
 

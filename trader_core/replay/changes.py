@@ -63,8 +63,7 @@ def _same_model(setup: Setup, original: Original) -> Endpoint:
     if any(recorded.get(k) != v for k, v in endpoint.identity().items() if k != "base_url"):
         raise InputError(
             f"[models.{endpoint.name}] is no longer the {recorded['model']} that decided, "
-            "with the same "
-            f"settings. Restore it, or replay with --model {endpoint.name}."
+            f"with the same settings. Restore it, or replay with --model {endpoint.name}."
         )
     return endpoint
 

@@ -16,15 +16,15 @@ from trader_core.reports.clusters import clustered_interval
 from trader_core.reports.hindsight import hindsights
 from trader_core.reports.prices import HORIZONS, RecordedPrices, known
 from trader_core.reports.records import plain
+from trader_core.reports.verdict import ERROR_RATE
 
 ACTIONS: tuple[Action, ...] = ("buy", "hold", "sell")
-_ERROR_RATE = 0.05
 
 
 def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
     [(change, trials)] = replay.trials.items()
-    asked = [(trial, new) for trial in trials if (new := replay.answer(trial.changed))]
-    opinions = [(t, new) for t, new in asked if _opinion(t.original.answer) and _opinion(new)]
+    asked = _answered(replay, trials)
+    opinions = _with_two_opinions(asked)
     moves = Counter((t.original.answer.decision.action, new.decision.action) for t, new in opinions)
     shifts = [
         new.decision.confidence - old
@@ -35,7 +35,7 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
     prices = RecordedPrices(replay.journal, {trial.original.symbol for trial in trials})
     changes = [_outcome(replay, prices, t, new) for t, new in opinions if _moved(t, new)]
     return {
-        **_effect(replay, change, trials, _ERROR_RATE),
+        **_effect(replay, change, trials, ERROR_RATE),
         "original_faults": sum(not _opinion(trial.original.answer) for trial, _ in asked),
         "actions": {old: {new: moves[old, new] for new in ACTIONS} for old in ACTIONS},
         "confidence_shift": fmean(shifts) if shifts else None,
@@ -55,7 +55,7 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
 
 def ablation_report(replay: Replay) -> dict[str, Any]:
     """The sections share the error rate, so that testing many does not find one by luck."""
-    rate = _ERROR_RATE / len(replay.trials)
+    rate = ERROR_RATE / len(replay.trials)
     sections = [
         {
             "section": change.without,
@@ -72,8 +72,8 @@ def ablation_report(replay: Replay) -> dict[str, Any]:
 def _effect(
     replay: Replay, change: Change, trials: Sequence[Trial], error_rate: float
 ) -> dict[str, Any]:
-    asked = [(trial, new) for trial in trials if (new := replay.answer(trial.changed))]
-    opinions = [(t, new) for t, new in asked if _opinion(t.original.answer) and _opinion(new)]
+    asked = _answered(replay, trials)
+    opinions = _with_two_opinions(asked)
     paired = [
         (trial.original.day, _moved(trial, new), _moved(trial, again))
         for trial, new in opinions
@@ -181,6 +181,14 @@ def _diffs(trials: Sequence[Trial]) -> list[dict[str, Any]]:
         if lines := list(difflib.unified_diff(old, new, "recorded", "replayed", n=1, lineterm="")):
             diffs.append({"id": trial.original.id, "diff": "\n".join(lines)})
     return diffs
+
+
+def _answered(replay: Replay, trials: Sequence[Trial]) -> list[tuple[Trial, Answer]]:
+    return [(trial, new) for trial in trials if (new := replay.answer(trial.changed))]
+
+
+def _with_two_opinions(asked: Sequence[tuple[Trial, Answer]]) -> list[tuple[Trial, Answer]]:
+    return [(t, new) for t, new in asked if _opinion(t.original.answer) and _opinion(new)]
 
 
 def _opinion(answer: Answer) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
+from trader_core.journal.days import recorded_symbols, unpacked
 from trader_core.journal.store import Journal
 
 HORIZONS = (1, 5, 20)
@@ -19,8 +20,7 @@ class RecordedPrices:
         self.days = [day for (day,) in journal.rows("SELECT day FROM days ORDER BY day")]
         self.row = {day: row for row, day in enumerate(self.days)}
         if symbols is None:
-            lists = journal.rows("SELECT DISTINCT symbols FROM days")
-            symbols = {symbol for (kept,) in lists for symbol in journal.kept(kept)}
+            symbols = recorded_symbols(journal)
         self.column = {symbol: column for column, symbol in enumerate(sorted(symbols))}
         self.benchmark: str | None = journal.get("benchmark")
 
@@ -78,7 +78,7 @@ class RecordedPrices:
         rows = self._journal.db.execute(f"SELECT symbols, {name} FROM days ORDER BY day")
         for row, (kept, blob) in enumerate(rows):
             source, target = placement(kept)
-            table[row, target] = np.frombuffer(blob, "<f8")[source]
+            table[row, target] = unpacked(blob)[source]
         return table
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.journal.calls import prompt_of
+from trader_core.journal.days import recorded_symbols
 from trader_core.journal.decisions import WITH_RESULT, Filter
 from trader_core.journal.store import Journal
 from trader_core.prompting.facts import load
@@ -26,8 +27,7 @@ def checked_filter(
     last: date | None,
 ) -> Filter:
     """A mistyped name must not pass for one with nothing recorded."""
-    lists = journal.rows("SELECT DISTINCT symbols FROM days") if symbols else []
-    recorded = {symbol for (kept,) in lists for symbol in journal.kept(kept)}
+    recorded = recorded_symbols(journal) if symbols else set()
     for kind, names, known in (
         ("book", books, journal.book_names()),
         ("symbol", symbols, recorded),

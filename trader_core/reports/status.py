@@ -1,7 +1,6 @@
 """Where things stand: positions, stops, open orders, the last run and missed days."""
 
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from trader_core.books.book import Book
@@ -23,7 +22,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "halted": journal.get("halted"),
         "broker": journal.get("broker"),
         "account": account and account.id,
-        "unpaid_dividends": account and plain(sum((n for _, _, n in account.unpaid), Decimal(0))),
+        "unpaid_dividends": account and plain(account.unpaid_total()),
         "last_run": next(({**run, "problems": load(run["problems"])} for run in runs), None),
         "missed_days": _missed_days(journal, now),
         "books": [_book(journal, name, book) for name, book in books],

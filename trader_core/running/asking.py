@@ -63,10 +63,8 @@ class Asker:
             if stored := stored_answer(self._journal, question.key):
                 answers[index] = stored
                 for charged in (cap for cap in caps if cap.counts_stored):
-                    charged.calls, charged.cost = (
-                        charged.calls - 1,
-                        charged.cost - (stored.cost or 0),
-                    )
+                    charged.calls -= 1
+                    charged.cost -= stored.cost or 0
                 tick()
                 continue
             keep = 0 if index < urgent else spare

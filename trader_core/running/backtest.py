@@ -137,8 +137,7 @@ class _Backtest:
             self._problems.warn(
                 "no_screen", "A backtest uses the fixed symbols alone, without discovery."
             )
-        self._asks_a_model = any(plan.endpoint for plan in self.plans.values())
-        if self._asks_a_model:
+        if any(plan.endpoint for plan in self.plans.values()):
             probe_sources(setup, self._calendar.at_close(self._days[0]))
         self._refuse_cheats()
 

@@ -95,7 +95,7 @@ def open_run(
 
     symbols = [*loaded.prices, *loaded.failures]
     snapshot = Snapshot(calendar.between(first, as_of.day), symbols, loaded.prices)
-    needed = sorted({*universe, *held, *filter(None, [setup.tables.universe.benchmark])})
+    needed = sorted({*universe, *held, *setup.symbols_and_benchmark})
     report_loading(setup, loaded, snapshot, needed, problems)
     return Opening(
         calendar, snapshot, feeds, sorted(universe), books, plans, account, next_decision

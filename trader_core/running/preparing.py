@@ -6,12 +6,12 @@ from functools import partial
 
 from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
-from trader_core.api.strategy import Strategy
+from trader_core.api.strategy import MIN_WARMUP, Strategy
 from trader_core.market.loading import BarLoader, Loaded
 from trader_core.market.snapshot import Snapshot
 from trader_core.running.problems import Problems
 from trader_core.running.progress import Progress
-from trader_core.running.signals import MIN_WARMUP, warmup_of
+from trader_core.running.signals import warmup_of
 from trader_core.setup.assembly import Setup
 
 
@@ -30,7 +30,7 @@ def load_bars(
     progress: Progress,
 ) -> Loaded:
     """The configured symbols, whose mistakes stop the command, and `also` others."""
-    configured = {*setup.symbols, *filter(None, [setup.tables.universe.benchmark])}
+    configured = setup.symbols_and_benchmark
     symbols = sorted(configured.union(also))
     with progress("Loading bars", len(symbols)) as tick:
         loaded = loader.load(symbols, start, last, tick)

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
-from trader_core.api.strategy import Strategy, Study
+from trader_core.api.strategy import MIN_WARMUP, Strategy, Study
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
-
-MIN_WARMUP = 300
 
 
 @dataclass(frozen=True, slots=True)

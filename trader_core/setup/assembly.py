@@ -164,6 +164,10 @@ class Setup:
             raise self.config.error(["universe", "symbols"], message)
         return sorted(set(symbols or ()))
 
+    @property
+    def symbols_and_benchmark(self) -> set[str]:
+        return {*self.symbols, *filter(None, [self.tables.universe.benchmark])}
+
     def broker(self) -> Broker | None:
         """None for the simulator."""
         table, live = self.tables.broker, self.tables.live

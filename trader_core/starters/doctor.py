@@ -134,7 +134,7 @@ class Doctor:
     def _data(self, journal: Journal) -> str:
         setup, tables = self.setup, self.setup.tables
         _, as_of = find_day(setup, journal, None, self.now)
-        symbols = sorted({*setup.symbols, *filter(None, [tables.universe.benchmark])})
+        symbols = sorted(setup.symbols_and_benchmark)
         loaded = setup.bar_loader(write_cache=False).load(
             symbols, history_start(as_of.day, []), as_of.day
         )

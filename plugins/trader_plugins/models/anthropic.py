@@ -1,7 +1,5 @@
 """Claude, or any server that speaks the Messages API."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
 from typing import Any, Literal
@@ -9,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from trader_core import Model, Price, Reply, Request, ServiceError, Settings, hookimpl
-from trader_plugins.models.serving import NO_KEY, HttpError, ServedSettings, with_retries
+from trader_plugins.models.serving import NO_KEY, ServedSettings, translated, with_retries
 
 _OWN_ADDRESS = "https://api.anthropic.com"
 
@@ -59,7 +57,7 @@ class AnthropicModel(Model):
             output["effort"] = self.config.effort
 
         def attempt(seconds: float) -> Any:
-            with _translated():
+            with translated("anthropic"):
                 return self._messages.create(
                     model=self.config.model,
                     max_tokens=self.config.max_tokens,
@@ -73,7 +71,7 @@ class AnthropicModel(Model):
         return _reply(with_retries(self.config, attempt))
 
     def ping(self) -> None:
-        with _translated():
+        with translated("anthropic"):
             self._client.models.retrieve(self.config.model, extra_headers=self._headers, timeout=10)
 
     def price(self) -> Price | None:
@@ -93,21 +91,6 @@ def _reply(message: Any) -> Reply:
     if sent is not None:
         sent += sum(usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
     return Reply(text, message.stop_reason or "unknown", sent, usage.get("output_tokens"))
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    import anthropic
-
-    try:
-        yield
-    except anthropic.APITimeoutError:
-        raise TimeoutError from None
-    except anthropic.APIConnectionError:
-        raise HttpError(None) from None
-    except anthropic.APIStatusError as error:
-        retry_after = error.response.headers.get("retry-after", "")
-        raise HttpError(error.status_code, error.body, retry_after) from None
 
 
 @hookimpl

@@ -1,14 +1,12 @@
 """OpenAI, and compatible servers such as Ollama, vLLM and OpenRouter."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from pydantic import Field
 
 from trader_core import InputError, Model, Reply, Request, ServiceError, Settings, hookimpl
-from trader_plugins.models.serving import NO_KEY, HttpError, ServedSettings, with_retries
+from trader_plugins.models.serving import NO_KEY, ServedSettings, translated, with_retries
 
 _OWN_ADDRESS = "https://api.openai.com/v1"
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
@@ -61,7 +59,7 @@ class OpenAiModel(Model):
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
 
         def attempt(seconds: float) -> Any:
-            with _translated():
+            with translated("openai"):
                 return self._completions.create(
                     model=config.model,
                     messages=[
@@ -76,7 +74,7 @@ class OpenAiModel(Model):
         return _reply(with_retries(config, attempt))
 
     def ping(self) -> None:
-        with _translated():
+        with translated("openai"):
             served = self._client.models.list(extra_headers=self._headers, timeout=10).data
         if not {self.config.model, f"{self.config.model}:latest"} & {model.id for model in served}:
             raise ServiceError(f"the server lists no model {self.config.model!r}")
@@ -93,21 +91,6 @@ def _reply(completion: Any) -> Reply:
         usage and usage.prompt_tokens,
         usage and usage.completion_tokens,
     )
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    import openai
-
-    try:
-        yield
-    except openai.APITimeoutError:
-        raise TimeoutError from None
-    except openai.APIConnectionError:
-        raise HttpError(None) from None
-    except openai.APIStatusError as error:
-        retry_after = error.response.headers.get("retry-after", "")
-        raise HttpError(error.status_code, error.body, retry_after) from None
 
 
 @hookimpl

@@ -1,7 +1,9 @@
 """What the providers that are reached over HTTP have in common."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
@@ -49,6 +51,21 @@ class HttpError(ServiceError):
         super().__init__(f"HTTP {status}{said}" if status else "the server could not be reached")
         self.passing = status is None or status in (408, 409, 429) or status >= 500
         self.retry_after = float(retry_after) if retry_after.isdecimal() else None
+
+
+@contextmanager
+def translated(package: str) -> Iterator[None]:
+    """Both SDKs name their errors alike. One is imported only once it is used, as that is slow."""
+    sdk = import_module(package)
+    try:
+        yield
+    except sdk.APITimeoutError:
+        raise TimeoutError from None
+    except sdk.APIConnectionError:
+        raise HttpError(None) from None
+    except sdk.APIStatusError as error:
+        retry_after = error.response.headers.get("retry-after", "")
+        raise HttpError(error.status_code, error.body, retry_after) from None
 
 
 def with_retries(settings: ServedSettings, attempt: Callable[[float], T]) -> T:

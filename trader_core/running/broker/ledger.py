@@ -76,6 +76,9 @@ class AccountState:
     """Dividends that the book has been credited and the account has not."""
     booked_through: date = date.min
 
+    def unpaid_total(self) -> Decimal:
+        return sum((amount for _, _, amount in self.unpaid), Decimal(0))
+
 
 _TICKET, _STATE = TypeAdapter(Ticket), TypeAdapter(AccountState)
 
@@ -182,7 +185,7 @@ class Ledger:
                 and rest > 0
                 and ticket.symbol in book.positions
             ):
-                order.quantity = rest
+                order.quantity = rest  # Shares of a split, which came after the sale.
                 order.day = day
             elif ticket.filled:
                 del orders[ticket.symbol]

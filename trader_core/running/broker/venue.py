@@ -85,7 +85,8 @@ class Venue:
     def tighten(self, gate: Gate) -> Gate:
         """Add to the limits what the account itself does not allow."""
         closed = gate.closed or self._closed()
-        return replace(gate, closed=closed, spendable=self._spendable(), unpaid=self._unpaid())
+        unpaid = self._ledger.state.unpaid_total()
+        return replace(gate, closed=closed, spendable=self._spendable(), unpaid=unpaid)
 
     def execute(self) -> None:
         if self._dry_run or self._account.blocked:  # A stop that is withdrawn could not go back.
@@ -105,17 +106,15 @@ class Venue:
         self._ledger.save()
 
     def _coming(self) -> dict[str, ExDate]:
-        if (
-            self._market_is_open
-        ):  # A stop lowered now would protect nothing for the rest of the day.
+        # A stop lowered now would protect nothing for the rest of the day.
+        if self._market_is_open:
             return {}
         return {s: ex for (s, day), ex in self._actions.known.items() if day == self._next_open}
 
-    def _unpaid(self) -> Decimal:
-        return sum((amount for _, _, amount in self._ledger.state.unpaid), ZERO)
-
     def _spendable(self) -> Decimal:
-        return min(self._ledger.desk.book.cash - self._unpaid(), self._account.cash)
+        return min(
+            self._ledger.desk.book.cash - self._ledger.state.unpaid_total(), self._account.cash
+        )
 
     def _closed(self) -> str | None:
         if self._account.blocked:
