@@ -31,7 +31,7 @@ from trader_core.api.section import (
 )
 from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
-from trader_core.prompting.reply import parse_decision
+from trader_core.prompt.reply import parse_decision
 
 __all__ = [
     "API_VERSION",

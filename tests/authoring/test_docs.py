@@ -16,8 +16,8 @@ import trader_core
 from trader_core import indicators, testing
 from trader_core.api import hookspecs
 from trader_core.cli import main
-from trader_core.setup import schema
-from trader_core.setup.registry import HOOKS
+from trader_core.config import schema
+from trader_core.config.registry import HOOKS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")}

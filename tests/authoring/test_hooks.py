@@ -12,8 +12,8 @@ from support.project import LLM_BOOK, STAND_IN
 from support.yahoo_server import YahooServer
 from trader_core import Account, Broker, Feed, Headline, Model, ModelSettings, Reply
 from trader_core.testing import check_plugin, flat_bars, make_bars, random_walk
-from trader_plugins.brokers.alpaca import AlpacaBroker
-from trader_plugins.feeds.alpaca import AlpacaFeed
+from trader_plugins.alpaca.broker import AlpacaBroker
+from trader_plugins.alpaca.feed import AlpacaFeed
 from trader_plugins.feeds.yahoo import YahooFeed
 
 DAY = flat_bars(3).day(-1)

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trader_core import Feed, Headline, History, Ratings, Section
-from trader_core.prompting.facts import dump, load
-from trader_core.prompting.wording import frame_fingerprint
-from trader_core.setup.registry import Registry
+from trader_core.common.json_text import dump, load
+from trader_core.config.registry import Registry
+from trader_core.prompt.fingerprints import frame_fingerprint
 from trader_core.testing import answer, flat_bars, make_bars, random_walk
 
 BARS = random_walk(320)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from trader_core.reports.clusters import clustered_interval
-from trader_core.reports.verdict import band, judge
+from trader_core.analysis.intervals import clustered_interval
+from trader_core.analysis.verdict import band, judge
 
 DAYS, RUNS = 500, 1000
 

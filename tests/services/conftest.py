@@ -2,8 +2,8 @@ import pytest
 
 from support.alpaca_server import KEYS, AlpacaServer
 from support.yahoo_server import YahooServer
-from trader_plugins.brokers.alpaca import AlpacaBroker
-from trader_plugins.feeds.alpaca import AlpacaFeed
+from trader_plugins.alpaca.broker import AlpacaBroker
+from trader_plugins.alpaca.feed import AlpacaFeed
 from trader_plugins.feeds.yahoo import YahooFeed
 
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from support.alpaca_server import Fault
 from trader_core import Account, CorporateAction, OrderRejected, OrderRequest, ServiceError
-from trader_plugins.brokers.alpaca import AlpacaBroker
+from trader_plugins.alpaca.broker import AlpacaBroker
 
 MON, TUE = date(2024, 6, 3), date(2024, 6, 4)
 BUY = OrderRequest("buy-1", "BRK-B", "buy", Decimal(10), stop=Decimal("90.10"))

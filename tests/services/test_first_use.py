@@ -12,8 +12,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from trader_core import AsOf
-from trader_plugins.brokers.alpaca import AlpacaBroker
-from trader_plugins.feeds.alpaca import AlpacaFeed
+from trader_plugins.alpaca.broker import AlpacaBroker
+from trader_plugins.alpaca.feed import AlpacaFeed
 from trader_plugins.feeds.yahoo import YahooFeed
 
 yahoo = YahooFeed(YahooFeed.Config(base_url=sys.argv[1]))

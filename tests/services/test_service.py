@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from trader_core import NoCoverage, ServiceError
-from trader_plugins.services import Outage, Refusal, Service, ServiceSettings
-from trader_plugins.services.breaker import CircuitBreaker
-from trader_plugins.services.rate_limit import RateLimit
+from trader_plugins.http import Outage, Refusal, Service, ServiceSettings
+from trader_plugins.http.breaker import CircuitBreaker
+from trader_plugins.http.rate_limit import RateLimit
 
 
 @pytest.fixture(autouse=True)

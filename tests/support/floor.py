@@ -7,8 +7,8 @@ from decimal import Decimal
 
 from support.alpaca_account import NEW_YORK
 from support.project import assert_books_equal_their_events
-from trader_core.running.daily import run
-from trader_core.setup.assembly import Setup
+from trader_core.config.build import Setup
+from trader_core.engine.run import run
 
 TIMETABLE = """
 import json
@@ -87,7 +87,7 @@ class Floor:
     def killable_run(self):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(
-            [__name__, "exchange_calendars", "trader_plugins.services.alpaca.sdk"]
+            [__name__, "exchange_calendars", "trader_plugins.alpaca.sdk"]
         )
         return context.Process(target=run_at, args=(self.project.folder, at(self.day, 18)))
 

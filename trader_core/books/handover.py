@@ -5,7 +5,7 @@ from copy import deepcopy
 from datetime import date
 
 from trader_core.books.book import ZERO, Book, Event, Mark
-from trader_core.books.watch import Watch
+from trader_core.books.valuation import Watch
 
 
 def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, int]) -> Mark:

@@ -6,12 +6,12 @@ import gc
 import click
 
 from trader_core.cli import (
-    authoring,
-    comparing,
-    inspecting,
-    operating,
-    replaying,
-    starting,
+    compare,
+    operations,
+    plugins,
+    records,
+    replay,
+    start,
     trading,
 )
 
@@ -37,7 +37,7 @@ def main() -> None:
 # Otherwise the interpreter spends a tenth of a second collecting pandas on its way out.
 atexit.register(gc.freeze)
 
-for module in (starting, trading, comparing, inspecting, replaying, operating, authoring):
+for module in (start, trading, compare, records, replay, operations, plugins):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

@@ -17,9 +17,9 @@ from trader_core.api.secrets import redact
 
 if TYPE_CHECKING:
     from trader_core.cli.output import Output
-    from trader_core.setup.assembly import Setup
-    from trader_core.setup.registry import Registry
-    from trader_core.starters.catalogue import Catalogue
+    from trader_core.config.build import Setup
+    from trader_core.config.registry import Registry
+    from trader_core.tools.catalogue import Catalogue
 
 DEFAULT_CONFIG = Path("trader.toml")
 PATH = click.Path(path_type=Path)
@@ -42,13 +42,13 @@ class App:
 
     @cached_property
     def setup(self) -> "Setup":
-        from trader_core.setup.assembly import Setup
+        from trader_core.config.build import Setup
 
         return Setup(self.config_path)
 
     @property
     def catalogue(self) -> "Catalogue":
-        from trader_core.starters.catalogue import Catalogue
+        from trader_core.tools.catalogue import Catalogue
 
         if self.has_config:
             return Catalogue(self.setup.registry, self.setup)
@@ -57,8 +57,8 @@ class App:
     @property
     def registry(self) -> "Registry":
         """The installed plugins, and those of the config's files that still load."""
-        from trader_core.setup.config import ConfigFile
-        from trader_core.setup.registry import Registry, file_source
+        from trader_core.config.file import ConfigFile
+        from trader_core.config.registry import Registry, file_source
 
         files = ConfigFile(self.config_path).tables.plugins if self.has_config else ()
         return Registry.load([file_source(file) for file in files])
@@ -66,7 +66,7 @@ class App:
     @cached_property
     def journal(self) -> Path:
         """Found without loading a plugin, so that reports work whatever is installed."""
-        from trader_core.setup.config import ConfigFile
+        from trader_core.config.file import ConfigFile
 
         if self.journal_option:
             return self.journal_option

@@ -19,9 +19,9 @@ from rich.text import Text
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.api.fmt import one_line, printable
-from trader_core.prompting.facts import dump
-from trader_core.reports.sheet import Sheet
-from trader_core.running.progress import Tick
+from trader_core.common.json_text import dump
+from trader_core.common.progress import Tick
+from trader_core.report.table import Sheet
 
 _MOST_PROBLEMS = 20
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")

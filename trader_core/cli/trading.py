@@ -22,7 +22,7 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
     It is safe to repeat: no order is sent twice, and only lost decisions are asked again.
     """
     from trader_core.cli.output import tell_problems
-    from trader_core.running import daily
+    from trader_core.engine import run as daily
 
     cycle = daily.run(
         app.setup,
@@ -40,7 +40,7 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
 
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
-    from trader_core.reports.sheet import Sheet, book_label
+    from trader_core.report.table import Sheet, book_label
 
     dry = " (a dry run: nothing was recorded or sent)" if cycle.dry_run else ""
     app.out.say(f"{cycle.day}{dry}", "bold")
@@ -89,11 +89,11 @@ def backtest(
     Rule books run by default, and LLM books when named. It writes backtest.db. Repeating the
     command resumes: no prompt that has a reply is sent again.
     """
-    from trader_core.cli.comparing import show_summary
+    from trader_core.analysis.comparison import Comparison, Scope
+    from trader_core.cli.compare import show_summary
     from trader_core.cli.output import confirm_replacing, confirm_spending, tell_problems
+    from trader_core.engine import backtest as engine
     from trader_core.journal.store import reading
-    from trader_core.reports.comparison import Comparison, Scope
-    from trader_core.running import backtest as engine
 
     setup = app.setup
     path = app.journal_option or setup.config.path.with_name("backtest.db")

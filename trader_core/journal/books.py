@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from trader_core.books.book import Book, Mark
-from trader_core.books.step import Proposal
+from trader_core.books.sizing import Proposal
 from trader_core.journal.store import NULL, Journal
 
 _STATE = TypeAdapter(Book)

@@ -9,11 +9,11 @@ from typing import Any
 
 from trader_core.api.decision import Decision
 from trader_core.api.model import Reply
+from trader_core.common.json_text import digest
 from trader_core.journal.store import Journal
-from trader_core.prompting.facts import digest
-from trader_core.prompting.gathering import Prompt
-from trader_core.prompting.reply import parse_decision
-from trader_core.prompting.template import Messages
+from trader_core.prompt.reply import parse_decision
+from trader_core.prompt.sections import Prompt
+from trader_core.prompt.template import Messages
 
 INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
 from trader_core.api.cycle import Problem
+from trader_core.common.json_text import dump
 from trader_core.journal.store import Journal
-from trader_core.prompting.facts import dump
 
 
 def record_run(

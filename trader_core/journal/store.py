@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trader_core.api.errors import InputError
-from trader_core.prompting.facts import dump, load
+from trader_core.common.json_text import dump, load
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"TRDR")

@@ -13,7 +13,7 @@ import numpy as np
 
 from trader_core.api.bars import Bars, History
 from trader_core.api.feed import Feed
-from trader_core.market.basis import as_traded, row_of, tidy
+from trader_core.market.adjustment import as_traded, row_of, tidy
 
 log = logging.getLogger(__name__)
 

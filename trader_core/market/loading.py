@@ -14,8 +14,8 @@ from trader_core.api.errors import InputError, NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
 from trader_core.market.cache import BarCache
-from trader_core.market.checks import flaws
 from trader_core.market.prices import Prices
+from trader_core.market.validation import flaws
 
 FETCH_THREADS = 8
 _PARSING_THREADS = 2

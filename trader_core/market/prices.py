@@ -9,7 +9,7 @@ import numpy as np
 
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.books.session import ExDate
-from trader_core.market.basis import row_of
+from trader_core.market.adjustment import row_of
 
 _MOST_STRAYS = 0.05  # Any more, and it is an exchange that trades at weekends.
 

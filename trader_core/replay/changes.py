@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
+from trader_core.common.json_text import digest
+from trader_core.config.build import Setup
+from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Question
-from trader_core.prompting.facts import digest
-from trader_core.prompting.gathering import Prompt
-from trader_core.prompting.template import build_messages, drop_block
+from trader_core.prompt.sections import Prompt
+from trader_core.prompt.template import build_messages, drop_block
 from trader_core.replay.originals import Original
-from trader_core.replay.verifying import template_today
-from trader_core.setup.assembly import Setup
-from trader_core.setup.plans import Endpoint
+from trader_core.replay.verify import template_today
 
 
 @dataclass(frozen=True, slots=True)

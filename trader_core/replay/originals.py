@@ -7,12 +7,12 @@ from datetime import date
 from typing import Any
 
 from trader_core.api.errors import InputError
+from trader_core.config.registry import Registry
 from trader_core.journal.calls import Answer, answer_of, prompt_of
 from trader_core.journal.decisions import Filter
 from trader_core.journal.store import Journal
-from trader_core.prompting.gathering import Prompt
-from trader_core.replay.verifying import Verifier
-from trader_core.setup.registry import Registry
+from trader_core.prompt.sections import Prompt
+from trader_core.replay.verify import Verifier
 
 
 @dataclass(frozen=True, slots=True)

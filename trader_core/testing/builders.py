@@ -15,7 +15,7 @@ from trader_core.api.section import Benchmark, BookView, Context
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate, permit
 from trader_core.market.calendar import Calendar, calendar_of
-from trader_core.market.sources import Sources, SymbolFeeds
+from trader_core.market.feeds import Sources, SymbolFeeds
 
 FIRST_DAY = date(2020, 1, 2)
 

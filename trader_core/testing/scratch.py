@@ -10,13 +10,13 @@ from trader_core.api.bars import History
 from trader_core.api.cycle import Cycle, Problem
 from trader_core.api.hookspecs import hookimpl
 from trader_core.api.plugin import Plugin
+from trader_core.config.build import Setup
+from trader_core.config.registry import KINDS, Source
+from trader_core.engine.backtest import backtest
+from trader_core.engine.run import run
 from trader_core.journal.decisions import Filter, find_decisions, find_fills
 from trader_core.journal.store import reading
-from trader_core.reports.records import decision_record, explain_decision, fill_record
-from trader_core.running.backtest import backtest
-from trader_core.running.daily import run
-from trader_core.setup.assembly import Setup
-from trader_core.setup.registry import KINDS, Source
+from trader_core.report.records import decision_record, explain_decision, fill_record
 from trader_core.testing.builders import MadeUpData
 from trader_core.testing.scripted import ScriptedModel
 

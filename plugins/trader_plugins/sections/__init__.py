@@ -7,7 +7,7 @@ from trader_plugins.sections.earnings import Earnings
 from trader_plugins.sections.history import RecentDecisions
 from trader_plugins.sections.limits import LimitsInForce
 from trader_plugins.sections.news import News
-from trader_plugins.sections.position import Position
+from trader_plugins.sections.position import HeldPosition
 from trader_plugins.sections.prices import RecentPrices
 from trader_plugins.sections.technicals import Technicals
 
@@ -16,7 +16,7 @@ from trader_plugins.sections.technicals import Technicals
 def trader_sections() -> list[type[Section]]:
     return [
         RecentPrices,
-        Position,
+        HeldPosition,
         News,
         Analyst,
         Technicals,

@@ -3,7 +3,7 @@
 from trader_core import Context, Facts, Section, fmt
 
 
-class Position(Section):
+class HeldPosition(Section):
     """Shares, average price, unrealised result and stop, or that none is held."""
 
     name = "position"

@@ -8,7 +8,7 @@ from trader_core.api.model import Model
 from trader_core.api.plugin import Plugin
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy, Strategy
-from trader_core.prompting.strategy_block import section_of
+from trader_core.prompt.strategy_block import section_of
 from trader_core.testing.checks.contracts import Probe, broker_checks, feed_checks, model_checks
 from trader_core.testing.checks.fingerprints import wording_matches
 from trader_core.testing.checks.results import Check, Result, outcome_of

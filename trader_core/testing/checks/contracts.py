@@ -18,10 +18,10 @@ from trader_core.api.errors import InputError, NoCoverage, ServiceError
 from trader_core.api.feed import Feed, Headline, Ratings
 from trader_core.api.model import Model, Price, Reply, Request
 from trader_core.api.symbols import canonical_symbol
-from trader_core.market.basis import as_traded, tidy
-from trader_core.market.checks import flaws
+from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.prices import Prices
-from trader_core.prompting.reply import DECISION_SCHEMA
+from trader_core.market.validation import flaws
+from trader_core.prompt.reply import DECISION_SCHEMA
 from trader_core.testing.builders import close_of
 from trader_core.testing.checks.results import Check, Failed, require
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from trader_core.api.files import read_text
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy
-from trader_core.prompting.wording import fingerprint
+from trader_core.prompt.fingerprints import fingerprint
 from trader_core.testing.checks.results import require
 
 FILE_NAME = "fingerprints.json"

@@ -14,9 +14,9 @@ import numpy as np
 
 from trader_core.api.errors import NoCoverage
 from trader_core.api.section import Facts, Section
-from trader_core.prompting.facts import dump, load
-from trader_core.prompting.gathering import gather_block
-from trader_core.prompting.template import Slot, render_block
+from trader_core.common.json_text import dump, load
+from trader_core.prompt.sections import gather_block
+from trader_core.prompt.template import Slot, render_block
 from trader_core.testing.builders import flat_bars, full_context, make_context, random_walk
 from trader_core.testing.checks.fingerprints import wording_matches
 from trader_core.testing.checks.results import Check, Failed, explain, require

@@ -12,10 +12,10 @@ from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.limits import Gate
 from trader_core.books.session import to_price
+from trader_core.deciders.lookahead import differences, find_lookahead
+from trader_core.deciders.moment import BookMoment, Scene, decide
+from trader_core.deciders.studies import read_study, warmup_of
 from trader_core.market.prices import Prices
-from trader_core.running.lookahead import differences, find_lookahead
-from trader_core.running.moment import BookMoment, Scene, decide
-from trader_core.running.signals import read_study, warmup_of
 from trader_core.testing.builders import flat_bars, random_walk
 from trader_core.testing.checks.results import Check, Failed, explain, remedy, require
 

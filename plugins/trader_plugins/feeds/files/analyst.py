@@ -12,7 +12,7 @@ from trader_core import InputError, NoCoverage, Ratings, Series
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.dates import read_days
 from trader_plugins.feeds.files.numbers import read_numbers
-from trader_plugins.feeds.files.problems import Problems, refuse_any, setting
+from trader_plugins.feeds.files.problems import FaultyLines, refuse_any, setting
 from trader_plugins.feeds.files.schemas import ANALYST, RATING_COUNTS
 from trader_plugins.feeds.files.symbols import rows_by_symbol
 from trader_plugins.feeds.files.table import Table, read_tables
@@ -61,7 +61,7 @@ def _check(table: Table, numbers: Mapping[str, Series]) -> None:
             f"{table.path} has none of the columns {', '.join(_NUMBERS)}. "
             f"Correct the header, or {advice}."
         )
-    problems = Problems(table.path)
+    problems = FaultyLines(table.path)
     for field, values in numbers.items():
         if field == "mean":
             valid, fault = (values >= 1) & (values <= 5), "is not between 1 and 5"

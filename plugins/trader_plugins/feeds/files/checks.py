@@ -6,7 +6,7 @@ import numpy as np
 
 from trader_core import InputError
 from trader_plugins.feeds.files.cells import Mask
-from trader_plugins.feeds.files.problems import Problems, setting
+from trader_plugins.feeds.files.problems import FaultyLines, setting
 from trader_plugins.feeds.files.quotes import Quotes
 from trader_plugins.feeds.files.schemas import OHLC
 
@@ -35,7 +35,7 @@ def checked_bars(symbol: str, quotes: Quotes, thinly_traded: bool) -> Quotes:
             f"{quotes.path} has no rows with an open, high, low and close for {symbol}."
         )
     _refuse_intraday(symbol, bars)
-    problems = Problems(quotes.path)
+    problems = FaultyLines(quotes.path)
     problems.add(_conflicts(symbol, bars), "Keep one row for each date.")
     problems.add(_bad_prices(bars), "Correct the prices, or delete the row.")
     problems.add(_negatives(quotes), "Correct or clear the cell.")

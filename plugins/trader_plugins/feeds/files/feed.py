@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from trader_core import AsOf, Feed, Headline, History, InputError, Ratings, suggest
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.once import once
-from trader_plugins.feeds.files.prices import Prices
+from trader_plugins.feeds.files.prices import PriceFiles
 from trader_plugins.feeds.files.problems import setting
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class FilesFeed(Feed):
                 _require(key, path)
         for symbol, path in self.config.symbol_files.items():
             _require(f"symbol_files.{symbol}", path)
-        self._prices = once(lambda: Prices(self._path("bars"), self.config))
+        self._prices = once(lambda: PriceFiles(self._path("bars"), self.config))
         self._news = once(self._read_news)
         self._analyst = once(self._read_analyst)
         self._earnings = once(self._read_earnings)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from trader_core import Series
 from trader_plugins.feeds.files.cells import Cells, matches, substitute, to_numpy
 from trader_plugins.feeds.files.config import DecimalMark
-from trader_plugins.feeds.files.problems import Problems, refuse_any, setting
+from trader_plugins.feeds.files.problems import FaultyLines, refuse_any, setting
 from trader_plugins.feeds.files.table import Table
 
 _BLANK = r"(?i)^[\s\pZ]*(|nan|null|none|na|#?n/a|\p{Pd}+)[\s\pZ]*$"
@@ -32,7 +32,7 @@ def read_numbers(
             numbers = {field: _read_plain(cells) for field, cells in columns.items()}
     if numbers is None:
         numbers = _read_formatted(table, columns, decimal)
-    problems = Problems(table.path)
+    problems = FaultyLines(table.path)
     for field, values in numbers.items():
         problems.add(table.faults(field, np.isinf(values), "is not finite"), "Correct or clear it.")
     problems.raise_any()
@@ -53,7 +53,7 @@ def _read_formatted(
 ) -> dict[str, Series]:
     bare = {field: _without_units(cells) for field, cells in columns.items()}
     mark = _shown_mark(bare.values()) or decimal or _immaterial_mark(table, bare)
-    problems = Problems(table.path)
+    problems = FaultyLines(table.path)
     for field, cells in bare.items():
         problems.add(
             table.faults(field, ~matches(cells, _number(mark)), "is not a number"),

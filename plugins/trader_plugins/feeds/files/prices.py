@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from trader_plugins.feeds.files.quotes import Quotes
 
 
-class Prices:
+class PriceFiles:
     def __init__(self, path: Path, config: FilesConfig) -> None:
         self._path = path
         self._config = config

@@ -17,7 +17,7 @@ def setting(example: str) -> str:
     return f"set {example} under [feeds.files]"
 
 
-class Problems:
+class FaultyLines:
     """Collects faulty lines, grouped by their remedy."""
 
     def __init__(self, path: Path) -> None:
@@ -40,6 +40,6 @@ class Problems:
 
 
 def refuse_any(path: Path, faults: Iterable[tuple[int, str]], remedy: str) -> None:
-    problems = Problems(path)
+    problems = FaultyLines(path)
     problems.add(faults, remedy)
     problems.raise_any()

@@ -11,9 +11,9 @@ from yfinance.data import YfData
 from yfinance.exceptions import YFPricesMissingError
 
 from trader_core import Bars, Headline, History, NoCoverage, Ratings
+from trader_plugins.feeds.screens import largest_moves_first
 from trader_plugins.feeds.yahoo.session import YahooSession
-from trader_plugins.services import Service
-from trader_plugins.services.screens import largest_moves_first
+from trader_plugins.http import Service
 
 _SUMMARY_URL = "https://query2.finance.yahoo.com/v10/finance/quoteSummary"
 _COUNTS = ("strongBuy", "buy", "hold", "sell", "strongSell")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import Field
 
 from trader_core import AsOf, Feed, Headline, History, NoCoverage, Ratings, Settings
-from trader_plugins.services import Service, ServiceSettings
-from trader_plugins.services.screens import check_screen, stock_symbols
+from trader_plugins.feeds.screens import check_screen, stock_symbols
+from trader_plugins.http import Service, ServiceSettings
 
 if TYPE_CHECKING:
     from trader_plugins.feeds.yahoo.client import YahooClient

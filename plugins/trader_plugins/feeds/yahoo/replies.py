@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from trader_core import NoCoverage
-from trader_plugins.services import Outage, Refusal
+from trader_plugins.http import Outage, Refusal
 
 
 def check_reply(service: str, status: int, text: str) -> None:

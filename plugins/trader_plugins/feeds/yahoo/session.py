@@ -12,7 +12,7 @@ from curl_cffi.requests import Response
 from curl_cffi.requests.exceptions import RequestException, Timeout
 
 from trader_plugins.feeds.yahoo.replies import check_reply
-from trader_plugins.services import Outage, Service
+from trader_plugins.http import Outage, Service
 
 _CONSENT_HOST = "consent.yahoo.com"
 _COOKIE_HOSTS = ("fc.yahoo.com", "guce.yahoo.com", _CONSENT_HOST)

@@ -1,0 +1,1 @@
+"""The Alpaca feed and broker, and the client that they share."""

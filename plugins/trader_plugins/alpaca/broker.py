@@ -1,0 +1,160 @@
+"""Orders at Alpaca, on a paper account unless told otherwise."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+from http import HTTPStatus
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import StrictBool, model_validator
+
+from trader_core import (
+    Account,
+    Broker,
+    CorporateAction,
+    OrderRejected,
+    OrderRequest,
+    OrderStatus,
+    Settings,
+    hookimpl,
+)
+from trader_plugins.alpaca import wire
+from trader_plugins.alpaca.connection import DATA_URL, AlpacaSettings, AlpacaUrl, Connection
+from trader_plugins.alpaca.corporate_actions import corporate_actions
+from trader_plugins.http import Refusal
+
+_NOT_FOUND_CODE = 40410000
+_ACTIVITIES_PER_PAGE = 100
+_PAPER_HOST = "paper-api.alpaca.markets"
+_LIVE_HOST = "api.alpaca.markets"
+
+
+class AlpacaBrokerSettings(AlpacaSettings):
+    paper: StrictBool = True
+    data_url: AlpacaUrl | None = None
+
+    @model_validator(mode="after")
+    def _paper_stays_off_the_live_host(self) -> Self:
+        if self.paper and _host(self.trading_address) == _LIVE_HOST:
+            raise ValueError("base_url is Alpaca's real-money host, but paper is true")
+        return self
+
+    @property
+    def trading_address(self) -> str:
+        return self.base_url or f"https://{_PAPER_HOST if self.paper else _LIVE_HOST}"
+
+    @property
+    def data_address(self) -> str:
+        """A stand-in for the trading host stands in for the data host too."""
+        is_alpaca = _host(self.trading_address) in (_PAPER_HOST, _LIVE_HOST)
+        return self.data_url or (DATA_URL if is_alpaca else self.trading_address)
+
+
+def _host(url: str) -> str:
+    return (urlsplit(url).hostname or "").rstrip(".")
+
+
+class AlpacaBroker(Broker):
+    """An Alpaca account: paper, unless `paper = false`."""
+
+    name = "alpaca"
+    version = "1"
+    Config = AlpacaBrokerSettings
+    config: AlpacaBrokerSettings
+
+    def __init__(self, config: Settings | None = None) -> None:
+        super().__init__(config)
+        # Calls come one at a time, so each that hangs holds up the whole run.
+        self._trading = Connection(self.config, self.config.trading_address, down_after=2)
+        self._data = Connection(self.config, self.config.data_address, down_after=2)
+
+    @property
+    def real_money(self) -> bool:
+        return not self.config.paper
+
+    @property
+    def poll_seconds(self) -> float:
+        return self.config.retry_seconds
+
+    def account(self) -> Account:
+        return self._trading.call("account", lambda: wire.read_account(self._client.get_account()))
+
+    def positions(self) -> Mapping[str, Decimal]:
+        return self._trading.call(
+            "positions", lambda: wire.read_positions(self._client.get_all_positions())
+        )
+
+    def submit(self, request: OrderRequest) -> OrderStatus:
+        body = wire.order_body(request)
+        try:
+            return self._trading.call_once(
+                "submit", lambda: wire.read_order(self._client.post("/orders", body))
+            )
+        except Refusal as refusal:
+            if _rules_out_the_order(refusal):
+                raise OrderRejected(str(refusal)) from None
+            raise
+
+    def find(self, client_id: str) -> OrderStatus | None:
+        return self._trading.call("find", lambda: self._fetch_order(client_id))
+
+    def cancel(self, order_id: str) -> None:
+        try:
+            self._trading.call("cancel", lambda: self._client.delete(f"/orders/{order_id}"))
+        except Refusal as refusal:
+            already_final_or_cancelling = refusal.status == HTTPStatus.UNPROCESSABLE_ENTITY
+            if not already_final_or_cancelling:
+                raise
+
+    def corporate_actions(
+        self, symbols: Sequence[str], start: date, end: date
+    ) -> Sequence[CorporateAction]:
+        return corporate_actions(self._data, symbols, start, end)
+
+    def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
+        payments: list[tuple[str, date]] = []
+        query = {"activity_types": "DIV", "after": str(since - timedelta(days=1))}
+        while True:
+            page = self._trading.call(
+                "activities", lambda: self._client.get("/account/activities", query)
+            )
+            payments += map(wire.read_payment, page)
+            if len(page) < _ACTIVITIES_PER_PAGE or page[-1]["id"] == query.get("page_token"):
+                return payments
+            query["page_token"] = page[-1]["id"]
+
+    @property
+    def _client(self) -> Any:
+        from trader_plugins.alpaca import sdk
+
+        return self._trading.client(sdk.TradingClient)
+
+    def _fetch_order(self, client_id: str) -> OrderStatus | None:
+        try:
+            order = self._client.get_order_by_client_id(client_id)
+        except Refusal as refusal:
+            if _says_no_such_order(refusal):
+                return None
+            raise
+        if order.get("order_class") == "oto" and not order.get("legs"):
+            # Only the look-up by Alpaca's own id can be told to include the legs.
+            order = self._client.get(f"/orders/{order['id']}", {"nested": "true"})
+        return wire.read_order(order)
+
+
+def _rules_out_the_order(refusal: Refusal) -> bool:
+    if refusal.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+        # A duplicate id has no code of its own, so a 422 that gives no reason may be one.
+        return bool(refusal.reason) and "must be unique" not in refusal.reason
+    return refusal.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+
+
+def _says_no_such_order(refusal: Refusal) -> bool:
+    """A proxy's 404, or one for a wrong path, says nothing about the order."""
+    return refusal.code == _NOT_FOUND_CODE and "endpoint" not in refusal.reason
+
+
+@hookimpl
+def trader_brokers() -> list[type[Broker]]:
+    return [AlpacaBroker]

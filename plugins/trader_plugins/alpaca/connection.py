@@ -1,0 +1,45 @@
+"""Keys, address and patience for one Alpaca host."""
+
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator
+
+from trader_core import secret
+from trader_plugins.http import BaseUrl, Service, ServiceSettings
+
+if TYPE_CHECKING:
+    from alpaca.common.rest import RESTClient
+
+Client = TypeVar("Client", bound="RESTClient")
+
+DATA_URL = "https://data.alpaca.markets"
+NEW_YORK = ZoneInfo("America/New_York")
+
+# Alpaca's dashboard shows the address with the version, which the SDK adds again.
+AlpacaUrl = Annotated[BaseUrl, AfterValidator(lambda url: url.removesuffix("/v2"))]
+
+
+class AlpacaSettings(ServiceSettings):
+    base_url: AlpacaUrl | None = None
+
+
+class Connection(Service):
+    def __init__(self, settings: ServiceSettings, url: str, *, down_after: int = 5) -> None:
+        super().__init__("Alpaca", settings, down_after=down_after)
+        self._url = url
+        self._keys = secret("APCA_API_KEY_ID"), secret("APCA_API_SECRET_KEY")
+        self._clients: dict[type, Any] = {}
+
+    def client(self, kind: type[Client]) -> Client:
+        """An SDK client that returns plain JSON: its models raise on a status new to them."""
+        from trader_plugins.alpaca.session import AlpacaSession
+
+        if kind not in self._clients:
+            key, secret_key = self._keys
+            options: dict[str, Any] = {"raw_data": True, "url_override": self._url}
+            client = kind(api_key=key, secret_key=secret_key, **options)
+            client._session = AlpacaSession(self, self._keys)
+            self._clients[kind] = client
+        known: Client = self._clients[kind]
+        return known

@@ -1,0 +1,90 @@
+"""Orders, the account and positions, to and from Alpaca's JSON."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from trader_core import Account, OrderRequest, OrderStatus
+from trader_plugins.alpaca.connection import NEW_YORK
+from trader_plugins.alpaca.symbols import from_alpaca, to_alpaca
+
+Json = Mapping[str, Any]
+
+# Any other status may yet fill: done_for_day resumes, and Alpaca adds new ones.
+_FINAL = frozenset({"filled", "canceled", "expired", "rejected", "replaced"})
+_BLOCKS = ("trading_blocked", "account_blocked", "trade_suspended_by_user")
+
+
+def order_body(request: OrderRequest) -> dict[str, Any]:
+    """Written out here because the SDK's request models turn every number into a float."""
+    market = {
+        "client_order_id": request.client_id,
+        "symbol": to_alpaca(request.symbol),
+        "side": request.side,
+        "qty": _text(request.quantity),
+        "type": "market",
+        "time_in_force": "day",
+    }
+    if request.stop is None:
+        return market
+    stop = {"stop_price": _text(request.stop)}
+    if request.side == "sell":
+        return {**market, "type": "stop", "time_in_force": "gtc", **stop}
+    # The leg takes its parent's time in force, and must outlast the day.
+    return {**market, "time_in_force": "gtc", "order_class": "oto", "stop_loss": stop}
+
+
+def read_order(order: Json) -> OrderStatus:
+    expires_at = _time(order.get("expires_at"))
+    stops = (read_order(leg) for leg in order.get("legs") or [] if leg.get("stop_price"))
+    return OrderStatus(
+        id=order["id"],
+        final=order["status"] in _FINAL,
+        quantity=_number(order["qty"]),
+        filled=_number(order["filled_qty"]),
+        average_price=_optional_number(order.get("filled_avg_price")),
+        filled_at=_time(order.get("filled_at")),
+        fees=_number(order.get("commission") or 0),
+        stop=_optional_number(order.get("stop_price")),
+        expires=expires_at.astimezone(NEW_YORK).date() if expires_at else None,
+        leg=next(stops, None),
+    )
+
+
+def read_account(account: Json) -> Account:
+    blocked = any(account.get(flag) for flag in _BLOCKS)
+    return Account(account["id"], _number(account["cash"]), blocked)
+
+
+def read_positions(positions: Sequence[Json]) -> dict[str, Decimal]:
+    if not isinstance(positions, list):  # An empty object must not read as "nothing is held".
+        raise TypeError("the positions are not a list")
+    return {
+        from_alpaca(position["symbol"]): _number(position["qty"])
+        for position in positions
+        if position.get("asset_class") not in ("crypto", "us_option")
+    }
+
+
+def read_payment(activity: Json) -> tuple[str, date]:
+    return from_alpaca(activity["symbol"]), date.fromisoformat(activity["date"][:10])
+
+
+def _text(number: Decimal) -> str:
+    return f"{number.normalize():f}"
+
+
+def _number(value: str | float) -> Decimal:
+    number = Decimal(str(value))
+    if not number.is_finite():
+        raise ValueError(f"{value} is not an amount")
+    return number
+
+
+def _optional_number(value: str | float | None) -> Decimal | None:
+    return None if value is None else _number(value)
+
+
+def _time(value: str | None) -> datetime | None:
+    return None if value is None else datetime.fromisoformat(value)

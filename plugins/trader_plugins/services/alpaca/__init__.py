@@ -1,1 +1,0 @@
-"""What the Alpaca feed and the Alpaca broker share."""

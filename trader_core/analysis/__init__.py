@@ -1,0 +1,1 @@
+"""Numbers from the journal, with no wording or layout."""

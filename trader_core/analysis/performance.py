@@ -1,0 +1,97 @@
+"""One book's recorded worth, day by day."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+
+from trader_core.analysis.segments import Segment, segments_of
+from trader_core.api.bars import Series
+from trader_core.journal.store import Journal
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    name: str
+    days: Sequence[str]
+    equity: Series
+    cash: Series
+    transfer: Series
+    stale: Series
+    model_costs: Mapping[str, Decimal | None]
+    """By day; None where a reply's cost is unknown."""
+    segments: Sequence[Segment]
+
+    @classmethod
+    def load(cls, journal: Journal, name: str) -> Self:
+        sql = (
+            "SELECT day, equity + 0.0, cash + 0.0, transfer + 0.0, stale "
+            "FROM marks WHERE book = ? ORDER BY day"
+        )
+        marks = journal.rows(sql, name)
+        equity, cash, transfer, stale = np.array([m[1:] for m in marks], float).reshape(-1, 4).T
+        days = [mark[0] for mark in marks]
+        costs, segments = _model_costs(journal, name), segments_of(journal, name)
+        return cls(name, days, equity, cash, transfer, stale, costs, segments)
+
+    def rows(self, first: str, last: str) -> slice:
+        return slice(bisect_left(self.days, first), bisect_right(self.days, last))
+
+    def segment_on(self, day: str) -> Segment | None:
+        return next((s for s in reversed(self.segments) if s.first <= day), None)
+
+    def setup_on(self, day: str) -> Mapping[str, Any]:
+        segment = self.segment_on(day)
+        return segment.setup if segment else {}
+
+    def models_used(self, first: str, last: str) -> Iterator[tuple[Mapping[str, Any], str]]:
+        """The model in force on each of these days."""
+        for day in self.days[self.rows(first, last)]:
+            if model := self.setup_on(day).get("model"):
+                yield model, day
+
+    def comparable_since(self, day: str) -> str:
+        segment = self.segment_on(day)
+        return segment.first if segment else self.days[0]
+
+    def returns(self, first: str, last: str) -> Series:
+        """From each close to the next, after trading costs. A hand-over is no return."""
+        rows = self.rows(first, last)
+        equity = self.equity[rows]
+        return (equity[1:] - self.transfer[rows][1:]) / equity[:-1] - 1
+
+    def model_cost(self, first: str, last: str) -> Decimal | None:
+        costs = [cost for day, cost in self.model_costs.items() if first <= day <= last]
+        return None if None in costs else sum(filter(None, costs), Decimal(0))
+
+    def net_returns(self, first: str, last: str) -> Series | None:
+        """After model cost too. The first day's calls are charged to the first return."""
+        if self.model_cost(first, last) is None:
+            return None
+        rows = self.rows(first, last)
+        costs = np.array([float(self.model_costs.get(day) or 0) for day in self.days[rows]])
+        costs[1:2] += costs[:1].sum()
+        return np.asarray(self.returns(first, last) - costs[1:] / self.equity[rows][:-1])
+
+    def exposure(self, first: str, last: str) -> float | None:
+        """The mean share of equity that was invested, at the closes after the first."""
+        rows = self.rows(first, last)
+        invested = (1 - self.cash[rows] / self.equity[rows])[1:]
+        return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
+
+
+def _model_costs(journal: Journal, book: str) -> dict[str, Decimal | None]:
+    """A backtest may hold replies from an attempt that took another course. They do not count."""
+    rows = journal.rows(
+        "SELECT day, cost FROM calls WHERE book = ?1 AND reply IS NOT NULL AND (purpose = 'run'"
+        " OR id IN (SELECT call FROM decisions WHERE book = ?1 AND call IS NOT NULL))",
+        book,
+    )
+    costs: dict[str, Decimal | None] = {}
+    for day, cost in rows:
+        so_far = costs.get(day, Decimal(0))
+        costs[day] = None if cost is None or so_far is None else so_far + Decimal(cost)
+    return costs

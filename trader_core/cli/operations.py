@@ -1,0 +1,161 @@
+"""`doctor`, `status`, `halt`, `resume` and `settle`."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from trader_core.api import fmt
+from trader_core.api.cycle import Problem
+from trader_core.cli.app import App, command
+from trader_core.cli.options import AMOUNT, SYMBOL
+
+
+@command("trader doctor\ntrader doctor --json")
+def doctor(app: App) -> bool:
+    """Check the config, plugins, keys, services, bars and journal."""
+    from trader_core.report.table import Sheet
+    from trader_core.tools.doctor import Doctor
+
+    visit = Doctor(app.setup, app.journal, datetime.now(UTC))
+    visit.examine()
+    if app.json:
+        app.out.json({"checks": visit.checks, "symbols": visit.symbols})
+    else:
+        app.out.sheet(Sheet("", ["", "", ""], [list(check.values()) for check in visit.checks], 3))
+        keys = ("symbol", "from", "to", "basis", "bars", "gaps", "splits", "dividends")
+        rows = [[str(symbol[key]).replace("_", " ") for key in keys] for symbol in visit.symbols]
+        caption = "Gaps are sessions without a bar. Adjusted prices with no events trade as given."
+        app.out.sheet(Sheet("Bars", [key.title() for key in keys], rows, 4, caption))
+    return any(check["status"] == "failed" for check in visit.checks)
+
+
+@command("trader status\ntrader status --json")
+def status(app: App) -> None:
+    """Show positions, stops, open orders, the last run and missed days."""
+    from trader_core.journal.store import reading
+    from trader_core.report import status as standing
+
+    with reading(app.journal) as journal:
+        report = standing.status(journal, datetime.now(UTC))
+    if app.json:
+        app.out.json(report)
+    else:
+        _show_status(app, report)
+
+
+def _show_status(app: App, report: Mapping[str, Any]) -> None:
+    from trader_core.report.table import Sheet, book_label
+
+    out, run, missed, books = app.out, report["last_run"], report["missed_days"], report["books"]
+    if run:
+        out.say(
+            f"Last run: for {run['day']}, finished {run['finished'][:16].replace('T', ' ')} UTC"
+        )
+        out.items(str(Problem(**problem)) for problem in run["problems"][:20])
+    else:
+        out.say("No run has finished yet.")
+    out.say(
+        f"Missed days: {len(missed):,}"
+        + (f", the latest {', '.join(missed[-3:])}" if missed else "")
+    )
+    if report["halted"]:
+        out.say("Halted: no book makes new entries until `trader resume`.", "bold")
+    out.items(
+        f"{s} is frozen in {b['name']}: {cause}." for b in books for s, cause in b["frozen"].items()
+    )
+    totals = [
+        [
+            book_label(b["name"], b["live"], b["stand_in"]),
+            str(b["date"]),
+            fmt.number(b["equity"]),
+            fmt.number(b["cash"]),
+        ]
+        for b in books
+    ]
+    out.sheet(Sheet("Books", ["Book", "As of", "Equity", "Cash"], totals, 2))
+    positions = [
+        [
+            *(book["name"], p["symbol"], p["quantity"], fmt.price(p["average_price"])),
+            fmt.price(p["price"]) + (f" (stale: {p['priced_on']})" if p["stale"] else ""),
+            _stop(p),
+        ]
+        for book in books
+        for p in book["positions"]
+    ]
+    out.sheet(
+        Sheet("Positions", ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"], positions, 2)
+    )
+    orders = [
+        [b["name"], o["symbol"], o["side"], o["quantity"], _stop(o)]
+        for b in books
+        for o in b["orders"]
+    ]
+    out.sheet(
+        Sheet("Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3)
+    )
+    tickets = [
+        [
+            t["symbol"],
+            t["kind"],
+            "placed" if t["confirmed"] else "not confirmed",
+            t["quantity"],
+            _stop(t),
+        ]
+        for t in report["broker_orders"]
+    ]
+    out.sheet(
+        Sheet(
+            f"Open at {report['broker']}", ["Symbol", "Kind", "State", "Shares", "Stop"], tickets, 3
+        )
+    )
+
+
+def _stop(row: Mapping[str, Any]) -> str:
+    return fmt.price(row["stop"]) if row["stop"] else "none"
+
+
+@command("trader halt", reports=False)
+def halt(app: App) -> None:
+    """Block new entries until `resume`. Sales and stops go on."""
+    from trader_core.tools.halt import set_halted
+
+    waiting = set_halted(app.journal, datetime.now(UTC), may_create=app.has_config)
+    app.out.say("Halted. No book makes new entries until `trader resume`; sales and stops go on.")
+    if waiting:
+        app.out.say(
+            f"Buys of {', '.join(waiting)} are already at the broker. Cancel them there if need be."
+        )
+
+
+@command("trader resume", reports=False)
+def resume(app: App) -> None:
+    """Allow new entries again."""
+    from trader_core.tools.halt import set_halted
+
+    set_halted(app.journal, None, may_create=False)
+    app.out.say("Resumed. Books may make new entries from the next run on.")
+
+
+@command(
+    "trader settle AAPL\ntrader settle AAPL --price 231.40\ntrader settle NVDA --split 10",
+    reports=False,
+)
+@click.argument("symbol", type=SYMBOL)
+@click.option("--price", type=AMOUNT, help="What each missing share fetched.")
+@click.option(
+    "--split", type=click.FloatRange(1e-4, 1e4), help="A split that was missed: new shares per old."
+)
+@click.option("--shares", type=AMOUNT, help="How many are the book's, if more than it has.")
+def settle(app: App, symbol: str, **explanation: Any) -> None:
+    """Accept the broker's share count for a frozen symbol.
+
+    Shares beyond the book's are taken to be your own, unless --split or --shares says otherwise.
+    Shares that are missing leave the book at --price. No order is sent.
+    """
+    from trader_core.tools import settle as settling
+
+    app.out.say(
+        settling.settle(app.setup, app.journal, symbol, settling.Explanation(**explanation))
+    )

@@ -1,0 +1,93 @@
+"""`plugins`, `new-plugin` and `check`."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trader_core.api import fmt
+from trader_core.cli.app import PATH, App, command
+
+
+@command("trader plugins\ntrader plugins news")
+@click.argument("name", required=False)
+def plugins(app: App, name: str | None) -> None:
+    """List the plugins, or show one with its settings and sample block."""
+    from trader_core.report.table import Sheet
+
+    catalogue = app.catalogue
+    rows = catalogue.details(name) if name else catalogue.listing()
+    if app.json:
+        app.out.json(rows)
+    elif name:
+        for row in rows:
+            _show_plugin(app, row)
+    else:
+        lines = [
+            [
+                row["name"],
+                row["kind"],
+                fmt.text(row["version"]),
+                row["distribution"],
+                "yes" * bool(row["used"]),
+            ]
+            for row in rows
+        ]
+        app.out.sheet(Sheet("", ["Name", "Kind", "Version", "Distribution", "Used"], lines, 5))
+        app.out.items(dict.fromkeys(row["error"] for row in rows if row["error"]))
+
+
+def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
+    from trader_core.report.table import Sheet
+
+    app.out.heading(
+        f"{row['name']}@{fmt.text(row['version'])}: {row['kind']} from {row['distribution']}"
+    )
+    app.out.say("\n".join(filter(None, [row["description"], row["error"]])))
+    settings = [[s["name"], s["default"], s["description"] or ""] for s in row["settings"]]
+    app.out.sheet(Sheet("", ["Setting", "Default", "Meaning"], settings, 3))
+    if row["sample"]:
+        app.out.say("\nOn made-up facts:", "dim")
+        app.out.raw(row["sample"])
+
+
+@command("trader new-plugin my-idea --kind strategy", "new-plugin", reports=False)
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--kind", type=click.Choice(["strategy", "section", "feed"]), required=True)
+def new_plugin(app: App, folder: Path, kind: str) -> None:
+    """Write a plugin package, with its entry point and tests."""
+    from trader_core.tools.new_plugin import write_plugin
+
+    config = write_plugin(folder, kind)
+    app.out.raw(
+        f"Wrote {folder}. Install and test it:\n\n"
+        f'  cd {shlex.quote(str(folder))}\n  pip install -e ".[test]"\n  pytest\n\n'
+        f"Then enable it in trader.toml:\n\n{config}"
+    )
+
+
+@command("trader check\ntrader check my_idea")
+@click.argument("name", required=False)
+def check(app: App, name: str | None) -> bool:
+    """Check plugins for look-ahead, invented numbers and broken contracts.
+
+    A model, a broker or a remote feed is called only when it is named and the config uses it.
+    """
+
+    rows = app.catalogue.check(name)
+    if app.json:
+        app.out.json(rows)
+    for row in [] if app.json else rows:
+        mark = {True: "ok", False: "FAILED", None: "skipped"}[row["passed"]]
+        app.out.say(
+            f"{mark:8}{row['kind']} {row['name']} ({row['distribution']})",
+            "bold" * (mark == "FAILED"),
+        )
+        app.out.items(
+            ": ".join(filter(None, [result["check"], result["detail"]]))
+            for result in row["checks"]
+            if name or result["passed"] is False
+        )
+    return any(row["passed"] is False for row in rows)

@@ -1,0 +1,215 @@
+"""`decisions`, `trades`, `why`, `prompt` and `verify`."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, date, datetime
+from typing import Any
+
+import click
+
+from trader_core.api import fmt
+from trader_core.api.errors import InputError
+from trader_core.cli.app import App, command
+from trader_core.cli.options import DATE, ID, SYMBOL, by_book_and_dates, by_symbol
+
+_ROWS_IN_A_TERMINAL = 50
+_limit = click.option("--last", "limit", type=ID, metavar="N", help="The latest N; 50 in a table.")
+_csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+
+
+@command("trader decisions --book claude --symbol AAPL\ntrader decisions --from 2025-03-01 --csv")
+@by_book_and_dates
+@by_symbol
+@_limit
+@_csv
+def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
+    """List what the books decided, and what became of it."""
+    from trader_core.journal.decisions import find_decisions
+    from trader_core.journal.store import reading
+    from trader_core.report.records import DECISION_FIELDS, checked_filter, decision_record
+
+    with reading(app.journal) as journal:
+        rows = find_decisions(journal, checked_filter(journal, **wanted), _most(app, as_csv, limit))
+    records = [decision_record(row) for row in rows]
+    header = ["ID", "Date", "Book", "Symbol", "Action", "Outcome", "Reason"]
+    lines = (
+        [
+            *(str(record[key]) for key in ("id", "date", "book", "symbol", "action", "outcome")),
+            fmt.one_line(record["reason"], 90),
+        ]
+        for record in records
+    )
+    _show(app, as_csv, limit, DECISION_FIELDS, records, header, lines, labels=7)
+
+
+@command("trader trades --book turtle\ntrader trades --symbol MSFT --csv")
+@by_book_and_dates
+@by_symbol
+@_limit
+@_csv
+def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
+    """List the fills."""
+    from trader_core.journal.decisions import find_fills
+    from trader_core.journal.store import reading
+    from trader_core.report.records import FILL_FIELDS, checked_filter, fill_record
+
+    with reading(app.journal) as journal:
+        rows = find_fills(journal, checked_filter(journal, **wanted), _most(app, as_csv, limit))
+    records = [fill_record(row) for row in rows]
+    header = ["Date", "Book", "Symbol", "Side", "Shares", "Price", "Decision"]
+    lines = (
+        [
+            *(record[key] for key in ("date", "book", "symbol")),
+            "sell (stop)" if record["stop"] else record["side"],
+            record["quantity"],
+            fmt.price(record["price"]),
+            fmt.text(record["decision"]),
+        ]
+        for record in records
+    )
+    _show(app, as_csv, limit, FILL_FIELDS, records, header, lines, labels=4)
+
+
+def _most(app: App, as_csv: bool, limit: int | None) -> int | None:
+    return limit or (None if app.json or as_csv else _ROWS_IN_A_TERMINAL)
+
+
+def _show(
+    app: App,
+    as_csv: bool,
+    limit: int | None,
+    fields: tuple[str, ...],
+    records: list[dict[str, Any]],
+    header: list[str],
+    lines: Iterator[list[str]],
+    labels: int,
+) -> None:
+    from trader_core.report.table import Sheet
+
+    if app.json:
+        app.out.json(records)
+    elif as_csv:
+        app.out.csv(fields, records)
+    elif not records:
+        app.out.say("There are none.")
+    else:
+        cut = not limit and len(records) == _ROWS_IN_A_TERMINAL
+        caption = f"The latest {len(records)}. --last N shows more; --csv and --json show all."
+        app.out.sheet(Sheet("", header, list(lines), labels, caption if cut else ""))
+
+
+@command("trader why 1042\ntrader why 1042 --json")
+@click.argument("decision", metavar="ID", type=ID)
+def why(app: App, decision: int) -> None:
+    """Show one decision, from its inputs to its fill."""
+    from trader_core.journal.store import reading
+    from trader_core.report.records import explain_decision
+    from trader_core.report.table import Sheet
+
+    with reading(app.journal) as journal:
+        story = explain_decision(journal, decision)
+    if app.json:
+        app.out.json(story)
+        return
+    app.out.say(
+        f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
+    )
+    app.out.sheet(Sheet("", ["", ""], list(_story_lines(story)), labels=2))
+    for title, key in (("System", "system"), ("User", "user"), ("Reply", "reply")):
+        if story[key] is not None:
+            app.out.heading(title)
+            app.out.raw(story[key])
+
+
+def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
+    yield "Action", story["action"] + confidence
+    yield "Reason", fmt.one_line(story["reason"])
+    causes = [story["fault"], story["detail"], "retried later" if story["retried"] else None]
+    yield "Outcome", ": ".join(filter(None, [story["outcome"], ", ".join(filter(None, causes))]))
+    if story["quantity"]:
+        stop = f", stop {fmt.price(story['stop'])}" if story["stop"] else ""
+        yield (
+            "Order",
+            f"{story['quantity']} shares, from a close of {fmt.price(story['close'])}{stop}",
+        )
+    for fill in story["fills"]:
+        sale = f"{fill['side']} {fill['quantity']} at {fmt.price(fill['price'])} on {fill['date']}"
+        yield "Stopped" if fill["stop"] else "Filled", sale
+    if model := story["model"]:
+        yield "Model", model["model"] + (" (a stand-in, not a model)" if model["stand_in"] else "")
+        tokens = (
+            f"{fmt.count(story['input_tokens'])} tokens in, {fmt.count(story['output_tokens'])} out"
+        )
+        yield (
+            "Usage",
+            f"{tokens}; cost {fmt.number(story['cost'], 4)}; {fmt.number(story['seconds'])} s",
+        )
+        yield "Template", story["template_id"]
+        yield "Prompt hash", story["prompt_hash"]
+        for name, section in story["inputs"]["sections"].items():
+            if section["error"]:
+                yield "Not shown", f"{name}: {section['error']}"
+    elif readings := story["inputs"]:
+        yield (
+            "Readings",
+            ", ".join(f"{name} {fmt.number(value)}" for name, value in readings.items()),
+        )
+
+
+@command("trader prompt AAPL\ntrader prompt AAPL --as-of 2025-03-14\ntrader prompt --sample")
+@click.argument("symbol", type=SYMBOL, required=False)
+@click.option("--as-of", type=DATE, help="As at that day's close.")
+@click.option("--book", metavar="NAME", help="Whose prompt; by default the first LLM book's.")
+@click.option("--sample", is_flag=True, help="Use each section's made-up facts, and fetch nothing.")
+def prompt(
+    app: App, symbol: str | None, as_of: date | None, book: str | None, sample: bool
+) -> None:
+    """Print a prompt, with no call and no record."""
+    from trader_core.engine.preview import default_template, first_model_book, preview
+    from trader_core.prompt.sections import sample_messages
+
+    if sample == bool(symbol):
+        raise InputError("Name a symbol, or use --sample.")
+    if sample and not app.has_config:
+        template = default_template(app.registry)
+    else:
+        app.setup.check()
+        book = book or first_model_book(app.setup)
+        template = app.setup.template(book)
+    if symbol and book:
+        built, notes = preview(app.setup, app.journal, book, symbol, as_of, datetime.now(UTC))
+        messages = built.messages
+        for note in notes:
+            click.echo(f"Warning: {fmt.printable(note)}", err=True)
+    else:
+        messages = sample_messages(template)
+    stamps = {"prompt_hash": messages.prompt_hash, "template_id": template.id}
+    if app.json:
+        app.out.json({"system": messages.system, "user": messages.user, **stamps})
+    else:
+        footer = "\n".join(f"{name}: {value}" for name, value in stamps.items())
+        app.out.raw(f"{messages.system}\n\n{messages.user}\n\n{footer}")
+
+
+@command("trader verify\ntrader verify --journal backtest.db --json")
+def verify(app: App) -> bool:
+    """Rebuild every stored prompt, and check it against its hash."""
+    from trader_core.journal.store import reading
+    from trader_core.replay.verify import verify_journal
+
+    with reading(app.journal) as journal:
+        report = verify_journal(journal, app.registry, app.out.progress)
+    if app.json:
+        app.out.json(report)
+    else:
+        app.out.say(
+            f"Rebuilt: {report['rebuilt']:,}\n"
+            f"Stored only: {report['stored_only']:,} (a plugin is gone or has another version)\n"
+            f"Mismatched: {report['mismatched']:,}"
+        )
+        app.out.items(
+            f"Decision {fmt.text(row['id'])} ({row['book']}, {row['symbol']}, "
+            f"{row['date']}): {row['cause']}."
+            for row in report["mismatches"][:20]
+        )
+    return bool(report["mismatched"])

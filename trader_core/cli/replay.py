@@ -1,0 +1,206 @@
+"""`replay`."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from trader_core.api import fmt
+from trader_core.api.errors import InputError
+from trader_core.cli.app import App, command
+from trader_core.cli.options import ID, by_book_and_dates, by_symbol, spends_money
+
+if TYPE_CHECKING:
+    from trader_core.cli.output import Output
+
+_MOST_LISTED = 15
+
+
+@command(
+    """trader replay --model haiku --sample 200
+    trader replay --without news --book claude --max-cost 2
+    trader replay --ablate --sample 100
+    trader replay --id 1042 --diff"""
+)
+@click.option("--model", metavar="NAME", help="Ask this [models.NAME] instead.")
+@click.option("--without", metavar="SECTION", help="Leave this section out.")
+@click.option("--ablate", is_flag=True, help="Leave each section out in turn, and rank them.")
+@click.option("--diff", is_flag=True, help="Show how the prompts differ from the recorded ones.")
+@click.option("--no-floor", is_flag=True, help="Save the calls that measure the noise floor.")
+@by_book_and_dates
+@by_symbol
+@click.option(
+    "--id", "ids", multiple=True, type=ID, metavar="ID", help="This decision; repeatable."
+)
+@click.option("--sample", type=ID, metavar="N", help="A random N of the decisions.")
+@click.option("--seed", type=int, default=0, show_default=True, help="For --sample.")
+@spends_money
+def replay(
+    app: App,
+    model: str | None,
+    without: str | None,
+    ablate: bool,
+    diff: bool,
+    no_floor: bool,
+    ids: tuple[int, ...],
+    sample: int | None,
+    seed: int,
+    max_cost: Decimal | None,
+    yes: bool,
+    **wanted: Any,
+) -> bool:
+    """Ask recorded decisions again, changing one thing.
+
+    With no change named, it is today's wording on the old facts. Nothing is fetched or traded.
+    Replies are stored, so a repeat is free and an interrupted replay resumes.
+    """
+    from trader_core.cli.output import confirm_spending
+    from trader_core.journal.store import annotating
+    from trader_core.replay.changes import Change
+    from trader_core.replay.originals import Selection
+    from trader_core.replay.report import ablation_report, replay_report
+    from trader_core.replay.trials import Replay
+    from trader_core.report.records import checked_filter
+
+    if sum(map(bool, (model, without, ablate))) > 1:
+        raise InputError(
+            "A replay changes one thing. Choose one of --model, --without and --ablate."
+        )
+    if ablate and no_floor:
+        raise InputError("--ablate ranks sections against the noise floor. Leave --no-floor out.")
+    setup = app.setup
+    with annotating(app.journal) as journal:
+        work = Replay(setup, journal)
+        selection = Selection(checked_filter(journal, **wanted), ids, sample, seed)
+        work.plan(selection, None if ablate else Change(model, without), floor=not no_floor)
+        work.ask(max_cost, partial(confirm_spending, yes=yes), app.out.progress)
+        report = ablation_report(work) if ablate else replay_report(work, diff=diff)
+    if app.json:
+        app.out.json(report)
+    else:
+        if report["replayed"] > report["faults"]:
+            (_show_ablation if ablate else _show_replay)(app.out, report)
+        else:
+            app.out.say("No replay gave an opinion.")
+        _show_circumstances(app.out, report)
+    return bool(report["fault_causes"] or report["refused"] or report["stopped_at_max_cost"])
+
+
+def _rate(fraction: float | None) -> str:
+    return fmt.percent(fraction, signed=False)
+
+
+def _interval(effect: Mapping[str, Any]) -> str:
+    return " to ".join(map(fmt.percent, effect["interval"])) if effect["interval"] else fmt.ABSENT
+
+
+def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
+    from trader_core.analysis.prices import HORIZONS
+    from trader_core.report.table import Sheet
+    from trader_core.report.tables import LATER
+
+    out.say(
+        f"{report['replayed']:,} decisions, {report['from']} to {report['to']}, {report['change']}",
+        "bold",
+    )
+    actions, old, new = report["actions"], report["usage"]["old"], report["usage"]["new"]
+    counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
+    out.sheet(Sheet("", ["", *(f"now {action}" for action in actions)], counts))
+    finding = {
+        True: "more than noise",
+        False: "within the noise",
+        None: "cannot be told from noise",
+    }
+    figures = [
+        ("Changed", f"{report['changed']:,} ({_rate(report['change_rate'])})"),
+        ("Noise floor", f"{_rate(report['noise_floor'])} (the same model, on the same prompt)"),
+        (
+            "Difference",
+            f"{fmt.percent(report['beyond_noise'])} ({_interval(report)}): "
+            f"{finding[report['above_noise']]}",
+        ),
+        ("Confidence", f"shifted by {fmt.number(report['confidence_shift'])} on average"),
+        (
+            "Faults",
+            f"{report['faults']:,} now, {report['original_faults']:,} before; "
+            "not counted as changes",
+        ),
+        ("Cost", f"{fmt.number(new['cost'], 4)} now, {fmt.number(old['cost'], 4)} before"),
+        (
+            "Median seconds",
+            f"{fmt.number(new['median_seconds'])} now, {fmt.number(old['median_seconds'])} before",
+        ),
+    ]
+    out.say()
+    out.sheet(Sheet("", ["", ""], figures, labels=2))
+
+    def sides(row: Mapping[str, Any], horizon: int) -> str:
+        if horizon in row.get("pending", ()):
+            return "pending"
+        return "/".join(fmt.percent(row[side][str(horizon)]) for side in ("old_later", "new_later"))
+
+    if changes := report["changes"]:
+        rows = [
+            [str(c["id"]), c["symbol"], f"{c['old']}>{c['new']}", *(sides(c, h) for h in HORIZONS)]
+            for c in changes[-_MOST_LISTED:]
+        ]
+        rows.append(
+            ["Mean", "", f"of {len(changes)}", *(sides(report["later"], h) for h in HORIZONS)]
+        )
+        caption = (
+            "The later return of the old side / the new. "
+            "A side that does not own the symbol gets 0."
+        )
+        out.sheet(Sheet("Changed decisions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption))
+    if report["diffs"] == []:
+        out.heading("The prompts are identical to the recorded ones.")
+    for entry in (report["diffs"] or [])[:3]:
+        out.heading(f"Decision {entry['id']} (one of {len(report['diffs'])} whose prompt differs)")
+        out.raw(entry["diff"])
+
+
+def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
+    from trader_core.report.table import Sheet
+
+    rows = [
+        [
+            row["section"] + (" *" if row["above_noise"] else ""),
+            _rate(row["change_rate"]),
+            _rate(row["noise_floor"]),
+            fmt.percent(row["beyond_noise"]),
+            _interval(row),
+            fmt.count(row["tokens"]),
+        ]
+        for row in report["sections"]
+    ]
+    out.say(f"Each section left out in turn, {report['from']} to {report['to']}", "bold")
+    caption = "* moves more decisions than noise does. The intervals hold together at 95%."
+    out.sheet(
+        Sheet("", ["Without", "Changed", "Noise", "Beyond", "Interval", "Tokens"], rows, 1, caption)
+    )
+
+
+def _show_circumstances(out: "Output", report: Mapping[str, Any]) -> None:
+    out.say()
+    out.items(
+        [
+            f"New calls: {report['new_calls']:,}, costing {fmt.number(report['spent'], 4)}.",
+            *(
+                ["Stopped at --max-cost. Repeat the command to go on."]
+                * report["stopped_at_max_cost"]
+            ),
+            *(f"Fault, {count} times: {cause}" for cause, count in report["fault_causes"].items()),
+            *(
+                f"Refused decision {row['id']}: {row['cause']}"
+                for row in report["refused"][:_MOST_LISTED]
+            ),
+            *(
+                [f"{len(report['refused'])} were refused in all."]
+                * (len(report["refused"]) > _MOST_LISTED)
+            ),
+            *(verdict["sentence"] for verdict in report["hindsight"]),
+            *report["notes"],
+        ]
+    )

@@ -1,0 +1,92 @@
+"""`demo` and `init`."""
+
+import shlex
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import click
+
+from trader_core.api.errors import InputError
+from trader_core.cli.app import PATH, App, command
+
+
+@command(
+    """trader demo
+    trader demo with-claude --model claude-sonnet-5-6
+    trader demo local --provider openai --model llama3.2 \\
+    --base-url http://127.0.0.1:11434/v1""",
+    reports=False,
+)
+@click.argument("folder", metavar="[DIR]", type=PATH, required=False)
+@click.option("--model", help="Ask this real model, over one month, in place of the stand-in.")
+@click.option("--provider", default="anthropic", show_default=True, help="That model's provider.")
+@click.option("--base-url", help="That model's server.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before spending.")
+def demo(
+    app: App, folder: Path | None, model: str | None, provider: str, base_url: str | None, yes: bool
+) -> bool:
+    """See it work on real prices, with no key and no network.
+
+    It leaves a config and a journal in DIR, by default a new trader-demo folder.
+    """
+    from trader_core.analysis.comparison import Comparison, Scope
+    from trader_core.cli.compare import show_summary
+    from trader_core.cli.output import confirm_spending, tell_problems
+    from trader_core.config.file import load_keys
+    from trader_core.engine.backtest import Consent
+    from trader_core.journal.store import reading
+    from trader_core.report.records import explain_decision
+    from trader_core.tools.demo import BASKET, NEXT_DAY, run_demo
+
+    if base_url and not model:
+        raise InputError("--base-url needs --model, to say which model to ask there.")
+    names = ("trader-demo" + (f"-{number}" if number > 1 else "") for number in count(1))
+    folder = folder or next(
+        path for path in map(Path, names) if not any(path.glob("*")) and not path.is_file()
+    )
+    load_keys(app.config_path.parent)
+    table = model and {
+        "provider": provider,
+        "model": model,
+        **({"base_url": base_url} if base_url else {}),
+    }
+    consent = Consent(spend=partial(confirm_spending, yes=yes))
+    problems = run_demo(folder, table or None, consent, app.out.progress)
+    with reading(folder / "trader.db") as journal:
+        latest = (
+            "SELECT id FROM decisions WHERE call IS NOT NULL "
+            "ORDER BY outcome = 'pending' DESC, id DESC"
+        )
+        story = explain_decision(journal, journal.value(latest))
+        summary = Comparison(journal, Scope()).summary()
+
+    out = app.out
+    out.say(f"One prompt, as {model or 'the stand-in'} got it (decision {story['id']})", "bold")
+    out.say(f"{story['system']}\n\n{story['user']}", "dim")
+    out.say(f"\nReply: {story['reply'] or story['reason']}\nprompt_hash: {story['prompt_hash']}")
+    out.heading("Four books on AAPL, GOOG, IBM and MSFT")
+    out.say(
+        f"Real prices from Quandl WIKI (public domain). {BASKET} is an equal-weight basket of them."
+    )
+    show_summary(out, summary)
+    out.heading("Next")
+    out.raw(
+        f"  cd {shlex.quote(str(folder))}\n"
+        "  trader compare --html report.html\n"
+        "  trader trades --book turtle\n"
+        f"  trader why {story['id']}\n"
+        "  trader verify\n"
+        f"  trader run --as-of {NEXT_DAY}\n"
+        "  trader replay --ablate --sample 100"
+    )
+    return tell_problems(problems)
+
+
+@command("trader init\ntrader init --config paper/trader.toml", reports=False)
+def init(app: App) -> None:
+    """Write a starter config, and a .env file for the keys."""
+    from trader_core.tools.init import write_first_config
+
+    app.out.raw(f"Wrote {', '.join(map(str, write_first_config(app.config_path)))}.")
+    app.out.say("Put your keys in .env and choose your symbols. Then: trader doctor, trader run.")

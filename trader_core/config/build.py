@@ -1,0 +1,229 @@
+"""Building the plugins that the config chooses, each once and only when it is needed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from trader_core.api.broker import Broker
+from trader_core.api.decision import Limits
+from trader_core.api.errors import InputError, suggest
+from trader_core.api.feed import Feed
+from trader_core.api.plugin import Settings
+from trader_core.api.secrets import describe
+from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.api.symbols import canonical_symbol
+from trader_core.common.json_text import digest, dump
+from trader_core.config.file import ConfigFile, Place
+from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
+from trader_core.config.schema import BookTable, BrokerTable, ModelTable, SectionTable
+from trader_core.config.setup import BookPlan, Endpoint
+from trader_core.execution.simulated import Costs
+from trader_core.market.feeds import Sources
+from trader_core.market.loading import BarLoader
+from trader_core.prompt.template import Slot, Template
+
+
+class Setup:
+    """A config file with its plugins. Every mistake in it is an `InputError` with a place."""
+
+    def __init__(self, path: Path, extra_plugins: Sequence[Source] = ()) -> None:
+        self.config = ConfigFile(path)
+        self.tables = self.config.tables
+        for file in self.tables.plugins:
+            if not file.is_file():
+                near = suggest(file.name, [other.name for other in file.parent.glob("*.py")])
+                raise self.config.error(["plugins"], f"there is no file {file}. {near}")
+        self.registry = Registry.load([*map(file_source, self.tables.plugins), *extra_plugins])
+        self._built: dict[tuple[str, ...], Any] = {}
+
+    def check(self) -> None:
+        """Refuse a mistake anywhere in the file, also in a table that nothing uses today."""
+        tables = self.tables
+        if tables.live is not None and tables.live not in tables.books:
+            message = f"there is no book {tables.live!r}. {suggest(tables.live, tables.books)}"
+            raise self.config.error(["live"], message)
+        for name, model in tables.models.items():
+            self._check_table("model", model.provider, model.rest, ["models", name], ModelTable)
+        for name, section in tables.sections.items():
+            self._check_table("section", name, section.rest, ["sections", name], SectionTable)
+        for name, feed in tables.feeds.items():
+            self._check_table("feed", name, feed, ["feeds", name], Settings)
+        if tables.broker.name == "sim":
+            self.config.check(Settings, tables.broker.rest, ["broker"], also=["name"])
+        self.observers()
+
+    @property
+    def book_names(self) -> list[str]:
+        """Live first, then as in the file."""
+        return sorted(self.tables.books, key=lambda name: name != self.tables.live)
+
+    @property
+    def costs(self) -> Costs:
+        account = self.tables.account
+        return Costs(float(account.slippage_bps) / 10_000, account.commission_bps / 10_000)
+
+    def book_config(self, book: str) -> str:
+        """A hash of the tables that describe a book."""
+        table = self.config.raw["books"].get(book, {})
+        return digest(dump([table, self.config.raw.get("models", {}).get(str(table.get("model")))]))
+
+    def limits(self, book: str) -> Limits:
+        table = self.tables.books.get(book)
+        own = table.limits.model_dump(exclude_unset=True) if table else {}
+        return self.tables.limits.model_copy(update=own)
+
+    def plan(self, book: str) -> BookPlan:
+        strategy = self.strategy(book)
+        if not isinstance(strategy, ModelStrategy):
+            return BookPlan(strategy, self.limits(book))
+        template = self.template(book)
+        endpoint = self.endpoint(strategy.config.model, ["books", book, "model"])
+        return BookPlan(strategy, self.limits(book), template, endpoint)
+
+    def strategy(self, book: str) -> Strategy:
+        if book not in self.tables.books:
+            raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
+        table, place = self.tables.books[book], ["books", book]
+        kind = self._find("strategy", table.strategy, [*place, "strategy"])
+        strategy: Strategy = self._build(kind, table.rest, place, BookTable)
+        return strategy
+
+    def template(self, book: str) -> Template:
+        strategy = self.strategy(book)
+        if not isinstance(strategy, ModelStrategy):
+            raise InputError(f"Book {book!r} follows a rule, and has no prompt.")
+        names = dict.fromkeys([*strategy.config.sections, *strategy.config.extra_sections])
+        return Template(strategy, [self.slot(name, ["books", book, "sections"]) for name in names])
+
+    def slot(self, name: str, place: Place = ()) -> Slot:
+        kind = self._find("section", name, place)
+        table = self.tables.sections.get(name, SectionTable())
+        section = self._build(kind, table.rest, ["sections", name], SectionTable)
+        data = self.tables.data
+        sources = {
+            "news": sorted(data.news),
+            "analyst": data.analyst,
+            "earnings": data.earnings,
+            "benchmark": self.tables.universe.benchmark,
+        }
+        feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
+        return Slot(section, feeds, table.required, table.timeout_seconds)
+
+    def models_in_use(self) -> list[str]:
+        named = [book.rest.get("model") for book in self.tables.books.values()]
+        return [name for name in self.tables.models if name in named]
+
+    def model_table(self, name: str, place: Place) -> ModelTable:
+        if name not in self.tables.models:
+            message = f"there is no [models.{name}] table. {suggest(name, self.tables.models)}"
+            raise self.config.error(place, message)
+        return self.tables.models[name]
+
+    def endpoint(self, name: str, place: Place = ("models",)) -> Endpoint:
+        table = self.model_table(name, place)
+        kind = self._find("model", table.provider, ["models", name, "provider"])
+        return Endpoint(name, self._build(kind, table.rest, ["models", name], ModelTable))
+
+    def feed(self, name: str, method: str | None = None, place: Place = ()) -> Feed:
+        place = place or ["data", method or ""]
+        kind = self._find("feed", name, place)
+        if method and not kind.supplies(method):
+            raise self.config.error(place, f"{name} supplies no {method}. Choose another feed.")
+        feed: Feed = self._build(kind, self.tables.feeds.get(name, {}), ["feeds", name], Settings)
+        return feed
+
+    @property
+    def bar_feed(self) -> Feed:
+        return self.feed(self.tables.data.bars, "bars")
+
+    def bar_loader(self, *, write_cache: bool = True) -> BarLoader:
+        data, folder = self.tables.data, self.config.folder / ".trader-cache"
+        return BarLoader(
+            self.bar_feed, folder, data.splits, data.real_moves, write_cache=write_cache
+        )
+
+    @cached_property
+    def sources(self) -> Sources:
+        data = self.tables.data
+        return Sources(
+            [self.feed(name, "news") for name in data.news],
+            self.feed(data.analyst, "analyst") if data.analyst else None,
+            self.feed(data.earnings, "earnings") if data.earnings else None,
+        )
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        """The fixed part of the universe."""
+        symbols, feed = self.tables.universe.symbols, self.bar_feed
+        if symbols is None and feed.supplies("symbols"):
+            symbols = tuple(map(canonical_symbol, feed.symbols()))
+        if not symbols and not self.tables.discovery:
+            message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
+            raise self.config.error(["universe", "symbols"], message)
+        return sorted(set(symbols or ()))
+
+    @property
+    def symbols_and_benchmark(self) -> set[str]:
+        return {*self.symbols, *filter(None, [self.tables.universe.benchmark])}
+
+    def broker(self) -> Broker | None:
+        """None for the simulator."""
+        table, live = self.tables.broker, self.tables.live
+        if table.name == "sim":
+            return None
+        kind = self._find("broker", table.name, ["broker", "name"])
+        if live is None:
+            raise self.config.error(["live"], f"name the book that trades at {table.name}.")
+        if self.limits(live).stop_loss_pct is None:
+            message = f"the {table.name} broker needs this. 10 is usual, and 0 means no stop."
+            raise self.config.error(["limits", "stop_loss_pct"], message)
+        if (endpoint := self.plan(live).endpoint) and endpoint.model.stand_in:
+            message = "a stand-in is not a model, and can trade only with the sim broker."
+            raise self.config.error(["books", live, "model"], message)
+        broker: Broker = self._build(kind, table.rest, ["broker"], BrokerTable)
+        return broker
+
+    def observers(self) -> list[tuple[Observer, Settings]]:
+        tables = self.tables.observers
+        known = [observer.source.name for observer in self.registry.observers]
+        for name in tables.keys() - known - {error.source.name for error in self.registry.errors}:
+            message = f"there is no such observer. {suggest(name, known)}"
+            raise self.config.error(["observers", name], message)
+        return [
+            (
+                observer,
+                self.config.check(observer.settings, tables.get(name, {}), ["observers", name]),
+            )
+            for observer in self.registry.observers
+            if (name := observer.source.name) in tables or observer.source.local
+        ]
+
+    def _find(self, kind: str, name: str, place: Place) -> type[Any]:
+        try:
+            return self.registry.find(kind, name)
+        except InputError as error:
+            raise type(error)(self.config.locate(place, str(error))) from None
+
+    def _check_table(
+        self, kind: str, name: str, keys: dict[str, Any], place: Place, table: type[Settings]
+    ) -> None:
+        with suppress(PluginError):  # Whatever uses a broken plugin reports it.
+            plugin = self._find(kind, name, place)
+            self.config.check(plugin.Config, keys, place, also=table.model_fields)
+
+    def _build(
+        self, kind: type[Any], keys: dict[str, Any], place: Place, table: type[Settings]
+    ) -> Any:
+        key = tuple(map(str, place))
+        if key not in self._built:
+            settings = self.config.check(kind.Config, keys, place, also=table.model_fields)
+            try:
+                self._built[key] = kind(settings)
+            except InputError as error:
+                raise self.config.error(place, str(error)) from None
+            except (Exception, SystemExit) as error:
+                message = f"{kind.stamp()} failed to start: {describe(error)}"
+                raise PluginError(self.config.locate(place, message)) from None
+        return self._built[key]

@@ -1,0 +1,148 @@
+"""Reading the config file, and saying exactly where it is wrong."""
+
+import io
+import os
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from trader_core.api.errors import InputError, suggest
+from trader_core.api.files import read_text
+from trader_core.api.secrets import guard_environment
+from trader_core.config.schema import Tables
+
+MAX_CONFIG_BYTES = 2**20
+# A key of over 32 dotted parts, which takes time quadratic in its depth to parse.
+_DEEP_KEY = re.compile(r"""(?:\.(?:[\w-]++|"[^"\n]{0,40}"|'[^'\n]{0,40}')){32}""")
+
+M = TypeVar("M", bound=BaseModel)
+Place = Sequence[str | int]
+
+
+def load_keys(folder: Path) -> None:
+    """A variable that is set already wins over the .env file, unless it is empty."""
+    if (path := folder / ".env").is_file():
+        text = read_text(path, MAX_CONFIG_BYTES).replace("\0", "")
+        for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
+            if value and "=" not in name and not os.environ.get(name):
+                os.environ[name] = value
+    guard_environment()
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(
+                f"There is no config at {path}. Name one with --config, "
+                "or write one with `trader init`."
+            )
+        self.path, self.folder = path, path.resolve().parent
+        self._text = read_text(path, MAX_CONFIG_BYTES)
+        self.raw = self._parse()
+        self.tables = self.check(Tables, self.raw, ())
+        load_keys(self.folder)
+
+    def _parse(self) -> dict[str, Any]:
+        try:
+            if _DEEP_KEY.search(self._text):
+                raise RecursionError
+            return tomllib.loads(self._text)
+        except RecursionError:
+            raise InputError(f"{self.path} is nested too deeply.") from None
+        except ValueError as error:
+            raise InputError(
+                f"{self.path} is not valid TOML: {error}.{self._hint(error)}"
+            ) from None
+
+    def _hint(self, error: ValueError) -> str:
+        number = re.search(r"at line (\d+)", str(error))
+        line = self._text.split("\n")[int(number[1]) - 1] if number else ""
+        if re.search("[\u201c\u201d\u2018\u2019]", line):
+            return " Replace the curly quotes with straight ones."
+        if odd := next(
+            (char for char in line.strip("\r") if not char.isprintable() and char != "\t"), ""
+        ):
+            return f" That line has an invisible character, U+{ord(odd):04X}. Type it again."
+        if "\\" in line:
+            return " Write a Windows path with forward slashes, or in 'single quotes'."
+        if re.search(r"=\s*[A-Za-z]", line):
+            return ' Put text in "quotes"; true and false are lower case.'
+        return ""
+
+    def check(self, model: type[M], data: object, place: Place, also: Collection[str] = ()) -> M:
+        """Validate a table. `also` names the keys that the core takes from the same table."""
+        try:
+            return model.model_validate(data, context={"folder": self.folder})
+        except ValidationError as error:
+            details = error.errors()
+            # A misspelt key is also reported as a missing one; the misspelling is the cause.
+            details = [d for d in details if d["type"] == "extra_forbidden"] or details
+            lines = [
+                self.locate([*place, *detail["loc"]], _explain(model, detail, also))
+                for detail in details[:10]
+            ]
+            raise InputError("\n".join(lines)) from None
+
+    def error(self, place: Place, message: str) -> InputError:
+        return InputError(self.locate(place, message))
+
+    def locate(self, place: Place, message: str) -> str:
+        keys = [key for key in place if isinstance(key, str) and key != "[key]"]
+        lines = dict(self._key_lines())
+        known = (tuple(keys[:depth]) for depth in range(len(keys), 0, -1))
+        line = next((f":{lines[key]}" for key in known if key in lines), "")
+        return f"{self.path}{line}: {'.'.join(keys)}: {message}"
+
+    def _key_lines(self) -> Iterator[tuple[tuple[str, ...], int]]:
+        table: tuple[str, ...] = ()
+        for number, line in enumerate(self._text.split("\n"), start=1):
+            if header := re.match(r"\s*\[([\w.-]+)\]", line):
+                table = tuple(header[1].split("."))
+                yield table, number
+            elif key := re.match(r"\s*([\w.-]+)\s*=", line):
+                yield (*table, *key[1].split(".")), number
+
+
+def _explain(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]) -> str:
+    *table, key = detail["loc"] or [""]
+    match detail["type"]:
+        case "extra_forbidden":
+            if key in ("live", "journal", "plugins"):
+                return "this key belongs at the top of the file, above the first [table]."
+            return f"unknown key. {suggest(str(key), [*_keys_at(model, table), *also])}"
+        case "missing":
+            given = detail["input"] if isinstance(detail["input"], Mapping) else ()
+            near = get_close_matches(str(key), list(given), n=1)
+            return (
+                f"this is required. Is {near[0]!r} a misspelling of it?"
+                if near
+                else "this is required."
+            )
+        case "string_pattern_mismatch":
+            return "a name has at most 40 letters, digits, dashes, dots and underscores."
+        case "value_error":
+            return detail["msg"].removeprefix("Value error, ") + "."
+        case "tuple_type":
+            return "this should be a [list]."
+        case "model_type" | "dict_type":
+            return "this should be a [table]."
+    return (
+        f"{detail['msg'].replace('Input should', 'this should')}, not {repr(detail['input'])[:40]}."
+    )
+
+
+def _keys_at(model: type[BaseModel], table: Place) -> list[str]:
+    for key in table:
+        if field := model.model_fields.get(str(key)):
+            kinds = (field.annotation, *get_args(field.annotation))
+            model = next(
+                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
+            )
+    return list(model.model_fields)

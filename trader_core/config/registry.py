@@ -1,0 +1,228 @@
+"""Finding plugins, one at a time, so that a broken one takes no other with it."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cache
+from importlib.metadata import Distribution, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from trader_core.api import hookspecs
+from trader_core.api.broker import Broker
+from trader_core.api.errors import InputError, suggest
+from trader_core.api.feed import Feed
+from trader_core.api.model import Model, ModelSettings
+from trader_core.api.plugin import API_VERSION, Plugin, Settings
+from trader_core.api.secrets import describe
+from trader_core.api.section import Section
+from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.prompt.strategy_block import section_of
+
+KINDS: dict[str, tuple[str, type[Plugin]]] = {
+    "strategy": ("trader_strategies", Strategy),
+    "section": ("trader_sections", Section),
+    "feed": ("trader_feeds", Feed),
+    "broker": ("trader_brokers", Broker),
+    "model": ("trader_models", Model),
+}
+HOOKS = [name for name in vars(hookspecs) if name.startswith("trader_")]
+
+
+class PluginError(InputError):
+    """A plugin is broken, as opposed to the config being mistyped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A module that an entry point or the config's `plugins` names."""
+
+    name: str
+    distribution: str
+    load: Callable[[], object]
+    local: bool = False
+    version: str | None = None
+
+    def __str__(self) -> str:
+        return self.distribution if self.local else f"{self.name} from {self.distribution}"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    kind: str
+    plugin: type[Any]
+    source: Source
+    derived: bool = False
+    """The section that the core makes of a rule strategy."""
+
+
+@dataclass(frozen=True, slots=True)
+class LoadError:
+    source: Source
+    message: str
+
+    def __str__(self) -> str:
+        return f"Plugin {self.source}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Observer:
+    source: Source
+    settings: type[Settings]
+    hook: pluggy.HookImpl
+
+    def call(self, **arguments: object) -> None:
+        self.hook.function(*(arguments[name] for name in self.hook.argnames))
+
+
+@dataclass(slots=True)
+class Registry:
+    entries: dict[tuple[str, str], list[Entry]] = field(default_factory=dict)
+    observers: list[Observer] = field(default_factory=list)
+    errors: list[LoadError] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, sources: Sequence[Source] = ()) -> "Registry":
+        """The installed plugins, and then `sources`."""
+        registry = cls()
+        for source in [*_installed(), *sources]:
+            try:
+                registry._add(source)
+            except (Exception, SystemExit) as error:
+                registry.errors.append(LoadError(source, describe(error)))
+        return registry
+
+    def names(self, kind: str) -> list[str]:
+        return [name for of_kind, name in self.entries if of_kind == kind]
+
+    def find(self, kind: str, name: str) -> type[Any]:
+        if conflict := self.conflict(kind, name):
+            raise PluginError(conflict)
+        if claims := self.entries.get((kind, name)):
+            return claims[0].plugin
+        if suspects := self.suspects(kind, name):
+            raise PluginError(
+                f"no {kind} named {name!r} has loaded. {' '.join(map(str, suspects))}"
+            )
+        raise InputError(f"there is no {kind} named {name!r}. {suggest(name, self.names(kind))}")
+
+    def suspects(self, kind: str, name: str) -> list[LoadError]:
+        """The failed plugins that might have supplied a name; none if it looks like a typo."""
+        if named := [error for error in self.errors if error.source.name == name]:
+            return named
+        return [] if get_close_matches(name, self.names(kind), cutoff=0.8) else self.errors
+
+    def conflict(self, kind: str, name: str) -> str | None:
+        claims = self.entries.get((kind, name), [])
+        if len(claims) < 2:
+            return None
+        sources = " and ".join(str(claim.source) for claim in claims)
+        return f"The {kind} name {name!r} is claimed by {sources}. Rename or remove one."
+
+    def complaints(self) -> list[str]:
+        conflicts = (self.conflict(kind, name) for kind, name in self.entries)
+        return [*map(str, self.errors), *filter(None, conflicts)]
+
+    def _add(self, source: Source) -> None:
+        module = source.load()
+        if (version := getattr(module, "trader_api", API_VERSION)) != API_VERSION:
+            raise PluginError(f"it needs plugin API {version!r}; this core has API {API_VERSION}.")
+        hooks = _hooks_of(module)
+        entries = [
+            Entry(kind, plugin, source)
+            for kind, (hook, base) in KINDS.items()
+            if hook in hooks
+            for plugin in _classes(hook, base, hooks[hook].function())
+            if all(
+                plugin is not known.plugin for known in self.entries.get((kind, plugin.name), [])
+            )
+        ]
+        own_sections = {entry.plugin.name for entry in entries if entry.kind == "section"}
+        entries += [
+            Entry("section", section_of(entry.plugin), source, derived=True)
+            for entry in entries
+            if entry.kind == "strategy"
+            and not issubclass(entry.plugin, ModelStrategy)
+            and entry.plugin.name not in own_sections
+        ]
+        for entry in entries:
+            self.entries.setdefault((entry.kind, entry.plugin.name), []).append(entry)
+        if hook := hooks.get("trader_cycle_finished"):
+            self.observers.append(Observer(source, getattr(module, "Config", Settings), hook))
+
+
+def file_source(path: Path) -> Source:
+    def load() -> ModuleType:
+        # Compiled afresh: a cached .pyc can miss an edit made within the same second.
+        module = sys.modules[f"trader_file_{path.stem}"] = ModuleType(f"trader_file_{path.stem}")
+        module.__file__ = str(path)
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        return module
+
+    return Source(path.stem, path.name, load, local=True)
+
+
+def _installed() -> Iterator[Source]:
+    @cache
+    def identity(distribution: Distribution | None) -> tuple[str, str | None]:
+        metadata = distribution and distribution.metadata  # Parsed anew on each access.
+        return (metadata["Name"], metadata["Version"]) if metadata else ("unknown", None)
+
+    for point in entry_points(group="trader"):
+        name, version = identity(point.dist)
+        yield Source(point.name, name, point.load, version=version)
+
+
+def _hooks_of(module: object) -> dict[str, pluggy.HookImpl]:
+    if isinstance(module, type):
+        raise PluginError("its entry point names a class. Name the module that has the hooks.")
+    manager = pluggy.PluginManager("trader")
+    manager.add_hookspecs(hookspecs)
+    manager.register(module)
+    callers = manager.get_hookcallers(module) or []
+    hooks = {caller.name: caller.get_hookimpls()[0] for caller in callers}
+    for name in hooks.keys() - HOOKS:
+        raise PluginError(f"there is no hook named {name}. {suggest(name, HOOKS)}")
+    for name in HOOKS:
+        if hasattr(module, name) and name not in hooks:
+            raise PluginError(f"{name} lacks the @hookimpl decorator.")
+    if not hooks:
+        raise PluginError(f"it implements no hook. Mark one of {', '.join(HOOKS)} with @hookimpl.")
+    return hooks
+
+
+def _classes(hook: str, base: type[Plugin], returned: object) -> Iterator[type[Plugin]]:
+    wanted = f"{hook} must return a list of {base.__name__} subclasses"
+    if not isinstance(returned, list | tuple):
+        raise PluginError(f"{wanted}, not {returned!r}.")
+    for plugin in returned:
+        if not (isinstance(plugin, type) and issubclass(plugin, base)):
+            raise PluginError(f"{wanted}; {plugin!r} is not one.")
+        for key, pattern in (("name", r"[A-Za-z_][\w-]{0,39}"), ("version", r"[\w.+-]{1,20}")):
+            value = getattr(plugin, key, None)
+            if not (isinstance(value, str) and re.fullmatch(pattern, value)):
+                example = '"my_idea"' if key == "name" else '"1"'
+                raise PluginError(
+                    f"{plugin.__name__} needs a one-word {key} string, such as {example}."
+                )
+        settings = _settings_base(plugin)
+        if not (isinstance(plugin.Config, type) and issubclass(plugin.Config, settings)):
+            raise PluginError(f"{plugin.__name__}.Config must subclass {settings.__qualname__}.")
+        if issubclass(plugin, Section) and not _has_samples(plugin):
+            raise PluginError(f"{plugin.__name__} needs `samples`: a tuple of made-up facts.")
+        yield plugin
+
+
+def _has_samples(section: type[Section]) -> bool:
+    return isinstance(section.samples, list | tuple) and len(section.samples) > 0
+
+
+def _settings_base(plugin: type[Plugin]) -> type[Settings]:
+    if issubclass(plugin, ModelStrategy):
+        return ModelStrategy.Config
+    return ModelSettings if issubclass(plugin, Model) else Settings

@@ -1,0 +1,1 @@
+"""Deciders turn a strategy's advice into checked decisions."""

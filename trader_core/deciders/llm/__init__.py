@@ -1,0 +1,1 @@
+"""The decider that asks a model, with its prompts, calls and budget."""

@@ -1,0 +1,58 @@
+"""Catching a study that uses the future: cut the history short, and see if the past changes."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from trader_core.api.bars import Bars
+from trader_core.api.strategy import Strategy
+from trader_core.deciders.studies import Readings, read_study
+
+
+def find_lookahead(strategy: Strategy, bars: Bars, cuts: Iterable[int] | None = None) -> str | None:
+    """What changed when later bars were taken away, or None. Without `cuts`, a telling sample."""
+    whole = read_study(strategy, bars)
+    for cut in _telling_cuts(whole) if cuts is None else cuts:
+        try:
+            short = read_study(strategy, bars[: cut + 1])
+        except Exception:
+            continue  # Failing on a short history is a fault of another kind.
+        for name, row in differences(whole, short, slice(cut + 1), slice(None)):
+            return (
+                f"{strategy.stamp()} looks ahead: its {name!r} on {bars.day(row)} changes when the "
+                f"bars after {bars.day(cut)} are removed. In `study`, compute each row from that "
+                "row and earlier ones: no negative shift, "
+                "and no mean or maximum of the whole series."
+            )
+    return None
+
+
+def differences(
+    a: Readings, b: Readings, rows_a: slice, rows_b: slice, tolerance: float = 1e-9
+) -> Iterator[tuple[str, int]]:
+    """Each column or mask in which two studies differ, with the last such row of the slice."""
+    pairs = [(name, values, b.columns.get(name)) for name, values in a.columns.items()]
+    for name, ours, theirs in [
+        *pairs,
+        ("entries", a.entries, b.entries),
+        ("exits", a.exits, b.exits),
+    ]:
+        if theirs is None or ours[rows_a].tobytes() == theirs[rows_b].tobytes():
+            continue
+        same = np.isclose(ours[rows_a], theirs[rows_b], tolerance, tolerance, equal_nan=True)
+        if not same.all():
+            yield name, int(np.flatnonzero(~same)[-1])
+
+
+def _telling_cuts(whole: Readings) -> list[int]:
+    """Random cuts rarely land on a rare cheat, so cut at the signals and the changes too."""
+    random = np.random.default_rng(0)
+    groups = [(np.arange(len(whole.entries)), 16)]
+    groups += [(np.flatnonzero(mask), 10) for mask in (whole.entries, whole.exits)]
+    for values in whole.columns.values():
+        known = np.nan_to_num(values)
+        changes = np.flatnonzero(known[1:] != known[:-1]) + 1
+        if len(changes) < len(values) / 2:
+            groups.append((changes, 10))
+    picks = (random.choice(rows, min(count, len(rows)), replace=False) for rows, count in groups)
+    return sorted({int(cut) for pick in picks for cut in pick}, reverse=True)

@@ -1,0 +1,1 @@
+"""The daily loop, and the commands that choose its parts."""

@@ -1,0 +1,1 @@
+"""Keeps the live book and a real broker's account in step."""

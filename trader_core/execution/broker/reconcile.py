@@ -1,0 +1,170 @@
+"""Booking what happened at the broker since the last run, and checking the result against it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
+
+from trader_core.api.broker import Broker, OrderStatus
+from trader_core.books.book import ZERO, split_shares
+from trader_core.books.session import ExDate, to_price
+from trader_core.books.valuation import Watch
+from trader_core.execution.broker.corporate_actions import LATE_NOTICE, Actions
+from trader_core.execution.broker.order_store import Fill, Ledger
+from trader_core.execution.simulated import carry_buy
+from trader_core.market.snapshot import Snapshot
+
+_DUST = Decimal("0.000001")
+_LONGEST_WAIT_FOR_A_DIVIDEND = timedelta(days=120)
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """What the broker said, all fetched before anything is booked."""
+
+    orders: Mapping[str, OrderStatus | None]
+    shares: Mapping[str, Decimal]
+
+
+def fetch_statement(broker: Broker, ledger: Ledger) -> Statement:
+    """Read until the positions hold still, so that no fill falls between the orders and them."""
+    client_ids = dict.fromkeys(t.parent or t.client_id for t in ledger.tickets if t.open)
+    shares = dict(broker.positions())
+    for _ in range(3):
+        orders = {client_id: broker.find(client_id) for client_id in client_ids}
+        before, shares = shares, dict(broker.positions()) if orders else shares
+        if shares == before:
+            break
+    return Statement(orders, shares)
+
+
+def book_statement(
+    ledger: Ledger,
+    statement: Statement,
+    actions: Actions,
+    snapshot: Snapshot,
+    days: Sequence[date],
+    today: date,
+) -> None:
+    """Ex-dates, fills and marks in the order in which they happened. `today` has opened."""
+    fills = _new_fills(ledger, statement, today)
+    book, state = ledger.desk.book, ledger.state
+    assert book.mark
+    marked = book.mark.day
+    recent = [snapshot.session(day) for day in days if day >= actions.since]
+    sessions = {session.day: session for session in recent if session.day >= marked}
+    listed = {(s, session.day): ex for session in recent for s, ex in session.ex_dates.items()}
+    for (symbol, day), ex in actions.known.items():
+        other = listed.get((symbol, day), ExDate())
+        listed[symbol, day] = ExDate(
+            ex.split if ex.split != 1 else other.split, ex.dividend or other.dividend
+        )
+    state.crossed = [key for key in state.crossed if key[1] >= actions.since]
+    ex_dates = {k: ex for k, ex in listed.items() if k[1] <= today and k not in state.crossed}
+
+    for day in sorted({*sessions, *(fill.day for fill in fills), *(day for _, day in ex_dates)}):
+        for (symbol, ex_day), ex in ex_dates.items():
+            if ex_day == day:
+                _cross(ledger, symbol, day, ex, booked_on=max(day, marked))
+        for fill in sorted(
+            (f for f in fills if f.day == day), key=lambda f: f.ticket.kind != "buy"
+        ):
+            ledger.book(fill, _simulated_price(fill, snapshot))
+        if day in sessions and day >= state.booked_through:
+            watch = Watch(book, snapshot.column)
+            watch.reprice(sessions[day])
+            watch.store()
+            ledger.desk.recorder.mark(watch.mark(day))
+    ledger.release_orders(today)
+
+
+def release_paid_dividends(broker: Broker, ledger: Ledger, today: date) -> None:
+    state = ledger.state
+    waiting = [day for _, day, _ in state.unpaid if today - day < _LONGEST_WAIT_FOR_A_DIVIDEND]
+    if waiting:
+        with suppress(Exception):  # They stay unspent until a later run sees them paid.
+            payments = broker.dividend_payments(min(waiting))
+            state.unpaid = [
+                (symbol, ex_day, amount)
+                for symbol, ex_day, amount in state.unpaid
+                if not any(paid == symbol and day >= ex_day for paid, day in payments)
+            ]
+
+
+def compare_shares(
+    ledger: Ledger,
+    shares: Mapping[str, Decimal],
+    involved: Collection[str],
+    coming: Mapping[str, ExDate],
+) -> set[str]:
+    """Freeze what cannot be explained. Returns the symbols that the broker has split early."""
+    book, others = ledger.desk.book, ledger.state.others
+    split_early = set()
+    for symbol in sorted({*shares, *others, *book.positions, *book.frozen}):
+        found, expected = shares.get(symbol, ZERO), book.shares(symbol) + others.get(symbol, ZERO)
+        if abs(found - expected) < _DUST:
+            book.frozen.pop(symbol, None)
+        elif symbol in coming and abs(found - split_shares(expected, coming[symbol])) < _DUST:
+            split_early.add(symbol)
+        elif symbol in involved or symbol in book.frozen:
+            book.frozen[symbol] = (
+                f"the broker has {found:f} shares where {expected:f} were expected"
+            )
+            message = (
+                f"Entries are frozen: {book.frozen[symbol]}. See `trader settle {symbol} --help`."
+            )
+            ledger.fault("mismatch", message, symbol)
+        elif found:
+            others[symbol] = found
+        else:
+            del others[symbol]
+    return split_early
+
+
+def _new_fills(ledger: Ledger, statement: Statement, today: date) -> list[Fill]:
+    fills: list[Fill] = []
+    for ticket in [t for t in ledger.tickets if t.open]:
+        if status := ticket.status(statement.orders.get):
+            fills += ledger.absorb(ticket, status, today)
+        elif ticket.order_id:
+            ticket.open = False
+            ledger.fault(
+                "order_lost", f"The broker no longer knows {ticket.client_id}.", ticket.symbol
+            )
+    return fills
+
+
+def _cross(ledger: Ledger, symbol: str, day: date, ex: ExDate, booked_on: date) -> None:
+    book, state = ledger.desk.book, ledger.state
+    state.crossed.append((symbol, day))
+    settled_on, ratio = state.settled_splits.get(symbol, (date.min, 1.0))
+    if ex.split != 1 and ExDate(ratio).ratio == ex.ratio and abs(day - settled_on) <= LATE_NOTICE:
+        ex = ExDate(dividend=ex.dividend)
+    position, order = book.positions.get(symbol), book.buys.get(symbol)
+    held_before = position is not None and position.held_before(day)
+    if order and order.day < day:
+        carry_buy(order, ex)
+    elif not held_before:
+        return
+    if symbol in state.others:
+        state.others[symbol] = split_shares(state.others[symbol], ex)
+    if position and held_before:
+        cash = book.cash
+        book.cross_ex_date(booked_on, symbol, ex, priced_since=position.priced_on >= day)
+        if book.cash > cash:
+            state.unpaid.append((symbol, day, book.cash - cash))
+        state.booked_through = max(state.booked_through, day)
+
+
+def _simulated_price(fill: Fill, snapshot: Snapshot) -> Decimal | None:
+    """The market price at which the simulator would have filled, where the day's bar is known."""
+    ticket = fill.ticket
+    if fill.day not in snapshot.index or ticket.symbol not in snapshot.column:
+        return None
+    if snapshot.row(ticket.symbol, fill.day) is None:
+        return None
+    opened = float(snapshot.open[snapshot.index[fill.day], snapshot.column[ticket.symbol]])
+    return to_price(
+        min(opened, float(ticket.stop)) if ticket.kind == "stop" and ticket.stop else opened
+    )

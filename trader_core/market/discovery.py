@@ -1,0 +1,85 @@
+"""Adding a screener's candidates to the day's universe."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from itertools import chain, zip_longest
+
+from trader_core.api.errors import NoCoverage
+from trader_core.api.feed import Feed, Ratings
+from trader_core.api.secrets import describe
+from trader_core.api.symbols import canonical_symbol
+from trader_core.common.problems import Problems
+from trader_core.config.schema import DiscoveryTable
+from trader_core.market.feeds import DayFeeds
+from trader_core.market.loading import BarLoader, Loaded
+
+_LOOKED_AT_PER_PLACE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Discovery:
+    settings: DiscoveryTable
+    screener: Feed
+    loader: BarLoader
+    feeds: DayFeeds
+    problems: Problems
+
+    def candidates(self, fixed: Collection[str], loaded: Loaded, start: date) -> list[str]:
+        """The best that pass, up to the cap. Their bars are added to `loaded`."""
+        cap, day = self.settings.max_symbols, self.feeds.as_of.day
+        currencies = {loaded.prices[s].currency for s in fixed if s in loaded.prices} - {None}
+        waiting = [s for s in self._screened() if s not in fixed][: cap * _LOOKED_AT_PER_PLACE]
+        chosen: list[str] = []
+        while waiting and (places := cap - len(chosen)):
+            batch, waiting = waiting[:places], waiting[places:]
+            for symbol, prices in self.loader.load(batch, start, day).prices.items():
+                bars = prices.bars
+                if (
+                    len(bars)
+                    and bars.day(-1) == day
+                    and bars.close[-1] >= self.settings.min_price
+                    and (not currencies or prices.currency in {*currencies, None})
+                    and self._consensus_allows(symbol)
+                ):
+                    chosen.append(symbol)
+                    loaded.prices[symbol] = prices
+                    currencies |= {prices.currency} - {None}
+        return chosen
+
+    def _screened(self) -> list[str]:
+        """The screens' symbols, taken from each in turn."""
+        lists = []
+        for screen in self.settings.screens:
+            try:
+                lists.append(list(self.screener.screen(screen, self.feeds.as_of)))
+            except NoCoverage as error:
+                self.problems.warn("no_screen", f"No candidates from {screen}: {describe(error)}")
+            except Exception as error:
+                self.problems.fault(
+                    "screen_failed", f"The {screen} screen failed: {describe(error)}"
+                )
+        symbols = []
+        for name in filter(None, chain.from_iterable(zip_longest(*lists))):
+            with suppress(ValueError):
+                symbols.append(canonical_symbol(str(name)))
+        return list(dict.fromkeys(symbols))
+
+    def _consensus_allows(self, symbol: str) -> bool:
+        try:
+            return not _net_negative(self.feeds.of(symbol).analyst())
+        except NoCoverage:
+            return True
+        except Exception as error:
+            message = f"Left out of the universe, as its ratings are unknown: {describe(error)}"
+            self.problems.warn("feed_failed", message, symbol=symbol)
+            return False
+
+
+def _net_negative(ratings: Ratings) -> bool:
+    counts = (ratings.strong_sell, ratings.sell, ratings.buy, ratings.strong_buy)
+    known = [count for count in counts if count is not None]
+    if len(known) == len(counts) and any(known):
+        return sum(known[:2]) > sum(known[2:])
+    return ratings.mean is not None and ratings.mean > 3

@@ -1,0 +1,1 @@
+"""Turns facts into a stamped prompt, and a reply into a decision."""

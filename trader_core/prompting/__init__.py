@@ -1,1 +1,0 @@
-"""From facts to a stamped prompt, and from a reply to a decision."""

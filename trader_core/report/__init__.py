@@ -1,0 +1,1 @@
+"""Words and lays out what the journal and the analysis say."""

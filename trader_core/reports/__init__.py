@@ -1,1 +1,0 @@
-"""Answers drawn from the journal alone."""

@@ -1,1 +1,0 @@
-"""Keeping the live book and a real broker's account in step."""

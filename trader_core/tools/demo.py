@@ -1,0 +1,118 @@
+"""`trader demo`: all four strategies on real prices, in a folder to go on working in."""
+
+import csv
+import gzip
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import date
+from importlib.resources import files
+from pathlib import Path
+from statistics import fmean
+
+from trader_core.api.cycle import Problem
+from trader_core.api.errors import InputError
+from trader_core.common.progress import Progress
+from trader_core.config.build import Setup
+from trader_core.engine.backtest import Consent, backtest
+from trader_core.journal.store import writing
+
+BASKET = "EQUAL-WEIGHT"
+LAST_DAY, NEXT_DAY = date(2013, 1, 31), date(2013, 2, 1)
+_FIRST_DAY, _FIRST_PAID_DAY = date(2012, 2, 1), date(2013, 1, 2)
+
+_CONFIG = """\
+# Written by `trader demo`. The prices are real: see prices.md.
+
+live = "llm"
+
+[universe]
+symbols = ["AAPL", "GOOG", "IBM", "MSFT"]
+benchmark = "{basket}"       # An equal-weight basket of those four.
+
+[data]
+bars = "files"
+
+[feeds.files]
+bars = "prices.csv"
+
+[limits]
+max_positions = 4
+min_confidence = 0.6
+stop_loss_pct = 10
+
+[models.demo]
+{model}
+
+[books.llm]
+strategy = "llm"
+model = "demo"
+
+[books.rsi]
+strategy = "rsi_revert"
+
+[books.bollinger]
+strategy = "bollinger_revert"
+
+[books.turtle]
+strategy = "turtle"
+"""
+
+
+def run_demo(
+    folder: Path, model: Mapping[str, str] | None, consent: Consent, progress: Progress
+) -> list[Problem]:
+    """`model` is a [models] table. Without one the stand-in answers, over a whole year."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Name a new folder: trader demo {folder}-2")
+    data = files(__package__) / "demo_data"
+    config = folder / "trader.toml"
+    journal = folder / "trader.db"
+    table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in (model or {}).items())
+    stand_in = 'provider = "stand_in"            # A stand-in, not a model: it follows fixed rules.'
+    contents = {
+        config: _CONFIG.format(basket=BASKET, model=table or stand_in),
+        folder / "prices.csv": _with_basket(
+            gzip.decompress((data / "stocks.csv.gz").read_bytes()).decode()
+        ),
+        folder / "prices.md": (data / "README.md").read_text(encoding="utf-8"),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, text in contents.items():
+        path.write_text(text, encoding="utf-8")
+    try:
+        setup, first = Setup(config), _FIRST_PAID_DAY if model else _FIRST_DAY
+        problems = backtest(
+            setup,
+            journal,
+            first,
+            LAST_DAY,
+            books=setup.book_names,
+            consent=consent,
+            progress=progress,
+        )
+    except InputError:
+        if not journal.exists():  # Leave the folder empty, as it was, for the next try.
+            for path in [*contents, Path(f"{journal}.lock")]:
+                path.unlink(missing_ok=True)
+            shutil.rmtree(folder / ".trader-cache", ignore_errors=True)
+        raise
+    with writing(journal) as opened:  # From here on, `trader run` can continue it.
+        opened.set("kind", "run")
+        opened.set("began_as_backtest", LAST_DAY)
+        opened.commit()
+    return problems
+
+
+def _with_basket(prices: str) -> str:
+    closes: dict[str, dict[str, float]] = defaultdict(dict)
+    for row in csv.DictReader(prices.splitlines()):
+        closes[row["Date"]][row["Symbol"]] = float(row["Close"])
+    level, before, lines = 100.0, None, []
+    for day, today in sorted(closes.items()):
+        if before:
+            level *= fmean(today[symbol] / before[symbol] for symbol in today)
+        lines.append(f"{BASKET},{day},{f'{level:.4f},' * 4}\n")
+        before = today
+    return prices + "".join(lines)

@@ -1,0 +1,219 @@
+"""`trader doctor`: is everything that a run needs in order? It changes and costs nothing."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from trader_core.api.errors import InputError, NoCoverage, ServiceError
+from trader_core.api.feed import AsOf, Feed
+from trader_core.api.plugin import Settings
+from trader_core.api.secrets import describe, secret
+from trader_core.api.strategy import ModelStrategy
+from trader_core.books.session import to_price
+from trader_core.common.deadlines import within
+from trader_core.common.problems import Problems
+from trader_core.config.build import Setup
+from trader_core.deciders.llm.budget import estimate, estimated_tokens
+from trader_core.engine.market_data import history_start
+from trader_core.engine.opening import check_account, find_day
+from trader_core.journal.books import load_books
+from trader_core.journal.store import Journal, peeking
+from trader_core.market.calendar import Calendar, calendar_of
+from trader_core.market.prices import Prices
+from trader_core.prompt.sections import sample_messages
+
+Status = Literal["ok", "warning", "failed"]
+_SECONDS = 45
+_REAL_TO_SAMPLE_PROMPT = 1.25  # A real prompt has more closes and headlines than the sample.
+
+
+class _Doubt(Exception):
+    """Worth a look, but no reason to stop."""
+
+
+@dataclass(slots=True)
+class Doctor:
+    setup: Setup
+    path: Path
+    now: datetime
+    checks: list[dict[str, str]] = field(default_factory=list)
+    symbols: list[dict[str, Any]] = field(default_factory=list)
+
+    def examine(self) -> None:
+        setup = self.setup
+        setup.check()
+        self._note("config", "ok", str(setup.config.path))
+        for complaint in setup.registry.complaints():
+            self._note("plugins", "warning", complaint)
+        for name in setup.book_names:
+            self._try(f"book {name}", partial(self._book, name))
+        for name in setup.models_in_use():
+            self._try(f"model {name}", partial(self._model, name))
+        for observer, config in setup.observers():
+            self._try(f"observer {observer.source.name}", partial(_keys_are_set, config))
+        self._try("journal", partial(self._with_journal, self._journal))
+        self._try("broker", partial(self._with_journal, self._broker))
+        self._try("bars", partial(self._with_journal, self._data))
+        self._try("daily cost", partial(self._with_journal, self._cost))
+
+    def _note(self, check: str, status: Status, detail: str) -> None:
+        self.checks.append({"check": check, "status": status, "detail": detail})
+
+    def _try(self, check: str, work: Callable[[], str]) -> None:
+        try:
+            self._note(check, "ok", work())
+        except (_Doubt, NoCoverage) as doubt:
+            self._note(check, "warning", str(doubt))
+        except Exception as error:
+            self._note(
+                check, "failed", str(error) if isinstance(error, InputError) else describe(error)
+            )
+
+    def _with_journal(self, work: Callable[[Journal], str]) -> str:
+        with peeking(self.path) as journal:
+            return work(journal)
+
+    def _book(self, name: str) -> str:
+        strategy = self.setup.strategy(name)
+        if not isinstance(strategy, ModelStrategy):
+            return strategy.stamp()
+        self.setup.model_table(strategy.config.model, ["books", name, "model"])
+        return f"{strategy.stamp()}, template {self.setup.template(name).id}"
+
+    def _model(self, name: str) -> str:
+        model = self.setup.endpoint(name).model
+        if model.stand_in:
+            raise _Doubt("a stand-in, not a model")
+        try:
+            within(_SECONDS, model.ping)
+        except NotImplementedError:
+            raise _Doubt("its provider offers no free check") from None
+        except ServiceError as error:
+            if "404" in str(error):
+                raise _Doubt(
+                    f"the server answers, but does not list {model.config.model}"
+                ) from None
+            raise
+        return f"{model.config.model} answers"
+
+    def _journal(self, journal: Journal) -> str:
+        if not self.path.exists():
+            if not os.access(self.path.parent, os.W_OK):
+                raise InputError(f"{self.path} cannot be created. Check its folder.")
+            return f"the first run will create {self.path}"
+        if (damage := journal.value("PRAGMA quick_check")) != "ok":
+            raise InputError(f"{self.path} is damaged: {damage}")
+        for name, book in load_books(journal).items():
+            recorded = journal.value("SELECT total(cash) FROM events WHERE book = ?", name)
+            if abs(recorded - float(book.cash)) > 0.01:
+                raise InputError(f"The cash of {name} is not the sum of its events.")
+            if book.frozen:
+                raise _Doubt(
+                    f"{', '.join(book.frozen)} frozen in {name}: see `trader settle --help`"
+                )
+        if journal.get("halted"):
+            raise _Doubt("halted: no entries until `trader resume`")
+        return "sound, {} to {}".format(*span) if (span := journal.span()) else "sound, and empty"
+
+    def _broker(self, journal: Journal) -> str:
+        broker, problems = self.setup.broker(), Problems()
+        account = check_account(self.setup, journal, broker, problems)
+        if broker is None:
+            return "sim"
+        if account is None or account.blocked:
+            raise ServiceError(
+                problems.listed()[0].message if account is None else "trading is blocked"
+            )
+        kind = "REAL MONEY" if broker.real_money else "paper"
+        return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
+
+    def _data(self, journal: Journal) -> str:
+        setup, tables = self.setup, self.setup.tables
+        _, as_of = find_day(setup, journal, None, self.now)
+        symbols = sorted(setup.symbols_and_benchmark)
+        loaded = setup.bar_loader(write_cache=False).load(
+            symbols, history_start(as_of.day, []), as_of.day
+        )
+        priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
+        first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
+        calendar = calendar_of(
+            tables.universe.calendar, max(first, as_of.day - timedelta(days=20_000)), as_of.day
+        )
+        self.symbols = [
+            _describe_bars(symbol, prices, calendar) for symbol, prices in priced.items()
+        ]
+        self._sources(as_of, next(iter(setup.symbols), "AAPL"))
+
+        loaded.refuse_bad_input(symbols)
+        for symbol, failure in loaded.failures.items():
+            raise ServiceError(f"{len(loaded.failures)} failed. {symbol}: {failure.message}")
+        if stale := [s for s in symbols if s not in priced or priced[s].bars.day(-1) < as_of.day]:
+            raise _Doubt(f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}")
+        return f"{len(symbols)} symbols from {tables.data.bars}, up to {as_of.day}"
+
+    def _sources(self, as_of: AsOf, symbol: str) -> None:
+        data, discovery = self.setup.tables.data, self.setup.tables.discovery
+
+        def ask(name: str, kind: str, *arguments: object) -> str:
+            feed: Feed = self.setup.feed(name, kind)
+            within(_SECONDS, lambda: getattr(feed, kind)(*arguments))
+            return f"{name} answers"
+
+        for name in data.news:
+            self._try("news", partial(ask, name, "news", symbol, as_of, 1))
+        for kind, chosen in (("analyst", data.analyst), ("earnings", data.earnings)):
+            if chosen:
+                self._try(kind, partial(ask, chosen, kind, symbol, as_of))
+        for screen in discovery.screens if discovery else ():
+            assert discovery
+            self._try(f"screen {screen}", partial(ask, discovery.feed, "screen", screen, as_of))
+
+    def _cost(self, journal: Journal) -> str:
+        setup, budget, discovery = self.setup, self.setup.tables.budget, self.setup.tables.discovery
+        try:
+            calls = len(setup.symbols) + (discovery.max_symbols if discovery else 0)
+            plans = [setup.plan(name) for name in setup.book_names]
+        except InputError:
+            raise _Doubt("n/a until the failures above are mended") from None
+        estimates = []
+        for plan in plans:
+            if plan.template and plan.endpoint:
+                tokens = estimated_tokens(sample_messages(plan.template)) * _REAL_TO_SAMPLE_PROMPT
+                estimates.append(estimate(journal, plan.endpoint, calls, round(calls * tokens)))
+        summary = "; ".join(map(str, estimates)) or "no book asks a model"
+        if (
+            calls * len(estimates) > budget.daily_calls
+            or sum(e.cost or 0 for e in estimates) > budget.daily_cost
+        ):
+            raise _Doubt(f"{summary}. That is over [budget], so some symbols would go unasked")
+        return summary
+
+
+def _keys_are_set(config: Settings) -> str:
+    for setting, variable in config:
+        if setting.endswith("_env") and variable:
+            secret(variable)
+    return "enabled"
+
+
+def _describe_bars(symbol: str, prices: Prices, calendar: Calendar) -> dict[str, Any]:
+    bars = prices.bars
+    present = set(bars.dates.tolist())
+    gaps = [day for day in calendar.between(bars.day(0), bars.day(-1)) if day not in present]
+    return {
+        "symbol": symbol,
+        "from": bars.day(0),
+        "to": bars.day(-1),
+        "bars": len(bars),
+        "last_close": str(to_price(bars.close[-1])),
+        "left_out": prices.strays,
+        "gaps": len(gaps),
+        "latest_gaps": gaps[-5:],
+        "basis": prices.basis,
+        "splits": sum(ex.split != 1 for ex in prices.ex_dates.values()),
+        "dividends": sum(ex.dividend > 0 for ex in prices.ex_dates.values()),
+    }

@@ -1,0 +1,68 @@
+"""`trader new-plugin`: a package that installs, has its entry point and passes its tests."""
+
+import json
+import keyword
+import re
+from importlib.metadata import version
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from string import Template
+
+from trader_core.api.errors import InputError
+from trader_core.config.registry import Registry, file_source
+from trader_core.prompt.fingerprints import fingerprint
+from trader_core.testing.checks.fingerprints import FILE_NAME
+
+_CONFIG_LINES = {
+    "strategy": '[books.$name]\nstrategy = "$name"',
+    "section": (
+        '[books.with_$name]\nstrategy = "llm"\nmodel = "sonnet"   # One of your [models].\n'
+        'extra_sections = ["$name"]'
+    ),
+    "feed": '[universe]\nsymbols = ["ACME"]\n\n[data]\nbars = "$name"',
+}
+
+
+def write_plugin(folder: Path, kind: str) -> str:
+    """Returns the config lines that enable it."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Name a new folder.")
+    name = re.sub(r"[-. ]+", "_", folder.resolve().name.lower()).removeprefix("trader_")
+    if not re.fullmatch(r"[a-z]([a-z0-9_]{0,28}[a-z0-9])?", name) or keyword.iskeyword(name):
+        raise InputError(f"{name!r} cannot name a plugin. Give the folder a name such as my-idea.")
+    package, registry = f"trader_{name}", Registry.load()
+    taken = {*registry.names(kind), *(registry.names("section") if kind == "strategy" else ())}
+    if name in taken or find_spec(package):
+        raise InputError(
+            f"The name {name!r} is taken by something installed. Name the folder otherwise."
+        )
+
+    config = Template(_CONFIG_LINES[kind]).substitute(name=name)
+    words = {
+        "name": name,
+        "kind": kind,
+        "package": package,
+        "distribution": package.replace("_", "-"),
+        "Class": name.title().replace("_", "") + kind.title(),
+        "core_version": version("trader-core"),
+        "config": config,
+    }
+    module = folder / "src" / package / "__init__.py"
+    layout = {
+        folder / "pyproject.toml": "pyproject.toml",
+        folder / "README.md": "README.md",
+        module: f"{kind}.py",
+        folder / "tests" / f"test_{name}.py": f"test_{kind}.py",
+    }
+    for path, template in layout.items():
+        text = (files(__package__) / "plugin" / f"{template}.txt").read_text(encoding="utf-8")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(Template(text).substitute(words), encoding="utf-8")
+    module.with_name("py.typed").touch()
+    if kind != "feed":
+        section = Registry.load([file_source(module)]).find("section", name)
+        stamp, wording = fingerprint(section())
+        text = json.dumps({f"section {stamp}": wording}, indent=2)
+        module.with_name(FILE_NAME).write_text(text + "\n", encoding="utf-8")
+    return config
