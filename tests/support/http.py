@@ -158,7 +158,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, status, body, headers=()):
         is_text = isinstance(body, str)
-        content = (body if is_text else json.dumps(body)).encode()
+        content = body
+        if not isinstance(body, bytes):
+            content = (body if is_text else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/html" if is_text else "application/json")
         self.send_header("Content-Length", str(len(content)))

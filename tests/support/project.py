@@ -9,6 +9,7 @@ from contextlib import closing
 from decimal import Decimal
 from textwrap import dedent
 
+import pytest
 from click.testing import CliRunner
 
 from trader_core.cli import main
@@ -24,6 +25,12 @@ strategy = "turtle"
 """
 LLM_BOOK = '[books.llm]\nstrategy = "llm"\nmodel = "m"\n'
 STAND_IN = '[models.m]\nprovider = "stand_in"\n'
+_LIMITED = """
+import resource
+from trader_core.cli import main
+resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
+main()
+"""
 
 
 class Project:
@@ -59,10 +66,17 @@ class Project:
     def run(self, *days, exits=0):
         return [self("run", "--as-of", day, exits=exits) for day in days][-1]
 
-    def spawn(self, *arguments):
+    def spawn(self, *arguments, largest_file=None):
+        """With `largest_file`, a write past that many bytes fails, as on a full disk."""
         command = [sys.executable, "-m", "trader_core", *map(str, arguments)]
+        if largest_file is not None:
+            pytest.importorskip("resource", reason="this system cannot limit a file's size")
+            command[1:3] = ["-c", _LIMITED.format(largest_file)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, cwd=self.folder, text=True, **pipes)
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
 
     def sql(self, statement, *values, journal=None):
         with closing(sqlite3.connect(journal or self.journal)) as db, db:

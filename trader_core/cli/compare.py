@@ -11,6 +11,7 @@ import click
 from trader_core.api.errors import InputError
 from trader_core.cli.app import PATH, App, command
 from trader_core.cli.options import by_book_and_dates
+from trader_core.common.files import replacing
 
 if TYPE_CHECKING:
     from trader_core.cli.output import Output
@@ -55,7 +56,9 @@ def compare(
         if html:
             from trader_core.report.page import render_page
 
-            html.write_text(render_page(comparison, report), encoding="utf-8")
+            page = render_page(comparison, report)
+            with replacing(html) as draft:
+                draft.write_text(page, encoding="utf-8")
             click.echo(f"Wrote {html}", err=True)
 
     if app.json:

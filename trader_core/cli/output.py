@@ -1,6 +1,5 @@
 """Printing. Text from feeds, models and users stays text in a terminal and a spreadsheet."""
 
-import csv
 import io
 import json
 import re
@@ -25,6 +24,7 @@ from trader_core.report.table import Sheet
 
 _MOST_PROBLEMS = 20
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_WORD = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class Output:
@@ -38,9 +38,13 @@ class Output:
         print(json.dumps(json.loads(dump(value)), indent=2), file=self._stream, flush=True)
 
     def csv(self, columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
-        writer = csv.writer(self._stream, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows([_cell(record.get(column)) for column in columns] for record in records)
+        """Print UTF-8, whatever the locale."""
+        if isinstance(self._stream, io.TextIOWrapper):
+            self._stream.reconfigure(encoding="utf-8", errors="replace")
+        print(",".join(columns), file=self._stream)
+        self._stream.writelines(
+            ",".join([_cell(record.get(column)) for column in columns]) + "\n" for record in records
+        )
         self._stream.flush()
 
     def raw(self, text: str = "") -> None:
@@ -125,11 +129,11 @@ def confirm_spending(estimates: Sequence[object], *, yes: bool) -> None:
     confirm("Go ahead?", yes=yes)
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
+def _cell(value: object) -> str:
+    """Quote any text but a word or a number, and keep a spreadsheet from running it."""
     if not isinstance(value, str):
+        return "" if value is None else str(value).lower()
+    if _WORD.fullmatch(value) or _NUMBER.fullmatch(value):
         return value
-    text = one_line(value)
-    is_formula = text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula else text
+    text = one_line(value).replace('"', '""')
+    return f'"\'{text}"' if text.startswith(("=", "+", "-", "@")) else f'"{text}"'

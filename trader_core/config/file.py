@@ -20,7 +20,7 @@ from trader_core.config.schema import Tables
 
 MAX_CONFIG_BYTES = 2**20
 # A key of over 32 dotted parts, which takes time quadratic in its depth to parse.
-_DEEP_KEY = re.compile(r"""(?:\.(?:[\w-]++|"[^"\n]{0,40}"|'[^'\n]{0,40}')){32}""")
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 M = TypeVar("M", bound=BaseModel)
 Place = Sequence[str | int]

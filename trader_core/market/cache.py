@@ -3,7 +3,8 @@
 import hashlib
 import json
 import logging
-import os
+import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -13,6 +14,7 @@ import numpy as np
 
 from trader_core.api.bars import Bars, History
 from trader_core.api.feed import Feed
+from trader_core.common.files import replacing
 from trader_core.market.adjustment import as_traded, row_of, tidy
 
 log = logging.getLogger(__name__)
@@ -72,16 +74,24 @@ class BarCache:
         return as_traded(tidy(history))
 
     def _path(self, symbol: str) -> Path:
-        return self._folder / f"{symbol}.bars"
+        # Without the prefix, Windows would take CON or PRN for a device.
+        return self._folder / f"symbol-{symbol}.bars"
 
     def _read(self, symbol: str) -> _Entry | None:
-        """A line of JSON, then six columns of eight-byte values. A damaged file is a miss."""
+        """Return None if the file is absent or damaged.
+
+        It holds a checksum, a line of JSON, and six columns of eight-byte values.
+        """
         with (
             suppress(OSError, ValueError, KeyError, TypeError),
             self._path(symbol).open("rb") as file,
         ):
-            head = json.loads(file.readline())
-            table = np.frombuffer(file.read()).reshape(6, head["rows"])
+            checksum, line, body = file.readline(), file.readline(), file.read()
+            if checksum != _checksum(symbol, [line, body]):
+                log.info("The cached bars of %s are damaged; fetching them again.", symbol)
+                return None
+            head = json.loads(line)
+            table = np.frombuffer(body).reshape(6, head["rows"])
             splits, dividends = (
                 {date.fromisoformat(day): value for day, value in head[kind].items()}
                 for kind in ("splits", "dividends")
@@ -107,16 +117,21 @@ class BarCache:
             "lists_splits": history.lists_splits,
             "currency": history.currency,
         }
-        draft = self._folder / f"{symbol}.{os.getpid()}.draft"
+        columns = (history.bars.dates, *history.bars.columns())
+        parts = [json.dumps(head).encode() + b"\n", *(column.tobytes() for column in columns)]
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(json.dumps(head).encode() + b"\n")
-                for column in (history.bars.dates, *history.bars.columns()):
-                    file.write(column.view(np.uint8).data)
-            draft.replace(self._path(symbol))
+            with replacing(self._path(symbol)) as draft, draft.open("wb") as file:
+                file.writelines([_checksum(symbol, parts), *parts])
         except OSError as error:
             log.info("The bars of %s were not cached: %s", symbol, error)
+
+
+def _checksum(symbol: str, parts: Iterable[bytes]) -> bytes:
+    checksum = zlib.crc32(symbol.encode())
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return b"%08x\n" % checksum
 
 
 def _until(history: History, last: date) -> History:

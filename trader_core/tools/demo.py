@@ -13,6 +13,7 @@ from statistics import fmean
 
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
+from trader_core.common.files import require_empty_folder
 from trader_core.common.progress import Progress
 from trader_core.config.build import Setup
 from trader_core.engine.backtest import Consent, backtest
@@ -64,8 +65,7 @@ def run_demo(
     folder: Path, model: Mapping[str, str] | None, consent: Consent, progress: Progress
 ) -> list[Problem]:
     """`model` is a [models] table. Without one the stand-in answers, over a whole year."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not empty. Name a new folder: trader demo {folder}-2")
+    require_empty_folder(folder)
     data = files(__package__) / "demo_data"
     config = folder / "trader.toml"
     journal = folder / "trader.db"

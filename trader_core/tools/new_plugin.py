@@ -10,6 +10,7 @@ from pathlib import Path
 from string import Template
 
 from trader_core.api.errors import InputError
+from trader_core.common.files import require_empty_folder
 from trader_core.config.registry import Registry, file_source
 from trader_core.prompt.fingerprints import fingerprint
 from trader_core.testing.checks.fingerprints import FILE_NAME
@@ -26,8 +27,7 @@ _CONFIG_LINES = {
 
 def write_plugin(folder: Path, kind: str) -> str:
     """Returns the config lines that enable it."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not empty. Name a new folder.")
+    require_empty_folder(folder)
     name = re.sub(r"[-. ]+", "_", folder.resolve().name.lower()).removeprefix("trader_")
     if not re.fullmatch(r"[a-z]([a-z0-9_]{0,28}[a-z0-9])?", name) or keyword.iskeyword(name):
         raise InputError(f"{name!r} cannot name a plugin. Give the folder a name such as my-idea.")

@@ -7,7 +7,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from trader_core import Model, Price, Reply, Request, ServiceError, Settings, hookimpl
-from trader_plugins.models.serving import NO_KEY, ServedSettings, translated, with_retries
+from trader_plugins.models.serving import (
+    NO_KEY,
+    ServedSettings,
+    http_client,
+    translated,
+    with_retries,
+)
 
 _OWN_ADDRESS = "https://api.anthropic.com"
 
@@ -45,7 +51,7 @@ class AnthropicModel(Model):
             api_key=key or NO_KEY,
             base_url=self.config.base_url or _OWN_ADDRESS,
             max_retries=0,  # The SDK would wait as long as any Retry-After says.
-            http_client=anthropic.DefaultHttpxClient(follow_redirects=False),
+            http_client=http_client(anthropic),
         )
         if self.config.base_url:
             client._custom_headers = {}  # From the environment, and meant for Anthropic.

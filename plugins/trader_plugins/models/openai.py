@@ -6,7 +6,13 @@ from typing import Any
 from pydantic import Field
 
 from trader_core import InputError, Model, Reply, Request, ServiceError, Settings, hookimpl
-from trader_plugins.models.serving import NO_KEY, ServedSettings, translated, with_retries
+from trader_plugins.models.serving import (
+    NO_KEY,
+    ServedSettings,
+    http_client,
+    translated,
+    with_retries,
+)
 
 _OWN_ADDRESS = "https://api.openai.com/v1"
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
@@ -38,7 +44,7 @@ class OpenAiModel(Model):
             api_key=key or NO_KEY,
             base_url=self.config.base_url or _OWN_ADDRESS,
             max_retries=0,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            http_client=http_client(openai),
         )
         if self.config.base_url:  # These come from the environment, and are meant for OpenAI.
             client.organization = client.project = client.admin_api_key = None

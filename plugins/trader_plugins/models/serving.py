@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 NO_KEY = "none"
 """Given to an SDK so that it looks for no key of its own. The header is then left out."""
+MAX_RESPONSE_BYTES = 8 * 2**20
 
 
 def _plain_url(url: str) -> str:
@@ -53,6 +54,30 @@ class HttpError(ServiceError):
         self.retry_after = float(retry_after) if retry_after.isdecimal() else None
 
 
+def http_client(sdk: Any) -> Any:
+    """Return the SDK's HTTP client, set to follow no redirect and to read no endless response."""
+    hooks = {"response": [_cap_response]}
+    return sdk.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks)
+
+
+def _cap_response(response: Any) -> None:
+    """Count the bytes after decompression, so that a small download cannot fill the memory."""
+    uncapped = response.iter_bytes
+
+    def capped(chunk_size: int | None = None) -> Iterator[bytes]:
+        size = 0
+        for chunk in uncapped(chunk_size):
+            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
+                raise ServiceError(f"the response is larger than {MAX_RESPONSE_BYTES >> 20} MB")
+            yield chunk
+
+    response.iter_bytes = capped
+    try:
+        response.read()
+    finally:
+        del response.iter_bytes
+
+
 @contextmanager
 def translated(package: str) -> Iterator[None]:
     """Both SDKs name their errors alike. One is imported only once it is used, as that is slow."""
@@ -61,7 +86,9 @@ def translated(package: str) -> Iterator[None]:
         yield
     except sdk.APITimeoutError:
         raise TimeoutError from None
-    except sdk.APIConnectionError:
+    except sdk.APIConnectionError as error:
+        if isinstance(error.__cause__, ServiceError):
+            raise error.__cause__ from None
         raise HttpError(None) from None
     except sdk.APIStatusError as error:
         retry_after = error.response.headers.get("retry-after", "")

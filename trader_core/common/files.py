@@ -1,0 +1,35 @@
+"""Writes files so that a failure leaves what was there before."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trader_core.api.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path, *, locked: bool = False) -> Iterator[Path]:
+    """Yield a draft beside `path`, which takes its place if the block ends without an error.
+
+    A caller that holds a lock on `path` always gets the same draft, which clears up after a kill.
+    """
+    target = path.resolve()
+    draft = target.with_name(f"{target.name}-draft{'' if locked else os.getpid()}")
+    try:
+        draft.unlink(missing_ok=True)
+        yield draft
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def require_empty_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Name a new folder, such as {folder}-2.")
