@@ -1,16 +1,15 @@
 """Three rule strategies, beside vectorbt."""
 
 import shutil
-import sqlite3
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from made_up import write_prices
 from measuring import TRADER, Result, medians, megabytes, seconds
+from trader_core.research import open_journal
 
 # There is cash and a slot for every signal. vectorbt cannot stop out on the day of the entry, so
 # the turtle's stop is off.
@@ -55,16 +54,15 @@ class Workload:
     def require_the_same_trades(self) -> int:
         """Symbol, day, side and price of every fill. Returns how many there are."""
         row_of, count = {str(day): row for row, day in enumerate(self.days)}, 0
-        sql = "SELECT symbol, day, kind, price FROM events WHERE book = ? AND price NOTNULL"
-        with closing(sqlite3.connect(self.folder / "backtest.db")) as db:
-            for book in ("rsi", "bollinger", "turtle"):
-                fills = db.execute(sql, [book])
-                ours = sorted(
-                    (int(s[1:]), row_of[d], k == "sell", float(p)) for s, d, k, p in fills
-                )
-                theirs = np.load(self.folder / f"{book}.npy")[["col", "idx", "side", "price"]]
-                np.testing.assert_allclose(ours, sorted(theirs.tolist()), rtol=0, atol=1e-4)
-                count += len(ours)
+        results = open_journal(self.folder / "backtest.db")
+        for book in ("rsi", "bollinger", "turtle"):
+            ours = sorted(
+                (int(t["symbol"][1:]), row_of[t["date"]], t["side"] == "sell", float(t["price"]))
+                for t in results.records("trades", books=book)
+            )
+            theirs = np.load(self.folder / f"{book}.npy")[["col", "idx", "side", "price"]]
+            np.testing.assert_allclose(ours, sorted(theirs.tolist()), rtol=0, atol=1e-4)
+            count += len(ours)
         return count
 
 

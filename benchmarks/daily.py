@@ -8,6 +8,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,7 +17,7 @@ from threading import Thread
 
 from made_up import write_prices
 from measuring import TRADER, Result, medians, seconds
-from trader_core.journal.store import writing
+from trader_core.journal.file import writing
 
 SYMBOLS, AT_ONCE, DECISIONS = 100, 8, 100_000
 CONFIG = """
@@ -91,15 +92,16 @@ def large_journal(folder: Path, options: Namespace) -> Iterator[Result]:
     if not (folder / "backtest.db").exists():
         seconds(folder, TRADER, "backtest", "--from", days[300], "--to", days[-2], "--book", "llm")
     with writing(folder / "backtest.db") as journal:
-        journal.set("kind", "run")
+        journal.header = replace(journal.header, kind="run")
         journal.commit()
-        decisions = journal.value("SELECT count(call) FROM decisions")
+        decisions = len(journal.decisions.by_call())
 
     def next_run() -> float:
         shutil.copy(folder / "backtest.db", folder / "trader.db")
         os.sync()
         return seconds(folder, TRADER, "run", "--as-of", days[-1])
 
+    next_run()  # It makes the week's backup, which the other runs of the week do not.
     full, empty = medians(options.repeats, [next_run, partial(_first_run, folder, days[-1])])
     label = f"`run` after {decisions:,} decisions, against none"
     yield Result(label, full, empty, "s", 1.2)

@@ -1,5 +1,7 @@
 """Deliberately faulty plugins: each is caught, and none stops an unrelated book."""
 
+from pathlib import Path
+
 import pytest
 
 from support.project import LLM_BOOK, STAND_IN
@@ -190,12 +192,25 @@ def test_a_broken_plugin_is_a_warning_if_unused_and_exit_2_if_live_needs_it(proj
 
 
 def test_a_name_that_two_plugins_claim_is_given_to_neither(project):
-    install(project, strategy().replace('"faulty"', '"rsi_revert"'))
-    assert "rsi_revert from trader-core" in project.run(BARS.day(-1), exits=2).stderr
+    install(project, strategy())
+    project.write("other.py", strategy())
+    project.configure(
+        Path("trader.toml").read_text().replace('"faulty.py"', '"faulty.py", "other.py"')
+    )
+    assert "claimed by faulty.py and other.py" in project.run(BARS.day(-1), exits=1).stderr
     assert {row["distribution"] for row in project.json("plugins") if row["error"]} == {
-        "trader-core",
         "faulty.py",
+        "other.py",
     }
+
+
+def test_a_users_plugin_wins_over_a_built_in_which_never_stands_in_for_it(project):
+    source = strategy().replace('"faulty"', '"rsi_revert"')
+    install(project, source)
+    project.configure('live = "rsi"\nplugins = ["faulty.py"]\n[books.rsi]\nstrategy = "rsi_revert"')
+    assert project.json("run", "--as-of", BARS.day(-2))["books"][0]["orders"]
+    project.write("faulty.py", f"{source}\nraise RuntimeError('no such luck')")
+    assert "no such luck" in project.run(BARS.day(-1), exits=2).stderr
 
 
 def test_what_a_plugin_prints_stays_out_of_the_json(project):

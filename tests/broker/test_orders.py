@@ -8,7 +8,10 @@ import pytest
 
 from support.alpaca_server import KEYS, Fault, PartialFill
 from support.floor import at, faults
+from support.model_server import day_of
+from support.project import LLM_BOOK
 from trader_core import InputError
+from trader_core.testing import answer
 
 MON, TUE, WED, THU, FRI = (date(2024, 6, 3) + timedelta(days=n) for n in range(5))
 POST = "POST /v2/orders"
@@ -323,7 +326,7 @@ def test_with_every_service_down_each_failure_is_named_and_the_next_run_catches_
         assert key.encode() not in holding.project.journal.read_bytes()
     holding.server.fault = None
     assert faults(holding.evening(THU)) == []
-    assert holding.project.sql("SELECT count(*) FROM marks WHERE book = 'main'") == [(4,)]
+    assert len(holding.project.json("export", "equity", "--book", "main")) == 4
 
 
 def test_real_fills_are_held_against_the_simulators_prices(floor):
@@ -393,6 +396,22 @@ def test_the_shares_that_an_unannounced_split_leaves_behind_can_be_taken_back(ho
     assert faults(holding.evening(FRI, bar=50)) == []
     assert (holding.stops(), holding.book()["equity"]) == ([(10, 45)], "10000.00")
     holding.assert_equal_to_the_broker()
+
+
+def test_an_unknown_age_shows_as_blocked_and_still_lets_the_exit_through(floor, model):
+    book = model.table() + LLM_BOOK.replace("books.llm", "books.main")
+    floor.configure(books=book, limits="stop_loss_pct = 10\nmin_hold_days = 5")
+    model.script = lambda user: answer("buy" if day_of(user) == str(MON) else "hold")
+    floor.server.market.add_split("AAA", WED, 2, announced=THU)
+    for day, price in ((MON, 100), (TUE, 100), (WED, 50), (THU, 50)):
+        floor.evening(day, bar=price)
+    floor.project("settle", "AAA", "--shares", 10)
+    model.script = lambda user: answer("sell")
+    floor.evening(FRI, bar=50)
+    assert "days held: n/a (minimum hold: 5; days to wait: n/a)" in model.prompts[-1]
+    assert "Selling: blocked" in model.prompts[-1]
+    last = floor.project.json("decisions")[-1]
+    assert (last["outcome"], last["detail"]) == ("pending", "days_held_unknown")
 
 
 def test_no_stop_joins_a_sale_of_unknown_fate_beside_the_users_shares(holding):

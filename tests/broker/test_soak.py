@@ -12,6 +12,7 @@ import pytest
 
 from support.alpaca_server import Fault, PartialFill
 from support.floor import faults
+from support.project import event_kinds
 from support.real_data import DATA, needs_data
 from trader_core.testing import random_walk
 
@@ -100,9 +101,7 @@ def test_with_no_faults_the_broker_makes_the_simulators_trades(floor, source):
         assert float(ours["price"]) == pytest.approx(
             float(theirs["price"]), abs=0.0101 if ours["stop"] else 0.00011
         )
-    assert {
-        kind for (kind,) in floor.project.sql("SELECT kind FROM events WHERE book = 'main'")
-    } >= {"split", "dividend", "stop"}
+    assert set(event_kinds(floor.project.journal, "main")) >= {"split", "dividend", "stop"}
 
 
 def run_and_kill(floor, point, kills):
@@ -179,7 +178,5 @@ def test_a_soak_with_errors_timeouts_partial_fills_a_split_and_kills(floor, sour
         account.cash, abs=Decimal("0.05")
     )
     assert set(kills) == set(KILL_POINTS)
-    assert floor.project.sql(
-        "SELECT count(*) FROM events WHERE book = 'main' AND kind = 'split'"
-    ) == [(1,)]
+    assert event_kinds(floor.project.journal, "main").count("split") == 1
     print(f"{days} days, {len(account.fills)} fills, {kills.total()} kills")

@@ -125,7 +125,7 @@ def test_a_backtest_never_replaces_another_database(started):
 
 
 def test_a_journal_of_a_later_format_is_refused(started):
-    started.sql("PRAGMA user_version = 99")
+    started.tamper("PRAGMA user_version = 99")
     assert "format 99" in refusal(started)
 
 

@@ -2,8 +2,6 @@
 
 import random
 import re
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 from hypothesis import given, settings
@@ -59,9 +57,7 @@ def test_cash_events_and_the_prompt_agree_with_what_was_traded(
     trader.backtest()
 
     assert_books_equal_their_events(trader.journal)
-    with closing(sqlite3.connect(trader.journal)) as db:
-        balances = db.execute("SELECT sum(cash) OVER (ORDER BY id) FROM events").fetchall()
-    assert min(balances)[0] > -1e-6
+    assert trader.results.events()["cash"].cumsum().min() > -1e-6
     shown = {(day_of(r.user), symbol_of(r.user)): r.user for r in trader.model.requests}
     for decision in trader.decisions():
         if decision["quantity"]:

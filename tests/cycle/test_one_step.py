@@ -11,6 +11,8 @@ from support.project import (
     RULE_BOOKS,
     STAND_IN,
     assert_books_equal_their_events,
+    event_kinds,
+    prompt_hashes,
     without_ids,
 )
 from support.real_data import DATA, needs_data
@@ -22,7 +24,6 @@ LIMITS = (
     "2\ncooldown_days = 2\nweekly_trades = 3\n"
 )
 BACKTEST = ("--journal", "backtest.db")
-ALL_BOOKS = [word for book in ("llm", "rsi", "bollinger", "turtle") for word in ("--book", book)]
 
 
 def sessions(path, first, count):
@@ -33,15 +34,15 @@ def sessions(path, first, count):
 def assert_runs_equal_a_backtest(project, days, skipped=()):
     project.run(*(day for day in days if day not in skipped))
     skips = [word for day in skipped for word in ("--skip", day)]
-    project("backtest", "--from", days[0], "--to", days[-1], *ALL_BOOKS, *skips)
+    project("backtest", "--from", days[0], "--to", days[-1], "--all", *skips)
 
     trades = without_ids(project.json("trades"))
     assert len(trades) > 10
     assert trades == without_ids(project.json("trades", *BACKTEST))
     acted = [d for d in project.json("decisions") if d["action"] != "hold" or d["book"] == "llm"]
     assert without_ids(acted) == without_ids(project.json("decisions", *BACKTEST))
-    for query in ("SELECT * FROM marks", "SELECT prompt_hash FROM calls ORDER BY day, symbol"):
-        assert project.sql(query) == project.sql(query, journal="backtest.db")
+    assert project.json("export", "equity") == project.json("export", "equity", *BACKTEST)
+    assert prompt_hashes("trader.db") == prompt_hashes("backtest.db") != {}
     assert_books_equal_their_events(project.journal)
 
 
@@ -64,8 +65,7 @@ def test_sixty_runs_equal_a_backtest_across_a_real_split_and_dividends(project, 
     assert_runs_equal_a_backtest(
         project, sessions(DATA / "as-traded/AAPL.csv", "2020-07-06", 60), skipped
     )
-    kinds = {kind for (kind,) in project.sql("SELECT kind FROM events")}
-    assert kinds >= {"split", "dividend", "stop"}
+    assert set(event_kinds(project.journal)) >= {"split", "dividend", "stop"}
 
 
 @needs_data
@@ -147,17 +147,16 @@ def test_nothing_dated_after_a_day_changes_what_was_decided_on_it(project):
             "analyst.csv",
             f"symbol,as_of,strong_buy,buy,hold,sell,strong_sell\nA,{day},1,1,1,1,1\nA,{later},{len(future)},0,0,0,0\n",
         )
-        project("backtest", "--from", bars.day(290), "--to", bars.day(-1), *ALL_BOOKS)
+        project("backtest", "--from", bars.day(290), "--to", bars.day(-1), "--all")
         keys = ("book", "date", "action", "reason", "quantity", "stop")
         decisions = [
             [d[key] for key in keys] for d in project.json("decisions", "--to", day, *BACKTEST)
         ]
-        hashes = "SELECT prompt_hash, day <= ? FROM calls ORDER BY day"
-        return decisions, project.sql(hashes, str(day), journal="backtest.db")
+        return decisions, prompt_hashes("backtest.db")
 
     (before, old), (after, new) = decided(1, "Calm"), decided(0.7, "Disaster")
     assert before == after
-    assert [a == b for a, b in zip(old, new, strict=True)] == [bool(past) for _, past in old]
+    assert [old[key] == new[key] for key in old] == [when <= str(day) for _, when, _ in old]
 
 
 def test_a_later_split_does_not_reach_back_into_a_study(trader):

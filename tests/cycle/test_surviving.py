@@ -54,9 +54,9 @@ def test_a_second_run_at_once_is_refused_while_reports_and_halt_still_work(buyin
     assert len(buying.json("decisions", "--book", "llm")) == 4
 
 
-def test_a_dry_run_shows_the_orders_and_changes_no_file(buying):
+def test_a_dry_run_shows_the_orders_and_writes_only_its_replies(buying):
     def files():
-        return {path: path.read_bytes() for path in buying.folder.rglob("*") if path.is_file()}
+        return {path: data for path, data in buying.files().items() if path.name != "replies.db"}
 
     for day in DAYS[:2]:
         before = files()

@@ -1,7 +1,5 @@
 """The trading rules, on made-up bars. Bar 0 is Thursday 2020-01-02, and bar 2 a Monday."""
 
-import sqlite3
-from contextlib import closing
 from decimal import Decimal
 
 import numpy as np
@@ -17,9 +15,7 @@ ISO = [str(day) for day in DAYS]
 
 
 def equities(trader, book="main"):
-    with closing(sqlite3.connect(trader.journal)) as db:
-        rows = db.execute("SELECT equity FROM marks WHERE book = ? ORDER BY day", [book])
-        return [Decimal(equity) for (equity,) in rows]
+    return [Decimal(mark["equity"]) for mark in trader.results.records("equity", books=book)]
 
 
 def test_an_order_is_sized_at_the_close_and_fills_at_the_next_open(trader):

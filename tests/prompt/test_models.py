@@ -7,7 +7,7 @@ import pytest
 
 from support.http import Fault
 from support.model_server import ModelServer, symbol_of
-from support.project import FILES, LLM_BOOK
+from support.project import LLM_BOOK
 from trader_core import Reply
 from trader_core.testing import answer, flat_bars
 
@@ -153,14 +153,14 @@ def test_the_daily_cap_serves_held_symbols_first_in_every_book(project, model):
     model.script = lambda user: answer("buy" if symbol_of(user) == "C" else "hold")
     project.configure('live = "llm"', model.table(), books)
     project.run(DAYS[0])
-    project.configure('live = "llm"\n[budget]\ndaily_calls = 3', model.table(), books)
+    project.configure('live = "llm"\n[budget]\ndaily_calls = 5', model.table(), books)
     project.run(DAYS[1], DAYS[1], exits=1)
     served = [
         (d["book"], d["symbol"])
         for d in project.json("decisions", "--from", DAYS[1])
         if not d["fault"]
     ]
-    assert served == [("llm", "C"), ("llm", "A"), ("shadow", "C")]
+    assert served == [("llm", "C"), ("llm", "A"), ("shadow", "C"), ("shadow", "A")]
     project.configure('live = "llm"', model.table(), books)
     project.run(DAYS[1])
     assert len(model.requests) == 12
@@ -172,56 +172,3 @@ def test_the_cap_on_spending_is_on_by_default(project, model):
     )
     project.run(DAYS[0], exits=1)
     assert faults(project) == [None, None, "spending_cap"]
-
-
-BACKTEST = ("backtest", "--from", DAYS[0], "--to", DAYS[-1], "--book", "llm")
-
-
-def test_a_backtest_asks_first_stops_at_the_cap_and_resumes(project, model):
-    project.configure(model.table(), LLM_BOOK)
-    assert "up to 24 calls, cost about $" in project(*BACKTEST, input="n\n", exits=2).stderr
-    assert not model.requests
-    assert "--max-cost" in project(*BACKTEST, "--max-cost", "0.015", input="y\n", exits=1).stderr
-    [(spent,)] = project.sql("SELECT total(cost) FROM calls", journal="backtest.db")
-    assert 0.01 < spent <= 0.015
-    report = project.json(*BACKTEST, "--yes")
-    project(*BACKTEST)
-    assert len(model.requests) == 24
-    assert (report["books"][0]["faulted"], report["books"][0]["hindsight"][0]["days"]) == (
-        0,
-        "before",
-    )
-
-
-def test_a_backtest_asks_before_it_replaces_paid_replies(project, model):
-    project.configure(model.table(), LLM_BOOK, '[books.rsi]\nstrategy = "rsi_revert"')
-    project(*BACKTEST, "--yes")
-    assert "24 paid replies" in project(*BACKTEST[:5], exits=2).stderr
-    assert len(project.json("decisions", "--journal", "backtest.db")) == 24
-    assert [book["name"] for book in project.json(*BACKTEST[:5], "--yes")["books"]] == ["rsi"]
-
-
-def test_a_resume_after_failed_calls_owns_up_to_its_cost_and_equals_a_clean_run(project, model):
-    model.script = lambda user: answer("buy")
-    project.configure("[budget]\ndaily_calls = 3", model.table(), LLM_BOOK)
-    model.fail(Fault(400), times=1)
-    project(*BACKTEST, "--yes", exits=1)
-    assert "up to 22 calls" in project(*BACKTEST, exits=2).stderr
-    project(*BACKTEST, "--yes")
-    assert {trade["date"] for trade in project.json("trades", "--journal", "backtest.db")} == {
-        DAYS[1]
-    }
-
-
-def test_a_new_bar_keeps_the_paid_replies_and_a_changed_prompt_is_not_paid_unasked(project, model):
-    config = FILES.replace("[data]", '[data]\nearnings = "files"') + 'earnings = "earnings.csv"'
-    project.write("earnings.csv", "symbol,date\nA,2020-02-03")
-    project.configure(model.table(), LLM_BOOK, config)
-    command = ("backtest", "--from", DAYS[0], "--to", "2020-12-31", "--book", "llm")
-    project(*command, "--yes")
-    project.prices(**{symbol: flat_bars(9) for symbol in "ABC"})
-    project(*command, "--yes")
-    project.write("earnings.csv", "symbol,date\nA,2020-02-04")
-    assert "A prompt has changed" in project(*command, exits=1).stderr
-    assert "Estimate" in project(*command, exits=2).stderr
-    assert len(model.requests) == 27

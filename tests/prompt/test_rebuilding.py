@@ -80,16 +80,21 @@ def test_the_sample_prompt_needs_no_config(project):
     ("old", "new"), [(b"Target: 100.00", b"Target: 900.00"), (b'"target":100.0', b'"target":900.0')]
 )
 def test_tampered_text_or_inputs_are_reported(recorded, old, new, reseal):
-    [(key, digest, body)] = recorded.sql(
+    forge(recorded, old, new, reseal)
+    assert counts(recorded, exits=1) == (3, 0, 1)
+    assert "Decision 1 (llm, A" in recorded("verify", exits=1).stdout
+
+
+def forge(recorded, old, new, reseal):
+    [(key, digest, body)] = recorded.tamper(
         "SELECT * FROM texts WHERE id = (SELECT user_and_inputs FROM calls WHERE id = 1)"
     )
     forged = zlib.decompress(body).replace(old, new)
+    assert new in forged
     digest = hashlib.sha256(forged).digest() if reseal else digest
-    recorded.sql(
+    recorded.tamper(
         "UPDATE texts SET digest = ?, body = ? WHERE id = ?", digest, zlib.compress(forged), key
     )
-    assert counts(recorded, exits=1) == (3, 0, 1)
-    assert "Decision 1 (llm, A" in recorded("verify", exits=1).stdout
 
 
 def test_new_wording_without_a_new_version_faults_that_book_alone(recorded):
@@ -107,7 +112,14 @@ def test_new_wording_without_a_new_version_faults_that_book_alone(recorded):
 
     recorded.write("target.py", SECTION.replace("Target: ", "Goal: ").replace('"1"', '"2"'))
     recorded.run(DAYS[2])
-    assert counts(recorded) == (4, 2, 0)
+    assert counts(recorded) == (6, 0, 0)
+    assert recorded.json("verify")["rebuilt_in_part"] == 2
+
+
+def test_a_new_version_of_one_section_leaves_the_other_blocks_checked(recorded):
+    recorded.write("target.py", SECTION.replace('"1"', '"2"'))
+    forge(recorded, b'"last_close":100.0', b'"last_close":900.0', reseal=True)
+    assert counts(recorded, exits=1) == (3, 0, 1)
 
 
 def test_why_and_verify_outlive_a_plugin(recorded):

@@ -164,21 +164,6 @@ def test_history_shows_outcomes_and_neither_a_holds_size_nor_a_fault_as_an_opini
     assert "Shares held: 50\nAverage price: 100.00" in trader.model.requests[-1].user
 
 
-def test_an_unknown_age_shows_as_blocked_and_still_lets_the_exit_through(project, model):
-    project.prices(A=flat_bars(3))
-    project.configure("[limits]\nmin_hold_days = 5", model.table(), LLM.replace("scripted", "m"))
-    model.script = lambda user: answer("sell" if "Shares held" in user else "buy")
-    project.run("2020-01-02", "2020-01-03")
-    project.sql("UPDATE books SET state = json_set(state, '$.positions.A.opened', NULL)")
-    project.run("2020-01-06")
-    assert "days held: n/a (minimum hold: 5; days to wait: n/a)" in model.prompts[-1]
-    assert "Selling: blocked" in model.prompts[-1]
-    assert [(d["outcome"], d["detail"]) for d in project.json("decisions")[1:]] == [
-        ("blocked", "min_hold_days"),
-        ("pending", "days_held_unknown"),
-    ]
-
-
 def test_a_rule_block_follows_its_section_settings_and_no_shadow_book(trader):
     shadow = '[books.rsi]\nstrategy = "rsi_revert"\nbuy_below = 10\n'
     assert "buys below 25 and" in block(

@@ -1,7 +1,5 @@
 import csv
 import io
-import sqlite3
-from contextlib import closing
 from decimal import Decimal
 
 import numpy as np
@@ -44,11 +42,7 @@ def test_the_metrics_agree_with_empyrical(project, backtested):
 
     report = compare(project, backtested)
     series = {"I": pd.Series(backtested.bars["I"].close)}
-    with closing(sqlite3.connect(backtested.journal)) as db:
-        for name, marks in pd.read_sql(
-            "SELECT book, equity + 0.0 AS equity FROM marks ORDER BY day", db
-        ).groupby("book"):
-            series[name] = marks.equity
+    series |= dict(backtested.results.equity().items())
     peers = {
         "total_return": empyrical.cum_returns_final,
         "annual_return": empyrical.annual_return,

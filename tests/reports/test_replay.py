@@ -40,8 +40,9 @@ def record(project, model, script, more=""):
 
 
 def originals(project):
-    tables = ("decisions", "events", "marks", "books", "calls WHERE purpose = 'run'")
-    return [project.sql(f"SELECT * FROM {table}") for table in tables]
+    stories = [project.json("why", decision["id"]) for decision in project.json("decisions")]
+    books = project.json("status")["books"]
+    return stories, books, project.json("export", "events"), project.json("export", "equity")
 
 
 def test_an_unchanged_template_sends_identical_text_once_and_touches_nothing(project, model):
@@ -172,7 +173,7 @@ def test_a_kill_halfway_pays_twice_only_for_what_was_in_flight(project, model):
 
 def test_a_tampered_record_is_refused(project, model):
     record(project, model, wary_of_news)
-    project.sql(
+    project.tamper(
         "UPDATE calls SET user_and_inputs = (SELECT user_and_inputs "
         "FROM calls WHERE id = 2) WHERE id = 1"
     )
@@ -183,7 +184,7 @@ def test_a_tampered_record_is_refused(project, model):
 
 def test_a_tampered_reply_is_refused(project, model):
     record(project, model, wary_of_news)
-    project.sql("UPDATE calls SET reply = replace(reply, 'hold', 'sell') WHERE id = 1")
+    project.tamper("UPDATE calls SET reply = replace(reply, 'hold', 'sell') WHERE id = 1")
     assert "reply was altered" in project("replay", "--id", 1, "--yes", exits=2).stderr
 
 

@@ -7,8 +7,7 @@ from decimal import Decimal
 
 from support.alpaca_account import NEW_YORK
 from support.project import assert_books_equal_their_events
-from trader_core.config.build import Setup
-from trader_core.engine.run import run
+from trader_core.research import Project
 
 TIMETABLE = """
 import json
@@ -33,7 +32,7 @@ def at(day, hour, minute=0):
 
 
 def run_at(folder, now, **options):
-    return run(Setup(folder / "trader.toml"), folder / "trader.db", clock=lambda: now, **options)
+    return Project.load(folder / "trader.toml").run(clock=lambda: now, **options)
 
 
 class Floor:

@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from trader_core.cli import main
+from trader_core.research import open_journal
 
 FILES = '[data]\nbars = "files"\n\n[feeds.files]\nbars = "prices"\n'
 RULE_BOOKS = """
@@ -28,6 +29,7 @@ STAND_IN = '[models.m]\nprovider = "stand_in"\n'
 _LIMITED = """
 import resource
 from trader_core.cli import main
+from trader_core.research import open_journal
 resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
 main()
 """
@@ -78,7 +80,8 @@ class Project:
     def files(self):
         return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
 
-    def sql(self, statement, *values, journal=None):
+    def tamper(self, statement, *values, journal=None):
+        """Edit the journal behind trader's back, or read what is needed to do that."""
         with closing(sqlite3.connect(journal or self.journal)) as db, db:
             return db.execute(statement, values).fetchall()
 
@@ -90,16 +93,25 @@ def without_ids(records):
 
 
 def assert_books_equal_their_events(path):
-    with closing(sqlite3.connect(path)) as db:
-        for name, state in db.execute("SELECT name, state FROM books").fetchall():
-            cash, held = Decimal(0), defaultdict(Decimal)
-            events = db.execute("SELECT symbol, shares, cash FROM events WHERE book = ?", [name])
-            for symbol, shares, paid in events:
-                cash += Decimal(paid)
-                held[symbol] += Decimal(shares)
-            book = json.loads(state)
-            assert cash == Decimal(book["cash"])
-            assert {symbol: shares for symbol, shares in held.items() if shares} == {
-                symbol: Decimal(position["quantity"])
-                for symbol, position in book["positions"].items()
-            }
+    results = open_journal(path)
+    for book in results.status()["books"]:
+        cash, held = Decimal(0), defaultdict(Decimal)
+        for event in results.records("events", books=book["name"]):
+            cash += Decimal(event["cash"])
+            held[event["symbol"]] += Decimal(event["shares"])
+        assert cash == Decimal(book["cash"])
+        assert {symbol: shares for symbol, shares in held.items() if shares} == {
+            position["symbol"]: Decimal(position["quantity"]) for position in book["positions"]
+        }
+
+
+def prompt_hashes(path):
+    """By book, day and symbol, for each decision that a model was asked about."""
+    results = open_journal(path)
+    asking = [book["name"] for book in results.report(detail=False)["books"] if book["hindsight"]]
+    stories = (results.why(d["id"]) for d in results.records("decisions", books=asking))
+    return {(s["book"], s["date"], s["symbol"]): s["prompt_hash"] for s in stories if s["user"]}
+
+
+def event_kinds(path, *books):
+    return [event["kind"] for event in open_journal(path).records("events", books=books)]

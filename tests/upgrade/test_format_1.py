@@ -1,6 +1,14 @@
 """What the release of journal format 1 wrote still reads the same, and still runs."""
 
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
 from support.floor import faults
+from support.project import without_ids
 
 
 def as_in(old, new):
@@ -56,3 +64,81 @@ def test_it_goes_on_running_with_its_orders_stops_and_verdicts(released, model):
         book["gap"]["days"] for book in before["books"][1:]
     ]
     assert project.json("verify")["rebuilt"] == released.reports["verify"]["rebuilt"] + 36
+
+
+def test_its_backtests_paid_replies_are_not_asked_for_again(released):
+    project, span = released.project, ("--from", "2024-03-14", "--to", "2024-04-04")
+    project("backtest", *span)
+    project("backtest", *span, "--book", "dice", "--book", "cross")  # A new call would ask first.
+    trades = "trades --journal backtest.db"
+    assert without_ids(project.json(*trades.split())) == without_ids(released.reports[trades])
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute("PRAGMA user_version").fetchone(), list(db.iterdump())
+
+
+def test_a_backup_is_made_before_the_migration(released):
+    before = dump("trader.db")
+    released.project("halt")
+    [backup] = released.project.folder.glob("trader.db-backup-*")
+    assert dump(backup) == before != dump("trader.db")
+
+
+def test_a_migrated_journal_has_the_tables_of_a_new_one(released):
+    def layout(path):
+        with closing(sqlite3.connect(path)) as db:
+            names = db.execute("SELECT type, name FROM sqlite_master ORDER BY name").fetchall()
+            return [
+                (name, db.execute(f"PRAGMA {kind}_info({name})").fetchall()) for kind, name in names
+            ]
+
+    released.project("halt")
+    released.project("halt", "--journal", "new.db")
+    assert layout("trader.db") == layout("new.db")
+
+
+KILLED_AT_EACH_STEP = """
+import os, shutil, sqlite3, sys
+from itertools import count
+from trader_core.cli import main
+import trader_core.research
+
+connect, steps = sqlite3.connect, count()
+
+def step(statement):
+    writes = statement.split()[0] not in ("SELECT", "--") and "checksum = " not in statement[:30]
+    if writes and next(steps) == last:
+        os._exit(9)
+
+def watched(address, **options):
+    db = connect(address, **options)
+    if address != ":memory:":
+        db.set_trace_callback(step)
+    return db
+
+sqlite3.connect = watched
+for last in count():
+    os.mkdir(f"killed/{last}")
+    shutil.copy("trader.db", f"killed/{last}")
+    if os.fork() == 0:
+        main(["halt", "--journal", f"killed/{last}/trader.db"], standalone_mode=True)
+    if os.wait()[1] == 0:
+        break
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it forks the process that it kills")
+def test_it_survives_a_kill_at_each_step_of_the_migration(released):
+    project = released.project
+    (project.folder / "killed").mkdir()
+    subprocess.run([sys.executable, "-c", KILLED_AT_EACH_STEP], check=True, capture_output=True)
+    journals = list(project.folder.glob("killed/*/trader.db"))
+    assert len(journals) > 40
+    before = dump("trader.db")
+    for journal in journals:
+        assert dump(journal)[0] == (2,) or dump(journal) == before
+        project("halt", "--journal", journal)
+        assert project.json("trades", "--journal", journal) == released.reports["trades"]
+        assert [dump(backup) for backup in journal.parent.glob("*backup*")] == [before]

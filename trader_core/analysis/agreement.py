@@ -9,47 +9,45 @@ import numpy as np
 
 from trader_core.analysis.attribution import gap_by_symbol
 from trader_core.analysis.comparison import Comparison
-from trader_core.analysis.confidence import confidence_report
-from trader_core.analysis.opinions import Key, Opinions, Said, occasions
-from trader_core.analysis.pairs import Duel
+from trader_core.analysis.confidence import score_confidence
+from trader_core.analysis.opinions import Key, Opinions, occasions
+from trader_core.analysis.pairs import Pair
 from trader_core.analysis.prices import HORIZONS, RecordedPrices, known, mean_of_known
-from trader_core.analysis.slippage import execution_report
 from trader_core.api.bars import Series
+from trader_core.journal.decisions import Opinion
 
 
-class Differences:
+class Agreement:
     """A shadow's gap is explained over its verdict's days, and the rest over the table's."""
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, self._journal = comparison, comparison.journal
         self._prices = RecordedPrices(self._journal)
-        earliest = min([comparison.first, *(duel.days[0] for duel in comparison.duels)])
         self._opinions = {
-            track.name: Opinions.load(self._journal, track, earliest, comparison.last)
-            for track in comparison.tracks
+            book.name: Opinions.load(self._journal, book, comparison.earliest, comparison.last)
+            for book in comparison.books
         }
 
-    def report(self, most_listed: int) -> dict[str, Any]:
+    def measures(self, most_listed: int) -> dict[str, Any]:
         comparison, prices = self._comparison, self._prices
-        splits = [(duel, self._disagreements(duel)) for duel in comparison.duels]
-        listed = [row for duel, found in splits for row in self._listed(duel, found[-most_listed:])]
+        splits = [(pair, self._disagreements(pair)) for pair in comparison.pairs]
+        listed = [row for pair, found in splits for row in self._listed(pair, found[-most_listed:])]
         in_window = {name: self._in_window(name) for name in self._opinions}
-        confidence = (confidence_report(name, said, prices) for name, said in in_window.items())
+        confidence = (score_confidence(name, said, prices) for name, said in in_window.items())
         return {
-            "agreement": [self._agreement(*pair) for pair in combinations(self._opinions, 2)],
-            "disagreement_scores": [self._score(duel, found) for duel, found in splits],
+            "agreement": [self._agreement(*two) for two in combinations(self._opinions, 2)],
+            "disagreement_scores": [self._score(pair, found) for pair, found in splits],
             "disagreements": sorted(listed, key=lambda row: row["date"], reverse=True),
             "gap_by_symbol": [
-                gap_by_symbol(self._journal, prices, duel) for duel in comparison.duels
+                gap_by_symbol(self._journal, prices, pair) for pair in comparison.pairs
             ],
             "blocked": [
                 row for name, said in in_window.items() for row in self._blocked(name, said)
             ],
             "confidence": list(filter(None, confidence)),
-            "execution": execution_report(comparison),
         }
 
-    def _in_window(self, book: str) -> dict[Key, Said]:
+    def _in_window(self, book: str) -> dict[Key, Opinion]:
         first = self._comparison.first
         return {key: said for key, said in self._opinions[book].stored.items() if key[0] >= first}
 
@@ -71,25 +69,25 @@ class Differences:
             "agreed_when_either_acted": sum(acted) / len(acted) if acted else None,
         }
 
-    def _disagreements(self, duel: Duel) -> list[tuple[Key, Said, Said]]:
-        a, b = self._opinions[duel.shadow.name], self._opinions[duel.reference.name]
+    def _disagreements(self, pair: Pair) -> list[tuple[Key, Opinion, Opinion]]:
+        a, b = self._opinions[pair.shadow.name], self._opinions[pair.reference.name]
         return [
             (key, ours, theirs)
             for key in sorted(a.stored.keys() | b.stored.keys())
-            if key[0] >= duel.days[0]
+            if key[0] >= pair.days[0]
             and (ours := a.on(key))
             and (theirs := b.on(key))
             and ours.action != theirs.action
         ]
 
-    def _score(self, duel: Duel, found: Sequence[tuple[Key, Said, Said]]) -> dict[str, Any]:
-        """Positive where the shadow's side did better."""
+    def _score(self, pair: Pair, found: Sequence[tuple[Key, Opinion, Opinion]]) -> dict[str, Any]:
+        """A score is positive where the shadow's side did better."""
         sides = np.sign([ours.lean - theirs.lean for _, ours, theirs in found])
         keys = [key for key, _, _ in found]
-        return {"book": duel.shadow.name, "count": len(found), **self._outcomes(keys, sides)}
+        return {"book": pair.shadow.name, "count": len(found), **self._outcomes(keys, sides)}
 
     def _listed(
-        self, duel: Duel, found: Sequence[tuple[Key, Said, Said]]
+        self, pair: Pair, found: Sequence[tuple[Key, Opinion, Opinion]]
     ) -> Iterator[dict[str, Any]]:
         later = {
             horizon: self._excess([key for key, _, _ in found], horizon) for horizon in HORIZONS
@@ -98,7 +96,7 @@ class Differences:
             yield {
                 "date": day,
                 "symbol": symbol,
-                "book": duel.shadow.name,
+                "book": pair.shadow.name,
                 "action": ours.action,
                 "decision": ours.id,
                 "against_action": theirs.action,
@@ -107,8 +105,8 @@ class Differences:
                 "pending": [horizon for horizon in HORIZONS if self._prices.pending(day, horizon)],
             }
 
-    def _blocked(self, book: str, said: dict[Key, Said]) -> Iterator[dict[str, Any]]:
-        """Positive where the trade would have paid."""
+    def _blocked(self, book: str, said: dict[Key, Opinion]) -> Iterator[dict[str, Any]]:
+        """A score is positive where the trade would have paid."""
         by_cause: dict[str, list[Key]] = defaultdict(list)
         for key, one in said.items():
             if one.outcome in ("blocked", "outranked"):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from trader_core.analysis.intervals import clustered_interval
-from trader_core.analysis.opinions import Key, Said
+from trader_core.analysis.opinions import Key
 from trader_core.analysis.prices import RecordedPrices, mean_of_known
+from trader_core.journal.decisions import Opinion
 
 HORIZON = 5
 _BANDS = {"under 0.6": 0.0, "0.6 to 0.8": 0.6, "0.8 and up": 0.8}
@@ -15,10 +16,10 @@ _BLOCK_DAYS = 2 * HORIZON  # Outcomes of nearby days overlap, so they are groupe
 _FEWEST_CALLS, _FEWEST_BLOCKS = 30, 5
 
 
-def confidence_report(
-    book: str, said: Mapping[Key, Said], prices: RecordedPrices
+def score_confidence(
+    book: str, said: Mapping[Key, Opinion], prices: RecordedPrices
 ) -> dict[str, Any] | None:
-    """Buys and sells, traded or not, against the next days' move in their favour."""
+    """Hold buys and sells, traded or not, against the next days' move in their favour."""
     calls = {key: one for key, one in said.items() if one.lean and one.confidence is not None}
     if not calls:
         return None
@@ -30,19 +31,10 @@ def confidence_report(
     blocks = (np.array([prices.row[day] for day in days])[scored] // _BLOCK_DAYS).tolist()
 
     correlation = interval = None
-    if len(results) < _FEWEST_CALLS or len(set(blocks)) < _FEWEST_BLOCKS:
-        finding = (
-            f"cannot be judged yet: {len(results)} buys and sells have a {HORIZON}-day outcome"
-        )
-    elif np.ptp(confidence) == 0 or np.ptp(results) == 0:
-        finding = "cannot be judged: there is no variation to go by"
-    else:
+    enough = len(results) >= _FEWEST_CALLS and len(set(blocks)) >= _FEWEST_BLOCKS
+    if enough and np.ptp(confidence) != 0 and np.ptp(results) != 0:
         products = np.prod([(x - x.mean()) / x.std() for x in (confidence, results)], axis=0)
         correlation, interval = float(products.mean()), clustered_interval(products, blocks)
-        assert interval
-        low, high = interval
-        how = "better outcomes" if low > 0 else "worse outcomes" if high < 0 else "nothing so far"
-        finding = f"predicts {how} (correlation {correlation:+.2f}; {low:+.2f} to {high:+.2f})"
 
     band_of = np.digitize(confidence, list(_BANDS.values())) - 1
     bands = [(label, results[band_of == index]) for index, label in enumerate(_BANDS)]
@@ -50,7 +42,7 @@ def confidence_report(
         "book": book,
         "correlation": correlation,
         "interval": interval,
-        "sentence": f"The confidence of {book} {finding}.",
+        "enough": enough,
         "bands": [
             {
                 "confidence": label,

@@ -10,11 +10,11 @@ import numpy as np
 
 from trader_core.analysis.segments import Segment, segments_of
 from trader_core.api.bars import Series
-from trader_core.journal.store import Journal
+from trader_core.journal.journal import Journal
 
 
 @dataclass(frozen=True, slots=True)
-class Track:
+class Performance:
     name: str
     days: Sequence[str]
     equity: Series
@@ -27,13 +27,9 @@ class Track:
 
     @classmethod
     def load(cls, journal: Journal, name: str) -> Self:
-        sql = (
-            "SELECT day, equity + 0.0, cash + 0.0, transfer + 0.0, stale "
-            "FROM marks WHERE book = ? ORDER BY day"
-        )
-        marks = journal.rows(sql, name)
+        marks = journal.books.marks(name)
         equity, cash, transfer, stale = np.array([m[1:] for m in marks], float).reshape(-1, 4).T
-        days = [mark[0] for mark in marks]
+        days = [mark.day for mark in marks]
         costs, segments = _model_costs(journal, name), segments_of(journal, name)
         return cls(name, days, equity, cash, transfer, stale, costs, segments)
 
@@ -48,7 +44,7 @@ class Track:
         return segment.setup if segment else {}
 
     def models_used(self, first: str, last: str) -> Iterator[tuple[Mapping[str, Any], str]]:
-        """The model in force on each of these days."""
+        """Yield the model in force on each of these days."""
         for day in self.days[self.rows(first, last)]:
             if model := self.setup_on(day).get("model"):
                 yield model, day
@@ -58,7 +54,7 @@ class Track:
         return segment.first if segment else self.days[0]
 
     def returns(self, first: str, last: str) -> Series:
-        """From each close to the next, after trading costs. A hand-over is no return."""
+        """Return close-to-close returns after trading costs. A transfer is no return."""
         rows = self.rows(first, last)
         equity = self.equity[rows]
         return (equity[1:] - self.transfer[rows][1:]) / equity[:-1] - 1
@@ -68,7 +64,7 @@ class Track:
         return None if None in costs else sum(filter(None, costs), Decimal(0))
 
     def net_returns(self, first: str, last: str) -> Series | None:
-        """After model cost too. The first day's calls are charged to the first return."""
+        """Take the model's cost off too. The first day's calls are charged to the first return."""
         if self.model_cost(first, last) is None:
             return None
         rows = self.rows(first, last)
@@ -77,21 +73,15 @@ class Track:
         return np.asarray(self.returns(first, last) - costs[1:] / self.equity[rows][:-1])
 
     def exposure(self, first: str, last: str) -> float | None:
-        """The mean share of equity that was invested, at the closes after the first."""
+        """Return the mean share of equity that was invested, at the closes after the first."""
         rows = self.rows(first, last)
         invested = (1 - self.cash[rows] / self.equity[rows])[1:]
         return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
 
 
 def _model_costs(journal: Journal, book: str) -> dict[str, Decimal | None]:
-    """A backtest may hold replies from an attempt that took another course. They do not count."""
-    rows = journal.rows(
-        "SELECT day, cost FROM calls WHERE book = ?1 AND reply IS NOT NULL AND (purpose = 'run'"
-        " OR id IN (SELECT call FROM decisions WHERE book = ?1 AND call IS NOT NULL))",
-        book,
-    )
     costs: dict[str, Decimal | None] = {}
-    for day, cost in rows:
+    for day, cost in journal.calls.costs(book):
         so_far = costs.get(day, Decimal(0))
         costs[day] = None if cost is None or so_far is None else so_far + Decimal(cost)
     return costs

@@ -1,63 +1,69 @@
 """The stretches in which a book's setup stayed the same."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from trader_core.journal.store import Journal
+from trader_core.journal.books import CodeRow
+from trader_core.journal.database import IsoDay
+from trader_core.journal.journal import Journal
 
 _COSMETIC = {"name", "base_url", "knowledge_cutoff"}
 
 
+class Change(NamedTuple):
+    part: str
+    """`setting`, or else the key of the setup that has changed."""
+    key: str
+    old: Any
+    new: Any
+
+
 @dataclass(frozen=True, slots=True)
 class Segment:
-    first: str
+    first: IsoDay
     """The first day that was decided with this setup."""
-    changed: str
+    changes: Sequence[Change]
+    """It is empty for a book's first segment."""
     setup: Mapping[str, Any]
 
 
 def segments_of(journal: Journal, book: str) -> list[Segment]:
     segments: list[Segment] = []
-    for day, text in journal.rows(
-        "SELECT day, setup FROM segments WHERE book = ? ORDER BY day", book
-    ):
-        setup = json.loads(text)
-        changed = "; ".join(_changes(segments[-1].setup, setup)) if segments else "start"
-        if changed:
-            segments.append(Segment(day, changed, setup))
+    for day, setup in journal.books.setups(book):
+        changes = list(_changes(segments[-1].setup, setup)) if segments else []
+        if changes or not segments:
+            segments.append(Segment(day, changes, setup))
         else:
             segments[-1] = replace(segments[-1], setup=setup)
     return segments
 
 
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    if old["live"] != new["live"]:
-        yield "became live" if new["live"] else "became a shadow"
-    if old["strategy"] != new["strategy"]:
-        yield f"strategy {old['strategy']} -> {new['strategy']}"
-    else:
-        yield from changed_keys(old["settings"], new["settings"])
-    yield from changed_keys(old["limits"], new["limits"])
-    if old["costs"] != new["costs"]:
-        yield "trading costs"
-    if old["model"] and new["model"]:
-        models = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
-        yield from changed_keys(*models)
-        if old["template_id"] != new["template_id"]:
-            stamps = [f"-{stamp}" for stamp in old["stamps"] if stamp not in new["stamps"]]
-            stamps += [f"+{stamp}" for stamp in new["stamps"] if stamp not in old["stamps"]]
-            how = " ".join(stamps) or "settings, feeds or order"
-            yield f"template {old['template_id']} -> {new['template_id']} ({how})"
+def unversioned_edits(journal: Journal, book: str) -> list[CodeRow]:
+    """Return each change of a strategy's code that came without a new version."""
+    return [new for old, new in pairwise(journal.books.code(book)) if new.version == old.version]
 
 
-def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
     for key in sorted({*old, *new}):
         if old.get(key) != new.get(key):
-            yield f"{key} {_short(old.get(key))} -> {_short(new.get(key))}"
+            yield Change("setting", key, old.get(key), new.get(key))
 
 
-def _short(value: object) -> str:
-    text = "off" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= 30 else f"{text[:27]}..."
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+    def differing(key: str) -> list[Change]:
+        return [Change(key, key, old.get(key), new.get(key))] * (old.get(key) != new.get(key))
+
+    yield from differing("live")
+    yield from differing("strategy") or changed_settings(old["settings"], new["settings"])
+    yield from changed_settings(old["limits"], new["limits"])
+    yield from differing("costs")
+    if old["model"] and new["model"]:
+        models = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
+        yield from changed_settings(*models)
+        yield from differing("schema")
+        if old["template_id"] != new["template_id"]:
+            yield Change(
+                "template", "template", *((s["template_id"], s["stamps"]) for s in (old, new))
+            )

@@ -2,13 +2,29 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from trader_core.api.plugin import Settings
 
 Action = Literal["buy", "sell", "hold"]
+
+# Numeric bounds are left out: some services refuse them and others ignore them.
+DECISION_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "action": {"type": "string", "enum": ["buy", "sell", "hold"]},
+        "confidence": {"type": "number", "description": "From 0 to 1."},
+        "reason": {"type": "string"},
+        "size_pct": {
+            "anyOf": [{"type": "number"}, {"type": "null"}],
+            "description": "Above 0 and at most 100, or null for all of it.",
+        },
+    },
+    "required": ["action", "confidence", "reason", "size_pct"],
+    "additionalProperties": False,
+}
 
 
 class Decision(NamedTuple):
@@ -26,6 +42,8 @@ class Decision(NamedTuple):
     """Above 0 and at most 100: of the usual slice on a buy, of the position on a sell."""
     fault: str | None = None
     """Set on a HOLD that is a failure and not an opinion."""
+    outlook: float | None = None
+    """The view of the symbol against the others, on any scale. It is recorded, and never trades."""
 
     @classmethod
     def faulted(cls, fault: str, reason: str) -> "Decision":

@@ -1,8 +1,10 @@
 """Strategies advise; the core sizes, gates and trades."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,10 +13,10 @@ from pydantic import Field
 
 from trader_core.api import fmt
 from trader_core.api.bars import Bars, Series
-from trader_core.api.decision import Decision, Holding, Permissions
+from trader_core.api.decision import DECISION_SCHEMA, Decision, Holding, Permissions
 from trader_core.api.plugin import Plugin, Settings
 
-MIN_WARMUP = 300
+MIN_WARMUP, MAX_WARMUP = 300, 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +80,16 @@ class Strategy(Plugin):
         return "\n".join(f"{name}: {fmt.number(value)}" for name, value in readings.items())
 
 
+def warmup_of(strategy: Strategy) -> int:
+    """Return how many earlier bars to give a strategy. Raise if its `warmup` is no such number."""
+    warmup: object = strategy.warmup
+    if callable(warmup):
+        raise TypeError("warmup is a method. Put @property above it")
+    if not isinstance(warmup, Real) or not float(warmup) <= MAX_WARMUP:
+        raise TypeError(f"warmup must be a number of bars up to {MAX_WARMUP:,}, not {warmup!r:.40}")
+    return math.ceil(max(MIN_WARMUP, float(warmup)))
+
+
 class ModelStrategy(Strategy):
     """A strategy for which the core builds a prompt, asks a model and checks the reply.
 
@@ -92,6 +104,10 @@ class ModelStrategy(Strategy):
     def instructions(self) -> str:
         """The system text: the task and the answer format. Pure."""
         raise NotImplementedError
+
+    def reply_schema(self) -> Mapping[str, Any]:
+        """Return the JSON schema that a server is asked to hold the reply to."""
+        return DECISION_SCHEMA
 
     def decide(self, moment: Moment) -> Decision:
         return moment.advice or Decision.faulted("no_reply", "The model was not asked.")

@@ -1,5 +1,6 @@
 """A book: cash, positions and orders, each change of which is an event."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -43,7 +44,7 @@ class Mark(NamedTuple):
 
 @dataclass(slots=True)
 class Order:
-    """Decided at a close, and waiting for the next open."""
+    """A buy or sale that was decided at a close, and waits for the next open."""
 
     decision: int
     day: date
@@ -51,9 +52,16 @@ class Order:
     close: float
     stop: Decimal | None = None
 
+    def cross_ex_date(self, ex: ExDate) -> None:
+        """Carry a buy across a split or dividend, in whole shares."""
+        factor = ex.scale(self.close)
+        self.quantity = Decimal(int(split_shares(self.quantity, ex)))
+        self.stop, self.close = scale_price(self.stop, factor), self.close * factor
 
-@dataclass(slots=True)
-class Position:
+
+class Position(NamedTuple):
+    """Shares of one symbol. It is replaced whole, with `Book.hold`, and never altered."""
+
     quantity: Decimal
     average_price: Decimal
     stop: Decimal | None
@@ -66,7 +74,7 @@ class Position:
     priced_on: date
 
     def held_before(self, day: date) -> bool:
-        """Where the day of the entry is not known, its last price has to tell."""
+        """Where the day of the entry is not known, the day of the last price stands for it."""
         return (self.opened or self.priced_on) < day
 
     def view(self) -> Holding:
@@ -74,7 +82,7 @@ class Position:
 
 
 def week_of(day: date) -> int:
-    """A number that changes each Monday, as the ISO week does."""
+    """Return a number that changes each Monday, as the ISO week does."""
     return (day.toordinal() - 1) // 7
 
 
@@ -90,7 +98,7 @@ def scale_price(price: Decimal | None, factor: float) -> Decimal | None:
 @dataclass(slots=True)
 class Book:
     cash: Decimal = ZERO
-    positions: dict[str, Position] = field(default_factory=dict)
+    positions: Mapping[str, Position] = field(default_factory=dict)
     buys: dict[str, Order] = field(default_factory=dict)
     sells: dict[str, Order] = field(default_factory=dict)
     exits: dict[str, date] = field(default_factory=dict)
@@ -99,9 +107,21 @@ class Book:
     frozen: dict[str, str] = field(default_factory=dict)
     """Symbols closed to entries, with the reason."""
     mark: Mark | None = None
-    """The latest."""
+    """The latest mark."""
     events: list[Event] = field(default_factory=list)
-    """Those that the journal has yet to take."""
+    marks: list[Mark] = field(default_factory=list)
+    """The events and marks that the journal has yet to take."""
+    changed: set[str] = field(default_factory=set)
+    """The symbols whose position has changed since the book's `Valuation` last looked."""
+
+    def hold(self, symbol: str, position: Position | None) -> None:
+        """Set a position or, with None, end it. This is the only way in which one changes."""
+        positions: dict[str, Position] = self.positions  # type: ignore[assignment]
+        if position is None:
+            del positions[symbol]
+        else:
+            positions[symbol] = position
+        self.changed.add(symbol)
 
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
@@ -124,15 +144,19 @@ class Book:
         self.cash += paid
         position = self.positions.get(symbol)
         if position is None:
-            self.positions[symbol] = Position(
+            position = Position(
                 quantity, price, order.stop, day, order.decision, paid, float(price), order.day
             )
         else:
             total = position.quantity + quantity
             cost = position.quantity * position.average_price + quantity * price
-            position.average_price = to_price(float(cost / total))
-            position.net_cash += paid
-            position.quantity = total
+            position = position._replace(
+                quantity=total,
+                average_price=to_price(float(cost / total)),
+                stop=max(filter(None, [position.stop, order.stop]), default=None),
+                net_cash=position.net_cash + paid,
+            )
+        self.hold(symbol, position)
         self.events.append(
             Event(
                 day, "buy", symbol, quantity, paid, price, fee, market_price, None, order.decision
@@ -153,13 +177,13 @@ class Book:
         position = self.positions[symbol]
         received = quantity * price - fee
         self.cash += received
-        position.net_cash += received
-        gain = None
+        net_cash, gain = position.net_cash + received, None
         if quantity < position.quantity:
-            position.quantity -= quantity
+            rest = position.quantity - quantity
+            self.hold(symbol, position._replace(quantity=rest, net_cash=net_cash))
         else:
-            gain = position.net_cash
-            del self.positions[symbol]
+            gain = net_cash
+            self.hold(symbol, None)
             self.exits[symbol] = day
         kind, decision = ("sell", order.decision) if order else ("stop", position.decision)
         self.events.append(
@@ -181,27 +205,37 @@ class Book:
         `priced_since` is for one that is told late, when the position's price has crossed already.
         """
         position = self.positions[symbol]
+        price, average_price, paid = position.price, position.average_price, ZERO
         if priced_since:
-            position.price = (position.price + ex.dividend) * float(ex.ratio)
-        quantity, factor = split_shares(position.quantity, ex), ex.scale(position.price)
+            price = (price + ex.dividend) * float(ex.ratio)
+        quantity, factor = split_shares(position.quantity, ex), ex.scale(price)
         if quantity != position.quantity:
             self.events.append(Event(day, "split", symbol, quantity - position.quantity, ZERO))
-            position.average_price = to_price(float(position.average_price) / float(ex.ratio))
+            average_price = to_price(float(average_price) / float(ex.ratio))
             if sale := self.sells.get(symbol):
                 sale.quantity = split_shares(sale.quantity, ex)
-        position.quantity, position.stop = quantity, scale_price(position.stop, factor)
-        position.price *= factor
         if ex.dividend:
             per_share = to_price(ex.dividend)
             paid = (quantity * per_share).quantize(CENT)
             self.cash += paid
-            position.net_cash += paid
             self.events.append(Event(day, "dividend", symbol, ZERO, paid, per_share))
+        crossed = position._replace(
+            quantity=quantity,
+            average_price=average_price,
+            stop=scale_price(position.stop, factor),
+            net_cash=position.net_cash + paid,
+            price=price * factor,
+        )
+        self.hold(symbol, crossed)
 
     def mark_at(self, day: date, holdings: float, stale: int) -> Mark:
         """Record the book's worth, given what its positions are worth."""
         transfer = self.mark.transfer if self.mark and self.mark.day == day else ZERO
         # Four decimals first, so that float noise cannot decide which way half a cent goes.
         equity = (self.cash + Decimal(f"{holdings:.4f}")).quantize(CENT)
-        self.mark = Mark(day, self.cash, equity, stale, transfer)
-        return self.mark
+        return self.add_mark(Mark(day, self.cash, equity, stale, transfer))
+
+    def add_mark(self, mark: Mark) -> Mark:
+        self.mark = mark
+        self.marks.append(mark)
+        return mark

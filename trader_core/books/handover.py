@@ -1,16 +1,21 @@
-"""Handing the account to another book when `live` changes."""
+"""Hands the account to another book when `live` changes."""
 
-from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import fields
 from datetime import date
 
-from trader_core.books.book import ZERO, Book, Event, Mark
-from trader_core.books.valuation import Watch
+from trader_core.books.book import ZERO, Book, Event
+from trader_core.books.valuation import Valuation
+
+_OWN_HISTORY = ("mark", "events", "marks", "changed")
 
 
-def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, int]) -> Mark:
-    """Make `successor` a copy of `account`. What it simulated is written off, never traded."""
-    before = Watch(successor, column).mark(day)
+def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -> None:
+    """Make `successor` a copy of `account`. What it simulated is written off, never traded.
+
+    `valuation` is the successor's. The account's positions must have their last prices.
+    """
+    before = valuation.mark(day)
     for symbol in [*successor.buys, *successor.sells]:
         successor.cancel(day, symbol)
     for book, sign in ((successor, -1), (account, 1)):
@@ -19,9 +24,14 @@ def hand_over(account: Book, successor: Book, day: date, column: Mapping[str, in
             Event(day, "handover", symbol, sign * position.quantity, ZERO)
             for symbol, position in book.positions.items()
         )
-    for part in ("cash", "positions", "buys", "sells", "exits", "week", "week_trades", "frozen"):
-        setattr(successor, part, deepcopy(getattr(account, part)))
+    for symbol in list(successor.positions):
+        successor.hold(symbol, None)
+    valuation.mark(day)
+
+    for part in fields(Book):
+        if part.name not in _OWN_HISTORY:
+            setattr(successor, part.name, deepcopy(getattr(account, part.name)))
+    successor.changed.update(successor.positions)
     account.frozen = {}
-    after = Watch(successor, column).mark(day)
-    successor.mark = after._replace(transfer=before.transfer + after.equity - before.equity)
-    return successor.mark
+    after = valuation.mark(day)
+    successor.add_mark(after._replace(transfer=before.transfer + after.equity - before.equity))

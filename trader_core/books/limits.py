@@ -1,4 +1,4 @@
-"""What the limits permit. The prompt renders this answer, and the step enforces it."""
+"""Says what the limits permit. The prompt shows this answer, and sizing enforces it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from fractions import Fraction
 
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
 
+LATE_NOTICE = timedelta(days=30)
+"""How long after its ex-date a split or dividend is still looked for."""
 _TICK = Decimal("0.0001")
 
 

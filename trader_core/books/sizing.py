@@ -1,7 +1,8 @@
-"""The day's step: from one book's decisions, through the limits, to its orders."""
+"""Turns one book's decisions into orders: applies the limits, ranks the buys and sizes them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from math import inf
 
@@ -16,14 +17,15 @@ _CONTESTED = ("weekly_trades", "max_positions", "cash")
 
 @dataclass(slots=True)
 class Proposal:
-    """A decision on its way through the step, which fills in what became of it."""
+    """A decision on its way to an order. `place_orders` fills in what became of it."""
 
-    id: int
+    day: date
     symbol: str
     decision: Decision
     close: float
     call: int | None = None
     """The model call behind it."""
+    id: int = 0
     readings: str | None = None
     outcome: str = "hold"
     detail: str | None = None
@@ -31,7 +33,7 @@ class Proposal:
     stop: Decimal | None = None
 
 
-def step(book: Book, gate: Gate, proposals: Sequence[Proposal]) -> None:
+def place_orders(book: Book, gate: Gate, proposals: Sequence[Proposal]) -> None:
     """Turn decisions into pending orders: sales first, then buys in order of rank."""
     if book.week != week_of(gate.day):
         book.week, book.week_trades = week_of(gate.day), 0
@@ -113,7 +115,7 @@ def _shares(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
 
 
 def _stop(proposal: Proposal, stop_loss_pct: Decimal | None) -> Decimal | None:
-    """The tighter of the strategy's stop and the limit's."""
+    """Return the tighter of the strategy's stop and the limit's."""
     stop = proposal.decision.stop or 0.0
     if stop_loss_pct:
         stop = max(stop, proposal.close * (1 - float(stop_loss_pct) / 100))

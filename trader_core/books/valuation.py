@@ -1,9 +1,10 @@
-"""The daily pass over all of a book's positions, done on arrays."""
+"""Values all of a book's positions at once, and finds those whose stop was touched."""
 
 from collections.abc import Mapping
 from datetime import date
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.books.book import Book, Mark
 from trader_core.books.session import Session
@@ -11,39 +12,27 @@ from trader_core.books.session import Session
 _NOT_HELD = date.max.toordinal()
 
 
-class Watch:
-    """Shares, stops and last prices by column.
+class Valuation:
+    """A book's positions as arrays by column. A book has one at a time.
 
-    Tell it of a changed position with `follow`. The prices that it takes from sessions reach the
-    positions with `store`.
+    It follows every change of a position by itself. The closes that it takes from sessions reach
+    the positions only with `store_prices`.
     """
 
     def __init__(self, book: Book, column: Mapping[str, int]) -> None:
         self._book, self._column = book, column
         self._shares, self._stops, self._prices = np.zeros((3, len(column)))
         self._priced_on = np.full(len(column), _NOT_HELD)
-        self.held = np.zeros(len(column), dtype=bool)
-        for symbol in book.positions:
-            self.follow(symbol)
+        self._held = np.zeros(len(column), dtype=bool)
+        book.changed.update(book.positions)
 
-    def follow(self, symbol: str) -> None:
-        at, position = self._column[symbol], self._book.positions.get(symbol)
-        self.held[at] = position is not None
-        if position:
-            self._shares[at], self._stops[at] = float(position.quantity), float(position.stop or 0)
-            self._prices[at], self._priced_on[at] = position.price, position.priced_on.toordinal()
-        else:
-            self._shares[at], self._priced_on[at] = 0, _NOT_HELD
-
-    def store(self, *symbols: str) -> None:
-        """Of all positions, unless some are named."""
-        for symbol in symbols or self._book.positions:
-            at, position = self._column[symbol], self._book.positions[symbol]
-            position.price = self._prices.item(at)
-            position.priced_on = date.fromordinal(self._priced_on.item(at))
+    def held(self) -> NDArray[np.bool_]:
+        self._follow_changes()
+        return self._held
 
     def reprice(self, session: Session) -> list[int]:
         """Take the session's closes, and return the columns whose stop its low touched."""
+        self._follow_changes()
         today = session.day.toordinal()
         new = (self._priced_on < today) & session.priced
         np.copyto(self._prices, session.close, where=new)
@@ -52,5 +41,30 @@ class Watch:
         return stopped
 
     def mark(self, day: date) -> Mark:
+        self._follow_changes()
         stale = np.count_nonzero(self._priced_on < day.toordinal())
         return self._book.mark_at(day, float(self._shares @ self._prices), int(stale))
+
+    def store_prices(self, *symbols: str) -> None:
+        """Give these positions, or all of them, their last price."""
+        self._follow_changes()
+        book = self._book
+        for symbol in symbols or list(book.positions):
+            at = self._column[symbol]
+            price, day = self._prices.item(at), date.fromordinal(self._priced_on.item(at))
+            book.hold(symbol, book.positions[symbol]._replace(price=price, priced_on=day))
+        book.changed.clear()
+
+    def _follow_changes(self) -> None:
+        book = self._book
+        while book.changed:
+            symbol = book.changed.pop()
+            at, position = self._column[symbol], book.positions.get(symbol)
+            if position is None:
+                self._held[at], self._shares[at], self._priced_on[at] = False, 0, _NOT_HELD
+                continue
+            priced_on = position.priced_on.toordinal()
+            if not self._held[at] or priced_on >= self._priced_on[at]:
+                self._held[at], self._prices[at] = True, position.price
+                self._priced_on[at] = priced_on
+            self._shares[at], self._stops[at] = float(position.quantity), float(position.stop or 0)

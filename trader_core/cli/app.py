@@ -17,8 +17,10 @@ from trader_core.api.secrets import redact
 
 if TYPE_CHECKING:
     from trader_core.cli.output import Output
-    from trader_core.config.build import Setup
+    from trader_core.config.build import Builder
+    from trader_core.config.file import ConfigFile
     from trader_core.config.registry import Registry
+    from trader_core.research import Project, Results
     from trader_core.tools.catalogue import Catalogue
 
 DEFAULT_CONFIG = Path("trader.toml")
@@ -41,36 +43,51 @@ class App:
         return bool(self.config_option) or DEFAULT_CONFIG.exists()
 
     @cached_property
-    def setup(self) -> "Setup":
-        from trader_core.config.build import Setup
+    def config(self) -> "ConfigFile":
+        from trader_core.config.file import ConfigFile
 
-        return Setup(self.config_path)
+        return ConfigFile.read(self.config_path)
+
+    @property
+    def project(self) -> "Project":
+        from trader_core.research import Project
+
+        return Project(self.config)
+
+    @property
+    def results(self) -> "Results":
+        from trader_core.research import open_journal
+
+        return open_journal(self.journal)
+
+    @cached_property
+    def builder(self) -> "Builder":
+        from trader_core.config.build import Builder
+
+        return Builder(self.config)
 
     @property
     def catalogue(self) -> "Catalogue":
         from trader_core.tools.catalogue import Catalogue
 
         if self.has_config:
-            return Catalogue(self.setup.registry, self.setup)
+            return Catalogue(self.builder.registry, self.builder)
         return Catalogue(self.registry, None)
 
     @property
     def registry(self) -> "Registry":
         """The installed plugins, and those of the config's files that still load."""
-        from trader_core.config.file import ConfigFile
         from trader_core.config.registry import Registry, file_source
 
-        files = ConfigFile(self.config_path).tables.plugins if self.has_config else ()
+        files = self.config.tables.plugins if self.has_config else ()
         return Registry.load([file_source(file) for file in files])
 
     @cached_property
     def journal(self) -> Path:
-        """Found without loading a plugin, so that reports work whatever is installed."""
-        from trader_core.config.file import ConfigFile
-
+        """It is found without loading a plugin, so that reports work whatever is installed."""
         if self.journal_option:
             return self.journal_option
-        return ConfigFile(self.config_path).tables.journal if self.has_config else Path("trader.db")
+        return self.config.tables.journal if self.has_config else Path("trader.db")
 
 
 def command(

@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trader_core.api.errors import InputError
 from trader_core.cli.app import PATH, App, command
 from trader_core.cli.options import by_book_and_dates
-from trader_core.common.files import replacing
 
 if TYPE_CHECKING:
     from trader_core.cli.output import Output
 
 _BOOKS_ACROSS = 5
-_DISAGREEMENTS_IN_JSON, _DISAGREEMENTS_IN_A_TERMINAL = 1000, 8
+_DISAGREEMENTS_IN_A_TERMINAL = 8
 
 
 @command(
@@ -39,56 +37,57 @@ def compare(
     pool: bool,
     html: Path | None,
     as_csv: bool,
-) -> None:
+) -> bool:
     """Who is ahead, is it more than luck, and where did it come from?"""
-    from trader_core.analysis.agreement import Differences
-    from trader_core.analysis.comparison import Comparison, Scope
-    from trader_core.journal.store import reading
-    from trader_core.report import tables as sheets
+    from trader_core.report import tables
 
-    if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{html} exists and is not a page. Name a file that ends in .html.")
-    with reading(app.journal) as journal:
-        comparison = Comparison(journal, Scope(books, against, first, last, pool))
-        report = comparison.summary()
-        if comparison.tracks and (html or not as_csv):
-            report |= Differences(comparison).report(_DISAGREEMENTS_IN_JSON)
-        if html:
-            from trader_core.report.page import render_page
-
-            page = render_page(comparison, report)
-            with replacing(html) as draft:
-                draft.write_text(page, encoding="utf-8")
-            click.echo(f"Wrote {html}", err=True)
+    report = app.results.report(
+        books=books,
+        first=first,
+        last=last,
+        against=against,
+        pool=pool,
+        detail=not as_csv,
+        html=html,
+    )
+    if html:
+        click.echo(f"Wrote {html}", err=True)
 
     if app.json:
         app.out.json(report)
     elif as_csv:
-        app.out.csv(sheets.CSV_COLUMNS, sheets.csv_records(report))
+        app.out.csv(tables.CSV_COLUMNS, tables.csv_records(report))
     else:
         show_summary(app.out, report)
-        if comparison.tracks:
-            latest = sheets.recent_disagreements(report, _DISAGREEMENTS_IN_A_TERMINAL)
-            for sheet in [*sheets.segments(report), *sheets.differences(report), latest]:
-                app.out.sheet(sheet)
+        if report["books"]:
+            latest = tables.recent_disagreements(report, _DISAGREEMENTS_IN_A_TERMINAL)
+            for table in [*tables.segments(report), *tables.differences(report), latest]:
+                app.out.table(table)
+    if report["unfinished"] and (app.json or as_csv):
+        click.echo(f"Fault: {report['notes'][0]}", err=True)
+    return bool(report["unfinished"])
 
 
 def show_summary(out: "Output", report: Mapping[str, Any]) -> None:
-    from trader_core.report import tables as sheets
+    from trader_core.report import tables
 
+    cautions = tables.cautions(report)
+    if report["unfinished"]:
+        cautions.remove(report["notes"][0])
+        out.say(report["notes"][0], "bold")
     if report["books"]:
-        table = sheets.table(report)
+        table = tables.measures(report)
         for start in range(1, len(table.header), _BOOKS_ACROSS):
             header, *rows = (
                 [row[0], *row[start : start + _BOOKS_ACROSS]] for row in [table.header, *table.rows]
             )
-            out.sheet(replace(table, header=header, rows=rows))
+            out.table(replace(table, header=header, rows=rows))
     if verdicts := [book["gap"]["sentence"] for book in report["books"] if book["gap"]]:
         out.heading("Verdicts")
         out.items(verdicts)
     if execution := report.get("execution"):
         out.heading("Execution")
         out.say(execution["sentence"])
-    if cautions := sheets.cautions(report):
+    if cautions:
         out.heading("Bear in mind")
         out.items(cautions)

@@ -15,30 +15,26 @@ from trader_core.cli.options import AMOUNT, SYMBOL
 @command("trader doctor\ntrader doctor --json")
 def doctor(app: App) -> bool:
     """Check the config, plugins, keys, services, bars and journal."""
-    from trader_core.report.table import Sheet
+    from trader_core.report.table import Table
     from trader_core.tools.doctor import Doctor
 
-    visit = Doctor(app.setup, app.journal, datetime.now(UTC))
+    visit = Doctor(app.builder, app.journal, datetime.now(UTC))
     visit.examine()
     if app.json:
         app.out.json({"checks": visit.checks, "symbols": visit.symbols})
     else:
-        app.out.sheet(Sheet("", ["", "", ""], [list(check.values()) for check in visit.checks], 3))
+        app.out.table(Table("", ["", "", ""], [list(check.values()) for check in visit.checks], 3))
         keys = ("symbol", "from", "to", "basis", "bars", "gaps", "splits", "dividends")
         rows = [[str(symbol[key]).replace("_", " ") for key in keys] for symbol in visit.symbols]
         caption = "Gaps are sessions without a bar. Adjusted prices with no events trade as given."
-        app.out.sheet(Sheet("Bars", [key.title() for key in keys], rows, 4, caption))
+        app.out.table(Table("Bars", [key.title() for key in keys], rows, 4, caption))
     return any(check["status"] == "failed" for check in visit.checks)
 
 
 @command("trader status\ntrader status --json")
 def status(app: App) -> None:
     """Show positions, stops, open orders, the last run and missed days."""
-    from trader_core.journal.store import reading
-    from trader_core.report import status as standing
-
-    with reading(app.journal) as journal:
-        report = standing.status(journal, datetime.now(UTC))
+    report = app.results.status()
     if app.json:
         app.out.json(report)
     else:
@@ -46,9 +42,11 @@ def status(app: App) -> None:
 
 
 def _show_status(app: App, report: Mapping[str, Any]) -> None:
-    from trader_core.report.table import Sheet, book_label
+    from trader_core.report.table import Table, book_label
 
     out, run, missed, books = app.out, report["last_run"], report["missed_days"], report["books"]
+    if report["unfinished"]:
+        out.say("Unfinished: this backtest was cut short.", "bold")
     if run:
         out.say(
             f"Last run: for {run['day']}, finished {run['finished'][:16].replace('T', ' ')} UTC"
@@ -74,7 +72,7 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         ]
         for b in books
     ]
-    out.sheet(Sheet("Books", ["Book", "As of", "Equity", "Cash"], totals, 2))
+    out.table(Table("Books", ["Book", "As of", "Equity", "Cash"], totals, 2))
     positions = [
         [
             *(book["name"], p["symbol"], p["quantity"], fmt.price(p["average_price"])),
@@ -84,18 +82,18 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         for book in books
         for p in book["positions"]
     ]
-    out.sheet(
-        Sheet("Positions", ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"], positions, 2)
+    out.table(
+        Table("Positions", ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"], positions, 2)
     )
     orders = [
         [b["name"], o["symbol"], o["side"], o["quantity"], _stop(o)]
         for b in books
         for o in b["orders"]
     ]
-    out.sheet(
-        Sheet("Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3)
+    out.table(
+        Table("Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3)
     )
-    tickets = [
+    at_broker = [
         [
             t["symbol"],
             t["kind"],
@@ -105,9 +103,12 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         ]
         for t in report["broker_orders"]
     ]
-    out.sheet(
-        Sheet(
-            f"Open at {report['broker']}", ["Symbol", "Kind", "State", "Shares", "Stop"], tickets, 3
+    out.table(
+        Table(
+            f"Open at {report['broker']}",
+            ["Symbol", "Kind", "State", "Shares", "Stop"],
+            at_broker,
+            3,
         )
     )
 
@@ -154,8 +155,6 @@ def settle(app: App, symbol: str, **explanation: Any) -> None:
     Shares beyond the book's are taken to be your own, unless --split or --shares says otherwise.
     Shares that are missing leave the book at --price. No order is sent.
     """
-    from trader_core.tools import settle as settling
+    from trader_core.tools import settle as tool
 
-    app.out.say(
-        settling.settle(app.setup, app.journal, symbol, settling.Explanation(**explanation))
-    )
+    app.out.say(tool.settle(app.builder, app.journal, symbol, tool.Explanation(**explanation)))

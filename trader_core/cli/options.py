@@ -70,5 +70,5 @@ def spends_money(function: F) -> F:
         click.option(
             "--max-cost", type=AMOUNT, help="Stop at this many dollars of new model calls."
         ),
-        click.option("-y", "--yes", is_flag=True, help="Do not ask before spending or replacing."),
+        click.option("-y", "--yes", is_flag=True, help="Do not ask before spending."),
     )(function)

@@ -1,4 +1,4 @@
-"""Printing. Text from feeds, models and users stays text in a terminal and a spreadsheet."""
+"""Prints results. Text from feeds, models and users stays text in a terminal and a spreadsheet."""
 
 import io
 import json
@@ -7,12 +7,13 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TextIO
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TextIO
 
 import click
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
 from trader_core.api.cycle import Problem
@@ -20,7 +21,10 @@ from trader_core.api.errors import InputError
 from trader_core.api.fmt import one_line, printable
 from trader_core.common.json_text import dump
 from trader_core.common.progress import Tick
-from trader_core.report.table import Sheet
+from trader_core.report.table import Table
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _MOST_PROBLEMS = 20
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -33,6 +37,7 @@ class Output:
             stream.reconfigure(errors="replace")
         self._stream = stream
         self._console = Console(file=stream, markup=False, highlight=False, emoji=False)
+        self._bar: Progress | None = None
 
     def json(self, value: object) -> None:
         print(json.dumps(json.loads(dump(value)), indent=2), file=self._stream, flush=True)
@@ -41,6 +46,8 @@ class Output:
         """Print UTF-8, whatever the locale."""
         if isinstance(self._stream, io.TextIOWrapper):
             self._stream.reconfigure(encoding="utf-8", errors="replace")
+        records = iter(records)
+        records = chain(list(islice(records, 1)), records)  # An error then leaves nothing printed.
         print(",".join(columns), file=self._stream)
         self._stream.writelines(
             ",".join([_cell(record.get(column)) for column in columns]) + "\n" for record in records
@@ -48,7 +55,7 @@ class Output:
         self._stream.flush()
 
     def raw(self, text: str = "") -> None:
-        """Unwrapped, for what may be copied."""
+        """Print without wrapping, for what may be copied."""
         print(printable(text), file=self._stream, flush=True)
 
     def say(self, text: str = "", style: str = "") -> None:
@@ -65,27 +72,27 @@ class Output:
             wrapped = Text(printable(text)).wrap(self._console, self._console.width - 2)
             self.say("- " + "\n  ".join(line.plain.rstrip() for line in wrapped))
 
-    def sheet(self, sheet: Sheet) -> None:
-        if not sheet.rows:
+    def table(self, table: Table) -> None:
+        if not table.rows:
             return
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        table.show_header = any(sheet.header)
-        for index, title in enumerate(sheet.header):
-            cells = [title, *(row[index] for row in sheet.rows)]
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        grid.show_header = any(table.header)
+        for index, title in enumerate(table.header):
+            cells = [title, *(row[index] for row in table.rows)]
             longest_word = max((len(word) for cell in cells for word in cell.split()), default=0)
-            table.add_column(
+            grid.add_column(
                 printable(title),
-                justify="left" if index < sheet.labels else "right",
+                justify="left" if index < table.labels else "right",
                 overflow="fold",
                 no_wrap=longest_word == max(map(len, cells)) <= 20,
             )
-        for row in sheet.rows:
-            table.add_row(*map(printable, row))
-        if sheet.title:
-            self.heading(sheet.title)
-        self._console.print(table)
-        if sheet.caption:
-            self.say(sheet.caption, "dim")
+        for row in table.rows:
+            grid.add_row(*map(printable, row))
+        if table.title:
+            self.heading(table.title)
+        self._console.print(grid)
+        if table.caption:
+            self.say(table.caption, "dim")
 
     @contextmanager
     def progress(self, label: str, steps: int) -> Iterator[Tick]:
@@ -95,38 +102,39 @@ class Output:
         from rich.progress import Progress
 
         with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            yield partial(bar.advance, bar.add_task(label, total=steps))
+            self._bar = bar
+            try:
+                yield partial(bar.advance, bar.add_task(label, total=steps))
+            finally:
+                self._bar = None
+
+    def confirm_spending(self, estimates: Sequence[object], *, yes: bool) -> None:
+        """Show the estimates, and raise unless the user agrees. A progress bar waits meanwhile."""
+        if self._bar:
+            self._bar.stop()
+        for estimate in estimates:
+            click.echo(f"Estimate for {estimate}", err=True)
+        try:
+            agreed = yes or click.confirm("Go ahead?", err=True)
+        except click.Abort:
+            click.echo(err=True)
+            agreed = False
+        if not agreed:
+            raise InputError(
+                "Not confirmed, so no model was asked. --yes goes ahead without asking."
+            )
+        if self._bar:
+            self._bar.start()
 
 
 def tell_problems(problems: Sequence[Problem]) -> bool:
-    """On standard error, each cause once. True if any is a fault."""
+    """Print each cause once, on standard error, and return True if any is a fault."""
     for problem in problems[:_MOST_PROBLEMS]:
         label = click.style("Fault:", "red") if problem.fault else click.style("Warning:", "yellow")
         click.echo(f"{label} {printable(str(problem))}", err=True)
     if more := len(problems[_MOST_PROBLEMS:]):
         click.echo(f"... and {more} more. `trader status --json` lists them all.", err=True)
     return any(problem.fault for problem in problems)
-
-
-def confirm(question: str, *, yes: bool) -> None:
-    try:
-        agreed = yes or click.confirm(question, err=True)
-    except click.Abort:
-        click.echo(err=True)
-        agreed = False
-    if not agreed:
-        raise InputError("Not confirmed, so nothing was done. --yes goes ahead without asking.")
-
-
-def confirm_replacing(loss: str, *, yes: bool) -> None:
-    click.echo(printable(loss), err=True)
-    confirm("Replace it?", yes=yes)
-
-
-def confirm_spending(estimates: Sequence[object], *, yes: bool) -> None:
-    for estimate in estimates:
-        click.echo(f"Estimate for {estimate}", err=True)
-    confirm("Go ahead?", yes=yes)
 
 
 def _cell(value: object) -> str:

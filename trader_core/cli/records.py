@@ -1,8 +1,8 @@
-"""`decisions`, `trades`, `why`, `prompt` and `verify`."""
+"""`decisions`, `trades`, `export`, `why`, `prompt` and `verify`."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +11,11 @@ from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, ID, SYMBOL, by_book_and_dates, by_symbol
 
+if TYPE_CHECKING:
+    from trader_core.report.records import Kind
+
 _ROWS_IN_A_TERMINAL = 50
+_EXPORTS = ["equity", "positions", "round-trips", "outlooks", "events"]
 _limit = click.option("--last", "limit", type=ID, metavar="N", help="The latest N; 50 in a table.")
 _csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
@@ -23,13 +27,7 @@ _csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @_csv
 def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
     """List what the books decided, and what became of it."""
-    from trader_core.journal.decisions import find_decisions
-    from trader_core.journal.store import reading
-    from trader_core.report.records import DECISION_FIELDS, checked_filter, decision_record
-
-    with reading(app.journal) as journal:
-        rows = find_decisions(journal, checked_filter(journal, **wanted), _most(app, as_csv, limit))
-    records = [decision_record(row) for row in rows]
+    records = list(app.results.records("decisions", latest=_most(app, as_csv, limit), **wanted))
     header = ["ID", "Date", "Book", "Symbol", "Action", "Outcome", "Reason"]
     lines = (
         [
@@ -38,7 +36,7 @@ def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
         ]
         for record in records
     )
-    _show(app, as_csv, limit, DECISION_FIELDS, records, header, lines, labels=7)
+    _show(app, as_csv, limit, "decisions", records, header, lines, labels=7)
 
 
 @command("trader trades --book turtle\ntrader trades --symbol MSFT --csv")
@@ -48,13 +46,7 @@ def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
 @_csv
 def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
     """List the fills."""
-    from trader_core.journal.decisions import find_fills
-    from trader_core.journal.store import reading
-    from trader_core.report.records import FILL_FIELDS, checked_filter, fill_record
-
-    with reading(app.journal) as journal:
-        rows = find_fills(journal, checked_filter(journal, **wanted), _most(app, as_csv, limit))
-    records = [fill_record(row) for row in rows]
+    records = list(app.results.records("trades", latest=_most(app, as_csv, limit), **wanted))
     header = ["Date", "Book", "Symbol", "Side", "Shares", "Price", "Decision"]
     lines = (
         [
@@ -66,7 +58,30 @@ def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
         ]
         for record in records
     )
-    _show(app, as_csv, limit, FILL_FIELDS, records, header, lines, labels=4)
+    _show(app, as_csv, limit, "trades", records, header, lines, labels=4)
+
+
+@command(
+    """trader export equity
+    trader export round-trips --book turtle --journal backtest.db"""
+)
+@click.argument("kind", type=click.Choice(_EXPORTS))
+@by_book_and_dates
+@by_symbol
+def export(app: App, kind: "Kind", **wanted: Any) -> bool:
+    """Print equity, positions, round trips, outlooks or events as CSV."""
+    from trader_core.report.records import RECORDS
+
+    if kind == "equity" and wanted["symbols"]:
+        raise InputError("Equity is that of a whole book. Leave --symbol out, or export positions.")
+    results = app.results
+    if app.json:
+        app.out.json(list(results.records(kind, **wanted)))
+    else:
+        app.out.csv(list(RECORDS[kind].columns), results.records(kind, **wanted))
+    if unfinished := results.unfinished:
+        click.echo(f"Fault: {unfinished}", err=True)
+    return bool(unfinished)
 
 
 def _most(app: App, as_csv: bool, limit: int | None) -> int | None:
@@ -77,43 +92,41 @@ def _show(
     app: App,
     as_csv: bool,
     limit: int | None,
-    fields: tuple[str, ...],
+    kind: "Kind",
     records: list[dict[str, Any]],
     header: list[str],
     lines: Iterator[list[str]],
     labels: int,
 ) -> None:
-    from trader_core.report.table import Sheet
+    from trader_core.report.records import RECORDS
+    from trader_core.report.table import Table
 
     if app.json:
         app.out.json(records)
     elif as_csv:
-        app.out.csv(fields, records)
+        app.out.csv(list(RECORDS[kind].columns), records)
     elif not records:
         app.out.say("There are none.")
     else:
         cut = not limit and len(records) == _ROWS_IN_A_TERMINAL
         caption = f"The latest {len(records)}. --last N shows more; --csv and --json show all."
-        app.out.sheet(Sheet("", header, list(lines), labels, caption if cut else ""))
+        app.out.table(Table("", header, list(lines), labels, caption if cut else ""))
 
 
 @command("trader why 1042\ntrader why 1042 --json")
 @click.argument("decision", metavar="ID", type=ID)
 def why(app: App, decision: int) -> None:
     """Show one decision, from its inputs to its fill."""
-    from trader_core.journal.store import reading
-    from trader_core.report.records import explain_decision
-    from trader_core.report.table import Sheet
+    from trader_core.report.table import Table
 
-    with reading(app.journal) as journal:
-        story = explain_decision(journal, decision)
+    story = app.results.why(decision)
     if app.json:
         app.out.json(story)
         return
     app.out.say(
         f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
     )
-    app.out.sheet(Sheet("", ["", ""], list(_story_lines(story)), labels=2))
+    app.out.table(Table("", ["", ""], list(_story_lines(story)), labels=2))
     for title, key in (("System", "system"), ("User", "user"), ("Reply", "reply")):
         if story[key] is not None:
             app.out.heading(title)
@@ -123,6 +136,8 @@ def why(app: App, decision: int) -> None:
 def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
     yield "Action", story["action"] + confidence
+    if story["outlook"] is not None:
+        yield "Outlook", f"{story['outlook']:g}"
     yield "Reason", fmt.one_line(story["reason"])
     causes = [story["fault"], story["detail"], "retried later" if story["retried"] else None]
     yield "Outcome", ": ".join(filter(None, [story["outcome"], ", ".join(filter(None, causes))]))
@@ -165,19 +180,21 @@ def prompt(
     app: App, symbol: str | None, as_of: date | None, book: str | None, sample: bool
 ) -> None:
     """Print a prompt, with no call and no record."""
-    from trader_core.engine.preview import default_template, first_model_book, preview
+    from trader_core.engine.preview import preview
     from trader_core.prompt.sections import sample_messages
 
     if sample == bool(symbol):
         raise InputError("Name a symbol, or use --sample.")
     if sample and not app.has_config:
-        template = default_template(app.registry)
+        template = app.registry.default_template()
     else:
-        app.setup.check()
-        book = book or first_model_book(app.setup)
-        template = app.setup.template(book)
+        app.builder.check()
+        book = book or app.builder.first_model_book()
+        template = app.builder.template(book)
     if symbol and book:
-        built, notes = preview(app.setup, app.journal, book, symbol, as_of, datetime.now(UTC))
+        built, notes = preview(
+            app.builder.for_prompt(book, symbol), template, app.journal, as_of, datetime.now(UTC)
+        )
         messages = built.messages
         for note in notes:
             click.echo(f"Warning: {fmt.printable(note)}", err=True)
@@ -194,7 +211,7 @@ def prompt(
 @command("trader verify\ntrader verify --journal backtest.db --json")
 def verify(app: App) -> bool:
     """Rebuild every stored prompt, and check it against its hash."""
-    from trader_core.journal.store import reading
+    from trader_core.journal.file import reading
     from trader_core.replay.verify import verify_journal
 
     with reading(app.journal) as journal:
@@ -202,9 +219,11 @@ def verify(app: App) -> bool:
     if app.json:
         app.out.json(report)
     else:
+        count = report.get("rebuilt_in_part")
+        in_part = f" ({count:,} with stored text where a plugin has a new version)" if count else ""
         app.out.say(
-            f"Rebuilt: {report['rebuilt']:,}\n"
-            f"Stored only: {report['stored_only']:,} (a plugin is gone or has another version)\n"
+            f"Rebuilt: {report['rebuilt']:,}{in_part}\n"
+            f"Stored only: {report['stored_only']:,} (a plugin is gone)\n"
             f"Mismatched: {report['mismatched']:,}"
         )
         app.out.items(

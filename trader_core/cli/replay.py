@@ -56,13 +56,13 @@ def replay(
     With no change named, it is today's wording on the old facts. Nothing is fetched or traded.
     Replies are stored, so a repeat is free and an interrupted replay resumes.
     """
-    from trader_core.cli.output import confirm_spending
-    from trader_core.journal.store import annotating
+    from trader_core.journal.decisions import Filter
+    from trader_core.journal.file import annotating
     from trader_core.replay.changes import Change
     from trader_core.replay.originals import Selection
     from trader_core.replay.report import ablation_report, replay_report
     from trader_core.replay.trials import Replay
-    from trader_core.report.records import checked_filter
+    from trader_core.report.records import check_filter
 
     if sum(map(bool, (model, without, ablate))) > 1:
         raise InputError(
@@ -70,12 +70,12 @@ def replay(
         )
     if ablate and no_floor:
         raise InputError("--ablate ranks sections against the noise floor. Leave --no-floor out.")
-    setup = app.setup
+    builder = app.builder
     with annotating(app.journal) as journal:
-        work = Replay(setup, journal)
-        selection = Selection(checked_filter(journal, **wanted), ids, sample, seed)
+        work = Replay(builder, journal)
+        selection = Selection(check_filter(journal, Filter(**wanted)), ids, sample, seed)
         work.plan(selection, None if ablate else Change(model, without), floor=not no_floor)
-        work.ask(max_cost, partial(confirm_spending, yes=yes), app.out.progress)
+        work.ask(max_cost, partial(app.out.confirm_spending, yes=yes), app.out.progress)
         report = ablation_report(work) if ablate else replay_report(work, diff=diff)
     if app.json:
         app.out.json(report)
@@ -98,7 +98,7 @@ def _interval(effect: Mapping[str, Any]) -> str:
 
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     from trader_core.analysis.prices import HORIZONS
-    from trader_core.report.table import Sheet
+    from trader_core.report.table import Table
     from trader_core.report.tables import LATER
 
     out.say(
@@ -107,7 +107,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     )
     actions, old, new = report["actions"], report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
-    out.sheet(Sheet("", ["", *(f"now {action}" for action in actions)], counts))
+    out.table(Table("", ["", *(f"now {action}" for action in actions)], counts))
     finding = {
         True: "more than noise",
         False: "within the noise",
@@ -134,7 +134,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
         ),
     ]
     out.say()
-    out.sheet(Sheet("", ["", ""], figures, labels=2))
+    out.table(Table("", ["", ""], figures, labels=2))
 
     def sides(row: Mapping[str, Any], horizon: int) -> str:
         if horizon in row.get("pending", ()):
@@ -153,7 +153,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
             "The later return of the old side / the new. "
             "A side that does not own the symbol gets 0."
         )
-        out.sheet(Sheet("Changed decisions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption))
+        out.table(Table("Changed decisions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption))
     if report["diffs"] == []:
         out.heading("The prompts are identical to the recorded ones.")
     for entry in (report["diffs"] or [])[:3]:
@@ -162,7 +162,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
 
 
 def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
-    from trader_core.report.table import Sheet
+    from trader_core.report.table import Table
 
     rows = [
         [
@@ -177,8 +177,8 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
     ]
     out.say(f"Each section left out in turn, {report['from']} to {report['to']}", "bold")
     caption = "* moves more decisions than noise does. The intervals hold together at 95%."
-    out.sheet(
-        Sheet("", ["Without", "Changed", "Noise", "Beyond", "Interval", "Tokens"], rows, 1, caption)
+    out.table(
+        Table("", ["Without", "Changed", "Noise", "Beyond", "Interval", "Tokens"], rows, 1, caption)
     )
 
 

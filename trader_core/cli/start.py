@@ -30,13 +30,9 @@ def demo(
 
     It leaves a config and a journal in DIR, by default a new trader-demo folder.
     """
-    from trader_core.analysis.comparison import Comparison, Scope
     from trader_core.cli.compare import show_summary
-    from trader_core.cli.output import confirm_spending, tell_problems
+    from trader_core.cli.output import tell_problems
     from trader_core.config.file import load_keys
-    from trader_core.engine.backtest import Consent
-    from trader_core.journal.store import reading
-    from trader_core.report.records import explain_decision
     from trader_core.tools.demo import BASKET, NEXT_DAY, run_demo
 
     if base_url and not model:
@@ -51,15 +47,9 @@ def demo(
         "model": model,
         **({"base_url": base_url} if base_url else {}),
     }
-    consent = Consent(spend=partial(confirm_spending, yes=yes))
-    problems = run_demo(folder, table or None, consent, app.out.progress)
-    with reading(folder / "trader.db") as journal:
-        latest = (
-            "SELECT id FROM decisions WHERE call IS NOT NULL "
-            "ORDER BY outcome = 'pending' DESC, id DESC"
-        )
-        story = explain_decision(journal, journal.value(latest))
-        summary = Comparison(journal, Scope()).summary()
+    confirm = partial(app.out.confirm_spending, yes=yes)
+    results, decision = run_demo(folder, table or None, confirm, app.out.progress)
+    story, summary = results.why(decision), results.report(detail=False)
 
     out = app.out
     out.say(f"One prompt, as {model or 'the stand-in'} got it (decision {story['id']})", "bold")
@@ -80,7 +70,7 @@ def demo(
         f"  trader run --as-of {NEXT_DAY}\n"
         "  trader replay --ablate --sample 100"
     )
-    return tell_problems(problems)
+    return tell_problems(results.problems)
 
 
 @command("trader init\ntrader init --config paper/trader.toml", reports=False)

@@ -1,13 +1,14 @@
 """`run` and `backtest`."""
 
 from datetime import date
-from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import click
 
 from trader_core.api import fmt
 from trader_core.api.cycle import Cycle
+from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, spends_money
 
@@ -22,14 +23,12 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
     It is safe to repeat: no order is sent twice, and only lost decisions are asked again.
     """
     from trader_core.cli.output import tell_problems
-    from trader_core.engine import run as daily
 
-    cycle = daily.run(
-        app.setup,
-        app.journal,
-        as_of=as_of,
+    cycle = app.project.run(
+        as_of,
         dry_run=dry_run,
         real_money=real_money,
+        journal=app.journal,
         progress=app.out.progress,
     )
     if app.json:
@@ -40,7 +39,7 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
 
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
-    from trader_core.report.table import Sheet, book_label
+    from trader_core.report.table import Table, book_label
 
     dry = " (a dry run: nothing was recorded or sent)" if cycle.dry_run else ""
     app.out.say(f"{cycle.day}{dry}", "bold")
@@ -52,15 +51,15 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
         ]
         for book in cycle.books
     ]
-    app.out.sheet(Sheet("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
+    app.out.table(Table("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
     trades = [
         [book.name, trade.side, trade.symbol, f"{trade.quantity:f}", price]
         for book in cycle.books
         for trade in [*book.fills, *book.orders]
         for price in ["next open" if trade.price is None else fmt.price(trade.price)]
     ]
-    app.out.sheet(
-        Sheet("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
+    app.out.table(
+        Table("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
     )
     app.out.items(cycle.notes)
 
@@ -68,47 +67,52 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
 @command(
     """trader backtest --from 2015-01-01 --to 2024-12-31
     trader backtest --from 2025-03-03 --to 2025-05-30 --book claude --book rsi
+    trader backtest --from 2025-03-03 --to 2025-05-30 --all --max-cost 5
     trader compare --journal backtest.db"""
 )
 @click.option("--from", "first", type=DATE, required=True, help="The first day to decide on.")
 @click.option("--to", "last", type=DATE, required=True, help="The last day.")
 @click.option("--book", "books", multiple=True, metavar="NAME", help="This book; repeatable.")
+@click.option("--all", "all_books", is_flag=True, help="Every book, those that ask a model too.")
 @click.option("--skip", multiple=True, type=DATE, help="Decide nothing that day; repeatable.")
+@click.option("--fresh", is_flag=True, help="Ask the models again, though a reply is stored.")
 @spends_money
 def backtest(
     app: App,
     first: date,
     last: date,
     books: tuple[str, ...],
-    skip: tuple[date, ...],
-    max_cost: Decimal | None,
+    all_books: bool,
     yes: bool,
+    **options: Any,
 ) -> bool:
     """Take the books through past days, and compare them.
 
-    Rule books run by default, and LLM books when named. It writes backtest.db. Repeating the
-    command resumes: no prompt that has a reply is sent again.
+    Rule books run by default, and LLM books when named. It writes backtest.db. Replies are kept in
+    replies.db, so no backtest pays for a prompt that has been answered.
     """
-    from trader_core.analysis.comparison import Comparison, Scope
     from trader_core.cli.compare import show_summary
-    from trader_core.cli.output import confirm_replacing, confirm_spending, tell_problems
-    from trader_core.engine import backtest as engine
-    from trader_core.journal.store import reading
+    from trader_core.cli.output import tell_problems
 
-    setup = app.setup
-    path = app.journal_option or setup.config.path.with_name("backtest.db")
-    consent = engine.Consent(
-        partial(confirm_spending, yes=yes), partial(confirm_replacing, yes=yes), given=yes
-    )
-    problems = engine.backtest(
-        setup, path, first, last, books=books, skip=skip, max_cost=max_cost, consent=consent,
+    if books and all_books:
+        raise InputError("Choose one of --all and --book.")
+    project, path = app.project, app.journal_option or app.config_path.with_name("backtest.db")
+    results = project.backtest(
+        first,
+        last,
+        books=project.books if all_books else books or None,
+        journal=path,
+        confirm=partial(app.out.confirm_spending, yes=yes),
         progress=app.out.progress,
-    )  # fmt: skip
-    with reading(path) as journal:
-        summary = Comparison(journal, Scope()).summary()
+        **options,
+    )
+    summary, problems = results.report(detail=False), results.problems
     if app.json:
         app.out.json({**summary, "problems": problems})
     else:
         show_summary(app.out, summary)
-        app.out.raw(f"\nFor more: trader compare --journal {path}")
+        if results.path:
+            app.out.raw(f"\nFor more: trader compare --journal {path}")
+    if not results.path:
+        click.echo(f"{path} keeps its earlier, finished results.", err=True)
     return tell_problems(problems)

@@ -1,11 +1,17 @@
 """Collecting what went wrong, so that each cause is named once."""
 
 import logging
+from collections.abc import Iterable
 
 from trader_core.api.cycle import Problem
+from trader_core.api.errors import InputError
 from trader_core.api.secrets import redact
 
 log = logging.getLogger(__name__)
+
+
+class FatalError(InputError):
+    """Ends the command even while a book decides, when any other error costs only that book."""
 
 
 class Problems:
@@ -22,8 +28,13 @@ class Problems:
     ) -> None:
         self._add((code, redact(message), book, False), symbol)
 
+    def extend(self, problems: Iterable[Problem]) -> None:
+        for problem in problems:
+            for symbol in problem.symbols or [None]:
+                self._add((problem.code, problem.message, problem.book, problem.fault), symbol)
+
     def listed(self) -> list[Problem]:
-        """Faults first."""
+        """Return the faults, and then the warnings."""
         problems = [
             Problem(code, message, book, tuple(sorted(symbols)), fault)
             for (code, message, book, fault), symbols in self._symbols.items()

@@ -1,9 +1,9 @@
-"""Building the plugins that the config chooses, each once and only when it is needed."""
+"""Builds the plugins that the config chooses, and from them the setup of one command."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from trader_core.api.broker import Broker
@@ -12,31 +12,67 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
-from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
+from trader_core.books.costs import Costs
 from trader_core.common.json_text import digest, dump
 from trader_core.config.file import ConfigFile, Place
 from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
 from trader_core.config.schema import BookTable, BrokerTable, ModelTable, SectionTable
-from trader_core.config.setup import BookPlan, Endpoint
-from trader_core.execution.simulated import Costs
+from trader_core.config.setup import BookSetup, Endpoint, MarketSetup, ModelBookSetup, Setup
+from trader_core.market.discovery import Discovery
 from trader_core.market.feeds import Sources
 from trader_core.market.loading import BarLoader
 from trader_core.prompt.template import Slot, Template
 
 
-class Setup:
-    """A config file with its plugins. Every mistake in it is an `InputError` with a place."""
+class Builder:
+    """Builds each plugin once, and only if the command needs it, since it may need a key.
 
-    def __init__(self, path: Path, extra_plugins: Sequence[Source] = ()) -> None:
-        self.config = ConfigFile(path)
-        self.tables = self.config.tables
+    The engine never sees it: each `for_` method hands over a finished `Setup`.
+    """
+
+    def __init__(self, config: ConfigFile, extra_plugins: Sequence[Source] = ()) -> None:
+        self.config, self.tables = config, config.tables
         for file in self.tables.plugins:
             if not file.is_file():
                 near = suggest(file.name, [other.name for other in file.parent.glob("*.py")])
                 raise self.config.error(["plugins"], f"there is no file {file}. {near}")
         self.registry = Registry.load([*map(file_source, self.tables.plugins), *extra_plugins])
+        self.reply_store = config.folder / "replies.db"
         self._built: dict[tuple[str, ...], Any] = {}
+
+    def for_run(self, *, write_cache: bool) -> Setup:
+        self.check()
+        broker = self.broker()
+        books, broken = self._books(self.book_names, tolerated=InputError)
+        discovery = None
+        if table := self.tables.discovery:
+            screener = self.feed(table.feed, "screen", ["discovery", "feed"])
+            discovery = Discovery(screener, table.screens, table.min_price, table.max_symbols)
+        prompts = any(isinstance(book, ModelBookSetup) for book in books)
+        market = self._market(prompts or bool(discovery), write_cache, discovery)
+        setup = self._setup(market, books, broken)
+        return replace(setup, broker_name=self.tables.broker.name, broker=broker)
+
+    def for_backtest(self, named: Sequence[str] | None) -> Setup:
+        """Build the named books or, with None, those that follow a rule."""
+        self.check()
+        if named is None:
+            named = [name for name in self.book_names if not self._asks_a_model(name)]
+        names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
+        books, broken = self._books(names, tolerated=PluginError)
+        prompts = any(isinstance(book, ModelBookSetup) for book in books)
+        setup = self._setup(self._market(prompts, write_cache=True), books, broken)
+        if self.tables.discovery:
+            warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."
+            setup = replace(setup, warnings=[*setup.warnings, warning])
+        return setup
+
+    def for_prompt(self, book: str, symbol: str) -> Setup:
+        """Build one book without its model, in a market of one symbol."""
+        market = self._market(True, write_cache=False, symbols=[symbol])
+        return replace(self._setup(market, [self._book_without_model(book)], {}), live=None)
 
     def check(self) -> None:
         """Refuse a mistake anywhere in the file, also in a table that nothing uses today."""
@@ -56,31 +92,28 @@ class Setup:
 
     @property
     def book_names(self) -> list[str]:
-        """Live first, then as in the file."""
+        """The live book comes first, and the others as in the file."""
         return sorted(self.tables.books, key=lambda name: name != self.tables.live)
-
-    @property
-    def costs(self) -> Costs:
-        account = self.tables.account
-        return Costs(float(account.slippage_bps) / 10_000, account.commission_bps / 10_000)
-
-    def book_config(self, book: str) -> str:
-        """A hash of the tables that describe a book."""
-        table = self.config.raw["books"].get(book, {})
-        return digest(dump([table, self.config.raw.get("models", {}).get(str(table.get("model")))]))
 
     def limits(self, book: str) -> Limits:
         table = self.tables.books.get(book)
         own = table.limits.model_dump(exclude_unset=True) if table else {}
         return self.tables.limits.model_copy(update=own)
 
-    def plan(self, book: str) -> BookPlan:
-        strategy = self.strategy(book)
-        if not isinstance(strategy, ModelStrategy):
-            return BookPlan(strategy, self.limits(book))
-        template = self.template(book)
-        endpoint = self.endpoint(strategy.config.model, ["books", book, "model"])
-        return BookPlan(strategy, self.limits(book), template, endpoint)
+    def book(self, name: str) -> BookSetup:
+        book = self._book_without_model(name)
+        if not isinstance(book.strategy, ModelStrategy):
+            return book
+        template = self.template(name)
+        endpoint = self.endpoint(book.strategy.config.model, ["books", name, "model"])
+        return ModelBookSetup(
+            name, book.strategy, book.limits, book.warmup, book.version, template, endpoint
+        )
+
+    def first_model_book(self) -> str:
+        for name in filter(self._asks_a_model, self.book_names):
+            return name
+        raise InputError('No book asks a model. Add one with strategy = "llm" to see its prompt.')
 
     def strategy(self, book: str) -> Strategy:
         if book not in self.tables.books:
@@ -88,6 +121,8 @@ class Setup:
         table, place = self.tables.books[book], ["books", book]
         kind = self._find("strategy", table.strategy, [*place, "strategy"])
         strategy: Strategy = self._build(kind, table.rest, place, BookTable)
+        with self._starting(kind, place):
+            warmup_of(strategy)
         return strategy
 
     def template(self, book: str) -> Template:
@@ -108,7 +143,8 @@ class Setup:
             "earnings": data.earnings,
             "benchmark": self.tables.universe.benchmark,
         }
-        feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
+        with self._starting(kind, ["sections", name]):
+            feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
         return Slot(section, feeds, table.required, table.timeout_seconds)
 
     def models_in_use(self) -> list[str]:
@@ -124,7 +160,12 @@ class Setup:
     def endpoint(self, name: str, place: Place = ("models",)) -> Endpoint:
         table = self.model_table(name, place)
         kind = self._find("model", table.provider, ["models", name, "provider"])
-        return Endpoint(name, self._build(kind, table.rest, ["models", name], ModelTable))
+        if (key := ("endpoint", name)) not in self._built:
+            model = self._build(kind, table.rest, ["models", name], ModelTable)
+            with self._starting(kind, ["models", name]):
+                self._built[key] = Endpoint(name, model)
+        endpoint: Endpoint = self._built[key]
+        return endpoint
 
     def feed(self, name: str, method: str | None = None, place: Place = ()) -> Feed:
         place = place or ["data", method or ""]
@@ -145,15 +186,6 @@ class Setup:
         )
 
     @cached_property
-    def sources(self) -> Sources:
-        data = self.tables.data
-        return Sources(
-            [self.feed(name, "news") for name in data.news],
-            self.feed(data.analyst, "analyst") if data.analyst else None,
-            self.feed(data.earnings, "earnings") if data.earnings else None,
-        )
-
-    @cached_property
     def symbols(self) -> list[str]:
         """The fixed part of the universe."""
         symbols, feed = self.tables.universe.symbols, self.bar_feed
@@ -164,12 +196,8 @@ class Setup:
             raise self.config.error(["universe", "symbols"], message)
         return sorted(set(symbols or ()))
 
-    @property
-    def symbols_and_benchmark(self) -> set[str]:
-        return {*self.symbols, *filter(None, [self.tables.universe.benchmark])}
-
     def broker(self) -> Broker | None:
-        """None for the simulator."""
+        """Return None for the simulator."""
         table, live = self.tables.broker, self.tables.live
         if table.name == "sim":
             return None
@@ -179,7 +207,7 @@ class Setup:
         if self.limits(live).stop_loss_pct is None:
             message = f"the {table.name} broker needs this. 10 is usual, and 0 means no stop."
             raise self.config.error(["limits", "stop_loss_pct"], message)
-        if (endpoint := self.plan(live).endpoint) and endpoint.model.stand_in:
+        if self.book(live).stand_in:
             message = "a stand-in is not a model, and can trade only with the sim broker."
             raise self.config.error(["books", live, "model"], message)
         broker: Broker = self._build(kind, table.rest, ["broker"], BrokerTable)
@@ -200,6 +228,77 @@ class Setup:
             if (name := observer.source.name) in tables or observer.source.local
         ]
 
+    def _setup(
+        self, market: MarketSetup, books: Sequence[BookSetup], broken: dict[str, InputError]
+    ) -> Setup:
+        account = self.tables.account
+        return Setup(
+            market=market,
+            books=books,
+            broken=broken,
+            config_hashes={name: self._config_hash(name) for name in self.book_names},
+            live=self.tables.live,
+            cash=account.cash,
+            costs=Costs(float(account.slippage_bps) / 10_000, account.commission_bps / 10_000),
+            budget=self.tables.budget,
+            reply_store=self.reply_store,
+            warnings=[("plugin_error", complaint) for complaint in self.registry.complaints()],
+        )
+
+    def _market(
+        self,
+        with_sources: bool,
+        write_cache: bool,
+        discovery: Discovery | None = None,
+        symbols: Sequence[str] = (),
+    ) -> MarketSetup:
+        data, universe, sources = self.tables.data, self.tables.universe, Sources()
+        if with_sources:
+            sources = Sources(
+                [self.feed(name, "news") for name in data.news],
+                self.feed(data.analyst, "analyst") if data.analyst else None,
+                self.feed(data.earnings, "earnings") if data.earnings else None,
+            )
+        loader = self.bar_loader(write_cache=write_cache)
+        return MarketSetup(
+            universe.calendar, symbols or self.symbols, universe.benchmark, self.bar_feed, loader,
+            sources, discovery,
+        )  # fmt: skip
+
+    def _books(
+        self, names: Sequence[str], tolerated: type[InputError]
+    ) -> tuple[list[BookSetup], dict[str, InputError]]:
+        """Return the books that could be built, and the errors of the shadows that could not."""
+        books, broken = [], {}
+        for name in names:
+            try:
+                books.append(self.book(name))
+            except tolerated as error:
+                if name == self.tables.live:
+                    raise
+                broken[name] = error
+        return books, broken
+
+    def _book_without_model(self, name: str) -> BookSetup:
+        strategy = self.strategy(name)
+        source = self.registry.entries["strategy", self.tables.books[name].strategy][0].source
+        package = f" of {source.distribution} {source.version}" if source.version else ""
+        version = strategy.stamp() + package
+        return BookSetup(name, strategy, self.limits(name), warmup_of(strategy), version)
+
+    def _asks_a_model(self, book: str) -> bool:
+        """A broken plugin does not count as one that asks, so that building it reports it."""
+        with suppress(PluginError):
+            place = ["books", book, "strategy"]
+            return issubclass(
+                self._find("strategy", self.tables.books[book].strategy, place), ModelStrategy
+            )
+        return False
+
+    def _config_hash(self, book: str) -> str:
+        table = self.config.raw["books"][book]
+        return digest(dump([table, self.config.raw.get("models", {}).get(str(table.get("model")))]))
+
     def _find(self, kind: str, name: str, place: Place) -> type[Any]:
         try:
             return self.registry.find(kind, name)
@@ -219,11 +318,17 @@ class Setup:
         key = tuple(map(str, place))
         if key not in self._built:
             settings = self.config.check(kind.Config, keys, place, also=table.model_fields)
-            try:
+            with self._starting(kind, place):
                 self._built[key] = kind(settings)
-            except InputError as error:
-                raise self.config.error(place, str(error)) from None
-            except (Exception, SystemExit) as error:
-                message = f"{kind.stamp()} failed to start: {describe(error)}"
-                raise PluginError(self.config.locate(place, message)) from None
         return self._built[key]
+
+    @contextmanager
+    def _starting(self, kind: type[Any], place: Place) -> Iterator[None]:
+        """Turn whatever a plugin raises into an error that names its place in the config."""
+        try:
+            yield
+        except InputError as error:
+            raise self.config.error(place, str(error)) from None
+        except (Exception, SystemExit) as error:
+            message = f"{kind.stamp()} failed to start: {describe(error)}"
+            raise PluginError(self.config.locate(place, message)) from None

@@ -1,4 +1,4 @@
-"""Reading the config file, and saying exactly where it is wrong."""
+"""Reads the config file, and says exactly where it is wrong."""
 
 import io
 import os
@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Self, TypeVar, get_args
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, ValidationError
@@ -37,44 +37,25 @@ def load_keys(folder: Path) -> None:
 
 
 class ConfigFile:
-    def __init__(self, path: Path) -> None:
+    """A config, checked as far as that needs no plugin. Each mistake is an error with its place."""
+
+    def __init__(
+        self, raw: Mapping[str, Any], folder: Path, path: Path | None = None, text: str = ""
+    ) -> None:
+        """`path` and `text` are those of the file, unless the settings were given in Python."""
+        self.raw, self.folder, self.path, self._text = raw, folder.resolve(), path, text
+        self.tables = self.check(Tables, raw, ())
+        load_keys(self.folder)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
         if not path.is_file():
             raise InputError(
                 f"There is no config at {path}. Name one with --config, "
                 "or write one with `trader init`."
             )
-        self.path, self.folder = path, path.resolve().parent
-        self._text = read_text(path, MAX_CONFIG_BYTES)
-        self.raw = self._parse()
-        self.tables = self.check(Tables, self.raw, ())
-        load_keys(self.folder)
-
-    def _parse(self) -> dict[str, Any]:
-        try:
-            if _DEEP_KEY.search(self._text):
-                raise RecursionError
-            return tomllib.loads(self._text)
-        except RecursionError:
-            raise InputError(f"{self.path} is nested too deeply.") from None
-        except ValueError as error:
-            raise InputError(
-                f"{self.path} is not valid TOML: {error}.{self._hint(error)}"
-            ) from None
-
-    def _hint(self, error: ValueError) -> str:
-        number = re.search(r"at line (\d+)", str(error))
-        line = self._text.split("\n")[int(number[1]) - 1] if number else ""
-        if re.search("[\u201c\u201d\u2018\u2019]", line):
-            return " Replace the curly quotes with straight ones."
-        if odd := next(
-            (char for char in line.strip("\r") if not char.isprintable() and char != "\t"), ""
-        ):
-            return f" That line has an invisible character, U+{ord(odd):04X}. Type it again."
-        if "\\" in line:
-            return " Write a Windows path with forward slashes, or in 'single quotes'."
-        if re.search(r"=\s*[A-Za-z]", line):
-            return ' Put text in "quotes"; true and false are lower case.'
-        return ""
+        text = read_text(path, MAX_CONFIG_BYTES)
+        return cls(_parse(path, text), path.resolve().parent, path, text)
 
     def check(self, model: type[M], data: object, place: Place, also: Collection[str] = ()) -> M:
         """Validate a table. `also` names the keys that the core takes from the same table."""
@@ -98,7 +79,7 @@ class ConfigFile:
         lines = dict(self._key_lines())
         known = (tuple(keys[:depth]) for depth in range(len(keys), 0, -1))
         line = next((f":{lines[key]}" for key in known if key in lines), "")
-        return f"{self.path}{line}: {'.'.join(keys)}: {message}"
+        return f"{self.path or 'settings'}{line}: {'.'.join(keys)}: {message}"
 
     def _key_lines(self) -> Iterator[tuple[tuple[str, ...], int]]:
         table: tuple[str, ...] = ()
@@ -108,6 +89,33 @@ class ConfigFile:
                 yield table, number
             elif key := re.match(r"\s*([\w.-]+)\s*=", line):
                 yield (*table, *key[1].split(".")), number
+
+
+def _parse(path: Path, text: str) -> dict[str, Any]:
+    try:
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.{_hint(text, error)}") from None
+
+
+def _hint(text: str, error: ValueError) -> str:
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    if re.search("[\u201c\u201d\u2018\u2019]", line):
+        return " Replace the curly quotes with straight ones."
+    if odd := next(
+        (char for char in line.strip("\r") if not char.isprintable() and char != "\t"), ""
+    ):
+        return f" That line has an invisible character, U+{ord(odd):04X}. Type it again."
+    if "\\" in line:
+        return " Write a Windows path with forward slashes, or in 'single quotes'."
+    if re.search(r"=\s*[A-Za-z]", line):
+        return ' Put text in "quotes"; true and false are lower case.'
+    return ""
 
 
 def _explain(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]) -> str:

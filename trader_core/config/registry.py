@@ -1,4 +1,4 @@
-"""Finding plugins, one at a time, so that a broken one takes no other with it."""
+"""Finds plugins, one at a time, so that a broken one takes no other with it."""
 
 import re
 import sys
@@ -23,6 +23,7 @@ from trader_core.api.secrets import describe
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.prompt.strategy_block import section_of
+from trader_core.prompt.template import Slot, Template
 
 KINDS: dict[str, tuple[str, type[Plugin]]] = {
     "strategy": ("trader_strategies", Strategy),
@@ -47,6 +48,17 @@ class Source:
     load: Callable[[], object]
     local: bool = False
     version: str | None = None
+    path: Path | None = None
+
+    @property
+    def built_in(self) -> bool:
+        return self.distribution == "trader-core"
+
+    def may_supply(self, name: str) -> bool:
+        """Tell, without loading it, whether it looks as if it has a plugin of that name."""
+        code = self.path.read_bytes() if self.path and self.path.is_file() else b""
+        declared = rb"""\bname\b[^=\n]*=\s*\(?["']%s["']""" % re.escape(name.encode())
+        return self.name == name or bool(re.search(declared, code))
 
     def __str__(self) -> str:
         return self.distribution if self.local else f"{self.name} from {self.distribution}"
@@ -88,7 +100,7 @@ class Registry:
 
     @classmethod
     def load(cls, sources: Sequence[Source] = ()) -> "Registry":
-        """The installed plugins, and then `sources`."""
+        """Load the installed plugins, and then `sources`."""
         registry = cls()
         for source in [*_installed(), *sources]:
             try:
@@ -101,19 +113,30 @@ class Registry:
         return [name for of_kind, name in self.entries if of_kind == kind]
 
     def find(self, kind: str, name: str) -> type[Any]:
+        """Return a class. A built-in never stands in for a plugin of its name that is broken."""
         if conflict := self.conflict(kind, name):
             raise PluginError(conflict)
         if claims := self.entries.get((kind, name)):
-            return claims[0].plugin
+            rivals = (e for e in self.errors if not e.source.built_in and e.source.may_supply(name))
+            if not claims[0].source.built_in or not any(rivals):
+                return claims[0].plugin
         if suspects := self.suspects(kind, name):
             raise PluginError(
                 f"no {kind} named {name!r} has loaded. {' '.join(map(str, suspects))}"
             )
         raise InputError(f"there is no {kind} named {name!r}. {suggest(name, self.names(kind))}")
 
+    def default_template(self) -> Template:
+        """Return the template of an LLM book with no settings, for when there is no config."""
+        kind = self.find("strategy", "llm")
+        strategy = kind(kind.Config(model=""))
+        return Template(
+            strategy, [Slot(self.find("section", s)()) for s in strategy.config.sections]
+        )
+
     def suspects(self, kind: str, name: str) -> list[LoadError]:
-        """The failed plugins that might have supplied a name; none if it looks like a typo."""
-        if named := [error for error in self.errors if error.source.name == name]:
+        """Return the failed plugins that might supply a name; none if it looks like a typo."""
+        if named := [error for error in self.errors if error.source.may_supply(name)]:
             return named
         return [] if get_close_matches(name, self.names(kind), cutoff=0.8) else self.errors
 
@@ -151,7 +174,10 @@ class Registry:
             and entry.plugin.name not in own_sections
         ]
         for entry in entries:
-            self.entries.setdefault((entry.kind, entry.plugin.name), []).append(entry)
+            key = entry.kind, entry.plugin.name
+            claims = [*self.entries.get(key, []), entry]
+            # A user's plugin wins, so that a new built-in can never take its name.
+            self.entries[key] = [c for c in claims if not c.source.built_in] or claims
         if hook := hooks.get("trader_cycle_finished"):
             self.observers.append(Observer(source, getattr(module, "Config", Settings), hook))
 
@@ -164,7 +190,19 @@ def file_source(path: Path) -> Source:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
         return module
 
-    return Source(path.stem, path.name, load, local=True)
+    return Source(path.stem, path.name, load, local=True, path=path)
+
+
+def class_source(classes: Sequence[type[Plugin]]) -> Source:
+    """Offer classes that were defined in a notebook, a script or a test."""
+    module, bases = ModuleType("classes"), tuple(base for _, base in KINDS.values())
+    for plugin in classes:
+        if not (isinstance(plugin, type) and issubclass(plugin, bases)):
+            raise InputError(f"{plugin!r} is no strategy, section, feed, broker or model class.")
+    for hook, base in KINDS.values():
+        offered = [plugin for plugin in classes if issubclass(plugin, base)]
+        setattr(module, hook, hookspecs.hookimpl(lambda offered=offered: offered))
+    return Source("classes", "your code", lambda: module)
 
 
 def _installed() -> Iterator[Source]:

@@ -1,42 +1,106 @@
-"""A book and a model, as the config describes them."""
+"""The parts that one command needs, as the config describes them. They never change afterwards."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+from trader_core.api.broker import Broker
 from trader_core.api.decision import Limits
-from trader_core.api.model import Model, ModelSettings
+from trader_core.api.errors import InputError
+from trader_core.api.feed import Feed
+from trader_core.api.model import Model, ModelSettings, Price
 from trader_core.api.strategy import Strategy
+from trader_core.books.costs import Costs
+from trader_core.config.schema import BudgetTable
+from trader_core.market.discovery import Discovery
+from trader_core.market.feeds import Sources
+from trader_core.market.loading import BarLoader
 from trader_core.prompt.template import Template
 
 # Settings that say how a model is reached or billed, and cannot change what it answers.
 _OPERATIONAL = {*ModelSettings.model_fields, "api_key_env", "retries"} - {"model", "max_tokens"}
 
 
-@dataclass(frozen=True, slots=True)
 class Endpoint:
     """A [models.NAME] table, built."""
 
-    name: str
-    model: Model
-
-    def identity(self) -> dict[str, Any]:
-        settings = self.model.config.model_dump(mode="json", exclude=_OPERATIONAL)
-        return {"provider": self.model.stamp(), **settings}
-
-    def record(self) -> dict[str, Any]:
-        cutoff = self.model.knowledge_cutoff()
-        return {
-            "name": self.name,
-            **self.identity(),
-            "stand_in": self.model.stand_in,
+    def __init__(self, name: str, model: Model) -> None:
+        self.name, self.model = name, model
+        self.price = model.price()
+        if not isinstance(self.price, Price | None):
+            raise TypeError("price must return a Price or None")
+        settings = model.config.model_dump(mode="json", exclude=_OPERATIONAL)
+        self.identity: dict[str, Any] = {"provider": model.stamp(), **settings}
+        """All that can change what the model answers."""
+        cutoff = model.knowledge_cutoff()
+        self.record: dict[str, Any] = {
+            "name": name,
+            **self.identity,
+            "stand_in": model.stand_in,
             "knowledge_cutoff": cutoff and str(cutoff),
         }
+        """What the journal keeps about the model."""
 
 
 @dataclass(frozen=True, slots=True)
-class BookPlan:
+class BookSetup:
+    name: str
     strategy: Strategy
     limits: Limits
-    template: Template | None = None
-    endpoint: Endpoint | None = None
-    """With `template`, set for a book that asks a model."""
+    warmup: int
+    version: str
+    """The strategy's stamp and, where a package supplies it, that package's version."""
+
+    @property
+    def stand_in(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelBookSetup(BookSetup):
+    template: Template
+    endpoint: Endpoint
+
+    @property
+    def stand_in(self) -> bool:
+        return self.endpoint.model.stand_in
+
+
+@dataclass(frozen=True, slots=True)
+class MarketSetup:
+    calendar: str
+    symbols: Sequence[str]
+    """The fixed part of the universe."""
+    benchmark: str | None
+    feed: Feed
+    loader: BarLoader
+    sources: Sources
+    """Empty unless a prompt or discovery needs them."""
+    discovery: Discovery | None
+
+    @property
+    def symbols_and_benchmark(self) -> set[str]:
+        return {*self.symbols, *filter(None, [self.benchmark])}
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    market: MarketSetup
+    books: Sequence[BookSetup]
+    """The books that can decide, live first."""
+    broken: Mapping[str, InputError]
+    """The shadows that could not be built, with the cause."""
+    config_hashes: Mapping[str, str]
+    """For every book in the config, live first, a hash of the tables that describe it."""
+    live: str | None
+    cash: Decimal
+    costs: Costs
+    budget: BudgetTable
+    reply_store: Path
+    warnings: Sequence[tuple[str, str]]
+    """A code and a message for each thing in the config that the command has to leave out."""
+    broker_name: str = "sim"
+    broker: Broker | None = None
+    """None for the simulator."""

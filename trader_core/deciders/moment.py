@@ -1,11 +1,13 @@
-"""Calling a strategy's `decide`, and turning whatever goes wrong there into a HOLD."""
+"""Calls a strategy's `decide`, and turns whatever goes wrong there into a HOLD."""
 
 import math
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from numbers import Real
-from typing import NamedTuple
+from operator import countOf
+from types import NoneType
+from typing import TypeGuard
 
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Permissions
@@ -18,30 +20,28 @@ from trader_core.market.adjustment import row_of
 from trader_core.market.prices import Prices
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
-
-class Scene(NamedTuple):
-    """What all of one book's moments on a day share."""
-
-    prices: Mapping[str, Prices]
-    book: Book
-    gate: Gate
+_OPTIONAL_FIELDS = len(Decision._field_defaults)
+_NUMBERS = [name for name in Decision._field_defaults if name != "fault"]
 
 
 class BookMoment:
     """The `Moment` that strategies get. What few of them use is worked out on demand."""
 
-    __slots__ = ("_columns", "_place", "_scene", "advice", "close", "symbol")
+    __slots__ = ("_book", "_columns", "_gate", "_place", "_prices", "advice", "close", "symbol")
 
     def __init__(
         self,
-        scene: Scene,
+        prices: Mapping[str, Prices],
+        book: Book,
+        gate: Gate,
         symbol: str,
         close: float,
         columns: Mapping[str, Series],
         place: int,
         advice: Decision | None = None,
     ) -> None:
-        self._scene, self._columns, self._place = scene, columns, place
+        self._prices, self._book, self._gate = prices, book, gate
+        self._columns, self._place = columns, place
         self.symbol, self.close, self.advice = symbol, close, advice
 
     def __getitem__(self, column: str) -> float:
@@ -57,21 +57,21 @@ class BookMoment:
 
     @property
     def day(self) -> date:
-        return self._scene.gate.day
+        return self._gate.day
 
     @property
     def bars(self) -> Bars:
-        prices = self._scene.prices[self.symbol]
+        prices = self._prices[self.symbol]
         return prices.seen_on(row_of(prices.bars, self.day))
 
     @property
     def position(self) -> Holding | None:
-        position = self._scene.book.positions.get(self.symbol)
+        position = self._book.positions.get(self.symbol)
         return position.view() if position else None
 
     @property
     def permissions(self) -> Permissions:
-        return permit(self._scene.gate, self._scene.book, self.symbol)
+        return permit(self._gate, self._book, self.symbol)
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:
@@ -88,35 +88,47 @@ def decide(strategy: Strategy, moment: BookMoment) -> Decision:
 
 
 def _vetted(decision: Decision, close: float) -> Decision:
+    """Return the decision with plain values, or raise ValueError with what is wrong in it."""
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")
-    action, reason, confidence, priority, stop, size, fault = decision
+    action, reason = decision.action, decision.reason
     if not isinstance(action, str) or action not in ("buy", "sell", "hold"):
         raise ValueError("an action that is not 'buy', 'sell' or 'hold'")
     if not isinstance(reason, str):
         raise ValueError("a reason that is not text")
     if not reason.isprintable() or len(reason) > MAX_REASON_CHARS:
         reason = storable(reason)
-    elif confidence is stop is size is None is fault and (
-        priority is None or (type(priority) is float and math.isfinite(priority))
-    ):
-        return decision  # The usual case, with nothing to convert.
-    if fault is not None:
-        return Decision.faulted(storable(str(fault)) or "strategy_error", reason)
-    if confidence is not None and not 0 <= (confidence := _finite(confidence, "confidence")) <= 1:
+    elif _is_plain(decision):
+        return decision
+    if decision.fault is not None:
+        return Decision.faulted(storable(str(decision.fault)) or "strategy_error", reason)
+
+    given = decision._replace(size_pct=None) if action == "hold" else decision
+    # An outlook never trades, so one that is no number is left out and faults nothing.
+    if not _is_finite(given.outlook):
+        given = given._replace(outlook=None)
+    numbers = {n: _finite(v, n) for n in _NUMBERS if (v := getattr(given, n)) is not None}
+    if not 0 <= numbers.get("confidence", 0) <= 1:
         raise ValueError("a confidence that is not from 0 to 1")
-    if priority is not None:
-        priority = _finite(priority, "priority")
-    if stop is not None and (stop := _finite(stop, "stop")) >= close and action == "buy":
+    if action == "buy" and numbers.get("stop", 0) >= close:
         raise ValueError("a stop that is not below the close")
-    if action == "hold":
-        size = None
-    elif size is not None and not 0 < (size := _finite(size, "size_pct")) <= 100:
+    if not 0 < numbers.get("size_pct", 100) <= 100:
         raise ValueError("a size_pct that is not above 0 and at most 100")
-    return Decision._make((action, reason, confidence, priority, stop, size, None))
+    return Decision(action, reason, **numbers)  # type: ignore[arg-type]
+
+
+def _is_plain(decision: Decision) -> bool:
+    """Tell whether it gives at most a finite priority. Most do, and need no converting."""
+    priority = decision.priority
+    has_priority = type(priority) is float and math.isfinite(priority)
+    return countOf(map(type, decision), NoneType) + has_priority == _OPTIONAL_FIELDS
+
+
+def _is_finite(value: object) -> TypeGuard[float]:
+    return isinstance(value, (float, Real, Decimal)) and math.isfinite(value)
 
 
 def _finite(value: object, name: str) -> float:
-    if isinstance(value, (float, Real, Decimal)) and math.isfinite(number := float(value)):
-        return number
+    if _is_finite(value):
+        return float(value)
     raise ValueError(f"a {name} that is not a finite number")

@@ -1,108 +1,87 @@
-"""One book at work: its strategy's advice on a day's symbols."""
+"""The decider for a rule strategy: its study flags the symbols, and its `decide` answers."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trader_core.api.decision import Decision
-from trader_core.books.book import Book
-from trader_core.books.limits import Gate
+from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import Proposal
-from trader_core.books.valuation import Watch
-from trader_core.common.json_text import dump
-from trader_core.config.setup import BookPlan
-from trader_core.deciders.moment import BookMoment, Scene, decide
+from trader_core.deciders.decider import BookDay
+from trader_core.deciders.moment import BookMoment, decide
 from trader_core.deciders.studies import Signals
-from trader_core.execution.simulated import Costs
-from trader_core.journal.books import Recorder
-from trader_core.journal.calls import Answer
-from trader_core.market.snapshot import Snapshot
-from trader_core.prompt.template import BOOK_KEYS
-
-_NO_SIGNAL = Decision("hold", "No signal")
+from trader_core.market.view import MarketView
 
 
-@dataclass(slots=True)
-class Desk:
-    name: str
-    book: Book
-    recorder: Recorder
-    plan: BookPlan | None
-    """None for a book that cannot decide. Its orders and stops go on."""
-    live: bool = False
-    watch: Watch | None = None
-    """The simulator's, while one is at work on this book."""
-    _signals: Signals | None = None
+class RuleDecider:
+    reads_history = False
 
-    def flagged(self, snapshot: Snapshot, gate: Gate) -> list[str]:
-        """The symbols with a bar today that the study finds worth a look, held ones first."""
-        signals, index = self._studied(snapshot, gate), snapshot.index[gate.day]
-        held, symbols = (self.watch or Watch(self.book, snapshot.column)).held, snapshot.symbols
-        exits = (signals.exits[index] & held).nonzero()[0].tolist()
-        entries = (signals.entries[index] & ~held).nonzero()[0].tolist()
-        return [symbols[at] for at in exits] + [
-            symbols[at] for at in entries if symbols[at] in gate.universe
-        ]
+    def __init__(self, strategy: Strategy) -> None:
+        self._strategy = strategy
+        self._signals: Signals | None = None
 
-    def propose(
-        self,
-        snapshot: Snapshot,
-        gate: Gate,
-        flagged: Sequence[str],
-        answers: Mapping[str, Answer],
-        ids: Iterator[int],
-        unflagged: Collection[str] | None,
+    def select(self, day: BookDay) -> Sequence[str]:
+        signals, index = self._studied(day.market), day.market.index
+        symbols, universe = day.market.snapshot.symbols, day.gate.universe
+        exits = (signals.exits[index] & day.held).nonzero()[0].tolist()
+        entries = (signals.entries[index] & ~day.held).nonzero()[0].tolist()
+        flagged = [symbols[at] for at in exits]
+        flagged += [symbols[at] for at in entries if symbols[at] in universe]
+        return [s for s in flagged if s not in day.settled] if day.settled else flagged
+
+    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
+        return self._propose(day, symbols, {})
+
+    def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
+        [moment] = self._moments(day, [symbol])
+        return moment.readings()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "strategy": self._strategy.stamp(),
+            "settings": self._strategy.config.model_dump(mode="json"),
+            "model": None,
+            "template_id": None,
+            "stamps": None,
+        }
+
+    def _propose(
+        self, day: BookDay, symbols: Sequence[str], advice: Mapping[str, Decision]
     ) -> list[Proposal]:
-        """Without `unflagged`, a rule's routine HOLDs and its readings are left out."""
-        assert self.plan
-        strategy, signals = self.plan.strategy, self._studied(snapshot, gate)
-        index, scene = snapshot.index[gate.day], Scene(snapshot.prices, self.book, gate)
-        closes, places, proposals = snapshot.close[index], signals.places[index], []
-        for symbol in [*flagged, *(unflagged or ())]:
-            at, answer = snapshot.column[symbol], answers.get(symbol)
-            close, study = closes.item(at), signals.columns.get(symbol) or {}
-            advice = answer.decision if answer else None
-            moment = BookMoment(scene, symbol, close, study, places.item(at), advice)
-            if symbol in signals.errors:
-                decision = Decision.faulted("strategy_error", signals.errors[symbol])
-            elif unflagged and symbol in unflagged:
-                decision = _NO_SIGNAL
-            elif advice and advice.fault:
-                decision = advice
+        """The strategy is not called where its study failed, or where the advice is a fault."""
+        strategy, today, proposals = self._strategy, day.market.day, []
+        any_failed = bool(self._studied(day.market).errors)
+        for moment in self._moments(day, symbols):
+            symbol, close = moment.symbol, moment.close
+            moment.advice = advised = advice.get(symbol)
+            if any_failed and (error := self._study_error(day.market, symbol)):
+                decision = Decision.faulted("strategy_error", error)
+            elif advised and advised.fault:
+                decision = advised
             else:
                 decision = decide(strategy, moment)
-            if answer:
-                proposals.append(Proposal(next(ids), symbol, decision, close, answer.call))
-            elif unflagged is not None:
-                readings = dump(moment.readings())
-                proposals.append(Proposal(next(ids), symbol, decision, close, None, readings))
-            elif decision.action != "hold" or decision.fault:
-                proposals.append(Proposal(next(ids), symbol, decision, close))
+            proposals.append(Proposal(today, symbol, decision, close))
         return proposals
 
-    def can_ask(self, symbol: str) -> bool:
-        return self._signals is not None and symbol not in self._signals.errors
+    def _moments(self, day: BookDay, symbols: Sequence[str]) -> list[BookMoment]:
+        snapshot, signals = day.market.snapshot, self._studied(day.market)
+        closes, places = snapshot.close[day.market.index], signals.places[day.market.index]
+        prices, column, book, gate = snapshot.prices, snapshot.column, day.book, day.gate
+        return [
+            BookMoment(
+                prices, book, gate, symbol, closes.item(at := column[symbol]),
+                signals.columns[symbol], places.item(at),
+            )
+            for symbol in symbols
+        ]  # fmt: skip
 
-    def setup(self, costs: Costs) -> dict[str, Any]:
-        """All that makes one stretch of this book comparable with another."""
-        assert self.plan
-        strategy, template, endpoint = self.plan.strategy, self.plan.template, self.plan.endpoint
-        settings = strategy.config.model_dump(mode="json", exclude=BOOK_KEYS if template else None)
-        setup = {
-            "live": self.live,
-            "strategy": strategy.stamp(),
-            "settings": settings,
-            "limits": {k: v if v is None else float(v) for k, v in self.plan.limits},
-            "costs": [costs.slippage, float(costs.commission)],
-            "model": endpoint and endpoint.record(),
-            "template_id": template and template.id,
-            "stamps": template and template.stamps(),
-        }
-        return dict(json.loads(dump(setup)))
+    def _study_error(self, market: MarketView, symbol: str) -> str | None:
+        errors, row = (
+            self._studied(market).errors.get(symbol),
+            market.snapshot.row(symbol, market.day),
+        )
+        return errors.get(row) if errors and row is not None else None
 
-    def _studied(self, snapshot: Snapshot, gate: Gate) -> Signals:
+    def _studied(self, market: MarketView) -> Signals:
         if self._signals is None:
-            assert self.plan
-            self._signals = Signals(self.plan.strategy, snapshot, snapshot.index[gate.day])
+            self._signals = Signals(self._strategy, market.snapshot, market.index)
         return self._signals

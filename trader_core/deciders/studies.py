@@ -1,15 +1,18 @@
-"""A strategy's study of every symbol, lined up with the snapshot's sessions."""
+"""Runs a strategy's study of every symbol, and lines it up with the snapshot's sessions."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
+from sys import intern
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
-from trader_core.api.strategy import MIN_WARMUP, Strategy, Study
+from trader_core.api.strategy import Strategy, Study, warmup_of
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 
@@ -21,10 +24,6 @@ class Readings:
     columns: Mapping[str, Series]
     entries: NDArray[np.bool_]
     exits: NDArray[np.bool_]
-
-
-def warmup_of(strategy: Strategy) -> int:
-    return max(MIN_WARMUP, strategy.warmup)
 
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
@@ -45,7 +44,10 @@ def read_study(strategy: Strategy, bars: Bars) -> Readings:
 
 
 class Signals:
-    """Tables like the snapshot's. Readings are kept only for flagged sessions, and the last."""
+    """A strategy's flags and readings, in tables with the snapshot's rows and columns.
+
+    Readings are kept only for the sessions that are flagged, and for the last.
+    """
 
     def __init__(self, strategy: Strategy, snapshot: Snapshot, first: int) -> None:
         """Study the sessions from index `first` on."""
@@ -53,20 +55,18 @@ class Signals:
         entries, exits = np.zeros((2, *rows_by_symbol.shape), dtype=bool)
         places = np.zeros(rows_by_symbol.shape, dtype=np.uint16)
         self.columns: dict[str, Mapping[str, Series]] = {}
-        self.errors: dict[str, str] = {}
+        self.errors: dict[str, Mapping[int, str]] = {}
+        """By symbol and then by the row of its bars: why there is no study of that day."""
         for at, symbol in enumerate(snapshot.symbols):
             sessions = first + np.flatnonzero(rows_by_symbol[at, first:] >= 0)
             if not len(sessions):
                 continue
             rows = rows_by_symbol[at][sessions]
             start, end = int(rows[0]), int(rows[-1])
-            try:
-                study = _joined(list(_studies(strategy, snapshot.prices[symbol], start, end)))
-            except (Exception, SystemExit) as error:
-                self.errors[symbol] = f"{strategy.stamp()} failed in study: {describe(error)}"
-                entries[at][sessions] = exits[at][sessions] = True
-                continue
-            rows = (rows - start).astype(np.intp)
+            studied = _SymbolStudy(strategy, snapshot.prices[symbol], start, end)
+            if studied.errors:
+                self.errors[symbol] = studied.errors
+            study, rows = studied.joined(), (rows - start).astype(np.intp)
             entries[at][sessions], exits[at][sessions] = study.entries[rows], study.exits[rows]
             kept = np.append(np.flatnonzero((study.entries | study.exits)[rows[:-1]]), -1)
             places[at][sessions[kept]] = np.arange(len(kept))
@@ -78,27 +78,59 @@ class Signals:
         """Where in a symbol's `columns` a session's readings are."""
 
 
-def _studies(strategy: Strategy, prices: Prices, first: int, last: int) -> Iterator[Readings]:
+class _SymbolStudy:
     """One study for each stretch between ex-dates, on the bars as they looked in that stretch.
 
     So a backtest sees the very numbers that a daily run saw, and no later split or dividend.
+    It also fails on the days on which a daily run failed: a study may need more bars than a
+    stretch's first days have, or raise on a bar that only its last days know.
     """
-    warmup = warmup_of(strategy)
-    ex_rows = [row for row in prices.ex_dates if row <= last]
-    for since, until in zip([0, *ex_rows], [*ex_rows, last + 1], strict=True):
-        if until > first:
-            start = max(0, since - warmup)
-            whole = read_study(strategy, prices.seen_on(until - 1, start))
-            wanted = slice(max(since, first) - start, None)
+
+    def __init__(self, strategy: Strategy, prices: Prices, first: int, last: int) -> None:
+        self._strategy, self._prices, self._first, self._last = strategy, prices, first, last
+        self._fewest_bars_that_worked = math.inf
+        self._parts: list[tuple[int, Readings]] = []
+        self.errors: dict[int, str] = {}
+        warmup = warmup_of(strategy)
+        ex_rows = [row for row in prices.ex_dates if row <= last]
+        for since, until in zip([0, *ex_rows], [*ex_rows, last + 1], strict=True):
+            if until > first:
+                self._study_stretch(max(0, since - warmup), max(since, first), until - 1)
+
+    def joined(self) -> Readings:
+        """Return a row for each bar from the first to the last. A failed day is flagged."""
+        if len(self._parts) == 1 and not self.errors:
+            return self._parts[0][1]
+        length = self._last - self._first + 1
+        columns: dict[str, Series] = defaultdict(lambda: np.full(length, np.nan))
+        entries, exits = np.ones((2, length), dtype=bool)
+        for row, part in self._parts:
+            place = slice(row - self._first, row - self._first + len(part.entries))
+            entries[place], exits[place] = part.entries, part.exits
+            for name, values in part.columns.items():
+                columns[name][place] = values
+        return Readings(dict(columns), entries, exits)
+
+    def _study_stretch(self, start: int, first: int, last: int) -> None:
+        """Study the rows `first` to `last`, each of which sees the bars from `start` on."""
+        while first < last and first - start + 1 < self._fewest_bars_that_worked:
+            first += self._attempt(start, first) is None
+        while first <= last and (whole := self._attempt(start, last)) is None:
+            last -= 1
+        if first <= last and whole:
+            wanted = slice(first - start, None)
             columns = {name: values[wanted] for name, values in whole.columns.items()}
-            yield Readings(columns, whole.entries[wanted], whole.exits[wanted])
+            self._parts.append(
+                (first, Readings(columns, whole.entries[wanted], whole.exits[wanted]))
+            )
 
-
-def _joined(parts: list[Readings]) -> Readings:
-    if len(parts) == 1:
-        return parts[0]
-    return Readings(
-        {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
-        np.concatenate([part.entries for part in parts]),
-        np.concatenate([part.exits for part in parts]),
-    )
+    def _attempt(self, start: int, row: int) -> Readings | None:
+        try:
+            readings = read_study(self._strategy, self._prices.seen_on(row, start))
+        except (Exception, SystemExit) as error:
+            self.errors[row] = intern(
+                f"{self._strategy.stamp()} failed in study: {describe(error)}"
+            )
+            return None
+        self._fewest_bars_that_worked = min(self._fewest_bars_that_worked, row - start + 1)
+        return readings

@@ -1,122 +1,166 @@
-"""The one step that `run` and `backtest` share."""
+"""The one loop that takes books through their days, for `run`, `backtest` and `prompt` alike.
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+Each day the executor settles and protects, the decider proposes, the limits and sizing make orders,
+the journal commits them, and the executor sends them. The commands differ only in the parts that
+they give it.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from itertools import count
+from typing import NamedTuple
 
+from trader_core.api.secrets import describe
 from trader_core.books.limits import Gate
-from trader_core.books.sizing import step
-from trader_core.common.problems import Problems
-from trader_core.deciders.llm.decider import Advisers
-from trader_core.deciders.rules import Desk
-from trader_core.execution.simulated import Costs, Simulator
-from trader_core.journal.calls import Answer
-from trader_core.journal.days import Day, Days
-from trader_core.journal.decisions import mark_retried, settled_symbols
-from trader_core.journal.store import Journal
+from trader_core.books.sizing import Proposal, place_orders
+from trader_core.common.json_text import dump
+from trader_core.common.problems import FatalError, Problems
+from trader_core.config.setup import Setup
+from trader_core.deciders.code import code_fingerprint
+from trader_core.deciders.decider import BookDay, Decider
+from trader_core.engine.decision_log import DecisionLog
+from trader_core.engine.market_data import MarketData
+from trader_core.engine.roster import ManagedBook, Roster
+from trader_core.journal.days import DayPrices
+from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
-from trader_core.market.snapshot import Snapshot
+from trader_core.market.view import MarketView
+
+log = logging.getLogger(__name__)
 
 
-class Runner:
+class Turn(NamedTuple):
+    """What one daily run does. A backtest is a series of them."""
+
+    sessions: Sequence[date]
+    """The sessions to settle first. No book decides on one that it has missed."""
+    market: MarketView | None
+    """What to decide on; None if nothing may be decided now."""
+
+
+class Engine:
     def __init__(
         self,
+        setup: Setup,
         journal: Journal,
         calendar: Calendar,
-        snapshot: Snapshot,
-        universe: Sequence[str],
-        costs: Costs,
-        advisers: Advisers,
+        roster: Roster,
+        decision_log: DecisionLog,
         problems: Problems,
-        *,
-        thorough: bool,
+        turns_per_commit: int = 1,
     ) -> None:
-        """`thorough` records every HOLD with its readings, and allows for a day being repeated."""
-        self._journal = journal
-        self._calendar = calendar
-        self._snapshot = snapshot
-        self._costs = costs
-        self._advisers, self._problems, self._thorough = advisers, problems, thorough
-        self._universe, self._in_universe = universe, frozenset(universe)
-        self.days = Days(journal)
-        self._ids: Iterator[int] = count((journal.value("SELECT max(id) FROM decisions") or 0) + 1)
-        self._segment_begun: set[str] = set()
+        self._setup, self._journal, self._calendar, self._roster = setup, journal, calendar, roster
+        self._log, self._problems, self._turns_per_commit = decision_log, problems, turns_per_commit
+        self._books = {book.name: book for book in setup.books}
+        self._ids = count(journal.decisions.last_id() + 1)
+        self._setup_recorded: set[str] = set()
 
-    @contextmanager
-    def simulating(self, desks: Sequence[Desk]) -> Iterator[Callable[[date], None]]:
-        """Yields a function that takes these books through a session at the simulator."""
-        snapshot = self._snapshot
-        simulated = [(desk, Simulator(desk.book, snapshot.column, self._costs)) for desk in desks]
+    def run(self, turns: Iterable[Turn]) -> None:
+        roster, commits = self._roster, True
+        for number, (sessions, market) in enumerate(turns, start=1):
+            commits = number % self._turns_per_commit == 0
+            for managed in roster:
+                managed.executor.settle(sessions)
+            if market:
+                roster.open_books(market.day)
+            if commits:
+                self._commit(roster)
+            for managed in roster:
+                managed.executor.send()
+            # Each book's orders go out before the next book decides, and the live book is first.
+            for managed in self._decide_in_turn(market) if market else ():
+                if commits:
+                    self._commit([managed])
+                managed.executor.send()
+        if not commits:
+            self._commit(roster)
 
-        def advance(day: date) -> None:
-            session = snapshot.session(day)
-            for desk, simulator in simulated:
-                simulator.trade(session)
-                if desk.book.mark is None or day >= desk.book.mark.day:
-                    desk.recorder.mark(simulator.watch.mark(day))
+    def _decide_in_turn(self, market: MarketView) -> Iterator[ManagedBook]:
+        """Yield each book once it has decided. A decider that fails costs only its own book."""
+        selected = []
+        for managed in self._roster:
+            if (decider := managed.decider) and (day := self._book_day(managed, market)):
+                try:
+                    selected.append((managed, decider, day, decider.select(day)))
+                except (Exception, SystemExit) as error:
+                    self._book_failed(managed.name, error)
+        for position, (managed, decider, day, symbols) in enumerate(selected):
+            if position and not day.gate.closed and self._journal.halted_since:
+                day = day._replace(gate=replace(day.gate, closed="halted"))
+            try:
+                proposals = self._log.entries(day, decider, decider.propose(day, symbols))
+                if managed.name not in self._setup_recorded and (proposals or not day.settled):
+                    self._record_setup(managed.name, decider, market.day)
+            except (Exception, SystemExit) as error:
+                self._book_failed(managed.name, error)
+                self._journal.commit()
+            else:
+                self._place_orders(managed, day.gate, proposals)
+                yield managed
 
-        for desk, simulator in simulated:
-            desk.watch = simulator.watch
-        try:
-            yield advance
-        finally:
-            for desk, simulator in simulated:
-                simulator.watch.store()
-                desk.watch = None
+    def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
+        """Return None if the book's executor does not let it decide."""
+        name, closed = managed.name, "halted" if self._journal.halted_since else None
+        limits = Gate(
+            self._books[name].limits, market.day, self._calendar.number, market.universe, closed
+        )
+        if (gate := managed.executor.restrict(limits)) is None:
+            return None
+        settled = self._log.settled(name, market.day)
+        return BookDay(name, managed.book, gate, market, managed.valuation.held(), settled)
 
-    def record_prices(self, day: date) -> None:
-        snapshot, index = self._snapshot, self._snapshot.index[day]
-        self.days.record(day, Day(snapshot.symbols, snapshot.close[index], snapshot.growth[index]))
-
-    def record_universe(self, day: date) -> None:
-        self.days.record_universe(day, self._universe)
-
-    def gate(self, desk: Desk, day: date, closed: str | None = None) -> Gate:
-        assert desk.plan
-        return Gate(desk.plan.limits, day, self._calendar.number, self._in_universe, closed)
-
-    def decide(self, desk: Desk, gate: Gate, later: Sequence[Desk]) -> None:
-        """One book's decisions and orders. `later` are the books that have yet to decide."""
-        assert desk.plan
-        flagged, unflagged = desk.flagged(self._snapshot, gate), None
-        if self._thorough:
-            flagged, unflagged = self._still_open(desk, gate.day, flagged)
-        answers: dict[str, Answer] = {}
-        if desk.plan.endpoint:
-            spare = sum(len(d.book.positions) for d in later if d.plan and d.plan.endpoint)
-            answers = self._advisers.answers(desk, gate, list(filter(desk.can_ask, flagged)), spare)
-        proposals = desk.propose(self._snapshot, gate, flagged, answers, self._ids, unflagged)
-        step(desk.book, gate, proposals)
-
-        if self._thorough:
-            mark_retried(self._journal, desk.name, gate.day, {p.symbol for p in proposals})
-        if desk.name not in self._segment_begun and (proposals or not self._thorough):
-            desk.recorder.begin_segment(gate.day, desk.setup(self._costs))
-            self._segment_begun.add(desk.name)
-        desk.recorder.decided(gate.day, proposals)
+    def _place_orders(self, managed: ManagedBook, gate: Gate, proposals: list[Proposal]) -> None:
         for proposal in proposals:
+            proposal.id = next(self._ids)
             if fault := proposal.decision.fault:
-                self._problems.fault(fault, proposal.decision.reason, desk.name, proposal.symbol)
+                self._problems.fault(fault, proposal.decision.reason, managed.name, proposal.symbol)
+        place_orders(managed.book, gate, proposals)
+        managed.unsaved += proposals
 
-    def _still_open(
-        self, desk: Desk, day: date, flagged: list[str]
-    ) -> tuple[list[str], Collection[str]]:
-        """The flagged symbols and the others that have a bar and no decision that stands."""
-        settled = settled_symbols(self._journal, desk.name, day)
-        others = (self._in_universe | desk.book.positions.keys()) - settled - set(flagged)
-        with_bar = [
-            symbol for symbol in sorted(others) if self._snapshot.row(symbol, day) is not None
-        ]
-        return [symbol for symbol in flagged if symbol not in settled], dict.fromkeys(with_bar)
+    def _commit(self, books: Iterable[ManagedBook]) -> None:
+        for managed in books:
+            self._roster.save(managed)
+        self._journal.commit()
+
+    def _book_failed(self, name: str, error: BaseException) -> None:
+        if isinstance(error, FatalError):
+            raise error
+        log.debug("Book %s failed", name, exc_info=error)
+        self._problems.fault("book_failed", describe(error), name)
+
+    def _record_setup(self, name: str, decider: Decider, day: date) -> None:
+        """Record all that makes one stretch of a book comparable with another."""
+        book, costs, books = self._books[name], self._setup.costs, self._journal.books
+        setup = {
+            **decider.describe(),
+            "live": name == self._setup.live,
+            "limits": {key: value if value is None else float(value) for key, value in book.limits},
+            "costs": [costs.slippage, float(costs.commission)],
+        }
+        books.record_setup(name, day, json.loads(dump(setup)))
+        self._setup_recorded.add(name)
+        if fingerprint := code_fingerprint(type(book.strategy)):
+            books.record_code(name, day, book.version, fingerprint)
+            first = next(row for row in books.code(name) if row.version == book.version)
+            if first.fingerprint != fingerprint:
+                message = (
+                    f"The code of {book.strategy.stamp()} has changed since {first.day}, so its "
+                    "track record is not all its own. Raise its version, or restore the code."
+                )
+                self._problems.warn("code_changed", message, name)
 
 
-def flag_unpriced(desks: Sequence[Desk], day: date, problems: Problems) -> None:
-    holders: dict[tuple[str, date], list[str]] = {}
-    for desk in desks:
-        for symbol, position in desk.book.positions.items():
-            if position.priced_on < day:
-                holders.setdefault((symbol, position.priced_on), []).append(desk.name)
-    for (symbol, since), names in holders.items():
-        message = f"Held by {', '.join(names)}, and valued at its last price, which is of {since}."
-        problems.fault("stale_position", message, symbol=symbol)
+def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) -> Iterator[Turn]:
+    """Pass the turns on, and record each one's prices and universe for the reports."""
+    snapshot = data.snapshot
+    for turn in turns:
+        for day in turn.sessions:
+            at = snapshot.index[day]
+            bars = snapshot.open[at], snapshot.close[at], snapshot.growth[at]
+            journal.days.record(day, DayPrices(snapshot.symbols, *bars))
+        if turn.market:
+            journal.days.record_universe(turn.market.day, data.universe)
+        yield turn

@@ -1,46 +1,128 @@
-"""Checks and loading that `run`, `backtest` and `prompt` all do before anything is written."""
+"""Loads and checks a command's market data, before anything is written."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from datetime import date, timedelta
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import date, datetime, timedelta
 from functools import partial
 
 from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
-from trader_core.api.strategy import MIN_WARMUP, Strategy
+from trader_core.api.strategy import MIN_WARMUP
+from trader_core.books.book import Book
+from trader_core.books.session import LATE_NOTICE
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
-from trader_core.config.build import Setup
-from trader_core.deciders.studies import warmup_of
-from trader_core.market.loading import BarLoader, Loaded
+from trader_core.config.setup import MarketSetup, Setup
+from trader_core.market.calendar import Calendar, calendar_of
+from trader_core.market.feeds import DayFeeds
+from trader_core.market.loading import Loaded
 from trader_core.market.snapshot import Snapshot
+from trader_core.market.view import MarketView
 
 
-def history_start(first_day: date, strategies: Iterable[Strategy]) -> date:
-    """Early enough for every warm-up, on an exchange with many holidays."""
-    bars = max(map(warmup_of, strategies), default=MIN_WARMUP)
+class MarketData:
+    """The sessions and prices that one command works on."""
+
+    def __init__(
+        self,
+        setup: MarketSetup,
+        calendar: Calendar,
+        span: tuple[date, date],
+        loaded: Loaded,
+        universe: Iterable[str],
+    ) -> None:
+        self.calendar, self.universe, self._setup, self._loaded = (
+            calendar,
+            sorted(universe),
+            setup,
+            loaded,
+        )
+        symbols = [*loaded.prices, *loaded.failures]
+        self.snapshot = Snapshot(calendar.between(*span), symbols, loaded.prices)
+        self._in_universe = dict.fromkeys(self.universe)
+
+    def view(self, feeds: DayFeeds) -> MarketView:
+        return MarketView(self.snapshot, feeds, self._in_universe, self._setup.benchmark)
+
+    def at_close(self, day: date) -> MarketView:
+        return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
+
+    def report(self, problems: Problems, held: Collection[str] = ()) -> None:
+        """Name the symbols that are needed and did not load, and the bars that were left out."""
+        snapshot = self.snapshot
+        for symbol in sorted({*self.universe, *held, *self._setup.symbols_and_benchmark}):
+            if failure := self._loaded.failures.get(symbol):
+                problems.fault(failure.code, failure.message, symbol=symbol)
+        first = snapshot.days[0] if snapshot.days else date.max
+        for symbol, prices in snapshot.prices.items():
+            if strays := [str(day) for day in prices.strays if day >= first]:
+                message = f"Weekend rows without a volume are left out: {', '.join(strays[-3:])}."
+                problems.warn("stray_rows", message, symbol=symbol)
+        for symbol in snapshot.off_calendar:
+            message = (
+                f"Has bars on days when {self._setup.calendar} is closed; nothing trades on those. "
+                "Check [universe] calendar."
+            )
+            problems.warn("off_calendar", message, symbol=symbol)
+
+
+def find_day(
+    exchange: str, delay: timedelta, recorded: Sequence[date], as_of: date | None, now: datetime
+) -> tuple[Calendar, AsOf]:
+    """Return the session to decide on: the last whose bar is complete, or the last up to `as_of`.
+
+    The calendar also covers the `recorded` days.
+    """
+    if as_of and as_of > now.date() + timedelta(days=1):
+        raise InputError(f"--as-of {as_of} is in the future. Name a day that has closed.")
+    around = [as_of or now.date(), *recorded]
+    calendar, complete = calendar_of(exchange, min(around), max(around)), now - delay
+    if as_of is None:
+        return calendar, AsOf(
+            calendar.last_closed(complete), now.astimezone(calendar.zone), live=True
+        )
+    close = calendar.at_close(calendar.on_or_before(as_of))
+    if close.time > complete:
+        raise InputError(
+            f"--as-of {as_of}: that day's bar is not complete yet. Name an earlier day."
+        )
+    return calendar, close
+
+
+def first_unsettled_day(
+    books: Iterable[Book], recorded: tuple[date, date] | None, today: date
+) -> date:
+    """Return the day to catch up from. It is early enough to meet an event that is listed late."""
+
+    def last_seen(book: Book) -> Iterator[date]:
+        yield from [book.mark.day] if book.mark else []
+        yield from (position.priced_on for position in book.positions.values())
+        yield from (order.day for order in book.buys.values())
+
+    first = min([today, *(day for book in books for day in last_seen(book))])
+    return max(recorded[0], min(first, recorded[1]) - LATE_NOTICE) if recorded else first
+
+
+def history_start(first_day: date, setup: Setup | None = None) -> date:
+    """Return a day early enough for every warm-up, even on an exchange with many holidays."""
+    bars = max((book.warmup for book in setup.books), default=MIN_WARMUP) if setup else MIN_WARMUP
     return first_day - timedelta(days=int(bars * 1.55) + 10)
 
 
 def load_bars(
-    setup: Setup,
-    loader: BarLoader,
-    also: Collection[str],
-    start: date,
-    last: date,
-    progress: Progress,
+    setup: Setup, also: Collection[str], first: date, last: date, progress: Progress
 ) -> Loaded:
-    """The configured symbols, whose mistakes stop the command, and `also` others."""
-    configured = setup.symbols_and_benchmark
+    """Load the configured symbols, whose mistakes stop the command, and `also` others."""
+    configured = setup.market.symbols_and_benchmark
     symbols = sorted(configured.union(also))
     with progress("Loading bars", len(symbols)) as tick:
-        loaded = loader.load(symbols, start, last, tick)
+        loaded = setup.market.loader.load(symbols, history_start(first, setup), last, tick)
     loaded.refuse_bad_input(configured)
     return loaded
 
 
-def probe_sources(setup: Setup, as_of: AsOf) -> None:
+def probe_sources(market: MarketSetup, as_of: AsOf) -> None:
     """Read local news, ratings and earnings now, while a bad file can still stop the command."""
-    sources, symbol = setup.sources, next(iter(setup.symbols), "A")
+    sources, symbol = market.sources, next(iter(market.symbols), "A")
     probes: list[Callable[[], object]] = [
         partial(feed.news, symbol, as_of, 1) for feed in sources.news if not feed.remote
     ]
@@ -54,26 +136,3 @@ def probe_sources(setup: Setup, as_of: AsOf) -> None:
             raise
         except Exception:
             continue  # It is met again, and recorded, when a section asks.
-
-
-def report_loading(
-    setup: Setup, loaded: Loaded, snapshot: Snapshot, needed: Sequence[str], problems: Problems
-) -> None:
-    for complaint in setup.registry.complaints():
-        problems.warn("plugin_error", complaint)
-    for symbol in needed:
-        if failure := loaded.failures.get(symbol):
-            problems.fault(failure.code, failure.message, symbol=symbol)
-    for symbol, prices in loaded.prices.items():
-        if strays := [
-            str(day) for day in prices.strays if snapshot.days and day >= snapshot.days[0]
-        ]:
-            message = f"Weekend rows without a volume are left out: {', '.join(strays[-3:])}."
-            problems.warn("stray_rows", message, symbol=symbol)
-    calendar = setup.tables.universe.calendar
-    for symbol in snapshot.off_calendar:
-        message = (
-            f"Has bars on days when {calendar} is closed; nothing trades on those. "
-            "Check [universe] calendar."
-        )
-        problems.warn("off_calendar", message, symbol=symbol)

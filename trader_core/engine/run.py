@@ -1,268 +1,243 @@
-"""`trader run`: one day for all books."""
+"""`trader run` gives the engine one turn, the real journal and, if there is one, a real broker."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
-from trader_core.api.broker import Broker
-from trader_core.api.cycle import Cycle
+from trader_core.api.broker import Account
+from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.books.book import Book
-from trader_core.books.handover import hand_over
+from trader_core.books.session import LATE_NOTICE
 from trader_core.common.problems import Problems
-from trader_core.common.progress import Progress, silently
-from trader_core.config.build import Setup
-from trader_core.deciders.llm.decider import Advisers
-from trader_core.deciders.rules import Desk
-from trader_core.engine.day import Runner, flag_unpriced
-from trader_core.engine.observers import observed, summarise
-from trader_core.engine.opening import Opening, open_run
-from trader_core.execution.broker.corporate_actions import LATE_NOTICE
-from trader_core.execution.broker.executor import Venue
-from trader_core.execution.restatements import follow_restatements
-from trader_core.journal.books import Recorder
-from trader_core.journal.calls import close_interrupted
-from trader_core.journal.runs import record_run
-from trader_core.journal.store import Journal, locked, peeking, writing
+from trader_core.common.progress import Progress
+from trader_core.config.registry import PluginError
+from trader_core.config.setup import Setup
+from trader_core.deciders.choice import decider_for
+from trader_core.deciders.llm.decider import ModelSession
+from trader_core.engine.day import Engine, Turn, recording_prices
+from trader_core.engine.decision_log import FullLog
+from trader_core.engine.market_data import (
+    MarketData,
+    find_day,
+    first_unsettled_day,
+    history_start,
+    load_bars,
+    probe_sources,
+)
+from trader_core.engine.roster import ManagedBook, Roster
+from trader_core.execution.broker.executor import BrokerExecutor, DryRunExecutor, fetch_account
+from trader_core.journal.backups import back_up_after_run
+from trader_core.journal.drafts import rehearsing
+from trader_core.journal.file import locked, reading, writing
+from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
+from trader_core.market.feeds import DayFeeds
 
-log = logging.getLogger(__name__)
+Clock = Callable[[], datetime]
+
+_FOLLOWED_DAYS = 21  # A decision is scored up to 20 days later, also once its symbol has left.
 
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """What a run will do, once everything that can refuse it has been checked."""
+
+    day: date
+    data: MarketData
+    turn: Turn
+    books: Mapping[str, Book]
+    account: Account | None
+    notes: list[str]
+
+
 def run(
     setup: Setup,
     path: Path,
     *,
-    as_of: date | None = None,
-    dry_run: bool = False,
-    real_money: bool = False,
-    clock: Callable[[], datetime] = utc_now,
-    progress: Progress = silently,
+    as_of: date | None,
+    dry_run: bool,
+    real_money: bool,
+    clock: Clock,
+    progress: Progress,
 ) -> Cycle:
-    def cycle() -> Cycle:
-        setup.check()
-        broker = setup.broker()
-        if broker and as_of:
-            raise InputError(
-                "--as-of works only with the sim broker: a real one cannot trade the past."
-            )
-        if broker and broker.real_money and not (real_money or dry_run):
-            raise InputError(
-                "This account trades real money. Add --real-money if that is what you want."
-            )
-        problems = Problems()
-        with nullcontext() if dry_run and not path.exists() else locked(path):
-            with peeking(path) as journal:
-                opening = open_run(
-                    setup, journal, broker, as_of, clock(), problems, progress, dry_run=dry_run
-                )
-            with (peeking if dry_run else writing)(path) as journal:
-                return _Run(
-                    setup, journal, opening, broker, problems, clock, progress, dry_run
-                ).complete()
-
-    return cycle() if dry_run else observed(setup, as_of or clock().date(), cycle)
-
-
-class _Run:
-    def __init__(
-        self,
-        setup: Setup,
-        journal: Journal,
-        opening: Opening,
-        broker: Broker | None,
-        problems: Problems,
-        clock: Callable[[], datetime],
-        progress: Progress,
-        dry_run: bool,
-    ) -> None:
-        self._setup = setup
-        self._journal = journal
-        self._opening = opening
-        self._problems = problems
-        self._broker, self._clock, self._dry_run = broker, clock, dry_run
-        self._day, self._snapshot = opening.feeds.as_of.day, opening.snapshot
-        close_interrupted(journal)
-        self._advisers = Advisers(setup, journal, problems, "run", progress)
-        self._runner = Runner(
-            journal, opening.calendar, opening.snapshot, opening.universe, setup.costs,
-            self._advisers, problems, thorough=True,
-        )  # fmt: skip
-        self._desks = {name: self._desk(name, book) for name, book in opening.books.items()}
-        self._venue: Venue | None = None
-        self._notes: list[str] = []
-
-    def complete(self) -> Cycle:
-        journal, opening = self._journal, self._opening
-        first_event = (journal.value("SELECT max(id) FROM events") or 0) + 1
-        priced = self._snapshot.priced_days()
-        self._flag_stale(self._day in priced)
-        if when := opening.next_decision:
-            self._notes.append(
-                f"The market is open. The next decision can be made at {when:%Y-%m-%d %H:%M %Z}."
-            )
-        deciding = not when and self._day in priced
-
-        if priced and self._left_behind(priced[-1]):
-            self._notes.append(
-                f"The bars end on {priced[-1]}, so nothing was done. Update them, or use --as-of."
-            )
-            priced = []
-        self._catch_up(priced)
-        if deciding:
-            self._seat_books()
-        self._write()
-        if self._venue:
-            self._venue.execute()
-        if deciding:
-            self._decide()
-        flag_unpriced(self._in_config(), self._day, self._problems)
-
-        problems = self._problems.listed()
-        record_run(journal, self._day, self._clock(), problems)
-        journal.commit()
-        books = [summarise(journal, desk, self._day, first_event) for desk in self._in_config()]
-        return Cycle(self._day, self._dry_run, books, problems, self._notes)
-
-    def _left_behind(self, last_bar: date) -> bool:
-        """A run of today on old files is a slip. It must not use up the days that they have."""
-        local = self._opening.feeds.as_of.live and not self._setup.bar_feed.remote
-        return local and self._day - last_bar > LATE_NOTICE
-
-    def _catch_up(self, days: list[date]) -> None:
-        """Fills, stops and marks up to today. No book decides on a day that was missed."""
-        holder = self._desks.get(self._journal.get("live")) if self._broker else None
-        simulated = [desk for desk in self._desks.values() if desk is not holder]
-        follow_restatements([desk.book for desk in simulated], self._snapshot, self._runner.days)
-        if self._desks or (self._day in days and not self._opening.next_decision):
-            with self._runner.simulating(simulated) as advance:
-                for day in days:
-                    self._runner.record_prices(day)
-                    advance(day)
-        if holder:
-            self._connect(holder, days)
-
-    def _connect(self, holder: Desk, days: list[date]) -> None:
-        if self._broker and (account := self._opening.account):
-            venue = Venue(
-                self._broker, account, self._journal, holder, self._opening.calendar,
-                self._problems, self._clock, dry_run=self._dry_run,
-            )  # fmt: skip
-            self._venue = venue if venue.reconcile(self._snapshot, days) else None
-
-    def _seat_books(self) -> None:
-        """Open the books that are new, and hand the account over if `live` has changed."""
-        journal, account = self._journal, self._opening.account
-        live, holder = self._setup.tables.live, self._desks.get(journal.get("live"))
-        cash = self._setup.tables.account.cash
-        for name in self._opening.plans:
-            if name not in self._desks and name != live:
-                self._open_book(name, cash)
-        if live is None or (holder and holder.name == live):
-            journal.set("live", live)
-            return
-        if self._broker and not (self._venue if holder else account):
-            return
-        if account and not holder and account.cash < cash:
-            if (cash := account.cash) <= 0:
-                raise InputError(f"Account {account.id} has no cash for {live} to trade with.")
-            self._notes.append(
-                f"{live} starts with {cash:,.2f}, all the cash that the account has."
-            )
-        if holder:
-            self._hand_over(holder.book, self._desks.get(live) or self._open_book(live, cash))
-            self._notes.append(f"{live} has taken over the account from {holder.name}.")
-        elif live not in self._desks:
-            self._open_book(live, cash)
-        elif account:  # A former shadow: what it has simulated is not at the broker.
-            self._hand_over(Book(cash), self._desks[live])
-        journal.set("live", live)
-        if self._venue:
-            self._venue.serve(self._desks[live])
-        else:
-            self._connect(self._desks[live], [])
-
-    def _hand_over(self, account: Book, successor: Desk) -> None:
-        successor.recorder.mark(
-            hand_over(account, successor.book, self._day, self._snapshot.column)
+    if setup.broker and as_of:
+        raise InputError(
+            "--as-of works only with the sim broker: a real one cannot trade the past."
         )
-
-    def _open_book(self, name: str, cash: Decimal) -> Desk:
-        desk = self._desks[name] = self._desk(name, Book())
-        desk.book.deposit(self._day, cash)
-        desk.recorder.mark(desk.book.mark_at(self._day, 0, 0))
-        return desk
-
-    def _decide(self) -> None:
-        self._runner.record_universe(self._day)
-        self._runner.days.write()
-        self._advisers.begin_day(self._snapshot, self._opening.feeds)
-        desks = [desk for desk in self._in_config() if desk.plan]
-        if self._broker and not self._venue:
-            unreconciled = (self._setup.tables.live, self._journal.get("live"))
-            desks = [desk for desk in desks if desk.name not in unreconciled]
-        for position, desk in enumerate(desks):
-            gate = self._runner.gate(
-                desk, self._day, "halted" if self._journal.get("halted") else None
-            )
-            venue = self._venue if desk.live else None
-            try:
-                self._runner.decide(
-                    desk, venue.tighten(gate) if venue else gate, desks[position + 1 :]
-                )
-            except InputError:
-                raise
-            except Exception as error:
-                log.debug("Book %s failed", desk.name, exc_info=True)
-                self._problems.fault("book_failed", describe(error), desk.name)
-                continue
-            desk.recorder.write()
-            self._journal.commit()
-            if venue:
-                venue.execute()
-        if self._journal.get("halted"):
-            self._notes.append("Halted: no book makes new entries until `trader resume`.")
-
-    def _flag_stale(self, market_has_bars: bool) -> None:
-        snapshot, no_bar = self._snapshot, f"No bar for {self._day}, so no decision."
-        for symbol in self._opening.universe:
-            if symbol not in snapshot.prices or snapshot.row(symbol, self._day) is not None:
-                continue
-            if last := snapshot.last_bar(symbol, self._day):
-                self._problems.fault("stale", f"{no_bar} The last is of {last}.", symbol=symbol)
-            else:  # Beside others that trade, it has merely not been listed yet.
-                tell = self._problems.warn if market_has_bars else self._problems.fault
-                tell("unlisted", f"{no_bar} It has none so far.", symbol=symbol)
-
-    def _write(self) -> None:
-        if self._desks:
-            universe = self._setup.tables.universe
-            for key, value in (
-                ("kind", "run"),
-                ("broker", self._setup.tables.broker.name),
-                ("benchmark", universe.benchmark),
-                ("calendar", universe.calendar),
-            ):
-                self._journal.set(key, value)
-        self._runner.days.write()
-        for desk in self._desks.values():
-            desk.recorder.write()
-        if self._venue:
-            self._venue.save()
-        self._journal.commit()
-
-    def _desk(self, name: str, book: Book) -> Desk:
-        recorder = Recorder(self._journal, name, book, self._setup.book_config(name))
-        return Desk(
-            name, book, recorder, self._opening.plans.get(name), name == self._setup.tables.live
+    if setup.broker and setup.broker.real_money and not (real_money or dry_run):
+        raise InputError(
+            "This account trades real money. Add --real-money if that is what you want."
         )
+    problems = Problems()
+    open_journal, executor = (rehearsing, DryRunExecutor) if dry_run else (writing, BrokerExecutor)
+    # A dry run leaves its calls in the reply store, where a run counts them and reuses them.
+    replies = ReplyStore(setup.reply_store, f"dry run of {path.name}", keep=dry_run)
+    with nullcontext() if dry_run and not path.exists() else locked(path), replies:
+        with reading(path, missing_ok=True) as journal:
+            plan = _plan(setup, journal, as_of, clock(), problems, progress)
+        with open_journal(path) as journal:
+            calendar, snapshot, last_event = (
+                plan.data.calendar,
+                plan.data.snapshot,
+                journal.events.last_id(),
+            )
+            journal.calls.close_interrupted()
+            if plan.books or plan.turn.market:
+                market = setup.market
+                journal.header = replace(
+                    journal.header, kind="run", benchmark=market.benchmark, calendar=market.calendar
+                )
+            broker = None
+            if setup.broker and plan.account:
+                broker = executor(
+                    setup.broker, plan.account, journal, calendar, snapshot, problems, clock
+                )
+            models = ModelSession("run", journal, replies, setup.budget, problems, progress)
+            deciders = {book.name: decider_for(book, models) for book in setup.books}
+            roster = Roster(setup, journal, snapshot, deciders, plan.books, broker)
+            engine = Engine(setup, journal, calendar, roster, FullLog(journal), problems)
+            engine.run(recording_prices([plan.turn], plan.data, journal))
 
-    def _in_config(self) -> list[Desk]:
-        return [self._desks[name] for name in self._setup.book_names if name in self._desks]
+            roster.flag_unpriced(plan.day, problems)
+            listed = problems.listed()
+            journal.runs.add(plan.day, clock(), listed)
+            journal.commit()
+            notes = [*plan.notes, *roster.notes]
+            if plan.turn.market and journal.halted_since:
+                notes.append("Halted: no book makes new entries until `trader resume`.")
+            books = [_summary(m, setup, journal, plan.day, last_event) for m in roster.in_config()]
+            if not dry_run:
+                listed += _back_up(journal)
+            return Cycle(plan.day, dry_run, books, listed, notes)
+
+
+def _plan(
+    setup: Setup,
+    journal: Journal,
+    as_of_day: date | None,
+    now: datetime,
+    problems: Problems,
+    progress: Progress,
+) -> _Plan:
+    market, span, notes = setup.market, journal.days.span(), []
+    if journal.header.kind == "backtest":
+        raise InputError(f"{journal.path} holds a backtest. Name another journal for real runs.")
+    _report_broken_books(setup, journal, problems)
+    calendar, as_of = find_day(market.calendar, market.feed.delay, span or (), as_of_day, now)
+    if span and as_of.day < span[1]:
+        raise InputError(
+            f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
+            "Run a later day, or use `trader backtest` for the past."
+        )
+    account = fetch_account(setup.broker_name, setup.broker, journal, problems, setup.live)
+    if is_open := as_of.live and (opened := calendar.last_opened(now)) > as_of.day:
+        when = calendar.close(opened) + market.feed.delay
+        notes.append(
+            f"The market is open. The next decision can be made at {when:%Y-%m-%d %H:%M %Z}."
+        )
+    probe_sources(market, as_of)
+
+    active = {*setup.config_hashes, journal.header.live}
+    books = {name: book for name, book in journal.books.load().items() if name in active}
+    held = {symbol for book in books.values() for symbol in (*book.positions, *book.buys)}
+    first, feeds = (
+        first_unsettled_day(books.values(), span, as_of.day),
+        DayFeeds(market.sources, as_of),
+    )
+    earlier_today = (recorded := journal.days.get(as_of.day)) and recorded.universe
+    followed = {*held, *(earlier_today or ()), *journal.decisions.recent_symbols(_FOLLOWED_DAYS)}
+    loaded, universe = load_bars(setup, followed, first, as_of.day, progress), set(market.symbols)
+    if market.discovery and earlier_today and not universe.issuperset(earlier_today):
+        universe.update(earlier_today)
+    elif market.discovery and not is_open:
+        start = history_start(first, setup)
+        universe.update(
+            market.discovery.candidates(universe, loaded, market.loader, start, feeds, problems)
+        )
+    data = MarketData(market, calendar, (first, as_of.day), loaded, universe)
+    data.report(problems, held)
+
+    sessions = data.snapshot.priced_days()
+    _flag_stale(data, as_of.day, as_of.day in sessions, problems)
+    deciding = not is_open and as_of.day in sessions
+    # A run of today on old files is a slip. It must not use up the days that they have.
+    if (
+        sessions
+        and as_of.live
+        and not market.feed.remote
+        and as_of.day - sessions[-1] > LATE_NOTICE
+    ):
+        notes.append(
+            f"The bars end on {sessions[-1]}, so nothing was done. Update them, or use --as-of."
+        )
+        sessions = []
+    turn = Turn(sessions if books or deciding else [], data.view(feeds) if deciding else None)
+    return _Plan(as_of.day, data, turn, books, account, notes)
+
+
+def _report_broken_books(setup: Setup, journal: Journal, problems: Problems) -> None:
+    """A shadow that breaks is marked. One that is new or edited and wrong stops the run."""
+    for name, error in setup.broken.items():
+        ran_like_this = journal.books.config_hash(name) == setup.config_hashes[name]
+        if not (ran_like_this or isinstance(error, PluginError)):
+            raise error
+        problems.fault("book_failed", str(error), name)
+    for code, message in setup.warnings:
+        problems.warn(code, message)
+
+
+def _flag_stale(data: MarketData, day: date, market_has_bars: bool, problems: Problems) -> None:
+    snapshot, no_bar = data.snapshot, f"No bar for {day}, so no decision."
+    for symbol in data.universe:
+        if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None:
+            continue
+        if last := snapshot.last_bar(symbol, day):
+            problems.fault("stale", f"{no_bar} The last is of {last}.", symbol=symbol)
+        else:  # Beside others that trade, it has merely not been listed yet.
+            tell = problems.warn if market_has_bars else problems.fault
+            tell("unlisted", f"{no_bar} It has none so far.", symbol=symbol)
+
+
+def _summary(
+    managed: ManagedBook, setup: Setup, journal: Journal, day: date, last_event: int
+) -> BookSummary:
+    name, book = managed.name, managed.book
+    decisions, faults = journal.decisions.count_on(name, day)
+    return BookSummary(
+        name=name,
+        live=name == setup.live,
+        stand_in=any(one.stand_in for one in setup.books if one.name == name),
+        equity=book.mark.equity if book.mark and book.mark.day == day else None,
+        cash=book.cash,
+        positions=len(book.positions),
+        decisions=decisions,
+        faults=faults,
+        fills=[
+            Trade(str(fill.symbol), fill.kind, abs(Decimal(fill.shares)), Decimal(str(fill.price)))
+            for fill in journal.events.fills_after(last_event, name)
+        ],
+        orders=[
+            Trade(symbol, side, order.quantity)
+            for side, orders in (("sell", book.sells), ("buy", book.buys))
+            for symbol, order in orders.items()
+        ],
+    )
+
+
+def _back_up(journal: Journal) -> list[Problem]:
+    """The day's work is recorded by now, so a failure here is a fault and not an error."""
+    try:
+        if span := journal.days.span():
+            back_up_after_run(journal.database, journal.path, span[1])
+    except (InputError, OSError) as error:
+        return [Problem("backup_failed", f"No backup was made. {describe(error)}")]
+    return []

@@ -1,4 +1,4 @@
-"""Keeping simulated books whole when a feed changes its story about past days."""
+"""Keeps simulated books whole when a feed changes what it says about past days."""
 
 import math
 from collections.abc import Sequence
@@ -6,20 +6,21 @@ from datetime import date
 
 from trader_core.books.book import Book
 from trader_core.books.session import ExDate
-from trader_core.execution.simulated import carry_buy, restatement
 from trader_core.journal.days import Days
 from trader_core.market.snapshot import Snapshot
+
+_LARGEST_DIVIDEND = 1.15
 
 
 def follow_restatements(books: Sequence[Book], snapshot: Snapshot, days: Days) -> None:
     for book in books:
         assert book.mark
-        for symbol, position in book.positions.items():
+        for symbol, position in list(book.positions.items()):
             if ex := _rescaling(symbol, position.priced_on, position.price, snapshot, days):
                 book.cross_ex_date(book.mark.day, symbol, ex)
         for symbol, order in book.buys.items():
             if ex := _rescaling(symbol, order.day, order.close, snapshot, days):
-                carry_buy(order, ex)
+                order.cross_ex_date(ex)
     for day in snapshot.days:
         for symbol, ex in snapshot.session(day).ex_dates.items():
             if _listed_late(symbol, day, ex, snapshot, days):
@@ -31,18 +32,24 @@ def follow_restatements(books: Sequence[Book], snapshot: Snapshot, days: Days) -
 def _rescaling(
     symbol: str, day: date, carried: float, snapshot: Snapshot, days: Days
 ) -> ExDate | None:
-    """An adjusted file that is downloaded again after a split must not look like a crash."""
+    """Return the event that explains why an adjusted feed now shows another close for a day.
+
+    A file that is downloaded again after a split must not look like a crash.
+    """
     close_then, growth_then = days.bar(symbol, day)
     if not math.isclose(carried, close_then) or snapshot.row(symbol, day) is None:
         return None
     close, growth = snapshot.bar(symbol, day)
     if abs(math.log(growth_then / growth)) > abs(math.log(close_then / close)) / 4:
         return None  # One bar was corrected, not all.
-    return restatement(close_then, close)
+    if abs((ratio := close_then / close) - 1) < 1e-4:
+        return None
+    is_dividend = 1 < ratio < _LARGEST_DIVIDEND
+    return ExDate(dividend=close_then - close) if is_dividend else ExDate(split=ratio)
 
 
 def _listed_late(symbol: str, day: date, ex: ExDate, snapshot: Snapshot, days: Days) -> bool:
-    """Whether the day's return was recorded as it would be without this event."""
+    """Tell whether the day's return was recorded as it would be without this event."""
     recorded, (close, growth) = days.bar(symbol, day)[1], snapshot.bar(symbol, day)
     without = growth * close / (close + ex.dividend) / float(ex.ratio)
     return abs(recorded - without) < abs(recorded - growth) / 10

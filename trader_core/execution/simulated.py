@@ -1,44 +1,39 @@
-"""The simulated broker: fills at the open, stops on the low, splits and dividends."""
+"""The simulated broker, which fills orders at the open and stops on the low."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import date, timedelta
-from decimal import Decimal
 
-from trader_core.books.book import CENT, ZERO, Book, Order, scale_price, split_shares
-from trader_core.books.session import ExDate, Session, to_price
-from trader_core.books.valuation import Watch
+from trader_core.books.book import Book, Order
+from trader_core.books.costs import Costs
+from trader_core.books.limits import Gate
+from trader_core.books.session import ExDate, Session
+from trader_core.books.valuation import Valuation
+from trader_core.market.snapshot import Snapshot
 
 _BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy frees its slot.
-_LARGEST_DIVIDEND = 1.15
 
 
-@dataclass(frozen=True, slots=True)
-class Costs:
-    slippage: float
-    commission: Decimal
-    """Both as fractions of the amount traded."""
+class SimulatedExecutor:
+    def __init__(self, book: Book, valuation: Valuation, snapshot: Snapshot, costs: Costs) -> None:
+        self._book, self._valuation, self._snapshot, self._costs = book, valuation, snapshot, costs
 
-    def fee(self, quantity: Decimal, price: Decimal) -> Decimal:
-        return (quantity * price * self.commission).quantize(CENT) if self.commission else ZERO
+    def settle(self, sessions: Sequence[date]) -> None:
+        for day in sessions:
+            self._trade(self._snapshot.session(day))
+            if self._book.mark is None or day >= self._book.mark.day:
+                self._valuation.mark(day)
 
-    def prices(self, market: float, direction: int) -> tuple[Decimal, Decimal]:
-        """The price that a buy (+1) or a sale (-1) gets, and the market's."""
-        quoted = to_price(market)
-        if not self.slippage:
-            return quoted, quoted
-        return to_price(market * (1 + direction * self.slippage)), quoted
+    def restrict(self, gate: Gate) -> Gate:
+        return gate
 
+    def save(self) -> None:
+        """The book is the simulator's only record."""
 
-class Simulator:
-    """Takes one book through sessions. Its positions' last prices are in `watch` meanwhile."""
+    def send(self) -> None:
+        """Orders wait in the book until the next session is settled."""
 
-    def __init__(self, book: Book, column: Mapping[str, int], costs: Costs) -> None:
-        self._book, self._costs, self.watch = book, costs, Watch(book, column)
-
-    def trade(self, session: Session) -> None:
-        """Positions and orders each remember the last bar they met, so a session can be given
-        again: only a symbol whose bar arrived late is then touched."""
+    def _trade(self, session: Session) -> None:
+        """Positions and orders remember the last bar that they met, and never meet one twice."""
         book, day, column, opens = self._book, session.day, session.column, session.open
         for symbol, ex in session.ex_dates.items():
             self._cross(day, symbol, ex)
@@ -51,19 +46,19 @@ class Simulator:
                 self._buy(day, symbol, order, market)
             elif day - order.day > _BUY_PATIENCE:
                 book.cancel(day, symbol)
-        for at in self.watch.reprice(session):
+        for at in self._valuation.reprice(session):
             symbol = session.symbols[at]
             stop = float(book.positions[symbol].stop or 0)
             self._sell(day, symbol, None, min(opens.item(at), stop))
 
     def _cross(self, day: date, symbol: str, ex: ExDate) -> None:
-        if position := self._book.positions.get(symbol):
-            self.watch.store(symbol)
-            if position.priced_on < day:
-                self._book.cross_ex_date(day, symbol, ex)
-                self.watch.follow(symbol)
-        if (order := self._book.buys.get(symbol)) and order.day < day:
-            carry_buy(order, ex)
+        book = self._book
+        if symbol in book.positions:
+            self._valuation.store_prices(symbol)
+            if book.positions[symbol].priced_on < day:
+                book.cross_ex_date(day, symbol, ex)
+        if (order := book.buys.get(symbol)) and order.day < day:
+            order.cross_ex_date(ex)
 
     def _buy(self, day: date, symbol: str, order: Order, market: float) -> None:
         book, costs, quantity = self._book, self._costs, order.quantity
@@ -77,7 +72,6 @@ class Simulator:
         if quantity > 0:
             del book.buys[symbol]
             book.bought(day, symbol, order, quantity, price, fee, quoted)
-            self.watch.follow(symbol)
         else:
             book.cancel(day, symbol)
 
@@ -86,20 +80,5 @@ class Simulator:
         quantity = order.quantity if order and order.quantity < held else held
         price, quoted = self._costs.prices(market, -1)
         book.sold(day, symbol, order, quantity, price, self._costs.fee(quantity, price), quoted)
-        self.watch.follow(symbol)
         if symbol in book.sells and symbol not in book.positions:
             book.cancel(day, symbol)
-
-
-def carry_buy(order: Order, ex: ExDate) -> None:
-    factor = ex.scale(order.close)
-    order.quantity = Decimal(int(split_shares(order.quantity, ex)))
-    order.stop, order.close = scale_price(order.stop, factor), order.close * factor
-
-
-def restatement(then: float, now: float) -> ExDate | None:
-    """The event that explains why an adjusted feed now shows a close of `then` as `now`."""
-    ratio = then / now
-    if abs(ratio - 1) < 1e-4:
-        return None
-    return ExDate(dividend=then - now) if 1 < ratio < _LARGEST_DIVIDEND else ExDate(split=ratio)

@@ -1,1 +1,4 @@
-"""The record of everything: one SQLite file."""
+"""The record of everything, in one SQLite file. No other package holds SQL.
+
+`file` opens a journal, and each attribute of a `Journal` has the queries on one subject.
+"""

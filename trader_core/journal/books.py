@@ -1,104 +1,132 @@
-"""Recording what books decide and do, and getting them back as they stood."""
+"""Each book's state, its marks, and the setups that it has run with."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import date
-from functools import cache
-from pathlib import Path
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from trader_core.books.book import Book, Mark
-from trader_core.books.sizing import Proposal
-from trader_core.journal.store import NULL, Journal
+from trader_core.books.book import Book, Mark, Order, Position
+from trader_core.journal.database import Database, IsoDay
+from trader_core.journal.events import Events
 
-_STATE = TypeAdapter(Book)
+STATE_TABLES = ("positions", "orders", "exits", "freezes")
 
-
-def load_books(journal: Journal) -> dict[str, Book]:
-    rows = journal.rows("SELECT name, state FROM books ORDER BY rowid")
-    return {name: _STATE.validate_json(state) for name, state in rows}
+_POSITION, _ORDER, _MARK = TypeAdapter(Position), TypeAdapter(Order), TypeAdapter(Mark)
 
 
-def config_of(journal: Journal, book: str) -> str:
-    """The hash of the book's config when it last ran; empty if it never has."""
-    return journal.value("SELECT config FROM books WHERE name = ?", book) or ""
+class MarkRow(NamedTuple):
+    day: IsoDay
+    equity: str
+    cash: str
+    transfer: str
+    stale: int
 
 
-class Recorder:
-    """Buffers one book's records until `write`, so that they land together with its state."""
+class CodeRow(NamedTuple):
+    day: IsoDay
+    version: str
+    fingerprint: str
 
-    def __init__(self, journal: Journal, name: str, book: Book, config: str) -> None:
-        self._journal, self._name, self._book = journal, name, book
-        self._config = config
-        self._marks: list[Mark] = []
-        self._decisions: list[object] = []
 
-    def mark(self, mark: Mark) -> None:
-        self._marks.append(mark)
+class Books:
+    def __init__(self, database: Database) -> None:
+        self._db = database
 
-    def decided(self, day: date, proposals: Sequence[Proposal]) -> None:
-        name, iso = self._name, day.isoformat()
-        for p in proposals:
-            action, reason, confidence, priority, _, size_pct, fault = p.decision
-            self._decisions += (
-                p.id, name, iso, p.symbol, action, reason,
-                NULL if confidence is None else confidence, NULL if priority is None else priority,
-                size_pct or NULL, fault or NULL, p.outcome, p.detail or NULL, p.close,
-                str(p.quantity) if p.quantity else NULL, str(p.stop) if p.stop else NULL,
-                p.readings or NULL, p.call or NULL, 0,
-            )  # fmt: skip
+    def names(self) -> list[str]:
+        return [name for (name,) in self._db.rows("SELECT name FROM books ORDER BY rowid")]
 
-    def begin_segment(self, day: date, setup: Mapping[str, Any]) -> None:
+    def config_hash(self, name: str) -> str:
+        """Return the hash of the book's config when it last ran; empty if it never has."""
+        return self._db.value("SELECT config FROM books WHERE name = ?", name) or ""
+
+    def load(self) -> dict[str, Book]:
+        """Return every book as it was last saved."""
+        rows = self._db.rows("SELECT name, cash, week, week_trades FROM books ORDER BY rowid")
+        books = {
+            name: Book(Decimal(cash), week=week, week_trades=trades, mark=self._last_mark(name))
+            for name, cash, week, trades in rows
+        }
+
+        def parts(table: str) -> Iterator[tuple[Book, str, dict[str, Any]]]:
+            for row in self._db.records(table, "ORDER BY rowid"):
+                del row["checksum"]
+                yield books[row.pop("book")], row.pop("symbol"), row
+
+        for book, symbol, row in parts("positions"):
+            book.hold(symbol, _POSITION.validate_python(row))
+        for book, symbol, row in parts("orders"):
+            orders = book.buys if row.pop("side") == "buy" else book.sells
+            orders[symbol] = _ORDER.validate_python(row)
+        for book, symbol, row in parts("exits"):
+            book.exits[symbol] = date.fromisoformat(row["day"])
+        for book, symbol, row in parts("freezes"):
+            book.frozen[symbol] = row["reason"]
+        return books
+
+    def save(self, name: str, book: Book, config_hash: str) -> None:
+        """Write the book's state, and move its new events and marks into the journal."""
+        db = self._db
+        Events(db).add(name, book.events)
+        db.put("marks", [_row(mark, book=name) for mark in book.marks], key="book, day")
+        book.events.clear()
+        book.marks.clear()
+
+        head = {"cash": str(book.cash), "week": book.week, "week_trades": book.week_trades}
+        db.put("books", [{"name": name, "config": config_hash, **head}], key="name")
+        state: dict[str, list[dict[str, object]]] = {
+            "positions": [_row(p, book=name, symbol=s) for s, p in book.positions.items()],
+            "orders": [
+                {"book": name, "symbol": symbol, "side": side, **_ORDER.dump_python(o, mode="json")}
+                for side, orders in (("sell", book.sells), ("buy", book.buys))
+                for symbol, o in orders.items()
+            ],
+            "exits": [{"book": name, "symbol": s, "day": str(d)} for s, d in book.exits.items()],
+            "freezes": [{"book": name, "symbol": s, "reason": r} for s, r in book.frozen.items()],
+        }
+        for table, rows in state.items():
+            db.execute(f"DELETE FROM {table} WHERE book = ?", name)
+            db.put(table, rows)
+
+    def marks(self, name: str) -> list[MarkRow]:
+        sql = f"SELECT {', '.join(MarkRow._fields)} FROM marks WHERE book = ? ORDER BY day"
+        return list(map(MarkRow._make, self._db.rows(sql, name)))
+
+    def setups(self, name: str) -> list[tuple[IsoDay, dict[str, Any]]]:
+        """Return each setup that the book has had, with the first day that it decided with it."""
+        rows = self._db.rows("SELECT day, setup FROM segments WHERE book = ? ORDER BY day", name)
+        return [(day, json.loads(setup)) for day, setup in rows]
+
+    def record_setup(self, name: str, day: date, setup: Mapping[str, Any]) -> None:
         """Start a segment on `day`, unless the book already runs with this setup."""
-        journal, text = self._journal, json.dumps(setup, sort_keys=True)
-        journal.db.execute(
-            "DELETE FROM segments WHERE book = ? AND day = ?", (self._name, str(day))
-        )
+        text = json.dumps(setup, sort_keys=True)
+        self._db.execute("DELETE FROM segments WHERE book = ? AND day = ?", name, str(day))
         latest = "SELECT setup FROM segments WHERE book = ? ORDER BY day DESC LIMIT 1"
-        if journal.value(latest, self._name) != text:
-            journal.insert("segments", book=self._name, day=str(day), setup=text)
+        if self._db.value(latest, name) != text:
+            self._db.put("segments", [{"book": name, "day": str(day), "setup": text}])
 
-    def write(self) -> None:
-        """Put everything into the journal's open transaction."""
-        journal, name, book = self._journal, self._name, self._book
-        iso, events, marks = cache(date.isoformat), list[object](), list[object]()
-        for day, kind, symbol, shares, cash, price, fee, market, gain, decision in book.events:
-            events += (
-                NULL, name, iso(day), kind, symbol, str(shares), str(cash),
-                NULL if price is None else str(price), NULL if fee is None else str(fee),
-                NULL if market is None else str(market), NULL if gain is None else str(gain),
-                decision,
-            )  # fmt: skip
-        for day, cash, equity, stale, transfer in self._marks:
-            marks += name, iso(day), str(cash), str(equity), stale, str(transfer)
-        journal.insert_many("INSERT INTO decisions", 18, self._decisions)
-        journal.insert_many("INSERT INTO events", 12, events)
-        journal.insert_many("REPLACE INTO marks", 6, marks)
-        for buffer in (self._decisions, book.events, self._marks):
-            buffer.clear()
-        journal.db.execute(
-            "INSERT INTO books VALUES (?, ?, ?)"
-            " ON CONFLICT (name) DO UPDATE SET config = excluded.config, state = excluded.state",
-            (name, self._config, _STATE.dump_json(book).decode()),
+    def code(self, name: str) -> list[CodeRow]:
+        """Return each change of the code or the version of the book's strategy, oldest first."""
+        sql = "SELECT day, version, fingerprint FROM code WHERE book = ? ORDER BY rowid"
+        return list(map(CodeRow._make, self._db.rows(sql, name)))
+
+    def record_code(self, name: str, day: date, version: str, fingerprint: str) -> None:
+        if [row[1:] for row in self.code(name)[-1:]] != [(version, fingerprint)]:
+            self._db.insert(
+                "code", book=name, day=str(day), version=version, fingerprint=fingerprint
+            )
+
+    def _last_mark(self, name: str) -> Mark | None:
+        sql = (
+            f"SELECT {', '.join(Mark._fields)} FROM marks WHERE book = ? ORDER BY day DESC LIMIT 1"
         )
+        return next(map(_MARK.validate_python, self._db.rows(sql, name)), None)
 
 
-def adopt_books(journal: Journal, other: Path) -> None:
-    """Copy in the rule books of another journal, with their decisions numbered after these."""
-    db, offset = journal.db, journal.value("SELECT max(id) FROM decisions") or 0
-    renumbered = {
-        "decisions.id": f"id + {offset}",
-        "events.id": "NULL",
-        "events.decision": f"decision + {offset}",
-    }
-    # Room for the index by day, which each book weaves into.
-    db.execute("PRAGMA cache_size = -16000")
-    db.execute("ATTACH ? AS other", [str(other)])
-    for table in ("books", "segments", "marks", "decisions", "events"):
-        columns = [row["name"] for row in journal.rows(f"PRAGMA table_info({table})")]
-        picked = ", ".join(renumbered.get(f"{table}.{column}", column) for column in columns)
-        db.execute(f"INSERT INTO main.{table} SELECT {picked} FROM other.{table}")
-    journal.commit()
-    db.execute("DETACH other")
+def _row(record: Mark | Position, **place: object) -> dict[str, object]:
+    """Every field becomes a column, so one that the table lacks is an error and is never lost."""
+    for name, value in zip(record._fields, record, strict=True):
+        place[name] = str(value) if isinstance(value, Decimal | date) else value
+    return place

@@ -1,27 +1,34 @@
-"""Model calls: the request, stored before it is sent, and what came back."""
+"""Model calls: each request, stored before it is sent, and what came back."""
 
 import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from sqlite3 import Row
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from trader_core.api.decision import Decision
 from trader_core.api.model import Reply
 from trader_core.common.json_text import digest
-from trader_core.journal.store import Journal
+from trader_core.journal.database import Database, IsoDay
+from trader_core.journal.decisions import Filter
 from trader_core.prompt.reply import parse_decision
-from trader_core.prompt.sections import Prompt
-from trader_core.prompt.template import Messages
+from trader_core.prompt.template import Messages, Prompt
 
-INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
+Purpose = Literal["run", "backtest", "replay"]
+ModelRecord = Mapping[str, Any]
+"""A model's name in the config, and its settings, as `Endpoint.record` gives them."""
+
+IS_BILLED = "fault IS NOT 'service_error'"
+_INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
     key: str
-    purpose: str
+    """A book never asks a question again whose key has a reply in the journal."""
+    purpose: Purpose
     book: str
     day: date
     symbol: str
@@ -31,107 +38,189 @@ class Question:
 @dataclass(frozen=True, slots=True)
 class Answer:
     call: int | None
-    """None if nothing was sent."""
+    """Its row in the journal; None if it has none."""
     decision: Decision
     reply: Reply | None = None
     cost: Decimal | None = None
     seconds: float | None = None
 
 
-def record_question(journal: Journal, question: Question, model: dict[str, Any]) -> int:
-    prompt = question.prompt
-    return journal.insert(
-        "calls",
-        key=question.key,
-        purpose=question.purpose,
-        book=question.book,
-        day=str(question.day),
-        symbol=question.symbol,
-        prompt_hash=prompt.messages.prompt_hash,
-        template_id=digest(prompt.template),
-        template=journal.keep(prompt.template),
-        system=journal.keep(prompt.messages.system),
-        # Compressed together, the facts cost little beyond the text that repeats them.
-        user_and_inputs=journal.keep({"user": prompt.messages.user, "inputs": prompt.inputs}),
-        model=journal.keep(model),
-    )
+class Outcome(NamedTuple):
+    """How a call ended, in the columns that the journal and the reply store both have."""
+
+    reply: str | None = None
+    stop_reason: str | None = None
+    reply_check: int | None = None
+    fault: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: str | None = None
+    seconds: float | None = None
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Outcome":
+        if not (reply := answer.reply):
+            return cls(fault=answer.decision.fault, seconds=answer.seconds)
+        return cls(
+            reply.text, reply.stop_reason, _check(reply.text, reply.stop_reason), None,
+            reply.input_tokens, reply.output_tokens,
+            None if answer.cost is None else str(answer.cost), answer.seconds,
+        )  # fmt: skip
+
+    @property
+    def intact(self) -> bool:
+        return self.reply is None or self.reply_check == _check(self.reply, self.stop_reason)
+
+    def answer(self, call: int | None) -> Answer:
+        """Read the reply again. The call must have got one."""
+        assert self.reply is not None
+        reply = Reply(self.reply, str(self.stop_reason), self.input_tokens, self.output_tokens)
+        cost = None if self.cost is None else Decimal(self.cost)
+        return Answer(
+            call, parse_decision(reply.text, reply.stop_reason), reply, cost, self.seconds
+        )
 
 
-def record_answer(journal: Journal, answer: Answer) -> None:
-    reply, decision = answer.reply, answer.decision
-    columns: dict[str, object] = {"fault": decision.fault, "error": decision.reason}
-    if reply:
-        columns = {
-            "reply": reply.text,
-            "stop_reason": reply.stop_reason,
-            "reply_check": _check(reply.text, reply.stop_reason),
-            "input_tokens": reply.input_tokens,
-            "output_tokens": reply.output_tokens,
-            "cost": None if answer.cost is None else str(answer.cost),
-        }
-    journal.db.execute(
-        f"UPDATE calls SET {' = ?, '.join(columns)} = ?, seconds = ? WHERE id = ?",
-        (*columns.values(), answer.seconds, answer.call),
-    )
+class Call(NamedTuple):
+    """A stored call. `Calls.prompt` and `Calls.model` read the texts that it points to."""
+
+    id: int
+    purpose: Purpose
+    book: str
+    day: IsoDay
+    symbol: str
+    prompt_hash: str
+    template_id: str
+    template: int
+    system: int
+    user_and_inputs: int
+    schema: int
+    model: int
+    outcome: Outcome
 
 
-def stored_answer(journal: Journal, key: str) -> Answer | None:
-    rows = journal.rows("SELECT * FROM calls WHERE key = ? AND reply IS NOT NULL", key)
-    return answer_of(rows[0]) if rows else None
+_HEAD = len(Call._fields) - 1
+_COLUMNS = ", ".join(f"c.{column}" for column in (*Call._fields[:_HEAD], *Outcome._fields))
 
 
-def answer_of(call: Row) -> Answer:
-    """Of a call that got a reply."""
-    reply = Reply(call["reply"], call["stop_reason"], call["input_tokens"], call["output_tokens"])
-    cost = None if call["cost"] is None else Decimal(call["cost"])
-    decision = parse_decision(reply.text, reply.stop_reason)
-    return Answer(call["id"], decision, reply, cost, call["seconds"])
+class Calls:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        self._shared = lru_cache(database.kept)
+
+    def add(self, question: Question, model: ModelRecord, *, reused: bool = False) -> int:
+        db, prompt = self._db, question.prompt
+        return db.insert(
+            "calls",
+            key=question.key,
+            purpose=question.purpose,
+            book=question.book,
+            day=str(question.day),
+            symbol=question.symbol,
+            prompt_hash=prompt.messages.prompt_hash,
+            template_id=digest(prompt.template),
+            template=db.keep(prompt.template),
+            system=db.keep(prompt.messages.system),
+            # Compressed together, the facts cost little beyond the text that repeats them.
+            user_and_inputs=db.keep({"user": prompt.messages.user, "inputs": prompt.inputs}),
+            schema=db.keep(prompt.schema),
+            model=db.keep(model),
+            reused=reused,
+        )
+
+    def finish(self, answer: Answer) -> None:
+        assert answer.call
+        error = None if answer.reply else answer.decision.reason
+        self._db.update("calls", answer.call, **Outcome.of(answer)._asdict(), error=error)
+
+    def close_interrupted(self) -> None:
+        """Give each call that a crash cut short the faulted HOLD that it never got."""
+        unanswered, hold = "reply IS NULL AND fault IS NULL", _INTERRUPTED
+        self._db.execute(
+            "INSERT INTO decisions (book, day, symbol, action, reason, fault, outcome, call)"
+            f" SELECT book, day, symbol, 'hold', ?, ?, 'faulted', id FROM calls WHERE {unanswered}"
+            " AND purpose = 'run'",
+            *(hold.reason, hold.fault),
+        )
+        sql = f"UPDATE calls SET fault = ?, error = ? WHERE {unanswered}"
+        self._db.execute(sql, hold.fault, hold.reason)
+
+    def answer_to(self, question: Question) -> Answer | None:
+        where = "key = ? AND book = ? AND schema = ? AND reply IS NOT NULL"
+        schema = self._db.find(question.prompt.schema)
+        for call in self._select(where, question.key, question.book, schema):
+            return call.outcome.answer(call.id)
+        return None
+
+    def get(self, call: int) -> Call | None:
+        return next(self._select("id = ?", call), None)
+
+    def with_reply(self) -> Iterator[Call]:
+        return self._select("reply IS NOT NULL ORDER BY id")
+
+    def of_books(self) -> tuple[int, Iterator[Call]]:
+        """Return the calls that books made, as opposed to replays, after their number."""
+        count = self._db.value("SELECT count(*) FROM calls WHERE purpose != 'replay'")
+        return count, self._select("purpose != 'replay' ORDER BY id")
+
+    def behind(self, wanted: Filter) -> dict[int, Call]:
+        """Return the call of each matching decision that a model replied to, by decision."""
+        where, values = wanted.where("d")
+        rows = self._db.each(
+            f"SELECT d.id, {_COLUMNS} FROM decisions d JOIN calls c ON c.id = d.call"
+            f" WHERE c.reply IS NOT NULL AND {where} ORDER BY d.id",
+            *values,
+        )
+        return {row[0]: _call(row[1:]) for row in rows}
+
+    def prompt(self, call: Call) -> Prompt:
+        body = self._db.kept(call.user_and_inputs)
+        messages = Messages(self._shared(call.system), body["user"])
+        return Prompt(messages, self._shared(call.template), body["inputs"], self.schema(call))
+
+    def schema(self, call: Call) -> Mapping[str, Any]:
+        schema: Mapping[str, Any] = self._shared(call.schema)
+        return schema
+
+    def model(self, call: Call) -> ModelRecord:
+        record: ModelRecord = self._shared(call.model)
+        return record
+
+    def billed_on(self, day: date) -> list[str | None]:
+        """Return the cost of each call that was made for a day's decisions; None if unknown."""
+        sql = f"SELECT cost FROM calls WHERE day = ? AND purpose != 'replay' AND {IS_BILLED}"
+        return [cost for (cost,) in self._db.rows(f"{sql} AND NOT reused", str(day))]
+
+    def costs(self, book: str) -> Iterator[tuple[IsoDay, str | None]]:
+        """Yield the day and the cost of each reply that the book decided with, or paid for."""
+        return self._db.each(
+            "SELECT day, cost FROM calls WHERE book = ? AND reply IS NOT NULL AND (purpose = 'run'"
+            " OR id IN (SELECT call FROM decisions WHERE book = ? AND call IS NOT NULL))",
+            *(book, book),
+        )
+
+    def mean_output_tokens(self, model: ModelRecord) -> float | None:
+        """Return the mean length of this model's replies among the last 500 calls."""
+        mean: float | None = self._db.value(
+            "SELECT avg(output_tokens) FROM (SELECT * FROM calls ORDER BY id DESC LIMIT 500)"
+            " WHERE model = ?",
+            self._db.find(model),
+        )
+        return mean
+
+    def first_wording(self, stamp: str, fingerprint: str) -> str:
+        """Return the fingerprint that a stamp first had here, recording this one if it is new."""
+        self._db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", stamp, fingerprint)
+        return str(self._db.value("SELECT fingerprint FROM wordings WHERE stamp = ?", stamp))
+
+    def _select(self, where: str, *parameters: object) -> Iterator[Call]:
+        rows = self._db.each(f"SELECT {_COLUMNS} FROM calls c WHERE {where}", *parameters)
+        return map(_call, rows)
 
 
-def prompt_of(journal: Journal, call: Row) -> Prompt:
-    body = journal.kept(call["user_and_inputs"])
-    messages = Messages(journal.kept(call["system"]), body["user"])
-    return Prompt(messages, journal.kept(call["template"]), body["inputs"])
+def _call(row: tuple[Any, ...]) -> Call:
+    return Call._make((*row[:_HEAD], Outcome._make(row[_HEAD:])))
 
 
-def spent_on(journal: Journal, day: date) -> tuple[int, Decimal]:
-    """Calls and known cost for a day's decisions. What a service refused was not billed."""
-    rows = journal.rows(
-        "SELECT cost FROM calls WHERE day = ? AND purpose != 'replay' "
-        "AND fault IS NOT 'service_error'",
-        str(day),
-    )
-    return len(rows), sum((Decimal(cost) for (cost,) in rows if cost), Decimal(0))
-
-
-def replies_that_stand(journal: Journal, book: str) -> int:
-    """Those up to a backtest's first gap. An answer there may change all later prompts."""
-    decided = "FROM decisions d LEFT JOIN calls c ON c.id = d.call WHERE d.book = ?1"
-    gap = f"SELECT coalesce(min(d.day), '9999') {decided} AND c.reply IS NULL"
-    count: int = journal.value(f"SELECT count(c.reply) {decided} AND d.day <= ({gap})", book)
-    return count
-
-
-def reply_is_intact(call: Row) -> bool:
-    return call["reply"] is None or call["reply_check"] == _check(
-        call["reply"], call["stop_reason"]
-    )
-
-
-def _check(text: str, stop_reason: str) -> int:
+def _check(text: str, stop_reason: str | None) -> int:
     return zlib.crc32(f"{stop_reason}\0{text}".encode())
-
-
-def close_interrupted(journal: Journal) -> None:
-    """Give each call that a crash cut short the faulted HOLD that it never got."""
-    unanswered = "reply IS NULL AND fault IS NULL"
-    journal.db.execute(
-        "INSERT INTO decisions (book, day, symbol, action, reason, fault, outcome, call)"
-        f" SELECT book, day, symbol, 'hold', ?, ?, 'faulted', id FROM calls WHERE {unanswered}"
-        " AND purpose = 'run'",
-        (INTERRUPTED.reason, INTERRUPTED.fault),
-    )
-    journal.db.execute(
-        f"UPDATE calls SET fault = ?, error = ? WHERE {unanswered}",
-        (INTERRUPTED.fault, INTERRUPTED.reason),
-    )

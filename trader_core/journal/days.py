@@ -1,111 +1,143 @@
-"""Each day's universe and closes, kept so that reports need nothing but the journal."""
+"""Each day's universe and prices, kept so that reports need nothing but the journal."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
-from trader_core.journal.store import Journal
+from trader_core.journal.database import Database, IsoDay
 
 _DOUBLES = "<f8"
 
 
-@dataclass(frozen=True, slots=True)
-class Day:
+class DayPrices(NamedTuple):
+    """The arrays are in the order of `symbols`, with NaN where there was no bar."""
+
     symbols: Sequence[str]
+    opens: Series
     closes: Series
     growth: Series
+    """What holding since the last bar multiplied a stake by, dividends included."""
+    universe: Sequence[str] | None = None
+    """The symbols that the books decided on; None if they did not decide."""
 
 
 class Days:
-    """Buffers what it is told until `write`."""
+    """What is recorded waits in memory until `flush`, and only `get` and `bar` see it there."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._names = lru_cache(journal.kept)
-        self._written_until = (journal.span() or (date.min, date.min))[1]
-        self._days: dict[date, Day] = {}
-        self._universes: dict[date, Sequence[str]] = {}
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        self._names = lru_cache(database.kept)
+        self._waiting: dict[date, DayPrices] = {}
+        self._last_written = (self.span() or (date.min, date.min))[1]
 
-    def get(self, day: date) -> Day | None:
-        sql = "SELECT symbols, closes, growth FROM days WHERE day = ?"
-        for symbols, closes, growth in self._journal.rows(sql, str(day)):
-            return Day(self._names(symbols), unpacked(closes), unpacked(growth))
+    def span(self) -> tuple[date, date] | None:
+        first = self._db.value("SELECT min(day) FROM days")
+        last = self._db.value("SELECT max(day) FROM days")
+        return (date.fromisoformat(first), date.fromisoformat(last)) if first else None
+
+    def all(self) -> list[IsoDay]:
+        return [day for (day,) in self._db.rows("SELECT day FROM days ORDER BY day")]
+
+    def get(self, day: date) -> DayPrices | None:
+        if day in self._waiting or day > self._last_written:
+            return self._waiting.get(day)
+        sql = "SELECT symbols, opens, closes, growth, universe FROM days WHERE day = ?"
+        for symbols, *blobs, universe in self._db.rows(sql, str(day)):
+            names = self._names(symbols)
+            opens, closes, growth = (_unpacked(blob, len(names)) for blob in blobs)
+            return DayPrices(names, opens, closes, growth, universe and self._names(universe))
         return None
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
-        """The close and growth as recorded; NaN if they are not."""
+        """Return the recorded close and growth, or NaN."""
         if not (recorded := self.get(day)) or symbol not in recorded.symbols:
             return np.nan, np.nan
         at = recorded.symbols.index(symbol)
         return recorded.closes.item(at), recorded.growth.item(at)
 
+    def universes(self) -> Iterator[tuple[IsoDay, Sequence[str]]]:
+        """Yield each day on which the books decided, with its universe."""
+        sql = "SELECT day, universe FROM days WHERE universe IS NOT NULL ORDER BY day"
+        return ((day, self._names(kept)) for day, kept in self._db.rows(sql))
+
+    def symbol_lists(self, first: IsoDay = "", last: IsoDay = "9999") -> list[Sequence[str]]:
+        """Return each different list of symbols whose bars were sought on one of these days."""
+        sql = "SELECT DISTINCT symbols FROM days WHERE day BETWEEN ? AND ?"
+        return [self._names(kept) for (kept,) in self._db.rows(sql, first, last)]
+
+    def symbols(self) -> set[str]:
+        return set().union(*self.symbol_lists())
+
+    def table(
+        self, name: Literal["opens", "closes", "growth"], column: Mapping[str, int]
+    ) -> Series:
+        """Return an array with a row for each recorded day, and these columns."""
+
+        @lru_cache
+        def placement(kept: int) -> NDArray[np.intp]:
+            pairs = [(at, column[s]) for at, s in enumerate(self._names(kept)) if s in column]
+            return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+
+        table = np.full((self._db.value("SELECT count(*) FROM days"), len(column)), np.nan)
+        rows = self._db.each(f"SELECT symbols, {name} FROM days ORDER BY day")
+        for row, (kept, blob) in enumerate(rows):
+            source, target = placement(kept)
+            table[row, target] = _unpacked(blob, len(self._names(kept)))[source]
+        return table
+
+    def record(self, day: date, new: DayPrices) -> None:
+        """Add a day, or fill its gaps with bars that came late. A recorded close never changes."""
+        if old := self.get(day):
+            bars = dict(zip(new.symbols, np.array(new[1:4]).T, strict=True))
+            for symbol, bar in zip(old.symbols, np.array(old[1:4]).T, strict=True):
+                if not np.isnan(bar[1]) or symbol not in bars:
+                    bars[symbol] = bar
+            symbols = sorted(bars)
+            opens, closes, growth = np.array([bars[s] for s in symbols]).reshape(-1, 3).T
+            new = DayPrices(symbols, opens, closes, growth, old.universe)
+        self._waiting[day] = new
+
+    def record_universe(self, day: date, symbols: Sequence[str]) -> None:
+        if recorded := self.get(day):
+            self._waiting[day] = recorded._replace(universe=symbols)
+
     def correct_growth(self, day: date, symbol: str, growth: float) -> None:
-        """For a split or dividend that was listed after its day had been recorded."""
+        """Allow for a split or dividend that was listed after its day had been recorded."""
         if recorded := self.get(day):
             corrected = recorded.growth.copy()
             corrected[recorded.symbols.index(symbol)] = growth
-            self._journal.db.execute(
-                "UPDATE days SET growth = ? WHERE day = ?", (_packed(corrected), str(day))
-            )
+            self._waiting[day] = recorded._replace(growth=corrected)
 
-    def record(self, day: date, new: Day) -> None:
-        """Add a day, or fill its gaps with bars that came late. A recorded close never changes."""
-        if day <= self._written_until and (old := self.get(day)):
-            bars = dict(zip(new.symbols, zip(new.closes, new.growth, strict=True), strict=True))
-            for symbol, close, growth in zip(old.symbols, old.closes, old.growth, strict=True):
-                if not np.isnan(close) or symbol not in bars:
-                    bars[symbol] = close, growth
-            symbols = sorted(bars)
-            new = Day(symbols, *np.array([bars[symbol] for symbol in symbols]).reshape(-1, 2).T)
-        self._days[day] = new
+    def flush(self) -> None:
+        kept: dict[int, int] = {}
 
-    def record_universe(self, day: date, symbols: Sequence[str]) -> None:
-        self._universes[day] = symbols
+        def keep(names: Sequence[str]) -> int:
+            if id(names) not in kept:
+                kept[id(names)] = self._db.keep(names)
+            return kept[id(names)]
 
-    def write(self) -> None:
-        lists = [*(day.symbols for day in self._days.values()), *self._universes.values()]
-        kept = {key: self._journal.keep(names) for key, names in {id(n): n for n in lists}.items()}
-        self._journal.db.executemany(
-            "INSERT INTO days VALUES (?, ?, NULL, ?, ?) ON CONFLICT (day) DO UPDATE"
-            " SET symbols = excluded.symbols, closes = excluded.closes, growth = excluded.growth",
-            (
-                (str(day), kept[id(new.symbols)], _packed(new.closes), _packed(new.growth))
-                for day, new in self._days.items()
-            ),
-        )
-        self._journal.db.executemany(
-            "UPDATE days SET universe = ? WHERE day = ?",
-            ((kept[id(symbols)], str(day)) for day, symbols in self._universes.items()),
-        )
-        self._written_until = max([self._written_until, *self._days])
-        self._days.clear()
-        self._universes.clear()
-
-    def universe(self, day: date) -> Sequence[str] | None:
-        kept = self._journal.value("SELECT universe FROM days WHERE day = ?", str(day))
-        return self._names(kept) if kept else None
-
-    def recent_symbols(self, days: int) -> set[str]:
-        """All that were decided on in the last `days` recorded days."""
-        sql = (
-            "SELECT DISTINCT symbol FROM decisions"
-            " WHERE day >= (SELECT min(day) FROM (SELECT day FROM days ORDER BY day DESC LIMIT ?))"
-        )
-        return {symbol for (symbol,) in self._journal.rows(sql, days)}
+        for day, prices in self._waiting.items():
+            row = {
+                "day": str(day),
+                "symbols": keep(prices.symbols),
+                "universe": None if prices.universe is None else keep(prices.universe),
+                "opens": _packed(prices.opens),
+                "closes": _packed(prices.closes),
+                "growth": _packed(prices.growth),
+            }
+            self._db.put("days", [row], key="day")
+        self._last_written = max([self._last_written, *self._waiting])
+        self._waiting.clear()
 
 
-def recorded_symbols(journal: Journal) -> set[str]:
-    lists = journal.rows("SELECT DISTINCT symbols FROM days")
-    return {symbol for (kept,) in lists for symbol in journal.kept(kept)}
-
-
-def unpacked(blob: bytes) -> Series:
-    return np.frombuffer(blob, _DOUBLES)
+def _unpacked(blob: bytes | None, count: int) -> Series:
+    return np.full(count, np.nan) if blob is None else np.frombuffer(blob, _DOUBLES)
 
 
 def _packed(values: Series) -> bytes:
-    return values.astype(_DOUBLES).tobytes()
+    return values.astype(_DOUBLES, copy=False).tobytes()

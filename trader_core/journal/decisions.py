@@ -1,21 +1,27 @@
-"""Looking decisions and fills up."""
+"""What each book has decided, and what became of it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from sqlite3 import Row
+from functools import cache
+from typing import NamedTuple
 
+from trader_core.api.decision import Action
 from trader_core.api.section import PastDecision
-from trader_core.journal.store import Journal
+from trader_core.books.sizing import Proposal
+from trader_core.journal.database import NULL, Database, IsoDay, placeholders
 
-FILL_KINDS = "('buy', 'sell', 'stop')"
+_WRITTEN = (
+    *("id", "book", "day", "symbol", "action", "reason", "confidence", "priority", "size_pct"),
+    *("fault", "outlook", "outcome", "detail", "close", "quantity", "stop", "readings", "call"),
+)
+_THWARTED = "outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried"
 
-# Each decision, with `result`: its outcome once its order has filled or been cancelled,
-# in its own book or else in the one that took the account over.
-WITH_RESULT = """
-    SELECT d.*, e.price AS fill_price,
+# An order is filled or cancelled in its own book, or else in the one that took the account over.
+_WITH_OUTCOME = f"""
+    SELECT {", ".join(f"d.{column}" for column in _WRITTEN if column != "outcome")}, d.retried,
         CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
-        ELSE 'filled' END AS result
+        ELSE 'filled' END, e.price
     FROM decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (
         SELECT coalesce(min(CASE book WHEN d.book THEN id END), min(id)) FROM events
         WHERE decision = d.id AND kind IN ('buy', 'sell', 'cancel'))
@@ -24,6 +30,8 @@ WITH_RESULT = """
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """Chooses records by book, symbol and day. What is left empty matches everything."""
+
     books: Sequence[str] = ()
     symbols: Sequence[str] = ()
     first: date | None = None
@@ -34,51 +42,179 @@ class Filter:
         values: list[object] = [str(self.first or date.min), str(self.last or date.max)]
         for column, wanted in (("book", self.books), ("symbol", self.symbols)):
             if wanted:
-                clauses.append(f"{table}.{column} IN ({', '.join('?' * len(wanted))})")
+                clauses.append(f"{table}.{column} IN ({placeholders(wanted)})")
                 values += wanted
         return " AND ".join(clauses), values
 
 
-def find_decisions(journal: Journal, wanted: Filter, last: int | None = None) -> list[Row]:
-    where, values = wanted.where("d")
-    sql = f"{WITH_RESULT} WHERE {where} ORDER BY d.day DESC, d.id DESC LIMIT ?"
-    return journal.rows(sql, *values, last or -1)[::-1]
+class DecisionRow(NamedTuple):
+    id: int
+    book: str
+    day: IsoDay
+    symbol: str
+    action: Action
+    reason: str
+    confidence: float | None
+    priority: float | None
+    size_pct: float | None
+    fault: str | None
+    outlook: float | None
+    detail: str | None
+    close: float | None
+    quantity: str | None
+    stop: str | None
+    readings: str | None
+    call: int | None
+    retried: int
+    outcome: str
+    """For an order, `filled` or `cancelled` once it is no longer `pending`."""
+    fill_price: str | None
 
 
-def find_fills(journal: Journal, wanted: Filter, last: int | None = None) -> list[Row]:
-    where, values = wanted.where("events")
-    sql = (
-        f"SELECT * FROM events WHERE kind IN {FILL_KINDS} AND {where} "
-        "ORDER BY day DESC, id DESC LIMIT ?"
-    )
-    return journal.rows(sql, *values, last or -1)[::-1]
+class Opinion(NamedTuple):
+    """As much of a decision as comparing books takes."""
+
+    action: Action
+    id: int | None = None
+    confidence: float | None = None
+    outcome: str = "hold"
+    detail: str | None = None
+
+    @property
+    def lean(self) -> int:
+        return {"buy": 1, "hold": 0, "sell": -1}[self.action]
 
 
-def recent_decisions(journal: Journal, book: str, symbol: str, before: date) -> list[PastDecision]:
-    rows = journal.rows(
-        f"{WITH_RESULT} WHERE d.book = ? AND d.symbol = ? AND d.call IS NOT NULL AND +d.day < ?"
-        " AND NOT d.retried ORDER BY d.id DESC LIMIT 20",
-        *(book, symbol, str(before)),
-    )
-    columns = ("action", "reason", "confidence", "size_pct", "fault", "result", "fill_price")
-    return [PastDecision(date.fromisoformat(r["day"]), *(r[c] for c in columns)) for r in rows]
+class Decisions:
+    def __init__(self, database: Database) -> None:
+        self._db = database
 
+    def last_id(self) -> int:
+        return self._db.value("SELECT max(id) FROM decisions") or 0
 
-def settled_symbols(journal: Journal, book: str, day: date) -> set[str]:
-    """Those whose decision stands: an opinion, or a reply however bad. Others may be retried."""
-    rows = journal.rows(
-        "SELECT d.symbol FROM decisions d LEFT JOIN calls c ON c.id = d.call"
-        " WHERE d.day = ? AND +d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)",
-        *(str(day), book),
-    )
-    return {symbol for (symbol,) in rows}
+    def add(self, book: str, proposals: Iterable[Proposal]) -> None:
+        iso, values = cache(date.isoformat), list[object]()
+        for p in proposals:
+            action, reason, confidence, priority, _, size_pct, fault, outlook = p.decision
+            values += (
+                p.id, book, iso(p.day), p.symbol, action, reason,
+                NULL if confidence is None else confidence, NULL if priority is None else priority,
+                size_pct or NULL, fault or NULL, NULL if outlook is None else outlook,
+                p.outcome, p.detail or NULL, p.close,
+                str(p.quantity) if p.quantity else NULL, str(p.stop) if p.stop else NULL,
+                p.readings or NULL, p.call or NULL,
+            )  # fmt: skip
+        self._db.insert_many("decisions", _WRITTEN, values)
 
+    def get(self, decision: int) -> DecisionRow | None:
+        return next(iter(self._select("d.id = ?", decision)), None)
 
-def mark_retried(journal: Journal, book: str, day: date, symbols: Collection[str]) -> None:
-    rows = journal.rows(
-        "SELECT id, symbol FROM decisions WHERE day = ? AND +book = ?", str(day), book
-    )
-    journal.db.executemany(
-        "UPDATE decisions SET retried = 1 WHERE id = ?",
-        [(decision,) for decision, symbol in rows if symbol in symbols],
-    )
+    def find(self, wanted: Filter, last: int | None = None) -> list[DecisionRow]:
+        """Return the matching decisions, or the `last` of them, oldest first."""
+        where, values = wanted.where("d")
+        latest = f"{where} ORDER BY d.day DESC, d.id DESC LIMIT ?"
+        return self._select(latest, *values, last or -1)[::-1]
+
+    def recent(self, book: str, symbol: str, before: date) -> list[PastDecision]:
+        """Return the last 20 decisions on which the book's model was asked, newest first."""
+        rows = self._select(
+            "d.book = ? AND d.symbol = ? AND d.call IS NOT NULL AND +d.day < ?"
+            " AND NOT d.retried ORDER BY d.id DESC LIMIT 20",
+            *(book, symbol, str(before)),
+        )
+        return [
+            PastDecision(
+                date.fromisoformat(row.day), row.action, row.reason, row.confidence, row.size_pct,
+                row.fault, row.outcome, row.fill_price,
+            )
+            for row in rows
+        ]  # fmt: skip
+
+    def latest_of_a_model(self) -> int | None:
+        """Return the id of the latest that a model was asked about, preferring one that traded."""
+        latest: int | None = self._db.value(
+            "SELECT id FROM decisions WHERE call IS NOT NULL"
+            " ORDER BY outcome = 'pending' DESC, id DESC LIMIT 1"
+        )
+        return latest
+
+    def by_call(self) -> dict[int, int]:
+        """Return the id of each call's decision."""
+        return dict(self._db.rows("SELECT call, id FROM decisions WHERE call IS NOT NULL"))
+
+    def settled_symbols(self, book: str, day: date) -> set[str]:
+        """Return the symbols whose decision stands: an opinion, or a reply however bad."""
+        rows = self._db.rows(
+            "SELECT d.symbol FROM decisions d LEFT JOIN calls c ON c.id = d.call"
+            " WHERE d.day = ? AND +d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)",
+            *(str(day), book),
+        )
+        return {symbol for (symbol,) in rows}
+
+    def mark_retried(self, book: str, day: date, symbols: Collection[str]) -> None:
+        sql = "SELECT id, symbol FROM decisions WHERE day = ? AND +book = ?"
+        for decision, symbol in self._db.rows(sql, str(day), book):
+            if symbol in symbols:
+                self._db.update("decisions", decision, retried=1)
+
+    def count_on(self, book: str, day: date) -> tuple[int, int]:
+        """Return how many decisions stand for a day, and how many of those are faults."""
+        [(decisions, faults)] = self._db.rows(
+            "SELECT count(*), count(fault) FROM decisions"
+            " WHERE day = ? AND book = ? AND NOT retried",
+            *(str(day), book),
+        )
+        return decisions, faults
+
+    def count_thwarted(self, book: str, first: IsoDay, last: IsoDay) -> dict[str, int]:
+        """Count the blocked, outranked and faulted decisions, by outcome."""
+        rows = self._db.rows(
+            "SELECT outcome, count(*) FROM decisions"
+            f" WHERE book = ? AND day BETWEEN ? AND ? AND {_THWARTED} GROUP BY outcome",
+            *(book, first, last),
+        )
+        return dict(rows)
+
+    def count_faults(self, book: str, fault: str, first: IsoDay, last: IsoDay) -> dict[IsoDay, int]:
+        """Count one kind of fault, by day."""
+        rows = self._db.rows(
+            "SELECT day, count(*) FROM decisions WHERE book = ? AND outcome = 'faulted'"
+            f" AND day BETWEEN ? AND ? AND {_THWARTED} AND fault = ? GROUP BY day",
+            *(book, first, last, fault),
+        )
+        return dict(rows)
+
+    def opinions(self, book: str, first: IsoDay, last: IsoDay) -> dict[tuple[IsoDay, str], Opinion]:
+        """Return the decisions that stand, by day and symbol."""
+        rows = self._db.each(
+            f"SELECT day, symbol, {', '.join(Opinion._fields)} FROM decisions"
+            " WHERE +book = ? AND day BETWEEN ? AND ? AND NOT retried",
+            *(book, first, last),
+        )
+        return {(row[0], row[1]): Opinion(*row[2:]) for row in rows}
+
+    def outlooks(self, wanted: Filter) -> Iterator[tuple[str, IsoDay, str, float]]:
+        """Yield the book, day, symbol and outlook of each matching decision that gave one."""
+        where, values = wanted.where("decisions")
+        return self._db.each(
+            "SELECT book, day, symbol, outlook FROM decisions"
+            f" WHERE outlook IS NOT NULL AND NOT retried AND {where} ORDER BY day, id",
+            *values,
+        )
+
+    def deciding_books(self, first: IsoDay, last: IsoDay) -> set[tuple[IsoDay, str]]:
+        """Return each day with each book that decided anything on it."""
+        sql = "SELECT DISTINCT day, book FROM decisions WHERE day BETWEEN ? AND ?"
+        return set(self._db.rows(sql, first, last))
+
+    def recent_symbols(self, days: int) -> set[str]:
+        """Return the symbols that were decided on in the last `days` recorded days."""
+        sql = (
+            "SELECT DISTINCT symbol FROM decisions"
+            " WHERE day >= (SELECT min(day) FROM (SELECT day FROM days ORDER BY day DESC LIMIT ?))"
+        )
+        return {symbol for (symbol,) in self._db.rows(sql, days)}
+
+    def _select(self, where: str, *parameters: object) -> list[DecisionRow]:
+        rows = self._db.rows(f"{_WITH_OUTCOME} WHERE {where}", *parameters)
+        return list(map(DecisionRow._make, rows))

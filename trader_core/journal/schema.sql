@@ -1,29 +1,86 @@
--- Format 1. Days are ISO dates; money, prices and quantities are decimal text.
+-- The current format. A change here needs a step in migrations.py.
+-- Days are ISO dates. Money, prices and quantities are decimal text.
+-- A checksum covers the other columns of its row.
 
-CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+-- The journal's header, the halt, and the state of a real account, each as JSON.
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL, checksum INTEGER) WITHOUT ROWID;
 
 -- JSON, compressed with zlib and stored once under its SHA-256.
 CREATE TABLE texts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
 
--- closes (as traded) and growth (total return since the last bar, as a factor) are little-endian
--- doubles in the order of symbols, NaN where there was no bar. universe is null if nothing was decided.
+-- Each blob holds little-endian doubles in the order of symbols, with NaN where there was no bar.
 CREATE TABLE days (
     day TEXT PRIMARY KEY,
     symbols INTEGER NOT NULL REFERENCES texts,
-    universe INTEGER REFERENCES texts,
-    closes BLOB NOT NULL,
-    growth BLOB NOT NULL
+    universe INTEGER REFERENCES texts,  -- Null if nothing was decided.
+    closes BLOB NOT NULL,  -- As traded.
+    growth BLOB NOT NULL,  -- The total return since the last bar, as a factor.
+    opens BLOB,  -- As traded. Null on a day that format 1 recorded.
+    checksum INTEGER
 );
 
-CREATE TABLE books (name TEXT PRIMARY KEY, config TEXT NOT NULL, state TEXT NOT NULL);
+-- This table and the next four hold each book as it stands.
+CREATE TABLE books (
+    name TEXT PRIMARY KEY,
+    config TEXT NOT NULL,  -- A hash of its tables in the config, when it last ran.
+    cash TEXT NOT NULL,
+    week INTEGER NOT NULL,
+    week_trades INTEGER NOT NULL,
+    checksum INTEGER
+);
+
+CREATE TABLE positions (
+    book TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    quantity TEXT NOT NULL,
+    average_price TEXT NOT NULL,
+    stop TEXT,
+    opened TEXT,
+    decision INTEGER REFERENCES decisions,
+    net_cash TEXT NOT NULL,
+    price REAL NOT NULL,
+    priced_on TEXT NOT NULL,
+    checksum INTEGER
+);
+
+-- Orders that wait for the next open, in the order in which they fill.
+CREATE TABLE orders (
+    book TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    side TEXT NOT NULL,
+    decision INTEGER NOT NULL REFERENCES decisions,
+    day TEXT NOT NULL,
+    quantity TEXT NOT NULL,
+    close REAL NOT NULL,
+    stop TEXT,
+    checksum INTEGER
+);
+
+-- The day on which a book last left a symbol.
+CREATE TABLE exits (book TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL, checksum INTEGER);
+
+CREATE TABLE freezes (book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
+
+-- Reserved: the share of equity that a book means to hold, until that is met or replaced.
+CREATE TABLE targets (
+    book TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    weight_pct REAL NOT NULL,
+    decision INTEGER NOT NULL REFERENCES decisions,
+    checksum INTEGER
+);
 
 -- From this day's decisions on, the book ran with this setup.
 CREATE TABLE segments (
     book TEXT NOT NULL,
     day TEXT NOT NULL,
     setup TEXT NOT NULL,
+    checksum INTEGER,
     PRIMARY KEY (book, day)
 ) WITHOUT ROWID;
+
+-- From this day's decisions on, the code of the book's strategy had this fingerprint.
+CREATE TABLE code (book TEXT NOT NULL, day TEXT NOT NULL, version TEXT NOT NULL, fingerprint TEXT NOT NULL);
 
 CREATE TABLE marks (
     book TEXT NOT NULL,
@@ -31,7 +88,8 @@ CREATE TABLE marks (
     cash TEXT NOT NULL,
     equity TEXT NOT NULL,
     stale INTEGER NOT NULL,
-    transfer TEXT NOT NULL,
+    transfer TEXT NOT NULL,  -- Value that was moved in that day, and is no part of the return.
+    checksum INTEGER,
     PRIMARY KEY (book, day)
 ) WITHOUT ROWID;
 
@@ -53,12 +111,24 @@ CREATE TABLE decisions (
     stop TEXT,
     readings TEXT,
     call INTEGER REFERENCES calls,
-    retried INTEGER NOT NULL DEFAULT 0
+    retried INTEGER NOT NULL DEFAULT 0,
+    outlook REAL,
+    weight_pct REAL  -- Reserved: the target that it set.
 );
 CREATE INDEX decisions_by_day ON decisions (day);
 CREATE INDEX decisions_thwarted ON decisions (book, outcome, day)
     WHERE outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried;
 CREATE INDEX decisions_of_models ON decisions (book, symbol) WHERE call IS NOT NULL;
+
+-- Reserved: the outlooks that a study gives for a whole day, packed like the blobs in days.
+CREATE TABLE outlooks (
+    book TEXT NOT NULL,
+    day TEXT NOT NULL,
+    symbols INTEGER NOT NULL REFERENCES texts,
+    outlooks BLOB NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (book, day)
+);
 
 -- A book's cash and positions are the sums of cash and shares.
 CREATE TABLE events (
@@ -73,14 +143,17 @@ CREATE TABLE events (
     fee TEXT,
     market_price TEXT,
     gain TEXT,
-    decision INTEGER REFERENCES decisions
+    decision INTEGER REFERENCES decisions,
+    stop TEXT,  -- Reserved: where the event has moved the position's stop to.
+    transfer TEXT,  -- Reserved: its part of the day's transfer in marks.
+    cause TEXT  -- Reserved: the guard, command or corporate action behind it.
 );
 CREATE INDEX events_by_decision ON events (decision);
 
 -- A row is written before its call is made. With neither reply nor fault, it was interrupted.
 CREATE TABLE calls (
     id INTEGER PRIMARY KEY,
-    key TEXT NOT NULL,  -- A question whose key has a reply is never asked again.
+    key TEXT NOT NULL,  -- A book never asks a question again whose key has a reply.
     purpose TEXT NOT NULL,  -- run, backtest or replay
     book TEXT NOT NULL,
     day TEXT NOT NULL,
@@ -99,7 +172,9 @@ CREATE TABLE calls (
     input_tokens INTEGER,
     output_tokens INTEGER,
     cost TEXT,
-    seconds REAL
+    seconds REAL,
+    schema INTEGER REFERENCES texts,
+    reused INTEGER NOT NULL DEFAULT 0  -- The reply came from the reply store.
 );
 CREATE INDEX calls_by_key ON calls (key);
 CREATE INDEX calls_by_day ON calls (day);
@@ -108,8 +183,23 @@ CREATE INDEX calls_unanswered ON calls (id) WHERE reply IS NULL AND fault IS NUL
 CREATE TABLE wordings (stamp TEXT PRIMARY KEY, fingerprint TEXT NOT NULL) WITHOUT ROWID;
 
 -- Orders at a real broker. A row is committed before its order is sent.
-CREATE TABLE tickets (client_id TEXT PRIMARY KEY, open INTEGER NOT NULL, ticket TEXT NOT NULL);
-CREATE INDEX tickets_open ON tickets (open) WHERE open;
+CREATE TABLE broker_orders (
+    client_id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    day TEXT NOT NULL,
+    quantity TEXT NOT NULL,
+    stop TEXT,
+    decision INTEGER REFERENCES decisions,
+    parent TEXT,
+    order_id TEXT,
+    open INTEGER NOT NULL,
+    filled TEXT NOT NULL,
+    notional TEXT NOT NULL,
+    fees TEXT NOT NULL,
+    expires TEXT,
+    checksum INTEGER
+);
 
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,

@@ -1,6 +1,6 @@
-"""Adding a screener's candidates to the day's universe."""
+"""Adds a screener's candidates to the day's universe."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -11,7 +11,6 @@ from trader_core.api.feed import Feed, Ratings
 from trader_core.api.secrets import describe
 from trader_core.api.symbols import canonical_symbol
 from trader_core.common.problems import Problems
-from trader_core.config.schema import DiscoveryTable
 from trader_core.market.feeds import DayFeeds
 from trader_core.market.loading import BarLoader, Loaded
 
@@ -20,60 +19,67 @@ _LOOKED_AT_PER_PLACE = 5
 
 @dataclass(frozen=True, slots=True)
 class Discovery:
-    settings: DiscoveryTable
     screener: Feed
-    loader: BarLoader
-    feeds: DayFeeds
-    problems: Problems
+    screens: Sequence[str]
+    min_price: float
+    max_symbols: int
 
-    def candidates(self, fixed: Collection[str], loaded: Loaded, start: date) -> list[str]:
-        """The best that pass, up to the cap. Their bars are added to `loaded`."""
-        cap, day = self.settings.max_symbols, self.feeds.as_of.day
+    def candidates(
+        self,
+        fixed: Collection[str],
+        loaded: Loaded,
+        loader: BarLoader,
+        start: date,
+        feeds: DayFeeds,
+        problems: Problems,
+    ) -> list[str]:
+        """Return the best that pass, up to the cap, and add their bars to `loaded`."""
+        cap, day = self.max_symbols, feeds.as_of.day
         currencies = {loaded.prices[s].currency for s in fixed if s in loaded.prices} - {None}
-        waiting = [s for s in self._screened() if s not in fixed][: cap * _LOOKED_AT_PER_PLACE]
+        waiting = [s for s in self._screened(feeds, problems) if s not in fixed][
+            : cap * _LOOKED_AT_PER_PLACE
+        ]
         chosen: list[str] = []
         while waiting and (places := cap - len(chosen)):
             batch, waiting = waiting[:places], waiting[places:]
-            for symbol, prices in self.loader.load(batch, start, day).prices.items():
+            for symbol, prices in loader.load(batch, start, day).prices.items():
                 bars = prices.bars
                 if (
                     len(bars)
                     and bars.day(-1) == day
-                    and bars.close[-1] >= self.settings.min_price
+                    and bars.close[-1] >= self.min_price
                     and (not currencies or prices.currency in {*currencies, None})
-                    and self._consensus_allows(symbol)
+                    and self._consensus_allows(symbol, feeds, problems)
                 ):
                     chosen.append(symbol)
                     loaded.prices[symbol] = prices
                     currencies |= {prices.currency} - {None}
         return chosen
 
-    def _screened(self) -> list[str]:
-        """The screens' symbols, taken from each in turn."""
+    def _screened(self, feeds: DayFeeds, problems: Problems) -> list[str]:
+        """Return the screens' symbols, taken from each in turn."""
         lists = []
-        for screen in self.settings.screens:
+        for screen in self.screens:
             try:
-                lists.append(list(self.screener.screen(screen, self.feeds.as_of)))
+                lists.append(list(self.screener.screen(screen, feeds.as_of)))
             except NoCoverage as error:
-                self.problems.warn("no_screen", f"No candidates from {screen}: {describe(error)}")
+                problems.warn("no_screen", f"No candidates from {screen}: {describe(error)}")
             except Exception as error:
-                self.problems.fault(
-                    "screen_failed", f"The {screen} screen failed: {describe(error)}"
-                )
+                problems.fault("screen_failed", f"The {screen} screen failed: {describe(error)}")
         symbols = []
         for name in filter(None, chain.from_iterable(zip_longest(*lists))):
             with suppress(ValueError):
                 symbols.append(canonical_symbol(str(name)))
         return list(dict.fromkeys(symbols))
 
-    def _consensus_allows(self, symbol: str) -> bool:
+    def _consensus_allows(self, symbol: str, feeds: DayFeeds, problems: Problems) -> bool:
         try:
-            return not _net_negative(self.feeds.of(symbol).analyst())
+            return not _net_negative(feeds.of(symbol).analyst())
         except NoCoverage:
             return True
         except Exception as error:
             message = f"Left out of the universe, as its ratings are unknown: {describe(error)}"
-            self.problems.warn("feed_failed", message, symbol=symbol)
+            problems.warn("feed_failed", message, symbol=symbol)
             return False
 
 

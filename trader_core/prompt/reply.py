@@ -10,22 +10,6 @@ from trader_core.api.fmt import one_line
 MAX_REPLY_CHARS = 100_000
 MAX_REASON_CHARS = 2000
 
-# Numeric bounds are left out: some services refuse them and others ignore them.
-DECISION_SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "properties": {
-        "action": {"type": "string", "enum": ["buy", "sell", "hold"]},
-        "confidence": {"type": "number", "description": "From 0 to 1."},
-        "reason": {"type": "string"},
-        "size_pct": {
-            "anyOf": [{"type": "number"}, {"type": "null"}],
-            "description": "Above 0 and at most 100, or null for all of it.",
-        },
-    },
-    "required": ["action", "confidence", "reason", "size_pct"],
-    "additionalProperties": False,
-}
-
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _ABNORMAL_ENDS = {"max_tokens": "truncated", "refusal": "refused"}
 

@@ -1,19 +1,23 @@
 """Running sections under a deadline and a size cap, and putting their blocks into a prompt."""
 
-from collections import Counter
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from threading import Lock
 from typing import Any
 
 from trader_core.api.errors import NoCoverage
+from trader_core.api.feed import AsOf
 from trader_core.api.secrets import describe, redact
-from trader_core.api.section import BookView, Context, Facts
+from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
 from trader_core.common.deadlines import DeadlinePassed, each_within
 from trader_core.prompt.template import (
     NOT_AVAILABLE,
     Messages,
+    Prompt,
     Slot,
     Template,
     frame,
@@ -21,7 +25,7 @@ from trader_core.prompt.template import (
 )
 
 MAX_FACTS_CHARS = 64_000
-_TIMEOUTS_BEFORE_GIVING_UP = 8
+_THREADS = _TIMEOUTS_BEFORE_GIVING_UP = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +49,6 @@ class Block:
 _GIVEN_UP = Block(error="skipped after it timed out again and again", failed=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
-    messages: Messages
-    template: Mapping[str, Any]
-    inputs: Facts
-
-
 def gather_block(slot: Slot, context: Context) -> Block:
     """Raises whatever the section raises."""
     gathered = slot.section.gather(context)
@@ -68,56 +65,100 @@ def gather_block(slot: Slot, context: Context) -> Block:
 
 
 class Gatherer:
-    """Gathers market blocks once per symbol and day, however many books show them."""
+    """Gathers one day's blocks. A market block is gathered once, however many books show it."""
 
     def __init__(self) -> None:
         self._market: dict[tuple[str, str], Block] = {}
-        self._timeouts: Counter[str] = Counter()
+        self._given_up: set[str] = set()
 
-    def new_day(self) -> None:
-        self._market.clear()
+    def gather(
+        self, template: Template, symbols: Sequence[str], context_of: Callable[[str], Context]
+    ) -> list[dict[str, Block]]:
+        """Return each symbol's blocks by section name. Symbols are gathered in parallel."""
+        timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
-    def blocks(self, template: Template, context: Context, book: BookView) -> dict[str, Block]:
-        blocks: dict[str, Block] = {}
-        due, jobs = [], []
+        def gather_symbol(index: int, symbol: str) -> dict[str, Block]:
+            blocks = {name: self._market.get((name, symbol), _GIVEN_UP) for name in timeouts}
+            due = [
+                slot
+                for slot in template.slots
+                if blocks[name := slot.section.name] is _GIVEN_UP
+                and name not in self._given_up
+                and index < timeouts[name].give_up_at
+            ]
+            context = context_of(symbol)
+            contexts = {True: context, False: replace(context, book=None)}
+            jobs = [
+                (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope == "book"]))
+                for s in due
+            ]
+            for slot, future in zip(due, each_within(jobs), strict=True):
+                name, error = slot.section.name, future.exception()
+                if isinstance(error, DeadlinePassed):
+                    timeouts[name].add(index)
+                blocks[name] = (
+                    Block(error=describe(error), failed=not isinstance(error, NoCoverage))
+                    if error
+                    else future.result()
+                )
+            return blocks
+
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            gathered = list(pool.map(gather_symbol, range(len(symbols)), symbols))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
         for slot in template.slots:
-            name = slot.section.name
-            blocks[name] = self._market.get((name, context.symbol), _GIVEN_UP)
-            if blocks[name] is _GIVEN_UP and self._timeouts[name] < _TIMEOUTS_BEFORE_GIVING_UP:
-                given = replace(context, book=book) if slot.section.scope == "book" else context
-                due.append(slot.section)
-                jobs.append((slot.timeout_seconds, partial(gather_block, slot, given)))
-        for section, future in zip(due, each_within(jobs), strict=True):
-            name, error = section.name, future.exception()
-            blocks[name] = (
-                Block(error=describe(error), failed=not isinstance(error, NoCoverage))
-                if error
-                else future.result()
-            )
-            self._timeouts[name] = (
-                self._timeouts[name] + 1 if isinstance(error, DeadlinePassed) else 0
-            )
-            if section.scope != "book":
-                self._market[name, context.symbol] = blocks[name]
-        return blocks
+            self._settle(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
+        return gathered
+
+    def _settle(
+        self, slot: Slot, symbols: Sequence[str], gathered: list[dict[str, Block]], end: float
+    ) -> None:
+        """Drop what a thread got past the point of giving up, so that timing changes no prompt."""
+        name = slot.section.name
+        if end <= len(symbols):
+            self._given_up.add(name)
+        for index, (symbol, blocks) in enumerate(zip(symbols, gathered, strict=True)):
+            if index >= end:
+                blocks[name] = self._market.get((name, symbol), _GIVEN_UP)
+            if slot.section.scope != "book":
+                self._market[name, symbol] = blocks[name]
 
 
-def assemble(template: Template, context: Context, blocks: Mapping[str, Block]) -> Prompt:
+class _Timeouts:
+    """Where one section has timed out, by the position of the symbol."""
+
+    def __init__(self) -> None:
+        self._at: set[int] = set()
+        self._lock = Lock()
+        self.give_up_at = math.inf
+
+    def add(self, index: int) -> None:
+        with self._lock:
+            self._at.add(index)
+            for start in range(index - _TIMEOUTS_BEFORE_GIVING_UP + 1, index + 1):
+                if self._at.issuperset(range(start, end := start + _TIMEOUTS_BEFORE_GIVING_UP)):
+                    self.give_up_at = min(self.give_up_at, end)
+
+
+def assemble(template: Template, symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Prompt:
     inputs = {
-        "symbol": context.symbol,
-        "today": str(context.as_of.time.date()),
-        "last_bar": str(context.bars.day(-1)),
+        "symbol": symbol,
+        "today": str(as_of.time.date()),
+        "last_bar": str(as_of.day),
         "sections": {name: block.record() for name, block in blocks.items()},
     }
     user = frame(inputs, template.stamps(), {name: block.text for name, block in blocks.items()})
-    return Prompt(Messages(template.strategy.instructions(), user), template.record(), inputs)
+    messages = Messages(template.instructions(), user)
+    return Prompt(messages, template.record(), inputs, template.reply_schema())
 
 
 def sample_messages(template: Template) -> Messages:
     """The prompt with each section's first sample."""
     header = {"symbol": "SAMPLE (made-up facts)", "today": "2024-03-08", "last_bar": "2024-03-08"}
     blocks = {slot.section.name: sample_block(slot) for slot in template.slots}
-    return Messages(template.strategy.instructions(), frame(header, template.stamps(), blocks))
+    return Messages(template.instructions(), frame(header, template.stamps(), blocks))
 
 
 def sample_block(slot: Slot) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trader_core.api.bars import Bars
 from trader_core.api.section import Context, Facts, Section
-from trader_core.api.strategy import MIN_WARMUP, Strategy
+from trader_core.api.strategy import Strategy, warmup_of
 
 
 def section_of(kind: type[Strategy]) -> type[Section]:
@@ -22,7 +22,7 @@ def section_of(kind: type[Strategy]) -> type[Section]:
 
         @cached_property
         def samples(self) -> list[Facts]:  # type: ignore[override]
-            readings = self._readings(_sample_bars(max(self._strategy.warmup, MIN_WARMUP) + 1))
+            readings = self._readings(_sample_bars(warmup_of(self._strategy) + 1))
             return [readings, dict.fromkeys(readings)]
 
         def gather(self, context: Context) -> Facts:

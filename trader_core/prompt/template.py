@@ -1,6 +1,7 @@
 """The frame of every prompt, and the stamps that say who wrote it."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any
 
 from trader_core.api.section import Facts, Section
 from trader_core.api.strategy import ModelStrategy
-from trader_core.common.json_text import digest
+from trader_core.common.json_text import digest, dump
 
 PROMPT_TEMPLATE_VERSION = "1"
 FRAME_STAMP = f"frame@{PROMPT_TEMPLATE_VERSION}"
@@ -32,6 +33,16 @@ class Messages:
 
 
 @dataclass(frozen=True, slots=True)
+class Prompt:
+    """The text for one call, with all that is needed to build it again."""
+
+    messages: Messages
+    template: Mapping[str, Any]
+    inputs: Facts
+    schema: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Slot:
     """A section as a book's prompt includes it."""
 
@@ -45,6 +56,16 @@ class Slot:
 class Template:
     strategy: ModelStrategy
     slots: Sequence[Slot]
+
+    def instructions(self) -> str:
+        text = self.strategy.instructions()
+        if not isinstance(text, str):
+            raise TypeError(f"instructions returned {type(text).__name__}, not text")
+        return text
+
+    def reply_schema(self) -> dict[str, Any]:
+        """Return the strategy's schema as it will be stored, so that a replay sends the same."""
+        return dict(json.loads(dump(dict(self.strategy.reply_schema()))))
 
     def stamps(self) -> list[str]:
         return [FRAME_STAMP, self.strategy.stamp(), *(slot.section.stamp() for slot in self.slots)]
@@ -95,6 +116,11 @@ def frame(header: Facts, stamps: Sequence[str], blocks: Mapping[str, str]) -> st
     return "\n\n".join([head, *(f"<{name}>\n{text}\n</{name}>" for name, text in blocks.items())])
 
 
+def blocks_in(user: str) -> dict[str, str]:
+    """Return the blocks that `frame` put into a text, by name."""
+    return dict(re.findall(r"\n\n<([\w-]+)>\n(.*?)\n</\1>", user, flags=re.DOTALL))
+
+
 def drop_block(user: str, stamp: str) -> str:
     """The text that `frame` would have given without one section. No block can hold a tag."""
     name = stamp.rpartition("@")[0]
@@ -111,4 +137,4 @@ def build_messages(template: Template, inputs: Facts) -> Messages:
         )
         for slot in template.slots
     }
-    return Messages(template.strategy.instructions(), frame(inputs, template.stamps(), blocks))
+    return Messages(template.instructions(), frame(inputs, template.stamps(), blocks))

@@ -7,21 +7,25 @@ from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.json_text import digest
-from trader_core.config.build import Setup
+from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Question
-from trader_core.prompt.sections import Prompt
-from trader_core.prompt.template import build_messages, drop_block
+from trader_core.prompt.template import Prompt, build_messages, drop_block
 from trader_core.replay.originals import Original
 from trader_core.replay.verify import template_today
 
 
 @dataclass(frozen=True, slots=True)
-class Asking:
-    """A prompt for a model."""
+class ModelQuestion:
+    """A question, with the model to put it to."""
 
     endpoint: Endpoint
     question: Question
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Questions with one key are asked once. Two books never share one."""
+        return self.question.book, self.question.key
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,31 +40,33 @@ class Change:
             return f"without {self.without}"
         return f"with model {self.model}" if self.model else "with today's wording"
 
-    def apply(self, setup: Setup, original: Original) -> Asking:
+    def apply(self, builder: Builder, original: Original) -> ModelQuestion:
         if self.model:
-            return _asking(setup.endpoint(self.model), original, original.prompt)
+            return _question(builder.endpoint(self.model), original, original.prompt)
         prompt = (
-            _without(original.prompt, self.without) if self.without else _reworded(setup, original)
+            _without(original.prompt, self.without)
+            if self.without
+            else _reworded(builder, original)
         )
-        return _asking(_same_model(setup, original), original, prompt)
+        return _question(_same_model(builder, original), original, prompt)
 
 
-def unchanged(setup: Setup, original: Original) -> Asking:
-    """The very same prompt for the same model, which measures the noise."""
-    return _asking(_same_model(setup, original), original, original.prompt)
+def unchanged(builder: Builder, original: Original) -> ModelQuestion:
+    """Return the very same prompt for the same model, which measures the noise."""
+    return _question(_same_model(builder, original), original, original.prompt)
 
 
-def _asking(endpoint: Endpoint, original: Original, prompt: Prompt) -> Asking:
-    key = f"replay/{digest([endpoint.name, endpoint.identity()])}/{prompt.messages.prompt_hash}"
-    return Asking(
+def _question(endpoint: Endpoint, original: Original, prompt: Prompt) -> ModelQuestion:
+    key = f"replay/{digest([endpoint.name, endpoint.identity])}/{prompt.messages.prompt_hash}"
+    return ModelQuestion(
         endpoint, Question(key, "replay", original.book, original.day, original.symbol, prompt)
     )
 
 
-def _same_model(setup: Setup, original: Original) -> Endpoint:
+def _same_model(builder: Builder, original: Original) -> Endpoint:
     recorded = original.model
-    endpoint = setup.endpoint(recorded["name"])
-    if any(recorded.get(k) != v for k, v in endpoint.identity().items() if k != "base_url"):
+    endpoint = builder.endpoint(recorded["name"])
+    if any(recorded.get(k) != v for k, v in endpoint.identity.items() if k != "base_url"):
         raise InputError(
             f"[models.{endpoint.name}] is no longer the {recorded['model']} that decided, "
             f"with the same settings. Restore it, or replay with --model {endpoint.name}."
@@ -77,19 +83,21 @@ def _without(prompt: Prompt, name: str) -> Prompt:
         replace(prompt.messages, user=drop_block(prompt.messages.user, stamp)),
         {**prompt.template, "sections": [part for part in parts if part["stamp"] != stamp]},
         {**prompt.inputs, "sections": facts},
+        prompt.schema,
     )
 
 
-def _reworded(setup: Setup, original: Original) -> Prompt:
+def _reworded(builder: Builder, original: Original) -> Prompt:
     """Sections keep their recorded settings, under which the facts were gathered."""
     strategy = None
     with suppress(InputError):
-        strategy = setup.strategy(original.book)
+        strategy = builder.strategy(original.book)
     prompt = original.prompt
     template = template_today(
-        setup.registry, prompt.template, strategy if isinstance(strategy, ModelStrategy) else None
+        builder.registry, prompt.template, strategy if isinstance(strategy, ModelStrategy) else None
     )
     try:
-        return Prompt(build_messages(template, prompt.inputs), template.record(), prompt.inputs)
+        messages = build_messages(template, prompt.inputs)
+        return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())
     except Exception as error:
         raise InputError(f"today's plugins cannot render its facts: {describe(error)}") from None

@@ -1,4 +1,4 @@
-"""Choosing the recorded decisions to ask again."""
+"""Chooses the recorded decisions to ask again."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 
 from trader_core.api.errors import InputError
 from trader_core.config.registry import Registry
-from trader_core.journal.calls import Answer, answer_of, prompt_of
+from trader_core.journal.calls import Answer
 from trader_core.journal.decisions import Filter
-from trader_core.journal.store import Journal
-from trader_core.prompt.sections import Prompt
+from trader_core.journal.journal import Journal
+from trader_core.prompt.template import Prompt
 from trader_core.replay.verify import Verifier
 
 
@@ -41,32 +41,25 @@ class Original:
 def select(
     journal: Journal, registry: Registry, selection: Selection
 ) -> tuple[list[Original], dict[int, str]]:
-    """The decisions that a model replied to, and by id those that fail their check."""
-    where, values = selection.filter.where("d")
-    rows = journal.rows(
-        "SELECT d.id AS decision, c.* FROM decisions d JOIN calls c ON c.id = d.call"
-        f" WHERE c.reply IS NOT NULL AND {where} ORDER BY d.id",
-        *values,
-    )
-    if wanted := set(selection.ids):
-        rows = [row for row in rows if row["decision"] in wanted]
-        for missing in sorted(wanted - {row["decision"] for row in rows}):
-            raise InputError(f"Decision {missing} is not among those that a model replied to.")
-    if not rows:
+    """Return the decisions that a model replied to, and by id those that fail their check."""
+    calls = journal.calls.behind(selection.filter)
+    for missing in sorted(set(selection.ids) - calls.keys()):
+        raise InputError(f"Decision {missing} is not among those that a model replied to.")
+    if not (chosen := sorted(set(selection.ids) or calls)):
         raise InputError(
             f"{journal.path} has no such decision of a model. A rule's cannot be replayed."
         )
-    if selection.sample and selection.sample < len(rows):
-        picked = random.Random(selection.seed).sample(range(len(rows)), selection.sample)
-        rows = [rows[index] for index in sorted(picked)]
+    if selection.sample and selection.sample < len(chosen):
+        picked = random.Random(selection.seed).sample(range(len(chosen)), selection.sample)
+        chosen = [chosen[index] for index in sorted(picked)]
 
     verifier, originals, refused = Verifier(journal, registry), [], {}
-    for row in rows:
-        if cause := verifier.check(row)[1]:
-            refused[row["decision"]] = f"it is mismatched: {cause}"
+    for decision in chosen:
+        call = calls[decision]
+        if cause := verifier.check(call).mismatch:
+            refused[decision] = f"it is mismatched: {cause}"
             continue
-        place = row["decision"], row["book"], date.fromisoformat(row["day"]), row["symbol"]
-        originals.append(
-            Original(*place, prompt_of(journal, row), journal.kept(row["model"]), answer_of(row))
-        )
+        place = decision, call.book, date.fromisoformat(call.day), call.symbol
+        prompt, model = journal.calls.prompt(call), journal.calls.model(call)
+        originals.append(Original(*place, prompt, model, call.outcome.answer(call.id)))
     return originals, refused

@@ -102,9 +102,8 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
     trials = [trial for group in replay.trials.values() for trial in group]
     days = sorted(str(trial.original.day) for trial in trials)
     uses = [(trial.original.model, str(trial.original.day)) for trial in trials]
-    askings = [asking for trial in trials for asking in (trial.changed, trial.repeated) if asking]
-    records = {endpoint: endpoint.record() for endpoint in {asking.endpoint for asking in askings}}
-    verdicts = hindsights([*uses, *((records[a.endpoint], str(a.question.day)) for a in askings)])
+    asked = [one for trial in trials for one in (trial.changed, trial.repeated) if one]
+    verdicts = hindsights([*uses, *((a.endpoint.record, str(a.question.day)) for a in asked)])
     failures = Counter(
         a.decision.reason
         for a in replay.answers.values()
@@ -125,10 +124,9 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
 
 
 def _outcome(replay: Replay, prices: RecordedPrices, trial: Trial, new: Answer) -> dict[str, Any]:
-    """Each side's later return: the symbol's if it meant owning it, and otherwise none."""
+    """Return each side's later return: the symbol's if it meant owning it, and otherwise none."""
     original, day = trial.original, str(trial.original.day)
-    sql = "SELECT total(shares) FROM events WHERE book = ? AND symbol = ? AND day <= ?"
-    held = replay.journal.value(sql, original.book, original.symbol, day) > 1e-9
+    held = replay.journal.events.shares_on(original.book, original.symbol, day) > 1e-9
     returns = {h: known(prices.later([day], [original.symbol], h)[0]) for h in HORIZONS}
 
     def later(action: str) -> dict[str, float | None]:
@@ -162,7 +160,7 @@ def _usage(answers: Sequence[Answer]) -> dict[str, Any]:
 
 
 def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
-    """What a section adds to a prompt, by the provider's own counts with it and without."""
+    """Return what a section adds to a prompt, by the provider's own counts with it and without."""
 
     def sent(answer: Answer | None) -> int | None:
         return answer.reply.input_tokens if answer and answer.reply else None

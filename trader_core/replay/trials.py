@@ -1,19 +1,22 @@
-"""Asking recorded decisions again. No feed or broker is built, so nothing is fetched or traded."""
+"""Asks recorded decisions again. No feed or broker is built, so nothing is fetched or traded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import product
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.common.progress import Progress
-from trader_core.config.build import Setup
-from trader_core.deciders.llm.budget import Estimate, estimate, estimated_tokens, total_cap
-from trader_core.deciders.llm.client import Asker
-from trader_core.journal.calls import Answer, stored_answer
-from trader_core.journal.store import Journal
-from trader_core.replay.changes import Asking, Change, unchanged
+from trader_core.config.build import Builder
+from trader_core.config.setup import Endpoint
+from trader_core.deciders.llm.budget import estimated_tokens, total_cap
+from trader_core.deciders.llm.client import ModelClient
+from trader_core.deciders.llm.estimates import Confirm, Estimate, estimate
+from trader_core.journal.calls import Answer
+from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
+from trader_core.replay.changes import Change, ModelQuestion, unchanged
 from trader_core.replay.originals import Original, Selection, select
 
 _TURN = 8
@@ -22,33 +25,33 @@ _TURN = 8
 @dataclass(frozen=True, slots=True)
 class Trial:
     original: Original
-    changed: Asking
-    repeated: Asking | None
+    changed: ModelQuestion
+    repeated: ModelQuestion | None
     """The same prompt for the same model, if the noise floor is measured."""
 
 
 @dataclass(slots=True)
 class Replay:
-    setup: Setup
+    builder: Builder
     journal: Journal
     trials: dict[Change, list[Trial]] = field(default_factory=dict)
     refused: dict[int, str] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
-    answers: dict[str, Answer] = field(default_factory=dict)
+    answers: dict[tuple[str, str], Answer] = field(default_factory=dict)
     """By question key."""
-    new_keys: set[str] = field(default_factory=set)
-    """Those that had no stored reply."""
+    new_keys: set[tuple[str, str]] = field(default_factory=set)
+    """The keys that had no stored reply."""
     stopped: bool = False
 
     def plan(self, selection: Selection, change: Change | None, *, floor: bool) -> None:
         """Without a change, drop each section in turn."""
-        originals, self.refused = select(self.journal, self.setup.registry, selection)
+        originals, self.refused = select(self.journal, self.builder.registry, selection)
         sections = list(dict.fromkeys(name for original in originals for name in original.sections))
         if change and change.without and originals and change.without not in sections:
             hint = suggest(change.without, sections)
             raise InputError(f"These prompts have no section {change.without!r}. {hint}")
         if change and change.model:
-            self.setup.endpoint(change.model)
+            self.builder.endpoint(change.model)
         for one in [change] if change else [Change(without=name) for name in sections]:
             fitting = [o for o in originals if not one.without or one.without in o.sections]
             if trials := [trial for o in fitting if (trial := self._trial(o, one, floor))]:
@@ -57,61 +60,63 @@ class Replay:
             decision, cause = next(iter(self.refused.items()), (None, "its prompt has no sections"))
             raise InputError(f"Nothing can be replayed. Decision {decision}: {cause}")
 
-    def ask(
-        self,
-        max_cost: Decimal | None,
-        consent: Callable[[Sequence[Estimate]], None],
-        progress: Progress,
-    ) -> None:
-        by_model = self._by_model()
-        endpoints = [askings[0].endpoint for askings in by_model.values()]
-        caps = [] if max_cost is None else [total_cap(max_cost, endpoints)]
-        estimates = []
-        for endpoint, askings in zip(endpoints, by_model.values(), strict=True):
-            new = [a.question for a in askings if not stored_answer(self.journal, a.question.key)]
-            self.new_keys.update(question.key for question in new)
-            if new and not endpoint.model.stand_in:
-                tokens = sum(estimated_tokens(question.prompt.messages) for question in new)
-                estimates.append(estimate(self.journal, endpoint, len(new), tokens))
-        if estimates:
-            consent(estimates)
-        askers = {endpoint.name: Asker(self.journal, endpoint) for endpoint in endpoints}
-        most = max(map(len, by_model.values()))
-        # Under a cap the models take turns, or the first would leave nothing for the noise floor.
-        turn = _TURN if caps and len(askers) > 1 else most
-        with progress("Asking again", sum(map(len, by_model.values()))) as tick:
-            for start, (name, askings) in product(range(0, most, turn), by_model.items()):
-                questions = [asking.question for asking in askings[start : start + turn]]
-                answers = askers[name].ask(questions, caps, tick)
-                self.answers |= {
-                    q.key: answer for q, answer in zip(questions, answers, strict=True)
-                }
+    def ask(self, max_cost: Decimal | None, confirm: Confirm, progress: Progress) -> None:
+        """A backtest's journal will be replaced, so its replays go into the reply store too."""
+        in_store = self.journal.header.kind == "backtest"
+        queues = self._by_model()
+        caps = [] if max_cost is None else [total_cap(max_cost, queues)]
+        with ReplyStore(self.builder.reply_store, "replay", reuse=in_store, keep=in_store) as store:
+            clients = {model: ModelClient(model, self.journal, store, caps) for model in queues}
+            if estimates := list(self._estimates(queues, clients)):
+                confirm(estimates)
+            most = max(map(len, queues.values()))
+            # Under a cap the models take turns, or the first would leave nothing for the floor.
+            turn = _TURN if caps and len(clients) > 1 else most
+            with progress("Asking again", sum(map(len, queues.values()))) as tick:
+                for start, (model, queue) in product(range(0, most, turn), queues.items()):
+                    part = queue[start : start + turn]
+                    answers = clients[model].ask([one.question for one in part], tick)
+                    self.answers |= zip((one.key for one in part), answers, strict=True)
         self.stopped = any(cap.reached for cap in caps)
 
-    def answer(self, asking: Asking | None) -> Answer | None:
-        """None if it was not asked."""
-        answer = self.answers.get(asking.question.key) if asking else None
+    def _estimates(
+        self,
+        queues: Mapping[Endpoint, list[ModelQuestion]],
+        clients: Mapping[Endpoint, ModelClient],
+    ) -> Iterator[Estimate]:
+        for model, queue in queues.items():
+            new = [one for one in queue if not clients[model].stored_answer(one.question)]
+            self.new_keys.update(one.key for one in new)
+            if new and not model.model.stand_in:
+                tokens = sum(estimated_tokens(one.question.prompt.messages) for one in new)
+                yield estimate(
+                    model, len(new), tokens, self.journal.calls.mean_output_tokens(model.record)
+                )
+
+    def answer(self, asked: ModelQuestion | None) -> Answer | None:
+        """Return None if it was not asked."""
+        answer = self.answers.get(asked.key) if asked else None
         return answer if answer and answer.decision.fault != "max_cost" else None
 
     def _trial(self, original: Original, change: Change, floor: bool) -> Trial | None:
         try:
-            changed = change.apply(self.setup, original)
+            changed = change.apply(self.builder, original)
         except InputError as error:
             self.refused[original.id] = str(error)
             return None
         try:
-            return Trial(original, changed, unchanged(self.setup, original) if floor else None)
+            return Trial(original, changed, unchanged(self.builder, original) if floor else None)
         except InputError as error:
             self.notes[f"The noise floor needs the model that decided. {error}"] = None
             return Trial(original, changed, None)
 
-    def _by_model(self) -> Mapping[str, list[Asking]]:
-        """Each question once, decision by decision, so that a cap leaves whole ones behind."""
+    def _by_model(self) -> Mapping[Endpoint, list[ModelQuestion]]:
+        """Queue each question once, decision by decision, so that a cap leaves whole ones."""
         trials = sorted(
             (t for group in self.trials.values() for t in group), key=lambda t: t.original.id
         )
-        askings = {a.question.key: a for t in trials for a in (t.changed, t.repeated) if a}
+        queue = {a.key: a for t in trials for a in (t.changed, t.repeated) if a}
         by_model = defaultdict(list)
-        for asking in askings.values():
-            by_model[asking.endpoint.name].append(asking)
+        for asked in queue.values():
+            by_model[asked.endpoint].append(asked)
         return by_model

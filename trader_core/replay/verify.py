@@ -1,8 +1,7 @@
-"""Rebuilding stored prompts and checking them against their hashes."""
+"""Rebuilds stored prompts, and checks them against their hashes."""
 
 from collections.abc import Mapping
-from sqlite3 import Row
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
@@ -11,87 +10,137 @@ from trader_core.common.deadlines import within
 from trader_core.common.json_text import digest
 from trader_core.common.progress import Progress
 from trader_core.config.registry import Registry
-from trader_core.journal.calls import prompt_of, reply_is_intact
-from trader_core.journal.store import Altered, Journal
-from trader_core.prompt.template import Slot, Template, build_messages
+from trader_core.journal.calls import Call
+from trader_core.journal.database import Damaged
+from trader_core.journal.journal import Journal
+from trader_core.prompt.template import (
+    FRAME_STAMP,
+    Messages,
+    Prompt,
+    Slot,
+    Template,
+    blocks_in,
+    frame,
+    render_block,
+)
 
 Standing = Literal["rebuilt", "stored_only", "mismatched"]
 _RENDER_SECONDS = 30
 
 
+class Finding(NamedTuple):
+    standing: Standing
+    mismatch: str | None = None
+    in_part: bool = False
+    """It was rebuilt with the stored text of a block whose plugin has a new version."""
+
+
+class _Installed(NamedTuple):
+    """What is installed of one recorded template."""
+
+    plugins: list[Any]
+    """For the strategy and then each section, the plugin if it still has that stamp, or None."""
+    any_gone: bool
+
+
 def template_today(
     registry: Registry, record: Mapping[str, Any], strategy: ModelStrategy | None = None
 ) -> Template:
-    """A recorded template's contributors and settings, in the versions that are installed now."""
+    """Return a recorded template's plugins and settings, in the versions installed now."""
+    slots = [Slot(_build(registry, "section", part), part["feeds"]) for part in record["sections"]]
+    return Template(strategy or _build(registry, "strategy", record["strategy"]), slots)
 
-    def build(kind: str, part: Mapping[str, Any], **more: object) -> Any:
-        plugin = registry.find(kind, part["stamp"].rpartition("@")[0])
-        try:
-            return plugin(plugin.Config.model_validate({**part["settings"], **more}))
-        except Exception as error:
-            raise InputError(
-                f"{plugin.stamp()} refuses its recorded settings: {describe(error)}"
-            ) from None
 
-    slots = [Slot(build("section", part), part["feeds"]) for part in record["sections"]]
-    return Template(strategy or build("strategy", record["strategy"], model="", sections=()), slots)
+def _build(registry: Registry, kind: str, part: Mapping[str, Any]) -> Any:
+    plugin = registry.find(kind, part["stamp"].rpartition("@")[0])
+    unrecorded = {"model": "", "sections": ()} if kind == "strategy" else {}
+    try:
+        return plugin(plugin.Config.model_validate({**part["settings"], **unrecorded}))
+    except Exception as error:
+        cause = describe(error)
+        raise InputError(f"{plugin.stamp()} refuses its recorded settings: {cause}") from None
 
 
 class Verifier:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
-        self._templates: dict[str, Template | None] = {}
+        self._templates: dict[str, _Installed] = {}
 
-    def check(self, call: Row) -> tuple[Standing, str | None]:
-        """How a stored prompt stands and, if mismatched, why."""
+    def check(self, call: Call) -> Finding:
         try:
-            prompt = prompt_of(self._journal, call)
-            intact = prompt.messages.prompt_hash == call["prompt_hash"]
-        except (Altered, TypeError, AttributeError):
-            return "mismatched", "its stored text or inputs were altered"
-        if not intact:
-            return "mismatched", "its stored text does not give its hash"
-        if not reply_is_intact(call):
-            return "mismatched", "its stored reply was altered"
-        if digest(prompt.template) != call["template_id"]:
-            return "mismatched", "its stored template does not give its template_id"
-        if (prompt.inputs["symbol"], prompt.inputs["last_bar"]) != (call["symbol"], call["day"]):
-            return "mismatched", "its stored prompt is of another symbol or day"
-        if (template := self._installed(call["template_id"], prompt.template)) is None:
-            return "stored_only", None
+            prompt = self._journal.calls.prompt(call)
+            mismatch = _altered(call, prompt)
+        except (Damaged, TypeError, AttributeError):
+            mismatch = "its stored text or inputs were altered"
+        if mismatch:
+            return Finding("mismatched", mismatch)
+        if call.template_id not in self._templates:
+            self._templates[call.template_id] = self._installed(prompt.template)
+        plugins, any_gone = self._templates[call.template_id]
+        if prompt.template["frame"] != FRAME_STAMP or not any(plugins):
+            return Finding("stored_only")
         try:
-            rebuilt = within(_RENDER_SECONDS, lambda: build_messages(template, prompt.inputs))
+            rebuilt = within(_RENDER_SECONDS, lambda: _rebuild(prompt, plugins))
         except Exception as error:
-            return "mismatched", f"its inputs no longer render: {describe(error)}"
-        if rebuilt.prompt_hash != call["prompt_hash"]:
-            return "mismatched", "the same plugin versions now word its inputs differently"
-        return "rebuilt", None
+            return Finding("mismatched", f"its inputs no longer render: {describe(error)}")
+        if rebuilt.prompt_hash != call.prompt_hash:
+            return Finding("mismatched", "the same plugin versions now word its inputs differently")
+        return Finding("stored_only") if any_gone else Finding("rebuilt", None, not all(plugins))
 
-    def _installed(self, template_id: str, record: Mapping[str, Any]) -> Template | None:
-        """None if a plugin is gone, or has another version."""
-        if template_id not in self._templates:
-            parts = [record["strategy"], *record["sections"]]
+    def _installed(self, record: Mapping[str, Any]) -> _Installed:
+        parts = [("strategy", record["strategy"]), *(("section", s) for s in record["sections"])]
+        plugins, any_gone = [], False
+        for kind, part in parts:
             try:
-                template = template_today(self._registry, record)
-                same = template.stamps() == [record["frame"], *(part["stamp"] for part in parts)]
-                self._templates[template_id] = template if same else None
+                same = (
+                    self._registry.find(kind, part["stamp"].rpartition("@")[0]).stamp()
+                    == part["stamp"]
+                )
+                plugins.append(_build(self._registry, kind, part) if same else None)
             except InputError:
-                self._templates[template_id] = None
-        return self._templates[template_id]
+                plugins.append(None)
+                any_gone = True
+        return _Installed(plugins, any_gone)
+
+
+def _altered(call: Call, prompt: Prompt) -> str | None:
+    if prompt.messages.prompt_hash != call.prompt_hash:
+        return "its stored text does not give its hash"
+    if not call.outcome.intact:
+        return "its stored reply was altered"
+    if digest(prompt.template) != call.template_id:
+        return "its stored template does not give its template_id"
+    if (prompt.inputs["symbol"], prompt.inputs["last_bar"]) != (call.symbol, call.day):
+        return "its stored prompt is of another symbol or day"
+    return None
+
+
+def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
+    """Render each block whose stamp is installed, and take the others from the stored text."""
+    (strategy, *sections), record = plugins, prompt.template
+    stored, blocks = {} if all(sections) else blocks_in(prompt.messages.user), {}
+    for section, part in zip(sections, record["sections"], strict=True):
+        name = part["stamp"].rpartition("@")[0]
+        facts = prompt.inputs["sections"][name]["facts"]
+        blocks[name] = render_block(section, facts) if section else stored[name]
+    stamps = [FRAME_STAMP, *(part["stamp"] for part in [record["strategy"], *record["sections"]])]
+    system = strategy.instructions() if strategy else prompt.messages.system
+    return Messages(system, frame(prompt.inputs, stamps, blocks))
 
 
 def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> dict[str, Any]:
     counts, mismatches = dict.fromkeys(get_args(Standing), 0), []
-    verifier, of_decisions = Verifier(journal, registry), "FROM calls WHERE purpose != 'replay'"
-    decisions = dict(
-        map(tuple, journal.rows("SELECT call, id FROM decisions WHERE call IS NOT NULL"))
-    )
-    with progress("Verifying", journal.value(f"SELECT count(*) {of_decisions}")) as tick:
-        for call in journal.db.execute(f"SELECT * {of_decisions} ORDER BY id"):
-            standing, cause = verifier.check(call)
-            counts[standing] += 1
-            if cause:
-                place = {"book": call["book"], "date": call["day"], "symbol": call["symbol"]}
-                mismatches.append({"id": decisions.get(call["id"]), **place, "cause": cause})
+    verifier, decisions, in_part = Verifier(journal, registry), journal.decisions.by_call(), 0
+    total, calls = journal.calls.of_books()
+    with progress("Verifying", total) as tick:
+        for call in calls:
+            finding = verifier.check(call)
+            counts[finding.standing] += 1
+            in_part += finding.in_part
+            if finding.mismatch:
+                place = {"book": call.book, "date": call.day, "symbol": call.symbol}
+                mismatches.append(
+                    {"id": decisions.get(call.id), **place, "cause": finding.mismatch}
+                )
             tick()
-    return {**counts, "mismatches": mismatches}
+    return {**counts, "mismatches": mismatches, **({"rebuilt_in_part": in_part} if in_part else {})}

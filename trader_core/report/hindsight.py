@@ -15,7 +15,7 @@ class Hindsight:
 
 
 def hindsights(uses: Iterable[tuple[Mapping[str, Any], str]]) -> list[Hindsight]:
-    """One for each model, given its record with each ISO day on which it decided."""
+    """Return one for each model, given its record with each ISO day on which it decided."""
     models, days = {}, defaultdict(list)
     for model, day in uses:
         key = model["name"], model["model"]

@@ -1,53 +1,51 @@
 """Where things stand: positions, stops, open orders, the last run and missed days."""
 
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
 from trader_core.analysis.segments import segments_of
 from trader_core.books.book import Book
 from trader_core.books.session import to_price
-from trader_core.common.json_text import load
-from trader_core.execution.broker.order_store import account_state, open_tickets
-from trader_core.journal.books import load_books
-from trader_core.journal.store import Journal
+from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_of
 from trader_core.report.records import plain
 
 
 def status(journal: Journal, now: datetime) -> dict[str, Any]:
-    runs = journal.rows("SELECT * FROM runs ORDER BY id DESC LIMIT 1")
-    account, live = account_state(journal), journal.get("live")
-    books = sorted(load_books(journal).items(), key=lambda item: item[0] != live)
+    run, account, live = journal.runs.last(), journal.broker.account(), journal.header.live
+    books = sorted(journal.books.load().items(), key=lambda item: item[0] != live)
     return {
-        "halted": journal.get("halted"),
-        "broker": journal.get("broker"),
+        "halted": journal.halted_since,
+        "broker": journal.header.broker,
         "account": account and account.id,
         "unpaid_dividends": account and plain(account.unpaid_total()),
-        "last_run": next(({**run, "problems": load(run["problems"])} for run in runs), None),
+        "last_run": run and asdict(run),
+        "unfinished": bool(journal.header.unfinished),
         "missed_days": _missed_days(journal, now),
         "books": [_book(journal, name, book) for name, book in books],
         "broker_orders": [
             {
-                "symbol": ticket.symbol,
-                "kind": ticket.kind,
-                "quantity": plain(ticket.unfilled),
-                "stop": plain(ticket.stop),
-                "confirmed": ticket.order_id is not None,
-                "expires": ticket.expires,
-                "client_id": ticket.client_id,
+                "symbol": order.symbol,
+                "kind": order.kind,
+                "quantity": plain(order.unfilled),
+                "stop": plain(order.stop),
+                "confirmed": order.order_id is not None,
+                "expires": order.expires,
+                "client_id": order.client_id,
             }
-            for ticket in open_tickets(journal)
+            for order in journal.broker.open_orders()
         ],
     }
 
 
 def _missed_days(journal: Journal, now: datetime) -> list[str]:
-    """Sessions that have closed since the first day, and on which nothing was decided."""
-    span = journal.span()
-    if not span or journal.get("kind") == "backtest":
+    """Return the sessions that have closed since the first day and on which nothing was decided."""
+    span = journal.days.span()
+    if not span or journal.header.kind != "run":
         return []
-    calendar = calendar_of(journal.get("calendar"), span[0], max(span[1], now.date()))
-    decided = {day for (day,) in journal.rows("SELECT day FROM days WHERE universe IS NOT NULL")}
+    calendar = calendar_of(str(journal.header.calendar), span[0], max(span[1], now.date()))
+    decided = {day for day, _ in journal.days.universes()}
     sessions = map(str, calendar.between(span[0], calendar.last_closed(now)))
     return [day for day in sessions if day not in decided]
 
@@ -57,7 +55,7 @@ def _book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
     models = [segment.setup["model"] for segment in segments_of(journal, name)[-1:]]
     return {
         "name": name,
-        "live": name == journal.get("live"),
+        "live": name == journal.header.live,
         "stand_in": any(model and model["stand_in"] for model in models),
         "date": book.mark.day,
         "equity": plain(book.mark.equity),

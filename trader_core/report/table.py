@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Sheet:
+class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]

@@ -1,4 +1,4 @@
-"""A comparison, laid out in sheets."""
+"""A comparison, laid out in tables."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -7,12 +7,12 @@ from typing import Any
 from trader_core.analysis.confidence import HORIZON
 from trader_core.analysis.prices import HORIZONS
 from trader_core.api import fmt
-from trader_core.report.table import Sheet, book_label
+from trader_core.report.table import Table, book_label
 
 Report = Mapping[str, Any]
 
 share = partial(fmt.percent, signed=False, decimals=0)
-_MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
+MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "total_return": ("Total return", fmt.percent),
     "annual_return": ("Annual return", fmt.percent),
     "volatility": ("Volatility", partial(fmt.percent, signed=False)),
@@ -31,7 +31,7 @@ _MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "faulted": ("Faulted", fmt.count),
 }
 _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are listed.
-CSV_COLUMNS = ["name", "live", "stand_in", "from", "to", *_MEASURES, "verdict"]
+CSV_COLUMNS = ["name", "live", "stand_in", "from", "to", *MEASURES, "verdict"]
 LATER = [f"{horizon} day{'s' * (horizon > 1)}" for horizon in HORIZONS]
 
 
@@ -46,15 +46,15 @@ def csv_records(report: Report) -> Iterator[Report]:
         yield {"name": f"{benchmark['symbol']} (benchmark)", **benchmark, **window}
 
 
-def table(report: Report) -> Sheet:
+def measures(report: Report) -> Table:
     columns = [(label(book), book) for book in report["books"]]
     if benchmark := report["benchmark"]:
         columns.append((f"{benchmark['symbol']} (benchmark)", benchmark))
     rows = [
         [title, *(show(values[key]) if key in values else "" for _, values in columns)]
-        for key, (title, show) in _MEASURES.items()
+        for key, (title, show) in MEASURES.items()
     ]
-    return Sheet(f"{report['from']} to {report['to']}", ["", *(name for name, _ in columns)], rows)
+    return Table(f"{report['from']} to {report['to']}", ["", *(name for name, _ in columns)], rows)
 
 
 def cautions(report: Report) -> list[str]:
@@ -62,13 +62,13 @@ def cautions(report: Report) -> list[str]:
     return [*models, *report["notes"]]
 
 
-def segments(report: Report) -> Iterator[Sheet]:
+def segments(report: Report) -> Iterator[Table]:
     if len(report["segments"]) > len({segment["book"] for segment in report["segments"]}):
         rows = [
             [s["book"], s["from"], s["to"], s["changed"], fmt.percent(s["total_return"])]
             for s in report["segments"]
         ]
-        yield Sheet("Segments", ["Book", "From", "To", "What changed", "Return"], rows, labels=4)
+        yield Table("Segments", ["Book", "From", "To", "What changed", "Return"], rows, labels=4)
 
 
 def later(row: Report) -> list[str]:
@@ -84,9 +84,9 @@ def versus(report: Report) -> str:
     return f"less {report['benchmark']['symbol']}'s" if report["benchmark"] else "with no benchmark"
 
 
-def differences(report: Report) -> Iterator[Sheet]:
+def differences(report: Report) -> Iterator[Table]:
     against = report["against"]
-    yield Sheet(
+    yield Table(
         "Agreement",
         ["Books", "Decisions", "Agreed", "Either acted", "Agreed then"],
         [
@@ -101,7 +101,7 @@ def differences(report: Report) -> Iterator[Sheet]:
             if len(report["books"]) <= _BOOKS_IN_EVERY_PAIR or against in pair["books"]
         ],
     )
-    yield Sheet(
+    yield Table(
         f"When a shadow and {against} took different sides",
         ["Shadow", "Times", *LATER],
         [
@@ -110,7 +110,7 @@ def differences(report: Report) -> Iterator[Sheet]:
         ],
         caption=f"Mean later return, {versus(report)}. Positive: the shadow's side did better.",
     )
-    yield Sheet(
+    yield Table(
         f"Symbols that made the gap to {against}",
         ["Shadow", "Largest parts of the difference in total return"],
         [
@@ -125,7 +125,7 @@ def differences(report: Report) -> Iterator[Sheet]:
         ],
         labels=2,
     )
-    yield Sheet(
+    yield Table(
         "What the limits blocked",
         ["Book", "Cause", "Times", *LATER],
         [[r["book"], r["cause"], fmt.count(r["count"]), *later(r)] for r in report["blocked"]],
@@ -133,7 +133,7 @@ def differences(report: Report) -> Iterator[Sheet]:
         caption=f"Mean later return, {versus(report)}. Positive: the trade would have paid.",
     )
     for book in report["confidence"]:
-        yield Sheet(
+        yield Table(
             f"Confidence of {book['book']}",
             ["Confidence", "Buys and sells", "Right", f"{HORIZON} days"],
             [
@@ -149,12 +149,12 @@ def differences(report: Report) -> Iterator[Sheet]:
         )
 
 
-def recent_disagreements(report: Report, count: int) -> Sheet:
+def recent_disagreements(report: Report, count: int) -> Table:
     rows = [
         [r["date"], r["symbol"], f"{r['book']}: {r['action']}", r["against_action"], *later(r)]
         for r in report["disagreements"][:count]
     ]
     header = ["Date", "Symbol", "Shadow", report["against"], *LATER]
-    return Sheet(
+    return Table(
         "Latest disagreements", header, rows, 4, f"The symbol's later return, {versus(report)}."
     )

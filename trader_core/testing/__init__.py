@@ -1,4 +1,4 @@
-"""The test kit: made-up bars, a scripted model, the real runner in a scratch folder, and checks."""
+"""The test kit: made-up bars, a scripted model, the real engine in a scratch folder, and checks."""
 
 from trader_core.testing.builders import flat_bars, make_bars, make_context, random_walk
 from trader_core.testing.checks import check_plugin

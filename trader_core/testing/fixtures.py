@@ -9,5 +9,5 @@ from trader_core.testing.scratch import Scratch
 
 @pytest.fixture
 def trader(tmp_path: Path) -> Scratch:
-    """The real runner, on made-up data in a scratch folder."""
+    """The real engine, on made-up data in a scratch folder."""
     return Scratch(tmp_path)

@@ -1,22 +1,14 @@
-"""The real runner, on made-up data in a folder of its own."""
+"""The real engine, on made-up data in a folder of its own."""
 
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from trader_core.api.bars import History
 from trader_core.api.cycle import Cycle, Problem
-from trader_core.api.hookspecs import hookimpl
 from trader_core.api.plugin import Plugin
-from trader_core.config.build import Setup
-from trader_core.config.registry import KINDS, Source
-from trader_core.engine.backtest import backtest
-from trader_core.engine.run import run
-from trader_core.journal.decisions import Filter, find_decisions, find_fills
-from trader_core.journal.store import reading
-from trader_core.report.records import decision_record, explain_decision, fill_record
+from trader_core.research import Project, Results, open_journal
 from trader_core.testing.builders import MadeUpData
 from trader_core.testing.scripted import ScriptedModel
 
@@ -51,39 +43,44 @@ class Scratch:
         (self.folder / "trader.toml").write_text("\n\n".join([toml, *given]), encoding="utf-8")
 
     def run(self, day: date | None = None) -> Cycle:
-        """One day, as at its close; by default the last that has a bar."""
+        """Run one day, as at its close; by default the last that has a bar."""
         self.journal = self.folder / "trader.db"
-        return run(self._setup(), self.journal, as_of=day or self._span()[1])
+        return self._project().run(day or self._span()[1], journal=self.journal)
 
     def backtest(
         self, first: date | None = None, last: date | None = None, *, skip: Sequence[date] = ()
     ) -> list[Problem]:
-        """Every book, by default over all the bars."""
-        setup, span, self.journal = self._setup(), self._span(), self.folder / "backtest.db"
-        first, last = first or span[0], last or span[1]
-        return backtest(setup, self.journal, first, last, books=setup.book_names, skip=skip)
+        """Backtest every book, by default over all the bars."""
+        project, span, self.journal = self._project(), self._span(), self.folder / "backtest.db"
+        return project.backtest(
+            first or span[0],
+            last or span[1],
+            books=project.books,
+            skip=skip,
+            journal=self.journal,
+            confirm=lambda estimates: None,
+            fresh=True,  # A model under test may have been changed since it last answered.
+        ).problems
+
+    @property
+    def results(self) -> Results:
+        """The journal that was written last, with its DataFrames."""
+        return open_journal(self.journal)
 
     def decisions(self, *books: str) -> list[dict[str, Any]]:
-        with reading(self.journal) as journal:
-            return [decision_record(row) for row in find_decisions(journal, Filter(books))]
+        return list(self.results.records("decisions", books=books))
 
     def trades(self, *books: str) -> list[dict[str, Any]]:
-        with reading(self.journal) as journal:
-            return [fill_record(row) for row in find_fills(journal, Filter(books))]
+        return list(self.results.records("trades", books=books))
 
     def why(self, decision: int) -> dict[str, Any]:
-        with reading(self.journal) as journal:
-            return explain_decision(journal, decision)
+        return self.results.why(decision)
 
     def _span(self) -> tuple[date, date]:
         series = [bars.bars if isinstance(bars, History) else bars for bars in self.bars.values()]
         days = [bars.day(row) for bars in series for row in (0, -1)]
         return min(days, default=date.max), max(days, default=date.max)
 
-    def _setup(self) -> Setup:
+    def _project(self) -> Project:
         plugins = [*self._plugins, self._data.feed(), self.model.provider()]
-        module = ModuleType("scratch")
-        for hook, base in KINDS.values():
-            offered = [plugin for plugin in plugins if issubclass(plugin, base)]
-            setattr(module, hook, hookimpl(lambda offered=offered: offered))
-        return Setup(self.folder / "trader.toml", [Source("scratch", "the test", lambda: module)])
+        return Project.load(self.folder / "trader.toml", plugins=plugins)

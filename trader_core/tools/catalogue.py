@@ -15,7 +15,7 @@ from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.deadlines import within
 from trader_core.common.json_text import dump
-from trader_core.config.build import Setup
+from trader_core.config.build import Builder
 from trader_core.config.registry import KINDS, Entry, Registry, Source
 from trader_core.prompt.sections import sample_block
 from trader_core.prompt.template import Slot
@@ -29,7 +29,7 @@ _SECTION_SECONDS = 10
 @dataclass(frozen=True, slots=True)
 class Catalogue:
     registry: Registry
-    setup: Setup | None
+    builder: Builder | None
 
     def listing(self) -> list[Row]:
         return [row for row, _ in self._rows(None)]
@@ -81,7 +81,7 @@ class Catalogue:
         return chosen
 
     def _all_rows(self) -> Iterator[tuple[Row, Entry | None, Source]]:
-        used = set(self._used()) if self.setup else None
+        used = set(self._used()) if self.builder else None
 
         def row(name: str, kind: str, version: str | None, source: Source, error: object) -> Row:
             return {
@@ -110,23 +110,23 @@ class Catalogue:
             yield row(source.name, "broken", source.version, source, error), None, source
 
     def _used(self) -> Iterator[tuple[str, str | None]]:
-        assert self.setup
-        setup, tables = self.setup, self.setup.tables
+        assert self.builder
+        builder, tables = self.builder, self.builder.tables
         for name, book in tables.books.items():
             yield "strategy", book.strategy
             with suppress(InputError):
-                if isinstance(strategy := setup.strategy(name), ModelStrategy):
+                if isinstance(strategy := builder.strategy(name), ModelStrategy):
                     config = strategy.config
                     yield from (("section", s) for s in (*config.sections, *config.extra_sections))
         yield from (("feed", feed) for feeds in self._feeds_by_kind().values() for feed in feeds)
-        yield from (("model", tables.models[name].provider) for name in setup.models_in_use())
+        yield from (("model", tables.models[name].provider) for name in builder.models_in_use())
         yield "broker", tables.broker.name
-        yield from (("observer", observer.source.name) for observer, _ in setup.observers())
+        yield from (("observer", observer.source.name) for observer, _ in builder.observers())
 
     def _feeds_by_kind(self) -> dict[str, list[str | None]]:
-        if not self.setup:
+        if not self.builder:
             return {}
-        data, discovery = self.setup.tables.data, self.setup.tables.discovery
+        data, discovery = self.builder.tables.data, self.builder.tables.discovery
         return {
             "bars": [data.bars],
             "news": list(data.news),
@@ -137,33 +137,34 @@ class Catalogue:
 
     def _configured(self, entry: Entry) -> Plugin | None:
         """The plugin with the config's settings, if the config has any for it."""
-        setup, name = self.setup, entry.plugin.name
-        if setup is None:
+        builder, name = self.builder, entry.plugin.name
+        if builder is None:
             return None
-        tables = setup.tables
+        tables = builder.tables
         match entry.kind:
             case "strategy":
                 return next(
-                    (setup.strategy(b) for b, t in tables.books.items() if t.strategy == name), None
+                    (builder.strategy(b) for b, t in tables.books.items() if t.strategy == name),
+                    None,
                 )
             case "section":
-                return setup.slot(name).section if name in tables.sections else None
+                return builder.slot(name).section if name in tables.sections else None
             case "feed":
                 return (
-                    setup.feed(name)
+                    builder.feed(name)
                     if name in tables.feeds or ("feed", name) in self._used()
                     else None
                 )
             case "model":
                 return next(
                     (
-                        setup.endpoint(m).model
+                        builder.endpoint(m).model
                         for m, t in tables.models.items()
                         if t.provider == name
                     ),
                     None,
                 )
-        return setup.broker() if tables.broker.name == name else None
+        return builder.broker() if tables.broker.name == name else None
 
     def _sample(self, entry: Entry) -> str | None:
         if entry.kind not in ("section", "strategy"):
@@ -197,15 +198,15 @@ class Catalogue:
             return only(False, describe(error))
 
         probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60)
-        if kind == "section" and self.setup and (table := self.setup.tables.sections.get(name)):
+        if kind == "section" and self.builder and (table := self.builder.tables.sections.get(name)):
             probe = replace(probe, seconds=table.timeout_seconds)
         if kind == "feed":
             kinds = tuple(k for k, feeds in self._feeds_by_kind().items() if name in feeds)
-            if kinds and self.setup:
+            if kinds and self.builder:
                 probe = replace(
                     probe,
                     kinds=kinds,
-                    symbol=next(iter(self.setup.tables.universe.symbols or ()), None),
+                    symbol=next(iter(self.builder.tables.universe.symbols or ()), None),
                 )
         return [asdict(result) for result in run_checks(plugin, probe)]
 

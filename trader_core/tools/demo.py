@@ -1,4 +1,4 @@
-"""`trader demo`: all four strategies on real prices, in a folder to go on working in."""
+"""`trader demo` runs all four strategies on real prices, in a folder to go on working in."""
 
 import csv
 import gzip
@@ -6,18 +6,18 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
 
-from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.files import require_empty_folder
 from trader_core.common.progress import Progress
-from trader_core.config.build import Setup
-from trader_core.engine.backtest import Consent, backtest
-from trader_core.journal.store import writing
+from trader_core.deciders.llm.estimates import Confirm
+from trader_core.journal.file import writing
+from trader_core.research import Project, Results
 
 BASKET = "EQUAL-WEIGHT"
 LAST_DAY, NEXT_DAY = date(2013, 1, 31), date(2013, 2, 1)
@@ -62,9 +62,12 @@ strategy = "turtle"
 
 
 def run_demo(
-    folder: Path, model: Mapping[str, str] | None, consent: Consent, progress: Progress
-) -> list[Problem]:
-    """`model` is a [models] table. Without one the stand-in answers, over a whole year."""
+    folder: Path, model: Mapping[str, str] | None, confirm: Confirm, progress: Progress
+) -> tuple[Results, int]:
+    """Return the results, and a decision of the model's to show.
+
+    `model` is a [models] table. Without one the stand-in answers, over a whole year.
+    """
     require_empty_folder(folder)
     data = files(__package__) / "demo_data"
     config = folder / "trader.toml"
@@ -82,14 +85,13 @@ def run_demo(
     for path, text in contents.items():
         path.write_text(text, encoding="utf-8")
     try:
-        setup, first = Setup(config), _FIRST_PAID_DAY if model else _FIRST_DAY
-        problems = backtest(
-            setup,
-            journal,
+        project, first = Project.load(config), _FIRST_PAID_DAY if model else _FIRST_DAY
+        results = project.backtest(
             first,
             LAST_DAY,
-            books=setup.book_names,
-            consent=consent,
+            books=project.books,
+            journal=journal,
+            confirm=confirm,
             progress=progress,
         )
     except InputError:
@@ -99,10 +101,9 @@ def run_demo(
             shutil.rmtree(folder / ".trader-cache", ignore_errors=True)
         raise
     with writing(journal) as opened:  # From here on, `trader run` can continue it.
-        opened.set("kind", "run")
-        opened.set("began_as_backtest", LAST_DAY)
+        opened.header = replace(opened.header, kind="run", began_as_backtest=str(LAST_DAY))
         opened.commit()
-    return problems
+        return results, opened.decisions.latest_of_a_model() or 1
 
 
 def _with_basket(prices: str) -> str:

@@ -1,4 +1,4 @@
-"""`trader doctor`: is everything that a run needs in order? It changes and costs nothing."""
+"""`trader doctor` checks everything that a run needs. It changes nothing and costs nothing."""
 
 import os
 from collections.abc import Callable
@@ -16,12 +16,15 @@ from trader_core.api.strategy import ModelStrategy
 from trader_core.books.session import to_price
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
-from trader_core.config.build import Setup
-from trader_core.deciders.llm.budget import estimate, estimated_tokens
-from trader_core.engine.market_data import history_start
-from trader_core.engine.opening import check_account, find_day
-from trader_core.journal.books import load_books
-from trader_core.journal.store import Journal, peeking
+from trader_core.config.build import Builder
+from trader_core.config.setup import ModelBookSetup
+from trader_core.deciders.llm.budget import estimated_tokens
+from trader_core.deciders.llm.estimates import estimate
+from trader_core.engine.market_data import find_day, history_start
+from trader_core.execution.broker.executor import fetch_account
+from trader_core.journal.file import reading
+from trader_core.journal.integrity import check_whole
+from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.prices import Prices
 from trader_core.prompt.sections import sample_messages
@@ -31,29 +34,29 @@ _SECONDS = 45
 _REAL_TO_SAMPLE_PROMPT = 1.25  # A real prompt has more closes and headlines than the sample.
 
 
-class _Doubt(Exception):
+class _Warning(Exception):
     """Worth a look, but no reason to stop."""
 
 
 @dataclass(slots=True)
 class Doctor:
-    setup: Setup
+    builder: Builder
     path: Path
     now: datetime
     checks: list[dict[str, str]] = field(default_factory=list)
     symbols: list[dict[str, Any]] = field(default_factory=list)
 
     def examine(self) -> None:
-        setup = self.setup
-        setup.check()
-        self._note("config", "ok", str(setup.config.path))
-        for complaint in setup.registry.complaints():
+        builder = self.builder
+        builder.check()
+        self._note("config", "ok", str(builder.config.path))
+        for complaint in builder.registry.complaints():
             self._note("plugins", "warning", complaint)
-        for name in setup.book_names:
+        for name in builder.book_names:
             self._try(f"book {name}", partial(self._book, name))
-        for name in setup.models_in_use():
+        for name in builder.models_in_use():
             self._try(f"model {name}", partial(self._model, name))
-        for observer, config in setup.observers():
+        for observer, config in builder.observers():
             self._try(f"observer {observer.source.name}", partial(_keys_are_set, config))
         self._try("journal", partial(self._with_journal, self._journal))
         self._try("broker", partial(self._with_journal, self._broker))
@@ -66,35 +69,37 @@ class Doctor:
     def _try(self, check: str, work: Callable[[], str]) -> None:
         try:
             self._note(check, "ok", work())
-        except (_Doubt, NoCoverage) as doubt:
-            self._note(check, "warning", str(doubt))
-        except Exception as error:
+        except (_Warning, NoCoverage) as warning:
+            self._note(check, "warning", str(warning))
+        except (Exception, SystemExit) as error:
             self._note(
                 check, "failed", str(error) if isinstance(error, InputError) else describe(error)
             )
 
     def _with_journal(self, work: Callable[[Journal], str]) -> str:
-        with peeking(self.path) as journal:
+        with reading(self.path, missing_ok=True) as journal:
             return work(journal)
 
     def _book(self, name: str) -> str:
-        strategy = self.setup.strategy(name)
+        strategy = self.builder.strategy(name)
         if not isinstance(strategy, ModelStrategy):
             return strategy.stamp()
-        self.setup.model_table(strategy.config.model, ["books", name, "model"])
-        return f"{strategy.stamp()}, template {self.setup.template(name).id}"
+        self.builder.model_table(strategy.config.model, ["books", name, "model"])
+        template = self.builder.template(name)
+        within(_SECONDS, lambda: (template.instructions(), template.reply_schema()))
+        return f"{strategy.stamp()}, template {template.id}"
 
     def _model(self, name: str) -> str:
-        model = self.setup.endpoint(name).model
+        model = self.builder.endpoint(name).model
         if model.stand_in:
-            raise _Doubt("a stand-in, not a model")
+            raise _Warning("a stand-in, not a model")
         try:
             within(_SECONDS, model.ping)
         except NotImplementedError:
-            raise _Doubt("its provider offers no free check") from None
+            raise _Warning("its provider offers no free check") from None
         except ServiceError as error:
             if "404" in str(error):
-                raise _Doubt(
+                raise _Warning(
                     f"the server answers, but does not list {model.config.model}"
                 ) from None
             raise
@@ -105,23 +110,21 @@ class Doctor:
             if not os.access(self.path.parent, os.W_OK):
                 raise InputError(f"{self.path} cannot be created. Check its folder.")
             return f"the first run will create {self.path}"
-        if (damage := journal.value("PRAGMA quick_check")) != "ok":
-            raise InputError(f"{self.path} is damaged: {damage}")
-        for name, book in load_books(journal).items():
-            recorded = journal.value("SELECT total(cash) FROM events WHERE book = ?", name)
-            if abs(recorded - float(book.cash)) > 0.01:
-                raise InputError(f"The cash of {name} is not the sum of its events.")
+        check_whole(journal.database)
+        for name, book in journal.books.load().items():
             if book.frozen:
-                raise _Doubt(
+                raise _Warning(
                     f"{', '.join(book.frozen)} frozen in {name}: see `trader settle --help`"
                 )
-        if journal.get("halted"):
-            raise _Doubt("halted: no entries until `trader resume`")
-        return "sound, {} to {}".format(*span) if (span := journal.span()) else "sound, and empty"
+        if journal.halted_since:
+            raise _Warning("halted: no entries until `trader resume`")
+        return (
+            "sound, {} to {}".format(*span) if (span := journal.days.span()) else "sound, and empty"
+        )
 
     def _broker(self, journal: Journal) -> str:
-        broker, problems = self.setup.broker(), Problems()
-        account = check_account(self.setup, journal, broker, problems)
+        broker, problems = self.builder.broker(), Problems()
+        account = fetch_account(self.builder.tables.broker.name, broker, journal, problems)
         if broker is None:
             return "sim"
         if account is None or account.blocked:
@@ -132,11 +135,17 @@ class Doctor:
         return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
 
     def _data(self, journal: Journal) -> str:
-        setup, tables = self.setup, self.setup.tables
-        _, as_of = find_day(setup, journal, None, self.now)
-        symbols = sorted(setup.symbols_and_benchmark)
-        loaded = setup.bar_loader(write_cache=False).load(
-            symbols, history_start(as_of.day, []), as_of.day
+        builder, tables = self.builder, self.builder.tables
+        _, as_of = find_day(
+            tables.universe.calendar,
+            builder.bar_feed.delay,
+            journal.days.span() or (),
+            None,
+            self.now,
+        )
+        symbols = sorted({*builder.symbols, *filter(None, [tables.universe.benchmark])})
+        loaded = builder.bar_loader(write_cache=False).load(
+            symbols, history_start(as_of.day), as_of.day
         )
         priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
         first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
@@ -146,20 +155,20 @@ class Doctor:
         self.symbols = [
             _describe_bars(symbol, prices, calendar) for symbol, prices in priced.items()
         ]
-        self._sources(as_of, next(iter(setup.symbols), "AAPL"))
+        self._sources(as_of, next(iter(builder.symbols), "AAPL"))
 
         loaded.refuse_bad_input(symbols)
         for symbol, failure in loaded.failures.items():
             raise ServiceError(f"{len(loaded.failures)} failed. {symbol}: {failure.message}")
         if stale := [s for s in symbols if s not in priced or priced[s].bars.day(-1) < as_of.day]:
-            raise _Doubt(f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}")
+            raise _Warning(f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}")
         return f"{len(symbols)} symbols from {tables.data.bars}, up to {as_of.day}"
 
     def _sources(self, as_of: AsOf, symbol: str) -> None:
-        data, discovery = self.setup.tables.data, self.setup.tables.discovery
+        data, discovery = self.builder.tables.data, self.builder.tables.discovery
 
         def ask(name: str, kind: str, *arguments: object) -> str:
-            feed: Feed = self.setup.feed(name, kind)
+            feed: Feed = self.builder.feed(name, kind)
             within(_SECONDS, lambda: getattr(feed, kind)(*arguments))
             return f"{name} answers"
 
@@ -173,23 +182,28 @@ class Doctor:
             self._try(f"screen {screen}", partial(ask, discovery.feed, "screen", screen, as_of))
 
     def _cost(self, journal: Journal) -> str:
-        setup, budget, discovery = self.setup, self.setup.tables.budget, self.setup.tables.discovery
+        builder, budget, discovery = (
+            self.builder,
+            self.builder.tables.budget,
+            self.builder.tables.discovery,
+        )
         try:
-            calls = len(setup.symbols) + (discovery.max_symbols if discovery else 0)
-            plans = [setup.plan(name) for name in setup.book_names]
+            calls = len(builder.symbols) + (discovery.max_symbols if discovery else 0)
+            books = [builder.book(name) for name in builder.book_names]
         except InputError:
-            raise _Doubt("n/a until the failures above are mended") from None
+            raise _Warning("n/a until the failures above are mended") from None
         estimates = []
-        for plan in plans:
-            if plan.template and plan.endpoint:
-                tokens = estimated_tokens(sample_messages(plan.template)) * _REAL_TO_SAMPLE_PROMPT
-                estimates.append(estimate(journal, plan.endpoint, calls, round(calls * tokens)))
+        for book in books:
+            if isinstance(book, ModelBookSetup):
+                tokens = estimated_tokens(sample_messages(book.template)) * _REAL_TO_SAMPLE_PROMPT
+                measured = journal.calls.mean_output_tokens(book.endpoint.record)
+                estimates.append(estimate(book.endpoint, calls, round(calls * tokens), measured))
         summary = "; ".join(map(str, estimates)) or "no book asks a model"
         if (
             calls * len(estimates) > budget.daily_calls
             or sum(e.cost or 0 for e in estimates) > budget.daily_cost
         ):
-            raise _Doubt(f"{summary}. That is over [budget], so some symbols would go unasked")
+            raise _Warning(f"{summary}. That is over [budget], so some symbols would go unasked")
         return summary
 
 

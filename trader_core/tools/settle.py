@@ -1,4 +1,4 @@
-"""`trader settle`: accepting the broker's share count where a run could not explain it."""
+"""`trader settle` accepts the broker's share count where a run could not explain it."""
 
 import math
 from dataclasses import dataclass
@@ -11,12 +11,11 @@ from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Book, Event, Position, scale_price
 from trader_core.books.session import ExDate, to_price
 from trader_core.common.problems import Problems
-from trader_core.config.build import Setup
-from trader_core.engine.opening import check_account
-from trader_core.execution.broker.order_store import account_state, open_tickets
-from trader_core.journal.books import Recorder, config_of, load_books
+from trader_core.config.build import Builder
+from trader_core.execution.broker.executor import fetch_account
 from trader_core.journal.days import Days
-from trader_core.journal.store import Journal, locked, require_journal, writing
+from trader_core.journal.file import locked, require_journal, writing
+from trader_core.journal.journal import Journal
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,18 +27,18 @@ class Explanation:
     """How many are the book's, where that is more than it has."""
 
 
-def settle(setup: Setup, path: Path, symbol: str, explanation: Explanation) -> str:
-    """Shares beyond the book's are the user's. Says what it did."""
-    broker = setup.broker()
+def settle(builder: Builder, path: Path, symbol: str, explanation: Explanation) -> str:
+    """Take shares beyond the book's to be the user's, and return what was done."""
+    broker = builder.broker()
     if broker is None:
         raise InputError("The sim broker never differs from its books: there is nothing to settle.")
     require_journal(path)
     with locked(path), writing(path) as journal:
-        name, state = journal.get("live"), account_state(journal)
-        book = load_books(journal).get(name, Book())
+        name, state = journal.header.live or "", journal.broker.account()
+        book = journal.books.load().get(name, Book())
         if not state or not book.mark or symbol not in book.frozen:
             raise InputError(f"{symbol} is not frozen. {suggest(symbol, book.frozen)}")
-        found = _shares_at(broker, setup, journal, symbol)
+        found = _shares_at(broker, builder, journal, symbol)
         if explanation.split:
             _split(book, symbol, explanation.split)
             state.settled_splits[symbol] = book.mark.day, explanation.split
@@ -50,14 +49,14 @@ def settle(setup: Setup, path: Path, symbol: str, explanation: Explanation) -> s
                     f"and at most the broker's {found:f}."
                 )
             _take_in(
-                book, symbol, explanation.shares, Days(journal), setup.limits(name).stop_loss_pct
+                book, symbol, explanation.shares, journal.days, builder.limits(name).stop_loss_pct
             )
         if (missing := book.shares(symbol) - max(found, ZERO)) > 0:
             _book_out(book, symbol, missing, explanation.price)
         state.others[symbol] = others = found - book.shares(symbol)
         del book.frozen[symbol]
-        Recorder(journal, name, book, config_of(journal, name)).write()
-        journal.set("account", state)
+        journal.books.save(name, book, journal.books.config_hash(name))
+        journal.broker.save(state)
         journal.commit()
     return (
         f"{name} holds {found - others:f} {symbol}; "
@@ -66,14 +65,14 @@ def settle(setup: Setup, path: Path, symbol: str, explanation: Explanation) -> s
     )
 
 
-def _shares_at(broker: Broker, setup: Setup, journal: Journal, symbol: str) -> Decimal:
-    if not check_account(setup, journal, broker, problems := Problems()):
+def _shares_at(broker: Broker, builder: Builder, journal: Journal, symbol: str) -> Decimal:
+    if not fetch_account(builder.tables.broker.name, broker, journal, problems := Problems()):
         raise InputError(problems.listed()[0].message)
     try:
         shares = broker.positions().get(symbol, ZERO)
-        for ticket in open_tickets(journal):
-            status = ticket.status(broker.find) if ticket.symbol == symbol else None
-            if status and status.filled != ticket.filled:
+        for order in journal.broker.open_orders():
+            status = order.status(broker.find) if order.symbol == symbol else None
+            if status and status.filled != order.filled:
                 raise InputError(f"An order for {symbol} has filled since. Run `trader run` first.")
     except Exception as error:
         raise InputError(describe(error)) from None
@@ -95,7 +94,7 @@ def _split(book: Book, symbol: str, ratio: float) -> None:
 def _take_in(
     book: Book, symbol: str, total: Decimal, days: Days, stop_loss_pct: Decimal | None
 ) -> None:
-    """At no cost, as the shares of a split come. The position starts afresh from the last close."""
+    """Add shares at no cost, as a split does. The position starts afresh from the last close."""
     assert book.mark
     day, extra = book.mark.day, total - book.shares(symbol)
     if math.isnan(close := days.bar(symbol, day)[0]):
@@ -107,7 +106,7 @@ def _take_in(
     opened, decision, net_cash = (
         (old.opened, old.decision, old.net_cash) if old else (None, None, ZERO)
     )
-    book.positions[symbol] = Position(total, price, stop, opened, decision, net_cash, close, day)
+    book.hold(symbol, Position(total, price, stop, opened, decision, net_cash, close, day))
     book.events.append(Event(day, "settlement", symbol, extra, ZERO))
 
 

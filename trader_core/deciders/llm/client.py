@@ -1,11 +1,12 @@
-"""Putting questions to a model: in parallel, within the caps, and never twice."""
+"""Puts questions to a model: in parallel, within the caps, and never twice."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
+from typing import NamedTuple
 
 from trader_core.api.decision import Decision
 from trader_core.api.model import Reply, Request
@@ -13,136 +14,129 @@ from trader_core.api.secrets import describe, redact
 from trader_core.common.deadlines import in_background, within
 from trader_core.common.progress import Tick
 from trader_core.config.setup import Endpoint
-from trader_core.deciders.llm.budget import ASSUMED_REPLY_TOKENS, Cap, estimated_tokens
-from trader_core.journal.calls import (
-    Answer,
-    Question,
-    record_answer,
-    record_question,
-    stored_answer,
-)
-from trader_core.journal.store import Journal
-from trader_core.prompt.reply import DECISION_SCHEMA, MAX_REPLY_CHARS, parse_decision
+from trader_core.deciders.llm.budget import Cap, cost_of
+from trader_core.journal.calls import Answer, Question
+from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
+from trader_core.prompt.reply import MAX_REPLY_CHARS, parse_decision
 
 log = logging.getLogger(__name__)
+
+BeforeCall = Callable[[Question, int], None]
+"""Takes a question that is about to be sent, and how many new ones remain with it. It may raise."""
 
 _GRACE_SECONDS = 1  # Lets a plugin's own timeout, which knows more, come first.
 _TIMEOUTS_BEFORE_GIVING_UP = 3
 _GIVEN_UP = Decision.faulted("timeout", "Not asked: the model timed out again and again.")
 
 
-@dataclass(frozen=True, slots=True)
-class _Flight:
-    index: int
-    expected: Decimal
+class _Pending(NamedTuple):
+    """A call that is under way."""
+
+    position: int
+    question: Question
     most: Decimal
+    store_row: int | None
 
 
-class Asker:
-    """Asks one model. Only its own thread touches the journal."""
+class ModelClient:
+    """Asks one model, and gives up on it after three timeouts in a row.
 
-    def __init__(self, journal: Journal, endpoint: Endpoint) -> None:
-        self._journal, self._model, self._record = journal, endpoint.model, endpoint.record()
-        self._price = endpoint.model.price()
-        self._dearest: Decimal | None = None
+    Only the calling thread touches the journal and the reply store.
+    """
+
+    def __init__(
+        self, endpoint: Endpoint, journal: Journal, replies: ReplyStore, caps: Sequence[Cap]
+    ) -> None:
+        self._endpoint, self._journal, self._replies, self._caps = endpoint, journal, replies, caps
         self._timeouts_in_a_row = 0
-        self._flying: dict[Future[Answer], _Flight] = {}
+        self._pending: dict[Future[Answer], _Pending] = {}
+
+    def stored_answer(self, question: Question) -> Answer | None:
+        found = self._journal.calls.answer_to(question)
+        return found or self._replies.answer_to(question, self._endpoint.record)
 
     def ask(
-        self,
-        questions: Sequence[Question],
-        caps: Sequence[Cap],
-        tick: Tick,
-        *,
-        urgent: int = 0,
-        spare: int = 0,
+        self, questions: Sequence[Question], tick: Tick, before_call: BeforeCall | None = None
     ) -> list[Answer]:
-        """An answer to each. After the first `urgent`, leave room in the caps for `spare` calls."""
+        """Return an answer to each question. Whatever goes wrong with one is a faulted HOLD."""
         answers: dict[int, Answer] = {}
-        for index, question in enumerate(questions):
-            if stored := stored_answer(self._journal, question.key):
-                answers[index] = stored
-                for charged in (cap for cap in caps if cap.counts_stored):
-                    charged.calls -= 1
-                    charged.cost -= stored.cost or 0
-                tick()
-                continue
-            keep = 0 if index < urgent else spare
-            while self._flying and (
-                len(self._flying) >= self._model.config.concurrency
-                or self._timeouts_in_a_row  # The calls under way will show whether it is down.
-                or self._full_cap(question, caps, keep)
-            ):
-                self._collect(answers, caps, tick)
-            if cap := self._full_cap(question, caps, keep):
-                cap.reached = True
-                answers[index] = Answer(None, cap.refusal)
-                tick()
+        found = [self.stored_answer(question) for question in questions]
+        new = found.count(None)
+        for position, (question, stored) in enumerate(zip(questions, found, strict=True)):
+            caps = [cap for cap in self._caps if cap.counts_stored or not stored]
+            while self._pending and (self._full_cap(question, caps) or self._is_busy()):
+                self._collect(answers, tick)
+            if cap := self._full_cap(question, caps):
+                answers[position] = Answer(None, cap.refuse(question))
+            elif stored:
+                answers[position] = self._reuse(question, stored, caps)
             elif self._timeouts_in_a_row >= _TIMEOUTS_BEFORE_GIVING_UP:
-                answers[index] = Answer(None, _GIVEN_UP)
-                tick()
+                answers[position] = Answer(None, _GIVEN_UP)
             else:
-                self._launch(index, question, caps)
-        while self._flying:
-            self._collect(answers, caps, tick)
-        return [answers[index] for index in range(len(questions))]
-
-    def forgive_timeouts(self) -> None:
-        self._timeouts_in_a_row = 0
-
-    def _full_cap(self, question: Question, caps: Sequence[Cap], keep: int) -> Cap | None:
-        """Calls under way count at the most they can cost, and the next at its likely cost."""
-        needed = sum(f.most for f in self._flying.values()) + self._expected(question) * (1 + keep)
-        return next((cap for cap in caps if cap.calls <= keep or cap.cost < needed), None)
-
-    def _expected(self, question: Question) -> Decimal:
-        if self._dearest is not None:
-            return self._dearest
-        return self._cost(question, min(ASSUMED_REPLY_TOKENS, self._model.config.max_tokens))
-
-    def _cost(self, question: Question, output_tokens: int) -> Decimal:
-        tokens = estimated_tokens(question.prompt.messages)
-        return self._price.of(tokens, output_tokens) if self._price else Decimal(0)
-
-    def _launch(self, index: int, question: Question, caps: Sequence[Cap]) -> None:
-        call = record_question(self._journal, question, self._record)
+                if before_call:
+                    before_call(question, new)
+                self._send(position, question)
+            new -= not stored
+            if position in answers:
+                tick()
+        while self._pending:
+            self._collect(answers, tick)
         self._journal.commit()
-        for cap in caps:
-            cap.calls -= 1
-        messages, expected = question.prompt.messages, self._expected(question)
-        request = Request(messages.system, messages.user, DECISION_SCHEMA)
-        most = max(expected, self._cost(question, self._model.config.max_tokens))
-        log.debug("Asking about %s for %s", question.symbol, question.book)
-        self._flying[in_background(lambda: self._call(call, request))] = _Flight(
-            index, expected, most
-        )
+        return [answers[position] for position in range(len(questions))]
 
-    def _collect(self, answers: dict[int, Answer], caps: Sequence[Cap], tick: Tick) -> None:
-        for future in wait(self._flying, return_when=FIRST_COMPLETED).done:
-            flight, answer = self._flying.pop(future), future.result()
-            record_answer(self._journal, answer)
-            answers[flight.index] = answer
+    def _is_busy(self) -> bool:
+        """After a timeout, the calls under way will show whether the model is down."""
+        at_once = self._endpoint.model.config.concurrency
+        return len(self._pending) >= at_once or self._timeouts_in_a_row > 0
+
+    def _full_cap(self, question: Question, caps: Sequence[Cap]) -> Cap | None:
+        under_way = sum((call.most for call in self._pending.values()), Decimal(0))
+        return next((c for c in caps if not c.has_room(self._endpoint, question, under_way)), None)
+
+    def _reuse(self, question: Question, answer: Answer, caps: Sequence[Cap]) -> Answer:
+        for cap in caps:
+            cap.count_call()
+            cap.charge(self._endpoint, question, answer)
+        if answer.call is None:
+            call = self._journal.calls.add(question, self._endpoint.record, reused=True)
+            answer = replace(answer, call=call)
+            self._journal.calls.finish(answer)
+        return answer
+
+    def _send(self, position: int, question: Question) -> None:
+        endpoint, prompt = self._endpoint, question.prompt
+        store_row = self._replies.add(question, endpoint.record)
+        call = self._journal.calls.add(question, endpoint.record)
+        self._journal.commit()
+        most = cost_of(endpoint, question, endpoint.model.config.max_tokens)
+        for cap in self._caps:
+            cap.count_call()
+            most = max(most, cap.likely_cost(endpoint, question))
+        log.debug("Asking about %s for %s", question.symbol, question.book)
+        request = Request(prompt.messages.system, prompt.messages.user, prompt.schema)
+        future = in_background(lambda: self._call(call, request))
+        self._pending[future] = _Pending(position, question, most, store_row)
+
+    def _collect(self, answers: dict[int, Answer], tick: Tick) -> None:
+        for future in wait(self._pending, return_when=FIRST_COMPLETED).done:
+            pending, answer = self._pending.pop(future), future.result()
+            if pending.store_row:
+                self._replies.finish(pending.store_row, answer)
+            self._journal.calls.finish(answer)
+            answers[pending.position] = answer
             timed_out = answer.decision.fault == "timeout"
             self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if timed_out else 0
-            if answer.cost is not None:
-                self._dearest = max(answer.cost, self._dearest or answer.cost)
-            if answer.reply or timed_out:
-                for cap in caps:
-                    cap.cost -= flight.expected if answer.cost is None else answer.cost
+            for cap in self._caps:
+                cap.charge(self._endpoint, pending.question, answer)
             tick()
         self._journal.commit()
 
-    def _cost_of(self, reply: Reply) -> Decimal | None:
-        price = self._price
-        if price and reply.input_tokens is not None and reply.output_tokens is not None:
-            return price.of(reply.input_tokens, reply.output_tokens)
-        return Decimal(0) if price and not price.input and not price.output else None
-
     def _call(self, call: int, request: Request) -> Answer:
-        started = time.monotonic()
-        seconds = self._model.config.timeout_seconds
+        model, started = self._endpoint.model, time.monotonic()
+        seconds = model.config.timeout_seconds
         try:
-            reply = _storable(within(seconds + _GRACE_SECONDS, lambda: self._model.ask(request)))
+            reply = _storable(within(seconds + _GRACE_SECONDS, lambda: model.ask(request)))
         except TimeoutError:
             reason = f"The model did not answer within {seconds:g} seconds."
             answer = Answer(call, Decision.faulted("timeout", reason))
@@ -150,9 +144,15 @@ class Asker:
             reason = f"The model call failed: {describe(error)}"
             answer = Answer(call, Decision.faulted("service_error", reason))
         else:
-            cost = self._cost_of(reply)
-            answer = Answer(call, parse_decision(reply.text, reply.stop_reason), reply, cost)
+            decision = parse_decision(reply.text, reply.stop_reason)
+            answer = Answer(call, decision, reply, self._billed(reply))
         return replace(answer, seconds=round(time.monotonic() - started, 3))
+
+    def _billed(self, reply: Reply) -> Decimal | None:
+        price = self._endpoint.price
+        if price and reply.input_tokens is not None and reply.output_tokens is not None:
+            return price.of(reply.input_tokens, reply.output_tokens)
+        return Decimal(0) if price and not price.input and not price.output else None
 
 
 def _storable(reply: Reply) -> Reply:

@@ -1,131 +1,147 @@
-"""Getting the models' answers for the books that ask one."""
+"""The decider for a strategy that asks a model, and what all such deciders share."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import partial
+from functools import cached_property
+from typing import Any
 
-from trader_core.api.decision import Decision
-from trader_core.books.limits import Gate
-from trader_core.common.deadlines import within
+from trader_core.api.decision import DECISION_SCHEMA, Decision
+from trader_core.books.sizing import Proposal
+from trader_core.common.json_text import digest
 from trader_core.common.problems import Problems
-from trader_core.common.progress import Progress
-from trader_core.config.build import Setup
-from trader_core.deciders.llm.budget import Cap, daily_cap
-from trader_core.deciders.llm.client import Asker
-from trader_core.deciders.llm.prompts import Briefing
-from trader_core.deciders.rules import Desk
-from trader_core.journal.calls import Answer, Question, spent_on
-from trader_core.journal.store import Journal
-from trader_core.market.feeds import DayFeeds
-from trader_core.market.snapshot import Snapshot
-from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
-from trader_core.prompt.sections import Block, Gatherer
-from trader_core.prompt.template import Template
+from trader_core.common.progress import Progress, silently
+from trader_core.config.schema import BudgetTable
+from trader_core.config.setup import Endpoint, ModelBookSetup
+from trader_core.deciders.decider import BookDay
+from trader_core.deciders.llm.budget import Cap, DailyCap
+from trader_core.deciders.llm.client import BeforeCall, ModelClient
+from trader_core.deciders.llm.prompts import build_prompts, changed_wording, missing_section
+from trader_core.deciders.rules import RuleDecider
+from trader_core.journal.calls import Answer, Purpose, Question
+from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
+from trader_core.market.view import MarketView
+from trader_core.prompt.sections import Gatherer
+from trader_core.prompt.template import BOOK_KEYS
 
-_FINGERPRINT_SECONDS = 10
+
+@dataclass(slots=True)
+class _ModelDay:
+    """What the books share for one day. None of it outlasts the day, as no daily run's does."""
+
+    market: MarketView
+    cap: DailyCap
+    gatherer: Gatherer = field(default_factory=Gatherer)
+    clients: dict[str, ModelClient] = field(default_factory=dict)
 
 
-class Advisers:
-    def __init__(
-        self,
-        setup: Setup,
-        journal: Journal,
-        problems: Problems,
-        purpose: str,
-        progress: Progress,
-        total_cap: Cap | None = None,
-    ) -> None:
-        self._setup, self._journal, self._problems = setup, journal, problems
-        self._purpose, self._progress, self._total_cap = purpose, progress, total_cap
-        self._gatherer = Gatherer()
-        self._askers: dict[str, Asker] = {}
-        self._reworded: dict[str, Decision | None] = {}
+@dataclass(slots=True)
+class ModelSession:
+    """What the books that ask a model share during one command."""
 
-    def begin_day(self, snapshot: Snapshot, feeds: DayFeeds) -> None:
-        budget, benchmark = self._setup.tables.budget, self._setup.tables.universe.benchmark
-        # A resumed backtest may leave stored replies unused. Only those that it uses count.
-        starts_over = self._purpose == "backtest"
-        calls, cost = (0, 0) if starts_over else spent_on(self._journal, feeds.as_of.day)
-        daily = daily_cap(budget.daily_calls - calls, max(budget.daily_cost - cost, Decimal(0)))
-        daily.counts_stored = starts_over
-        for asker in self._askers.values():
-            asker.forgive_timeouts()
-        self._caps = [daily, *filter(None, [self._total_cap])]
-        self._feeds, self._briefing = feeds, Briefing(snapshot, feeds, benchmark, self._gatherer)
+    purpose: Purpose
+    journal: Journal
+    replies: ReplyStore
+    budget: BudgetTable
+    problems: Problems
+    progress: Progress = silently
+    total_cap: Cap | None = None
+    before_call: BeforeCall | None = None
+    _today: _ModelDay | None = None
 
-    def answers(
-        self, desk: Desk, gate: Gate, symbols: Sequence[str], spare: int
-    ) -> dict[str, Answer]:
-        """`symbols` has the held ones first; `spare` is how many of those later books have."""
-        plan = desk.plan
-        assert plan
-        assert plan.template
-        assert plan.endpoint
-        if desk.name not in self._reworded:
-            self._reworded[desk.name] = self._check_wording(plan.template)
-        if refusal := self._reworded[desk.name]:
-            return dict.fromkeys(symbols, Answer(None, refusal))
+    def day_of(self, market: MarketView) -> _ModelDay:
+        if self._today is None or self._today.market is not market:
+            self._today = _ModelDay(market, self._daily_cap(market))
+        return self._today
 
-        self._journal.commit()  # Gathering is slow, and `trader halt` must be able to write.
-        answers, questions = {}, []
-        briefs = self._briefing.prompts(
-            self._journal, plan.template, desk.name, desk.book, gate, symbols
-        )
-        for symbol, (prompt, blocks) in zip(symbols, briefs, strict=True):
-            if refusal := self._check_blocks(plan.template, symbol, blocks):
-                answers[symbol] = Answer(None, refusal)
-                continue
-            key = f"{desk.name}/{gate.day}/{symbol}"
-            if self._purpose == "backtest":  # A resumed backtest may come to another state.
-                key += f"/{prompt.messages.prompt_hash[:16]}"
-            questions.append(Question(key, self._purpose, desk.name, gate.day, symbol, prompt))
+    def ask(
+        self, endpoint: Endpoint, market: MarketView, questions: Sequence[Question]
+    ) -> list[Answer]:
+        today = self.day_of(market)
+        if endpoint.name not in today.clients:
+            caps = [today.cap, *filter(None, [self.total_cap])]
+            today.clients[endpoint.name] = ModelClient(endpoint, self.journal, self.replies, caps)
+        with self.progress(f"Asking {endpoint.name}", len(questions)) as tick:
+            return today.clients[endpoint.name].ask(questions, tick, self.before_call)
 
-        if plan.endpoint.name not in self._askers:
-            self._askers[plan.endpoint.name] = Asker(self._journal, plan.endpoint)
-        held = sum(question.symbol in desk.book.positions for question in questions)
-        with self._progress(f"Asking {plan.endpoint.name}", len(questions)) as tick:
-            asker = self._askers[plan.endpoint.name]
-            replies = asker.ask(questions, self._caps, tick, urgent=held, spare=spare)
+    def _daily_cap(self, market: MarketView) -> DailyCap:
+        """A run goes on from the day's earlier runs and dry runs.
+
+        A backtest starts each day afresh, and counts stored replies, so that a repeat is the same.
+        """
+        budget, afresh = self.budget, self.purpose == "backtest"
+        sources = () if afresh else (self.journal.calls, self.replies)
+        costs = [Decimal(cost or 0) for source in sources for cost in source.billed_on(market.day)]
+        left = budget.daily_cost - sum(costs), budget.daily_calls - len(costs)
+        return DailyCap(*left, counts_stored=afresh)
+
+
+class ModelDecider(RuleDecider):
+    """Works as a rule's decider does, but first gets the model's advice on each symbol."""
+
+    reads_history = True
+
+    def __init__(self, book: ModelBookSetup, session: ModelSession) -> None:
+        super().__init__(book.strategy)
+        self._template, self._endpoint, self._session = book.template, book.endpoint, session
+
+    def select(self, day: BookDay) -> Sequence[str]:
+        symbols = super().select(day)
+        asked = [] if self._wording_fault else self._to_ask_about(day, symbols)
+        held = day.book.positions.keys() & asked
+        cap = self._session.day_of(day.market).cap
+        cap.announce(day.name, self._endpoint, held, set(asked) - held)
+        return symbols
+
+    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
+        answers = self._answers(day, self._to_ask_about(day, symbols))
+        proposals = self._propose(day, symbols, {s: a.decision for s, a in answers.items()})
+        for proposal in proposals:
+            if answer := answers.get(proposal.symbol):
+                proposal.call = answer.call
+        return proposals
+
+    def describe(self) -> dict[str, Any]:
+        template = self._template
+        schema = template.reply_schema()
+        return {
+            "strategy": template.strategy.stamp(),
+            "settings": template.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS),
+            "model": self._endpoint.record,
+            "template_id": template.id,
+            "stamps": template.stamps(),
+            **({} if schema == DECISION_SCHEMA else {"schema": digest(schema)}),
+        }
+
+    def _to_ask_about(self, day: BookDay, symbols: Sequence[str]) -> list[str]:
+        return [symbol for symbol in symbols if not self._study_error(day.market, symbol)]
+
+    @cached_property
+    def _wording_fault(self) -> Decision | None:
+        fault = changed_wording(self._template, self._session.journal)
+        self._session.journal.commit()  # Gathering is slow, and `halt` must be able to write.
+        return fault
+
+    def _answers(self, day: BookDay, symbols: Sequence[str]) -> dict[str, Answer]:
+        if self._wording_fault:
+            return dict.fromkeys(symbols, Answer(None, self._wording_fault))
+        session, market, template = self._session, day.market, self._template
+        gatherer, answers, questions = session.day_of(market).gatherer, {}, []
+        prompts = build_prompts(template, day, symbols, session.journal, gatherer)
+        for symbol, (prompt, blocks) in zip(symbols, prompts, strict=True):
+            for failure in market.feeds.of(symbol).failures:
+                session.problems.warn("feed_failed", failure, symbol=symbol)
+            for name, block in blocks.items():
+                if block.failed:
+                    message = f"Section {name}: {block.error}"
+                    session.problems.warn("section_failed", message, symbol=symbol)
+            if fault := missing_section(template, blocks):
+                answers[symbol] = Answer(None, fault)
+            else:
+                key = f"{day.name}/{market.day}/{symbol}"
+                questions.append(
+                    Question(key, session.purpose, day.name, market.day, symbol, prompt)
+                )
+        replies = session.ask(self._endpoint, market, questions)
         return answers | {q.symbol: reply for q, reply in zip(questions, replies, strict=True)}
-
-    def _check_blocks(
-        self, template: Template, symbol: str, blocks: dict[str, Block]
-    ) -> Decision | None:
-        for failure in self._feeds.of(symbol).failures:
-            self._problems.warn("feed_failed", failure, symbol=symbol)
-        for name, block in blocks.items():
-            if block.failed:
-                self._problems.warn(
-                    "section_failed", f"Section {name}: {block.error}", symbol=symbol
-                )
-        for slot in template.slots:
-            block = blocks[slot.section.name]
-            if slot.required and not block.available:
-                cause = block.error or "it has nothing to show"
-                reason = f"The required section {slot.section.name} is not available: {cause}"
-                return Decision.faulted("section_missing", reason)
-        return None
-
-    def _check_wording(self, template: Template) -> Decision | None:
-        fingerprints = [("frame", *frame_fingerprint())]
-        contributors = [
-            ("strategy", template.strategy),
-            *(("section", s.section) for s in template.slots),
-        ]
-        for kind, contributor in contributors:
-            with suppress(Exception):  # One that cannot render fails where it is used.
-                found = within(_FINGERPRINT_SECONDS, partial(fingerprint, contributor))  # type: ignore[arg-type]
-                fingerprints.append((kind, *found))
-        for kind, stamp, current in fingerprints:
-            key = f"{kind} {stamp}"
-            self._journal.db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", (key, current))
-            if (
-                self._journal.value("SELECT fingerprint FROM wordings WHERE stamp = ?", key)
-                != current
-            ):
-                reason = (
-                    f"The wording of {key} has changed. Raise its version, or restore the wording."
-                )
-                return Decision.faulted("wording_changed", reason)
-        return None

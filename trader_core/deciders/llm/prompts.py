@@ -1,65 +1,65 @@
-"""The context of each symbol on a day, and each book's prompt about it."""
+"""Builds a book's prompts about a day's symbols, and checks that they may be sent."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
-from trader_core.api.feed import AsOf
-from trader_core.api.section import Benchmark, BookView, Context
-from trader_core.books.book import Book
-from trader_core.books.limits import Gate, permit
-from trader_core.journal.decisions import recent_decisions
-from trader_core.journal.store import Journal
-from trader_core.market.feeds import DayFeeds
-from trader_core.market.loading import FETCH_THREADS
-from trader_core.market.snapshot import Snapshot
-from trader_core.prompt.sections import Block, Gatherer, Prompt, assemble
-from trader_core.prompt.template import Template
+from trader_core.api.decision import Decision
+from trader_core.api.section import BookView, Section
+from trader_core.api.strategy import ModelStrategy
+from trader_core.books.limits import permit
+from trader_core.common.deadlines import within
+from trader_core.deciders.decider import BookDay
+from trader_core.journal.journal import Journal
+from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
+from trader_core.prompt.sections import Block, Gatherer, assemble
+from trader_core.prompt.template import Prompt, Template
+
+_FINGERPRINT_SECONDS = 10
 
 
-class Briefing:
-    """One day's market context, shared by all books."""
+def build_prompts(
+    template: Template, day: BookDay, symbols: Sequence[str], journal: Journal, gatherer: Gatherer
+) -> list[tuple[Prompt, dict[str, Block]]]:
+    """Return each symbol's prompt, with the blocks that it was made of."""
+    book, market = day.book, day.market
+    views = {
+        symbol: BookView(
+            book.positions[symbol].view() if symbol in book.positions else None,
+            permit(day.gate, book, symbol),
+            journal.decisions.recent(day.name, symbol, market.day),
+        )
+        for symbol in symbols
+    }
+    gathered = gatherer.gather(template, symbols, lambda s: market.context(s, views[s]))
+    return [
+        (assemble(template, symbol, market.as_of, blocks), blocks)
+        for symbol, blocks in zip(symbols, gathered, strict=True)
+    ]
 
-    def __init__(
-        self, snapshot: Snapshot, feeds: DayFeeds, benchmark: str | None, gatherer: Gatherer
-    ) -> None:
-        self._snapshot, self._feeds, self._gatherer = snapshot, feeds, gatherer
-        self._as_of: AsOf = feeds.as_of
-        bars = snapshot.bars(benchmark, self._as_of.day) if benchmark else None
-        self._benchmark = Benchmark(benchmark, bars) if benchmark and bars else None
-        gatherer.new_day()
 
-    def prompts(
-        self,
-        journal: Journal,
-        template: Template,
-        name: str,
-        book: Book,
-        gate: Gate,
-        symbols: Sequence[str],
-    ) -> list[tuple[Prompt, dict[str, Block]]]:
-        def brief(symbol: str, view: BookView) -> tuple[Prompt, dict[str, Block]]:
-            context = self._context(symbol)
-            blocks = self._gatherer.blocks(template, context, view)
-            return assemble(template, context, blocks), blocks
+def missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision | None:
+    """Return a faulted HOLD if a required section has nothing to show."""
+    for slot in template.slots:
+        block = blocks[slot.section.name]
+        if slot.required and not block.available:
+            cause = block.error or "it has nothing to show"
+            reason = f"The required section {slot.section.name} is not available: {cause}"
+            return Decision.faulted("section_missing", reason)
+    return None
 
-        views = [
-            BookView(
-                book.positions[symbol].view() if symbol in book.positions else None,
-                permit(gate, book, symbol),
-                recent_decisions(journal, name, symbol, gate.day),
-            )
-            for symbol in symbols
-        ]
-        pool = ThreadPoolExecutor(FETCH_THREADS)
-        try:
-            return list(pool.map(brief, symbols, views))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
-    def _context(self, symbol: str) -> Context:
-        prices, row = self._snapshot.prices[symbol], self._snapshot.row(symbol, self._as_of.day)
-        assert row is not None
-        feeds = self._feeds.of(symbol)
-        feeds.splits_since = partial(prices.splits_since, row=row)
-        return Context(symbol, self._as_of, prices.seen_on(row), self._benchmark, feeds)
+def changed_wording(template: Template, journal: Journal) -> Decision | None:
+    """Return a faulted HOLD if the journal knows one of these stamps with other wording."""
+    fingerprints = [("frame", *frame_fingerprint())]
+    contributors: list[tuple[str, Section | ModelStrategy]] = [("strategy", template.strategy)]
+    contributors += [("section", slot.section) for slot in template.slots]
+    for kind, contributor in contributors:
+        with suppress(Exception):  # One that cannot render fails where it is used.
+            found = within(_FINGERPRINT_SECONDS, partial(fingerprint, contributor))
+            fingerprints.append((kind, *found))
+    for kind, stamp, current in fingerprints:
+        if journal.calls.first_wording(key := f"{kind} {stamp}", current) != current:
+            reason = f"The wording of {key} has changed. Raise its version, or restore the wording."
+            return Decision.faulted("wording_changed", reason)
+    return None

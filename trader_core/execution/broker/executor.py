@@ -1,4 +1,4 @@
-"""A real broker, as a run deals with it: reconcile, then execute."""
+"""The executor for a real broker, which reconciles first and only then sends."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -7,15 +7,16 @@ from datetime import date, datetime
 from decimal import Decimal
 
 from trader_core.api.broker import Account, Broker
+from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
-from trader_core.books.book import ZERO
+from trader_core.books.book import ZERO, Book
 from trader_core.books.limits import Gate
 from trader_core.books.session import ExDate
+from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
-from trader_core.deciders.rules import Desk
-from trader_core.execution.broker.corporate_actions import Actions
-from trader_core.execution.broker.order_manager import Execution
-from trader_core.execution.broker.order_store import AccountState, Ledger, account_state
+from trader_core.execution.broker.corporate_actions import CorporateActions
+from trader_core.execution.broker.order_manager import OrderManager
+from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.reconcile import (
     book_statement,
     compare_shares,
@@ -23,100 +24,151 @@ from trader_core.execution.broker.reconcile import (
     release_paid_dividends,
 )
 from trader_core.execution.broker.sender import Sender
-from trader_core.journal.store import Journal
+from trader_core.journal.broker import AccountState
+from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
 from trader_core.market.snapshot import Snapshot
 
 
-class Venue:
+def fetch_account(
+    name: str, broker: Broker | None, journal: Journal, problems: Problems, live: str | None = None
+) -> Account | None:
+    """Return the account; None for the simulator, or with a fault if the broker gave no answer.
+
+    A journal belongs to one account, and the simulator counts as one. Any other is refused.
+    """
+    owner, hint = journal.header.broker, "Name a new journal for this one."
+    if owner not in (None, name):
+        raise InputError(f"{journal.path} belongs to the {owner} broker, not to {name}. {hint}")
+    if broker is None:
+        return None
+    try:
+        account = broker.account()
+    except Exception as error:
+        problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
+        return None
+    if (known := journal.broker.account()) and known.id != account.id:
+        raise InputError(f"{journal.path} belongs to account {known.id}, not {account.id}. {hint}")
+    return account
+
+
+class BrokerExecutor:
+    """Until the book is reconciled with the account, it neither decides nor sends anything."""
+
     def __init__(
         self,
         broker: Broker,
         account: Account,
         journal: Journal,
-        desk: Desk,
         calendar: Calendar,
+        snapshot: Snapshot,
         problems: Problems,
         clock: Callable[[], datetime],
-        *,
-        dry_run: bool,
     ) -> None:
-        state = account_state(journal) or AccountState(account.id, f"trader-{secrets.token_hex(4)}")
-        self._ledger = Ledger(journal, desk, state, calendar, problems)
-        self._broker, self._account, self._clock, self._dry_run = broker, account, clock, dry_run
-        self._sender = Sender(broker, self._ledger, clock)
+        self.account, self.reconciled = account, False
+        self._broker, self._snapshot, self._clock = broker, snapshot, clock
+        state = journal.broker.account() or AccountState(
+            account.id, f"trader-{secrets.token_hex(4)}"
+        )
+        self._store = OrderStore(journal, state, calendar, problems)
+        self._sender = Sender(broker, self._store, clock)
         self._today = self._sender.today
         self._next_open = calendar.after(self._today)
         self._market_is_open = calendar.last_closed(clock()) < self._today
-        assert desk.book.mark
-        self._actions = Actions(broker, self._ledger, desk.book.mark.day, self._next_open)
         self._disputed: dict[str, Decimal] = {}
         self._split_early: set[str] = set()
 
-    def reconcile(self, snapshot: Snapshot, days: Sequence[date]) -> bool:
-        """False, with the book untouched, if the broker did not answer."""
-        ledger, book = self._ledger, self._ledger.desk.book
+    def serve(self, name: str, book: Book, valuation: Valuation, save: Callable[[], None]) -> None:
+        """Work for this book from now on. `save` puts the book into the journal's transaction."""
+        self._store.serve(name, book, save)
+        self._valuation = valuation
+
+    def settle(self, sessions: Sequence[date]) -> None:
+        """If the broker gives no answer, the book stays untouched."""
+        broker, store, book = self._broker, self._store, self._store.book
         try:
-            statement = fetch_statement(self._broker, ledger)
+            statement = fetch_statement(broker, store)
         except Exception as error:
-            ledger.fault("broker_error", f"The broker failed: {describe(error)}")
-            return False
+            store.fault("broker_error", f"The broker failed: {describe(error)}")
+            return
+        assert book.mark
         involved = {*book.positions, *book.buys}
+        self._actions = CorporateActions(broker, store, book.mark.day, self._next_open)
         self._actions.fetch(involved)
-        book_statement(ledger, statement, self._actions, snapshot, days, self._today)
-        release_paid_dividends(self._broker, ledger, self._today)
-        self._split_early = compare_shares(ledger, statement.shares, involved, self._coming())
-        self._disputed = {
-            symbol: statement.shares.get(symbol, ZERO) - book.shares(symbol)
-            for symbol in book.frozen
-        }
-        if self._account.blocked:
-            ledger.fault("account_blocked", "The broker has blocked trading on this account.")
+        book_statement(
+            store, self._valuation, statement, self._actions, self._snapshot, sessions, self._today
+        )
+        release_paid_dividends(broker, store, self._today)
+        self._split_early = compare_shares(store, statement.shares, involved, self._coming())
+        self._disputed = {s: statement.shares.get(s, ZERO) - book.shares(s) for s in book.frozen}
+        if self.account.blocked:
+            store.fault("account_blocked", "The broker has blocked trading on this account.")
         elif (cash := self._spendable()) < 0:
-            ledger.fault(
+            store.fault(
                 "overdraft", f"Overdrawn by {-cash:,.2f}. No entries until that is covered."
             )
-        return True
+        self.reconciled = True
 
-    def serve(self, desk: Desk) -> None:
-        """Go on with the book that has taken the account over."""
-        self._ledger.desk = desk
-
-    def tighten(self, gate: Gate) -> Gate:
-        """Add to the limits what the account itself does not allow."""
-        closed = gate.closed or self._closed()
-        unpaid = self._ledger.state.unpaid_total()
+    def restrict(self, gate: Gate) -> Gate | None:
+        if not self.reconciled:
+            return None
+        closed, unpaid = gate.closed or self._closed(), self._store.account.unpaid_total()
         return replace(gate, closed=closed, spendable=self._spendable(), unpaid=unpaid)
 
-    def execute(self) -> None:
-        if self._dry_run or self._account.blocked:  # A stop that is withdrawn could not go back.
+    def save(self) -> None:
+        if self.reconciled:
+            self._store.save()
+
+    def send(self) -> None:
+        # At a blocked account, a stop that is withdrawn could not go back.
+        if not self.reconciled or self.account.blocked:
             return
-        self._actions.fetch(self._ledger.desk.book.buys)
-        Execution(
-            self._ledger,
+        self._actions.fetch(self._store.book.buys)
+        OrderManager(
+            self._store,
             self._sender,
             self._clock,
             self._disputed,
             self._coming(),
             self._split_early,
-            entries_allowed=lambda: not (self._ledger.journal.get("halted") or self._closed()),
+            entries_allowed=lambda: not (self._store.journal.halted_since or self._closed()),
         ).run()
 
-    def save(self) -> None:
-        self._ledger.save()
-
     def _coming(self) -> dict[str, ExDate]:
-        # A stop lowered now would protect nothing for the rest of the day.
-        if self._market_is_open:
+        """Return what takes effect at the next open."""
+        if (
+            self._market_is_open
+        ):  # A stop lowered now would protect nothing for the rest of the day.
             return {}
         return {s: ex for (s, day), ex in self._actions.known.items() if day == self._next_open}
 
     def _spendable(self) -> Decimal:
-        return min(
-            self._ledger.desk.book.cash - self._ledger.state.unpaid_total(), self._account.cash
-        )
+        return min(self._store.book.cash - self._store.account.unpaid_total(), self.account.cash)
 
     def _closed(self) -> str | None:
-        if self._account.blocked:
+        if self.account.blocked:
             return "account_blocked"
         return "overdraft" if self._spendable() < 0 else None
+
+
+class DryRunExecutor(BrokerExecutor):
+    """Reads the account as a run does, and sends nothing."""
+
+    def send(self) -> None:
+        pass
+
+
+class UnreachableBroker:
+    """The executor of a book whose broker gave no answer. The book waits as it is."""
+
+    def settle(self, sessions: Sequence[date]) -> None:
+        pass
+
+    def restrict(self, gate: Gate) -> None:
+        return None
+
+    def save(self) -> None:
+        pass
+
+    def send(self) -> None:
+        pass

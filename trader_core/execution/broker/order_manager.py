@@ -1,4 +1,4 @@
-"""Making the broker's orders what the book wants: its sales, its buys and its stops."""
+"""Makes the broker's orders what the book wants: its sales, its buys and its stops."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
 from trader_core.books.book import CENT, ZERO, Book, Order, scale_price, split_shares
 from trader_core.books.session import ExDate
-from trader_core.execution.broker.order_store import Kind, Ledger, Ticket
+from trader_core.common.problems import FatalError
+from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.sender import Sender
+from trader_core.journal.broker import BrokerOrder, Kind
 
 _ASSUMED_STOP_LIFE, _RENEW_AHEAD = timedelta(days=90), timedelta(days=35)
 
@@ -20,8 +22,8 @@ def tick_down(price: Decimal) -> Decimal:
 
 
 @dataclass(frozen=True, slots=True)
-class Execution:
-    ledger: Ledger
+class OrderManager:
+    store: OrderStore
     sender: Sender
     now: Callable[[], datetime]
     disputed: Mapping[str, Decimal]
@@ -33,38 +35,40 @@ class Execution:
 
     @property
     def _book(self) -> Book:
-        return self.ledger.desk.book
+        return self.store.book
 
     @property
     def _last_closed(self) -> date:
-        return self.ledger.calendar.last_closed(self.now())
+        return self.store.calendar.last_closed(self.now())
 
     def run(self) -> None:
         """One symbol's failure costs only itself, and every sale is followed by protection."""
         book = self._book
         for symbol in sorted(
-            {*book.positions, *book.sells, *(t.symbol for t in self.ledger.tickets if t.open)}
+            {*book.positions, *book.sells, *(t.symbol for t in self.store.orders if t.open)}
         ):
             self._attempt("order_failed", self._end_overdue, symbol)
             self._attempt("order_failed", self._sell, symbol)
             self._attempt("unprotected", self._protect, symbol)
         for symbol in list(book.buys):
             self._attempt("order_failed", self._buy, symbol)
-        self.ledger.save()
+        self.store.commit()
 
     def _attempt(self, code: str, work: Callable[[str], None], symbol: str) -> None:
         try:
             work(symbol)
+        except FatalError:
+            raise
         except Exception as error:
             lead = "Its stop is not as it should be. " if code == "unprotected" else ""
-            self.ledger.fault(code, lead + describe(error), symbol)
+            self.store.fault(code, lead + describe(error), symbol)
 
     def _open_has_passed(self, day: date) -> bool:
         return self.sender.today > day
 
     def _end_overdue(self, symbol: str) -> None:
         """A market order gets one session, and an unsent one expires at its open."""
-        for ticket in self.ledger.open_for(symbol, "buy", "sell", "stop_sale"):
+        for ticket in self.store.open_for(symbol, "buy", "sell", "stop_sale"):
             if ticket.order_id and self._last_closed > ticket.day:
                 self.sender.withdraw(ticket)
             elif not ticket.order_id and (
@@ -75,15 +79,15 @@ class Execution:
                     self._tell_expired(ticket.kind, symbol)
 
     def _tell_expired(self, kind: Kind, symbol: str) -> None:
-        self.ledger.fault(
+        self.store.fault(
             "order_expired", f"The {kind} was not sent before its open, and has expired.", symbol
         )
 
-    def _unsent(self, kind: Kind, symbol: str, order: Order | None) -> Ticket | None:
+    def _unsent(self, kind: Kind, symbol: str, order: Order | None) -> BrokerOrder | None:
         """The ticket for an order that has yet to reach the broker, if it is still in time."""
         if order is None:
             return None
-        for ticket in self.ledger.open_for(symbol, kind):
+        for ticket in self.store.open_for(symbol, kind):
             late = self._open_has_passed(order.day)
             return (
                 None
@@ -94,11 +98,13 @@ class Execution:
             self._book.cancel(self.sender.today, symbol)
             self._tell_expired(kind, symbol)
             return None
-        client_id = f"{self.ledger.state.tag}-{order.day}-{symbol}-{kind}-{order.decision}"
-        return Ticket(client_id, kind, symbol, order.day, order.quantity, decision=order.decision)
+        client_id = f"{self.store.account.tag}-{order.day}-{symbol}-{kind}-{order.decision}"
+        return BrokerOrder(
+            client_id, kind, symbol, order.day, order.quantity, decision=order.decision
+        )
 
-    def _give_up(self, ticket: Ticket) -> None:
-        if ticket in self.ledger.tickets:
+    def _give_up(self, ticket: BrokerOrder) -> None:
+        if ticket in self.store.orders:
             self.sender.drop(ticket)
         else:
             self._book.cancel(self.sender.today, ticket.symbol)
@@ -120,11 +126,11 @@ class Execution:
         order = self._book.sells.get(symbol)
         if not order or not (ticket := self._unsent("sell", symbol, order)):
             return
-        theirs = self.ledger.state.others.get(symbol, ZERO)
+        theirs = self.store.account.others.get(symbol, ZERO)
         if symbol in self._book.frozen and self._sellable(symbol, theirs) <= 0:
             self._give_up(ticket)
             raise ServiceError("Not sold: it is in doubt whose the shares are. Settle that first.")
-        for stop in self.ledger.open_for(symbol, "stop"):
+        for stop in self.store.open_for(symbol, "stop"):
             self.sender.withdraw(stop)
         wanted = split_shares(order.quantity, self.coming.get(symbol, ExDate()))
         ticket.quantity = min(wanted, self._sellable(symbol, theirs) - self._being_sold(symbol))
@@ -134,9 +140,9 @@ class Execution:
             self._give_up(ticket)
 
     def _protect(self, symbol: str) -> None:
-        if any(ticket.order_id for ticket in self.ledger.open_for(symbol, "buy")):
+        if any(ticket.order_id for ticket in self.store.open_for(symbol, "buy")):
             return  # Its leg is the protection, and a second stop would be refused as a wash trade.
-        stops = self.ledger.open_for(symbol, "stop")
+        stops = self.store.open_for(symbol, "stop")
         kept = next((stop for stop in stops if self._fits(stop)), None)
         for stop in stops:
             if stop is not kept:
@@ -149,11 +155,11 @@ class Execution:
         position = self._book.positions[symbol]
         trusted = position.priced_on >= self._last_closed and symbol not in self._book.frozen
         if trusted and position.price <= float(position.stop or 0):
-            self.sender.send(self._new_ticket("stop_sale", symbol, shares, None))
+            self.sender.send(self._new_order("stop_sale", symbol, shares, None))
         elif whole := Decimal(int(shares)):  # A fraction cannot rest in a stop.
-            self.sender.send(self._new_ticket("stop", symbol, whole, price))
+            self.sender.send(self._new_order("stop", symbol, whole, price))
 
-    def _fits(self, stop: Ticket) -> bool:
+    def _fits(self, stop: BrokerOrder) -> bool:
         shares, price = self._wanted_stop(stop.symbol)
         expires = stop.expires or stop.day + _ASSUMED_STOP_LIFE
         lasts = expires - self.sender.today > _RENEW_AHEAD
@@ -182,8 +188,8 @@ class Execution:
 
     def _being_sold(self, symbol: str) -> Decimal:
         """A sale of unknown fate counts only where a stop beside it could sell others' shares."""
-        cautious = symbol in self.disputed or bool(self.ledger.state.others.get(symbol))
-        sales = self.ledger.open_for(symbol, "sell", "stop_sale")
+        cautious = symbol in self.disputed or bool(self.store.account.others.get(symbol))
+        sales = self.store.open_for(symbol, "sell", "stop_sale")
         return sum(
             (
                 t.unfilled
@@ -193,11 +199,13 @@ class Execution:
             ZERO,
         )
 
-    def _new_ticket(self, kind: Kind, symbol: str, shares: Decimal, stop: Decimal | None) -> Ticket:
+    def _new_order(
+        self, kind: Kind, symbol: str, shares: Decimal, stop: Decimal | None
+    ) -> BrokerOrder:
         day = self._last_closed
-        number = self.ledger.journal.value("SELECT max(rowid) FROM tickets") or 0
-        return Ticket(
-            f"{self.ledger.state.tag}-{day}-{symbol}-{kind}-{number}",
+        number = self.store.journal.broker.order_count()
+        return BrokerOrder(
+            f"{self.store.account.tag}-{day}-{symbol}-{kind}-{number}",
             kind,
             symbol,
             day,

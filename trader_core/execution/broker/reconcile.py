@@ -1,4 +1,4 @@
-"""Booking what happened at the broker since the last run, and checking the result against it."""
+"""Books what happened at the broker since the last run, and checks the result against it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -8,11 +8,10 @@ from decimal import Decimal
 
 from trader_core.api.broker import Broker, OrderStatus
 from trader_core.books.book import ZERO, split_shares
-from trader_core.books.session import ExDate, to_price
-from trader_core.books.valuation import Watch
-from trader_core.execution.broker.corporate_actions import LATE_NOTICE, Actions
-from trader_core.execution.broker.order_store import Fill, Ledger
-from trader_core.execution.simulated import carry_buy
+from trader_core.books.session import LATE_NOTICE, ExDate, to_price
+from trader_core.books.valuation import Valuation
+from trader_core.execution.broker.corporate_actions import CorporateActions
+from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.market.snapshot import Snapshot
 
 _DUST = Decimal("0.000001")
@@ -27,9 +26,9 @@ class Statement:
     shares: Mapping[str, Decimal]
 
 
-def fetch_statement(broker: Broker, ledger: Ledger) -> Statement:
+def fetch_statement(broker: Broker, store: OrderStore) -> Statement:
     """Read until the positions hold still, so that no fill falls between the orders and them."""
-    client_ids = dict.fromkeys(t.parent or t.client_id for t in ledger.tickets if t.open)
+    client_ids = dict.fromkeys(t.parent or t.client_id for t in store.orders if t.open)
     shares = dict(broker.positions())
     for _ in range(3):
         orders = {client_id: broker.find(client_id) for client_id in client_ids}
@@ -40,16 +39,17 @@ def fetch_statement(broker: Broker, ledger: Ledger) -> Statement:
 
 
 def book_statement(
-    ledger: Ledger,
+    store: OrderStore,
+    valuation: Valuation,
     statement: Statement,
-    actions: Actions,
+    actions: CorporateActions,
     snapshot: Snapshot,
     days: Sequence[date],
     today: date,
 ) -> None:
-    """Ex-dates, fills and marks in the order in which they happened. `today` has opened."""
-    fills = _new_fills(ledger, statement, today)
-    book, state = ledger.desk.book, ledger.state
+    """Book ex-dates, fills and marks in the order in which they happened. `today` has opened."""
+    fills = _new_fills(store, statement, today)
+    book, state = store.book, store.account
     assert book.mark
     marked = book.mark.day
     recent = [snapshot.session(day) for day in days if day >= actions.since]
@@ -66,21 +66,20 @@ def book_statement(
     for day in sorted({*sessions, *(fill.day for fill in fills), *(day for _, day in ex_dates)}):
         for (symbol, ex_day), ex in ex_dates.items():
             if ex_day == day:
-                _cross(ledger, symbol, day, ex, booked_on=max(day, marked))
+                _cross(store, symbol, day, ex, booked_on=max(day, marked))
         for fill in sorted(
             (f for f in fills if f.day == day), key=lambda f: f.ticket.kind != "buy"
         ):
-            ledger.book(fill, _simulated_price(fill, snapshot))
+            store.book_fill(fill, _simulated_price(fill, snapshot))
         if day in sessions and day >= state.booked_through:
-            watch = Watch(book, snapshot.column)
-            watch.reprice(sessions[day])
-            watch.store()
-            ledger.desk.recorder.mark(watch.mark(day))
-    ledger.release_orders(today)
+            valuation.reprice(sessions[day])
+            valuation.store_prices()
+            valuation.mark(day)
+    store.release_orders(today)
 
 
-def release_paid_dividends(broker: Broker, ledger: Ledger, today: date) -> None:
-    state = ledger.state
+def release_paid_dividends(broker: Broker, store: OrderStore, today: date) -> None:
+    state = store.account
     waiting = [day for _, day, _ in state.unpaid if today - day < _LONGEST_WAIT_FOR_A_DIVIDEND]
     if waiting:
         with suppress(Exception):  # They stay unspent until a later run sees them paid.
@@ -93,13 +92,13 @@ def release_paid_dividends(broker: Broker, ledger: Ledger, today: date) -> None:
 
 
 def compare_shares(
-    ledger: Ledger,
+    store: OrderStore,
     shares: Mapping[str, Decimal],
     involved: Collection[str],
     coming: Mapping[str, ExDate],
 ) -> set[str]:
     """Freeze what cannot be explained. Returns the symbols that the broker has split early."""
-    book, others = ledger.desk.book, ledger.state.others
+    book, others = store.book, store.account.others
     split_early = set()
     for symbol in sorted({*shares, *others, *book.positions, *book.frozen}):
         found, expected = shares.get(symbol, ZERO), book.shares(symbol) + others.get(symbol, ZERO)
@@ -114,7 +113,7 @@ def compare_shares(
             message = (
                 f"Entries are frozen: {book.frozen[symbol]}. See `trader settle {symbol} --help`."
             )
-            ledger.fault("mismatch", message, symbol)
+            store.fault("mismatch", message, symbol)
         elif found:
             others[symbol] = found
         else:
@@ -122,21 +121,21 @@ def compare_shares(
     return split_early
 
 
-def _new_fills(ledger: Ledger, statement: Statement, today: date) -> list[Fill]:
+def _new_fills(store: OrderStore, statement: Statement, today: date) -> list[Fill]:
     fills: list[Fill] = []
-    for ticket in [t for t in ledger.tickets if t.open]:
+    for ticket in [t for t in store.orders if t.open]:
         if status := ticket.status(statement.orders.get):
-            fills += ledger.absorb(ticket, status, today)
+            fills += store.absorb(ticket, status, today)
         elif ticket.order_id:
             ticket.open = False
-            ledger.fault(
+            store.fault(
                 "order_lost", f"The broker no longer knows {ticket.client_id}.", ticket.symbol
             )
     return fills
 
 
-def _cross(ledger: Ledger, symbol: str, day: date, ex: ExDate, booked_on: date) -> None:
-    book, state = ledger.desk.book, ledger.state
+def _cross(store: OrderStore, symbol: str, day: date, ex: ExDate, booked_on: date) -> None:
+    book, state = store.book, store.account
     state.crossed.append((symbol, day))
     settled_on, ratio = state.settled_splits.get(symbol, (date.min, 1.0))
     if ex.split != 1 and ExDate(ratio).ratio == ex.ratio and abs(day - settled_on) <= LATE_NOTICE:
@@ -144,7 +143,7 @@ def _cross(ledger: Ledger, symbol: str, day: date, ex: ExDate, booked_on: date) 
     position, order = book.positions.get(symbol), book.buys.get(symbol)
     held_before = position is not None and position.held_before(day)
     if order and order.day < day:
-        carry_buy(order, ex)
+        order.cross_ex_date(ex)
     elif not held_before:
         return
     if symbol in state.others:

@@ -1,4 +1,4 @@
-"""Sending and withdrawing one order, so that neither a crash nor a lost reply repeats it."""
+"""Sends and withdraws one order, so that neither a crash nor a lost reply repeats it."""
 
 import logging
 import time
@@ -9,7 +9,8 @@ from datetime import date, datetime
 from trader_core.api.broker import Broker, OrderRejected, OrderRequest, OrderStatus
 from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
-from trader_core.execution.broker.order_store import Ledger, Ticket
+from trader_core.execution.broker.order_store import OrderStore
+from trader_core.journal.broker import BrokerOrder
 
 log = logging.getLogger(__name__)
 
@@ -17,20 +18,20 @@ _SENDS, _POLLS = 3, 20
 
 
 class Sender:
-    def __init__(self, broker: Broker, ledger: Ledger, clock: Callable[[], datetime]) -> None:
-        self._broker, self._ledger, self._clock = broker, ledger, clock
+    def __init__(self, broker: Broker, store: OrderStore, clock: Callable[[], datetime]) -> None:
+        self._broker, self._store, self._clock = broker, store, clock
         self.unknown: set[str] = set()
         """Client ids that the broker may or may not have."""
 
     @property
     def today(self) -> date:
-        return self._ledger.calendar.last_opened(self._clock())
+        return self._store.calendar.last_opened(self._clock())
 
-    def send(self, ticket: Ticket) -> None:
+    def send(self, ticket: BrokerOrder) -> None:
         """Commit the intent, then send it, always under its own id. Raises unless it is placed."""
-        if ticket not in self._ledger.tickets:
-            self._ledger.tickets.append(ticket)
-        self._ledger.save()
+        if ticket not in self._store.orders:
+            self._store.orders.append(ticket)
+        self._store.commit()
         buys = ticket.kind == "buy"
         request = OrderRequest(
             ticket.client_id, ticket.symbol, "buy" if buys else "sell", ticket.quantity, ticket.stop
@@ -54,7 +55,7 @@ class Sender:
                 return self._take(ticket, status)
         raise ServiceError(f"The broker did not take the {_noun(ticket)}: {cause}")
 
-    def withdraw(self, ticket: Ticket) -> None:
+    def withdraw(self, ticket: BrokerOrder) -> None:
         """Cancel an order and wait until it is final, booking whatever fills meanwhile."""
         if not ticket.open:
             return
@@ -78,13 +79,13 @@ class Sender:
                 return
         raise ServiceError(f"The {_noun(ticket)} could not be cancelled: {cause}.")
 
-    def drop(self, ticket: Ticket) -> None:
+    def drop(self, ticket: BrokerOrder) -> None:
         """Give up an intent that the broker is known not to have."""
         ticket.open = False
-        self._ledger.release_orders(self.today)
-        self._ledger.save()
+        self._store.release_orders(self.today)
+        self._store.commit()
 
-    def _look_up(self, ticket: Ticket) -> OrderStatus | None:
+    def _look_up(self, ticket: BrokerOrder) -> OrderStatus | None:
         self.unknown.add(ticket.client_id)
         try:
             status = self._broker.find(ticket.client_id)
@@ -96,12 +97,12 @@ class Sender:
         self.unknown.remove(ticket.client_id)
         return status
 
-    def _take(self, ticket: Ticket, status: OrderStatus) -> None:
-        for fill in list(self._ledger.absorb(ticket, status, self.today)):
-            self._ledger.book(fill)
-        self._ledger.release_orders(self.today)
-        self._ledger.save()
+    def _take(self, ticket: BrokerOrder, status: OrderStatus) -> None:
+        for fill in list(self._store.absorb(ticket, status, self.today)):
+            self._store.book_fill(fill)
+        self._store.release_orders(self.today)
+        self._store.commit()
 
 
-def _noun(ticket: Ticket) -> str:
+def _noun(ticket: BrokerOrder) -> str:
     return ticket.kind if ticket.kind in ("buy", "stop") else "sale"

@@ -7,8 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trader_core.analysis.comparison import Comparison
 from trader_core.api import fmt
-from trader_core.journal.store import Journal
-from trader_core.report import tables as sheets
+from trader_core.journal.journal import Journal
+from trader_core.report import tables
 from trader_core.report.page.charts import gap_charts, performance_charts
 from trader_core.report.records import explain_decision
 
@@ -20,16 +20,16 @@ def render_page(comparison: Comparison, report: Mapping[str, Any]) -> str:
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["printable"] = fmt.printable
-    context: dict[str, Any] = {"report": report, "cautions": sheets.cautions(report)}
-    if comparison.tracks:
-        labels = {book["name"]: sheets.label(book) for book in report["books"]}
+    context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report)}
+    if comparison.books:
+        labels = {book["name"]: tables.label(book) for book in report["books"]}
         context |= {
-            "table": sheets.table(report),
-            "sheets": [*sheets.segments(report), *sheets.differences(report)],
+            "table": tables.measures(report),
+            "tables": [*tables.segments(report), *tables.differences(report)],
             "performance": performance_charts(comparison, labels),
             "gaps": gap_charts(comparison),
             "disagreements": list(_disagreements(comparison.journal, report)),
-            "versus": sheets.versus(report),
+            "versus": tables.versus(report),
         }
     return environment.get_template("page.html").render(context)
 
@@ -39,6 +39,6 @@ def _disagreements(journal: Journal, report: Mapping[str, Any]) -> Iterator[dict
         sides = [(row["book"], row["decision"]), (report["against"], row["against_decision"])]
         yield {
             **row,
-            "later": list(zip(sheets.LATER, sheets.later(row), strict=True)),
+            "later": list(zip(tables.LATER, tables.later(row), strict=True)),
             "sides": [(book, key and explain_decision(journal, key)) for book, key in sides],
         }

@@ -16,7 +16,8 @@ from matplotlib.ticker import PercentFormatter
 
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.metrics import TRADING_DAYS, drawdowns, growth_curve
-from trader_core.analysis.pairs import Duel
+from trader_core.analysis.pairs import Pair
+from trader_core.analysis.segments import unversioned_edits
 from trader_core.analysis.verdict import FIRST_DAY, band
 from trader_core.api.bars import Series
 
@@ -48,18 +49,19 @@ def performance_charts(comparison: Comparison, labels: Mapping[str, str]) -> lis
     first, last = comparison.first, comparison.last
     if first == last:
         return []
-    benchmark = comparison.benchmark_returns()
+    benchmark = comparison.benchmark
 
     def draw(curve: Callable[[Series], Series], axes: Axes) -> None:
-        for index, track in enumerate(comparison.tracks):
-            days, returns = _dates(track.days[track.rows(first, last)]), track.returns(first, last)
-            axes.plot(days, curve(returns), color=_colour(index), label=f" {labels[track.name]}")
-            for segment in track.segments[1:]:
-                if first <= segment.first <= last:
-                    mark: Any = np.datetime64(segment.first)
+        for index, book in enumerate(comparison.books):
+            days, returns = _dates(book.days[book.rows(first, last)]), book.returns(first, last)
+            axes.plot(days, curve(returns), color=_colour(index), label=f" {labels[book.name]}")
+            edits = [edit.day for edit in unversioned_edits(comparison.journal, book.name)]
+            for day in [*(segment.first for segment in book.segments[1:]), *edits]:
+                if first <= day <= last:
+                    mark: Any = np.datetime64(day)
                     axes.axvline(mark, color=_colour(index), linestyle=":", gid="segment-mark")
         if benchmark and benchmark[0]:
-            name = f" {comparison.journal.get('benchmark')} (benchmark)"
+            name = f" {comparison.journal.header.benchmark} (benchmark)"
             axes.plot(_dates(benchmark[0]), curve(benchmark[1]), "--", color=_GREY, label=name)
 
     return [
@@ -69,10 +71,10 @@ def performance_charts(comparison: Comparison, labels: Mapping[str, str]) -> lis
 
 
 def gap_charts(comparison: Comparison) -> list[Chart]:
-    def draw(duel: Duel, colour: str, axes: Axes) -> None:
+    def draw(pair: Pair, colour: str, axes: Axes) -> None:
         shown = slice(FIRST_DAY - 1, None)
-        days = _dates(duel.days[1:])[shown]
-        mean, radius = (s[shown] * TRADING_DAYS for s in band(duel.differences, comparison.shadows))
+        days = _dates(pair.days[1:])[shown]
+        mean, radius = (s[shown] * TRADING_DAYS for s in band(pair.differences, comparison.shadows))
         axes.fill_between(days, mean - radius, mean + radius, color=colour, alpha=0.15, linewidth=0)
         axes.plot(days, mean, color=colour)
         axes.axhline(0, color=_GREY, linewidth=1)
@@ -81,13 +83,13 @@ def gap_charts(comparison: Comparison) -> list[Chart]:
 
     return [
         _chart(
-            f"{duel.shadow.name} less {duel.reference.name}",
-            partial(draw, duel, _colour(index)),
+            f"{pair.shadow.name} less {pair.reference.name}",
+            partial(draw, pair, _colour(index)),
             4.4,
             2.4,
         )
-        for index, duel in enumerate(comparison.duels, start=1)
-        if duel.verdict.days > FIRST_DAY
+        for index, pair in enumerate(comparison.pairs, start=1)
+        if pair.verdict.days > FIRST_DAY
     ]
 
 

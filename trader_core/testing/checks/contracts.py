@@ -14,6 +14,7 @@ import numpy as np
 
 from trader_core.api.bars import History
 from trader_core.api.broker import Account, Broker, OrderRequest
+from trader_core.api.decision import DECISION_SCHEMA
 from trader_core.api.errors import InputError, NoCoverage, ServiceError
 from trader_core.api.feed import Feed, Headline, Ratings
 from trader_core.api.model import Model, Price, Reply, Request
@@ -21,7 +22,6 @@ from trader_core.api.symbols import canonical_symbol
 from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.prices import Prices
 from trader_core.market.validation import flaws
-from trader_core.prompt.reply import DECISION_SCHEMA
 from trader_core.testing.builders import close_of
 from trader_core.testing.checks.results import Check, Failed, require
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from trader_core.api.bars import Bars
 from trader_core.api.decision import Decision, Limits
-from trader_core.api.strategy import Strategy
+from trader_core.api.strategy import Strategy, warmup_of
 from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.limits import Gate
 from trader_core.books.session import to_price
 from trader_core.deciders.lookahead import differences, find_lookahead
-from trader_core.deciders.moment import BookMoment, Scene, decide
-from trader_core.deciders.studies import read_study, warmup_of
+from trader_core.deciders.moment import BookMoment, decide
+from trader_core.deciders.studies import read_study
 from trader_core.market.prices import Prices
 from trader_core.testing.builders import flat_bars, random_walk
 from trader_core.testing.checks.results import Check, Failed, explain, remedy, require
@@ -106,7 +106,8 @@ def _decisions(
         )
         for book, flagged in ((Book(), study.entries), (holder, study.exits)):
             if flagged[row]:
-                scene = Scene({"ACME": prices}, book, gate)
-                moment = BookMoment(scene, "ACME", close, study.columns, row, _ADVICE)
+                moment = BookMoment(
+                    {"ACME": prices}, book, gate, "ACME", close, study.columns, row, _ADVICE
+                )
                 decisions[row, book is holder] = decide(strategy, moment)
     return decisions

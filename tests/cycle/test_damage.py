@@ -1,0 +1,186 @@
+"""Damaged journals, full disks, read-only folders and killed backtests."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from support.project import LLM_BOOK, RULE_BOOKS, STAND_IN
+from trader_core.testing import answer, random_walk
+
+BARS = {symbol: random_walk(70, seed=seed) for seed, symbol in enumerate("AB")}
+DAYS = [str(day) for day in BARS["A"].dates[-10:]]
+REPORTS = [["status"], ["compare"], ["trades"], ["export", "positions"]]
+
+
+@pytest.fixture
+def running(project):
+    project.prices(**BARS)
+    project.configure('live = "llm"\n[limits]\nstop_loss_pct = 5', STAND_IN, LLM_BOOK, RULE_BOOKS)
+    project.run(*DAYS[:5])
+    return project
+
+
+@pytest.mark.parametrize("missing", [1, 100, 16_384, 100_000])
+def test_a_journal_that_lacks_its_end_names_the_backup_which_then_runs(running, missing):
+    trades = running.json("trades")
+    running.journal.write_bytes(running.journal.read_bytes()[:-missing])
+    for command in [*REPORTS, ["run", "--as-of", DAYS[5]], ["why", 1], ["halt"]]:
+        message = running(*command, exits=2).stderr
+        assert "is damaged" in message
+        assert f"trader.db-backup-{DAYS[4]}" in message
+    assert "is damaged" in str(running.json("doctor", exits=1)["checks"])
+    shutil.copy(f"trader.db-backup-{DAYS[4]}", running.journal)
+    assert running.json("trades") == trades
+    running.run(DAYS[5])
+
+
+def test_the_last_three_days_have_a_backup(running):
+    assert sorted(path.name[-10:] for path in running.folder.glob("*backup*")) == DAYS[2:5]
+
+
+def test_a_flipped_bit_is_a_message_or_changes_no_money(running):
+    def money():
+        results = [running(*command, "--json", exits=(0, 2)) for command in REPORTS[2:]]
+        results.append(running("export", "equity", exits=(0, 2)))
+        return [
+            r.stdout if r.exit_code == 0 else "damaged" in r.stderr or r.stderr for r in results
+        ]
+
+    sound, data, rng = money(), running.journal.read_bytes(), random.Random(0)
+    noticed = 0
+    for at in rng.sample([at for at, byte in enumerate(data) if byte], 150):
+        flipped = bytes([data[at] ^ 1 << rng.randrange(8)])
+        running.journal.write_bytes(data[:at] + flipped + data[at + 1 :])
+        found = money()
+        assert all(now in (then, True) for now, then in zip(found, sound, strict=True)), at
+        noticed += True in found
+        running("compare", exits=(0, 2))
+    assert noticed > 20
+
+
+@pytest.mark.parametrize("key", ["equity", "cash"])
+def test_one_altered_digit_of_money_is_noticed(running, key):
+    amount = running.json("status")["books"][0][key].encode()
+    altered = amount[:2] + bytes([amount[2] ^ 1]) + amount[3:]
+    running.journal.write_bytes(running.journal.read_bytes().replace(amount, altered))
+    assert "is damaged" in running.run(DAYS[5], exits=2).stderr
+
+
+def kill_a_run(project):
+    """Leave a commit in the write-ahead log."""
+    script = (
+        "import os, sqlite3; db = sqlite3.connect('trader.db'); db.execute('VACUUM'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    (project.folder / "trader.db-shm").unlink()
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_reports_work_on_a_full_disk(running, killed):
+    expected = [running(*command, "--json").stdout for command in REPORTS[:2]]
+    if killed:
+        kill_a_run(running)
+    processes = [running.spawn(*command, "--json", largest_file=0) for command in REPORTS[:2]]
+    assert [process.communicate() for process in processes] == [(text, "") for text in expected]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's permissions")
+@pytest.mark.parametrize("killed", [False, True])
+def test_reports_work_in_a_read_only_folder(running, killed):
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    if as_a_user and not shutil.which("setpriv"):
+        pytest.skip("root may write anywhere, and there is no setpriv to give that up")
+    expected = [running(*command, "--json").stdout for command in REPORTS[:2]]
+    if killed:
+        kill_a_run(running)
+    for path in [*running.folder.glob("trader.db*"), running.folder]:
+        path.chmod(0o555)
+    try:
+        before = running.files()
+        for command, text in zip(REPORTS, expected, strict=False):
+            words = [*as_a_user, sys.executable, "-m", "trader_core", *command, "--json"]
+            result = subprocess.run(words, capture_output=True, text=True)
+            assert (result.stdout, result.stderr) == (text, "")
+        assert running.files() == before
+    finally:
+        running.folder.chmod(0o755)
+
+
+def test_halt_works_at_once_during_a_dry_run(project, model):
+    project.prices(**BARS)
+    project.configure(model.table(), LLM_BOOK)
+    project.run(DAYS[0])
+    asked, release = threading.Event(), threading.Event()
+    model.script = lambda user: asked.set() or (release.wait(60) and answer("hold"))
+    dry_run = project.spawn("run", "--as-of", DAYS[1], "--dry-run")
+    try:
+        assert asked.wait(60)
+        project("halt")
+    finally:
+        release.set()
+        dry_run.communicate()
+    assert (dry_run.returncode, bool(project.json("status")["halted"])) == (0, True)
+
+
+STALLS = """
+import os, time
+from pathlib import Path
+from trader_core import Decision, Strategy, hookimpl
+
+class Stalls(Strategy):
+    name, version = "stalls", "1"
+
+    def decide(self, moment):
+        Path("draft").write_text(str(os.getpid()))
+        Path("draft").rename("stalled")
+        time.sleep(60)
+
+@hookimpl
+def trader_strategies():
+    return [Stalls]
+"""
+LARGE = ("backtest", "--from", "2020-01-01", "--to", "2024-12-31")
+
+
+@pytest.fixture
+def large(project, monkeypatch, tmp_path_factory):
+    """A finished backtest with enough bars for its books to get a process each."""
+    project.prices(**{f"S{number}": random_walk(1250, seed=number) for number in range(170)})
+    project.write("stalls.py", STALLS)
+    project.configure('plugins = ["stalls.py"]', RULE_BOOKS, '[books.stalls]\nstrategy = "stalls"')
+    project(*LARGE, "--book", "rsi")
+    project.temporary = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(project.temporary))
+    return project
+
+
+def test_a_full_temporary_folder_is_named_and_the_old_results_stay(large):
+    before = large.files()
+    process = large.spawn(*LARGE, "--book", "rsi", "--book", "turtle", largest_file=1_000_000)
+    message = process.communicate()[1]
+    assert message.startswith(f"Error: The temporary folder {large.temporary} ")
+    assert (process.returncode, large.files(), list(large.temporary.iterdir())) == (2, before, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a backtest fork")
+@pytest.mark.parametrize("victim", ["the command", "a book's process"])
+def test_a_killed_backtest_leaves_the_old_results_and_nothing_else(large, victim):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("with one core a backtest does not fork")
+    before, stalled = large.files(), large.folder / "stalled"
+    process = large.spawn(*LARGE, "--book", "turtle", "--book", "stalls")
+    while not stalled.exists() and process.poll() is None:
+        time.sleep(0.02)
+    os.kill(process.pid if victim == "the command" else int(stalled.read_text()), signal.SIGKILL)
+    message = process.communicate(timeout=30)[1]
+    assert victim == "the command" or (process.returncode, "stalls died" in message) == (2, True)
+    stalled.unlink()
+    assert (large.files(), list(large.temporary.iterdir())) == (before, [])
+    large(*LARGE, "--book", "rsi")

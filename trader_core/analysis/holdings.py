@@ -1,0 +1,84 @@
+"""What a book has held, worked out from its events."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from trader_core.analysis.prices import RecordedPrices
+from trader_core.books.book import ZERO
+from trader_core.journal.database import IsoDay
+from trader_core.journal.events import EventRow
+from trader_core.journal.journal import Journal
+
+
+def daily_holdings(
+    journal: Journal, prices: RecordedPrices, book: str, days: Sequence[IsoDay]
+) -> Iterator[tuple[IsoDay, dict[str, Decimal], list[float]]]:
+    """Yield each of these days with the shares held at its close, and their last closes.
+
+    A close is NaN where the journal has none for that symbol so far.
+    """
+    events, held = journal.events.of_book(book), dict[str, Decimal]()
+    event = next(events, None)
+    for day in days:
+        while event and event.day <= day:
+            if event.symbol:
+                held[event.symbol] = held.get(event.symbol, ZERO) + Decimal(event.shares)
+                if not held[event.symbol]:
+                    del held[event.symbol]
+            event = next(events, None)
+        shares = dict(sorted(held.items()))
+        columns = np.array([prices.column[symbol] for symbol in shares], dtype=int)
+        yield day, shares, prices.last_closes[prices.row[day], columns].tolist()
+
+
+@dataclass(slots=True)
+class RoundTrip:
+    """One position, from its first share to its last."""
+
+    symbol: str
+    entered: IsoDay | None
+    """None for one that was handed over or settled in, whose purchase this book does not have."""
+    decision: int | None
+    shares: Decimal = ZERO
+    bought: Decimal = ZERO
+    """The shares bought, as they traded then."""
+    cost: Decimal = ZERO
+    proceeds: Decimal = ZERO
+    """Both are after fees."""
+    dividends: Decimal = ZERO
+    exit: EventRow | None = None
+
+    @property
+    def gain(self) -> Decimal | None:
+        if self.exit and self.exit.gain is not None:
+            return Decimal(self.exit.gain)
+        return self.proceeds + self.dividends - self.cost if self.entered else None
+
+
+def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
+    """Yield the positions that the book has closed. One that a hand-over wrote off is not one."""
+    trips: dict[str, RoundTrip] = {}
+    for event in journal.events.of_book(book):
+        symbol, shares, cash = event.symbol, Decimal(event.shares), Decimal(event.cash)
+        if symbol is None or (symbol not in trips and shares <= 0):
+            continue
+        if symbol not in trips:
+            trips[symbol] = RoundTrip(
+                symbol, event.day if event.kind == "buy" else None, event.decision
+            )
+        trip = trips[symbol]
+        trip.shares += shares
+        if event.kind == "buy":
+            trip.bought, trip.cost = trip.bought + shares, trip.cost - cash
+        elif event.kind == "dividend":
+            trip.dividends += cash
+        else:
+            trip.proceeds += cash
+        if not trip.shares:
+            trip.exit = event
+            del trips[symbol]
+            if event.kind != "handover":
+                yield trip

@@ -1,0 +1,48 @@
+"""The interface through which the engine gets a book's decisions, whatever makes them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.books.book import Book
+from trader_core.books.limits import Gate
+from trader_core.books.sizing import Proposal
+from trader_core.market.view import MarketView
+
+
+class BookDay(NamedTuple):
+    """One book on one day of decision."""
+
+    name: str
+    book: Book
+    gate: Gate
+    market: MarketView
+    held: NDArray[np.bool_]
+    """Which of the snapshot's columns the book holds."""
+    settled: Collection[str]
+    """The symbols whose decision stands from an earlier run of this day."""
+
+
+class Decider(Protocol):
+    """Proposes decisions for one book. It never sizes, records or trades.
+
+    Each day every book's `select` is called before any book's `propose`.
+    """
+
+    @property
+    def reads_history(self) -> bool:
+        """Whether it reads the journal, which must then be up to date when it decides."""
+
+    def select(self, day: BookDay) -> Sequence[str]:
+        """Return the symbols that are worth a decision, the held ones first."""
+
+    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
+        """Return a checked decision on each of the selected symbols."""
+
+    def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
+        """Return the numbers behind a decision, on the last day that has bars."""
+
+    def describe(self) -> dict[str, Any]:
+        """Return its part of the book's setup, a change of which starts a segment."""

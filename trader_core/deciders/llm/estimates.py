@@ -1,0 +1,143 @@
+"""Estimates what model calls will cost, and gets the user's consent before a backtest makes any."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+
+from trader_core.api.errors import InputError
+from trader_core.books.book import Book
+from trader_core.books.limits import Gate
+from trader_core.common.problems import FatalError
+from trader_core.config.setup import Endpoint, ModelBookSetup, Setup
+from trader_core.deciders.decider import BookDay
+from trader_core.deciders.llm.budget import ASSUMED_REPLY_TOKENS, Cap, estimated_tokens, total_cap
+from trader_core.deciders.llm.prompts import build_prompts
+from trader_core.journal.calls import Question
+from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
+from trader_core.market.view import MarketView
+from trader_core.prompt.sections import Gatherer
+
+_SYMBOLS_SAMPLED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """The most new calls that a piece of work can take, and their likely cost."""
+
+    model: str
+    calls: int
+    cost: Decimal | None
+    """In dollars; None where the price is unknown."""
+    book: str | None = None
+
+    def __str__(self) -> str:
+        cost = "n/a (its price is not known)" if self.cost is None else f"about ${self.cost:,.2f}"
+        who = f"{self.book} ({self.model})" if self.book else self.model
+        return f"{who}: up to {self.calls:,} calls, cost {cost}"
+
+
+Confirm = Callable[[Sequence[Estimate]], None]
+"""Is shown the estimates before any money is spent, and raises `InputError` to refuse."""
+
+
+def estimate(
+    endpoint: Endpoint,
+    calls: int,
+    input_tokens: int,
+    reply_tokens: float | None,
+    book: str | None = None,
+) -> Estimate:
+    """`reply_tokens` is the mean length of the model's latest replies, if there are any."""
+    output_tokens = round(calls * (reply_tokens or ASSUMED_REPLY_TOKENS))
+    cost = endpoint.price.of(input_tokens, output_tokens) if endpoint.price else None
+    return Estimate(endpoint.name, calls, cost, book)
+
+
+class Consent:
+    """Asks for a backtest's new calls just before the first one, when it is known what is new.
+
+    An answer can change each later prompt of its book, so the estimate runs from there to the end.
+    It also covers the other books from where their stored replies end.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        markets: Callable[[date], MarketView],
+        days: Sequence[date],
+        journal: Journal,
+        replies: ReplyStore,
+        confirm: Confirm,
+    ) -> None:
+        self._setup, self._markets, self._days = setup, markets, days
+        self._journal, self._replies, self._confirm = journal, replies, confirm
+        self._books = {b.name: b for b in setup.books if isinstance(b, ModelBookSetup)}
+        self._allowed_from: dict[str, date] = {}
+
+    def cap(self, max_cost: Decimal | None) -> Cap | None:
+        endpoints = [book.endpoint for book in self._books.values()]
+        return None if max_cost is None else total_cap(max_cost, endpoints)
+
+    def require(self, question: Question, new_today: int) -> None:
+        """Raise `FatalError` unless the user agrees to this call."""
+        book, today = self._books[question.book], question.day
+        if book.endpoint.model.stand_in or self._allowed_from.get(book.name, date.max) <= today:
+            return
+        starts = {book.name: today, **dict(self._other_starts(question))}
+        estimates = [
+            self._estimate(
+                self._books[name], start, new_today if name == book.name else None, question
+            )
+            for name, start in starts.items()
+        ]
+        try:
+            self._confirm(estimates)
+        except InputError as refusal:
+            raise FatalError(str(refusal)) from None
+        self._allowed_from |= starts
+
+    def _other_starts(self, question: Question) -> Iterator[tuple[str, date]]:
+        """Yield each other book that will need new calls, with the day of its first."""
+        answered = {
+            name: self._replies.answered(name, book.endpoint.record)
+            for name, book in self._books.items()
+        }
+        # What has changed one book's prompt has likely changed the others' too.
+        prompt_changed = (str(question.day), question.symbol) in answered[question.book]
+        for name, book in self._books.items():
+            if name == question.book or name in self._allowed_from or book.endpoint.model.stand_in:
+                continue
+            known = set() if prompt_changed else {day for day, _ in answered[name]}
+            if start := next(
+                (d for d in self._days if d >= question.day and str(d) not in known), None
+            ):
+                yield name, start
+
+    def _estimate(
+        self, book: ModelBookSetup, start: date, on_first_day: int | None, question: Question
+    ) -> Estimate:
+        market = self._markets(self._days[-1])
+        snapshot = market.snapshot
+        rows = [snapshot.index[day] for day in self._days if day >= start]
+        columns = [snapshot.column[symbol] for symbol in market.universe]
+        per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
+        per_day[0] = on_first_day or per_day[0]
+        calls = int(per_day.clip(max=self._setup.budget.daily_calls).sum())
+        tokens = self._prompt_tokens(book, market) or estimated_tokens(question.prompt.messages)
+        measured = self._replies.mean_output_tokens(book.endpoint.record)
+        return estimate(book.endpoint, calls, calls * tokens, measured, book.name)
+
+    def _prompt_tokens(self, book: ModelBookSetup, market: MarketView) -> int | None:
+        """Measure prompts of the last day, which has the most history to show."""
+        sample = list(filter(market.has_bar, market.universe))[:_SYMBOLS_SAMPLED]
+        gate = Gate(book.limits, market.day, {market.day: 0}, sample)
+        day = BookDay(book.name, Book(), gate, market, np.zeros(0, dtype=bool), ())
+        try:
+            prompts = build_prompts(book.template, day, sample, self._journal, Gatherer())
+        except (Exception, SystemExit):
+            return None  # That book fails, and says why, when it decides.
+        return max((estimated_tokens(prompt.messages) for prompt, _ in prompts), default=None)

@@ -1,0 +1,61 @@
+"""Chooses the decisions to record: a run keeps all of them, and a backtest those that matter."""
+
+from collections.abc import Collection
+from datetime import date
+from typing import Protocol
+
+from trader_core.api.decision import Decision
+from trader_core.books.sizing import Proposal
+from trader_core.common.json_text import dump
+from trader_core.deciders.decider import BookDay, Decider
+from trader_core.journal.journal import Journal
+
+_NO_SIGNAL = Decision("hold", "No signal")
+_PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
+
+
+class DecisionLog(Protocol):
+    def settled(self, book: str, day: date) -> Collection[str]:
+        """Return the symbols on which the book has a decision that stands."""
+
+    def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        """Return what to record of a book's proposals."""
+
+
+class FullLog:
+    """Records a decision on every symbol that has a bar, and allows for a day being repeated."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._decisions = journal.decisions
+
+    def settled(self, book: str, day: date) -> Collection[str]:
+        return self._decisions.settled_symbols(book, day)
+
+    def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        market = day.market
+        decided = {*day.settled, *(proposal.symbol for proposal in proposals)}
+        entries = proposals + [
+            Proposal(market.day, symbol, _NO_SIGNAL, market.snapshot.bar(symbol, market.day)[0])
+            for symbol in sorted({*market.universe, *day.book.positions} - decided)
+            if market.has_bar(symbol)
+        ]
+        for entry in entries:
+            if entry.call is None:
+                entry.readings = dump(decider.readings(day, entry.symbol))
+        self._decisions.mark_retried(day.name, market.day, {entry.symbol for entry in entries})
+        return entries
+
+
+class SparseLog:
+    """Leaves out a HOLD that no model was asked about, and that says nothing beyond its reason."""
+
+    def settled(self, book: str, day: date) -> Collection[str]:
+        return ()
+
+    def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        nothing = _NO_SIGNAL[_PAST_PRIORITY]
+        return [
+            p
+            for p in proposals
+            if p.decision.action != "hold" or p.call or p.decision[_PAST_PRIORITY] != nothing
+        ]

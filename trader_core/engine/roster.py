@@ -1,0 +1,160 @@
+"""The books that a command works on, each with its decider and executor."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from decimal import Decimal
+from functools import partial
+
+from trader_core.api.errors import InputError
+from trader_core.books.book import Book
+from trader_core.books.handover import hand_over
+from trader_core.books.sizing import Proposal
+from trader_core.books.valuation import Valuation
+from trader_core.common.problems import Problems
+from trader_core.config.setup import Setup
+from trader_core.deciders.decider import Decider
+from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
+from trader_core.execution.executor import Executor
+from trader_core.execution.restatements import follow_restatements
+from trader_core.execution.simulated import SimulatedExecutor
+from trader_core.journal.journal import Journal
+from trader_core.market.snapshot import Snapshot
+
+
+@dataclass(slots=True)
+class ManagedBook:
+    name: str
+    book: Book
+    valuation: Valuation
+    executor: Executor
+    decider: Decider | None
+    """None for a book that cannot decide. Its orders and stops go on."""
+    unsaved: list[Proposal] = field(default_factory=list)
+
+
+class Roster:
+    """Opens the books that are new, and gives the account to the one that is `live`."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        journal: Journal,
+        snapshot: Snapshot,
+        deciders: Mapping[str, Decider],
+        stored: Mapping[str, Book],
+        broker: BrokerExecutor | None = None,
+    ) -> None:
+        """`broker` is None at the simulator, and also if a real broker gave no answer."""
+        self._setup, self._journal, self._snapshot = setup, journal, snapshot
+        self._deciders, self._broker = deciders, broker
+        self._books: dict[str, ManagedBook] = {}
+        self.notes: list[str] = []
+        at_broker = journal.header.live if setup.broker else None
+        if stored:
+            simulated = [book for name, book in stored.items() if name != at_broker]
+            follow_restatements(simulated, snapshot, journal.days)
+        for name, book in stored.items():
+            self._add(name, book)
+        if at_broker in self._books:
+            self._connect(self._books[at_broker])
+
+    def __iter__(self) -> Iterator[ManagedBook]:
+        """Yield the live book first, and the others as in the config."""
+        return iter(self._books.values())
+
+    def open_books(self, day: date) -> None:
+        """Get the books ready to decide on a day. All of them must have settled it."""
+        setup, header = self._setup, self._journal.header
+        for name in self._deciders:
+            if name not in self._books and name != setup.live:
+                self._open(name, setup.cash, day)
+        if setup.live != header.live and (
+            setup.live is None or self._give_account(setup.live, day)
+        ):
+            header = replace(header, live=setup.live)
+        if self._books and not header.broker:
+            header = replace(header, broker=setup.broker_name)
+        self._journal.header = header
+
+    def save(self, managed: ManagedBook) -> None:
+        """Put a book's new decisions, its state and its executor's into the open transaction."""
+        managed.valuation.store_prices()
+        self._journal.decisions.add(managed.name, managed.unsaved)
+        managed.unsaved.clear()
+        config_hash = self._setup.config_hashes.get(managed.name, "")
+        self._journal.books.save(managed.name, managed.book, config_hash)
+        managed.executor.save()
+
+    def flag_unpriced(self, day: date, problems: Problems) -> None:
+        holders: dict[tuple[str, date], list[str]] = {}
+        for managed in self.in_config():
+            for symbol, position in managed.book.positions.items():
+                if position.priced_on < day:
+                    holders.setdefault((symbol, position.priced_on), []).append(managed.name)
+        for (symbol, since), names in holders.items():
+            message = (
+                f"Held by {', '.join(names)}, and valued at its last price, which is of {since}."
+            )
+            problems.fault("stale_position", message, symbol=symbol)
+
+    def in_config(self) -> list[ManagedBook]:
+        """Leave out a book that is gone from the config and only waits to hand the account over."""
+        return [managed for managed in self if managed.name in self._setup.config_hashes]
+
+    def _give_account(self, live: str, day: date) -> bool:
+        """Return False if that has to wait for the broker. `live` then does not decide."""
+        broker, holder = self._broker, self._books.get(self._journal.header.live or "")
+        if self._setup.broker and (broker is None or (holder and not broker.reconciled)):
+            if live in self._books:
+                self._books[live].decider = None
+            return False
+        cash = self._starting_cash(live, broker) if broker and not holder else self._setup.cash
+        was_a_shadow = live in self._books
+        successor = self._books.get(live) or self._open(live, cash, day)
+        if holder:
+            holder.valuation.store_prices()
+            hand_over(holder.book, successor.book, successor.valuation, day)
+            holder.executor = self._simulator(holder.book, holder.valuation)
+            self.notes.append(f"{live} has taken over the account from {holder.name}.")
+        elif broker and was_a_shadow:  # What it has simulated is not at the broker.
+            hand_over(Book(cash), successor.book, successor.valuation, day)
+        if broker:
+            self._connect(successor)
+            if not holder:
+                broker.settle([])
+        return True
+
+    def _starting_cash(self, live: str, broker: BrokerExecutor) -> Decimal:
+        account = broker.account
+        if account.cash >= self._setup.cash:
+            return self._setup.cash
+        if account.cash <= 0:
+            raise InputError(f"Account {account.id} has no cash for {live} to trade with.")
+        self.notes.append(
+            f"{live} starts with {account.cash:,.2f}, all the cash that the account has."
+        )
+        return account.cash
+
+    def _connect(self, managed: ManagedBook) -> None:
+        managed.executor = self._broker or UnreachableBroker()
+        if self._broker:
+            save = partial(self.save, managed)
+            self._broker.serve(managed.name, managed.book, managed.valuation, save)
+
+    def _open(self, name: str, cash: Decimal, day: date) -> ManagedBook:
+        book = Book()
+        book.deposit(day, cash)
+        book.mark_at(day, 0, 0)
+        return self._add(name, book)
+
+    def _add(self, name: str, book: Book) -> ManagedBook:
+        valuation = Valuation(book, self._snapshot.column)
+        executor, decider = self._simulator(book, valuation), self._deciders.get(name)
+        books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider)}
+        order = [self._setup.live, *self._deciders, *self._setup.config_hashes, *books]
+        self._books = {known: books[known] for known in order if known in books}
+        return books[name]
+
+    def _simulator(self, book: Book, valuation: Valuation) -> SimulatedExecutor:
+        return SimulatedExecutor(book, valuation, self._snapshot, self._setup.costs)

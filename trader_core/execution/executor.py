@@ -1,0 +1,26 @@
+"""The interface through which the engine has a book's orders carried out."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Protocol
+
+from trader_core.books.limits import Gate
+
+
+class Executor(Protocol):
+    """Carries out one book's orders, and keeps the book in step with what happened to them."""
+
+    def settle(self, sessions: Sequence[date]) -> None:
+        """Book the ex-dates, fills and stops of these sessions, and mark the book at each close.
+
+        A session may be given again. Only what was missing the first time is booked then.
+        """
+
+    def restrict(self, gate: Gate) -> Gate | None:
+        """Add what the account does not allow to the limits. None means that it may not decide."""
+
+    def save(self) -> None:
+        """Put its own records into the journal's transaction, beside the book's."""
+
+    def send(self) -> None:
+        """Place the book's orders and stops. The engine calls this after a commit."""

@@ -1,0 +1,62 @@
+"""Copies of a journal that lie beside it, to go back to after damage."""
+
+import glob
+from contextlib import closing
+from datetime import date, timedelta
+from pathlib import Path
+
+from trader_core.common.files import replacing
+from trader_core.journal.database import Database
+from trader_core.journal.integrity import check_whole, size_of
+
+_KEPT = 3
+_LARGE_BYTES, _LARGE_INTERVAL = 64 * 2**20, timedelta(days=7)
+_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+
+
+def back_up_after_run(db: Database, path: Path, day: date) -> None:
+    """Keep a copy of each of the last three days' runs or, of a large journal, of each week's."""
+    earlier = [copy for copy in _backups(path, _DAY) if copy <= _backup(path, day)]
+    recent = earlier and earlier[-1] > _backup(path, day - _LARGE_INTERVAL)
+    if recent and size_of(db) > _LARGE_BYTES:
+        return
+    check_whole(db)
+    write_copy(db, _backup(path, day))
+    for old in sorted({*earlier, _backup(path, day)})[:-_KEPT]:
+        old.unlink()
+
+
+def back_up_before_migration(db: Database, path: Path, old_format: int) -> None:
+    """This copy is never rotated away: it is the way back to the older release."""
+    day = db.value("SELECT max(day) FROM days") or date.min
+    write_copy(db, _backup(path, f"{day}-format-{old_format}"))
+
+
+def write_copy(db: Database, path: Path, *, durable: bool = True) -> None:
+    """Put a copy of a database at `path`, whole or not at all. The caller holds a lock."""
+    with replacing(path, locked=True) as draft:
+        with closing(Database(draft.as_uri(), f"The folder of {path}")) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            copy.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
+            db.copy_to(copy)
+            copy.execute("PRAGMA journal_mode = WAL")
+        for log in ("wal", "shm"):  # What is left of the old file must not be applied to the new.
+            Path(f"{path.resolve()}-{log}").unlink(missing_ok=True)
+
+
+def advice_after_damage(path: Path) -> str:
+    if not (copies := sorted(_backups(path, _DAY) + _backups(path, f"{_DAY}-format-[0-9]"))):
+        return "No backup lies beside it. Restore your own copy, or move it away to start again."
+    newest = max(copies, key=lambda copy: copy.stat().st_mtime_ns)
+    return (
+        f"Move it away, with any {path.name}-wal, and copy the backup {newest} to its place. "
+        "At a real broker, first cancel the orders that were sent after that backup."
+    )
+
+
+def _backup(path: Path, label: object) -> Path:
+    return path.with_name(f"{path.name}-backup-{label}")
+
+
+def _backups(path: Path, pattern: str) -> list[Path]:
+    return sorted(path.parent.glob(f"{glob.escape(path.name)}-backup-{pattern}"))

@@ -1,0 +1,98 @@
+"""The orders that this journal has sent to a real broker, and what it knows of the account."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from trader_core.api.broker import CorporateAction, OrderStatus
+from trader_core.books.book import ZERO
+from trader_core.journal.database import Database
+
+Kind = Literal["buy", "sell", "stop", "stop_sale"]
+"""A stop sale is a market sale of shares whose price is already through their stop."""
+
+
+@dataclass(slots=True)
+class BrokerOrder:
+    """One order. It is an intent until the broker has given it an `order_id`."""
+
+    client_id: str
+    kind: Kind
+    symbol: str
+    day: date
+    quantity: Decimal
+    stop: Decimal | None = None
+    decision: int | None = None
+    parent: str | None = None
+    """For the stop that is a leg of a buy, that buy's client id."""
+    order_id: str | None = None
+    open: bool = True
+    filled: Decimal = ZERO
+    notional: Decimal = ZERO
+    fees: Decimal = ZERO
+    expires: date | None = None
+
+    @property
+    def unfilled(self) -> Decimal:
+        return self.quantity - self.filled
+
+    def status(self, find: Callable[[str], OrderStatus | None]) -> OrderStatus | None:
+        """Look the order up with `find`. A leg is found through its buy."""
+        found = find(self.parent or self.client_id)
+        return found.leg if found and self.parent else found
+
+
+@dataclass(slots=True)
+class AccountState:
+    id: str
+    tag: str
+    """It sets this journal's client ids apart from another's on the same account."""
+    others: dict[str, Decimal] = field(default_factory=dict)
+    """Shares in the account that are not the book's."""
+    actions: list[CorporateAction] = field(default_factory=list)
+    """The recent and announced corporate actions that the broker last listed."""
+    settled_splits: dict[str, tuple[date, float]] = field(default_factory=dict)
+    """Splits that the user has booked, and that a source may yet list."""
+    crossed: list[tuple[str, date]] = field(default_factory=list)
+    """Recent ex-dates that have been booked."""
+    unpaid: list[tuple[str, date, Decimal]] = field(default_factory=list)
+    """Dividends that the book has been credited and the account has not."""
+    booked_through: date = date.min
+
+    def unpaid_total(self) -> Decimal:
+        return sum((amount for _, _, amount in self.unpaid), ZERO)
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class BrokerRecords:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def account(self) -> AccountState | None:
+        stored = self._db.setting("account")
+        return _adapter(AccountState).validate_python(stored) if stored else None
+
+    def open_orders(self) -> list[BrokerOrder]:
+        return self._select("WHERE open ORDER BY rowid")
+
+    def order(self, client_id: str) -> BrokerOrder | None:
+        return next(iter(self._select("WHERE client_id = ?", client_id)), None)
+
+    def order_count(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM broker_orders"))
+
+    def save(self, account: AccountState, orders: Iterable[BrokerOrder] = ()) -> None:
+        self._db.put_settings(account=account)
+        rows = [_adapter(BrokerOrder).dump_python(order, mode="json") for order in orders]
+        self._db.put("broker_orders", rows, key="client_id")
+
+    def _select(self, where: str, *parameters: object) -> list[BrokerOrder]:
+        rows = self._db.records("broker_orders", where, *parameters)
+        return [_adapter(BrokerOrder).validate_python(row) for row in rows]

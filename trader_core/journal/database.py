@@ -1,0 +1,190 @@
+"""A SQLite connection whose failures are messages, with the helpers that all queries use."""
+
+import hashlib
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from trader_core.common.json_text import dump, load
+from trader_core.common.problems import FatalError
+
+IsoDay = str
+"""A day as 2025-03-14. Reports read days by the million, so they stay text."""
+
+NULL = float("nan")
+"""SQLite stores it as NULL, and Python binds it far faster than None."""
+
+_VALUES_PER_STATEMENT = 999
+_SYSTEM_FAILURES = {
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
+    *(sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PERM, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_READONLY),
+}
+
+
+class Unavailable(FatalError):
+    """The system cannot read or write the file now: the disk is full, say, or it is locked."""
+
+
+class Damaged(FatalError):
+    """The file is not as it was written."""
+
+
+class Database:
+    def __init__(self, address: str, name: str, remedy: Callable[[], str] = str) -> None:
+        """`address` is a SQLite URI. `name` starts each message; `remedy` follows damage."""
+        self.name, self._remedy = name, remedy
+        try:
+            self.connection = sqlite3.connect(
+                address, timeout=30, uri=True, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def damaged(self, cause: object) -> Damaged:
+        return Damaged(f"{self.name} is damaged: {cause}. {self._remedy()}".strip())
+
+    def explain(self, error: Exception) -> Exception:
+        """Return the error to raise in place of one of SQLite's."""
+        if isinstance(error, sqlite3.ProgrammingError | sqlite3.IntegrityError):
+            return error
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _SYSTEM_FAILURES:
+            return Unavailable(f"{self.name} cannot be used: {error}.")
+        return self.damaged(ascii(str(error))[1:-1][:100])
+
+    def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        try:
+            return self.connection.execute(sql, parameters)
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise self.explain(error) from error
+
+    def execute_all(self, script: str) -> None:
+        """Run several statements. Unlike `executescript`, this commits nothing by itself."""
+        for statement in filter(str.strip, script.split(";\n")):
+            self.execute(statement)
+
+    def commit(self) -> None:
+        if self.connection.in_transaction:
+            self.execute("COMMIT")
+
+    def each(self, sql: str, *parameters: object) -> Iterator[Any]:
+        cursor = self.execute(sql, *parameters)
+        try:
+            while rows := cursor.fetchmany(256):
+                yield from rows
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
+        try:
+            return self.execute(sql, *parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """Return the first column of the first row, or None if there is no row."""
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)]
+
+    def records(
+        self, table: str, where: str = "", *parameters: object, schema: str = "main"
+    ) -> Iterator[dict[str, Any]]:
+        """Yield whole rows, by column name."""
+        names = self.columns(table)
+        for row in self.each(f"SELECT * FROM {schema}.{table} {where}", *parameters):
+            yield dict(zip(names, row, strict=True))
+
+    def insert(self, table: str, **columns: object) -> int:
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders(columns)})"
+        return self.execute(sql, *columns.values()).lastrowid or 0
+
+    def update(self, table: str, row: int, **columns: object) -> None:
+        sql = f"UPDATE {table} SET {' = ?, '.join(columns)} = ? WHERE id = ?"
+        self.execute(sql, *columns.values(), row)
+
+    def insert_many(
+        self, table: str, columns: Sequence[str], values: Sequence[object], then: str = ""
+    ) -> None:
+        """`values` are the rows, end to end. This takes a third of executemany's time."""
+        width, row = len(columns), f"({placeholders(columns)})"
+        into, batch = f"{table} ({', '.join(columns)})", _VALUES_PER_STATEMENT // width * width
+        for start in range(0, len(values), batch):
+            part = values[start : start + batch]
+            rows = ", ".join([row] * (len(part) // width))
+            self.execute(f"INSERT INTO {into} VALUES {rows} {then}", *part)
+
+    def put(self, table: str, records: Sequence[Mapping[str, object]], key: str = "") -> None:
+        """Write whole rows with their checksums, in place of any that have the same `key`."""
+        if not records:
+            return
+        columns = [*records[0], "checksum"]
+        values = [value for record in records for value in (*record.values(), checksum(record))]
+        changes = ", ".join(f"{column} = excluded.{column}" for column in columns)
+        self.insert_many(
+            table, columns, values, key and f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
+        )
+
+    def setting(self, key: str) -> Any:
+        """Return a value from the meta table, or None."""
+        text = self.value("SELECT value FROM meta WHERE key = ?", key)
+        return None if text is None else load(text)
+
+    def put_settings(self, **values: object) -> None:
+        self.put("meta", [{"key": k, "value": dump(v)} for k, v in values.items()], key="key")
+
+    def keep(self, value: object) -> int:
+        """Store a JSON value once, and return its id."""
+        data = dump(value).encode()
+        digest = hashlib.sha256(data).digest()
+        return self._id_of(digest) or self.insert(
+            "texts", digest=digest, body=zlib.compress(data, 9)
+        )
+
+    def find(self, value: object) -> int | None:
+        """Return the id of a JSON value, if it is stored."""
+        return self._id_of(hashlib.sha256(dump(value).encode()).digest())
+
+    def kept(self, text_id: int) -> Any:
+        """Return a stored JSON value. Raise `Damaged` unless it is the one that was stored."""
+        try:
+            [(digest, body)] = self.rows("SELECT digest, body FROM texts WHERE id = ?", text_id)
+            data = zlib.decompress(body)
+        except (ValueError, TypeError, zlib.error):
+            digest, data = None, b""
+        if hashlib.sha256(data).digest() != digest:
+            raise self.damaged(f"stored text {text_id} has been altered")
+        return load(data.decode())
+
+    def copy_to(self, target: "Database") -> None:
+        """Make `target` a copy of this database, as it was last committed."""
+        try:
+            self.connection.backup(target.connection)
+        except sqlite3.Error as error:
+            failure = target.explain(error)
+            raise failure if isinstance(failure, Unavailable) else self.explain(error) from error
+
+    def _id_of(self, digest: bytes) -> int | None:
+        known: int | None = self.value("SELECT id FROM texts WHERE digest = ?", digest)
+        return known
+
+
+def placeholders(values: Iterable[object]) -> str:
+    return ", ".join("?" for _ in values)
+
+
+def checksum(record: Mapping[str, object]) -> int:
+    """Depend neither on the order of the columns nor on null ones, so that a table can grow."""
+    total = 0
+    for name, value in record.items():
+        if value is not None and name != "checksum":
+            if isinstance(value, (int, float)):
+                value = float(value).hex()
+            data = value if isinstance(value, bytes) else str(value).encode()
+            total += zlib.crc32(data, zlib.crc32(name.encode()))
+    return total % 2**31

@@ -1,0 +1,116 @@
+"""Journals that are no file yet: a backtest under way, a dry run, a notebook's results.
+
+A draft is a temporary database of SQLite's. It stays in memory while it is small, and its file has
+no name, so that not even a kill leaves it behind.
+"""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from trader_core.journal.backups import write_copy
+from trader_core.journal.books import STATE_TABLES
+from trader_core.journal.database import Database
+from trader_core.journal.file import connect, create_tables, reading
+from trader_core.journal.journal import Journal
+
+CAN_BE_SENT = hasattr(sqlite3.Connection, "serialize")
+"""Whether this build of SQLite lets one process hand a draft to another."""
+
+
+class Draft(Journal):
+    """An empty journal, which `publish` puts at `path`. Whoever does that holds the path's lock."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        create_tables(db := _temporary())
+        super().__init__(db, path or Path("This backtest"))
+        self.published = self.in_place = False
+
+    def publish(self) -> None:
+        """Replace the journal at the draft's path, whole or not at all."""
+        self.commit()
+        if not self.in_place:
+            write_copy(self.database, self.path, durable=False)
+        self.published = True
+
+    def go_on_in_place(self) -> None:
+        """Publish the draft, and from now on write to that file."""
+        if not self.in_place:
+            self.publish()
+            db, file = self.database, connect(self.path)
+            db.close()
+            db.connection, db.name, self.in_place = file.connection, file.name, True
+            db.execute(
+                "PRAGMA synchronous = NORMAL"
+            )  # Two commits a call need not wait for the disk.
+
+    def leave_place(self) -> None:
+        """Go on as a temporary copy again, so that the file can be replaced."""
+        db, copy = self.database, _temporary()
+        db.copy_to(copy)
+        db.close()
+        db.connection, db.name, self.in_place = copy.connection, copy.name, False
+
+    def close(self) -> None:
+        self.database.close()
+
+
+@contextmanager
+def rehearsing(path: Path) -> Iterator[Journal]:
+    """Yield a copy of the journal to write to and throw away. It holds no lock on the file."""
+    with closing(_temporary()) as db:
+        with reading(path, missing_ok=True) as original:
+            original.database.copy_to(db)
+        db.execute("PRAGMA journal_mode = OFF")
+        yield Journal(db, path)
+
+
+def new_part() -> Journal:
+    """Return an empty draft without indexes, for books that `merge` will copy into another."""
+    part = Draft()
+    indexes = "SELECT name FROM sqlite_master WHERE type = 'index' AND sql NOTNULL"
+    for (name,) in part.database.rows(indexes):
+        part.database.execute(f"DROP INDEX {name}")
+    return part
+
+
+def serialized(part: Journal) -> bytes:
+    part.commit()
+    return part.database.connection.serialize()
+
+
+def merge(draft: Journal, part: bytes) -> None:
+    """Copy in the rule books of a serialized part, with their decisions numbered after these."""
+    db, offset = draft.database, draft.decisions.last_id()
+    renumbered = {
+        "decisions.id": f"id + {offset}",
+        "events.id": "NULL",
+        "events.decision": f"decision + {offset}",
+    }
+    # The index by day, which each book weaves into, needs room.
+    db.execute("PRAGMA cache_size = -16000")
+    db.execute("ATTACH ':memory:' AS part")
+    db.connection.deserialize(part, name="part")
+    for table in ("books", "segments", "code", "marks", "decisions", "events"):
+        picked = ", ".join(renumbered.get(f"{table}.{name}", name) for name in db.columns(table))
+        db.execute(f"INSERT INTO main.{table} SELECT {picked} FROM part.{table}")
+    for table in STATE_TABLES:  # These have checksums over their decisions' numbers.
+        rows = list(db.records(table, schema="part"))
+        for row in rows:
+            del row["checksum"]
+            if row.get("decision"):
+                row["decision"] += offset
+        db.put(table, rows)
+    db.commit()
+    db.execute("DETACH part")
+
+
+def _temporary() -> Database:
+    # SQLite takes the first of these that exists, and has no way to say which that was.
+    choices = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"]
+    usable = (one for one in choices if one and Path(one).is_dir() and os.access(one, os.W_OK))
+    folder = next(usable, None) or tempfile.gettempdir()
+    return Database("", f"The temporary folder {folder} (TMPDIR chooses another)")

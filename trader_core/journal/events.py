@@ -1,0 +1,123 @@
+"""Everything that has changed a book's cash or shares."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date
+from functools import cache
+from typing import NamedTuple
+
+from trader_core.books.book import Event
+from trader_core.journal.database import NULL, Database, IsoDay
+from trader_core.journal.decisions import Filter
+
+IS_FILL = "kind IN ('buy', 'sell', 'stop')"
+
+
+class EventRow(NamedTuple):
+    """An `Event` as it is stored, with its amounts as decimal text."""
+
+    book: str
+    day: IsoDay
+    kind: str
+    symbol: str | None
+    shares: str
+    cash: str
+    price: str | None
+    fee: str | None
+    market_price: str | None
+    gain: str | None
+    decision: int | None
+
+
+class FillTotals(NamedTuple):
+    fills: int
+    traded: float
+    costs: float
+    """Fees, and slippage where the market's price is known."""
+    closed: int
+    won: int
+    measured: int
+    """How many fills have a market price. The next two fields cover only those."""
+    measured_traded: float
+    measured_costs: float
+
+
+class SymbolFlow(NamedTuple):
+    """What one symbol did for a book between two closes."""
+
+    symbol: str
+    cash: float
+    shares_at_first: float
+    shares_at_last: float
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, book: str, events: Iterable[Event]) -> None:
+        iso, values = cache(date.isoformat), list[object]()
+        for day, kind, symbol, shares, cash, price, fee, market, gain, decision in events:
+            values += (
+                book, iso(day), kind, symbol, str(shares), str(cash),
+                NULL if price is None else str(price), NULL if fee is None else str(fee),
+                NULL if market is None else str(market), NULL if gain is None else str(gain),
+                decision,
+            )  # fmt: skip
+        self._db.insert_many("events", EventRow._fields, values)
+
+    def last_id(self) -> int:
+        return self._db.value("SELECT max(id) FROM events") or 0
+
+    def of_book(self, book: str) -> Iterator[EventRow]:
+        """Yield all of a book's events, oldest first."""
+        return self._select("book = ? ORDER BY day, id", book)
+
+    def find(self, wanted: Filter) -> Iterator[EventRow]:
+        where, values = wanted.where("events")
+        return self._select(f"{where} ORDER BY day, id", *values)
+
+    def of_decision(self, book: str, decision: int) -> list[EventRow]:
+        where = "decision = ? AND book = ? AND kind != 'cancel' ORDER BY id"
+        return list(self._select(where, decision, book))
+
+    def fills(self, wanted: Filter, last: int | None = None) -> list[EventRow]:
+        """Return the matching fills, or the `last` of them, oldest first."""
+        where, values = wanted.where("events")
+        latest = f"{IS_FILL} AND {where} ORDER BY day DESC, id DESC LIMIT ?"
+        return list(self._select(latest, *values, last or -1))[::-1]
+
+    def fills_after(self, event_id: int, book: str) -> list[EventRow]:
+        return list(self._select(f"id > ? AND book = ? AND {IS_FILL}", event_id, book))
+
+    def handovers(self, book: str, first: IsoDay, last: IsoDay) -> list[EventRow]:
+        """Return the shares that were handed in or out after the close of `first`."""
+        where = "book = ? AND kind = 'handover' AND symbol IS NOT NULL AND day > ? AND day <= ?"
+        return list(self._select(where, book, first, last))
+
+    def fill_totals(self, book: str, first: IsoDay, last: IsoDay) -> FillTotals:
+        """Sum the fills between two closes."""
+        [totals] = self._db.rows(
+            "SELECT count(*), total(abs(shares * price)),"
+            " total(fee) + total((price - market_price) * shares),"
+            " count(gain), count(nullif(gain + 0 > 0, 0)), count(market_price),"
+            " total(abs(shares * market_price)), total((price - market_price) * shares + fee)"
+            f" FROM events WHERE book = ? AND {IS_FILL} AND day > ? AND day <= ?",
+            *(book, first, last),
+        )
+        return FillTotals._make(totals)
+
+    def flows(self, book: str, first: IsoDay, last: IsoDay) -> list[SymbolFlow]:
+        rows = self._db.rows(
+            "SELECT symbol, total(cash * (day > ?)), total(shares * (day <= ?)), total(shares)"
+            " FROM events WHERE book = ? AND symbol IS NOT NULL AND day <= ? GROUP BY symbol",
+            *(first, first, book, last),
+        )
+        return list(map(SymbolFlow._make, rows))
+
+    def shares_on(self, book: str, symbol: str, day: IsoDay) -> float:
+        sql = "SELECT total(shares) FROM events WHERE book = ? AND symbol = ? AND day <= ?"
+        return float(self._db.value(sql, book, symbol, day))
+
+    def _select(self, where: str, *parameters: object) -> Iterator[EventRow]:
+        sql = f"SELECT {', '.join(EventRow._fields)} FROM events WHERE {where}"
+        return map(EventRow._make, self._db.each(sql, *parameters))

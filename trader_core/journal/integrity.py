@@ -1,0 +1,69 @@
+"""Finds damage in a journal. Each check raises `Damaged`."""
+
+from collections import defaultdict
+from decimal import Decimal
+
+from trader_core.journal.books import STATE_TABLES
+from trader_core.journal.database import Database, checksum
+from trader_core.journal.events import IS_FILL
+
+_STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
+_HISTORY = ("days", "marks")
+_SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
+
+
+def size_of(db: Database) -> int:
+    return int(db.value("PRAGMA page_count") * db.value("PRAGMA page_size"))
+
+
+def check_pages(db: Database) -> None:
+    """Check what SQLite itself can, which holds for every format."""
+    if db.value("PRAGMA integrity_check(1)") != "ok":
+        raise db.damaged("its tables and indexes do not fit together")
+
+
+def check_state(db: Database) -> None:
+    """Check the rows from which the next run trades. This does not grow with the history."""
+    _check_rows(db, _STATE)
+
+
+def check_whole(db: Database) -> None:
+    check_pages(db)
+    _check_rows(db, _STATE + _HISTORY)
+    if db.value(
+        f"SELECT count(*) FROM events WHERE {IS_FILL}"
+        " AND abs(cash + shares * price + fee) > 1e-9 * abs(cash) + 1e-6"
+    ):
+        raise db.damaged("a fill's price does not fit its cash")
+    if db.value(
+        "SELECT count(*) FROM decisions WHERE action NOT IN ('buy', 'sell', 'hold')"
+        " OR book NOT IN (SELECT name FROM books)"
+    ):
+        raise db.damaged("a decision has been altered")
+    _check_sums(db)
+
+
+def _check_rows(db: Database, tables: tuple[str, ...]) -> None:
+    for table in tables:
+        if any(row.get("checksum") != checksum(row) for row in db.records(table)):
+            raise db.damaged(f"a row of its table of {table} has been altered")
+
+
+def _check_sums(db: Database) -> None:
+    """A book's cash and shares are the sums of its events."""
+    cash: dict[str, Decimal] = defaultdict(Decimal)
+    shares: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
+    try:
+        for book, symbol, moved, paid in db.each("SELECT book, symbol, shares, cash FROM events"):
+            cash[book] += Decimal(paid)
+            shares[book, symbol] += Decimal(moved)
+    except (ArithmeticError, TypeError, ValueError):
+        raise db.damaged("an event has been altered") from None
+    for book, amount in db.rows("SELECT name, cash FROM books"):
+        cash[book] -= Decimal(amount)
+    for book, symbol, quantity in db.rows("SELECT book, symbol, quantity FROM positions"):
+        shares[book, symbol] -= Decimal(quantity)
+    if any(abs(rest) > _CASH_DUST for rest in cash.values()) or any(
+        abs(rest) > _SHARE_DUST for rest in shares.values()
+    ):
+        raise db.damaged("a book is not the sum of its events")

@@ -1,0 +1,70 @@
+"""An open journal, with its typed queries by subject."""
+
+from dataclasses import asdict, dataclass, fields
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from trader_core.journal.books import Books
+from trader_core.journal.broker import BrokerRecords
+from trader_core.journal.calls import Calls
+from trader_core.journal.database import Database, IsoDay
+from trader_core.journal.days import Days
+from trader_core.journal.decisions import Decisions
+from trader_core.journal.events import Events
+from trader_core.journal.runs import Runs
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """What a journal is of. All of it is None until the first book opens."""
+
+    kind: Literal["run", "backtest"] | None = None
+    broker: str | None = None
+    live: str | None = None
+    """The book that has the account."""
+    benchmark: str | None = None
+    calendar: str | None = None
+    began_as_backtest: IsoDay | None = None
+    """In a journal of runs that goes on from a backtest, as the demo's does, its last day."""
+    unfinished: bool | None = None
+    """True in a backtest that has not reached its last day."""
+
+
+class Journal:
+    """Nothing that is written lasts, or is seen by another command, until `commit`."""
+
+    def __init__(self, database: Database, path: Path) -> None:
+        self.database, self.path = database, path
+        self.books = Books(database)
+        self.broker = BrokerRecords(database)
+        self.calls = Calls(database)
+        self.days = Days(database)
+        self.decisions = Decisions(database)
+        self.events = Events(database)
+        self.runs = Runs(database)
+        self._header = Header(**{f.name: database.setting(f.name) for f in fields(Header)})
+
+    @property
+    def header(self) -> Header:
+        return self._header
+
+    @header.setter
+    def header(self, header: Header) -> None:
+        if header != self._header:
+            self._header = header
+            self.database.put_settings(**asdict(header))
+
+    @property
+    def halted_since(self) -> str | None:
+        """It is read anew each time, since `trader halt` may write it during a run."""
+        since: str | None = self.database.setting("halted")
+        return since
+
+    def halt(self, since: datetime | None) -> None:
+        """Record a halt or, with None, its end."""
+        self.database.put_settings(halted=since)
+
+    def commit(self) -> None:
+        self.days.flush()
+        self.database.commit()

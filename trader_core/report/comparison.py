@@ -1,0 +1,189 @@
+"""A comparison as the commands report it: its numbers, with the sentences that qualify them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from trader_core.analysis import metrics
+from trader_core.analysis.agreement import Agreement
+from trader_core.analysis.comparison import Comparison
+from trader_core.analysis.pairs import Pair
+from trader_core.analysis.performance import Performance
+from trader_core.analysis.segments import changed_settings, unversioned_edits
+from trader_core.analysis.slippage import real_slippage
+from trader_core.journal.journal import Journal
+from trader_core.report import sentences
+from trader_core.report.hindsight import hindsights
+from trader_core.report.records import plain
+
+_DISAGREEMENTS_LISTED = 1000
+_SURVIVORS = (
+    "A backtest cannot know what it leaves out: these symbols are today's survivors, "
+    "so every return here is likely too high."
+)
+
+
+def summary(comparison: Comparison) -> dict[str, Any]:
+    """Return the table, the verdicts and the notes."""
+    journal, books, benchmark = comparison.journal, comparison.books, comparison.benchmark
+    pairs = {pair.shadow.name: pair for pair in comparison.pairs}
+    return {
+        "from": comparison.first or None,
+        "to": comparison.last or None,
+        "against": books[0].name if books else None,
+        "unfinished": bool(journal.header.unfinished),
+        "books": [_book(comparison, book, pairs.get(book.name)) for book in books],
+        "benchmark": benchmark
+        and {"symbol": journal.header.benchmark, **metrics.of_returns(benchmark[1])},
+        "segments": [row for book in books for row in _segments(book, comparison.last)],
+        "code_changes": list(_code_changes(comparison)),
+        "notes": list(_notes(comparison)),
+    }
+
+
+def details(comparison: Comparison) -> dict[str, Any]:
+    """Return where the books differ, which takes far longer to work out than the summary."""
+    if not comparison.books:
+        return {}
+    report = Agreement(comparison).measures(_DISAGREEMENTS_LISTED)
+    for row in report["confidence"]:
+        row["sentence"] = sentences.confidence(row)
+    slippage = real_slippage(comparison)
+    return {
+        **report,
+        "execution": slippage and {**slippage, "sentence": sentences.slippage(slippage)},
+    }
+
+
+def unfinished_note(journal: Journal) -> str | None:
+    if not journal.header.unfinished:
+        return None
+    reached = f", to {span[1]}" if (span := journal.days.span()) else ""
+    return f"Unfinished{reached}: this backtest was cut short. Repeat its command to go on."
+
+
+def _book(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[str, Any]:
+    setup, measures = book.setup_on(comparison.last), comparison.measures(book)
+    models = book.models_used(comparison.first, comparison.last)
+    return {
+        "name": book.name,
+        "live": book.name == comparison.journal.header.live,
+        "strategy": setup.get("strategy"),
+        "stand_in": bool(setup.get("model") and setup["model"]["stand_in"]),
+        **measures,
+        "trading_costs": f"{measures['trading_costs']:z.2f}",
+        "model_cost": plain(measures["model_cost"]),
+        "verdict": pair and pair.verdict.word,
+        "gap": pair and _gap(pair),
+        "hindsight": [asdict(one) for one in hindsights(models)],
+    }
+
+
+def _gap(pair: Pair) -> dict[str, Any]:
+    verdict = pair.verdict
+    return {
+        "from": pair.days[0],
+        "days": verdict.days,
+        "annual": verdict.gap,
+        "low": verdict.low,
+        "high": verdict.high,
+        "days_needed": verdict.days_needed,
+        "sentence": sentences.verdict(pair),
+    }
+
+
+def _segments(book: Performance, last: str) -> Iterator[dict[str, Any]]:
+    segments = [segment for segment in book.segments if segment.first <= last]
+    ends = [*(segment.first for segment in segments[1:]), last]
+    for segment, end in zip(segments, ends, strict=False):
+        yield {
+            "book": book.name,
+            "from": segment.first,
+            "to": end,
+            "changed": sentences.changes(segment.changes) or "start",
+            "total_return": metrics.total_return(book.returns(segment.first, end)),
+        }
+
+
+def _code_changes(comparison: Comparison) -> Iterator[Mapping[str, str]]:
+    for book in comparison.books:
+        for edit in unversioned_edits(comparison.journal, book.name):
+            if edit.day <= comparison.last:
+                yield {"book": book.name, "date": edit.day, "version": edit.version}
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    header, books, last = comparison.journal.header, comparison.books, comparison.last
+    yield from filter(None, [unfinished_note(comparison.journal)])
+    if not books:
+        yield "The journal has no days yet. Run `trader run` or `trader backtest` first."
+        return
+    yield from _window_notes(comparison)
+    for edit in _code_changes(comparison):
+        yield (
+            f"The code of {edit['book']} changed on {edit['date']}, and it stayed "
+            f"{edit['version']}. Its days before and after count as one record."
+        )
+    limits = books[0].setup_on(last).get("limits", {})
+    for book in books:
+        own = book.setup_on(last).get("limits", limits)
+        if differing := sentences.changes(changed_settings(limits, own), ", "):
+            yield f"{book.name} has other limits than {books[0].name}: {differing}."
+    if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
+        yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
+    yield from _undecided_notes(comparison)
+    if (benchmark := comparison.benchmark) and benchmark[0][-1:] != [last]:
+        yield (
+            f"The benchmark's bars end on {benchmark[0][-1]}."
+            if benchmark[0]
+            else "The journal lacks the benchmark's bars for some of these days."
+        )
+    if header.kind == "backtest" or header.began_as_backtest:
+        yield _SURVIVORS
+
+
+def _window_notes(comparison: Comparison) -> Iterator[str]:
+    first, last, scope = comparison.first, comparison.last, comparison.scope
+    earliest = min(book.days[0] for book in comparison.books)
+    for book in comparison.books:
+        if book.days[0] == first > earliest:
+            yield f"The table starts on {first}, the first day of {book.name}."
+        for segment in book.segments[1:]:
+            change = (
+                f"{book.name} changed on {segment.first} ({sentences.changes(segment.changes)})"
+            )
+            if first < segment.first <= last:
+                where = "table and verdicts pool" if scope.pool else "table pools"
+                yield f"The {where} segments: {change}."
+            elif segment.first == first:
+                yield f"The table starts where {change}. --pool includes earlier segments."
+    shown = {book.name for book in comparison.books}
+    for book in () if scope.books else comparison.all_books.values():
+        if book.name not in shown:
+            yield f"Left out: {book.name}, which ran from {book.days[0]} to {book.days[-1]}."
+
+
+def _undecided_notes(comparison: Comparison) -> Iterator[str]:
+    """Name whatever kept a book from deciding, so that standing still is not taken for a choice."""
+    journal = comparison.journal
+    for name, days in comparison.absences().items():
+        if days:
+            yield (
+                f"{name} did not decide on {len(days)} day(s) on which others did, "
+                f"the last being {days[-1]}. Those days count all the same."
+            )
+    run = journal.runs.last() if journal.header.kind == "backtest" else None
+    for problem in run.problems if run else ():
+        if problem.code == "book_failed" and any(b.name == problem.book for b in comparison.books):
+            yield f"{problem.book} failed to decide on some or all days: {problem.message}"
+    window = comparison.earliest, comparison.last
+    capped = {
+        b.name: journal.decisions.count_faults(b.name, "spending_cap", *window)
+        for b in comparison.books
+    }
+    if counts := [f"{name} {sum(by_day.values()):,}" for name, by_day in capped.items() if by_day]:
+        yield (
+            "The daily cap (daily_calls or daily_cost in [budget]) left decisions unasked on "
+            f"{len(set().union(*capped.values())):,} day(s): {', '.join(counts)}. "
+            "They became HOLDs."
+        )

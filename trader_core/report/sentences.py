@@ -1,0 +1,100 @@
+"""Puts the findings of a comparison into words."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from trader_core.analysis.confidence import HORIZON
+from trader_core.analysis.metrics import TRADING_DAYS
+from trader_core.analysis.pairs import Pair
+from trader_core.analysis.segments import Change
+from trader_core.analysis.verdict import FIRST_DAY
+from trader_core.api import fmt
+
+_NOTABLE_EXPOSURE_GAP = 0.1
+
+
+def verdict(pair: Pair) -> str:
+    found, name, other = pair.verdict, pair.shadow.name, pair.reference.name
+    since = f"{found.days} day{'s' * (found.days != 1)} since {pair.days[0]}"
+    if found.gap is None:
+        return f"{name} is undecided against {other}: {since}, and a verdict takes {FIRST_DAY}."
+    if not pair.differences.any():
+        return f"{name} is undecided against {other}: their returns were identical on all {since}."
+    relation = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided against"}
+    parts = [
+        f"{name} is {relation[found.word]} {other}: {fmt.percent(found.gap)} a year "
+        f"({fmt.percent(found.low)} to {fmt.percent(found.high)}) over {since}."
+    ]
+    if found.word == "undecided":
+        parts.append(f"A gap like this would take {_roughly(found.days_needed)} to tell from luck.")
+    ours, theirs = (b.exposure(pair.days[0], pair.days[-1]) for b in (pair.shadow, pair.reference))
+    if ours is not None and theirs is not None and abs(ours - theirs) >= _NOTABLE_EXPOSURE_GAP:
+        parts.append(f"It may only reflect exposure: {ours:.0%} invested against {theirs:.0%}.")
+    if not pair.net_of_model_cost:
+        parts.append("Model cost is unknown, and left out.")
+    return " ".join(parts)
+
+
+def confidence(score: Mapping[str, Any]) -> str:
+    if not score["enough"]:
+        count = sum(band["count"] for band in score["bands"])
+        finding = f"cannot be judged yet: {count} buys and sells have a {HORIZON}-day outcome"
+    elif not score["interval"]:
+        finding = "cannot be judged: there is no variation to go by"
+    else:
+        low, high = score["interval"]
+        how = "better outcomes" if low > 0 else "worse outcomes" if high < 0 else "nothing so far"
+        figures = f"correlation {score['correlation']:+.2f}; {low:+.2f} to {high:+.2f}"
+        finding = f"predicts {how} ({figures})"
+    return f"The confidence of {score['book']} {finding}."
+
+
+def slippage(found: Mapping[str, Any]) -> str:
+    if found["real_bps"] is None:
+        return f"No fill of {found['book']} can be held against the simulator's price yet."
+    return (
+        f"On {found['measured']} of {found['fills']} real fills, {found['book']} paid "
+        f"{found['real_bps']:z.1f} bps in slippage and fees, where the simulator charges "
+        f"{found['simulated_bps']:.1f}. So {found['return_effect']:+z.2%} of its return against "
+        "the shadows is execution, not decisions."
+    )
+
+
+def changes(changed: Iterable[Change], separator: str = "; ") -> str:
+    return separator.join(map(_change, changed))
+
+
+def _change(change: Change) -> str:
+    part, key, old, new = change
+    match part:
+        case "live":
+            return "became live" if new else "became a shadow"
+        case "strategy":
+            return f"strategy {old} -> {new}"
+        case "costs":
+            return "trading costs"
+        case "schema":
+            return "reply schema"
+        case "template":
+            (old_id, old_stamps), (new_id, new_stamps) = old, new
+            stamps = [f"-{stamp}" for stamp in old_stamps if stamp not in new_stamps]
+            stamps += [f"+{stamp}" for stamp in new_stamps if stamp not in old_stamps]
+            return (
+                f"template {old_id} -> {new_id} ({' '.join(stamps) or 'settings, feeds or order'})"
+            )
+    return f"{key} {_short(old)} -> {_short(new)}"
+
+
+def _short(value: object) -> str:
+    text = "off" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 30 else f"{text[:27]}..."
+
+
+def _roughly(days: int | None) -> str:
+    if days is None:
+        return "over 30 more years"
+    if days < 60:
+        return f"about {days} more trading days"
+    if days < 2 * TRADING_DAYS:
+        return f"about {days / 21:.0f} more months"
+    return f"about {days / TRADING_DAYS:.0f} more years"

@@ -1,0 +1,53 @@
+"""Makes DataFrames. pandas is imported only here and only on use, since that is slow."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from trader_core.report.records import ColumnType, Row
+from trader_core.report.tables import MEASURES, cautions
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_DTYPES: Mapping[ColumnType, str] = {
+    "text": "str",
+    "date": "datetime64[us]",
+    "number": "float64",
+    "integer": "Int64",
+    "flag": "bool",
+}
+_ROWS_AT_ONCE = 100_000
+
+
+def of_rows(columns: Mapping[str, ColumnType], rows: Iterable[Row]) -> "DataFrame":
+    """Convert in batches, as a row of Python objects takes many times the memory."""
+    import pandas as pd
+
+    rows, parts = iter(rows), list[pd.DataFrame]()
+    dtypes = {name: _DTYPES[kind] for name, kind in columns.items()}
+    while (batch := list(islice(rows, _ROWS_AT_ONCE))) or not parts:
+        parts.append(pd.DataFrame(batch, columns=list(columns), dtype=object).astype(dtypes))
+    return pd.concat(parts, ignore_index=True)
+
+
+def by_book(marks: "DataFrame", column: str) -> "DataFrame":
+    table = marks.pivot(index="date", columns="book", values=column)
+    return table.reindex(columns=marks["book"].unique())
+
+
+def comparison(report: Mapping[str, Any]) -> "DataFrame":
+    columns: dict[str, ColumnType] = {"book": "text", "live": "flag", "stand_in": "flag"}
+    columns |= dict.fromkeys(MEASURES, "number")
+    columns |= {"verdict": "text", "gap": "number", "gap_low": "number", "gap_high": "number"}
+    records = []
+    for book in report["books"]:
+        gap = book["gap"] or {}
+        bounds = {"gap": gap.get("annual"), "gap_low": gap.get("low"), "gap_high": gap.get("high")}
+        records.append({**book, **bounds, "book": book["name"]})
+    if benchmark := report["benchmark"]:
+        records.append({**benchmark, "book": f"{benchmark['symbol']} (benchmark)"})
+    frame = of_rows(columns, (tuple(map(r.get, columns)) for r in records)).set_index("book")
+    frame.attrs = {key: report[key] for key in ("from", "to", "against")}
+    frame.attrs["notes"] = cautions(report)
+    return frame

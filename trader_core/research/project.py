@@ -1,0 +1,142 @@
+"""A config with its plugins, on which to run backtests and days."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from datetime import date
+from decimal import Decimal
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from trader_core.api.cycle import Cycle
+from trader_core.api.errors import InputError
+from trader_core.api.plugin import Plugin
+from trader_core.common.progress import Progress, silently
+from trader_core.config.build import Builder
+from trader_core.config.file import ConfigFile
+from trader_core.config.registry import class_source
+from trader_core.deciders.llm.estimates import Confirm, Estimate
+from trader_core.engine.backtest import Backtest, backtest
+from trader_core.engine.observers import observed
+from trader_core.engine.run import Clock, run, utc_now
+from trader_core.research.arguments import Day, Names, day_of, dollars_of, names_of, span_of
+from trader_core.research.results import Results, open_journal, results_of
+
+AnyPath = str | PathLike[str]
+
+
+class Project:
+    """A config, given as a dict with the tables and keys of trader.toml, or read with `load`.
+
+    Each call builds the plugins anew, so it sees edits of plugin files and of price files.
+    Every mistake raises `trader_core.InputError`, with the message that the command would print.
+    """
+
+    def __init__(
+        self,
+        settings: Mapping[str, Any] | ConfigFile,
+        *,
+        folder: AnyPath = ".",
+        plugins: Sequence[type[Plugin]] = (),
+    ) -> None:
+        """Paths are relative to `folder`, which also holds .env, the cache and the reply store.
+
+        `plugins` are classes of your own, which the settings can then name.
+        """
+        if not isinstance(settings, Mapping | ConfigFile):
+            raise InputError("Project takes a dict of settings. For a file, use Project.load.")
+        if isinstance(settings, Mapping):
+            settings = ConfigFile(deepcopy(dict(settings)), Path(folder))
+        self._config = settings
+        self._plugins = [class_source(plugins)] if plugins else []
+
+    @classmethod
+    def load(cls, path: AnyPath = "trader.toml", *, plugins: Sequence[type[Plugin]] = ()) -> Self:
+        """Read a config file."""
+        return cls(ConfigFile.read(Path(path)), plugins=plugins)
+
+    @property
+    def books(self) -> list[str]:
+        """The names of all books in the config."""
+        return list(self._config.tables.books)
+
+    @property
+    def journal(self) -> Path:
+        """The journal of daily runs."""
+        return self._config.tables.journal
+
+    def backtest(
+        self,
+        first: Day,
+        last: Day,
+        *,
+        books: Names | None = None,
+        skip: Iterable[Day] = (),
+        journal: AnyPath | None = None,
+        max_cost: Decimal | float | None = None,
+        confirm: Confirm | None = None,
+        fresh: bool = False,
+        progress: Progress = silently,
+    ) -> Results:
+        """Take books through past days: by default those that follow a rule.
+
+        The results are saved only if `journal` names a file. Nothing is decided on the days to
+        `skip`. A model is asked only what the reply store lacks or, with `fresh`, everything.
+        New calls need `max_cost`, in dollars, or else `confirm`, which gets the estimates first
+        and may raise `InputError` to refuse.
+        """
+        span_of(first, last)
+        asked = Backtest(
+            day_of(first),
+            day_of(last),
+            frozenset(map(day_of, [skip] if isinstance(skip, str | date) else skip)),
+            None if max_cost is None else dollars_of(max_cost),
+            fresh,
+            confirm or (_refuse_to_spend if max_cost is None else lambda estimates: None),
+            progress,
+        )
+        setup = self._builder().for_backtest(None if books is None else names_of(books))
+        return results_of(backtest(setup, asked, None if journal is None else Path(journal)))
+
+    def run(
+        self,
+        as_of: Day | None = None,
+        *,
+        dry_run: bool = False,
+        real_money: bool = False,
+        journal: AnyPath | None = None,
+        clock: Clock = utc_now,
+        progress: Progress = silently,
+    ) -> Cycle:
+        """Take every book through one day, as `trader run` does. This can trade and ask models.
+
+        `clock` gives the present, with a time zone. Set it only to test against a mock broker.
+        """
+        builder, day = self._builder(), None if as_of is None else day_of(as_of)
+
+        def one_day() -> Cycle:
+            return run(
+                builder.for_run(write_cache=not dry_run),
+                Path(journal or self.journal),
+                as_of=day,
+                dry_run=dry_run,
+                real_money=real_money,
+                clock=clock,
+                progress=progress,
+            )
+
+        return (
+            one_day() if dry_run else observed(builder.observers(), day or clock().date(), one_day)
+        )
+
+    def results(self) -> Results:
+        """Open the journal of daily runs."""
+        return open_journal(self.journal)
+
+    def _builder(self) -> Builder:
+        return Builder(self._config, self._plugins)
+
+
+def _refuse_to_spend(estimates: Sequence[Estimate]) -> None:
+    lines = "\n".join(f"Estimate for {estimate}" for estimate in estimates)
+    raise InputError(f"{lines}\nThis needs new model calls. Allow them with max_cost or confirm.")
