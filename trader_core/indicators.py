@@ -18,13 +18,13 @@ class Band(NamedTuple):
     upper: Series
 
     def position(self, values: Series) -> Series:
-        """0 at the lower edge and 1 at the upper; NaN where the band has no width."""
+        """Return 0 at the lower edge and 1 at the upper, or NaN where the band has no width."""
         width = self.upper - self.lower
         return (values - self.lower) / np.where(width > 0, width, np.nan)
 
 
 def lag(values: Series, days: int = 1) -> Series:
-    """Each row's value of `days` rows earlier."""
+    """Return each row's value of `days` rows earlier."""
     if days < 0:
         raise ValueError("a negative lag would look into the future")
     return np.append(np.full(days, np.nan), values)[: len(values)]
@@ -35,12 +35,12 @@ def sma(values: Series, period: int) -> Series:
 
 
 def ema(values: Series, period: int) -> Series:
-    """Started from a simple average; it takes about eight periods to forget that start."""
+    """Return the exponential average. It takes about eight periods to forget its simple start."""
     return _call("EMA", period, values)
 
 
 def rsi(close: Series, period: int = 14) -> Series:
-    """Wilder's RSI, from 0 to 100. A price that has never moved has none."""
+    """Return Wilder's RSI, from 0 to 100. A price that has never moved has none."""
     values = _call("RSI", period, close)
     moved = np.flatnonzero(np.abs(np.diff(close)) > _FLAT * np.abs(close[1:]))
     values[: moved[0] + 1 if len(moved) else None] = np.nan
@@ -48,12 +48,15 @@ def rsi(close: Series, period: int = 14) -> Series:
 
 
 def atr(bars: Bars, period: int = 14) -> Series:
-    """Wilder's average true range."""
+    """Return Wilder's average true range."""
     return _call("ATR", period, bars.high, bars.low, bars.close)
 
 
 def bollinger(close: Series, period: int = 20, width: float = 2) -> Band:
-    """The average, and `width` population deviations either side. Flat prices give no width."""
+    """Return the average, and `width` population deviations either side.
+
+    Flat prices give no width.
+    """
     middle, spread = sma(close, period), width * _call("STDDEV", period, close)
     flat = _call("MAX", period, close) - _call("MIN", period, close) <= _FLAT * np.abs(close)
     middle[flat], spread[flat] = close[flat], 0
@@ -61,7 +64,7 @@ def bollinger(close: Series, period: int = 20, width: float = 2) -> Band:
 
 
 def donchian(bars: Bars, period: int = 20) -> Band:
-    """The lowest low and highest high of `period` days, the day itself included."""
+    """Return the lowest low and highest high of `period` days, the day itself included."""
     lower, upper = _call("MIN", period, bars.low), _call("MAX", period, bars.high)
     return Band(lower, (lower + upper) / 2, upper)
 

@@ -230,7 +230,8 @@ def test_runs_equal_a_backtest_whatever_fails(tmp_path_factory, seed):
     trader.model.script = script
     trader.install(Flaky, fragile(rng.randrange(12), rng.uniform(100, 112), some_days(2)))
     trader.configure(
-        f"[limits]\nmax_positions = 2\nstop_loss_pct = 3\n[budget]\ndaily_calls = {rng.randint(2, 3)}\n"
+        "[limits]\nmax_positions = 2\nstop_loss_pct = 3\n"
+        f"[budget]\ndaily_calls = {rng.randint(2, 3)}\n"
         f"[sections.flaky]\nrequired = {rng.choice(['true', 'false'])}\n"
         '[books.fragile]\nstrategy = "fragile"\n[books.llm]\nstrategy = "llm"\nmodel = "scripted"\n'
         'sections = ["flaky", "fragile", "position", "limits", "history"]'

@@ -10,7 +10,7 @@ from trader_core.journal.journal import Journal
 
 
 def gap_by_symbol(journal: Journal, prices: RecordedPrices, pair: Pair) -> dict[str, Any]:
-    """The parts add up to the difference in total return, largest first."""
+    """Return each symbol's part of the gap in total return, largest first. They add up to it."""
     first, last = pair.days[0], pair.days[-1]
     ours, theirs = (
         _results(journal, prices, t, first, last) for t in (pair.shadow, pair.reference)

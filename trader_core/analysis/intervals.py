@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 def clustered_interval(
     values: ArrayLike, groups: Sequence[Hashable], error_rate: float = 0.05, least_error: float = 0
 ) -> tuple[float, float] | None:
-    """Student's t on the groups, never narrower than independent samples would make it."""
+    """Return Student's t interval over the groups, never narrower than for independent samples."""
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     if (count := len(numbers)) < 2:
         return None
@@ -22,7 +22,10 @@ def clustered_interval(
 
 
 def _student_t(coverage: float, freedom: int) -> float:
-    """The two-sided quantile. With t = sqrt(n) tan(x), the density of x is cos(x) ** (n - 1)."""
+    """Return the two-sided quantile.
+
+    With t = sqrt(n) tan(x), the density of x is cos(x) ** (n - 1).
+    """
     angles = np.linspace(0, np.pi / 2, 20_001)
     mass = np.append(0, np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)))
     return float(np.sqrt(freedom) * np.tan(np.interp(coverage, mass / mass[-1], angles)))

@@ -25,7 +25,7 @@ def volatility(returns: Series) -> float | None:
 
 
 def sharpe(returns: Series) -> float | None:
-    """Against a risk-free rate of zero, which is what a book's cash earns."""
+    """Return the Sharpe ratio against a rate of zero, which is what a book's cash earns."""
     spread = volatility(returns)
     return float(returns.mean() * TRADING_DAYS / spread) if spread else None
 
@@ -38,7 +38,7 @@ def sortino(returns: Series) -> float | None:
 
 
 def growth_curve(returns: Series) -> Series:
-    """What 1 becomes, from the first close on."""
+    """Return what 1 becomes, from the first close on."""
     return np.cumprod(np.append(1.0, 1 + returns))
 
 

@@ -34,7 +34,10 @@ class Verdict:
 
 
 def radius(mean_square: ArrayLike, days: ArrayLike, shadows: int) -> Series:
-    """Tightest at about a year. Shadows share the error rate."""
+    """Return half the interval's width.
+
+    It is tuned for a year, and shadows share the error rate.
+    """
     a, t = ERROR_RATE / shadows, np.asarray(days, dtype=float)
     r = (math.log(1 - 2 * math.log(a)) - 2 * math.log(a)) / TRADING_DAYS
     spread = 2 * (t * r + 1) / (t * t * r) * np.log(np.sqrt(t * r + 1) / a)
@@ -42,7 +45,7 @@ def radius(mean_square: ArrayLike, days: ArrayLike, shadows: int) -> Series:
 
 
 def band(differences: Series, shadows: int) -> tuple[Series, Series]:
-    """After each day, the mean difference and its radius, which is NaN before `FIRST_DAY`."""
+    """Return the mean difference after each day, and its radius, NaN before `FIRST_DAY`."""
     days = np.arange(1, len(differences) + 1)
     radii = radius(np.cumsum(differences**2) / days, days, shadows)
     return np.cumsum(differences) / days, np.where(days >= FIRST_DAY, radii, np.nan)

@@ -60,7 +60,7 @@ class Bars:
         return day
 
     def until(self, day: date) -> "Bars":
-        """The bars up to and including `day`."""
+        """Return the bars up to and including `day`."""
         return self[: int(self.dates.searchsorted(np.datetime64(day), side="right"))]
 
 

@@ -81,7 +81,7 @@ class Broker(Plugin):
         raise NotImplementedError
 
     def positions(self) -> Mapping[str, Decimal]:
-        """Shares by canonical symbol, whoever bought them."""
+        """Return shares by canonical symbol, whoever bought them."""
         raise NotImplementedError
 
     def submit(self, request: OrderRequest) -> OrderStatus:
@@ -89,7 +89,7 @@ class Broker(Plugin):
         raise NotImplementedError
 
     def find(self, client_id: str) -> OrderStatus | None:
-        """The order sent under that id, with its leg; None only if the broker has none."""
+        """Return the order sent under that id, with its leg; None only if the broker has none."""
         raise NotImplementedError
 
     def cancel(self, order_id: str) -> None:
@@ -99,9 +99,9 @@ class Broker(Plugin):
     def corporate_actions(
         self, symbols: Sequence[str], start: date, end: date
     ) -> Sequence[CorporateAction]:
-        """Splits and cash dividends, announced ones too, with an ex-date from `start` to `end`."""
+        """Return the splits and dividends, announced too, with an ex-date in this range."""
         raise NotImplementedError
 
     def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
-        """The symbol and day of each dividend that was really paid into the account."""
+        """Return the symbol and day of each dividend that was really paid into the account."""
         return ()

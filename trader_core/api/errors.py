@@ -17,7 +17,7 @@ class ServiceError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `choices`, or else lists them."""
+    """Return a sentence that offers the nearest of `choices`, or else lists them."""
     known = sorted(choices)
     if nearest := get_close_matches(word, known, n=1):
         return f"Did you mean {nearest[0]!r}?"

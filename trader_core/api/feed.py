@@ -59,34 +59,34 @@ class Feed(Plugin):
     """How long after the close the day's bar is complete."""
 
     def symbols(self) -> Sequence[str]:
-        """Every symbol that has bars, if the feed can list them."""
+        """Return every symbol that has bars, if the feed can list them."""
         raise NotImplementedError
 
     def bars(self, symbol: str, start: date) -> History:
-        """Bars from `start`, or earlier, to the latest, with the events of that whole span.
+        """Return bars from `start`, or earlier, to the latest, with the events of that whole span.
 
         The core sorts them, and drops rows without prices and days that have not closed.
         """
         raise NotImplementedError
 
     def bars_revision(self, symbol: str) -> str | None:
-        """For a local source, a token that changes with its bars; the core caches under it."""
+        """Return a token that changes with a local source's bars. The core caches them under it."""
         return None
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
-        """The latest `limit` headlines published by `as_of.time`, however old."""
+        """Return the latest `limit` headlines published by `as_of.time`, however old."""
         raise NotImplementedError
 
     def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
-        """The latest ratings known at `as_of`."""
+        """Return the latest ratings known at `as_of`."""
         raise NotImplementedError
 
     def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
-        """The earnings dates known at `as_of`. Past ones may be among them."""
+        """Return the earnings dates known at `as_of`. Past ones may be among them."""
         raise NotImplementedError
 
     def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
-        """The symbols on a named screen, such as `most_active` or `movers`, best first."""
+        """Return the symbols on a named screen, such as `most_active` or `movers`, best first."""
         raise NotImplementedError
 
     @classmethod

@@ -11,7 +11,7 @@ Number = float | Decimal | str | None
 
 
 def measured(value: Number) -> float | None:
-    """The value as a finite float, or None."""
+    """Return the value as a finite float, or None."""
     if value is None or value == ABSENT:
         return None
     return float(value) if math.isfinite(float(value)) else None
@@ -28,7 +28,7 @@ def count(value: Number) -> str:
 
 
 def price(value: Number) -> str:
-    """Two decimals, or four for a price under 1."""
+    """Print two decimals, or four for a price under 1."""
     if type(value) is float and 1 <= value < math.inf:  # Backtests word reasons by the million.
         return f"{value:.2f}"
     known = measured(value)
@@ -42,24 +42,24 @@ def percent(fraction: Number, *, signed: bool = True, decimals: int = 1) -> str:
 
 
 def text(value: object) -> str:
-    """A value of your own, such as a date or a name. For text from elsewhere, use `quote`."""
+    """Print a value of your own, such as a date or a name. For text from elsewhere, use `quote`."""
     absent = value is None or (isinstance(value, float) and not math.isfinite(value))
     return ABSENT if absent else str(value)
 
 
 def printable(value: str) -> str:
-    """Text with its line breaks, but with a space for each escape or invisible character."""
+    """Return text with its line breaks, but with a space for each escape or invisible character."""
     return "".join(char if char.isprintable() or char == "\n" else " " for char in value)
 
 
 def one_line(value: str, limit: int | None = None) -> str:
-    """Text without line breaks, terminal escapes or invisible characters, cut to `limit`."""
+    """Return text without line breaks, terminal escapes or invisible characters, cut to `limit`."""
     line = " ".join((value if value.isprintable() else printable(value)).split())
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
 
 def quote(value: str | None, limit: int = 200) -> str:
-    """Untrusted text as one quoted line that can neither close a block nor open one."""
+    """Return untrusted text as one quoted line that can neither close a block nor open one."""
     if value is None:
         return ABSENT
     quoted = json.dumps(one_line(value, limit), ensure_ascii=False)

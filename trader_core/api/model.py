@@ -65,7 +65,10 @@ class Model(Plugin):
     """True for something that only imitates a model. It is labelled, and refused at a broker."""
 
     def ask(self, request: Request) -> Reply:
-        """Called from several threads. Raise `TimeoutError` or `ServiceError` when nothing came."""
+        """Return the reply, or raise `TimeoutError` or `ServiceError`.
+
+        Several threads call this.
+        """
         raise NotImplementedError
 
     def ping(self) -> None:

@@ -12,7 +12,7 @@ _handed_out: set[str] = set()
 
 
 def secret(variable: str) -> str:
-    """The value of an environment variable, from now on redacted in errors, logs and journals."""
+    """Return an environment variable, and from now on redact it in errors, logs and journals."""
     value = os.environ.get(variable, "").strip()
     if not value:
         raise InputError(
@@ -42,7 +42,7 @@ def redact(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line about an error, safe to store and show."""
+    """Return one line about an error, safe to store and show."""
     message = " ".join(redact(str(error)).split())[:500].encode(errors="replace").decode()
     if isinstance(error, InputError | NoCoverage | ServiceError):
         return message
@@ -50,7 +50,7 @@ def describe(error: BaseException) -> str:
 
 
 def _place_in_plugin(error: BaseException) -> str:
-    """The deepest line in the first file that is neither the core's nor Python's own."""
+    """Return the deepest line in the first file that is neither the core's nor Python's own."""
     own = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<")
     frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
     installed = [f for f in frames if "-packages" in f[0] and not f[0].startswith(own[0])]

@@ -28,13 +28,13 @@ class Feeds(Protocol):
     """The configured feeds, bound to one symbol and day. Each is asked once, whoever asks."""
 
     def news(self, limit: int = 20) -> Sequence[NewsAnswer]:
-        """One answer per news feed, without anything published after the as-of time."""
+        """Return one answer per news feed, without anything published after the as-of time."""
 
     def analyst(self) -> Ratings:
-        """Raises `NoCoverage` when there are none."""
+        """Return what the feed has, or raise `NoCoverage`."""
 
     def earnings(self) -> Sequence[date]:
-        """Raises `NoCoverage` when there are none."""
+        """Return what the feed has, or raise `NoCoverage`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,5 +93,5 @@ class Section(Plugin):
         raise NotImplementedError
 
     def render(self, facts: Facts) -> str:
-        """Facts to text. Pure: no clock, no I/O. An empty string shows as "not available"."""
+        """Turn facts into text, with no clock or I/O. Empty text shows as "not available"."""
         raise NotImplementedError

@@ -34,7 +34,7 @@ class Moment(Protocol):
     """One symbol at one close, as one book sees it."""
 
     def __getitem__(self, column: str, /) -> float:
-        """That day's value in a column of the study; NaN where there is none."""
+        """Return that day's value in a column of the study; NaN where there is none."""
 
     @property
     def symbol(self) -> str: ...
@@ -76,7 +76,7 @@ class Strategy(Plugin):
         raise NotImplementedError
 
     def explain(self, readings: Mapping[str, Any]) -> str:
-        """This strategy's prompt block, from `close` and the study's last row. Pure."""
+        """Return this strategy's prompt block, from `close` and the study's last row alone."""
         return "\n".join(f"{name}: {fmt.number(value)}" for name, value in readings.items())
 
 
@@ -102,7 +102,7 @@ class ModelStrategy(Strategy):
         extra_sections: tuple[str, ...] = Field(default=(), description="More blocks, after those.")
 
     def instructions(self) -> str:
-        """The system text: the task and the answer format. Pure."""
+        """Return the system text, which gives the task and the answer's format. It must be pure."""
         raise NotImplementedError
 
     def reply_schema(self) -> Mapping[str, Any]:

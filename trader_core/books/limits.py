@@ -66,5 +66,5 @@ def permit(gate: Gate, book: Book, symbol: str) -> Permissions:
 
 
 def _too_soon(days: int | None, wait: int | None) -> bool:
-    """An unknown age is never permission."""
+    """Tell whether the wait is not over. An unknown number of days counts as too few."""
     return bool(wait) and (days is None or days < (wait or 0))

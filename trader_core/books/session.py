@@ -17,7 +17,7 @@ _TICK = Decimal("0.0001")
 
 
 def to_price(value: float) -> Decimal:
-    """Four decimals, or six significant digits under 1, so that no price becomes zero."""
+    """Round to four decimals, or to six digits under 1, so that no price becomes zero."""
     return round(value * 10_000) * _TICK if value >= 1 else Decimal(f"{value:.6g}")
 
 
@@ -36,7 +36,7 @@ class ExDate:
         return simple if abs(simple / self.split - 1) < 2e-4 else Fraction(str(self.split))
 
     def scale(self, last_close: float) -> float:
-        """The factor that carries a price from before the ex-date across it."""
+        """Return the factor that carries a price from before the ex-date across it."""
         return 1 / float(self.ratio) - self.dividend / last_close
 
 

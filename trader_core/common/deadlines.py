@@ -1,4 +1,4 @@
-"""Calling plugin code that may never return. Daemon threads cannot keep the process from ending."""
+"""Calls plugin code that may never return. Daemon threads cannot keep the process from ending."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -24,7 +24,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 
 
 def each_within(jobs: Sequence[tuple[float, Callable[[], T]]]) -> Iterator[Future[T]]:
-    """Finished futures of jobs that run in turn on one thread, and on a new one after a hang."""
+    """Run jobs in turn on one thread, or on a new one after a hang, and yield each one's future."""
     futures = _in_turn([work for _, work in jobs])
     for index, ((seconds, _), future) in enumerate(zip(jobs, futures, strict=True)):
         if future.done() or wait([future], seconds).done:

@@ -20,7 +20,7 @@ def _plain(value: object) -> object:
 
 
 def dump(value: object) -> str:
-    """JSON in which dates and Decimals are strings, and NaN and infinity are null."""
+    """Return JSON in which dates and Decimals are strings, and NaN and infinity are null."""
     return to_json(value, inf_nan_mode="null", fallback=_plain).decode()
 
 
@@ -30,5 +30,5 @@ def load(text: str) -> Any:
 
 
 def digest(value: object) -> str:
-    """A short hash that does not depend on the order of keys."""
+    """Return a short hash that does not depend on the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Collecting what went wrong, so that each cause is named once."""
+"""Collects what went wrong, so that each cause is named once."""
 
 import logging
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Catching a study that uses the future: cut the history short, and see if the past changes."""
+"""Catches a study that uses the future, by cutting the history short and comparing the past."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,7 +10,10 @@ from trader_core.deciders.studies import Readings, read_study
 
 
 def find_lookahead(strategy: Strategy, bars: Bars, cuts: Iterable[int] | None = None) -> str | None:
-    """What changed when later bars were taken away, or None. Without `cuts`, a telling sample."""
+    """Return what changes when later bars are removed, or None.
+
+    Without `cuts`, it picks its own.
+    """
     whole = read_study(strategy, bars)
     for cut in _telling_cuts(whole) if cuts is None else cuts:
         try:
@@ -30,7 +33,7 @@ def find_lookahead(strategy: Strategy, bars: Bars, cuts: Iterable[int] | None = 
 def differences(
     a: Readings, b: Readings, rows_a: slice, rows_b: slice, tolerance: float = 1e-9
 ) -> Iterator[tuple[str, int]]:
-    """Each column or mask in which two studies differ, with the last such row of the slice."""
+    """Yield each column or mask in which two studies differ, with the last row where it does."""
     pairs = [(name, values, b.columns.get(name)) for name, values in a.columns.items()]
     for name, ours, theirs in [
         *pairs,

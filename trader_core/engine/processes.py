@@ -40,6 +40,8 @@ def simulate_shares(
         problems = simulate(journal, own)
         for books, pipe in zip(others, pipes, strict=True):
             try:
+                with suppress(BrokenPipeError):  # It may have sent an error, and ended.
+                    pipe.send("ready")
                 if isinstance(found := pipe.recv(), FatalError):
                     raise found
                 merge(journal, pipe.recv_bytes())
@@ -54,26 +56,27 @@ def simulate_shares(
 
 def _fork(stack: ExitStack, books: Sequence[str], simulate: Simulate) -> Connection:
     context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
+    parents_end, pipe = context.Pipe()
 
     def work() -> None:
         Thread(target=_exit_with_parent, daemon=True).start()
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt, EOFError):
             try:
                 problems = simulate(part := new_part(), books)
+                pipe.recv()  # The copy takes memory, so it waits until the parent is done.
                 data = serialized(part)
             except FatalError as error:
-                sender.send(error)
+                pipe.send(error)
             else:
-                sender.send(problems)
-                sender.send_bytes(data)
+                pipe.send(problems)
+                pipe.send_bytes(data)
 
     process = context.Process(target=work, daemon=True)
     process.start()
-    sender.close()
-    for cleanup in (process.join, process.kill, receiver.close):
+    pipe.close()
+    for cleanup in (process.join, process.kill, parents_end.close):
         stack.callback(cleanup)
-    return receiver
+    return parents_end
 
 
 def _exit_with_parent() -> None:

@@ -1,4 +1,4 @@
-"""Recovering the prices that traded from a feed's adjusted ones."""
+"""Recovers the prices that traded from a feed's adjusted ones."""
 
 from dataclasses import replace
 from datetime import date
@@ -9,12 +9,12 @@ from trader_core.api.bars import Bars, History
 
 
 def row_of(bars: Bars, day: date) -> int:
-    """The first row on or after a day."""
+    """Return the first row on or after a day."""
     return int(bars.dates.searchsorted(np.datetime64(day)))
 
 
 def tidy(history: History) -> History:
-    """Oldest first, without exact repeats, rows that lack a price, or events that are none."""
+    """Sort the bars, and drop exact repeats, rows that lack a price, and events with no effect."""
     bars = history.bars
     priced = np.isfinite(bars.open + bars.high + bars.low + bars.close)
     if not priced.all():

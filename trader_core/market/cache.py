@@ -37,7 +37,7 @@ class BarCache:
         self._feed, self._writable = feed, writable
 
     def history(self, symbol: str, start: date, last: date) -> History:
-        """As-traded history that covers `start` to `last`, which is a session that has closed."""
+        """Return as-traded history from `start` to `last`, a session that has closed."""
         if self._feed.remote:
             return self._topped_up(symbol, start, last)
         revision = self._feed.bars_revision(symbol)
@@ -144,7 +144,7 @@ def _until(history: History, last: date) -> History:
 
 
 def _join(old: History, new: History, since: date) -> History | None:
-    """Old bars before `since` and new ones from it; None if they disagree where they overlap."""
+    """Join old bars before `since` to new ones from it. Return None if they disagree."""
     cut = row_of(old.bars, since)
     tail = new.bars[row_of(new.bars, since) :]
     was, now = old.bars[cut:], tail.until(old.bars.day(-1))

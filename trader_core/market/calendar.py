@@ -46,7 +46,7 @@ class Calendar:
 
 
 def calendar_of(name: str, first: date, last: date) -> Calendar:
-    """The sessions from `first` to `last`, and at least a margin on both sides."""
+    """Return the sessions from `first` to `last`, and at least a margin on both sides."""
     import exchange_calendars
     from exchange_calendars.calendar_utils import global_calendar_dispatcher
 

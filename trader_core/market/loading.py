@@ -1,4 +1,4 @@
-"""Fetching and checking the bars of many symbols."""
+"""Fetches and checks the bars of many symbols."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -42,7 +42,7 @@ class Prices:
         return cls(bars, events, history.currency, history.basis, strays)
 
     def seen_on(self, row: int, first: int = 0) -> Bars:
-        """Rows `first` to `row`, adjusted for the splits and dividends up to `row` and no later."""
+        """Return rows `first` to `row`, adjusted for the events up to `row` and no later."""
         bars = self.bars[first : row + 1]
         past = [(at, ex) for at, ex in self.ex_dates.items() if first < at <= row]
         if not past:
@@ -67,7 +67,7 @@ class Prices:
         )
 
     def growth(self) -> Series:
-        """What holding from each close to the next multiplied a stake by, dividends included."""
+        """Return each day's total return as a factor, with dividends."""
         close = self.bars.close
         growth = np.append(np.nan, close[1:] / close[:-1])[: len(close)]
         for row, ex in self.ex_dates.items():
@@ -75,6 +75,6 @@ class Prices:
         return growth
 
     def splits_since(self, day: date, row: int) -> float:
-        """How many shares one share of `day` had become by `row`."""
+        """Return how many shares one share of `day` had become by `row`."""
         first = len(self.bars.until(day))
         return float(np.prod([ex.split for at, ex in self.ex_dates.items() if first <= at <= row]))

@@ -73,7 +73,7 @@ class Snapshot:
         return Session(day, self.symbols, self.column, closes > 0, opens, lows, closes, ex_dates)
 
     def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:
-        """From the first session on which any of the symbols has a bar to the last."""
+        """Return the sessions from the first on which any of the symbols has a bar to the last."""
         present = self.rows >= 0
         if symbols is not None:
             present = present[:, [self.column[symbol] for symbol in symbols]]
@@ -85,12 +85,12 @@ class Snapshot:
         return None if row < 0 else row
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
-        """The close and growth; NaN without a bar."""
+        """Return the close and the growth, or NaN where there is no bar."""
         cell = self.index[day], self.column[symbol]
         return self.close.item(cell), self.growth.item(cell)
 
     def bars(self, symbol: str, day: date) -> Bars | None:
-        """What a strategy or section may see on a day; None if there is nothing."""
+        """Return what a strategy or section may see on a day; None if there is nothing."""
         prices = self.prices.get(symbol)
         known = len(prices.bars.until(day)) if prices else 0
         return prices.seen_on(known - 1) if prices and known else None

@@ -1,4 +1,4 @@
-"""Refusing bars that would make a book lose or gain money that no market moved."""
+"""Refuses bars that would make a book lose or gain money that no market moved."""
 
 from collections.abc import Collection, Iterator
 from datetime import date
@@ -15,7 +15,7 @@ _STRAY = 2  # Real feeds have closes a little outside the range; this far out, i
 
 
 def flaws(symbol: str, prices: Prices, real: Collection[date], lists_splits: bool) -> list[str]:
-    """Each place that cannot be traded on, with the setting that settles it where one does."""
+    """Return each place that cannot be traded on, with any setting that settles it."""
     return list(_impossible(symbol, prices)) or list(_jumps(symbol, prices, real, lists_splits))
 
 

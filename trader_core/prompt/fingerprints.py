@@ -20,7 +20,7 @@ def frame_fingerprint() -> tuple[str, str]:
 
 
 def fingerprint(contributor: Section | ModelStrategy) -> tuple[str, str]:
-    """A key, which is `name@version`, and a hash of the wording under default settings.
+    """Return a key, which is `name@version`, and a hash of the wording under default settings.
 
     Where some setting has no default, the settings in use become part of the key.
     """

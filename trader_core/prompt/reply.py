@@ -1,4 +1,4 @@
-"""Reading a model's reply. Whatever is wrong with it becomes a HOLD that says what."""
+"""Reads a model's reply. Whatever is wrong with it becomes a HOLD that says what."""
 
 import json
 import re
@@ -19,7 +19,7 @@ class _Fault(Exception):
 
 
 def parse_decision(text: str, stop_reason: str = "end_turn") -> Decision:
-    """The decision in a reply, or a faulted HOLD. It never raises."""
+    """Return the decision in a reply, or a faulted HOLD. It never raises."""
     try:
         if stop_reason != "end_turn":
             ending = one_line(str(stop_reason), 40)
@@ -80,5 +80,5 @@ def _number(value: Any, most: int) -> float | None:
 
 
 def storable(reason: str) -> str:
-    """Capped, and without the zero bytes and half characters that JSON can spell."""
+    """Cap a reason, and remove the zero bytes and half characters that JSON can spell."""
     return reason[:MAX_REASON_CHARS].replace("\0", " ").encode(errors="replace").decode()

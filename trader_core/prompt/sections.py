@@ -1,4 +1,4 @@
-"""Running sections under a deadline and a size cap, and putting their blocks into a prompt."""
+"""Runs sections under a deadline and a size cap, and puts their blocks into a prompt."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -50,7 +50,7 @@ _GIVEN_UP = Block(error="skipped after it timed out again and again", failed=Tru
 
 
 def gather_block(slot: Slot, context: Context) -> Block:
-    """Raises whatever the section raises."""
+    """Gather and render one block. This raises whatever the section raises."""
     gathered = slot.section.gather(context)
     if gathered is None:
         raise NoCoverage("the section found nothing")
@@ -155,7 +155,7 @@ def assemble(template: Template, symbol: str, as_of: AsOf, blocks: Mapping[str, 
 
 
 def sample_messages(template: Template) -> Messages:
-    """The prompt with each section's first sample."""
+    """Return the prompt with each section's first sample."""
     header = {"symbol": "SAMPLE (made-up facts)", "today": "2024-03-08", "last_bar": "2024-03-08"}
     blocks = {slot.section.name: sample_block(slot) for slot in template.slots}
     return Messages(template.instructions(), frame(header, template.stamps(), blocks))

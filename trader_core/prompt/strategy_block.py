@@ -10,7 +10,7 @@ from trader_core.api.strategy import Strategy, warmup_of
 
 
 def section_of(kind: type[Strategy]) -> type[Section]:
-    """A section that shows the last row of the strategy's own study, in its own words."""
+    """Return a section that shows the last row of the strategy's own study, in its own words."""
 
     class StrategyBlock(Section):
         name, version, Config = kind.name, kind.version, kind.Config
@@ -44,7 +44,7 @@ def section_of(kind: type[Strategy]) -> type[Section]:
 
 
 def _sample_bars(count: int) -> Bars:
-    """Made-up prices from whole numbers alone, so that they are the same on every machine."""
+    """Make up prices from whole numbers alone, so that they are the same on every machine."""
     steps = np.arange(count)[::-1]
     close = 100 + np.abs(steps % 46 - 23) / 2 + steps * 7 % 5 / 4
     dates = np.busday_offset(np.full(count, "2024-03-08", dtype="datetime64[D]"), -steps)

@@ -71,7 +71,7 @@ class Template:
         return [FRAME_STAMP, self.strategy.stamp(), *(slot.section.stamp() for slot in self.slots)]
 
     def record(self) -> dict[str, Any]:
-        """All that `template_id` covers, and all that is needed to build this template again."""
+        """Return all that `template_id` covers, which is enough to build the template again."""
         settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
         return {
             "frame": FRAME_STAMP,
@@ -92,7 +92,7 @@ class Template:
 
 
 def render_block(section: Section, facts: Facts | None) -> str:
-    """A section's text, which cannot close its block or open another."""
+    """Return a section's text, which cannot close its block or open another."""
     if facts is None:
         return NOT_AVAILABLE
     text = section.render(facts)
@@ -122,7 +122,10 @@ def blocks_in(user: str) -> dict[str, str]:
 
 
 def drop_block(user: str, stamp: str) -> str:
-    """The text that `frame` would have given without one section. No block can hold a tag."""
+    """Return the text that `frame` would have given without one section.
+
+    No block can hold a tag.
+    """
     name = stamp.rpartition("@")[0]
     head, gap, blocks = user.partition("\n\n")
     head = re.sub(rf" {re.escape(stamp)}(?!\S)", "", head)
@@ -130,7 +133,7 @@ def drop_block(user: str, stamp: str) -> str:
 
 
 def build_messages(template: Template, inputs: Facts) -> Messages:
-    """The exact text for a set of inputs. Pure, so stored inputs give the stored hash."""
+    """Return the exact text for a set of inputs. Pure, so stored inputs give the stored hash."""
     blocks = {
         slot.section.name: render_block(
             slot.section, inputs["sections"][slot.section.name]["facts"]

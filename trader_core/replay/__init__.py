@@ -1,1 +1,1 @@
-"""Putting recorded prompts to the test: rebuilding them, and asking them again."""
+"""Rebuilds recorded prompts, and asks them again."""

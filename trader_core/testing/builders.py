@@ -32,7 +32,10 @@ def make_bars(
     low: ArrayLike | None = None,
     start: date = FIRST_DAY,
 ) -> Bars:
-    """Bars on New York's trading days. Left out, each open is the last close, and has no wicks."""
+    """Return bars on New York's trading days.
+
+    Left out, each open is the last close, and has no wicks.
+    """
     closes = np.array(close, dtype=float)
     opens = np.append(closes[:1], closes[:-1]) if open is None else np.array(open, dtype=float)
     calendar = _calendar(start.year, start.year + len(closes) // 240 + 1)
@@ -47,7 +50,7 @@ def make_bars(
 
 
 def random_walk(days: int = 500, *, seed: int = 0, start: date = FIRST_DAY) -> Bars:
-    """Prices from 100 on, with fat-tailed daily moves of about 2%."""
+    """Return prices from 100 on, with fat-tailed daily moves of about 2%."""
     random = np.random.default_rng(seed)
     nights, sessions = random.standard_t(4, (2, days)).clip(-12, 12) * [[0.005], [0.013]]
     close = 100 * np.exp(np.cumsum(nights + sessions))
@@ -117,7 +120,7 @@ def make_context(
     earnings: Sequence[date] = (),
     book: BookView | None = None,
 ) -> Context:
-    """What a section gets for the symbol ACME at its last close. The book holds nothing."""
+    """Return what a section gets for the symbol ACME at its last close. The book holds nothing."""
     symbol, day = "ACME", bars.day(-1)
     data = MadeUpData({}, {symbol: news}, {symbol: ratings} if ratings else {}, {symbol: earnings})
     feed, as_of = data.feed()(), close_of(day)
@@ -133,7 +136,7 @@ def make_context(
 
 
 def full_context() -> Context:
-    """A context in which every source has something."""
+    """Return a context in which every source has something."""
     bars = random_walk(400)
     day = bars.day(-1)
     return make_context(

@@ -9,5 +9,5 @@ from trader_core.testing.scratch import Scratch
 
 @pytest.fixture
 def trader(tmp_path: Path) -> Scratch:
-    """The real engine, on made-up data in a scratch folder."""
+    """Give a test the real engine, on made-up data in a scratch folder."""
     return Scratch(tmp_path)

@@ -13,7 +13,7 @@ Script = Callable[[Request], str | Reply]
 def answer(
     action: Action, confidence: float = 0.9, reason: str = "Scripted.", **more: float
 ) -> str:
-    """The text of a well-formed reply."""
+    """Return the text of a well-formed reply."""
     return json.dumps({"action": action, "confidence": confidence, "reason": reason, **more})
 
 
@@ -25,7 +25,7 @@ class ScriptedModel:
         self.requests: list[Request] = []
 
     def provider(self) -> type[Model]:
-        """The model plugin, named `scripted`."""
+        """Return the model plugin, named `scripted`."""
         owner = self
 
         class Scripted(Model):

@@ -136,7 +136,7 @@ class Catalogue:
         }
 
     def _configured(self, entry: Entry) -> Plugin | None:
-        """The plugin with the config's settings, if the config has any for it."""
+        """Return the plugin with the config's settings, if the config has any for it."""
         builder, name = self.builder, entry.plugin.name
         if builder is None:
             return None

@@ -26,7 +26,7 @@ _CONFIG_LINES = {
 
 
 def write_plugin(folder: Path, kind: str) -> str:
-    """Returns the config lines that enable it."""
+    """Write the package, and return the config lines that enable it."""
     require_empty_folder(folder)
     name = re.sub(r"[-. ]+", "_", folder.resolve().name.lower()).removeprefix("trader_")
     if not re.fullmatch(r"[a-z]([a-z0-9_]{0,28}[a-z0-9])?", name) or keyword.iskeyword(name):

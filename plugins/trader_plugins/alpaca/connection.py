@@ -32,7 +32,7 @@ class Connection(Service):
         self._clients: dict[type, Any] = {}
 
     def client(self, kind: type[Client]) -> Client:
-        """An SDK client that returns plain JSON: its models raise on a status new to them."""
+        """Return an SDK client that gives plain JSON. Its models raise on a new status."""
         from trader_plugins.alpaca.session import AlpacaSession
 
         if kind not in self._clients:

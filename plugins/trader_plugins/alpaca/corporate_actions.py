@@ -23,7 +23,7 @@ _PROCESSING_MARGIN = timedelta(days=90)
 def corporate_actions(
     data: Connection, symbols: Sequence[str], start: date, end: date
 ) -> list[CorporateAction]:
-    """One action for each symbol and ex-date from `start` to `end`."""
+    """Return one action for each symbol and ex-date from `start` to `end`."""
     listed = [symbol for symbol in symbols if is_us_symbol(symbol)]
     if not listed:  # With no symbols, Alpaca would list the whole market.
         return []

@@ -17,7 +17,7 @@ _BLOCKS = ("trading_blocked", "account_blocked", "trade_suspended_by_user")
 
 
 def order_body(request: OrderRequest) -> dict[str, Any]:
-    """Written out here because the SDK's request models turn every number into a float."""
+    """Build the request by hand, because the SDK's models turn every number into a float."""
     market = {
         "client_order_id": request.client_id,
         "symbol": to_alpaca(request.symbol),

@@ -20,7 +20,7 @@ def largest_moves_first(moves: Iterable[tuple[str, float]]) -> list[str]:
 
 
 def stock_symbols(listed: Iterable[str]) -> list[str]:
-    """Canonical, in order, each once, and without what is no stock symbol."""
+    """Return the stock symbols among these, in their one spelling, in order and each once."""
     symbols = []
     for text in listed:
         with suppress(ValueError):

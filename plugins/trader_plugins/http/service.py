@@ -33,7 +33,7 @@ class Service:
         self._breakers: dict[str, CircuitBreaker] = {}
 
     def call(self, topic: str, fetch: Callable[[], T]) -> T:
-        """The result of `fetch`, which asks and reads the reply, and is safe to repeat."""
+        """Return the result of `fetch`, which asks and reads the reply, and is safe to repeat."""
         breakers = self._breaker(_WHOLE_SERVICE), self._breaker(topic)
         has_failed = False
 

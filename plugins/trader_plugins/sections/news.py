@@ -14,7 +14,7 @@ _TITLE_LENGTH, _SOURCE_LENGTH = 200, 40
 def partition_by_age(
     headlines: Iterable[Headline], now: datetime, max_age: timedelta
 ) -> tuple[list[Headline], list[Headline]]:
-    """Recent headlines and withheld ones, newest first, each story once.
+    """Return recent headlines and withheld ones, newest first, each story once.
 
     Undated and future items are in neither.
     """

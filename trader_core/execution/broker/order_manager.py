@@ -84,7 +84,7 @@ class OrderManager:
         )
 
     def _unsent(self, kind: Kind, symbol: str, order: Order | None) -> BrokerOrder | None:
-        """The ticket for an order that has yet to reach the broker, if it is still in time."""
+        """Return the broker order for an order that has yet to be sent, if it is still in time."""
         if order is None:
             return None
         for ticket in self.store.open_for(symbol, kind):
@@ -173,13 +173,16 @@ class OrderManager:
         return shares, self._resting_price(symbol, position.stop, position.price)
 
     def _resting_price(self, symbol: str, stop: Decimal | None, close: float) -> Decimal | None:
-        """Lowered for a coming ex-date. Raised for one, it would be above the market."""
+        """Lower a stop for a coming ex-date.
+
+        It is never raised, as that would put it above the market.
+        """
         factor = min(1.0, self.coming.get(symbol, ExDate()).scale(close))
         scaled = scale_price(stop, factor) if factor < 1 else stop
         return None if scaled is None else tick_down(scaled)
 
     def _sellable(self, symbol: str, theirs: Decimal = ZERO) -> Decimal:
-        """The book's shares that the broker has beside `theirs`, now and after the next open."""
+        """Return the book's shares at the broker, beside `theirs`, now and after the open."""
         shares = self._book.shares(symbol)
         if symbol in self.disputed:
             shares += min(self.disputed[symbol] - theirs, ZERO)

@@ -97,7 +97,7 @@ def compare_shares(
     involved: Collection[str],
     coming: Mapping[str, ExDate],
 ) -> set[str]:
-    """Freeze what cannot be explained. Returns the symbols that the broker has split early."""
+    """Freeze what cannot be explained. Return the symbols that the broker has split early."""
     book, others = store.book, store.account.others
     split_early = set()
     for symbol in sorted({*shares, *others, *book.positions, *book.frozen}):
@@ -157,7 +157,7 @@ def _cross(store: OrderStore, symbol: str, day: date, ex: ExDate, booked_on: dat
 
 
 def _simulated_price(fill: Fill, snapshot: Snapshot) -> Decimal | None:
-    """The market price at which the simulator would have filled, where the day's bar is known."""
+    """Return the market price at which the simulator would have filled, if the bar is known."""
     ticket = fill.ticket
     if fill.day not in snapshot.index or ticket.symbol not in snapshot.column:
         return None

@@ -1,4 +1,4 @@
-"""Running one check, whatever the plugin does."""
+"""Runs one check, whatever the plugin does."""
 
 import re
 from collections.abc import Callable
@@ -56,5 +56,5 @@ def explain(error: Exception) -> str:
 
 
 def remedy(cause: str) -> str:
-    """Advice for the mistakes that authors make most."""
+    """Return advice for the mistakes that authors make most."""
     return next((advice for sign, advice in _REMEDIES.items() if re.search(sign, cause)), "")

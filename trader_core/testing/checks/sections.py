@@ -163,7 +163,7 @@ def _shape(line: str) -> str:
 
 
 def _parts(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Every fact that can be missing: each value of a dict, and each number in a list."""
+    """Yield every fact that can be missing: each value of a dict, and each number in a list."""
     children = (
         value.items()
         if isinstance(value, dict)

@@ -95,7 +95,7 @@ def _survives(strategy: Strategy) -> None:
 def _decisions(
     strategy: Strategy, bars: Bars, rows: Sequence[int]
 ) -> dict[tuple[int, bool], Decision]:
-    """By row and by whether the symbol is held, wherever the core would ask."""
+    """Return a decision for each row, flat and held, wherever the core would ask for one."""
     study, prices, decisions = read_study(strategy, bars), Prices(bars, {}), {}
     for row in rows:
         day, close = bars.day(row), float(bars.close[row])

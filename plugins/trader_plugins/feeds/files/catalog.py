@@ -14,7 +14,10 @@ def name_the_file(symbol: str = "SYMBOL") -> str:
 
 
 def price_files(folder: Path, others: Collection[Path]) -> list[Path]:
-    """A folder's CSV files or, failing those, its .txt files. `others` are known to be not ours."""
+    """Return a folder's CSV files or, failing those, its .txt files.
+
+    `others` are known to be not ours.
+    """
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
     except OSError as error:
@@ -42,7 +45,7 @@ class Catalog:
         return set(filter(None, self._obvious.values()))
 
     def symbols(self) -> set[str]:
-        """The symbol of every file."""
+        """Return the symbol of every file."""
         if unclear := [str(path) for path, symbol in self._obvious.items() if not symbol]:
             raise InputError(
                 f"The name does not say which symbol is in {', '.join(unclear[:MAX_PLACES])}. "

@@ -27,7 +27,7 @@ def substitute(cells: Cells, pattern: str, replacement: str) -> Cells:
 
 
 def distinct(cells: Cells) -> tuple[list[str], Indices]:
-    """The different texts, trimmed, and which of them each row has."""
+    """Return the different texts, trimmed, and which of them each row has."""
     texts = pc.unique(cells)
     rows = to_numpy(pc.index_in(cells, value_set=texts), "int64")
     return [text.strip() for text in texts.to_pylist()], rows

@@ -17,7 +17,7 @@ _STRAY_FACTOR = 2
 
 
 def in_order(quotes: Quotes) -> Quotes:
-    """Oldest first, without exact repeats."""
+    """Return the rows oldest first, without exact repeats."""
     if (quotes.days[1:] > quotes.days[:-1]).all():
         return quotes
     quotes = quotes[np.argsort(quotes.days, kind="stable")]
@@ -28,7 +28,7 @@ def in_order(quotes: Quotes) -> Quotes:
 
 
 def checked_bars(symbol: str, quotes: Quotes, thinly_traded: bool) -> Quotes:
-    """The rows that are bars, out of rows that are in order."""
+    """Return the rows that are bars, out of rows that are in order."""
     bars = _traded(quotes)
     if not len(bars):
         raise InputError(

@@ -32,7 +32,7 @@ _TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
 def read_stamps(
     table: Table, field: str, config: FilesConfig, needed: Mask
 ) -> tuple[list[datetime | None], Indices]:
-    """The different stamps, and which of them each row has. Every `needed` row has one."""
+    """Return the different stamps, and which of them each row has. Every `needed` row has one."""
     texts, rows = distinct(table.columns[field])
     if ticks_per_second := _epoch_unit(texts):
         stamps = [parse_epoch(text, ticks_per_second) for text in texts]
@@ -46,7 +46,7 @@ def read_stamps(
 
 
 def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None = None) -> Days:
-    """Each row's day. It means nothing in a row that is not `needed`."""
+    """Return each row's day. It means nothing in a row that is not `needed`."""
     if (days := _read_uniform(table.columns[field])) is not None:
         return days
     needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
@@ -60,7 +60,7 @@ def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None
 
 
 def _read_uniform(cells: Cells) -> Days | None:
-    """The fast way, for a column all like 2024-01-31, 01/31/2024 or 31.01.2024."""
+    """Read, quickly, a column that is all like 2024-01-31, 01/31/2024 or 31.01.2024."""
     if not matches(cells[:1], _PADDED_YEAR_LAST).any():
         return _read_iso(cells)
     month_first, day_first = (
@@ -97,7 +97,7 @@ def _refuse_shifted_days(table: Table, field: str, days: Days, instants: Mask) -
 
 
 def _epoch_unit(texts: Sequence[str]) -> int | None:
-    """Ticks per second, if the latest cell counts them from 1970 to between 1980 and 2096."""
+    """Return the ticks per second, if the latest cell is a Unix time from 1980 to 2096."""
     latest = max((int(found[1]) for text in texts if (found := _TICKS.fullmatch(text))), default=0)
     return next((unit for unit in (1, 10**3, 10**6, 10**9) if 3e8 < latest / unit < 4e9), None)
 

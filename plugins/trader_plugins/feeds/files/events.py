@@ -40,21 +40,21 @@ def _listed(quotes: Quotes, field: str, nothing: float) -> Events:
 
 
 def _simple_ratio(ratio: float, max_denominator: int, tolerance: float) -> float | None:
-    """The ratio of small whole numbers that `ratio` stands for, if there is one."""
+    """Return the ratio of small whole numbers that `ratio` stands for, if there is one."""
     exact = Fraction(ratio)
     simple = max(exact, 1 / exact).limit_denominator(max_denominator) ** (1 if exact > 1 else -1)
     return float(simple) if abs(simple / exact - 1) <= tolerance else None
 
 
 def adjustment_steps(bars: Quotes) -> Series:
-    """By what factor each day's events marked down the closes before it. Most days have 1."""
+    """Return the factor by which each day's events marked down earlier closes. Most days have 1."""
     factor = bars.values["adj_close"] / bars.values["close"]
     steps: Series = factor / np.append(factor[:1], factor[:-1])
     return steps
 
 
 def omits_a_split(bars: Quotes, listed: Collection[date]) -> bool:
-    """Whether the adjusted close shows a split on a day with no listed event."""
+    """Tell whether the adjusted close shows a split on a day with no listed event."""
     bars = bars[bars.values["adj_close"] > 0]
     large = abs(np.log(adjustment_steps(bars))) > np.log(_SMALLEST_SPLIT)
     return any(day not in listed for day in bars.days[large].tolist())
@@ -63,7 +63,7 @@ def omits_a_split(bars: Quotes, listed: Collection[date]) -> bool:
 def implied_events(
     bars: Quotes, known_splits: Mapping[date, float]
 ) -> tuple[Events, Events] | None:
-    """The splits and dividends that turn the close into the adjusted close.
+    """Return the splits and dividends that turn the close into the adjusted close.
 
     None if no such events can be told from rounding, or if a step is neither.
     """
@@ -92,7 +92,7 @@ def implied_events(
 
 
 def _rounding_noise(bars: Quotes) -> Series:
-    """The largest step that rounding alone could cause on each day."""
+    """Return the largest step that rounding alone could cause on each day."""
     prices = np.array([bars.values["close"], bars.values["adj_close"]])
     places = next((n for n in range(2, 9) if (prices.round(n) == prices).all()), 9)
     error = (0.5 / 10.0**places / prices).sum(axis=0)

@@ -1,4 +1,4 @@
-"""Finding a file's header, below any title rows, and the separator that it uses."""
+"""Finds a file's header, below any title rows, and the separator that it uses."""
 
 import csv
 from collections.abc import Iterable, Sequence

@@ -89,7 +89,7 @@ def _basis(bars: Quotes, splits: Mapping[date, float], has_adjusted_close: bool)
 def _jumps_at_splits(
     bars: Quotes, splits: Mapping[date, float], has_adjusted_close: bool
 ) -> dict[int, bool | None]:
-    """For each split's row, whether the prices jump by its ratio. None if that is unclear."""
+    """Tell for each split's row whether the prices jump by its ratio; None if that is unclear."""
     jumps: dict[int, bool | None] = {}
     for day, ratio in splits.items():
         row = int(bars.days.searchsorted(np.datetime64(day)))

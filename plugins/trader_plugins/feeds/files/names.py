@@ -34,7 +34,7 @@ def spelling(symbol: str) -> str:
 
 
 def candidates(stem: str) -> list[str]:
-    """The words of a name that could be its symbol."""
+    """Return the words of a name that could be its symbol."""
     if _BARE_SYMBOL.fullmatch(stem) and not _FILLER.search(stem, pos=1):
         return [stem.removesuffix(".US")]
     for vendor in _VENDOR_NAMES:
@@ -46,7 +46,7 @@ def candidates(stem: str) -> list[str]:
 
 
 def obvious_symbol(stem: str) -> str | None:
-    """A name's only candidate, or else its only one in capitals."""
+    """Return a name's only candidate, or else its only one in capitals."""
     words = candidates(stem)
     if len(words) > 1:
         words = [word for word in words if word.isupper()]

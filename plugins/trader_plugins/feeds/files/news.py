@@ -51,7 +51,7 @@ class NewsFile:
         self._timelines: dict[tuple[str, tzinfo | None], Timeline] = {}
 
     def latest(self, symbol: str, moment: datetime, limit: int) -> list[Headline]:
-        """Newest first."""
+        """Return the latest headlines, newest first."""
         key = symbol, moment.tzinfo
         if key not in self._timelines:
             self._timelines[key] = self._timeline(*key)

@@ -24,7 +24,7 @@ _GROUPING = {".": f"[,{_SPACER}]", ",": f"[.{_SPACER}]"}
 def read_numbers(
     table: Table, fields: Iterable[str], decimal: DecimalMark | None
 ) -> dict[str, Series]:
-    """Those of `fields` that the table has. A blank cell is NaN."""
+    """Read those of `fields` that the table has. A blank cell is NaN."""
     columns = {field: table.columns[field] for field in fields if field in table.columns}
     numbers = None
     if table.separator == "," and decimal != ",":
@@ -84,7 +84,7 @@ def _number(mark: DecimalMark) -> str:
 
 
 def _shown_mark(columns: Iterable[Cells]) -> DecimalMark | None:
-    """The decimal mark under which more of the cells are numbers."""
+    """Return the decimal mark under which more of the cells are numbers."""
     lead = sum(
         int(matches(cells, _number(".")).sum()) - int(matches(cells, _number(",")).sum())
         for cells in columns
@@ -93,7 +93,7 @@ def _shown_mark(columns: Iterable[Cells]) -> DecimalMark | None:
 
 
 def _immaterial_mark(table: Table, columns: Mapping[str, Cells]) -> DecimalMark:
-    """Any mark, provided that no cell's value depends on it."""
+    """Return any mark, provided that no cell's value depends on it."""
     advice = setting('decimal = "." or decimal = ","')
     for field, cells in columns.items():
         doubtful = matches(cells, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}([eE]|$)")

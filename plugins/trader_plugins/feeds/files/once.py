@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def once(compute: Callable[[], T]) -> Callable[[], T]:
-    """`compute`, run on first use. Other threads wait for it. A failure is not remembered."""
+    """Run `compute` on first use, while other threads wait. A failure is not remembered."""
     lock, cached = Lock(), cache(compute)
 
     def value() -> T:

@@ -40,7 +40,7 @@ class Quotes:
 
 
 def read_quotes(path: Path, config: FilesConfig) -> dict[str | None, Quotes]:
-    """The rows of each symbol that the file names, or all of them under None."""
+    """Return the rows of each symbol that the file names, or all of them under None."""
     by_symbol: dict[str | None, Quotes] = {}
     for table in read_tables(path, BARS.preferring(config.columns)):
         values = _read_values(table, config)

@@ -12,7 +12,7 @@ RATING_COUNTS = ("strong_buy", "buy", "hold", "sell", "strong_sell")
 
 @lru_cache(maxsize=1024)
 def fold(heading: str) -> str:
-    """A heading without case, accents, punctuation or a bracketed unit: `Clôture (€)`, cloture."""
+    """Strip a heading of case, accents, punctuation and unit: `Clôture (€)` gives cloture."""
     plain = unicodedata.normalize("NFKD", heading.casefold())
     return re.sub(r"\((?!adj)[^()]*\)|\[[^\[\]]*\]|[\W_]", "", plain)
 
@@ -25,7 +25,7 @@ class Schema:
     allows_short_rows: bool = False
 
     def preferring(self, chosen: Mapping[str, str]) -> "Schema":
-        """This schema, with the user's own headings ahead of the usual ones."""
+        """Return this schema, with the user's own headings ahead of the usual ones."""
         taken = {fold(chosen[field]) for field in self.headings if field in chosen}
         headings = {
             field: " ".join(
@@ -36,7 +36,7 @@ class Schema:
         return replace(self, headings=headings)
 
     def match(self, cells: Sequence[str]) -> dict[str, list[int]]:
-        """For each field that a row names, the columns under its best heading."""
+        """Return, for each field that a row names, the columns under its best heading."""
         columns: dict[str, list[int]] = {}
         for index, cell in enumerate(cells):
             columns.setdefault(fold(cell), []).append(index)

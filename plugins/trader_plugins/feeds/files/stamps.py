@@ -34,7 +34,10 @@ _MAX_LENGTH = 64
 
 @lru_cache(maxsize=2**15)
 def parse_stamp(text: str, order: DateOrder) -> datetime | None:
-    """The stamp as written, or None if it is not one. A bare date is midnight, with no zone."""
+    """Return the stamp as written, or None if it is not one.
+
+    A bare date is midnight, with no zone.
+    """
     with suppress(ValueError, ArithmeticError):
         if len(text) <= _MAX_LENGTH and (stamp := _parse(text, order)).year in YEARS:
             stamp.utcoffset()  # raises for an offset of a day or more

@@ -14,7 +14,7 @@ _DECORATION = re.compile(r"^(\$|(NASDAQ|NYSE|AMEX): ?)|\.(US)?$", re.IGNORECASE)
 
 
 def parse_symbol(text: str) -> str | None:
-    """The symbol in aapl, $AAPL, NASDAQ:AAPL or Stooq's AAPL.US."""
+    """Return the symbol in aapl, $AAPL, NASDAQ:AAPL or Stooq's AAPL.US."""
     try:
         return canonical_symbol(_DECORATION.sub("", unicodedata.normalize("NFKC", text).strip()))
     except ValueError:
@@ -22,7 +22,7 @@ def parse_symbol(text: str) -> str | None:
 
 
 def rows_by_symbol(table: Table, needed: Mask | None = None) -> dict[str, Indices]:
-    """The `needed` rows of each symbol, in the file's order."""
+    """Return the `needed` rows of each symbol, in the file's order."""
     needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
     texts, text_of_row = distinct(table.columns["symbol"])
     symbols, symbol_of_text = np.unique(

@@ -38,7 +38,7 @@ class Table:
     """The symbol that the header gives these columns."""
 
     def texts(self, field: str) -> list[str]:
-        """A column's cells, trimmed. They are blank if the file has no such column."""
+        """Return a column's cells, trimmed. They are blank if the file has no such column."""
         if field not in self.columns:
             return [""] * len(self.lines)
         return [normalize("NFC", cell.strip()) for cell in self.columns[field].to_pylist()]
@@ -50,7 +50,7 @@ class Table:
 
 
 def read_tables(path: Path, schema: Schema) -> list[Table]:
-    """The file's table or, in yfinance's layout, a table for each symbol."""
+    """Return the file's table or, in yfinance's layout, a table for each symbol."""
     data = _read_within_limits(path)
     header = find_header(path, _lines(data), schema)
     lines, cells = _read_regular(data, header) or _read_irregular(path, data, header, schema)
@@ -86,7 +86,7 @@ def _lines(data: bytes) -> Iterator[str]:
 
 
 def _read_regular(data: bytes, header: Header) -> tuple[Indices, pa.Table] | None:
-    """The fast way, for a file with no quotes and one full row on every line."""
+    """Read, quickly, a file with no quotes and one full row on every line."""
     if b'"' in data:
         return None
     try:

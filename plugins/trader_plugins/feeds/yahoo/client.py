@@ -75,11 +75,14 @@ class YahooClient:
         )
 
     def _ticker(self, symbol: str) -> Any:
-        """A new one for each attempt, since a Ticker remembers its failures."""
+        """Return a new Ticker for each attempt, since one remembers its failures."""
         return yfinance.Ticker(symbol, session=self.session)
 
     def _summary(self, symbol: str, *modules: str) -> Any:
-        """In one request. A Ticker spends four on the ratings, and raises on a missing module."""
+        """Fetch the summary in one request.
+
+        A Ticker spends four, and raises on a missing module.
+        """
         query = {"modules": ",".join(modules), "formatted": "false", "symbol": symbol}
         reply = YfData(session=self.session).get_raw_json(f"{_SUMMARY_URL}/{symbol}", query)
         return reply["quoteSummary"]["result"][0]
@@ -110,7 +113,7 @@ def _headline(story: Mapping[str, Any]) -> Headline:
 
 
 def _within(value: Any, *keys: str) -> Any:
-    """The value at a path, or None: Yahoo leaves out what it lacks, at any depth."""
+    """Return the value at a path, or None: Yahoo leaves out what it lacks, at any depth."""
     for key in keys:
         value = value.get(key) if value else None
     return value

@@ -28,7 +28,7 @@ def check_reply(service: str, status: int, text: str) -> None:
 
 
 def _says_no_coverage(body: Any) -> bool:
-    """Only in Yahoo's own words: a bare 404 may be a proxy's, or an address that has moved."""
+    """Trust only Yahoo's own words: a bare 404 may be a proxy's, or an address that has moved."""
     match body:
         case {"chart": {"error": error}} | {"quoteSummary": {"error": error}} if error:
             before_listing = "Data doesn't exist" in str(error.get("description"))

@@ -51,7 +51,7 @@ class YahooSession(requests.Session[Response]):
         return self._fetch(method, url, options)
 
     def _handshake(self, method: Any, url: str, options: dict[str, Any]) -> Response:
-        """A request for the cookie or the crumb. After curl's errors yfinance goes on without.
+        """Ask for the cookie or the crumb. After one of curl's errors, yfinance goes on without it.
 
         Threads queue for the handshake, so a timeout for each would add up: the wait counts too.
         """
@@ -83,7 +83,7 @@ class YahooSession(requests.Session[Response]):
         return response
 
     def _yfinance_recovers_from(self, response: Response) -> bool:
-        """It accepts a consent form, and renews a stale crumb once."""
+        """Tell whether yfinance handles this itself, as it does a consent form or old crumb."""
         is_stale = response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
         if is_stale and self._attempt.may_renew_crumb:
             self._attempt.may_renew_crumb = False
