@@ -299,7 +299,9 @@ def test_a_journal_refuses_another_account_and_the_simulator(holding):
     holding.account.id = "00000000-0000-4000-8000-000000000002"
     with pytest.raises(InputError, match="belongs to account"):
         holding.evening(WED)
-    holding.project.configure('[data]\nbars = "yahoo"\n[books.rsi]\nstrategy = "rsi_revert"')
+    holding.project.configure(
+        '[universe]\nsymbols = ["AAA"]\n[data]\nbars = "yahoo"\n[books.rsi]\nstrategy = "rsi_revert"'
+    )
     assert "belongs to the alpaca broker" in holding.project("run", exits=2).stderr
 
 

@@ -118,7 +118,7 @@ def test_new_wording_without_a_new_version_faults_that_book_alone(recorded):
 
 def test_a_new_version_of_one_section_leaves_the_other_blocks_checked(recorded):
     recorded.write("target.py", SECTION.replace('"1"', '"2"'))
-    forge(recorded, b'"last_close":100.0', b'"last_close":900.0', reseal=True)
+    forge(recorded, b'"last":"100', b'"last":"900', reseal=True)
     assert counts(recorded, exits=1) == (3, 0, 1)
 
 
