@@ -90,7 +90,7 @@ def test_all_980_reference_fills(project):
 
 
 @needs_data
-def test_an_llm_book_and_three_shadows_on_the_real_files(project, model):
+def test_sixty_runs_of_an_llm_book_and_three_shadows_on_the_real_files(project, model):
     model.script = lambda user: '{"action": "buy", "confidence": 0.7, "reason": "Scripted."}'
     kinds = ("news", "analyst", "earnings")
     project.configure(
@@ -102,9 +102,9 @@ def test_an_llm_book_and_three_shadows_on_the_real_files(project, model):
         LLM_BOOK,
         RULE_BOOKS,
     )
-    project.run(*sessions(DATA / "prices/SPY.csv", "2025-04-01", 10))
+    project.run(*sessions(DATA / "prices/SPY.csv", "2025-01-21", 60))
     assert project.json("verify") == {
-        "rebuilt": 30,
+        "rebuilt": 180,
         "stored_only": 0,
         "mismatched": 0,
         "mismatches": [],

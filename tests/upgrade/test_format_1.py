@@ -63,6 +63,9 @@ def test_it_goes_on_running_with_its_orders_stops_and_verdicts(released, model):
     assert [book["gap"]["days"] - 6 for book in after["books"][1:]] == [
         book["gap"]["days"] for book in before["books"][1:]
     ]
+    asked = [project.json("decisions", "--book", "claude", "--symbol", "AAA")[n] for n in (0, -1)]
+    old, new = (project.json("why", decision["id"]) for decision in asked)
+    assert (new["template_id"], new["model"].keys()) == (old["template_id"], old["model"].keys())
     assert project.json("verify")["rebuilt"] == released.reports["verify"]["rebuilt"] + 36
 
 

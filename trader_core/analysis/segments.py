@@ -1,6 +1,6 @@
 """The stretches in which a book's setup stayed the same."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -45,25 +45,44 @@ def unversioned_edits(journal: Journal, book: str) -> list[CodeRow]:
     return [new for old, new in pairwise(journal.books.code(book)) if new.version == old.version]
 
 
-def changed_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
-    for key in sorted({*old, *new}):
-        if old.get(key) != new.get(key):
-            yield Change("setting", key, old.get(key), new.get(key))
+def changed_settings(
+    old: Mapping[str, Any], new: Mapping[str, Any], defaults: Collection[str] = ()
+) -> list[Change]:
+    """Return the keys that differ. One that an upgrade has added, at its default, does not."""
+    return [
+        Change("setting", key, old.get(key), new.get(key))
+        for key in sorted({*old, *new})
+        if old.get(key) != new.get(key) and (key in old or key not in defaults)
+    ]
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
     def differing(key: str) -> list[Change]:
         return [Change(key, key, old.get(key), new.get(key))] * (old.get(key) != new.get(key))
 
+    defaults = new.get("defaults", {})
+    settings = changed_settings(old["settings"], new["settings"], defaults.get("settings", ()))
     yield from differing("live")
-    yield from differing("strategy") or changed_settings(old["settings"], new["settings"])
+    yield from differing("strategy") or settings
     yield from changed_settings(old["limits"], new["limits"])
     yield from differing("costs")
     if old["model"] and new["model"]:
-        models = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
-        yield from changed_settings(*models)
+        was, now = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
+        yield from changed_settings(was, now, defaults.get("model", ()))
         yield from differing("schema")
-        if old["template_id"] != new["template_id"]:
-            yield Change(
-                "template", "template", *((s["template_id"], s["stamps"]) for s in (old, new))
-            )
+        if old["template_id"] != new["template_id"] and (settings or not _same_sections(old, new)):
+            templates = ((setup["template_id"], setup["stamps"]) for setup in (old, new))
+            yield Change("template", "template", *templates)
+
+
+def _same_sections(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Format 1 recorded only the template's id, so of its setups this cannot be known."""
+    if old["stamps"] != new["stamps"] or "sections" not in old or "sections" not in new:
+        return False
+    return all(
+        was["feeds"] == now["feeds"]
+        and not changed_settings(was["settings"], now["settings"], keys)
+        for was, now, keys in zip(
+            old["sections"], new["sections"], new["defaults"]["sections"], strict=True
+        )
+    )

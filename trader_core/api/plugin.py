@@ -15,6 +15,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+def at_default(settings: Settings) -> list[str]:
+    """Return the keys that have their default value."""
+    return sorted(type(settings).model_fields.keys() - settings.model_dump(exclude_defaults=True))
+
+
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context["folder"] if info.context else Path()
     return folder / Path(str(path).replace("\\", "/")).expanduser()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trader_core.api.decision import Decision
+from trader_core.api.plugin import at_default
 from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import Proposal
 from trader_core.deciders.decider import BookDay
@@ -42,6 +43,7 @@ class RuleDecider:
             "model": None,
             "template_id": None,
             "stamps": None,
+            "defaults": {"settings": at_default(self._strategy.config)},
         }
 
     def _propose(

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from trader_core.api.decision import DECISION_SCHEMA, Decision
+from trader_core.api.plugin import at_default
 from trader_core.books.sizing import Proposal
 from trader_core.common.json_text import digest
 from trader_core.common.problems import Problems
@@ -111,6 +112,12 @@ class ModelDecider(RuleDecider):
             "model": self._endpoint.record,
             "template_id": template.id,
             "stamps": template.stamps(),
+            "sections": template.record()["sections"],
+            "defaults": {
+                "settings": at_default(template.strategy.config),
+                "model": at_default(self._endpoint.model.config),
+                "sections": [at_default(slot.section.config) for slot in template.slots],
+            },
             **({} if schema == DECISION_SCHEMA else {"schema": digest(schema)}),
         }
 
