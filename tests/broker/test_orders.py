@@ -300,7 +300,8 @@ def test_a_journal_refuses_another_account_and_the_simulator(holding):
     with pytest.raises(InputError, match="belongs to account"):
         holding.evening(WED)
     holding.project.configure(
-        '[universe]\nsymbols = ["AAA"]\n[data]\nbars = "yahoo"\n[books.rsi]\nstrategy = "rsi_revert"'
+        '[universe]\nsymbols = ["AAA"]\n[data]\nbars = "yahoo"',
+        '[books.rsi]\nstrategy = "rsi_revert"',
     )
     assert "belongs to the alpaca broker" in holding.project("run", exits=2).stderr
 

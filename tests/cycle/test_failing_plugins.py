@@ -1,5 +1,6 @@
 """When a plugin fails, daily runs and a backtest fail alike, and only that book pays."""
 
+import importlib
 import random
 import threading
 
@@ -16,10 +17,14 @@ SPAN = ("--from", "2020-01-02", "--to", "2020-01-10")
 PLUGIN = """
 from trader_core import *
 
+from math import ceil as whole
+
+KNOBS = {{}}
 LEVEL = 100
 
-def cheap(close):
-    return close <= LEVEL
+if True:
+    def cheap(close):
+        return whole(close) + len(KNOBS) <= LEVEL
 
 class Mine({base}):
     name, version = "mine", "1"
@@ -81,6 +86,9 @@ def test_a_broken_shadow_is_marked_by_every_command_and_the_rest_go_on(
         ("<= LEVEL", "< LEVEL", True),
         ("LEVEL = 100", "LEVEL = 99", True),
         ("    def decide", '    # A comment.\n\n    "A docstring."\n    def decide', False),
+        ("LEVEL = 100", "LEVEL = 100\nKNOBS['level'] = 2", True),
+        ("import ceil as whole", "import floor as whole", True),
+        ("import ceil as whole", "import floor, ceil as whole", False),
         ('"other", "1"', '"other", "2"', False),
     ],
 )
@@ -237,3 +245,71 @@ def test_runs_equal_a_backtest_whatever_fails(tmp_path_factory, seed):
         'sections = ["flaky", "fragile", "position", "limits", "history"]'
     )
     assert_runs_equal_a_backtest(trader, days, some_days(rng.randrange(4)))
+
+
+def test_a_study_that_fails_on_scattered_days(trader):
+    class Moody(fragile(0)):
+        def study(self, bars):
+            if len(bars) % 5 == 3:
+                raise ValueError("not in the mood")
+            return super().study(bars)
+
+    trader.bars["A"] = bars = random_walk(60)
+    trader.install(Moody)
+    trader.configure('[books.moody]\nstrategy = "fragile"')
+    assert (
+        assert_runs_equal_a_backtest(trader, bars.dates.tolist()).decisions()["fault"].count() == 12
+    )
+
+
+@pytest.mark.parametrize("base", [Strategy, ModelStrategy])
+def test_the_live_book_has_its_orders_before_a_shadow_is_studied(trader, base):
+    seen = []
+
+    class Nosy(base):
+        name, version = "nosy", "1"
+
+        def study(self, bars):
+            seen.append([d["outcome"] for d in trader.decisions("llm")])
+            return Study({}, entries=bars.close < 0)
+
+    trader.bars["A"] = flat_bars(2)
+    trader.model.script = lambda request: answer("buy")
+    trader.install(Nosy)
+    asks = 'model = "scripted"\nsections = []' * (base is ModelStrategy)
+    live = LLM_BOOK.replace('"m"', '"scripted"')
+    trader.configure(f'live = "llm"\n{live}[books.nosy]\nstrategy = "nosy"\n{asks}')
+    trader.run()
+    assert seen == [["pending"]]
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        "def instructions(self): return 1 / 0",
+        "def instructions(self): return ''\n    def study(self, b): return Study({}, b.close < 0)",
+    ],
+)
+def test_no_room_in_the_cap_is_kept_for_a_shadow_that_will_not_ask(project, member):
+    install(project, member, "ModelStrategy")
+    project.prices(B=flat_bars(10), C=flat_bars(10))
+    project.configure((project.folder / "trader.toml").read_text(), "[budget]\ndaily_calls = 3")
+    project.run("2020-01-02", exits=(0, 1))
+    assert [d["fault"] for d in project.json("decisions", "--book", "llm")] == [None] * 3
+
+
+def test_an_edit_in_another_file_of_the_package_is_noticed(trader, tmp_path, monkeypatch):
+    package = tmp_path / "edited_package"
+    package.mkdir()
+    (package / "levels.py").write_text("LEVEL = 100\n")
+    code = PLUGIN.format(base="Strategy", member="").replace(
+        "LEVEL = 100", "from .levels import LEVEL"
+    )
+    (package / "__init__.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    trader.install(importlib.import_module("edited_package").Mine)
+    trader.bars["A"] = bars = flat_bars(2)
+    trader.configure('[books.mine]\nstrategy = "mine"')
+    assert trader.run(bars.day(0)).problems == []
+    (package / "levels.py").write_text("LEVEL = 99\n")
+    assert [problem.code for problem in trader.run().problems] == ["code_changed"]

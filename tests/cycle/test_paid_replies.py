@@ -1,5 +1,7 @@
 """A reply is paid for once, and a backtest's results are replaced only by whole ones."""
 
+import threading
+import time
 from collections import Counter
 from decimal import Decimal
 
@@ -167,3 +169,79 @@ def test_dry_runs_count_against_the_cap_and_a_run_reuses_their_replies(project, 
     project("run", "--as-of", DAYS[1], "--dry-run", exits=1)
     assert "cap" in project.run(DAYS[1], exits=1).stderr
     assert len(model.requests) == 7
+
+
+def test_a_fresh_backtest_that_was_cut_short_goes_on_and_pays_once(project, model):
+    project(*BACKTEST, "--yes")
+    model.script = lambda user: answer("hold", reason="Second thoughts.")
+    project(*BACKTEST, "--fresh", "--yes", "--max-cost", "0.015", exits=1)
+    project(*BACKTEST, "--fresh", "--yes")
+    assert {d["reason"] for d in project.json("decisions", *IN_BACKTEST)} == {"Second thoughts."}
+    assert len(model.requests) == 48
+    assert "up to 24 calls" in project(*BACKTEST, "--fresh", exits=2).stderr
+
+
+def test_no_room_is_kept_for_replies_that_a_dry_run_has_paid_for(project, model):
+    project.configure("[budget]\ndaily_calls = 8", model.table(), LLM_BOOK, book("twin"))
+    project("run", "--as-of", DAYS[0], "--dry-run")
+    project.prices(C=flat_bars(9, 50))
+    project.run(DAYS[0])
+    assert len(model.requests) == 8
+
+
+def test_halt_works_while_a_run_waits_for_a_model_after_reusing_a_reply(project, model):
+    project("run", "--as-of", DAYS[0], "--dry-run")
+    project.prices(A=flat_bars(9, 50))
+    asked, release = threading.Event(), threading.Event()
+    model.script = lambda user: asked.set() or (release.wait(60) and answer("hold"))
+    run = project.spawn("run", "--as-of", DAYS[0])
+    try:
+        assert asked.wait(60)
+        time.sleep(0.2)  # The run goes on to the stored replies meanwhile.
+        project("halt")
+    finally:
+        release.set()
+        run.communicate()
+
+
+def test_a_damaged_store_stops_a_backtest_and_no_run(project, model):
+    project.write("replies.db", "\0" * 9000)
+    assert "replies.db is damaged" in project(*BACKTEST, "--yes", exits=2).stderr
+    assert "Warning: The reply store" in project.run(DAYS[0]).stderr
+    assert len(model.requests) == 3
+
+
+REMOTE = """
+from trader_core import *
+from trader_core.testing import random_walk
+
+class Remote(Feed):
+    name, version, remote = "remote", "1", True
+
+    def bars(self, symbol, start):
+        bars = random_walk(900)
+        return History(bars[bars.dates.astype(object) >= start], "as_traded")
+
+class Age(Section):
+    name, version, samples = "age", "1", ({"bars": 1},)
+
+    def gather(self, context):
+        return {"bars": len(context.bars)}
+
+    def render(self, facts):
+        return fmt.count(facts["bars"])
+
+trader_feeds, trader_sections = hookimpl(lambda: [Remote]), hookimpl(lambda: [Age])
+"""
+
+
+def test_a_rule_that_needs_more_history_changes_no_prompt(project, model):
+    project.write("remote.py", REMOTE)
+    project.configure(
+        'plugins = ["remote.py"]\n[universe]\nsymbols = ["A"]\n[data]\nbars = "remote"',
+        model.table(),
+        LLM_BOOK + 'sections = ["age"]\n[books.slow]\nstrategy = "turtle"\nentry_period = 600',
+    )
+    for books in (["--book", "llm"], ["--all"], ["--book", "llm"]):
+        project("backtest", "--from", "2023-06-01", "--to", "2023-06-02", "--yes", *books)
+    assert len(model.requests) == 2

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import pickle
 import re
 import runpy
 from datetime import UTC, datetime
@@ -149,7 +150,7 @@ def test_an_empty_table_has_the_columns_and_types_of_a_full_one(results):
         table = getattr(results, name)
         assert table(last="2001-01-01").empty
         assert table(last="2001-01-01").dtypes.equals(table().dtypes)
-    assert results.equity(last="2001-01-01").empty
+    assert results.equity(last="2001-01-01").shape == (0, 2)
 
 
 def test_days_and_names_in_the_forms_that_people_write(results):
@@ -158,11 +159,19 @@ def test_days_and_names_in_the_forms_that_people_write(results):
     for first in (
         str(day),
         pd.Timestamp(day),
-        np.datetime64(day),
+        np.datetime64(day, "ns"),
+        str(pd.Timestamp(day)),
         datetime(*day.timetuple()[:3], tzinfo=UTC),
     ):
         assert results.trades(books="rsi", symbols="a", first=first).equals(expected)
     assert results.why(expected["decision"].iloc[0])["symbol"] == "A"
+
+
+def test_results_can_be_pickled_and_settings_may_hold_numpys_numbers(results):
+    made = Project({**SETTINGS, "limits": {"stop_loss_pct": np.int64(0)}})
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(made)).backtest(DAYS[0], DAYS[-1])))
+    assert copy.equity().equals(results.equity())
+    assert repr(copy) == f"<Results of turtle, rsi from {DAYS[0]} to {DAYS[-1]}>"
 
 
 def test_a_project_sees_an_edited_price_file(project):
@@ -179,10 +188,12 @@ def test_python_spends_nothing_unless_allowed_and_keeps_what_it_paid_for(project
     with pytest.raises(InputError, match=r"(?s)up to 6 calls.*max_cost"):
         Project.load().backtest(DAYS[0], DAYS[1], books="llm")
     assert model.requests == []
-    assert (
-        "Unfinished"
-        in Project.load().backtest(DAYS[0], DAYS[1], books="llm", max_cost=0).unfinished
-    )
+    for confirm in (lambda estimates: False, print, True, lambda estimates: "n"):
+        with pytest.raises(InputError):
+            Project.load().backtest(DAYS[0], DAYS[1], books="llm", confirm=confirm)
+    assert model.requests == []
+    with pytest.warns(UserWarning, match="had faults"):
+        assert "unfinished" in repr(Project.load().backtest(*DAYS[:2], books="llm", max_cost=0))
     assert Project.load().backtest(DAYS[0], DAYS[1], books="llm", max_cost=1).unfinished is None
     project("backtest", "--from", DAYS[0], "--to", DAYS[1], "--all")
     assert len(model.requests) == 6
@@ -200,6 +211,14 @@ def test_python_spends_nothing_unless_allowed_and_keeps_what_it_paid_for(project
         (lambda r: Project(SETTINGS).backtest(*DAYS[:2], max_cost=-1), "not an amount"),
         (lambda r: Project(SETTINGS).backtest(*DAYS[:2], skip=DAYS[:2]), "no day"),
         (lambda r: r.equity(books="turtel"), "'turtle'"),
+        (lambda r: r.returns(book="rsi"), "'books'"),
+        (lambda r: r.compare(symbols="A"), "'symbols' does not choose"),
+        (lambda r: r.trades(symbols=[]), "symbols is empty"),
+        (lambda r: r.records("trades", books="nope"), "no book"),
+        (lambda r: r.records("trades", latest=0), "whole number"),
+        (lambda r: r.why(pd.NA), "whole number"),
+        (lambda r: open_journal("."), "no journal"),
+        (lambda r: open_journal("prices/A.csv").equity(), "not a database"),
         (lambda r: r.records("trade"), "'trades'"),
         (lambda r: open_journal("absent.db"), "no journal"),
     ],

@@ -109,9 +109,9 @@ def prompt_hashes(path):
     """By book, day and symbol, for each decision that a model was asked about."""
     results = open_journal(path)
     asking = [book["name"] for book in results.report(detail=False)["books"] if book["hindsight"]]
-    stories = (results.why(d["id"]) for d in results.records("decisions", books=asking))
+    stories = (results.why(d["id"]) for d in results.records("decisions", books=asking or None))
     return {(s["book"], s["date"], s["symbol"]): s["prompt_hash"] for s in stories if s["user"]}
 
 
 def event_kinds(path, *books):
-    return [event["kind"] for event in open_journal(path).records("events", books=books)]
+    return [event["kind"] for event in open_journal(path).records("events", books=books or None)]

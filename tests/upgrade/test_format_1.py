@@ -9,6 +9,7 @@ import pytest
 
 from support.floor import faults
 from support.project import without_ids
+from trader_core.research import Project
 
 
 def as_in(old, new):
@@ -145,3 +146,27 @@ def test_it_survives_a_kill_at_each_step_of_the_migration(released):
         project("halt", "--journal", journal)
         assert project.json("trades", "--journal", journal) == released.reports["trades"]
         assert [dump(backup) for backup in journal.parent.glob("*backup*")] == [before]
+
+
+def test_those_replies_also_serve_a_backtest_in_python(released):
+    results = Project.load().backtest("2024-03-14", "2024-04-04", books="dice")
+    assert len(results.decisions()) == 45
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "marks SET equity = '99158.p5' WHERE day = '2024-04-01'",
+        "marks SET day = '2024-04-p1' WHERE day = '2024-04-01'",
+        "days SET closes = substr(closes, 2) WHERE day = '2024-04-01'",
+        "segments SET setup = replace(setup, 'limits', 'limhts')",
+        "books SET state = substr(state, 2)",
+        'tickets SET ticket = replace(ticket, \'"day":"2\', \'"day":"r\')',
+    ],
+)
+def test_damage_in_it_is_named_and_not_migrated(released, damage):
+    released.project.tamper(f"UPDATE {damage}")
+    for command in ("compare", "halt"):
+        assert "is damaged" in released.project(command, exits=2).stderr
+    assert dump("trader.db")[0] == (1,)
+    assert not list(released.project.folder.glob("*backup*"))

@@ -42,7 +42,7 @@ def compare(
     from trader_core.report import tables
 
     report = app.results.report(
-        books=books,
+        books=books or None,
         first=first,
         last=last,
         against=against,

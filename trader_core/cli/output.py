@@ -108,7 +108,7 @@ class Output:
             finally:
                 self._bar = None
 
-    def confirm_spending(self, estimates: Sequence[object], *, yes: bool) -> None:
+    def confirm_spending(self, estimates: Sequence[object], *, yes: bool) -> bool:
         """Show the estimates, and raise unless the user agrees. A progress bar waits meanwhile."""
         if self._bar:
             self._bar.stop()
@@ -121,10 +121,11 @@ class Output:
             agreed = False
         if not agreed:
             raise InputError(
-                "Not confirmed, so no model was asked. --yes goes ahead without asking."
+                "Not confirmed, so no more calls were made. --yes goes ahead without asking."
             )
         if self._bar:
             self._bar.start()
+        return True
 
 
 def tell_problems(problems: Sequence[Problem]) -> bool:

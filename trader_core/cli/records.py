@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from trader_core.report.records import Kind
 
 _ROWS_IN_A_TERMINAL = 50
-_EXPORTS = ["equity", "positions", "round-trips", "outlooks", "events"]
+_EXPORTS = ["equity", "positions", "round-trips", "outlooks", "events", "trades", "decisions"]
 _limit = click.option("--last", "limit", type=ID, metavar="N", help="The latest N; 50 in a table.")
 _csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
@@ -27,7 +27,9 @@ _csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @_csv
 def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
     """List what the books decided, and what became of it."""
-    records = list(app.results.records("decisions", latest=_most(app, as_csv, limit), **wanted))
+    records = list(
+        app.results.records("decisions", latest=_most(app, as_csv, limit), **_given(wanted))
+    )
     header = ["ID", "Date", "Book", "Symbol", "Action", "Outcome", "Reason"]
     lines = (
         [
@@ -46,7 +48,9 @@ def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
 @_csv
 def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
     """List the fills."""
-    records = list(app.results.records("trades", latest=_most(app, as_csv, limit), **wanted))
+    records = list(
+        app.results.records("trades", latest=_most(app, as_csv, limit), **_given(wanted))
+    )
     header = ["Date", "Book", "Symbol", "Side", "Shares", "Price", "Decision"]
     lines = (
         [
@@ -69,19 +73,23 @@ def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
 @by_book_and_dates
 @by_symbol
 def export(app: App, kind: "Kind", **wanted: Any) -> bool:
-    """Print equity, positions, round trips, outlooks or events as CSV."""
+    """Print one of the journal's tables as CSV."""
     from trader_core.report.records import RECORDS
 
     if kind == "equity" and wanted["symbols"]:
         raise InputError("Equity is that of a whole book. Leave --symbol out, or export positions.")
     results = app.results
     if app.json:
-        app.out.json(list(results.records(kind, **wanted)))
+        app.out.json(list(results.records(kind, **_given(wanted))))
     else:
-        app.out.csv(list(RECORDS[kind].columns), results.records(kind, **wanted))
+        app.out.csv(list(RECORDS[kind].columns), results.records(kind, **_given(wanted)))
     if unfinished := results.unfinished:
         click.echo(f"Fault: {unfinished}", err=True)
     return bool(unfinished)
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
 
 
 def _most(app: App, as_csv: bool, limit: int | None) -> int | None:
@@ -101,6 +109,8 @@ def _show(
     from trader_core.report.records import RECORDS
     from trader_core.report.table import Table
 
+    if unfinished := app.results.unfinished:
+        click.echo(f"Warning: {unfinished}", err=True)
     if app.json:
         app.out.json(records)
     elif as_csv:

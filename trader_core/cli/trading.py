@@ -104,6 +104,7 @@ def backtest(
         journal=path,
         confirm=partial(app.out.confirm_spending, yes=yes),
         progress=app.out.progress,
+        warn=False,
         **options,
     )
     summary, problems = results.report(detail=False), results.problems

@@ -23,6 +23,7 @@ from trader_core.config.setup import BookSetup, Endpoint, MarketSetup, ModelBook
 from trader_core.market.discovery import Discovery
 from trader_core.market.feeds import Sources
 from trader_core.market.loading import BarLoader
+from trader_core.prompt.strategy_block import warmup_of_blocks
 from trader_core.prompt.template import Slot, Template
 
 
@@ -232,8 +233,11 @@ class Builder:
         self, market: MarketSetup, books: Sequence[BookSetup], broken: dict[str, InputError]
     ) -> Setup:
         account = self.tables.account
+        shown = [
+            s.section for b in books if isinstance(b, ModelBookSetup) for s in b.template.slots
+        ]
         return Setup(
-            market=market,
+            market=replace(market, prompt_warmup=warmup_of_blocks(shown)),
             books=books,
             broken=broken,
             config_hashes={name: self._config_hash(name) for name in self.book_names},

@@ -11,7 +11,7 @@ from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
 from trader_core.api.feed import Feed
 from trader_core.api.model import Model, ModelSettings, Price
-from trader_core.api.strategy import Strategy
+from trader_core.api.strategy import MIN_WARMUP, Strategy
 from trader_core.books.costs import Costs
 from trader_core.config.schema import BudgetTable
 from trader_core.market.discovery import Discovery
@@ -79,6 +79,8 @@ class MarketSetup:
     sources: Sources
     """Empty unless a prompt or discovery needs them."""
     discovery: Discovery | None
+    prompt_warmup: int = MIN_WARMUP
+    """The most bars that a block of any prompt depends on."""
 
     @property
     def symbols_and_benchmark(self) -> set[str]:
@@ -104,3 +106,7 @@ class Setup:
     broker_name: str = "sim"
     broker: Broker | None = None
     """None for the simulator."""
+
+    @property
+    def warmup(self) -> int:
+        return max([self.market.prompt_warmup, *(book.warmup for book in self.books)])

@@ -1,6 +1,6 @@
 """The interface through which the engine gets a book's decisions, whatever makes them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,20 +26,17 @@ class BookDay(NamedTuple):
 
 
 class Decider(Protocol):
-    """Proposes decisions for one book. It never sizes, records or trades.
-
-    Each day every book's `select` is called before any book's `propose`.
-    """
+    """Proposes decisions for one book. It never sizes, records or trades."""
 
     @property
     def reads_history(self) -> bool:
         """Whether it reads the journal, which must then be up to date when it decides."""
 
-    def select(self, day: BookDay) -> Sequence[str]:
-        """Return the symbols that are worth a decision, the held ones first."""
+    def announce(self, day: BookDay) -> None:
+        """Claim a part of what the books share, before any of them decides. This runs no plugin."""
 
-    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
-        """Return a checked decision on each of the selected symbols."""
+    def propose(self, day: BookDay) -> list[Proposal]:
+        """Return a checked decision on each symbol that is worth one, the held ones first."""
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         """Return the numbers behind a decision, on the last day that has bars."""

@@ -20,17 +20,11 @@ class RuleDecider:
         self._strategy = strategy
         self._signals: Signals | None = None
 
-    def select(self, day: BookDay) -> Sequence[str]:
-        signals, index = self._studied(day.market), day.market.index
-        symbols, universe = day.market.snapshot.symbols, day.gate.universe
-        exits = (signals.exits[index] & day.held).nonzero()[0].tolist()
-        entries = (signals.entries[index] & ~day.held).nonzero()[0].tolist()
-        flagged = [symbols[at] for at in exits]
-        flagged += [symbols[at] for at in entries if symbols[at] in universe]
-        return [s for s in flagged if s not in day.settled] if day.settled else flagged
+    def announce(self, day: BookDay) -> None:
+        """A rule needs nothing that books share."""
 
-    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
-        return self._propose(day, symbols, {})
+    def propose(self, day: BookDay) -> list[Proposal]:
+        return self._propose(day, self._flagged(day), {})
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         [moment] = self._moments(day, [symbol])
@@ -45,6 +39,15 @@ class RuleDecider:
             "stamps": None,
             "defaults": {"settings": at_default(self._strategy.config)},
         }
+
+    def _flagged(self, day: BookDay) -> Sequence[str]:
+        signals, index = self._studied(day.market), day.market.index
+        symbols, universe = day.market.snapshot.symbols, day.gate.universe
+        exits = (signals.exits[index] & day.held).nonzero()[0].tolist()
+        entries = (signals.entries[index] & ~day.held).nonzero()[0].tolist()
+        flagged = [symbols[at] for at in exits]
+        flagged += [symbols[at] for at in entries if symbols[at] in universe]
+        return [s for s in flagged if s not in day.settled] if day.settled else flagged
 
     def _propose(
         self, day: BookDay, symbols: Sequence[str], advice: Mapping[str, Decision]

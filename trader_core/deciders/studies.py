@@ -16,6 +16,8 @@ from trader_core.api.strategy import Strategy, Study, warmup_of
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 
+_SYMBOLS_PROBED, _DAYS_PROBED = 3, 40
+
 
 @dataclass(frozen=True, slots=True)
 class Readings:
@@ -57,13 +59,14 @@ class Signals:
         self.columns: dict[str, Mapping[str, Series]] = {}
         self.errors: dict[str, Mapping[int, str]] = {}
         """By symbol and then by the row of its bars: why there is no study of that day."""
+        day_by_day = _fails_on_and_off(strategy, snapshot, first)
         for at, symbol in enumerate(snapshot.symbols):
             sessions = first + np.flatnonzero(rows_by_symbol[at, first:] >= 0)
             if not len(sessions):
                 continue
             rows = rows_by_symbol[at][sessions]
             start, end = int(rows[0]), int(rows[-1])
-            studied = _SymbolStudy(strategy, snapshot.prices[symbol], start, end)
+            studied = _SymbolStudy(strategy, snapshot.prices[symbol], start, end, day_by_day)
             if studied.errors:
                 self.errors[symbol] = studied.errors
             study, rows = studied.joined(), (rows - start).astype(np.intp)
@@ -78,15 +81,33 @@ class Signals:
         """Where in a symbol's `columns` a session's readings are."""
 
 
+def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> bool:
+    """Tell, from a sample of days, whether a study can fail between two days on which it works."""
+    if len(snapshot.days) - first < 3:
+        return False
+    random = np.random.default_rng(0)
+    for symbol in list(snapshot.prices)[:_SYMBOLS_PROBED]:
+        rows = snapshot.rows[first:, snapshot.column[symbol]]
+        worked = ""
+        for row in np.sort(random.permutation(rows[rows >= 0])[:_DAYS_PROBED]).tolist():
+            failed = _SymbolStudy(strategy, snapshot.prices[symbol], row, row, False).errors
+            worked += "-" if failed else "+"
+        if "-" in worked.strip("-"):
+            return True
+    return False
+
+
 class _SymbolStudy:
     """One study for each stretch between ex-dates, on the bars as they looked in that stretch.
 
     So a backtest sees the very numbers that a daily run saw, and no later split or dividend.
-    It also fails on the days on which a daily run failed: a study may need more bars than a
-    stretch's first days have, or raise on a bar that only its last days know.
+    A study may need more bars than a stretch's first days have, or raise on a bar that only its
+    last days know. Those days are tried one by one, so that they fail as they did in daily runs.
     """
 
-    def __init__(self, strategy: Strategy, prices: Prices, first: int, last: int) -> None:
+    def __init__(
+        self, strategy: Strategy, prices: Prices, first: int, last: int, day_by_day: bool
+    ) -> None:
         self._strategy, self._prices, self._first, self._last = strategy, prices, first, last
         self._fewest_bars_that_worked = math.inf
         self._parts: list[tuple[int, Readings]] = []
@@ -94,8 +115,12 @@ class _SymbolStudy:
         warmup = warmup_of(strategy)
         ex_rows = [row for row in prices.ex_dates if row <= last]
         for since, until in zip([0, *ex_rows], [*ex_rows, last + 1], strict=True):
-            if until > first:
-                self._study_stretch(max(0, since - warmup), max(since, first), until - 1)
+            start, rows = max(0, since - warmup), range(max(since, first), until)
+            if day_by_day:
+                for row in rows:
+                    self._study_stretch(start, row, row)
+            elif rows:
+                self._study_stretch(start, rows[0], rows[-1])
 
     def joined(self) -> Readings:
         """Return a row for each bar from the first to the last. A failed day is flagged."""
@@ -118,7 +143,9 @@ class _SymbolStudy:
         while first <= last and (whole := self._attempt(start, last)) is None:
             last -= 1
         if first <= last and whole:
-            wanted = slice(first - start, None)
+            wanted: slice | NDArray[np.intp] = slice(first - start, None)
+            if first == last:  # A view would keep every day's whole study in memory.
+                wanted = np.array([-1])
             columns = {name: values[wanted] for name, values in whole.columns.items()}
             self._parts.append(
                 (first, Readings(columns, whole.entries[wanted], whole.exits[wanted]))

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -20,13 +20,13 @@ from trader_core.deciders.llm.estimates import Confirm, Consent
 from trader_core.deciders.lookahead import find_lookahead
 from trader_core.engine.day import Engine, Turn, recording_prices
 from trader_core.engine.decision_log import SparseLog
-from trader_core.engine.market_data import MarketData, load_bars, probe_sources
+from trader_core.engine.market_data import MarketData, history_start, load_bars, probe_sources
 from trader_core.engine.processes import share_out, simulate_shares
 from trader_core.engine.roster import Roster
 from trader_core.engine.run import utc_now
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft
-from trader_core.journal.file import locked, reading
+from trader_core.journal.file import has_old_format, locked, reading
 from trader_core.journal.journal import Header, Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.market.calendar import calendar_of
@@ -56,14 +56,16 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
     problems = Problems()
     with ExitStack() as stack, ExitStack() as on_failure:
         stack.enter_context(_without_gc())
-        replies = stack.enter_context(
-            ReplyStore(setup.reply_store, "backtest", reuse=not asked.fresh)
-        )
+        replies = stack.enter_context(ReplyStore(setup.reply_store, "backtest"))
         has_results = False
         if path:
             stack.enter_context(locked(path))
             has_results = _check_earlier_results(path, replies)
         setup, data, days = _prepare(setup, asked, problems)
+        if (usual := setup.reply_store.with_name("backtest.db")) != (path and path.resolve()):
+            _rescue_from_format_1(usual, replies)
+        if asked.fresh:
+            replies.start_fresh(f"{asked.first} {asked.last} {[b.name for b in setup.books]}")
         draft = Draft(path)
         on_failure.callback(draft.close)
         market = setup.market
@@ -97,6 +99,8 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         draft.header = replace(draft.header, unfinished=simulation.stopped())
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())
         draft.commit()
+        if not draft.header.unfinished:
+            replies.end_fresh()
         if path and not (has_results and draft.header.unfinished):
             draft.publish()
         if draft.in_place:
@@ -163,6 +167,13 @@ def _check_earlier_results(path: Path, replies: ReplyStore) -> bool:
         return header.kind == "backtest" and not header.unfinished
 
 
+def _rescue_from_format_1(path: Path, replies: ReplyStore) -> None:
+    """A backtest of journal format 1 is the only place that has its replies."""
+    with suppress(InputError):
+        if has_old_format(path):
+            _check_earlier_results(path, replies)
+
+
 def _prepare(
     setup: Setup, asked: Backtest, problems: Problems
 ) -> tuple[Setup, MarketData, list[date]]:
@@ -177,10 +188,12 @@ def _prepare(
     calendar = calendar_of(market.calendar, min(first, last), last)
     last = min(last, calendar.last_closed(now - market.feed.delay))
     loaded = load_bars(setup, (), first, last, asked.progress)
-    data = MarketData(market, calendar, (first, last), loaded, market.symbols)
+    # How far back a service's bars go depends on the other books and the cache. No prompt may.
+    shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
+    data = MarketData(market, calendar, (first, last), loaded, market.symbols, shown_from)
     data.report(problems)
     if not (days := data.snapshot.priced_days(market.symbols)):
-        cause = _why_no_bars(data, problems)
+        cause = _why_no_bars(first, data, problems)
         raise InputError(f"There are no bars from {asked.first} to {asked.last}. {cause}".strip())
     if not (decided := [day for day in days if day not in asked.skip]):
         raise InputError("--skip leaves no day to decide on.")
@@ -190,7 +203,9 @@ def _prepare(
     return replace(setup, books=books), data, days[days.index(decided[0]) :]
 
 
-def _why_no_bars(data: MarketData, problems: Problems) -> str:
+def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:
+    if first > utc_now().date():
+        return "Those days are in the future."
     if not data.snapshot.days:
         return "The market has had no session in that range."
     if ends := [p.bars.day(-1) for p in data.snapshot.prices.values() if len(p.bars)]:

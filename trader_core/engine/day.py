@@ -80,18 +80,18 @@ class Engine:
 
     def _decide_in_turn(self, market: MarketView) -> Iterator[ManagedBook]:
         """Yield each book once it has decided. A decider that fails costs only its own book."""
-        selected = []
-        for managed in self._roster:
-            if (decider := managed.decider) and (day := self._book_day(managed, market)):
-                try:
-                    selected.append((managed, decider, day, decider.select(day)))
-                except (Exception, SystemExit) as error:
-                    self._book_failed(managed.name, error)
-        for position, (managed, decider, day, symbols) in enumerate(selected):
+        deciding = [
+            (managed, managed.decider, day)
+            for managed in self._roster
+            if managed.decider and (day := self._book_day(managed, market))
+        ]
+        for _, decider, day in deciding:
+            decider.announce(day)
+        for position, (managed, decider, day) in enumerate(deciding):
             if position and not day.gate.closed and self._journal.halted_since:
                 day = day._replace(gate=replace(day.gate, closed="halted"))
             try:
-                proposals = self._log.entries(day, decider, decider.propose(day, symbols))
+                proposals = self._log.entries(day, decider, decider.propose(day))
                 if managed.name not in self._setup_recorded and (proposals or not day.settled):
                     self._record_setup(managed.name, decider, market.day)
             except (Exception, SystemExit) as error:

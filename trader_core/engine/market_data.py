@@ -29,7 +29,10 @@ class MarketData:
         span: tuple[date, date],
         loaded: Loaded,
         universe: Iterable[str],
+        shown_from: date | None = None,
     ) -> None:
+        """Sections see no bar before `shown_from`."""
+        self._shown_from = shown_from
         self.calendar, self.universe, self._setup, self._loaded = (
             calendar,
             sorted(universe),
@@ -41,7 +44,9 @@ class MarketData:
         self._in_universe = dict.fromkeys(self.universe)
 
     def view(self, feeds: DayFeeds) -> MarketView:
-        return MarketView(self.snapshot, feeds, self._in_universe, self._setup.benchmark)
+        return MarketView(
+            self.snapshot, feeds, self._in_universe, self._setup.benchmark, self._shown_from
+        )
 
     def at_close(self, day: date) -> MarketView:
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
@@ -102,10 +107,9 @@ def first_unsettled_day(
     return max(recorded[0], min(first, recorded[1]) - LATE_NOTICE) if recorded else first
 
 
-def history_start(first_day: date, setup: Setup | None = None) -> date:
-    """Return a day early enough for every warm-up, even on an exchange with many holidays."""
-    bars = max((book.warmup for book in setup.books), default=MIN_WARMUP) if setup else MIN_WARMUP
-    return first_day - timedelta(days=int(bars * 1.55) + 10)
+def history_start(first_day: date, warmup: int = MIN_WARMUP) -> date:
+    """Return a day that many bars earlier, even on an exchange with many holidays."""
+    return first_day - timedelta(days=int(warmup * 1.55) + 10)
 
 
 def load_bars(
@@ -115,7 +119,7 @@ def load_bars(
     configured = setup.market.symbols_and_benchmark
     symbols = sorted(configured.union(also))
     with progress("Loading bars", len(symbols)) as tick:
-        loaded = setup.market.loader.load(symbols, history_start(first, setup), last, tick)
+        loaded = setup.market.loader.load(symbols, history_start(first, setup.warmup), last, tick)
     loaded.refuse_bad_input(configured)
     return loaded
 

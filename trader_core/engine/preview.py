@@ -1,6 +1,5 @@
 """`trader prompt` gives the engine one turn, on a copy of the journal, and asks no model."""
 
-from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
 
@@ -37,10 +36,8 @@ class _Previewer(RuleDecider):
         self._template, self._journal, self._notes = template, journal, notes
         self.prompt: Prompt | None = None
 
-    def select(self, day: BookDay) -> Sequence[str]:
-        return list(day.market.universe)
-
-    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
+    def propose(self, day: BookDay) -> list[Proposal]:
+        symbols = list(day.market.universe)
         [(self.prompt, blocks)] = build_prompts(
             self._template, day, symbols, self._journal, Gatherer()
         )

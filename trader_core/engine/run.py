@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 from trader_core.api.broker import Account
@@ -80,7 +81,12 @@ def run(
     problems = Problems()
     open_journal, executor = (rehearsing, DryRunExecutor) if dry_run else (writing, BrokerExecutor)
     # A dry run leaves its calls in the reply store, where a run counts them and reuses them.
-    replies = ReplyStore(setup.reply_store, f"dry run of {path.name}", keep=dry_run)
+    replies = ReplyStore(
+        setup.reply_store,
+        f"dry run of {path.name}",
+        keep=dry_run,
+        on_error=None if dry_run else partial(problems.warn, "reply_store"),
+    )
     with nullcontext() if dry_run and not path.exists() else locked(path), replies:
         with reading(path, missing_ok=True) as journal:
             plan = _plan(setup, journal, as_of, clock(), problems, progress)
@@ -159,7 +165,7 @@ def _plan(
     if market.discovery and earlier_today and not universe.issuperset(earlier_today):
         universe.update(earlier_today)
     elif market.discovery and not is_open:
-        start = history_start(first, setup)
+        start = history_start(first, setup.warmup)
         universe.update(
             market.discovery.candidates(universe, loaded, market.loader, start, feeds, problems)
         )

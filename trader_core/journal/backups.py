@@ -44,10 +44,14 @@ def write_copy(db: Database, path: Path, *, durable: bool = True) -> None:
             Path(f"{path.resolve()}-{log}").unlink(missing_ok=True)
 
 
+def backups_of(path: Path) -> list[Path]:
+    return _backups(path, f"{_DAY}-format-[0-9]") + _backups(path, _DAY)
+
+
 def advice_after_damage(path: Path) -> str:
-    if not (copies := sorted(_backups(path, _DAY) + _backups(path, f"{_DAY}-format-[0-9]"))):
+    if not (copies := backups_of(path)):
         return "No backup lies beside it. Restore your own copy, or move it away to start again."
-    newest = max(copies, key=lambda copy: copy.stat().st_mtime_ns)
+    newest = max(copies, key=lambda copy: (copy.stat().st_mtime_ns, copy))
     return (
         f"Move it away, with any {path.name}-wal, and copy the backup {newest} to its place. "
         "At a real broker, first cancel the orders that were sent after that backup."

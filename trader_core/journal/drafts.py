@@ -7,6 +7,7 @@ no name, so that not even a kill leaves it behind.
 import os
 import sqlite3
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -28,6 +29,11 @@ class Draft(Journal):
         create_tables(db := _temporary())
         super().__init__(db, path or Path("This backtest"))
         self.published = self.in_place = False
+        weakref.finalize(self, db.close)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Let a backtest's results be copied, or sent from one process to another."""
+        return _restored, (serialized(self), self.path)
 
     def publish(self) -> None:
         """Replace the journal at the draft's path, whole or not at all."""
@@ -106,6 +112,16 @@ def merge(draft: Journal, part: bytes) -> None:
         db.put(table, rows)
     db.commit()
     db.execute("DETACH part")
+
+
+def _restored(data: bytes, path: Path) -> Draft:
+    draft = Draft(path)
+    with closing(Database(":memory:", str(path))) as copy:
+        # A database in memory cannot be opened while its header says that it has a log.
+        copy.connection.deserialize(data[:18] + b"\1\1" + data[20:])
+        copy.copy_to(draft.database)
+    Journal.__init__(draft, draft.database, path)
+    return draft
 
 
 def _temporary() -> Database:

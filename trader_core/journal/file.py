@@ -8,22 +8,36 @@ from importlib.resources import files
 from pathlib import Path
 
 from trader_core.api.errors import InputError
-from trader_core.journal.backups import advice_after_damage, back_up_before_migration
+from trader_core.journal.backups import advice_after_damage, back_up_before_migration, backups_of
 from trader_core.journal.database import Damaged, Database, Unavailable
-from trader_core.journal.integrity import check_pages, check_state, check_whole, size_of
+from trader_core.journal.integrity import (
+    check_pages,
+    check_state,
+    check_whole,
+    read_everything,
+    size_of,
+)
 from trader_core.journal.journal import Journal
 from trader_core.journal.migrations import FORMAT, format_of, migrate
 
 _APPLICATION_ID = int.from_bytes(b"TRDR")
+_SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _CHECKED_WHOLE_BYTES = 16 * 2**20
 
 
 def require_journal(path: Path) -> None:
     if not path.is_file():
-        hint = "Make one with `trader run`, or name one with --journal."
-        if (backtest := path.with_name("backtest.db")).is_file():
+        hint = "Make one with `trader run` or `trader backtest`, or name one with --journal."
+        if (backtest := path.parent / "backtest.db").is_file():
             hint = f"For the backtest, add --journal {backtest}."
         raise InputError(f"There is no journal at {path}. {hint}")
+
+
+def has_old_format(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with closing(_connect_to_read(path)) as db:
+        return _is_journal(db, path) and format_of(db) < FORMAT
 
 
 @contextmanager
@@ -35,6 +49,8 @@ def reading(path: Path, *, missing_ok: bool = False) -> Iterator[Journal]:
     if not missing_ok:
         require_journal(path)
     with ExitStack() as stack:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a journal's file.")
         db = stack.enter_context(closing(_connect_to_read(path))) if path.is_file() else None
         if db is None or not _is_journal(db, path):
             db = stack.enter_context(closing(_in_memory(path)))
@@ -57,12 +73,14 @@ def writing(path: Path) -> Iterator[Journal]:
         if not _is_journal(db, path):
             create_tables(db, "WAL")
         elif format_of(db) < FORMAT:
+            db.execute("PRAGMA journal_mode = WAL")  # A user's copy may not be, and would block.
             db.execute("BEGIN IMMEDIATE")
             if (old_format := format_of(db)) < FORMAT:  # Another command may have been faster.
                 check_pages(db)
+                _migrate(db)
+                # Another connection still sees the old format, now known to be sound.
                 with closing(connect(path)) as unchanged:
                     back_up_before_migration(unchanged, path, old_format)
-                _migrate(db)
             db.commit()
         with _checked(db, path) as journal:
             yield journal
@@ -125,8 +143,13 @@ def _connect_to_read(path: Path) -> Database:
             db.value("SELECT count(*) FROM sqlite_master")
         except Unavailable:
             db.close()
-        except Damaged:
+        except Damaged as error:
             db.close()
+            if "not a database" in str(error) and not backups_of(path):
+                raise InputError(
+                    f"{path} is not a database. Name a journal or, if this was one, restore your "
+                    "own copy: it is damaged, and no backup lies beside it."
+                ) from None
             raise
         else:
             return db
@@ -169,7 +192,8 @@ def _is_journal(db: Database, path: Path) -> bool:
 def _migrate(db: Database) -> None:
     try:
         migrate(db)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        read_everything(db)
+    except _SIGNS_OF_DAMAGE as error:
         raise db.damaged("a record in it cannot be read") from error
     check_whole(db)
 
@@ -183,7 +207,7 @@ def _checked(db: Database, path: Path) -> Iterator[Journal]:
         check_state(db)
     try:
         yield Journal(db, path)
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+    except _SIGNS_OF_DAMAGE:
         db.connection.rollback()
         check_whole(db)
         raise

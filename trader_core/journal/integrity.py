@@ -1,10 +1,14 @@
 """Finds damage in a journal. Each check raises `Damaged`."""
 
 from collections import defaultdict
+from datetime import date
 from decimal import Decimal
+from operator import itemgetter
 
-from trader_core.journal.books import STATE_TABLES
+from trader_core.journal.books import STATE_TABLES, Books
+from trader_core.journal.broker import BrokerRecords
 from trader_core.journal.database import Database, checksum
+from trader_core.journal.days import Days
 from trader_core.journal.events import IS_FILL
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
@@ -31,16 +35,34 @@ def check_whole(db: Database) -> None:
     check_pages(db)
     _check_rows(db, _STATE + _HISTORY)
     if db.value(
-        f"SELECT count(*) FROM events WHERE {IS_FILL}"
+        f"SELECT count(*) FROM events WHERE date(day) IS NOT day OR {IS_FILL}"
         " AND abs(cash + shares * price + fee) > 1e-9 * abs(cash) + 1e-6"
     ):
-        raise db.damaged("a fill's price does not fit its cash")
+        raise db.damaged("an event has no date, or a price that does not fit its cash")
     if db.value(
         "SELECT count(*) FROM decisions WHERE action NOT IN ('buy', 'sell', 'hold')"
-        " OR book NOT IN (SELECT name FROM books)"
+        " OR book NOT IN (SELECT name FROM books) OR date(day) IS NOT day"
     ):
         raise db.damaged("a decision has been altered")
     _check_sums(db)
+
+
+def read_everything(db: Database) -> None:
+    """Decode the rows that a migration gives their first checksum. Damage raises any error."""
+    books, days = Books(db), Days(db)
+    for name in books.load():
+        for mark in books.marks(name):
+            date.fromisoformat(mark.day)
+            list(map(Decimal, (mark.equity, mark.cash, mark.transfer, str(mark.stale))))
+        for day, setup in books.setups(name):
+            date.fromisoformat(day)
+            itemgetter("live", "strategy", "settings", "limits", "costs", "model", "stamps")(setup)
+    for day in days.all():
+        prices = days.get(date.fromisoformat(day))
+        if not prices or not len(prices.symbols) == len(prices.closes) == len(prices.growth):
+            raise ValueError(day)
+    BrokerRecords(db).account()
+    BrokerRecords(db).open_orders()
 
 
 def _check_rows(db: Database, tables: tuple[str, ...]) -> None:

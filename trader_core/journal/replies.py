@@ -1,11 +1,12 @@
 """The reply store: a file beside the config in which paid replies outlive any journal."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
 from trader_core.common.json_text import digest
+from trader_core.common.problems import FatalError
 from trader_core.journal.calls import IS_BILLED, Answer, ModelRecord, Outcome, Question
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.journal import Journal
@@ -30,6 +31,8 @@ CREATE TABLE replies (
     cost TEXT,
     seconds REAL
 );
+-- A backtest with --fresh that has not finished. It reuses only the rows after its start.
+CREATE TABLE fresh (work TEXT PRIMARY KEY, after INTEGER NOT NULL);
 CREATE INDEX replies_by_prompt ON replies (prompt_hash);
 CREATE INDEX replies_by_day ON replies (shelf, day);
 PRAGMA application_id = {_APPLICATION_ID};
@@ -44,9 +47,22 @@ class ReplyStore:
     A stand-in's answers are not kept: they cost nothing, and a test may change its script.
     """
 
-    def __init__(self, path: Path, shelf: str, *, reuse: bool = True, keep: bool = True) -> None:
+    def __init__(
+        self,
+        path: Path,
+        shelf: str,
+        *,
+        reuse: bool = True,
+        keep: bool = True,
+        on_error: Callable[[str], None] | None = None,
+    ) -> None:
+        """With `on_error`, a store that cannot be read is reported there and counts as empty."""
         self._path, self._shelf, self._reuse, self._keep = path, shelf, reuse, keep
+        self._on_error = on_error
         self._open: Database | None = None
+        self._fresh_work: str | None = None
+        self._after = 0
+        """Only rows after this one are reused."""
 
     def __enter__(self) -> Self:
         return self
@@ -66,6 +82,9 @@ class ReplyStore:
         if not self._keep or model["stand_in"]:
             return None
         place = {"day": str(question.day), "symbol": question.symbol}
+        if self._fresh_work:
+            sql = "INSERT OR IGNORE INTO fresh VALUES (?, ?)"
+            self._database().execute(sql, self._fresh_work, self._after)
         row = self._database().insert("replies", **self._key(question, model), **place)
         self._database().commit()
         return row
@@ -73,6 +92,17 @@ class ReplyStore:
     def finish(self, row: int, answer: Answer) -> None:
         self._database().update("replies", row, **Outcome.of(answer)._asdict())
         self._database().commit()
+
+    def start_fresh(self, work: str) -> None:
+        """Reuse only what this piece of work has got since it began, until `end_fresh`."""
+        begun = self._rows("SELECT after FROM fresh WHERE work = ?", work)
+        rows = begun or self._rows("SELECT max(id) FROM replies") or [(0,)]
+        self._fresh_work, self._after = work, rows[0][0] or 0
+
+    def end_fresh(self) -> None:
+        if self._fresh_work and self._open:
+            self._open.execute("DELETE FROM fresh WHERE work = ?", self._fresh_work)
+            self._open.commit()
 
     def rescue(self, journal: Journal) -> None:
         """Take in the replies that a backtest's journal has and the store lacks."""
@@ -97,8 +127,8 @@ class ReplyStore:
         """Return the days and symbols on which a reply, to whatever prompt, could be reused."""
         rows = self._rows(
             "SELECT day, symbol FROM replies"
-            " WHERE shelf = ? AND book = ? AND model = ? AND reply IS NOT NULL",
-            *(self._shelf, book, _model_hash(model)),
+            " WHERE shelf = ? AND book = ? AND model = ? AND reply IS NOT NULL AND id > ?",
+            *(self._shelf, book, _model_hash(model), self._after),
         )
         return set(rows) if self._reuse else set()
 
@@ -119,14 +149,21 @@ class ReplyStore:
     def _newest(self, key: Mapping[str, str]) -> Outcome | None:
         rows = self._rows(
             f"SELECT {', '.join(Outcome._fields)} FROM replies INDEXED BY replies_by_prompt"
-            f" WHERE {' = ? AND '.join(key)} = ? AND reply IS NOT NULL ORDER BY id DESC",
-            *key.values(),
+            f" WHERE {' = ? AND '.join(key)} = ? AND reply IS NOT NULL AND id > ?"
+            " ORDER BY id DESC",
+            *(*key.values(), self._after),
         )
         return next((one for one in map(Outcome._make, rows) if one.intact), None)
 
     def _rows(self, sql: str, *parameters: object) -> list[Any]:
         exists = self._open or self._path.is_file()
-        return self._database().rows(sql, *parameters) if exists else []
+        try:
+            return self._database().rows(sql, *parameters) if exists else []
+        except FatalError as error:
+            if self._on_error is None:
+                raise
+            self._on_error(str(error))
+            return []
 
     def _database(self) -> Database:
         if self._open is None:

@@ -1,12 +1,14 @@
 """The prompt block that every rule strategy contributes."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from trader_core.api.bars import Bars
 from trader_core.api.section import Context, Facts, Section
-from trader_core.api.strategy import Strategy, warmup_of
+from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
 
 
 def section_of(kind: type[Strategy]) -> type[Section]:
@@ -17,22 +19,22 @@ def section_of(kind: type[Strategy]) -> type[Section]:
         uses = ()
 
         @cached_property
-        def _strategy(self) -> Strategy:
+        def strategy(self) -> Strategy:
             return kind(self.config)
 
         @cached_property
         def samples(self) -> list[Facts]:  # type: ignore[override]
-            readings = self._readings(_sample_bars(warmup_of(self._strategy) + 1))
+            readings = self._readings(_sample_bars(warmup_of(self.strategy) + 1))
             return [readings, dict.fromkeys(readings)]
 
         def gather(self, context: Context) -> Facts:
             return self._readings(context.bars)
 
         def render(self, facts: Facts) -> str:
-            return self._strategy.explain(facts)
+            return self.strategy.explain(facts)
 
         def _readings(self, bars: Bars) -> Facts:
-            columns = {"close": bars.close, **self._strategy.study(bars).columns}
+            columns = {"close": bars.close, **self.strategy.study(bars).columns}
             return {
                 name: float(f"{np.asarray(values, float)[-1]:.8g}")
                 for name, values in columns.items()
@@ -41,6 +43,17 @@ def section_of(kind: type[Strategy]) -> type[Section]:
     StrategyBlock.__doc__ = f"The readings of the {kind.name} strategy against its thresholds."
     StrategyBlock.__module__ = kind.__module__
     return StrategyBlock
+
+
+def warmup_of_blocks(sections: Iterable[Section]) -> int:
+    """Return the longest warm-up of the strategies whose blocks are among these sections."""
+    warmups = [MIN_WARMUP]
+    for section in sections:
+        with suppress(
+            Exception
+        ):  # Other sections have no strategy, and a broken one shows nothing.
+            warmups.append(warmup_of(section.strategy))  # type: ignore[attr-defined]
+    return max(warmups)
 
 
 def _sample_bars(count: int) -> Bars:

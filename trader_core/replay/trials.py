@@ -12,7 +12,7 @@ from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
 from trader_core.deciders.llm.budget import estimated_tokens, total_cap
 from trader_core.deciders.llm.client import ModelClient
-from trader_core.deciders.llm.estimates import Confirm, Estimate, estimate
+from trader_core.deciders.llm.estimates import Confirm, Estimate, estimate, require_consent
 from trader_core.journal.calls import Answer
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
@@ -68,7 +68,7 @@ class Replay:
         with ReplyStore(self.builder.reply_store, "replay", reuse=in_store, keep=in_store) as store:
             clients = {model: ModelClient(model, self.journal, store, caps) for model in queues}
             if estimates := list(self._estimates(queues, clients)):
-                confirm(estimates)
+                require_consent(confirm, estimates)
             most = max(map(len, queues.values()))
             # Under a cap the models take turns, or the first would leave nothing for the floor.
             turn = _TURN if caps and len(clients) > 1 else most

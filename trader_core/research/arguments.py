@@ -1,8 +1,12 @@
 """Takes days, names and amounts in the forms that people write them in Python."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 from trader_core.api.errors import InputError
 from trader_core.api.symbols import canonical_symbol
@@ -15,11 +19,11 @@ Names = str | Iterable[str]
 
 def day_of(value: Day) -> date:
     try:
-        day = date.fromisoformat(str(value.date() if isinstance(value, datetime) else value)[:32])
+        day = datetime.fromisoformat(str(value)).date()
     except ValueError:
         day = date.min
     if day.year < 1900:
-        raise InputError(f"{value!r:.40} is not a date such as 2025-03-14.")
+        raise InputError(f"{value!r:.60} is not a date such as 2025-03-14.")
     return day
 
 
@@ -30,15 +34,43 @@ def span_of(first: Day | None, last: Day | None) -> tuple[date | None, date | No
     return start, end
 
 
-def names_of(names: Names) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def listed(value: Any) -> list[Any]:
+    """Return one value, several or None as a list."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    return list(value) if several else [] if value is None else [value]
 
 
-def symbols_of(names: Names) -> tuple[str, ...]:
+def names_of(what: str, names: Names | None) -> tuple[str, ...]:
+    """An empty list is refused, so that a filter which found nothing never means everything."""
+    if not (found := tuple(map(str, listed(names)))) and names is not None:
+        raise InputError(f"{what} is empty. Name at least one, or leave it out.")
+    return found
+
+
+def symbols_of(names: Names | None) -> tuple[str, ...]:
     try:
-        return tuple(map(canonical_symbol, names_of(names)))
+        return tuple(map(canonical_symbol, names_of("symbols", names)))
     except ValueError as error:
         raise InputError(f"{error}.") from None
+
+
+def count_of(what: str, value: object) -> int:
+    if not isinstance(value, Real) or not 1 <= float(value) < 2**62 or float(value) % 1:
+        raise InputError(f"{what} must be a whole number from 1 up, not {value!r:.40}.")
+    return int(float(value))
+
+
+def path_of(value: str | PathLike[str]) -> Path:
+    return Path(value).expanduser()
+
+
+def plain_settings(value: Any) -> Any:
+    """Return a copy of settings in which numpy's numbers and arrays are Python's own."""
+    if isinstance(value, Mapping):
+        return {key: plain_settings(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_settings(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def dollars_of(value: Decimal | float | str) -> Decimal:

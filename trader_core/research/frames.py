@@ -1,6 +1,7 @@
 """Makes DataFrames. pandas is imported only here and only on use, since that is slow."""
 
 from collections.abc import Iterable, Mapping
+from datetime import date
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +32,9 @@ def of_rows(columns: Mapping[str, ColumnType], rows: Iterable[Row]) -> "DataFram
     return pd.concat(parts, ignore_index=True)
 
 
-def by_book(marks: "DataFrame", column: str) -> "DataFrame":
+def by_book(marks: "DataFrame", column: str, first: date | None, last: date | None) -> "DataFrame":
     table = marks.pivot(index="date", columns="book", values=column)
+    table = table[(table.index >= str(first or date.min)) & (table.index <= str(last or date.max))]
     return table.reindex(columns=marks["book"].unique())
 
 

@@ -1,8 +1,7 @@
 """A config with its plugins, on which to run backtests and days."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
-from datetime import date
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -19,7 +18,17 @@ from trader_core.deciders.llm.estimates import Confirm, Estimate
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.observers import observed
 from trader_core.engine.run import Clock, run, utc_now
-from trader_core.research.arguments import Day, Names, day_of, dollars_of, names_of, span_of
+from trader_core.research.arguments import (
+    Day,
+    Names,
+    day_of,
+    dollars_of,
+    listed,
+    names_of,
+    path_of,
+    plain_settings,
+    span_of,
+)
 from trader_core.research.results import Results, open_journal, results_of
 
 AnyPath = str | PathLike[str]
@@ -39,21 +48,25 @@ class Project:
         folder: AnyPath = ".",
         plugins: Sequence[type[Plugin]] = (),
     ) -> None:
-        """Paths are relative to `folder`, which also holds .env, the cache and the reply store.
+        """Paths in the settings are relative to `folder`, as are .env, the cache and the replies.
 
         `plugins` are classes of your own, which the settings can then name.
         """
         if not isinstance(settings, Mapping | ConfigFile):
             raise InputError("Project takes a dict of settings. For a file, use Project.load.")
         if isinstance(settings, Mapping):
-            settings = ConfigFile(deepcopy(dict(settings)), Path(folder))
+            settings = ConfigFile(plain_settings(settings), path_of(folder))
         self._config = settings
-        self._plugins = [class_source(plugins)] if plugins else []
+        self._plugins = listed(plugins)
+        class_source(self._plugins)
+
+    def __repr__(self) -> str:
+        return f"<Project with the books {', '.join(self.books)}>"
 
     @classmethod
     def load(cls, path: AnyPath = "trader.toml", *, plugins: Sequence[type[Plugin]] = ()) -> Self:
         """Read a config file."""
-        return cls(ConfigFile.read(Path(path)), plugins=plugins)
+        return cls(ConfigFile.read(path_of(path)), plugins=plugins)
 
     @property
     def books(self) -> list[str]:
@@ -76,6 +89,7 @@ class Project:
         max_cost: Decimal | float | None = None,
         confirm: Confirm | None = None,
         fresh: bool = False,
+        warn: bool = True,
         progress: Progress = silently,
     ) -> Results:
         """Take books through past days: by default those that follow a rule.
@@ -83,20 +97,24 @@ class Project:
         The results are saved only if `journal` names a file. Nothing is decided on the days to
         `skip`. A model is asked only what the reply store lacks or, with `fresh`, everything.
         New calls need `max_cost`, in dollars, or else `confirm`, which gets the estimates first
-        and may raise `InputError` to refuse.
+        and returns True to go ahead. Faults give a warning, unless `warn` is false.
         """
         span_of(first, last)
         asked = Backtest(
             day_of(first),
             day_of(last),
-            frozenset(map(day_of, [skip] if isinstance(skip, str | date) else skip)),
+            frozenset(map(day_of, listed(skip))),
             None if max_cost is None else dollars_of(max_cost),
             fresh,
-            confirm or (_refuse_to_spend if max_cost is None else lambda estimates: None),
+            confirm or (_refuse_to_spend if max_cost is None else lambda estimates: True),
             progress,
         )
-        setup = self._builder().for_backtest(None if books is None else names_of(books))
-        return results_of(backtest(setup, asked, None if journal is None else Path(journal)))
+        setup = self._builder().for_backtest(names_of("books", books) or None)
+        results = results_of(backtest(setup, asked, None if journal is None else path_of(journal)))
+        if warn and (faults := [problem for problem in results.problems if problem.fault]):
+            more = f" `problems` has {len(faults) - 1:,} more." * (len(faults) > 1)
+            warnings.warn(f"The backtest had faults. {faults[0]}{more}", stacklevel=2)
+        return results
 
     def run(
         self,
@@ -117,7 +135,7 @@ class Project:
         def one_day() -> Cycle:
             return run(
                 builder.for_run(write_cache=not dry_run),
-                Path(journal or self.journal),
+                path_of(journal or self.journal),
                 as_of=day,
                 dry_run=dry_run,
                 real_money=real_money,
@@ -134,9 +152,9 @@ class Project:
         return open_journal(self.journal)
 
     def _builder(self) -> Builder:
-        return Builder(self._config, self._plugins)
+        return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
 
 
-def _refuse_to_spend(estimates: Sequence[Estimate]) -> None:
+def _refuse_to_spend(estimates: Sequence[Estimate]) -> bool:
     lines = "\n".join(f"Estimate for {estimate}" for estimate in estimates)
     raise InputError(f"{lines}\nThis needs new model calls. Allow them with max_cost or confirm.")

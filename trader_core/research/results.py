@@ -1,12 +1,12 @@
 """What a journal holds, as DataFrames or as the records that the commands print."""
 
 import json
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -24,7 +24,15 @@ from trader_core.report.comparison import details, summary, unfinished_note
 from trader_core.report.records import RECORDS, Kind, Row, check_filter, explain_decision
 from trader_core.report.status import status
 from trader_core.research import frames
-from trader_core.research.arguments import Day, Names, names_of, span_of, symbols_of
+from trader_core.research.arguments import (
+    Day,
+    Names,
+    count_of,
+    names_of,
+    path_of,
+    span_of,
+    symbols_of,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -33,13 +41,13 @@ if TYPE_CHECKING:
 class Window(TypedDict, total=False):
     """Chooses books and days. What is left out matches everything."""
 
-    books: Names
+    books: Names | None
     first: Day | None
     last: Day | None
 
 
 class Selection(Window, total=False):
-    symbols: Names
+    symbols: Names | None
 
 
 class Results:
@@ -52,24 +60,31 @@ class Results:
         self, read: Callable[[], AbstractContextManager[Journal]], path: Path | None
     ) -> None:
         self._read = read
-        self.path = path
+        self.path = path and path.absolute()
         """The journal's file; None for a backtest that was not saved."""
+
+    def __repr__(self) -> str:
+        with self._read() as journal:
+            days = " from {} to {}".format(*span) if (span := journal.days.span()) else ""
+        faults = sum(problem.fault for problem in self.problems)
+        state = ", unfinished" * bool(self.unfinished) + f", {faults} fault(s)" * bool(faults)
+        return f"<Results of {', '.join(self.books) or 'no books'}{days}{state}>"
+
+    @property
+    def books(self) -> list[str]:
+        with self._read() as journal:
+            return journal.books.names()
 
     def equity(self, **window: Unpack[Window]) -> "DataFrame":
         """Return the worth at each close, with a row for each day and a column for each book."""
-        return frames.by_book(self._frame("equity", **window), "equity")
+        return self._by_book("equity", _filter(Window, window))
 
     def returns(self, **window: Unpack[Window]) -> "DataFrame":
         """Return each day's return after trading costs, laid out like `equity`.
 
         Value that was moved into a book is no return, and a book's first day has none.
         """
-        first, _ = span_of(window.get("first"), window.get("last"))
-        marks = self._frame("equity", books=window.get("books", ()), last=window.get("last"))
-        before = marks.groupby("book")["equity"].shift()
-        marks["return"] = (marks["equity"] - marks["transfer"]) / before - 1
-        returns = frames.by_book(marks, "return")
-        return returns[returns.index >= str(first)] if first else returns
+        return self._by_book("return", _filter(Window, window))
 
     def positions(self, **selection: Unpack[Selection]) -> "DataFrame":
         """Return a row for each book, day and symbol held, valued at its last close."""
@@ -117,7 +132,7 @@ class Results:
 
         Without `detail` it leaves out where the books differ, which is the slow part.
         """
-        wanted, page = _filter(**window), None if html is None else Path(html)
+        wanted, page = _filter(Window, window), None if html is None else path_of(html)
         if page and page.exists() and page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"{page} exists and is not a page. Name a file that ends in .html.")
         with self._read() as journal:
@@ -139,12 +154,15 @@ class Results:
         """Yield exact records as a command's JSON has them, or only the `latest` of them."""
         if kind not in RECORDS:
             raise InputError(f"There are no records of {kind!r}. {suggest(str(kind), RECORDS)}")
-        return map(RECORDS[kind].record, self._rows(kind, _filter(**selection), latest))
+        wanted = _filter(Window if kind == "equity" else Selection, selection)
+        rows = self._rows(kind, wanted, None if latest is None else count_of("latest", latest))
+        first = list(islice(rows, 1))  # A mistake is raised now, and not on first use.
+        return map(RECORDS[kind].record, chain(first, rows))
 
     def why(self, decision: int) -> dict[str, Any]:
         """Return one decision, from its inputs to its fills, as `trader why --json` does."""
         with self._read() as journal:
-            return explain_decision(journal, int(decision))
+            return explain_decision(journal, count_of("A decision's id", decision))
 
     def status(self) -> dict[str, Any]:
         """Return positions, stops, open orders and missed days, as `trader status --json` does."""
@@ -169,23 +187,39 @@ class Results:
             yield from deque(rows, latest) if latest else rows
 
     def _frame(self, kind: Kind, **selection: Unpack[Selection]) -> "DataFrame":
-        return frames.of_rows(RECORDS[kind].columns, self._rows(kind, _filter(**selection)))
+        return frames.of_rows(
+            RECORDS[kind].columns, self._rows(kind, _filter(Selection, selection))
+        )
+
+    def _by_book(self, column: str, wanted: Filter) -> "DataFrame":
+        """A return needs the day before, so the days are chosen last."""
+        marks = frames.of_rows(
+            RECORDS["equity"].columns, self._rows("equity", Filter(wanted.books))
+        )
+        before = marks.groupby("book")["equity"].shift()
+        marks["return"] = (marks["equity"] - marks["transfer"]) / before - 1
+        return frames.by_book(marks, column, wanted.first, wanted.last)
 
 
 def open_journal(path: str | PathLike[str] = "trader.db") -> Results:
     """Open a journal for reading. It needs no config and no plugin."""
-    require_journal(file := Path(path))
-    return Results(partial(reading, file if file.is_absolute() else Path.cwd() / file), file)
+    require_journal(file := path_of(path))
+    return Results(partial(reading, file.absolute()), file)
 
 
 def results_of(draft: Draft) -> Results:
     """Return a backtest's results, which stay the same whatever replaces its file."""
-    results = Results(lambda: nullcontext(draft), draft.path if draft.published else None)
-    weakref.finalize(results, draft.close)
-    return results
+    return Results(partial(_as_it_is, draft), draft.path if draft.published else None)
 
 
-def _filter(
-    books: Names = (), symbols: Names = (), first: Day | None = None, last: Day | None = None
-) -> Filter:
-    return Filter(names_of(books), symbols_of(symbols), *span_of(first, last))
+def _as_it_is(journal: Journal) -> AbstractContextManager[Journal]:
+    return nullcontext(journal)
+
+
+def _filter(allowed: type, given: Mapping[str, Any]) -> Filter:
+    for name in given.keys() - allowed.__annotations__:
+        raise InputError(
+            f"{name!r} does not choose rows here. {suggest(name, allowed.__annotations__)}"
+        )
+    books, symbols = names_of("books", given.get("books")), symbols_of(given.get("symbols"))
+    return Filter(books, symbols, *span_of(given.get("first"), given.get("last")))

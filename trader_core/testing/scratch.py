@@ -58,7 +58,8 @@ class Scratch:
             books=project.books,
             skip=skip,
             journal=self.journal,
-            confirm=lambda estimates: None,
+            confirm=lambda estimates: True,
+            warn=False,
             fresh=True,  # A model under test may have been changed since it last answered.
         ).problems
 
@@ -68,10 +69,10 @@ class Scratch:
         return open_journal(self.journal)
 
     def decisions(self, *books: str) -> list[dict[str, Any]]:
-        return list(self.results.records("decisions", books=books))
+        return list(self.results.records("decisions", books=books or None))
 
     def trades(self, *books: str) -> list[dict[str, Any]]:
-        return list(self.results.records("trades", books=books))
+        return list(self.results.records("trades", books=books or None))
 
     def why(self, decision: int) -> dict[str, Any]:
         return self.results.why(decision)

@@ -92,6 +92,7 @@ def run_demo(
             books=project.books,
             journal=journal,
             confirm=confirm,
+            warn=False,
             progress=progress,
         )
     except InputError:

@@ -1,9 +1,8 @@
 """The caps on what model calls may cost."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Set
 from decimal import Decimal
-from typing import NamedTuple
 
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
@@ -72,10 +71,27 @@ class Cap:
         return ()
 
 
-class _Demand(NamedTuple):
-    endpoint: Endpoint
-    held: Collection[str]
-    others: Sequence[str]
+class Demand:
+    """What one book will ask about on a day: at first all that it might, and exactly on request."""
+
+    def __init__(
+        self, endpoint: Endpoint, held: Set[str], at_most: Set[str], exactly: Callable[[], Set[str]]
+    ) -> None:
+        self.endpoint, self.held = endpoint, held
+        self._exactly: Callable[[], Set[str]] | None = exactly
+        self._take(at_most)
+
+    def calls_up_to(self, symbol: str) -> int:
+        """Count its held symbols, and its others up to this one in the alphabet."""
+        return self._held_calls + bisect_right(self._others, symbol)
+
+    def make_exact(self) -> None:
+        if self._exactly:
+            self._take(self._exactly())
+            self._exactly = None
+
+    def _take(self, symbols: Set[str]) -> None:
+        self._held_calls, self._others = len(symbols & self.held), sorted(symbols - self.held)
 
 
 class DailyCap(Cap):
@@ -91,19 +107,24 @@ class DailyCap(Cap):
         )
         refusal = Decision.faulted("spending_cap", reason)
         super().__init__(refusal, max(cost, Decimal(0)), calls, counts_stored=counts_stored)
-        self._demand: dict[str, _Demand] = {}
+        self._demand: dict[str, Demand] = {}
         self._short_from: str | None = None
 
-    def announce(
-        self, book: str, endpoint: Endpoint, held: Collection[str], others: Iterable[str]
-    ) -> None:
-        """Say what a book will ask about. Books announce in the order in which they decide."""
-        self._demand[book] = _Demand(endpoint, held, sorted(others))
+    def announce(self, book: str, demand: Demand) -> None:
+        """Books announce in the order in which they decide."""
+        self._demand[book] = demand
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
+        """A later book's plugin is consulted only if the answer depends on it."""
         short = self._short_from is not None and question.symbol >= self._short_from
         if short and not self._is_held(question):
             return False
+        if super().has_room(endpoint, question, under_way):
+            return True
+        if under_way:  # The caller will wait for those calls, and ask again.
+            return False
+        for demand in self._later(question):
+            demand.make_exact()
         return super().has_room(endpoint, question, under_way)
 
     def refuse(self, question: Question) -> Decision:
@@ -114,14 +135,13 @@ class DailyCap(Cap):
     def _is_held(self, question: Question) -> bool:
         return question.symbol in self._demand[question.book].held
 
-    def _reserved(self, question: Question) -> Iterator[tuple[Endpoint, int]]:
-        """Keep room for the later books' held symbols, and for their others up to this one."""
-        if self._is_held(question):
-            return
-        books = list(self._demand)
-        for book in books[books.index(question.book) + 1 :]:
-            endpoint, held, others = self._demand[book]
-            yield endpoint, len(held) + bisect_right(others, question.symbol)
+    def _later(self, question: Question) -> list[Demand]:
+        """Return the demands that a call must leave room for. One on a held symbol has none."""
+        position = list(self._demand).index(question.book)
+        return [] if self._is_held(question) else list(self._demand.values())[position + 1 :]
+
+    def _reserved(self, question: Question) -> list[tuple[Endpoint, int]]:
+        return [(d.endpoint, d.calls_up_to(question.symbol)) for d in self._later(question)]
 
 
 def total_cap(max_cost: Decimal, endpoints: Iterable[Endpoint]) -> Cap:

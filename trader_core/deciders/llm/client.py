@@ -119,6 +119,7 @@ class ModelClient:
         self._pending[future] = _Pending(position, question, most, store_row)
 
     def _collect(self, answers: dict[int, Answer], tick: Tick) -> None:
+        self._journal.commit()  # `trader halt` must be able to write during the wait.
         for future in wait(self._pending, return_when=FIRST_COMPLETED).done:
             pending, answer = self._pending.pop(future), future.result()
             if pending.store_row:

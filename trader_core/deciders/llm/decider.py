@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from trader_core.api.decision import DECISION_SCHEMA, Decision
 from trader_core.api.plugin import at_default
 from trader_core.books.sizing import Proposal
+from trader_core.common.deadlines import within
 from trader_core.common.json_text import digest
-from trader_core.common.problems import Problems
+from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint, ModelBookSetup
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.llm.budget import Cap, DailyCap
+from trader_core.deciders.llm.budget import Cap, DailyCap, Demand
 from trader_core.deciders.llm.client import BeforeCall, ModelClient
 from trader_core.deciders.llm.prompts import build_prompts, changed_wording, missing_section
 from trader_core.deciders.rules import RuleDecider
@@ -25,6 +26,8 @@ from trader_core.journal.replies import ReplyStore
 from trader_core.market.view import MarketView
 from trader_core.prompt.sections import Gatherer
 from trader_core.prompt.template import BOOK_KEYS
+
+_PLANNING_SECONDS = 30
 
 
 @dataclass(slots=True)
@@ -66,6 +69,13 @@ class ModelSession:
         with self.progress(f"Asking {endpoint.name}", len(questions)) as tick:
             return today.clients[endpoint.name].ask(questions, tick, self.before_call)
 
+    def prepaid(self, book: str, endpoint: Endpoint, market: MarketView) -> set[str]:
+        """Return the symbols for which the day's cap has been charged already, by a dry run."""
+        answered = (
+            () if self.purpose == "backtest" else self.replies.answered(book, endpoint.record)
+        )
+        return {symbol for day, symbol in answered if day == str(market.day)}
+
     def _daily_cap(self, market: MarketView) -> DailyCap:
         """A run goes on from the day's earlier runs and dry runs.
 
@@ -87,15 +97,16 @@ class ModelDecider(RuleDecider):
         super().__init__(book.strategy)
         self._template, self._endpoint, self._session = book.template, book.endpoint, session
 
-    def select(self, day: BookDay) -> Sequence[str]:
-        symbols = super().select(day)
-        asked = [] if self._wording_fault else self._to_ask_about(day, symbols)
-        held = day.book.positions.keys() & asked
-        cap = self._session.day_of(day.market).cap
-        cap.announce(day.name, self._endpoint, held, set(asked) - held)
-        return symbols
+    def announce(self, day: BookDay) -> None:
+        held, market = set(day.book.positions), day.market
+        at_most = {
+            s for s in (*market.universe, *held) if s not in day.settled and market.has_bar(s)
+        }
+        demand = Demand(self._endpoint, held, at_most, partial(self._needing_a_call, day))
+        self._session.day_of(market).cap.announce(day.name, demand)
 
-    def propose(self, day: BookDay, symbols: Sequence[str]) -> list[Proposal]:
+    def propose(self, day: BookDay) -> list[Proposal]:
+        symbols = self._flagged(day)
         answers = self._answers(day, self._to_ask_about(day, symbols))
         proposals = self._propose(day, symbols, {s: a.decision for s, a in answers.items()})
         for proposal in proposals:
@@ -120,6 +131,22 @@ class ModelDecider(RuleDecider):
             },
             **({} if schema == DECISION_SCHEMA else {"schema": digest(schema)}),
         }
+
+    def _needing_a_call(self, day: BookDay) -> set[str]:
+        """Return the symbols that this book will ask about. An earlier book is waiting for this."""
+
+        def wanted() -> list[str]:
+            self._template.instructions()
+            self._template.reply_schema()
+            return self._to_ask_about(day, self._flagged(day))
+
+        try:
+            symbols = set() if self._wording_fault else set(within(_PLANNING_SECONDS, wanted))
+        except FatalError:
+            raise
+        except Exception:
+            return set()  # It fails again, and says why, when it decides.
+        return symbols - self._session.prepaid(day.name, self._endpoint, day.market)
 
     def _to_ask_about(self, day: BookDay, symbols: Sequence[str]) -> list[str]:
         return [symbol for symbol in symbols if not self._study_error(day.market, symbol)]

@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 
 from trader_core.api.errors import InputError
+from trader_core.api.secrets import describe
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate
 from trader_core.common.problems import FatalError
@@ -40,8 +41,19 @@ class Estimate:
         return f"{who}: up to {self.calls:,} calls, cost {cost}"
 
 
-Confirm = Callable[[Sequence[Estimate]], None]
-"""Is shown the estimates before any money is spent, and raises `InputError` to refuse."""
+Confirm = Callable[[Sequence[Estimate]], bool]
+"""Is shown the estimates before any money is spent. Only a result of True lets that happen."""
+
+
+def require_consent(confirm: Confirm, estimates: Sequence[Estimate]) -> None:
+    try:
+        agreed = confirm(estimates)
+    except Exception as error:
+        raise FatalError(
+            str(error) if isinstance(error, InputError) else describe(error)
+        ) from error
+    if not isinstance(agreed, bool | np.bool_) or not agreed:
+        raise FatalError("Not confirmed, so no more calls were made.")
 
 
 def estimate(
@@ -94,10 +106,7 @@ class Consent:
             )
             for name, start in starts.items()
         ]
-        try:
-            self._confirm(estimates)
-        except InputError as refusal:
-            raise FatalError(str(refusal)) from None
+        require_consent(self._confirm, estimates)
         self._allowed_from |= starts
 
     def _other_starts(self, question: Question) -> Iterator[tuple[str, date]]:
