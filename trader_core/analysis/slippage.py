@@ -12,14 +12,14 @@ def real_slippage(comparison: Comparison) -> dict[str, Any] | None:
     if live is None or journal.header.broker == "sim":
         return None
     totals, costs = (
-        journal.events.fill_totals(live.name, first, last),
+        journal.events.slippage(live.name, first, last),
         live.setup_on(last).get("costs"),
     )
     counts = {"book": live.name, "fills": totals.fills, "measured": totals.measured}
     if not totals.measured or not costs:
         return counts | dict.fromkeys(["real_bps", "simulated_bps", "difference", "return_effect"])
-    real, simulated = totals.measured_costs / totals.measured_traded, sum(costs)
-    saved = (simulated - real) * totals.measured_traded
+    real, simulated = totals.costs / totals.traded, sum(costs)
+    saved = (simulated - real) * totals.traded
     return counts | {
         "real_bps": real * 10_000,
         "simulated_bps": simulated * 10_000,

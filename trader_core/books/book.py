@@ -123,6 +123,10 @@ class Book:
             positions[symbol] = position
         self.changed.add(symbol)
 
+    @property
+    def slots_used(self) -> int:
+        return len(self.positions) + len(self.buys)
+
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 

@@ -1,16 +1,15 @@
 """Says what the limits permit. The prompt shows this answer, and sizing enforces it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from typing import NamedTuple
 
 from trader_core.api.decision import Limits, Permissions
 from trader_core.books.book import Book, week_of
 
 
-@dataclass(frozen=True, slots=True)
-class Gate:
+class Gate(NamedTuple):
     """The limits as they apply to one book on one day."""
 
     limits: Limits
@@ -30,41 +29,57 @@ class Gate:
 
 
 def permit(gate: Gate, book: Book, symbol: str) -> Permissions:
-    limits = gate.limits
+    """Return what `buy_blocked_by` and `sell_blocked_by` say, with the counters behind it."""
     position, exited = book.positions.get(symbol), book.exits.get(symbol)
-    days_held = gate.days_since(position.opened) if position else None
-    days_out = gate.days_since(exited)
-    trades = book.week_trades if book.week == week_of(gate.day) else 0
-    slots = len(book.positions) + len(book.buys)
-
-    buy = sell = None
-    if position:
-        buy = "already_held"
-        if symbol in book.sells:
-            sell = "order_pending"
-        elif _too_soon(days_held, limits.min_hold_days):
-            sell = "min_hold_days"
-    else:
-        sell = "not_held"
-        if symbol in book.buys:
-            buy = "order_pending"
-        elif gate.closed:
-            buy = gate.closed
-        elif symbol in book.frozen:
-            buy = "frozen"
-        elif symbol not in gate.universe:
-            buy = "not_in_universe"
-        elif exited and _too_soon(days_out, limits.cooldown_days):
-            buy = "cooldown_days"
-        elif limits.weekly_trades is not None and trades >= limits.weekly_trades:
-            buy = "weekly_trades"
-        elif slots >= limits.max_positions:
-            buy = "max_positions"
-    return Permissions._make(
-        (limits, buy, sell, bool(position), days_held, bool(exited), days_out, trades, slots)
+    return Permissions(
+        limits=gate.limits,
+        buy_blocked_by=buy_blocked_by(gate, book, symbol),
+        sell_blocked_by=sell_blocked_by(gate, book, symbol),
+        held=bool(position),
+        days_held=gate.days_since(position.opened) if position else None,
+        ever_sold=bool(exited),
+        days_since_exit=gate.days_since(exited),
+        trades_this_week=_trades_this_week(gate, book),
+        slots_used=book.slots_used,
     )
 
 
-def _too_soon(days: int | None, wait: int | None) -> bool:
+def buy_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:
+    limits = gate.limits
+    if symbol in book.positions:
+        return "already_held"
+    if symbol in book.buys:
+        return "order_pending"
+    if gate.closed:
+        return gate.closed
+    if symbol in book.frozen:
+        return "frozen"
+    if symbol not in gate.universe:
+        return "not_in_universe"
+    wait = limits.cooldown_days
+    if wait and symbol in book.exits and _too_soon(gate, book.exits[symbol], wait):
+        return "cooldown_days"
+    if limits.weekly_trades is not None and _trades_this_week(gate, book) >= limits.weekly_trades:
+        return "weekly_trades"
+    return "max_positions" if book.slots_used >= limits.max_positions else None
+
+
+def sell_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:
+    if symbol not in book.positions:
+        return "not_held"
+    if symbol in book.sells:
+        return "order_pending"
+    wait = gate.limits.min_hold_days
+    return (
+        "min_hold_days" if wait and _too_soon(gate, book.positions[symbol].opened, wait) else None
+    )
+
+
+def _trades_this_week(gate: Gate, book: Book) -> int:
+    return book.week_trades if book.week == week_of(gate.day) else 0
+
+
+def _too_soon(gate: Gate, since: date | None, wait: int) -> bool:
     """Tell whether the wait is not over. An unknown number of days counts as too few."""
-    return bool(wait) and (days is None or days < (wait or 0))
+    days = gate.days_since(since)
+    return days is None or days < wait

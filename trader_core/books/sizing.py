@@ -8,7 +8,7 @@ from math import inf
 
 from trader_core.api.decision import Decision
 from trader_core.books.book import ZERO, Book, Order, week_of
-from trader_core.books.limits import Gate, permit
+from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
 _CASH_CUSHION = Decimal("1.05")
@@ -37,6 +37,8 @@ def place_orders(book: Book, gate: Gate, proposals: Sequence[Proposal]) -> None:
     """Turn decisions into pending orders: sales first, then buys in order of rank."""
     if book.week != week_of(gate.day):
         book.week, book.week_trades = week_of(gate.day), 0
+    if not proposals:
+        return
     floor = gate.limits.min_confidence
     buys = []
     for proposal in proposals:
@@ -66,11 +68,13 @@ def _rank(proposal: Proposal) -> tuple[float, float, str]:
 
 
 def _sell(book: Book, gate: Gate, proposal: Proposal) -> None:
-    permissions = permit(gate, book, proposal.symbol)
-    blocked_by = permissions.sell_blocked_by
-    if blocked_by == "min_hold_days" and permissions.days_held is None:
+    position, blocked_by = (
+        book.positions[proposal.symbol],
+        sell_blocked_by(gate, book, proposal.symbol),
+    )
+    if blocked_by == "min_hold_days" and gate.days_since(position.opened) is None:
         blocked_by, proposal.detail = None, "days_held_unknown"
-    quantity, share = book.positions[proposal.symbol].quantity, proposal.decision.size_pct
+    quantity, share = position.quantity, proposal.decision.size_pct
     if share is not None and share < 100:
         quantity = quantity * Decimal(str(share)) // 100
     if blocked_by or not quantity:
@@ -89,7 +93,7 @@ def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal]) -> None:
     budget_at_first = min(usual, free / _CASH_CUSHION)
     any_won = False
     for proposal in ranked:
-        blocked_by = permit(gate, book, proposal.symbol).buy_blocked_by
+        blocked_by = buy_blocked_by(gate, book, proposal.symbol)
         if not blocked_by:
             close = to_price(proposal.close)
             quantity = _shares(min(usual, free / _CASH_CUSHION), close, proposal.decision)

@@ -36,6 +36,8 @@ def main() -> None:
 
 # Otherwise the interpreter spends a tenth of a second collecting pandas on its way out.
 atexit.register(gc.freeze)
+# At the usual threshold it also walks the libraries again and again while they are imported.
+gc.set_threshold(50_000)
 
 for module in (start, trading, compare, records, replay, operations, plugins):
     for command in vars(module).values():

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from numbers import Real
-from operator import countOf
-from types import NoneType
 from typing import TypeGuard
 
 from trader_core.api.bars import Bars, Series
@@ -20,7 +18,8 @@ from trader_core.market.adjustment import row_of
 from trader_core.market.prices import Prices
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
-_OPTIONAL_FIELDS = len(Decision._field_defaults)
+_PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
+_NOTHING = Decision("hold", "")[_PAST_PRIORITY]
 _NUMBERS = [name for name in Decision._field_defaults if name != "fault"]
 
 
@@ -120,8 +119,13 @@ def _vetted(decision: Decision, close: float) -> Decision:
 def _is_plain(decision: Decision) -> bool:
     """Tell whether it gives at most a finite priority. Most do, and need no converting."""
     priority = decision.priority
-    has_priority = type(priority) is float and math.isfinite(priority)
-    return countOf(map(type, decision), NoneType) + has_priority == _OPTIONAL_FIELDS
+    usable = priority is None or (type(priority) is float and math.isfinite(priority))
+    return usable and decision.confidence is None and decision[_PAST_PRIORITY] == _NOTHING
+
+
+def is_routine_hold(decision: Decision) -> bool:
+    """Tell whether it is a HOLD with no fault, stop, outlook or any field added later."""
+    return decision.action == "hold" and decision[_PAST_PRIORITY] == _NOTHING
 
 
 def _is_finite(value: object) -> TypeGuard[float]:

@@ -24,7 +24,8 @@ class RuleDecider:
         """A rule needs nothing that books share."""
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        return self._propose(day, self._flagged(day), {})
+        flagged = self._flagged(day)
+        return self._propose(day, flagged, {}) if flagged else []
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         [moment] = self._moments(day, [symbol])

@@ -16,7 +16,7 @@ from trader_core.api.strategy import Strategy, Study, warmup_of
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 
-_SYMBOLS_PROBED, _DAYS_PROBED = 3, 40
+_DAYS_PROBED = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +59,17 @@ class Signals:
         self.columns: dict[str, Mapping[str, Series]] = {}
         self.errors: dict[str, Mapping[int, str]] = {}
         """By symbol and then by the row of its bars: why there is no study of that day."""
-        day_by_day = _fails_on_and_off(strategy, snapshot, first)
+        day_by_day, enough = _fails_on_and_off(strategy, snapshot, first), math.inf
         for at, symbol in enumerate(snapshot.symbols):
             sessions = first + np.flatnonzero(rows_by_symbol[at, first:] >= 0)
             if not len(sessions):
                 continue
             rows = rows_by_symbol[at][sessions]
             start, end = int(rows[0]), int(rows[-1])
-            studied = _SymbolStudy(strategy, snapshot.prices[symbol], start, end, day_by_day)
+            studied = _SymbolStudy(
+                strategy, snapshot.prices[symbol], start, end, day_by_day, enough
+            )
+            enough = studied.fewest_bars_that_worked
             if studied.errors:
                 self.errors[symbol] = studied.errors
             study, rows = studied.joined(), (rows - start).astype(np.intp)
@@ -85,16 +88,14 @@ def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> boo
     """Tell, from a sample of days, whether a study can fail between two days on which it works."""
     if len(snapshot.days) - first < 3:
         return False
-    random = np.random.default_rng(0)
-    for symbol in list(snapshot.prices)[:_SYMBOLS_PROBED]:
-        rows = snapshot.rows[first:, snapshot.column[symbol]]
-        worked = ""
-        for row in np.sort(random.permutation(rows[rows >= 0])[:_DAYS_PROBED]).tolist():
-            failed = _SymbolStudy(strategy, snapshot.prices[symbol], row, row, False).errors
-            worked += "-" if failed else "+"
-        if "-" in worked.strip("-"):
-            return True
-    return False
+    at = int((snapshot.rows[first:] >= 0).sum(axis=0).argmax())
+    rows, outcomes = snapshot.rows[first:, at], ""
+    for row in np.sort(
+        np.random.default_rng(0).permutation(rows[rows >= 0])[:_DAYS_PROBED]
+    ).tolist():
+        study = _SymbolStudy(strategy, snapshot.prices[snapshot.symbols[at]], row, row)
+        outcomes += "-" if study.errors else "+"
+    return "-" in outcomes.strip("-")
 
 
 class _SymbolStudy:
@@ -106,10 +107,16 @@ class _SymbolStudy:
     """
 
     def __init__(
-        self, strategy: Strategy, prices: Prices, first: int, last: int, day_by_day: bool
+        self,
+        strategy: Strategy,
+        prices: Prices,
+        first: int,
+        last: int,
+        day_by_day: bool = False,
+        enough: float = math.inf,
     ) -> None:
         self._strategy, self._prices, self._first, self._last = strategy, prices, first, last
-        self._fewest_bars_that_worked = math.inf
+        self.fewest_bars_that_worked = enough
         self._parts: list[tuple[int, Readings]] = []
         self.errors: dict[int, str] = {}
         warmup = warmup_of(strategy)
@@ -138,7 +145,7 @@ class _SymbolStudy:
 
     def _study_stretch(self, start: int, first: int, last: int) -> None:
         """Study the rows `first` to `last`, each of which sees the bars from `start` on."""
-        while first < last and first - start + 1 < self._fewest_bars_that_worked:
+        while first < last and first - start + 1 < self.fewest_bars_that_worked:
             first += self._attempt(start, first) is None
         while first <= last and (whole := self._attempt(start, last)) is None:
             last -= 1
@@ -159,5 +166,5 @@ class _SymbolStudy:
                 f"{self._strategy.stamp()} failed in study: {describe(error)}"
             )
             return None
-        self._fewest_bars_that_worked = min(self._fewest_bars_that_worked, row - start + 1)
+        self.fewest_bars_that_worked = min(self.fewest_bars_that_worked, row - start + 1)
         return readings

@@ -93,7 +93,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         simulation = _Simulation(
             setup, data, days, asked, models, lambda: bool(cap and cap.reached)
         )
-        problems.extend(simulation.run(draft))
+        problems.extend(simulation.run(draft, saved=bool(path)))
         problems.extend(models.problems.listed())
 
         draft.header = replace(draft.header, unfinished=simulation.stopped())
@@ -125,9 +125,11 @@ class _Simulation:
         self._turns_per_commit = 1 if self._reads_history else _TURNS_PER_COMMIT
         self.stopped = stopped
 
-    def run(self, draft: Journal) -> list[Problem]:
+    def run(self, draft: Draft, *, saved: bool) -> list[Problem]:
         names, bars = list(self._deciders), self._data.snapshot.rows.size
         shares = [names] if self._reads_history else share_out(names, bars)
+        if saved and len(shares) > 1:
+            draft.go_on_beside()
         return simulate_shares(draft, shares, partial(self._simulate, draft))
 
     def _simulate(self, draft: Journal, journal: Journal, names: Sequence[str]) -> list[Problem]:

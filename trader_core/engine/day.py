@@ -8,7 +8,6 @@ they give it.
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from datetime import date
 from itertools import count
 from typing import NamedTuple
@@ -59,23 +58,22 @@ class Engine:
         self._setup_recorded: set[str] = set()
 
     def run(self, turns: Iterable[Turn]) -> None:
-        roster, commits = self._roster, True
+        roster, every_step = self._roster, self._turns_per_commit == 1
         for number, (sessions, market) in enumerate(turns, start=1):
-            commits = number % self._turns_per_commit == 0
             for managed in roster:
                 managed.executor.settle(sessions)
             if market:
                 roster.open_books(market.day)
-            if commits:
+            if every_step or number % self._turns_per_commit == 0:
                 self._commit(roster)
             for managed in roster:
                 managed.executor.send()
             # Each book's orders go out before the next book decides, and the live book is first.
             for managed in self._decide_in_turn(market) if market else ():
-                if commits:
+                if every_step:
                     self._commit([managed])
                 managed.executor.send()
-        if not commits:
+        if not every_step:
             self._commit(roster)
 
     def _decide_in_turn(self, market: MarketView) -> Iterator[ManagedBook]:
@@ -89,7 +87,7 @@ class Engine:
             decider.announce(day)
         for position, (managed, decider, day) in enumerate(deciding):
             if position and not day.gate.closed and self._journal.halted_since:
-                day = day._replace(gate=replace(day.gate, closed="halted"))
+                day = day._replace(gate=day.gate._replace(closed="halted"))
             try:
                 proposals = self._log.entries(day, decider, decider.propose(day))
                 if managed.name not in self._setup_recorded and (proposals or not day.settled):

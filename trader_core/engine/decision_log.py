@@ -8,10 +8,10 @@ from trader_core.api.decision import Decision
 from trader_core.books.sizing import Proposal
 from trader_core.common.json_text import dump
 from trader_core.deciders.decider import BookDay, Decider
+from trader_core.deciders.moment import is_routine_hold
 from trader_core.journal.journal import Journal
 
 _NO_SIGNAL = Decision("hold", "No signal")
-_PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
 
 
 class DecisionLog(Protocol):
@@ -53,9 +53,4 @@ class SparseLog:
         return ()
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
-        nothing = _NO_SIGNAL[_PAST_PRIORITY]
-        return [
-            p
-            for p in proposals
-            if p.decision.action != "hold" or p.call or p.decision[_PAST_PRIORITY] != nothing
-        ]
+        return [p for p in proposals if p.call or not is_routine_hold(p.decision)]

@@ -4,14 +4,21 @@ import gc
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from threading import Thread
 
 from trader_core.api.cycle import Problem
 from trader_core.common.problems import FatalError
-from trader_core.journal.drafts import CAN_BE_SENT, merge, new_part, serialized
+from trader_core.journal.drafts import (
+    CAN_BE_SENT,
+    Draft,
+    drop_indexes,
+    merge,
+    restore_indexes,
+    serialized,
+)
 from trader_core.journal.journal import Journal
 
 Simulate = Callable[[Journal, Sequence[str]], list[Problem]]
@@ -29,47 +36,62 @@ def share_out(books: Sequence[str], bars: int) -> list[Sequence[str]]:
 
 
 def simulate_shares(
-    journal: Journal, shares: Sequence[Sequence[str]], simulate: Simulate
+    draft: Draft, shares: Sequence[Sequence[str]], simulate: Simulate
 ) -> list[Problem]:
-    """Simulate the first share here and each other in a child, and gather all in `journal`."""
+    """Simulate the first share here and each other in a child, and gather all in the draft."""
     own, *others = shares
+    if not others:
+        return simulate(draft, own)
+    indexes = drop_indexes(draft)
+    draft.commit()
     with ExitStack() as stack:
         gc.freeze()  # Or each process would copy every page that its collector looks at.
         stack.callback(gc.unfreeze)
-        pipes = [_fork(stack, books, simulate) for books in others]
-        problems = simulate(journal, own)
+        pipes = [_fork(stack, books, simulate, draft) for books in others]
+        problems = simulate(draft, own)
+        # A part is sent only once all have finished, when their studies no longer take memory.
         for books, pipe in zip(others, pipes, strict=True):
-            try:
-                with suppress(BrokenPipeError):  # It may have sent an error, and ended.
-                    pipe.send("ready")
+            with _noticing_death(books):
                 if isinstance(found := pipe.recv(), FatalError):
                     raise found
-                merge(journal, pipe.recv_bytes())
-            except (EOFError, OSError):
-                raise FatalError(
-                    f"The process that simulated {', '.join(books)} died, perhaps for lack of "
-                    "memory. Earlier results are unchanged."
-                ) from None
-            problems += found
+                problems += found
+        for books, pipe in zip(others, pipes, strict=True):
+            with _noticing_death(books):
+                pipe.send("ready")
+                merge(draft, pipe.recv_bytes())
+    restore_indexes(draft, indexes)
     return problems
 
 
-def _fork(stack: ExitStack, books: Sequence[str], simulate: Simulate) -> Connection:
+@contextmanager
+def _noticing_death(books: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError):
+        raise FatalError(
+            f"The process that simulated {', '.join(books)} died, perhaps for lack of memory. "
+            "Earlier results are unchanged."
+        ) from None
+
+
+def _fork(stack: ExitStack, books: Sequence[str], simulate: Simulate, draft: Draft) -> Connection:
     context = multiprocessing.get_context("fork")
     parents_end, pipe = context.Pipe()
 
     def work() -> None:
-        Thread(target=_exit_with_parent, daemon=True).start()
-        with suppress(KeyboardInterrupt, EOFError):
+        os.setpgid(0, 0)  # A signal to the whole command then leaves it time to clear up.
+        Thread(target=_exit_with_parent, args=[draft], daemon=True).start()
+        with suppress(EOFError, BrokenPipeError):
             try:
-                problems = simulate(part := new_part(), books)
-                pipe.recv()  # The copy takes memory, so it waits until the parent is done.
-                data = serialized(part)
+                drop_indexes(part := Draft())
+                problems = simulate(part, books)
+                part.commit()
             except FatalError as error:
                 pipe.send(error)
             else:
                 pipe.send(problems)
-                pipe.send_bytes(data)
+                pipe.recv()
+                pipe.send_bytes(serialized(part))
 
     process = context.Process(target=work, daemon=True)
     process.start()
@@ -79,8 +101,9 @@ def _fork(stack: ExitStack, books: Sequence[str], simulate: Simulate) -> Connect
     return parents_end
 
 
-def _exit_with_parent() -> None:
-    """A child shares the journal's lock, and must not keep it after its parent is killed."""
+def _exit_with_parent(draft: Draft) -> None:
+    """If the parent is killed, remove its draft and let go of the journal's lock."""
     if parent := multiprocessing.parent_process():
         parent.join()
+        draft.remove_file()
         os._exit(1)

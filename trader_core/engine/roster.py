@@ -50,6 +50,7 @@ class Roster:
         self._deciders, self._broker = deciders, broker
         self._books: dict[str, ManagedBook] = {}
         self.notes: list[str] = []
+        self._ready = False
         at_broker = journal.header.live if setup.broker else None
         if stored:
             simulated = [book for name, book in stored.items() if name != at_broker]
@@ -64,8 +65,11 @@ class Roster:
         return iter(self._books.values())
 
     def open_books(self, day: date) -> None:
-        """Get the books ready to decide on a day. All of them must have settled it."""
+        """Get the books ready for their first decision. All must have settled that day."""
         setup, header = self._setup, self._journal.header
+        if self._ready:
+            return
+        self._ready = True
         for name in self._deciders:
             if name not in self._books and name != setup.live:
                 self._open(name, setup.cash, day)

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from trader_core.books.book import Book, Mark, Order, Position
+from trader_core.common.json_text import dump
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.events import Events
 
-STATE_TABLES = ("positions", "orders", "exits", "freezes")
+STATE_TABLES = ("positions", "orders", "freezes")
 
 _POSITION, _ORDER, _MARK = TypeAdapter(Position), TypeAdapter(Order), TypeAdapter(Mark)
 
@@ -44,10 +45,15 @@ class Books:
 
     def load(self) -> dict[str, Book]:
         """Return every book as it was last saved."""
-        rows = self._db.rows("SELECT name, cash, week, week_trades FROM books ORDER BY rowid")
         books = {
-            name: Book(Decimal(cash), week=week, week_trades=trades, mark=self._last_mark(name))
-            for name, cash, week, trades in rows
+            row["name"]: Book(
+                Decimal(row["cash"]),
+                exits={s: date.fromisoformat(day) for s, day in json.loads(row["exits"]).items()},
+                week=row["week"],
+                week_trades=row["week_trades"],
+                mark=self._last_mark(row["name"]),
+            )
+            for row in self._db.records("books", "ORDER BY rowid")
         }
 
         def parts(table: str) -> Iterator[tuple[Book, str, dict[str, Any]]]:
@@ -60,8 +66,6 @@ class Books:
         for book, symbol, row in parts("orders"):
             orders = book.buys if row.pop("side") == "buy" else book.sells
             orders[symbol] = _ORDER.validate_python(row)
-        for book, symbol, row in parts("exits"):
-            book.exits[symbol] = date.fromisoformat(row["day"])
         for book, symbol, row in parts("freezes"):
             book.frozen[symbol] = row["reason"]
         return books
@@ -70,12 +74,23 @@ class Books:
         """Write the book's state, and move its new events and marks into the journal."""
         db = self._db
         Events(db).add(name, book.events)
-        db.put("marks", [_row(mark, book=name) for mark in book.marks], key="book, day")
+        marks = [
+            {
+                "book": name, "day": str(day), "cash": str(cash), "equity": str(equity),
+                "stale": stale, "transfer": str(transfer),
+            }
+            for day, cash, equity, stale, transfer in book.marks
+        ]  # fmt: skip
+        db.put("marks", marks, key="book, day")
         book.events.clear()
         book.marks.clear()
 
         head = {"cash": str(book.cash), "week": book.week, "week_trades": book.week_trades}
-        db.put("books", [{"name": name, "config": config_hash, **head}], key="name")
+        db.put(
+            "books",
+            [{"name": name, "config": config_hash, **head, "exits": dump(book.exits)}],
+            key="name",
+        )
         state: dict[str, list[dict[str, object]]] = {
             "positions": [_row(p, book=name, symbol=s) for s, p in book.positions.items()],
             "orders": [
@@ -83,7 +98,6 @@ class Books:
                 for side, orders in (("sell", book.sells), ("buy", book.buys))
                 for symbol, o in orders.items()
             ],
-            "exits": [{"book": name, "symbol": s, "day": str(d)} for s, d in book.exits.items()],
             "freezes": [{"book": name, "symbol": s, "reason": r} for s, r in book.frozen.items()],
         }
         for table, rows in state.items():
@@ -125,8 +139,8 @@ class Books:
         return next(map(_MARK.validate_python, self._db.rows(sql, name)), None)
 
 
-def _row(record: Mark | Position, **place: object) -> dict[str, object]:
+def _row(record: Position, **place: object) -> dict[str, object]:
     """Every field becomes a column, so one that the table lacks is an error and is never lost."""
     for name, value in zip(record._fields, record, strict=True):
-        place[name] = str(value) if isinstance(value, Decimal | date) else value
+        place[name] = str(value) if isinstance(value, (Decimal, date)) else value
     return place

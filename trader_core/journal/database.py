@@ -123,8 +123,10 @@ class Database:
         """Write whole rows with their checksums, in place of any that have the same `key`."""
         if not records:
             return
-        columns = [*records[0], "checksum"]
-        values = [value for record in records for value in (*record.values(), checksum(record))]
+        columns, values = [*records[0], "checksum"], list[object]()
+        for record in records:
+            values += record.values()
+            values.append(checksum(record))
         changes = ", ".join(f"{column} = excluded.{column}" for column in columns)
         self.insert_many(
             table, columns, values, key and f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
@@ -180,11 +182,13 @@ def placeholders(values: Iterable[object]) -> str:
 
 def checksum(record: Mapping[str, object]) -> int:
     """Depend neither on the order of the columns nor on null ones, so that a table can grow."""
-    total = 0
+    parts = []
     for name, value in record.items():
-        if value is not None and name != "checksum":
-            if isinstance(value, (int, float)):
-                value = float(value).hex()
-            data = value if isinstance(value, bytes) else str(value).encode()
-            total += zlib.crc32(data, zlib.crc32(name.encode()))
-    return total % 2**31
+        if type(value) is str:
+            parts.append(name + value)
+        elif isinstance(value, bytes):
+            parts.append(f"{name}{zlib.crc32(value)}")
+        elif isinstance(value, (int, float)) and name != "checksum":
+            parts.append(f"{name}{value + 0.0}")
+    parts.sort()
+    return zlib.crc32("\0".join(parts).encode())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from trader_core.api.bars import Series
 from trader_core.journal.database import Database, IsoDay
 
 _DOUBLES = "<f8"
+_DAYS_AT_ONCE = 50
+_WITH_OPENS = "days LEFT JOIN opens USING (day)"
 
 
 class DayPrices(NamedTuple):
@@ -46,7 +49,7 @@ class Days:
     def get(self, day: date) -> DayPrices | None:
         if day in self._waiting or day > self._last_written:
             return self._waiting.get(day)
-        sql = "SELECT symbols, opens, closes, growth, universe FROM days WHERE day = ?"
+        sql = f"SELECT symbols, opens, closes, growth, universe FROM {_WITH_OPENS} WHERE day = ?"
         for symbols, *blobs, universe in self._db.rows(sql, str(day)):
             names = self._names(symbols)
             opens, closes, growth = (_unpacked(blob, len(names)) for blob in blobs)
@@ -84,7 +87,7 @@ class Days:
             return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
 
         table = np.full((self._db.value("SELECT count(*) FROM days"), len(column)), np.nan)
-        rows = self._db.each(f"SELECT symbols, {name} FROM days ORDER BY day")
+        rows = self._db.each(f"SELECT symbols, {name} FROM {_WITH_OPENS} ORDER BY day")
         for row, (kept, blob) in enumerate(rows):
             source, target = placement(kept)
             table[row, target] = _unpacked(blob, len(self._names(kept)))[source]
@@ -121,16 +124,21 @@ class Days:
                 kept[id(names)] = self._db.keep(names)
             return kept[id(names)]
 
-        for day, prices in self._waiting.items():
-            row = {
-                "day": str(day),
-                "symbols": keep(prices.symbols),
-                "universe": None if prices.universe is None else keep(prices.universe),
-                "opens": _packed(prices.opens),
-                "closes": _packed(prices.closes),
-                "growth": _packed(prices.growth),
-            }
-            self._db.put("days", [row], key="day")
+        items = iter(self._waiting.items())
+        while waiting := list(islice(items, _DAYS_AT_ONCE)):
+            days = [
+                {
+                    "day": str(day),
+                    "symbols": keep(prices.symbols),
+                    "universe": None if prices.universe is None else keep(prices.universe),
+                    "closes": _packed(prices.closes),
+                    "growth": _packed(prices.growth),
+                }
+                for day, prices in waiting
+            ]
+            self._db.put("days", days, key="day")
+            opens = [{"day": str(day), "opens": _packed(prices.opens)} for day, prices in waiting]
+            self._db.put("opens", opens, key="day")
         self._last_written = max([self._last_written, *self._waiting])
         self._waiting.clear()
 

@@ -1,18 +1,19 @@
 """Journals that are no file yet: a backtest under way, a dry run, a notebook's results.
 
 A draft is a temporary database of SQLite's. It stays in memory while it is small, and its file has
-no name, so that not even a kill leaves it behind.
+no name, so that not even a kill leaves it behind. Only a large backtest, for which copying that
+file at the end would take too long, moves its draft beside the journal.
 """
 
 import os
 import sqlite3
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from trader_core.journal.backups import write_copy
+from trader_core.journal.backups import remove_logs, write_copy
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database
 from trader_core.journal.file import connect, create_tables, reading
@@ -29,39 +30,66 @@ class Draft(Journal):
         create_tables(db := _temporary())
         super().__init__(db, path or Path("This backtest"))
         self.published = self.in_place = False
+        self._beside: Path | None = None
         weakref.finalize(self, db.close)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Let a backtest's results be copied, or sent from one process to another."""
         return _restored, (serialized(self), self.path)
 
+    @property
+    def halted_since(self) -> None:
+        """A backtest cannot be halted, so the engine need not look each day."""
+        return None
+
     def publish(self) -> None:
         """Replace the journal at the draft's path, whole or not at all."""
         self.commit()
-        if not self.in_place:
+        if self._beside:
+            remove_logs(self.path)
+            self._beside.replace(self.path.resolve())
+        elif not self.in_place:
             write_copy(self.database, self.path, durable=False)
-        self.published = True
+        self.published, self._beside = True, None
+
+    def go_on_beside(self) -> None:
+        """Go on in a file beside the path, which `publish` only has to rename."""
+        self._beside = file = self.path.resolve().with_name(f"{self.path.resolve().name}-draft")
+        file.unlink(missing_ok=True)
+        self._move_to(Database(file.as_uri(), f"The folder of {self.path}"))
 
     def go_on_in_place(self) -> None:
         """Publish the draft, and from now on write to that file."""
         if not self.in_place:
             self.publish()
-            db, file = self.database, connect(self.path)
-            db.close()
-            db.connection, db.name, self.in_place = file.connection, file.name, True
-            db.execute(
-                "PRAGMA synchronous = NORMAL"
-            )  # Two commits a call need not wait for the disk.
+            self._switch_to(connect(self.path))
+            self.in_place = True
+            self.database.execute("PRAGMA synchronous = NORMAL")  # No call waits for the disk.
 
     def leave_place(self) -> None:
         """Go on as a temporary copy again, so that the file can be replaced."""
-        db, copy = self.database, _temporary()
-        db.copy_to(copy)
-        db.close()
-        db.connection, db.name, self.in_place = copy.connection, copy.name, False
+        self._move_to(_temporary())
+        self.in_place = False
+
+    def remove_file(self) -> None:
+        """Delete the file that `go_on_beside` made, unless it has been published."""
+        if self._beside:
+            self._beside.unlink(missing_ok=True)
 
     def close(self) -> None:
         self.database.close()
+        self.remove_file()
+
+    def _move_to(self, other: Database) -> None:
+        self.commit()
+        other.execute("PRAGMA journal_mode = OFF")
+        other.execute("PRAGMA synchronous = OFF")
+        self.database.copy_to(other)
+        self._switch_to(other)
+
+    def _switch_to(self, other: Database) -> None:
+        self.database.close()
+        self.database.connection, self.database.name = other.connection, other.name
 
 
 @contextmanager
@@ -74,13 +102,19 @@ def rehearsing(path: Path) -> Iterator[Journal]:
         yield Journal(db, path)
 
 
-def new_part() -> Journal:
-    """Return an empty draft without indexes, for books that `merge` will copy into another."""
-    part = Draft()
-    indexes = "SELECT name FROM sqlite_master WHERE type = 'index' AND sql NOTNULL"
-    for (name,) in part.database.rows(indexes):
-        part.database.execute(f"DROP INDEX {name}")
-    return part
+def drop_indexes(draft: Journal) -> list[str]:
+    """Make writing faster, and return the statements that `restore_indexes` takes."""
+    rows = draft.database.rows(
+        "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOTNULL"
+    )
+    for name, _ in rows:
+        draft.database.execute(f"DROP INDEX {name}")
+    return [sql for _, sql in rows]
+
+
+def restore_indexes(draft: Journal, statements: Sequence[str]) -> None:
+    for sql in statements:
+        draft.database.execute(sql)
 
 
 def serialized(part: Journal) -> bytes:
@@ -96,8 +130,6 @@ def merge(draft: Journal, part: bytes) -> None:
         "events.id": "NULL",
         "events.decision": f"decision + {offset}",
     }
-    # The index by day, which each book weaves into, needs room.
-    db.execute("PRAGMA cache_size = -16000")
     db.execute("ATTACH ':memory:' AS part")
     db.connection.deserialize(part, name="part")
     for table in ("books", "segments", "code", "marks", "decisions", "events"):

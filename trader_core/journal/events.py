@@ -35,10 +35,14 @@ class FillTotals(NamedTuple):
     """Fees, and slippage where the market's price is known."""
     closed: int
     won: int
+
+
+class Slippage(NamedTuple):
+    fills: int
     measured: int
     """How many fills have a market price. The next two fields cover only those."""
-    measured_traded: float
-    measured_costs: float
+    traded: float
+    costs: float
 
 
 class SymbolFlow(NamedTuple):
@@ -96,15 +100,19 @@ class Events:
 
     def fill_totals(self, book: str, first: IsoDay, last: IsoDay) -> FillTotals:
         """Sum the fills between two closes."""
-        [totals] = self._db.rows(
-            "SELECT count(*), total(abs(shares * price)),"
+        sums = (
+            "count(*), total(abs(shares * price)),"
             " total(fee) + total((price - market_price) * shares),"
-            " count(gain), count(nullif(gain + 0 > 0, 0)), count(market_price),"
-            " total(abs(shares * market_price)), total((price - market_price) * shares + fee)"
-            f" FROM events WHERE book = ? AND {IS_FILL} AND day > ? AND day <= ?",
-            *(book, first, last),
+            " count(gain), count(nullif(gain + 0 > 0, 0))"
         )
-        return FillTotals._make(totals)
+        return FillTotals._make(self._sum_fills(sums, book, first, last))
+
+    def slippage(self, book: str, first: IsoDay, last: IsoDay) -> Slippage:
+        sums = (
+            "count(*), count(market_price), total(abs(shares * market_price)),"
+            " total((price - market_price) * shares + fee)"
+        )
+        return Slippage._make(self._sum_fills(sums, book, first, last))
 
     def flows(self, book: str, first: IsoDay, last: IsoDay) -> list[SymbolFlow]:
         rows = self._db.rows(
@@ -117,6 +125,12 @@ class Events:
     def shares_on(self, book: str, symbol: str, day: IsoDay) -> float:
         sql = "SELECT total(shares) FROM events WHERE book = ? AND symbol = ? AND day <= ?"
         return float(self._db.value(sql, book, symbol, day))
+
+    def _sum_fills(self, sums: str, book: str, first: IsoDay, last: IsoDay) -> Iterable[object]:
+        where = f"book = ? AND {IS_FILL} AND day > ? AND day <= ?"
+        return tuple(
+            self._db.rows(f"SELECT {sums} FROM events WHERE {where}", book, first, last)[0]
+        )
 
     def _select(self, where: str, *parameters: object) -> Iterator[EventRow]:
         sql = f"SELECT {', '.join(EventRow._fields)} FROM events WHERE {where}"

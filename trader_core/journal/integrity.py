@@ -12,7 +12,7 @@ from trader_core.journal.days import Days
 from trader_core.journal.events import IS_FILL
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
-_HISTORY = ("days", "marks")
+_HISTORY = ("days", "opens", "marks")
 _SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
 
 

@@ -10,7 +10,6 @@ from trader_core.journal.database import Database, checksum
 
 _TABLES_OF_FORMAT_2 = """
 ALTER TABLE meta ADD checksum INTEGER;
-ALTER TABLE days ADD opens BLOB;
 ALTER TABLE days ADD checksum INTEGER;
 ALTER TABLE segments ADD checksum INTEGER;
 ALTER TABLE marks ADD checksum INTEGER;
@@ -25,7 +24,7 @@ DROP TABLE books;
 DROP TABLE tickets;
 CREATE TABLE books (
     name TEXT PRIMARY KEY, config TEXT NOT NULL, cash TEXT NOT NULL, week INTEGER NOT NULL,
-    week_trades INTEGER NOT NULL, checksum INTEGER);
+    week_trades INTEGER NOT NULL, exits TEXT NOT NULL, checksum INTEGER);
 CREATE TABLE positions (
     book TEXT NOT NULL, symbol TEXT NOT NULL, quantity TEXT NOT NULL, average_price TEXT NOT NULL,
     stop TEXT, opened TEXT, decision INTEGER REFERENCES decisions, net_cash TEXT NOT NULL,
@@ -34,7 +33,7 @@ CREATE TABLE orders (
     book TEXT NOT NULL, symbol TEXT NOT NULL, side TEXT NOT NULL,
     decision INTEGER NOT NULL REFERENCES decisions, day TEXT NOT NULL, quantity TEXT NOT NULL,
     close REAL NOT NULL, stop TEXT, checksum INTEGER);
-CREATE TABLE exits (book TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL, checksum INTEGER);
+CREATE TABLE opens (day TEXT PRIMARY KEY, opens BLOB NOT NULL, checksum INTEGER);
 CREATE TABLE freezes (
     book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
 CREATE TABLE targets (
@@ -71,12 +70,13 @@ def _to_format_2(db: Database) -> None:
     for name, config, text in books:
         state = json.loads(text)
         head = {key: state[key] for key in ("cash", "week", "week_trades")}
-        db.put("books", [{"name": name, "config": config, **head}])
+        db.put(
+            "books", [{"name": name, "config": config, **head, "exits": json.dumps(state["exits"])}]
+        )
         for table, part, columns in (
             ("positions", "positions", lambda position: position),
             ("orders", "sells", lambda order: {"side": "sell", **order}),
             ("orders", "buys", lambda order: {"side": "buy", **order}),
-            ("exits", "exits", lambda day: {"day": day}),
             ("freezes", "frozen", lambda reason: {"reason": reason}),
         ):
             rows = [{"book": name, "symbol": s, **columns(v)} for s, v in state[part].items()]

@@ -15,17 +15,20 @@ CREATE TABLE days (
     universe INTEGER REFERENCES texts,  -- Null if nothing was decided.
     closes BLOB NOT NULL,  -- As traded.
     growth BLOB NOT NULL,  -- The total return since the last bar, as a factor.
-    opens BLOB,  -- As traded. Null on a day that format 1 recorded.
     checksum INTEGER
 );
 
--- This table and the next four hold each book as it stands.
+-- As traded, in the order of that day's symbols. A day that format 1 recorded has none.
+CREATE TABLE opens (day TEXT PRIMARY KEY, opens BLOB NOT NULL, checksum INTEGER);
+
+-- This table and the next three hold each book as it stands.
 CREATE TABLE books (
     name TEXT PRIMARY KEY,
     config TEXT NOT NULL,  -- A hash of its tables in the config, when it last ran.
     cash TEXT NOT NULL,
     week INTEGER NOT NULL,
     week_trades INTEGER NOT NULL,
+    exits TEXT NOT NULL,  -- JSON: the day on which it last left each symbol.
     checksum INTEGER
 );
 
@@ -55,9 +58,6 @@ CREATE TABLE orders (
     stop TEXT,
     checksum INTEGER
 );
-
--- The day on which a book last left a symbol.
-CREATE TABLE exits (book TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL, checksum INTEGER);
 
 CREATE TABLE freezes (book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
 

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -113,7 +112,7 @@ class BrokerExecutor:
         if not self.reconciled:
             return None
         closed, unpaid = gate.closed or self._closed(), self._store.account.unpaid_total()
-        return replace(gate, closed=closed, spendable=self._spendable(), unpaid=unpaid)
+        return gate._replace(closed=closed, spendable=self._spendable(), unpaid=unpaid)
 
     def save(self) -> None:
         if self.reconciled:
