@@ -15,19 +15,21 @@ def replacing(path: Path, *, locked: bool = False) -> Iterator[Path]:
 
     A caller that holds a lock on `path` always gets the same draft, which clears up after a kill.
     """
-    target = path.resolve()
+    target = path.resolve() if path.is_symlink() else path.absolute()
     draft = target.with_name(f"{target.name}-draft{'' if locked else os.getpid()}")
     try:
-        draft.unlink(missing_ok=True)
+        if locked:
+            draft.unlink(missing_ok=True)
         yield draft
         with suppress(FileNotFoundError):
             shutil.copymode(target, draft)
         draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
+    except BaseException as error:
         with suppress(OSError):
             draft.unlink()
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
 
 
 def require_empty_folder(folder: Path) -> None:

@@ -25,6 +25,7 @@ Simulate = Callable[[Journal, Sequence[str]], list[Problem]]
 """Takes the named books through all days, writing to that journal."""
 
 _BARS_WORTH_A_PROCESS = 200_000
+_CHUNK_BYTES = 2**16
 
 
 def share_out(books: Sequence[str], bars: int) -> list[Sequence[str]]:
@@ -58,7 +59,7 @@ def simulate_shares(
         for books, pipe in zip(others, pipes, strict=True):
             with _noticing_death(books):
                 pipe.send("ready")
-                merge(draft, pipe.recv_bytes())
+                merge(draft, _receive(pipe))
     restore_indexes(draft, indexes)
     return problems
 
@@ -91,7 +92,7 @@ def _fork(stack: ExitStack, books: Sequence[str], simulate: Simulate, draft: Dra
             else:
                 pipe.send(problems)
                 pipe.recv()
-                pipe.send_bytes(serialized(part))
+                _send(pipe, serialized(part))
 
     process = context.Process(target=work, daemon=True)
     process.start()
@@ -99,6 +100,20 @@ def _fork(stack: ExitStack, books: Sequence[str], simulate: Simulate, draft: Dra
     for cleanup in (process.join, process.kill, parents_end.close):
         stack.callback(cleanup)
     return parents_end
+
+
+def _send(pipe: Connection, data: bytes) -> None:
+    """Send in chunks, since receiving one large message takes several times its size."""
+    pipe.send(len(data))
+    for start in range(0, len(data), _CHUNK_BYTES):
+        pipe.send_bytes(data[start : start + _CHUNK_BYTES])
+
+
+def _receive(pipe: Connection) -> bytearray:
+    data = bytearray(pipe.recv())
+    for start in range(0, len(data), _CHUNK_BYTES):
+        pipe.recv_bytes_into(data, start)
+    return data
 
 
 def _exit_with_parent(draft: Draft) -> None:

@@ -122,7 +122,7 @@ def serialized(part: Journal) -> bytes:
     return part.database.connection.serialize()
 
 
-def merge(draft: Journal, part: bytes) -> None:
+def merge(draft: Journal, part: bytearray) -> None:
     """Copy in the rule books of a serialized part, with their decisions numbered after these."""
     db, offset = draft.database, draft.decisions.last_id()
     renumbered = {

@@ -10,6 +10,7 @@ from trader_core.journal.broker import BrokerRecords
 from trader_core.journal.database import Database, checksum
 from trader_core.journal.days import Days
 from trader_core.journal.events import IS_FILL
+from trader_core.journal.runs import Runs
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
 _HISTORY = ("days", "opens", "marks")
@@ -42,8 +43,10 @@ def check_whole(db: Database) -> None:
     if db.value(
         "SELECT count(*) FROM decisions WHERE action NOT IN ('buy', 'sell', 'hold')"
         " OR book NOT IN (SELECT name FROM books) OR date(day) IS NOT day"
+        " OR NOT json_valid(coalesce(readings, '0'))"
     ):
         raise db.damaged("a decision has been altered")
+    _check_unsummed_rows(db)
     _check_sums(db)
 
 
@@ -69,6 +72,27 @@ def _check_rows(db: Database, tables: tuple[str, ...]) -> None:
     for table in tables:
         if any(row.get("checksum") != checksum(row) for row in db.records(table)):
             raise db.damaged(f"a row of its table of {table} has been altered")
+
+
+def _check_unsummed_rows(db: Database) -> None:
+    """Check what can be checked in the tables whose rows have no checksum."""
+    for table in ("decisions", "events", "calls", "runs", "code"):
+        columns = db.rows("SELECT name, lower(type) FROM pragma_table_info(?)", table)
+        wrong = " OR ".join(f"typeof(\"{name}\") NOT IN (?, 'null')" for name, _ in columns)
+        if db.value(f"SELECT count(*) FROM {table} WHERE {wrong}", *(kind for _, kind in columns)):
+            raise db.damaged(f"a row of its table of {table} has been altered")
+    named = db.rows("SELECT symbol FROM decisions UNION SELECT symbol FROM events")
+    dated = "SELECT count(*) FROM decisions WHERE day NOT IN (SELECT day FROM days)"
+    if db.value(dated) or not {symbol for (symbol,) in named} <= {None, *Days(db).symbols()}:
+        raise db.damaged("a decision or an event is of a symbol or a day that it does not know")
+    try:
+        Runs(db).last()
+        for (cost,) in db.each("SELECT cost FROM calls WHERE cost IS NOT NULL"):
+            Decimal(cost)
+        for amounts in db.each("SELECT price, fee, market_price, gain FROM events"):
+            list(map(Decimal, filter(None, amounts)))
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        raise db.damaged("a run, a cost or a price has been altered") from None
 
 
 def _check_sums(db: Database) -> None:

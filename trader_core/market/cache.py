@@ -118,7 +118,8 @@ class BarCache:
             "currency": history.currency,
         }
         columns = (history.bars.dates, *history.bars.columns())
-        parts = [json.dumps(head).encode() + b"\n", *(column.tobytes() for column in columns)]
+        parts: list[bytes | memoryview] = [json.dumps(head).encode() + b"\n"]
+        parts += [column.view(np.uint8).data for column in columns]
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with replacing(self._path(symbol)) as draft, draft.open("wb") as file:
@@ -127,7 +128,7 @@ class BarCache:
             log.info("The bars of %s were not cached: %s", symbol, error)
 
 
-def _checksum(symbol: str, parts: Iterable[bytes]) -> bytes:
+def _checksum(symbol: str, parts: Iterable[bytes | memoryview]) -> bytes:
     checksum = zlib.crc32(symbol.encode())
     for part in parts:
         checksum = zlib.crc32(part, checksum)
