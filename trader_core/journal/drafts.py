@@ -6,7 +6,6 @@ file at the end would take too long, moves its draft beside the journal.
 """
 
 import os
-import sqlite3
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
@@ -18,9 +17,6 @@ from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database
 from trader_core.journal.file import connect, create_tables, reading
 from trader_core.journal.journal import Journal
-
-CAN_BE_SENT = hasattr(sqlite3.Connection, "serialize")
-"""Whether this build of SQLite lets one process hand a draft to another."""
 
 
 class Draft(Journal):
@@ -35,7 +31,7 @@ class Draft(Journal):
 
     def __reduce__(self) -> tuple[object, ...]:
         """Let a backtest's results be copied, or sent from one process to another."""
-        return _restored, (serialized(self), self.path)
+        return _restored, (self.database.connection.serialize(), self.path)
 
     @property
     def halted_since(self) -> None:
@@ -56,7 +52,7 @@ class Draft(Journal):
         """Go on in a file beside the path, which `publish` only has to rename."""
         self._beside = file = self.path.resolve().with_name(f"{self.path.resolve().name}-draft")
         file.unlink(missing_ok=True)
-        self._move_to(Database(file.as_uri(), f"The folder of {self.path}"))
+        self.move_to(Database(file.as_uri(), f"The folder of {self.path}"))
 
     def go_on_in_place(self) -> None:
         """Publish the draft, and from now on write to that file."""
@@ -68,7 +64,7 @@ class Draft(Journal):
 
     def leave_place(self) -> None:
         """Go on as a temporary copy again, so that the file can be replaced."""
-        self._move_to(_temporary())
+        self.move_to(_temporary())
         self.in_place = False
 
     def remove_file(self) -> None:
@@ -80,7 +76,7 @@ class Draft(Journal):
         self.database.close()
         self.remove_file()
 
-    def _move_to(self, other: Database) -> None:
+    def move_to(self, other: Database) -> None:
         self.commit()
         other.execute("PRAGMA journal_mode = OFF")
         other.execute("PRAGMA synchronous = OFF")
@@ -117,21 +113,23 @@ def restore_indexes(draft: Journal, statements: Sequence[str]) -> None:
         draft.database.execute(sql)
 
 
-def serialized(part: Journal) -> bytes:
-    part.commit()
-    return part.database.connection.serialize()
+def new_part(file: Path) -> Draft:
+    """Return a draft in a file of the temporary folder, for books that `merge` will copy."""
+    part = Draft()
+    drop_indexes(part)
+    part.move_to(Database(file.as_uri(), _temporary_folder(file.parents[1])))
+    return part
 
 
-def merge(draft: Journal, part: bytearray) -> None:
-    """Copy in the rule books of a serialized part, with their decisions numbered after these."""
+def merge(draft: Journal, part: Path) -> None:
+    """Copy in the rule books of a part, with their decisions numbered after these."""
     db, offset = draft.database, draft.decisions.last_id()
     renumbered = {
         "decisions.id": f"id + {offset}",
         "events.id": "NULL",
         "events.decision": f"decision + {offset}",
     }
-    db.execute("ATTACH ':memory:' AS part")
-    db.connection.deserialize(part, name="part")
+    db.execute("ATTACH ? AS part", part.as_uri())
     for table in ("books", "segments", "code", "marks", "decisions", "events"):
         picked = ", ".join(renumbered.get(f"{table}.{name}", name) for name in db.columns(table))
         db.execute(f"INSERT INTO main.{table} SELECT {picked} FROM part.{table}")
@@ -161,4 +159,8 @@ def _temporary() -> Database:
     choices = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"]
     usable = (one for one in choices if one and Path(one).is_dir() and os.access(one, os.W_OK))
     folder = next(usable, None) or tempfile.gettempdir()
-    return Database("", f"The temporary folder {folder} (TMPDIR chooses another)")
+    return Database("", _temporary_folder(folder))
+
+
+def _temporary_folder(folder: Path | str) -> str:
+    return f"The temporary folder {folder} (TMPDIR chooses another)"
