@@ -9,6 +9,7 @@ import numpy as np
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.books.book import ZERO
 from trader_core.journal.database import IsoDay
+from trader_core.journal.decisions import Filter
 from trader_core.journal.events import EventRow
 from trader_core.journal.journal import Journal
 
@@ -20,7 +21,7 @@ def daily_holdings(
 
     A close is NaN where the journal has none for that symbol so far.
     """
-    events, held = journal.events.of_book(book), dict[str, Decimal]()
+    events, held = journal.events.find(Filter([book])), dict[str, Decimal]()
     event = next(events, None)
     for day in days:
         while event and event.day <= day:
@@ -61,7 +62,7 @@ class RoundTrip:
 def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
     """Yield the positions that the book has closed. One that a hand-over wrote off is not one."""
     trips: dict[str, RoundTrip] = {}
-    for event in journal.events.of_book(book):
+    for event in journal.events.find(Filter([book])):
         symbol, shares, cash = event.symbol, Decimal(event.shares), Decimal(event.cash)
         if symbol is None or (symbol not in trips and shares <= 0):
             continue

@@ -37,9 +37,7 @@ class RecordedPrices:
         return np.take_along_axis(self.closes, np.maximum.accumulate(rows, axis=0), axis=0)
 
     def last_close(self, symbol: str, day: str) -> float | None:
-        closes = self.closes[: self.row[day] + 1, self.column[symbol]]
-        known = closes[~np.isnan(closes)]
-        return float(known[-1]) if len(known) else None
+        return known(self.last_closes[self.row[day], self.column[symbol]])
 
     def followed(self, symbol: str, first: str, last: str) -> bool:
         """Tell whether its bars were sought on each of these days, so that no move is missing."""

@@ -49,7 +49,7 @@ class Backtest:
 
 
 def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
-    """Simulate the range, and return its journal, which the caller closes.
+    """Simulate the range, and return its journal.
 
     With `path` it is saved there too, unless it is unfinished and finished results are there.
     """
@@ -70,7 +70,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         on_failure.callback(draft.close)
         market = setup.market
         draft.header = Header(
-            "backtest", "sim", None, market.benchmark, market.calendar, None, True
+            "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar, unfinished=True
         )
         consent = Consent(
             setup,
@@ -88,13 +88,12 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
 
         cap = consent.cap(asked.max_cost)
         models = ModelSession(
-            "backtest", draft, replies, setup.budget, Problems(), silently, cap, before_call
+            "backtest", draft, replies, setup.budget, problems, silently, cap, before_call
         )
         simulation = _Simulation(
             setup, data, days, asked, models, lambda: bool(cap and cap.reached)
         )
         problems.extend(simulation.run(draft, saved=bool(path)))
-        problems.extend(models.problems.listed())
 
         draft.header = replace(draft.header, unfinished=simulation.stopped())
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())

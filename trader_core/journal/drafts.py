@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from trader_core.common.files import target_and_draft
 from trader_core.journal.backups import remove_logs, write_copy
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database
@@ -50,7 +51,7 @@ class Draft(Journal):
 
     def go_on_beside(self) -> None:
         """Go on in a file beside the path, which `publish` only has to rename."""
-        self._beside = file = self.path.resolve().with_name(f"{self.path.resolve().name}-draft")
+        self._beside = file = target_and_draft(self.path, locked=True)[1]
         file.unlink(missing_ok=True)
         self.move_to(Database(file.as_uri(), f"The folder of {self.path}"))
 

@@ -72,11 +72,8 @@ class Events:
     def last_id(self) -> int:
         return self._db.value("SELECT max(id) FROM events") or 0
 
-    def of_book(self, book: str) -> Iterator[EventRow]:
-        """Yield all of a book's events, oldest first."""
-        return self._select("book = ? ORDER BY day, id", book)
-
     def find(self, wanted: Filter) -> Iterator[EventRow]:
+        """Yield the matching events, oldest first."""
         where, values = wanted.where("events")
         return self._select(f"{where} ORDER BY day, id", *values)
 

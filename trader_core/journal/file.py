@@ -11,6 +11,7 @@ from trader_core.api.errors import InputError
 from trader_core.journal.backups import advice_after_damage, back_up_before_migration, backups_of
 from trader_core.journal.database import Damaged, Database, Unavailable
 from trader_core.journal.integrity import (
+    SIGNS_OF_DAMAGE,
     check_pages,
     check_state,
     check_whole,
@@ -21,7 +22,6 @@ from trader_core.journal.journal import Journal
 from trader_core.journal.migrations import FORMAT, format_of, migrate
 
 _APPLICATION_ID = int.from_bytes(b"TRDR")
-_SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _CHECKED_WHOLE_BYTES = 16 * 2**20
 
 
@@ -52,10 +52,11 @@ def reading(path: Path, *, missing_ok: bool = False) -> Iterator[Journal]:
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a journal's file.")
         db = stack.enter_context(closing(_connect_to_read(path))) if path.is_file() else None
+        migrated = False
         if db is None or not _is_journal(db, path):
             db = stack.enter_context(closing(_in_memory(path)))
             create_tables(db)
-        elif format_of(db) < FORMAT:
+        elif migrated := format_of(db) < FORMAT:
             original, db = db, stack.enter_context(closing(_in_memory(path)))
             original.copy_to(db)
             _migrate(db)
@@ -63,7 +64,7 @@ def reading(path: Path, *, missing_ok: bool = False) -> Iterator[Journal]:
         db.execute("PRAGMA query_only = ON")
         db.execute("PRAGMA temp_store = MEMORY")
         db.execute("BEGIN")
-        yield stack.enter_context(_checked(db, path))
+        yield stack.enter_context(_checked(db, path, already=migrated))
 
 
 @contextmanager
@@ -193,21 +194,22 @@ def _migrate(db: Database) -> None:
     try:
         migrate(db)
         read_everything(db)
-    except _SIGNS_OF_DAMAGE as error:
+    except SIGNS_OF_DAMAGE as error:
         raise db.damaged("a record in it cannot be read") from error
     check_whole(db)
 
 
 @contextmanager
-def _checked(db: Database, path: Path) -> Iterator[Journal]:
-    """Check a large journal whole only after an error that damage might explain."""
-    if size_of(db) <= _CHECKED_WHOLE_BYTES:
-        check_whole(db)
-    else:
-        check_state(db)
+def _checked(db: Database, path: Path, *, already: bool = False) -> Iterator[Journal]:
+    """Check a large journal whole only after an error that damage might explain.
+
+    A copy that was just migrated has `already` been checked whole.
+    """
+    if not already:
+        (check_whole if size_of(db) <= _CHECKED_WHOLE_BYTES else check_state)(db)
     try:
         yield Journal(db, path)
-    except _SIGNS_OF_DAMAGE:
+    except SIGNS_OF_DAMAGE:
         db.connection.rollback()
         check_whole(db)
         raise

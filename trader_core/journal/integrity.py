@@ -12,6 +12,9 @@ from trader_core.journal.days import Days
 from trader_core.journal.events import IS_FILL
 from trader_core.journal.runs import Runs
 
+SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""The errors that decoding a damaged row can raise."""
+
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
 _HISTORY = ("days", "opens", "marks")
 _SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
@@ -91,7 +94,7 @@ def _check_unsummed_rows(db: Database) -> None:
             Decimal(cost)
         for amounts in db.each("SELECT price, fee, market_price, gain FROM events"):
             list(map(Decimal, filter(None, amounts)))
-    except (ArithmeticError, LookupError, TypeError, ValueError):
+    except SIGNS_OF_DAMAGE:
         raise db.damaged("a run, a cost or a price has been altered") from None
 
 
@@ -103,7 +106,7 @@ def _check_sums(db: Database) -> None:
         for book, symbol, moved, paid in db.each("SELECT book, symbol, shares, cash FROM events"):
             cash[book] += Decimal(paid)
             shares[book, symbol] += Decimal(moved)
-    except (ArithmeticError, TypeError, ValueError):
+    except SIGNS_OF_DAMAGE:
         raise db.damaged("an event has been altered") from None
     for book, amount in db.rows("SELECT name, cash FROM books"):
         cash[book] -= Decimal(amount)
