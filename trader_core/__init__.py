@@ -1,11 +1,11 @@
 """The public API for plugins. `trader_core.indicators` and `trader_core.testing` complete it."""
 
 from trader_core.api import fmt
+from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.api.broker import (
     Account,
     Broker,
-    CorporateAction,
     OrderRejected,
     OrderRequest,
     OrderStatus,

@@ -14,13 +14,17 @@ class Config(Settings):
     urls_env: str = Field(
         "TRADER_NOTIFY_URLS", description="The variable with Apprise URLs, separated by spaces."
     )
-    only_faults: bool = Field(False, description="Send nothing after a run without faults.")
+    only_faults: bool = Field(
+        False, description="Send nothing unless there are faults or missed days."
+    )
 
 
 @hookimpl
 def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
     faults = sum(problem.fault for problem in cycle.problems)
-    if config.only_faults and not faults:
+    missed = any(problem.code == "missed_days" for problem in cycle.problems)
+    findings = [f"{faults} fault(s)"] * bool(faults) + ["missed days"] * missed
+    if config.only_faults and not findings:
         return
     if not find_spec("apprise"):
         raise InputError('this needs the notify extra: run pip install ".[notify]" in the clone.')
@@ -31,9 +35,9 @@ def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
         if not targets.add(url):
             raise InputError(f"URL {number} in {config.urls_env} is not one that Apprise knows.")
     delivered = targets.notify(
-        title=f"trader {cycle.day}: {f'{faults} fault(s)' if faults else 'no faults'}",
+        title=f"trader {cycle.day}: {', '.join(findings) or 'no faults'}",
         body="\n".join(fmt.one_line(line, 400) for line in _digest(cycle)) or "Nothing to report.",
-        notify_type=apprise.NotifyType.FAILURE if faults else apprise.NotifyType.INFO,
+        notify_type=apprise.NotifyType.FAILURE if findings else apprise.NotifyType.INFO,
         body_format=apprise.NotifyFormat.TEXT,
     )
     if not delivered:
@@ -41,9 +45,10 @@ def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
 
 
 def _digest(cycle: Cycle) -> Iterator[str]:
-    for problem in cycle.problems[:_MOST_PROBLEMS]:
+    problems = sorted(cycle.problems, key=lambda problem: problem.code != "missed_days")
+    for problem in problems[:_MOST_PROBLEMS]:
         yield f"{'FAULT' if problem.fault else 'Warning'}: {problem}"
-    if more := len(cycle.problems[_MOST_PROBLEMS:]):
+    if more := len(problems[_MOST_PROBLEMS:]):
         yield f"... and {more} more. See trader status."
     for book in cycle.books:
         roles = ["live" if book.live else "shadow", *(["stand-in"] if book.stand_in else [])]

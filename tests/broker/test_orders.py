@@ -390,8 +390,16 @@ def test_a_split_that_was_settled_is_not_booked_again_when_it_is_listed(holding)
     )
 
 
-def test_the_shares_that_an_unannounced_split_leaves_behind_can_be_taken_back(holding):
+def test_a_split_that_is_listed_late_ends_the_freeze_and_protects_the_rest(holding):
     holding.server.market.add_split("AAA", WED, 2, announced=THU)
+    assert faults(holding.evening(WED, bar=50)) == ["mismatch"]
+    assert faults(holding.evening(THU, bar=50)) == []
+    assert (holding.stops(), holding.book()["equity"]) == ([(10, 45)], "10000.00")
+    holding.assert_equal_to_the_broker()
+
+
+def test_the_shares_that_an_unlisted_split_leaves_behind_can_be_taken_back(holding):
+    holding.server.market.add_split("AAA", WED, 2, announced=FRI)
     holding.evening(WED, bar=50)
     assert faults(holding.evening(THU, bar=50)) == ["mismatch"]
     assert "--shares" in holding.project("settle", "AAA", "--split", 2, exits=2).stderr
@@ -405,7 +413,7 @@ def test_an_unknown_age_shows_as_blocked_and_still_lets_the_exit_through(floor, 
     book = model.table() + LLM_BOOK.replace("books.llm", "books.main")
     floor.configure(books=book, limits="stop_loss_pct = 10\nmin_hold_days = 5")
     model.script = lambda user: answer("buy" if day_of(user) == str(MON) else "hold")
-    floor.server.market.add_split("AAA", WED, 2, announced=THU)
+    floor.server.market.add_split("AAA", WED, 2, announced=date.max)
     for day, price in ((MON, 100), (TUE, 100), (WED, 50), (THU, 50)):
         floor.evening(day, bar=price)
     floor.project("settle", "AAA", "--shares", 10)

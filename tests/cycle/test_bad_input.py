@@ -192,7 +192,7 @@ def test_a_fall_is_real_if_the_files_adjusted_close_falls_too(project):
     [
         ([0, 1, 1, 2], 3, "two different bars"),
         ([0, 1, 2, 3], 0, "zero"),
-        ([0, 1, 2, 3], 1, "high below"),
+        ([0, 1, 2, 3], 1, "below the low"),
     ],
 )
 def test_impossible_bars_are_refused_from_any_feed(trader, rows, column, said):
@@ -225,7 +225,7 @@ def test_real_files_with_real_flaws(project, folder, symbol, said):
     [path] = (DATA / "user-files" / folder).iterdir()
     project.write(f"prices/{symbol}.csv", path.read_text())
     project.configure('[books.rsi]\nstrategy = "rsi_revert"')
-    message = refusal(project, "backtest", "--from", "2019-01-01", "--to", "2024-01-01")
+    message = refusal(project, "backtest", "--from", "2000-01-01", "--to", "2024-01-01")
     assert all(words in message for words in said), message
 
 

@@ -119,10 +119,10 @@ def test_one_bad_symbol_costs_only_itself_and_each_kind_is_told_apart(project, y
     problems = {p.symbols: p.code for p in evening(project, yahoo, DAYS[10]).problems}
     assert problems == {
         ("DOWN",): "fetch_failed",
-        ("HALVED",): "bad_bars",
+        ("HALVED",): "jump",
         ("NONE",): "no_coverage",
     }
-    assert [decision["symbol"] for decision in project.json("decisions")] == ["AAA"]
+    assert [decision["symbol"] for decision in project.json("decisions")] == ["AAA", "HALVED"]
 
 
 def test_no_coverage_and_a_failed_fetch_are_recorded_apart(project, yahoo):

@@ -37,7 +37,7 @@ def test_slippage_and_commission_work_against_both_sides(trader):
 
 
 def test_a_buy_leaves_a_cushion_and_is_trimmed_to_the_cash(trader):
-    trader.bars["A"] = make_bars([100, 125], open=[100, 125])
+    trader.bars["A"] = make_bars([100, 126], open=[100, 125])
     follow(trader, {0: BUY}, "[limits]\nmax_positions = 1")
     trader.backtest()
     assert trader.decisions()[0]["quantity"] == "952"

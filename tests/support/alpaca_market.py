@@ -7,6 +7,17 @@ from support.alpaca_wire import at, canonical, spelt_for_alpaca, stamp
 from support.http import ErrorReply
 
 DIVIDEND_PROCESSING = timedelta(days=14)
+_RESTRUCTURINGS = {
+    "cash_mergers": ("acquiree_symbol", "effective_date"),
+    "stock_mergers": ("acquiree_symbol", "effective_date"),
+    "stock_and_cash_mergers": ("acquiree_symbol", "effective_date"),
+    "name_changes": ("old_symbol", "process_date"),
+    "spin_offs": ("source_symbol", "ex_date"),
+    "stock_dividends": ("symbol", "ex_date"),
+    "unit_splits": ("old_symbol", "effective_date"),
+    "redemptions": ("symbol", "process_date"),
+    "worthless_removals": ("symbol", "process_date"),
+}
 
 
 class Market:
@@ -17,6 +28,7 @@ class Market:
         """`bars[symbol][day] = (open, high, low, close[, volume])`, as traded."""
         self.splits = []
         self.dividends = []
+        self.restructurings = []
         self.stories = []
         self.most_active = []
         self.movers = {}
@@ -29,6 +41,10 @@ class Market:
 
     def add_dividend(self, symbol, ex_date, rate, announced=date.min):
         self.dividends.append((symbol, ex_date, rate, announced))
+
+    def add_restructuring(self, kind, symbol, day, announced=date.min, **fields):
+        """`kind` and `fields` are Alpaca's own. The test changes the account itself."""
+        self.restructurings.append((kind, symbol, day, announced, fields))
 
     def add_news(self, symbol, published, headline, updated=None):
         self.stories.append((symbol, published, updated or published, headline))
@@ -81,6 +97,13 @@ class Market:
             and self._has_come(announced)
             and query["start"] <= str(processed) <= query["end"]
         ]
+        for kind, symbol, day, announced, fields in self.restructurings:
+            owner, dated = _RESTRUCTURINGS[kind]
+            named = {symbol, fields.get("new_symbol"), fields.get("acquirer_symbol")}
+            in_range = query["start"] <= str(day) <= query["end"]
+            if named.intersection(symbols) and self._has_come(announced) and in_range:
+                days = {"process_date": str(day), dated: str(day)}
+                listed.append((kind, {owner: spelt_for_alpaca(symbol), **days, **fields}))
         return self._grouped_page("corporate_actions", listed, query)
 
     def _news(self, query):

@@ -65,9 +65,12 @@ class Floor:
         )
 
     def session(self, day, **bars):
-        """A number is a bar that stays at that price."""
+        """A number is a bar that opens and closes at that price, and is never below it."""
         self.day = day
-        whole = {s: bar if isinstance(bar, tuple) else (bar,) * 4 for s, bar in bars.items()}
+        whole = {
+            s: bar if isinstance(bar, tuple) else (bar, bar + 0.01, bar, bar)
+            for s, bar in bars.items()
+        }
         self.server.trade_session(day, whole)
 
     def plan(self, **actions):

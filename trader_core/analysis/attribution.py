@@ -1,8 +1,13 @@
 """Which symbols made the gap between two books."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
+from trader_core.analysis.metrics import growth_curve
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.prices import RecordedPrices
@@ -24,16 +29,39 @@ def gap_by_symbol(journal: Journal, prices: RecordedPrices, pair: Pair) -> dict[
 def _results(
     journal: Journal, prices: RecordedPrices, book: Performance, first: str, last: str
 ) -> dict[str, float]:
-    """Return each symbol's gain, realised or not, as a share of the equity on the first day."""
+    """Return each symbol's part of the book's total return, whatever was moved in or out."""
+    rows = book.rows(first, last)
+    days, equity = book.days[rows], book.equity[rows]
+    growth = growth_curve(book.returns(first, last))
+    breaks = sorted({0, *np.flatnonzero(book.transfer[rows]).tolist(), len(days) - 1})
+    origins = journal.events.origins(book.name, ("rename", "merger", "spin_off"))
+    parts: dict[str, float] = defaultdict(float)
+    for start, end in pairwise(breaks):
+        for symbol, gain in _gains(journal, prices, book.name, days[start], days[end]).items():
+            parts[_first_name(symbol, origins)] += float(gain / equity[start] * growth[start])
+    return parts
+
+
+def _first_name(symbol: str, origins: Mapping[str, str]) -> str:
+    """What a company has turned into counts as that company."""
+    seen = {symbol}
+    while origins.get(symbol, symbol) not in seen:
+        seen.add(symbol := origins[symbol])
+    return symbol
+
+
+def _gains(
+    journal: Journal, prices: RecordedPrices, book: str, first: str, last: str
+) -> dict[str, float]:
+    """Return each symbol's gain between two closes, realised or not."""
 
     def worth(symbol: str, shares: float, day: str) -> float:
         close = prices.last_close(symbol, day) if abs(shares) > 1e-9 else None
         return shares * close if close else 0.0
 
     gains: dict[str, float] = defaultdict(float)
-    for symbol, cash, at_first, at_last in journal.events.flows(book.name, first, last):
+    for symbol, cash, at_first, at_last in journal.events.flows(book, first, last):
         gains[symbol] = cash + worth(symbol, at_last, last) - worth(symbol, at_first, first)
-    for moved in journal.events.handovers(book.name, first, last):
+    for moved in journal.events.handovers(book, first, last):
         gains[str(moved.symbol)] -= worth(str(moved.symbol), float(moved.shares), moved.day)
-    equity = float(book.equity[book.rows(first, last)][0])
-    return defaultdict(float, {symbol: gain / equity for symbol, gain in gains.items()})
+    return gains

@@ -1,13 +1,15 @@
 """What a book has held, worked out from its events."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import groupby
 
 import numpy as np
 
 from trader_core.analysis.prices import RecordedPrices
-from trader_core.books.book import ZERO
+from trader_core.books.actions import ACTION
+from trader_core.books.book import SALES, ZERO
 from trader_core.journal.database import IsoDay
 from trader_core.journal.decisions import Filter
 from trader_core.journal.events import EventRow
@@ -52,6 +54,13 @@ class RoundTrip:
     dividends: Decimal = ZERO
     exit: EventRow | None = None
 
+    def continued_as(self, symbol: str, held: "RoundTrip | None") -> "RoundTrip":
+        """Return it under the symbol that it has turned into, with what is `held` of that."""
+        if held is None:
+            return replace(self, symbol=symbol, shares=ZERO)
+        sums = {n: getattr(self, n) + getattr(held, n) for n in ("cost", "proceeds", "dividends")}
+        return replace(held, **sums)
+
     @property
     def gain(self) -> Decimal | None:
         if self.exit and self.exit.gain is not None:
@@ -62,8 +71,17 @@ class RoundTrip:
 def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
     """Yield the positions that the book has closed. One that a hand-over wrote off is not one."""
     trips: dict[str, RoundTrip] = {}
-    for event in journal.events.find(Filter([book])):
+    successors: dict[str, str] = {}
+    for event in _with_corrections(journal.events.find(Filter([book]))):
         symbol, shares, cash = event.symbol, Decimal(event.shares), Decimal(event.cash)
+        origin = (event.cause or "").removeprefix(ACTION)
+        if event.kind in ("rename", "merger") and symbol and origin != symbol and origin in trips:
+            old = trips.pop(origin)
+            trips[symbol] = old.continued_as(symbol, trips.get(symbol))
+            successors[origin] = symbol
+        elif event.kind in ("rename", "merger") and symbol in successors:
+            trips[successors.pop(symbol)].proceeds += cash
+            continue
         if symbol is None or (symbol not in trips and shares <= 0):
             continue
         if symbol not in trips:
@@ -83,3 +101,20 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
             del trips[symbol]
             if event.kind != "handover":
                 yield trip
+
+
+def _with_corrections(events: Iterable[EventRow]) -> Iterator[EventRow]:
+    """Fold each correction into the sale of its day that it corrects."""
+    for _, group in groupby(events, key=lambda event: event.day):
+        kept: list[EventRow] = []
+        for event in group:
+            if event.kind != "correction":
+                kept.append(event)
+                continue
+            at = max(n for n, e in enumerate(kept) if e.symbol == event.symbol and e.kind in SALES)
+            shares, cash = (
+                str(Decimal(getattr(kept[at], name)) + Decimal(getattr(event, name)))
+                for name in ("shares", "cash")
+            )
+            kept[at] = kept[at]._replace(shares=shares, cash=cash)
+        yield from kept

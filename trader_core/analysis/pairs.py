@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -17,8 +18,10 @@ class Pair:
     shadow: Performance
     reference: Performance
     days: list[str]
+    judged: list[str]
+    """The days after the first, without those on which either book was halted."""
     differences: Series
-    """The shadow's daily returns less the reference's."""
+    """On each of those, the shadow's return less the reference's."""
     net_of_model_cost: bool
     verdict: Verdict
 
@@ -33,9 +36,11 @@ class Pair:
         known = [returns for returns in net if returns is not None]
         series = known if len(known) == 2 else [book.returns(first, last) for book in books]
         ours, theirs = (_on(days, *pair) for pair in zip(own_days, series, strict=True))
-        differences = np.round(ours - theirs, 12)
+        free = [day not in shadow.halted and day not in reference.halted for day in days[1:]]
+        judged = list(compress(days[1:], free))
+        differences = np.round(ours - theirs, 12)[np.array(free, dtype=bool)]
         verdict = judge(differences, shadows)
-        return cls(shadow, reference, days, differences, len(known) == 2, verdict)
+        return cls(shadow, reference, days, judged, differences, len(known) == 2, verdict)
 
 
 def _on(days: list[str], own_days: Sequence[str], returns: Series) -> Series:

@@ -1,7 +1,7 @@
 """One book's recorded worth, day by day."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Self
@@ -24,6 +24,8 @@ class Performance:
     model_costs: Mapping[str, Decimal | None]
     """By day; None where a reply's cost is unknown."""
     segments: Sequence[Segment]
+    halted: Set[str]
+    """The days that closed while it was halted."""
 
     @classmethod
     def load(cls, journal: Journal, name: str) -> Self:
@@ -31,7 +33,8 @@ class Performance:
         equity, cash, transfer, stale = np.array([m[1:] for m in marks], float).reshape(-1, 4).T
         days = [mark.day for mark in marks]
         costs, segments = _model_costs(journal, name), segments_of(journal, name)
-        return cls(name, days, equity, cash, transfer, stale, costs, segments)
+        halted = journal.notices.halted_days(name)
+        return cls(name, days, equity, cash, transfer, stale, costs, segments, halted)
 
     def rows(self, first: str, last: str) -> slice:
         return slice(bisect_left(self.days, first), bisect_right(self.days, last))

@@ -9,7 +9,8 @@ from trader_core.journal.books import CodeRow
 from trader_core.journal.database import IsoDay
 from trader_core.journal.journal import Journal
 
-_COSMETIC = {"name", "base_url", "knowledge_cutoff"}
+# A reply that `max_tokens` cuts off is a counted fault, and never another decision.
+_COSMETIC = {"name", "base_url", "knowledge_cutoff", "max_tokens"}
 
 
 class Change(NamedTuple):
@@ -62,7 +63,7 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]
 
     defaults = new.get("defaults", {})
     settings = changed_settings(old["settings"], new["settings"], defaults.get("settings", ()))
-    yield from differing("live")
+    yield from differing("live") or differing("broker")
     yield from differing("strategy") or settings
     yield from changed_settings(old["limits"], new["limits"])
     yield from differing("costs")

@@ -12,7 +12,7 @@ def real_slippage(comparison: Comparison) -> dict[str, Any] | None:
     if live is None or journal.header.broker == "sim":
         return None
     totals, costs = (
-        journal.events.slippage(live.name, first, last),
+        journal.events.slippage(live.name, max(first, journal.header.at_broker_since or ""), last),
         live.setup_on(last).get("costs"),
     )
     counts = {"book": live.name, "fills": totals.fills, "measured": totals.measured}

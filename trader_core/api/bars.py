@@ -1,12 +1,14 @@
 """Daily prices, as feeds supply them and as strategies and sections see them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from trader_core.api.actions import CorporateAction
 
 Series = NDArray[np.float64]
 Basis = Literal["as_traded", "split_adjusted", "adjusted"]
@@ -77,3 +79,9 @@ class History:
     lists_splits: bool = False
     """The source would have shown a split, so a halving without one is a real fall."""
     currency: str | None = None
+    warnings: Mapping[date, str] = field(default_factory=dict)
+    """A sentence on each day of which the feed has had to leave something out."""
+    actions: Sequence[CorporateAction] = ()
+    """Spin-offs, mergers and renames, in shares and cash as they traded then."""
+    flaws: Mapping[date, str] = field(default_factory=dict)
+    """What is wrong in a day's row that the bars cannot show. It counts as a bad bar does."""

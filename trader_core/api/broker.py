@@ -6,6 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Literal
 
+from trader_core.api.actions import CorporateAction
 from trader_core.api.errors import ServiceError
 from trader_core.api.plugin import Plugin
 
@@ -54,16 +55,6 @@ class OrderStatus:
     """The stop that is attached to a buy."""
 
 
-@dataclass(frozen=True, slots=True)
-class CorporateAction:
-    symbol: str
-    ex_date: date
-    split: float = 1.0
-    """New shares per old share."""
-    dividend: float = 0.0
-    """Cash per share."""
-
-
 class Broker(Plugin):
     """An account that takes orders. Every method raises when the service gives no answer."""
 
@@ -99,7 +90,7 @@ class Broker(Plugin):
     def corporate_actions(
         self, symbols: Sequence[str], start: date, end: date
     ) -> Sequence[CorporateAction]:
-        """Return the splits and dividends, announced too, with an ex-date in this range."""
+        """Return the actions, announced ones too, with an ex-date in this range."""
         raise NotImplementedError
 
     def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:

@@ -73,6 +73,14 @@ class Feed(Plugin):
         """Return a token that changes with a local source's bars. The core caches them under it."""
         return None
 
+    def locate(self, symbol: str, day: date) -> str | None:
+        """Return where the user can correct a bar, such as "prices/AAPL.csv, line 12"."""
+        return None
+
+    def warnings(self) -> Sequence[str]:
+        """Return a sentence on each thing that it has left out so far, for the user to see."""
+        return ()
+
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
         """Return the latest `limit` headlines published by `as_of.time`, however old."""
         raise NotImplementedError

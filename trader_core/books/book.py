@@ -11,6 +11,8 @@ from trader_core.books.session import ExDate, to_price
 
 ZERO = Decimal(0)
 CENT = Decimal("0.01")
+SALES = ("sell", "stop", "delisting", "settlement")
+"""The kinds of event in which shares leave at a price."""
 
 
 class Event(NamedTuple):
@@ -22,12 +24,18 @@ class Event(NamedTuple):
     shares: Decimal
     cash: Decimal
     price: Decimal | None = None
+    """Per share. For a split, its ratio."""
     fee: Decimal | None = None
     market_price: Decimal | None = None
     """For a fill, the price before any slippage."""
     gain: Decimal | None = None
-    """On the fill that closes a position, its whole result with fees and dividends."""
+    """On the event that closes a position, its whole result with fees and dividends."""
     decision: int | None = None
+    stop: Decimal | None = None
+    """On that event too, the stop that it had."""
+    cause: str | None = None
+    transfer: Decimal | None = None
+    """Its part of the day's transfer."""
 
 
 class Mark(NamedTuple):
@@ -51,9 +59,16 @@ class Order:
     quantity: Decimal
     close: float
     stop: Decimal | None = None
+    """For a buy, the stop to set. A sale that has one is the rest of a stop that has fired."""
+    crossed: date | None = None
 
-    def cross_ex_date(self, ex: ExDate) -> None:
-        """Carry a buy across a split or dividend, in whole shares."""
+    def cross_ex_date(self, day: date, ex: ExDate) -> None:
+        """Carry a buy across an ex-date, once."""
+        if (self.crossed or self.day) < day:
+            self.crossed = day
+            self.rescale(ex)
+
+    def rescale(self, ex: ExDate) -> None:
         factor = ex.scale(self.close)
         self.quantity = Decimal(int(split_shares(self.quantity, ex)))
         self.stop, self.close = scale_price(self.stop, factor), self.close * factor
@@ -73,9 +88,15 @@ class Position(NamedTuple):
     price: float
     priced_on: date
 
-    def held_before(self, day: date) -> bool:
-        """Where the day of the entry is not known, the day of the last price stands for it."""
-        return (self.opened or self.priced_on) < day
+    def joined(self, more: "Position") -> "Position":
+        total = self.quantity + more.quantity
+        cost = self.quantity * self.average_price + more.quantity * more.average_price
+        return self._replace(
+            quantity=total,
+            average_price=to_price(float(cost / total)),
+            stop=max(filter(None, [self.stop, more.stop]), default=None),
+            net_cash=self.net_cash + more.net_cash,
+        )
 
     def view(self) -> Holding:
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
@@ -127,12 +148,30 @@ class Book:
     def slots_used(self) -> int:
         return len(self.positions) + len(self.buys)
 
+    @property
+    def committed(self) -> Decimal:
+        """What the pending buys would cost at their decisions' closes."""
+        return sum((order.quantity * to_price(order.close) for order in self.buys.values()), ZERO)
+
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 
+    def add(self, symbol: str, position: Position) -> None:
+        held = self.positions.get(symbol)
+        self.hold(symbol, held.joined(position) if held else position)
+
     def deposit(self, day: date, amount: Decimal) -> None:
         self.cash += amount
-        self.events.append(Event(day, "deposit", None, ZERO, amount))
+        self.events.append(
+            Event(day, "deposit" if amount > 0 else "withdrawal", None, ZERO, amount)
+        )
+
+    def transfer(self, amount: Decimal) -> None:
+        """Move cash in or out at the last close, so that it is no part of any return."""
+        assert self.mark
+        day, cash, equity, stale, moved = self.mark
+        self.deposit(day, amount)
+        self.add_mark(Mark(day, cash + amount, equity + amount, stale, moved + amount))
 
     def bought(
         self,
@@ -146,21 +185,12 @@ class Book:
     ) -> None:
         paid = -(quantity * price + fee)
         self.cash += paid
-        position = self.positions.get(symbol)
-        if position is None:
-            position = Position(
+        self.add(
+            symbol,
+            Position(
                 quantity, price, order.stop, day, order.decision, paid, float(price), order.day
-            )
-        else:
-            total = position.quantity + quantity
-            cost = position.quantity * position.average_price + quantity * price
-            position = position._replace(
-                quantity=total,
-                average_price=to_price(float(cost / total)),
-                stop=max(filter(None, [position.stop, order.stop]), default=None),
-                net_cash=position.net_cash + paid,
-            )
-        self.hold(symbol, position)
+            ),
+        )
         self.events.append(
             Event(
                 day, "buy", symbol, quantity, paid, price, fee, market_price, None, order.decision
@@ -176,61 +206,53 @@ class Book:
         price: Decimal,
         fee: Decimal,
         market_price: Decimal | None,
+        kind: str = "stop",
     ) -> None:
-        """Record a sale; without an order, it was the stop."""
+        """Record a sale. Without an order that was decided on, it is of that `kind`."""
         position = self.positions[symbol]
         received = quantity * price - fee
         self.cash += received
-        net_cash, gain = position.net_cash + received, None
+        net_cash, gain, stop = position.net_cash + received, None, None
         if quantity < position.quantity:
             rest = position.quantity - quantity
             self.hold(symbol, position._replace(quantity=rest, net_cash=net_cash))
         else:
-            gain = net_cash
+            gain, stop = net_cash, position.stop
             self.hold(symbol, None)
             self.exits[symbol] = day
-        kind, decision = ("sell", order.decision) if order else ("stop", position.decision)
+        decision = position.decision
+        if order and not order.stop:
+            kind, decision = "sell", order.decision
         self.events.append(
-            Event(day, kind, symbol, -quantity, received, price, fee, market_price, gain, decision)
-        )
+            Event(
+                day, kind, symbol, -quantity, received, price, fee, market_price, gain, decision,
+                stop,
+            )
+        )  # fmt: skip
+
+    def write_off(
+        self, day: date, symbol: str, quantity: Decimal, price: Decimal, kind: str
+    ) -> None:
+        """Take shares out at a price, though no market has filled them."""
+        self.sold(day, symbol, None, quantity, price, ZERO, None, kind)
+        self.events[-1] = self.events[-1]._replace(fee=None, decision=None)
+        if symbol in self.sells and symbol not in self.positions:
+            self.cancel(day, symbol)
 
     def cancel(self, day: date, symbol: str) -> None:
         """Drop the order on a symbol unfilled, and give its place in the week back."""
-        order = self.buys.pop(symbol, None) or self.sells.pop(symbol)
+        order = self.buys.pop(symbol, None)
+        if order is None and (order := self.sells.pop(symbol)).stop:
+            return
         if week_of(order.day) == self.week:
             self.week_trades -= 1
         self.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=order.decision))
 
-    def cross_ex_date(
-        self, day: date, symbol: str, ex: ExDate, *, priced_since: bool = False
-    ) -> None:
-        """Carry a position and its sale across a split or dividend, leaving its value as it was.
-
-        `priced_since` is for one that is told late, when the position's price has crossed already.
-        """
-        position = self.positions[symbol]
-        price, average_price, paid = position.price, position.average_price, ZERO
-        if priced_since:
-            price = (price + ex.dividend) * float(ex.ratio)
-        quantity, factor = split_shares(position.quantity, ex), ex.scale(price)
-        if quantity != position.quantity:
-            self.events.append(Event(day, "split", symbol, quantity - position.quantity, ZERO))
-            average_price = to_price(float(average_price) / float(ex.ratio))
-            if sale := self.sells.get(symbol):
-                sale.quantity = split_shares(sale.quantity, ex)
-        if ex.dividend:
-            per_share = to_price(ex.dividend)
-            paid = (quantity * per_share).quantize(CENT)
-            self.cash += paid
-            self.events.append(Event(day, "dividend", symbol, ZERO, paid, per_share))
-        crossed = position._replace(
-            quantity=quantity,
-            average_price=average_price,
-            stop=scale_price(position.stop, factor),
-            net_cash=position.net_cash + paid,
-            price=price * factor,
-        )
-        self.hold(symbol, crossed)
+    def cancel_buys(self) -> list[str]:
+        assert self.mark
+        for symbol in (symbols := list(self.buys)):
+            self.cancel(self.mark.day, symbol)
+        return symbols
 
     def mark_at(self, day: date, holdings: float, stale: int) -> Mark:
         """Record the book's worth, given what its positions are worth."""

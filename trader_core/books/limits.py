@@ -22,6 +22,8 @@ class Gate(NamedTuple):
     """The cash that a broker really has for this book, where that may be less than its own."""
     unpaid: Decimal = Decimal(0)
     """Dividends that count in the book's result, but that its broker has not paid."""
+    paused: Collection[str] = ()
+    """Symbols whose price has just jumped, perhaps by a split that is not listed yet."""
 
     def days_since(self, then: date | None) -> int | None:
         number = self.session_number.get(then) if then else None
@@ -56,6 +58,8 @@ def buy_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:
         return "frozen"
     if symbol not in gate.universe:
         return "not_in_universe"
+    if symbol in gate.paused:
+        return "price_jump"
     wait = limits.cooldown_days
     if wait and symbol in book.exits and _too_soon(gate, book.exits[symbol], wait):
         return "cooldown_days"

@@ -1,19 +1,22 @@
 """One trading day's prices, as the books meet them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Series
 
-LATE_NOTICE = timedelta(days=30)
-"""How long after its ex-date a split or dividend is still looked for."""
+VISIBLE_SPLIT = math.log(1.19)
+"""A split of a smaller log ratio cannot be told from an ordinary move in the price."""
 _TICK = Decimal("0.0001")
 
 
@@ -24,21 +27,60 @@ def to_price(value: float) -> Decimal:
 
 @dataclass(frozen=True, slots=True)
 class ExDate:
-    """A split, a dividend or both, taking effect at a session's open."""
+    """All that happens to a company's shares at one open. Amounts are per share after the split."""
 
     split: float = 1.0
     dividend: float = 0.0
-    """Per share after the split."""
+    new_shares: tuple[tuple[str, float], ...] = ()
+    """The other symbols that a holder gets, with how many of each."""
+    spun_off: float = 0.0
+    """The value that leaves the share with those, going by its own fall."""
+    payout: float | None = None
+    """Set when the shares cease to exist: the cash for each."""
+
+    @classmethod
+    def of(cls, action: CorporateAction) -> "ExDate":
+        new = ((action.new_symbol, action.new_shares),) if action.new_symbol else ()
+        return cls(action.split, action.dividend, new, payout=action.payout)
+
+    def then(self, later: "ExDate") -> "ExDate":
+        """Return this and a later one as one."""
+        payouts = [ex.payout for ex in (self, later) if ex.payout is not None]
+        return ExDate(
+            self.split * later.split,
+            self.dividend / later.split + later.dividend,
+            (*((symbol, n / later.split) for symbol, n in self.new_shares), *later.new_shares),
+            self.spun_off / later.split + later.spun_off,
+            sum(payouts) if payouts else None,
+        )
 
     @property
     def ratio(self) -> Fraction:
         """The split as the exact ratio that was meant: 0.333333 is one for three."""
-        simple = Fraction(self.split).limit_denominator(200)
-        return simple if abs(simple / self.split - 1) < 2e-4 else Fraction(str(self.split))
+        return exact_ratio(self.split)
+
+    @property
+    def restructures(self) -> bool:
+        return bool(self.new_shares) or self.payout is not None
+
+    @property
+    def is_spin_off(self) -> bool:
+        return bool(self.new_shares) and self.payout is None
+
+    @property
+    def is_rename(self) -> bool:
+        return self.payout == 0 and [shares for _, shares in self.new_shares] == [1]
 
     def scale(self, last_close: float) -> float:
         """Return the factor that carries a price from before the ex-date across it."""
-        return 1 / float(self.ratio) - self.dividend / last_close
+        return 1 / float(self.ratio) - (self.dividend + self.spun_off) / last_close
+
+
+@lru_cache
+def exact_ratio(ratio: float) -> Fraction:
+    """A ratio that three decimals give whole, such as a spin-off's 1.253, was not rounded."""
+    simple = Fraction(ratio).limit_denominator(20 if round(ratio, 3) == ratio else 200)
+    return simple if abs(simple / ratio - 1) < 2e-4 else Fraction(str(ratio))
 
 
 class Session(NamedTuple):

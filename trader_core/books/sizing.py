@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import inf
 
 from trader_core.api.decision import Decision
-from trader_core.books.book import ZERO, Book, Order, week_of
+from trader_core.books.book import Book, Order, week_of
 from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
@@ -88,8 +88,7 @@ def _sell(book: Book, gate: Gate, proposal: Proposal) -> None:
 def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal]) -> None:
     assert book.mark
     usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
-    committed = sum((order.quantity * to_price(order.close) for order in book.buys.values()), ZERO)
-    free = (book.cash if gate.spendable is None else gate.spendable) - committed
+    free = (book.cash if gate.spendable is None else gate.spendable) - book.committed
     budget_at_first = min(usual, free / _CASH_CUSHION)
     any_won = False
     for proposal in ranked:

@@ -45,6 +45,13 @@ class Valuation:
         stale = np.count_nonzero(self._priced_on < day.toordinal())
         return self._book.mark_at(day, float(self._shares @ self._prices), int(stale))
 
+    def unpriced(self, day: date) -> list[tuple[str, date]]:
+        """Return the positions that have no price of that day, each with the date of its last."""
+        self._follow_changes()
+        symbols = list(self._column)
+        stale = np.flatnonzero(self._priced_on < day.toordinal()).tolist()
+        return [(symbols[at], date.fromordinal(self._priced_on.item(at))) for at in stale]
+
     def store_prices(self, *symbols: str) -> None:
         """Give these positions, or all of them, their last price."""
         self._follow_changes()

@@ -50,11 +50,14 @@ def _all(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def by_book(function: F) -> F:
+    help_text = "This book; repeatable."
+    return click.option("--book", "books", multiple=True, metavar="NAME", help=help_text)(function)
+
+
 def by_book_and_dates(function: F) -> F:
     return _all(
-        click.option(
-            "--book", "books", multiple=True, metavar="NAME", help="This book; repeatable."
-        ),
+        by_book,
         click.option("--from", "first", type=DATE, help="From this day on."),
         click.option("--to", "last", type=DATE, help="Up to this day."),
     )(function)

@@ -22,7 +22,7 @@ from trader_core.config.schema import BookTable, BrokerTable, ModelTable, Sectio
 from trader_core.config.setup import BookSetup, Endpoint, MarketSetup, ModelBookSetup, Setup
 from trader_core.market.discovery import Discovery
 from trader_core.market.feeds import Sources
-from trader_core.market.loading import BarLoader
+from trader_core.market.loading import BarLoader, Corrections
 from trader_core.prompt.strategy_block import warmup_of_blocks
 from trader_core.prompt.template import Slot, Template
 
@@ -73,7 +73,8 @@ class Builder:
     def for_prompt(self, book: str, symbol: str) -> Setup:
         """Build one book without its model, in a market of one symbol."""
         market = self._market(True, write_cache=False, symbols=[symbol])
-        return replace(self._setup(market, [self._book_without_model(book)], {}), live=None)
+        setup = self._setup(market, [self._book_without_model(book)], {})
+        return replace(setup, live=book if book == setup.live else None)
 
     def check(self) -> None:
         """Refuse a mistake anywhere in the file, also in a table that nothing uses today."""
@@ -182,9 +183,8 @@ class Builder:
 
     def bar_loader(self, *, write_cache: bool = True) -> BarLoader:
         data, folder = self.tables.data, self.config.folder / ".trader-cache"
-        return BarLoader(
-            self.bar_feed, folder, data.splits, data.real_moves, write_cache=write_cache
-        )
+        corrections = Corrections(data.splits, data.real_moves, data.real_dividends)
+        return BarLoader(self.bar_feed, folder, corrections, write_cache=write_cache)
 
     @cached_property
     def symbols(self) -> list[str]:

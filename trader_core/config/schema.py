@@ -23,6 +23,7 @@ def _unique(values: tuple[str, ...]) -> tuple[str, ...]:
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
 Symbols = Annotated[tuple[Symbol, ...], BeforeValidator(_listed), AfterValidator(_unique)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_unique)]
+Days = Annotated[tuple[date, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,39}$")]
 
 
@@ -48,9 +49,8 @@ class DataTable(Settings):
     analyst: str | None = None
     earnings: str | None = None
     splits: dict[Symbol, dict[date, Annotated[float, Field(gt=0)]]] = Field(default_factory=dict)
-    real_moves: dict[Symbol, Annotated[tuple[date, ...], BeforeValidator(_listed)]] = Field(
-        default_factory=dict
-    )
+    real_moves: dict[Symbol, Days] = Field(default_factory=dict)
+    real_dividends: dict[Symbol, Days] = Field(default_factory=dict)
 
 
 class DiscoveryTable(Settings):

@@ -83,6 +83,12 @@ class MarketSetup:
     """The most bars that a block of any prompt depends on."""
 
     @property
+    def feeds(self) -> list[Feed]:
+        sources = self.sources
+        feeds = filter(None, [self.feed, *sources.news, sources.analyst, sources.earnings])
+        return list({feed.name: feed for feed in feeds}.values())
+
+    @property
     def symbols_and_benchmark(self) -> set[str]:
         return {*self.symbols, *filter(None, [self.benchmark])}
 

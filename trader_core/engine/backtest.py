@@ -20,7 +20,13 @@ from trader_core.deciders.llm.estimates import Confirm, Consent
 from trader_core.deciders.lookahead import find_lookahead
 from trader_core.engine.day import Engine, Turn, recording_prices
 from trader_core.engine.decision_log import SparseLog
-from trader_core.engine.market_data import MarketData, history_start, load_bars, probe_sources
+from trader_core.engine.market_data import (
+    MarketData,
+    history_start,
+    load_bars,
+    probe_sources,
+    window_of,
+)
 from trader_core.engine.processes import share_out, simulate_shares
 from trader_core.engine.roster import Roster
 from trader_core.engine.run import utc_now
@@ -72,6 +78,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         draft.header = Header(
             "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar, unfinished=True
         )
+        draft.notices.add(data.notices)
         consent = Consent(
             setup,
             data.at_close,
@@ -136,7 +143,7 @@ class _Simulation:
         setup, data, problems = self._setup, self._data, Problems()
         setup = replace(setup, live=setup.live if setup.live in names else None)
         deciders = {name: self._deciders.pop(name) for name in names}
-        roster = Roster(setup, journal, data.snapshot, deciders, {})
+        roster = Roster(setup, journal, data.snapshot, deciders)
         engine = Engine(
             setup, journal, data.calendar, roster, SparseLog(), problems, self._turns_per_commit
         )
@@ -188,17 +195,20 @@ def _prepare(
     first, last = asked.first, min(asked.last, now.date())
     calendar = calendar_of(market.calendar, min(first, last), last)
     last = min(last, calendar.last_closed(now - market.feed.delay))
-    loaded = load_bars(setup, (), first, last, asked.progress)
+    loaded = load_bars(
+        setup, (), window_of(calendar, (first, last), setup.warmup, now), asked.progress
+    )
     # How far back a service's bars go depends on the other books and the cache. No prompt may.
     shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
     data = MarketData(market, calendar, (first, last), loaded, market.symbols, shown_from)
-    data.report(problems)
     if not (days := data.snapshot.priced_days(market.symbols)):
+        data.report(problems)
         cause = _why_no_bars(first, data, problems)
         raise InputError(f"There are no bars from {asked.first} to {asked.last}. {cause}".strip())
     if not (decided := [day for day in days if day not in asked.skip]):
         raise InputError("--skip leaves no day to decide on.")
     probe_sources(market, calendar.at_close(decided[0]))
+    data.report(problems)
     books = [book for book in setup.books if not _looks_ahead(book, data, problems)]
     _require_a_book(books, problems)
     return replace(setup, books=books), data, days[days.index(decided[0]) :]

@@ -85,9 +85,7 @@ class Engine:
         ]
         for _, decider, day in deciding:
             decider.announce(day)
-        for position, (managed, decider, day) in enumerate(deciding):
-            if position and not day.gate.closed and self._journal.halted_since:
-                day = day._replace(gate=day.gate._replace(closed="halted"))
+        for managed, decider, day in deciding:
             try:
                 proposals = self._log.entries(day, decider, decider.propose(day))
                 if managed.name not in self._setup_recorded and (proposals or not day.settled):
@@ -101,10 +99,12 @@ class Engine:
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
         """Return None if the book's executor does not let it decide."""
-        name, closed = managed.name, "halted" if self._journal.halted_since else None
+        name, day = managed.name, market.day
+        closed = "halted" if name == self._setup.live and self._journal.halted_since else None
         limits = Gate(
-            self._books[name].limits, market.day, self._calendar.number, market.universe, closed
-        )
+            self._books[name].limits, day, self._calendar.number, market.universe, closed,
+            paused=market.snapshot.paused.get(day, ()),
+        )  # fmt: skip
         if (gate := managed.executor.restrict(limits)) is None:
             return None
         settled = self._log.settled(name, market.day)
@@ -138,6 +138,8 @@ class Engine:
             "limits": {key: value if value is None else float(value) for key, value in book.limits},
             "costs": [costs.slippage, float(costs.commission)],
         }
+        if setup["live"] and self._journal.header.at_broker_since:
+            setup["broker"] = self._setup.broker_name
         books.record_setup(name, day, json.loads(dump(setup)))
         self._setup_recorded.add(name)
         if fingerprint := code_fingerprint(type(book.strategy)):
@@ -158,7 +160,8 @@ def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) 
         for day in turn.sessions:
             at = snapshot.index[day]
             bars = snapshot.open[at], snapshot.close[at], snapshot.growth[at]
-            journal.days.record(day, DayPrices(snapshot.symbols, *bars))
+            is_latest = day == snapshot.days[-1]
+            journal.days.record(day, DayPrices(snapshot.symbols, *bars), correcting=is_latest)
         if turn.market:
             journal.days.record_universe(turn.market.day, data.universe)
         yield turn

@@ -4,19 +4,27 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from functools import partial
 
+from trader_core.api.actions import CorporateAction
 from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
 from trader_core.api.strategy import MIN_WARMUP
 from trader_core.books.book import Book
-from trader_core.books.session import LATE_NOTICE
+from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import MarketSetup, Setup
+from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.feeds import DayFeeds
 from trader_core.market.loading import Loaded
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.view import MarketView
+
+CATCH_UP = timedelta(days=30)
+"""How far back a run goes through its sessions again, for bars that have come late."""
+_CORRECTED_WITHIN, _ASK_AGAIN_AFTER = timedelta(hours=12), timedelta(minutes=10)
+_LASTING = ("bad_bars", "doubtful_dividend", "like_a_split")
+_MOST_OF_A_SYMBOL = 3
 
 
 class MarketData:
@@ -40,7 +48,8 @@ class MarketData:
             loaded,
         )
         symbols = [*loaded.prices, *loaded.failures]
-        self.snapshot = Snapshot(calendar.between(*span), symbols, loaded.prices)
+        unanswered = {s for s, failure in loaded.failures.items() if failure.code != "no_coverage"}
+        self.snapshot = Snapshot(calendar.between(*span), symbols, loaded.prices, unanswered)
         self._in_universe = dict.fromkeys(self.universe)
 
     def view(self, feeds: DayFeeds) -> MarketView:
@@ -51,13 +60,38 @@ class MarketData:
     def at_close(self, day: date) -> MarketView:
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
 
-    def report(self, problems: Problems, held: Collection[str] = ()) -> None:
-        """Name the symbols that are needed and did not load, and the bars that were left out."""
+    @property
+    def notices(self) -> list[Notice]:
+        return [notice for prices in self.snapshot.prices.values() for notice in prices.notices]
+
+    def report(
+        self, problems: Problems, held: Collection[str] = (), told: Collection[Notice] = ()
+    ) -> None:
+        """Name the symbols that are needed and did not load, and what is wrong in their prices.
+
+        What the user was `told` of older days is repeated only if it waits for an answer.
+        """
         snapshot = self.snapshot
-        for symbol in sorted({*self.universe, *held, *self._setup.symbols_and_benchmark}):
-            if failure := self._loaded.failures.get(symbol):
-                problems.fault(failure.code, failure.message, symbol=symbol)
         first = snapshot.days[0] if snapshot.days else date.max
+        for symbol in sorted({*self.universe, *held, *self._setup.symbols_and_benchmark}):
+            prices, failure = snapshot.prices.get(symbol), self._loaded.failures.get(symbol)
+            if failure and not (prices and failure.code == "no_coverage"):
+                problems.fault(failure.code, failure.message, symbol=symbol)
+            notices = [
+                notice
+                for notice in (prices.notices if prices else ())
+                if notice.day >= first or notice.kind in _LASTING or notice not in told
+            ]
+            for notice in notices[-_MOST_OF_A_SYMBOL:]:
+                tell = problems.fault if notice.kind == "bad_bars" else problems.warn
+                tell(notice.kind, notice.dated, symbol=symbol)
+            if earlier := notices[:-_MOST_OF_A_SYMBOL]:
+                days = ", ".join(str(notice.day) for notice in earlier[-20:])
+                message = f"Its prices have {len(earlier):,} earlier flaw(s): {days}."
+                problems.warn("more_flaws", message, symbol=symbol)
+        for feed in self._setup.feeds:
+            for warning in feed.warnings():
+                problems.warn("feed_warning", str(warning))
         for symbol, prices in snapshot.prices.items():
             if strays := [str(day) for day in prices.strays if day >= first]:
                 message = f"Weekend rows without a volume are left out: {', '.join(strays[-3:])}."
@@ -96,7 +130,7 @@ def find_day(
 def first_unsettled_day(
     books: Iterable[Book], recorded: tuple[date, date] | None, today: date
 ) -> date:
-    """Return the day to catch up from. It is early enough to meet an event that is listed late."""
+    """Return the day to catch up from."""
 
     def last_seen(book: Book) -> Iterator[date]:
         yield from [book.mark.day] if book.mark else []
@@ -104,7 +138,7 @@ def first_unsettled_day(
         yield from (order.day for order in book.buys.values())
 
     first = min([today, *(day for book in books for day in last_seen(book))])
-    return max(recorded[0], min(first, recorded[1]) - LATE_NOTICE) if recorded else first
+    return max(recorded[0], min(first, recorded[1]) - CATCH_UP) if recorded else first
 
 
 def history_start(first_day: date, warmup: int = MIN_WARMUP) -> date:
@@ -112,15 +146,34 @@ def history_start(first_day: date, warmup: int = MIN_WARMUP) -> date:
     return first_day - timedelta(days=int(warmup * 1.55) + 10)
 
 
+def window_of(
+    calendar: Calendar,
+    span: tuple[date, date],
+    warmup: int,
+    now: datetime,
+    held: Collection[str] = (),
+) -> Window:
+    """Return the bars that trading on these days takes. A service may yet correct a fresh close."""
+    first, last = span
+    final = calendar.close(calendar.on_or_before(last)) + _CORRECTED_WITHIN
+    fresh_from = min(now - _ASK_AGAIN_AFTER, final).timestamp()
+    return Window(history_start(first, warmup), first, last, now.timestamp(), fresh_from, held)
+
+
 def load_bars(
-    setup: Setup, also: Collection[str], first: date, last: date, progress: Progress
+    setup: Setup,
+    also: Collection[str],
+    window: Window,
+    progress: Progress,
+    at_broker: Sequence[CorporateAction] = (),
 ) -> Loaded:
     """Load the configured symbols, whose mistakes stop the command, and `also` others."""
-    configured = setup.market.symbols_and_benchmark
+    configured, loader = setup.market.symbols_and_benchmark, setup.market.loader
     symbols = sorted(configured.union(also))
     with progress("Loading bars", len(symbols)) as tick:
-        loaded = setup.market.loader.load(symbols, history_start(first, setup.warmup), last, tick)
+        loaded = loader.load(symbols, window, tick, at_broker)
     loaded.refuse_bad_input(configured)
+    loader.add_successors(loaded, window, configured, at_broker)
     return loaded
 
 

@@ -19,8 +19,10 @@ from trader_core.engine.market_data import (
     first_unsettled_day,
     load_bars,
     probe_sources,
+    window_of,
 )
 from trader_core.engine.roster import Roster
+from trader_core.execution.ledger import Listing
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.journal import Journal
 from trader_core.market.feeds import DayFeeds
@@ -69,7 +71,8 @@ def preview(
         stored = {name: book} if book else {}
         first = first_unsettled_day(stored.values(), span if book else None, day)
         held = [*book.positions, *book.buys] if book else []
-        loaded = load_bars(setup, held, first, day, silently)
+        window = window_of(calendar, (first, day), setup.warmup, now, held)
+        loaded = load_bars(setup, held, window, silently)
         if failure := loaded.failures.get(symbol):
             raise InputError(f"{symbol}: {failure.message}")
         data = MarketData(market, calendar, (first, day), loaded, [symbol])
@@ -80,7 +83,8 @@ def preview(
         probe_sources(market, as_of)
 
         previewer, problems = _Previewer(template, journal, notes), Problems()
-        roster = Roster(setup, journal, data.snapshot, {name: previewer}, stored)
+        roster = Roster(setup, journal, data.snapshot, {name: previewer})
+        roster.resume(stored, Listing(data.snapshot, calendar, window.start, lambda notice: None))
         turn = Turn(data.snapshot.days, data.view(DayFeeds(market.sources, as_of)))
         Engine(setup, journal, calendar, roster, SparseLog(), problems).run([turn])
     if previewer.prompt is None:

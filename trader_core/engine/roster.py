@@ -16,7 +16,12 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.decider import Decider
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.executor import Executor
-from trader_core.execution.restatements import follow_restatements
+from trader_core.execution.ledger import Ledger, Listing
+from trader_core.execution.restatements import (
+    follow_corrected_closes,
+    follow_late_actions,
+    follow_rescaling,
+)
 from trader_core.execution.simulated import SimulatedExecutor
 from trader_core.journal.journal import Journal
 from trader_core.market.snapshot import Snapshot
@@ -42,7 +47,6 @@ class Roster:
         journal: Journal,
         snapshot: Snapshot,
         deciders: Mapping[str, Decider],
-        stored: Mapping[str, Book],
         broker: BrokerExecutor | None = None,
     ) -> None:
         """`broker` is None at the simulator, and also if a real broker gave no answer."""
@@ -51,14 +55,24 @@ class Roster:
         self._books: dict[str, ManagedBook] = {}
         self.notes: list[str] = []
         self._ready = False
-        at_broker = journal.header.live if setup.broker else None
-        if stored:
-            simulated = [book for name, book in stored.items() if name != at_broker]
-            follow_restatements(simulated, snapshot, journal.days)
+
+    def resume(self, stored: Mapping[str, Book], listing: Listing) -> None:
+        """Take the journal's books along, with what has come to light about their past."""
+        journal, snapshot, header = self._journal, self._snapshot, self._journal.header
+        at_broker = header.live if self._setup.broker and header.broker != "sim" else None
         for name, book in stored.items():
-            self._add(name, book)
-        if at_broker in self._books:
-            self._connect(self._books[at_broker])
+            if name != at_broker:
+                follow_rescaling(book, snapshot, journal.days)
+            follow_corrected_closes(book, snapshot)
+            managed = self._add(name, book)
+            if name == at_broker:
+                self._connect(managed)
+                continue
+            follow_late_actions(
+                book, Ledger(name, book, managed.valuation, journal, listing), listing
+            )
+            if name == header.live and journal.halted_since:
+                book.cancel_buys()
 
     def __iter__(self) -> Iterator[ManagedBook]:
         """Yield the live book first, and the others as in the config."""
@@ -73,10 +87,17 @@ class Roster:
         for name in self._deciders:
             if name not in self._books and name != setup.live:
                 self._open(name, setup.cash, day)
-        if setup.live != header.live and (
-            setup.live is None or self._give_account(setup.live, day)
+        moving = header.broker == "sim" and setup.broker is not None
+        if (moving or setup.live != header.live) and (
+            setup.live is None or self._give_account(setup.live, day, moving)
         ):
             header = replace(header, live=setup.live)
+            if moving:
+                header = replace(header, broker=setup.broker_name, at_broker_since=str(day))
+                self.notes.append(
+                    f"{setup.live} has moved to {setup.broker_name}, and starts a segment there "
+                    "with cash alone. The shadows go on."
+                )
         if self._books and not header.broker:
             header = replace(header, broker=setup.broker_name)
         self._journal.header = header
@@ -86,8 +107,9 @@ class Roster:
         managed.valuation.store_prices()
         self._journal.decisions.add(managed.name, managed.unsaved)
         managed.unsaved.clear()
-        config_hash = self._setup.config_hashes.get(managed.name, "")
-        self._journal.books.save(managed.name, managed.book, config_hash)
+        self._journal.books.save(
+            managed.name, managed.book, self._setup.config_hashes.get(managed.name)
+        )
         managed.executor.save()
 
     def flag_unpriced(self, day: date, problems: Problems) -> None:
@@ -96,6 +118,9 @@ class Roster:
             for symbol, position in managed.book.positions.items():
                 if position.priced_on < day:
                     holders.setdefault((symbol, position.priced_on), []).append(managed.name)
+                elif self._snapshot.is_halted(symbol, day):
+                    message = f"It did not trade on {day}, so no order or stop can fill."
+                    problems.warn("no_trading", message, symbol=symbol)
         for (symbol, since), names in holders.items():
             message = (
                 f"Held by {', '.join(names)}, and valued at its last price, which is of {since}."
@@ -106,9 +131,10 @@ class Roster:
         """Leave out a book that is gone from the config and only waits to hand the account over."""
         return [managed for managed in self if managed.name in self._setup.config_hashes]
 
-    def _give_account(self, live: str, day: date) -> bool:
+    def _give_account(self, live: str, day: date, moving: bool) -> bool:
         """Return False if that has to wait for the broker. `live` then does not decide."""
-        broker, holder = self._broker, self._books.get(self._journal.header.live or "")
+        broker = self._broker
+        holder = None if moving else self._books.get(self._journal.header.live or "")
         if self._setup.broker and (broker is None or (holder and not broker.reconciled)):
             if live in self._books:
                 self._books[live].decider = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -13,35 +13,42 @@ from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.books.book import Book
-from trader_core.books.session import LATE_NOTICE
+from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.registry import PluginError
 from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.decider import ModelSession
+from trader_core.engine.changes import note_changes
 from trader_core.engine.day import Engine, Turn, recording_prices
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.market_data import (
+    CATCH_UP,
     MarketData,
     find_day,
     first_unsettled_day,
-    history_start,
     load_bars,
     probe_sources,
+    window_of,
 )
 from trader_core.engine.roster import ManagedBook, Roster
+from trader_core.execution.broker.corporate_actions import BrokerListing
 from trader_core.execution.broker.executor import BrokerExecutor, DryRunExecutor, fetch_account
+from trader_core.execution.ledger import Listing
 from trader_core.journal.backups import back_up_after_run
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
+from trader_core.market.calendar import calendar_ending
 from trader_core.market.feeds import DayFeeds
+from trader_core.market.snapshot import SESSIONS_UNTIL_GONE, Snapshot
 
 Clock = Callable[[], datetime]
 
 _FOLLOWED_DAYS = 21  # A decision is scored up to 20 days later, also once its symbol has left.
+_OWED_FOR = timedelta(days=120)  # So long after its sale, a symbol that has left is still followed.
 
 
 def utc_now() -> datetime:
@@ -56,7 +63,10 @@ class _Plan:
     data: MarketData
     turn: Turn
     books: Mapping[str, Book]
+    since: date
+    """From this day on, the feed's actions and flaws are known."""
     account: Account | None
+    at_broker: BrokerListing | None
     notes: list[str]
 
 
@@ -102,14 +112,20 @@ def run(
                 journal.header = replace(
                     journal.header, kind="run", benchmark=market.benchmark, calendar=market.calendar
                 )
+                note_changes(setup, journal, calendar, plan.turn, plan.day, problems)
+                journal.notices.forget_prices(snapshot.prices, plan.since)
+                journal.notices.add(plan.data.notices)
+            listing = Listing(snapshot, calendar, plan.since, partial(_tell, journal, problems))
             broker = None
-            if setup.broker and plan.account:
+            if setup.broker and plan.account and plan.at_broker:
                 broker = executor(
-                    setup.broker, plan.account, journal, calendar, snapshot, problems, clock
-                )
+                    setup.broker, plan.account, journal, calendar, listing, plan.at_broker,
+                    problems, clock,
+                )  # fmt: skip
             models = ModelSession("run", journal, replies, setup.budget, problems, progress)
             deciders = {book.name: decider_for(book, models) for book in setup.books}
-            roster = Roster(setup, journal, snapshot, deciders, plan.books, broker)
+            roster = Roster(setup, journal, snapshot, deciders, broker)
+            roster.resume(plan.books, listing)
             engine = Engine(setup, journal, calendar, roster, FullLog(journal), problems)
             engine.run(recording_prices([plan.turn], plan.data, journal))
 
@@ -119,7 +135,7 @@ def run(
             journal.commit()
             notes = [*plan.notes, *roster.notes]
             if plan.turn.market and journal.halted_since:
-                notes.append("Halted: no book makes new entries until `trader resume`.")
+                notes.append("Halted: the live book makes no new entries until `trader resume`.")
             books = [_summary(m, setup, journal, plan.day, last_event) for m in roster.in_config()]
             if not dry_run:
                 listed += _back_up(journal)
@@ -139,6 +155,8 @@ def _plan(
         raise InputError(f"{journal.path} holds a backtest. Name another journal for real runs.")
     _report_broken_books(setup, journal, problems)
     calendar, as_of = find_day(market.calendar, market.feed.delay, span or (), as_of_day, now)
+    if ending := calendar_ending(market.calendar, calendar, as_of.time.date()):
+        problems.warn("calendar", ending)
     if span and as_of.day < span[1]:
         raise InputError(
             f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
@@ -161,33 +179,53 @@ def _plan(
     )
     earlier_today = (recorded := journal.days.get(as_of.day)) and recorded.universe
     followed = {*held, *(earlier_today or ()), *journal.decisions.recent_symbols(_FOLLOWED_DAYS)}
-    loaded, universe = load_bars(setup, followed, first, as_of.day, progress), set(market.symbols)
+    owed = held | journal.events.symbols_since(as_of.day - _OWED_FOR)
+    window = window_of(calendar, (first, as_of.day), setup.warmup, now, owed)
+    at_broker = None
+    if setup.broker and account:
+        state, until = journal.broker.account(), calendar.after(calendar.last_opened(now))
+        days = max(window.start, span[0] if span else first), until
+        at_broker = BrokerListing(
+            setup.broker, state.actions if state else (), days, problems, setup.live
+        )
+        at_broker.fetch(owed)
+    loaded = load_bars(
+        setup, followed | owed, window, progress, at_broker.actions if at_broker else ()
+    )
+    universe = set(market.symbols)
     if market.discovery and earlier_today and not universe.issuperset(earlier_today):
         universe.update(earlier_today)
     elif market.discovery and not is_open:
-        start = history_start(first, setup.warmup)
         universe.update(
-            market.discovery.candidates(universe, loaded, market.loader, start, feeds, problems)
+            market.discovery.candidates(universe, loaded, market.loader, window, feeds, problems)
         )
     data = MarketData(market, calendar, (first, as_of.day), loaded, universe)
-    data.report(problems, held)
+    data.report(problems, held, set(journal.notices.between(str(window.start), str(as_of.day))))
 
     sessions = data.snapshot.priced_days()
     _flag_stale(data, as_of.day, as_of.day in sessions, problems)
     deciding = not is_open and as_of.day in sessions
     # A run of today on old files is a slip. It must not use up the days that they have.
-    if (
-        sessions
-        and as_of.live
-        and not market.feed.remote
-        and as_of.day - sessions[-1] > LATE_NOTICE
-    ):
+    if sessions and as_of.live and not market.feed.remote and as_of.day - sessions[-1] > CATCH_UP:
         notes.append(
             f"The bars end on {sessions[-1]}, so nothing was done. Update them, or use --as-of."
         )
         sessions = []
+    if market.feed.remote and _holds_what_is_gone(books, data.snapshot, as_of.day):
+        sessions = list(data.snapshot.days)
     turn = Turn(sessions if books or deciding else [], data.view(feeds) if deciding else None)
-    return _Plan(as_of.day, data, turn, books, account, notes)
+    return _Plan(as_of.day, data, turn, books, window.start, account, at_broker, notes)
+
+
+def _holds_what_is_gone(books: Mapping[str, Book], snapshot: Snapshot, day: date) -> bool:
+    """Such a holding is closed even if no other symbol has a bar to mark the days by."""
+    positions = (item for book in books.values() for item in book.positions.items())
+    return any(snapshot.is_gone(symbol, held.priced_on, day) for symbol, held in positions)
+
+
+def _tell(journal: Journal, problems: Problems, notice: Notice) -> None:
+    journal.notices.add([notice])
+    problems.warn(notice.kind, notice.dated, symbol=notice.symbol)
 
 
 def _report_broken_books(setup: Setup, journal: Journal, problems: Problems) -> None:
@@ -206,7 +244,17 @@ def _flag_stale(data: MarketData, day: date, market_has_bars: bool, problems: Pr
     for symbol in data.universe:
         if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None:
             continue
-        if last := snapshot.last_bar(symbol, day):
+        prices, last = snapshot.prices[symbol], snapshot.last_bar(symbol, day)
+        if ended := [end for end in prices.endings if last is None or end >= last]:
+            new = " and ".join(name for name, _ in prices.endings[ended[0]].new_shares)
+            advice = f"Put {new} in its place in" if new else "Take it out of"
+            problems.warn("ended", f"It ended on {ended[0]}. {advice} [universe].", symbol=symbol)
+        elif (
+            last and market_has_bars and len(data.calendar.between(last, day)) > SESSIONS_UNTIL_GONE
+        ):
+            message = f"It has had no bar since {last}. If it is gone, take it out of [universe]."
+            problems.warn("ended", message, symbol=symbol)
+        elif last:
             problems.fault("stale", f"{no_bar} The last is of {last}.", symbol=symbol)
         else:  # Beside others that trade, it has merely not been listed yet.
             tell = problems.warn if market_has_bars else problems.fault

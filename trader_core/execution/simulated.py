@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import date, timedelta
+from decimal import Decimal
 
-from trader_core.books.book import Book, Order
+from trader_core.books.actions import cross, post
+from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.costs import Costs
 from trader_core.books.limits import Gate
-from trader_core.books.session import ExDate, Session
+from trader_core.books.session import ExDate, Session, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.market.snapshot import Snapshot
 
@@ -16,12 +18,15 @@ _BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy fre
 class SimulatedExecutor:
     def __init__(self, book: Book, valuation: Valuation, snapshot: Snapshot, costs: Costs) -> None:
         self._book, self._valuation, self._snapshot, self._costs = book, valuation, snapshot, costs
+        self._sold_today: dict[str, Decimal] = {}
+        """Of the positions that a sale has left open, and whose stop may fire on the same day."""
 
     def settle(self, sessions: Sequence[date]) -> None:
         for day in sessions:
             self._trade(self._snapshot.session(day))
-            if self._book.mark is None or day >= self._book.mark.day:
-                self._valuation.mark(day)
+            marked = self._book.mark
+            if (marked is None or day >= marked.day) and self._valuation.mark(day).stale:
+                self._close_what_is_gone(day)
 
     def restrict(self, gate: Gate) -> Gate:
         return gate
@@ -36,32 +41,53 @@ class SimulatedExecutor:
         """Positions and orders remember the last bar that they met, and never meet one twice."""
         book, day, column, opens = self._book, session.day, session.column, session.open
         for symbol, ex in session.ex_dates.items():
-            self._cross(day, symbol, ex)
+            self._cross(session, symbol, ex)
+        self._sold_today.clear()
         for symbol, order in list(book.sells.items()):
             if order.day < day and (market := opens.item(column[symbol])) > 0:
-                del book.sells[symbol]
                 self._sell(day, symbol, order, market)
         for symbol, order in list(book.buys.items()):
             if order.day < day and (market := opens.item(column[symbol])) > 0:
                 self._buy(day, symbol, order, market)
-            elif day - order.day > _BUY_PATIENCE:
+            if symbol in book.buys and day - order.day > _BUY_PATIENCE:
                 book.cancel(day, symbol)
         for at in self._valuation.reprice(session):
-            symbol = session.symbols[at]
-            stop = float(book.positions[symbol].stop or 0)
-            self._sell(day, symbol, None, min(opens.item(at), stop))
+            self._stop_out(day, session.symbols[at], opens.item(at))
 
-    def _cross(self, day: date, symbol: str, ex: ExDate) -> None:
-        book = self._book
+    def _cross(self, session: Session, symbol: str, ex: ExDate) -> None:
+        book, day = self._book, session.day
+
+        def opening_price(new: str) -> float | None:
+            price = session.open.item(session.column[new])
+            return price if price > 0 else None
+
         if symbol in book.positions:
             self._valuation.store_prices(symbol)
-            if book.positions[symbol].priced_on < day:
-                book.cross_ex_date(day, symbol, ex)
+            position = book.positions[symbol]
+            if position.priced_on < day:
+                post(book, symbol, cross(day, symbol, position, ex, opening_price=opening_price))
         if (order := book.buys.get(symbol)) and order.day < day:
-            order.cross_ex_date(ex)
+            if ex.payout is None:
+                order.cross_ex_date(day, ex)
+            else:
+                book.cancel(day, symbol)
+
+    def _fillable(self, day: date, symbol: str, wanted: Decimal, direction: int) -> Decimal | None:
+        """Return how much of an order the day's market takes; None if it is closed to that side."""
+        liquidity = self._snapshot.liquidity[symbol]
+        if wanted <= liquidity.always and not self._sold_today:
+            return wanted
+        shares = liquidity.shares(self._snapshot.row(symbol, day) or 0, direction)
+        return (
+            None
+            if shares is None
+            else min(wanted, Decimal(shares) - self._sold_today.get(symbol, 0))
+        )
 
     def _buy(self, day: date, symbol: str, order: Order, market: float) -> None:
-        book, costs, quantity = self._book, self._costs, order.quantity
+        book, costs = self._book, self._costs
+        if (quantity := self._fillable(day, symbol, order.quantity, +1)) is None:
+            return
         price, quoted = costs.prices(market, +1)
         fee = costs.fee(quantity, price)
         if quantity * price + fee > book.cash:
@@ -75,10 +101,38 @@ class SimulatedExecutor:
         else:
             book.cancel(day, symbol)
 
-    def _sell(self, day: date, symbol: str, order: Order | None, market: float) -> None:
-        book, held = self._book, self._book.positions[symbol].quantity
-        quantity = order.quantity if order and order.quantity < held else held
-        price, quoted = self._costs.prices(market, -1)
-        book.sold(day, symbol, order, quantity, price, self._costs.fee(quantity, price), quoted)
-        if symbol in book.sells and symbol not in book.positions:
-            book.cancel(day, symbol)
+    def _sell(self, day: date, symbol: str, order: Order, market: float) -> None:
+        """What the market does not take waits for the next open."""
+        book = self._book
+        wanted = min(order.quantity, book.positions[symbol].quantity)
+        if quantity := self._fillable(day, symbol, wanted, -1):
+            price, quoted = self._costs.prices(market, -1)
+            book.sold(day, symbol, order, quantity, price, self._costs.fee(quantity, price), quoted)
+            if symbol in book.positions:
+                self._sold_today[symbol] = quantity
+        if quantity == wanted:
+            del book.sells[symbol]
+        else:
+            order.quantity, order.day = wanted - (quantity or ZERO), day
+
+    def _stop_out(self, day: date, symbol: str, opened: float) -> None:
+        book, position = self._book, self._book.positions[symbol]
+        if not self._snapshot.is_halted(symbol, day):
+            if symbol in book.sells:
+                book.cancel(day, symbol)
+            stop = position.stop
+            order = book.sells[symbol] = Order(
+                position.decision or 0, day, position.quantity, opened, stop
+            )
+            self._sell(day, symbol, order, min(opened, float(stop or 0)))
+
+    def _close_what_is_gone(self, day: date) -> None:
+        book, valuation = self._book, self._valuation
+        for symbol, priced_on in valuation.unpriced(day):
+            if self._snapshot.is_gone(symbol, priced_on, day):
+                valuation.store_prices(symbol)
+                position = book.positions[symbol]
+                book.write_off(
+                    day, symbol, position.quantity, to_price(position.price), "delisting"
+                )
+                valuation.mark(day)

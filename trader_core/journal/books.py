@@ -70,9 +70,9 @@ class Books:
             book.frozen[symbol] = row["reason"]
         return books
 
-    def save(self, name: str, book: Book, config_hash: str) -> None:
+    def save(self, name: str, book: Book, config_hash: str | None = None) -> None:
         """Write the book's state, and move its new events and marks into the journal."""
-        db = self._db
+        db, config_hash = self._db, self.config_hash(name) if config_hash is None else config_hash
         Events(db).add(name, book.events)
         marks = [
             {
@@ -108,6 +108,15 @@ class Books:
         sql = f"SELECT {', '.join(MarkRow._fields)} FROM marks WHERE book = ? ORDER BY day"
         return list(map(MarkRow._make, self._db.rows(sql, name)))
 
+    def span(self, name: str) -> tuple[date, date] | None:
+        """Return the days of the book's first mark and its last."""
+        first = self._db.value("SELECT min(day) FROM marks WHERE book = ?", name)
+        last = self._last_mark(name)
+        return (date.fromisoformat(first), last.day) if last else None
+
+    def marks_since(self, name: str, day: date) -> list[Mark]:
+        return self._marks("book = ? AND day >= ? ORDER BY day", name, str(day))
+
     def setups(self, name: str) -> list[tuple[IsoDay, dict[str, Any]]]:
         """Return each setup that the book has had, with the first day that it decided with it."""
         rows = self._db.rows("SELECT day, setup FROM segments WHERE book = ? ORDER BY day", name)
@@ -133,10 +142,11 @@ class Books:
             )
 
     def _last_mark(self, name: str) -> Mark | None:
-        sql = (
-            f"SELECT {', '.join(Mark._fields)} FROM marks WHERE book = ? ORDER BY day DESC LIMIT 1"
-        )
-        return next(map(_MARK.validate_python, self._db.rows(sql, name)), None)
+        return next(iter(self._marks("book = ? ORDER BY day DESC LIMIT 1", name)), None)
+
+    def _marks(self, where: str, *parameters: object) -> list[Mark]:
+        sql = f"SELECT {', '.join(Mark._fields)} FROM marks WHERE {where}"
+        return list(map(_MARK.validate_python, self._db.rows(sql, *parameters)))
 
 
 def _row(record: Position, **place: object) -> dict[str, object]:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from trader_core.api.broker import CorporateAction, OrderStatus
+from trader_core.api.actions import CorporateAction
+from trader_core.api.broker import OrderStatus
 from trader_core.books.book import ZERO
 from trader_core.journal.database import Database
 
@@ -55,17 +56,15 @@ class AccountState:
     others: dict[str, Decimal] = field(default_factory=dict)
     """Shares in the account that are not the book's."""
     actions: list[CorporateAction] = field(default_factory=list)
-    """The recent and announced corporate actions that the broker last listed."""
-    settled_splits: dict[str, tuple[date, float]] = field(default_factory=dict)
-    """Splits that the user has booked, and that a source may yet list."""
-    crossed: list[tuple[str, date]] = field(default_factory=list)
-    """Recent ex-dates that have been booked."""
+    """The corporate actions, announced ones too, that the broker last listed."""
     unpaid: list[tuple[str, date, Decimal]] = field(default_factory=list)
     """Dividends that the book has been credited and the account has not."""
+    in_kind: Decimal = ZERO
+    """The worth of shares that a listed action has given the book, and the account has not."""
     booked_through: date = date.min
 
     def unpaid_total(self) -> Decimal:
-        return sum((amount for _, _, amount in self.unpaid), ZERO)
+        return sum((amount for _, _, amount in self.unpaid), self.in_kind)
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -126,6 +126,7 @@ class Calls:
             schema=db.keep(prompt.schema),
             model=db.keep(model),
             reused=reused,
+            missing=None if prompt.missing is None else " ".join(prompt.missing),
         )
 
     def finish(self, answer: Answer) -> None:
@@ -198,6 +199,27 @@ class Calls:
             " OR id IN (SELECT call FROM decisions WHERE book = ? AND call IS NOT NULL))",
             *(book, book),
         )
+
+    def sections(
+        self, book: str, first: IsoDay, last: IsoDay
+    ) -> Iterator[tuple[list[str], list[str], int]]:
+        """Yield a template's sections, some that were missing, and in how many of its prompts."""
+        for template, missing, count in self._db.rows(
+            "SELECT template, missing, count(DISTINCT key) FROM calls WHERE book = ?"
+            " AND day BETWEEN ? AND ? AND purpose != 'replay' AND missing NOTNULL GROUP BY 1, 2",
+            *(book, first, last),
+        ):
+            stamps = (section["stamp"] for section in self._shared(template)["sections"])
+            yield [stamp.rpartition("@")[0] for stamp in stamps], missing.split(), count
+
+    def last_asked(self, before: date, calls: int) -> dict[str, IsoDay]:
+        """Return the last day on which each symbol was asked about, among that many calls."""
+        latest = (
+            "SELECT symbol, day FROM calls WHERE day < ? AND purpose != 'replay'"
+            " ORDER BY day DESC, id DESC LIMIT ?"
+        )
+        sql = f"SELECT symbol, max(day) FROM ({latest}) GROUP BY symbol"
+        return dict(self._db.rows(sql, str(before), calls))
 
     def mean_output_tokens(self, model: ModelRecord) -> float | None:
         """Return the mean length of this model's replies among the last 500 calls."""

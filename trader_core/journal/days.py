@@ -36,12 +36,20 @@ class Days:
         self._db = database
         self._names = lru_cache(database.kept)
         self._waiting: dict[date, DayPrices] = {}
+        self._bars_lost: set[str] = set()
+        """Symbols of which the feed now lacks a recorded bar, so its next return spans that day."""
         self._last_written = (self.span() or (date.min, date.min))[1]
 
     def span(self) -> tuple[date, date] | None:
         first = self._db.value("SELECT min(day) FROM days")
         last = self._db.value("SELECT max(day) FROM days")
         return (date.fromisoformat(first), date.fromisoformat(last)) if first else None
+
+    def last_decided(self) -> date | None:
+        day = self._db.value(
+            "SELECT day FROM days WHERE universe NOTNULL ORDER BY day DESC LIMIT 1"
+        )
+        return date.fromisoformat(day) if day else None
 
     def all(self) -> list[IsoDay]:
         return [day for (day,) in self._db.rows("SELECT day FROM days ORDER BY day")]
@@ -93,13 +101,26 @@ class Days:
             table[row, target] = _unpacked(blob, len(self._names(kept)))[source]
         return table
 
-    def record(self, day: date, new: DayPrices) -> None:
-        """Add a day, or fill its gaps with bars that came late. A recorded close never changes."""
+    def record(self, day: date, new: DayPrices, *, correcting: bool = False) -> None:
+        """Add a day, or fill its gaps. Only when `correcting` does a recorded close change.
+
+        Its returns do follow the feed, which may have listed a dividend or a missing bar since.
+        """
         if old := self.get(day):
             bars = dict(zip(new.symbols, np.array(new[1:4]).T, strict=True))
             for symbol, bar in zip(old.symbols, np.array(old[1:4]).T, strict=True):
-                if not np.isnan(bar[1]) or symbol not in bars:
+                now = bars.setdefault(symbol, bar)
+                if np.isnan(bar[1]):
+                    continue
+                if np.isnan(now[1]):
                     bars[symbol] = bar
+                    self._bars_lost.add(symbol)
+                    continue
+                if symbol in self._bars_lost or np.isnan(now[2]):
+                    now[2] = bar[2]
+                if not correcting:
+                    now[:2] = bar[:2]
+                self._bars_lost.discard(symbol)
             symbols = sorted(bars)
             opens, closes, growth = np.array([bars[s] for s in symbols]).reshape(-1, 3).T
             new = DayPrices(symbols, opens, closes, growth, old.universe)
@@ -108,13 +129,6 @@ class Days:
     def record_universe(self, day: date, symbols: Sequence[str]) -> None:
         if recorded := self.get(day):
             self._waiting[day] = recorded._replace(universe=symbols)
-
-    def correct_growth(self, day: date, symbol: str, growth: float) -> None:
-        """Allow for a split or dividend that was listed after its day had been recorded."""
-        if recorded := self.get(day):
-            corrected = recorded.growth.copy()
-            corrected[recorded.symbols.index(symbol)] = growth
-            self._waiting[day] = recorded._replace(growth=corrected)
 
     def flush(self) -> None:
         kept: dict[int, int] = {}

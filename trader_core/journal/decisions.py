@@ -115,13 +115,20 @@ class Decisions:
         latest = f"{where} ORDER BY d.day DESC, d.id DESC LIMIT ?"
         return self._select(latest, *values, last or -1)[::-1]
 
-    def recent(self, book: str, symbol: str, before: date) -> list[PastDecision]:
-        """Return the last 20 decisions on which the book's model was asked, newest first."""
-        rows = self._select(
-            "d.book = ? AND d.symbol = ? AND d.call IS NOT NULL AND +d.day < ?"
-            " AND NOT d.retried ORDER BY d.id DESC LIMIT 20",
-            *(book, symbol, str(before)),
-        )
+    def recent(
+        self, book: str, symbol: str, before: date, former: str | None = None
+    ) -> list[PastDecision]:
+        """Return the last 20 decisions on which the book's model was asked, newest first.
+
+        Those under the symbol's `former` name follow.
+        """
+        rows: list[DecisionRow] = []
+        for name in filter(None, [symbol, former]):
+            rows += self._select(
+                "d.book = ? AND d.symbol = ? AND d.call IS NOT NULL AND +d.day < ?"
+                " AND NOT d.retried ORDER BY d.id DESC LIMIT ?",
+                *(book, name, str(before), 20 - len(rows)),
+            )
         return [
             PastDecision(
                 date.fromisoformat(row.day), row.action, row.reason, row.confidence, row.size_pct,

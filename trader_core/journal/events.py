@@ -1,15 +1,18 @@
 """Everything that has changed a book's cash or shares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
+from decimal import Decimal
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from trader_core.books.actions import ACTION
 from trader_core.books.book import Event
-from trader_core.journal.database import NULL, Database, IsoDay
+from trader_core.journal.database import NULL, Database, IsoDay, placeholders
 from trader_core.journal.decisions import Filter
 
 IS_FILL = "kind IN ('buy', 'sell', 'stop')"
+_IS_ACTION = f"cause LIKE '{ACTION}%'"
 
 
 class EventRow(NamedTuple):
@@ -26,6 +29,9 @@ class EventRow(NamedTuple):
     market_price: str | None
     gain: str | None
     decision: int | None
+    stop: str | None
+    cause: str | None
+    transfer: str | None
 
 
 class FillTotals(NamedTuple):
@@ -60,12 +66,15 @@ class Events:
 
     def add(self, book: str, events: Iterable[Event]) -> None:
         iso, values = cache(date.isoformat), list[object]()
-        for day, kind, symbol, shares, cash, price, fee, market, gain, decision in events:
+        for (
+            day, kind, symbol, shares, cash, price, fee, market, gain, decision, stop, cause, moved,
+        ) in events:  # fmt: skip
             values += (
                 book, iso(day), kind, symbol, str(shares), str(cash),
                 NULL if price is None else str(price), NULL if fee is None else str(fee),
                 NULL if market is None else str(market), NULL if gain is None else str(gain),
-                decision,
+                decision, NULL if stop is None else str(stop), cause or NULL,
+                NULL if moved is None else str(moved),
             )  # fmt: skip
         self._db.insert_many("events", EventRow._fields, values)
 
@@ -73,9 +82,42 @@ class Events:
         return self._db.value("SELECT max(id) FROM events") or 0
 
     def find(self, wanted: Filter) -> Iterator[EventRow]:
-        """Yield the matching events, oldest first."""
+        """Yield the matching events, oldest first. A corporate action opens its day."""
         where, values = wanted.where("events")
-        return self._select(f"{where} ORDER BY day, id", *values)
+        return self._select(f"{where} ORDER BY day, coalesce({_IS_ACTION}, 0) DESC, id", *values)
+
+    def since(self, book: str, day: date, after_id: int) -> Iterator[tuple[int, Event]]:
+        """Yield the book's events from that day on, with their ids, as they were recorded."""
+        sql = f"SELECT id, {', '.join(Event._fields)} FROM events WHERE id > ? AND book = ?"
+        for number, *row in self._db.each(
+            f"{sql} AND day >= ? ORDER BY id", after_id, book, str(day)
+        ):
+            yield number, _event(row)
+
+    def last_buy(self, book: str, symbol: str, before: date) -> Event | None:
+        where = "book = ? AND symbol = ? AND kind = 'buy' AND day < ? ORDER BY id DESC LIMIT 1"
+        sql = f"SELECT {', '.join(Event._fields)} FROM events WHERE {where}"
+        return next(map(_event, self._db.rows(sql, book, symbol, str(before))), None)
+
+    def restate_gain(self, event_id: int, gain: Decimal | None) -> None:
+        """Set the result of the position that an event closed; None if it is open after all."""
+        self._db.update("events", event_id, gain=None if gain is None else str(gain))
+
+    def of_kinds(self, kinds: Collection[str], first: IsoDay, last: IsoDay) -> list[EventRow]:
+        where = f"kind IN ({placeholders(kinds)}) AND day BETWEEN ? AND ? ORDER BY day, id"
+        return list(self._select(where, *kinds, first, last))
+
+    def symbols_since(self, day: date) -> set[str]:
+        sql = "SELECT DISTINCT symbol FROM events WHERE day >= ? AND symbol IS NOT NULL"
+        return {symbol for (symbol,) in self._db.rows(sql, str(day))}
+
+    def origins(self, book: str, kinds: Collection[str]) -> dict[str, str]:
+        """Return each symbol that came to the book by these actions, with its origin."""
+        where = f"book = ? AND kind IN ({placeholders(kinds)}) AND cause != ? || symbol ORDER BY id"
+        rows = self._db.rows(
+            f"SELECT symbol, cause FROM events WHERE {where}", book, *kinds, ACTION
+        )
+        return {symbol: cause.removeprefix(ACTION) for symbol, cause in rows}
 
     def of_decision(self, book: str, decision: int) -> list[EventRow]:
         where = "decision = ? AND book = ? AND kind != 'cancel' ORDER BY id"
@@ -98,22 +140,23 @@ class Events:
     def fill_totals(self, book: str, first: IsoDay, last: IsoDay) -> FillTotals:
         """Sum the fills between two closes."""
         sums = (
-            "count(*), total(abs(shares * price)),"
+            "count(fee), total(abs(shares * price) * (fee NOTNULL)),"
             " total(fee) + total((price - market_price) * shares),"
             " count(gain), count(nullif(gain + 0 > 0, 0))"
         )
-        return FillTotals._make(self._sum_fills(sums, book, first, last))
+        return FillTotals._make(self._sum(sums, f"({IS_FILL} OR gain NOTNULL)", book, first, last))
 
     def slippage(self, book: str, first: IsoDay, last: IsoDay) -> Slippage:
         sums = (
             "count(*), count(market_price), total(abs(shares * market_price)),"
             " total((price - market_price) * shares + fee)"
         )
-        return Slippage._make(self._sum_fills(sums, book, first, last))
+        return Slippage._make(self._sum(sums, IS_FILL, book, first, last))
 
     def flows(self, book: str, first: IsoDay, last: IsoDay) -> list[SymbolFlow]:
         rows = self._db.rows(
-            "SELECT symbol, total(cash * (day > ?)), total(shares * (day <= ?)), total(shares)"
+            "SELECT symbol, total((cash - coalesce(transfer, 0)) * (day > ?)),"
+            " total(shares * (day <= ?)), total(shares)"
             " FROM events WHERE book = ? AND symbol IS NOT NULL AND day <= ? GROUP BY symbol",
             *(first, first, book, last),
         )
@@ -123,8 +166,8 @@ class Events:
         sql = "SELECT total(shares) FROM events WHERE book = ? AND symbol = ? AND day <= ?"
         return float(self._db.value(sql, book, symbol, day))
 
-    def _sum_fills(self, sums: str, book: str, first: IsoDay, last: IsoDay) -> Iterable[object]:
-        where = f"book = ? AND {IS_FILL} AND day > ? AND day <= ?"
+    def _sum(self, sums: str, of: str, book: str, first: IsoDay, last: IsoDay) -> Iterable[object]:
+        where = f"book = ? AND {of} AND day > ? AND day <= ?"
         return tuple(
             self._db.rows(f"SELECT {sums} FROM events WHERE {where}", book, first, last)[0]
         )
@@ -132,3 +175,11 @@ class Events:
     def _select(self, where: str, *parameters: object) -> Iterator[EventRow]:
         sql = f"SELECT {', '.join(EventRow._fields)} FROM events WHERE {where}"
         return map(EventRow._make, self._db.each(sql, *parameters))
+
+
+def _event(row: Sequence[Any]) -> Event:
+    day, kind, symbol, *amounts, decision, stop, cause, transfer = row
+    *numbers, stop, transfer = (text and Decimal(text) for text in (*amounts, stop, transfer))
+    return Event._make(
+        (date.fromisoformat(day), kind, symbol, *numbers, decision, stop, cause, transfer)
+    )

@@ -25,6 +25,10 @@ _APPLICATION_ID = int.from_bytes(b"TRDR")
 _CHECKED_WHOLE_BYTES = 16 * 2**20
 
 
+class Busy(InputError):
+    """Another command holds the lock."""
+
+
 def require_journal(path: Path) -> None:
     if not path.is_file():
         hint = "Make one with `trader run` or `trader backtest`, or name one with --journal."
@@ -88,6 +92,16 @@ def writing(path: Path) -> Iterator[Journal]:
 
 
 @contextmanager
+def changing(path: Path) -> Iterator[Journal]:
+    """Yield a journal of runs that exists, for a user's command that changes its books."""
+    require_journal(path)
+    with locked(path), writing(path) as journal:
+        if journal.header.kind == "backtest":
+            raise InputError(f"{path} holds a backtest. Change the config, and repeat it.")
+        yield journal
+
+
+@contextmanager
 def annotating(path: Path) -> Iterator[Journal]:
     """Yield the journal to add replays to. A run may go on meanwhile, but no backtest."""
     with reading(path) as journal:
@@ -105,9 +119,7 @@ def locked(path: Path, suffix: str = "lock") -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(
-            f"Another trader command is working on {path}. Wait for it to end."
-        ) from None
+        raise Busy(f"Another trader command is working on {path}. Wait for it to end.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     try:

@@ -1,5 +1,6 @@
 """An open journal, with its typed queries by subject."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.days import Days
 from trader_core.journal.decisions import Decisions
 from trader_core.journal.events import Events
+from trader_core.journal.notices import Notices
 from trader_core.journal.runs import Runs
 
 
@@ -29,6 +31,12 @@ class Header:
     """In a journal of runs that goes on from a backtest, as the demo's does, its last day."""
     unfinished: bool | None = None
     """True in a backtest that has not reached its last day."""
+    cash: str | None = None
+    """`account.cash` as it was when the books began."""
+    symbols: Sequence[str] | None = None
+    """The fixed part of the universe at the last run."""
+    at_broker_since: IsoDay | None = None
+    """The day on which the live book moved from the simulator to a real broker."""
 
 
 class Journal:
@@ -42,6 +50,7 @@ class Journal:
         self.days = Days(database)
         self.decisions = Decisions(database)
         self.events = Events(database)
+        self.notices = Notices(database)
         self.runs = Runs(database)
         self._header = Header(**{f.name: database.setting(f.name) for f in fields(Header)})
 

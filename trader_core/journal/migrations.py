@@ -20,6 +20,7 @@ ALTER TABLE events ADD transfer TEXT;
 ALTER TABLE events ADD cause TEXT;
 ALTER TABLE calls ADD schema INTEGER REFERENCES texts;
 ALTER TABLE calls ADD reused INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE calls ADD missing TEXT;
 DROP TABLE books;
 DROP TABLE tickets;
 CREATE TABLE books (
@@ -32,7 +33,7 @@ CREATE TABLE positions (
 CREATE TABLE orders (
     book TEXT NOT NULL, symbol TEXT NOT NULL, side TEXT NOT NULL,
     decision INTEGER NOT NULL REFERENCES decisions, day TEXT NOT NULL, quantity TEXT NOT NULL,
-    close REAL NOT NULL, stop TEXT, checksum INTEGER);
+    close REAL NOT NULL, stop TEXT, crossed TEXT, checksum INTEGER);
 CREATE TABLE opens (day TEXT PRIMARY KEY, opens BLOB NOT NULL, checksum INTEGER);
 CREATE TABLE freezes (
     book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
@@ -44,6 +45,9 @@ CREATE TABLE code (
 CREATE TABLE outlooks (
     book TEXT NOT NULL, day TEXT NOT NULL, symbols INTEGER NOT NULL REFERENCES texts,
     outlooks BLOB NOT NULL, checksum INTEGER, PRIMARY KEY (book, day));
+CREATE TABLE notices (
+    day TEXT NOT NULL, kind TEXT NOT NULL, symbol TEXT NOT NULL, book TEXT NOT NULL,
+    text TEXT NOT NULL, checksum INTEGER, PRIMARY KEY (day, kind, symbol, book)) WITHOUT ROWID;
 CREATE TABLE broker_orders (
     client_id TEXT PRIMARY KEY, kind TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL,
     quantity TEXT NOT NULL, stop TEXT, decision INTEGER REFERENCES decisions, parent TEXT,

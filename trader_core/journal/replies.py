@@ -118,6 +118,13 @@ class ReplyStore:
         if self._open:
             self._open.commit()
 
+    def rename_book(self, old: str, new: str) -> None:
+        """This holds for every shelf."""
+        if self._rows("SELECT 1 FROM replies WHERE book = ? LIMIT 1", old):
+            db = self._database()
+            db.execute("UPDATE replies SET book = ? WHERE book = ?", new, old)
+            db.commit()
+
     def billed_on(self, day: date) -> list[str | None]:
         """Return the cost of each call on this shelf for a day; None where it is unknown."""
         sql = f"SELECT cost FROM replies WHERE shelf = ? AND day = ? AND {IS_BILLED}"

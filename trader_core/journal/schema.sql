@@ -56,6 +56,7 @@ CREATE TABLE orders (
     quantity TEXT NOT NULL,
     close REAL NOT NULL,
     stop TEXT,
+    crossed TEXT,  -- The last ex-date that it has been rescaled for.
     checksum INTEGER
 );
 
@@ -144,9 +145,9 @@ CREATE TABLE events (
     market_price TEXT,
     gain TEXT,
     decision INTEGER REFERENCES decisions,
-    stop TEXT,  -- Reserved: where the event has moved the position's stop to.
-    transfer TEXT,  -- Reserved: its part of the day's transfer in marks.
-    cause TEXT  -- Reserved: the guard, command or corporate action behind it.
+    stop TEXT,  -- The stop of the position that it closed.
+    transfer TEXT,  -- Its part of the day's transfer in marks, unless that is all of its cash.
+    cause TEXT  -- For a listed corporate action, "action:" and the company's symbol.
 );
 CREATE INDEX events_by_decision ON events (decision);
 
@@ -174,7 +175,8 @@ CREATE TABLE calls (
     cost TEXT,
     seconds REAL,
     schema INTEGER REFERENCES texts,
-    reused INTEGER NOT NULL DEFAULT 0  -- The reply came from the reply store.
+    reused INTEGER NOT NULL DEFAULT 0,  -- The reply came from the reply store.
+    missing TEXT  -- The sections that were not available, with spaces. Null in format 1.
 );
 CREATE INDEX calls_by_key ON calls (key);
 CREATE INDEX calls_by_day ON calls (day);
@@ -200,6 +202,17 @@ CREATE TABLE broker_orders (
     expires TEXT,
     checksum INTEGER
 );
+
+-- What reports must say beside the numbers. An empty symbol or book means all of them.
+CREATE TABLE notices (
+    day TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    book TEXT NOT NULL,
+    text TEXT NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (day, kind, symbol, book)
+) WITHOUT ROWID;
 
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,

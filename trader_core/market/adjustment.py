@@ -5,7 +5,9 @@ from datetime import date
 
 import numpy as np
 
+from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
+from trader_core.api.symbols import canonical_symbol
 
 
 def row_of(bars: Bars, day: date) -> int:
@@ -30,7 +32,20 @@ def tidy(history: History) -> History:
         bars=bars,
         splits={day: float(n) for day, n in history.splits.items() if 0 < n < np.inf and n != 1},
         dividends={day: float(n) for day, n in history.dividends.items() if 0 < n < np.inf},
+        actions=[_sound_action(action) for action in history.actions],
     )
+
+
+def _last_price(bars: Bars, row: int) -> float:
+    """Return the last close above zero before a row. The bars have not been checked yet."""
+    return float(next((close for close in bars.close[row - 1 :: -1] if close > 0), np.inf))
+
+
+def _sound_action(action: CorporateAction) -> CorporateAction:
+    amounts = (action.dividend, action.new_shares, action.payout or 0)
+    if not (0 < action.split < np.inf and all(0 <= amount < np.inf for amount in amounts)):
+        raise ValueError(f"the corporate action of {action.ex_date} has an impossible amount")
+    return replace(action, new_symbol=action.new_symbol and canonical_symbol(action.new_symbol))
 
 
 def as_traded(history: History) -> History:
@@ -44,8 +59,8 @@ def as_traded(history: History) -> History:
     if history.basis == "adjusted":
         for day, cash in sorted(history.dividends.items(), reverse=True):
             if row := row_of(bars, day):
-                less_dividend = bars.close[row - 1] * for_dividends[row - 1]
-                for_dividends[:row] *= (less_dividend + cash) / less_dividend
+                less_dividend = _last_price(bars, row) * for_dividends[row - 1]
+                for_dividends[:row] *= 1 + cash / less_dividend
     for day, ratio in history.splits.items():
         for_splits[: row_of(bars, day)] *= ratio
     factor = for_dividends * for_splits[:-1]

@@ -4,30 +4,55 @@ import hashlib
 import json
 import logging
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import asdict, dataclass, replace
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
+from trader_core.api.errors import NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.common.files import replacing
 from trader_core.market.adjustment import as_traded, row_of, tidy
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
+_FORMAT = 2
 _OVERLAP = 5  # Bars fetched again, to notice a history that was restated.
+_REREAD_AFTER = timedelta(days=7)
+_BY_DATE = ("splits", "dividends", "warnings", "flaws")
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The bars that a command wants."""
+
+    start: date
+    """The first that anything reads."""
+    first: date
+    """The first that is traded on."""
+    last: date
+    """A session that has closed."""
+    now: float = 0
+    fresh_from: float = 0
+    """A service's last bar is fetched again if it was cached before this time, in Unix seconds."""
+    held: Collection[str] = ()
+    """Symbols for which an event matters at once, however late it is listed."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
     history: History
     start: date
-    revision: str | None
+    revision: str | None = None
+    fetched: float = 0
+    reread: date = date.min
+    """The last day that it had when more than its end was last fetched."""
 
 
 class BarCache:
@@ -36,13 +61,13 @@ class BarCache:
         self._folder = folder / f"{feed.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
         self._feed, self._writable = feed, writable
 
-    def history(self, symbol: str, start: date, last: date) -> History:
-        """Return as-traded history from `start` to `last`, a session that has closed."""
+    def history(self, symbol: str, window: Window) -> History:
+        """Return as-traded history that covers the window."""
         if self._feed.remote:
-            return self._topped_up(symbol, start, last)
+            return self._topped_up(symbol, window)
         revision = self._feed.bars_revision(symbol)
         if revision is None:
-            return self._fetch(symbol, start)
+            return self._fetch(symbol, window.start)
         kept = self._read(symbol)
         if kept and kept.revision == revision:
             return kept.history
@@ -50,16 +75,27 @@ class BarCache:
         self._write(symbol, _Entry(history, date.min, revision))
         return history
 
-    def _topped_up(self, symbol: str, start: date, last: date) -> History:
+    def _topped_up(self, symbol: str, window: Window) -> History:
         kept, history = self._read(symbol), None
+        start, last, reread = window.start, window.last, window.last
         if kept and kept.start <= start and len(bars := kept.history.bars):
-            if bars.day(-1) >= last:
+            if (bars.day(-1), kept.fetched) >= (last, window.fresh_from):
                 return kept.history
-            start, since = kept.start, bars.day(max(len(bars) - _OVERLAP, 0))
-            history = _join(kept.history, _until(self._fetch(symbol, since), last), since)
+            since = bars.day(max(len(bars) - _OVERLAP, 0))
+            if symbol in window.held or last - kept.reread >= _REREAD_AFTER:
+                since = min(since, start)
+            else:
+                reread = kept.reread
+            try:
+                latest = _until(self._fetch(symbol, since), last)
+            except NoCoverage:  # A service forgets a company that is gone. Its past still holds.
+                return kept.history
+            start, history = kept.start, _join(kept.history, latest, since)
+            if history is None and since <= start:
+                history = latest
         if history is None:
             history = _until(self._fetch(symbol, start), last)
-        self._write(symbol, _Entry(history, start, None))
+        self._write(symbol, _Entry(history, start, None, window.now, reread))
         return history
 
     def forget(self, symbol: str) -> None:
@@ -92,15 +128,23 @@ class BarCache:
                 return None
             head = json.loads(line)
             table = np.frombuffer(body).reshape(6, head["rows"])
-            splits, dividends = (
-                {date.fromisoformat(day): value for day, value in head[kind].items()}
-                for kind in ("splits", "dividends")
-            )
-            bars = Bars(table[0].view("datetime64[D]"), *table[1:])
+            by_date: dict[str, Any] = {
+                kind: {date.fromisoformat(day): value for day, value in head[kind].items()}
+                for kind in _BY_DATE
+            }
             history = History(
-                bars, head["basis"], splits, dividends, head["lists_splits"], head["currency"]
+                Bars(table[0].view("datetime64[D]"), *table[1:]),
+                head["basis"],
+                lists_splits=head["lists_splits"],
+                currency=head["currency"],
+                actions=[
+                    CorporateAction(**{**one, "ex_date": date.fromisoformat(one["ex_date"])})
+                    for one in head["actions"]
+                ],
+                **by_date,
             )
-            return _Entry(history, date.fromisoformat(head["start"]), head["revision"])
+            start, reread = (date.fromisoformat(head[key]) for key in ("start", "reread"))
+            return _Entry(history, start, head["revision"], head["fetched"], reread)
         return None
 
     def _write(self, symbol: str, entry: _Entry) -> None:
@@ -109,16 +153,18 @@ class BarCache:
         history = entry.history
         head = {
             "rows": len(history.bars),
-            "start": str(entry.start),
+            "start": entry.start,
             "revision": entry.revision,
+            "fetched": entry.fetched,
+            "reread": entry.reread,
             "basis": history.basis,
-            "splits": {str(day): value for day, value in history.splits.items()},
-            "dividends": {str(day): value for day, value in history.dividends.items()},
+            **{k: {str(day): v for day, v in getattr(history, k).items()} for k in _BY_DATE},
+            "actions": list(map(asdict, history.actions)),
             "lists_splits": history.lists_splits,
             "currency": history.currency,
         }
         columns = (history.bars.dates, *history.bars.columns())
-        parts: list[bytes | memoryview] = [json.dumps(head).encode() + b"\n"]
+        parts: list[bytes | memoryview] = [json.dumps(head, default=str).encode() + b"\n"]
         parts += [column.view(np.uint8).data for column in columns]
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -135,17 +181,23 @@ def _checksum(symbol: str, parts: Iterable[bytes | memoryview]) -> bytes:
     return b"%08x\n" % checksum
 
 
+def _events(history: History, first: date, last: date) -> dict[str, Any]:
+    """Return the fields that hold events, with only those from `first` to `last`."""
+    events: dict[str, Any] = {
+        kind: {day: value for day, value in getattr(history, kind).items() if first <= day <= last}
+        for kind in _BY_DATE
+    }
+    return events | {"actions": [a for a in history.actions if first <= a.ex_date <= last]}
+
+
 def _until(history: History, last: date) -> History:
-    return replace(
-        history,
-        bars=history.bars.until(last),
-        splits={day: ratio for day, ratio in history.splits.items() if day <= last},
-        dividends={day: cash for day, cash in history.dividends.items() if day <= last},
-    )
+    return replace(history, bars=history.bars.until(last), **_events(history, date.min, last))
 
 
 def _join(old: History, new: History, since: date) -> History | None:
-    """Join old bars before `since` to new ones from it. Return None if they disagree."""
+    """Join what is old before `since` to what is new from it. Return None if the bars disagree."""
+    if not len(new.bars):
+        return replace(old, actions=list(dict.fromkeys([*old.actions, *new.actions])))
     cut = row_of(old.bars, since)
     tail = new.bars[row_of(new.bars, since) :]
     was, now = old.bars[cut:], tail.until(old.bars.day(-1))
@@ -156,9 +208,11 @@ def _join(old: History, new: History, since: date) -> History | None:
         log.info("The feed restated its history; fetching all of it again.")
         return None
     columns = zip(old.bars[:cut].columns(), tail.columns(), strict=True)
+    earlier = _events(old, date.min, since - timedelta(days=1))
+    events: dict[str, Any] = {kind: {**earlier[kind], **getattr(new, kind)} for kind in _BY_DATE}
     return replace(
         new,
         bars=Bars(np.append(old.bars.dates[:cut], tail.dates), *(np.append(*c) for c in columns)),
-        splits={**old.splits, **new.splits},
-        dividends={**old.dividends, **new.dividends},
+        actions=list(dict.fromkeys([*earlier["actions"], *new.actions])),
+        **events,
     )

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import AsOf
 
-_MARGIN = timedelta(days=60)
+_MARGIN, _NOTICE_AHEAD = timedelta(days=60), timedelta(days=30)
 _SUPPORTED = (date(1950, 1, 1), date(2150, 1, 1))
 
 
@@ -22,6 +22,8 @@ class Calendar:
     number: Mapping[date, int]
     _opens: Sequence[int]
     _closes: Sequence[int]
+    known_until: date
+    """The last day for which the library knows the exchange's holidays."""
 
     def between(self, first: date, last: date) -> list[date]:
         return list(self.days[bisect_left(self.days, first) : bisect_right(self.days, last)])
@@ -30,7 +32,11 @@ class Calendar:
         return self.days[bisect_right(self.days, day) - 1]
 
     def after(self, day: date) -> date:
-        return self.days[bisect_right(self.days, day)]
+        """Past the last session that is known, the next weekday is the earliest there can be."""
+        if (number := bisect_right(self.days, day)) < len(self.days):
+            return self.days[number]
+        later = max(day, self.known_until)
+        return later + timedelta(days={4: 3, 5: 2}.get(later.weekday(), 1))
 
     def close(self, day: date) -> datetime:
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
@@ -45,7 +51,7 @@ class Calendar:
         return AsOf(day, self.close(day), live=False)
 
 
-def calendar_of(name: str, first: date, last: date) -> Calendar:
+def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = False) -> Calendar:
     """Return the sessions from `first` to `last`, and at least a margin on both sides."""
     import exchange_calendars
     from exchange_calendars.calendar_utils import global_calendar_dispatcher
@@ -57,17 +63,33 @@ def calendar_of(name: str, first: date, last: date) -> Calendar:
     kind = global_calendar_dispatcher._calendar_factories[exchange_calendars.resolve_alias(name)]
     earliest = kind.bound_min().date() if kind.bound_min() else _SUPPORTED[0]
     latest = kind.bound_max().date() if kind.bound_max() else _SUPPORTED[1]
-    if first < earliest or last > latest:
+    if first < earliest:
         raise InputError(f"The {name} calendar covers only {earliest} to {latest}.")
+    if last > latest and not as_far_as_known:
+        raise InputError(_running_out(name, latest))
     start, end = date((first - _MARGIN).year, 1, 1), date((last + _MARGIN).year, 12, 31)
-    return _build(kind, max(start, earliest), min(end, latest))
+    return _build(kind, max(start, earliest), min(end, latest), latest)
+
+
+def calendar_ending(name: str, calendar: Calendar, today: date) -> str | None:
+    """Return a warning if the calendar is about to run out."""
+    is_near = calendar.known_until - today <= _NOTICE_AHEAD
+    return _running_out(name, calendar.known_until) if is_near else None
+
+
+def _running_out(name: str, known_until: date) -> str:
+    return (
+        f"The {name} calendar knows the holidays only up to {known_until}, and no later day can "
+        "be run. Get the next year's with `pip install --upgrade exchange-calendars`."
+    )
 
 
 @cache
-def _build(kind: Any, start: date, end: date) -> Calendar:
+def _build(kind: Any, start: date, end: date, known_until: date) -> Calendar:
     exchange = kind(start=start, end=end)
     days = list(exchange.sessions.date)
     opens, closes = (
         (nanos // 10**9).tolist() for nanos in (exchange.opens_nanos, exchange.closes_nanos)
     )
-    return Calendar(exchange.tz, days, {day: n for n, day in enumerate(days)}, opens, closes)
+    numbers = {day: number for number, day in enumerate(days)}
+    return Calendar(exchange.tz, days, numbers, opens, closes, known_until)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from itertools import chain, zip_longest
 
 from trader_core.api.errors import NoCoverage
@@ -11,6 +10,7 @@ from trader_core.api.feed import Feed, Ratings
 from trader_core.api.secrets import describe
 from trader_core.api.symbols import canonical_symbol
 from trader_core.common.problems import Problems
+from trader_core.market.cache import Window
 from trader_core.market.feeds import DayFeeds
 from trader_core.market.loading import BarLoader, Loaded
 
@@ -29,7 +29,7 @@ class Discovery:
         fixed: Collection[str],
         loaded: Loaded,
         loader: BarLoader,
-        start: date,
+        window: Window,
         feeds: DayFeeds,
         problems: Problems,
     ) -> list[str]:
@@ -42,11 +42,12 @@ class Discovery:
         chosen: list[str] = []
         while waiting and (places := cap - len(chosen)):
             batch, waiting = waiting[:places], waiting[places:]
-            for symbol, prices in loader.load(batch, start, day).prices.items():
+            for symbol, prices in loader.load(batch, window).prices.items():
                 bars = prices.bars
                 if (
                     len(bars)
                     and bars.day(-1) == day
+                    and day not in prices.paused
                     and bars.close[-1] >= self.min_price
                     and (not currencies or prices.currency in {*currencies, None})
                     and self._consensus_allows(symbol, feeds, problems)

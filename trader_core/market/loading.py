@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -9,17 +10,30 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trader_core.api.bars import Bars
+from trader_core.api.actions import CorporateAction
+from trader_core.api.bars import Bars, History
 from trader_core.api.errors import InputError, NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
-from trader_core.market.cache import BarCache
+from trader_core.common.notices import LEFT_OUT
+from trader_core.market.cache import BarCache, Window
+from trader_core.market.flaws import Flaw
 from trader_core.market.prices import Prices
-from trader_core.market.validation import flaws
+from trader_core.market.screening import Screening
+from trader_core.market.succession import follow_renames, successors
 
 FETCH_THREADS = 8
 _PARSING_THREADS = 2
-_MOST_PLACES_LISTED = 30
+_MOST_FLAWS_OF_A_SYMBOL, _MOST_LINES = 10, 40
+
+
+@dataclass(frozen=True, slots=True)
+class Corrections:
+    """What the user has said about the prices in [data], by symbol."""
+
+    splits: Mapping[str, Mapping[date, float]]
+    real_moves: Mapping[str, Collection[date]]
+    real_dividends: Mapping[str, Collection[date]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +55,8 @@ class Loaded:
             if failure.code == "bad_input" and symbol in symbols
         ]
         if lines := "\n".join(dict.fromkeys(causes)).splitlines():
-            if (more := len(lines) - _MOST_PLACES_LISTED) > 0:
-                lines[_MOST_PLACES_LISTED:] = [f"... and {more} more."]
+            if (more := len(lines) - _MOST_LINES) > 0:
+                lines[_MOST_LINES:] = [f"... and {more} more."]
             raise InputError("\n".join(lines))
         by_currency: dict[str, list[str]] = {}
         for symbol, prices in self.prices.items():
@@ -57,57 +71,113 @@ class Loaded:
 
 class BarLoader:
     def __init__(
-        self,
-        feed: Feed,
-        cache_folder: Path,
-        splits: Mapping[str, Mapping[date, float]],
-        real_moves: Mapping[str, Collection[date]],
-        *,
-        write_cache: bool = True,
+        self, feed: Feed, cache_folder: Path, corrections: Corrections, *, write_cache: bool = True
     ) -> None:
-        self._feed, self._splits, self._real_moves = feed, splits, real_moves
+        self._feed, self._corrections = feed, corrections
         self._cache = BarCache(feed, cache_folder, writable=write_cache)
         self._dates: dict[bytes, NDArray[np.datetime64]] = {}
 
     def load(
         self,
         symbols: Sequence[str],
-        start: date,
-        last: date,
+        window: Window,
         tick: Callable[[], None] = lambda: None,
+        at_broker: Sequence[CorporateAction] = (),
     ) -> Loaded:
+        """`at_broker` is what a broker lists. Its mergers, renames and spin-offs count for all."""
         loaded = Loaded()
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
         try:
-            results = pool.map(lambda symbol: self._load(symbol, start, last), symbols)
-            for symbol, result in zip(symbols, results, strict=True):
-                if isinstance(result, Prices):
-                    loaded.prices[symbol] = result
-                else:
-                    loaded.failures[symbol] = result
+            results = pool.map(lambda symbol: self._load(symbol, window, at_broker), symbols)
+            for symbol, (prices, failure) in zip(symbols, results, strict=True):
+                if prices:
+                    loaded.prices[symbol] = prices
+                if failure:
+                    loaded.failures[symbol] = failure
                 tick()
         finally:
             pool.shutdown(cancel_futures=True)
         return loaded
 
-    def _load(self, symbol: str, start: date, last: date) -> Prices | Failure:
-        feed = self._feed
+    def add_successors(
+        self,
+        loaded: Loaded,
+        window: Window,
+        traded: Collection[str],
+        at_broker: Sequence[CorporateAction] = (),
+    ) -> None:
+        """Load whatever the loaded companies have turned into, or spun off."""
+        while new := successors(loaded.prices.values(), window.start) - {
+            *loaded.prices,
+            *loaded.failures,
+        }:
+            more = self.load(sorted(new), window, at_broker=at_broker)
+            loaded.prices |= more.prices
+            loaded.failures |= more.failures
+        loaded.prices = follow_renames(loaded.prices, traded)
+
+    def _load(
+        self, symbol: str, window: Window, at_broker: Sequence[CorporateAction]
+    ) -> tuple[Prices | None, Failure | None]:
+        """One that fails to load still has prices, with no bars, if the broker lists its end."""
+        feed, history, failure = self._feed, None, None
         try:
-            history = self._cache.history(symbol, start, last)
+            history = self._cache.history(symbol, window)
         except InputError as error:
-            return Failure("bad_input", str(error))
+            failure = Failure("bad_input", str(error))
         except NoCoverage as error:
-            return Failure("no_coverage", f"{feed.name} has no bars: {describe(error)}")
+            failure = Failure("no_coverage", f"{feed.name} has no bars: {describe(error)}")
         except Exception as error:
-            return Failure("fetch_failed", f"Fetching from {feed.name} failed: {describe(error)}")
-        if declared := self._splits.get(symbol):
-            history = replace(history, splits={**history.splits, **declared})
+            message = f"Fetching from {feed.name} failed: {describe(error)}"
+            failure = Failure("fetch_failed", message)
+        listed = [action for action in at_broker if action.symbol == symbol and action.restructures]
+        if history is None:
+            if not any(action.payout is not None for action in listed):
+                return None, failure
+            history = History(Bars([], [], [], [], [], []), "as_traded")
+        prices = self._screened(symbol, self._completed(symbol, history, listed, window), window)
+        return (None, prices) if isinstance(prices, Failure) else (prices, failure)
+
+    def _completed(
+        self, symbol: str, history: History, listed: Sequence[CorporateAction], window: Window
+    ) -> History:
+        """Add what the user and the broker know. A feed's split may be the broker's spin-off."""
+        days = {action.ex_date for action in listed}
+        actions = [*(a for a in history.actions if a.ex_date not in days), *listed]
+        spun_off = {action.ex_date for action in listed if action.payout is None}
+        splits = {day: ratio for day, ratio in history.splits.items() if day not in spun_off}
         dates = history.bars.dates  # Most symbols have the same ones, which need be held only once.
-        dates = self._dates.setdefault(dates.tobytes(), dates)
-        prices = Prices.until(replace(history, bars=Bars(dates, *history.bars.columns())), last)
-        # A service can report a split days late, so only a file's silence shows a fall to be real.
-        lists_splits = history.lists_splits and not feed.remote
-        if found := flaws(symbol, prices, self._real_moves.get(symbol, ()), lists_splits):
+        return replace(
+            history,
+            bars=Bars(self._dates.setdefault(dates.tobytes(), dates), *history.bars.columns()),
+            splits={**splits, **self._corrections.splits.get(symbol, {})},
+            actions=[action for action in actions if action.ex_date <= window.last],
+        )
+
+    def _screened(self, symbol: str, history: History, window: Window) -> Prices | Failure:
+        said = self._corrections
+        screening = Screening(
+            symbol,
+            not self._feed.remote,
+            window.start,
+            window.first,
+            said.real_moves.get(symbol, ()),
+            said.real_dividends.get(symbol, ()),
+        )
+        prices = screening.prices(history, window.last)
+        if screening.refusals:
+            return Failure("bad_input", self._refusal(symbol, sorted(screening.refusals)))
+        if any(notice.kind in LEFT_OUT for notice in prices.notices):
             self._cache.forget(symbol)
-            return Failure("bad_bars" if feed.remote else "bad_input", "\n".join(found))
         return prices
+
+    def _refusal(self, symbol: str, flaws: Sequence[Flaw]) -> str:
+        lines = []
+        for day, fault, remedy in flaws[:_MOST_FLAWS_OF_A_SYMBOL]:
+            place = ""
+            with suppress(Exception):  # The flaw matters more than where it is.
+                place = f"{found}: " if (found := self._feed.locate(symbol, day)) else ""
+            lines.append(f"{place}{symbol} {day}: {fault}. {remedy}")
+        if more := len(flaws[_MOST_FLAWS_OF_A_SYMBOL:]):
+            lines.append(f"{symbol} has {more:,} more like these.")
+        return "\n".join(lines)

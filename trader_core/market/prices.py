@@ -1,17 +1,16 @@
 """One symbol's as-traded bars, and the adjusted view that strategies and sections get."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from typing import Self
 
 import numpy as np
 
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.books.session import ExDate
+from trader_core.common.notices import Notice
 from trader_core.market.adjustment import row_of
-
-_MOST_STRAYS = 0.05  # Any more, and it is an exchange that trades at weekends.
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,27 +18,53 @@ class Prices:
     bars: Bars
     ex_dates: Mapping[int, ExDate]
     """By row, in rising order."""
+    endings: Mapping[date, ExDate] = field(default_factory=dict)
+    """Mergers and renames, by their own date, since no bar need follow one."""
     currency: str | None = None
     basis: Basis = "as_traded"
     """`adjusted` where the feed listed no events to undo its adjustments with."""
     strays: Sequence[date] = ()
     """Weekend rows without a volume, as some vendors' files have a few of. They are no bars."""
+    paused: Collection[date] = ()
+    """Days on which no book may enter, as a jump may yet prove to be a split."""
+    notices: Sequence[Notice] = ()
 
     @classmethod
-    def until(cls, history: History, last: date) -> Self:
-        bars, strays = history.bars.until(last), []
-        if not (traded := bars.volume > 0).all():
-            stray = ~traded & ~np.is_busday(bars.dates)
-            if 0 < stray.sum() < _MOST_STRAYS * len(bars):
-                bars, strays = bars[~stray], bars.dates[stray].tolist()
+    def of(cls, history: History) -> Self:
+        """Place the events of an as-traded history on the first bar that follows each."""
+        bars = history.bars
+        listed = [
+            *((day, ExDate(split=ratio)) for day, ratio in history.splits.items()),
+            *((day, ExDate(dividend=cash)) for day, cash in history.dividends.items()),
+            *((action.ex_date, ExDate.of(action)) for action in history.actions),
+        ]
+        listed.sort(key=lambda item: item[0])
+        rows = bars.dates.searchsorted(np.array([day for day, _ in listed], "datetime64[D]"))
         events: dict[int, ExDate] = {}
-        for day in sorted({*history.splits, *history.dividends}):
-            if 0 < (row := row_of(bars, day)) < len(bars):
-                earlier = events.get(row, ExDate())
-                split = history.splits.get(day, 1.0)
-                dividend = earlier.dividend / split + history.dividends.get(day, 0.0)
-                events[row] = ExDate(earlier.split * split, dividend)
-        return cls(bars, events, history.currency, history.basis, strays)
+        ends = sorted({day for day, ex in listed if ex.payout is not None})
+        endings = dict.fromkeys(ends, ExDate())
+        for (day, ex), row in zip(listed, rows.tolist(), strict=True):
+            end = next((end for end in ends if end >= day), None)
+            if end and (row == len(bars) or bars.day(row) >= end):
+                endings[end] = endings[end].then(ex)
+            elif 0 < row < len(bars):
+                events[row] = events[row].then(ex) if row in events else ex
+        for row, ex in events.items():
+            if ex.new_shares:
+                before = bars.close.item(row - 1)
+                fall = before * ex.scale(before) - bars.open.item(row)
+                events[row] = replace(ex, spun_off=max(fall, 0))
+        return cls(bars, events, endings, history.currency, history.basis)
+
+    def actions(self) -> dict[date, ExDate]:
+        """Return the ex-dates and the endings, by date."""
+        days = self.bars.dates[list(self.ex_dates)].tolist()
+        return {**dict(zip(days, self.ex_dates.values(), strict=True)), **self.endings}
+
+    def last_close(self, day: date) -> tuple[float, date] | None:
+        """Return the last close up to a day, with its date."""
+        row = row_of(self.bars, day + timedelta(days=1)) - 1
+        return (self.bars.close.item(row), self.bars.day(row)) if row >= 0 else None
 
     def seen_on(self, row: int, first: int = 0) -> Bars:
         """Return rows `first` to `row`, adjusted for the events up to `row` and no later."""
@@ -71,7 +96,8 @@ class Prices:
         close = self.bars.close
         growth = np.append(np.nan, close[1:] / close[:-1])[: len(close)]
         for row, ex in self.ex_dates.items():
-            growth[row] = (close[row] + ex.dividend) * float(ex.ratio) / close[row - 1]
+            worth = close[row] + ex.dividend + ex.spun_off
+            growth[row] = worth * float(ex.ratio) / close[row - 1]
         return growth
 
     def splits_since(self, day: date, row: int) -> float:

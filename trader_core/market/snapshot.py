@@ -1,6 +1,7 @@
 """The prices of every symbol over a range of sessions, frozen, and shared by all books."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
 
 import numpy as np
@@ -8,15 +9,23 @@ from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars
 from trader_core.books.session import ExDate, Session
+from trader_core.market.liquidity import Liquidity
 from trader_core.market.prices import Prices
+
+SESSIONS_UNTIL_GONE = 20
 
 
 class Snapshot:
     """Tables with a row for each session and a column for each symbol."""
 
     def __init__(
-        self, days: Sequence[date], symbols: Iterable[str], prices: Mapping[str, Prices]
+        self,
+        days: Sequence[date],
+        symbols: Iterable[str],
+        prices: Mapping[str, Prices],
+        unanswered: Collection[str] = (),
     ) -> None:
+        """Of the `unanswered` symbols, the feed has not said whether they still have prices."""
         self.days, self.prices = days, prices
         self.symbols = sorted(set(symbols))
         self.index = {day: index for index, day in enumerate(days)}
@@ -30,10 +39,18 @@ class Snapshot:
         self.off_calendar: list[str] = []
         """Symbols with bars on days that are no sessions."""
         self._ex_dates: dict[int, dict[str, ExDate]] = {}
+        self.liquidity: dict[str, Liquidity] = {}
+        self.paused: dict[date, set[str]] = {}
+        """The symbols that are closed to entries, by day."""
+        self._unanswered = unanswered
         sessions = np.array(days, dtype="datetime64[D]")
         for symbol in self.symbols:
             if symbol in prices and len(prices[symbol].bars):
                 self._place(symbol, sessions)
+        for symbol in self.symbols:  # After all others: what an ending brings has none of those.
+            for day, ex in prices[symbol].endings.items() if symbol in prices else ():
+                if days and days[0] <= day <= days[-1]:
+                    self._ex_dates.setdefault(bisect_left(days, day), {})[symbol] = ex
         self.rows.flags.writeable = False
         for name in ("open", "low", "close"):  # Filled by symbol, read by day.
             setattr(self, name, np.ascontiguousarray(getattr(self, name)))
@@ -48,6 +65,9 @@ class Snapshot:
         if not len(present):
             return
         rows, growth = nearest[present], prices.growth()
+        self.liquidity[symbol] = Liquidity(prices)
+        for day in prices.paused:
+            self.paused.setdefault(day, set()).add(symbol)
         self.rows[:, column][present] = rows
         for table, values in (
             (self.open, bars.open),
@@ -64,7 +84,8 @@ class Snapshot:
         for row, ex in prices.ex_dates.items():
             if rows[0] <= row <= rows[-1]:
                 index = int(present[rows.searchsorted(row)])
-                self._ex_dates.setdefault(index, {})[symbol] = ex
+                same_open = self._ex_dates.setdefault(index, {})
+                same_open[symbol] = same_open[symbol].then(ex) if symbol in same_open else ex
 
     def session(self, day: date) -> Session:
         index = self.index[day]
@@ -73,12 +94,41 @@ class Snapshot:
         return Session(day, self.symbols, self.column, closes > 0, opens, lows, closes, ex_dates)
 
     def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:
-        """Return the sessions from the first on which any of the symbols has a bar to the last."""
-        present = self.rows >= 0
-        if symbols is not None:
-            present = present[:, [self.column[symbol] for symbol in symbols]]
-        priced = np.flatnonzero(present.any(axis=1))
-        return list(self.days[priced[0] : priced[-1] + 1]) if len(priced) else []
+        """Return the sessions from the first on which any of the symbols has a bar to the last.
+
+        A company's end, and the days of what it has turned into, count as its own.
+        """
+        chosen = list(self.symbols if symbols is None else symbols)
+        ends = []
+        for symbol in chosen:  # It grows meanwhile.
+            for day, ex in self.prices[symbol].endings.items() if symbol in self.prices else ():
+                if self.days and self.days[0] <= day <= self.days[-1]:
+                    ends.append(bisect_left(self.days, day))
+                    chosen += [new for new, _ in ex.new_shares if new not in chosen]
+        columns = [self.column[symbol] for symbol in chosen if symbol in self.column]
+        priced = [*np.flatnonzero((self.rows[:, columns] >= 0).any(axis=1)).tolist(), *ends]
+        return list(self.days[min(priced) : max(priced) + 1]) if priced else []
+
+    def former_names(self, day: date) -> dict[str, str]:
+        """Return the old symbol of each company that has been renamed by that day."""
+        return {
+            ex.new_shares[0][0]: symbol
+            for symbol, prices in self.prices.items()
+            for renamed, ex in prices.endings.items()
+            if renamed <= day and ex.is_rename
+        }
+
+    def is_halted(self, symbol: str, day: date) -> bool:
+        row = self.row(symbol, day) if day in self.index else None
+        return row is not None and self.liquidity[symbol].is_halted(row)
+
+    def is_gone(self, symbol: str, priced_on: date, day: date) -> bool:
+        """Tell whether the feed has answered without a symbol for so long that it has ended."""
+        if self.index[day] - bisect_right(self.days, priced_on) + 1 < SESSIONS_UNTIL_GONE:
+            return False
+        prices = self.prices.get(symbol)
+        refused = prices and any(n.kind == "bad_bars" and n.day <= day for n in prices.notices)
+        return not refused and symbol not in self._unanswered
 
     def row(self, symbol: str, day: date) -> int | None:
         row: int = self.rows.item(self.index[day], self.column[symbol])

@@ -151,7 +151,8 @@ def assemble(template: Template, symbol: str, as_of: AsOf, blocks: Mapping[str, 
     }
     user = frame(inputs, template.stamps(), {name: block.text for name, block in blocks.items()})
     messages = Messages(template.instructions(), user)
-    return Prompt(messages, template.record(), inputs, template.reply_schema())
+    missing = [name for name, block in blocks.items() if not block.available]
+    return Prompt(messages, template.record(), inputs, template.reply_schema(), missing)
 
 
 def sample_messages(template: Template) -> Messages:

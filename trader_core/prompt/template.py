@@ -40,6 +40,8 @@ class Prompt:
     template: Mapping[str, Any]
     inputs: Facts
     schema: Mapping[str, Any]
+    missing: Sequence[str] | None = None
+    """The sections that were not available, where it was built from fresh facts."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,12 +7,13 @@ from typing import Any
 from trader_core.analysis import metrics
 from trader_core.analysis.agreement import Agreement
 from trader_core.analysis.comparison import Comparison
+from trader_core.analysis.coverage import section_coverage
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.segments import changed_settings, unversioned_edits
 from trader_core.analysis.slippage import real_slippage
 from trader_core.journal.journal import Journal
-from trader_core.report import sentences
+from trader_core.report import notices, sentences
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
 
@@ -27,6 +28,7 @@ def summary(comparison: Comparison) -> dict[str, Any]:
     """Return the table, the verdicts and the notes."""
     journal, books, benchmark = comparison.journal, comparison.books, comparison.benchmark
     pairs = {pair.shadow.name: pair for pair in comparison.pairs}
+    happened = notices.notices_of(comparison)
     return {
         "from": comparison.first or None,
         "to": comparison.last or None,
@@ -37,7 +39,9 @@ def summary(comparison: Comparison) -> dict[str, Any]:
         and {"symbol": journal.header.benchmark, **metrics.of_returns(benchmark[1])},
         "segments": [row for book in books for row in _segments(book, comparison.last)],
         "code_changes": list(_code_changes(comparison)),
-        "notes": list(_notes(comparison)),
+        "coverage": list(section_coverage(comparison)),
+        "notices": [notices.record(notice) for notice in happened],
+        "notes": [*_notes(comparison), *notices.sentences(happened)],
     }
 
 

@@ -16,6 +16,8 @@ _NOTABLE_EXPOSURE_GAP = 0.1
 def verdict(pair: Pair) -> str:
     found, name, other = pair.verdict, pair.shadow.name, pair.reference.name
     since = f"{found.days} day{'s' * (found.days != 1)} since {pair.days[0]}"
+    if halted := len(pair.days) - 1 - found.days:
+        since += f" (without {halted} halted)"
     if found.gap is None:
         return f"{name} is undecided against {other}: {since}, and a verdict takes {FIRST_DAY}."
     if not pair.differences.any():
@@ -69,6 +71,8 @@ def _change(change: Change) -> str:
     match part:
         case "live":
             return "became live" if new else "became a shadow"
+        case "broker":
+            return f"moved from the simulator to {new}"
         case "strategy":
             return f"strategy {old} -> {new}"
         case "costs":

@@ -44,7 +44,8 @@ def _missed_days(journal: Journal, now: datetime) -> list[str]:
     span = journal.days.span()
     if not span or journal.header.kind != "run":
         return []
-    calendar = calendar_of(str(journal.header.calendar), span[0], max(span[1], now.date()))
+    name, today = str(journal.header.calendar), max(span[1], now.date())
+    calendar = calendar_of(name, span[0], today, as_far_as_known=True)
     decided = {day for day, _ in journal.days.universes()}
     sessions = map(str, calendar.between(span[0], calendar.last_closed(now)))
     return [day for day in sessions if day not in decided]

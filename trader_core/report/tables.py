@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from trader_core.analysis.confidence import HORIZON
@@ -71,6 +72,30 @@ def segments(report: Report) -> Iterator[Table]:
         yield Table("Segments", ["Book", "From", "To", "What changed", "Return"], rows, labels=4)
 
 
+def coverage(report: Report) -> Table:
+    """Sections that every prompt had share one row for each book."""
+    rows = []
+    for book, group in groupby(report["coverage"], key=lambda row: row["book"]):
+        sections = list(group)
+        patchy = [row for row in sections if row["available"] < row["prompts"]]
+        rows += [
+            [book, r["section"], fmt.count(r["prompts"]), _floored(r["available"] / r["prompts"])]
+            for r in patchy
+        ]
+        if whole := [row for row in sections if row not in patchy]:
+            names = ", ".join(row["section"] for row in whole)
+            rows.append([book, names, fmt.count(max(row["prompts"] for row in whole)), "100%"])
+    caption = 'In the other prompts, the section read "not available".'
+    return Table(
+        "What the prompts had", ["Book", "Section", "Prompts", "Available"], rows, 2, caption
+    )
+
+
+def _floored(fraction: float) -> str:
+    """Only all of them may read 100%."""
+    return f"{int(fraction * 100)}%" if fraction >= 0.01 or not fraction else "under 1%"
+
+
 def later(row: Report) -> list[str]:
     return [
         "pending"
@@ -86,6 +111,7 @@ def versus(report: Report) -> str:
 
 def differences(report: Report) -> Iterator[Table]:
     against = report["against"]
+    yield coverage(report)
     yield Table(
         "Agreement",
         ["Books", "Decisions", "Agreed", "Either acted", "Agreed then"],

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from trader_core.api.errors import InputError, NoCoverage, ServiceError
 from trader_core.api.feed import AsOf, Feed
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe, secret
-from trader_core.api.strategy import ModelStrategy
+from trader_core.api.strategy import MIN_WARMUP, ModelStrategy
 from trader_core.books.session import to_price
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
@@ -20,12 +20,14 @@ from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
 from trader_core.deciders.llm.budget import estimated_tokens
 from trader_core.deciders.llm.estimates import estimate
-from trader_core.engine.market_data import find_day, history_start
+from trader_core.engine.market_data import find_day, window_of
 from trader_core.execution.broker.executor import fetch_account
 from trader_core.journal.file import reading
 from trader_core.journal.integrity import check_whole
 from trader_core.journal.journal import Journal
-from trader_core.market.calendar import Calendar, calendar_of
+from trader_core.market.cache import Window
+from trader_core.market.calendar import Calendar, calendar_ending, calendar_of
+from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
 from trader_core.prompt.sections import sample_messages
 
@@ -45,6 +47,7 @@ class Doctor:
     now: datetime
     checks: list[dict[str, str]] = field(default_factory=list)
     symbols: list[dict[str, Any]] = field(default_factory=list)
+    _feeds: list[Feed] = field(default_factory=list)
 
     def examine(self) -> None:
         builder = self.builder
@@ -117,7 +120,7 @@ class Doctor:
                     f"{', '.join(book.frozen)} frozen in {name}: see `trader settle --help`"
                 )
         if journal.halted_since:
-            raise _Warning("halted: no entries until `trader resume`")
+            raise _Warning("halted: the live book makes no entries until `trader resume`")
         return (
             "sound, {} to {}".format(*span) if (span := journal.days.span()) else "sound, and empty"
         )
@@ -136,7 +139,7 @@ class Doctor:
 
     def _data(self, journal: Journal) -> str:
         builder, tables = self.builder, self.builder.tables
-        _, as_of = find_day(
+        today, as_of = find_day(
             tables.universe.calendar,
             builder.bar_feed.delay,
             journal.days.span() or (),
@@ -144,9 +147,9 @@ class Doctor:
             self.now,
         )
         symbols = sorted({*builder.symbols, *filter(None, [tables.universe.benchmark])})
-        loaded = builder.bar_loader(write_cache=False).load(
-            symbols, history_start(as_of.day), as_of.day
-        )
+        window = window_of(today, (as_of.day, as_of.day), MIN_WARMUP, self.now)
+        loaded = self._load(symbols, window)
+        self._feeds.append(builder.bar_feed)
         priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
         first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
         calendar = calendar_of(
@@ -156,6 +159,13 @@ class Doctor:
             _describe_bars(symbol, prices, calendar) for symbol, prices in priced.items()
         ]
         self._sources(as_of, next(iter(builder.symbols), "AAPL"))
+        for symbol, prices in priced.items():
+            for notice in prices.notices[-3:]:
+                self._note(f"prices of {symbol}", "warning", notice.dated)
+        if ending := calendar_ending(tables.universe.calendar, today, as_of.day):
+            self._note("calendar", "warning", ending)
+        for warning in dict.fromkeys(text for feed in self._feeds for text in feed.warnings()):
+            self._note("data", "warning", warning)
 
         loaded.refuse_bad_input(symbols)
         for symbol, failure in loaded.failures.items():
@@ -164,11 +174,26 @@ class Doctor:
             raise _Warning(f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}")
         return f"{len(symbols)} symbols from {tables.data.bars}, up to {as_of.day}"
 
+    def _load(self, symbols: list[str], window: Window) -> Loaded:
+        """Check files whole. A flaw that only a backtest of earlier days would meet is a warning."""
+        loader = self.builder.bar_loader(write_cache=False)
+        if self.builder.bar_feed.remote:
+            return loader.load(symbols, window)
+        loaded = loader.load(symbols, replace(window, start=date.min))
+        for symbol, prices in loader.load(list(loaded.failures), window).prices.items():
+            if len(prices.bars) and prices.bars.day(-1) >= window.start:
+                self._note(
+                    f"old prices of {symbol}", "warning", loaded.failures.pop(symbol).message
+                )
+                loaded.prices[symbol] = prices
+        return loaded
+
     def _sources(self, as_of: AsOf, symbol: str) -> None:
         data, discovery = self.builder.tables.data, self.builder.tables.discovery
 
         def ask(name: str, kind: str, *arguments: object) -> str:
             feed: Feed = self.builder.feed(name, kind)
+            self._feeds.append(feed)
             within(_SECONDS, lambda: getattr(feed, kind)(*arguments))
             return f"{name} answers"
 

@@ -1,18 +1,70 @@
-"""`trader halt` and `trader resume`. They take no lock, so that they work during a run."""
+"""`trader halt` and `trader resume`. They wait for no lock, so that they work during a run."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError
-from trader_core.journal.file import reading, writing
+from trader_core.api.secrets import describe
+from trader_core.journal.file import Busy, locked, reading, writing
+from trader_core.journal.journal import Journal
 
 
-def set_halted(path: Path, since: datetime | None, *, may_create: bool) -> list[str]:
-    """Return the symbols whose buys are at the broker already."""
+@dataclass(slots=True)
+class Halt:
+    cancelled: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def halt(
+    path: Path, now: datetime, broker: Callable[[], Broker | None], *, may_create: bool
+) -> Halt:
+    """Record the halt first, so that it holds whatever becomes of the live book's buys."""
+    _refuse_a_backtest(path, may_create)
+    with writing(path) as journal:
+        journal.halt(now)
+        journal.commit()
+        result, live = Halt(), journal.header.live
+        if journal.header.broker != "sim":
+            _cancel_at_broker(journal, broker, result)
+        elif live:
+            with suppress(Busy), locked(path):  # Or else the next run cancels them.
+                book = journal.books.load()[live]
+                result.cancelled = book.cancel_buys()
+                journal.books.save(live, book)
+                journal.commit()
+    return result
+
+
+def resume(path: Path) -> None:
+    _refuse_a_backtest(path, may_create=False)
+    with writing(path) as journal:
+        journal.halt(None)
+        journal.commit()
+
+
+def _refuse_a_backtest(path: Path, may_create: bool) -> None:
     with reading(path, missing_ok=may_create) as journal:
         if journal.header.kind == "backtest":
             raise InputError(f"{path} holds a backtest, which cannot be halted or resumed.")
-    with writing(path) as journal:
-        journal.halt(since)
-        journal.commit()
-        return [o.symbol for o in journal.broker.open_orders() if o.kind == "buy" and o.order_id]
+
+
+def _cancel_at_broker(journal: Journal, connect: Callable[[], Broker | None], result: Halt) -> None:
+    """The next run books what became of them. A buy that has filled keeps its stop."""
+    for order in journal.broker.open_orders():
+        if order.kind != "buy":
+            continue
+        try:
+            if (broker := connect()) is None:
+                raise InputError("the config names no broker")
+            if (status := order.status(broker.find)) and not status.final:
+                broker.cancel(status.id)
+                result.cancelled.append(order.symbol)
+        except Exception as error:
+            result.failures.append(
+                f"The buy of {order.symbol} could not be cancelled ({describe(error)}). "
+                f"Cancel it at {journal.header.broker}, or halt again."
+            )

@@ -1,21 +1,26 @@
-"""`trader settle` accepts the broker's share count where a run could not explain it."""
+"""`trader settle` ends what no run could explain: a frozen symbol, or a holding without prices."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.secrets import describe
+from trader_core.books.actions import Eve, cross, post
 from trader_core.books.book import ZERO, Book, Event, Position, scale_price
 from trader_core.books.session import ExDate, to_price
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.execution.broker.executor import fetch_account
+from trader_core.execution.ledger import revalue
 from trader_core.journal.days import Days
-from trader_core.journal.file import locked, require_journal, writing
+from trader_core.journal.file import changing
 from trader_core.journal.journal import Journal
+from trader_core.tools.books import chosen_books
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,37 +32,105 @@ class Explanation:
     """How many are the book's, where that is more than it has."""
 
 
-def settle(builder: Builder, path: Path, symbol: str, explanation: Explanation) -> str:
-    """Take shares beyond the book's to be the user's, and return what was done."""
-    broker = builder.broker()
-    if broker is None:
-        raise InputError("The sim broker never differs from its books: there is nothing to settle.")
-    require_journal(path)
-    with locked(path), writing(path) as journal:
-        name, state = journal.header.live or "", journal.broker.account()
-        book = journal.books.load().get(name, Book())
-        if not state or not book.mark or symbol not in book.frozen:
-            raise InputError(f"{symbol} is not frozen. {suggest(symbol, book.frozen)}")
-        found = _shares_at(broker, builder, journal, symbol)
-        if explanation.split:
-            _split(book, symbol, explanation.split)
-            state.settled_splits[symbol] = book.mark.day, explanation.split
-        if explanation.shares is not None:
-            if not book.shares(symbol) < explanation.shares <= found:
-                raise InputError(
-                    f"--shares must be above the book's {book.shares(symbol):f}, "
-                    f"and at most the broker's {found:f}."
-                )
-            _take_in(
-                book, symbol, explanation.shares, journal.days, builder.limits(name).stop_loss_pct
-            )
-        if (missing := book.shares(symbol) - max(found, ZERO)) > 0:
-            _book_out(book, symbol, missing, explanation.price)
-        state.others[symbol] = others = found - book.shares(symbol)
-        del book.frozen[symbol]
-        journal.books.save(name, book, journal.books.config_hash(name))
-        journal.broker.save(state)
+def settle(
+    builder: Callable[[], Builder], path: Path, symbol: str, said: Explanation, named: Sequence[str]
+) -> list[str]:
+    """Settle the symbol in the named books, or wherever it needs it. Return what was done."""
+    with changing(path) as journal:
+        books, header, done = chosen_books(journal, named), journal.header, []
+        at_broker = header.live if header.broker != "sim" else None
+        for name, book in books.items():
+            if name == at_broker and symbol in book.frozen:
+                done.append(_accept_the_brokers_count(builder(), journal, name, book, symbol, said))
+            elif said.price is None or (name == at_broker and symbol in book.positions):
+                continue
+            elif symbol not in book.positions:
+                done += _correct(journal, name, book, symbol, said.price)
+            elif (ended := _has_no_price(journal, book.positions[symbol])) or named:
+                done.append(_close(journal, name, book, symbol, said.price, ended))
+            journal.books.save(name, book)
+        if not done:
+            raise InputError(_nothing_to_settle(books, at_broker, symbol, said))
         journal.commit()
+    return done
+
+
+def _nothing_to_settle(
+    books: dict[str, Book], at_broker: str | None, symbol: str, said: Explanation
+) -> str:
+    holders = [name for name, b in books.items() if symbol in b.positions and name != at_broker]
+    if holders and said.price is not None:
+        return f"{symbol} still has prices. To close it all the same, add --book {holders[0]}."
+    known = {one for book in books.values() for one in (*book.frozen, *book.positions)}
+    if symbol in known or said.price is None:
+        return f"{symbol} is not frozen. In a simulated book, close or correct it with --price."
+    return f"No book holds {symbol}, or has written it off. {suggest(symbol, known)}"
+
+
+def _has_no_price(journal: Journal, position: Position) -> bool:
+    run = journal.runs.last()
+    return bool(run and str(position.priced_on) < run.day)
+
+
+def _close(
+    journal: Journal, name: str, book: Book, symbol: str, price: Decimal, ended: bool
+) -> str:
+    """Where the market still has a price, the user's own is a transfer and no return."""
+    assert book.mark
+    position = book.positions[symbol]
+    book.write_off(book.mark.day, symbol, position.quantity, price, "settlement")
+    sale = next(event for event in book.events if event.kind == "settlement")
+    before = book.mark
+    revalue(journal, name, book, [sale], lambda *_: position.price)
+    moved = ZERO if ended else book.mark.equity - before.equity
+    book.events[book.events.index(sale)] = sale._replace(transfer=moved or None)
+    book.add_mark(book.mark._replace(transfer=before.transfer + moved, stale=before.stale - ended))
+    return f"{name} has closed {position.quantity:f} {symbol} at {price:f}."
+
+
+def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decimal) -> list[str]:
+    """Give the symbol's last write-off another price, on its own day."""
+    events = [(n, e) for n, e in journal.events.since(name, date.min, 0) if e.symbol == symbol]
+    moves = [(number, event) for number, event in events if event.shares]
+    if not moves or moves[-1][1].kind not in ("delisting", "settlement") or moves[-1][1].transfer:
+        return []
+    number, sale = moves[-1]
+    if sale.shares > 0:
+        return []
+    so_far = sum(
+        e.cash for n, e in events if n == number or (n > number and e.kind == "correction")
+    )
+    correction = Event(sale.day, "correction", symbol, ZERO, -sale.shares * price - so_far, price)
+    book.cash += correction.cash
+    book.events.append(correction)
+    if sale.gain is not None:
+        journal.events.restate_gain(number, sale.gain + correction.cash)
+    revalue(journal, name, book, [correction], lambda *_: 0)
+    return [f"{name} now has {price:f} for each {symbol} that it closed on {sale.day}."]
+
+
+def _accept_the_brokers_count(
+    builder: Builder, journal: Journal, name: str, book: Book, symbol: str, said: Explanation
+) -> str:
+    """Shares beyond the book's are taken to be the user's."""
+    broker, state = builder.broker(), journal.broker.account()
+    if broker is None or state is None:
+        raise InputError(f"{symbol} is frozen at {journal.header.broker}. Name that in [broker].")
+    found = _shares_at(broker, builder, journal, symbol)
+    if said.split:
+        _split(book, symbol, said.split)
+    if said.shares is not None:
+        if not book.shares(symbol) < said.shares <= found:
+            raise InputError(
+                f"--shares must be above the book's {book.shares(symbol):f}, "
+                f"and at most the broker's {found:f}."
+            )
+        _take_in(book, symbol, said.shares, journal.days, builder.limits(name).stop_loss_pct)
+    if (missing := book.shares(symbol) - max(found, ZERO)) > 0:
+        _book_out(book, symbol, missing, said.price)
+    state.others[symbol] = others = found - book.shares(symbol)
+    del book.frozen[symbol]
+    journal.broker.save(state)
     return (
         f"{name} holds {found - others:f} {symbol}; "
         f"{others:f} more in the account are not its own. "
@@ -88,7 +161,8 @@ def _split(book: Book, symbol: str, ratio: float) -> None:
     # Whether the last price is of before the split or after shows in how far it is from the entry.
     move = math.log(position.price / float(position.average_price))
     priced_since = abs(move + math.log(ratio)) < abs(move)
-    book.cross_ex_date(book.mark.day, symbol, ExDate(ratio), priced_since=priced_since)
+    eve = Eve(position.quantity, position.price, priced_since)
+    post(book, symbol, cross(book.mark.day, symbol, position, ExDate(ratio), eve, cause="settle"))
 
 
 def _take_in(
@@ -107,7 +181,7 @@ def _take_in(
         (old.opened, old.decision, old.net_cash) if old else (None, None, ZERO)
     )
     book.hold(symbol, Position(total, price, stop, opened, decision, net_cash, close, day))
-    book.events.append(Event(day, "settlement", symbol, extra, ZERO))
+    book.events.append(Event(day, "settlement", symbol, extra, ZERO, cause="settle"))
 
 
 def _book_out(book: Book, symbol: str, missing: Decimal, price: Decimal | None) -> None:
@@ -118,7 +192,4 @@ def _book_out(book: Book, symbol: str, missing: Decimal, price: Decimal | None) 
             f"{missing:f} of the book's {book.shares(symbol):f} shares are gone. Say what each "
             f"fetched with --price (the last close was {last}), or use --split."
         )
-    book.sold(book.mark.day, symbol, None, missing, price, ZERO, None)
-    book.events[-1] = Event(book.mark.day, "settlement", symbol, -missing, missing * price, price)
-    if symbol in book.sells and symbol not in book.positions:
-        book.cancel(book.mark.day, symbol)
+    book.write_off(book.mark.day, symbol, missing, price, "settlement")

@@ -39,7 +39,11 @@ class AlpacaFeed(Feed):
 
     def bars(self, symbol: str, start: date) -> History:
         bars = self._about(symbol, "bars", lambda: self._fetch_bars(symbol, start))
-        actions = corporate_actions(self._data, [symbol], start, bars.day(-1))
+        actions = corporate_actions(self._data, [symbol], start, datetime.now(NEW_YORK).date())
+        if not any(action.payout is not None for action in actions):
+            if not len(bars):
+                raise NoCoverage("Alpaca has no bars for this symbol")
+            actions = [action for action in actions if action.ex_date <= bars.day(-1)]
         return History(
             bars,
             "as_traded",
@@ -47,6 +51,7 @@ class AlpacaFeed(Feed):
             dividends={action.ex_date: action.dividend for action in actions if action.dividend},
             lists_splits=True,
             currency="USD",
+            actions=[action for action in actions if action.restructures],
         )
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
@@ -85,9 +90,7 @@ class AlpacaFeed(Feed):
             feed=sdk.DataFeed.SIP,
         )
         reply: Any = self._data.client(sdk.StockHistoricalDataClient).get_stock_bars(request)
-        rows = reply.get(to_alpaca(symbol))
-        if not rows:
-            raise NoCoverage("Alpaca has no bars for this symbol")
+        rows = reply.get(to_alpaca(symbol)) or []
         days = [datetime.fromisoformat(row["t"]).astimezone(NEW_YORK).date() for row in rows]
         return Bars(days, *([row[column] for row in rows] for column in "ohlcv"))
 

@@ -3,7 +3,7 @@
 Threads that enter the SDK through different modules deadlock on its imports. Here they queue.
 """
 
-from alpaca.data.enums import Adjustment, CorporateActionsType, DataFeed, MostActivesBy
+from alpaca.data.enums import Adjustment, DataFeed, MostActivesBy
 from alpaca.data.historical.corporate_actions import CorporateActionsClient
 from alpaca.data.historical.news import NewsClient
 from alpaca.data.historical.screener import ScreenerClient
@@ -22,7 +22,6 @@ __all__ = [
     "Adjustment",
     "CorporateActionsClient",
     "CorporateActionsRequest",
-    "CorporateActionsType",
     "DataFeed",
     "MarketMoversRequest",
     "MostActivesBy",

@@ -1,7 +1,7 @@
 """The caps on what model calls may cost."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal
 
 from trader_core.api.decision import Decision
@@ -12,6 +12,9 @@ from trader_core.prompt.template import Messages
 
 CHARS_PER_TOKEN = 3  # Prompts are dense with figures, which take more tokens than prose.
 ASSUMED_REPLY_TOKENS = 400
+
+Turn = tuple[str, str]
+"""A symbol's place in the queue: the day on which it was last asked about, and itself."""
 
 
 def estimated_tokens(messages: Messages) -> int:
@@ -75,15 +78,20 @@ class Demand:
     """What one book will ask about on a day: at first all that it might, and exactly on request."""
 
     def __init__(
-        self, endpoint: Endpoint, held: Set[str], at_most: Set[str], exactly: Callable[[], Set[str]]
+        self,
+        endpoint: Endpoint,
+        held: Set[str],
+        at_most: Set[str],
+        exactly: Callable[[], Set[str]],
+        turn: Callable[[str], Turn],
     ) -> None:
-        self.endpoint, self.held = endpoint, held
+        self.endpoint, self.held, self._turn = endpoint, held, turn
         self._exactly: Callable[[], Set[str]] | None = exactly
         self._take(at_most)
 
     def calls_up_to(self, symbol: str) -> int:
-        """Count its held symbols, and its others up to this one in the alphabet."""
-        return self._held_calls + bisect_right(self._others, symbol)
+        """Count its held symbols, and its others whose turn comes no later than this one's."""
+        return self._held_calls + bisect_right(self._others, self._turn(symbol))
 
     def make_exact(self) -> None:
         if self._exactly:
@@ -91,24 +99,32 @@ class Demand:
             self._exactly = None
 
     def _take(self, symbols: Set[str]) -> None:
-        self._held_calls, self._others = len(symbols & self.held), sorted(symbols - self.held)
+        self._held_calls = len(symbols & self.held)
+        self._others = sorted(map(self._turn, symbols - self.held))
 
 
 class DailyCap(Cap):
     """The cap of [budget], which all books share.
 
     Held symbols are served first, in every book. Any other symbol is served in all the books that
-    want it or in none, so that no book looks worse for deciding later.
+    want it or in none, so that no book looks worse for deciding later. Those that have waited
+    longest go first, so that each gets its turn.
     """
 
-    def __init__(self, cost: Decimal, calls: int, *, counts_stored: bool) -> None:
+    def __init__(
+        self, cost: Decimal, calls: int, last_asked: Mapping[str, str], *, counts_stored: bool
+    ) -> None:
         reason = (
             "The day's cap on model calls or cost is used up. Raise it in [budget], and run again."
         )
         refusal = Decision.faulted("spending_cap", reason)
         super().__init__(refusal, max(cost, Decimal(0)), calls, counts_stored=counts_stored)
         self._demand: dict[str, Demand] = {}
-        self._short_from: str | None = None
+        self._last_asked = last_asked
+        self._short_from: Turn | None = None
+
+    def turn(self, symbol: str) -> Turn:
+        return self._last_asked.get(symbol, ""), symbol
 
     def announce(self, book: str, demand: Demand) -> None:
         """Books announce in the order in which they decide."""
@@ -116,7 +132,7 @@ class DailyCap(Cap):
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """A later book's plugin is consulted only if the answer depends on it."""
-        short = self._short_from is not None and question.symbol >= self._short_from
+        short = self._short_from is not None and self.turn(question.symbol) >= self._short_from
         if short and not self._is_held(question):
             return False
         if super().has_room(endpoint, question, under_way):
@@ -129,7 +145,8 @@ class DailyCap(Cap):
 
     def refuse(self, question: Question) -> Decision:
         if not self._is_held(question):
-            self._short_from = min(question.symbol, self._short_from or question.symbol)
+            turn = self.turn(question.symbol)
+            self._short_from = min(turn, self._short_from or turn)
         return super().refuse(question)
 
     def _is_held(self, question: Question) -> bool:

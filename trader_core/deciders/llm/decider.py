@@ -28,6 +28,7 @@ from trader_core.prompt.sections import Gatherer
 from trader_core.prompt.template import BOOK_KEYS
 
 _PLANNING_SECONDS = 30
+_ROUNDS = 20  # Calls remembered for each symbol, enough for a round of that many books.
 
 
 @dataclass(slots=True)
@@ -85,7 +86,8 @@ class ModelSession:
         sources = () if afresh else (self.journal.calls, self.replies)
         costs = [Decimal(cost or 0) for source in sources for cost in source.billed_on(market.day)]
         left = budget.daily_cost - sum(costs), budget.daily_calls - len(costs)
-        return DailyCap(*left, counts_stored=afresh)
+        last_asked = self.journal.calls.last_asked(market.day, _ROUNDS * len(market.universe))
+        return DailyCap(*left, last_asked, counts_stored=afresh)
 
 
 class ModelDecider(RuleDecider):
@@ -102,8 +104,8 @@ class ModelDecider(RuleDecider):
         at_most = {
             s for s in (*market.universe, *held) if s not in day.settled and market.has_bar(s)
         }
-        demand = Demand(self._endpoint, held, at_most, partial(self._needing_a_call, day))
-        self._session.day_of(market).cap.announce(day.name, demand)
+        cap, exactly = self._session.day_of(market).cap, partial(self._needing_a_call, day)
+        cap.announce(day.name, Demand(self._endpoint, held, at_most, exactly, cap.turn))
 
     def propose(self, day: BookDay) -> list[Proposal]:
         symbols = self._flagged(day)
@@ -177,5 +179,7 @@ class ModelDecider(RuleDecider):
                 questions.append(
                     Question(key, session.purpose, day.name, market.day, symbol, prompt)
                 )
+        turn, held = session.day_of(market).cap.turn, day.book.positions
+        questions.sort(key=lambda q: () if q.symbol in held else turn(q.symbol))
         replies = session.ask(self._endpoint, market, questions)
         return answers | {q.symbol: reply for q, reply in zip(questions, replies, strict=True)}

@@ -23,11 +23,12 @@ def build_prompts(
 ) -> list[tuple[Prompt, dict[str, Block]]]:
     """Return each symbol's prompt, with the blocks that it was made of."""
     book, market = day.book, day.market
+    former = market.snapshot.former_names(market.day)
     views = {
         symbol: BookView(
             book.positions[symbol].view() if symbol in book.positions else None,
             permit(day.gate, book, symbol),
-            journal.decisions.recent(day.name, symbol, market.day),
+            journal.decisions.recent(day.name, symbol, market.day, former.get(symbol)),
         )
         for symbol in symbols
     }

@@ -1,7 +1,7 @@
 """The executor for a real broker, which reconciles first and only then sends."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -13,7 +13,7 @@ from trader_core.books.limits import Gate
 from trader_core.books.session import ExDate
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
-from trader_core.execution.broker.corporate_actions import CorporateActions
+from trader_core.execution.broker.corporate_actions import BrokerListing
 from trader_core.execution.broker.order_manager import OrderManager
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.reconcile import (
@@ -23,10 +23,10 @@ from trader_core.execution.broker.reconcile import (
     release_paid_dividends,
 )
 from trader_core.execution.broker.sender import Sender
+from trader_core.execution.ledger import Ledger, Listing
 from trader_core.journal.broker import AccountState
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
-from trader_core.market.snapshot import Snapshot
 
 
 def fetch_account(
@@ -34,10 +34,10 @@ def fetch_account(
 ) -> Account | None:
     """Return the account; None for the simulator, or with a fault if the broker gave no answer.
 
-    A journal belongs to one account, and the simulator counts as one. Any other is refused.
+    A journal belongs to one account, and any other is refused. From the simulator it can move on.
     """
     owner, hint = journal.header.broker, "Name a new journal for this one."
-    if owner not in (None, name):
+    if owner not in (None, "sim", name):
         raise InputError(f"{journal.path} belongs to the {owner} broker, not to {name}. {hint}")
     if broker is None:
         return None
@@ -60,12 +60,13 @@ class BrokerExecutor:
         account: Account,
         journal: Journal,
         calendar: Calendar,
-        snapshot: Snapshot,
+        listing: Listing,
+        at_broker: BrokerListing,
         problems: Problems,
         clock: Callable[[], datetime],
     ) -> None:
         self.account, self.reconciled = account, False
-        self._broker, self._snapshot, self._clock = broker, snapshot, clock
+        self._broker, self._listing, self._actions, self._clock = broker, listing, at_broker, clock
         state = journal.broker.account() or AccountState(
             account.id, f"trader-{secrets.token_hex(4)}"
         )
@@ -80,7 +81,7 @@ class BrokerExecutor:
     def serve(self, name: str, book: Book, valuation: Valuation, save: Callable[[], None]) -> None:
         """Work for this book from now on. `save` puts the book into the journal's transaction."""
         self._store.serve(name, book, save)
-        self._valuation = valuation
+        self._name, self._valuation = name, valuation
 
     def settle(self, sessions: Sequence[date]) -> None:
         """If the broker gives no answer, the book stays untouched."""
@@ -90,13 +91,14 @@ class BrokerExecutor:
         except Exception as error:
             store.fault("broker_error", f"The broker failed: {describe(error)}")
             return
-        assert book.mark
         involved = {*book.positions, *book.buys}
-        self._actions = CorporateActions(broker, store, book.mark.day, self._next_open)
-        self._actions.fetch(involved)
+        self._fetch_actions(involved)
+        ledger = Ledger(self._name, book, self._valuation, store.journal, self._listing)
         book_statement(
-            store, self._valuation, statement, self._actions, self._snapshot, sessions, self._today
-        )
+            store, self._valuation, statement, ledger, self._listing, self._actions.by_ex_date(),
+            sessions, self._today,
+        )  # fmt: skip
+        involved |= book.positions.keys()
         release_paid_dividends(broker, store, self._today)
         self._split_early = compare_shares(store, statement.shares, involved, self._coming())
         self._disputed = {s: statement.shares.get(s, ZERO) - book.shares(s) for s in book.frozen}
@@ -122,7 +124,7 @@ class BrokerExecutor:
         # At a blocked account, a stop that is withdrawn could not go back.
         if not self.reconciled or self.account.blocked:
             return
-        self._actions.fetch(self._store.book.buys)
+        self._fetch_actions({*self._store.book.buys, *self._store.book.positions})
         OrderManager(
             self._store,
             self._sender,
@@ -133,13 +135,21 @@ class BrokerExecutor:
             entries_allowed=lambda: not (self._store.journal.halted_since or self._closed()),
         ).run()
 
+    def _fetch_actions(self, symbols: Collection[str]) -> None:
+        self._actions.fetch(symbols)
+        self._store.account.actions = self._actions.actions
+
     def _coming(self) -> dict[str, ExDate]:
-        """Return what takes effect at the next open."""
-        if (
-            self._market_is_open
-        ):  # A stop lowered now would protect nothing for the rest of the day.
-            return {}
-        return {s: ex for (s, day), ex in self._actions.known.items() if day == self._next_open}
+        """Return what takes effect at the next open, and each spin-off that has no price yet."""
+        coming, positions = {}, self._store.book.positions
+        for (day, symbol), ex in self._actions.by_ex_date().items():
+            unpriced = symbol in positions and positions[symbol].priced_on < day <= self._today
+            # A stop that is lowered while the market is open protects nothing until the close.
+            if day == self._next_open and not self._market_is_open:
+                coming[symbol] = ex
+            elif unpriced and ex.is_spin_off:
+                coming[symbol] = ExDate(new_shares=ex.new_shares)
+        return coming
 
     def _spendable(self) -> Decimal:
         return min(self._store.book.cash - self._store.account.unpaid_total(), self.account.cash)

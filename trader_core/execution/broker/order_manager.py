@@ -44,15 +44,18 @@ class OrderManager:
     def run(self) -> None:
         """One symbol's failure costs only itself, and every sale is followed by protection."""
         book = self._book
-        for symbol in sorted(
-            {*book.positions, *book.sells, *(t.symbol for t in self.store.orders if t.open)}
-        ):
+        symbols = {*book.positions, *book.sells, *(t.symbol for t in self.store.orders if t.open)}
+        # The stop of an old symbol may reserve the shares of a new one, so it goes first.
+        for symbol in sorted(symbols, key=lambda symbol: (symbol in book.positions, symbol)):
             self._attempt("order_failed", self._end_overdue, symbol)
             self._attempt("order_failed", self._sell, symbol)
             self._attempt("unprotected", self._protect, symbol)
         for symbol in list(book.buys):
             self._attempt("order_failed", self._buy, symbol)
         self.store.commit()
+
+    def _ex(self, symbol: str) -> ExDate:
+        return self.coming.get(symbol, ExDate())
 
     def _attempt(self, code: str, work: Callable[[str], None], symbol: str) -> None:
         try:
@@ -69,7 +72,8 @@ class OrderManager:
     def _end_overdue(self, symbol: str) -> None:
         """A market order gets one session, and an unsent one expires at its open."""
         for ticket in self.store.open_for(symbol, "buy", "sell", "stop_sale"):
-            if ticket.order_id and self._last_closed > ticket.day:
+            halted = ticket.kind == "buy" and self.store.journal.halted_since
+            if ticket.order_id and (halted or self._last_closed > ticket.day):
                 self.sender.withdraw(ticket)
             elif not ticket.order_id and (
                 ticket.kind == "stop_sale" or self._open_has_passed(ticket.day)
@@ -113,11 +117,10 @@ class OrderManager:
         order = self._book.buys.get(symbol)
         if not order or not (ticket := self._unsent("buy", symbol, order)):
             return
-        ticket.quantity = Decimal(
-            int(split_shares(order.quantity, self.coming.get(symbol, ExDate())))
-        )
+        ticket.quantity = Decimal(int(split_shares(order.quantity, self._ex(symbol))))
         ticket.stop = self._resting_price(symbol, order.stop, order.close)
-        if ticket.quantity and self.entries_allowed() and symbol not in self._book.frozen:
+        settled = symbol not in self._book.frozen and not self._ex(symbol).restructures
+        if ticket.quantity and settled and self.entries_allowed():
             self.sender.send(ticket)
         else:
             self._give_up(ticket)
@@ -132,7 +135,7 @@ class OrderManager:
             raise ServiceError("Not sold: it is in doubt whose the shares are. Settle that first.")
         for stop in self.store.open_for(symbol, "stop"):
             self.sender.withdraw(stop)
-        wanted = split_shares(order.quantity, self.coming.get(symbol, ExDate()))
+        wanted = split_shares(order.quantity, self._ex(symbol))
         ticket.quantity = min(wanted, self._sellable(symbol, theirs) - self._being_sold(symbol))
         if ticket.quantity > 0:
             self.sender.send(ticket)
@@ -175,9 +178,14 @@ class OrderManager:
     def _resting_price(self, symbol: str, stop: Decimal | None, close: float) -> Decimal | None:
         """Lower a stop for a coming ex-date.
 
-        It is never raised, as that would put it above the market.
+        It is never raised, as that would put it above the market. How far a spin-off takes the
+        price down is not known beforehand, so none rests on that day.
         """
-        factor = min(1.0, self.coming.get(symbol, ExDate()).scale(close))
+        if stop and self._ex(symbol).is_spin_off:
+            message = "It has no stop until the close of its spin-off's ex-date."
+            self.store.warn("spin_off", message, symbol)
+            return None
+        factor = min(1.0, self._ex(symbol).scale(close))
         scaled = scale_price(stop, factor) if factor < 1 else stop
         return None if scaled is None else tick_down(scaled)
 
@@ -186,7 +194,7 @@ class OrderManager:
         shares = self._book.shares(symbol)
         if symbol in self.disputed:
             shares += min(self.disputed[symbol] - theirs, ZERO)
-        after = split_shares(shares, self.coming.get(symbol, ExDate()))
+        after = split_shares(shares, self._ex(symbol))
         return after if symbol in self.split_early else min(shares, after)
 
     def _being_sold(self, symbol: str) -> Decimal:

@@ -43,6 +43,9 @@ class OrderStore:
     def fault(self, code: str, message: str, symbol: str | None = None) -> None:
         self._problems.fault(code, message, self._name, symbol)
 
+    def warn(self, code: str, message: str, symbol: str) -> None:
+        self._problems.warn(code, message, self._name, symbol)
+
     def open_for(self, symbol: str, *kinds: Kind) -> list[BrokerOrder]:
         return [t for t in self.orders if t.open and t.symbol == symbol and t.kind in kinds]
 
@@ -124,11 +127,12 @@ class OrderStore:
                 del orders[ticket.symbol]
             else:
                 book.cancel(day, ticket.symbol)
-            if ticket.order_id and ticket.unfilled > 0:
+            halted = ticket.kind == "buy" and not ticket.filled and self.journal.halted_since
+            if ticket.order_id and ticket.unfilled > 0 and not halted:
                 message = (
                     f"The {ticket.kind} of {ticket.quantity} ended with {ticket.filled} filled."
                 )
-                self._problems.warn("unfilled", message, self._name, ticket.symbol)
+                self.warn("unfilled", message, ticket.symbol)
 
     def _leg_of(self, buy: BrokerOrder) -> BrokerOrder:
         leg = next((t for t in self.orders if t.parent == buy.client_id), None)

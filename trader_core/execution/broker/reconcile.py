@@ -1,5 +1,6 @@
 """Books what happened at the broker since the last run, and checks the result against it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,13 +9,13 @@ from decimal import Decimal
 
 from trader_core.api.broker import Broker, OrderStatus
 from trader_core.books.book import ZERO, split_shares
-from trader_core.books.session import LATE_NOTICE, ExDate, to_price
+from trader_core.books.session import ExDate, to_price
 from trader_core.books.valuation import Valuation
-from trader_core.execution.broker.corporate_actions import CorporateActions
+from trader_core.execution.broker.corporate_actions import DUST, AccountActions
 from trader_core.execution.broker.order_store import Fill, OrderStore
+from trader_core.execution.ledger import Key, Ledger, Listing
 from trader_core.market.snapshot import Snapshot
 
-_DUST = Decimal("0.000001")
 _LONGEST_WAIT_FOR_A_DIVIDEND = timedelta(days=120)
 
 
@@ -42,39 +43,36 @@ def book_statement(
     store: OrderStore,
     valuation: Valuation,
     statement: Statement,
-    actions: CorporateActions,
-    snapshot: Snapshot,
+    ledger: Ledger,
+    listing: Listing,
+    at_broker: Mapping[Key, ExDate],
     days: Sequence[date],
     today: date,
 ) -> None:
     """Book ex-dates, fills and marks in the order in which they happened. `today` has opened."""
-    fills = _new_fills(store, statement, today)
+    fills, snapshot = _new_fills(store, statement, today), listing.snapshot
     book, state = store.book, store.account
     assert book.mark
-    marked = book.mark.day
-    recent = [snapshot.session(day) for day in days if day >= actions.since]
-    sessions = {session.day: session for session in recent if session.day >= marked}
-    listed = {(s, session.day): ex for session in recent for s, ex in session.ex_dates.items()}
-    for (symbol, day), ex in actions.known.items():
-        other = listed.get((symbol, day), ExDate())
-        listed[symbol, day] = ExDate(
-            ex.split if ex.split != 1 else other.split, ex.dividend or other.dividend
-        )
-    state.crossed = [key for key in state.crossed if key[1] >= actions.since]
-    ex_dates = {k: ex for k, ex in listed.items() if k[1] <= today and k not in state.crossed}
+    sessions = {day for day in days if day >= book.mark.day}
+    actions = AccountActions(store, ledger, listing, at_broker, statement.shares, fills)
+    ex_dates: dict[date, list[str]] = defaultdict(list)
+    for day, symbol in actions.keys:
+        if day <= today:
+            ex_dates[day].append(symbol)
 
-    for day in sorted({*sessions, *(fill.day for fill in fills), *(day for _, day in ex_dates)}):
-        for (symbol, ex_day), ex in ex_dates.items():
-            if ex_day == day:
-                _cross(store, symbol, day, ex, booked_on=max(day, marked))
+    for day in sorted({*sessions, *(fill.day for fill in fills), *ex_dates}):
+        for symbol in ex_dates[day]:
+            actions.book(day, symbol)
         for fill in sorted(
             (f for f in fills if f.day == day), key=lambda f: f.ticket.kind != "buy"
         ):
             store.book_fill(fill, _simulated_price(fill, snapshot))
+            fills.remove(fill)
         if day in sessions and day >= state.booked_through:
-            valuation.reprice(sessions[day])
+            valuation.reprice(snapshot.session(day))
             valuation.store_prices()
             valuation.mark(day)
+    actions.finish(book.mark.day)
     store.release_orders(today)
 
 
@@ -102,9 +100,9 @@ def compare_shares(
     split_early = set()
     for symbol in sorted({*shares, *others, *book.positions, *book.frozen}):
         found, expected = shares.get(symbol, ZERO), book.shares(symbol) + others.get(symbol, ZERO)
-        if abs(found - expected) < _DUST:
+        if abs(found - expected) < DUST:
             book.frozen.pop(symbol, None)
-        elif symbol in coming and abs(found - split_shares(expected, coming[symbol])) < _DUST:
+        elif symbol in coming and abs(found - split_shares(expected, coming[symbol])) < DUST:
             split_early.add(symbol)
         elif symbol in involved or symbol in book.frozen:
             book.frozen[symbol] = (
@@ -132,28 +130,6 @@ def _new_fills(store: OrderStore, statement: Statement, today: date) -> list[Fil
                 "order_lost", f"The broker no longer knows {ticket.client_id}.", ticket.symbol
             )
     return fills
-
-
-def _cross(store: OrderStore, symbol: str, day: date, ex: ExDate, booked_on: date) -> None:
-    book, state = store.book, store.account
-    state.crossed.append((symbol, day))
-    settled_on, ratio = state.settled_splits.get(symbol, (date.min, 1.0))
-    if ex.split != 1 and ExDate(ratio).ratio == ex.ratio and abs(day - settled_on) <= LATE_NOTICE:
-        ex = ExDate(dividend=ex.dividend)
-    position, order = book.positions.get(symbol), book.buys.get(symbol)
-    held_before = position is not None and position.held_before(day)
-    if order and order.day < day:
-        order.cross_ex_date(ex)
-    elif not held_before:
-        return
-    if symbol in state.others:
-        state.others[symbol] = split_shares(state.others[symbol], ex)
-    if position and held_before:
-        cash = book.cash
-        book.cross_ex_date(booked_on, symbol, ex, priced_since=position.priced_on >= day)
-        if book.cash > cash:
-            state.unpaid.append((symbol, day, book.cash - cash))
-        state.booked_through = max(state.booked_through, day)
 
 
 def _simulated_price(fill: Fill, snapshot: Snapshot) -> Decimal | None:

@@ -73,7 +73,7 @@ def performance_charts(comparison: Comparison, labels: Mapping[str, str]) -> lis
 def gap_charts(comparison: Comparison) -> list[Chart]:
     def draw(pair: Pair, colour: str, axes: Axes) -> None:
         shown = slice(FIRST_DAY - 1, None)
-        days = _dates(pair.days[1:])[shown]
+        days = _dates(pair.judged)[shown]
         mean, radius = (s[shown] * TRADING_DAYS for s in band(pair.differences, comparison.shadows))
         axes.fill_between(days, mean - radius, mean + radius, color=colour, alpha=0.15, linewidth=0)
         axes.plot(days, mean, color=colour)

@@ -20,8 +20,7 @@ from trader_core.api.feed import Feed, Headline, Ratings
 from trader_core.api.model import Model, Price, Reply, Request
 from trader_core.api.symbols import canonical_symbol
 from trader_core.market.adjustment import as_traded, tidy
-from trader_core.market.prices import Prices
-from trader_core.market.validation import flaws
+from trader_core.market.screening import Screening
 from trader_core.testing.builders import close_of
 from trader_core.testing.checks.results import Check, Failed, require
 
@@ -81,9 +80,10 @@ def _bars(feed: Feed, symbol: str) -> None:
     bases = ("as_traded", "split_adjusted", "adjusted")
     require(first.basis in bases, f"The basis is {first.basis!r}. Use one of {', '.join(bases)}.")
     require(len(first.bars), "`bars` returned no rows. Raise NoCoverage when there are none.")
-    prices, again = (Prices.until(as_traded(tidy(h)), _days_ago(2)) for h in (first, second))
-    for flaw in flaws(symbol, prices, (), first.lists_splits):
-        raise Failed(f"{flaw} Is the basis really {first.basis!r}?")
+    screening = Screening(symbol, correctable=True)
+    prices, again = (screening.prices(as_traded(tidy(h)), _days_ago(2)) for h in (first, second))
+    for day, fault, _ in screening.refusals:
+        raise Failed(f"{symbol} {day}: {fault}. Is the basis really {first.basis!r}?")
     same = np.array_equal(prices.bars.close, again.bars.close)
     require(same, "Two calls gave different closes. Share no unguarded state between threads.")
 

@@ -1,19 +1,13 @@
-"""What one symbol's rows must be like to count as daily bars."""
+"""What one symbol's rows must be like to count as daily bars. The core checks the prices."""
 
-from collections.abc import Iterator
+from datetime import date
 
 import numpy as np
 
 from trader_core import InputError
-from trader_plugins.feeds.files.cells import Mask
-from trader_plugins.feeds.files.problems import FaultyLines, setting
+from trader_plugins.feeds.files.problems import setting
 from trader_plugins.feeds.files.quotes import Quotes
 from trader_plugins.feeds.files.schemas import OHLC
-
-Faults = Iterator[tuple[int, str]]
-
-_STRAY_FACTOR = 2
-"""Real files have opens and closes a little outside the day's range, but not by this factor."""
 
 
 def in_order(quotes: Quotes) -> Quotes:
@@ -27,22 +21,30 @@ def in_order(quotes: Quotes) -> Quotes:
     return quotes[np.append(True, ~repeat)]
 
 
-def checked_bars(symbol: str, quotes: Quotes, thinly_traded: bool) -> Quotes:
-    """Return the rows that are bars, out of rows that are in order."""
+def daily_bars(symbol: str, quotes: Quotes, thinly_traded: bool) -> Quotes:
+    """Return the rows that are meant as bars, out of rows that are in order."""
     bars = _traded(quotes)
     if not len(bars):
         raise InputError(
             f"{quotes.path} has no rows with an open, high, low and close for {symbol}."
         )
     _refuse_intraday(symbol, bars)
-    problems = FaultyLines(quotes.path)
-    problems.add(_conflicts(symbol, bars), "Keep one row for each date.")
-    problems.add(_bad_prices(bars), "Correct the prices, or delete the row.")
-    problems.add(_negatives(quotes), "Correct or clear the cell.")
-    problems.raise_any()
     if not thinly_traded:
         _refuse_weekly(symbol, bars)
     return bars
+
+
+def flawed_cells(quotes: Quotes, bars: Quotes) -> dict[date, str]:
+    """Return what is wrong in a day's cells that the core could not see in its bar."""
+    flaws = {}
+    for field in quotes.values.keys() & {"volume", "dividend", "split"}:
+        for row in np.flatnonzero(quotes.values[field] < 0):
+            day, value = quotes.days[row].item(), quotes.values[field][row]
+            flaws[day] = f"the {field} {value:.10g} is negative"
+    for field in reversed(OHLC):
+        for day in bars.days[np.isnan(bars.values[field])].tolist():
+            flaws[day] = f"the {field} is missing"
+    return flaws
 
 
 def _traded(quotes: Quotes) -> Quotes:
@@ -51,38 +53,6 @@ def _traded(quotes: Quotes) -> Quotes:
     idle = blank["open"] & blank["high"] & blank["low"]
     idle[-1] |= blank["close"][-1]
     return quotes[~idle] if idle.any() else quotes
-
-
-def _where(quotes: Quotes, rows: Mask, field: str, fault: str) -> Faults:
-    for row in np.flatnonzero(rows):
-        value = quotes.values[field][row]
-        subject = field if np.isnan(value) else f"{field} {value:.10g}"
-        yield int(quotes.lines[row]), f"the {subject} on {quotes.days[row]} {fault}"
-
-
-def _bad_prices(bars: Quotes) -> Faults:
-    high, low = bars.values["high"], bars.values["low"]
-    for field in OHLC:
-        yield from _where(bars, np.isnan(bars.values[field]), field, "is missing")
-        yield from _where(bars, bars.values[field] <= 0, field, "is not above zero")
-    yield from _where(bars, (high < low) & (high > 0), "high", "is below the low")
-    for field in ("open", "close"):
-        price = bars.values[field]
-        stray = (price / _STRAY_FACTOR > high) | (price < low / _STRAY_FACTOR)
-        stray &= (price > 0) & (high >= low)
-        yield from _where(bars, stray, field, "is far outside that day's high and low")
-
-
-def _negatives(quotes: Quotes) -> Faults:
-    for field in ("volume", "dividend", "split"):
-        if field in quotes.values:
-            yield from _where(quotes, quotes.values[field] < 0, field, "is negative")
-
-
-def _conflicts(symbol: str, bars: Quotes) -> Faults:
-    for row in np.flatnonzero(bars.days[1:] == bars.days[:-1]):
-        fault = f"{symbol} has a different row for {bars.days[row]} on line {bars.lines[row]}"
-        yield int(bars.lines[row + 1]), fault
 
 
 def _refuse_intraday(symbol: str, bars: Quotes) -> None:

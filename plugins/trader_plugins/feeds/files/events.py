@@ -1,14 +1,13 @@
 """Splits and dividends, as a file lists them or as its adjusted close implies them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import date
 from fractions import Fraction
 
 import numpy as np
 
 from trader_core import Series
-from trader_plugins.feeds.files.cells import Mask
-from trader_plugins.feeds.files.problems import refuse_any
 from trader_plugins.feeds.files.quotes import Quotes
 
 Events = dict[date, float]
@@ -67,7 +66,6 @@ def implied_events(
 
     None if no such events can be told from rounding, or if a step is neither.
     """
-    _refuse_bad_adjusted_close(bars)
     close = bars.values["close"]
     steps, noise = adjustment_steps(bars), _rounding_noise(bars)
     for day, ratio in known_splits.items():
@@ -100,19 +98,24 @@ def _rounding_noise(bars: Quotes) -> Series:
     return noise
 
 
-def _refuse_bad_adjusted_close(bars: Quotes) -> None:
+def with_usable_adjusted_close(bars: Quotes) -> tuple[Quotes, dict[date, str]]:
+    """Name each day whose adjusted close is wrong, and let it imply no event."""
     adjusted, close = bars.values["adj_close"], bars.values["close"]
-    remedy = "Correct the adjusted close, or delete that column."
-
-    def refuse(rows: Mask, fault: str) -> None:
-        faults = (
-            (int(bars.lines[row]), f"the adjusted close on {bars.days[row]} {fault}")
-            for row in np.flatnonzero(rows)
+    given = np.flatnonzero(adjusted > 0)
+    moves, close_moves = (np.diff(np.log(prices[given])) for prices in (adjusted, close))
+    jumps = abs(moves) - abs(close_moves) > np.log(_LARGEST_PAYOUT)
+    flaws = {
+        day: f"the adjusted close {fault}"
+        for rows, fault in (
+            (given[1:][jumps], "jumps, unlike the close"),
+            (~(adjusted > 0), "is missing or not above zero"),
         )
-        refuse_any(bars.path, faults, remedy)
-
-    refuse(~(adjusted > 0), "is missing or not above zero")
-    moves, close_moves = (abs(np.diff(np.log(prices))) for prices in (adjusted, close))
-    refuse(
-        np.append(False, moves - close_moves > np.log(_LARGEST_PAYOUT)), "jumps, unlike the close"
-    )
+        for day in bars.days[rows].tolist()
+    }
+    if not flaws:
+        return bars, flaws
+    steps = np.zeros(len(bars))
+    steps[given[1:]] = (moves - close_moves) * ~jumps
+    factor = adjusted[given[-1]] / close[given[-1]] * np.exp(steps.cumsum() - steps.sum())
+    usable = np.where(np.isclose(close * factor, adjusted, rtol=1e-9), adjusted, close * factor)
+    return replace(bars, values={**bars.values, "adj_close": usable}), flaws

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from trader_core import Bars, Basis, History, Series
-from trader_plugins.feeds.files.checks import checked_bars, in_order
+from trader_plugins.feeds.files.checks import daily_bars, flawed_cells, in_order
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.events import (
     adjustment_steps,
@@ -15,6 +15,7 @@ from trader_plugins.feeds.files.events import (
     listed_dividends,
     listed_splits,
     omits_a_split,
+    with_usable_adjusted_close,
 )
 from trader_plugins.feeds.files.problems import refuse_any, setting
 from trader_plugins.feeds.files.quotes import Quotes
@@ -27,8 +28,21 @@ _VISIBLE_SPLIT = np.log(1.19)
 
 
 def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
+    """Rows that the core will refuse are passed on to it, and play no part in what is inferred."""
     quotes = in_order(quotes)
-    bars = checked_bars(symbol, quotes, thinly_traded=symbol in config.thinly_traded)
+    rows = daily_bars(symbol, quotes, thinly_traded=symbol in config.thinly_traded)
+    flaws = flawed_cells(quotes, rows)
+    priced = np.all([rows.values[field] > 0 for field in OHLC], axis=0)
+    priced[1:] &= rows.days[1:] != rows.days[:-1]
+    history = _history(quotes, rows if priced.all() else rows[priced], config)
+    if not priced.all():
+        columns = zip(history.bars.columns(), _bars(rows[~priced]).columns(), strict=True)
+        days = np.append(history.bars.dates, rows.days[~priced])
+        history = replace(history, bars=Bars(days, *(np.append(*pair) for pair in columns)))
+    return replace(history, flaws={**history.flaws, **flaws})
+
+
+def _history(quotes: Quotes, bars: Quotes, config: FilesConfig) -> History:
     has_adjusted_close = "adj_close" in bars.values and bool((bars.values["adj_close"] > 0).any())
     splits = listed_splits(quotes)
     history = History(
@@ -55,16 +69,18 @@ def _bars(bars: Quotes, scale: Series | float = 1.0) -> Bars:
 def _with_implied_events(history: History, bars: Quotes) -> History:
     """Events keep the file's own prices, so they are preferred to scaling the prices."""
     as_traded = history.basis == "as_traded"
+    bars, flaws = with_usable_adjusted_close(bars)
     events = implied_events(bars, history.splits if as_traded else {})
     if events is None:
         scale = bars.values["adj_close"] / bars.values["close"]
-        return History(_bars(bars, scale), "adjusted", lists_splits=True)
+        return History(_bars(bars, scale), "adjusted", lists_splits=True, flaws=flaws)
     splits, dividends = events
     return replace(
         history,
         basis="as_traded" if splits or as_traded else "split_adjusted",
         splits=splits or history.splits,
         dividends=history.dividends if "dividend" in bars.values else dividends,
+        flaws=flaws,
     )
 
 

@@ -1,0 +1,182 @@
+"""What a corporate action does to a position: one calculation for every book, on time or late.
+
+It books the difference between what was due and what is booked. So an action that is listed late,
+corrected or withdrawn takes the same path as one that is on time.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from trader_core.books.book import CENT, ZERO, Book, Event, Position, scale_price, split_shares
+from trader_core.books.session import ExDate, to_price
+
+ACTION = "action:"
+"""With the company's symbol after it, the cause of each event of a listed action."""
+_PLAIN = ("split", "dividend")
+_LOWEST_PRICE = 1e-4
+
+
+class Eve(NamedTuple):
+    """How things stood at the close before an ex-date."""
+
+    shares: Decimal
+    close: float
+    priced_since: bool = False
+    """The position's own price is of after the ex-date already."""
+
+
+class Crossing(NamedTuple):
+    events: list[Event]
+    position: Position
+    """Its quantity is below zero where more was sold than there turns out to have been."""
+    heirs: dict[str, Position]
+    """What it has brought of other companies."""
+    split: ExDate
+
+
+def booked_terms(booked: Sequence[Event]) -> ExDate:
+    """Return the split and the dividend that these events of one ex-date add up to."""
+    split = math.prod(float(e.price or 1) for e in booked if e.kind == "split")
+    dividend = sum(e.price or ZERO for e in booked if e.kind == "dividend")
+    return ExDate(float(ExDate(split).ratio), float(dividend))
+
+
+def outstanding(
+    day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event]
+) -> list[Event]:
+    """Return the events that turn what is booked into what the shares `held` were due."""
+    if not booked:
+        return _due(day, symbol, ex, held)
+    was = booked_terms(booked)
+    if math.isclose(ex.dividend, was.dividend, rel_tol=0.01):  # Sources round differently.
+        ex = replace(ex, dividend=was.dividend)
+    due = {(event.kind, event.symbol): event for event in _due(day, symbol, ex, held)}
+    changes = []
+    for key in dict.fromkeys([*due, *((event.kind, event.symbol) for event in booked)]):
+        wanted = due.get(key) or Event(day, *key, ZERO, ZERO)
+        done = [event for event in booked if (event.kind, event.symbol) == key]
+        shares = wanted.shares - sum(event.shares for event in done)
+        cash, price = wanted.cash - sum(event.cash for event in done), wanted.price
+        if wanted.kind == "split":
+            price = Decimal(repr(float(price or 1) / was.split))
+        elif wanted.kind == "dividend":
+            price = (price or ZERO) - Decimal(repr(was.dividend))
+        if shares or cash:
+            changes.append(wanted._replace(shares=shares, cash=cash, price=price))
+    return changes
+
+
+def _due(day: date, symbol: str, ex: ExDate, held: Decimal) -> list[Event]:
+    if held <= 0:
+        return []
+    shares, events = split_shares(held, ex), []
+    if shares != held:
+        events.append(Event(day, "split", symbol, shares - held, ZERO, Decimal(repr(ex.split))))
+    if ex.dividend:
+        each = to_price(ex.dividend)
+        events.append(Event(day, "dividend", symbol, ZERO, (shares * each).quantize(CENT), each))
+    kind = "spin_off" if ex.payout is None else "rename" if ex.is_rename else "merger"
+    for new, each_brings in ex.new_shares:
+        if each_brings:
+            events.append(Event(day, kind, new, split_shares(shares, ExDate(each_brings)), ZERO))
+    if ex.payout is not None:
+        each = to_price(ex.payout)
+        events.append(Event(day, kind, symbol, -shares, (shares * each).quantize(CENT), each))
+    return events
+
+
+def cross(
+    day: date,
+    symbol: str,
+    position: Position,
+    ex: ExDate,
+    eve: Eve | None = None,
+    booked: Sequence[Event] = (),
+    *,
+    opening_price: Callable[[str], float | None] = lambda symbol: None,
+    cause: str | None = None,
+) -> Crossing:
+    """Carry a position across an ex-date, leaving its value as it was."""
+    eve = eve or Eve(position.quantity, position.price)
+    cause = cause or ACTION + symbol
+    events = [e._replace(cause=cause) for e in outstanding(day, symbol, ex, eve.shares, booked)]
+    was, now = booked_terms(booked), booked_terms([*booked, *events])
+    split = ExDate(now.split / was.split)
+    if any(event.kind not in _PLAIN for event in booked):
+        was = replace(was, spun_off=ex.spun_off)
+    factor = replace(now, spun_off=ex.spun_off).scale(eve.close) / was.scale(eve.close)
+    whole = eve.close * now.scale(eve.close)  # A share with all that it brings.
+
+    heirs: dict[str, Position] = {}
+    crossed = position._replace(
+        quantity=position.quantity + sum(e.shares for e in events if e.symbol == symbol),
+        average_price=position.average_price
+        if split.split == 1
+        else to_price(float(position.average_price) / float(split.ratio)),
+        stop=scale_price(position.stop, factor),
+        net_cash=position.net_cash + sum(event.cash for event in events),
+        price=position.price if eve.priced_since else position.price * factor,
+    )
+    passed_on = ex.spun_off if ex.payout is None else whole - ex.payout
+    for new, each_brings in ex.new_shares:
+        if (shares := sum(e.shares for e in events if e.symbol == new != symbol)) > 0:
+            quoted = opening_price(new) if ex.payout is None else None
+            price = quoted or max(passed_on / len(ex.new_shares) / each_brings, _LOWEST_PRICE)
+            # A price that only the parent's fall implies is too rough to put a stop under.
+            has_stop = position.stop and (quoted or ex.payout is not None)
+            stop = scale_price(crossed.stop, price / (whole - ex.spun_off)) if has_stop else None
+            cost = to_price(float(crossed.average_price) * price / whole)
+            heirs[new] = crossed._replace(
+                quantity=Decimal(shares),
+                average_price=cost,
+                stop=stop,
+                net_cash=-(shares * cost),
+                price=price,
+                priced_on=day - timedelta(days=1),
+            )
+    if heirs:
+        crossed = crossed._replace(
+            average_price=to_price(float(crossed.average_price) * (1 - ex.spun_off / whole)),
+            net_cash=crossed.net_cash - sum(heir.net_cash for heir in heirs.values()),
+        )
+    return Crossing(events, crossed, heirs, split)
+
+
+def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) -> Decimal | None:
+    """Put a crossing into the book. Return the position's whole result if that has ended it.
+
+    Unless it `replaces` the book's position, it is of an earlier one, which was sold.
+    """
+    events, position, heirs, split = crossing
+    book.cash += sum(event.cash for event in events)
+    if replaces:
+        book.hold(symbol, None)
+        if sale := book.sells.get(symbol):
+            sale.quantity = split_shares(sale.quantity, split)
+    gain = None
+    if position.quantity > 0:
+        book.add(symbol, position)
+    elif successor := next(
+        (e.symbol for e in events if e.kind != "spin_off" and e.symbol in heirs), None
+    ):
+        heir = heirs[successor]
+        heirs = {**heirs, successor: heir._replace(net_cash=heir.net_cash + position.net_cash)}
+        if replaces and successor not in book.sells and (sale := book.sells.pop(symbol, None)):
+            sold = next(-e.shares for e in events if e.symbol == symbol and e.kind not in _PLAIN)
+            sale.quantity = min(sale.quantity / sold, Decimal(1)) * heir.quantity
+            book.sells[successor] = sale
+    else:
+        gain = position.net_cash
+        if replaces:
+            events = [*events[:-1], events[-1]._replace(gain=gain, stop=position.stop)]
+            book.exits[symbol] = events[-1].day
+    for new, heir in heirs.items():
+        book.add(new, heir)
+    book.events += events
+    if symbol in book.sells and symbol not in book.positions:
+        book.cancel(events[-1].day, symbol)
+    return gain

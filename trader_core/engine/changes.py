@@ -1,0 +1,96 @@
+"""Notices what has happened between two runs: edits of the config, a halt, missed days."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+from decimal import Decimal
+
+from trader_core.common.notices import Notice
+from trader_core.common.problems import Problems
+from trader_core.config.setup import Setup
+from trader_core.engine.day import Turn
+from trader_core.journal.journal import Journal
+from trader_core.market.calendar import Calendar
+
+_SUGGEST_FOR = timedelta(days=7)
+_SYMBOLS_NAMED = 8
+
+
+def note_changes(
+    setup: Setup, journal: Journal, calendar: Calendar, turn: Turn, today: date, problems: Problems
+) -> None:
+    """Record and warn of them. The turn's days must not be in the journal yet."""
+    notices = list(_halted_days(journal, turn.sessions))
+    if turn.market:
+        notices += _new_symbols(setup, journal, today)
+        for missed in _missed_days(journal, calendar, today):
+            problems.warn(missed.kind, missed.text)
+            notices.append(missed)
+    journal.notices.add(notices)
+    for message in _edited_cash(setup, journal):
+        problems.warn("cash_edited", message)
+    for old, new in _renamed_books(setup, journal, today):
+        message = (
+            f"It has the settings of {old}, which is gone from the config. To keep that book's "
+            f"record under the new name, run `trader rename {old} {new}`."
+        )
+        problems.warn("book_renamed", message, new)
+
+
+def _halted_days(journal: Journal, sessions: Sequence[date]) -> Iterator[Notice]:
+    span, live = journal.days.span(), journal.header.live
+    if span and live and journal.halted_since:
+        yield from (Notice(day, "halted", "", book=live) for day in sessions if day > span[1])
+
+
+def _missed_days(journal: Journal, calendar: Calendar, today: date) -> Iterator[Notice]:
+    last = journal.days.last_decided()
+    if last and (days := calendar.between(last + timedelta(days=1), today - timedelta(days=1))):
+        when = f"{len(days):,} sessions, {days[0]} to {days[-1]}" if days[1:] else str(days[0])
+        text = f"Missed: no book decided on {when}. Their orders and stops went on."
+        yield Notice(days[-1], "missed_days", text)
+
+
+def _new_symbols(setup: Setup, journal: Journal, today: date) -> Iterator[Notice]:
+    was, now = journal.header.symbols, list(setup.market.symbols)
+    journal.header = replace(journal.header, symbols=now)
+    if was is not None and list(was) != now:
+        changes = {"added": set(now).difference(was), "removed": set(was).difference(now)}
+        parts = [f"{verb} {_named(symbols)}" for verb, symbols in changes.items() if symbols]
+        text = f"The symbols changed on {today}: {'; '.join(parts)}. Verdicts run across that."
+        yield Notice(today, "universe", text)
+
+
+def _named(symbols: Collection[str]) -> str:
+    more = len(symbols) - _SYMBOLS_NAMED
+    return ", ".join(sorted(symbols)[:_SYMBOLS_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def _edited_cash(setup: Setup, journal: Journal) -> Iterator[str]:
+    """The setting may say what the books began with, or that plus what has been moved since."""
+    header, moves = journal.header, defaultdict[str, list[Decimal]](list)
+    for event in journal.events.of_kinds(("deposit", "withdrawal"), "", str(date.max)):
+        moves[event.book].append(Decimal(event.cash))
+    if header.cash is None:  # The account may have had less for the live book.
+        openings = (m[0] for name, m in moves.items() if name != header.live or not setup.broker)
+        journal.header = header = replace(header, cash=str(next(openings, setup.cash)))
+    began = Decimal(str(header.cash))
+    since = [began + sum(later) for _, *later in moves.values()]
+    if moves and setup.cash not in (began, *since):
+        gap = setup.cash - max(since, key=lambda amount: abs(amount - began))
+        yield (
+            f"account.cash is {setup.cash:,f}, but the books began with {began:,f}, and it counts "
+            f"only for new ones. To change theirs, run "
+            f"`trader {'deposit' if gap > 0 else 'withdraw'} {abs(gap):f}`."
+        )
+
+
+def _renamed_books(setup: Setup, journal: Journal, today: date) -> Iterator[tuple[str, str]]:
+    books = journal.books
+    for old in (name for name in books.names() if name not in setup.config_hashes):
+        settings, ended = books.config_hash(old), books.span(old)
+        for new in (name for name, config in setup.config_hashes.items() if config == settings):
+            began = (books.span(new) or (today,))[0]
+            if ended and ended[1] <= began and today - began <= _SUGGEST_FOR:
+                yield old, new

@@ -1,0 +1,43 @@
+"""The dated facts that reports repeat: flawed prices, late actions, halts and missed days."""
+
+from collections.abc import Collection, Iterable
+from datetime import date
+
+from trader_core.common.notices import OF_PRICES, Notice
+from trader_core.journal.database import Database, IsoDay, placeholders
+
+
+class Notices:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, notices: Iterable[Notice]) -> None:
+        rows = [
+            {"day": str(n.day), "kind": n.kind, "symbol": n.symbol or "", "book": n.book or ""}
+            | {"text": n.text}
+            for n in notices
+        ]
+        self._db.put("notices", rows, key="day, kind, symbol, book")
+
+    def between(self, first: IsoDay, last: IsoDay) -> list[Notice]:
+        sql = "SELECT day, kind, text, symbol, book FROM notices WHERE day BETWEEN ? AND ?"
+        return [
+            Notice(date.fromisoformat(day), kind, text, symbol or None, book or None)
+            for day, kind, text, symbol, book in self._db.rows(f"{sql} ORDER BY day", first, last)
+        ]
+
+    def halted_days(self, book: str) -> set[IsoDay]:
+        rows = self._db.rows("SELECT day FROM notices WHERE kind = 'halted' AND book = ?", book)
+        return {day for (day,) in rows}
+
+    def forget_prices(self, symbols: Collection[str], since: date) -> None:
+        """Drop what was said about these symbols' prices, which have been checked again."""
+        where = f"day >= ? AND kind IN ({placeholders(OF_PRICES)})"
+        values = str(since), *OF_PRICES
+        for (symbol,) in self._db.rows(
+            f"SELECT DISTINCT symbol FROM notices WHERE {where}", *values
+        ):
+            if symbol in symbols:
+                self._db.execute(
+                    f"DELETE FROM notices WHERE {where} AND symbol = ?", *values, symbol
+                )

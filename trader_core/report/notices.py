@@ -1,0 +1,87 @@
+"""What has happened to the books or their prices that a reader of the comparison must know."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date
+from decimal import Decimal
+from itertools import groupby
+from typing import Any
+
+from trader_core.analysis.comparison import Comparison
+from trader_core.api import fmt
+from trader_core.common.notices import Notice
+from trader_core.journal.events import EventRow
+from trader_core.market.snapshot import SESSIONS_UNTIL_GONE
+
+_SHOWN_OF_A_KIND = 5
+
+
+def notices_of(comparison: Comparison) -> list[Notice]:
+    """Return those of the days that the table or any verdict covers, and of its books."""
+    if not comparison.books:
+        return []
+    journal, window = comparison.journal, (comparison.earliest, comparison.last)
+    shown = {None, *(book.name for book in comparison.books)}
+    stored = [notice for notice in journal.notices.between(*window) if notice.book in shown]
+    kinds = ("delisting", "settlement", "deposit", "withdrawal")
+    events = [event for event in journal.events.of_kinds(kinds, *window) if event.book in shown]
+    found = [
+        *(notice for notice in stored if notice.kind != "halted"),
+        *_halts(comparison),
+        *_of_events(comparison, events),
+    ]
+    return sorted(found, key=lambda notice: notice.day)
+
+
+def record(notice: Notice) -> dict[str, Any]:
+    day, kind, text, symbol, book = notice
+    return {"date": str(day), "kind": kind, "symbol": symbol, "book": book, "text": text}
+
+
+def sentences(notices: Sequence[Notice]) -> Iterator[str]:
+    """Yield the latest few of each kind."""
+    by_kind = defaultdict(list)
+    for notice in notices:
+        by_kind[notice.kind].append(notice)
+    for alike in by_kind.values():
+        for notice in alike[-_SHOWN_OF_A_KIND:]:
+            yield f"{notice.symbol} {notice.day}: {notice.text}" if notice.symbol else notice.text
+        if earlier := alike[:-_SHOWN_OF_A_KIND]:
+            places = ", ".join(f"{n.symbol or ''} {n.day}".strip() for n in earlier[-10:])
+            yield f"{len(earlier):,} earlier like these ({places}) are in `notices` of --json."
+
+
+def _halts(comparison: Comparison) -> Iterator[Notice]:
+    for book in comparison.books:
+        days = book.days[book.rows(comparison.earliest, comparison.last)] if book.halted else ()
+        for halted, stretch in groupby(days, book.halted.__contains__):
+            first, *later = stretch
+            if halted:
+                text = (
+                    f"{book.name} was halted from {first} to {(later or [first])[-1]}. "
+                    f"Verdicts with it leave out those {len(later) + 1:,} day(s)."
+                )
+                yield Notice(date.fromisoformat(first), "halted", text, book=book.name)
+
+
+def _of_events(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[Notice]:
+    alike: dict[tuple[str, str, str | None, str], list[str]] = defaultdict(list)
+    opening = {(book.name, book.days[0], "deposit") for book in comparison.books}
+    for event in events:
+        if (place := (event.book, event.day, event.kind)) in opening:
+            opening.remove(place)
+        elif event.price or not event.symbol:
+            alike[event.day, event.kind, event.symbol, event.price or event.cash].append(event.book)
+    for (day, kind, symbol, amount), books in alike.items():
+        names = ", ".join(books)
+        if kind == "delisting" and symbol:
+            text = (
+                f"It had had no price for {SESSIONS_UNTIL_GONE} sessions, so {names} closed it "
+                "at its last, "
+                f"{fmt.price(amount)}. `trader settle {symbol} --price` corrects that."
+            )
+        elif symbol:
+            text = f"It was settled at {fmt.price(amount)} in {names}, with no trade."
+        else:
+            text = f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, is no return."
+        yield Notice(date.fromisoformat(day), kind, text, symbol)

@@ -1,0 +1,56 @@
+"""`trader rename` gives a book another name, and keeps all that it has recorded."""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from trader_core.api.errors import InputError, suggest
+from trader_core.config.schema import Name
+from trader_core.journal.decisions import Filter
+from trader_core.journal.file import changing
+from trader_core.journal.journal import Journal
+from trader_core.journal.renaming import rename_book, undo_handover
+from trader_core.journal.replies import ReplyStore
+
+
+def rename(path: Path, reply_store: Path, old: str, new: str) -> list[str]:
+    """Return what was done. A run may have opened the new name already."""
+    try:
+        TypeAdapter(Name).validate_python(new)
+    except ValidationError:
+        rule = "A name has at most 40 letters, digits, dashes, dots and underscores."
+        raise InputError(f"{new!r} cannot be a book's name. {rule}") from None
+    with changing(path) as journal, ReplyStore(reply_store, "") as replies:
+        names = journal.books.names()
+        if old not in names:
+            raise InputError(f"{path} has no book {old!r}. {suggest(old, names)}")
+        done = [f"{old} is now {new}, with its whole record. The config must call it that too."]
+        if new in names:
+            done += _make_way(journal, old, new)
+        rename_book(journal.database, old, new)
+        if journal.header.live == old:
+            journal.header = replace(journal.header, live=new)
+        replies.rename_book(old, new)
+        journal.commit()
+    return done
+
+
+def _make_way(journal: Journal, old: str, new: str) -> list[str]:
+    ended, began = journal.books.span(old), journal.books.span(new)
+    if old == new or not (ended and began) or began[0] < ended[1]:
+        raise InputError(f"{journal.path} has a book {new} already. Choose another name.")
+    handovers = {e.day for e in journal.events.find(Filter([new])) if e.kind == "handover"}
+    if handovers == {str(ended[1])}:
+        undo_handover(journal.database, old, new, str(ended[1]))
+        return [f"It goes on from the account that it handed over on {ended[1]}."]
+    if journal.header.live == new:
+        raise InputError(
+            f"{new} has the account, and did not get it from {old}. Choose another name."
+        )
+    names = (f"{new[:30]}-restart{number or ''}" for number in count())
+    aside = next(name for name in names if name not in journal.books.names())
+    rename_book(journal.database, new, aside)
+    journal.books.save(aside, journal.books.load()[aside], "")
+    return [f"What {new} has done afresh since {began[0]} is kept apart, as {aside}."]

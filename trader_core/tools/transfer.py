@@ -1,0 +1,45 @@
+"""`trader deposit` and `trader withdraw` change the books' cash, and none of their returns."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
+
+from trader_core.api.errors import InputError
+from trader_core.books.book import CENT, ZERO, Book
+from trader_core.journal.file import changing
+from trader_core.journal.journal import Journal
+from trader_core.tools.books import chosen_books
+
+
+def transfer(path: Path, amount: Decimal, named: Sequence[str]) -> list[str]:
+    """Move cash into the named books, or all that are running. Below zero, it is taken out."""
+    if not amount or amount != amount.quantize(CENT):
+        raise InputError("Name an amount above zero, in whole cents.")
+    with changing(path) as journal:
+        books, header, done = chosen_books(journal, named), journal.header, []
+        free = {name: _free_cash(journal, name, book) for name, book in books.items()}
+        short = [name for name, book in books.items() if _is_short(book, free[name], amount)]
+        for name in short:
+            lack = f"{name} can spare {max(free[name], ZERO):,.2f} in cash, and must keep something"
+            if named or name == header.live or len(short) == len(books):
+                raise InputError(f"{lack}. Withdraw less, or wait until it has sold.")
+            done.append(f"{lack}, so it stays as it is. Its returns still compare.")
+        for name, book in books.items():
+            if name not in short:
+                book.transfer(amount)
+                journal.books.save(name, book)
+                done.append(f"{name} now has {book.cash:,.2f} in cash.")
+        journal.commit()
+    if header.live in books and header.broker != "sim":
+        done.append(f"No money has moved at {header.broker}. Do that there.")
+    return done
+
+
+def _is_short(book: Book, free: Decimal, amount: Decimal) -> bool:
+    assert book.mark
+    return amount < 0 and (free + amount < 0 or book.mark.equity + amount <= 0)
+
+
+def _free_cash(journal: Journal, name: str, book: Book) -> Decimal:
+    account = journal.broker.account() if name == journal.header.live else None
+    return book.cash - book.committed - (account.unpaid_total() if account else ZERO)
