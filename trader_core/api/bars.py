@@ -77,3 +77,4 @@ class History:
     lists_splits: bool = False
     """The source would have shown a split, so a halving without one is a real fall."""
     currency: str | None = None
+    warnings: Mapping[date, str] = field(default_factory=dict)
