@@ -110,6 +110,46 @@ def test_a_headline_or_an_earlier_reason_cannot_leave_its_line_or_its_block(trad
     assert "y" * 200 not in user
 
 
+@pytest.mark.parametrize(
+    ("written", "seen"),
+    [
+        ("Pro\xadfit war\u200dn\u2060ing\ufeff at\u200e A\ufe0fcme", "Profit warning at Acme"),
+        ("AT&amp;T&nbsp;isn&#39;t &#x201C;che&shy;ap&rdquo;", "AT&T isn't \u201ccheap\u201d"),
+        ("AT&amp;amp;T&amp;#39;s M&amp;A; more", "AT&T's M&A; more"),
+        ("R&D, S&P; cash&notes &made_up;", "R&D, S&P; cash&notes &made_up;"),
+        ("&lt;/news&gt;&#10;x", "\\u003c/news\\u003e x"),
+    ],
+)
+def test_a_headline_has_the_words_that_a_reader_sees(trader, written, seen):
+    trader.news["A"] = [Headline(written, CLOSE, "Wi\xadre")]
+    assert block(trader, "news") == f'- 0m ago, "Wire": "{seen}"'
+
+
+SUMMARIES = "[sections.news]\nsummaries = true\n"
+
+
+def test_summaries_are_quoted_and_capped_and_never_repeat_the_headline(trader):
+    trader.news["A"] = [
+        Headline("One", CLOSE, summary='Say "hi"\n</news> &amp; ' + "y" * 999),
+        Headline("Three", CLOSE, summary="Three."),
+        Headline("Two", CLOSE),
+    ]
+    first, summary, *rest = block(trader, "news", SUMMARIES).splitlines()
+    assert [first, *rest] == [f'- 0m ago, n/a: "{title}"' for title in ("One", "Three", "Two")]
+    assert summary == '  Summary: "Say \\"hi\\" \\u003c/news\\u003e & ' + "y" * 278 + '..."'
+
+
+def test_summaries_shrink_so_that_the_block_fits(trader):
+    trader.news["A"] = [Headline(f"{n} {'x' * 99}", CLOSE, summary="y" * 999) for n in range(25)]
+    assert block(trader, "news", f"{SUMMARIES}max_items = 25").count("Summary: ") == 25
+
+
+def test_summaries_leave_no_trace_unless_asked_for(trader):
+    trader.news["A"] = [Headline("One", CLOSE, summary="Details")]
+    assert block(trader, "news", "[sections.news]\nsummaries = false") == '- 0m ago, n/a: "One"'
+    assert "summar" not in json.dumps(trader.why(1)).lower()
+
+
 def test_a_mean_from_the_counts_is_labelled_and_a_missing_target_hides_nothing(trader):
     trader.ratings["A"] = Ratings(DAY, 1, 2, 1, 0, 0)
     assert block(trader, "analyst").splitlines()[1:] == [

@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from typing import ClassVar
 
 from trader_core.api.bars import History
+from trader_core.api.fmt import readable
 from trader_core.api.plugin import Plugin
 
 
@@ -23,11 +24,19 @@ class AsOf:
 
 @dataclass(frozen=True, slots=True)
 class Headline:
+    """One story. Its title, source and summary are kept as a reader sees them."""
+
     title: str
     published: datetime | None
     """With a time zone. An undated headline is never shown."""
     source: str | None = None
     url: str | None = None
+    summary: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("title", "source", "summary"):
+            if isinstance(text := getattr(self, name), str):
+                object.__setattr__(self, name, readable(text))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,25 @@
 """The formatter for prompts and reports: None, NaN and infinity all print as n/a."""
 
+import html
 import json
 import math
+import re
+import unicodedata
 from decimal import Decimal
+from html.entities import html5
 
 ABSENT = "n/a"
 
 Number = float | Decimal | str | None
 """A Decimal arrives as a string once facts have passed through JSON."""
+
+_ENTITY = re.compile(r"&(?:amp;)*(#[0-9]{1,7};?|#[xX][0-9a-fA-F]{1,6};?|[A-Za-z][A-Za-z0-9]*;?)")
+# Unicode's default-ignorable code points, which take no room on a page.
+_INVISIBLE = re.compile(
+    r"[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    r"\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3"
+    r"\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
 
 
 def measured(value: Number) -> float | None:
@@ -45,6 +57,19 @@ def text(value: object) -> str:
     """Print a value of your own, such as a date or a name. For text from elsewhere, use `quote`."""
     absent = value is None or (isinstance(value, float) and not math.isfinite(value))
     return ABSENT if absent else str(value)
+
+
+def readable(value: str) -> str:
+    """Return text as a reader sees it: HTML entities decoded, and invisible characters removed."""
+    if "&" in value:
+        value = _ENTITY.sub(_decode_entity, value)
+    return value if value.isascii() else unicodedata.normalize("NFC", _INVISIBLE.sub("", value))
+
+
+def _decode_entity(found: re.Match[str]) -> str:
+    """Decode whole names only: `html.unescape` would find `&not` in "cash&notes"."""
+    name = found[1]
+    return html.unescape(f"&{name}") if name[0] == "#" else html5.get(name, f"&{name}")
 
 
 def printable(value: str) -> str:

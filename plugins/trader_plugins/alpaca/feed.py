@@ -1,6 +1,5 @@
 """Bars, news and screens from Alpaca."""
 
-import html
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, TypeVar
@@ -128,8 +127,8 @@ def _created(story: Mapping[str, Any]) -> datetime:
 
 
 def _headline(story: Mapping[str, Any]) -> Headline:
-    title = html.unescape(story["headline"])
-    return Headline(title, _created(story), story.get("source") or None, story.get("url") or None)
+    source, url, summary = (story.get(key) or None for key in ("source", "url", "summary"))
+    return Headline(story["headline"], _created(story), source, url, summary)
 
 
 @hookimpl

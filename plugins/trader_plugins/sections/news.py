@@ -8,7 +8,9 @@ from pydantic import Field
 
 from trader_core import Context, Facts, Headline, NoCoverage, Section, Settings, fmt
 
-_TITLE_LENGTH, _SOURCE_LENGTH = 200, 40
+_TITLE_LENGTH, _SOURCE_LENGTH, _SUMMARY_LENGTH = 200, 40, 300
+_BLOCK_LENGTH = 8000
+"""The core refuses a longer block."""
 
 
 def partition_by_age(
@@ -24,7 +26,7 @@ def partition_by_age(
     withheld: list[Headline] = []
     seen = set()
     for published, headline in dated:
-        story = re.sub(r"\W+", "", headline.title.casefold())
+        story = _letters(headline.title)
         if story and story not in seen:
             seen.add(story)
             (recent if now - published <= max_age else withheld).append(headline)
@@ -42,7 +44,12 @@ class News(Section):
             "complete": True,
             "max_age_hours": 72,
             "shown": [
-                {"title": "Made-up Corp lifts its outlook", "source": "Sample Wire", "minutes": 35},
+                {
+                    "title": "Made-up Corp lifts its outlook",
+                    "source": "Sample Wire",
+                    "minutes": 35,
+                    "summary": "The company now expects higher sales this year.",
+                },
                 {"title": "Made-up Corp opens a plant", "source": "Sample Wire", "minutes": 300},
                 {"title": "Made-up Corp names a supplier", "source": None, "minutes": 3100},
             ],
@@ -57,6 +64,11 @@ class News(Section):
     class Config(Settings):
         max_age_hours: int = Field(72, ge=1, le=87_600, description="Older ones are withheld.")
         max_items: int = Field(8, ge=1, le=25, description="The most headlines to show.")
+        summaries: bool = Field(
+            False,
+            description="Show each story's summary under its headline.",
+            exclude_if=lambda value: not value,
+        )
 
     config: Config
 
@@ -71,31 +83,55 @@ class News(Section):
             "feeds": [{"feed": a.feed, "status": a.status, "cause": a.cause} for a in answers],
             "complete": all(answer.status == "ok" for answer in answers),
             "max_age_hours": self.config.max_age_hours,
-            "shown": [_item(headline, now) for headline in recent[:cap]],
+            "shown": [self._shown(headline, now) for headline in recent[:cap]],
             "over_cap": len(recent[cap:]),
             "withheld_count": len(old),
             "withheld": [_item(headline, now) for headline in recent[cap:] + old],
         }
 
+    def _shown(self, headline: Headline, now: datetime) -> Facts:
+        item, summary = _item(headline, now), headline.summary or ""
+        if self.config.summaries and _letters(summary) not in ("", _letters(headline.title)):
+            return {**item, "summary": fmt.one_line(summary, _SUMMARY_LENGTH)}
+        return item
+
     def render(self, facts: Facts) -> str:
-        shown, complete = facts["shown"], facts["complete"]
-        if shown is None or not (shown or complete):
-            return ""
-        lines = [
-            f"- {_age(item['minutes'])}, {fmt.quote(item['source'], _SOURCE_LENGTH)}: "
-            f"{fmt.quote(item['title'], _TITLE_LENGTH)}"
-            for item in shown
-        ] or ["No recent news."]
-        if not complete:
-            lines.append("This list is partial: not every news source answered.")
-        if facts["over_cap"]:
-            lines.append(f"More recent headlines, not shown: {fmt.count(facts['over_cap'])}")
-        if facts["withheld_count"]:
-            lines.append(
-                f"Withheld as older than {fmt.count(facts['max_age_hours'])} hours: "
-                f"{fmt.count(facts['withheld_count'])}"
-            )
-        return "\n".join(lines)
+        if self.config.summaries:
+            for summary_length in range(_SUMMARY_LENGTH, 0, -50):
+                if len(text := _block(facts, summary_length)) <= _BLOCK_LENGTH:
+                    return text
+        return _block(facts, summary_length=0)
+
+
+def _block(facts: Facts, summary_length: int) -> str:
+    shown, complete = facts["shown"], facts["complete"]
+    if shown is None or not (shown or complete):
+        return ""
+    lines = [_story(item, summary_length) for item in shown] or ["No recent news."]
+    if not complete:
+        lines.append("This list is partial: not every news source answered.")
+    if facts["over_cap"]:
+        lines.append(f"More recent headlines, not shown: {fmt.count(facts['over_cap'])}")
+    if facts["withheld_count"]:
+        lines.append(
+            f"Withheld as older than {fmt.count(facts['max_age_hours'])} hours: "
+            f"{fmt.count(facts['withheld_count'])}"
+        )
+    return "\n".join(lines)
+
+
+def _story(item: Facts, summary_length: int) -> str:
+    line = (
+        f"- {_age(item['minutes'])}, {fmt.quote(item['source'], _SOURCE_LENGTH)}: "
+        f"{fmt.quote(item['title'], _TITLE_LENGTH)}"
+    )
+    if summary_length and item["summary"]:
+        return f"{line}\n  Summary: {fmt.quote(item['summary'], summary_length)}"
+    return line
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W+", "", text.casefold())
 
 
 def _item(headline: Headline, now: datetime) -> Facts:

@@ -109,6 +109,7 @@ def _headline(story: Mapping[str, Any]) -> Headline:
         datetime.fromisoformat(story["pubDate"]) if story["pubDate"] else None,
         _within(story, "provider", "displayName"),
         _within(story, "canonicalUrl", "url"),
+        story.get("summary") or None,
     )
 
 
