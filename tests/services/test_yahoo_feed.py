@@ -1,5 +1,6 @@
 """The yahoo feed through the real yfinance. All data here is made up."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -60,6 +61,45 @@ def test_other_exchanges_keep_their_dates_and_units(yahoo, feed, currency, zone)
     history = feed.bars("FAR.X", TUE)
     assert history.bars.dates.tolist()[-2:] == [TUE, WED]
     assert (history.bars.close[-1], history.currency, history.dividends) == (13, currency, {TUE: 2})
+
+
+@pytest.mark.parametrize(
+    ("priced", "paid", "amount", "expected"),
+    [
+        ("GBp", "GBP", 0.07, 7),
+        ("GBP", "GBp", 50, 0.5),
+        ("GBp", "GBX", 2, 2),
+        ("ZAc", "ZAR", 0.5, 50),
+        ("ILA", "ILS", 0.5, 50),
+        ("USD", "USD", 0.5, 0.5),
+        ("USD", "", 0.5, 0.5),
+    ],
+)
+def test_a_dividend_is_put_in_the_unit_of_the_price(yahoo, feed, priced, paid, amount, expected):
+    dividends = {"dividends": {TUE: amount, WED: 1}, "dividend_currencies": {TUE: paid}}
+    yahoo.add_chart("FAR.L", BARS, currency=priced, **dividends)
+    history = feed.bars("FAR.L", MON)
+    assert (history.dividends, history.warnings) == ({TUE: expected, WED: 1}, {})
+
+
+def test_a_dividend_in_another_currency_is_left_out_with_a_warning(yahoo, feed):
+    dividends = {"dividends": {TUE: 0.5, WED: 1}, "dividend_currencies": {TUE: "USD"}}
+    yahoo.add_chart("FAR.L", BARS, currency="GBp", zone="Europe/London", **dividends)
+    history = feed.bars("FAR.L", MON)
+    assert history.dividends == {WED: 1}
+    assert history.warnings == {
+        TUE: "Yahoo states a dividend of 0.5 USD, but prices in GBp, so it is not credited."
+    }
+    assert len(yahoo.received("/chart/")) == 1
+
+
+def test_a_bar_is_not_complete_until_delayed_quotes_have_caught_up(feed):
+    assert timedelta(minutes=20) < feed.delay < timedelta(hours=1)
+
+
+def test_a_story_keeps_its_summary(yahoo, feed):
+    yahoo.add_news("BBB", NOW, "Q&amp;A", summary="Made-up de\xadtails")
+    assert feed.news("BBB", LIVE, 1) == [Headline("Q&A", NOW, summary="Made-up details")]
 
 
 def test_missing_values_stay_missing(yahoo, feed):
@@ -180,10 +220,40 @@ def test_a_stale_crumb_is_renewed(yahoo, feed):
     assert feed.analyst("AAA", LIVE).target_price == 20.5
 
 
-def test_bars_need_no_handshake(yahoo, feed, yahoo_feed, monkeypatch):
+@pytest.fixture
+def no_crumb_yet(monkeypatch):
     from yfinance.data import SingletonMeta
 
     monkeypatch.setattr(SingletonMeta, "_instances", {})
+
+
+@pytest.mark.usefixtures("no_crumb_yet", "feed")
+def test_a_slow_handshake_gets_the_whole_timeout_once(yahoo, yahoo_feed):
+    yahoo.handshake_seconds = 0.6
+    slow = yahoo_feed(timeout_seconds=1, retries=0)
+    with ThreadPoolExecutor(8) as pool:
+        targets = list(pool.map(lambda _: slow.analyst("AAA", LIVE).target_price, range(16)))
+    assert targets == [20.5] * 16
+    assert [r.path for r in yahoo.requests if "AAA" not in r.path] == ["/", "/v1/test/getcrumb"]
+
+
+@pytest.mark.usefixtures("no_crumb_yet")
+def test_a_handshake_that_hangs_costs_one_timeout(yahoo, yahoo_feed):
+    yahoo.fail(Fault(hang=True))
+    fetch_all(yahoo_feed(timeout_seconds=0.1), [f"S{n}" for n in range(100)])
+    assert len(yahoo.requests) - len(yahoo.received("/chart/")) == 1
+
+
+@pytest.mark.usefixtures("no_crumb_yet", "feed")
+def test_a_handshake_that_is_slow_to_fail_is_given_up(yahoo, yahoo_feed):
+    slow_failure = Fault(500, then=lambda: time.sleep(0.3))
+    yahoo.fault = lambda request: None if "/chart/" in request.path else slow_failure
+    assert fetch_all(yahoo_feed(timeout_seconds=0.5), ["AAA"] * 30) == [3] * 30
+    assert len(yahoo.requests) - len(yahoo.received("/chart/")) <= 4
+
+
+@pytest.mark.usefixtures("no_crumb_yet")
+def test_bars_need_no_handshake(yahoo, feed, yahoo_feed):
     yahoo.fault = lambda request: None if "/chart/" in request.path else Fault(hang=True)
     assert len(yahoo_feed(timeout_seconds=1).bars("AAA", MON).bars) == 3
     assert "crumb" not in yahoo.received("/chart/")[0].query

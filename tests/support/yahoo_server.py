@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, time
+from time import sleep
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -20,6 +21,8 @@ class Chart:
     dividends: dict = field(default_factory=dict)
     capital_gains: dict = field(default_factory=dict)
     currency: str = "USD"
+    dividend_currencies: dict = field(default_factory=dict)
+    """By day, for the dividends that state one."""
     zone: str = "America/New_York"
 
     def stamp(self, day):
@@ -32,6 +35,8 @@ class YahooServer(LoopbackServer):
         self.today = None
         """Later bars and events are hidden. None hides nothing."""
         self.crumb = "made-up-crumb"
+        self.handshake_seconds = 0
+        """How long each request for the cookie or the crumb takes."""
         self.charts = {}
         self.summaries = defaultdict(dict)
         """`summaries[symbol][module]`, as Yahoo writes it. A symbol with none is like an ETF."""
@@ -63,11 +68,12 @@ class YahooServer(LoopbackServer):
         stamps = [int(datetime.combine(day, time(21), UTC).timestamp()) for day in days]
         self.summaries[symbol]["calendarEvents"] = {"earnings": {"earningsDate": stamps}}
 
-    def add_news(self, symbol, published, title, source=None, url=None):
+    def add_news(self, symbol, published, title, source=None, url=None, summary=None):
         attributes = {
             "publishTime": published and f"{published.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
             "provider": source and {"displayName": source},
             "canonicalUrl": url,
+            "summary": summary,
         }
         story = {"__typename": "Story", "id": title, "title": title}
         self.stories[symbol].append(story | {"contentAttributes": attributes})
@@ -91,8 +97,10 @@ class YahooServer(LoopbackServer):
             case "POST", [""]:
                 return 200, self._news(request.json["variables"])
             case "GET", [""] | ["consent"]:
+                sleep(self.handshake_seconds)
                 return 200, "<html></html>"
             case "GET", ["v1", "test", "getcrumb"]:
+                sleep(self.handshake_seconds)
                 return 200, self.crumb
             case "GET", ["v8", "finance", "chart", symbol]:
                 return 200, _found("chart", self._chart(symbol, query))
@@ -119,6 +127,9 @@ class YahooServer(LoopbackServer):
             items = shown(by_day).items()
             return {stamp: {"date": stamp, name: value, **constant} for stamp, value in items}
 
+        dividends = events(chart.dividends, "amount")
+        for stamp, currency in shown(chart.dividend_currencies).items():
+            dividends[stamp]["currency"] = currency
         bars = shown(chart.bars)
         rows = [(*bar, 1_000_000)[:5] for bar in bars.values()]
         names = ("open", "high", "low", "close", "volume")
@@ -134,7 +145,7 @@ class YahooServer(LoopbackServer):
             "indicators": {"quote": [dict(zip(names, zip(*rows, strict=True), strict=False))]},
             "events": {
                 "splits": events(chart.splits, "numerator", denominator=1),
-                "dividends": events(chart.dividends, "amount"),
+                "dividends": dividends,
                 "capitalGains": events(chart.capital_gains, "amount"),
             },
         }

@@ -1,7 +1,7 @@
 """yfinance's answers, as the core's types."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -12,6 +12,7 @@ from yfinance.exceptions import YFPricesMissingError
 
 from trader_core import Bars, Headline, History, NoCoverage, Ratings
 from trader_plugins.feeds.screens import largest_moves_first
+from trader_plugins.feeds.yahoo.dividends import Payment, in_price_units
 from trader_plugins.feeds.yahoo.session import YahooSession
 from trader_plugins.http import Service
 
@@ -34,13 +35,16 @@ class YahooClient:
             raise NoCoverage("Yahoo has no bars for this symbol") from None
         prices = frame["Open"], frame["High"], frame["Low"], frame["Close"]
         volume = frame["Volume"].replace(0, np.nan)  # yfinance writes a missing volume as 0.
+        currency = ticker.history_metadata["currency"]
+        dividends, warnings = in_price_units(_payments(ticker, frame), currency)
         return History(
             Bars(list(frame.index.date), *prices, volume),
             "split_adjusted",
             splits=_events(frame["Stock Splits"]),
-            dividends=_events(frame.filter(["Dividends", "Capital Gains"]).sum(axis="columns")),
+            dividends=dividends,
             lists_splits=True,
-            currency=ticker.history_metadata["currency"],
+            currency=currency,
+            warnings=warnings,
         )
 
     def headlines(self, symbol: str, limit: int) -> list[Headline]:
@@ -101,6 +105,21 @@ def _configure_yfinance() -> None:
 
 def _events(column: Any) -> dict[date, float]:
     return {stamp.date(): float(value) for stamp, value in column[column > 0].items()}
+
+
+def _payments(ticker: Any, frame: Any) -> Iterator[Payment]:
+    """Yield the dividends and capital gains of the frame's days."""
+    # `history` drops the dividends' currencies, and the public way to them costs another request.
+    listed = ticker._price_history._dividends
+    columns = ["Dividends", "Capital Gains"]
+    if "currency" in getattr(listed, "columns", ()):
+        columns.remove("Dividends")
+        days = set(frame.index.date)
+        for stamp, amount, currency in listed[["Dividends", "currency"]].itertuples():
+            if amount > 0 and stamp.date() in days:
+                yield stamp.date(), float(amount), currency if isinstance(currency, str) else None
+    for day, amount in _events(frame.filter(columns).sum(axis="columns")).items():
+        yield day, amount, None
 
 
 def _headline(story: Mapping[str, Any]) -> Headline:

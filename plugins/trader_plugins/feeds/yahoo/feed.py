@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import Field
@@ -27,6 +27,8 @@ class YahooFeed(Feed):
     name = "yahoo"
     version = "1"
     remote = True
+    delay = timedelta(minutes=30)
+    """Yahoo shows many exchanges 15 or 20 minutes late, and closing auctions end after the bell."""
     Config = YahooSettings
     config: YahooSettings
 

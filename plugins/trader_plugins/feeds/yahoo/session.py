@@ -1,8 +1,8 @@
 """The HTTP session under yfinance."""
 
-import math
 import threading
 import time
+from collections import defaultdict
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,14 +15,14 @@ from trader_plugins.feeds.yahoo.replies import check_reply
 from trader_plugins.http import Outage, Service
 
 _CONSENT_HOST = "consent.yahoo.com"
-_COOKIE_HOSTS = ("fc.yahoo.com", "guce.yahoo.com", _CONSENT_HOST)
-_HANDSHAKE_SHARE_OF_TIMEOUT = 1 / 3
+_COOKIE_HOST = "fc.yahoo.com"
+_CRUMB_PATH = "/getcrumb"
+_HANDSHAKE_HOSTS = (_COOKIE_HOST, "guce.yahoo.com", _CONSENT_HOST)
 
 
 class _Attempt(threading.local):
-    """The defaults serve a thread that uses yfinance by itself, and so shares this session."""
+    """The default serves a thread that uses yfinance by itself, and so shares this session."""
 
-    handshake_deadline = math.inf
     may_renew_crumb = True
 
 
@@ -36,36 +36,54 @@ class YahooSession(requests.Session[Response]):
         super().__init__(impersonate="chrome")
         self._service = service
         self._attempt = _Attempt()
+        self._seconds_spent: defaultdict[str, float] = defaultdict(float)
+        """On each address of the handshake, since it last gave a cookie or a crumb."""
+        self._handshake_hangs = False
+        self._cookie: Response | None = None
 
     def begin_attempt(self) -> None:
-        allowed = self._service.settings.timeout_seconds * _HANDSHAKE_SHARE_OF_TIMEOUT
-        self._attempt.handshake_deadline = time.monotonic() + allowed
         self._attempt.may_renew_crumb = True
 
     def request(self, method: Any, url: str, *args: Any, **options: Any) -> Response:
         parts = urlsplit(url)
         if base_url := self._service.settings.base_url:
             url = base_url + parts._replace(scheme="", netloc="").geturl()
-        if parts.hostname in _COOKIE_HOSTS or parts.path.endswith("/getcrumb"):
-            return self._handshake(method, url, options)
+        if parts.hostname in _HANDSHAKE_HOSTS or parts.path.endswith(_CRUMB_PATH):
+            return self._handshake(f"{parts.hostname}{parts.path}", method, url, options)
         return self._fetch(method, url, options)
 
-    def _handshake(self, method: Any, url: str, options: dict[str, Any]) -> Response:
+    def _handshake(self, address: str, method: Any, url: str, options: dict[str, Any]) -> Response:
         """Ask for the cookie or the crumb. After one of curl's errors, yfinance goes on without it.
 
-        Threads queue for the handshake, so a timeout for each would add up: the wait counts too.
+        yfinance asks for the cookie before every request, and starts over while it has no crumb,
+        one thread at a time. So the cookie is kept, and an address that has wasted a timeout is
+        not asked again in this run.
         """
-        remaining = min(
-            self._attempt.handshake_deadline - time.monotonic(),
-            self._service.settings.timeout_seconds,
-        )
-        if remaining < 0.001:  # curl counts milliseconds, and takes 0 for no timeout.
-            raise Timeout("no time is left for the handshake")
-        response: Response = super().request(method, url, **{**options, "timeout": remaining})
+        is_cookie, is_crumb = address == _COOKIE_HOST, address.endswith(_CRUMB_PATH)
+        if is_cookie and (kept := self._cookie) is not None:
+            return kept
+        if not is_crumb:
+            self._cookie = None  # yfinance empties the jar after it has tried the consent page.
+        timeout = self._service.settings.timeout_seconds
+        if self._handshake_hangs or self._seconds_spent[address] >= timeout:
+            raise Timeout("the handshake has had its time")
+        started = time.monotonic()
+        try:
+            response: Response = super().request(method, url, **{**options, "timeout": timeout})
+        except Timeout:
+            self._handshake_hangs = True
+            self._seconds_spent[address] = timeout
+            raise
+        finally:
+            self._seconds_spent[address] += time.monotonic() - started
         try:
             Outage.check_status(self._service.name, response.status_code)
         except Outage as outage:  # yfinance would keep the error page as its crumb.
             raise RequestException(str(outage)) from None
+        if is_cookie:
+            self._cookie = response
+        if is_cookie or is_crumb:
+            self._seconds_spent[address] = 0
         return response
 
     def _fetch(self, method: Any, url: str, options: dict[str, Any]) -> Response:
@@ -85,7 +103,10 @@ class YahooSession(requests.Session[Response]):
     def _yfinance_recovers_from(self, response: Response) -> bool:
         """Tell whether yfinance handles this itself, as it does a consent form or old crumb."""
         is_stale = response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+        if is_stale:
+            self._cookie = None
         if is_stale and self._attempt.may_renew_crumb:
             self._attempt.may_renew_crumb = False
+            self._handshake_hangs = False  # Yahoo is up, so its other way to a crumb may work.
             return True
         return urlsplit(response.url).hostname == _CONSENT_HOST
