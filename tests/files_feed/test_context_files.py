@@ -33,7 +33,9 @@ def test_news_is_the_latest_known_at_the_close(titles):
     )
     assert titles(content, "2024-01-16") == ["at the close", "old"]
     assert titles(content, "2024-01-16", limit=1) == ["at the close"]
-    assert titles(content, "2024-01-16", limit=0) == titles(content, "2019-01-16") == []
+    assert titles(content, "2024-01-16", limit=0) == []
+    with pytest.raises(NoCoverage):
+        titles(content, "2019-01-16")
 
 
 def test_a_headline_keeps_its_text_source_and_url(save, feed):

@@ -1,4 +1,4 @@
-"""The `files` feed: bars, news, analyst ratings and earnings dates from the user's CSV files."""
+"""The `files` feed: bars, news, analyst ratings and earnings dates from the user's own files."""
 
 from trader_core import Feed, hookimpl
 from trader_plugins.feeds.files.feed import FilesFeed

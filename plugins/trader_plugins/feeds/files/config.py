@@ -11,11 +11,12 @@ from trader_plugins.feeds.files.schemas import FIELDS
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
 DateOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal[".", ","]
+KINDS = ("bars", "news", "analyst", "earnings")
 
 
 class FilesConfig(Settings):
     bars: ConfigPath | None = None
-    """A folder with a CSV per symbol, or one CSV."""
+    """A folder with a CSV or Parquet file per symbol, or one file. So are the next three."""
     news: ConfigPath | None = None
     analyst: ConfigPath | None = None
     earnings: ConfigPath | None = None

@@ -45,18 +45,25 @@ def read_stamps(
     return stamps, rows
 
 
-def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None = None) -> Days:
+def read_days(table: Table, field: str, config: FilesConfig, needed: Mask) -> Days:
     """Return each row's day. It means nothing in a row that is not `needed`."""
     if (days := _read_uniform(table.columns[field])) is not None:
         return days
-    needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
     stamps, rows = read_stamps(table, field, config, needed)
-    numbers = [_day(stamp, config.timezone).toordinal() if stamp else 0 for stamp in stamps]
-    days = (np.array(numbers, dtype=np.int64) - _DAY_ZERO).astype("datetime64[D]")[rows]
+    days = to_days([stamp and _day(stamp, config.timezone) for stamp in stamps])[rows]
     if config.timezone is None:
         instants = np.array([bool(stamp and _is_instant(stamp)) for stamp in stamps], dtype=bool)
         _refuse_shifted_days(table, field, days, instants[rows] & needed)
     return days
+
+
+def to_days(stamps: Sequence[datetime | None]) -> Days:
+    numbers = [stamp.toordinal() if stamp else _DAY_ZERO for stamp in stamps]
+    return (np.array(numbers, dtype=np.int64) - _DAY_ZERO).astype("datetime64[D]")
+
+
+def lacks_zone(stamp: datetime) -> bool:
+    return stamp.tzinfo is None and stamp.time() != time.min
 
 
 def _read_uniform(cells: Cells) -> Days | None:

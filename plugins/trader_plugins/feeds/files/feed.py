@@ -1,23 +1,31 @@
 """The feed. Each file is read on first use, and its reader is imported only then."""
 
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from trader_core import AsOf, Feed, Headline, History, InputError, Ratings, suggest
-from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.config import KINDS, FilesConfig
 from trader_plugins.feeds.files.once import once
 from trader_plugins.feeds.files.prices import PriceFiles
 from trader_plugins.feeds.files.problems import setting
 
 if TYPE_CHECKING:
-    from trader_plugins.feeds.files.analyst import AnalystFile
-    from trader_plugins.feeds.files.earnings import EarningsFile
-    from trader_plugins.feeds.files.news import NewsFile
+    from trader_plugins.feeds.files.analyst import AnalystFiles
+    from trader_plugins.feeds.files.earnings import EarningsFiles
+    from trader_plugins.feeds.files.news import NewsFiles
+
+
+class _Reader(Protocol):
+    def warnings(self) -> list[str]: ...
+
+
+R = TypeVar("R", bound=_Reader)
 
 
 class FilesFeed(Feed):
-    """Bars, news, analyst ratings and earnings dates from your own CSV files."""
+    """Bars, news, analyst ratings and earnings dates from your own CSV or Parquet files."""
 
     name = "files"
     version = "1"
@@ -26,12 +34,13 @@ class FilesFeed(Feed):
 
     def __init__(self, config: FilesConfig | None = None) -> None:
         super().__init__(config)
-        for key in ("bars", "news", "analyst", "earnings"):
+        for key in KINDS:
             if path := getattr(self.config, key):
                 _require(key, path)
         for symbol, path in self.config.symbol_files.items():
             _require(f"symbol_files.{symbol}", path)
-        self._prices = once(lambda: PriceFiles(self._path("bars"), self.config))
+        self._readers: list[_Reader] = []
+        self._prices = once(lambda: self._opened(PriceFiles(self._path("bars"), self.config)))
         self._news = once(self._read_news)
         self._analyst = once(self._read_analyst)
         self._earnings = once(self._read_earnings)
@@ -54,6 +63,14 @@ class FilesFeed(Feed):
     def earnings(self, symbol: str, as_of: AsOf) -> list[date]:
         return self._earnings().known(symbol, as_of.day)
 
+    def warnings(self) -> Sequence[str]:
+        """Return what the user should know of the files read so far, such as rows left out."""
+        return [warning for reader in self._readers for warning in reader.warnings()]
+
+    def _opened(self, reader: R) -> R:
+        self._readers.append(reader)
+        return reader
+
     def _path(self, key: str) -> Path:
         path: Path | None = getattr(self.config, key)
         if path is None:
@@ -61,20 +78,20 @@ class FilesFeed(Feed):
             raise InputError(f"The files feed has no {key} to read: {advice}.")
         return path
 
-    def _read_news(self) -> "NewsFile":
-        from trader_plugins.feeds.files.news import NewsFile
+    def _read_news(self) -> "NewsFiles":
+        from trader_plugins.feeds.files.news import NewsFiles
 
-        return NewsFile(self._path("news"), self.config)
+        return self._opened(NewsFiles(self._path("news"), self.config))
 
-    def _read_analyst(self) -> "AnalystFile":
-        from trader_plugins.feeds.files.analyst import AnalystFile
+    def _read_analyst(self) -> "AnalystFiles":
+        from trader_plugins.feeds.files.analyst import AnalystFiles
 
-        return AnalystFile(self._path("analyst"), self.config)
+        return self._opened(AnalystFiles(self._path("analyst"), self.config))
 
-    def _read_earnings(self) -> "EarningsFile":
-        from trader_plugins.feeds.files.earnings import EarningsFile
+    def _read_earnings(self) -> "EarningsFiles":
+        from trader_plugins.feeds.files.earnings import EarningsFiles
 
-        return EarningsFile(self._path("earnings"), self.config)
+        return self._opened(EarningsFiles(self._path("earnings"), self.config))
 
 
 def _require(key: str, path: Path) -> None:

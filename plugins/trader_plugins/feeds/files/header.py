@@ -1,18 +1,25 @@
 """Finds a file's header, below any title rows, and the separator that it uses."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from trader_core import InputError
-from trader_plugins.feeds.files.problems import quote, setting
-from trader_plugins.feeds.files.schemas import Schema, fold
+from trader_plugins.feeds.files.headings import plain_headings
+from trader_plugins.feeds.files.problems import place, quote, setting
+from trader_plugins.feeds.files.schemas import OHLC, Schema, fold
 
 MAX_TITLE_LINES = 50
 MAX_COLUMNS = 50_000
 _SEPARATORS = ",;\t|"
+_TICKER_LABELS = ("ticker", "tickers", "symbol", "symbols")
+_NO_LABEL = re.compile(r"|nan|nat|none|null|date|datetime|price|name|unnamed\d+(level\d+)?")
+_NO_NAME = re.compile(r"(?i)[\W\d_]*|nan|null|none|#?n/?a|.*\d[.,]\d.*")
+_VALUE = re.compile(r"\W*\d[\d\W]*|.*\d[/.-]\d+[/.-]\d.*")
+_SHOWN_HEADINGS = 12
 
 
 @dataclass(frozen=True)
@@ -20,29 +27,62 @@ class Header:
     separator: str
     headings: Sequence[str]
     last_line: int
+    """0 in a Parquet file."""
     columns: dict[str, list[int]]
     """Where each field is. It is in several columns only when `tickers` tells them apart."""
     tickers: Sequence[str] = ()
-    """The symbol of each column, in yfinance's layout."""
+    """The symbol of each column, in yfinance's layout. Blank for one that all symbols share."""
+    tickers_are_labelled: bool = True
+
+    def missing(self, schema: Schema) -> list[str]:
+        return [field for field in schema.required if field not in self.columns]
 
 
 def find_header(path: Path, lines: Iterable[str], schema: Schema) -> Header:
     top = list(islice(lines, MAX_TITLE_LINES + 3))
-    nearest = Header(",", (), 0, {})
+    incomplete = []
     for number, line in enumerate(top[: MAX_TITLE_LINES + 1], start=1):
-        for separator in filter(line.__contains__, _SEPARATORS):
-            if line.count(separator) >= MAX_COLUMNS:
-                raise InputError(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
-            headings = _cells(line, separator)
-            header = Header(separator, headings, number, schema.match(headings))
+        for separator in [*filter(line.__contains__, _SEPARATORS)] or ["\t"]:
+            refuse_too_wide(path, line.count(separator) + 1)
+            header = match_header(_cells(line, separator), schema, separator, number)
             if "close" in header.columns:
-                header = _with_index(_with_ticker_row(header, top))
-            if all(field in header.columns for field in schema.required):
-                _refuse_repeats(path, header)
-                return header
-            if len(header.columns) > len(nearest.columns):
-                nearest = header
-    raise InputError(_what_is_missing(path, nearest, schema))
+                header = _with_index(_with_ticker_row(header, top, schema))
+            if not header.missing(schema):
+                return checked(path, header, schema)
+            incomplete.append(header)
+    if nearest := _nearest(incomplete):
+        return checked(path, nearest, schema)
+    raise InputError(
+        f"{path} has no header row. Put one at the top, with the columns "
+        f"{', '.join(schema.required)}."
+    )
+
+
+def match_header(
+    cells: Sequence[str], schema: Schema, separator: str = ",", line: int = 0
+) -> Header:
+    headings, tickers = plain_headings(cells, schema)
+    return Header(separator, headings, line, schema.match(headings), tickers)
+
+
+def refuse_too_wide(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
+
+
+def checked(path: Path, header: Header, schema: Schema) -> Header:
+    """Return the header, provided that it has each required field, and no field twice."""
+    where = place(path, header.last_line) if header.last_line else str(path)
+    if missing := [field for field in header.missing(schema) if field not in schema.excused]:
+        raise InputError(f"{where}: {_what_is_missing(header, missing)}")
+    for field, columns in header.columns.items():
+        owners = {header.tickers[column] if header.tickers else None for column in columns}
+        if len(owners) < len(columns) and field not in ("summary", "series"):
+            raise InputError(
+                f"{where}: more than one column is named "
+                f"{quote(header.headings[columns[0]])}. Rename or delete all but one."
+            )
+    return header
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -53,30 +93,60 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def _with_ticker_row(header: Header, top: Sequence[str]) -> Header:
-    """yfinance writes `Price,Close,...` and `Ticker,AAPL,...` in either order, then `Date,,,`."""
+def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Header:
+    """yfinance writes `Price,Close,...` and `Ticker,AAPL,...` in either order, then `Date,,,`.
+
+    Saved again by pandas, the labels may be gone, and a second `Close` is `Close.1`.
+    """
 
     def row(number: int) -> list[str]:
         cells = _cells(top[number - 1], header.separator) if 0 < number <= len(top) else []
         return cells if len(cells) == len(header.headings) else []
 
-    if 0 in header.columns.get("date", ()) and len(header.columns["close"]) == 1:
-        return header
+    headings = [re.sub(r"(?<=\D)\.\d+$", "", heading) for heading in header.headings]
+    found = schema.match(headings)
+    label = _label_column(headings, found)
+    columns = {field: kept for field, at in found.items() if (kept := [n for n in at if n > label])}
+    is_plain = "date" in found and len(found["close"]) == 1
     for number in (header.last_line + 1, header.last_line - 1):
         tickers, last_line = row(number), max(number, header.last_line)
-        below = row(last_line + 1)
+        if header.tickers or not tickers or (is_plain and number < header.last_line):
+            continue
+        below = row(last_line + 1)[label:]
         dated = bool(below) and fold(below[0]) in ("date", "datetime") and not any(below[1:])
-        if any(tickers[1:]) and (dated or fold(tickers[0]) == "ticker"):
-            columns = {
-                f: kept for f, at in header.columns.items() if (kept := [n for n in at if n])
-            }
-            return replace(
-                header,
-                last_line=last_line + dated,
-                columns=columns | {"date": [0]},
-                tickers=tickers,
-            )
+        names = [tickers[column] for field in OHLC for column in columns.get(field, ())]
+        labelled = dated or fold(tickers[label]) in _TICKER_LABELS
+        if not (labelled and any(names)) and not _are_names(tickers[label], names):
+            continue
+        if not labelled and len(set(names)) == 1:
+            tickers = [names[0]] * len(tickers)
+        return Header(
+            header.separator,
+            headings,
+            last_line + dated,
+            columns | {"date": [label]},
+            [""] * (label + 1) + tickers[label + 1 :],
+            labelled,
+        )
     return header
+
+
+def _label_column(headings: Sequence[str], columns: dict[str, list[int]]) -> int:
+    """Return the column that has the dates, and above them the names of the header's rows."""
+    first_price = min(columns[field][0] for field in OHLC if field in columns)
+    before = [fold(heading) for heading in headings[:first_price]]
+    if "date" in columns and columns["date"][0] < first_price:
+        return columns["date"][0]
+    return before.index("price") if "price" in before else 0
+
+
+def _are_names(label: str, cells: Sequence[str]) -> bool:
+    """Tell whether a row without a date has one name under each symbol's four prices."""
+    return (
+        bool(_NO_LABEL.fullmatch(fold(label)))
+        and len(cells) == len(OHLC) * len(set(cells)) > 0
+        and not any(map(_NO_NAME.fullmatch, cells))
+    )
 
 
 def _with_index(header: Header) -> Header:
@@ -86,23 +156,25 @@ def _with_index(header: Header) -> Header:
     return replace(header, columns=header.columns | {"date": [0]})
 
 
-def _refuse_repeats(path: Path, header: Header) -> None:
-    for columns in header.columns.values():
-        owners = {header.tickers[column] if header.tickers else None for column in columns}
-        if len(owners) < len(columns):
-            raise InputError(
-                f"{path}, line {header.last_line}: more than one column is named "
-                f"{quote(header.headings[columns[0]])}. Rename or delete all but one."
-            )
+def _nearest(rows: Sequence[Header]) -> Header | None:
+    """Return the row that is most like a header: it names most fields, or else has most words."""
+
+    def likeness(row: Header) -> tuple[int, int]:
+        words = sum(map(bool, row.headings))
+        return len(row.columns), 0 if row.columns else words
+
+    def is_heading_row(row: Header) -> bool:
+        has_values = any(_VALUE.fullmatch(cell[:40]) for cell in row.headings)
+        return len(row.columns) > 1 or (not has_values and likeness(row) > (0, 1))
+
+    return max(filter(is_heading_row, rows), key=likeness, default=None)
 
 
-def _what_is_missing(path: Path, nearest: Header, schema: Schema) -> str:
-    if not nearest.columns:
-        return f"{path} has no header row. It needs the columns {', '.join(schema.required)}."
-    missing = [field for field in schema.required if field not in nearest.columns]
-    example = f'columns.{missing[0]} = "ITS HEADING"'
+def _what_is_missing(header: Header, missing: Sequence[str]) -> str:
+    shown = ", ".join(map(quote, header.headings[:_SHOWN_HEADINGS]))
+    more = ", ..." if len(header.headings) > _SHOWN_HEADINGS else ""
+    example = ", ".join(f'columns.{field} = "ITS HEADING"' for field in missing)
     return (
-        f"{path}, line {nearest.last_line}: there is no {' or '.join(missing)} column among "
-        f"{', '.join(map(quote, nearest.headings[:12]))}. "
+        f"there is no {' or '.join(missing)} column among {shown}{more}. "
         f"Correct the header, or {setting(example)}."
     )

@@ -1,4 +1,4 @@
-"""The symbols in a price file's name."""
+"""The symbols in a file's name."""
 
 import re
 
@@ -24,6 +24,18 @@ _WORD = re.compile(
         | [A-Za-z0-9&=]{1,16} (?:[.-][A-Za-z])?
     )(?![A-Za-z0-9&=])""",
     re.VERBOSE,
+)
+_KINDS = {
+    kind: re.compile(rf"(?<![a-z0-9])({words})(?![a-z0-9])", re.IGNORECASE)
+    for kind, words in {
+        "news": "news|headlines?|articles?|stories",
+        "analyst": "analysts?|ratings?|recommendations?|targets?",
+        "earnings": "earnings?",
+    }.items()
+}
+_CONTEXT_FILLER = re.compile(
+    r"(?<![a-z0-9])(dates|calendar|finviz|finnhub|benzinga|alpaca|polygon)(?![a-z0-9])",
+    re.IGNORECASE,
 )
 _BARE_SYMBOL = re.compile(r"\^?[A-Z0-9][A-Z0-9&=]{0,11}([.-][A-Z]{1,4}){0,2}")
 
@@ -51,3 +63,17 @@ def obvious_symbol(stem: str) -> str | None:
     if len(words) > 1:
         words = [word for word in words if word.isupper()]
     return canonical_symbol(words[0].replace("_", "-")) if len(words) == 1 else None
+
+
+def kind_in_name(stem: str) -> str:
+    """Return the key of `[feeds.files]` that a name speaks of: news for AAPL_headlines."""
+    return next((kind for kind, words in _KINDS.items() if words.search(stem)), "bars")
+
+
+def context_symbol(stem: str) -> str | None:
+    """Return the symbol in the name of a news, analyst or earnings file."""
+    for words in (*_KINDS.values(), _CONTEXT_FILLER):
+        stem = words.sub(" ", stem)
+    symbol = obvious_symbol(stem.strip(" _.-"))
+    is_year_or_count = symbol and re.fullmatch(r"(19|20)\d\d\d*|\d{1,3}", symbol)
+    return None if is_year_or_count else symbol

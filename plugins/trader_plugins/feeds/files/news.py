@@ -1,80 +1,124 @@
-"""The news file."""
+"""The news files."""
 
+import re
 from bisect import bisect_right
-from dataclasses import replace
-from datetime import datetime, time, tzinfo
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, tzinfo
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from trader_core import Headline
+from trader_core import Headline, fmt
 from trader_plugins.feeds.files.cells import matches
 from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.dates import TIMEZONE_SETTING, read_stamps
+from trader_plugins.feeds.files.context import UNDATED, ContextFiles
+from trader_plugins.feeds.files.coverage import Pace, is_collecting
+from trader_plugins.feeds.files.dates import TIMEZONE_SETTING, lacks_zone, read_stamps
 from trader_plugins.feeds.files.problems import refuse_any
 from trader_plugins.feeds.files.schemas import NEWS
-from trader_plugins.feeds.files.symbols import rows_by_symbol
-from trader_plugins.feeds.files.table import Table, read_tables
+from trader_plugins.feeds.files.table import Table
 
-_UNDATED = r"(?i)^\s*(|nat|nan|null|none|#?n/a)\s*$"
 _END_OF_DAY = time(23, 59, 59)
+_TIME_ONLY = r"^\s*\d\d?:\d\d[\d:.]*\s*([A-Za-z]{1,4}\s*){0,2}([+-][\d:]{2,5})?\s*$"
+_TIME_OF_DAY = re.compile(r"[T ,]+\d\d?:\d\d.*")
 
-Timeline = tuple[list[float], list[Headline]]
+Story = tuple[datetime, str, str, str, str]
+"""A stamp as written, a title, a source, a URL and a summary."""
 
 
-class NewsFile:
+@dataclass(frozen=True)
+class _Timeline:
+    headlines: list[Headline]
+    own: Pace
+    files: Pace
+    """Of every headline in the files that mention the symbol."""
+    first_day: date
+
+
+class NewsFiles(ContextFiles):
     def __init__(self, path: Path, config: FilesConfig) -> None:
-        (table,) = read_tables(path, NEWS.preferring(config.columns))
-        usable = ~matches(table.columns["published_at"], _UNDATED)
-        usable &= ~matches(table.columns["headline"], r"^\s*$")
-        table = _with_time_of_day(table)
-        stamps, stamp_of_row = read_stamps(table, "published_at", config, usable)
-        if config.timezone is None:
-            unzoned = np.array([bool(stamp and _lacks_zone(stamp)) for stamp in stamps], dtype=bool)
-            faults = table.faults(
-                "published_at", unzoned[stamp_of_row] & usable, "has no time zone"
-            )
-            refuse_any(path, faults, f"To say which it is, {TIMEZONE_SETTING}.")
-
-        titles, sources, urls = map(table.texts, ("headline", "source", "url"))
-        self._as_written = {
-            symbol: [
-                Headline(
-                    titles[row], stamps[stamp_of_row[row]], sources[row] or None, urls[row] or None
-                )
-                for row in rows.tolist()
-            ]
-            for symbol, rows in rows_by_symbol(table, usable).items()
-        }
-        self._zone = config.timezone
-        self._timelines: dict[tuple[str, tzinfo | None], Timeline] = {}
+        super().__init__("news", path, NEWS, config)
+        self._stories: defaultdict[str, list[Story]] = defaultdict(list)
+        self._files: defaultdict[str, list[Path]] = defaultdict(list)
+        self._stamps: dict[Path, set[datetime]] = {}
+        self._paces: dict[tuple[tuple[Path, ...], tzinfo | None], Pace] = {}
+        self._timelines: dict[tuple[str, tzinfo | None], _Timeline] = {}
+        for table in self._tables():
+            self._read(_with_dates_carried_down(_with_time_of_day(table)))
 
     def latest(self, symbol: str, moment: datetime, limit: int) -> list[Headline]:
         """Return the latest headlines, newest first."""
+        if symbol not in self._stories:
+            raise self._no_coverage(f"has no headlines for {symbol}")
         key = symbol, moment.tzinfo
         if key not in self._timelines:
             self._timelines[key] = self._timeline(*key)
-        times, headlines = self._timelines[key]
-        end = bisect_right(times, moment.timestamp())
-        return headlines[max(0, end - limit) : end][::-1]
+        timeline, now = self._timelines[key], moment.timestamp()
+        own = timeline.own
+        if moment.date() < timeline.first_day or not is_collecting(timeline.files, own, now):
+            first, last = (datetime.fromtimestamp(own.times[n], moment.tzinfo) for n in (0, -1))
+            raise self._no_coverage(
+                f"has headlines for {symbol} from {first.date()} to {last.date()}, "
+                f"and does not cover {moment.date()}"
+            )
+        end = bisect_right(own.times, now)
+        return timeline.headlines[max(0, end - limit) : end][::-1]
 
-    def _timeline(self, symbol: str, exchange: tzinfo | None) -> Timeline:
-        entries = []
-        for headline in dict.fromkeys(self._as_written.get(symbol, ())):
-            if headline.published:
-                published = self._instant(headline.published, exchange)
-                entries.append((published.timestamp(), replace(headline, published=published)))
-        entries.sort(key=lambda entry: (entry[0], entry[1].title))
-        return [seconds for seconds, _ in entries], [headline for _, headline in entries]
+    def _read(self, table: Table) -> None:
+        titles, sources, urls, summaries = map(
+            table.texts, ("headline", "source", "url", "summary")
+        )
+        for row, title in enumerate(titles):
+            if _is_blank(title):
+                titles[row], summaries[row] = summaries[row], ""
+        usable = self._usable(table, headline=np.array([*map(_is_blank, titles)], dtype=bool))
+        stamps, stamp_of_row = read_stamps(table, "published_at", self._config, usable)
+        if self._config.timezone is None:
+            unzoned = np.array([bool(stamp and lacks_zone(stamp)) for stamp in stamps], dtype=bool)
+            faults = table.faults(
+                "published_at", unzoned[stamp_of_row] & usable, "has no time zone"
+            )
+            refuse_any(table.path, faults, f"To say which it is, {TIMEZONE_SETTING}.")
+
+        self._stamps[table.path] = {stamp for n in stamp_of_row[usable] if (stamp := stamps[n])}
+        for symbol, rows in self._by_symbol(table, usable).items():
+            self._files[symbol].append(table.path)
+            for row in rows:
+                if stamp := stamps[stamp_of_row[row]]:
+                    story = stamp, titles[row], sources[row], urls[row], summaries[row]
+                    self._stories[symbol].append(story)
+
+    def _timeline(self, symbol: str, exchange: tzinfo | None) -> _Timeline:
+        timed = {}
+        for stamp, title, *details in self._stories[symbol]:
+            published = self._instant(stamp, exchange)
+            timed[Headline(title, published, *(d or None for d in details))] = published.timestamp()
+        headlines = sorted(timed, key=lambda headline: (timed[headline], headline.title))
+        files = self._pace(tuple(self._files[symbol]), exchange)
+        first_day = datetime.fromtimestamp(files.times[0], exchange).date()
+        return _Timeline(headlines, Pace(sorted(timed.values())), files, first_day)
+
+    def _pace(self, paths: tuple[Path, ...], exchange: tzinfo | None) -> Pace:
+        if (paths, exchange) not in self._paces:
+            stamps = (stamp for path in paths for stamp in self._stamps[path])
+            times = sorted(self._instant(stamp, exchange).timestamp() for stamp in stamps)
+            self._paces[paths, exchange] = Pace(times)
+        return self._paces[paths, exchange]
 
     def _instant(self, stamp: datetime, exchange: tzinfo | None) -> datetime:
         if stamp.tzinfo:
             return stamp
-        if _lacks_zone(stamp):
-            return stamp.replace(tzinfo=self._zone)
+        if lacks_zone(stamp):
+            return stamp.replace(tzinfo=self._config.timezone)
         # News with a bare date may have come after that day's close.
         return datetime.combine(stamp, _END_OF_DAY, exchange)
+
+
+def _is_blank(text: str) -> bool:
+    return text in ("nan", "NaN", "null", "None") or not fmt.readable(text).strip()
 
 
 def _with_time_of_day(table: Table) -> Table:
@@ -82,9 +126,23 @@ def _with_time_of_day(table: Table) -> Table:
     dates = table.columns["published_at"]
     if "time" not in table.columns or matches(dates, ":").any():
         return table
-    joined = pc.binary_join_element_wise(dates, table.columns["time"], " ")
+    dates, times = (
+        pc.replace_substring_regex(cells, UNDATED, "") for cells in (dates, table.columns["time"])
+    )
+    joined = pc.binary_join_element_wise(dates, times, " ")
     return replace(table, columns={**table.columns, "published_at": joined})
 
 
-def _lacks_zone(stamp: datetime) -> bool:
-    return stamp.tzinfo is None and stamp.time() != time.min
+def _with_dates_carried_down(table: Table) -> Table:
+    """Give a row that has only a time the date of the nearest row above, as Finviz lists news."""
+    cells = table.columns["published_at"]
+    time_only = matches(cells, _TIME_ONLY)
+    if not time_only.any():
+        return table
+    texts, day = table.texts("published_at"), ""
+    for row in np.flatnonzero(~matches(cells, UNDATED)):
+        if time_only[row]:
+            texts[row] = day and f"{day} {texts[row]}"
+        else:
+            day = _TIME_OF_DAY.sub("", texts[row])
+    return replace(table, columns={**table.columns, "published_at": pa.chunked_array([texts])})

@@ -26,12 +26,14 @@ def read_numbers(
 ) -> dict[str, Series]:
     """Read those of `fields` that the table has. A blank cell is NaN."""
     columns = {field: table.columns[field] for field in fields if field in table.columns}
+    stored = {field: _read_plain(columns.pop(field)) for field in table.numeric & columns.keys()}
     numbers = None
     if table.separator == "," and decimal != ",":
         with suppress(pa.ArrowInvalid):
             numbers = {field: _read_plain(cells) for field, cells in columns.items()}
     if numbers is None:
         numbers = _read_formatted(table, columns, decimal)
+    numbers |= dict(sorted(stored.items()))
     problems = FaultyLines(table.path)
     for field, values in numbers.items():
         problems.add(table.faults(field, np.isinf(values), "is not finite"), "Correct or clear it.")

@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING
 from trader_core import History, InputError, suggest
 from trader_plugins.feeds.files.catalog import Catalog, name_the_file, price_files
 from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.left_out import LeftOut
 from trader_plugins.feeds.files.once import once
 
 if TYPE_CHECKING:
     from trader_plugins.feeds.files.quotes import Quotes
+
+_READING_RULES = 2
+"""Raise this when a file that was read before would give other bars, so that caches follow."""
 
 
 class PriceFiles:
@@ -20,15 +24,20 @@ class PriceFiles:
         self._settings = config.model_dump_json(
             exclude={"news", "analyst", "earnings", "symbol_files"}
         )
+        self._left_out = LeftOut(path)
+        self._renamed: set[str] = set()
         self._catalog = once(self._list_files)
         self._only_file = once(lambda: self._read(path))
         self._only_file_state = once(lambda: _state(path))
 
     def symbols(self) -> list[str]:
-        if self._is_folder or None in self._only_file():
+        named = set() if self._is_folder else set(filter(None, self._only_file()))
+        if not named:
             found = self._catalog().symbols()
+        elif None in self._only_file() and not self._path.stem.islower():
+            found = self._catalog().known_symbols() or named
         else:
-            found = set(filter(None, self._only_file()))
+            found = named
         return sorted(found | self._config.symbol_files.keys())
 
     def history(self, symbol: str) -> History:
@@ -40,15 +49,15 @@ class PriceFiles:
         path = self._file(symbol)
         # The only file is read once, so its token must not move on while its rows stay.
         state = self._only_file_state() if path == self._path else _state(path)
-        return f"{symbol} {state} {self._settings}"
+        return f"{symbol} {state} {self._settings} {_READING_RULES}"
+
+    def warnings(self) -> list[str]:
+        return [*self._left_out.warnings(), *sorted(self._renamed)]
 
     def _list_files(self) -> Catalog:
         config = self._config
         claimed = {config.news, config.analyst, config.earnings, *config.symbol_files.values()}
-        others = set(filter(None, claimed))
-        return Catalog(
-            price_files(self._path, others) if self._is_folder else {self._path} - others
-        )
+        return Catalog(price_files(config) if self._is_folder else {self._path}.difference(claimed))
 
     def _file(self, symbol: str) -> Path:
         if path := self._config.symbol_files.get(symbol):
@@ -60,14 +69,14 @@ class PriceFiles:
             return path
         raise InputError(
             f"{self._path}: no file is named for {symbol}. "
-            f"{suggest(symbol, self._catalog().known_symbols())} "
+            f"{self._catalog().alternatives(symbol)} "
             f"Name its file {symbol}.csv, or {name_the_file(symbol)}."
         )
 
     def _read(self, path: Path) -> "dict[str | None, Quotes]":
         from trader_plugins.feeds.files.quotes import read_quotes
 
-        return read_quotes(path, self._config)
+        return read_quotes(path, self._config, self._left_out)
 
     def _quotes(self, symbol: str) -> "Quotes":
         path = self._file(symbol)
@@ -76,13 +85,16 @@ class PriceFiles:
         found = self._only_file() if path == self._path else self._read(path)
         if symbol in found:
             return found[symbol]
-        if symbol in self._config.symbol_files and len(found) == 1:
+        named = list(filter(None, found))
+        if symbol in self._config.symbol_files and len(named) <= 1:
             return next(iter(found.values()))
         if None in found and self._named_file(symbol):
+            if named and named[0].partition(".")[0] != symbol:
+                self._renamed.add(
+                    f"{path.name} is read as {symbol}, though its header names {named[0]}."
+                )
             return found[None]
-        raise InputError(
-            f"{path} has no prices for {symbol}. {suggest(symbol, filter(None, found))}"
-        )
+        raise InputError(f"{path} has no prices for {symbol}. {suggest(symbol, named)}")
 
 
 def _state(path: Path) -> str:

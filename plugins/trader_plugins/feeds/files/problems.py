@@ -17,6 +17,19 @@ def setting(example: str) -> str:
     return f"set {example} under [feeds.files]"
 
 
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".parq", ".pq")
+
+
+def unit(path: Path) -> str:
+    """Return what the file's records are called."""
+    return "row" if is_parquet(path) else "line"
+
+
+def place(path: Path, line: int) -> str:
+    return f"{path}, {unit(path)} {line}"
+
+
 class FaultyLines:
     """Collects faulty lines, grouped by their remedy."""
 
@@ -27,10 +40,10 @@ class FaultyLines:
     def add(self, faults: Iterable[tuple[int, str]], remedy: str) -> None:
         """Note each line and its fault. Only those that will be shown are drawn from `faults`."""
         places = [
-            f"{self._path}, line {line}: {fault}." for line, fault in islice(faults, MAX_PLACES + 1)
+            f"{place(self._path, line)}: {fault}." for line, fault in islice(faults, MAX_PLACES + 1)
         ]
         if len(places) > MAX_PLACES:
-            places[-1] = "More lines like these follow."
+            places[-1] = f"More {unit(self._path)}s like these follow."
         if places:
             self._report += [*places, remedy]
 

@@ -10,12 +10,15 @@ import numpy as np
 from trader_core import InputError, Series
 from trader_plugins.feeds.files.cells import Days, Indices, Mask, distinct, substitute
 from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.dates import read_days
+from trader_plugins.feeds.files.left_out import LeftOut
 from trader_plugins.feeds.files.numbers import read_numbers
 from trader_plugins.feeds.files.problems import quote
+from trader_plugins.feeds.files.reading import read_tables
 from trader_plugins.feeds.files.schemas import BARS, OHLC
+from trader_plugins.feeds.files.series import of_the_share, series_ranks
 from trader_plugins.feeds.files.symbols import parse_symbol, rows_by_symbol
-from trader_plugins.feeds.files.table import Table, read_tables
+from trader_plugins.feeds.files.table import Table
+from trader_plugins.feeds.files.weeks import read_bar_days
 
 _NUMBERS = (*OHLC, "volume", "adj_close", "dividend", "split")
 _RATIO = r"^\s*([1-9]\d{0,5})[ -]*(?::|/|for)[ -]*([1-9]\d{0,5})\s*$"
@@ -39,31 +42,40 @@ class Quotes:
         return replace(self, lines=self.lines[rows], days=self.days[rows], values=values)
 
 
-def read_quotes(path: Path, config: FilesConfig) -> dict[str | None, Quotes]:
-    """Return the rows of each symbol that the file names, or all of them under None."""
+def read_quotes(path: Path, config: FilesConfig, left_out: LeftOut) -> dict[str | None, Quotes]:
+    """Return the rows of each symbol that the file names. Under None, the file's name decides."""
     by_symbol: dict[str | None, Quotes] = {}
+    other_series = []
     for table in read_tables(path, BARS.preferring(config.columns)):
         values = _read_values(table, config)
         filled = _has_price_or_event(values)
-        days = read_days(table, "date", config, filled)
+        days = read_bar_days(table, config, filled)
         quotes = Quotes(path, table.headings, table.lines, days, values)
-        if "symbol" in table.columns:
-            by_symbol |= {
-                name: quotes[rows] for name, rows in rows_by_symbol(table, filled).items()
-            }
-        elif filled.any():
-            by_symbol[_ticker(table)] = quotes if filled.all() else quotes[filled]
+        ranks = series_ranks(table) if "series" in table.columns else None
+        for symbol, rows in _rows_of_each(table, filled).items():
+            if ranks is not None:
+                kept = of_the_share(ranks[rows], days[rows])
+                other_series.append(table.lines[rows[~kept]])
+                rows = rows[kept]
+            by_symbol[symbol] = quotes if len(rows) == len(quotes) else quotes[rows]
     if not by_symbol:
         raise InputError(f"{path} has no rows with prices.")
+    if other_series:
+        left_out.add(path, np.unique(np.concatenate(other_series)), "of another series")
     return by_symbol
 
 
-def _ticker(table: Table) -> str | None:
-    if table.ticker is None:
-        return None
-    if symbol := parse_symbol(table.ticker):
-        return symbol
-    raise InputError(f"{table.path}: {quote(table.ticker)} in the Ticker row is not a symbol.")
+def _rows_of_each(table: Table, filled: Mask) -> dict[str | None, Indices]:
+    if "symbol" in table.columns:
+        return dict(rows_by_symbol(table, filled).items())
+    if not filled.any():
+        return {}
+    symbol = parse_symbol(table.ticker) if table.ticker else None
+    if not table.ticker_is_labelled:
+        return dict.fromkeys((symbol, None), np.flatnonzero(filled))
+    if table.ticker and not symbol:
+        raise InputError(f"{table.path}: {quote(table.ticker)} in the header is not a symbol.")
+    return {symbol: np.flatnonzero(filled)}
 
 
 def _read_values(table: Table, config: FilesConfig) -> dict[str, Series]:

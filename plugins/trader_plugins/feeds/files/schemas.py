@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 OHLC = ("open", "high", "low", "close")
 RATING_COUNTS = ("strong_buy", "buy", "hold", "sell", "strong_sell")
@@ -22,10 +22,22 @@ class Schema:
     headings: Mapping[str, str]
     """Each field's folded headings, best first, with spaces between them."""
     required: tuple[str, ...]
+    date_field: str = "date"
     allows_short_rows: bool = False
+    excused: tuple[str, ...] = ()
+    """Required fields that the file's name can give, if no row of the file names them."""
+
+    @cached_property
+    def _fields(self) -> dict[str, str]:
+        return {h: field for field, usual in self.headings.items() for h in usual.split()}
+
+    def field_of(self, heading: str) -> str | None:
+        return self._fields.get(fold(heading))
 
     def preferring(self, chosen: Mapping[str, str]) -> "Schema":
         """Return this schema, with the user's own headings ahead of the usual ones."""
+        if not chosen:
+            return self
         taken = {fold(chosen[field]) for field in self.headings if field in chosen}
         headings = {
             field: " ".join(
@@ -52,7 +64,7 @@ _DATE = "date datetime timestamp day datum fecha data dato time"
 
 BARS = Schema(
     {
-        "date": f"tradedate tradingdate {_DATE}",
+        "date": f"tradedate tradingdate {_DATE} date1",
         "symbol": _SYMBOL,
         "open": "open openprice openingprice opening o eroffnung eroffnungskurs erster ouverture"
         " ouv apertura abertura otwarcie",
@@ -62,10 +74,13 @@ BARS = Schema(
         " najnizszy min",
         "close": "close closelast closeprice closingprice closing last lastprice price c schluss"
         " schlusskurs zuletzt cloture dernier cierre ultimo chiusura fechamento slot zamkniecie",
-        "volume": "volume vol totalvolume sharestraded v volumen stuck stucke volumi wolumen",
+        "volume": "volume vol totalvolume sharestraded v volumen stuck stucke volumi wolumen"
+        " totaltradedquantity totaltradequantity tottrdqty ttltrdqnty tradedquantity noofshares"
+        " totaltradedvolume tradedvolume tradingvolume volumetraded",
         "adj_close": "adjclose adjustedclose closeadj closeadjusted adjcloseprice adjusted",
         "dividend": "dividend dividends dividendamount divcash exdividend div dividende",
         "split": "split splits stocksplit stocksplits splitcoefficient splitfactor splitratio",
+        "series": "series",
     },
     required=("date", *OHLC),
 )
@@ -76,11 +91,13 @@ NEWS = Schema(
         "published_at": f"publishedat published publishedutc publisheddate timepublished pubdate"
         f" createdat {_DATE}",
         "time": "time uhrzeit",
-        "headline": "headline title headlines schlagzeile titel titre",
+        "headline": "headline title headlines schlagzeile titel titre summary",
         "source": "source publisher provider quelle",
         "url": "url link articleurl",
+        "summary": "summary description snippet teaser abstract",
     },
     required=("symbol", "published_at", "headline"),
+    date_field="published_at",
     allows_short_rows=True,
 )
 
@@ -93,6 +110,7 @@ ANALYST = Schema(
         "target_price": "targetprice pricetarget targetmeanprice target kursziel",
     },
     required=("symbol", "as_of"),
+    date_field="as_of",
 )
 
 EARNINGS = Schema(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from trader_plugins.feeds.files.problems import refuse_any
 from trader_plugins.feeds.files.table import Table
 
 _DECORATION = re.compile(r"^(\$|(NASDAQ|NYSE|AMEX): ?)|\.(US)?$", re.IGNORECASE)
+# NA and NAN are symbols.
+_ABSENT = ("", "nan", "NaN", "None", "null", "NULL", "n/a", "N/A", "#N/A", "<NA>", "-", "--")
+_BRACKETS = "[](){} "
+_LIST_MARKS = re.compile(r"""\s*(?:[,;|\n'"]|/(?![A-Za-z]\b)|\s[/&+]\s|\s(?=\$))\s*""")
+_OTHER_MARKET = re.compile(r"[A-Z]+: ?[A-Z0-9.]+")
+_NAME_ENDINGS = {"INC", "CORP", "LTD", "PLC", "LLC"}
+_SUFFIXES = {"A", "B", "CO", "US", "AG", "SA", "NV"}
 
 
 def parse_symbol(text: str) -> str | None:
@@ -21,9 +29,45 @@ def parse_symbol(text: str) -> str | None:
         return None
 
 
-def rows_by_symbol(table: Table, needed: Mask | None = None) -> dict[str, Indices]:
+def _listed_symbols(cell: str) -> set[str] | None:
+    """Return the symbols in AAA, AAA;BBB or ['AAA', 'BBB'], or None if it is something else."""
+    cell = cell.strip(_BRACKETS)
+    if cell in _ABSENT:
+        return set()
+    if symbol := parse_symbol(cell):
+        return {symbol}
+    members = [member for member in _LIST_MARKS.split(cell) if member.strip() not in _ABSENT]
+    if len(members) == 1 and cell.isupper() and _SUFFIXES.isdisjoint(cell.split()[1:]):
+        members = members[0].split()
+    if len(members) > 1:
+        members = [m for m in members if parse_symbol(m) or not _OTHER_MARKET.fullmatch(m)]
+    symbols = set(map(parse_symbol, members))
+    return None if symbols & {None, *_NAME_ENDINGS} else set(filter(None, symbols))
+
+
+def lacks_symbol(table: Table) -> Mask:
+    if "symbol" not in table.columns:
+        return np.zeros(len(table.lines), dtype=bool)
+    texts, rows = distinct(table.columns["symbol"])
+    return np.array([_listed_symbols(text) == set() for text in texts], dtype=bool)[rows]
+
+
+def rows_by_listed_symbol(table: Table, needed: Mask) -> dict[str, list[int]]:
+    """Return the `needed` rows of each symbol. A row counts for every symbol in its cell."""
+    texts, text_of_row = distinct(table.columns["symbol"])
+    lists = list(map(_listed_symbols, texts))
+    unread = np.array([symbols is None for symbols in lists], dtype=bool)[text_of_row]
+    faults = table.faults("symbol", unread & needed, "is not a symbol")
+    refuse_any(table.path, faults, "Write it like AAPL or BRK-B, with commas between several.")
+    by_symbol = defaultdict(list)
+    for row in np.flatnonzero(needed).tolist():
+        for symbol in lists[text_of_row[row]] or ():
+            by_symbol[symbol].append(row)
+    return by_symbol
+
+
+def rows_by_symbol(table: Table, needed: Mask) -> dict[str, Indices]:
     """Return the `needed` rows of each symbol, in the file's order."""
-    needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
     texts, text_of_row = distinct(table.columns["symbol"])
     symbols, symbol_of_text = np.unique(
         np.array([parse_symbol(text) or "" for text in texts], dtype=str), return_inverse=True

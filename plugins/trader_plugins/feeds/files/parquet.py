@@ -1,0 +1,120 @@
+"""A Parquet file's columns as text, so that they meet the same checks as a CSV file's."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from trader_core import InputError
+from trader_plugins.feeds.files.cells import Cells, Indices
+from trader_plugins.feeds.files.header import Header, checked, match_header, refuse_too_wide
+from trader_plugins.feeds.files.problems import quote
+from trader_plugins.feeds.files.schemas import Schema
+from trader_plugins.feeds.files.table import MAX_BYTES, MAX_LINES
+
+_DISPENSABLE = ("source", "url", "summary")
+_LEAST_BYTES_PER_CELL = 4
+
+
+def read_parquet(path: Path, schema: Schema) -> tuple[Header, Indices, pa.Table, set[int]]:
+    """Return the header, each row's number, the used columns, and which of them hold numbers."""
+    try:
+        with path.open("rb") as file:
+            metadata = pq.read_metadata(file)
+            if metadata.num_rows > MAX_LINES:
+                raise InputError(f"{path} has more rows than the limit of {MAX_LINES:,}.")
+            stored = metadata.schema.to_arrow_schema()
+            header = _header(path, stored, schema)
+            names = {n: stored.names[n] for columns in header.columns.values() for n in columns}
+            leaves = _leaves(path, metadata, set(names.values()))
+            # As dictionaries, repeated texts take no room until their size has been checked.
+            reader = pq.ParquetFile(file, metadata=metadata, read_dictionary=leaves)
+            table = reader.read(list(names.values()), use_threads=False)
+        _refuse_too_large(path, sum(_text_bytes(c) for cells in table for c in cells.chunks))
+        periods = _periods(stored)
+        texts = {str(n): _to_text(path, name, table[name], periods) for n, name in names.items()}
+    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"{path} cannot be read as Parquet: {cause.rstrip('.')}.") from None
+    numeric = {n for n, name in names.items() if _is_number(table[name].type)}
+    return header, np.arange(len(table)) + 1, pa.table(texts), numeric
+
+
+def _header(path: Path, stored: pa.Schema, schema: Schema) -> Header:
+    refuse_too_wide(path, len(stored))
+    header = match_header(stored.names, schema)
+    columns = {
+        field: at
+        for field, at in header.columns.items()
+        if field not in _DISPENSABLE or not pa.types.is_nested(stored.field(at[0]).type)
+    }
+    for column, field in enumerate(stored):
+        if field.name.startswith("__index_level_") and pa.types.is_temporal(field.type):
+            columns.setdefault(schema.date_field, [column])
+    return checked(path, replace(header, columns=columns), schema)
+
+
+def _leaves(path: Path, metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
+    """Return the stored columns behind `names`, provided that they unpack within the limit."""
+    paths = (metadata.schema.column(n).path for n in range(metadata.num_columns))
+    leaves = {
+        n: leaf for n, leaf in enumerate(paths) if leaf in names or leaf.split(".")[0] in names
+    }
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(n) for group in groups for n in leaves)
+    sizes = (max(c.total_uncompressed_size, c.num_values * _LEAST_BYTES_PER_CELL) for c in chunks)
+    _refuse_too_large(path, sum(sizes))
+    return list(leaves.values())
+
+
+def _refuse_too_large(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**20} MB.")
+
+
+def _text_bytes(cells: pa.Array) -> int:
+    if _is_list(cells.type):
+        return _text_bytes(cells.flatten())
+    if not pa.types.is_dictionary(cells.type) or _is_number(cells.type):
+        return 0
+    lengths = pc.binary_length(cells.dictionary.cast("string"))
+    return pc.sum(lengths.take(cells.indices)).as_py() or 0
+
+
+def _periods(stored: pa.Schema) -> dict[str, str]:
+    """Return the type of each column of pandas periods, which are stored as bare integers."""
+    described = (stored.pandas_metadata or {}).get("columns", ())
+    types = {column["field_name"]: str(column["numpy_type"]) for column in described}
+    return {name: kind for name, kind in types.items() if kind.startswith("period")}
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    return any(test(kind) for test in tests)
+
+
+def _to_text(path: Path, name: str, cells: Cells, periods: Mapping[str, str]) -> Cells:
+    kind = cells.type
+    if periods.get(name) == "period[D]":
+        cells = cells.cast("int64").cast("int32").cast("date32")
+    elif _is_list(kind) and not pa.types.is_nested(kind.value_type):
+        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), ",")
+    elif name in periods or pa.types.is_nested(kind):
+        raise InputError(
+            f"{path}: the column {quote(name)} holds {periods.get(name, kind)}. "
+            "Save it as text, numbers or dates."
+        )
+    elif pa.types.is_timestamp(kind) and kind.tz is None:
+        days = cells.cast("date32")
+        cells = days if days.cast(kind).equals(cells) else cells
+    return cells.cast("string").fill_null("")
