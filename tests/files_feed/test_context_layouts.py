@@ -64,7 +64,9 @@ def test_a_headline_counts_for_each_symbol_in_its_cell(save, feed, cell):
     assert [titles(files, s) for s in ("AAA", "BBB", "BRK-B")] == [["both"], ["both"], ["one"]]
 
 
-@pytest.mark.parametrize("cell", ["Acme Inc", "ACME INC", "Acme, Inc.", "BRK B", "AAA US Equity"])
+@pytest.mark.parametrize(
+    "cell", ["Acme Inc", "ACME INC", "Acme, Inc.", "GENERAL MOTORS", "BRK B", "AAA US Equity"]
+)
 def test_a_name_is_no_list_of_symbols(save, feed, cell):
     with pytest.raises(InputError, match=r"line 2: symbol .* is not a symbol"):
         titles(feed(news=save("news.csv", f'{NEWS}"{cell}",{NOON},x')))

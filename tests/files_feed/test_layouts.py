@@ -89,6 +89,10 @@ def test_numbered_event_headings_keep_their_meaning(read):
     assert (history.basis, history.dividends) == ("as_traded", {date(2024, 1, 12): 0.1})
 
 
+def test_a_chosen_heading_keeps_its_number(read):
+    assert rows(read(HEADER.replace("Close", "Kurs.1") + ROW, columns={"close": "Kurs.1"})) == BAR
+
+
 def test_a_plain_heading_outranks_a_numbered_one(read):
     assert rows(read(f"52 High,{HEADER}99,{ROW}")) == BAR
 

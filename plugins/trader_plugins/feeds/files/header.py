@@ -19,6 +19,7 @@ _TICKER_LABELS = ("ticker", "tickers", "symbol", "symbols")
 _NO_LABEL = re.compile(r"|nan|nat|none|null|date|datetime|price|name|unnamed\d+(level\d+)?")
 _NO_NAME = re.compile(r"(?i)[\W\d_]*|nan|null|none|#?n/?a|.*\d[.,]\d.*")
 _VALUE = re.compile(r"\W*\d[\d\W]*|.*\d[/.-]\d+[/.-]\d.*")
+_COPY_NUMBER = re.compile(r"(?<=\D)\.\d+$")
 _SHOWN_HEADINGS = 12
 
 
@@ -99,18 +100,22 @@ def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Head
     Saved again by pandas, the labels may be gone, and a second `Close` is `Close.1`.
     """
 
+    if header.tickers:
+        return header
+
     def row(number: int) -> list[str]:
         cells = _cells(top[number - 1], header.separator) if 0 < number <= len(top) else []
         return cells if len(cells) == len(header.headings) else []
 
-    headings = [re.sub(r"(?<=\D)\.\d+$", "", heading) for heading in header.headings]
-    found = schema.match(headings)
+    headings = [h if schema.field_of(h) else _COPY_NUMBER.sub("", h) for h in header.headings]
+    found = header.columns if headings == header.headings else schema.match(headings)
     label = _label_column(headings, found)
     columns = {field: kept for field, at in found.items() if (kept := [n for n in at if n > label])}
     is_plain = "date" in found and len(found["close"]) == 1
-    for number in (header.last_line + 1, header.last_line - 1):
+    for step in (1,) if is_plain else (1, -1):
+        number = header.last_line + step
         tickers, last_line = row(number), max(number, header.last_line)
-        if header.tickers or not tickers or (is_plain and number < header.last_line):
+        if not tickers:
             continue
         below = row(last_line + 1)[label:]
         dated = bool(below) and fold(below[0]) in ("date", "datetime") and not any(below[1:])
@@ -157,11 +162,10 @@ def _with_index(header: Header) -> Header:
 
 
 def _nearest(rows: Sequence[Header]) -> Header | None:
-    """Return the row that is most like a header: it names most fields, or else has most words."""
+    """Return the row that is most like a header: by its fields, and then by its cells."""
 
     def likeness(row: Header) -> tuple[int, int]:
-        words = sum(map(bool, row.headings))
-        return len(row.columns), 0 if row.columns else words
+        return len(row.columns), sum(map(bool, row.headings))
 
     def is_heading_row(row: Header) -> bool:
         has_values = any(_VALUE.fullmatch(cell[:40]) for cell in row.headings)
@@ -174,7 +178,8 @@ def _what_is_missing(header: Header, missing: Sequence[str]) -> str:
     shown = ", ".join(map(quote, header.headings[:_SHOWN_HEADINGS]))
     more = ", ..." if len(header.headings) > _SHOWN_HEADINGS else ""
     example = ", ".join(f'columns.{field} = "ITS HEADING"' for field in missing)
+    rename = " A file on one symbol can be named like AAPL.csv." if "symbol" in missing else ""
     return (
         f"there is no {' or '.join(missing)} column among {shown}{more}. "
-        f"Correct the header, or {setting(example)}."
+        f"Correct the header, or {setting(example)}.{rename}"
     )

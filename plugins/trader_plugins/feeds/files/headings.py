@@ -17,13 +17,13 @@ _LONGEST_HEADING = 80
 
 def plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Sequence[str]]:
     """Return the headings without decoration, and each one's symbol if they carry any."""
-    found = schema.match(cells)
+    found = set(map(schema.field_of, cells))
 
     def plain(cell: str) -> str:
         if schema.field_of(cell) or len(cell) > _LONGEST_HEADING:
             return cell
         readings = _NUMBERING.sub("", cell), _BRACKETS_AND_OTHER_SCRIPTS.sub("", cell)
-        wanted = (text for text in readings if schema.field_of(text) not in (None, *found))
+        wanted = (text for text in readings if schema.field_of(text) not in {None, *found})
         return next(wanted, cell)
 
     headings = list(map(plain, cells))
@@ -33,7 +33,7 @@ def plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Seq
 
 
 def _has_prices(headings: Sequence[str], schema: Schema) -> bool:
-    return schema.match(headings).keys() >= set(OHLC)
+    return set(map(schema.field_of, headings)).issuperset(OHLC)
 
 
 def _without_affixes(headings: list[str], schema: Schema) -> tuple[list[str], Sequence[str]]:

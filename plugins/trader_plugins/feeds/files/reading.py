@@ -27,6 +27,8 @@ def read_tables(path: Path, schema: Schema) -> list[Table]:
             ticker = header.tickers[column] if header.tickers else None
             owners.setdefault(ticker or None, {})[field] = column
     shared = owners.pop(None, {}) if header.tickers else {}
+    if len(owners) > 1:
+        shared = {field: shared[field] for field in shared.keys() & {"date", "symbol", "series"}}
 
     def table(ticker: str | None, fields: dict[str, int]) -> Table:
         if ticker and (missing := [field for field in schema.required if field not in fields]):

@@ -29,7 +29,11 @@ class Schema:
 
     @cached_property
     def _fields(self) -> dict[str, str]:
-        return {h: field for field, usual in self.headings.items() for h in usual.split()}
+        return {h: field for field, usual in self._choices.items() for h in usual}
+
+    @cached_property
+    def _choices(self) -> dict[str, list[str]]:
+        return {field: usual.split() for field, usual in self.headings.items()}
 
     def field_of(self, heading: str) -> str | None:
         return self._fields.get(fold(heading))
@@ -54,8 +58,8 @@ class Schema:
             columns.setdefault(fold(cell), []).append(index)
         return {
             field: columns.pop(best)
-            for field, headings in self.headings.items()
-            if (best := next(filter(columns.__contains__, headings.split()), None))
+            for field, headings in self._choices.items()
+            if (best := next(filter(columns.__contains__, headings), None))
         }
 
 

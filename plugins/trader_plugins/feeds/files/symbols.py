@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _ABSENT = ("", "nan", "NaN", "None", "null", "NULL", "n/a", "N/A", "#N/A", "<NA>
 _BRACKETS = "[](){} "
 _LIST_MARKS = re.compile(r"""\s*(?:[,;|\n'"]|/(?![A-Za-z]\b)|\s[/&+]\s|\s(?=\$))\s*""")
 _OTHER_MARKET = re.compile(r"[A-Z]+: ?[A-Z0-9.]+")
+_SHORT_SYMBOL = re.compile(r"([A-Z]+:|\$)?[A-Z0-9]{1,5}([.-][A-Z]{1,3})?")
 _NAME_ENDINGS = {"INC", "CORP", "LTD", "PLC", "LLC"}
 _SUFFIXES = {"A", "B", "CO", "US", "AG", "SA", "NV"}
 
@@ -37,12 +39,17 @@ def _listed_symbols(cell: str) -> set[str] | None:
     if symbol := parse_symbol(cell):
         return {symbol}
     members = [member for member in _LIST_MARKS.split(cell) if member.strip() not in _ABSENT]
-    if len(members) == 1 and cell.isupper() and _SUFFIXES.isdisjoint(cell.split()[1:]):
+    if len(members) == 1 and _is_spaced_list(members[0].split()):
         members = members[0].split()
     if len(members) > 1:
         members = [m for m in members if parse_symbol(m) or not _OTHER_MARKET.fullmatch(m)]
     symbols = set(map(parse_symbol, members))
     return None if symbols & {None, *_NAME_ENDINGS} else set(filter(None, symbols))
+
+
+def _is_spaced_list(words: Sequence[str]) -> bool:
+    """Tell AAA BBB from BRK B, Acme Group and GENERAL MOTORS."""
+    return all(map(_SHORT_SYMBOL.fullmatch, words)) and _SUFFIXES.isdisjoint(words[1:])
 
 
 def lacks_symbol(table: Table) -> Mask:

@@ -29,7 +29,7 @@ _EPOCH_WEEKDAY = 3
 def read_bar_days(table: Table, config: FilesConfig, needed: Mask) -> Days:
     """Return each row's trading day."""
     days = read_days(table, "date", config, needed)
-    if (np.is_busday(days) | ~needed).all():
+    if not any(_weekdays(days)[_SATURDAY:]):
         return days
     stamps, rows = read_stamps(table, "date", config, needed)
     unzoned = np.array([bool(stamp and lacks_zone(stamp)) for stamp in stamps], dtype=bool)[rows]
