@@ -1,11 +1,14 @@
 """Made-up news, ratings and earnings dates: folders, rows that are left out, and coverage."""
 
+import json
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from support.project import LLM_BOOK, STAND_IN
 from trader_core import AsOf, InputError, NoCoverage
+from trader_core.testing import flat_bars
 
 NEWS = "symbol,published_at,headline\n"
 DAY = date(2024, 1, 16)
@@ -169,7 +172,8 @@ def test_a_huge_cell_in_an_unused_column(save, feed, size):
         ("QUIET", "2025-01-02", True),
         ("QUIET", "2025-03-20", True),
         ("QUIET", "2025-02-14", False),
-        ("QUIET", "2025-04-02", False),
+        ("QUIET", "2025-04-03", True),
+        ("QUIET", "2025-04-04", False),
         ("ENDED", "2025-03-20", False),
         ("NEVER", "2025-01-15", False),
     ],
@@ -210,3 +214,17 @@ def test_old_ratings_and_an_earnings_file_that_has_ended_have_no_coverage(save, 
     for day in (date(2023, 6, 1), date(2024, 6, 3)):
         with pytest.raises(NoCoverage, match="within 90 days"):
             files.earnings("AAA", close_of(day))
+
+
+def test_a_day_before_the_news_file_is_not_available_in_the_prompt(project):
+    project.prices(AAA=flat_bars(2))
+    project.write("news.csv", NEWS + daily("AAA", date(2025, 1, 1), 3))
+    data = (
+        '[data]\nbars = "files"\nnews = "files"\n[feeds.files]\nbars = "prices"\nnews = "news.csv"'
+    )
+    project.configure(STAND_IN, LLM_BOOK, data)
+    project.run("2020-01-02")
+    (decision,) = project.json("decisions")
+    story = json.dumps(project.json("why", decision["id"]))
+    assert r"<news>\nnot available\n</news>" in story
+    assert "does not cover 2020-01-02" in story

@@ -25,6 +25,7 @@ def rows(history):
         HEADER + "Unnamed: 0_level_1,acme,acme,acme,acme,acme\n" + ROW,
         HEADER + "NaT,Acme Inc,Acme Inc,Acme Inc,Acme Inc,Acme Inc\n" + ROW,
         HEADER.replace("Date", "Price") + ",ACME,ACME,ACME,ACME,ACME\n" + ROW,
+        "Volume,Close,Low,High,Open,Date\nACME,ACME,ACME,ACME,ACME,\n500,11,9,12,10,2024-01-12",
         f",{HEADER}0,,ACME,ACME,ACME,ACME,ACME\n1,{ROW}",
         f",Price{HEADER[4:]}0,Ticker,ACME,ACME,ACME,ACME,ACME\n1,Date,,,,,\n2,{ROW}",
     ],

@@ -32,9 +32,9 @@ class Pace:
 
 
 def is_collecting(files: Pace, symbol: Pace, moment: float) -> bool:
-    """Tell whether no recent headline would mean no recent news, from the files' first day on."""
+    """Tell whether no recent headline would mean no recent news, within the files' span."""
     row = bisect_right(symbol.times, moment)
     if row and moment - symbol.times[row - 1] <= _STILL_RECENT:
         return True
     start, end = files.times[0], files.times[-1]
-    return not (files.in_hole(moment, start, inf) or symbol.in_hole(moment, start, end))
+    return not (files.in_hole(moment, start, end) or symbol.in_hole(moment, start, end))

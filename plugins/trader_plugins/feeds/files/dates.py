@@ -13,7 +13,6 @@ from trader_plugins.feeds.files.cells import (
     Indices,
     Mask,
     distinct,
-    matches,
     substitute,
     to_numpy,
 )
@@ -68,7 +67,7 @@ def lacks_zone(stamp: datetime) -> bool:
 
 def _read_uniform(cells: Cells) -> Days | None:
     """Read, quickly, a column that is all like 2024-01-31, 01/31/2024 or 31.01.2024."""
-    if not matches(cells[:1], _PADDED_YEAR_LAST).any():
+    if not (len(cells) and re.match(_PADDED_YEAR_LAST, cells[0].as_py())):
         return _read_iso(cells)
     month_first, day_first = (
         _read_iso(substitute(cells, _PADDED_YEAR_LAST, iso)) for iso in (r"\3-\1-\2", r"\3-\2-\1")

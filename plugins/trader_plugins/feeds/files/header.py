@@ -110,7 +110,9 @@ def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Head
     headings = [h if schema.field_of(h) else _COPY_NUMBER.sub("", h) for h in header.headings]
     found = header.columns if headings == header.headings else schema.match(headings)
     label = _label_column(headings, found)
-    columns = {field: kept for field, at in found.items() if (kept := [n for n in at if n > label])}
+    columns = {
+        field: kept for field, at in found.items() if (kept := [n for n in at if n != label])
+    }
     is_plain = "date" in found and len(found["close"]) == 1
     for step in (1,) if is_plain else (1, -1):
         number = header.last_line + step
@@ -130,7 +132,7 @@ def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Head
             headings,
             last_line + dated,
             columns | {"date": [label]},
-            [""] * (label + 1) + tickers[label + 1 :],
+            [*tickers[:label], "", *tickers[label + 1 :]],
             labelled,
         )
     return header
@@ -140,7 +142,7 @@ def _label_column(headings: Sequence[str], columns: dict[str, list[int]]) -> int
     """Return the column that has the dates, and above them the names of the header's rows."""
     first_price = min(columns[field][0] for field in OHLC if field in columns)
     before = [fold(heading) for heading in headings[:first_price]]
-    if "date" in columns and columns["date"][0] < first_price:
+    if "date" in columns and (columns["date"][0] < first_price or "price" not in before):
         return columns["date"][0]
     return before.index("price") if "price" in before else 0
 

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,8 @@ from trader_plugins.feeds.files.schemas import NEWS
 from trader_plugins.feeds.files.table import Table
 
 _END_OF_DAY = time(23, 59, 59)
+_WEEKEND = timedelta(days=3)
+"""A file that ends on a Friday still serves Monday."""
 _TIME_ONLY = r"^\s*\d\d?:\d\d[\d:.]*\s*([A-Za-z]{1,4}\s*){0,2}([+-][\d:]{2,5})?\s*$"
 _TIME_OF_DAY = re.compile(r"[T ,]+\d\d?:\d\d.*")
 
@@ -36,6 +38,12 @@ class _Timeline:
     files: Pace
     """Of every headline in the files that mention the symbol."""
     first_day: date
+    last_day: date
+
+    def covers(self, moment: datetime) -> bool:
+        if not self.first_day <= moment.date() <= self.last_day + _WEEKEND:
+            return False
+        return is_collecting(self.files, self.own, moment.timestamp())
 
 
 class NewsFiles(ContextFiles):
@@ -56,15 +64,15 @@ class NewsFiles(ContextFiles):
         key = symbol, moment.tzinfo
         if key not in self._timelines:
             self._timelines[key] = self._timeline(*key)
-        timeline, now = self._timelines[key], moment.timestamp()
+        timeline = self._timelines[key]
         own = timeline.own
-        if moment.date() < timeline.first_day or not is_collecting(timeline.files, own, now):
+        if not timeline.covers(moment):
             first, last = (datetime.fromtimestamp(own.times[n], moment.tzinfo) for n in (0, -1))
             raise self._no_coverage(
                 f"has headlines for {symbol} from {first.date()} to {last.date()}, "
                 f"and does not cover {moment.date()}"
             )
-        end = bisect_right(own.times, now)
+        end = bisect_right(own.times, moment.timestamp())
         return timeline.headlines[max(0, end - limit) : end][::-1]
 
     def _read(self, table: Table) -> None:
@@ -98,8 +106,8 @@ class NewsFiles(ContextFiles):
             timed[Headline(title, published, *(d or None for d in details))] = published.timestamp()
         headlines = sorted(timed, key=lambda headline: (timed[headline], headline.title))
         files = self._pace(tuple(self._files[symbol]), exchange)
-        first_day = datetime.fromtimestamp(files.times[0], exchange).date()
-        return _Timeline(headlines, Pace(sorted(timed.values())), files, first_day)
+        first, last = (datetime.fromtimestamp(files.times[n], exchange).date() for n in (0, -1))
+        return _Timeline(headlines, Pace(sorted(timed.values())), files, first, last)
 
     def _pace(self, paths: tuple[Path, ...], exchange: tzinfo | None) -> Pace:
         if (paths, exchange) not in self._paces:
