@@ -13,7 +13,6 @@ from trader_plugins.feeds.files.cells import (
     Indices,
     Mask,
     distinct,
-    matches,
     substitute,
     to_numpy,
 )
@@ -45,23 +44,30 @@ def read_stamps(
     return stamps, rows
 
 
-def read_days(table: Table, field: str, config: FilesConfig, needed: Mask | None = None) -> Days:
+def read_days(table: Table, field: str, config: FilesConfig, needed: Mask) -> Days:
     """Return each row's day. It means nothing in a row that is not `needed`."""
     if (days := _read_uniform(table.columns[field])) is not None:
         return days
-    needed = np.ones(len(table.lines), dtype=bool) if needed is None else needed
     stamps, rows = read_stamps(table, field, config, needed)
-    numbers = [_day(stamp, config.timezone).toordinal() if stamp else 0 for stamp in stamps]
-    days = (np.array(numbers, dtype=np.int64) - _DAY_ZERO).astype("datetime64[D]")[rows]
+    days = to_days([stamp and _day(stamp, config.timezone) for stamp in stamps])[rows]
     if config.timezone is None:
         instants = np.array([bool(stamp and _is_instant(stamp)) for stamp in stamps], dtype=bool)
         _refuse_shifted_days(table, field, days, instants[rows] & needed)
     return days
 
 
+def to_days(stamps: Sequence[datetime | None]) -> Days:
+    numbers = [stamp.toordinal() if stamp else _DAY_ZERO for stamp in stamps]
+    return (np.array(numbers, dtype=np.int64) - _DAY_ZERO).astype("datetime64[D]")
+
+
+def lacks_zone(stamp: datetime) -> bool:
+    return stamp.tzinfo is None and stamp.time() != time.min
+
+
 def _read_uniform(cells: Cells) -> Days | None:
     """Read, quickly, a column that is all like 2024-01-31, 01/31/2024 or 31.01.2024."""
-    if not matches(cells[:1], _PADDED_YEAR_LAST).any():
+    if not (len(cells) and re.match(_PADDED_YEAR_LAST, cells[0].as_py())):
         return _read_iso(cells)
     month_first, day_first = (
         _read_iso(substitute(cells, _PADDED_YEAR_LAST, iso)) for iso in (r"\3-\1-\2", r"\3-\2-\1")
