@@ -89,10 +89,11 @@ def test_todays_unfinished_bar_is_neither_decided_on_nor_kept(project, yahoo):
 @pytest.mark.parametrize(
     ("now", "decided"),
     [
-        ("2024-11-01T20:05Z", "2024-11-01"),  # 16:05, on daylight saving time.
-        ("2024-11-04T20:05Z", None),  # 15:05, no longer.
+        ("2024-11-01T20:35Z", "2024-11-01"),  # 16:35, on daylight saving time.
+        ("2024-11-04T20:35Z", None),  # 15:35, no longer.
+        ("2024-11-04T21:00:01Z", None),  # A second after the close, the bar is not final.
         ("2024-11-28T16:00Z", "2024-11-27"),  # Thanksgiving.
-        ("2024-11-29T18:05Z", "2024-11-29"),  # 13:05 on the half day.
+        ("2024-11-29T18:35Z", "2024-11-29"),  # 13:35 on the half day.
         ("2025-01-21T13:00Z", "2025-01-17"),  # Tuesday morning, after a Monday holiday.
     ],
 )

@@ -104,6 +104,6 @@ def test_a_split_column_that_misses_a_split_vouches_for_no_fall(read):
 
 
 @pytest.mark.parametrize(("cell", "fault"), [("", "is missing"), (1, "jumps")])
-def test_a_faulty_adjusted_close_is_named(read, cell, fault):
-    with pytest.raises(InputError, match=f"line 3: the adjusted close on 2024-01-09 {fault}"):
-        read(prices([100, 100], adj_close=[100, cell]))
+def test_a_faulty_adjusted_close_is_named(trade_on, cell, fault):
+    with pytest.raises(InputError, match=f"line 3: ACME 2024-01-09: the adjusted close {fault}"):
+        trade_on(prices([100, 100], adj_close=[100, cell]))

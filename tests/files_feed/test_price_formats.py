@@ -144,13 +144,13 @@ def test_unusual_headings_can_be_named(read):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("2024-01-12,1000,1020,990,1010,5", "ACME has a different row for 2024-01-12 on line 2"),
-        ("2024-01-15,0,1020,990,1010,5", "the open 0 on 2024-01-15 is not above zero"),
-        ("2024-01-15,1000,1020,990,-1,5", "the close -1 on 2024-01-15 is not above zero"),
-        ("2024-01-15,1000,980,990,1010,5", "the high 980 on 2024-01-15 is below the low"),
-        ("2024-01-15,,1020,990,1010,5", "the open on 2024-01-15 is missing"),
-        ("2024-01-15,1000,1020,990,10100,5", "the close 10100 on 2024-01-15 is far outside"),
-        ("2024-01-15,1000,1020,990,1010,-5", "the volume -5 on 2024-01-15 is negative"),
+        ("2024-01-12,1000,1020,990,1010,5", "two different bars"),
+        ("2024-01-15,0,1020,990,1010,5", "the open 0 is not above zero"),
+        ("2024-01-15,1000,1020,990,-1,5", "the close -1 is not above zero"),
+        ("2024-01-15,1000,980,990,1010,5", "the high 980 is below the low"),
+        ("2024-01-15,,1020,990,1010,5", "the open is missing"),
+        ("2024-01-15,1000,1020,990,10100,5", "the close 10100 is far outside"),
+        ("2024-01-15,1000,1020,990,1010,-5", "the volume -5 is negative"),
         ("2024-01-15,inf,1020,990,1010,5", "open 'inf' is not finite"),
         ("2024-01-15,#DIV/0!,1020,990,1010,5", "open '#DIV/0!' is not a number"),
         ('2024-01-15,"1000,5",1020,990,1010,5', "open '1000,5' is not a number"),
@@ -161,16 +161,17 @@ def test_unusual_headings_can_be_named(read):
     ],
 )
 @pytest.mark.parametrize("blank_lines", [0, 2])
-def test_a_bad_row_is_named_by_its_line(read, row, message, blank_lines):
-    with pytest.raises(InputError, match=f"ACME.csv, line {3 + blank_lines}: {message}"):
-        read(HEADER + FIRST + "\n" * blank_lines + row + "\n" + SECOND)
+def test_a_bad_row_is_named_by_its_line(trade_on, row, message, blank_lines):
+    place = f"ACME.csv, line (2 and )?{3 + blank_lines}"
+    with pytest.raises(InputError, match=f"{place}: .*{message}"):
+        trade_on(HEADER + FIRST + "\n" * blank_lines + row + "\n" + SECOND)
 
 
-def test_one_message_lists_the_first_places(read):
+def test_one_message_lists_the_first_places(trade_on):
     with pytest.raises(InputError) as raised:
-        read(HEADER + "".join(f"2024-01-{day:02},0,11,9,10,5\n" for day in range(1, 31)))
+        trade_on(HEADER + "".join(f"2024-01-{day:02},0,11,9,10,5\n" for day in range(1, 31)))
     assert str(raised.value).count("is not above zero") == 10
-    assert "More lines" in str(raised.value)
+    assert "20 more like these" in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,23 @@
 """Recovers the prices that traded from a feed's adjusted ones."""
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from datetime import date
+from typing import Self
 
 import numpy as np
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
 from trader_core.api.symbols import canonical_symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Recovered(History):
+    """As-traded bars that were worked out from adjusted ones, and so rest on the listed splits."""
+
+    @classmethod
+    def of(cls, history: History) -> Self:
+        return cls(*(getattr(history, part.name) for part in fields(History)))
 
 
 def row_of(bars: Bars, day: date) -> int:
@@ -66,7 +76,7 @@ def as_traded(history: History) -> History:
     factor = for_dividends * for_splits[:-1]
     prices = (np.round(column * factor, 8) for column in bars.columns()[:4])
     return replace(
-        history,
+        Recovered.of(history),
         basis="as_traded",
         bars=Bars(bars.dates, *prices, bars.volume / for_splits[:-1]),  # type: ignore[call-arg]
         dividends={

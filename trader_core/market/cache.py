@@ -18,7 +18,7 @@ from trader_core.api.bars import Bars, History
 from trader_core.api.errors import NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.common.files import replacing
-from trader_core.market.adjustment import as_traded, row_of, tidy
+from trader_core.market.adjustment import Recovered, as_traded, row_of, tidy
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class BarCache:
                 kind: {date.fromisoformat(day): value for day, value in head[kind].items()}
                 for kind in _BY_DATE
             }
-            history = History(
+            history = (Recovered if head["recovered"] else History)(
                 Bars(table[0].view("datetime64[D]"), *table[1:]),
                 head["basis"],
                 lists_splits=head["lists_splits"],
@@ -158,6 +158,7 @@ class BarCache:
             "fetched": entry.fetched,
             "reread": entry.reread,
             "basis": history.basis,
+            "recovered": isinstance(history, Recovered),
             **{k: {str(day): v for day, v in getattr(history, k).items()} for k in _BY_DATE},
             "actions": list(map(asdict, history.actions)),
             "lists_splits": history.lists_splits,
@@ -211,7 +212,7 @@ def _join(old: History, new: History, since: date) -> History | None:
     earlier = _events(old, date.min, since - timedelta(days=1))
     events: dict[str, Any] = {kind: {**earlier[kind], **getattr(new, kind)} for kind in _BY_DATE}
     return replace(
-        new,
+        Recovered.of(new) if isinstance(old, Recovered) else new,
         bars=Bars(np.append(old.bars.dates[:cut], tail.dates), *(np.append(*c) for c in columns)),
         actions=list(dict.fromkeys([*earlier["actions"], *new.actions])),
         **events,

@@ -17,7 +17,7 @@ _UNITS = 50
 _STRAY = 2  # Real feeds have closes a little outside the range; this far out, it is no price.
 _SPIKE = 10
 _LARGE_DIVIDEND = 0.1
-_BESIDE_A_SPLIT, _NEAR_A_SPLIT = 5, 30
+_BESIDE_A_SPLIT, _NEAR_A_SPLIT, _FAR_FROM_A_SPLIT = 5, 15, 60
 _SMALL_SPLITS = ((5, 4), (4, 3), (3, 2), (5, 3))
 _NEWS_VOLUME, _USUAL_VOLUME_DAYS = 3, 20
 
@@ -122,7 +122,10 @@ def overnight_gaps(prices: Prices) -> Series:
     return bars.open / before
 
 
-def misfit_splits(symbol: str, prices: Prices, real: Collection[date]) -> Iterator[Misfit]:
+def misfit_splits(
+    symbol: str, prices: Prices, real: Collection[date], recovered: bool
+) -> Iterator[Misfit]:
+    """Prices that were `recovered` from adjusted ones jump with a split even if it is misdated."""
     splits = {
         row: ex.split
         for row, ex in prices.ex_dates.items()
@@ -131,13 +134,17 @@ def misfit_splits(symbol: str, prices: Prices, real: Collection[date]) -> Iterat
     bars, gaps = prices.bars, np.log(overnight_gaps(prices)) if splits else np.array([])
     for row, ratio in splits.items():
         size, recorded = math.log(ratio), bars.day(row)
-        slack = abs(size) / 10
-        near = range(max(row - _NEAR_A_SPLIT, 1), min(row + _NEAR_A_SPLIT + 1, len(bars)))
-        jumps = [at for at in near if abs(gaps[at] + size) < slack and bars.day(at) not in real]
-        shown = min(jumps, key=lambda at: abs(at - row), default=None)
         moves = gaps[row], gaps[row] + math.log(bars.close[row] / bars.open[row])
-        stays = recorded not in real and all(move / size > 2 / 3 for move in moves)
-        if shown is None and not stays:
+        stays = recorded not in real and all(abs(move / size - 1) < 1 / 3 for move in moves)
+        if not (stays or recovered):
+            continue
+        reach = _FAR_FROM_A_SPLIT if stays else _NEAR_A_SPLIT
+        near = range(max(row - reach, 1), min(row + reach + 1, len(bars)))
+        jumps = [at for at in near if abs(gaps[at] / size + 1) < 0.1 and bars.day(at) not in real]
+        shown = min(jumps, key=lambda at: abs(at - row), default=None)
+        if shown is not None:
+            gaps[shown] = 0
+        elif not stays:
             continue
         day = recorded if shown is None else bars.day(shown)
         if shown is None:

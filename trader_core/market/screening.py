@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from trader_core.api.bars import Bars, History
 from trader_core.common.notices import Notice
 from trader_core.market import flaws
-from trader_core.market.adjustment import row_of
+from trader_core.market.adjustment import Recovered, row_of
 from trader_core.market.flaws import Flaw, Jump
 from trader_core.market.prices import Prices
 
@@ -46,8 +46,8 @@ class Screening:
         ]
         bars, strays = _without_strays(history.bars.until(last))
         history = self._without_bad_bars(replace(history, bars=bars), last)
-        history, prices = self._with_fitting_splits(history, Prices.of(history))
-        history, prices = self._without_doubtful_dividends(history, prices)
+        history, prices = self._without_doubtful_dividends(history, Prices.of(history))
+        history, prices = self._with_fitting_splits(history, prices)
 
         gaps = flaws.overnight_gaps(prices)
         if not history.lists_splits:
@@ -83,7 +83,8 @@ class Screening:
 
     def _with_fitting_splits(self, history: History, prices: Prices) -> tuple[History, Prices]:
         """Put each split where the prices show it, which makes it worth nothing either way."""
-        misfits = list(flaws.misfit_splits(self.symbol, prices, self.real_moves))
+        recovered = isinstance(history, Recovered)
+        misfits = list(flaws.misfit_splits(self.symbol, prices, self.real_moves, recovered))
         bars, splits = history.bars, dict(history.splits)
         for flaw, row, shown, counted_twice in misfits:
             ratio = prices.ex_dates[row].split

@@ -175,7 +175,7 @@ class Doctor:
         return f"{len(symbols)} symbols from {tables.data.bars}, up to {as_of.day}"
 
     def _load(self, symbols: list[str], window: Window) -> Loaded:
-        """Check files whole. A flaw that only a backtest of earlier days would meet is a warning."""
+        """Check files whole. A flaw that only a backtest of the past would meet is a warning."""
         loader = self.builder.bar_loader(write_cache=False)
         if self.builder.bar_feed.remote:
             return loader.load(symbols, window)

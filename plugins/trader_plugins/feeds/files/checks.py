@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 
 from trader_core import InputError
-from trader_plugins.feeds.files.problems import setting
+from trader_plugins.feeds.files.problems import place, setting
 from trader_plugins.feeds.files.quotes import Quotes
 from trader_plugins.feeds.files.schemas import OHLC
 
@@ -60,7 +60,7 @@ def _refuse_intraday(symbol: str, bars: Quotes) -> None:
     if same_day.sum() > max(2, len(bars) / 3):
         row = same_day.argmax()
         raise InputError(
-            f"{bars.path}, line {bars.lines[row + 1]}: {symbol} has several rows for "
+            f"{place(bars.path, bars.lines[row + 1])}: {symbol} has several rows for "
             f"{bars.days[row]}, and for most days. They look like intraday bars, or like several "
             "symbols without a symbol column. Export daily bars."
         )
@@ -72,7 +72,7 @@ def _refuse_weekly(symbol: str, bars: Quotes) -> None:
     if long_gaps.sum() > max(1, len(gaps) / 2):
         advice = setting(f'thinly_traded = ["{symbol}"]')
         raise InputError(
-            f"{bars.path}, line {bars.lines[long_gaps.argmax() + 1]}: the rows of {symbol} are "
+            f"{place(bars.path, bars.lines[long_gaps.argmax() + 1])}: the rows of {symbol} are "
             f"about {np.median(gaps):.0f} days apart, like weekly or monthly bars. Export daily "
             f"bars or, if it really trades so seldom, {advice}."
         )

@@ -54,6 +54,9 @@ class FilesFeed(Feed):
     def bars_revision(self, symbol: str) -> str:
         return self._prices().revision(symbol)
 
+    def locate(self, symbol: str, day: date) -> str | None:
+        return self._prices().locate(symbol, day)
+
     def news(self, symbol: str, as_of: AsOf, limit: int) -> list[Headline]:
         return self._news().latest(symbol, as_of.time, limit)
 

@@ -1,13 +1,18 @@
 """The `bars` path, a folder or one file. The readers and Arrow are imported only to parse."""
 
+from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from trader_core import History, InputError, suggest
 from trader_plugins.feeds.files.catalog import Catalog, name_the_file, price_files
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.left_out import LeftOut
 from trader_plugins.feeds.files.once import once
+from trader_plugins.feeds.files.problems import MAX_PLACES, place
 
 if TYPE_CHECKING:
     from trader_plugins.feeds.files.quotes import Quotes
@@ -28,6 +33,7 @@ class PriceFiles:
         self._renamed: set[str] = set()
         self._catalog = once(self._list_files)
         self._only_file = once(lambda: self._read(path))
+        self._flawed = lru_cache(4)(self._quotes)
         self._only_file_state = once(lambda: _state(path))
 
     def symbols(self) -> list[str]:
@@ -50,6 +56,12 @@ class PriceFiles:
         # The only file is read once, so its token must not move on while its rows stay.
         state = self._only_file_state() if path == self._path else _state(path)
         return f"{symbol} {state} {self._settings} {_READING_RULES}"
+
+    def locate(self, symbol: str, day: date) -> str | None:
+        quotes = self._flawed(symbol)
+        lines = quotes.lines[quotes.days == np.datetime64(day)].tolist()[:MAX_PLACES]
+        more = "".join(f" and {line}" for line in lines[1:])
+        return place(quotes.path, lines[0]) + more if lines else str(quotes.path)
 
     def warnings(self) -> list[str]:
         return [*self._left_out.warnings(), *sorted(self._renamed)]
