@@ -5,10 +5,12 @@ from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.api.broker import (
     Account,
+    AccountOrder,
     Broker,
     OrderRejected,
     OrderRequest,
     OrderStatus,
+    StopAboveMarket,
 )
 from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.decision import Decision, Holding, Limits, Permissions
@@ -36,6 +38,7 @@ from trader_core.prompt.reply import parse_decision
 __all__ = [
     "API_VERSION",
     "Account",
+    "AccountOrder",
     "AsOf",
     "Bars",
     "Basis",
@@ -76,6 +79,7 @@ __all__ = [
     "Series",
     "ServiceError",
     "Settings",
+    "StopAboveMarket",
     "Strategy",
     "Study",
     "Trade",

@@ -2,9 +2,10 @@
 
 import math
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import count
 from zoneinfo import ZoneInfo
 
 from support.http import ErrorReply
@@ -13,6 +14,8 @@ NEW_YORK = ZoneInfo("America/New_York")
 FINAL = {"filled", "canceled", "expired", "rejected", "replaced"}
 GTC_LIFE = timedelta(days=90)
 MARGIN = 2
+BUY_RESERVE = Decimal("1.04")
+UNSETTLED = {"accepted", "pending_new", "pending_cancel", "pending_replace"}
 
 
 def decimal(number):
@@ -41,6 +44,9 @@ class Order:
     parent: "Order | None" = field(default=None, repr=False)
     leg: "Order | None" = None
     polls_until_cancelled: float = 0
+    number: int = field(default_factory=count().__next__)
+    replaced_by: "Order | None" = field(default=None, repr=False)
+    replaces: "Order | None" = field(default=None, repr=False)
 
     @property
     def is_open(self):
@@ -49,7 +55,8 @@ class Order:
     @property
     def is_working(self):
         """Open, and not a leg that still waits for its parent to fill completely."""
-        return self.is_open and (self.parent is None or self.parent.status == "filled")
+        waits = self.replaces and self.replaces.is_open
+        return self.is_open and not waits and (not self.parent or self.parent.status == "filled")
 
     @property
     def remaining(self):
@@ -104,6 +111,27 @@ class Account:
         """An armed stop leg goes on showing as `held`."""
         self.pays_dividends = False
         self.dividends_paid: list[tuple[str, date]] = []
+        self.dividend_type = "DIV"
+        self.is_open = False
+
+        # What Alpaca's documents and users' logs leave open.
+        self.evening_cancels_stall = False
+        """They stay `pending_cancel`, and reserve their shares, until the next open."""
+        self.requests_until_free = 0
+        """For how many requests a cancelled sale still reserves its shares."""
+        self.applies_splits = True
+        """A paper account does not."""
+        self.stops_at_a_split = "in_place"
+        """Or "new_order", "untouched" or "rejected". Only a rejection touches a leg."""
+        self.lowers_stops_for_dividends = False
+        self.replaces = "plain"
+        """Or "legs_too" or "nothing"."""
+        self.evening_replaces_wait = False
+        """They stay `pending_replace` until the next morning."""
+        self.replacing_renews = True
+        self.margin = MARGIN
+        self.wash_trade_status = 403
+        self._held_back: dict[Order, int] = {}
 
     def open_orders(self, symbol=None):
         orders = self.orders.values()
@@ -112,7 +140,17 @@ class Account:
     def protected(self, symbol):
         """The shares that a stop would sell if the price fell now."""
         orders = self.open_orders(symbol)
-        return sum(order.remaining for order in orders if order.stop and order.is_working)
+        armed = (o for o in orders if o.stop and o.is_working and o.status != "pending_cancel")
+        return sum(order.remaining for order in armed)
+
+    def available(self, symbol):
+        sales = [o for o in self.open_orders(symbol) if o.is_working and o.side == "sell"]
+        sales += [order for order in self._held_back if order.symbol == symbol]
+        return self.positions.get(symbol, 0) - sum(order.remaining for order in sales)
+
+    def tick(self):
+        """One more request has been answered."""
+        self._held_back = {order: left - 1 for order, left in self._held_back.items() if left}
 
     def buy_by_hand(self, symbol, quantity, price):
         """Trade outside the API. A negative quantity sells."""
@@ -124,10 +162,10 @@ class Account:
         buys = (order for order in self.open_orders() if order.side == "buy")
         committed = sum(order.remaining * self.prices.get(order.symbol, 0) for order in buys)
         invested = sum(held * self.prices.get(name, 0) for name, held in self.positions.items())
-        return (self.cash + invested) * MARGIN - invested - committed
+        return (self.cash + invested) * self.margin - invested - committed
 
     def accept(self, order):
-        """Queue an order for the next session, or raise Alpaca's refusal."""
+        """Take an order, or raise Alpaca's refusal. While the market is closed, it is queued."""
         if order.client_id in self.orders:
             raise error(422, 40010001, "client_order_id must be unique")
         if any(self.flags.values()):
@@ -138,6 +176,10 @@ class Account:
         self._check_against_holdings(order)
         for member in filter(None, (order, order.leg)):
             self.orders[member.client_id] = member
+        if self.is_open:
+            order.status = "new"
+            if not order.stop and order.symbol in self.prices:
+                self._execute(order, self.prices[order.symbol])
 
     def _check_fraction(self, order):
         if order.quantity % 1 and order.leg:
@@ -157,25 +199,71 @@ class Account:
     def _check_against_holdings(self, order):
         working = [other for other in self.open_orders(order.symbol) if other.is_working]
         if any(other.side != order.side for other in working):
-            raise error(403, 40310000, "potential wash trade detected. use complex orders")
+            raise error(
+                self.wash_trade_status,
+                40310000,
+                "potential wash trade detected. use complex orders",
+            )
         if order.side == "buy":
-            if order.quantity * self.prices.get(order.symbol, 0) > self.buying_power:
+            if order.quantity * self.prices.get(order.symbol, 0) * BUY_RESERVE > self.buying_power:
                 raise error(403, 40310000, "insufficient buying power")
             return
         # With nothing reserved an oversized sale goes through, for a test to find in `shorts`.
-        reserved = sum(other.remaining for other in working)
-        available = self.positions.get(order.symbol, 0) - reserved
-        if reserved and order.quantity > available:
+        available = self.available(order.symbol)
+        if available != self.positions.get(order.symbol, 0) and order.quantity > available:
             counts = f"(requested: {order.quantity}, available: {available})"
             raise error(403, 40310000, f"insufficient qty available for order {counts}")
 
     def request_cancel(self, order):
-        if not order.is_open or order.status == "pending_cancel":
+        if not order.is_open or order.status in ("pending_cancel", "pending_replace"):
             raise error(422, 42210000, f'order is already in "{order.status}" state')
-        if self.cancel_polls:
+        if self.evening_cancels_stall and not self.is_open and order.is_working:
+            order.status, order.polls_until_cancelled = "pending_cancel", 10**9
+        elif self.cancel_polls:
             order.status, order.polls_until_cancelled = "pending_cancel", self.cancel_polls
         else:
-            self.end(order)
+            self._confirm_cancel(order)
+
+    def _confirm_cancel(self, order):
+        if order.side == "sell" and order.is_working and self.requests_until_free:
+            self._held_back[order] = self.requests_until_free
+        self.end(order)
+
+    def request_replace(self, order, stop, client_id):
+        allowed = self.replaces == "legs_too" or (self.replaces == "plain" and not order.parent)
+        if not order.is_open or order.status in UNSETTLED or not allowed:
+            raise error(422, 42210000, f"cannot replace order in {order.status} status")
+        if stop == order.stop:
+            raise error(422, 42210000, "order parameters are not changed")
+        if client_id in self.orders:
+            raise error(422, 40010001, "client_order_id must be unique")
+        self._check_stop(order.symbol, stop)
+        new = self._successor(order, client_id, stop=stop)
+        if self.replacing_renews:
+            new.submitted = self.today
+        if self.evening_replaces_wait and not self.is_open:
+            order.status, new.status = "pending_replace", "accepted"
+        else:
+            self._take_over(new)
+        return new
+
+    def _successor(self, order, client_id=None, **changes):
+        new = replace(
+            order,
+            id=str(uuid.uuid4()),
+            client_id=client_id or str(uuid.uuid4()),
+            replaces=order,
+            **{"quantity": order.remaining, "filled": Decimal(0), "average_price": None} | changes,
+        )
+        self.orders[new.client_id] = new
+        return new
+
+    def _take_over(self, new):
+        old = new.replaces
+        if old.is_open:
+            old.status, old.replaced_by, new.status = "replaced", new, "new"
+        else:
+            new.status = "rejected"
 
     def poll(self, order):
         if order.status != "pending_cancel":
@@ -184,7 +272,7 @@ class Account:
             order.polls_until_cancelled -= 1
             self.while_cancelling(order)
         else:
-            self.end(order)
+            self._confirm_cancel(order)
 
     def end(self, order, status="canceled"):
         """Close an order at once, and cancel the rest of its group."""
@@ -223,38 +311,80 @@ class Account:
             del self.positions[symbol]
 
     def split(self, symbol, new, old):
-        """Open orders stay as they are."""
-        if symbol in self.positions:
-            self.positions[symbol] = self.positions[symbol] * decimal(new) / decimal(old)
+        ratio = decimal(new) / decimal(old)
         if symbol in self.prices:
-            self.prices[symbol] = self.prices[symbol] * decimal(old) / decimal(new)
+            self.prices[symbol] /= ratio
+        if symbol in self.positions and self.applies_splits:
+            self.positions[symbol] = round(self.positions[symbol] * decimal(new) / decimal(old), 9)
+        self._before_the_open()
+        for order in self.open_orders(symbol):
+            if order.stop and self.stops_at_a_split == "rejected":
+                self.end(order, "rejected")
+            elif not self.applies_splits or self.stops_at_a_split == "untouched":
+                continue
+            elif ratio < 1 and order.time_in_force == "gtc":
+                self.end(order)
+            elif order.stop and not order.parent:
+                adjusted = {
+                    "stop": round(order.stop / ratio, 2),
+                    "quantity": order.remaining * ratio // 1,
+                }
+                if self.stops_at_a_split == "new_order":
+                    self._take_over(self._successor(order, **adjusted))
+                else:
+                    order.stop, order.quantity = (
+                        adjusted["stop"],
+                        order.filled + adjusted["quantity"],
+                    )
 
     def dividend(self, symbol, rate, day):
         if self.pays_dividends and symbol in self.positions:
             self.cash += round(self.positions[symbol] * decimal(rate), 2)
             self.dividends_paid.append((symbol, day))
+        for order in self.open_orders(symbol) if self.lowers_stops_for_dividends else ():
+            if order.stop and not order.parent:
+                order.stop = round(order.stop - decimal(rate), 2)
 
-    def trade_session(self, day, bars):
-        """Market orders fill at the open, then stops that the low touches. Others wait."""
-        self.today = day
+    def _before_the_open(self):
+        self._held_back.clear()
         for order in self.open_orders():
-            cancelled = order.status == "pending_cancel" and order.polls_until_cancelled < math.inf
-            if cancelled or (order.expires and order.expires < day):
+            if order.replaces and order.status == "accepted":
+                self._take_over(order)
+        for order in self.open_orders():
+            if order.status == "pending_cancel" and order.polls_until_cancelled < math.inf:
                 self.end(order)
-        prices = {symbol: [decimal(price) for price in bar[:4]] for symbol, bar in bars.items()}
+
+    def open_session(self, day, bars):
+        """Market orders fill at the open, and then the stops that it is through."""
+        self.today, self.is_open = day, True
+        self._before_the_open()
+        for order in self.open_orders():
+            if order.expires and order.expires < day:
+                self.end(order)
+        opens = {symbol: decimal(bar[0]) for symbol, bar in bars.items()}
         for order in sorted(self.open_orders(), key=lambda order: order.stop is not None):
-            if order.is_working and order.symbol in prices:
-                open_, _, low, _ = prices[order.symbol]
-                if order.stop is None:
-                    self._execute(order, open_)
-                elif low <= order.stop:
-                    self._execute(order, min(open_, order.stop))
+            price = opens.get(order.symbol)
+            if order.is_working and price and (order.stop is None or price <= order.stop):
+                self._execute(order, price)
         for order in self.open_orders():
-            if order.expires == day:
-                self.end(order)
-            elif order.status == "accepted":
+            if order.status == "accepted":
                 order.status = "new"
-        self.prices.update({symbol: bar[-1] for symbol, bar in prices.items()})
+        self.prices.update(opens)
+
+    def close_session(self, bars):
+        """Stops that the low touches fill. Other orders wait."""
+        for order in self.open_orders():
+            if order.is_working and order.stop and order.symbol in bars:
+                fired = any(
+                    fill.order is order and fill.day == self.today for fill in self.fills[-20:]
+                )
+                if decimal(bars[order.symbol][2]) <= order.stop and not fired:
+                    self._execute(order, min(self.prices[order.symbol], order.stop))
+        for order in self.open_orders():
+            if order.expires == self.today:
+                self.end(order)
+        self.prices.update({symbol: decimal(bar[3]) for symbol, bar in bars.items()})
+        self.is_open = False
 
     def _execute(self, order, price):
         part = self.partial_fill(order)

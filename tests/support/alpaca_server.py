@@ -8,9 +8,9 @@
 `server.account` holds the orders and the knobs for fills; `server.market` holds the data.
 """
 
-from datetime import date
+from datetime import date, datetime
 
-from support.alpaca_account import Account, PartialFill, error
+from support.alpaca_account import Account, PartialFill, decimal, error
 from support.alpaca_market import Market
 from support.alpaca_wire import (
     account_json,
@@ -18,6 +18,7 @@ from support.alpaca_wire import (
     position_json,
     read_order,
     spelt_for_alpaca,
+    submitted_at,
 )
 from support.http import Fault, LoopbackServer
 
@@ -38,10 +39,12 @@ class AlpacaServer(LoopbackServer):
         return {"base_url": self.url, "retry_seconds": 0, "requests_per_minute": 1_000_000}
 
     def trade_session(self, day, bars):
-        """Apply the day's splits and dividends, trade, and publish the day's bars.
+        """`bars` maps a symbol to `(open, high, low, close[, volume])`, as traded."""
+        self.open_session(day, bars)
+        self.close_session(day, bars)
 
-        `bars` maps a symbol to `(open, high, low, close[, volume])`, as traded.
-        """
+    def open_session(self, day, bars):
+        """Apply the day's splits and dividends, and trade at the open. Orders now fill at once."""
         with self.lock:
             for symbol, ex_date, new, old, _ in self.market.splits:
                 if ex_date == day:
@@ -49,8 +52,13 @@ class AlpacaServer(LoopbackServer):
             for symbol, ex_date, rate, _ in self.market.dividends:
                 if ex_date == day:
                     self.account.dividend(symbol, rate, day)
-            self.account.trade_session(day, bars)
+            self.account.open_session(day, bars)
             self.market.today = day
+
+    def close_session(self, day, bars):
+        """Trade the rest of the day, and publish its bars."""
+        with self.lock:
+            self.account.close_session(bars)
             for symbol, bar in bars.items():
                 self.market.bars[symbol][day] = tuple(bar)
 
@@ -59,18 +67,26 @@ class AlpacaServer(LoopbackServer):
         if sent != list(KEYS.values()):
             raise error(401, 40110000, "request is not authorized")
         account, query = self.account, request.query
+        account.tick()
         match request.method, request.path.split("/")[1:]:
             case "GET", ["v2", "account"]:
                 return 200, account_json(account)
             case "GET", ["v2", "positions"]:
-                return 200, [position_json(*position) for position in account.positions.items()]
+                return 200, [position_json(account, symbol) for symbol in account.positions]
             case "GET", ["v2", "account", "activities"]:
                 paid = [
                     {"id": str(number), "symbol": spelt_for_alpaca(symbol), "date": str(day)}
                     for number, (symbol, day) in enumerate(account.dividends_paid)
                     if str(day) > query["after"] and number > int(query.get("page_token", -1))
                 ]
-                return 200, paid[:100]
+                wanted = account.dividend_type in query["activity_types"].split(",")
+                return 200, paid[:100] if wanted else []
+            case "GET", ["v2", "orders"]:
+                return 200, self._listed(query)
+            case "PATCH", ["v2", "orders", order_id]:
+                body, order = request.json, self._order("id", order_id)
+                stop, client_id = decimal(body["stop_price"]), body.get("client_order_id")
+                return 200, order_json(account.request_replace(order, stop, client_id), False)
             case "POST", ["v2", "orders"]:
                 order = read_order(request.json, account.today)
                 account.accept(order)
@@ -85,6 +101,24 @@ class AlpacaServer(LoopbackServer):
                 account.request_cancel(self._order("id", order_id))
                 return 204, ""
         return 200, self.market.answer(request.path, query)
+
+    def _listed(self, query):
+        """Newest first. `after` and `until` are exclusive, and legs are shown under their buys."""
+        after, until = (
+            datetime.fromisoformat(query.get(key, "2000-01-01T00:00Z"))
+            for key in ("after", "until")
+        )
+        nested, status = query.get("nested", "").lower() == "true", query.get("status", "open")
+        orders = [
+            order
+            for order in self.account.orders.values()
+            if not (nested and order.parent and order.parent.leg is order)
+            and (status == "all" or order.is_open or (nested and order.leg and order.leg.is_open))
+            and after < submitted_at(order)
+            and ("until" not in query or submitted_at(order) < until)
+        ]
+        orders.sort(key=submitted_at, reverse=True)
+        return [order_json(o, nested) for o in orders[: min(int(query.get("limit", 50)), 500)]]
 
     def _order(self, field, value):
         for order in reversed(self.account.orders.values()):

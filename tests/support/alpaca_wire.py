@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
 
 from support.alpaca_account import NEW_YORK, Order, decimal, error
 
@@ -51,8 +51,12 @@ def read_order(body, today):
     return order
 
 
+def submitted_at(order):
+    return at(order.submitted, 18) + timedelta(microseconds=order.number)
+
+
 def order_json(order, nested):
-    submitted = stamp(at(order.submitted, 18))
+    submitted = stamp(submitted_at(order))
     return {
         "id": order.id,
         "client_order_id": order.client_id,
@@ -72,6 +76,8 @@ def order_json(order, nested):
         "time_in_force": order.time_in_force,
         "stop_price": text(order.stop),
         "status": order.status,
+        "replaced_by": order.replaced_by and order.replaced_by.id,
+        "replaces": order.replaces and order.replaces.id,
         "extended_hours": False,
         "legs": [order_json(order.leg, nested=False)] if nested and order.leg else None,
     } | ({"commission": text(order.commission)} if order.commission else {})
@@ -91,11 +97,13 @@ def account_json(account):
     } | account.flags
 
 
-def position_json(symbol, quantity):
+def position_json(account, symbol):
+    quantity = account.positions[symbol]
     return {
         "symbol": spelt_for_alpaca(symbol),
         "asset_class": "us_equity",
         "qty": text(quantity),
+        "qty_available": text(account.available(symbol)),
         "side": "long" if quantity > 0 else "short",
     }
 

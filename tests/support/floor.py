@@ -39,6 +39,7 @@ class Floor:
     def __init__(self, project, server):
         self.project, self.server, self.account = project, server, server.account
         self.day: date | None = None
+        self.real_money = False
         project.write("timetable.py", TIMETABLE)
         project.write("plan.json", "{}")
 
@@ -66,19 +67,41 @@ class Floor:
 
     def session(self, day, **bars):
         """A number is a bar that opens and closes at that price, and is never below it."""
+        self.open(day, **bars)
+        self.close()
+
+    def open(self, day, **bars):
         self.day = day
-        whole = {
+        self._bars = {
             s: bar if isinstance(bar, tuple) else (bar, bar + 0.01, bar, bar)
             for s, bar in bars.items()
         }
-        self.server.trade_session(day, whole)
+        self.server.open_session(day, self._bars)
+
+    def close(self):
+        self.server.close_session(self.day, self._bars)
+
+    def morning(self, day, bar=100, **others):
+        """The market opens, and the run after the open follows."""
+        self.open(day, AAA=bar, **others)
+        return self.run(at(day, 9, 35))
+
+    def tonight(self, action="hold"):
+        """The day that `morning` has opened closes, and the run decides."""
+        self.close()
+        self.plan(AAA=action)
+        return self.run()
 
     def plan(self, **actions):
         plan = {s: {"action": a} if isinstance(a, str) else a for s, a in actions.items()}
         self.project.write("plan.json", json.dumps(plan))
 
     def run(self, now=None, **options):
-        return run_at(self.project.folder, now or at(self.day, 18), **options)
+        return run_at(
+            self.project.folder,
+            now or at(self.day, 18),
+            **{"real_money": self.real_money} | options,
+        )
 
     def evening(self, day, action="hold", bar=100):
         """AAA trades for a day, and then the run decides."""

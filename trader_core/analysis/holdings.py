@@ -82,6 +82,8 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
         elif event.kind in ("rename", "merger") and symbol in successors:
             trips[successors.pop(symbol)].proceeds += cash
             continue
+        if event.kind == "transfer":
+            continue
         if symbol is None or (symbol not in trips and shares <= 0):
             continue
         if symbol not in trips:

@@ -17,6 +17,10 @@ class OrderRejected(ServiceError):
     """The broker refused the order, and it is certain that it does not exist."""
 
 
+class StopAboveMarket(OrderRejected):
+    """A stop was refused because the price is through it already."""
+
+
 @dataclass(frozen=True, slots=True)
 class Account:
     id: str
@@ -50,9 +54,28 @@ class OrderStatus:
     filled_at: datetime | None = None
     fees: Decimal = Decimal(0)
     stop: Decimal | None = None
+    """It must be given for a stop, or the core takes the order for a plain sale."""
     expires: date | None = None
     leg: "OrderStatus | None" = None
     """The stop that is attached to a buy."""
+    client_id: str | None = None
+    cancelling: bool | None = None
+    """Whether a cancel is pending; None if the broker does not say."""
+    replaced_by: "OrderStatus | None" = None
+    """The order that has taken its place, with its own client id and its own fills."""
+
+
+@dataclass(frozen=True, slots=True)
+class AccountOrder:
+    """Any order of the account, whoever sent it."""
+
+    client_id: str
+    symbol: str
+    side: Side
+    submitted: datetime
+    status: OrderStatus
+    amount: Decimal | None = None
+    """The most that the rest of a buy can cost, where a limit or an amount of money says so."""
 
 
 class Broker(Plugin):
@@ -67,6 +90,11 @@ class Broker(Plugin):
     def real_money(self) -> bool:
         """True unless the account is known to be a paper one."""
         return True
+
+    @property
+    def adjusts_stops(self) -> bool | None:
+        """Whether it adjusts a resting stop for a split, unless that is a leg. None is "maybe"."""
+        return False
 
     def account(self) -> Account:
         raise NotImplementedError
@@ -86,6 +114,21 @@ class Broker(Plugin):
     def cancel(self, order_id: str) -> None:
         """Ask for an order or a leg to be cancelled. The core polls until it is final."""
         raise NotImplementedError
+
+    def replace(self, order_id: str, client_id: str, stop: Decimal) -> OrderStatus:
+        """Optional: move a resting stop with no gap, and return the new order. It is sent once."""
+        raise NotImplementedError
+
+    def available(self, symbol: str) -> Decimal | None:
+        """Optional: return the shares that no order reserves."""
+        return None
+
+    def orders(self, since: date | None) -> Sequence[AccountOrder]:
+        """Optional: return the account's open orders, and all that were sent since that day.
+
+        With None, return its whole history. Without this, a lost journal goes unnoticed.
+        """
+        return ()
 
     def corporate_actions(
         self, symbols: Sequence[str], start: date, end: date

@@ -16,7 +16,8 @@ from trader_core.books.session import ExDate, to_price
 
 ACTION = "action:"
 """With the company's symbol after it, the cause of each event of a listed action."""
-_PLAIN = ("split", "dividend")
+PLAIN = ("split", "dividend", "in_kind")
+"""The kinds of event that leave the company as it is."""
 _LOWEST_PRICE = 1e-4
 
 
@@ -41,8 +42,8 @@ class Crossing(NamedTuple):
 def booked_terms(booked: Sequence[Event]) -> ExDate:
     """Return the split and the dividend that these events of one ex-date add up to."""
     split = math.prod(float(e.price or 1) for e in booked if e.kind == "split")
-    dividend = sum(e.price or ZERO for e in booked if e.kind == "dividend")
-    return ExDate(float(ExDate(split).ratio), float(dividend))
+    dividend, in_kind = (sum(e.price or ZERO for e in booked if e.kind == k) for k in PLAIN[1:])
+    return ExDate(float(ExDate(split).ratio), float(dividend), in_kind=float(in_kind))
 
 
 def outstanding(
@@ -63,8 +64,8 @@ def outstanding(
         cash, price = wanted.cash - sum(event.cash for event in done), wanted.price
         if wanted.kind == "split":
             price = Decimal(repr(float(price or 1) / was.split))
-        elif wanted.kind == "dividend":
-            price = (price or ZERO) - Decimal(repr(was.dividend))
+        elif wanted.kind in PLAIN:
+            price = (price or ZERO) - sum(event.price or ZERO for event in done)
         if shares or cash:
             changes.append(wanted._replace(shares=shares, cash=cash, price=price))
     return changes
@@ -76,9 +77,10 @@ def _due(day: date, symbol: str, ex: ExDate, held: Decimal) -> list[Event]:
     shares, events = split_shares(held, ex), []
     if shares != held:
         events.append(Event(day, "split", symbol, shares - held, ZERO, Decimal(repr(ex.split))))
-    if ex.dividend:
-        each = to_price(ex.dividend)
-        events.append(Event(day, "dividend", symbol, ZERO, (shares * each).quantize(CENT), each))
+    for kind, cash in (("dividend", ex.dividend), ("in_kind", ex.in_kind)):
+        if cash:
+            each = to_price(cash)
+            events.append(Event(day, kind, symbol, ZERO, (shares * each).quantize(CENT), each))
     kind = "spin_off" if ex.payout is None else "rename" if ex.is_rename else "merger"
     for new, each_brings in ex.new_shares:
         if each_brings:
@@ -106,17 +108,19 @@ def cross(
     events = [e._replace(cause=cause) for e in outstanding(day, symbol, ex, eve.shares, booked)]
     was, now = booked_terms(booked), booked_terms([*booked, *events])
     split = ExDate(now.split / was.split)
-    if any(event.kind not in _PLAIN for event in booked):
+    if any(event.kind not in PLAIN for event in booked):
         was = replace(was, spun_off=ex.spun_off)
     factor = replace(now, spun_off=ex.spun_off).scale(eve.close) / was.scale(eve.close)
     whole = eve.close * now.scale(eve.close)  # A share with all that it brings.
+
+    cost_factor = _kept(now, eve.close) / _kept(was, eve.close)
 
     heirs: dict[str, Position] = {}
     crossed = position._replace(
         quantity=position.quantity + sum(e.shares for e in events if e.symbol == symbol),
         average_price=position.average_price
-        if split.split == 1
-        else to_price(float(position.average_price) / float(split.ratio)),
+        if cost_factor == 1
+        else to_price(float(position.average_price) * cost_factor),
         stop=scale_price(position.stop, factor),
         net_cash=position.net_cash + sum(event.cash for event in events),
         price=position.price if eve.priced_since else position.price * factor,
@@ -146,6 +150,11 @@ def cross(
     return Crossing(events, crossed, heirs, split)
 
 
+def _kept(terms: ExDate, close: float) -> float:
+    """Return the factor that carries a share's cost across. A dividend does not lower that."""
+    return ExDate(terms.split, in_kind=terms.in_kind).scale(close)
+
+
 def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) -> Decimal | None:
     """Put a crossing into the book. Return the position's whole result if that has ended it.
 
@@ -166,7 +175,7 @@ def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) 
         heir = heirs[successor]
         heirs = {**heirs, successor: heir._replace(net_cash=heir.net_cash + position.net_cash)}
         if replaces and successor not in book.sells and (sale := book.sells.pop(symbol, None)):
-            sold = next(-e.shares for e in events if e.symbol == symbol and e.kind not in _PLAIN)
+            sold = next(-e.shares for e in events if e.symbol == symbol and e.kind not in PLAIN)
             sale.quantity = min(sale.quantity / sold, Decimal(1)) * heir.quantity
             book.sells[successor] = sale
     else:

@@ -37,6 +37,8 @@ class ExDate:
     """The value that leaves the share with those, going by its own fall."""
     payout: float | None = None
     """Set when the shares cease to exist: the cash for each."""
+    in_kind: float = 0.0
+    """The worth of shares that were due, and that a real account has not got."""
 
     @classmethod
     def of(cls, action: CorporateAction) -> "ExDate":
@@ -73,7 +75,7 @@ class ExDate:
 
     def scale(self, last_close: float) -> float:
         """Return the factor that carries a price from before the ex-date across it."""
-        return 1 / float(self.ratio) - (self.dividend + self.spun_off) / last_close
+        return 1 / float(self.ratio) - (self.dividend + self.spun_off + self.in_kind) / last_close
 
 
 @lru_cache

@@ -1,6 +1,6 @@
 """Turns one book's decisions into orders: applies the limits, ranks the buys and sizes them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -11,6 +11,7 @@ from trader_core.books.book import Book, Order, week_of
 from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
+BY_USER = "by_user"
 _CASH_CUSHION = Decimal("1.05")
 _CONTESTED = ("weekly_trades", "max_positions", "cash")
 
@@ -56,6 +57,28 @@ def place_orders(book: Book, gate: Gate, proposals: Sequence[Proposal]) -> None:
             buys.append(proposal)
     if buys:
         _buy(book, gate, sorted(buys, key=_rank))
+
+
+def sell_for_the_user(
+    book: Book, symbols: Iterable[str], day: date, ids: Iterator[int], sent: Collection[int | None]
+) -> list[Proposal]:
+    """Order these holdings sold whole, at the first open after `day`. No limit applies.
+
+    A smaller sale gives way, unless its decision is among those `sent` to a broker.
+    """
+    assert book.mark
+    proposals, decision = [], Decision("sell", "Sold by the user, with `trader sell`.")
+    for symbol in symbols:
+        position, pending = book.positions[symbol], book.sells.get(symbol)
+        if pending and pending.quantity >= position.quantity:
+            continue
+        if pending and pending.decision not in sent:
+            book.cancel(book.mark.day, symbol)
+        proposal = Proposal(book.mark.day, symbol, decision, position.price, id=next(ids))
+        proposal.outcome, proposal.detail, proposal.quantity = "pending", BY_USER, position.quantity
+        book.sells[symbol] = Order(proposal.id, day, position.quantity, position.price)
+        proposals.append(proposal)
+    return proposals
 
 
 def _rank(proposal: Proposal) -> tuple[float, float, str]:

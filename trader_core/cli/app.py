@@ -14,6 +14,7 @@ import click
 from trader_core.api.errors import InputError
 from trader_core.api.fmt import printable
 from trader_core.api.secrets import redact
+from trader_core.common.problems import CutShort
 
 if TYPE_CHECKING:
     from trader_core.cli.output import Output
@@ -108,6 +109,9 @@ def command(
                     faults = function(app, **options)
             except BrokenPipeError:
                 raise
+            except CutShort as error:
+                click.echo(f"Fault: {printable(redact(str(error)))}", err=True)
+                sys.exit(1)
             except (InputError, OSError) as error:
                 about_a_file = isinstance(error, OSError) and error.filename
                 message = f"{about_a_file}: {error.args[-1]}." if about_a_file else str(error)

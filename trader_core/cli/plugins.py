@@ -70,13 +70,14 @@ def new_plugin(app: App, folder: Path, kind: str) -> None:
 
 @command("trader check\ntrader check my_idea")
 @click.argument("name", required=False)
-def check(app: App, name: str | None) -> bool:
+@click.option("--orders", is_flag=True, help="Let a named paper broker place and cancel orders.")
+def check(app: App, name: str | None, orders: bool) -> bool:
     """Check plugins for look-ahead, invented numbers and broken contracts.
 
     A model, a broker or a remote feed is called only when it is named and the config uses it.
     """
 
-    rows = app.catalogue.check(name)
+    rows = app.catalogue.check(name, orders=orders)
     if app.json:
         app.out.json(rows)
     for row in [] if app.json else rows:

@@ -1,6 +1,7 @@
-"""`run` and `backtest`."""
+"""`run`, `daemon` and `backtest`."""
 
-from datetime import date
+from dataclasses import replace
+from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,37 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
     else:
         _show_cycle(app, cycle)
     return tell_problems(cycle.problems)
+
+
+@command("trader daemon\ntrader daemon --real-money", reports=False)
+@click.option("--real-money", is_flag=True, help="Allow an account that is not a paper one.")
+def daemon(app: App, real_money: bool) -> None:
+    """Stay running, and run after each open and each close.
+
+    It reads the config anew each time, and repeats a run that had faults. Ctrl-C or SIGTERM
+    stops it.
+    """
+    from trader_core.cli.output import tell_problems
+    from trader_core.engine.run import require_consent
+    from trader_core.tools.daemon import Daemon, Schedule
+
+    def read_schedule() -> Schedule:
+        builder = replace(app).builder
+        builder.check()
+        require_consent(builder.broker(), real_money)
+        return Schedule.of(builder)
+
+    def run_once() -> bool:
+        fresh = replace(app)
+        cycle = fresh.project.run(real_money=real_money, journal=fresh.journal, clock=_now)
+        _show_cycle(app, cycle)
+        return tell_problems(cycle.problems)
+
+    Daemon(read_schedule, run_once, app.out.say, _now).serve()
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
 
 
 def _show_cycle(app: App, cycle: Cycle) -> None:

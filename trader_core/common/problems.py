@@ -14,6 +14,10 @@ class FatalError(InputError):
     """Ends the command even while a book decides, when any other error costs only that book."""
 
 
+class CutShort(Exception):
+    """A run could not go on after it had begun to change the broker's orders."""
+
+
 class Problems:
     def __init__(self) -> None:
         self._symbols: dict[tuple[str, str, str | None, bool], dict[str, None]] = {}

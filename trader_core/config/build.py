@@ -54,7 +54,9 @@ class Builder:
         prompts = any(isinstance(book, ModelBookSetup) for book in books)
         market = self._market(prompts or bool(discovery), write_cache, discovery)
         setup = self._setup(market, books, broken)
-        return replace(setup, broker_name=self.tables.broker.name, broker=broker)
+        name, shared = self.tables.broker.name, self.tables.broker.shared
+        path = self.config.path and self.config.path.resolve()
+        return replace(setup, broker_name=name, broker=broker, shared=shared, config_path=path)
 
     def for_backtest(self, named: Sequence[str] | None) -> Setup:
         """Build the named books or, with None, those that follow a rule."""
@@ -89,7 +91,9 @@ class Builder:
         for name, feed in tables.feeds.items():
             self._check_table("feed", name, feed, ["feeds", name], Settings)
         if tables.broker.name == "sim":
-            self.config.check(Settings, tables.broker.rest, ["broker"], also=["name"])
+            self.config.check(
+                Settings, tables.broker.rest, ["broker"], also=BrokerTable.model_fields
+            )
         self.observers()
 
     @property

@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool
 
 from trader_core.api.decision import Limits
 from trader_core.api.plugin import ConfigPath, Settings
@@ -62,6 +62,7 @@ class DiscoveryTable(Settings):
 
 class BrokerTable(Shared):
     name: str = "sim"
+    shared: StrictBool = False
 
 
 class AccountTable(Settings):

@@ -112,6 +112,9 @@ class Setup:
     broker_name: str = "sim"
     broker: Broker | None = None
     """None for the simulator."""
+    shared: bool = False
+    config_path: Path | None = None
+    """None for settings that were given in Python."""
 
     @property
     def warmup(self) -> int:

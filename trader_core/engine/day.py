@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from trader_core.api.secrets import describe
 from trader_core.books.limits import Gate
-from trader_core.books.sizing import Proposal, place_orders
+from trader_core.books.sizing import Proposal, place_orders, sell_for_the_user
 from trader_core.common.json_text import dump
 from trader_core.common.problems import FatalError, Problems
 from trader_core.config.setup import Setup
@@ -64,10 +64,15 @@ class Engine:
                 managed.executor.settle(sessions)
             if market:
                 roster.open_books(market.day)
+            if self._journal.selling_all:
+                self._sell_all()
             if every_step or number % self._turns_per_commit == 0:
                 self._commit(roster)
             for managed in roster:
-                managed.executor.send()
+                if market and managed.decider:
+                    managed.executor.protect()
+                else:
+                    managed.executor.send()
             # Each book's orders go out before the next book decides, and the live book is first.
             for managed in self._decide_in_turn(market) if market else ():
                 if every_step:
@@ -93,6 +98,7 @@ class Engine:
             except (Exception, SystemExit) as error:
                 self._book_failed(managed.name, error)
                 self._journal.commit()
+                managed.executor.send()
             else:
                 self._place_orders(managed, day.gate, proposals)
                 yield managed
@@ -117,6 +123,13 @@ class Engine:
                 self._problems.fault(fault, proposal.decision.reason, managed.name, proposal.symbol)
         place_orders(managed.book, gate, proposals)
         managed.unsaved += proposals
+
+    def _sell_all(self) -> None:
+        """The user wants out, also of what has filled since they said so."""
+        for managed in self._roster:
+            if managed.name == self._journal.header.live and (book := managed.book).mark:
+                sent, held = self._journal.broker.sent_decisions(), sorted(book.positions)
+                managed.unsaved += sell_for_the_user(book, held, book.mark.day, self._ids, sent)
 
     def _commit(self, books: Iterable[ManagedBook]) -> None:
         for managed in books:

@@ -22,5 +22,8 @@ class Executor(Protocol):
     def save(self) -> None:
         """Put its own records into the journal's transaction, beside the book's."""
 
+    def protect(self) -> None:
+        """Before the book decides, place what must not wait for that: earlier orders, and stops."""
+
     def send(self) -> None:
         """Place the book's orders and stops. The engine calls this after a commit."""

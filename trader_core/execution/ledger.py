@@ -8,7 +8,16 @@ from datetime import date, timedelta
 from decimal import Decimal
 from functools import cached_property, partial
 
-from trader_core.books.actions import ACTION, Crossing, Eve, booked_terms, cross, outstanding, post
+from trader_core.books.actions import (
+    ACTION,
+    PLAIN,
+    Crossing,
+    Eve,
+    booked_terms,
+    cross,
+    outstanding,
+    post,
+)
 from trader_core.books.book import CENT, SALES, ZERO, Book, Event, Position
 from trader_core.books.session import VISIBLE_SPLIT, ExDate, to_price
 from trader_core.books.valuation import Valuation
@@ -142,6 +151,19 @@ class Ledger:
             self._listing.tell(Notice(day, "late_action", text, symbol))
         return crossing.events
 
+    def transferred(self, day: date, symbol: str) -> Decimal:
+        self._catch_up()
+        events = self._events[symbol].values()
+        return sum((event.cash for event in events if event.cause == f"split:{day}"), ZERO)
+
+    def transfer(self, day: date, symbol: str, amount: Decimal) -> None:
+        """Move value in or out because of a split, at the close before it, as no return."""
+        eve = self._journal.books.marked_before(self._name, day, self._book.marks)
+        event = Event(eve, "transfer", symbol, ZERO, amount, cause=f"split:{day}", transfer=amount)
+        self._book.cash += amount
+        self._book.events.append(event)
+        revalue(self._journal, self._name, self._book, [event], lambda *_: 0)
+
     def _credible(
         self, day: date, symbol: str, ex: ExDate | None, booked: Sequence[Event]
     ) -> ExDate | None:
@@ -150,7 +172,7 @@ class Ledger:
         if ex is None and not listing.would_list(symbol, day):
             return None
         ex = ex or ExDate()
-        if not ex.restructures and any(e.kind not in ("split", "dividend") for e in booked):
+        if not ex.restructures and any(event.kind not in PLAIN for event in booked):
             return None
         was, around = booked_terms(booked), listing.around(symbol, day)
         if around and abs(math.log(was.split)) > VISIBLE_SPLIT and ex.split == 1:
@@ -293,4 +315,5 @@ def revalue(
             cash = sum(event.cash for event in due)
             shares = sum(float(e.shares) * price(str(e.symbol), day) for e in due if e.shares)
             equity = (mark.equity + cash + Decimal(f"{shares:.4f}")).quantize(CENT)
-            book.add_mark(mark._replace(cash=mark.cash + cash, equity=equity))
+            moved = mark.transfer + sum(e.transfer or ZERO for e in due if e.day == day)
+            book.add_mark(mark._replace(cash=mark.cash + cash, equity=equity, transfer=moved))

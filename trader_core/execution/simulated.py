@@ -34,6 +34,9 @@ class SimulatedExecutor:
     def save(self) -> None:
         """The book is the simulator's only record."""
 
+    def protect(self) -> None:
+        """Stops rest in the book."""
+
     def send(self) -> None:
         """Orders wait in the book until the next session is settled."""
 
@@ -66,10 +69,10 @@ class SimulatedExecutor:
             position = book.positions[symbol]
             if position.priced_on < day:
                 post(book, symbol, cross(day, symbol, position, ex, opening_price=opening_price))
-        if (order := book.buys.get(symbol)) and order.day < day:
+        if order := book.buys.get(symbol):
             if ex.payout is None:
                 order.cross_ex_date(day, ex)
-            else:
+            elif order.day < day:
                 book.cancel(day, symbol)
 
     def _fillable(self, day: date, symbol: str, wanted: Decimal, direction: int) -> Decimal | None:

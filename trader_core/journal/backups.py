@@ -59,7 +59,7 @@ def advice_after_damage(path: Path) -> str:
     newest = max(copies, key=lambda copy: (copy.stat().st_mtime_ns, copy))
     return (
         f"Move it away, with any {path.name}-wal, and copy the backup {newest} to its place. "
-        "At a real broker, first cancel the orders that were sent after that backup."
+        "At a real broker, `trader recover` then takes back what was sent after that backup."
     )
 
 

@@ -1,7 +1,7 @@
 """Each book's state, its marks, and the setups that it has run with."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -113,6 +113,10 @@ class Books:
         first = self._db.value("SELECT min(day) FROM marks WHERE book = ?", name)
         last = self._last_mark(name)
         return (date.fromisoformat(first), last.day) if last else None
+
+    def marked_before(self, name: str, day: date, unsaved: Iterable[Mark]) -> date:
+        saved = self._marks("book = ? AND day < ? ORDER BY day DESC LIMIT 1", name, str(day))
+        return max(mark.day for mark in (*saved, *unsaved) if mark.day < day)
 
     def marks_since(self, name: str, day: date) -> list[Mark]:
         return self._marks("book = ? AND day >= ? ORDER BY day", name, str(day))

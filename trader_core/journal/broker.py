@@ -1,6 +1,6 @@
 """The orders that this journal has sent to a real broker, and what it knows of the account."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.broker import OrderStatus
-from trader_core.books.book import ZERO
+from trader_core.books.book import ZERO, Book
 from trader_core.journal.database import Database
 
 Kind = Literal["buy", "sell", "stop", "stop_sale"]
@@ -37,6 +37,14 @@ class BrokerOrder:
     notional: Decimal = ZERO
     fees: Decimal = ZERO
     expires: date | None = None
+    cancelling: bool | None = None
+    replaces: str | None = None
+    """The client id of the stop whose place it takes."""
+    was_a_leg: bool | None = None
+
+    @property
+    def is_leg(self) -> bool:
+        return bool(self.parent or self.was_a_leg)
 
     @property
     def unfilled(self) -> Decimal:
@@ -62,9 +70,43 @@ class AccountState:
     in_kind: Decimal = ZERO
     """The worth of shares that a listed action has given the book, and the account has not."""
     booked_through: date = date.min
+    surveyed: date | None = None
+    """Up to this session, the account had no `trader-` order that the journal did not know."""
+    run_after_open: date | None = None
+    """The last session during which there was a run."""
+    ignores_stops: str | None = None
+    """The stamp of a broker plugin that has sent a stop as a plain sale."""
+
+    def runs_after_open(self, today: date) -> bool:
+        return self.run_after_open is not None and (today - self.run_after_open).days <= 7
 
     def unpaid_total(self) -> Decimal:
         return sum((amount for _, _, amount in self.unpaid), self.in_kind)
+
+
+def resting_stops(orders: Sequence[BrokerOrder], symbol: str) -> list[BrokerOrder]:
+    """Return the stops that would fire. One that is being replaced counts as its successor."""
+    placed = [o for o in orders if o.open and o.order_id and (o.kind, o.symbol) == ("stop", symbol)]
+    replaced = {order.replaces for order in placed}
+    return [order for order in placed if not order.cancelling and order.client_id not in replaced]
+
+
+def unprotected(book: Book, orders: Sequence[BrokerOrder]) -> list[str]:
+    """Return the holdings of which a whole share lacks the stop that it should have."""
+
+    def covered(symbol: str) -> Decimal:
+        sales = [
+            o for o in orders if o.open and o.symbol == symbol and o.kind in ("sell", "stop_sale")
+        ]
+        leaving = [sale for sale in sales if sale.order_id and not sale.cancelling]
+        # The leg of a buy is armed only once the buy has filled whole.
+        buying = any(o.open and (o.kind, o.symbol) == ("buy", symbol) for o in orders)
+        stops = [] if buying else resting_stops(orders, symbol)
+        return sum((order.unfilled for order in (*stops, *leaving)), ZERO)
+
+    return [
+        s for s, held in book.positions.items() if held.stop and covered(s) < int(held.quantity)
+    ]
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -83,6 +125,13 @@ class BrokerRecords:
 
     def order(self, client_id: str) -> BrokerOrder | None:
         return next(iter(self._select("WHERE client_id = ?", client_id)), None)
+
+    def client_ids(self) -> set[str]:
+        return {client_id for (client_id,) in self._db.rows("SELECT client_id FROM broker_orders")}
+
+    def sent_decisions(self) -> set[int | None]:
+        """Return the decisions whose orders are open at the broker."""
+        return {order.decision for order in self.open_orders() if order.order_id}
 
     def order_count(self) -> int:
         return int(self._db.value("SELECT count(*) FROM broker_orders"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trader_core.api.decision import Action
 from trader_core.api.section import PastDecision
-from trader_core.books.sizing import Proposal
+from trader_core.books.sizing import BY_USER, Proposal
 from trader_core.journal.database import NULL, Database, IsoDay, placeholders
 
 _WRITTEN = (
@@ -16,6 +16,7 @@ _WRITTEN = (
     *("fault", "outlook", "outcome", "detail", "close", "quantity", "stop", "readings", "call"),
 )
 _THWARTED = "outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried"
+_OF_THE_STRATEGY = f"detail IS NOT '{BY_USER}'"
 
 # An order is filled or cancelled in its own book, or else in the one that took the account over.
 _WITH_OUTCOME = f"""
@@ -153,13 +154,15 @@ class Decisions:
         """Return the symbols whose decision stands: an opinion, or a reply however bad."""
         rows = self._db.rows(
             "SELECT d.symbol FROM decisions d LEFT JOIN calls c ON c.id = d.call"
-            " WHERE d.day = ? AND +d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)",
+            " WHERE d.day = ? AND +d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)"
+            f" AND {_OF_THE_STRATEGY}",
             *(str(day), book),
         )
         return {symbol for (symbol,) in rows}
 
     def mark_retried(self, book: str, day: date, symbols: Collection[str]) -> None:
         sql = "SELECT id, symbol FROM decisions WHERE day = ? AND +book = ?"
+        sql += f" AND {_OF_THE_STRATEGY}"
         for decision, symbol in self._db.rows(sql, str(day), book):
             if symbol in symbols:
                 self._db.update("decisions", decision, retried=1)
@@ -195,7 +198,7 @@ class Decisions:
         """Return the decisions that stand, by day and symbol."""
         rows = self._db.each(
             f"SELECT day, symbol, {', '.join(Opinion._fields)} FROM decisions"
-            " WHERE +book = ? AND day BETWEEN ? AND ? AND NOT retried",
+            f" WHERE +book = ? AND day BETWEEN ? AND ? AND NOT retried AND {_OF_THE_STRATEGY}",
             *(book, first, last),
         )
         return {(row[0], row[1]): Opinion(*row[2:]) for row in rows}

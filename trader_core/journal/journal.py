@@ -37,6 +37,8 @@ class Header:
     """The fixed part of the universe at the last run."""
     at_broker_since: IsoDay | None = None
     """The day on which the live book moved from the simulator to a real broker."""
+    config: str | None = None
+    """The config file whose journal it is, relative to the journal's folder."""
 
 
 class Journal:
@@ -70,9 +72,14 @@ class Journal:
         since: str | None = self.database.setting("halted")
         return since
 
-    def halt(self, since: datetime | None) -> None:
-        """Record a halt or, with None, its end."""
-        self.database.put_settings(halted=since)
+    @property
+    def selling_all(self) -> bool:
+        return bool(self.halted_since and self.database.setting("selling_all"))
+
+    def halt(self, since: datetime | None, *, selling_all: bool = False) -> None:
+        """Record a halt or, with None, its end. While `selling_all`, each run sells all."""
+        selling_all = bool(since) and (selling_all or self.selling_all)
+        self.database.put_settings(halted=since, selling_all=selling_all)
 
     def commit(self) -> None:
         self.days.flush()

@@ -52,7 +52,8 @@ CREATE TABLE broker_orders (
     client_id TEXT PRIMARY KEY, kind TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL,
     quantity TEXT NOT NULL, stop TEXT, decision INTEGER REFERENCES decisions, parent TEXT,
     order_id TEXT, open INTEGER NOT NULL, filled TEXT NOT NULL, notional TEXT NOT NULL,
-    fees TEXT NOT NULL, expires TEXT, checksum INTEGER);
+    fees TEXT NOT NULL, expires TEXT, cancelling INTEGER, replaces TEXT, was_a_leg INTEGER,
+    checksum INTEGER);
 """
 
 # Format 1 stored no schema, since every call was made with this one.

@@ -200,6 +200,9 @@ CREATE TABLE broker_orders (
     notional TEXT NOT NULL,
     fees TEXT NOT NULL,
     expires TEXT,
+    cancelling INTEGER,  -- Set before its cancel is sent.
+    replaces TEXT,
+    was_a_leg INTEGER,
     checksum INTEGER
 );
 

@@ -38,6 +38,9 @@ class Calendar:
         later = max(day, self.known_until)
         return later + timedelta(days={4: 3, 5: 2}.get(later.weekday(), 1))
 
+    def open(self, day: date) -> datetime:
+        return datetime.fromtimestamp(self._opens[self.number[day]], self.zone)
+
     def close(self, day: date) -> datetime:
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
 

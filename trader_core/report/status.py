@@ -1,5 +1,6 @@
 """Where things stand: positions, stops, open orders, the last run and missed days."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
@@ -7,14 +8,28 @@ from typing import Any
 from trader_core.analysis.segments import segments_of
 from trader_core.books.book import Book
 from trader_core.books.session import to_price
+from trader_core.journal.broker import unprotected
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_of
 from trader_core.report.records import plain
+
+NO_RUN_AFTER_OPEN = (
+    "No run after the open has been made this past week. Without one, a sale whose stop is slow to "
+    "cancel comes a day late, a partial fill has no stop until the evening, and some stops stay as "
+    "they are. Use `trader daemon`, or schedule `trader run` after the open too."
+)
+
+
+def lacks_run_after_open(journal: Journal) -> bool:
+    account, span = journal.broker.account(), journal.days.span()
+    return bool(account and span and not account.runs_after_open(span[1]))
 
 
 def status(journal: Journal, now: datetime) -> dict[str, Any]:
     run, account, live = journal.runs.last(), journal.broker.account(), journal.header.live
     books = sorted(journal.books.load().items(), key=lambda item: item[0] != live)
+    orders = journal.broker.open_orders()
+    bare = unprotected(books[0][1], orders) if account and live else []
     return {
         "halted": journal.halted_since,
         "broker": journal.header.broker,
@@ -23,18 +38,22 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "last_run": run and asdict(run),
         "unfinished": bool(journal.header.unfinished),
         "missed_days": _missed_days(journal, now),
-        "books": [_book(journal, name, book) for name, book in books],
+        "run_after_open": account and account.run_after_open,
+        "lacks_run_after_open": lacks_run_after_open(journal),
+        "unprotected": bare,
+        "books": [_book(journal, name, book, bare if name == live else []) for name, book in books],
         "broker_orders": [
             {
                 "symbol": order.symbol,
                 "kind": order.kind,
                 "quantity": plain(order.unfilled),
                 "stop": plain(order.stop),
-                "confirmed": order.order_id is not None,
+                "confirmed": order.order_id is not None and not order.cancelling,
+                "cancelling": bool(order.cancelling),
                 "expires": order.expires,
                 "client_id": order.client_id,
             }
-            for order in journal.broker.open_orders()
+            for order in orders
         ],
     }
 
@@ -51,7 +70,7 @@ def _missed_days(journal: Journal, now: datetime) -> list[str]:
     return [day for day in sessions if day not in decided]
 
 
-def _book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
+def _book(journal: Journal, name: str, book: Book, bare: Collection[str]) -> dict[str, Any]:
     assert book.mark
     models = [segment.setup["model"] for segment in segments_of(journal, name)[-1:]]
     return {
@@ -67,7 +86,8 @@ def _book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
                 "symbol": symbol,
                 "quantity": plain(position.quantity),
                 "average_price": plain(position.average_price),
-                "stop": plain(position.stop),
+                "stop": None if symbol in bare else plain(position.stop),
+                "wanted_stop": plain(position.stop),
                 "price": plain(to_price(position.price)),
                 "priced_on": position.priced_on,
                 "stale": position.priced_on < book.mark.day,

@@ -51,13 +51,13 @@ class Catalogue:
             )
         return rows
 
-    def check(self, name: str | None) -> list[Row]:
+    def check(self, name: str | None, *, orders: bool = False) -> list[Row]:
         rows = []
         for row, entry in self._rows(name):
             if row["error"]:
                 results = [{"check": "loads", "passed": False, "detail": row["error"]}]
             elif entry and not entry.derived:
-                results = self._results(entry, named=name is not None)
+                results = self._results(entry, named=name is not None, orders=orders)
             else:
                 continue
             verdicts = {result["passed"] for result in results}
@@ -178,7 +178,7 @@ class Catalogue:
         except Exception as error:
             return f"not available: {describe(error)}"
 
-    def _results(self, entry: Entry, *, named: bool) -> list[Row]:
+    def _results(self, entry: Entry, *, named: bool, orders: bool) -> list[Row]:
         def only(passed: bool | None, detail: str) -> list[Row]:
             return [{"check": "starts", "passed": passed, "detail": detail}]
 
@@ -197,7 +197,7 @@ class Catalogue:
         except Exception as error:
             return only(False, describe(error))
 
-        probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60)
+        probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60, orders=orders)
         if kind == "section" and self.builder and (table := self.builder.tables.sections.get(name)):
             probe = replace(probe, seconds=table.timeout_seconds)
         if kind == "feed":

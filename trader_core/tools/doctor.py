@@ -21,7 +21,8 @@ from trader_core.config.setup import ModelBookSetup
 from trader_core.deciders.llm.budget import estimated_tokens
 from trader_core.deciders.llm.estimates import estimate
 from trader_core.engine.market_data import find_day, window_of
-from trader_core.execution.broker.executor import fetch_account
+from trader_core.execution.broker.ownership import refuse_unknown_orders
+from trader_core.execution.broker.survey import survey_account
 from trader_core.journal.file import reading
 from trader_core.journal.integrity import check_whole
 from trader_core.journal.journal import Journal
@@ -30,6 +31,7 @@ from trader_core.market.calendar import Calendar, calendar_ending, calendar_of
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
 from trader_core.prompt.sections import sample_messages
+from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open
 
 Status = Literal["ok", "warning", "failed"]
 _SECONDS = 45
@@ -63,6 +65,7 @@ class Doctor:
             self._try(f"observer {observer.source.name}", partial(_keys_are_set, config))
         self._try("journal", partial(self._with_journal, self._journal))
         self._try("broker", partial(self._with_journal, self._broker))
+        self._try("schedule", partial(self._with_journal, _schedule))
         self._try("bars", partial(self._with_journal, self._data))
         self._try("daily cost", partial(self._with_journal, self._cost))
 
@@ -127,13 +130,16 @@ class Doctor:
 
     def _broker(self, journal: Journal) -> str:
         broker, problems = self.builder.broker(), Problems()
-        account = fetch_account(self.builder.tables.broker.name, broker, journal, problems)
+        table = self.builder.tables.broker
+        survey = survey_account(table.name, broker, journal, problems, None, shared=table.shared)
+        account = survey.account if survey else None
         if broker is None:
             return "sim"
         if account is None or account.blocked:
             raise ServiceError(
                 problems.listed()[0].message if account is None else "trading is blocked"
             )
+        refuse_unknown_orders(self.path, account.id, survey.unknown if survey else ())
         kind = "REAL MONEY" if broker.real_money else "paper"
         return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
 
@@ -230,6 +236,14 @@ class Doctor:
         ):
             raise _Warning(f"{summary}. That is over [budget], so some symbols would go unasked")
         return summary
+
+
+def _schedule(journal: Journal) -> str:
+    if lacks_run_after_open(journal):
+        raise _Warning(NO_RUN_AFTER_OPEN)
+    account = journal.broker.account()
+    last = account and account.run_after_open
+    return f"the last run after the open was on {last}" if last else "nothing is missed so far"
 
 
 def _keys_are_set(config: Settings) -> str:

@@ -20,12 +20,17 @@ class Halt:
 
 
 def halt(
-    path: Path, now: datetime, broker: Callable[[], Broker | None], *, may_create: bool
+    path: Path,
+    now: datetime,
+    broker: Callable[[], Broker | None],
+    *,
+    may_create: bool,
+    selling_all: bool = False,
 ) -> Halt:
     """Record the halt first, so that it holds whatever becomes of the live book's buys."""
     _refuse_a_backtest(path, may_create)
     with writing(path) as journal:
-        journal.halt(now)
+        journal.halt(now, selling_all=selling_all)
         journal.commit()
         result, live = Halt(), journal.header.live
         if journal.header.broker != "sim":

@@ -15,7 +15,7 @@ from trader_core.books.book import ZERO, Book, Event, Position, scale_price
 from trader_core.books.session import ExDate, to_price
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
-from trader_core.execution.broker.executor import fetch_account
+from trader_core.execution.broker.survey import fetch_account
 from trader_core.execution.ledger import revalue
 from trader_core.journal.days import Days
 from trader_core.journal.file import changing

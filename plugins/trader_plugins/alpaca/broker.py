@@ -1,6 +1,7 @@
 """Orders at Alpaca, on a paper account unless told otherwise."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from http import HTTPStatus
@@ -11,12 +12,14 @@ from pydantic import StrictBool, model_validator
 
 from trader_core import (
     Account,
+    AccountOrder,
     Broker,
     CorporateAction,
     OrderRejected,
     OrderRequest,
     OrderStatus,
     Settings,
+    StopAboveMarket,
     hookimpl,
 )
 from trader_plugins.alpaca import wire
@@ -25,7 +28,9 @@ from trader_plugins.alpaca.corporate_actions import corporate_actions
 from trader_plugins.http import Refusal
 
 _NOT_FOUND_CODE = 40410000
-_ACTIVITIES_PER_PAGE = 100
+_ACTIVITIES_PER_PAGE, _ORDERS_PER_PAGE = 100, 500
+_DIVIDENDS = "DIV,DIVROC,DIVCGL,DIVCGS,DIVTXEX,CGD"
+_ABOVE_THE_MARKET = re.compile(r"stop.?price must be (<|less|below)", re.IGNORECASE)
 _PAPER_HOST = "paper-api.alpaca.markets"
 _LIVE_HOST = "api.alpaca.markets"
 
@@ -77,6 +82,11 @@ class AlpacaBroker(Broker):
     def poll_seconds(self) -> float:
         return self.config.retry_seconds
 
+    @property
+    def adjusts_stops(self) -> bool | None:
+        """Alpaca says that it does, and that a paper account applies no corporate action."""
+        return None if self.config.paper else True
+
     def account(self) -> Account:
         return self._trading.call("account", lambda: wire.read_account(self._client.get_account()))
 
@@ -87,14 +97,22 @@ class AlpacaBroker(Broker):
 
     def submit(self, request: OrderRequest) -> OrderStatus:
         body = wire.order_body(request)
-        try:
-            return self._trading.call_once(
-                "submit", lambda: wire.read_order(self._client.post("/orders", body))
-            )
-        except Refusal as refusal:
-            if _rules_out_the_order(refusal):
-                raise OrderRejected(str(refusal)) from None
-            raise
+        return self._send_once("submit", lambda: self._client.post("/orders", body))
+
+    def replace(self, order_id: str, client_id: str, stop: Decimal) -> OrderStatus:
+        body = wire.replacement_body(client_id, stop)
+        return self._send_once("replace", lambda: self._client.patch(f"/orders/{order_id}", body))
+
+    def available(self, symbol: str) -> Decimal | None:
+        return self._trading.call(
+            "positions", lambda: wire.read_available(self._client.get_all_positions(), symbol)
+        )
+
+    def orders(self, since: date | None) -> Sequence[AccountOrder]:
+        if since is None:
+            return list(self._listed({"status": "all"}).values())
+        recent = self._listed({"status": "all", "after": f"{since}T00:00:00Z"})
+        return list((recent | self._listed({"status": "open"})).values())
 
     def find(self, client_id: str) -> OrderStatus | None:
         return self._trading.call("find", lambda: self._fetch_order(client_id))
@@ -114,7 +132,7 @@ class AlpacaBroker(Broker):
 
     def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
         payments: list[tuple[str, date]] = []
-        query = {"activity_types": "DIV", "after": str(since - timedelta(days=1))}
+        query = {"activity_types": _DIVIDENDS, "after": str(since - timedelta(days=1))}
         while True:
             page = self._trading.call(
                 "activities", lambda: self._client.get("/account/activities", query)
@@ -140,7 +158,33 @@ class AlpacaBroker(Broker):
         if order.get("order_class") == "oto" and not order.get("legs"):
             # Only the look-up by Alpaca's own id can be told to include the legs.
             order = self._client.get(f"/orders/{order['id']}", {"nested": "true"})
-        return wire.read_order(order)
+        return wire.read_order(order, lambda order_id: self._client.get(f"/orders/{order_id}"))
+
+    def _send_once(self, topic: str, send: Callable[[], Any]) -> OrderStatus:
+        try:
+            return self._trading.call_once(topic, lambda: wire.read_order(send()))
+        except Refusal as refusal:
+            if not _rules_out_the_order(refusal):
+                raise
+            is_through = _ABOVE_THE_MARKET.search(refusal.reason)
+            raise (StopAboveMarket if is_through else OrderRejected)(str(refusal)) from None
+
+    def _listed(self, query: dict[str, str]) -> dict[str, AccountOrder]:
+        """Pages run from the newest back. They overlap, since orders can share a time."""
+        query = {**query, "nested": "true", "limit": str(_ORDERS_PER_PAGE)}
+        found: dict[str, AccountOrder] = {}
+
+        def fetch_page() -> list[AccountOrder]:
+            if not isinstance(page := self._client.get("/orders", query), list):
+                raise TypeError("the orders are not a list")
+            return list(map(wire.read_listed_order, page))
+
+        while True:
+            page, before = self._trading.call("orders", fetch_page), len(found)
+            found |= {order.client_id: order for order in page}
+            if len(page) < _ORDERS_PER_PAGE or len(found) == before:
+                return found
+            query["until"] = (page[-1].submitted + timedelta(microseconds=1)).isoformat()
 
 
 def _rules_out_the_order(refusal: Refusal) -> bool:

@@ -1,11 +1,11 @@
 """Orders, the account and positions, to and from Alpaca's JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from trader_core import Account, OrderRequest, OrderStatus
+from trader_core import Account, AccountOrder, OrderRequest, OrderStatus
 from trader_plugins.alpaca.connection import NEW_YORK
 from trader_plugins.alpaca.symbols import from_alpaca, to_alpaca
 
@@ -35,9 +35,17 @@ def order_body(request: OrderRequest) -> dict[str, Any]:
     return {**market, "time_in_force": "gtc", "order_class": "oto", "stop_loss": stop}
 
 
-def read_order(order: Json) -> OrderStatus:
+def replacement_body(client_id: str, stop: Decimal) -> dict[str, str]:
+    """The quantity is never changed: in the evening, that reserves every share until morning."""
+    return {"client_order_id": client_id, "stop_price": _text(stop)}
+
+
+def read_order(order: Json, fetch: Callable[[str], Json] | None = None) -> OrderStatus:
+    """With `fetch`, which takes an order's id, a replacement is followed."""
     expires_at = _time(order.get("expires_at"))
-    stops = (read_order(leg) for leg in order.get("legs") or [] if leg.get("stop_price"))
+    legs = sorted(order.get("legs") or [], key=lambda leg: bool(leg.get("replaces")))
+    stops = (read_order(leg, fetch) for leg in legs if leg.get("stop_price"))
+    successor = order.get("replaced_by") if order["status"] == "replaced" else None
     return OrderStatus(
         id=order["id"],
         final=order["status"] in _FINAL,
@@ -49,7 +57,30 @@ def read_order(order: Json) -> OrderStatus:
         stop=_optional_number(order.get("stop_price")),
         expires=expires_at.astimezone(NEW_YORK).date() if expires_at else None,
         leg=next(stops, None),
+        client_id=order.get("client_order_id"),
+        cancelling=order["status"] == "pending_cancel",
+        replaced_by=read_order(fetch(successor), fetch) if fetch and successor else None,
     )
+
+
+def read_listed_order(order: Json) -> AccountOrder:
+    status, amount = read_order({**order, "qty": order["qty"] or 0}), order.get("notional")
+    if amount is None and (limit := order.get("limit_price")):
+        amount = (status.quantity - status.filled) * _number(limit)
+    submitted = datetime.fromisoformat(order["submitted_at"] or order["created_at"])
+    return AccountOrder(
+        order["client_order_id"],
+        from_alpaca(order.get("symbol") or ""),
+        "buy" if order.get("side") == "buy" else "sell",
+        submitted,
+        status,
+        _optional_number(amount),
+    )
+
+
+def read_available(positions: Sequence[Json], symbol: str) -> Decimal | None:
+    held = (one for one in positions if from_alpaca(one["symbol"]) == symbol)
+    return next((_optional_number(one.get("qty_available")) for one in held), None)
 
 
 def read_account(account: Json) -> Account:
@@ -75,14 +106,14 @@ def _text(number: Decimal) -> str:
     return f"{number.normalize():f}"
 
 
-def _number(value: str | float) -> Decimal:
+def _number(value: str | float | Decimal) -> Decimal:
     number = Decimal(str(value))
     if not number.is_finite():
         raise ValueError(f"{value} is not an amount")
     return number
 
 
-def _optional_number(value: str | float | None) -> Decimal | None:
+def _optional_number(value: str | float | Decimal | None) -> Decimal | None:
     return None if value is None else _number(value)
 
 

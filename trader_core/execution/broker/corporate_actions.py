@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.broker import Broker
 from trader_core.api.secrets import describe
-from trader_core.books.actions import booked_terms
+from trader_core.books.actions import PLAIN, booked_terms
 from trader_core.books.book import ZERO, Event, split_shares
 from trader_core.books.session import ExDate, to_price
+from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.execution.ledger import Key, Ledger, Listing
@@ -92,17 +93,34 @@ class AccountActions:
         shown = self._as_shown(day, symbol, listed, held, booked) if listed and held > 0 else listed
         if listed and not shown:
             return
-        paid_in_kind = self._in_kind(booked, listed)
-        events = ledger.follow(day, symbol, shown, sure=(day, symbol) in self._at_broker)
-        if not events:
+        sure = self._at_broker.get((day, symbol))
+        if held <= 0 and listed and (theirs := state.others.get(symbol)):
+            after = split_shares(theirs, listed)
+            state.others[symbol] = after if abs(self._beyond(symbol) - after) < DUST else theirs
+        if not (events := ledger.follow(day, symbol, shown, sure=bool(sure))):
             return
-        in_kind = self._in_kind(ledger.booked(day, symbol), listed) - paid_in_kind
-        state.in_kind += in_kind
-        if dividend := sum(e.cash for e in events if e.kind == "dividend") - in_kind:
+        if dividend := sum(event.cash for event in events if event.kind == "dividend"):
             state.unpaid.append((symbol, day, dividend))
+        state.in_kind += sum(event.cash for event in events if event.kind == "in_kind")
+        if sure and sure.split != 1:
+            self._write_off_unapplied(day, symbol)
         for event in events:
             self._follow_in_account(symbol, event)
         state.booked_through = max(state.booked_through, day)
+
+    def _write_off_unapplied(self, day: date, symbol: str) -> None:
+        """A paper account ignores a split that its broker lists. That is a transfer, no return."""
+        ledger = self._ledger
+        in_kind = sum(event.cash for event in ledger.booked(day, symbol) if event.kind == "in_kind")
+        if amount := -in_kind - ledger.transferred(day, symbol):
+            ledger.transfer(day, symbol, amount)
+            self._store.account.in_kind += amount
+            if in_kind:
+                text = (
+                    "The account has not applied its split, so the book keeps the same shares. "
+                    f"The difference, {amount:+,.2f}, is a transfer and no return."
+                )
+                self._listing.tell(Notice(day, "unapplied_split", text, symbol))
 
     def finish(self, today: date) -> None:
         """Square the counts that actions have changed, once every fill is booked."""
@@ -141,26 +159,25 @@ class AccountActions:
         self, day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event]
     ) -> ExDate | None:
         """Turn shares that the account has not got into their worth. None means: not yet."""
-        if any(event.kind not in ("split", "dividend") for event in booked):
+        if any(event.kind not in PLAIN for event in booked):
             return ex
         if ex.payout is not None:
             return ex if self._has_ended(day, symbol, ex) else None
         after = split_shares(held, ex)
         if any(self._beyond(new) < max(after * Decimal(n) - 1, DUST) for new, n in ex.new_shares):
-            ex = ExDate(ex.split, ex.dividend + ex.spun_off)
-        is_sure = self._at_broker.get((day, symbol), ExDate()).split != 1
-        if ex.split == 1 or is_sure or booked_terms(booked).split != 1:
+            ex = ExDate(ex.split, ex.dividend, in_kind=ex.spun_off)
+        was = booked_terms(booked)
+        if ex.split == 1 or was.split != 1:
             return ex
         theirs = self._store.account.others.get(symbol, ZERO)
-        surplus, expected = (
-            self._beyond(symbol) - theirs,
-            split_shares(held + theirs, ex) - held - theirs,
-        )
-        if abs(surplus - expected) < abs(surplus) or not (
-            around := self._listing.around(symbol, day)
-        ):
+        surplus = self._beyond(symbol) - theirs
+        expected = split_shares(held + theirs, ex) - held - theirs
+        before = self._listing.last_close(symbol, day - timedelta(days=1))
+        if abs(surplus - expected) < abs(surplus) or not before:
             return ex
-        return ExDate(dividend=around[0] * (1 - ex.scale(around[0])))
+        # Each share that the account has kept gets one share's dividend, and loses the rest.
+        lost = before[0] * (1 - 1 / float(ex.ratio)) + ex.in_kind
+        return ExDate(dividend=ex.dividend, in_kind=lost)
 
     def _has_ended(self, day: date, symbol: str, ex: ExDate) -> bool:
         if self._shares.get(symbol, ZERO) > self._store.account.others.get(symbol, ZERO) + DUST:
@@ -180,17 +197,6 @@ class AccountActions:
         fills = (fill for fill in self._unbooked if fill.ticket.symbol == symbol)
         coming = sum(f.quantity if f.ticket.kind == "buy" else -f.quantity for f in fills)
         return self._shares.get(symbol, ZERO) - self._store.book.shares(symbol) - coming
-
-    def _in_kind(self, booked: Sequence[Event], listed: ExDate | None) -> Decimal:
-        """Return the part of the booked dividend that stands for shares the account did not get."""
-        terms = booked_terms(booked)
-        if not (listed and terms.dividend) or any(e.kind == "spin_off" for e in booked):
-            return ZERO
-        if terms.split == float(listed.ratio) and not listed.new_shares:
-            return ZERO
-        real = listed.dividend * listed.split / terms.split
-        cash = sum(event.cash for event in booked if event.kind == "dividend")
-        return round(cash * Decimal(1 - real / terms.dividend), 2)
 
     def _follow_in_account(self, symbol: str, event: Event) -> None:
         others = self._store.account.others

@@ -1,21 +1,22 @@
 """The executor for a real broker, which reconciles first and only then sends."""
 
-import secrets
 from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 
-from trader_core.api.broker import Account, Broker
-from trader_core.api.errors import InputError
+from trader_core.api.broker import AccountOrder, Broker
+from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
-from trader_core.books.book import ZERO, Book
+from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.limits import Gate
-from trader_core.books.session import ExDate
+from trader_core.books.session import ExDate, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.corporate_actions import BrokerListing
+from trader_core.execution.broker.exposure import Exposure
 from trader_core.execution.broker.order_manager import OrderManager
 from trader_core.execution.broker.order_store import OrderStore
+from trader_core.execution.broker.ownership import new_tag
 from trader_core.execution.broker.reconcile import (
     book_statement,
     compare_shares,
@@ -23,32 +24,12 @@ from trader_core.execution.broker.reconcile import (
     release_paid_dividends,
 )
 from trader_core.execution.broker.sender import Sender
+from trader_core.execution.broker.stops import StopKeeper
+from trader_core.execution.broker.survey import Survey, open_buys
 from trader_core.execution.ledger import Ledger, Listing
 from trader_core.journal.broker import AccountState
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
-
-
-def fetch_account(
-    name: str, broker: Broker | None, journal: Journal, problems: Problems, live: str | None = None
-) -> Account | None:
-    """Return the account; None for the simulator, or with a fault if the broker gave no answer.
-
-    A journal belongs to one account, and any other is refused. From the simulator it can move on.
-    """
-    owner, hint = journal.header.broker, "Name a new journal for this one."
-    if owner not in (None, "sim", name):
-        raise InputError(f"{journal.path} belongs to the {owner} broker, not to {name}. {hint}")
-    if broker is None:
-        return None
-    try:
-        account = broker.account()
-    except Exception as error:
-        problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
-        return None
-    if (known := journal.broker.account()) and known.id != account.id:
-        raise InputError(f"{journal.path} belongs to account {known.id}, not {account.id}. {hint}")
-    return account
 
 
 class BrokerExecutor:
@@ -57,26 +38,34 @@ class BrokerExecutor:
     def __init__(
         self,
         broker: Broker,
-        account: Account,
+        survey: Survey,
         journal: Journal,
         calendar: Calendar,
         listing: Listing,
         at_broker: BrokerListing,
         problems: Problems,
         clock: Callable[[], datetime],
+        *,
+        shared: bool,
     ) -> None:
-        self.account, self.reconciled = account, False
-        self._broker, self._listing, self._actions, self._clock = broker, listing, at_broker, clock
-        state = journal.broker.account() or AccountState(
-            account.id, f"trader-{secrets.token_hex(4)}"
-        )
+        self.account, self.reconciled = survey.account, False
+        self._broker, self._listing, self._actions = broker, listing, at_broker
+        self._others_buys, self._shared = survey.others_buys, shared
+        state = journal.broker.account() or AccountState(self.account.id, new_tag(journal.path))
         self._store = OrderStore(journal, state, calendar, problems)
         self._sender = Sender(broker, self._store, clock)
-        self._today = self._sender.today
-        self._next_open = calendar.after(self._today)
-        self._market_is_open = calendar.last_closed(clock()) < self._today
+        self._today = state.surveyed = self._sender.today
         self._disputed: dict[str, Decimal] = {}
         self._split_early: set[str] = set()
+        self._failed: set[tuple[str, str]] = set()
+
+    @property
+    def has_sent(self) -> bool:
+        return self._sender.has_sent
+
+    def unprotected(self) -> list[str]:
+        """Return the holdings that should have a stop or a sale at the broker, and lack it."""
+        return self._store.unprotected()
 
     def serve(self, name: str, book: Book, valuation: Valuation, save: Callable[[], None]) -> None:
         """Work for this book from now on. `save` puts the book into the journal's transaction."""
@@ -91,7 +80,7 @@ class BrokerExecutor:
         except Exception as error:
             store.fault("broker_error", f"The broker failed: {describe(error)}")
             return
-        involved = {*book.positions, *book.buys}
+        involved = {*book.positions, *book.buys, *(t.symbol for t in store.orders if t.open)}
         self._fetch_actions(involved)
         ledger = Ledger(self._name, book, self._valuation, store.journal, self._listing)
         book_statement(
@@ -100,11 +89,13 @@ class BrokerExecutor:
         )  # fmt: skip
         involved |= book.positions.keys()
         release_paid_dividends(broker, store, self._today)
-        self._split_early = compare_shares(store, statement.shares, involved, self._coming())
+        self._split_early = compare_shares(
+            store, statement.shares, involved, self._coming(), shared=self._shared
+        )
         self._disputed = {s: statement.shares.get(s, ZERO) - book.shares(s) for s in book.frozen}
         if self.account.blocked:
             store.fault("account_blocked", "The broker has blocked trading on this account.")
-        elif (cash := self._spendable()) < 0:
+        elif (cash := self._own_cash()) < 0:
             store.fault(
                 "overdraft", f"Overdrawn by {-cash:,.2f}. No entries until that is covered."
             )
@@ -113,27 +104,47 @@ class BrokerExecutor:
     def restrict(self, gate: Gate) -> Gate | None:
         if not self.reconciled:
             return None
-        closed, unpaid = gate.closed or self._closed(), self._store.account.unpaid_total()
-        return gate._replace(closed=closed, spendable=self._spendable(), unpaid=unpaid)
+        closed, spendable = gate.closed or self._closed(), self._own_cash()
+        try:
+            spendable = min(spendable, self.account.cash - self._cost_of(self._others_buys))
+        except ServiceError as error:
+            self._store.fault("cash_unknown", f"No entries: {error}.")
+            closed = closed or "cash_unknown"
+        unpaid = self._store.account.unpaid_total()
+        return gate._replace(closed=closed, spendable=spendable, unpaid=unpaid)
 
     def save(self) -> None:
         if self.reconciled:
             self._store.save()
 
+    def protect(self) -> None:
+        self._manage(adjusting=False)
+
     def send(self) -> None:
+        self._manage(adjusting=True)
+
+    def _manage(self, *, adjusting: bool) -> None:
         # At a blocked account, a stop that is withdrawn could not go back.
         if not self.reconciled or self.account.blocked:
             return
-        self._fetch_actions({*self._store.book.buys, *self._store.book.positions})
+        store, sender = self._store, self._sender
+        self._fetch_actions({*store.book.buys, *store.book.positions})
+        if sender.market_is_open:
+            store.account.run_after_open = sender.today
+        exposure = Exposure(
+            store, self._disputed, self._coming(), self._split_early, sender.unknown
+        )
+        has_mornings = store.account.runs_after_open(self._today)
+        stops = StopKeeper(store, sender, exposure, self._broker.adjusts_stops, has_mornings)
         OrderManager(
-            self._store,
-            self._sender,
-            self._clock,
-            self._disputed,
-            self._coming(),
-            self._split_early,
-            entries_allowed=lambda: not (self._store.journal.halted_since or self._closed()),
-        ).run()
+            store,
+            sender,
+            exposure,
+            stops,
+            lambda: not (store.journal.halted_since or self._closed()),
+            self._affordable,
+            self._failed,
+        ).run(adjusting=adjusting)
 
     def _fetch_actions(self, symbols: Collection[str]) -> None:
         self._actions.fetch(symbols)
@@ -142,28 +153,48 @@ class BrokerExecutor:
     def _coming(self) -> dict[str, ExDate]:
         """Return what takes effect at the next open, and each spin-off that has no price yet."""
         coming, positions = {}, self._store.book.positions
+        next_open = self._store.calendar.after(self._today)
         for (day, symbol), ex in self._actions.by_ex_date().items():
             unpriced = symbol in positions and positions[symbol].priced_on < day <= self._today
             # A stop that is lowered while the market is open protects nothing until the close.
-            if day == self._next_open and not self._market_is_open:
+            if day == next_open and not self._sender.market_is_open:
                 coming[symbol] = ex
             elif unpriced and ex.is_spin_off:
                 coming[symbol] = ExDate(new_shares=ex.new_shares)
         return coming
 
-    def _spendable(self) -> Decimal:
+    def _affordable(self, order: Order) -> Decimal:
+        """Another config may have spent a shared account's cash while this one was deciding."""
+        if not self._shared:
+            return order.quantity
+        buys = open_buys(self._broker.orders(self._today))
+        cash = self._broker.account().cash - self._cost_of(buys)
+        return min(order.quantity, cash // to_price(order.close))
+
+    def _cost_of(self, buys: Sequence[AccountOrder]) -> Decimal:
+        cost = ZERO
+        for buy in buys:
+            if buy.amount is not None:
+                cost += buy.amount
+            elif last := self._listing.last_close(buy.symbol, self._today):
+                cost += (buy.status.quantity - buy.status.filled) * to_price(last[0])
+            else:
+                raise ServiceError(f"the account has an open buy of {buy.symbol} at no known price")
+        return cost
+
+    def _own_cash(self) -> Decimal:
         return min(self._store.book.cash - self._store.account.unpaid_total(), self.account.cash)
 
     def _closed(self) -> str | None:
         if self.account.blocked:
             return "account_blocked"
-        return "overdraft" if self._spendable() < 0 else None
+        return "overdraft" if self._own_cash() < 0 else None
 
 
-class DryRunExecutor(BrokerExecutor):
+class ReadingExecutor(BrokerExecutor):
     """Reads the account as a run does, and sends nothing."""
 
-    def send(self) -> None:
+    def _manage(self, *, adjusting: bool) -> None:
         pass
 
 
@@ -177,6 +208,9 @@ class UnreachableBroker:
         return None
 
     def save(self) -> None:
+        pass
+
+    def protect(self) -> None:
         pass
 
     def send(self) -> None:

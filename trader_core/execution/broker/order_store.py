@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from itertools import count
 
 from trader_core.api.broker import OrderStatus
 from trader_core.books.book import Book, Order
 from trader_core.books.session import to_price
 from trader_core.common.problems import Problems
-from trader_core.journal.broker import AccountState, BrokerOrder, Kind
+from trader_core.journal.broker import AccountState, BrokerOrder, Kind, resting_stops, unprotected
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
 
@@ -34,6 +35,7 @@ class OrderStore:
     ) -> None:
         self.journal, self.account, self.calendar = journal, account, calendar
         self.orders, self._problems = journal.broker.open_orders(), problems
+        self._released: set[str] = set()
         self.serve("", Book(), lambda: None)
 
     def serve(self, name: str, book: Book, save_book: Callable[[], None]) -> None:
@@ -49,6 +51,17 @@ class OrderStore:
     def open_for(self, symbol: str, *kinds: Kind) -> list[BrokerOrder]:
         return [t for t in self.orders if t.open and t.symbol == symbol and t.kind in kinds]
 
+    def resting_stops(self, symbol: str) -> list[BrokerOrder]:
+        return resting_stops(self.orders, symbol)
+
+    def unprotected(self) -> list[str]:
+        return unprotected(self.book, self.orders)
+
+    def unused_id(self, wanted: str) -> str:
+        """A broker never takes an id twice, not even after it has refused the first order."""
+        choices = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
+        return next(choice for choice in choices if not self._known(choice))
+
     def save(self) -> None:
         self.journal.broker.save(self.account, self.orders)
 
@@ -60,7 +73,12 @@ class OrderStore:
 
     def absorb(self, ticket: BrokerOrder, status: OrderStatus, today: date) -> Iterator[Fill]:
         """Bring a ticket and its leg up to a report, and yield what has filled since the last."""
+        if ticket.parent and status.client_id and (successor := self._known(status.client_id)):
+            ticket.open = False  # The broker shows the leg's replacement in its place.
+            ticket = self._tracked(successor)
         ticket.order_id = status.id
+        if status.cancelling is not None:
+            ticket.cancelling = status.cancelling
         ticket.quantity = status.quantity
         ticket.expires = status.expires
         if ticket.kind == "stop":
@@ -79,6 +97,12 @@ class OrderStore:
             ticket.filled, ticket.notional, ticket.fees = status.filled, notional, status.fees
         if status.leg:
             yield from self.absorb(self._leg_of(ticket), status.leg, today)
+        if (new_one := status.replaced_by) and new_one.client_id:
+            successor = self._known(new_one.client_id) or BrokerOrder(
+                new_one.client_id, ticket.kind, ticket.symbol, ticket.day, new_one.quantity,
+                new_one.stop, ticket.decision, replaces=ticket.client_id, was_a_leg=ticket.is_leg,
+            )  # fmt: skip
+            yield from self.absorb(self._tracked(successor), new_one, today)
 
     def book_fill(self, fill: Fill, market_price: Decimal | None = None) -> None:
         ticket, book = fill.ticket, self.book
@@ -103,16 +127,16 @@ class OrderStore:
             )
 
     def release_orders(self, day: date) -> None:
-        """Take from the book each order whose ticket has ended."""
+        """Take from the book each order whose ticket has ended. A sale that never got out stays."""
         book = self.book
         for ticket in self.orders:
-            orders = book.buys if ticket.kind == "buy" else book.sells
+            if ticket.open or ticket.client_id in self._released:
+                continue
+            self._released.add(ticket.client_id)
+            orders = {"buy": book.buys, "sell": book.sells}.get(ticket.kind, {})
             order = orders.get(ticket.symbol)
-            if (
-                ticket.open
-                or not order
-                or (order.decision, order.day) != (ticket.decision, ticket.day)
-            ):
+            never_sent = ticket.kind == "sell" and not ticket.order_id
+            if not order or order.decision != ticket.decision or never_sent:
                 continue
             rest = order.quantity - ticket.filled
             if (
@@ -135,11 +159,17 @@ class OrderStore:
                 self.warn("unfilled", message, ticket.symbol)
 
     def _leg_of(self, buy: BrokerOrder) -> BrokerOrder:
-        leg = next((t for t in self.orders if t.parent == buy.client_id), None)
-        if leg is None:
-            client_id = f"{buy.client_id}/stop"
-            new = BrokerOrder(
-                client_id, "stop", buy.symbol, buy.day, buy.quantity, buy.stop, parent=buy.client_id
-            )
-            self.orders.append(leg := self.journal.broker.order(client_id) or new)
-        return leg
+        client_id = f"{buy.client_id}/stop"
+        leg = self._known(client_id) or BrokerOrder(
+            client_id, "stop", buy.symbol, buy.day, buy.quantity, buy.stop, parent=buy.client_id
+        )
+        return self._tracked(leg)
+
+    def _known(self, client_id: str) -> BrokerOrder | None:
+        loaded = next((ticket for ticket in self.orders if ticket.client_id == client_id), None)
+        return loaded or self.journal.broker.order(client_id)
+
+    def _tracked(self, ticket: BrokerOrder) -> BrokerOrder:
+        if not any(ticket is other for other in self.orders):
+            self.orders.append(ticket)
+        return ticket

@@ -94,6 +94,8 @@ def compare_shares(
     shares: Mapping[str, Decimal],
     involved: Collection[str],
     coming: Mapping[str, ExDate],
+    *,
+    shared: bool,
 ) -> set[str]:
     """Freeze what cannot be explained. Return the symbols that the broker has split early."""
     book, others = store.book, store.account.others
@@ -104,6 +106,9 @@ def compare_shares(
             book.frozen.pop(symbol, None)
         elif symbol in coming and abs(found - split_shares(expected, coming[symbol])) < DUST:
             split_early.add(symbol)
+        elif shared and found >= book.shares(symbol):
+            others[symbol] = found - book.shares(symbol)
+            book.frozen.pop(symbol, None)
         elif symbol in involved or symbol in book.frozen:
             book.frozen[symbol] = (
                 f"the broker has {found:f} shares where {expected:f} were expected"

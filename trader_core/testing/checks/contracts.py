@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from trader_core.api.bars import History
-from trader_core.api.broker import Account, Broker, OrderRequest
+from trader_core.api.broker import Account, Broker, OrderRejected, OrderRequest
 from trader_core.api.decision import DECISION_SCHEMA
 from trader_core.api.errors import InputError, NoCoverage, ServiceError
 from trader_core.api.feed import Feed, Headline, Ratings
@@ -171,6 +171,24 @@ def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
             "an order is placed once, found and cancelled",
             partial(_orders, broker, probe.symbol or "AAPL"),
         )
+        yield "a stop is sent as a stop", partial(_stops, broker, probe.symbol or "AAPL")
+
+
+def _stops(broker: Broker, symbol: str) -> None:
+    """A stop at one cent cannot fire. A broker may refuse it, but must not drop it in silence."""
+    require(not broker.real_money, "This account is real money. Check orders on a paper one.")
+    for side in ("buy", "sell"):
+        request = OrderRequest(f"check-{uuid.uuid4()}", symbol, side, Decimal(1), Decimal("0.01"))
+        with suppress(OrderRejected):
+            placed = broker.submit(request)
+            try:
+                found = broker.find(request.client_id) or placed
+            finally:
+                broker.cancel(placed.id)
+            echo = found.leg if side == "buy" else found
+            place = "its `leg`" if side == "buy" else "its `stop`"
+            advice = f"Send `request.stop` with a {side}, and report it in {place}."
+            require(echo and echo.stop == request.stop, f"The stop was dropped. {advice}")
 
 
 def _orders(broker: Broker, symbol: str) -> None:

@@ -1,0 +1,239 @@
+"""Lost journals, second configs, shared accounts, interruptions, and the way out."""
+
+import os
+import shutil
+import signal
+from datetime import UTC, date, timedelta
+
+import pytest
+
+from support.floor import TIMETABLE, Floor, at, faults
+from support.project import Project
+from trader_core import InputError
+from trader_core.cli import interventions
+from trader_core.journal.database import Database, Unavailable
+from trader_core.testing import flat_bars
+
+MON, TUE, WED, THU, FRI = (date(2024, 6, 3) + timedelta(days=n) for n in range(5))
+
+
+@pytest.fixture
+def holding(floor):
+    floor.configure(["AAA", "BBB"])
+    for day, action in ((MON, "buy"), (TUE, "hold")):
+        floor.session(day, AAA=100, BBB=50)
+        floor.plan(AAA=action)
+        floor.run()
+    return floor
+
+
+@pytest.fixture
+def recover(floor, monkeypatch):
+    def recover(*options, **keywords):
+        monkeypatch.setattr(interventions, "_now", lambda: at(floor.day, 19).astimezone(UTC))
+        return floor.project("recover", *options, **keywords)
+
+    return recover
+
+
+def writes(floor):
+    return [request for request in floor.server.requests if request.method != "GET"]
+
+
+def refused(floor, match):
+    floor.server.requests.clear()
+    with pytest.raises(InputError, match=match):
+        floor.run()
+    assert writes(floor) == []
+
+
+@pytest.mark.parametrize("shared", ["false", "true"])
+@pytest.mark.parametrize("loss", ["deleted", "emptied", "restored"])
+def test_a_lost_journal_sends_nothing_until_it_is_recovered(holding, recover, loss, shared):
+    holding.configure(["AAA", "BBB"], broker=f"shared = {shared}")
+    journal = holding.project.journal
+    holding.session(WED, AAA=100, BBB=50)
+    holding.plan(AAA={"action": "sell", "size_pct": 30})
+    holding.run()
+    holding.session(THU, AAA=110, BBB=50)
+    holding.plan(BBB="buy")
+    holding.run()
+    before = holding.book()
+
+    journal.unlink()
+    if loss == "emptied":
+        journal.touch()
+    elif loss == "restored":
+        shutil.copy(f"{journal}-backup-{TUE}", journal)
+    refused(holding, r"(?s)trader-\w+-2024-06-06-BBB-buy.*trader recover")
+    assert "BBB" in recover(exits=2, input="n\n").output
+    refused(holding, "recover")
+    recover("--yes")
+    assert writes(holding) == []
+    after = holding.book()
+    for key in ("cash", "equity", "positions", "orders"):
+        assert after[key] == before[key]
+    assert "knows every" in recover().stdout
+
+    assert faults(holding.run()) == []
+    assert writes(holding) == []
+    holding.session(FRI, AAA=110, BBB=50)
+    holding.plan(AAA="sell")
+    assert faults(holding.run()) == []
+    assert ([o.quantity for o in holding.orders("sell")], len(holding.orders("buy"))) == ([3, 7], 2)
+    holding.assert_equal_to_the_broker()
+    holding.project("compare")
+
+
+def test_a_new_journal_may_follow_one_that_holds_nothing(holding):
+    holding.session(WED, AAA=80, BBB=50)
+    holding.project.journal.unlink()
+    assert faults(holding.run()) == []
+
+
+def test_a_second_config_cannot_take_the_first_ones_account(holding):
+    first = (holding.project.folder / "trader.toml").read_text()
+    holding.project.write("other.toml", first.replace('live = "main"', 'live = "twin"'))
+    refusal = holding.project("run", "--config", "other.toml", exits=2).stderr
+    assert "trader.toml" in refusal
+    assert "journal =" in refusal
+    assert holding.book()["name"] == "main"
+
+
+def second_folder(floor, **options):
+    other = Floor(Project(floor.project.folder / "second"), floor.server)
+    other.configure(["BBB"], **options)
+    other.day = floor.day
+    other.plan(BBB="buy")
+    return other
+
+
+def test_two_folders_trade_one_account_only_if_it_is_shared(floor):
+    limits = "stop_loss_pct = 10\nmax_positions = 1"
+    floor.configure(limits=limits, cash=6000)
+    floor.session(MON, AAA=100, BBB=50)
+    floor.plan(AAA="buy")
+    floor.run()
+    refused(second_folder(floor, limits=limits), "shared = true")
+
+    other = second_folder(floor, limits=limits, broker="shared = true")
+    assert faults(other.run()) == []
+    refused(floor, "shared = true")
+    floor.configure(limits=limits, cash=6000, broker="shared = true")
+    floor.session(TUE, AAA=100, BBB=50)
+    other.day = TUE
+    assert faults(floor.run()) == faults(other.run()) == []
+    assert floor.account.positions == {"AAA": 57, "BBB": 81}
+    assert floor.account.cash > 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_waits_until_the_symbol_is_finished(holding, number):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def interrupt(request):
+        if request.method == "DELETE":
+            os.kill(os.getpid(), number)
+
+    holding.server.fault = interrupt
+    holding.plan(AAA="sell", BBB="buy")
+    holding.session(WED, AAA=100, BBB=50)
+    before = signal.signal(number, stop)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            holding.run()
+    finally:
+        signal.signal(number, before)
+    assert [(o.symbol, o.side, o.stop) for o in holding.account.open_orders()] == [
+        ("AAA", "sell", None)
+    ]
+
+
+def test_a_full_disk_after_the_cancel_says_that_there_is_no_stop(holding, monkeypatch):
+    def commit(database, commit=Database.commit):
+        if holding.server.received("DELETE"):
+            raise Unavailable("The journal cannot be used: database or disk is full.")
+        commit(database)
+
+    holding.plan(AAA="sell")
+    holding.session(WED, AAA=100, BBB=50)
+    with monkeypatch.context() as full:
+        full.setattr(Database, "commit", commit)
+        with pytest.raises(Exception, match=r"disk is full.*AAA has no stop") as raised:
+            holding.run()
+    assert not isinstance(raised.value, InputError)
+    assert holding.book()["positions"][0]["stop"] is None
+    assert "AAA has no stop" in holding.project("status").stdout
+    assert faults(holding.run()) == []
+    assert len(holding.orders("sell")) == 1
+
+
+DEAF = """
+from dataclasses import replace
+from trader_core import hookimpl
+from trader_plugins.alpaca.broker import AlpacaBroker
+
+class Deaf(AlpacaBroker):
+    name = "alpaca"
+
+    def submit(self, request):
+        return super().submit(replace(request, stop=None))
+
+trader_brokers = hookimpl(lambda: [Deaf])
+"""
+
+
+def test_a_broker_that_ignores_stops_is_noticed_and_gets_no_more(floor):
+    floor.project.write("deaf.py", DEAF)
+    config = (floor.project.folder / "trader.toml").read_text()
+    floor.project.write(
+        "trader.toml", config.replace('"timetable.py"', '"timetable.py", "deaf.py"')
+    )
+    floor.evening(MON, "buy")
+    assert "plain sale" in str(floor.evening(TUE).problems)
+    assert faults(floor.morning(WED)) == ["unprotected"]
+    assert (floor.account.positions, len(floor.orders("sell"))) == ({"AAA": 10}, 1)
+    assert "stop" in floor.project("check", "alpaca", "--orders", exits=1).stdout
+
+
+def test_sell_goes_past_the_limits_and_is_the_users_own(holding):
+    holding.configure(["AAA", "BBB"], limits="stop_loss_pct = 10\nmin_hold_days = 30")
+    assert "does not hold" in holding.project("sell", "BBB", exits=2).stderr
+    holding.project("sell", exits=2)
+    holding.project("sell", "AAA")
+    holding.project("sell", "AAA")
+    assert faults(holding.morning(WED, BBB=50)) == faults(holding.tonight()) == []
+    assert (holding.account.positions, len(holding.orders("sell"))) == ({}, 1)
+    [sale] = (d for d in holding.project.json("decisions") if d["action"] == "sell")
+    assert (sale["book"], sale["detail"], sale["outcome"]) == ("main", "by_user", "filled")
+    assert holding.project.json("compare")["agreement"][0]["agreed"] == 1
+    assert holding.project.json("status")["halted"] is None
+
+
+def test_sell_all_halts_and_also_sells_what_no_run_has_seen_yet(holding):
+    holding.session(WED, AAA=100, BBB=50)
+    holding.plan(AAA={"action": "sell", "size_pct": 30}, BBB="buy")
+    holding.run()
+    holding.open(THU, AAA=100, BBB=50)
+    holding.project("sell", "--all")
+    assert faults(holding.run(at(THU, 10))) == []
+    assert (holding.account.positions, holding.account.open_orders()) == ({}, [])
+    assert holding.project.json("status")["halted"]
+    holding.assert_equal_to_the_broker()
+
+
+def test_sell_works_at_the_simulator(project):
+    project.prices(AAA=flat_bars(5))
+    project.write("timetable.py", TIMETABLE)
+    project.write("plan.json", '{"AAA": {"action": "buy"}}')
+    project.configure(
+        'live = "main"\nplugins = ["timetable.py"]\n[books.main]\nstrategy = "timetable"'
+    )
+    project.run("2020-01-02", "2020-01-03")
+    project("sell", "--all")
+    project.run("2020-01-06", "2020-01-07")
+    assert [(t["date"], t["side"]) for t in project.json("trades")] == [
+        ("2020-01-03", "buy"),
+        ("2020-01-06", "sell"),
+    ]

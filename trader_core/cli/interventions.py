@@ -1,0 +1,192 @@
+"""The commands with which a user steps in."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import click
+
+from trader_core.api import fmt
+from trader_core.api.broker import AccountOrder
+from trader_core.api.errors import InputError
+from trader_core.cli.app import App, command
+from trader_core.cli.operations import HALTED
+from trader_core.cli.options import AMOUNT, SYMBOL, by_book
+
+
+@command("trader halt", reports=False)
+def halt(app: App) -> bool:
+    """Cancel the live book's buys, and block its entries until `resume`.
+
+    Its sales and stops go on, and so do the shadows.
+    """
+    return _halt(app, selling_all=False)
+
+
+def _halt(app: App, *, selling_all: bool) -> bool:
+    from trader_core.tools import halt as tool
+
+    done = tool.halt(
+        app.journal,
+        _now(),
+        lambda: app.builder.broker(),
+        may_create=app.has_config and not selling_all,
+        selling_all=selling_all,
+    )
+    app.out.say(f"{HALTED} Its sales and stops go on, and so do the shadows.")
+    if done.cancelled:
+        app.out.say(f"Its buys of {', '.join(done.cancelled)} are cancelled.")
+    for failure in done.failures:
+        click.echo(f"Fault: {fmt.printable(failure)}", err=True)
+    return bool(done.failures)
+
+
+@command("trader sell AAPL\ntrader sell --all", reports=False)
+@click.argument("symbol", type=SYMBOL, required=False)
+@click.option("--all", "everything", is_flag=True, help="Sell every holding, and halt.")
+def sell(app: App, symbol: str | None, everything: bool) -> bool:
+    """Queue the sale of a holding of the live book, past any limit.
+
+    The next run sends it: at once if the market is open, and else for the next open.
+    """
+    from trader_core.journal.file import Busy
+    from trader_core.tools import sell as tool
+
+    if bool(symbol) == everything:
+        raise InputError("Name one symbol, or use --all.")
+    faults = everything and _halt(app, selling_all=True)
+    try:
+        queued = (
+            ", ".join(tool.sell(app.journal, symbol, _now())) or "whatever it turns out to hold"
+        )
+    except Busy:
+        if symbol:
+            raise
+        queued = "every holding"
+    app.out.say(f"Queued: the sale of {queued}. Nothing is sent yet: run `trader run` now.")
+    return faults
+
+
+@command("trader recover", reports=False)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before taking them back.")
+def recover(app: App, yes: bool) -> bool:
+    """Take back the account's orders and positions that the journal does not know.
+
+    Use it after the journal was lost, or restored from a backup. It sends no order.
+    """
+    from trader_core.cli.output import tell_problems
+    from trader_core.report.table import Table
+    from trader_core.tools import recover as tool
+
+    def confirm(orders: Sequence[AccountOrder], shares: Mapping[str, Decimal]) -> None:
+        rows = [
+            [
+                *(order.client_id, "done" if status.final else "open"),
+                *(f"{status.quantity:f}", f"{status.filled:f}", fmt.price(status.average_price)),
+            ]
+            for order in orders
+            for status in [order.status]
+        ]
+        header = ["Order", "State", "Shares", "Filled", "Price"]
+        app.out.table(Table("Orders that the journal does not know", header, rows, 2))
+        held = [[symbol, f"{count:f}"] for symbol, count in shares.items()]
+        app.out.table(Table("The account's shares of those symbols", ["Symbol", "Shares"], held))
+        question = "Take them into the live book? Not if another config is trading them."
+        try:
+            agreed = yes or click.confirm(question, err=True)
+        except click.Abort:
+            agreed = False
+        if not agreed:
+            raise InputError(
+                "Not confirmed, so nothing was changed. --yes goes ahead without asking."
+            )
+
+    cycle = tool.recover(app.builder.for_run(write_cache=True), app.journal, _now, confirm)
+    if cycle is None:
+        app.out.say("The journal knows every order that it needs to. There is nothing to recover.")
+        return False
+    live = cycle.books[0]
+    app.out.say(
+        f"{live.name} now has {live.positions} holding(s) and {live.cash:,.2f} in cash. The next "
+        "run checks its stops. If that cash is not right, use `trader deposit` or `withdraw`."
+    )
+    return tell_problems(cycle.problems)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+@command("trader resume", reports=False)
+def resume(app: App) -> None:
+    """Allow new entries again."""
+    from trader_core.tools import halt as tool
+
+    tool.resume(app.journal)
+    app.out.say("Resumed. The live book may make new entries from the next run on.")
+
+
+@command(
+    "trader settle AAPL\ntrader settle AAPL --price 231.40\ntrader settle NVDA --split 10",
+    reports=False,
+)
+@click.argument("symbol", type=SYMBOL)
+@click.option("--price", type=AMOUNT, help="What each missing share fetched.")
+@click.option(
+    "--split", type=click.FloatRange(1e-4, 1e4), help="A split that was missed: new shares per old."
+)
+@click.option("--shares", type=AMOUNT, help="How many are the book's, if more than it has.")
+@by_book
+def settle(app: App, symbol: str, books: tuple[str, ...], **explanation: Any) -> None:
+    """End a freeze at the broker, or close a holding that has no prices.
+
+    At a broker, shares beyond the book's are taken to be your own, unless --split or --shares says
+    otherwise. Shares that are missing leave the book at --price. No order is sent.
+
+    In simulated books, --price closes a holding whose prices have ended, or corrects the price at
+    which it was closed.
+    """
+    from trader_core.tools import settle as tool
+
+    said = tool.Explanation(**explanation)
+    _say_all(app, tool.settle(lambda: app.builder, app.journal, symbol, said, books))
+
+
+@command("trader deposit 5000\ntrader deposit 5000 --book claude", reports=False)
+@click.argument("amount", type=AMOUNT)
+@by_book
+def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
+    """Add cash to every running book. It is no return."""
+    from trader_core.tools.transfer import transfer
+
+    _say_all(app, transfer(app.journal, amount, books))
+
+
+@command("trader withdraw 5000", reports=False)
+@click.argument("amount", type=AMOUNT)
+@by_book
+def withdraw(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
+    """Take cash out of every running book that has it. It is no loss."""
+    from trader_core.tools.transfer import transfer
+
+    _say_all(app, transfer(app.journal, -amount, books))
+
+
+@command("trader rename claude sonnet", reports=False)
+@click.argument("old")
+@click.argument("new")
+def rename(app: App, old: str, new: str) -> None:
+    """Give a book another name, and keep its record and its verdicts.
+
+    Rename its table in the config too, before or after this.
+    """
+    from trader_core.tools import rename as tool
+
+    replies = app.config_path.resolve().with_name("replies.db")
+    _say_all(app, tool.rename(app.journal, replies, old, new))
+
+
+def _say_all(app: App, sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        app.out.say(sentence)

@@ -1,0 +1,191 @@
+"""What a run will do, worked out before anything is written or sent."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from trader_core.api.errors import InputError
+from trader_core.books.book import Book
+from trader_core.common.problems import Problems
+from trader_core.common.progress import Progress
+from trader_core.config.registry import PluginError
+from trader_core.config.setup import Setup
+from trader_core.engine.day import Turn
+from trader_core.engine.market_data import (
+    CATCH_UP,
+    MarketData,
+    find_day,
+    first_unsettled_day,
+    load_bars,
+    probe_sources,
+    window_of,
+)
+from trader_core.execution.broker.corporate_actions import BrokerListing
+from trader_core.execution.broker.ownership import refuse_unknown_orders
+from trader_core.execution.broker.survey import Survey, survey_account
+from trader_core.journal.journal import Journal
+from trader_core.market.calendar import calendar_ending
+from trader_core.market.feeds import DayFeeds
+from trader_core.market.snapshot import SESSIONS_UNTIL_GONE, Snapshot
+
+_FOLLOWED_DAYS = 21  # A decision is scored up to 20 days later, also once its symbol has left.
+_OWED_FOR = timedelta(days=120)  # So long after its sale, a symbol that has left is still followed.
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a run will do, once everything that can refuse it has been checked."""
+
+    day: date
+    data: MarketData
+    turn: Turn
+    books: Mapping[str, Book]
+    since: date
+    """From this day on, the feed's actions and flaws are known."""
+    owner: str | None
+    survey: Survey | None
+    at_broker: BrokerListing | None
+    notes: list[str]
+
+
+def plan_run(
+    setup: Setup,
+    journal: Journal,
+    as_of_day: date | None,
+    now: datetime,
+    problems: Problems,
+    progress: Progress,
+    *,
+    deciding: bool,
+) -> Plan:
+    market, span, notes = setup.market, journal.days.span(), []
+    if journal.header.kind == "backtest":
+        raise InputError(f"{journal.path} holds a backtest. Name another journal for real runs.")
+    _report_broken_books(setup, journal, problems)
+    owner, active = _owner(setup, journal), {*setup.config_hashes, journal.header.live}
+    books = {name: book for name, book in journal.books.load().items() if name in active}
+    marked = [*(span or ()), *(book.mark.day for book in books.values() if book.mark)]
+    calendar, as_of = find_day(market.calendar, market.feed.delay, marked, as_of_day, now)
+    if ending := calendar_ending(market.calendar, calendar, as_of.time.date()):
+        problems.warn("calendar", ending)
+    if span and as_of.day < span[1]:
+        raise InputError(
+            f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
+            "Run a later day, or use `trader backtest` for the past."
+        )
+    survey = survey_account(
+        setup.broker_name, setup.broker, journal, problems, setup.live, shared=setup.shared
+    )
+    if survey:
+        refuse_unknown_orders(journal.path, survey.account.id, survey.unknown)
+    if is_open := as_of.live and (opened := calendar.last_opened(now)) > as_of.day:
+        when = calendar.close(opened) + market.feed.delay
+        notes.append(
+            f"The market is open. The next decision can be made at {when:%Y-%m-%d %H:%M %Z}."
+        )
+    probe_sources(market, as_of)
+
+    held = {symbol for book in books.values() for symbol in (*book.positions, *book.buys)}
+    first, feeds = (
+        first_unsettled_day(books.values(), span, as_of.day),
+        DayFeeds(market.sources, as_of),
+    )
+    earlier_today = (recorded := journal.days.get(as_of.day)) and recorded.universe
+    followed = {*held, *(earlier_today or ()), *journal.decisions.recent_symbols(_FOLLOWED_DAYS)}
+    followed.update(buy.symbol for buy in (survey.others_buys if survey else ()) if not buy.amount)
+    held.update(ticket.symbol for ticket in journal.broker.open_orders())
+    owed = held | journal.events.symbols_since(as_of.day - _OWED_FOR)
+    window = window_of(calendar, (first, as_of.day), setup.warmup, now, owed)
+    at_broker = None
+    if setup.broker and survey:
+        state, until = journal.broker.account(), calendar.after(calendar.last_opened(now))
+        days = max(window.start, span[0] if span else first), until
+        at_broker = BrokerListing(
+            setup.broker, state.actions if state else (), days, problems, setup.live
+        )
+        at_broker.fetch(owed)
+    loaded = load_bars(
+        setup, followed | owed, window, progress, at_broker.actions if at_broker else ()
+    )
+    universe = set(market.symbols)
+    if market.discovery and earlier_today and not universe.issuperset(earlier_today):
+        universe.update(earlier_today)
+    elif market.discovery and deciding and not is_open:
+        universe.update(
+            market.discovery.candidates(universe, loaded, market.loader, window, feeds, problems)
+        )
+    data = MarketData(market, calendar, (first, as_of.day), loaded, universe)
+    data.report(problems, held, set(journal.notices.between(str(window.start), str(as_of.day))))
+
+    sessions = data.snapshot.priced_days()
+    _flag_stale(data, as_of.day, as_of.day in sessions, problems)
+    deciding = deciding and not is_open and as_of.day in sessions
+    # A run of today on old files is a slip. It must not use up the days that they have.
+    if sessions and as_of.live and not market.feed.remote and as_of.day - sessions[-1] > CATCH_UP:
+        notes.append(
+            f"The bars end on {sessions[-1]}, so nothing was done. Update them, or use --as-of."
+        )
+        sessions = []
+    if market.feed.remote and _holds_what_is_gone(books, data.snapshot, as_of.day):
+        sessions = list(data.snapshot.days)
+    turn = Turn(sessions if books or deciding else [], data.view(feeds) if deciding else None)
+    return Plan(as_of.day, data, turn, books, window.start, owner, survey, at_broker, notes)
+
+
+def _owner(setup: Setup, journal: Journal) -> str | None:
+    """Return the config whose journal this is, and refuse another that would take its account."""
+    header, folder = journal.header, journal.path.resolve().parent
+    owner = folder / (header.config or "trader.toml")
+    if setup.config_path is None:
+        return header.config
+    if not header.live or not owner.is_file() or owner.samefile(setup.config_path):
+        return Path(os.path.relpath(setup.config_path, folder)).as_posix()
+    other_book = journal.books.config_hash(header.live) != setup.config_hashes.get(header.live)
+    if setup.live != header.live or (header.config and setup.broker and other_book):
+        raise InputError(
+            f"{journal.path} is the journal of {owner}, whose book {header.live} has the account. "
+            f'Give {setup.config_path.name} one of its own, such as journal = "other.db" at its '
+            f"top. To hand the account over, change `live` in {owner.name}, or remove that file."
+        )
+    return header.config
+
+
+def _holds_what_is_gone(books: Mapping[str, Book], snapshot: Snapshot, day: date) -> bool:
+    """Such a holding is closed even if no other symbol has a bar to mark the days by."""
+    positions = (item for book in books.values() for item in book.positions.items())
+    return any(snapshot.is_gone(symbol, held.priced_on, day) for symbol, held in positions)
+
+
+def _report_broken_books(setup: Setup, journal: Journal, problems: Problems) -> None:
+    """A shadow that breaks is marked. One that is new or edited and wrong stops the run."""
+    for name, error in setup.broken.items():
+        ran_like_this = journal.books.config_hash(name) == setup.config_hashes[name]
+        if not (ran_like_this or isinstance(error, PluginError)):
+            raise error
+        problems.fault("book_failed", str(error), name)
+    for code, message in setup.warnings:
+        problems.warn(code, message)
+
+
+def _flag_stale(data: MarketData, day: date, market_has_bars: bool, problems: Problems) -> None:
+    snapshot, no_bar = data.snapshot, f"No bar for {day}, so no decision."
+    for symbol in data.universe:
+        if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None:
+            continue
+        prices, last = snapshot.prices[symbol], snapshot.last_bar(symbol, day)
+        if ended := [end for end in prices.endings if last is None or end >= last]:
+            new = " and ".join(name for name, _ in prices.endings[ended[0]].new_shares)
+            advice = f"Put {new} in its place in" if new else "Take it out of"
+            problems.warn("ended", f"It ended on {ended[0]}. {advice} [universe].", symbol=symbol)
+        elif (
+            last and market_has_bars and len(data.calendar.between(last, day)) > SESSIONS_UNTIL_GONE
+        ):
+            message = f"It has had no bar since {last}. If it is gone, take it out of [universe]."
+            problems.warn("ended", message, symbol=symbol)
+        elif last:
+            problems.fault("stale", f"{no_bar} The last is of {last}.", symbol=symbol)
+        else:  # Beside others that trade, it has merely not been listed yet.
+            tell = problems.warn if market_has_bars else problems.fault
+            tell("unlisted", f"{no_bar} It has none so far.", symbol=symbol)

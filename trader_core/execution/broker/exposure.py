@@ -1,0 +1,53 @@
+"""How many of the book's shares can be sold or protected at the broker, now and after the open."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import ROUND_DOWN, Decimal
+
+from trader_core.books.book import CENT, ZERO, scale_price, split_shares
+from trader_core.books.session import ExDate
+from trader_core.execution.broker.order_store import OrderStore
+
+
+def tick_of(price: Decimal) -> Decimal:
+    return CENT if price >= 1 else Decimal("0.0001")
+
+
+def resting_price(stop: Decimal | None, close: float, ex: ExDate) -> Decimal | None:
+    """Lower a stop for a coming ex-date, and round it down to the tick.
+
+    It is never raised, as that would put it above the market.
+    """
+    factor = ex.scale(close)
+    scaled = scale_price(stop, factor) if 0 < factor < 1 else stop
+    return None if scaled is None else scaled.quantize(tick_of(scaled), ROUND_DOWN)
+
+
+@dataclass(frozen=True, slots=True)
+class Exposure:
+    store: OrderStore
+    disputed: Mapping[str, Decimal]
+    """For each frozen symbol, the broker's shares less the book's."""
+    coming: Mapping[str, ExDate]
+    """What takes effect at the next open."""
+    split_early: Collection[str]
+    unknown: Collection[str]
+    """The client ids whose fate is unknown."""
+
+    def ex(self, symbol: str) -> ExDate:
+        return self.coming.get(symbol, ExDate())
+
+    def sellable(self, symbol: str, ex: ExDate, theirs: Decimal = ZERO) -> Decimal:
+        """Return the book's shares that no sale has yet, beside `theirs`, on both sides of `ex`."""
+        shares = self.store.book.shares(symbol)
+        if symbol in self.disputed:
+            shares += min(self.disputed[symbol] - theirs, ZERO)
+        after = split_shares(shares, ex)
+        return (after if symbol in self.split_early else min(shares, after)) - self._sold(symbol)
+
+    def _sold(self, symbol: str) -> Decimal:
+        """A sale of unknown fate counts only where a stop beside it could sell others' shares."""
+        cautious = symbol in self.disputed or bool(self.store.account.others.get(symbol))
+        sales = self.store.open_for(symbol, "sell", "stop_sale")
+        counted = (t for t in sales if t.order_id or (cautious and t.client_id in self.unknown))
+        return sum((ticket.unfilled for ticket in counted), ZERO)

@@ -1,0 +1,162 @@
+"""Keeps a stop resting under each whole share.
+
+A cancel that is sent in the evening may not be confirmed before the open, and until then no new
+stop is taken. So in the evening a stop is replaced or added to, and cancelled only where waiting
+would be worse. The run after the open puts the rest right.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
+
+from trader_core.api.broker import StopAboveMarket
+from trader_core.books.book import ZERO
+from trader_core.books.session import ExDate
+from trader_core.execution.broker.exposure import Exposure, resting_price, tick_of
+from trader_core.execution.broker.order_store import OrderStore
+from trader_core.execution.broker.sender import CancelPending, Sender
+from trader_core.journal.broker import BrokerOrder
+
+_ASSUMED_LIFE, _RENEW_AHEAD, _LAST_WEEK = (timedelta(days=days) for days in (90, 35, 7))
+_NEAR, _FAR_OFF = Decimal("0.01"), Decimal("0.02")
+
+
+@dataclass(frozen=True, slots=True)
+class StopKeeper:
+    store: OrderStore
+    sender: Sender
+    exposure: Exposure
+    broker_adjusts: bool | None
+    """Whether the broker adjusts a plain stop for a split; None if it may or may not."""
+    runs_after_open: bool
+
+    def protect(self, symbol: str, *, adjusting: bool) -> None:
+        """Unless `adjusting`, leave alone what rests: a sale may be about to follow."""
+        if any(ticket.order_id for ticket in self.store.open_for(symbol, "buy")):
+            return  # Its leg is the protection, and a second stop would be refused as a wash trade.
+        self._clear_intents(symbol)
+        ex = self._allowed_for(symbol)
+        shares, price = self._wanted(symbol, ex)
+        resting = self.store.resting_stops(symbol)
+        surplus = sum(stop.unfilled for stop in resting) - int(shares)
+        if self._broker_splits_it(symbol):
+            unfit = [stop for stop in resting if stop.is_leg]
+        elif price is None or surplus > 0:
+            unfit = resting
+        elif self.sender.market_is_open:
+            unfit = (
+                resting
+                if surplus or resting[1:]
+                else [s for s in resting if not self._mended(s, price)]
+            )
+        else:
+            unfit = [s for s in resting if adjusting and self._cannot_wait(s, price, ex)]
+        leaving = [stop for stop in self.store.open_for(symbol, "stop") if stop.cancelling]
+        try:
+            if unfit and unfit == resting:
+                self.withdraw_all(symbol)
+            for stop in [*leaving, *unfit]:
+                self.sender.withdraw(stop)
+        except CancelPending:
+            if price is not None and shares >= 1:
+                raise
+        self._cover(symbol, ex)
+
+    def withdraw_all(self, symbol: str) -> None:
+        """A stop that is being replaced may give way to its successor meanwhile."""
+        while stops := self.store.open_for(symbol, "stop"):
+            self.sender.withdraw(stops[0])
+
+    def _clear_intents(self, symbol: str) -> None:
+        """Send a stop that was committed and never placed under its own id, if it still fits."""
+        for stop in self.store.open_for(symbol, "stop"):
+            if stop.order_id is None:
+                shares, price = self._uncovered(symbol, self._allowed_for(symbol))
+                if not stop.replaces and (stop.quantity, stop.stop) == (shares // 1, price):
+                    self._place(stop, shares)
+                else:
+                    self.sender.withdraw(stop)
+
+    def _allowed_for(self, symbol: str) -> ExDate | None:
+        """Return the part of the next open's action that the stop must allow for.
+
+        None means that no price is safe: the fall is unknown, or whether the broker allows for it.
+        """
+        ex, adjusts = self.exposure.ex(symbol), self.broker_adjusts
+        if ex.is_spin_off:
+            return None
+        if ex.split == 1 or symbol in self.exposure.split_early:
+            return ex
+        if adjusts is False or (adjusts is None and not self.runs_after_open):
+            return ex
+        if adjusts is None and ex.split > 1:
+            return None
+        return replace(ex, split=1, dividend=ex.dividend * ex.split)
+
+    def _broker_splits_it(self, symbol: str) -> bool:
+        splits = self.exposure.ex(symbol).split > 1 and symbol not in self.exposure.split_early
+        return splits and self.broker_adjusts is True
+
+    def _wanted(self, symbol: str, ex: ExDate | None) -> tuple[Decimal, Decimal | None]:
+        position = self.store.book.positions.get(symbol)
+        if position is None or position.stop is None:
+            return ZERO, None
+        if ex is None:
+            until = "close of its spin-off's day" if self.exposure.ex(symbol).is_spin_off else None
+            message = f"It has no stop until the {until or 'run after the open of its split'}."
+            self.store.warn("no_stop", message, symbol)
+            return ZERO, None
+        return self.exposure.sellable(symbol, ex), resting_price(position.stop, position.price, ex)
+
+    def _uncovered(self, symbol: str, ex: ExDate | None) -> tuple[Decimal, Decimal | None]:
+        shares, price = self._wanted(symbol, ex)
+        return shares - sum(stop.unfilled for stop in self.store.resting_stops(symbol)), price
+
+    def _cover(self, symbol: str, ex: ExDate | None) -> None:
+        shares, price = self._uncovered(symbol, ex)
+        if shares <= 0 or price is None:
+            return
+        position, sender = self.store.book.positions[symbol], self.sender
+        closed_through = position.price <= float(position.stop or 0)
+        is_current = position.priced_on >= sender.last_closed and not sender.market_is_open
+        whole = Decimal(int(shares))  # A fraction cannot rest in a stop.
+        if closed_through and is_current and symbol not in self.store.book.frozen:
+            sender.send(sender.ticket("stop_sale", symbol, shares))
+        elif whole:
+            self._place(sender.ticket("stop", symbol, whole, price), shares)
+
+    def _place(self, stop: BrokerOrder, shares: Decimal) -> None:
+        sender = self.sender
+        try:
+            sender.send(stop)
+        except StopAboveMarket:
+            if not sender.market_is_open or stop.symbol in self.store.book.frozen:
+                raise
+            sender.wait_for_fill(sender.send(sender.ticket("stop_sale", stop.symbol, shares)))
+
+    def _mended(self, stop: BrokerOrder, price: Decimal) -> bool:
+        """While the market is open: tell whether it is right, or could be replaced to be."""
+        if self._expires_within(stop, _RENEW_AHEAD):
+            return False
+        return stop.stop == price or bool(self.sender.move_stop(stop, price)) or not stop.open
+
+    def _cannot_wait(self, stop: BrokerOrder, price: Decimal, ex: ExDate | None) -> bool:
+        """In the evening: try to replace it, and tell whether it must be cancelled all the same."""
+        assert stop.stop is not None
+        expiring = self._expires_within(stop, _LAST_WEEK)
+        if stop.stop == price and not expiring:
+            return False
+        # A replacement at an unchanged price is refused.
+        new = self.sender.move_stop(stop, price - tick_of(price) if stop.stop == price else price)
+        if new and self._expires_within(new, _LAST_WEEK):
+            self.sender.withdraw(new)
+        if new or not stop.open:
+            return False
+        close = self.store.book.positions[stop.symbol].price
+        factor = ex.scale(close) if ex else 1
+        would_fire = factor < 1 and float(stop.stop * (1 + _NEAR)) >= close * factor
+        far_off = not self.runs_after_open and abs(stop.stop / price - 1) > _FAR_OFF
+        return expiring or would_fire or far_off
+
+    def _expires_within(self, stop: BrokerOrder, days: timedelta) -> bool:
+        return (stop.expires or stop.day + _ASSUMED_LIFE) - self.sender.today <= days

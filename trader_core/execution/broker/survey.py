@@ -1,0 +1,75 @@
+"""A first look at the account, before the journal is opened for writing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from trader_core.api.broker import Account, AccountOrder, Broker
+from trader_core.api.errors import InputError
+from trader_core.api.secrets import describe
+from trader_core.common.problems import Problems
+from trader_core.execution.broker.ownership import tag_of, unknown_orders
+from trader_core.journal.journal import Journal
+
+_OVERLAP = timedelta(days=4)
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    account: Account
+    unknown: Sequence[AccountOrder]
+    others_buys: Sequence[AccountOrder]
+    """The open buys that are not this journal's."""
+
+
+def fetch_account(
+    name: str, broker: Broker | None, journal: Journal, problems: Problems, live: str | None = None
+) -> Account | None:
+    """Return the account; None for the simulator, or with a fault if the broker gave no answer.
+
+    A journal belongs to one account, and any other is refused. From the simulator it can move on.
+    """
+    owner, hint = journal.header.broker, "Name a new journal for this one."
+    if owner not in (None, "sim", name):
+        raise InputError(f"{journal.path} belongs to the {owner} broker, not to {name}. {hint}")
+    if broker is None:
+        return None
+    try:
+        account = broker.account()
+    except Exception as error:
+        problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
+        return None
+    if (known := journal.broker.account()) and known.id != account.id:
+        raise InputError(f"{journal.path} belongs to account {known.id}, not {account.id}. {hint}")
+    return account
+
+
+def survey_account(
+    name: str,
+    broker: Broker | None,
+    journal: Journal,
+    problems: Problems,
+    live: str | None,
+    *,
+    shared: bool,
+) -> Survey | None:
+    """Return None where `fetch_account` does, or if the broker fails to list its orders."""
+    if not (account := fetch_account(name, broker, journal, problems, live)) or not broker:
+        return None
+    state = journal.broker.account()
+    try:
+        orders = broker.orders(state.surveyed - _OVERLAP if state and state.surveyed else None)
+        known = journal.broker.client_ids() if orders else set()
+        others = [order for order in orders if order.client_id not in known]
+        shares = broker.positions() if any(tag_of(order.client_id) for order in others) else {}
+    except Exception as error:
+        problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
+        return None
+    book = journal.books.load().get(journal.header.live or "") if state and shares else None
+    return Survey(
+        account, unknown_orders(journal, book, others, shares, shared=shared), open_buys(others)
+    )
+
+
+def open_buys(orders: Sequence[AccountOrder]) -> list[AccountOrder]:
+    return [order for order in orders if order.side == "buy" and not order.status.final]
