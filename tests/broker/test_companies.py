@@ -71,7 +71,12 @@ def equities(floor):
 
 
 def stops(floor):
-    return {o.symbol: (o.remaining, float(o.stop)) for o in floor.account.open_orders()}
+    """Return each symbol's protected shares, and the lowest of its stops."""
+    account = floor.account
+    return {
+        symbol: (account.protected(symbol), min(float(o.stop) for o in account.open_orders(symbol)))
+        for symbol in {order.symbol for order in account.open_orders()}
+    }
 
 
 @pytest.mark.parametrize("listed", [MON, FRI])

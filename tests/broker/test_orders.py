@@ -52,7 +52,9 @@ def test_an_order_whose_answer_was_lost_is_placed_once(floor, fault):
 
 def test_an_order_of_unknown_fate_is_found_by_the_next_run(floor):
     floor.server.fault = lambda request: (
-        Fault(504, after=True) if "/v2/orders" in request.path else None
+        Fault(504, after=True)
+        if str(request) == POST or "client_order_id" in request.path
+        else None
     )
     assert "order_failed" in faults(floor.evening(MON, "buy"))
     floor.server.fault = None
@@ -95,7 +97,7 @@ def test_what_the_stop_sells_meanwhile_is_not_sold_again(holding, filled, sold):
 
 def test_a_cancel_that_stalls_sells_nothing_and_is_told(holding):
     holding.account.cancel_polls = math.inf
-    assert "order_failed" in faults(holding.evening(WED, "sell"))
+    assert faults(holding.evening(WED, "sell")) == ["sale_waits"]
     assert holding.orders("sell") == []
 
 
@@ -114,7 +116,7 @@ def test_a_partial_sale_leaves_a_stop_on_the_rest(holding):
     assert holding.stops() == [(7, 90)]
     holding.account.partial_fill = lambda order: PartialFill(1)
     holding.evening(THU)
-    assert holding.stops() == [(9, 90)]
+    assert holding.stops() == [(7, 90), (2, 90)]
 
 
 def test_a_held_leg_counts_as_protection(floor):
@@ -161,9 +163,9 @@ def test_a_stop_that_vanished_is_replaced_or_acted_on(holding):
 
 
 def test_a_stop_is_renewed_before_it_expires(holding):
-    holding.evening(date(2024, 8, 5))
+    holding.evening(date(2024, 8, 27))
     [stop] = holding.account.open_orders()
-    assert (stop.remaining, stop.stop, stop.expires) == (10, 90, date(2024, 11, 3))
+    assert (stop.remaining, stop.stop, stop.expires) == (10, 90, date(2024, 11, 25))
 
 
 @pytest.mark.parametrize(

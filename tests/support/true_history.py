@@ -131,7 +131,9 @@ def true_equity(companies, universe, plan):
 
         cash += sum(sell(symbol, bars[symbol][0]) for symbol in list(sells) if symbol in bars)
         for symbol, (wanted, stop, since) in list(buys.items()):
-            if room.get(symbol) and companies[symbol].locked.get(row) != 1:
+            if symbol in bars and companies[symbol].crashes & set(range(row - 4, row + 1)):
+                del buys[symbol]
+            elif room.get(symbol) and companies[symbol].locked.get(row) != 1:
                 del buys[symbol]
                 if bought := min(wanted, room[symbol], cash // bars[symbol][0]):
                     shares[symbol], stops[symbol] = bought, stop

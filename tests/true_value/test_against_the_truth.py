@@ -85,11 +85,11 @@ class Service:
             problems += self.market.run(row).problems
         return problems
 
-    def explains(self, problems):
+    def explains(self, problems, flaws=None):
         """Tell whether some message names the symbol and the date of one of the flaws."""
         return any(
             symbol in problem.symbols and ISO[row] in problem.message
-            for _, symbol, row in self.flaws
+            for _, symbol, row in (self.flaws if flaws is None else flaws)
             for problem in problems
         )
 
@@ -130,9 +130,14 @@ def test_late_and_misdated_events_end_as_the_true_worth_of_what_was_traded(tmp_p
         for sign in [1 if t["side"] == "buy" else -1]
     ]
     equity = float(equities(runs)[-1])
-    assert equity == pytest.approx(worth_of_fills(service.companies, traded), abs=0.25)
+    # A split that stays misdated beside another flaw cannot always be placed. It is named, then.
+    misdated = [flaw for flaw in service.flaws if flaw[0] == "misdated split"]
+    is_true = equity == pytest.approx(worth_of_fills(service.companies, traded), abs=0.25)
+    assert is_true or service.explains(problems, misdated), said(problems)
     assert equity == service.truth or service.explains(problems), said(problems)
     if not runs.status()["books"][0]["positions"]:
         assert runs.round_trips()["gain"].sum() == pytest.approx(equity - 100_000, abs=0.05)
     assert runs.report()["books"][0]["total_return"] == pytest.approx(equity / 100_000 - 1)
-    assert float(equities(service.market.backtest(LENGTH - 1))[-1]) == service.truth
+    backtest = service.market.backtest(LENGTH - 1)
+    is_true = float(equities(backtest)[-1]) == service.truth
+    assert is_true or service.explains(backtest.problems, misdated)

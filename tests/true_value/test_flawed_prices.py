@@ -190,3 +190,23 @@ def test_a_real_split_that_is_a_week_off_is_named_with_both_dates(project):
     assert refused.exit_code == 2
     assert "2023-05-22" in refused.stderr
     assert "2023-05-30" in refused.stderr
+
+
+@pytest.mark.parametrize("bar", [(12, 101, 12, 100), (100, 101, 12, 100), (800, 800, 99, 100)])
+def test_a_misprint_between_two_sound_closes_moves_no_money(service, bar):
+    service.quote([100, 100, bar, 100])
+    assert ISO[2] in said(service.run(0, 1, 2).problems)
+    service.run(3)
+    assert holdings(service.results) == {"AAA": (200, 90)}
+
+
+@pytest.mark.parametrize("bar", [(50, 101, 50, 100), (100, 800, 99, 800)])
+def test_a_price_that_may_be_a_misprint_counts_and_is_named(market, bar):
+    market.quote([100, 100, bar])
+    assert ISO[2] in said(market.run(0, 1, 2).problems)
+
+
+def test_a_buy_does_not_fill_into_a_jump(service):
+    service.quote([100, 1000, 1000])
+    service.run(0, 1, 2)
+    assert fills(service.results) == fills(service.backtest(2)) == []

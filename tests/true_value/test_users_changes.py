@@ -2,11 +2,13 @@
 
 import pytest
 
+from support.floor import at
 from support.http import LoopbackServer
 from support.made_up_market import DAYS, ISO, equities, fills, holdings, notes, said
 from support.model_server import day_of, symbol_of
 from support.project import LLM_BOOK
 from trader_core.testing import flat_bars, random_walk
+from trader_core.tools.halt import halt
 
 RISING = [100, 100, *range(101, 160)]
 
@@ -199,3 +201,38 @@ def test_compare_shows_how_often_each_section_had_something(project, model):
         ("news", 0, 4),
     ]
     assert "25%" in project("compare").stdout
+
+
+@pytest.mark.parametrize("named", [(), ("--book", "main")])
+def test_a_deposit_between_a_new_name_and_its_rename_is_made_once(books, project, named):
+    books.run(0, 1)
+    books.settings["books"]["renamed"] = books.settings["books"].pop("main")
+    books.settings["live"] = "renamed"
+    books.run(2)
+    assert ("main now has" in project("deposit", 1000, *named).stdout) == bool(named)
+    project("rename", "main", "renamed")
+    books.run(3)
+    assert equities(books.results, "renamed")[-1] == 100_400 + (0 if named else 1000)
+
+
+def test_a_halt_between_two_runs_is_noted_if_it_cancelled_a_buy(books, project):
+    books.run(0)
+    project("halt")
+    project("resume")
+    books.run(1, 2)
+    assert f"halt after {ISO[0]} cancelled main's buys of AAA" in notes(books.results)
+
+
+@pytest.mark.parametrize(("hour", "held"), [(8, {}), (12, {"AAA": (200, 90)})])
+def test_a_halt_does_not_undo_a_buy_whose_open_has_passed(books, hour, held):
+    books.run(0)
+    halt(books.folder / "trader.db", at(DAYS[1], hour), lambda: None, may_create=False)
+    books.run(1)
+    assert holdings(books.results) == held
+
+
+def test_missed_days_before_a_halt_are_not_halted(books):
+    books.run(0)
+    halt(books.folder / "trader.db", at(DAYS[4], 12), lambda: None, may_create=False)
+    books.run(5)
+    assert f"main was halted from {ISO[4]} to {ISO[5]}" in notes(books.results)

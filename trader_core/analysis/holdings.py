@@ -53,13 +53,15 @@ class RoundTrip:
     """Both are after fees."""
     dividends: Decimal = ZERO
     exit: EventRow | None = None
+    spun_off: bool = False
+    """Part of its cost has gone to the shares that it spun off."""
 
     def continued_as(self, symbol: str, held: "RoundTrip | None") -> "RoundTrip":
         """Return it under the symbol that it has turned into, with what is `held` of that."""
         if held is None:
             return replace(self, symbol=symbol, shares=ZERO)
         sums = {n: getattr(self, n) + getattr(held, n) for n in ("cost", "proceeds", "dividends")}
-        return replace(held, **sums)
+        return replace(held, **sums, spun_off=self.spun_off or held.spun_off)
 
     @property
     def gain(self) -> Decimal | None:
@@ -72,9 +74,12 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
     """Yield the positions that the book has closed. One that a hand-over wrote off is not one."""
     trips: dict[str, RoundTrip] = {}
     successors: dict[str, str] = {}
-    for event in _with_corrections(journal.events.find(Filter([book]))):
-        symbol, shares, cash = event.symbol, Decimal(event.shares), Decimal(event.cash)
+    for event in with_corrections(journal.events.find(Filter([book]))):
+        symbol, shares = event.symbol, Decimal(event.shares)
+        cash = Decimal(event.cash) - Decimal(event.transfer or 0)
         origin = (event.cause or "").removeprefix(ACTION)
+        if event.kind == "spin_off" and origin in trips:
+            trips[origin].spun_off = True
         if event.kind in ("rename", "merger") and symbol and origin != symbol and origin in trips:
             old = trips.pop(origin)
             trips[symbol] = old.continued_as(symbol, trips.get(symbol))
@@ -100,23 +105,40 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
             trip.proceeds += cash
         if not trip.shares:
             trip.exit = event
+            if trip.spun_off and event.gain is not None:
+                trip.cost = trip.proceeds + trip.dividends - Decimal(event.gain)
             del trips[symbol]
             if event.kind != "handover":
                 yield trip
 
 
-def _with_corrections(events: Iterable[EventRow]) -> Iterator[EventRow]:
-    """Fold each correction into the sale of its day that it corrects."""
+def with_corrections(events: Iterable[EventRow]) -> Iterator[EventRow]:
+    """Fold each correction, and each change of an action, into the event that it corrects.
+
+    The events must be in the order of their days. One that is wholly undone is left out.
+    """
     for _, group in groupby(events, key=lambda event: event.day):
         kept: list[EventRow] = []
         for event in group:
-            if event.kind != "correction":
+            at = max((n for n, e in enumerate(kept) if _corrects(event, e)), default=None)
+            if at is None:
                 kept.append(event)
                 continue
-            at = max(n for n, e in enumerate(kept) if e.symbol == event.symbol and e.kind in SALES)
-            shares, cash = (
-                str(Decimal(getattr(kept[at], name)) + Decimal(getattr(event, name)))
-                for name in ("shares", "cash")
+            was = kept[at]
+            kept[at] = was._replace(
+                shares=str(Decimal(was.shares) + Decimal(event.shares)),
+                cash=str(Decimal(was.cash) + Decimal(event.cash)),
+                price=event.price or was.price,
+                gain=event.gain or was.gain,
             )
-            kept[at] = kept[at]._replace(shares=shares, cash=cash)
-        yield from kept
+        yield from (event for event in kept if Decimal(event.shares) or Decimal(event.cash))
+
+
+def _corrects(later: EventRow, event: EventRow) -> bool:
+    if not later.cause and later.kind != "correction":
+        return False
+    if (later.book, later.symbol) != (event.book, event.symbol):
+        return False
+    if later.kind == "correction":
+        return event.kind in SALES
+    return (later.kind, later.cause) == (event.kind, event.cause)

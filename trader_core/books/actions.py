@@ -35,15 +35,31 @@ class Crossing(NamedTuple):
     position: Position
     """Its quantity is below zero where more was sold than there turns out to have been."""
     heirs: dict[str, Position]
-    """What it has brought of other companies."""
+    """What it has brought of other companies. Below zero, it takes shares back."""
     split: ExDate
+    factor: float
+    """What it has multiplied the stop by."""
+
+
+def is_ending(event: Event) -> bool:
+    """Tell whether it is the event in which a company's shares have ceased to exist."""
+    return event.kind not in PLAIN and event.cause == f"{ACTION}{event.symbol}"
 
 
 def booked_terms(booked: Sequence[Event]) -> ExDate:
-    """Return the split and the dividend that these events of one ex-date add up to."""
+    """Return the terms that these events of one ex-date add up to."""
     split = math.prod(float(e.price or 1) for e in booked if e.kind == "split")
     dividend, in_kind = (sum(e.price or ZERO for e in booked if e.kind == k) for k in PLAIN[1:])
-    return ExDate(float(ExDate(split).ratio), float(dividend), in_kind=float(in_kind))
+    new_shares, payout = {}, None
+    for key, last in {(e.kind, e.symbol): e for e in booked if e.kind not in PLAIN}.items():
+        if not sum(event.shares for event in booked if (event.kind, event.symbol) == key):
+            continue
+        if is_ending(last):
+            payout = float(last.price or 0)
+        else:
+            new_shares[str(last.symbol)] = float(last.price or 0)
+    ratio, brought = float(ExDate(split).ratio), tuple(new_shares.items())
+    return ExDate(ratio, float(dividend), brought, payout=payout, in_kind=float(in_kind))
 
 
 def outstanding(
@@ -84,7 +100,8 @@ def _due(day: date, symbol: str, ex: ExDate, held: Decimal) -> list[Event]:
     kind = "spin_off" if ex.payout is None else "rename" if ex.is_rename else "merger"
     for new, each_brings in ex.new_shares:
         if each_brings:
-            events.append(Event(day, kind, new, split_shares(shares, ExDate(each_brings)), ZERO))
+            brought, ratio = split_shares(shares, ExDate(each_brings)), Decimal(repr(each_brings))
+            events.append(Event(day, kind, new, brought, ZERO, ratio))
     if ex.payout is not None:
         each = to_price(ex.payout)
         events.append(Event(day, kind, symbol, -shares, (shares * each).quantize(CENT), each))
@@ -108,7 +125,7 @@ def cross(
     events = [e._replace(cause=cause) for e in outstanding(day, symbol, ex, eve.shares, booked)]
     was, now = booked_terms(booked), booked_terms([*booked, *events])
     split = ExDate(now.split / was.split)
-    if any(event.kind not in PLAIN for event in booked):
+    if was.restructures:
         was = replace(was, spun_off=ex.spun_off)
     factor = replace(now, spun_off=ex.spun_off).scale(eve.close) / was.scale(eve.close)
     whole = eve.close * now.scale(eve.close)  # A share with all that it brings.
@@ -142,12 +159,16 @@ def cross(
                 price=price,
                 priced_on=day - timedelta(days=1),
             )
+    for new in {str(event.symbol) for event in events} - {symbol, *heirs}:
+        if taken := sum(event.shares for event in events if event.symbol == new):
+            heirs[new] = crossed._replace(quantity=Decimal(taken), stop=None, net_cash=ZERO)
     if heirs:
+        kept = 1 if was.restructures else 1 - ex.spun_off / whole
         crossed = crossed._replace(
-            average_price=to_price(float(crossed.average_price) * (1 - ex.spun_off / whole)),
+            average_price=to_price(float(crossed.average_price) * kept),
             net_cash=crossed.net_cash - sum(heir.net_cash for heir in heirs.values()),
         )
-    return Crossing(events, crossed, heirs, split)
+    return Crossing(events, crossed, heirs, split, factor)
 
 
 def _kept(terms: ExDate, close: float) -> float:
@@ -160,32 +181,34 @@ def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) 
 
     Unless it `replaces` the book's position, it is of an earlier one, which was sold.
     """
-    events, position, heirs, split = crossing
+    events, position, heirs, split, _ = crossing
     book.cash += sum(event.cash for event in events)
     if replaces:
         book.hold(symbol, None)
         if sale := book.sells.get(symbol):
             sale.quantity = split_shares(sale.quantity, split)
-    gain = None
-    if position.quantity > 0:
+    for new, heir in heirs.items():
+        if left_over := book.add(new, heir):
+            position = position._replace(net_cash=position.net_cash + left_over)
+    gain, ending = None, next((event for event in events if is_ending(event)), events[-1])
+    received = (e.symbol for e in events if e.kind != "spin_off" and e.symbol in heirs)
+    if position.quantity:
         book.add(symbol, position)
-    elif successor := next(
-        (e.symbol for e in events if e.kind != "spin_off" and e.symbol in heirs), None
-    ):
-        heir = heirs[successor]
-        heirs = {**heirs, successor: heir._replace(net_cash=heir.net_cash + position.net_cash)}
-        if replaces and successor not in book.sells and (sale := book.sells.pop(symbol, None)):
-            sold = next(-e.shares for e in events if e.symbol == symbol and e.kind not in PLAIN)
-            sale.quantity = min(sale.quantity / sold, Decimal(1)) * heir.quantity
-            book.sells[successor] = sale
+    elif successor := next((new for new in received if new in book.positions), None):
+        held = book.positions[successor]
+        book.hold(successor, held._replace(net_cash=held.net_cash + position.net_cash))
+        if replaces and ending.shares < 0 and successor not in book.sells and symbol in book.sells:
+            sale = book.sells[successor] = book.sells.pop(symbol)
+            part = min(sale.quantity / -ending.shares, Decimal(1))
+            sale.quantity = part * heirs[successor].quantity
     else:
         gain = position.net_cash
         if replaces:
-            events = [*events[:-1], events[-1]._replace(gain=gain, stop=position.stop)]
-            book.exits[symbol] = events[-1].day
-    for new, heir in heirs.items():
-        book.add(new, heir)
+            book.exits[symbol] = ending.day
+    if replaces and not position.quantity:
+        events = [e._replace(gain=gain, stop=position.stop) if e is ending else e for e in events]
     book.events += events
-    if symbol in book.sells and symbol not in book.positions:
-        book.cancel(events[-1].day, symbol)
+    for name in (symbol, *heirs):
+        if name in book.sells and name not in book.positions:
+            book.cancel(ending.day, name)
     return gain

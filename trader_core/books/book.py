@@ -24,7 +24,7 @@ class Event(NamedTuple):
     shares: Decimal
     cash: Decimal
     price: Decimal | None = None
-    """Per share. For a split, its ratio."""
+    """Per share. For a split, and for shares that come from another company, the ratio."""
     fee: Decimal | None = None
     market_price: Decimal | None = None
     """For a fill, the price before any slippage."""
@@ -89,7 +89,11 @@ class Position(NamedTuple):
     priced_on: date
 
     def joined(self, more: "Position") -> "Position":
+        """Either may be of shares that are taken back, which leave the other's cost as it is."""
         total = self.quantity + more.quantity
+        if min(self.quantity, more.quantity) <= 0:
+            larger = max(self, more, key=lambda position: position.quantity)
+            return larger._replace(quantity=total, net_cash=self.net_cash + more.net_cash)
         cost = self.quantity * self.average_price + more.quantity * more.average_price
         return self._replace(
             quantity=total,
@@ -156,9 +160,13 @@ class Book:
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 
-    def add(self, symbol: str, position: Position) -> None:
+    def add(self, symbol: str, position: Position) -> Decimal | None:
+        """Join it to what is held. If that leaves no share, return the result of both."""
         held = self.positions.get(symbol)
-        self.hold(symbol, held.joined(position) if held else position)
+        joined = held.joined(position) if held else position
+        if held or joined.quantity:
+            self.hold(symbol, joined if joined.quantity else None)
+        return None if joined.quantity else joined.net_cash
 
     def deposit(self, day: date, amount: Decimal) -> None:
         self.cash += amount

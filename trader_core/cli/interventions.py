@@ -37,6 +37,8 @@ def _halt(app: App, *, selling_all: bool) -> bool:
     app.out.say(f"{HALTED} Its sales and stops go on, and so do the shadows.")
     if done.cancelled:
         app.out.say(f"Its buys of {', '.join(done.cancelled)} are cancelled.")
+    if done.filled:
+        app.out.say(f"Its buys of {', '.join(done.filled)} were due at an open that has passed.")
     for failure in done.failures:
         click.echo(f"Fault: {fmt.printable(failure)}", err=True)
     return bool(done.failures)

@@ -4,7 +4,7 @@ from datetime import date
 from typing import NamedTuple
 
 LEFT_OUT = ("bad_bar", "bad_bars", "bad_split", "doubtful_dividend")
-OF_PRICES = (*LEFT_OUT, "feed_warning", "jump", "like_a_split")
+OF_PRICES = (*LEFT_OUT, "feed_warning", "jump", "swing", "like_a_split")
 """The kinds that each command finds anew in the prices, and that end once they are settled."""
 
 

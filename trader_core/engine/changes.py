@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
+from trader_core.api.feed import AsOf
 from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.config.setup import Setup
@@ -17,11 +18,20 @@ _SUGGEST_FOR = timedelta(days=7)
 _SYMBOLS_NAMED = 8
 
 
+def halt_began(journal: Journal, as_of: AsOf) -> datetime | None:
+    """For a run of an earlier time, as with --as-of, the halt holds from the run before it."""
+    if not (since := journal.halted_since):
+        return None
+    began, span = datetime.fromisoformat(since), journal.days.span()
+    last_run = datetime.combine(span[1] if span else as_of.day, time.min, as_of.time.tzinfo)
+    return began if began <= as_of.time else last_run
+
+
 def note_changes(
-    setup: Setup, journal: Journal, calendar: Calendar, turn: Turn, today: date, problems: Problems
+    setup: Setup, journal: Journal, calendar: Calendar, turn: Turn, as_of: AsOf, problems: Problems
 ) -> None:
     """Record and warn of them. The turn's days must not be in the journal yet."""
-    notices = list(_halted_days(journal, turn.sessions))
+    notices, today = list(_halted_days(journal, calendar, turn.sessions, as_of)), as_of.day
     if turn.market:
         notices += _new_symbols(setup, journal, today)
         for missed in _missed_days(journal, calendar, today):
@@ -38,10 +48,14 @@ def note_changes(
         problems.warn("book_renamed", message, new)
 
 
-def _halted_days(journal: Journal, sessions: Sequence[date]) -> Iterator[Notice]:
+def _halted_days(
+    journal: Journal, calendar: Calendar, sessions: Sequence[date], as_of: AsOf
+) -> Iterator[Notice]:
     span, live = journal.days.span(), journal.header.live
-    if span and live and journal.halted_since:
-        yield from (Notice(day, "halted", "", book=live) for day in sessions if day > span[1])
+    if span and live and (began := halt_began(journal, as_of)):
+        for day in sessions:
+            if day > span[1] and (day == as_of.day or calendar.close(day) > began):
+                yield Notice(day, "halted", "", book=live)
 
 
 def _missed_days(journal: Journal, calendar: Calendar, today: date) -> Iterator[Notice]:

@@ -18,6 +18,7 @@ from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.feeds import DayFeeds
 from trader_core.market.loading import Loaded
 from trader_core.market.snapshot import Snapshot
+from trader_core.market.succession import successors
 from trader_core.market.view import MarketView
 
 CATCH_UP = timedelta(days=30)
@@ -73,9 +74,10 @@ class MarketData:
         """
         snapshot = self.snapshot
         first = snapshot.days[0] if snapshot.days else date.max
-        for symbol in sorted({*self.universe, *held, *self._setup.symbols_and_benchmark}):
+        needed = {*self.universe, *held, *self._setup.symbols_and_benchmark}
+        for symbol in sorted(needed | successors(snapshot.prices.values(), first)):
             prices, failure = snapshot.prices.get(symbol), self._loaded.failures.get(symbol)
-            if failure and not (prices and failure.code == "no_coverage"):
+            if failure and symbol in needed and not (prices and failure.code == "no_coverage"):
                 problems.fault(failure.code, failure.message, symbol=symbol)
             notices = [
                 notice

@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from trader_core.api.errors import InputError
+from trader_core.api.feed import AsOf
 from trader_core.books.book import Book
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
@@ -38,7 +39,7 @@ _OWED_FOR = timedelta(days=120)  # So long after its sale, a symbol that has lef
 class Plan:
     """What a run will do, once everything that can refuse it has been checked."""
 
-    day: date
+    as_of: AsOf
     data: MarketData
     turn: Turn
     books: Mapping[str, Book]
@@ -48,6 +49,10 @@ class Plan:
     survey: Survey | None
     at_broker: BrokerListing | None
     notes: list[str]
+
+    @property
+    def day(self) -> date:
+        return self.as_of.day
 
 
 def plan_run(
@@ -99,13 +104,13 @@ def plan_run(
     owed = held | journal.events.symbols_since(as_of.day - _OWED_FOR)
     window = window_of(calendar, (first, as_of.day), setup.warmup, now, owed)
     at_broker = None
-    if setup.broker and survey:
+    if setup.broker:
         state, until = journal.broker.account(), calendar.after(calendar.last_opened(now))
         days = max(window.start, span[0] if span else first), until
         at_broker = BrokerListing(
             setup.broker, state.actions if state else (), days, problems, setup.live
         )
-        at_broker.fetch(owed)
+        at_broker.fetch(owed if survey else ())
     loaded = load_bars(
         setup, followed | owed, window, progress, at_broker.actions if at_broker else ()
     )
@@ -131,7 +136,7 @@ def plan_run(
     if market.feed.remote and _holds_what_is_gone(books, data.snapshot, as_of.day):
         sessions = list(data.snapshot.days)
     turn = Turn(sessions if books or deciding else [], data.view(feeds) if deciding else None)
-    return Plan(as_of.day, data, turn, books, window.start, owner, survey, at_broker, notes)
+    return Plan(as_of, data, turn, books, window.start, owner, survey, at_broker, notes)
 
 
 def _owner(setup: Setup, journal: Journal) -> str | None:

@@ -22,7 +22,7 @@ from trader_core.engine.market_data import (
     window_of,
 )
 from trader_core.engine.roster import Roster
-from trader_core.execution.ledger import Listing
+from trader_core.execution.listing import Listing
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.journal import Journal
 from trader_core.market.feeds import DayFeeds

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 
@@ -16,13 +16,15 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.decider import Decider
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.executor import Executor
-from trader_core.execution.ledger import Ledger, Listing
+from trader_core.execution.ledger import Ledger
+from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
+    Rescalings,
     follow_corrected_closes,
     follow_late_actions,
     follow_rescaling,
 )
-from trader_core.execution.simulated import SimulatedExecutor
+from trader_core.execution.simulated import SimulatedExecutor, buys_were_due
 from trader_core.journal.journal import Journal
 from trader_core.market.snapshot import Snapshot
 
@@ -56,22 +58,24 @@ class Roster:
         self.notes: list[str] = []
         self._ready = False
 
-    def resume(self, stored: Mapping[str, Book], listing: Listing) -> None:
+    def resume(
+        self, stored: Mapping[str, Book], listing: Listing, halted: datetime | None = None
+    ) -> None:
         """Take the journal's books along, with what has come to light about their past."""
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
+        rescalings = Rescalings(snapshot, journal.days)
         for name, book in stored.items():
             if name != at_broker:
-                follow_rescaling(book, snapshot, journal.days)
+                follow_rescaling(book, rescalings, listing)
             follow_corrected_closes(book, snapshot)
             managed = self._add(name, book)
             if name == at_broker:
                 self._connect(managed)
                 continue
-            follow_late_actions(
-                book, Ledger(name, book, managed.valuation, journal, listing), listing
-            )
-            if name == header.live and journal.halted_since:
+            ledger = Ledger(name, book, managed.valuation, journal, listing)
+            follow_late_actions(book, ledger, listing, rescalings)
+            if name == header.live and halted and not buys_were_due(book, listing.calendar, halted):
                 book.cancel_buys()
 
     def __iter__(self) -> Iterator[ManagedBook]:

@@ -18,13 +18,13 @@ from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.decider import ModelSession
-from trader_core.engine.changes import note_changes
+from trader_core.engine.changes import halt_began, note_changes
 from trader_core.engine.day import Engine, recording_prices
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
-from trader_core.execution.ledger import Listing
+from trader_core.execution.listing import Listing
 from trader_core.journal.backups import back_up_after_run
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
@@ -107,7 +107,7 @@ def _run(
             models = ModelSession("run", journal, replies, setup.budget, problems, progress)
             deciders = {book.name: decider_for(book, models) for book in setup.books}
             roster = Roster(setup, journal, snapshot, deciders, broker)
-            roster.resume(plan.books, listing)
+            roster.resume(plan.books, listing, halt_began(journal, plan.as_of))
             engine = Engine(setup, journal, calendar, roster, FullLog(journal), problems)
             with _telling_what_is_left_undone(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
@@ -133,8 +133,9 @@ def _record_context(setup: Setup, journal: Journal, plan: Plan, problems: Proble
         benchmark=market.benchmark,
         calendar=market.calendar,
         config=plan.owner,
+        books=list(setup.config_hashes),
     )
-    note_changes(setup, journal, plan.data.calendar, plan.turn, plan.day, problems)
+    note_changes(setup, journal, plan.data.calendar, plan.turn, plan.as_of, problems)
     journal.notices.forget_prices(plan.data.snapshot.prices, plan.since)
     journal.notices.add(plan.data.notices)
 

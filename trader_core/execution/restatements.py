@@ -3,24 +3,72 @@
 import math
 from datetime import date
 
+import numpy as np
+
 from trader_core.books.actions import cross, post
 from trader_core.books.book import Book
 from trader_core.books.session import ExDate
-from trader_core.execution.ledger import RESTATED, Ledger, Listing
+from trader_core.common.notices import Notice
+from trader_core.execution.ledger import RESTATED, Ledger
+from trader_core.execution.listing import Key, Listing
 from trader_core.journal.days import Days
 from trader_core.market.snapshot import Snapshot
 
-_LARGEST_DIVIDEND = 1.15
+_LARGEST_DIVIDEND, _SMALLEST_GAP = 1.15, 0.005
 
 
-def follow_rescaling(book: Book, snapshot: Snapshot, days: Days) -> None:
+class Rescalings:
+    """How the feed's past differs from the journal's, where no listed action explains that."""
+
+    def __init__(self, snapshot: Snapshot, days: Days) -> None:
+        """The run must not have recorded its own prices yet."""
+        self._snapshot = snapshot
+        self._closes, growth = np.full_like(snapshot.close, np.nan), snapshot.growth.copy()
+        for row, day in enumerate(snapshot.days):
+            if recorded := days.get(day):
+                columns = np.array([snapshot.column.get(s, -1) for s in recorded.symbols], int)
+                known = columns >= 0
+                self._closes[row, columns[known]] = recorded.closes[known]
+                growth[row, columns[known]] = recorded.growth[known]
+        self._scale = np.log(self._closes / snapshot.close)
+        # A past that is rescaled whole keeps its returns. One that is corrected in part does not.
+        moved = np.nan_to_num(np.log(growth)) - np.nan_to_num(np.log(snapshot.growth))
+        size, before = abs(moved[1:]), moved.cumsum(axis=0)[:-1]
+        misfit = abs(self._scale[:-1] + moved[1:]) + abs(self._scale[1:]) + abs(before)
+        self.closed_gaps: dict[Key, ExDate] = {}
+        """The gaps that were traded through, and that the feed has since adjusted away."""
+        for row, column in np.argwhere((size > _SMALLEST_GAP) & (misfit < size / 10)).tolist():
+            key = snapshot.days[row + 1], snapshot.symbols[column]
+            self.closed_gaps[key], moved[row + 1, column] = self._explanation(row, column), 0
+        self._drift = moved.cumsum(axis=0)
+
+    def since(self, symbol: str, day: date, carried: float) -> ExDate | None:
+        """Return the event that explains why the feed now shows another close than `carried`."""
+        if (row := self._snapshot.index.get(day)) is None:
+            return None
+        cell = row, self._snapshot.column[symbol]
+        size = abs(self._scale[cell])
+        rescaled = size >= 1e-4 and abs(self._drift[cell]) <= size / 4
+        is_carried = math.isclose(carried, self._closes[cell])
+        return self._explanation(*cell) if rescaled and is_carried else None
+
+    def _explanation(self, row: int, column: int) -> ExDate:
+        then, now = self._closes.item(row, column), self._snapshot.close.item(row, column)
+        is_dividend = 1 < then / now < _LARGEST_DIVIDEND
+        return ExDate(dividend=then - now) if is_dividend else ExDate(split=then / now)
+
+
+def follow_rescaling(book: Book, rescalings: Rescalings, listing: Listing) -> None:
     """A file that is downloaded again after a split must not look like a crash."""
     assert book.mark
     for symbol, position in list(book.positions.items()):
-        if ex := _rescaling(symbol, position.priced_on, position.price, snapshot, days):
+        if ex := rescalings.since(symbol, position.priced_on, position.price):
             post(book, symbol, cross(book.mark.day, symbol, position, ex, cause=RESTATED))
+            event = f"dividend of {ex.dividend:.4g}" if ex.dividend else f"split of {ex.split:.4g}"
+            text = f"The feed has rescaled its prices up to this day. That is booked as a {event}."
+            listing.tell(Notice(position.priced_on, "rescaled", text, symbol))
     for symbol, order in book.buys.items():
-        if ex := _rescaling(symbol, order.day, order.close, snapshot, days):
+        if ex := rescalings.since(symbol, order.day, order.close):
             order.rescale(ex)
 
 
@@ -33,30 +81,19 @@ def follow_corrected_closes(book: Book, snapshot: Snapshot) -> None:
                 book.hold(symbol, position._replace(price=close))
 
 
-def follow_late_actions(book: Book, ledger: Ledger, listing: Listing) -> None:
+def follow_late_actions(
+    book: Book, ledger: Ledger, listing: Listing, rescalings: Rescalings
+) -> None:
     """Book what is new about the days that the book has been through."""
     assert book.mark
-    for day, symbol in ledger.keys(listing.actions):
+    gaps = rescalings.closed_gaps
+    for day, symbol in ledger.past.keys([*listing.actions, *gaps]):
         ex, position = listing.actions.get((day, symbol)), book.positions.get(symbol)
         if day > book.mark.day:
             return
         # The simulator has yet to meet a bar that comes late, and books its ex-date then.
         unmet = position and position.priced_on < day and ex and ex.payout is None
-        if not unmet:
+        if gap := gaps.get((day, symbol)):
+            ledger.follow(day, symbol, gap.then(ex) if ex else gap, sure=True)
+        elif not unmet:
             ledger.follow(day, symbol, ex)
-
-
-def _rescaling(
-    symbol: str, day: date, carried: float, snapshot: Snapshot, days: Days
-) -> ExDate | None:
-    """Return the event that explains why an adjusted feed now shows another close for a day."""
-    close_then, growth_then = days.bar(symbol, day)
-    if not math.isclose(carried, close_then) or snapshot.row(symbol, day) is None:
-        return None
-    close, growth = snapshot.bar(symbol, day)
-    if abs(math.log(growth_then / growth)) > abs(math.log(close_then / close)) / 4:
-        return None  # One bar was corrected, not all.
-    if abs((ratio := close_then / close) - 1) < 1e-4:
-        return None
-    is_dividend = 1 < ratio < _LARGEST_DIVIDEND
-    return ExDate(dividend=close_then - close) if is_dividend else ExDate(split=ratio)

@@ -1,7 +1,7 @@
 """The simulated broker, which fills orders at the open and stops on the low."""
 
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from trader_core.books.actions import cross, post
@@ -10,9 +10,16 @@ from trader_core.books.costs import Costs
 from trader_core.books.limits import Gate
 from trader_core.books.session import ExDate, Session, to_price
 from trader_core.books.valuation import Valuation
+from trader_core.market.calendar import Calendar
 from trader_core.market.snapshot import Snapshot
 
 _BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy frees its slot.
+
+
+def buys_were_due(book: Book, calendar: Calendar, time: datetime) -> bool:
+    """Tell whether a market would have filled the book's buys by then, though no run has yet."""
+    assert book.mark
+    return calendar.last_opened(time) > book.mark.day
 
 
 class SimulatedExecutor:
@@ -50,7 +57,9 @@ class SimulatedExecutor:
             if order.day < day and (market := opens.item(column[symbol])) > 0:
                 self._sell(day, symbol, order, market)
         for symbol, order in list(book.buys.items()):
-            if order.day < day and (market := opens.item(column[symbol])) > 0:
+            if order.day < day and symbol in self._snapshot.paused.get(day, ()):
+                book.cancel(day, symbol)
+            elif order.day < day and (market := opens.item(column[symbol])) > 0:
                 self._buy(day, symbol, order, market)
             if symbol in book.buys and day - order.day > _BUY_PATIENCE:
                 book.cancel(day, symbol)

@@ -35,6 +35,8 @@ class Header:
     """`account.cash` as it was when the books began."""
     symbols: Sequence[str] | None = None
     """The fixed part of the universe at the last run."""
+    books: Sequence[str] | None = None
+    """The books that the config had at the last run."""
     at_broker_since: IsoDay | None = None
     """The day on which the live book moved from the simulator to a real broker."""
     config: str | None = None

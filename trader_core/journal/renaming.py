@@ -5,6 +5,7 @@ from trader_core.journal.database import Database, IsoDay
 
 _CHECKSUMMED = (*STATE_TABLES, "targets", "segments", "marks", "outlooks", "notices")
 _PLAIN = ("code", "decisions", "events", "calls")
+_BY_USER = "kind IN ('deposit', 'withdrawal', 'settlement', 'correction')"
 
 
 def rename_book(db: Database, old: str, new: str) -> None:
@@ -30,6 +31,8 @@ def rename_book(db: Database, old: str, new: str) -> None:
 
 def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     """Prepare for `old` to be renamed `new`, which opened on `day` to take its account over."""
+    handed = "SELECT min(id) FROM events WHERE book = ? AND kind = 'handover'"
+    db.execute(f"DELETE FROM events WHERE book = ? AND id > ({handed}) AND {_BY_USER}", old, new)
     opening = "SELECT min(id) FROM events WHERE book = ?"
     db.execute(
         f"DELETE FROM events WHERE book = ? AND (id = ({opening}) OR kind = 'handover')", new, new

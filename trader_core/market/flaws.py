@@ -6,6 +6,7 @@ from datetime import date
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, Series
 from trader_core.books.session import VISIBLE_SPLIT
@@ -15,7 +16,7 @@ from trader_core.market.prices import Prices
 _OPEN_GAP, _CLOSE_GAP = 0.56, 0.7
 _UNITS = 50
 _STRAY = 2  # Real feeds have closes a little outside the range; this far out, it is no price.
-_SPIKE = 10
+_SPIKE, _HIGH_SPIKE = 3, 10  # A high fills nothing, and small stocks do have wild ones.
 _LARGE_DIVIDEND = 0.1
 _BESIDE_A_SPLIT, _NEAR_A_SPLIT, _FAR_FROM_A_SPLIT = 5, 15, 60
 _SMALL_SPLITS = ((5, 4), (4, 3), (3, 2), (5, 3))
@@ -85,9 +86,23 @@ def _impossible(bars: Bars, row: int) -> str | None:
 
 def _is_a_spike(bars: Bars, row: int) -> bool:
     closes, high, low = bars.close[max(row - 1, 0) : row + 1], bars.high[row], bars.low[row]
-    return bool(
-        low * _SPIKE <= closes.min() or high >= closes.max() * _SPIKE or high >= low * _UNITS
-    )
+    far, top = _SPIKE if row else _HIGH_SPIKE, closes.max()
+    is_high = bars.open[row] >= top * far or high >= top * _HIGH_SPIKE
+    return bool(is_high or low * far <= closes.min() or high >= low * _UNITS)
+
+
+def swings(symbol: str, bars: Bars, gaps: Series, real: Collection[date]) -> Iterator[Flaw]:
+    """Yield each jump that is undone by the close, and each threefold move within a day."""
+    within = bars.close / bars.open
+    undone = (np.minimum(gaps, 1 / gaps) <= _OPEN_GAP) & ~_lasts(gaps, gaps * within)
+    for row in np.flatnonzero(undone | (np.maximum(within, 1 / within) >= _SPIKE)).tolist():
+        if row and (day := bars.day(row)) not in real:
+            move = f"{_move(bars, row, gaps.item(row))} and closes at {bars.close[row]:.6g}"
+            yield Flaw(day, f"{move}, like a misprint", _if_real(symbol, day))
+
+
+def _lasts(gaps: Series, closed: Series) -> NDArray[np.bool_]:
+    return np.where(gaps < 1, closed <= _CLOSE_GAP, closed >= 1 / _CLOSE_GAP)
 
 
 def is_doubtful_dividend(cash: float, before: float, opened: float, closed: float) -> bool:
@@ -160,10 +175,12 @@ def misfit_splits(
 def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> Iterator[Jump]:
     """Yield each gap that is as large as a 2-for-1 split's, and mostly lasts the day."""
     bars = prices.bars
-    for row in np.flatnonzero((gaps <= _OPEN_GAP) | (gaps >= 1 / _OPEN_GAP)).tolist():
+    large = (gaps <= _OPEN_GAP) | (gaps >= 1 / _OPEN_GAP)
+    if large.any():
+        large &= _lasts(gaps, gaps * bars.close / bars.open)
+    for row in np.flatnonzero(large).tolist():
         day, gap = bars.day(row), gaps.item(row)
-        closed = gap * bars.close[row] / bars.open[row]
-        if day in real or (closed > _CLOSE_GAP if gap < 1 else closed < 1 / _CLOSE_GAP):
+        if day in real:
             continue
         splits = [at for at, ex in prices.ex_dates.items() if ex.split != 1]
         beside = [at for at in splits if abs(at - row) <= _BESIDE_A_SPLIT]

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -114,7 +115,7 @@ class BarLoader:
             more = self.load(sorted(new), window, at_broker=at_broker)
             loaded.prices |= more.prices
             loaded.failures |= more.failures
-        loaded.prices = follow_renames(loaded.prices, traded)
+        loaded.prices = follow_renames(loaded.prices, traded, partial(self._screening, window))
 
     def _load(
         self, symbol: str, window: Window, at_broker: Sequence[CorporateAction]
@@ -154,9 +155,9 @@ class BarLoader:
             actions=[action for action in actions if action.ex_date <= window.last],
         )
 
-    def _screened(self, symbol: str, history: History, window: Window) -> Prices | Failure:
+    def _screening(self, window: Window, symbol: str) -> Screening:
         said = self._corrections
-        screening = Screening(
+        return Screening(
             symbol,
             not self._feed.remote,
             window.start,
@@ -164,6 +165,9 @@ class BarLoader:
             said.real_moves.get(symbol, ()),
             said.real_dividends.get(symbol, ()),
         )
+
+    def _screened(self, symbol: str, history: History, window: Window) -> Prices | Failure:
+        screening = self._screening(window, symbol)
         prices = screening.prices(history, window.last)
         if screening.refusals:
             return Failure("bad_input", self._refusal(symbol, sorted(screening.refusals)))

@@ -23,6 +23,8 @@ class Prices:
     currency: str | None = None
     basis: Basis = "as_traded"
     """`adjusted` where the feed listed no events to undo its adjustments with."""
+    opening: ExDate = field(default_factory=ExDate)
+    """What is listed for the first bar. It counts where a rename has brought shares to that."""
     strays: Sequence[date] = ()
     """Weekend rows without a volume, as some vendors' files have a few of. They are no bars."""
     paused: Collection[date] = ()
@@ -42,19 +44,21 @@ class Prices:
         rows = bars.dates.searchsorted(np.array([day for day, _ in listed], "datetime64[D]"))
         events: dict[int, ExDate] = {}
         ends = sorted({day for day, ex in listed if ex.payout is not None})
-        endings = dict.fromkeys(ends, ExDate())
+        endings, opening = dict.fromkeys(ends, ExDate()), ExDate()
         for (day, ex), row in zip(listed, rows.tolist(), strict=True):
             end = next((end for end in ends if end >= day), None)
             if end and (row == len(bars) or bars.day(row) >= end):
                 endings[end] = endings[end].then(ex)
             elif 0 < row < len(bars):
                 events[row] = events[row].then(ex) if row in events else ex
+            elif row < len(bars) and day == bars.day(0):
+                opening = opening.then(ex)
         for row, ex in events.items():
             if ex.new_shares:
                 before = bars.close.item(row - 1)
                 fall = before * ex.scale(before) - bars.open.item(row)
                 events[row] = replace(ex, spun_off=max(fall, 0))
-        return cls(bars, events, endings, history.currency, history.basis)
+        return cls(bars, events, endings, history.currency, history.basis, opening)
 
     def actions(self) -> dict[date, ExDate]:
         """Return the ex-dates and the endings, by date."""

@@ -53,6 +53,8 @@ class Screening:
         if not history.lists_splits:
             for flaw in flaws.small_splits(self.symbol, prices.bars, gaps, self.real_moves):
                 self._warn("like_a_split", flaw, f"It counts as a real move. {flaw.remedy}")
+        for flaw in flaws.swings(self.symbol, prices.bars, gaps, self.real_moves):
+            self._warn("swing", flaw, f"It counts as a real move. {flaw.remedy}")
         jumps = list(flaws.jumps(self.symbol, prices, gaps, self.real_moves))
         sound, paused = np.ones(len(prices.bars), dtype=bool), set[date]()
         if self.correctable:
@@ -66,6 +68,15 @@ class Screening:
             strays=strays,
             paused=paused,
             notices=sorted(self._notices, key=lambda notice: notice.day),
+        )
+
+    def joined_at(self, prices: Prices, row: int) -> Prices:
+        """Check the seam of prices that were each sound, and have been joined at a rename."""
+        gaps = flaws.overnight_gaps(prices)
+        seam = (j for j in flaws.jumps(self.symbol, prices, gaps, self.real_moves) if j.row == row)
+        paused = [day for jump in seam for day in self._pause(jump, prices.bars)]
+        return replace(
+            prices, paused={*prices.paused, *paused}, notices=[*self._notices, *prices.notices]
         )
 
     def _without_bad_bars(self, history: History, last: date) -> History:
@@ -140,11 +151,7 @@ class Screening:
             elif jump.is_of_units:
                 other_units = other_units or jump
             elif not other_units:
-                paused.update(bars.dates[jump.row : jump.row + _PAUSE_SESSIONS].tolist())
-                done = (
-                    f"It counts as a real move, and no book enters for {_PAUSE_SESSIONS} sessions."
-                )
-                self._warn("jump", jump.flaw, f"{done} {jump.flaw.remedy}")
+                paused.update(self._pause(jump, bars))
         if other_units and other_units.flaw.day < self.first:
             sound[: other_units.row] = False
             self._warn("bad_bar", other_units.flaw, "The bars before it are left out.")
@@ -153,6 +160,12 @@ class Screening:
             remedy = other_units.flaw.remedy.removeprefix("Correct the data. ")
             self._warn("bad_bars", other_units.flaw, f"The bars since are left out. {remedy}")
         return paused
+
+    def _pause(self, jump: Jump, bars: Bars) -> list[date]:
+        done = f"It counts as a real move, and no book enters for {_PAUSE_SESSIONS} sessions."
+        self._warn("jump", jump.flaw, f"{done} {jump.flaw.remedy}")
+        days: list[date] = bars.dates[jump.row : jump.row + _PAUSE_SESSIONS].tolist()
+        return days
 
     def _report(self, kind: str, flaw: Flaw, consequence: str) -> None:
         if not self.correctable:

@@ -1,6 +1,6 @@
 """Joins a renamed company's prices to those of its old symbol."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import date
 
@@ -9,6 +9,7 @@ import numpy as np
 from trader_core.api.bars import Bars
 from trader_core.market.adjustment import row_of
 from trader_core.market.prices import Prices
+from trader_core.market.screening import Screening
 
 
 def successors(prices: Iterable[Prices], since: date) -> set[str]:
@@ -22,7 +23,9 @@ def successors(prices: Iterable[Prices], since: date) -> set[str]:
     }
 
 
-def follow_renames(prices: Mapping[str, Prices], traded: Collection[str]) -> dict[str, Prices]:
+def follow_renames(
+    prices: Mapping[str, Prices], traded: Collection[str], screening: Callable[[str], Screening]
+) -> dict[str, Prices]:
     """Give a new symbol its past, and a rename what else is listed for that open.
 
     A symbol that is `traded` beside its old one gets no past, or a book could buy it twice.
@@ -36,7 +39,7 @@ def follow_renames(prices: Mapping[str, Prices], traded: Collection[str]) -> dic
         if name not in joined:
             continue
         new, row = joined[name], row_of(joined[name].bars, day)
-        if row < len(new.bars) and (same_open := new.ex_dates.get(row)):
+        if row < len(new.bars) and (same_open := new.ex_dates.get(row) if row else new.opening):
             ending = replace(
                 ending,
                 split=same_open.split if ending.split == 1 else ending.split,
@@ -51,5 +54,6 @@ def follow_renames(prices: Mapping[str, Prices], traded: Collection[str]) -> dic
             if len(new.bars) and (ending.split != 1 or ending.dividend):
                 ex_dates[len(past)] = replace(ending, new_shares=(), payout=None)
             ex_dates |= {at + len(past): ex for at, ex in new.ex_dates.items()}
-            joined[name] = replace(new, bars=bars, ex_dates=ex_dates)
+            whole = replace(new, bars=bars, ex_dates=ex_dates)
+            joined[name] = screening(name).joined_at(whole, len(past))
     return joined

@@ -8,6 +8,8 @@ from itertools import groupby
 from typing import Any
 
 from trader_core.analysis.comparison import Comparison
+from trader_core.analysis.holdings import with_corrections
+from trader_core.analysis.prices import RecordedPrices
 from trader_core.api import fmt
 from trader_core.common.notices import Notice
 from trader_core.journal.events import EventRow
@@ -24,7 +26,15 @@ def notices_of(comparison: Comparison) -> list[Notice]:
     shown = {None, *(book.name for book in comparison.books)}
     stored = [notice for notice in journal.notices.between(*window) if notice.book in shown]
     kinds = ("delisting", "settlement", "deposit", "withdrawal")
-    events = [event for event in journal.events.of_kinds(kinds, *window) if event.book in shown]
+    booked = journal.events.of_kinds((*kinds, "correction"), *window)
+    repriced = {(e.book, e.day, e.symbol) for e in booked if e.kind == "correction" and e.price}
+    events = [
+        event._replace(kind="settlement")
+        if (event.book, event.day, event.symbol) in repriced
+        else event
+        for event in with_corrections(booked)
+        if event.book in shown and event.kind in kinds
+    ]
     found = [
         *(notice for notice in stored if notice.kind != "halted"),
         *_halts(comparison),
@@ -77,11 +87,19 @@ def _of_events(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[N
         if kind == "delisting" and symbol:
             text = (
                 f"It had had no price for {SESSIONS_UNTIL_GONE} sessions, so {names} closed it "
-                "at its last, "
-                f"{fmt.price(amount)}. `trader settle {symbol} --price` corrects that."
+                f"at its last, {fmt.price(amount)}. {_traded_again(comparison, symbol, day)}"
+                f"`trader settle {symbol} --price` corrects that."
             )
         elif symbol:
             text = f"It was settled at {fmt.price(amount)} in {names}, with no trade."
         else:
             text = f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, is no return."
         yield Notice(date.fromisoformat(day), kind, text, symbol)
+
+
+def _traded_again(comparison: Comparison, symbol: str, since: str) -> str:
+    prices = RecordedPrices(comparison.journal, [symbol])
+    for day, close in zip(prices.days, prices.closes[:, 0].tolist(), strict=True):
+        if day > since and close > 0:
+            return f"It has traded again since, first at {fmt.price(close)} on {day}. "
+    return ""

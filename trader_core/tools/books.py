@@ -15,9 +15,10 @@ def chosen_books(journal: Journal, named: Sequence[str]) -> dict[str, Book]:
     for name in named:
         if name not in books:
             raise InputError(f"{journal.path} has no book {name!r}. {suggest(name, books)}")
+    live, configured = journal.header.live, journal.header.books or books
     running = [
         name
         for name, book in books.items()
-        if name == journal.header.live or (book.mark and book.mark.day >= span[1])
+        if name == live or (name in configured and book.mark and book.mark.day >= span[1])
     ]
     return {name: books[name] for name in named or running}

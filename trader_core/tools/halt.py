@@ -3,19 +3,25 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
+from trader_core.books.book import Book
+from trader_core.common.notices import Notice
+from trader_core.execution.simulated import buys_were_due
 from trader_core.journal.file import Busy, locked, reading, writing
 from trader_core.journal.journal import Journal
+from trader_core.market.calendar import calendar_of
 
 
 @dataclass(slots=True)
 class Halt:
     cancelled: list[str] = field(default_factory=list)
+    filled: list[str] = field(default_factory=list)
+    """Simulated buys whose open has passed."""
     failures: list[str] = field(default_factory=list)
 
 
@@ -38,10 +44,28 @@ def halt(
         elif live:
             with suppress(Busy), locked(path):  # Or else the next run cancels them.
                 book = journal.books.load()[live]
-                result.cancelled = book.cancel_buys()
-                journal.books.save(live, book)
+                if book.buys and _were_due(book, journal, now):
+                    result.filled = list(book.buys)
+                else:
+                    result.cancelled = book.cancel_buys()
+                    journal.books.save(live, book)
                 journal.commit()
+        if result.cancelled and (span := journal.days.span()):
+            text = (
+                f"A halt after {span[1]} cancelled {live}'s buys of {', '.join(result.cancelled)}."
+            )
+            journal.notices.add([Notice(span[1], "cancelled", text, book=live)])
+            journal.commit()
     return result
+
+
+def _were_due(book: Book, journal: Journal, now: datetime) -> bool:
+    """A journal that is over a week behind is being run through the past, with --as-of."""
+    assert book.mark
+    name, today = journal.header.calendar, now.date()
+    if not name or today - book.mark.day > timedelta(days=7):
+        return False
+    return buys_were_due(book, calendar_of(name, book.mark.day, today, as_far_as_known=True), now)
 
 
 def resume(path: Path) -> None:

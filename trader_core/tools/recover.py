@@ -10,7 +10,7 @@ from trader_core.api.broker import AccountOrder
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
-from trader_core.books.book import ZERO, Book, Order
+from trader_core.books.book import ZERO, Book, Order, scale_price
 from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
 from trader_core.config.setup import Setup
@@ -128,7 +128,7 @@ def _ticket(order: AccountOrder, calendar: Calendar, is_wanted: bool) -> BrokerO
         order.symbol,
         day,
         status.quantity,
-        stop,
+        scale_price(stop, 1),
         order_id=status.id,
         open=is_wanted,
     )

@@ -30,8 +30,12 @@ def rename(path: Path, reply_store: Path, old: str, new: str) -> list[str]:
         if new in names:
             done += _make_way(journal, old, new)
         rename_book(journal.database, old, new)
-        if journal.header.live == old:
-            journal.header = replace(journal.header, live=new)
+        live, configured = journal.header.live, journal.header.books
+        journal.header = replace(
+            journal.header,
+            live=new if live == old else live,
+            books=configured and [new if name == old else name for name in configured],
+        )
         replies.rename_book(old, new)
         journal.commit()
     return done

@@ -16,7 +16,7 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.execution.broker.survey import fetch_account
-from trader_core.execution.ledger import revalue
+from trader_core.execution.revaluation import revalue
 from trader_core.journal.days import Days
 from trader_core.journal.file import changing
 from trader_core.journal.journal import Journal
@@ -61,6 +61,11 @@ def _nothing_to_settle(
     holders = [name for name, b in books.items() if symbol in b.positions and name != at_broker]
     if holders and said.price is not None:
         return f"{symbol} still has prices. To close it all the same, add --book {holders[0]}."
+    if at_broker in books and symbol in books[at_broker].positions and said.price is not None:
+        return (
+            f"The account still has {at_broker}'s {symbol}, so the book keeps it. Once the broker "
+            "has removed it, a run freezes it, and it can be settled."
+        )
     known = {one for book in books.values() for one in (*book.frozen, *book.positions)}
     if symbol in known or said.price is None:
         return f"{symbol} is not frozen. In a simulated book, close or correct it with --price."
@@ -83,7 +88,8 @@ def _close(
     before = book.mark
     revalue(journal, name, book, [sale], lambda *_: position.price)
     moved = ZERO if ended else book.mark.equity - before.equity
-    book.events[book.events.index(sale)] = sale._replace(transfer=moved or None)
+    gain = (sale.gain or ZERO) - moved
+    book.events[book.events.index(sale)] = sale._replace(transfer=moved or None, gain=gain)
     book.add_mark(book.mark._replace(transfer=before.transfer + moved, stale=before.stale - ended))
     return f"{name} has closed {position.quantity:f} {symbol} at {price:f}."
 

@@ -8,13 +8,14 @@ from decimal import Decimal
 from trader_core.api.actions import CorporateAction
 from trader_core.api.broker import Broker
 from trader_core.api.secrets import describe
-from trader_core.books.actions import PLAIN, booked_terms
+from trader_core.books.actions import ACTION, booked_terms
 from trader_core.books.book import ZERO, Event, split_shares
 from trader_core.books.session import ExDate, to_price
 from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.order_store import Fill, OrderStore
-from trader_core.execution.ledger import Key, Ledger, Listing
+from trader_core.execution.ledger import Ledger
+from trader_core.execution.listing import Key, Listing
 from trader_core.market.flaws import is_doubtful_dividend
 
 DUST = Decimal("0.000001")
@@ -52,6 +53,7 @@ class BrokerListing:
             return
         kept = (action for action in self.actions if action.symbol not in new)
         self.actions = [*kept, *(action for action in fetched if action.symbol in new)]
+        self.fetch([action.new_symbol for action in fetched if action.new_symbol])
 
     def by_ex_date(self) -> dict[Key, ExDate]:
         known: dict[Key, ExDate] = {}
@@ -80,7 +82,7 @@ class AccountActions:
             (listing.session_of(day), symbol): ex for (day, symbol), ex in at_broker.items()
         }
         self._listed = self._merged()
-        self.keys = ledger.keys(self._listed)
+        self.keys = ledger.past.keys(self._listed)
         self._given: dict[str, bool] = {}
         """The symbols whose count has changed, and whether they came from another."""
 
@@ -89,7 +91,7 @@ class AccountActions:
         listed = self._listed.get((day, symbol))
         if listed and listed.payout is None and (order := book.buys.get(symbol)):
             order.cross_ex_date(day, listed)
-        held, booked = ledger.held_before(day, symbol), ledger.booked(day, symbol)
+        held, booked = ledger.past.held_before(day, symbol), ledger.past.booked(day, symbol)
         shown = self._as_shown(day, symbol, listed, held, booked) if listed and held > 0 else listed
         if listed and not shown:
             return
@@ -99,19 +101,20 @@ class AccountActions:
             state.others[symbol] = after if abs(self._beyond(symbol) - after) < DUST else theirs
         if not (events := ledger.follow(day, symbol, shown, sure=bool(sure))):
             return
-        if dividend := sum(event.cash for event in events if event.kind == "dividend"):
-            state.unpaid.append((symbol, day, dividend))
+        state.unpaid += [(str(e.symbol), e.day, e.cash) for e in events if e.kind == "dividend"]
         state.in_kind += sum(event.cash for event in events if event.kind == "in_kind")
         if sure and sure.split != 1:
             self._write_off_unapplied(day, symbol)
         for event in events:
-            self._follow_in_account(symbol, event)
+            self._follow_in_account((event.cause or symbol).removeprefix(ACTION), event)
         state.booked_through = max(state.booked_through, day)
 
     def _write_off_unapplied(self, day: date, symbol: str) -> None:
         """A paper account ignores a split that its broker lists. That is a transfer, no return."""
         ledger = self._ledger
-        in_kind = sum(event.cash for event in ledger.booked(day, symbol) if event.kind == "in_kind")
+        in_kind = sum(
+            event.cash for event in ledger.past.booked(day, symbol) if event.kind == "in_kind"
+        )
         if amount := -in_kind - ledger.transferred(day, symbol):
             ledger.transfer(day, symbol, amount)
             self._store.account.in_kind += amount
@@ -159,7 +162,7 @@ class AccountActions:
         self, day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event]
     ) -> ExDate | None:
         """Turn shares that the account has not got into their worth. None means: not yet."""
-        if any(event.kind not in PLAIN for event in booked):
+        if booked_terms(booked).restructures:
             return ex
         if ex.payout is not None:
             return ex if self._has_ended(day, symbol, ex) else None
@@ -188,7 +191,7 @@ class AccountActions:
                 )
                 self._store.warn("not_applied", message, symbol)
             return False
-        sold = any(sale.fee is not None for sale in self._ledger.sales_since(day, symbol))
+        sold = any(sale.fee is not None for sale in self._ledger.past.sales_since(day, symbol))
         selling = any(fill.ticket.symbol == symbol for fill in self._unbooked)
         return not sold and (ex.is_rename or not selling)
 
@@ -201,7 +204,7 @@ class AccountActions:
     def _follow_in_account(self, symbol: str, event: Event) -> None:
         others = self._store.account.others
         if event.shares and event.symbol:
-            self._given[event.symbol] = event.symbol != symbol
+            self._given[event.symbol] = self._given.get(event.symbol) or event.symbol != symbol
         if event.kind == "split" and symbol in others:
             others[symbol] = split_shares(others[symbol], ExDate(float(event.price or 1)))
         if event.kind == "rename" and event.symbol and event.symbol != symbol:

@@ -26,7 +26,8 @@ from trader_core.execution.broker.reconcile import (
 from trader_core.execution.broker.sender import Sender
 from trader_core.execution.broker.stops import StopKeeper
 from trader_core.execution.broker.survey import Survey, open_buys
-from trader_core.execution.ledger import Ledger, Listing
+from trader_core.execution.ledger import Ledger
+from trader_core.execution.listing import Listing
 from trader_core.journal.broker import AccountState
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar

@@ -13,7 +13,8 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.execution.broker.corporate_actions import DUST, AccountActions
 from trader_core.execution.broker.order_store import Fill, OrderStore
-from trader_core.execution.ledger import Key, Ledger, Listing
+from trader_core.execution.ledger import Ledger
+from trader_core.execution.listing import Key, Listing
 from trader_core.market.snapshot import Snapshot
 
 _LONGEST_WAIT_FOR_A_DIVIDEND = timedelta(days=120)

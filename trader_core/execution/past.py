@@ -1,0 +1,126 @@
+"""A book's recent events, and what they say about the shares that it held on a day."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+from itertools import groupby
+
+from trader_core.books.actions import ACTION, booked_terms, is_ending
+from trader_core.books.book import SALES, ZERO, Book, Event
+from trader_core.execution.listing import Key
+from trader_core.journal.journal import Journal
+
+_DAY = timedelta(days=1)
+
+
+class Past:
+    """It reads from a month before `since`, and follows the book's new events by itself."""
+
+    def __init__(self, name: str, book: Book, journal: Journal, since: date) -> None:
+        self._name, self._book, self._journal, self._since = name, book, journal, since
+        self._events: dict[str | None, dict[int, Event]] = defaultdict(dict)
+        self._booked: dict[Key, list[Event]] = defaultdict(list)
+        self._last_id, self._handed_over = 0, date.min
+        self._read()
+
+    def keys(self, listed: Iterable[Key]) -> list[Key]:
+        """Return the ex-dates to look at, in order. What a hand-over wrote off earns nothing."""
+        start = max(self._since, self._handed_over)
+        return sorted(key for key in {*listed, *self._booked} if key[0] > start)
+
+    def of(self, symbol: str, since: date = date.min) -> dict[int, Event]:
+        """Return a symbol's events, by id."""
+        self._catch_up()
+        return {n: event for n, event in self._events[symbol].items() if event.day >= since}
+
+    def booked(self, day: date, symbol: str) -> Sequence[Event]:
+        self._catch_up()
+        return self._booked.get((day, symbol), ())
+
+    def next_booked(self, day: date, symbol: str) -> date | None:
+        self._catch_up()
+        return min((d for d, name in self._booked if name == symbol and d > day), default=None)
+
+    def held_before(self, day: date, symbol: str) -> Decimal:
+        return self._book.shares(symbol) - sum(e.shares for e in self.of(symbol, day).values())
+
+    def holdings(self, day: date) -> dict[str, Decimal]:
+        """Return the shares that were held at a day's close."""
+        self._catch_up()
+        symbols = {*self._book.positions, *filter(None, self._events)}
+        return {symbol: n for symbol in symbols if (n := self.held_before(day + _DAY, symbol))}
+
+    def sales_since(self, day: date, symbol: str) -> list[Event]:
+        return [e for e in self.of(symbol, day).values() if e.kind in SALES and e.shares < 0]
+
+    def closing(self, day: date, symbol: str) -> int | None:
+        """Return the id of the first event since that day to have closed a position."""
+        return next((n for n, e in self.of(symbol, day).items() if e.gain is not None), None)
+
+    def last_share(self, day: date, symbol: str) -> Event | None:
+        """Return the event in which the position of that day's eve was closed, or was renamed."""
+        events = self.of(symbol, day)
+        if closing := self.closing(day, symbol):
+            return events[closing]
+        return next((event for event in events.values() if is_ending(event)), None)
+
+    def continued_as(self, day: date, symbol: str) -> str:
+        """Return the symbol under which the position of that day's eve has gone on."""
+        since = day
+        while not self.closing(day, symbol) and (last := self.last_share(since, symbol)):
+            terms = booked_terms(self.booked(last.day, symbol))
+            if terms.payout is None or not terms.new_shares:
+                break
+            symbol, day, since = terms.new_shares[0][0], last.day, last.day + _DAY
+        return symbol
+
+    def restate_gain(self, closing: int, symbol: str, gain: Decimal | None) -> None:
+        self._journal.events.restate_gain(closing, gain)
+        self._events[symbol][closing] = self._events[symbol][closing]._replace(gain=gain)
+
+    def corrections(self, day: date, symbol: str, extra: Decimal) -> Iterator[Event]:
+        """Take back the sales of shares that never existed, given `extra` ones at a day's open.
+
+        Those that turn out to have existed count again. It looks as far as the next action.
+        """
+        until = self.next_booked(day, symbol) or date.max
+        events = sorted(self.of(symbol, day).values(), key=lambda event: event.day)
+        count = self.held_before(day, symbol) + extra
+        for today, group in groupby((e for e in events if e.day < until), lambda e: e.day):
+            same_day = list(group)
+            done = [e for e in same_day if e.kind == "correction" and e.shares]
+            count += sum(e.shares for e in same_day if e.kind != "correction")
+            shares, cash = _taken_back(same_day, -count)
+            count += shares
+            if shares := shares - sum(event.shares for event in done):
+                cash = round(cash, 4) - sum(event.cash for event in done)
+                yield Event(today, "correction", symbol, shares, cash)
+
+    def _catch_up(self) -> None:
+        """Move the book's new events into the open transaction, where they get their ids."""
+        if self._book.events:
+            self._journal.events.add(self._name, self._book.events)
+            self._book.events.clear()
+            self._read()
+
+    def _read(self) -> None:
+        since = self._since - timedelta(days=30)
+        for number, event in self._journal.events.since(self._name, since, self._last_id):
+            self._events[event.symbol][number], self._last_id = event, number
+            if event.kind == "handover":
+                self._handed_over = event.day
+            elif event.cause and event.cause.startswith(ACTION):
+                self._booked[event.day, event.cause.removeprefix(ACTION)].append(event)
+
+
+def _taken_back(same_day: Sequence[Event], missing: Decimal) -> tuple[Decimal, Decimal]:
+    """Return the shares and the cash that undo a day's last sales, at their own prices."""
+    shares = cash = ZERO
+    repriced = sum(e.cash for e in same_day if e.kind == "correction" and not e.shares)
+    for event in reversed(same_day):
+        is_trade = event.kind != "correction" and not (event.cause or "").startswith(ACTION)
+        if is_trade and (part := min(-event.shares, missing - shares)) > 0:
+            shares, cash = shares + part, cash + (event.cash + repriced) * part / event.shares
+            repriced = 0
+    return shares, cash
