@@ -201,7 +201,8 @@ def test_sell_goes_past_the_limits_and_is_the_users_own(holding):
     holding.configure(["AAA", "BBB"], limits="stop_loss_pct = 10\nmin_hold_days = 30")
     assert "does not hold" in holding.project("sell", "BBB", exits=2).stderr
     holding.project("sell", exits=2)
-    holding.project("sell", "AAA")
+    assert "10 AAA is pending" in holding.project("sell", "AAA").stdout
+    assert len(holding.orders("sell")) == 1
     holding.project("sell", "AAA")
     assert faults(holding.morning(WED, BBB=50)) == faults(holding.tonight()) == []
     assert (holding.account.positions, len(holding.orders("sell"))) == ({}, 1)
@@ -211,13 +212,13 @@ def test_sell_goes_past_the_limits_and_is_the_users_own(holding):
     assert holding.project.json("status")["halted"] is None
 
 
-def test_sell_all_halts_and_also_sells_what_no_run_has_seen_yet(holding):
+def test_sell_all_halts_and_also_sells_what_no_run_has_seen_yet(holding, monkeypatch):
     holding.session(WED, AAA=100, BBB=50)
     holding.plan(AAA={"action": "sell", "size_pct": 30}, BBB="buy")
     holding.run()
     holding.open(THU, AAA=100, BBB=50)
-    holding.project("sell", "--all")
-    assert faults(holding.run(at(THU, 10))) == []
+    monkeypatch.setattr(interventions, "_now", lambda: at(THU, 10))
+    assert "Sold 20 BBB at 50.00" in holding.project("sell", "--all").stdout
     assert (holding.account.positions, holding.account.open_orders()) == ({}, [])
     assert holding.project.json("status")["halted"]
     holding.assert_equal_to_the_broker()

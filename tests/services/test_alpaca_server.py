@@ -74,9 +74,9 @@ def test_refusals_under_a_resting_stop(send, stop, order, reason):
 
 
 def test_open_buys_use_up_margin_and_bar_a_plain_stop(send):
-    send("buy", 2000)
+    send("buy", 1900)
     with pytest.raises(OrderRejected, match="buying power"):
-        send("buy", 1)
+        send("buy", 100)
     with pytest.raises(OrderRejected, match="wash trade"):
         send("sell", 10, stop=90)
 

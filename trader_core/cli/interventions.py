@@ -12,7 +12,7 @@ from trader_core.api.broker import AccountOrder
 from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.operations import HALTED
-from trader_core.cli.options import AMOUNT, SYMBOL, by_book
+from trader_core.cli.options import AMOUNT, SYMBOL, allowing_real_money, by_book
 
 
 @command("trader halt", reports=False)
@@ -47,27 +47,42 @@ def _halt(app: App, *, selling_all: bool) -> bool:
 @command("trader sell AAPL\ntrader sell --all", reports=False)
 @click.argument("symbol", type=SYMBOL, required=False)
 @click.option("--all", "everything", is_flag=True, help="Sell every holding, and halt.")
-def sell(app: App, symbol: str | None, everything: bool) -> bool:
-    """Queue the sale of a holding of the live book, past any limit.
+@allowing_real_money
+def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bool:
+    """Sell a holding of the live book, past any limit.
 
-    The next run sends it: at once if the market is open, and else for the next open.
+    A broker sells at once while the market is open. Otherwise the sale is for the next open.
     """
-    from trader_core.journal.file import Busy
+    from trader_core.cli.output import tell_problems
+    from trader_core.engine.run import require_consent, send_orders
+    from trader_core.journal.file import Busy, reading
     from trader_core.tools import sell as tool
 
     if bool(symbol) == everything:
         raise InputError("Name one symbol, or use --all.")
+    with reading(app.journal) as journal:
+        at_broker = journal.header.broker not in (None, "sim")
+    setup = app.builder.for_run(write_cache=True) if at_broker else None
+    require_consent(setup.broker if setup else None, real_money)
     faults = everything and _halt(app, selling_all=True)
     try:
-        queued = (
-            ", ".join(tool.sell(app.journal, symbol, _now())) or "whatever it turns out to hold"
-        )
+        tool.sell(app.journal, symbol, _now())
     except Busy:
         if symbol:
             raise
-        queued = "every holding"
-    app.out.say(f"Queued: the sale of {queued}. Nothing is sent yet: run `trader run` now.")
-    return faults
+        app.out.say("A run is under way, so nothing is sold yet. Repeat this once it has ended.")
+        return True
+    if setup is None:
+        app.out.say(f"The simulator sells {symbol or 'every holding'} at the next open.")
+        return faults
+    cycle = send_orders(setup, app.journal, _now)
+    live = cycle.books[0]
+    for trade in live.fills:
+        verb = "Bought" if trade.side == "buy" else "Sold"
+        app.out.say(f"{verb} {trade.quantity:f} {trade.symbol} at {fmt.price(trade.price)}.")
+    for order in (order for order in live.orders if order.side == "sell"):
+        app.out.say(f"The sale of {order.quantity:f} {order.symbol} is pending.")
+    return tell_problems([p for p in cycle.problems if p.book == live.name]) or faults
 
 
 @command("trader recover", reports=False)

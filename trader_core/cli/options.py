@@ -75,3 +75,8 @@ def spends_money(function: F) -> F:
         ),
         click.option("-y", "--yes", is_flag=True, help="Do not ask before spending."),
     )(function)
+
+
+allowing_real_money = click.option(
+    "--real-money", is_flag=True, help="Allow an account that is not a paper one."
+)

@@ -11,13 +11,13 @@ from trader_core.api import fmt
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
-from trader_core.cli.options import DATE, spends_money
+from trader_core.cli.options import DATE, allowing_real_money, spends_money
 
 
 @command("trader run\ntrader run --dry-run\ntrader run --as-of 2025-03-14")
 @click.option("--as-of", type=DATE, help="Act as at that day's close. Only with the sim broker.")
 @click.option("--dry-run", is_flag=True, help="Record and send nothing. Models are still asked.")
-@click.option("--real-money", is_flag=True, help="Allow an account that is not a paper one.")
+@allowing_real_money
 def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
     """Take every book through one day.
 
@@ -40,7 +40,7 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
 
 
 @command("trader daemon\ntrader daemon --real-money", reports=False)
-@click.option("--real-money", is_flag=True, help="Allow an account that is not a paper one.")
+@allowing_real_money
 def daemon(app: App, real_money: bool) -> None:
     """Stay running, and run after each open and each close.
 

@@ -126,6 +126,7 @@ def plan_run(
 
     sessions = data.snapshot.priced_days()
     _flag_stale(data, as_of.day, as_of.day in sessions, problems)
+    closing = deciding and market.feed.remote
     deciding = deciding and not is_open and as_of.day in sessions
     # A run of today on old files is a slip. It must not use up the days that they have.
     if sessions and as_of.live and not market.feed.remote and as_of.day - sessions[-1] > CATCH_UP:
@@ -133,7 +134,7 @@ def plan_run(
             f"The bars end on {sessions[-1]}, so nothing was done. Update them, or use --as-of."
         )
         sessions = []
-    if market.feed.remote and _holds_what_is_gone(books, data.snapshot, as_of.day):
+    if closing and _holds_what_is_gone(books, data.snapshot, as_of.day):
         sessions = list(data.snapshot.days)
     turn = Turn(sessions if books or deciding else [], data.view(feeds) if deciding else None)
     return Plan(as_of, data, turn, books, window.start, owner, survey, at_broker, notes)

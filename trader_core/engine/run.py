@@ -69,6 +69,11 @@ def reconcile(setup: Setup, path: Path, clock: Clock) -> Cycle:
     return _run(setup, path, None, clock, silently, writing, ReadingExecutor, deciding=False)
 
 
+def send_orders(setup: Setup, path: Path, clock: Clock) -> Cycle:
+    """Reconcile, and send the orders that the live book has. Nothing is decided."""
+    return _run(setup, path, None, clock, silently, writing, BrokerExecutor, deciding=False)
+
+
 def _run(
     setup: Setup,
     path: Path,

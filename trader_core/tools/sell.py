@@ -12,8 +12,8 @@ from trader_core.market.calendar import calendar_of
 _RUNS_LIVE = timedelta(days=5)
 
 
-def sell(path: Path, symbol: str | None, now: datetime) -> list[str]:
-    """Queue the sale of one holding or, with None, of all. Return the symbols that will be sold."""
+def sell(path: Path, symbol: str | None, now: datetime) -> None:
+    """Queue the sale of one holding or, with None, of all."""
     with changing(path) as journal:
         header = journal.header
         if not header.live or not (book := journal.books.load().get(header.live)) or not book.mark:
@@ -26,13 +26,11 @@ def sell(path: Path, symbol: str | None, now: datetime) -> list[str]:
                 )
             raise InputError(f"{header.live} does not hold {symbol}. {hint}")
         day = book.mark.day
-        if (
-            now.date() - day <= _RUNS_LIVE
-        ):  # The simulator must not fill it at an open that is past.
+        # The simulator must not fill it at an open that is past.
+        if now.date() - day <= _RUNS_LIVE:
             day = max(day, calendar_of(str(header.calendar), day, now.date()).last_opened(now))
         symbols = [symbol] if symbol else sorted(book.positions)
         ids, sent = count(journal.decisions.last_id() + 1), journal.broker.sent_decisions()
         journal.decisions.add(header.live, sell_for_the_user(book, symbols, day, ids, sent))
         journal.books.save(header.live, book)
         journal.commit()
-    return symbols
