@@ -144,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._reply(*outcome)
 
-    do_POST = do_DELETE = do_GET  # noqa: N815
+    do_POST = do_PATCH = do_DELETE = do_GET  # noqa: N815
 
     def _misbehave(self, fault):
         if fault.then:
