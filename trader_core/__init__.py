@@ -12,13 +12,13 @@ from trader_core.api.broker import (
 )
 from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.decision import Decision, Holding, Limits, Permissions
-from trader_core.api.errors import InputError, NoCoverage, ServiceError, suggest
+from trader_core.api.errors import AccessDenied, InputError, NoCoverage, ServiceError, suggest
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.files import read_text
 from trader_core.api.hookspecs import hookimpl
 from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
 from trader_core.api.plugin import API_VERSION, ConfigPath, Settings
-from trader_core.api.secrets import secret
+from trader_core.api.secrets import redact_parts, secret
 from trader_core.api.section import (
     Benchmark,
     BookView,
@@ -31,10 +31,12 @@ from trader_core.api.section import (
 )
 from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
+from trader_core.common.deadlines import within
 from trader_core.prompt.reply import parse_decision
 
 __all__ = [
     "API_VERSION",
+    "AccessDenied",
     "Account",
     "AsOf",
     "Bars",
@@ -84,6 +86,8 @@ __all__ = [
     "hookimpl",
     "parse_decision",
     "read_text",
+    "redact_parts",
     "secret",
     "suggest",
+    "within",
 ]

@@ -16,6 +16,10 @@ class ServiceError(Exception):
     """A service failed or could not be reached. The message is shown without a traceback."""
 
 
+class AccessDenied(ServiceError):
+    """The key is refused, or its credit is spent. No call will work until the user sees to it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest of `choices`, or else lists them."""
     known = sorted(choices)

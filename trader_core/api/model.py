@@ -65,14 +65,17 @@ class Model(Plugin):
     """True for something that only imitates a model. It is labelled, and refused at a broker."""
 
     def ask(self, request: Request) -> Reply:
-        """Return the reply, or raise `TimeoutError` or `ServiceError`.
+        """Return the reply, or raise `TimeoutError`, `AccessDenied` or `ServiceError`.
 
         Several threads call this.
         """
         raise NotImplementedError
 
     def ping(self) -> None:
-        """Raise unless the service accepts the key and knows the model. It must cost nothing."""
+        """Raise unless the service accepts the key and knows the model. It must cost nothing.
+
+        `NoCoverage` says that the service answers, but cannot tell.
+        """
         raise NotImplementedError
 
     def price(self) -> Price | None:

@@ -20,6 +20,7 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:
+    """Return the result of `work`, or stop waiting for it and raise `TimeoutError`."""
     return next(each_within([(seconds, work)])).result()
 
 
