@@ -1,13 +1,20 @@
 """A short digest of each run, with its faults, sent through Apprise."""
 
+import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 from pydantic import Field
 
 from trader_core import Cycle, InputError, ServiceError, Settings, fmt, hookimpl, secret
+from trader_plugins.http import Deadline, NoAnswer
+from trader_plugins.http.proxy import direct_to_loopback, proxy_for, through
 
 _MOST_PROBLEMS = 10
+_LONGEST_SECONDS = 28  # The core waits 30 for an observer.
 
 
 class Config(Settings):
@@ -30,18 +37,45 @@ def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
         raise InputError('this needs the notify extra: run pip install ".[notify]" in the clone.')
     import apprise
 
-    targets = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-    for number, url in enumerate(secret(config.urls_env).split(), start=1):
-        if not targets.add(url):
+    urls = secret(config.urls_env).split()
+    senders = [apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False)) for _ in urls]
+    for number, (sender, url) in enumerate(zip(senders, urls, strict=True), start=1):
+        if not sender.add(url):
             raise InputError(f"URL {number} in {config.urls_env} is not one that Apprise knows.")
-    delivered = targets.notify(
+    deliver = partial(
+        _deliver,
         title=f"trader {cycle.day}: {', '.join(findings) or 'no faults'}",
         body="\n".join(fmt.one_line(line, 400) for line in _digest(cycle)) or "Nothing to report.",
         notify_type=apprise.NotifyType.FAILURE if findings else apprise.NotifyType.INFO,
         body_format=apprise.NotifyFormat.TEXT,
     )
-    if not delivered:
-        raise ServiceError("the notification could not be delivered.")
+    with direct_to_loopback(map(_address, senders)), ThreadPoolExecutor(len(urls)) as pool:
+        failures = list(filter(None, pool.map(deliver, range(1, len(urls) + 1), senders)))
+    if failures:
+        raise ServiceError(f"the notification could not be delivered: {'; '.join(failures)}.")
+
+
+def _deliver(number: int, sender: Any, **message: Any) -> str | None:
+    """Return what went wrong, if anything. Each recipient gets the URL's two timeouts together."""
+    name, target = f"URL {number}", sender[0]
+    seconds = min(sum(target.request_timeout) * max(len(target), 1), _LONGEST_SECONDS)
+    try:
+        if Deadline(name, seconds).run(partial(sender.notify, **message)):
+            return None
+        failure = f"{name} failed"
+    except NoAnswer as silence:
+        failure = str(silence)
+    address = _address(sender)
+    # A hosted service's URL does not show that it is reached by HTTPS.
+    proxy = proxy_for(address) or proxy_for(address.replace("http:", "https:", 1))
+    return f"{failure} (web requests go {through(proxy)})" if proxy else failure
+
+
+def _address(sender: Any) -> str:
+    """Return what chooses the proxy. Many URLs have no host, or a token in its place."""
+    target = sender[0]
+    host = target.host if re.fullmatch(r"[\w.-]+|\[[0-9a-f:.]+\]", target.host or "") else "none"
+    return f"{'https' if target.secure else 'http'}://{host}"
 
 
 def _digest(cycle: Cycle) -> Iterator[str]:

@@ -51,6 +51,19 @@ def test_the_wait_doubles_between_retries(service, sleeps):
     assert sleeps == [0.5, 1]
 
 
+def test_a_service_that_has_never_answered_is_retried_in_a_hurry(service, sleeps):
+    def hang():
+        time.sleep(service.request_seconds)
+        raise Outage.timeout("Test")
+
+    for waits in ([8, 2, 2], [8, 0.5, 8, 1, 8]):
+        sleeps.clear()
+        with pytest.raises(Outage):
+            service.call("bars", hang)
+        assert list(filter(None, sleeps)) == waits
+        assert service.call("bars", lambda: service.request_seconds) == 8
+
+
 @pytest.mark.parametrize("answer", [NoCoverage("none"), Refusal("Test", 403)])
 def test_an_answer_is_neither_retried_nor_an_outage(service, answer):
     fetch = Fetch(answer)

@@ -4,6 +4,7 @@ import json
 import math
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,6 +42,14 @@ class Fault:
     headers: tuple[tuple[str, str], ...] = ()
     then: Callable[[], object] | None = None
     """Called before the client hears anything: the moment to kill it."""
+    drip: bytes | None = None
+    """Send these bytes, and then one more every 20 ms until the client gives up."""
+
+
+DRIPS = {
+    "headers": Fault(drip=b"HTTP/1.1 200 OK\r\nX-Slow: "),
+    "body": Fault(drip=b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"),
+}
 
 
 class ErrorReply(Exception):
@@ -149,6 +158,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _misbehave(self, fault):
         if fault.then:
             fault.then()
+        if fault.drip:
+            self.wfile.write(fault.drip)
+            while True:
+                time.sleep(0.02)
+                self.wfile.write(b" ")
         if fault.hang:
             self.rfile.read()
         if fault.status is None:

@@ -100,12 +100,6 @@ class Doctor:
             within(_SECONDS, model.ping)
         except NotImplementedError:
             raise _Warning("its provider offers no free check") from None
-        except ServiceError as error:
-            if "404" in str(error):
-                raise _Warning(
-                    f"the server answers, but does not list {model.config.model}"
-                ) from None
-            raise
         return f"{model.config.model} answers"
 
     def _journal(self, journal: Journal) -> str:

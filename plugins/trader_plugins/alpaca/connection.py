@@ -39,7 +39,7 @@ class Connection(Service):
             key, secret_key = self._keys
             options: dict[str, Any] = {"raw_data": True, "url_override": self._url}
             client = kind(api_key=key, secret_key=secret_key, **options)
-            client._session = AlpacaSession(self, self._keys)
+            client._session = AlpacaSession(self)
             self._clients[kind] = client
         known: Client = self._clients[kind]
         return known

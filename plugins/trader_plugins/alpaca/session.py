@@ -1,38 +1,59 @@
 """The HTTP session under alpaca-py."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import requests
+from urllib3 import exceptions as urllib3_errors
 
-from trader_plugins.http import Outage, Refusal, Service
+from trader_core import redact_parts
+from trader_plugins.http import Deadline, Outage, Refusal, Service
+from trader_plugins.http.proxy import naming, proxy_for
+
+_CHUNK_BYTES = 2**16
 
 
 class AlpacaSession(requests.Session):
-    """Adds the timeout that the SDK lacks, and raises before the SDK sees a failure.
+    """Adds the deadline that the SDK lacks, and raises before the SDK sees a failure.
 
     Left to itself, the SDK answers a 429 or a 504 by sending the request again, even an order.
     """
 
-    def __init__(self, service: Service, keys: Sequence[str]) -> None:
+    def __init__(self, service: Service) -> None:
         super().__init__()
         self._service = service
-        self._keys = keys
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        name = self._service.name
-        options["timeout"] = self._service.settings.timeout_seconds
+        name, proxy = self._service.name, proxy_for(str(request.url))
         self._service.rate_limit.wait()
+        deadline = Deadline(name, self._service.request_seconds)
+        options |= {"proxies": {"all": proxy} if proxy else {}, "stream": True}
+        options["timeout"] = deadline.seconds_left
+        with naming(proxy):
+            response = deadline.run(partial(self._exchange, request, deadline, options))
+            Outage.check_status(name, response.status_code)
+            if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
+                raise self._refusal(response)
+        return response
+
+    def get_redirect_target(self, resp: object) -> None:
+        """Follow no redirect. Even to prepare for one, requests would read the response whole."""
+
+    def _exchange(
+        self, request: requests.PreparedRequest, deadline: Deadline, options: dict[str, Any]
+    ) -> requests.Response:
+        if isinstance(request.body, bytes):
+            request.body = _InTime(request.body, deadline)  # type: ignore[assignment]
         try:
-            response = super().send(request, **options)
-        except requests.Timeout:
-            raise Outage.timeout(name) from None
-        except requests.RequestException:
-            raise Outage.unreachable(name) from None
-        Outage.check_status(name, response.status_code)
-        if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
-            raise self._refusal(response)
+            with super().send(request, **options) as response:
+                arrived = partial(response.raw.read1, _CHUNK_BYTES, decode_content=True)
+                response._content = deadline.read(iter(arrived, b""))
+        except (requests.Timeout, urllib3_errors.TimeoutError):
+            raise Outage.timeout(self._service.name) from None
+        except (requests.RequestException, urllib3_errors.HTTPError):
+            raise Outage.unreachable(self._service.name) from None
         return response
 
     def _refusal(self, response: requests.Response) -> Refusal:
@@ -44,6 +65,18 @@ class AlpacaSession(requests.Session):
             reason = str(body["message"])
         except (KeyError, TypeError, ValueError):
             return Refusal(name, status)
-        for key in self._keys:
-            reason = reason.replace(key, "[redacted]")
-        return Refusal(name, status, reason, body.get("code"))
+        return Refusal(name, status, redact_parts(reason), body.get("code"))
+
+
+class _InTime:
+    """A request's body, which is withheld if connecting took until the deadline.
+
+    By then the caller may have looked the order up, and found that it does not exist.
+    """
+
+    def __init__(self, body: bytes, deadline: Deadline) -> None:
+        self._body, self._deadline = body, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._deadline.check()
+        yield self._body

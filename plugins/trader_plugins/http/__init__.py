@@ -1,7 +1,20 @@
-"""What the adapters to remote services share: pacing, retries and giving up."""
+"""What feeds, brokers and models share: deadlines, pacing, retries, proxies and giving up."""
 
-from trader_plugins.http.errors import Outage, Refusal
+from trader_plugins.http.errors import Busy, NoAnswer, Outage, Refusal
+from trader_plugins.http.limits import Body, Deadline
+from trader_plugins.http.metered import MeteredService
 from trader_plugins.http.service import Service
 from trader_plugins.http.settings import BaseUrl, ServiceSettings
 
-__all__ = ["BaseUrl", "Outage", "Refusal", "Service", "ServiceSettings"]
+__all__ = [
+    "BaseUrl",
+    "Body",
+    "Busy",
+    "Deadline",
+    "MeteredService",
+    "NoAnswer",
+    "Outage",
+    "Refusal",
+    "Service",
+    "ServiceSettings",
+]

@@ -9,9 +9,14 @@ from trader_core import ServiceError
 class Outage(ServiceError):
     """No usable answer came. Asking again may help."""
 
-    @classmethod
-    def timeout(cls, service: str) -> Self:
-        return cls(f"{service} did not answer in time")
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """The seconds that the service has asked to be left alone for."""
+
+    @staticmethod
+    def timeout(service: str) -> "NoAnswer":
+        return NoAnswer(f"{service} did not answer in time")
 
     @classmethod
     def unreachable(cls, service: str) -> Self:
@@ -24,9 +29,17 @@ class Outage(ServiceError):
     @classmethod
     def check_status(cls, service: str, status: int) -> None:
         if status == HTTPStatus.TOO_MANY_REQUESTS:
-            raise cls(f"{service} is limiting requests (HTTP {status})")
+            raise Busy(f"{service} is limiting requests (HTTP {status})")
         if status == HTTPStatus.REQUEST_TIMEOUT or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise cls(f"{service} failed (HTTP {status})")
+
+
+class NoAnswer(Outage):
+    """The deadline passed. The request may have taken effect all the same."""
+
+
+class Busy(Outage):
+    """The service is overloaded, or is limiting requests."""
 
 
 class Refusal(ServiceError):

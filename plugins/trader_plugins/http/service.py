@@ -1,28 +1,31 @@
 """One remote service, called with bounded patience."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
-
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from trader_core import NoCoverage
 from trader_plugins.http.breaker import CircuitBreaker
-from trader_plugins.http.errors import Outage, Refusal
+from trader_plugins.http.errors import NoAnswer, Outage, Refusal
 from trader_plugins.http.rate_limit import RateLimit
+from trader_plugins.http.retries import Backoff, retried
 from trader_plugins.http.settings import ServiceSettings
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF_SECONDS = 30
 _WHOLE_SERVICE = ""
+_SHORTEST_RETRY_SECONDS = 1
+_in_a_hurry = ContextVar("in_a_hurry", default=False)
 
 
 class Service:
     """Retries calls that raise `Outage`, until a breaker opens.
 
     Each topic has a breaker besides the service's own: news can be down while prices are up.
+    A service that times out before it has ever answered is likely down, so those retries come at
+    once and get a quarter of the timeout.
     """
 
     def __init__(self, name: str, settings: ServiceSettings, *, down_after: int = 5) -> None:
@@ -31,32 +34,35 @@ class Service:
         self.rate_limit = RateLimit(settings.requests_per_minute)
         self._down_after = down_after
         self._breakers: dict[str, CircuitBreaker] = {}
+        self._has_answered = False
+
+    @property
+    def request_seconds(self) -> float:
+        """The time for one whole request of the attempt that this thread is making."""
+        seconds = self.settings.timeout_seconds
+        if _in_a_hurry.get():
+            return min(seconds, max(seconds / 4, _SHORTEST_RETRY_SECONDS))
+        return seconds
 
     def call(self, topic: str, fetch: Callable[[], T]) -> T:
         """Return the result of `fetch`, which asks and reads the reply, and is safe to repeat."""
         breakers = self._breaker(_WHOLE_SERVICE), self._breaker(topic)
+        backoff = Backoff(self.settings.retries, self.settings.retry_seconds)
         has_failed = False
 
-        def attempt() -> T:
+        def pause(outage: Outage) -> float | None:
             nonlocal has_failed
-            try:
-                return self.call_once(topic, fetch)
-            except Outage as outage:
-                log.debug("%s: %s", topic, outage)
-                if not has_failed:
-                    has_failed = True
-                    for breaker in breakers:
-                        breaker.call_failed()
-                raise
+            log.debug("%s: %s", topic, outage)
+            if not has_failed:
+                has_failed = True
+                for breaker in breakers:
+                    breaker.call_failed()
+            _in_a_hurry.set(isinstance(outage, NoAnswer) and not self._has_answered)
+            seconds = backoff.take()
+            return 0 if seconds and _in_a_hurry.get() else seconds
 
-        retrying = Retrying(
-            retry=retry_if_exception_type(Outage),
-            stop=stop_after_attempt(1 + self.settings.retries),
-            wait=wait_exponential(self.settings.retry_seconds, _LONGEST_BACKOFF_SECONDS),
-            reraise=True,
-        )
         try:
-            return retrying(attempt)
+            return copy_context().run(retried, lambda: self.call_once(topic, fetch), pause)
         except Outage as outage:
             for breaker in breakers:
                 breaker.call_gave_up(str(outage))
@@ -69,15 +75,18 @@ class Service:
         try:
             result = fetch()
         except (NoCoverage, Refusal):
-            for breaker in breakers:
-                breaker.answered()
+            self._answered(breakers)
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # The SDKs index into replies unchecked, so a wrong shape surfaces as any of these.
             raise Outage.unreadable(self.name) from error
+        self._answered(breakers)
+        return result
+
+    def _answered(self, breakers: Iterable[CircuitBreaker]) -> None:
+        self._has_answered = True
         for breaker in breakers:
             breaker.answered()
-        return result
 
     def _breaker(self, topic: str) -> CircuitBreaker:
         fresh = CircuitBreaker(self._down_after, self.settings.pause_seconds)

@@ -2,18 +2,15 @@
 
 from datetime import date
 from decimal import Decimal
+from functools import partial
+from http import HTTPStatus
 from typing import Any, Literal
 
 from pydantic import Field
 
-from trader_core import Model, Price, Reply, Request, ServiceError, Settings, hookimpl
-from trader_plugins.models.serving import (
-    NO_KEY,
-    ServedSettings,
-    http_client,
-    translated,
-    with_retries,
-)
+from trader_core import Model, NoCoverage, Price, Reply, Request, ServiceError, Settings, hookimpl
+from trader_plugins.models.failures import Rejected
+from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.anthropic.com"
 
@@ -36,6 +33,12 @@ class AnthropicModel(Model):
         effort: Literal["low", "medium", "high", "xhigh", "max"] | None = Field(
             None, description="How hard the model thinks; left out, the service decides."
         )
+        workspace_id: str | None = Field(
+            None,
+            pattern=r"^[A-Za-z0-9_-]+$",
+            exclude=True,  # It changes no answer, so it stays out of the model's identity.
+            description="For a key that is not scoped to one workspace.",
+        )
 
     config: Config
 
@@ -47,38 +50,40 @@ class AnthropicModel(Model):
         self._headers: dict[str, Any] = {}
         if key is None:
             self._headers = {"Authorization": anthropic.omit, "X-Api-Key": anthropic.omit}
-        client = anthropic.Anthropic(
-            api_key=key or NO_KEY,
-            base_url=self.config.base_url or _OWN_ADDRESS,
-            max_retries=0,  # The SDK would wait as long as any Retry-After says.
-            http_client=http_client(anthropic),
-        )
+        if self.config.workspace_id:
+            self._headers["anthropic-workspace-id"] = self.config.workspace_id
+        self._address = self.config.base_url or _OWN_ADDRESS
+        self._server = Server(anthropic, self.config, self._address)
+        client = anthropic.Anthropic(api_key=key or NO_KEY, **self._server.client_options)
         if self.config.base_url:
             client._custom_headers = {}  # From the environment, and meant for Anthropic.
-        self._client, self._messages = client, client.messages
+        self._client, self._messages = client, client.messages.with_raw_response
 
     def ask(self, request: Request) -> Reply:
         output: Any = {"format": {"type": "json_schema", "schema": dict(request.schema)}}
         if self.config.effort:
             output["effort"] = self.config.effort
-
-        def attempt(seconds: float) -> Any:
-            with translated("anthropic"):
-                return self._messages.create(
-                    model=self.config.model,
-                    max_tokens=self.config.max_tokens,
-                    system=request.system,
-                    messages=[{"role": "user", "content": request.user}],
-                    output_config=output,
-                    extra_headers=self._headers,
-                    timeout=seconds,
-                )
-
-        return _reply(with_retries(self.config, attempt))
+        send = partial(
+            self._messages.create,
+            model=self.config.model,
+            max_tokens=self.config.max_tokens,
+            system=request.system,
+            messages=[{"role": "user", "content": request.user}],
+            output_config=output,
+            extra_headers=self._headers,
+        )
+        return self._server.ask(request, send, _reply)
 
     def ping(self) -> None:
-        with translated("anthropic"):
-            self._client.models.retrieve(self.config.model, extra_headers=self._headers, timeout=10)
+        model, retrieve = self.config.model, self._client.models.with_raw_response.retrieve
+        try:
+            self._server.look_up(partial(retrieve, model, extra_headers=self._headers))
+        except Rejected as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            if self._address == _OWN_ADDRESS or _names_the_model(error.said, model):
+                raise ServiceError(f"the server knows no model {model!r} ({error})") from None
+            raise NoCoverage(f"the server answers, but does not list {model}") from None
 
     def price(self) -> Price | None:
         return super().price() or _KNOWN.get(self.config.model, (None, None))[0]
@@ -87,16 +92,20 @@ class AnthropicModel(Model):
         return super().knowledge_cutoff() or _KNOWN.get(self.config.model, (None, None))[1]
 
 
+def _names_the_model(said: str, model: str) -> bool:
+    """Another server may lack the path, which holds the name too."""
+    return model in said.replace(f"/{model}", "")
+
+
 def _reply(message: Any) -> Reply:
-    """The SDK checks nothing: a 200 may be a page of HTML, or `{}`."""
-    if not isinstance(blocks := getattr(message, "content", None), list):
+    if not isinstance(message, dict) or not isinstance(message.get("content"), list):
         raise ServiceError("the server's answer is not a message")
-    text = "".join(block.text or "" for block in blocks if getattr(block, "type", None) == "text")
-    usage = vars(message.usage) if message.usage else {}
-    sent = usage.get("input_tokens")
+    count = partial(token_count, message.get("usage"))
+    sent = count("input_tokens")
     if sent is not None:
-        sent += sum(usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
-    return Reply(text, message.stop_reason or "unknown", sent, usage.get("output_tokens"))
+        sent += sum(count(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
+    ending = message.get("stop_reason") or "unknown"
+    return Reply(text_of(message["content"]), ending, sent, count("output_tokens"))
 
 
 @hookimpl

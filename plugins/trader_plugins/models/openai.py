@@ -1,21 +1,34 @@
 """OpenAI, and compatible servers such as Ollama, vLLM and OpenRouter."""
 
+import json
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
 from importlib.util import find_spec
 from typing import Any
 
 from pydantic import Field
 
-from trader_core import InputError, Model, Reply, Request, ServiceError, Settings, hookimpl
-from trader_plugins.models.serving import (
-    NO_KEY,
-    ServedSettings,
-    http_client,
-    translated,
-    with_retries,
+from trader_core import (
+    InputError,
+    Model,
+    NoCoverage,
+    Reply,
+    Request,
+    ServiceError,
+    Settings,
+    hookimpl,
 )
+from trader_plugins.models.failures import Rejected
+from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.openai.com/v1"
-_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
+_STOP_REASONS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence", "end", "complete"), "end_turn"),
+    **dict.fromkeys(("length", "model_length"), "max_tokens"),
+    "content_filter": "refusal",
+}
+_OLD_LIMIT, _NEW_LIMIT = "max_tokens", "max_completion_tokens"
 
 
 class OpenAiModel(Model):
@@ -40,63 +53,88 @@ class OpenAiModel(Model):
         import openai
 
         self._headers: dict[str, Any] = {} if key else {"Authorization": openai.omit}
-        client = openai.OpenAI(
-            api_key=key or NO_KEY,
-            base_url=self.config.base_url or _OWN_ADDRESS,
-            max_retries=0,
-            http_client=http_client(openai),
-        )
+        address = self.config.base_url or _OWN_ADDRESS
+        # OpenAI's reasoning models take only the new name, and Ollama only the old one.
+        self._limit = _NEW_LIMIT if address == _OWN_ADDRESS else _OLD_LIMIT
+        self._server = Server(openai, self.config, address)
+        client = openai.OpenAI(api_key=key or NO_KEY, **self._server.client_options)
         if self.config.base_url:  # These come from the environment, and are meant for OpenAI.
             client.organization = client.project = client.admin_api_key = None
             client._custom_headers = {}
-        self._client, self._completions = client, client.chat.completions
+        self._client, self._completions = client, client.chat.completions.with_raw_response
 
     def ask(self, request: Request) -> Reply:
+        limit = self._limit
+        try:
+            return self._ask(request, limit)
+        except Rejected as error:
+            if limit == _NEW_LIMIT or _NEW_LIMIT not in error.said:
+                raise
+        self._limit = _NEW_LIMIT
+        return self._ask(request, _NEW_LIMIT)
+
+    def ping(self) -> None:
+        model, listing = self.config.model, self._client.models.with_raw_response.list
+        try:
+            body = self._server.look_up(partial(listing, extra_headers=self._headers))
+        except Rejected as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            raise NoCoverage(f"the server answers, but does not list {model}") from None
+        served = body.get("data") if isinstance(body, dict) else body
+        ids = [one.get("id") for one in served or () if isinstance(one, dict)]
+        if _bare(model) not in map(_bare, ids):
+            raise ServiceError(f"the server lists no model {model!r}")
+
+    def _ask(self, request: Request, limit: str) -> Reply:
         config = self.config
-        # OpenAI's reasoning models take only the new name, and Ollama only the old one.
-        at_openai = (config.base_url or _OWN_ADDRESS) == _OWN_ADDRESS
-        options: dict[str, Any] = {
-            "max_completion_tokens" if at_openai else "max_tokens": config.max_tokens
-        }
+        options: dict[str, Any] = {limit: config.max_tokens}
         if config.temperature is not None:
             options["temperature"] = config.temperature
         if config.json_schema:
             schema = {"name": "decision", "strict": True, "schema": dict(request.schema)}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
+        send = partial(
+            self._completions.create,
+            model=config.model,
+            messages=[
+                {"role": "system", "content": request.system},
+                {"role": "user", "content": request.user},
+            ],
+            extra_headers=self._headers,
+            **options,
+        )
+        return self._server.ask(request, send, _reply)
 
-        def attempt(seconds: float) -> Any:
-            with translated("openai"):
-                return self._completions.create(
-                    model=config.model,
-                    messages=[
-                        {"role": "system", "content": request.system},
-                        {"role": "user", "content": request.user},
-                    ],
-                    extra_headers=self._headers,
-                    timeout=seconds,
-                    **options,
-                )
 
-        return _reply(with_retries(config, attempt))
-
-    def ping(self) -> None:
-        with translated("openai"):
-            served = self._client.models.list(extra_headers=self._headers, timeout=10).data
-        if not {self.config.model, f"{self.config.model}:latest"} & {model.id for model in served}:
-            raise ServiceError(f"the server lists no model {self.config.model!r}")
+def _bare(model_id: object) -> str:
+    """Gemini lists `models/NAME`, and Ollama `NAME:latest`."""
+    return str(model_id).removeprefix("models/").removesuffix(":latest")
 
 
 def _reply(completion: Any) -> Reply:
-    choices = getattr(completion, "choices", None)
-    if not choices or not choices[0].message:
-        raise ServiceError("the server's answer is not a chat completion")
-    message, ending, usage = choices[0].message, choices[0].finish_reason, completion.usage
-    return Reply(
-        message.refusal or message.content or "",
-        "refusal" if message.refusal else _STOP_REASONS.get(ending, ending or "unknown"),
-        usage and usage.prompt_tokens,
-        usage and usage.completion_tokens,
-    )
+    match completion:
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
+            ending = str(choice.get("finish_reason") or "unknown").lower()
+            refusal, count = message.get("refusal"), partial(token_count, completion.get("usage"))
+            return Reply(
+                text_of(refusal) or _answer_in(message),
+                "refusal" if refusal else _STOP_REASONS.get(ending, ending),
+                count("prompt_tokens"),
+                count("completion_tokens"),
+            )
+    raise ServiceError("the server's answer is not a chat completion")
+
+
+def _answer_in(message: dict[str, Any]) -> str:
+    """Held to a schema, a server may file the answer as reasoning. It counts if that is all."""
+    if (content := text_of(message.get("content"))).strip():
+        return content
+    reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"))
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(reasoning), dict):
+            return reasoning
+    return content
 
 
 @hookimpl

@@ -1,39 +1,41 @@
 """What the providers that are reached over HTTP have in common."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib import import_module
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
-from trader_core import InputError, ModelSettings, ServiceError, secret
-
-T = TypeVar("T")
+from trader_core import InputError, ModelSettings, Reply, Request, ServiceError, secret
+from trader_plugins.http import BaseUrl, Deadline, MeteredService, NoAnswer, Outage
+from trader_plugins.http.proxy import is_local, naming, proxy_for, through
+from trader_plugins.models.context import ContextCheck
+from trader_plugins.models.failures import failure, raise_if_error
 
 NO_KEY = "none"
 """Given to an SDK so that it looks for no key of its own. The header is then left out."""
-MAX_RESPONSE_BYTES = 8 * 2**20
+_SERVER = "the server"
+_LOOK_UP_SECONDS, _CONTEXT_SECONDS = 10, 2
+
+Send = Callable[..., Any]
+"""An SDK's method `with_raw_response`, which has all its arguments but `timeout`."""
 
 
 def _plain_url(url: str) -> str:
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("give a URL that starts with http:// or https://")
     if parts.username or parts.password or parts.query:
         raise ValueError("keep keys out of the URL, which is recorded; use api_key_env")
-    return url.rstrip("/")
+    return url
 
 
 class ServedSettings(ModelSettings):
-    base_url: Annotated[str, AfterValidator(_plain_url)] | None = Field(
+    base_url: Annotated[BaseUrl, AfterValidator(_plain_url)] | None = Field(
         None, description="Another server. It gets no key unless api_key_env names one."
     )
     api_key_env: str | None = Field(None, description="The variable that holds the key.")
-    retries: int = Field(2, ge=0, le=10, description="After a rate limit or a server error.")
+    retries: int = Field(2, ge=0, le=10, description="After a server error or a lost connection.")
 
     def key(self, usual_variable: str) -> str | None:
         """The provider's usual key goes to the provider's own address alone."""
@@ -43,75 +45,100 @@ class ServedSettings(ModelSettings):
         return secret(variable) if variable else None
 
 
-class HttpError(ServiceError):
-    def __init__(self, status: int | None, body: object = None, retry_after: str = "") -> None:
-        """No status means that the server could not be reached."""
-        detail = body.get("error", body) if isinstance(body, dict) else None
-        detail = detail.get("message") if isinstance(detail, dict) else detail
-        said = f": {detail[:200]}" if isinstance(detail, str) else ""
-        super().__init__(f"HTTP {status}{said}" if status else "the server could not be reached")
-        self.passing = status is None or status in (408, 409, 429) or status >= 500
-        self.retry_after = float(retry_after) if retry_after.isdecimal() else None
+class Server:
+    """A model's server, reached through its maker's SDK. Both SDKs name their parts alike."""
+
+    def __init__(self, sdk: ModuleType, settings: ServedSettings, address: str) -> None:
+        import httpx2
+
+        self._sdk, self._settings, self._address = sdk, settings, address
+        self._service = MeteredService(settings.retries)
+        self._context = ContextCheck(settings.model, self._loaded_models)
+        self._proxy = proxy_for(address)
+        # A client that is given a transport takes no proxy from the environment.
+        route = {"transport": httpx2.HTTPTransport()} if is_local(address) else {}
+        self._http = sdk.DefaultHttpxClient(
+            follow_redirects=False,
+            event_hooks={"response": [_read_within_limits]},
+            **{"proxy": self._proxy} if self._proxy else route,
+        )
+
+    @property
+    def client_options(self) -> dict[str, Any]:
+        """The arguments for the SDK's client, which by itself would obey any Retry-After."""
+        return {"base_url": self._address, "max_retries": 0, "http_client": self._http}
+
+    def ask(self, request: Request, send: Send, read: Callable[[Any], Reply]) -> Reply:
+        """Return the reply that `read` finds in the JSON of the response."""
+        deadline = Deadline(_SERVER, self._settings.timeout_seconds)
+        try:
+            body = self._service.call(deadline, partial(self._fetch, send, deadline))
+        except NoAnswer:
+            raise TimeoutError(through(self._proxy) if self._proxy else "") from None
+        reply = read(body)
+        if self._settings.base_url:
+            self._context.require_whole(request, body, reply)
+        return reply
+
+    def look_up(self, send: Send) -> Any:
+        """Return the JSON of a request that costs nothing, and is sent once."""
+        return self._fetch(send, Deadline(_SERVER, _LOOK_UP_SECONDS))
+
+    def _fetch(self, send: Send, deadline: Deadline) -> Any:
+        with naming(self._proxy):
+            body = deadline.run(partial(self._exchange, send, deadline))
+            raise_if_error(body)
+        return body
+
+    def _exchange(self, send: Send, deadline: Deadline) -> Any:
+        try:
+            response = send(timeout=deadline.seconds_left).http_response
+        except self._sdk.APITimeoutError:
+            raise Outage.timeout(_SERVER) from None
+        except self._sdk.APIConnectionError as error:
+            if isinstance(error.__cause__, ServiceError):
+                raise error.__cause__ from None
+            raise Outage.unreachable(_SERVER) from None
+        except self._sdk.APIStatusError as error:
+            retry_after = error.response.headers.get("retry-after", "")
+            raise failure(error.status_code, _json(error.response), retry_after) from None
+        return _json(response)
+
+    def _loaded_models(self) -> Any:
+        import httpx2
+
+        url = f"{self._address.removesuffix('/v1')}/api/ps"
+        deadline = Deadline(_SERVER, _CONTEXT_SECONDS)
+        try:
+            return _json(deadline.run(partial(self._http.get, url, timeout=_CONTEXT_SECONDS)))
+        except httpx2.HTTPError:
+            return None
 
 
-def http_client(sdk: Any) -> Any:
-    """Return the SDK's HTTP client, set to follow no redirect and to read no endless response."""
-    hooks = {"response": [_cap_response]}
-    return sdk.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks)
+def token_count(usage: Any, key: str) -> int | None:
+    count = usage.get(key) if isinstance(usage, dict) else None
+    return count if type(count) is int else None
 
 
-def _cap_response(response: Any) -> None:
-    """Count the bytes after decompression, so that a small download cannot fill the memory."""
-    uncapped = response.iter_bytes
+def text_of(content: Any) -> str:
+    """Return the text of a message. Of a list of chunks, thinking is left out."""
+    match content:
+        case str():
+            return content
+        case list():
+            return "".join(map(text_of, content))
+        case {"type": "text", "text": str(text)}:
+            return text
+    return ""
 
-    def capped(chunk_size: int | None = None) -> Iterator[bytes]:
-        size = 0
-        for chunk in uncapped(chunk_size):
-            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
-                raise ServiceError(f"the response is larger than {MAX_RESPONSE_BYTES >> 20} MB")
-            yield chunk
 
-    response.iter_bytes = capped
+def _json(response: Any) -> Any:
     try:
-        response.read()
-    finally:
-        del response.iter_bytes
+        return response.json()
+    except (ValueError, RecursionError):
+        return None
 
 
-@contextmanager
-def translated(package: str) -> Iterator[None]:
-    """Both SDKs name their errors alike. One is imported only once it is used, as that is slow."""
-    sdk = import_module(package)
-    try:
-        yield
-    except sdk.APITimeoutError:
-        raise TimeoutError from None
-    except sdk.APIConnectionError as error:
-        if isinstance(error.__cause__, ServiceError):
-            raise error.__cause__ from None
-        raise HttpError(None) from None
-    except sdk.APIStatusError as error:
-        retry_after = error.response.headers.get("retry-after", "")
-        raise HttpError(error.status_code, error.body, retry_after) from None
-
-
-def with_retries(settings: ServedSettings, attempt: Callable[[float], T]) -> T:
-    """Call `attempt` with the seconds that are left. A timeout may be billed, so it is final."""
-    deadline = time.monotonic() + settings.timeout_seconds
-
-    def pause(state: RetryCallState) -> float:
-        error = state.outcome.exception() if state.outcome else None
-        asked = error.retry_after if isinstance(error, HttpError) else None
-        return 0.25 * 2.0**state.attempt_number if asked is None else asked
-
-    def too_late(state: RetryCallState) -> bool:
-        return time.monotonic() + pause(state) >= deadline
-
-    attempts = stop_after_attempt(settings.retries + 1)
-    retrying = Retrying(
-        retry=retry_if_exception(lambda error: isinstance(error, HttpError) and error.passing),
-        wait=pause,
-        stop=lambda state: attempts(state) or too_late(state),
-        reraise=True,
-    )
-    return retrying(lambda: attempt(max(deadline - time.monotonic(), 0.01)))
+def _read_within_limits(response: Any) -> None:
+    deadline = Deadline(_SERVER, response.request.extensions["timeout"]["read"])
+    response._content = deadline.read(response.iter_bytes())

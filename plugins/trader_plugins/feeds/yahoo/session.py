@@ -12,7 +12,8 @@ from curl_cffi.requests import Response
 from curl_cffi.requests.exceptions import RequestException, Timeout
 
 from trader_plugins.feeds.yahoo.replies import check_reply
-from trader_plugins.http import Outage, Service
+from trader_plugins.http import Body, Outage, Service
+from trader_plugins.http.proxy import is_local, naming, proxy_for
 
 _CONSENT_HOST = "consent.yahoo.com"
 _COOKIE_HOST = "fc.yahoo.com"
@@ -69,7 +70,7 @@ class YahooSession(requests.Session[Response]):
             raise Timeout("the handshake has had its time")
         started = time.monotonic()
         try:
-            response: Response = super().request(method, url, **{**options, "timeout": timeout})
+            response = self._exchange(method, url, options, timeout)
         except Timeout:
             self._handshake_hangs = True
             self._seconds_spent[address] = timeout
@@ -88,16 +89,28 @@ class YahooSession(requests.Session[Response]):
 
     def _fetch(self, method: Any, url: str, options: dict[str, Any]) -> Response:
         name = self._service.name
-        options["timeout"] = self._service.settings.timeout_seconds
         self._service.rate_limit.wait()
-        try:
-            response: Response = super().request(method, url, **options)
-        except Timeout:
-            raise Outage.timeout(name) from None
-        except RequestException:
-            raise Outage.unreachable(name) from None
-        if not self._yfinance_recovers_from(response):
-            check_reply(name, response.status_code, response.text)
+        with naming(proxy_for(url)):
+            try:
+                response = self._exchange(method, url, options, self._service.request_seconds)
+            except Timeout:
+                raise Outage.timeout(name) from None
+            except RequestException:
+                raise Outage.unreachable(name) from None
+            if not self._yfinance_recovers_from(response):
+                check_reply(name, response.status_code, response.text)
+        return response
+
+    def _exchange(self, method: Any, url: str, options: dict[str, Any], seconds: float) -> Response:
+        """curl's timeout covers the whole request, so this needs no `Deadline`."""
+        body = Body()
+        options = {**options, "timeout": seconds, "content_callback": body.add}
+        if is_local(url):
+            options["proxies"] = {"all": ""}
+        elif not self.proxies and (proxy := proxy_for(url)):
+            options["proxies"] = {"all": proxy}
+        response: Response = super().request(method, url, **options)
+        response.content = bytes(body)
         return response
 
     def _yfinance_recovers_from(self, response: Response) -> bool:
