@@ -19,7 +19,7 @@ def test_the_demo_and_every_command_that_it_suggests(project, monkeypatch):
     shown = project("demo").stdout
     assert all(
         words in shown
-        for words in ("Template: frame@1 llm@1", "stand-in", "Quandl WIKI", "equal-weight")
+        for words in ("Template: frame@1 llm@2", "stand-in", "Quandl WIKI", "equal-weight")
     )
     assert shown.count("survivors") == 1
     assert "not empty" in project("demo", "trader-demo", exits=2).stderr

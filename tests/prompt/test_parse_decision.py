@@ -18,6 +18,10 @@ BUY = '{"action": "buy", "confidence": 0.8, "reason": "r"}'
         f"```json\n{BUY}\n```",
         f"```{BUY}```",
         BUY.replace("buy", "BuY"),
+        f"<think>Not {BUY.replace('buy', 'sell')}</think>\n{BUY}",
+        f"<think></think>```json\n{BUY}\n```",
+        f"The opening tag was in the template.</think>{BUY}",
+        f"<THINKING>a</THINKING> [THINK]b[/THINK] {BUY}",
         BUY.replace("}", ', "size_pct": null, "other": 1}'),
     ],
 )
@@ -40,6 +44,13 @@ def test_a_size_counts_on_a_trade_and_a_hold_has_none():
         (BUY[:-3], "invalid_json"),
         (f"I would say {BUY}", "invalid_json"),
         (BUY + BUY, "invalid_json"),
+        (f"<think>{BUY}</think>", "empty_reply"),
+        (f"<think>a</think>So: {BUY}", "invalid_json"),
+        (f"<think>a</think><think>{BUY}", "invalid_json"),
+        (f"<think>a<think>b</think>{BUY}", "invalid_json"),
+        (f"<think>a</thinking>{BUY}", "invalid_json"),
+        (f"Well. <think>a</think>{BUY}", "invalid_json"),
+        (f"<think>a</think>{BUY}</think>{BUY}", "invalid_json"),
         (f"[{BUY}]", "invalid_json"),
         (f"```json\n{BUY}\n```\n```json\n{BUY}\n```", "invalid_json"),
         ("buy", "invalid_json"),
@@ -73,6 +84,33 @@ def test_malformed_replies(text, fault):
 )
 def test_only_a_normal_end_counts(ending):
     assert parse_decision(BUY, ending).fault
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [(f"<think>{BUY}", "never closed"), (f"Here:\n```json\n{BUY}\n```", "around its code fence")],
+)
+def test_a_fault_gives_a_hint(text, hint):
+    assert hint in parse_decision(text).reason
+
+
+def test_a_reason_may_quote_the_tags_of_a_thought():
+    quoting = BUY.replace('"r"', '"<think></think>"')
+    for text in (quoting, f"<think>a</think>{quoting}"):
+        assert parse_decision(text) == Decision("buy", "<think></think>", 0.8)
+
+
+@pytest.mark.parametrize(
+    ("given", "outlook"),
+    [
+        *[("-5", -5), ("0", 0), ("3.0", 3)],
+        *((bad, None) for bad in ("6", "2.5", '"3"', "true", "null", "[1]", "1e999", "NaN")),
+        ('1, "outlook": 2', None),
+    ],
+)
+def test_an_outlook_is_kept_if_it_is_sound_and_never_faults(given, outlook):
+    decision = parse_decision(BUY.replace("}", f', "outlook": {given}}}'))
+    assert decision == Decision("buy", "r", 0.8, outlook=outlook)
 
 
 def test_half_a_character_in_a_reason_can_still_be_stored():

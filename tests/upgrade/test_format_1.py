@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,13 @@ def assert_reports_are_as_pinned(released, but=()):
             assert as_in(old, new) == old, command
 
 
+def keep_llm_1(project):
+    """Make the LLM books those of a strategy that the upgrade has not changed."""
+    project.write("llm_1.py", Path(__file__).with_name("llm_1.py").read_text())
+    config = (project.folder / "trader.toml").read_text()
+    project.write("trader.toml", config.replace("plugins = [", 'plugins = ["llm_1.py", '))
+
+
 def test_reports_read_it_without_changing_it(released):
     assert_reports_are_as_pinned(released, but="replay")
     for name, data in released.files.items():
@@ -42,8 +50,9 @@ def test_it_reads_the_same_after_a_command_has_written_to_it(released):
     assert_reports_are_as_pinned(released)
 
 
-def test_it_goes_on_running_with_its_orders_stops_and_verdicts(released, model):
-    project, before = released.project, released.reports["compare"]
+def run_six_more_days(released, model):
+    """Return the comparison, once the orders, stops and stored prompts have been checked."""
+    project = released.project
     sent = len(released.account.orders)
     assert released.run().problems == []
     assert (len(released.account.orders), model.requests) == (sent, [])
@@ -55,10 +64,25 @@ def test_it_goes_on_running_with_its_orders_stops_and_verdicts(released, model):
         for symbol, shares in released.account.positions.items():
             assert symbol == "ZZZ" or released.account.protected(symbol) == shares
     assert released.account.positions.pop("ZZZ") == 7  # The user's own shares.
-    assert len(released.held()) > 1
+    assert list(released.held()) == ["BBB"]  # The halt has cancelled the two open buys.
     released.assert_equal_to_the_broker()
+    assert project.json("verify")["rebuilt"] == released.reports["verify"]["rebuilt"] + 36
+    return project.json("compare")
 
-    after = project.json("compare")
+
+def test_llm_2_starts_one_segment_for_each_llm_book_and_no_other(released, model):
+    before, after = released.reports["compare"], run_six_more_days(released, model)
+    old, new = ({(s["book"], s["from"]) for s in report["segments"]} for report in (before, after))
+    assert old < new
+    assert sorted(book for book, _ in new - old) == ["claude", "dice"]
+    assert len({day for _, day in new - old}) == 1
+    old_prompts = released.reports["verify"]["rebuilt"]
+    assert released.project.json("verify")["rebuilt_in_part"] == old_prompts
+
+
+def test_it_goes_on_running_with_its_orders_stops_and_verdicts(released, model):
+    keep_llm_1(project := released.project)
+    before, after = released.reports["compare"], run_six_more_days(released, model)
     starts = [[(s["book"], s["from"]) for s in report["segments"]] for report in (before, after)]
     assert starts[0] == starts[1]
     assert [book["gap"]["days"] - 6 for book in after["books"][1:]] == [
@@ -67,12 +91,13 @@ def test_it_goes_on_running_with_its_orders_stops_and_verdicts(released, model):
     asked = [project.json("decisions", "--book", "claude", "--symbol", "AAA")[n] for n in (0, -1)]
     old, new = (project.json("why", decision["id"]) for decision in asked)
     assert (new["template_id"], new["model"].keys()) == (old["template_id"], old["model"].keys())
-    assert project.json("verify")["rebuilt"] == released.reports["verify"]["rebuilt"] + 36
 
 
 def test_its_backtests_paid_replies_are_not_asked_for_again(released):
     project, span = released.project, ("--from", "2024-03-14", "--to", "2024-04-04")
     project("backtest", *span)
+    assert "up to 45 calls" in project("backtest", *span, "--book", "dice", exits=2).output
+    keep_llm_1(project)
     project("backtest", *span, "--book", "dice", "--book", "cross")  # A new call would ask first.
     trades = "trades --journal backtest.db"
     assert without_ids(project.json(*trades.split())) == without_ids(released.reports[trades])
@@ -149,6 +174,7 @@ def test_it_survives_a_kill_at_each_step_of_the_migration(released):
 
 
 def test_those_replies_also_serve_a_backtest_in_python(released):
+    keep_llm_1(released.project)
     results = Project.load().backtest("2024-03-14", "2024-04-04", books="dice")
     assert len(results.decisions()) == 45
 

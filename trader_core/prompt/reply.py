@@ -11,11 +11,25 @@ MAX_REPLY_CHARS = 100_000
 MAX_REASON_CHARS = 2000
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_THOUGHT = "think|thinking|thought|reasoning"
+_OPENING = re.compile(rf"[<\[]({_THOUGHT})[>\]]", re.IGNORECASE)
+_CLOSING = re.compile(rf"[<\[]/({_THOUGHT})[>\]]", re.IGNORECASE)
+_PROSE_HINT = (
+    " It has prose around its code fence. Use a server that enforces the schema, or another model."
+)
+_UNCLOSED = (
+    "The reply's thinking was never closed. Raise max_tokens, or turn the model's thinking off."
+)
+_OUTLOOKS = range(-5, 6)
 _ABNORMAL_ENDS = {"max_tokens": "truncated", "refusal": "refused"}
 
 
 class _Fault(Exception):
     """Carries a fault code and a reason."""
+
+
+class _Constant(str):
+    """NaN or Infinity, which JSON does not have."""
 
 
 def parse_decision(text: str, stop_reason: str = "end_turn") -> Decision:
@@ -35,26 +49,58 @@ def _only_object(text: str) -> dict[str, Any]:
         raise _Fault("empty_reply", "The reply was empty.")
     if len(text) > MAX_REPLY_CHARS:
         raise _Fault("invalid_json", f"The reply is longer than {MAX_REPLY_CHARS:,} characters.")
+    answer = _object(text)
+    if answer is None:
+        if not (text := _after_thoughts(text)):
+            raise _Fault("empty_reply", "The reply was empty after its thinking.")
+        answer = _object(text)
+    if answer is None:
+        hint = _PROSE_HINT if _FENCED.search(text) and not _FENCED.fullmatch(text) else ""
+        raise _Fault("invalid_json", f"The reply is not exactly one JSON object.{hint}")
+    return answer
+
+
+def _after_thoughts(text: str) -> str:
+    """Drop the closed thoughts that a reply starts with. The first may lack its opening tag."""
+    text = text.strip()
+    first = _CLOSING.search(text)
+    if first and not _OPENING.search(text, 0, first.start()):
+        text = text[first.end() :].strip()
+    while opening := _OPENING.match(text):
+        closing = _CLOSING.search(text, opening.end())
+        if (
+            not closing
+            or closing[1].lower() != opening[1].lower()
+            or opening[0] in text[opening.end() : closing.start()]
+        ):
+            raise _Fault("invalid_json", _UNCLOSED)
+        text = text[closing.end() :].strip()
+    return text
+
+
+def _object(text: str) -> dict[str, Any] | None:
     fenced = _FENCED.fullmatch(text.strip())
     try:
         answer = json.loads(
-            fenced[1] if fenced else text, object_pairs_hook=_unique_keys, parse_constant=_not_json
+            fenced[1] if fenced else text,
+            object_pairs_hook=_checked_pairs,
+            parse_constant=_Constant,
         )
     except (ValueError, RecursionError):
-        answer = None
-    if not isinstance(answer, dict):
-        raise _Fault("invalid_json", "The reply is not exactly one JSON object.")
-    return answer
+        return None
+    return answer if isinstance(answer, dict) else None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(answer := dict(pairs)) < len(pairs):
+def _checked_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Nothing that is wrong with the outlook is a fault."""
+    outlooks = [value for key, value in pairs if key == "outlook"]
+    others = [(key, value) for key, value in pairs if key != "outlook"]
+    if len(answer := dict(others)) < len(others):
         raise _Fault("repeated_key", "The reply gives one key twice.")
-    return answer
-
-
-def _not_json(constant: str) -> None:
-    raise _Fault("invalid_json", f"The reply holds {constant}, which is not a JSON number.")
+    for value in answer.values():
+        if isinstance(value, _Constant):
+            raise _Fault("invalid_json", f"The reply holds {value}, which is not a JSON number.")
+    return {**answer, "outlook": outlooks[0] if len(outlooks) == 1 else None}
 
 
 def _decision(answer: dict[str, Any]) -> Decision:
@@ -72,7 +118,9 @@ def _decision(answer: dict[str, Any]) -> Decision:
         size = None
     elif size is not None and not (size := _number(size, 100)):
         raise _Fault("invalid_size", "The reply's size_pct is not above 0 and at most 100.")
-    return Decision(action, storable(reason), confidence, size_pct=size)  # type: ignore[arg-type]
+    given = answer["outlook"]
+    outlook = float(given) if type(given) in (int, float) and given in _OUTLOOKS else None
+    return Decision(action, storable(reason), confidence, size_pct=size, outlook=outlook)  # type: ignore[arg-type]
 
 
 def _number(value: Any, most: int) -> float | None:

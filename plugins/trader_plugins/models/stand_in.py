@@ -6,6 +6,8 @@ from decimal import Decimal
 
 from trader_core import Model, ModelSettings, Price, Reply, Request, hookimpl
 
+_TREND = "From the 50-day average"
+
 
 class StandIn(Model):
     """Not a model: a few fixed rules that read the prompt's text. It cannot drive a real broker."""
@@ -20,7 +22,7 @@ class StandIn(Model):
     def ask(self, request: Request) -> Reply:
         action, confidence, reason = _judge(request.user)
         answer = {"action": action, "confidence": confidence, "reason": f"Stand-in: {reason}."}
-        return Reply(json.dumps(answer))
+        return Reply(json.dumps({**answer, "size_pct": None, "outlook": _outlook(request.user)}))
 
     def ping(self) -> None:
         """There is nothing to reach."""
@@ -30,7 +32,7 @@ class StandIn(Model):
 
 
 def _judge(prompt: str) -> tuple[str, float, str]:
-    trend, rsi = _reading(prompt, "From the 50-day average"), _reading(prompt, "RSI(14)")
+    trend, rsi = _reading(prompt, _TREND), _reading(prompt, "RSI(14)")
     if trend is None or rsi is None:
         return "hold", 0.5, "the prompt shows no trend or no RSI"
     confidence = round(min(0.55 + abs(trend) / 30, 0.9), 2)
@@ -38,6 +40,11 @@ def _judge(prompt: str) -> tuple[str, float, str]:
     if _reading(prompt, "Shares held"):
         return "sell" if trend < -2 or rsi > 78 else "hold", confidence, state
     return "buy" if trend > 1 and rsi < 65 else "hold", confidence, state
+
+
+def _outlook(prompt: str) -> int:
+    """Give a point for each 2% from the average."""
+    return max(-5, min(round((_reading(prompt, _TREND) or 0) / 2), 5))
 
 
 def _reading(prompt: str, label: str) -> float | None:
