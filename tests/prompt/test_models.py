@@ -1,5 +1,6 @@
 """The model plugins, through the real SDKs, against a scripted server."""
 
+import re
 import threading
 from decimal import Decimal
 
@@ -7,9 +8,9 @@ import pytest
 
 from support.http import Fault
 from support.model_server import ModelServer, symbol_of
-from support.project import LLM_BOOK
+from support.project import LLM_BOOK, STAND_IN
 from trader_core import Reply
-from trader_core.testing import answer, flat_bars
+from trader_core.testing import answer, flat_bars, make_bars
 
 DAYS = [str(day) for day in flat_bars(8).dates]
 KEY = "sk-made-up-0123456789"
@@ -172,3 +173,33 @@ def test_the_cap_on_spending_is_on_by_default(project, model):
     )
     project.run(DAYS[0], exits=1)
     assert faults(project) == [None, None, "spending_cap"]
+
+
+def test_the_wording_and_the_schema_ask_for_the_same_keys(project, model):
+    model.script = lambda user: answer("hold", outlook={"A": -3, "B": 0, "C": 9}[symbol_of(user)])
+    project.configure(model.table(), LLM_BOOK)
+    project.run(DAYS[0])
+    body = model.requests[0].json
+    asked_for = re.findall(r'^- "(\w+)":', body["system"], re.MULTILINE)
+    assert asked_for == body["output_config"]["format"]["schema"]["required"]
+    assert "leave it out" not in body["system"].lower()
+    assert [decision["outlook"] for decision in project.json("decisions")] == [-3, 0, None]
+
+
+def test_the_stand_in_gives_an_outlook(project):
+    project.prices(A=(bars := make_bars(range(100, 180))))
+    project.configure('[universe]\nsymbols = ["A"]', STAND_IN, LLM_BOOK)
+    project.run(bars.day(-1))
+    assert project.json("decisions")[0]["outlook"] == 5
+
+
+def test_a_reply_that_once_was_a_fault_never_becomes_that_days_opinion(project, model):
+    model.script = lambda user: f"<think></think>{answer('buy')}"
+    project.configure(model.table(), LLM_BOOK)
+    with pytest.MonkeyPatch.context() as older_release:
+        older_release.setattr("trader_core.prompt.reply._after_thoughts", lambda text: text)
+        project.run(DAYS[0], exits=1)
+    project.run(DAYS[0])
+    assert faults(project) == ["invalid_json"] * 3
+    report = project.json("replay", "--without", "news", "--yes")
+    assert (report["original_faults"], report["faults"], report["change_rate"]) == (3, 0, None)

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.floor import at, run_at
+from support.project import FILES, LLM_BOOK, STAND_IN
 from trader_core import Feed, Headline, History, Ratings, Section
 from trader_core.common.json_text import dump, load
 from trader_core.config.registry import Registry
@@ -272,3 +274,33 @@ def test_the_frames_wording_is_that_of_its_version():
     recorded = json.loads(Path(__file__).with_name("frame_fingerprints.json").read_text())
     stamp, current = frame_fingerprint()
     assert recorded[stamp] == current
+
+
+SIDE_BY_SIDE = """
+import threading
+from trader_core import Feed, NoCoverage, hookimpl
+
+together = threading.Barrier(4, timeout=5)
+
+def meet(*arguments):
+    together.wait()
+    raise NoCoverage("nothing")
+
+class One(Feed):
+    name, version, remote = "one", "1", True
+    news = analyst = earnings = meet
+
+class Two(One):
+    name = "two"
+
+trader_feeds = hookimpl(lambda: [One, Two])
+"""
+
+
+def test_todays_feeds_are_asked_side_by_side(project):
+    project.prices(A=(bars := flat_bars(3)))
+    project.write("feeds.py", SIDE_BY_SIDE)
+    data = '[data]\nnews = ["one", "two"]\nanalyst = "one"\nearnings = "two"'
+    project.configure('plugins = ["feeds.py"]', STAND_IN, LLM_BOOK, FILES.replace("[data]", data))
+    cycle = run_at(project.folder, at(bars.day(-1), 18))
+    assert (cycle.books[0].decisions, cycle.problems) == (1, [])

@@ -85,7 +85,7 @@ def replay(
         else:
             app.out.say("No replay gave an opinion.")
         _show_circumstances(app.out, report)
-    return bool(report["fault_causes"] or report["refused"] or report["stopped_at_max_cost"])
+    return bool(report["fault_causes"] or report["refused"] or report["unfinished"])
 
 
 def _rate(fraction: float | None) -> str:

@@ -15,6 +15,7 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
+from trader_core.deciders.llm.budget import Access
 from trader_core.deciders.llm.decider import ModelSession
 from trader_core.deciders.llm.estimates import Confirm, Consent
 from trader_core.deciders.lookahead import find_lookahead
@@ -93,14 +94,17 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             if path and not has_results:  # So that a kill leaves what there is to see.
                 draft.go_on_in_place()
 
-        cap = consent.cap(asked.max_cost)
+        access = Access()
+        stops = [access, *filter(None, [consent.cap(asked.max_cost)])]
         models = ModelSession(
-            "backtest", draft, replies, setup.budget, problems, silently, cap, before_call
+            "backtest", draft, replies, setup.budget, problems, silently, stops, before_call
         )
         simulation = _Simulation(
-            setup, data, days, asked, models, lambda: bool(cap and cap.reached)
+            setup, data, days, asked, models, lambda: any(cap.reached for cap in stops)
         )
         problems.extend(simulation.run(draft, saved=bool(path)))
+        if access.cause and not any(problem.code == "no_access" for problem in problems.listed()):
+            problems.fault("no_access", access.cause)
 
         draft.header = replace(draft.header, unfinished=simulation.stopped())
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())

@@ -43,6 +43,8 @@ class Answer:
     reply: Reply | None = None
     cost: Decimal | None = None
     seconds: float | None = None
+    denied: bool = False
+    """The call failed because the key was refused or its credit is spent."""
 
 
 class Outcome(NamedTuple):

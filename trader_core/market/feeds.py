@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from typing import Any, TypeVar
 
 from trader_core.api.errors import NoCoverage
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.secrets import describe
 from trader_core.api.section import NewsAnswer
+from trader_core.common.deadlines import in_background
 
 T = TypeVar("T")
 
@@ -34,7 +36,10 @@ class SymbolFeeds:
     _answers: dict[object, Any] = field(default_factory=dict)
 
     def news(self, limit: int = 20) -> Sequence[NewsAnswer]:
-        return [self._news(feed, limit) for feed in self._sources.news]
+        asks = [partial(self._news, feed, limit) for feed in self._sources.news]
+        if self._as_of.live and len(asks) > 1:  # Side by side, two feeds that hang cost as one.
+            return [answer.result() for answer in list(map(in_background, asks))]
+        return [ask() for ask in asks]
 
     def analyst(self) -> Ratings:
         ratings = self._ask(

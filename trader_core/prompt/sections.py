@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Lock
@@ -13,7 +13,7 @@ from trader_core.api.feed import AsOf
 from trader_core.api.secrets import describe, redact
 from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
-from trader_core.common.deadlines import DeadlinePassed, each_within
+from trader_core.common.deadlines import DeadlinePassed, each_within, in_background
 from trader_core.prompt.template import (
     NOT_AVAILABLE,
     Messages,
@@ -26,6 +26,7 @@ from trader_core.prompt.template import (
 
 MAX_FACTS_CHARS = 64_000
 _THREADS = _TIMEOUTS_BEFORE_GIVING_UP = 8
+_FETCHED = ("news", "analyst", "earnings")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,27 @@ def gather_block(slot: Slot, context: Context) -> Block:
     return Block(render_block(slot.section, json_text.load(stored)), json_text.load(stored))
 
 
+def _gather_slots(slots: Sequence[Slot], context: Context) -> list[tuple[Slot, Future[Block]]]:
+    """Today's sections that use different feeds run side by side, so two that hang cost as one."""
+    contexts = {True: context, False: replace(context, book=None)}
+
+    def in_turn(lane: Sequence[Slot]) -> list[tuple[Slot, Future[Block]]]:
+        jobs = [
+            (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope == "book"]))
+            for s in lane
+        ]
+        return list(zip(lane, each_within(jobs), strict=True))
+
+    if not context.as_of.live:
+        return in_turn(slots)
+    lanes: dict[str | None, list[Slot]] = {}
+    for slot in slots:
+        kind = next((kind for kind in _FETCHED if slot.feeds.get(kind)), None)
+        lanes.setdefault(kind, []).append(slot)
+    running = [in_background(partial(in_turn, lane)) for lane in lanes.values()]
+    return [gathered for lane in running for gathered in lane.result()]
+
+
 class Gatherer:
     """Gathers one day's blocks. A market block is gathered once, however many books show it."""
 
@@ -86,13 +108,7 @@ class Gatherer:
                 and name not in self._given_up
                 and index < timeouts[name].give_up_at
             ]
-            context = context_of(symbol)
-            contexts = {True: context, False: replace(context, book=None)}
-            jobs = [
-                (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope == "book"]))
-                for s in due
-            ]
-            for slot, future in zip(due, each_within(jobs), strict=True):
+            for slot, future in _gather_slots(due, context_of(symbol)):
                 name, error = slot.section.name, future.exception()
                 if isinstance(error, DeadlinePassed):
                     timeouts[name].add(index)

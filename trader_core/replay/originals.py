@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
+from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
 from trader_core.config.registry import Registry
-from trader_core.journal.calls import Answer
+from trader_core.journal.calls import Answer, Call
 from trader_core.journal.decisions import Filter
 from trader_core.journal.journal import Journal
 from trader_core.prompt.template import Prompt
@@ -61,5 +62,13 @@ def select(
             continue
         place = decision, call.book, date.fromisoformat(call.day), call.symbol
         prompt, model = journal.calls.prompt(call), journal.calls.model(call)
-        originals.append(Original(*place, prompt, model, call.outcome.answer(call.id)))
+        originals.append(Original(*place, prompt, model, _as_recorded(journal, decision, call)))
     return originals, refused
+
+
+def _as_recorded(journal: Journal, decision: int, call: Call) -> Answer:
+    """A reply that could not be read at the time stays a fault, though it can be read today."""
+    answer, row = call.outcome.answer(call.id), journal.decisions.get(decision)
+    if row and row.fault in ("invalid_json", "repeated_key"):
+        return replace(answer, decision=Decision.faulted(row.fault, row.reason))
+    return answer

@@ -14,7 +14,7 @@ from trader_core.analysis.verdict import ERROR_RATE
 from trader_core.api.decision import Action
 from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
-from trader_core.replay.trials import Replay, Trial
+from trader_core.replay.trials import Replay, Trial, is_left_over
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
 
@@ -107,7 +107,7 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
     failures = Counter(
         a.decision.reason
         for a in replay.answers.values()
-        if a.decision.fault not in (None, "max_cost")
+        if a.decision.fault and not is_left_over(a)
     )
     paid_for = [answer for key in replay.new_keys if (answer := replay.answers[key]).reply]
     return {
@@ -116,10 +116,11 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
         "new_calls": len(paid_for),
         "spent": _usage(paid_for)["cost"],
         "stopped_at_max_cost": replay.stopped,
+        "unfinished": replay.stopped or replay.access.reached,
         "fault_causes": dict(failures.most_common()),
         "refused": [{"id": decision, "cause": cause} for decision, cause in replay.refused.items()],
         "hindsight": [asdict(verdict) for verdict in verdicts],
-        "notes": list(replay.notes),
+        "notes": [*filter(None, [replay.access.cause]), *replay.notes],
     }
 
 

@@ -10,7 +10,7 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.common.progress import Progress
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
-from trader_core.deciders.llm.budget import estimated_tokens, total_cap
+from trader_core.deciders.llm.budget import STOPPED, Access, estimated_tokens, total_cap
 from trader_core.deciders.llm.client import ModelClient
 from trader_core.deciders.llm.estimates import Confirm, Estimate, estimate, require_consent
 from trader_core.journal.calls import Answer
@@ -20,6 +20,10 @@ from trader_core.replay.changes import Change, ModelQuestion, unchanged
 from trader_core.replay.originals import Original, Selection, select
 
 _TURN = 8
+
+
+def is_left_over(answer: Answer) -> bool:
+    return answer.denied or answer.decision.fault in STOPPED
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,8 @@ class Replay:
     new_keys: set[tuple[str, str]] = field(default_factory=set)
     """The keys that had no stored reply."""
     stopped: bool = False
+    """It has reached --max-cost."""
+    access: Access = field(default_factory=Access)
 
     def plan(self, selection: Selection, change: Change | None, *, floor: bool) -> None:
         """Without a change, drop each section in turn."""
@@ -66,7 +72,8 @@ class Replay:
         queues = self._by_model()
         caps = [] if max_cost is None else [total_cap(max_cost, queues)]
         with ReplyStore(self.builder.reply_store, "replay", reuse=in_store, keep=in_store) as store:
-            clients = {model: ModelClient(model, self.journal, store, caps) for model in queues}
+            stops = [self.access, *caps]
+            clients = {model: ModelClient(model, self.journal, store, stops) for model in queues}
             if estimates := list(self._estimates(queues, clients)):
                 require_consent(confirm, estimates)
             most = max(map(len, queues.values()))
@@ -94,9 +101,9 @@ class Replay:
                 )
 
     def answer(self, asked: ModelQuestion | None) -> Answer | None:
-        """Return None if it was not asked."""
+        """Return None if it is left for a repeat of the command."""
         answer = self.answers.get(asked.key) if asked else None
-        return answer if answer and answer.decision.fault != "max_cost" else None
+        return None if not answer or is_left_over(answer) else answer
 
     def _trial(self, original: Original, change: Change, floor: bool) -> Trial | None:
         try:

@@ -1,7 +1,8 @@
-"""The caps on what model calls may cost."""
+"""The caps on what model calls may cost, and the stop when they cannot be paid for."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from decimal import Decimal
 
 from trader_core.api.decision import Decision
@@ -12,6 +13,8 @@ from trader_core.prompt.template import Messages
 
 CHARS_PER_TOKEN = 3  # Prompts are dense with figures, which take more tokens than prose.
 ASSUMED_REPLY_TOKENS = 400
+STOPPED = ("max_cost", "no_access")
+"""The faults of the questions that a backtest or a replay leaves for its repeat."""
 
 Turn = tuple[str, str]
 """A symbol's place in the queue: the day on which it was last asked about, and itself."""
@@ -41,9 +44,7 @@ class Cap:
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """`under_way` is the most that the calls which have not ended yet can cost."""
-        calls = [(endpoint, 1), *self._reserved(question)]
-        cost = sum(count * self.likely_cost(model, question) for model, count in calls)
-        return sum(count for _, count in calls) <= self._calls and under_way + cost <= self._cost
+        return self._fits([(endpoint, 1), *self._reserved(question)], question, under_way)
 
     def likely_cost(self, endpoint: Endpoint, question: Question) -> Decimal:
         """Return the cost of the model's dearest call so far or, before any, an estimate."""
@@ -69,9 +70,37 @@ class Cap:
         elif answer.reply or answer.decision.fault == "timeout":
             self._cost -= self.likely_cost(endpoint, question)
 
+    def _fits(
+        self, calls: Sequence[tuple[Endpoint, int]], question: Question, under_way: Decimal
+    ) -> bool:
+        cost = sum(count * self.likely_cost(model, question) for model, count in calls)
+        return sum(count for _, count in calls) <= self._calls and under_way + cost <= self._cost
+
     def _reserved(self, question: Question) -> Iterable[tuple[Endpoint, int]]:
         """Return the calls, by model, that must still fit after this one."""
         return ()
+
+
+class Access(Cap):
+    """Has room until a model's key is refused or its credit is spent, and none from then on."""
+
+    def __init__(self) -> None:
+        super().__init__(Decision.faulted("no_access", ""), Decimal("Infinity"), math.inf)
+
+    @property
+    def cause(self) -> str | None:
+        return self._refusal.reason if self.reached else None
+
+    def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
+        return not self.reached
+
+    def charge(self, endpoint: Endpoint, question: Question, answer: Answer) -> None:
+        if answer.denied and not self.reached:
+            reason = (
+                f"Stopped: see to the key or the credit of [models.{endpoint.name}], and repeat "
+                f"the command to go on from here. {answer.decision.reason}"
+            )
+            self._refusal, self.reached = self._refusal._replace(reason=reason), True
 
 
 class Demand:
@@ -132,8 +161,7 @@ class DailyCap(Cap):
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """A later book's plugin is consulted only if the answer depends on it."""
-        short = self._short_from is not None and self.turn(question.symbol) >= self._short_from
-        if short and not self._is_held(question):
+        if self._is_short(question):
             return False
         if super().has_room(endpoint, question, under_way):
             return True
@@ -143,11 +171,20 @@ class DailyCap(Cap):
             demand.make_exact()
         return super().has_room(endpoint, question, under_way)
 
+    def has_room_early(self, question: Question, under_way: Decimal) -> bool:
+        """Tell whether a call fits before its book's turn, whatever all books may yet ask first."""
+        calls = [(d.endpoint, d.calls_up_to(question.symbol)) for d in self._demand.values()]
+        return not self._is_short(question) and self._fits(calls, question, under_way)
+
     def refuse(self, question: Question) -> Decision:
         if not self._is_held(question):
             turn = self.turn(question.symbol)
             self._short_from = min(turn, self._short_from or turn)
         return super().refuse(question)
+
+    def _is_short(self, question: Question) -> bool:
+        short = self._short_from is not None and self.turn(question.symbol) >= self._short_from
+        return short and not self._is_held(question)
 
     def _is_held(self, question: Question) -> bool:
         return question.symbol in self._demand[question.book].held
@@ -170,4 +207,4 @@ def total_cap(max_cost: Decimal, endpoints: Iterable[Endpoint]) -> Cap:
                 f"Set input_price and output_price in [models.{endpoint.name}]."
             )
     reason = f"Stopped at --max-cost {max_cost}. Repeat the command to go on from here."
-    return Cap(Decision.faulted("max_cost", reason), max_cost, float("inf"))
+    return Cap(Decision.faulted("max_cost", reason), max_cost, math.inf)

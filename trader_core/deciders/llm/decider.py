@@ -1,10 +1,11 @@
 """The decider for a strategy that asks a model, and what all such deciders share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from trader_core.api.decision import DECISION_SCHEMA, Decision
 from trader_core.api.plugin import at_default
@@ -31,6 +32,13 @@ _PLANNING_SECONDS = 30
 _ROUNDS = 20  # Calls remembered for each symbol, enough for a round of that many books.
 
 
+class _Prepared(NamedTuple):
+    """A book's questions of one day, and its answers where no question can be put."""
+
+    questions: list[Question]
+    answers: dict[str, Answer]
+
+
 @dataclass(slots=True)
 class _ModelDay:
     """What the books share for one day. None of it outlasts the day, as no daily run's does."""
@@ -39,6 +47,10 @@ class _ModelDay:
     cap: DailyCap
     gatherer: Gatherer = field(default_factory=Gatherer)
     clients: dict[str, ModelClient] = field(default_factory=dict)
+    waiting: dict[str, tuple[Endpoint, Callable[[], Sequence[Question]]]] = field(
+        default_factory=dict
+    )
+    """The books whose turn has not come, with their model and a way to get their questions."""
 
 
 @dataclass(slots=True)
@@ -51,7 +63,8 @@ class ModelSession:
     budget: BudgetTable
     problems: Problems
     progress: Progress = silently
-    total_cap: Cap | None = None
+    stops: Sequence[Cap] = ()
+    """The caps that end the command."""
     before_call: BeforeCall | None = None
     _today: _ModelDay | None = None
 
@@ -64,11 +77,29 @@ class ModelSession:
         self, endpoint: Endpoint, market: MarketView, questions: Sequence[Question]
     ) -> list[Answer]:
         today = self.day_of(market)
-        if endpoint.name not in today.clients:
-            caps = [today.cap, *filter(None, [self.total_cap])]
-            today.clients[endpoint.name] = ModelClient(endpoint, self.journal, self.replies, caps)
+        client = self._client(today, endpoint)
+        # A server that takes one call at a time would make this model wait behind the others.
+        may_overlap = self.purpose == "run" and client.works_in_parallel and today.waiting
+        when_silent = partial(self._start_others, today) if may_overlap else None
         with self.progress(f"Asking {endpoint.name}", len(questions)) as tick:
-            return today.clients[endpoint.name].ask(questions, tick, self.before_call)
+            return client.ask(questions, tick, self.before_call, when_silent)
+
+    def _client(self, today: _ModelDay, endpoint: Endpoint) -> ModelClient:
+        if endpoint.name not in today.clients:
+            caps = [today.cap, *self.stops]
+            today.clients[endpoint.name] = ModelClient(endpoint, self.journal, self.replies, caps)
+        return today.clients[endpoint.name]
+
+    def _start_others(self, today: _ModelDay) -> None:
+        """Start on the later books' models, so that models that all hang cost one timeout."""
+
+        def fits(question: Question) -> bool:
+            under_way = sum((client.under_way for client in today.clients.values()), Decimal(0))
+            return today.cap.has_room_early(question, under_way)
+
+        for endpoint, questions in today.waiting.values():
+            if (client := self._client(today, endpoint)).can_start_early:
+                client.start_early(questions(), fits)
 
     def prepaid(self, book: str, endpoint: Endpoint, market: MarketView) -> set[str]:
         """Return the symbols for which the day's cap has been charged already, by a dry run."""
@@ -98,18 +129,24 @@ class ModelDecider(RuleDecider):
     def __init__(self, book: ModelBookSetup, session: ModelSession) -> None:
         super().__init__(book.strategy)
         self._template, self._endpoint, self._session = book.template, book.endpoint, session
+        self._prepared: _Prepared | None = None
 
     def announce(self, day: BookDay) -> None:
         held, market = set(day.book.positions), day.market
         at_most = {
             s for s in (*market.universe, *held) if s not in day.settled and market.has_bar(s)
         }
-        cap, exactly = self._session.day_of(market).cap, partial(self._needing_a_call, day)
-        cap.announce(day.name, Demand(self._endpoint, held, at_most, exactly, cap.turn))
+        today, exactly = self._session.day_of(market), partial(self._needing_a_call, day)
+        today.cap.announce(day.name, Demand(self._endpoint, held, at_most, exactly, today.cap.turn))
+        today.waiting[day.name] = self._endpoint, partial(self._prepare_early, day)
+        self._prepared = None
 
     def propose(self, day: BookDay) -> list[Proposal]:
+        self._session.day_of(day.market).waiting.pop(day.name, None)
         symbols = self._flagged(day)
-        answers = self._answers(day, self._to_ask_about(day, symbols))
+        questions, answers = self._prepared or self._prepare(day, symbols)
+        replies = self._session.ask(self._endpoint, day.market, questions)
+        answers |= {q.symbol: reply for q, reply in zip(questions, replies, strict=True)}
         proposals = self._propose(day, symbols, {s: a.decision for s, a in answers.items()})
         for proposal in proposals:
             if answer := answers.get(proposal.symbol):
@@ -159,9 +196,17 @@ class ModelDecider(RuleDecider):
         self._session.journal.commit()  # Gathering is slow, and `halt` must be able to write.
         return fault
 
-    def _answers(self, day: BookDay, symbols: Sequence[str]) -> dict[str, Answer]:
+    def _prepare_early(self, day: BookDay) -> Sequence[Question]:
+        """An earlier book is deciding, and must not fail for this one."""
+        with suppress(Exception, SystemExit):  # It fails again, and says why, in its turn.
+            if not self._prepared and self._needing_a_call(day):
+                self._prepared = self._prepare(day, self._flagged(day))
+        return self._prepared.questions if self._prepared else ()
+
+    def _prepare(self, day: BookDay, flagged: Sequence[str]) -> _Prepared:
+        symbols = self._to_ask_about(day, flagged)
         if self._wording_fault:
-            return dict.fromkeys(symbols, Answer(None, self._wording_fault))
+            return _Prepared([], dict.fromkeys(symbols, Answer(None, self._wording_fault)))
         session, market, template = self._session, day.market, self._template
         gatherer, answers, questions = session.day_of(market).gatherer, {}, []
         prompts = build_prompts(template, day, symbols, session.journal, gatherer)
@@ -181,5 +226,4 @@ class ModelDecider(RuleDecider):
                 )
         turn, held = session.day_of(market).cap.turn, day.book.positions
         questions.sort(key=lambda q: () if q.symbol in held else turn(q.symbol))
-        replies = session.ask(self._endpoint, market, questions)
-        return answers | {q.symbol: reply for q, reply in zip(questions, replies, strict=True)}
+        return _Prepared(questions, answers)
