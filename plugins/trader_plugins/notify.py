@@ -38,7 +38,9 @@ def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
     import apprise
 
     urls = secret(config.urls_env).split()
-    senders = [apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False)) for _ in urls]
+    # With a timeout of its own, Apprise sends on a thread that keeps the process from ending.
+    asset = apprise.AppriseAsset(async_mode=False, service_timeout=0)
+    senders = [apprise.Apprise(asset=asset) for _ in urls]
     for number, (sender, url) in enumerate(zip(senders, urls, strict=True), start=1):
         if not sender.add(url):
             raise InputError(f"URL {number} in {config.urls_env} is not one that Apprise knows.")

@@ -11,7 +11,9 @@ import pytest
 
 from support.http import DRIPS, Fault, LoopbackServer
 from support.model_server import ModelServer
+from support.project import RULE_BOOKS
 from trader_core import Cycle, OrderRequest, Request, ServiceError
+from trader_core.testing import flat_bars
 from trader_plugins import notify
 from trader_plugins.alpaca.broker import AlpacaBroker
 from trader_plugins.alpaca.feed import AlpacaFeed
@@ -141,3 +143,15 @@ def test_a_notification_that_hangs_holds_up_no_other(server):
         with pytest.raises(ServiceError, match="URL 1 did not answer in time"):
             send_notification(stuck.url, server.url, seconds=0.6)
     assert len(server.requests) == 1
+
+
+def test_the_process_ends_though_its_notification_still_drips(project, server):
+    server.fail(DRIPS["body"])
+    project.prices(A=(bars := flat_bars(2)))
+    project.configure(RULE_BOOKS, "[observers.notify]")
+    project.write(".env", f"TRADER_NOTIFY_URLS=json{server.url[4:]}/?cto=0.2&rto=0.2")
+    with project.spawn("run", "--as-of", bars.day(-1)) as process:
+        try:
+            assert "did not answer in time" in process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
