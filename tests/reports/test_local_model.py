@@ -12,7 +12,7 @@ URL = os.environ.get("TRADER_TEST_OLLAMA_URL")
 pytestmark = [
     pytest.mark.local_model,
     pytest.mark.skipif(
-        not URL, reason="TRADER_TEST_OLLAMA_URL names no Ollama with a model `local`"
+        not URL, reason="TRADER_TEST_OLLAMA_URL names no Ollama with `local` and `cramped`"
     ),
 ]
 
@@ -47,3 +47,28 @@ def test_record_verify_and_replay(project):
     assert (report["replayed"], report["new_calls"]) == (1, 2)
     assert {verdict["days"] for verdict in report["hindsight"]} == {"unknown"}
     assert_books_equal_their_events(project.journal)
+
+
+@pytest.mark.parametrize(("provider", "path"), [("anthropic", ""), ("openai", "/v1")])
+def test_a_cut_prompt_is_a_fault_and_a_cached_one_is_not(project, provider, path):
+    bars = random_walk(320)
+    project.prices(ACME=bars)
+    table = (
+        f'[models.m]\nprovider = "{provider}"\nmodel = "cramped"\nbase_url = "{URL}{path}"\n'
+        "max_tokens = 8\ntimeout_seconds = 200\nconcurrency = 1\n"
+    )
+    sections = {"short": '["position"]', "cached": '["position"]', "long": '["prices", "limits"]'}
+    books = [
+        f'[books.{name}]\nstrategy = "llm"\nmodel = "m"\nsections = {shown}'
+        for name, shown in sections.items()
+    ]
+    project.configure(table, *books)
+    project.run(bars.day(-1), exits=1)
+
+    short, cached, long = (project.json("why", d["id"]) for d in project.json("decisions"))
+    print(provider, short["input_tokens"], cached["input_tokens"], long["reason"])
+    assert short["prompt_hash"] == cached["prompt_hash"]
+    assert short["reply"]
+    assert cached["reply"]
+    assert (long["action"], long["fault"]) == ("hold", "service_error")
+    assert "context of 600 tokens" in long["reason"]
