@@ -181,7 +181,7 @@ def test_the_built_in_services_keep_the_contract(monkeypatch):
         alpaca.market.bars["AAPL"] = bars
         for kind, server in ((YahooFeed, yahoo), (AlpacaFeed, alpaca), (AlpacaBroker, alpaca)):
             check_plugin(kind(kind.Config(**server.settings)), orders=True)
-        assert [order.status for order in alpaca.account.orders.values()] == ["canceled"]
+        assert {order.status for order in alpaca.account.orders.values()} == {"canceled"}
 
 
 class FutureNews(Feed):

@@ -214,3 +214,46 @@ def test_a_move_from_the_simulator_starts_a_segment_for_the_live_book_alone(floo
     assert [round(book["total_return"], 5) for book in report["books"]] == [0.00995] * 2
     assert (floor.held(), report["execution"]["fills"]) == ({"AAA": 9}, 1)
     floor.assert_equal_to_the_broker()
+
+
+def test_a_split_that_was_listed_a_day_early_ends_as_no_transfer(held):
+    market = held.server.market
+    held.session(WED, AAA=100, BBB=50)
+    market.add_split("AAA", WED, 2)
+    held.run()
+    market.splits.clear()
+    market.add_split("AAA", THU, 2)
+    evening(held, THU, AAA=50)
+    assert faults(evening(held, FRI, AAA=50)) == []
+    assert equities(held) == {10_000}
+    held.assert_equal_to_the_broker()
+
+
+def test_a_split_that_is_listed_after_a_later_rename_follows_the_shares(held):
+    held.server.market.add_split("AAA", WED, 1, 5, announced=FRI)
+    evening(held, WED, AAA=500)
+    held.server.market.add_restructuring("name_changes", "AAA", THU, new_symbol="NEW")
+    becomes(held, {"NEW": 2})
+    evening(held, THU, NEW=500)
+    assert faults(evening(held, FRI, NEW=500)) == []
+    assert (equities(held), stops(held)) == ({10_000}, {"NEW": (2, 450)})
+
+
+def test_a_rename_that_is_listed_after_a_later_split_follows_the_shares(held):
+    held.server.market.add_restructuring("name_changes", "AAA", WED, FRI, new_symbol="NEW")
+    held.server.market.add_split("NEW", THU, 2)
+    becomes(held, {"NEW": 10})
+    evening(held, WED, NEW=100)
+    evening(held, THU, NEW=50)
+    assert faults(evening(held, FRI, NEW=50)) == []
+    assert (equities(held), stops(held)) == ({10_000}, {"NEW": (20, 45)})
+
+
+def test_the_shadows_keep_a_spin_off_while_the_broker_is_down(held):
+    terms = {"source_rate": 1, "new_rate": 1, "new_symbol": "NEW"}
+    held.server.market.add_restructuring("spin_offs", "AAA", WED, **terms)
+    becomes(held, {"AAA": 10, "NEW": 10})
+    evening(held, WED, AAA=100, NEW=1)
+    held.server.fail(Fault(503), on="/v2/account")
+    evening(held, THU, AAA=100, NEW=1)
+    assert equities(held) == {10_010}

@@ -94,19 +94,27 @@ def test_news_times_with_no_zone_need_one(feed, tmp_path):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (PRICES.assign(Open=[1, 0]), "AAA.parquet, row 2: the open 0"),
         (PRICES.assign(Open=[1, np.inf]), "AAA.parquet, row 2: open 'inf' is not finite"),
         (PRICES.drop(columns="Open"), r"AAA.parquet: there is no open column.*columns\.open"),
         (PRICES.assign(Open=[{"a": 1}] * 2), "column 'Open' holds struct"),
         (PRICES.to_period("M"), r"column 'Date' holds period\[M\]"),
         (PRICES[:0], "no rows with prices"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_faults_are_named(feed, tmp_path, frame, message):
     frame.to_parquet(tmp_path / "AAA.parquet")
     with pytest.raises(InputError, match=message):
         feed(bars=tmp_path).bars("AAA", date.min)
+
+
+def test_an_impossible_price_is_refused_with_its_row(project):
+    project.configure('[universe]\nsymbols = ["AAA"]\n[books.turtle]\nstrategy = "turtle"')
+    (project.folder / "prices").mkdir(exist_ok=True)
+    PRICES.assign(Open=[1, 0]).to_parquet(project.folder / "prices" / "AAA.parquet")
+    refusal = project("run", "--as-of", PRICES.index[-1].date(), exits=2).stderr
+    assert "AAA.parquet, row 2" in refusal
+    assert "the open 0" in refusal
 
 
 def test_a_damaged_file_is_named(save, feed):

@@ -11,7 +11,16 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from trader_core.books.book import CENT, ZERO, Book, Event, Position, scale_price, split_shares
+from trader_core.books.book import (
+    CENT,
+    ZERO,
+    Book,
+    Event,
+    Position,
+    scale_price,
+    split_shares,
+    tidy,
+)
 from trader_core.books.session import ExDate, to_price
 
 ACTION = "action:"
@@ -134,7 +143,7 @@ def cross(
 
     heirs: dict[str, Position] = {}
     crossed = position._replace(
-        quantity=position.quantity + sum(e.shares for e in events if e.symbol == symbol),
+        quantity=tidy(position.quantity + sum(e.shares for e in events if e.symbol == symbol)),
         average_price=position.average_price
         if cost_factor == 1
         else to_price(float(position.average_price) * cost_factor),

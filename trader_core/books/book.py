@@ -112,7 +112,11 @@ def week_of(day: date) -> int:
 
 
 def split_shares(quantity: Decimal, ex: ExDate) -> Decimal:
-    shares = round(quantity * ex.ratio.numerator / ex.ratio.denominator, 9)
+    return tidy(round(quantity * ex.ratio.numerator / ex.ratio.denominator, 9))
+
+
+def tidy(shares: Decimal) -> Decimal:
+    """Drop the zeros after the point."""
     return Decimal(int(shares)) if shares == int(shares) else shares.normalize()
 
 

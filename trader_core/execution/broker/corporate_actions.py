@@ -103,18 +103,16 @@ class AccountActions:
             return
         state.unpaid += [(str(e.symbol), e.day, e.cash) for e in events if e.kind == "dividend"]
         state.in_kind += sum(event.cash for event in events if event.kind == "in_kind")
-        if sure and sure.split != 1:
-            self._write_off_unapplied(day, symbol)
+        self._write_off_unapplied(day, symbol, listed_at_broker=bool(sure and sure.split != 1))
         for event in events:
             self._follow_in_account((event.cause or symbol).removeprefix(ACTION), event)
         state.booked_through = max(state.booked_through, day)
 
-    def _write_off_unapplied(self, day: date, symbol: str) -> None:
+    def _write_off_unapplied(self, day: date, symbol: str, listed_at_broker: bool) -> None:
         """A paper account ignores a split that its broker lists. That is a transfer, no return."""
         ledger = self._ledger
-        in_kind = sum(
-            event.cash for event in ledger.past.booked(day, symbol) if event.kind == "in_kind"
-        )
+        booked = ledger.past.booked(day, symbol) if listed_at_broker else ()
+        in_kind = sum(event.cash for event in booked if event.kind == "in_kind")
         if amount := -in_kind - ledger.transferred(day, symbol):
             ledger.transfer(day, symbol, amount)
             self._store.account.in_kind += amount
@@ -172,8 +170,11 @@ class AccountActions:
         was = booked_terms(booked)
         if ex.split == 1 or was.split != 1:
             return ex
-        theirs = self._store.account.others.get(symbol, ZERO)
-        surplus = self._beyond(symbol) - theirs
+        now = self._ledger.past.continued_as(day, symbol)
+        theirs, beyond = self._store.account.others.get(now, ZERO), self._beyond(now)
+        if self._given.get(now) and theirs > beyond:
+            theirs = ZERO  # They were the book's, and came before their cause was listed.
+        surplus = beyond - theirs
         expected = split_shares(held + theirs, ex) - held - theirs
         before = self._listing.last_close(symbol, day - timedelta(days=1))
         if abs(surplus - expected) < abs(surplus) or not before:
