@@ -83,7 +83,8 @@ def test_a_stop_that_the_broker_adjusts_is_never_lowered_twice(holding, how, pap
     holding.configure(broker=f"paper = {str(paper).lower()}")
     holding.real_money = True
     holding.server.market.add_split("AAA", THU, 4)
-    holding.evening(WED)
+    holding.morning(WED)
+    holding.tonight()
     holding.open(THU, AAA=25)
     assert holding.stops() in ([(40, Decimal("22.5"))], *[[]] * (paper or stalls))
     assert faults(holding.run(at(THU, 9, 35))) == []
@@ -98,7 +99,8 @@ def test_a_stop_that_the_broker_adjusts_is_never_lowered_twice(holding, how, pap
 def test_the_stop_that_a_reverse_split_cancels_is_replaced_after_the_open(holding, how):
     holding.account.stops_at_a_split = how
     holding.server.market.add_split("AAA", THU, 1, 5)
-    assert faults(holding.evening(WED)) == faults(holding.morning(THU, 500)) == []
+    holding.morning(WED)
+    assert faults(holding.tonight()) == faults(holding.morning(THU, 500)) == []
     assert holding.stops() == [(2, 450)]
 
 
@@ -207,3 +209,20 @@ def test_status_and_doctor_say_what_an_evening_only_schedule_misses(floor):
     floor.morning(WED)
     for command in ("status", "doctor"):
         assert "No run" not in floor.project(command).stdout
+
+
+def test_a_dividend_that_cannot_fire_the_stop_never_costs_it(floor):
+    floor.account.evening_cancels_stall = True
+    floor.server.market.add_dividend("AAA", THU, 2.5)
+    for day, action in ((MON, "buy"), (TUE, "hold"), (WED, "hold")):
+        assert faults(floor.evening(day, action)) == []
+    assert floor.account.protected("AAA") == 10
+
+
+def test_one_run_during_market_hours_is_no_schedule_to_rely_on(floor):
+    floor.server.market.add_split("AAA", THU, 4)
+    floor.evening(MON, "buy")
+    floor.evening(TUE)
+    floor.morning(WED)
+    floor.tonight()
+    assert floor.account.protected("AAA") == 10

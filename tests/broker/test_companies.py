@@ -46,6 +46,7 @@ CASES = [
 def held(floor):
     """Both books have 10 AAA, bought at 100 with a stop at 90."""
     floor.configure(["AAA", "BBB"], cash="10000\nslippage_bps = 0")
+    floor.account.replaces = "legs_too"
     for day, action in ((MON, "buy"), (TUE, "hold")):
         floor.session(day, AAA=100, BBB=50)
         floor.plan(AAA=action)

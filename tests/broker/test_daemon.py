@@ -117,3 +117,14 @@ def test_sigterm_stops_it_cleanly(floor):
 def test_it_needs_consent_to_trade_real_money(floor):
     floor.configure(broker="paper = false")
     assert "--real-money" in floor.project("daemon", exits=2).stderr
+
+
+def test_a_run_is_tried_even_if_the_schedule_cannot_be_read_so_that_it_notifies():
+    schedules, tried = iter([AT_A_BROKER]), []
+
+    def stop(seconds):
+        raise KeyboardInterrupt
+
+    now = at(date(2024, 6, 3), 17)
+    Daemon(schedules.__next__, lambda: tried.append(now), print, lambda: now, stop).serve()
+    assert tried == [now]

@@ -1,13 +1,17 @@
 """Lost journals, second configs, shared accounts, interruptions, and the way out."""
 
 import os
+import re
 import shutil
 import signal
 from datetime import UTC, date, timedelta
+from decimal import Decimal
 
 import pytest
 
+from support.alpaca_account import Order
 from support.floor import TIMETABLE, Floor, at, faults
+from support.made_up_market import said
 from support.project import Project
 from trader_core import InputError
 from trader_core.cli import interventions
@@ -24,6 +28,7 @@ def holding(floor):
         floor.session(day, AAA=100, BBB=50)
         floor.plan(AAA=action)
         floor.run()
+    shutil.copy(f"{floor.project.journal}-backup-{MON}", floor.project.folder / "monday.db")
     return floor
 
 
@@ -201,7 +206,7 @@ def test_sell_goes_past_the_limits_and_is_the_users_own(holding):
     holding.configure(["AAA", "BBB"], limits="stop_loss_pct = 10\nmin_hold_days = 30")
     assert "does not hold" in holding.project("sell", "BBB", exits=2).stderr
     holding.project("sell", exits=2)
-    assert "10 AAA is pending" in holding.project("sell", "AAA").stdout
+    assert "AAA is at the broker" in holding.project("sell", "AAA").stdout
     assert len(holding.orders("sell")) == 1
     holding.project("sell", "AAA")
     assert faults(holding.morning(WED, BBB=50)) == faults(holding.tonight()) == []
@@ -238,3 +243,119 @@ def test_sell_works_at_the_simulator(project):
         ("2020-01-03", "buy"),
         ("2020-01-06", "sell"),
     ]
+
+
+def evening(floor, day, plan=None, **prices):
+    floor.session(day, BBB=50, **prices)
+    floor.plan(**plan or {})
+    return floor.run()
+
+
+def test_a_recovered_buy_has_its_own_stop_and_not_an_earlier_ones(holding, recover):
+    evening(holding, WED, {"AAA": "buy"}, AAA=80)
+    evening(holding, THU, AAA=80)
+    shutil.copy(holding.project.folder / "monday.db", holding.project.journal)
+    recover("--yes")
+    assert faults(holding.morning(FRI, 80, BBB=50)) == []
+    assert (holding.stops(), holding.orders("sell")) == ([(12, 72)], [])
+    assert [trade["decision"] for trade in holding.project.json("trades")][-1] != 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "terms", "shares", "prices"),
+    [
+        ("name_changes", {}, {"NEW": 10}, {"NEW": 100}),
+        (
+            "spin_offs",
+            {"source_rate": 1, "new_rate": 1},
+            {"AAA": 10, "NEW": 10},
+            {"AAA": 95, "NEW": 5},
+        ),
+    ],
+)
+def test_recover_follows_a_holding_into_its_new_symbol(
+    holding, recover, kind, terms, shares, prices
+):
+    holding.server.market.add_restructuring(kind, "AAA", WED, new_symbol="NEW", **terms)
+    holding.account.end(holding.account.open_orders()[0])
+    holding.account.positions = {symbol: Decimal(n) for symbol, n in shares.items()}
+    evening(holding, WED, **prices)
+    holding.project.journal.unlink()
+    recover("--yes")
+    assert faults(evening(holding, THU, **prices)) == []
+    assert {symbol: holding.account.protected(symbol) for symbol in shares} == shares
+    holding.assert_equal_to_the_broker()
+
+
+def test_a_recovered_buy_allows_for_a_dividend_once(holding, recover):
+    holding.server.market.add_dividend("BBB", THU, 5)
+    evening(holding, WED, {"BBB": "buy"}, AAA=100)
+    holding.project.journal.unlink()
+    recover("--yes")
+    holding.session(THU, AAA=100, BBB=45)
+    holding.run()
+    assert holding.book()["positions"][1]["wanted_stop"] == "40.5000"
+
+
+def test_a_lost_journal_is_noticed_after_a_split_and_with_no_stop(holding):
+    holding.configure(["AAA", "BBB"], limits="stop_loss_pct = 0")
+    holding.server.market.add_split("BBB", FRI, 4)
+    evening(holding, WED, {"AAA": "sell", "BBB": "buy"}, AAA=100)
+    evening(holding, THU, AAA=100)
+    holding.plan(BBB={"action": "sell", "size_pct": 50})
+    holding.session(FRI, AAA=100, BBB=12.5)
+    holding.run()
+    holding.session(FRI + timedelta(days=3), AAA=100, BBB=12.5)
+    holding.project.journal.unlink()
+    refused(holding, "recover")
+
+
+def test_a_new_journal_names_the_old_ones_backup_and_keeps_it(holding, recover):
+    journal = holding.project.journal
+    kept = journal.with_name(f"trader.db-backup-{TUE}").read_bytes()
+    journal.unlink()
+    refused(holding, f"trader.db-backup-{TUE}")
+    recover("--yes")
+    for day in (WED, THU, FRI):
+        evening(holding, day, AAA=100)
+    assert journal.with_name(f"trader.db-backup-{TUE}-earlier").read_bytes() == kept
+
+
+@pytest.mark.parametrize("backups", [True, False])
+def test_a_shared_accounts_journal_can_be_recovered_in_another_place(holding, recover, backups):
+    holding.configure(["AAA", "BBB"], broker="shared = true")
+    config, journal = holding.project.folder / "trader.toml", holding.project.journal
+    config.write_text('journal = "moved.db"\n' + config.read_text())
+    if backups:
+        shutil.copy(f"{journal}-backup-{TUE}", journal.with_name(f"moved.db-backup-{TUE}"))
+        refused(holding, "recover")
+        recover("--yes")
+    else:
+        [tag] = re.findall(r"--tag (trader-\w+)", said(holding.run(dry_run=True).problems))
+        assert tag in recover().stdout
+        recover("--yes", "--tag", tag)
+    assert holding.held() == {"AAA": 10}
+
+
+@pytest.mark.parametrize("what", ["AAA", "--all"])
+def test_a_sale_that_is_refused_changes_nothing(holding, what):
+    first = (holding.project.folder / "trader.toml").read_text()
+    holding.project.write("other.toml", first.replace('live = "main"', 'live = "twin"'))
+    holding.project("sell", what, "--config", "other.toml", exits=2)
+    evening(holding, WED, AAA=100)
+    assert (holding.orders("sell"), holding.project.json("status")["halted"]) == ([], None)
+
+
+def test_another_journals_orders_do_not_block_the_way_out(holding):
+    theirs = Order("trader-0123abcd-2024-06-04-BBB-buy-1", "BBB", "buy", Decimal(1), "day", TUE)
+    holding.account.accept(theirs)
+    refused(holding, "shared")
+    holding.project("sell", "AAA")
+    assert len(holding.orders("sell")) == 1
+
+
+def test_halt_cancels_a_buy_that_waits_for_a_split(holding):
+    holding.server.market.add_split("BBB", THU, 2)
+    evening(holding, WED, {"BBB": "buy"}, AAA=100)
+    assert "BBB are cancelled" in holding.project("halt").stdout
+    assert holding.book()["orders"] == []

@@ -1,6 +1,6 @@
 """A book: cash, positions and orders, each change of which is an event."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -55,6 +55,7 @@ class Order:
     """A buy or sale that was decided at a close, and waits for the next open."""
 
     decision: int
+    """0 for an order that was recovered from a broker, whose decision is lost."""
     day: date
     quantity: Decimal
     close: float
@@ -195,18 +196,14 @@ class Book:
         fee: Decimal,
         market_price: Decimal | None,
     ) -> None:
-        paid = -(quantity * price + fee)
+        paid, decision = -(quantity * price + fee), order.decision or None
         self.cash += paid
         self.add(
             symbol,
-            Position(
-                quantity, price, order.stop, day, order.decision, paid, float(price), order.day
-            ),
+            Position(quantity, price, order.stop, day, decision, paid, float(price), order.day),
         )
         self.events.append(
-            Event(
-                day, "buy", symbol, quantity, paid, price, fee, market_price, None, order.decision
-            )
+            Event(day, "buy", symbol, quantity, paid, price, fee, market_price, None, decision)
         )
 
     def sold(
@@ -234,7 +231,7 @@ class Book:
             self.exits[symbol] = day
         decision = position.decision
         if order and not order.stop:
-            kind, decision = "sell", order.decision
+            kind, decision = "sell", order.decision or None
         self.events.append(
             Event(
                 day, kind, symbol, -quantity, received, price, fee, market_price, gain, decision,
@@ -260,9 +257,11 @@ class Book:
             self.week_trades -= 1
         self.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=order.decision))
 
-    def cancel_buys(self) -> list[str]:
+    def cancel_buys(self, except_for: Collection[int | None] = ()) -> list[str]:
+        """Cancel the buys of all but these decisions, and return their symbols."""
         assert self.mark
-        for symbol in (symbols := list(self.buys)):
+        symbols = [symbol for symbol, buy in self.buys.items() if buy.decision not in except_for]
+        for symbol in symbols:
             self.cancel(self.mark.day, symbol)
         return symbols
 

@@ -54,22 +54,25 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     A broker sells at once while the market is open. Otherwise the sale is for the next open.
     """
     from trader_core.cli.output import tell_problems
-    from trader_core.engine.run import require_consent, send_orders
+    from trader_core.engine.run import reconcile, require_consent, send_orders
     from trader_core.journal.file import Busy, reading
     from trader_core.tools import sell as tool
 
     if bool(symbol) == everything:
         raise InputError("Name one symbol, or use --all.")
-    with reading(app.journal) as journal:
-        at_broker = journal.header.broker not in (None, "sim")
-    setup = app.builder.for_run(write_cache=True) if at_broker else None
+    with reading(app.journal, missing_ok=True) as journal:
+        simulated = (journal.header.broker or app.builder.tables.broker.name) == "sim"
+    setup = None if simulated else app.builder.for_run(write_cache=True)
     require_consent(setup.broker if setup else None, real_money)
-    faults = everything and _halt(app, selling_all=True)
     try:
+        # Whatever can refuse the command does so here, before anything is queued.
+        books = reconcile(setup, app.journal, _now).books if setup else []
+        faults = everything and _halt(app, selling_all=True)
         tool.sell(app.journal, symbol, _now())
     except Busy:
         if symbol:
             raise
+        _halt(app, selling_all=True)
         app.out.say("A run is under way, so nothing is sold yet. Repeat this once it has ended.")
         return True
     if setup is None:
@@ -77,17 +80,20 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
         return faults
     cycle = send_orders(setup, app.journal, _now)
     live = cycle.books[0]
-    for trade in live.fills:
+    for trade in (*books[0].fills, *live.fills):
         verb = "Bought" if trade.side == "buy" else "Sold"
         app.out.say(f"{verb} {trade.quantity:f} {trade.symbol} at {fmt.price(trade.price)}.")
+    faults = tell_problems([p for p in cycle.problems if p.book == live.name]) or faults
+    state = "is queued, and each run goes on with it" if faults else "is at the broker"
     for order in (order for order in live.orders if order.side == "sell"):
-        app.out.say(f"The sale of {order.quantity:f} {order.symbol} is pending.")
-    return tell_problems([p for p in cycle.problems if p.book == live.name]) or faults
+        app.out.say(f"The sale of {order.symbol} {state}.")
+    return faults
 
 
 @command("trader recover", reports=False)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before taking them back.")
-def recover(app: App, yes: bool) -> bool:
+@click.option("--tag", help="At a shared account, how the lost journal's client ids begin.")
+def recover(app: App, yes: bool, tag: str | None) -> bool:
     """Take back the account's orders and positions that the journal does not know.
 
     Use it after the journal was lost, or restored from a backup. It sends no order.
@@ -96,7 +102,7 @@ def recover(app: App, yes: bool) -> bool:
     from trader_core.report.table import Table
     from trader_core.tools import recover as tool
 
-    def confirm(orders: Sequence[AccountOrder], shares: Mapping[str, Decimal]) -> None:
+    def confirm(orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], advice: str) -> None:
         rows = [
             [
                 *(order.client_id, "done" if status.final else "open"),
@@ -109,6 +115,8 @@ def recover(app: App, yes: bool) -> bool:
         app.out.table(Table("Orders that the journal does not know", header, rows, 2))
         held = [[symbol, f"{count:f}"] for symbol, count in shares.items()]
         app.out.table(Table("The account's shares of those symbols", ["Symbol", "Shares"], held))
+        if advice:
+            app.out.say(advice.strip())
         question = "Take them into the live book? Not if another config is trading them."
         try:
             agreed = yes or click.confirm(question, err=True)
@@ -119,9 +127,9 @@ def recover(app: App, yes: bool) -> bool:
                 "Not confirmed, so nothing was changed. --yes goes ahead without asking."
             )
 
-    cycle = tool.recover(app.builder.for_run(write_cache=True), app.journal, _now, confirm)
-    if cycle is None:
-        app.out.say("The journal knows every order that it needs to. There is nothing to recover.")
+    cycle = tool.recover(app.builder.for_run(write_cache=True), app.journal, _now, confirm, tag)
+    if isinstance(cycle, str):
+        app.out.say(cycle)
         return False
     live = cycle.books[0]
     app.out.say(

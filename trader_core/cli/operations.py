@@ -59,7 +59,10 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         + (f", the latest {', '.join(missed[-3:])}" if missed else "")
     )
     if report["halted"]:
-        out.say(HALTED, "bold")
+        out.say(
+            HALTED + " Until then, each run sells all that it holds." * report["selling_all"],
+            "bold",
+        )
     out.items(
         f"{symbol} has no stop at the broker, for some or all of its shares."
         for symbol in report["unprotected"]

@@ -24,7 +24,7 @@ from trader_core.engine.market_data import (
     window_of,
 )
 from trader_core.execution.broker.corporate_actions import BrokerListing
-from trader_core.execution.broker.ownership import refuse_unknown_orders
+from trader_core.execution.broker.ownership import how_to_claim, refuse_unknown_orders
 from trader_core.execution.broker.survey import Survey, survey_account
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_ending
@@ -80,11 +80,15 @@ def plan_run(
             f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
             "Run a later day, or use `trader backtest` for the past."
         )
+    # Another journal's orders are no reason to keep a user from getting out.
+    shared = setup.shared or bool(books and not deciding)
     survey = survey_account(
-        setup.broker_name, setup.broker, journal, problems, setup.live, shared=setup.shared
+        setup.broker_name, setup.broker, journal, problems, setup.live, shared=shared
     )
     if survey:
-        refuse_unknown_orders(journal.path, survey.account.id, survey.unknown)
+        refuse_unknown_orders(journal, survey.account.id, survey.unknown)
+        if survey.other_tags and not books:
+            problems.warn("other_journal", how_to_claim(survey.other_tags))
     if is_open := as_of.live and (opened := calendar.last_opened(now)) > as_of.day:
         when = calendar.close(opened) + market.feed.delay
         notes.append(

@@ -25,7 +25,7 @@ from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listing import Listing
-from trader_core.journal.backups import back_up_after_run
+from trader_core.journal.backups import back_up_after_run, keep_an_earlier_journals
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
 from trader_core.journal.journal import Journal
@@ -100,6 +100,8 @@ def _run(
             calendar, snapshot = plan.data.calendar, plan.data.snapshot
             last_event = journal.events.last_id()
             journal.calls.close_interrupted()
+            if not (journal.header.kind or dry_run) and plan.turn.market:
+                keep_an_earlier_journals(path)
             if plan.books or plan.turn.market:
                 _record_context(setup, journal, plan, problems)
             listing = Listing(snapshot, calendar, plan.since, partial(_tell, journal, problems))

@@ -32,6 +32,12 @@ def back_up_before_migration(db: Database, path: Path, old_format: int) -> None:
     write_copy(db, _backup(path, f"{day}-format-{old_format}"))
 
 
+def keep_an_earlier_journals(path: Path) -> None:
+    """Before a new journal begins, take the last one's newest backup out of the rotation."""
+    if copies := _backups(path, _DAY):
+        copies[-1].replace(f"{copies[-1]}-earlier")
+
+
 def write_copy(db: Database, path: Path, *, durable: bool = True) -> None:
     """Put a copy of a database at `path`, whole or not at all. The caller holds a lock."""
     with replacing(path, locked=True) as draft:
@@ -50,13 +56,17 @@ def remove_logs(path: Path) -> None:
 
 
 def backups_of(path: Path) -> list[Path]:
-    return _backups(path, f"{_DAY}-format-[0-9]") + _backups(path, _DAY)
+    labels = f"{_DAY}-format-[0-9]", f"{_DAY}-earlier", _DAY
+    return [copy for label in labels for copy in _backups(path, label)]
+
+
+def newest_backup(path: Path) -> Path | None:
+    return max(backups_of(path), key=lambda copy: (copy.stat().st_mtime_ns, copy), default=None)
 
 
 def advice_after_damage(path: Path) -> str:
-    if not (copies := backups_of(path)):
+    if not (newest := newest_backup(path)):
         return "No backup lies beside it. Restore your own copy, or move it away to start again."
-    newest = max(copies, key=lambda copy: (copy.stat().st_mtime_ns, copy))
     return (
         f"Move it away, with any {path.name}-wal, and copy the backup {newest} to its place. "
         "At a real broker, `trader recover` then takes back what was sent after that backup."

@@ -74,6 +74,8 @@ class AccountState:
     """Up to this session, the account had no `trader-` order that the journal did not know."""
     run_after_open: date | None = None
     """The last session during which there was a run."""
+    after_two_opens: bool = False
+    """There was one during the session before that, too."""
     ignores_stops: str | None = None
     """The stamp of a broker plugin that has sent a stop as a plain sale."""
 

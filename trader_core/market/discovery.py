@@ -1,6 +1,7 @@
 """Adds a screener's candidates to the day's universe."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -12,7 +13,7 @@ from trader_core.api.symbols import canonical_symbol
 from trader_core.common.problems import Problems
 from trader_core.market.cache import Window
 from trader_core.market.feeds import DayFeeds
-from trader_core.market.loading import BarLoader, Loaded
+from trader_core.market.loading import FETCH_THREADS, BarLoader, Loaded
 
 _LOOKED_AT_PER_PLACE = 5
 
@@ -60,9 +61,11 @@ class Discovery:
     def _screened(self, feeds: DayFeeds, problems: Problems) -> list[str]:
         """Return the screens' symbols, taken from each in turn."""
         lists = []
-        for screen in self.screens:
+        with ThreadPoolExecutor(FETCH_THREADS) as pool:
+            asked = [pool.submit(self.screener.screen, one, feeds.as_of) for one in self.screens]
+        for screen, answer in zip(self.screens, asked, strict=True):
             try:
-                lists.append(list(self.screener.screen(screen, feeds.as_of)))
+                lists.append(list(answer.result()))
             except NoCoverage as error:
                 problems.warn("no_screen", f"No candidates from {screen}: {describe(error)}")
             except Exception as error:

@@ -32,6 +32,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
     bare = unprotected(books[0][1], orders) if account and live else []
     return {
         "halted": journal.halted_since,
+        "selling_all": journal.selling_all,
         "broker": journal.header.broker,
         "account": account and account.id,
         "unpaid_dividends": account and plain(account.unpaid_total()),

@@ -70,7 +70,8 @@ class Daemon:
         """A config that has been broken meanwhile leaves the schedule as it was."""
         try:
             with _fresh_keys():
-                schedule = self.read_schedule()
+                with suppress(Exception):  # The run meets the same cause, and notifies of it.
+                    schedule = self.read_schedule()
                 return self.run(), schedule
         except Exception as error:
             self.say(f"Error: {describe(error)}")

@@ -133,7 +133,7 @@ class Doctor:
             raise ServiceError(
                 problems.listed()[0].message if account is None else "trading is blocked"
             )
-        refuse_unknown_orders(self.path, account.id, survey.unknown if survey else ())
+        refuse_unknown_orders(journal, account.id, survey.unknown if survey else ())
         kind = "REAL MONEY" if broker.real_money else "paper"
         return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
 

@@ -39,15 +39,16 @@ def halt(
         journal.halt(now, selling_all=selling_all)
         journal.commit()
         result, live = Halt(), journal.header.live
-        if journal.header.broker != "sim":
+        if not (simulated := journal.header.broker == "sim"):
             _cancel_at_broker(journal, broker, result)
-        elif live:
+        if live:
             with suppress(Busy), locked(path):  # Or else the next run cancels them.
                 book = journal.books.load()[live]
-                if book.buys and _were_due(book, journal, now):
+                if simulated and book.buys and _were_due(book, journal, now):
                     result.filled = list(book.buys)
                 else:
-                    result.cancelled = book.cancel_buys()
+                    sent = {order.decision for order in journal.broker.open_orders()}
+                    result.cancelled += book.cancel_buys(except_for=sent)
                     journal.books.save(live, book)
                 journal.commit()
         if result.cancelled and (span := journal.days.span()):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
-from trader_core.api.broker import AccountOrder
+from trader_core.api.broker import AccountOrder, Broker
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
@@ -16,37 +16,52 @@ from trader_core.common.progress import silently
 from trader_core.config.setup import Setup
 from trader_core.engine.market_data import load_bars, window_of
 from trader_core.engine.run import Clock, reconcile
-from trader_core.execution.broker.ownership import new_tag
+from trader_core.execution.broker.ownership import how_to_claim, new_tag, restore_first
 from trader_core.execution.broker.survey import Survey, survey_account
+from trader_core.journal.backups import keep_an_earlier_journals
 from trader_core.journal.broker import AccountState, BrokerOrder, Kind
 from trader_core.journal.file import locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar, calendar_of
 
-Confirm = Callable[[Sequence[AccountOrder], Mapping[str, Decimal]], None]
-"""Gets the orders and the account's shares of their symbols, and raises unless the user agrees."""
+Confirm = Callable[[Sequence[AccountOrder], Mapping[str, Decimal], str], None]
+"""Gets the orders, their symbols' shares and any advice, and raises unless the user agrees."""
 
 
-def recover(setup: Setup, path: Path, clock: Clock, confirm: Confirm) -> Cycle | None:
-    """Return None if the journal knows everything. No order is sent or cancelled."""
-    if setup.broker is None or setup.live is None:
+def recover(
+    setup: Setup, path: Path, clock: Clock, confirm: Confirm, tag: str | None = None
+) -> Cycle | str:
+    """Return a sentence if there is nothing to recover. No order is sent or cancelled."""
+    if (broker := setup.broker) is None or setup.live is None:
         raise InputError("The sim broker has no account to recover from. Restore a backup.")
     with locked(path):
         with reading(path, missing_ok=True) as journal:
             problems, is_new = Problems(), journal.broker.account() is None
             survey = survey_account(
-                setup.broker_name, setup.broker, journal, problems, setup.live, shared=setup.shared
-            )
+                setup.broker_name, broker, journal, problems, setup.live,
+                shared=setup.shared, claimed=tag,
+            )  # fmt: skip
+            advice, has_books = restore_first(journal), bool(journal.books.names())
         if survey is None:
             raise InputError(problems.listed()[0].message)
         if not survey.unknown:
-            return None
+            others = how_to_claim(survey.other_tags) if survey.other_tags else ""
+            return f"The journal knows every order of its own. {others}".strip()
+        if is_new and has_books:
+            raise InputError(
+                f"{path} has books that never traded at this account. Move it away, or name "
+                "a new journal, and recover into that."
+            )
         try:
-            shares = dict(setup.broker.positions())
+            shares = dict(broker.positions())
+            wanted = (
+                _of_open_trades(survey.unknown, shares, broker, clock) if is_new else survey.unknown
+            )
         except Exception as error:
             raise InputError(f"The {setup.broker_name} broker failed: {describe(error)}") from None
-        wanted = _of_open_trades(survey.unknown, shares) if is_new else survey.unknown
-        confirm(wanted, {order.symbol: shares.get(order.symbol, ZERO) for order in wanted})
+        confirm(wanted, {order.symbol: shares.get(order.symbol, ZERO) for order in wanted}, advice)
+        if is_new:
+            keep_an_earlier_journals(path)
         with writing(path) as journal:
             _take_back(setup, setup.live, journal, survey, wanted, clock)
             journal.commit()
@@ -54,16 +69,30 @@ def recover(setup: Setup, path: Path, clock: Clock, confirm: Confirm) -> Cycle |
 
 
 def _of_open_trades(
-    orders: Sequence[AccountOrder], shares: Mapping[str, Decimal]
+    orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], broker: Broker, clock: Clock
 ) -> list[AccountOrder]:
-    """Return the orders since the last buy of each symbol that is held or about to be."""
-    entered = {
-        order.symbol: order.submitted
+    """Return the open orders, and those since the last buy of what is held, under any symbol."""
+    symbols, days = sorted({o.symbol for o in orders}), (orders[0].submitted.date(), clock().date())
+    actions = sorted(broker.corporate_actions(symbols, *days), key=lambda action: action.ex_date)
+    buys = [o for o in orders if o.side == "buy" and (o.status.filled or not o.status.final)]
+    entered: dict[str, datetime] = {}
+    for buy in {buy.symbol: buy for buy in buys}.values():
+        names = {buy.symbol}
+        for action in actions:
+            if (
+                action.new_symbol
+                and action.symbol in names
+                and action.ex_date > buy.submitted.date()
+            ):
+                names.add(action.new_symbol)
+        if not buy.status.final or any(shares.get(name) for name in names):
+            entered = dict.fromkeys(names, buy.submitted) | entered
+    return [
+        order
         for order in orders
-        if order.side == "buy"
-        and (not order.status.final or (order.status.filled and shares.get(order.symbol)))
-    }
-    return [o for o in orders if o.symbol in entered and o.submitted >= entered[o.symbol]]
+        if not order.status.final
+        or (order.symbol in entered and order.submitted >= entered[order.symbol])
+    ]
 
 
 def _take_back(
@@ -81,11 +110,6 @@ def _take_back(
     state, name = journal.broker.account(), header.live or live
     if state:
         book = journal.books.load()[name]
-    elif journal.books.names():
-        raise InputError(
-            f"{journal.path} has books that never traded at this account. Move it away, or name "
-            "a new journal, and recover into that."
-        )
     else:
         state = AccountState(survey.account.id, new_tag(journal.path))
         first = min((tickets[o.client_id].day for o in wanted), default=calendar.last_closed(now))
@@ -107,7 +131,10 @@ def _take_back(
         if not (last := ticket.symbol in prices and prices[ticket.symbol].last_close(ticket.day)):
             raise InputError(f"The feed has no price of {ticket.symbol}. Try again once it has.")
         ticket.decision, orders = 0, book.buys if ticket.kind == "buy" else book.sells
-        orders[ticket.symbol] = Order(0, ticket.day, ticket.quantity, last[0], ticket.stop)
+        allowed_for = calendar.after(ticket.day)  # Its stop was sent with that open's action in it.
+        orders[ticket.symbol] = Order(
+            0, ticket.day, ticket.quantity, last[0], ticket.stop, allowed_for
+        )
     journal.books.save(name, book, setup.config_hashes.get(name))
     journal.broker.save(state, tickets.values())
 

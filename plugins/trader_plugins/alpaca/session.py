@@ -6,6 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 import requests
+from requests.adapters import HTTPAdapter
 from urllib3 import exceptions as urllib3_errors
 
 from trader_core import redact_parts
@@ -13,6 +14,8 @@ from trader_plugins.http import Deadline, Outage, Refusal, Service
 from trader_plugins.http.proxy import naming, proxy_for
 
 _CHUNK_BYTES = 2**16
+
+_CONNECTIONS = 64  # With fewer than there are threads, urllib3 logs a warning for each.
 
 
 class AlpacaSession(requests.Session):
@@ -23,6 +26,8 @@ class AlpacaSession(requests.Session):
 
     def __init__(self, service: Service) -> None:
         super().__init__()
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
         self._service = service
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:

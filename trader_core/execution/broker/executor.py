@@ -130,12 +130,15 @@ class BrokerExecutor:
             return
         store, sender = self._store, self._sender
         self._fetch_actions({*store.book.buys, *store.book.positions})
-        if sender.market_is_open:
-            store.account.run_after_open = sender.today
+        state, today = store.account, sender.today
+        if sender.market_is_open and state.run_after_open != today:
+            last = state.run_after_open
+            state.after_two_opens = bool(last and store.calendar.after(last) == today)
+            state.run_after_open = today
         exposure = Exposure(
             store, self._disputed, self._coming(), self._split_early, sender.unknown
         )
-        has_mornings = store.account.runs_after_open(self._today)
+        has_mornings = state.after_two_opens and state.run_after_open == today
         stops = StopKeeper(store, sender, exposure, self._broker.adjusts_stops, has_mornings)
         OrderManager(
             store,

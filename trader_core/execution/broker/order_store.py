@@ -112,7 +112,8 @@ class OrderStore:
             ticket.decision or 0, ticket.day, ticket.quantity, float(fill.price), ticket.stop
         )
         if ticket.kind == "buy":
-            order = book.buys.get(symbol, order)
+            if (pending := book.buys.get(symbol)) and pending.decision == ticket.decision:
+                order = pending
             book.bought(fill.day, symbol, order, fill.quantity, fill.price, fill.fee, market_price)
         elif position := book.positions.get(symbol):
             quantity, sale = min(fill.quantity, position.quantity), ticket.kind == "sell"

@@ -18,7 +18,7 @@ from trader_core.execution.broker.sender import CancelPending, Sender
 from trader_core.journal.broker import BrokerOrder
 
 _ASSUMED_LIFE, _RENEW_AHEAD, _LAST_WEEK = (timedelta(days=days) for days in (90, 35, 7))
-_NEAR, _FAR_OFF = Decimal("0.01"), Decimal("0.02")
+_NEAR, _FAR_BELOW = Decimal("0.01"), Decimal("0.9")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,7 @@ class StopKeeper:
     broker_adjusts: bool | None
     """Whether the broker adjusts a plain stop for a split; None if it may or may not."""
     runs_after_open: bool
+    """There was such a run today and on the session before, so one can be counted on."""
 
     def protect(self, symbol: str, *, adjusting: bool) -> None:
         """Unless `adjusting`, leave alone what rests: a sale may be about to follow."""
@@ -155,8 +156,8 @@ class StopKeeper:
         close = self.store.book.positions[stop.symbol].price
         factor = ex.scale(close) if ex else 1
         would_fire = factor < 1 and float(stop.stop * (1 + _NEAR)) >= close * factor
-        far_off = not self.runs_after_open and abs(stop.stop / price - 1) > _FAR_OFF
-        return expiring or would_fire or far_off
+        useless = not self.runs_after_open and stop.stop < price * _FAR_BELOW
+        return expiring or would_fire or useless
 
     def _expires_within(self, stop: BrokerOrder, days: timedelta) -> bool:
         return (stop.expires or stop.day + _ASSUMED_LIFE) - self.sender.today <= days

@@ -8,7 +8,7 @@ from trader_core.api.broker import Account, AccountOrder, Broker
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.problems import Problems
-from trader_core.execution.broker.ownership import tag_of, unknown_orders
+from trader_core.execution.broker.ownership import own_tags, tag_of, unknown_orders
 from trader_core.journal.journal import Journal
 
 _OVERLAP = timedelta(days=4)
@@ -20,6 +20,8 @@ class Survey:
     unknown: Sequence[AccountOrder]
     others_buys: Sequence[AccountOrder]
     """The open buys that are not this journal's."""
+    other_tags: Sequence[str]
+    """Those of the other journals that have open trades at a shared account."""
 
 
 def fetch_account(
@@ -52,13 +54,18 @@ def survey_account(
     live: str | None,
     *,
     shared: bool,
+    claimed: str | None = None,
 ) -> Survey | None:
-    """Return None where `fetch_account` does, or if the broker fails to list its orders."""
+    """Return None where `fetch_account` does, or if the broker fails to list its orders.
+
+    The orders of a `claimed` tag are taken to be those of a lost copy of this journal.
+    """
     if not (account := fetch_account(name, broker, journal, problems, live)) or not broker:
         return None
     state = journal.broker.account()
+    since = state.surveyed if state and not claimed else None
     try:
-        orders = broker.orders(state.surveyed - _OVERLAP if state and state.surveyed else None)
+        orders = broker.orders(since - _OVERLAP if since else None)
         known = journal.broker.client_ids() if orders else set()
         others = [order for order in orders if order.client_id not in known]
         shares = broker.positions() if any(tag_of(order.client_id) for order in others) else {}
@@ -66,9 +73,12 @@ def survey_account(
         problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
         return None
     book = journal.books.load().get(journal.header.live or "") if state and shares else None
-    return Survey(
-        account, unknown_orders(journal, book, others, shares, shared=shared), open_buys(others)
-    )
+    unknown, tags = unknown_orders(journal, book, others, shares), set[str | None]()
+    if unknown and (shared or claimed):
+        own = (claimed,) if claimed else own_tags(journal)
+        tags = {tag_of(order.client_id) for order in unknown if not order.client_id.startswith(own)}
+        unknown = [order for order in unknown if order.client_id.startswith(own)]
+    return Survey(account, unknown, open_buys(others), sorted(filter(None, tags)))
 
 
 def open_buys(orders: Sequence[AccountOrder]) -> list[AccountOrder]:
