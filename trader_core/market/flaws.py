@@ -94,6 +94,9 @@ def _is_a_spike(bars: Bars, row: int) -> bool:
 def swings(symbol: str, bars: Bars, gaps: Series, real: Collection[date]) -> Iterator[Flaw]:
     """Yield each jump that is undone by the close, and each threefold move within a day."""
     within = bars.close / bars.open
+    moves = np.append(gaps, within)
+    if moves.min(initial=1) > _OPEN_GAP and moves.max(initial=1) < 1 / _OPEN_GAP:
+        return
     undone = (np.minimum(gaps, 1 / gaps) <= _OPEN_GAP) & ~_lasts(gaps, gaps * within)
     for row in np.flatnonzero(undone | (np.maximum(within, 1 / within) >= _SPIKE)).tolist():
         if row and (day := bars.day(row)) not in real:
