@@ -5,8 +5,9 @@ import pytest
 from support.floor import at
 from support.http import LoopbackServer
 from support.made_up_market import DAYS, ISO, equities, fills, holdings, notes, said
-from support.model_server import day_of, symbol_of
+from support.model_server import answer, day_of, symbol_of
 from support.project import LLM_BOOK
+from trader_core.journal.file import locked
 from trader_core.testing import flat_bars, random_walk
 from trader_core.tools.halt import halt
 
@@ -236,3 +237,15 @@ def test_missed_days_before_a_halt_are_not_halted(books):
     halt(books.folder / "trader.db", at(DAYS[4], 12), lambda: None, may_create=False)
     books.run(5)
     assert f"main was halted from {ISO[4]} to {ISO[5]}" in notes(books.results)
+
+
+def test_a_preview_leaves_out_a_buy_that_the_halted_run_will_cancel(project, model):
+    project.prices(AAA=flat_bars(5))
+    model.script = lambda user: answer("buy")
+    project.configure('live = "llm"', model.table(), LLM_BOOK)
+    project.run("2020-01-02")
+    with locked(project.journal):  # As during a run, so that the buy stays for the next one.
+        project("halt")
+    shown = project.json("prompt", "AAA", "--as-of", "2020-01-03")["user"]
+    project.run("2020-01-03")
+    assert shown == model.prompts[-1]

@@ -11,6 +11,7 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.llm.prompts import build_prompts
 from trader_core.deciders.rules import RuleDecider
+from trader_core.engine.changes import halt_began
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import (
@@ -84,7 +85,8 @@ def preview(
 
         previewer, problems = _Previewer(template, journal, notes), Problems()
         roster = Roster(setup, journal, data.snapshot, {name: previewer})
-        roster.resume(stored, Listing(data.snapshot, calendar, window.start, lambda notice: None))
+        listing = Listing(data.snapshot, calendar, window.start, lambda notice: None)
+        roster.resume(stored, listing, halt_began(journal, as_of))
         turn = Turn(data.snapshot.days, data.view(DayFeeds(market.sources, as_of)))
         Engine(setup, journal, calendar, roster, SparseLog(), problems).run([turn])
     if previewer.prompt is None:

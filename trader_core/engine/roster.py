@@ -58,9 +58,7 @@ class Roster:
         self.notes: list[str] = []
         self._ready = False
 
-    def resume(
-        self, stored: Mapping[str, Book], listing: Listing, halted: datetime | None = None
-    ) -> None:
+    def resume(self, stored: Mapping[str, Book], listing: Listing, halted: datetime | None) -> None:
         """Take the journal's books along, with what has come to light about their past."""
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
