@@ -97,7 +97,7 @@ def test_it_reads_the_config_anew_for_each_run(floor, monkeypatch):
         else:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("trader_core.cli.trading._now", lambda: now)
+    monkeypatch.setattr("trader_core.cli.trading.utc_now", lambda: now)
     monkeypatch.setattr("trader_core.tools.daemon.Daemon.__init__.__defaults__", (sleep,))
     said = floor.project("daemon").stdout
     assert said.index("Error:") < said.index("third") < said.index("Stopped.")

@@ -35,7 +35,7 @@ def holding(floor):
 @pytest.fixture
 def recover(floor, monkeypatch):
     def recover(*options, **keywords):
-        monkeypatch.setattr(interventions, "_now", lambda: at(floor.day, 19).astimezone(UTC))
+        monkeypatch.setattr(interventions, "utc_now", lambda: at(floor.day, 19).astimezone(UTC))
         return floor.project("recover", *options, **keywords)
 
     return recover
@@ -222,7 +222,7 @@ def test_sell_all_halts_and_also_sells_what_no_run_has_seen_yet(holding, monkeyp
     holding.plan(AAA={"action": "sell", "size_pct": 30}, BBB="buy")
     holding.run()
     holding.open(THU, AAA=100, BBB=50)
-    monkeypatch.setattr(interventions, "_now", lambda: at(THU, 10))
+    monkeypatch.setattr(interventions, "utc_now", lambda: at(THU, 10))
     assert "Sold 20 BBB at 50.00" in holding.project("sell", "--all").stdout
     assert (holding.account.positions, holding.account.open_orders()) == ({}, [])
     assert holding.project.json("status")["halted"]

@@ -1,7 +1,6 @@
 """The commands with which a user steps in."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -11,8 +10,9 @@ from trader_core.api import fmt
 from trader_core.api.broker import AccountOrder
 from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
-from trader_core.cli.operations import HALTED
 from trader_core.cli.options import AMOUNT, SYMBOL, allowing_real_money, by_book
+from trader_core.common.clock import utc_now
+from trader_core.common.notices import HALTED
 
 
 @command("trader halt", reports=False)
@@ -29,7 +29,7 @@ def _halt(app: App, *, selling_all: bool) -> bool:
 
     done = tool.halt(
         app.journal,
-        _now(),
+        utc_now(),
         lambda: app.builder.broker(),
         may_create=app.has_config and not selling_all,
         selling_all=selling_all,
@@ -66,9 +66,9 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     require_consent(setup.broker if setup else None, real_money)
     try:
         # Whatever can refuse the command does so here, before anything is queued.
-        books = reconcile(setup, app.journal, _now).books if setup else []
+        books = reconcile(setup, app.journal, utc_now).books if setup else []
         faults = everything and _halt(app, selling_all=True)
-        tool.sell(app.journal, symbol, _now())
+        tool.sell(app.journal, symbol, utc_now())
     except Busy:
         if symbol:
             raise
@@ -78,7 +78,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     if setup is None:
         app.out.say(f"The simulator sells {symbol or 'every holding'} at the next open.")
         return faults
-    cycle = send_orders(setup, app.journal, _now)
+    cycle = send_orders(setup, app.journal, utc_now)
     live = cycle.books[0]
     for trade in (*books[0].fills, *live.fills):
         verb = "Bought" if trade.side == "buy" else "Sold"
@@ -127,7 +127,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
                 "Not confirmed, so nothing was changed. --yes goes ahead without asking."
             )
 
-    cycle = tool.recover(app.builder.for_run(write_cache=True), app.journal, _now, confirm, tag)
+    cycle = tool.recover(app.builder.for_run(write_cache=True), app.journal, utc_now, confirm, tag)
     if isinstance(cycle, str):
         app.out.say(cycle)
         return False
@@ -137,10 +137,6 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
         "run checks its stops. If that cash is not right, use `trader deposit` or `withdraw`."
     )
     return tell_problems(cycle.problems)
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)
 
 
 @command("trader resume", reports=False)

@@ -7,8 +7,7 @@ from typing import Any
 from trader_core.api import fmt
 from trader_core.api.cycle import Problem
 from trader_core.cli.app import App, command
-
-HALTED = "Halted: the live book makes no new entries until `trader resume`."
+from trader_core.common.notices import HALTED
 
 
 @command("trader doctor\ntrader doctor --json")

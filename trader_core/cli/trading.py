@@ -1,7 +1,7 @@
 """`run`, `daemon` and `backtest`."""
 
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, allowing_real_money, spends_money
+from trader_core.common.clock import utc_now
 
 
 @command("trader run\ntrader run --dry-run\ntrader run --as-of 2025-03-14")
@@ -59,15 +60,11 @@ def daemon(app: App, real_money: bool) -> None:
 
     def run_once() -> bool:
         fresh = replace(app)
-        cycle = fresh.project.run(real_money=real_money, journal=fresh.journal, clock=_now)
+        cycle = fresh.project.run(real_money=real_money, journal=fresh.journal, clock=utc_now)
         _show_cycle(app, cycle)
         return tell_problems(cycle.problems)
 
-    Daemon(read_schedule, run_once, app.out.say, _now).serve()
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)
+    Daemon(read_schedule, run_once, app.out.say, utc_now).serve()
 
 
 def _show_cycle(app: App, cycle: Cycle) -> None:

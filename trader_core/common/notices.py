@@ -3,6 +3,7 @@
 from datetime import date
 from typing import NamedTuple
 
+HALTED = "Halted: the live book makes no new entries until `trader resume`."
 LEFT_OUT = ("bad_bar", "bad_bars", "bad_split", "doubtful_dividend")
 OF_PRICES = (*LEFT_OUT, "feed_warning", "jump", "swing", "like_a_split")
 """The kinds that each command finds anew in the prices, and that end once they are settled."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
+from trader_core.common.clock import utc_now
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import BookSetup, Setup
@@ -30,7 +31,6 @@ from trader_core.engine.market_data import (
 )
 from trader_core.engine.processes import share_out, simulate_shares
 from trader_core.engine.roster import Roster
-from trader_core.engine.run import utc_now
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft
 from trader_core.journal.file import has_old_format, locked, reading

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,8 @@ from trader_core.api.broker import Broker
 from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
-from trader_core.common.notices import Notice
+from trader_core.common.clock import Clock
+from trader_core.common.notices import HALTED, Notice
 from trader_core.common.problems import CutShort, Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup
@@ -30,12 +31,6 @@ from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
-
-Clock = Callable[[], datetime]
-
-
-def utc_now() -> datetime:
-    return datetime.now(UTC)
 
 
 def run(
@@ -125,7 +120,7 @@ def _run(
 
             notes = [*plan.notes, *roster.notes]
             if plan.turn.market and journal.halted_since:
-                notes.append("Halted: the live book makes no new entries until `trader resume`.")
+                notes.append(HALTED)
             books = [_summary(m, setup, journal, plan.day, last_event) for m in roster.in_config()]
             if not dry_run:
                 listed += _back_up(journal)

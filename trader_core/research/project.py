@@ -10,6 +10,7 @@ from typing import Any, Self
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
+from trader_core.common.clock import Clock, utc_now
 from trader_core.common.progress import Progress, silently
 from trader_core.config.build import Builder
 from trader_core.config.file import ConfigFile
@@ -17,7 +18,7 @@ from trader_core.config.registry import class_source
 from trader_core.deciders.llm.estimates import Confirm, Estimate
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.observers import observed
-from trader_core.engine.run import Clock, run, utc_now
+from trader_core.engine.run import run
 from trader_core.research.arguments import (
     Day,
     Names,

@@ -10,9 +10,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from trader_core.api.secrets import describe
+from trader_core.common.clock import Clock
 from trader_core.common.signals import handling_interrupts
 from trader_core.config.build import Builder
-from trader_core.engine.run import Clock
 from trader_core.market.calendar import calendar_of
 
 _AFTER_OPEN = _AFTER_BARS = timedelta(minutes=5)

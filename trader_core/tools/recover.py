@@ -11,11 +11,12 @@ from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Book, Order, scale_price
+from trader_core.common.clock import Clock
 from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
 from trader_core.config.setup import Setup
 from trader_core.engine.market_data import load_bars, window_of
-from trader_core.engine.run import Clock, reconcile
+from trader_core.engine.run import reconcile
 from trader_core.execution.broker.ownership import how_to_claim, new_tag, restore_first
 from trader_core.execution.broker.survey import Survey, survey_account
 from trader_core.journal.backups import keep_an_earlier_journals
