@@ -9,6 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import backtests
+import comparing
 import daily
 from measuring import Result
 
@@ -18,6 +19,8 @@ WORKS = {
     "scaling": backtests.scaling,
     "model": daily.slow_model,
     "journal": daily.large_journal,
+    "compare": comparing.rule_books,
+    "compare-models": comparing.model_books,
     "help": daily.help_time,
 }
 

@@ -71,7 +71,7 @@ def test_trader_feeds(project):
         RSI,
     )
     project.run(DAY)
-    assert project.json("why", 1)["inputs"] == {"close": 7, "rsi": None}
+    assert project.json("why", 1)["inputs"] == {"close": 7, "rsi": None, "outlook": None}
 
 
 def test_trader_models(project):

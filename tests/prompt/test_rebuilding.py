@@ -97,6 +97,14 @@ def forge(recorded, old, new, reseal):
     )
 
 
+def test_a_replay_names_the_section_that_has_a_new_version(recorded):
+    newer = SECTION.replace('"1"', '"2"')
+    recorded.write("target.py", newer.replace("Target: ", "Goal: "))
+    assert "target@1 -> target@2" in recorded("replay").stdout
+    recorded.write("target.py", newer.replace("Target: ", "{facts['new'].upper()}"))
+    assert "target@2 cannot render" in recorded("replay", "--book", "llm", exits=2).stderr
+
+
 def test_new_wording_without_a_new_version_faults_that_book_alone(recorded):
     recorded.write("target.py", SECTION.replace("Target: ", "Goal: "))
     assert "section target@1" in recorded.run(DAYS[2], exits=1).stderr

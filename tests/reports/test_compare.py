@@ -51,6 +51,11 @@ def test_the_metrics_agree_with_empyrical(project, backtested):
         "sortino": empyrical.sortino_ratio,
         "max_drawdown": empyrical.max_drawdown,
     }
+    market = series["I"].pct_change().iloc[1:].to_numpy()
+    for name, row in by_name(report).items():
+        returns = series[name].pct_change().iloc[1:].to_numpy()
+        alpha, beta = empyrical.alpha_beta(returns, market, annualization=1)
+        assert (row["alpha"], row["beta"]) == pytest.approx((alpha * 252, beta))
     for name, row in {**by_name(report), "I": report["benchmark"]}.items():
         returns = series[name].pct_change().iloc[1:]
         assert {key: row[key] for key in peers} == pytest.approx(
@@ -135,6 +140,8 @@ def test_model_cost_comes_off_the_net_return(project, trader):
     assert (llm["total_return"], Decimal(llm["model_cost"])) == (0, 30)
     assert llm["net_return"] == pytest.approx(-30 / 100_000, rel=1e-3)
     assert llm["verdict"] == "behind"
+    assert "the gap is the model's bill: llm paid $30.00 more" in llm["gap"]["sentence"]
+    assert "a year" not in llm["gap"]["sentence"]
 
 
 def test_outcomes_are_pending_until_their_day_and_left_out_of_scores(project, trader):
@@ -165,12 +172,30 @@ def test_outcomes_are_pending_until_their_day_and_left_out_of_scores(project, tr
     assert compare(project, trader)["blocked"][0]["later"]["5"] == pytest.approx(0.30)
 
 
+def test_books_agree_when_they_want_the_same_position_in_other_words(project, trader):
+    trader.bars.update(A=random_walk(40), B=random_walk(40, seed=1))
+    trader.model.script = lambda r: answer("buy" if symbol_of(r.user) == "A" else "sell")
+    follow(trader, {(0, "A"): BUY}, '[books.llm]\nstrategy = "llm"\nmodel = "scripted"')
+    trader.backtest()
+    report = compare(project, trader)
+    [pair], [sides] = report["agreement"], report["disagreement_scores"]
+    assert (pair["decisions"], pair["agreed"], pair["either_acted"]) == (80, 1, 1)
+    assert (sides["count"], report["disagreements"]) == (0, [])
+
+
+def test_a_gap_that_may_be_noise_gets_no_forecast(project, backtested):
+    report = compare(project, backtested, "--from", DAYS[100], "--to", DAYS[122])
+    for book in report["books"][1:]:
+        assert "more" not in book["gap"]["sentence"].replace("or more", "")
+        assert "returns will show only a gap of" in book["gap"]["sentence"]
+
+
 def test_a_backtest_counts_the_holds_that_it_does_not_store(project, trader):
     trader.bars.update(A=flat_bars(10), B=flat_bars(10))
     follow(trader, {(0, "A"): BUY}, IDLE)
     trader.backtest()
     [pair] = compare(project, trader)["agreement"]
-    assert (pair["decisions"], pair["agreed"], pair["agreed_when_either_acted"]) == (20, 0.95, 0)
+    assert (pair["decisions"], pair["agreed"], pair["agreed_when_either_acted"]) == (20, 0.5, 0)
 
 
 @pytest.mark.parametrize(
@@ -190,20 +215,28 @@ def test_a_change_starts_a_segment_that_is_pooled_only_aloud(project, old, new, 
     project.run(*DAYS[3:6])
     report, pooled = project.json("compare"), project.json("compare", "--pool")
     assert [s["from"] for s in report["segments"] if named in s["changed"]] == [str(DAYS[3])]
-    assert (report["from"], report["books"][1]["gap"]["days"]) == (str(DAYS[3]), 2)
+    assert [book["since"] for book in report["books"]] == [report["from"], str(DAYS[3])]
+    assert report["from"] == str(DAYS[0 if "buy_below" in old else 3])
+    assert report["books"][1]["gap"]["days"] == 2
     assert (pooled["from"], pooled["books"][1]["gap"]["days"]) == (str(DAYS[0]), 5)
     for joined in (pooled, project.json("compare", "--from", DAYS[0])):
         assert any("pool" in note and named in note for note in joined["notes"])
 
 
-def test_a_later_book_starts_the_table_and_leaves_older_verdicts_their_days(project):
+def test_a_later_book_shows_from_its_own_first_day_and_leaves_the_others_theirs(project):
     project.prices(A=flat_bars(9))
     project.configure(RULE_BOOKS)
     project.run(*DAYS[:3])
     project.configure(RULE_BOOKS.replace('[books.turtle]\nstrategy = "turtle"', IDLE))
     project.run(*DAYS[3:6])
     report = project.json("compare")
-    assert report["from"] == str(DAYS[3])
+    assert [report["from"], *(book["since"] for book in report["books"])] == [
+        str(DAYS[row]) for row in (0, 0, 0, 3)
+    ]
+    assert f"idle began on {DAYS[3]}, and its figures cover only the days since." in report["notes"]
+    assert f"Since {DAYS[0]} {DAYS[0]} {DAYS[3]}" in " ".join(project("compare").stdout.split())
+    assert project("compare", "--html", "page.html")
+    assert (project.folder / "page.html").read_text().count("<figure>") == 2
     assert {b["name"]: b["gap"]["from"] for b in report["books"][1:]} == {
         "bollinger": str(DAYS[0]),
         "idle": str(DAYS[3]),

@@ -1,6 +1,7 @@
 """Real prompts through both providers to a real, tiny model. It tests shape and safety only."""
 
 import os
+import re
 
 import pytest
 
@@ -38,7 +39,12 @@ def test_record_verify_and_replay(project):
         assert story["cost"] is None
         assert story["fault"] == parse_decision(story["reply"], story["stop_reason"]).fault
         assert not story["fault"] or (story["action"], story["quantity"]) == ("hold", None)
-    assert stories[1]["reply"].lstrip().startswith("{")
+        assert story["outlook"] == parse_decision(story["reply"], story["stop_reason"]).outlook
+    recorded = {row["book"]: row["outlook"] for row in project.json("export", "outlooks")}
+    assert recorded == {s["book"]: s["outlook"] for s in stories if s["outlook"] is not None}
+    # Ollama holds a reply to the schema at its OpenAI address, and not at its Anthropic one.
+    assert re.search(r'"outlook":\s*-?[0-5]\b', stories[1]["reply"])
+    assert stories[1]["fault"] or "openai" in recorded
     assert project.json("verify")["rebuilt"] == 2
 
     report = project.json(

@@ -75,6 +75,38 @@ def test_without_a_section_shows_the_shift_and_what_each_side_would_have_had(pro
     assert "more than noise" in project("replay", "--without", "news").stdout
 
 
+def test_a_change_of_word_is_counted_and_tested_apart_from_one_of_position(project, model):
+    def script(user):
+        if "profit warning" in user:
+            return answer("sell")
+        return answer("buy" if symbol_of(user) == "A" else "hold")
+
+    record(project, model, script)
+    report = project.json("replay", "--without", "news", "--yes")
+    position = report["position"]
+    assert (report["changed"], position["changed"], position["change_rate"]) == (20, 10, 0.25)
+    assert {(c["symbol"], c["position_changed"]) for c in report["changes"]} == {
+        ("A", True),
+        ("B", False),
+    }
+    assert position["scored"] == {"1": 9, "5": 5, "20": 0}
+    shown = " ".join(project("replay", "--without", "news").stdout.split())
+    assert "Position 10 (25.0%)" in shown
+    assert "of 9 of 5 of 0" in shown
+    only_words = project.json("replay", "--without", "news", "--symbol", "B")
+    assert (only_words["above_noise"], only_words["position"]["above_noise"]) == (True, False)
+
+
+def test_later_returns_run_from_the_next_open(project, model):
+    closes = 100 * 1.01 ** np.arange(10)
+    project.prices(A=make_bars(closes, open=closes))
+    project.configure(model.table(), LLM_BOOK + SECTIONS)
+    project.run(*DAYS[:2])
+    model.script = lambda user: answer("buy")
+    change, _ = project.json("replay", "--yes")["changes"]
+    assert change["new_later"]["1"] == pytest.approx(0)
+
+
 def test_leaving_a_section_out_gives_the_very_prompt_of_a_book_without_it(project, model):
     other = LLM_BOOK.replace("books.llm", "books.other") + SECTIONS.replace('"news", ', "")
     record(project, model, wary_of_news, other)

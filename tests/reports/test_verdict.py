@@ -56,24 +56,17 @@ def test_an_information_ratio_of_three_is_usually_found():
     assert found / RUNS >= 0.75
 
 
-def test_the_radius_is_the_published_one_and_the_wait_is_when_it_would_be_crossed():
+def test_the_radius_is_the_published_one():
     differences = np.tile([0.012, -0.008], 50)
     a, t, m = 0.05 / 3, 100, np.mean(differences**2)
     r = (math.log(1 - 2 * math.log(a)) - 2 * math.log(a)) / 252
     radius = math.sqrt(m * 2 * (t * r + 1) / (t**2 * r) * math.log(math.sqrt(t * r + 1) / a))
     verdict = judge(differences, 3)
-    assert (verdict.low, verdict.high) == pytest.approx(
-        ((0.002 - radius) * 252, (0.002 + radius) * 252)
-    )
-    then = t + verdict.days_needed
-    assert [judge(np.resize(differences, (then + more) // 2 * 2), 3).word for more in (-2, 2)] == [
-        "undecided",
-        "ahead",
-    ]
+    assert (verdict.low, verdict.high) == pytest.approx((0.002 - radius, 0.002 + radius))
 
 
 def test_there_is_no_verdict_before_day_20():
-    assert [judge(np.full(days, -0.01), 1).gap is None for days in (19, 20)] == [True, False]
+    assert [judge(np.full(days, -0.01), 1).low is None for days in (19, 20)] == [True, False]
 
 
 def test_samples_of_one_group_count_as_one():

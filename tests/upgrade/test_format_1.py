@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -22,13 +23,36 @@ def as_in(old, new):
     return new
 
 
+def to_nine_places(value):
+    if isinstance(value, dict):
+        return {key: to_nine_places(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return list(map(to_nine_places, value))
+    return pytest.approx(value, abs=1e-9) if isinstance(value, float) else value
+
+
 def assert_reports_are_as_pinned(released, but=()):
     for command, old in released.reports.items():
         if not command.startswith(but):
             new = released.project.json(*command.split())
             if command == "status":
                 new["missed_days"] = [d for d in new["missed_days"] if d <= str(released.day)]
-            assert as_in(old, new) == old, command
+            if command.startswith("compare"):
+                old, new = comparable(released, command, old, new)
+            assert as_in(old, new) == to_nine_places(old), command
+
+
+def comparable(released, command, old, new):
+    """Format 1's release cut the table to its newest segment, and compared words, not positions."""
+    table = released.project.json(*command.split(), "--from", old["from"])
+    for book, whole in zip(table["books"], new["books"], strict=True):
+        book |= {"verdict": whole["verdict"], "gap": whole["gap"]}
+    assert table["from_the_close_until"] > table["from"]
+    changed = ("notes", "agreement", "disagreement_scores", "disagreements", "gap_by_symbol")
+    old = {key: value for key, value in deepcopy(old).items() if key not in changed}
+    for gap in filter(None, (book["gap"] for book in old["books"])):
+        del gap["days_needed"], gap["sentence"]
+    return old, table
 
 
 def keep_llm_1(project):

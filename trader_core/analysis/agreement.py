@@ -1,131 +1,116 @@
-"""Where the books differ, and how that turned out."""
+"""Where the books wanted different positions, and how that turned out."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.analysis.attribution import gap_by_symbol
 from trader_core.analysis.comparison import Comparison
-from trader_core.analysis.confidence import score_confidence
-from trader_core.analysis.opinions import Key, Opinions, occasions
+from trader_core.analysis.confidence import HORIZON, score_confidence
+from trader_core.analysis.opinions import LEANS, NO_OPINION, POSITIONS, Cells, opinions_in
 from trader_core.analysis.pairs import Pair
-from trader_core.analysis.prices import HORIZONS, RecordedPrices, known, mean_of_known
-from trader_core.api.bars import Series
-from trader_core.journal.decisions import Opinion
+from trader_core.analysis.prices import HORIZONS, known, mean_of_known
+
+_ACTIONS = {lean: action for action, lean in LEANS.items()}
 
 
 class Agreement:
     """A shadow's gap is explained over its verdict's days, and the rest over the table's."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self._comparison, self._journal = comparison, comparison.journal
-        self._prices = RecordedPrices(self._journal)
-        self._opinions = {
-            book.name: Opinions.load(self._journal, book, comparison.earliest, comparison.last)
-            for book in comparison.books
-        }
+        self._comparison, self._prices = comparison, comparison.prices
+        self._opinions = opinions_in(comparison)
+        self._excess = {horizon: self._prices.excess(horizon) for horizon in HORIZONS}
 
     def measures(self, most_listed: int) -> dict[str, Any]:
-        comparison, prices = self._comparison, self._prices
-        splits = [(pair, self._disagreements(pair)) for pair in comparison.pairs]
-        listed = [row for pair, found in splits for row in self._listed(pair, found[-most_listed:])]
-        in_window = {name: self._in_window(name) for name in self._opinions}
-        confidence = (score_confidence(name, said, prices) for name, said in in_window.items())
+        comparison, scores, listed = self._comparison, [], list[dict[str, Any]]()
+        for pair in comparison.pairs:
+            rows, columns = cells = self._disagreements(pair)
+            scores.append(self._score(pair, cells))
+            listed += self._listed(pair, (rows[-most_listed:], columns[-most_listed:]))
+        confidence = (
+            score_confidence(name, said, self._excess[HORIZON])
+            for name, said in self._opinions.items()
+        )
         return {
             "agreement": [self._agreement(*two) for two in combinations(self._opinions, 2)],
-            "disagreement_scores": [self._score(pair, found) for pair, found in splits],
+            "disagreement_scores": scores,
             "disagreements": sorted(listed, key=lambda row: row["date"], reverse=True),
             "gap_by_symbol": [
-                gap_by_symbol(self._journal, prices, pair) for pair in comparison.pairs
+                gap_by_symbol(comparison.journal, self._prices, pair) for pair in comparison.pairs
             ],
-            "blocked": [
-                row for name, said in in_window.items() for row in self._blocked(name, said)
-            ],
+            "blocked": [row for name in self._opinions for row in self._blocked(name)],
             "confidence": list(filter(None, confidence)),
+            "from_the_close_until": self._prices.last_without_opens(
+                comparison.first, comparison.last
+            ),
         }
 
-    def _in_window(self, book: str) -> dict[Key, Opinion]:
-        first = self._comparison.first
-        return {key: said for key, said in self._opinions[book].stored.items() if key[0] >= first}
-
     def _agreement(self, one: str, other: str) -> dict[str, Any]:
-        a, b, first = self._opinions[one], self._opinions[other], self._comparison.first
-        keys = [key for key in a.stored.keys() | b.stored.keys() if key[0] >= first]
-        pairs = [(x.action, y.action) for key in keys if (x := a.on(key)) and (y := b.on(key))]
-        until = min(a.holds_implied_until, b.holds_implied_until, self._comparison.last)
-        both_silent = occasions(self._journal, self._prices, first, until) - sum(
-            k[0] <= until for k in keys
+        a, b = self._opinions[one], self._opinions[other]
+        both = np.minimum(a.wanted, b.wanted) != NO_OPINION
+        same, acted = both & (a.wanted == b.wanted), both & (a.acted | b.acted)
+        total, agreed, either, then = (
+            int(np.count_nonzero(cells)) for cells in (both, same, acted, same & acted)
         )
-        acted = [x == y for x, y in pairs if (x, y) != ("hold", "hold")]
-        total = len(pairs) + both_silent
         return {
             "books": [one, other],
             "decisions": total,
-            "agreed": (total - acted.count(False)) / total if total else None,
-            "either_acted": len(acted),
-            "agreed_when_either_acted": sum(acted) / len(acted) if acted else None,
+            "agreed": agreed / total if total else None,
+            "either_acted": either,
+            "agreed_when_either_acted": then / either if either else None,
         }
 
-    def _disagreements(self, pair: Pair) -> list[tuple[Key, Opinion, Opinion]]:
-        a, b = self._opinions[pair.shadow.name], self._opinions[pair.reference.name]
-        return [
-            (key, ours, theirs)
-            for key in sorted(a.stored.keys() | b.stored.keys())
-            if key[0] >= pair.days[0]
-            and (ours := a.on(key))
-            and (theirs := b.on(key))
-            and ours.action != theirs.action
-        ]
+    def _disagreements(self, pair: Pair) -> Cells:
+        a, b = (self._opinions[book.name].wanted for book in (pair.shadow, pair.reference))
+        differ = (a != b) & (np.minimum(a, b) != NO_OPINION)
+        differ[: self._prices.row[pair.days[0]]] = False
+        rows, columns = differ.nonzero()
+        return rows, columns
 
-    def _score(self, pair: Pair, found: Sequence[tuple[Key, Opinion, Opinion]]) -> dict[str, Any]:
+    def _score(self, pair: Pair, cells: Cells) -> dict[str, Any]:
         """A score is positive where the shadow's side did better."""
-        sides = np.sign([ours.lean - theirs.lean for _, ours, theirs in found])
-        keys = [key for key, _, _ in found]
-        return {"book": pair.shadow.name, "count": len(found), **self._outcomes(keys, sides)}
+        a, b = (self._opinions[book.name].wanted[cells] for book in (pair.shadow, pair.reference))
+        return {"book": pair.shadow.name, **self._outcomes(cells, np.sign(a - b))}
 
-    def _listed(
-        self, pair: Pair, found: Sequence[tuple[Key, Opinion, Opinion]]
-    ) -> Iterator[dict[str, Any]]:
-        later = {
-            horizon: self._excess([key for key, _, _ in found], horizon) for horizon in HORIZONS
-        }
-        for index, ((day, symbol), ours, theirs) in enumerate(found):
+    def _listed(self, pair: Pair, cells: Cells) -> Iterator[dict[str, Any]]:
+        prices, names = self._prices, (pair.shadow.name, pair.reference.name)
+        symbols, (ours, theirs) = list(prices.column), (self._opinions[name] for name in names)
+        days = {prices.days[row] for row in cells[0]}
+        ids = self._comparison.journal.decisions.ids(names, days)
+        for cell in zip(*cells, strict=True):
+            day, symbol = prices.days[cell[0]], symbols[cell[1]]
             yield {
                 "date": day,
                 "symbol": symbol,
-                "book": pair.shadow.name,
-                "action": ours.action,
-                "decision": ours.id,
-                "against_action": theirs.action,
-                "against_decision": theirs.id,
-                "later": {str(horizon): known(later[horizon][index]) for horizon in HORIZONS},
-                "pending": [horizon for horizon in HORIZONS if self._prices.pending(day, horizon)],
+                "book": names[0],
+                "action": _ACTIONS[ours.lean[cell]],
+                "wanted": POSITIONS[ours.wanted[cell]],
+                "decision": ids.get((names[0], day, symbol)),
+                "against_action": _ACTIONS[theirs.lean[cell]],
+                "against_wanted": POSITIONS[theirs.wanted[cell]],
+                "against_decision": ids.get((names[1], day, symbol)),
+                "later": {str(h): known(later[cell]) for h, later in self._excess.items()},
+                "pending": [horizon for horizon in HORIZONS if prices.pending(day, horizon)],
             }
 
-    def _blocked(self, book: str, said: dict[Key, Opinion]) -> Iterator[dict[str, Any]]:
+    def _blocked(self, book: str) -> Iterator[dict[str, Any]]:
         """A score is positive where the trade would have paid."""
-        by_cause: dict[str, list[Key]] = defaultdict(list)
-        for key, one in said.items():
-            if one.outcome in ("blocked", "outranked"):
-                by_cause["outranked" if one.outcome == "outranked" else str(one.detail)].append(key)
-        for cause, keys in sorted(by_cause.items()):
-            sides = np.array([said[key].lean for key in keys])
-            yield {"book": book, "cause": cause, "count": len(keys), **self._outcomes(keys, sides)}
+        said = self._opinions[book]
+        for cause in sorted(filter(None, set(said.thwarted_by))):
+            rows, columns = (axis[said.thwarted_by == cause] for axis in said.calls)
+            found = self._outcomes((rows, columns), said.lean[rows, columns])
+            yield {"book": book, "cause": cause, **found}
 
-    def _outcomes(self, keys: Sequence[Key], sides: Series) -> dict[str, Any]:
-        later = {horizon: sides * self._excess(keys, horizon) for horizon in HORIZONS}
+    def _outcomes(self, cells: Cells, sides: NDArray[np.int8]) -> dict[str, Any]:
+        later = {str(horizon): sides * excess[cells] for horizon, excess in self._excess.items()}
+        first = self._prices.days[cells[0].min()] if len(sides) else None
         return {
-            "later": {str(horizon): mean_of_known(values) for horizon, values in later.items()},
-            "scored": {
-                str(horizon): int(np.isfinite(values).sum()) for horizon, values in later.items()
-            },
-            "pending": [h for h in HORIZONS if keys and self._prices.pending(min(keys)[0], h)],
+            "count": len(sides),
+            "later": {horizon: mean_of_known(values) for horizon, values in later.items()},
+            "scored": {horizon: int(np.isfinite(v).sum()) for horizon, v in later.items()},
+            "pending": [h for h in HORIZONS if first and self._prices.pending(first, h)],
         }
-
-    def _excess(self, keys: Sequence[Key], horizon: int) -> Series:
-        return self._prices.excess(
-            [day for day, _ in keys], [symbol for _, symbol in keys], horizon
-        )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ class Comparison:
         self.books: list[Performance] = []
         self.pairs: list[Pair] = []
         self.first = self.last = ""
+        self.since: dict[str, IsoDay] = {}
+        """The first day of each book's column in the table. The reference's is `first`."""
+        self.unchanged_since: dict[str, IsoDay] = {}
+        """The first day of each book's last segment or, with `pool`, of the book."""
         self.shadows = 1
         for name in filter(None, [*scope.books, scope.against]):
             if name not in self.all_books:
@@ -43,6 +48,15 @@ class Comparison:
                 raise InputError(f"{journal.path} has no book {name!r}. {hint}")
         if self.all_books:
             self._choose()
+
+    @cached_property
+    def prices(self) -> RecordedPrices:
+        return RecordedPrices(self.journal)
+
+    @cached_property
+    def decided(self) -> dict[tuple[IsoDay, str], bool]:
+        """Each day and book with recorded decisions, and whether any of those is no fault."""
+        return self.journal.decisions.deciding_books(self.first, self.last)
 
     @cached_property
     def benchmark(self) -> tuple[list[IsoDay], Series] | None:
@@ -56,14 +70,9 @@ class Comparison:
         later = [row for row in range(start + 1, end + 1) if not np.isnan(prices.growth[row, 0])]
         return [prices.days[row] for row in [start, *later]], prices.growth[later, 0] - 1
 
-    @property
-    def earliest(self) -> IsoDay:
-        """The first day that the table or any verdict covers."""
-        return min([self.first, *(pair.days[0] for pair in self.pairs)])
-
     def measures(self, book: Performance) -> dict[str, Any]:
-        """Return how a book did in the window. What cannot be measured yet is None."""
-        window = first, last = self.first, self.last
+        """Return how a book did in its part of the window. What cannot be measured yet is None."""
+        window = first, last = self.since[book.name], self.last
         returns, net = book.returns(*window), book.net_returns(*window)
         fills = self.journal.events.fill_totals(book.name, first, last)
         thwarted = self.journal.decisions.count_thwarted(book.name, first, last)
@@ -73,6 +82,7 @@ class Comparison:
             turnover = fills.traded / 2 / book.equity[book.rows(first, last)].mean() / years
         return {
             **metrics.of_returns(returns),
+            **dict(zip(("alpha", "beta"), self._alpha_and_beta(book), strict=True)),
             "exposure": book.exposure(*window),
             "turnover": turnover,
             "trades": fills.fills,
@@ -90,12 +100,22 @@ class Comparison:
         header = self.journal.header
         if header.kind == "backtest":
             return {}
-        decided = self.journal.decisions.deciding_books(self.earliest, self.last)
-        days = sorted({day for day, _ in decided if day > (header.began_as_backtest or "")})
-        return {
-            book.name: [d for d in days if d >= book.days[0] and (d, book.name) not in decided]
-            for book in self.books
-        }
+        days, absent = self.prices.days, {}
+        busy = {day for day, _ in self.decided if day > (header.began_as_backtest or "")}
+        for book in self.books:
+            due = (d for d in compress(days, book.is_due(days)) if d >= self.since[book.name])
+            absent[book.name] = [d for d in due if d in busy and (d, book.name) not in self.decided]
+        return absent
+
+    def _alpha_and_beta(self, book: Performance) -> tuple[float | None, float | None]:
+        window = self.since[book.name], self.last
+        own_days = book.days[book.rows(*window)]
+        if not self.benchmark or not (days := sorted({*own_days} & {*self.benchmark[0]})):
+            return None, None
+        return metrics.alpha_and_beta(
+            metrics.between(days, own_days, book.returns(*window)),
+            metrics.between(days, *self.benchmark),
+        )
 
     def _choose(self) -> None:
         scope, everyone = self.scope, self.all_books
@@ -114,12 +134,12 @@ class Comparison:
         if not common:
             raise InputError("These books have no day in common. Name fewer, or other dates.")
         self.last = common[-1]
-        since = {
-            book.name: book.days[0] if scope.pool else book.comparable_since(self.last)
-            for book in self.books
-        }
-        start = low if scope.first else max(since.values())
-        self.first = next(day for day in common if day >= start)
+        for book in self.books:
+            unchanged = book.days[0] if scope.pool else book.comparable_since(self.last)
+            self.unchanged_since[book.name] = unchanged
+            start = max(low if scope.first else unchanged, self.since.get(reference.name, ""))
+            self.since[book.name] = book.days[book.rows(start, high)][0]
+        self.first = self.since[reference.name]
         for book in chosen:
-            first = max(low, since[book.name], since[reference.name])
+            first = max(low, self.unchanged_since[book.name], self.unchanged_since[reference.name])
             self.pairs.append(Pair.between(book, reference, first, self.last, self.shadows))

@@ -1,14 +1,13 @@
 """Whether a book's confidence says anything about what follows."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from trader_core.analysis.intervals import clustered_interval
-from trader_core.analysis.opinions import Key
-from trader_core.analysis.prices import RecordedPrices, mean_of_known
-from trader_core.journal.decisions import Opinion
+from trader_core.analysis.opinions import Opinions
+from trader_core.analysis.prices import mean_of_known
+from trader_core.api.bars import Series
 
 HORIZON = 5
 _BANDS = {"under 0.6": 0.0, "0.6 to 0.8": 0.6, "0.8 and up": 0.8}
@@ -16,19 +15,14 @@ _BLOCK_DAYS = 2 * HORIZON  # Outcomes of nearby days overlap, so they are groupe
 _FEWEST_CALLS, _FEWEST_BLOCKS = 30, 5
 
 
-def score_confidence(
-    book: str, said: Mapping[Key, Opinion], prices: RecordedPrices
-) -> dict[str, Any] | None:
+def score_confidence(book: str, said: Opinions, excess: Series) -> dict[str, Any] | None:
     """Hold buys and sells, traded or not, against the next days' move in their favour."""
-    calls = {key: one for key, one in said.items() if one.lean and one.confidence is not None}
-    if not calls:
+    if np.isnan(said.confidence).all():
         return None
-    days, symbols = zip(*calls, strict=True)
-    results = prices.excess(days, symbols, HORIZON) * [one.lean for one in calls.values()]
-    scored = np.isfinite(results)
-    results = results[scored]
-    confidence = np.array([one.confidence for one in calls.values()])[scored]
-    blocks = (np.array([prices.row[day] for day in days])[scored] // _BLOCK_DAYS).tolist()
+    results = excess[said.calls] * said.lean[said.calls]
+    scored = ~np.isnan(results + said.confidence)
+    results, confidence = results[scored], said.confidence[scored]
+    blocks = (said.calls[0][scored] // _BLOCK_DAYS).tolist()
 
     correlation = interval = None
     enough = len(results) >= _FEWEST_CALLS and len(set(blocks)) >= _FEWEST_BLOCKS

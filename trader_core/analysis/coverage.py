@@ -13,7 +13,7 @@ def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
     for book in comparison.books:
         prompts, available = Counter[str](), Counter[str]()
         for sections, missing, count in calls.sections(
-            book.name, comparison.first, comparison.last
+            book.name, comparison.since[book.name], comparison.last
         ):
             prompts.update(dict.fromkeys(sections, count))
             available.update({name: count for name in sections if name not in missing})

@@ -1,5 +1,7 @@
 """Measures of a series of daily returns. What cannot be computed yet is None."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trader_core.api.bars import Series
@@ -35,6 +37,22 @@ def sortino(returns: Series) -> float | None:
         return None
     downside = np.sqrt(np.mean(np.minimum(returns, 0) ** 2))
     return float(returns.mean() / downside * TRADING_DAYS**0.5)
+
+
+def alpha_and_beta(returns: Series, market: Series) -> tuple[float | None, float | None]:
+    """Regress the returns on the market's. Alpha is the daily intercept times 252."""
+    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or np.ptp(market) < 1e-12:
+        return None, None
+    beta, alpha = np.polyfit(market, returns, 1)
+    return float(alpha * TRADING_DAYS), float(beta)
+
+
+def between(days: Sequence[str], own_days: Sequence[str], returns: Series) -> Series:
+    """Return the returns between `days`, given those between `own_days`, which include them."""
+    if len(days) == len(own_days):
+        return returns
+    curve = growth_curve(returns)[np.isin(own_days, days)]
+    return curve[1:] / curve[:-1] - 1
 
 
 def growth_curve(returns: Series) -> Series:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from trader_core.analysis.metrics import growth_curve
+from trader_core.analysis.metrics import between
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.verdict import Verdict, judge
 from trader_core.api.bars import Series
@@ -24,6 +24,7 @@ class Pair:
     """On each of those, the shadow's return less the reference's."""
     net_of_model_cost: bool
     verdict: Verdict
+    before_model_cost: Verdict
 
     @classmethod
     def between(
@@ -31,21 +32,16 @@ class Pair:
     ) -> Self:
         books = (shadow, reference)
         own_days = [book.days[book.rows(first, last)] for book in books]
-        days = sorted(set(own_days[0]).intersection(own_days[1]))
-        net = [book.net_returns(first, last) for book in books]
-        known = [returns for returns in net if returns is not None]
-        series = known if len(known) == 2 else [book.returns(first, last) for book in books]
-        ours, theirs = (_on(days, *pair) for pair in zip(own_days, series, strict=True))
+        days = sorted(set(own_days[0]).intersection(own_days[1]))  # An outage can cost one a mark.
         free = [day not in shadow.halted and day not in reference.halted for day in days[1:]]
+
+        def gaps(series: Sequence[Series]) -> Series:
+            ours, theirs = (between(days, *pair) for pair in zip(own_days, series, strict=True))
+            return np.compress(free, np.round(ours - theirs, 12))
+
+        gross = gaps([book.returns(first, last) for book in books])
+        net = [returns for b in books if (returns := b.net_returns(first, last)) is not None]
+        differences = gaps(net) if len(net) == 2 else gross
+        verdicts = judge(differences, shadows), judge(gross, shadows)
         judged = list(compress(days[1:], free))
-        differences = np.round(ours - theirs, 12)[np.array(free, dtype=bool)]
-        verdict = judge(differences, shadows)
-        return cls(shadow, reference, days, judged, differences, len(known) == 2, verdict)
-
-
-def _on(days: list[str], own_days: Sequence[str], returns: Series) -> Series:
-    """Return the returns between the days that both books have. An outage can cost one a mark."""
-    if len(days) == len(own_days):
-        return returns
-    curve = growth_curve(returns)[np.isin(own_days, days)]
-    return curve[1:] / curve[:-1] - 1
+        return cls(shadow, reference, days, judged, differences, len(net) == 2, *verdicts)

@@ -7,7 +7,9 @@ from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.segments import Segment, segments_of
 from trader_core.api.bars import Series
 from trader_core.journal.journal import Journal
@@ -55,6 +57,29 @@ class Performance:
     def comparable_since(self, day: str) -> str:
         segment = self.segment_on(day)
         return segment.first if segment else self.days[0]
+
+    def is_due(self, days: Sequence[str]) -> NDArray[np.bool_]:
+        """Tell on which of these consecutive sessions its schedule had it decide."""
+        weekly = self._by_day(days, [bool(s.setup.get("schedule")) for s in self.segments], False)
+        since_a_monday = np.array(days, dtype="datetime64[D]").astype(int) + 3
+        ends_its_week = np.append(np.diff(since_a_monday // 7) > 0, since_a_monday[-1] % 7 >= 4)
+        return np.asarray(~weekly | ends_its_week)
+
+    def may_remember(self, days: Sequence[str]) -> NDArray[np.bool_]:
+        """Tell which of these days lie up to the knowledge cut-off of its model."""
+        cutoffs = [(s.setup["model"] or {}).get("knowledge_cutoff") or "" for s in self.segments]
+        return np.asarray(np.array(days) <= self._by_day(days, cutoffs, ""))
+
+    def _by_day(
+        self, days: Sequence[str], values: Sequence[object], before: object
+    ) -> NDArray[Any]:
+        """Spread a value for each segment over the days."""
+        starts = np.array([segment.first for segment in self.segments], dtype=str)
+        return np.array([before, *values])[starts.searchsorted(days, "right")]
+
+    def yearly_model_cost(self, first: str, last: str) -> Decimal | None:
+        cost, days = self.model_cost(first, last), len(self.days[self.rows(first, last)])
+        return None if cost is None else cost * TRADING_DAYS / days
 
     def returns(self, first: str, last: str) -> Series:
         """Return close-to-close returns after trading costs. A transfer is no return."""

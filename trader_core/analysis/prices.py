@@ -1,9 +1,10 @@
-"""The closes that the journal has recorded, and the returns that followed a decision."""
+"""The prices that the journal has recorded, and the returns that followed a decision."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
 from trader_core.journal.journal import Journal
@@ -27,6 +28,25 @@ class RecordedPrices:
         return self._journal.days.table("closes", self.column)
 
     @cached_property
+    def opens(self) -> Series:
+        return self._journal.days.table("opens", self.column)
+
+    @cached_property
+    def without_opens(self) -> NDArray[np.bool_]:
+        """The days that journal format 1 recorded."""
+        return np.asarray((np.isnan(self.opens) & (self.closes > 0)).any(axis=1))
+
+    @cached_property
+    def in_universe(self) -> NDArray[np.bool_]:
+        """A day on which nothing was decided has no symbol in it."""
+        members, known, columns = np.zeros(self.closes.shape, dtype=bool), None, np.zeros(0, int)
+        for day, universe in self._journal.days.universes():
+            if universe is not known:
+                known, columns = universe, np.array([self.column[s] for s in universe], dtype=int)
+            members[self.row[day], columns] = True
+        return members
+
+    @cached_property
     def growth(self) -> Series:
         return self._journal.days.table("growth", self.column)
 
@@ -46,25 +66,27 @@ class RecordedPrices:
     def pending(self, day: str, horizon: int) -> bool:
         return self.row[day] + horizon >= len(self.days)
 
-    def later(self, days: Sequence[str], symbols: Sequence[str], horizon: int) -> Series:
-        """Return the total return over `horizon` sessions from each close, or NaN if unknown."""
-        start = np.array([self.row[day] for day in days], dtype=int)
-        column = np.array([self.column[symbol] for symbol in symbols], dtype=int)
-        end = np.minimum(start + horizon, len(self.days) - 1)
-        returns = np.expm1(self._log_index[end, column] - self._log_index[start, column])
-        priced = ~np.isnan(self.closes[start, column] + self.closes[end, column])
-        return np.where(priced & (end == start + horizon), returns, np.nan)
+    def later(self, horizon: int) -> Series:
+        """Return, for each close, the total return from the next open to `horizon` closes on.
 
-    def excess(self, days: Sequence[str], symbols: Sequence[str], horizon: int) -> Series:
+        It runs from the close itself where the next day is one of `without_opens`.
+        """
+        index = np.where(self.closes > 0, np.nancumprod(self.growth, axis=0), np.nan)
+        entries = index[1:] * self.opens[1:] / self.closes[1:]
+        entries[self.without_opens[1:]] = index[:-1][self.without_opens[1:]]
+        returns, count = np.full(index.shape, np.nan), max(len(index) - horizon, 0)
+        returns[:count] = index[horizon:] / entries[:count] - 1
+        return returns
+
+    def excess(self, horizon: int) -> Series:
         """Return `later`, less the benchmark's where there is one."""
-        returns = self.later(days, symbols, horizon)
-        if self.benchmark is None:
-            return returns
-        return returns - self.later(days, [self.benchmark] * len(days), horizon)
+        returns = self.later(horizon)
+        return returns - returns[:, [self.column[self.benchmark]]] if self.benchmark else returns
 
-    @cached_property
-    def _log_index(self) -> Series:
-        return np.nancumsum(np.log(self.growth), axis=0)
+    def last_without_opens(self, first: str, last: str) -> str | None:
+        """Return the last of these days whose later returns run from its close."""
+        rows = np.flatnonzero(self.without_opens[1:]).tolist()
+        return max((self.days[r] for r in rows if first <= self.days[r] <= last), default=None)
 
 
 def known(value: float) -> float | None:

@@ -7,10 +7,11 @@ from trader_core.analysis.comparison import Comparison
 
 def real_slippage(comparison: Comparison) -> dict[str, Any] | None:
     """Return None unless the comparison has a live book at a real broker."""
-    journal, first, last = comparison.journal, comparison.first, comparison.last
+    journal, last = comparison.journal, comparison.last
     live = next((book for book in comparison.books if book.name == journal.header.live), None)
     if live is None or journal.header.broker == "sim":
         return None
+    first = comparison.since[live.name]
     totals, costs = (
         journal.events.slippage(live.name, max(first, journal.header.at_broker_since or ""), last),
         live.setup_on(last).get("costs"),

@@ -16,7 +16,7 @@ from trader_core.api.bars import Series
 
 ERROR_RATE = 0.05
 FIRST_DAY = 20
-LONGEST_WAIT = 30 * TRADING_DAYS
+_FOUR_IN_FIVE = 0.84  # A normal variable stays below this many deviations four times in five.
 
 Word = Literal["ahead", "behind", "undecided"]
 
@@ -25,41 +25,39 @@ Word = Literal["ahead", "behind", "undecided"]
 class Verdict:
     word: Word
     days: int
-    gap: float | None = None
-    """The mean daily difference, times 252. So are `low` and `high`."""
+    mean: float | None = None
     low: float | None = None
     high: float | None = None
-    days_needed: int | None = None
-    """How many more a gap like this would take to tell; None if over thirty years."""
+    """The bounds of the mean, and the daily values' deviation, are None before `FIRST_DAY`."""
+    deviation: float | None = None
 
 
-def radius(mean_square: ArrayLike, days: ArrayLike, shadows: int) -> Series:
-    """Return half the interval's width.
-
-    It is tuned for a year, and shadows share the error rate.
-    """
-    a, t = ERROR_RATE / shadows, np.asarray(days, dtype=float)
+def radius(mean_square: ArrayLike, days: ArrayLike, tests: int) -> Series:
+    """Return half the interval's width. It is tuned for a year, and tests share the error rate."""
+    a, t = ERROR_RATE / tests, np.asarray(days, dtype=float)
     r = (math.log(1 - 2 * math.log(a)) - 2 * math.log(a)) / TRADING_DAYS
     spread = 2 * (t * r + 1) / (t * t * r) * np.log(np.sqrt(t * r + 1) / a)
     return np.asarray(np.sqrt(mean_square * spread))
 
 
-def band(differences: Series, shadows: int) -> tuple[Series, Series]:
-    """Return the mean difference after each day, and its radius, NaN before `FIRST_DAY`."""
-    days = np.arange(1, len(differences) + 1)
-    radii = radius(np.cumsum(differences**2) / days, days, shadows)
-    return np.cumsum(differences) / days, np.where(days >= FIRST_DAY, radii, np.nan)
+def band(values: Series, tests: int) -> tuple[Series, Series]:
+    """Return the mean after each day, and its radius, which is NaN before `FIRST_DAY`."""
+    days = np.arange(1, len(values) + 1)
+    radii = radius(np.cumsum(values**2) / days, days, tests)
+    return np.cumsum(values) / days, np.where(days >= FIRST_DAY, radii, np.nan)
 
 
-def judge(differences: Series, shadows: int) -> Verdict:
-    days = len(differences)
-    if days < FIRST_DAY:
-        return Verdict("undecided", days)
-    mean, reach = (float(series[-1]) for series in band(differences, shadows))
-    annual = [value * TRADING_DAYS for value in (mean, mean - reach, mean + reach)]
-    if abs(mean) > reach:
-        return Verdict("ahead" if mean > 0 else "behind", days, annual[0], annual[1], annual[2])
-    later = radius(np.mean(differences**2), days + np.arange(1, LONGEST_WAIT + 1), shadows)
-    enough = np.flatnonzero(later < abs(mean))
-    needed = int(enough[0]) + 1 if len(enough) else None
-    return Verdict("undecided", days, annual[0], annual[1], annual[2], needed)
+def judge(values: Series, tests: int, margin: float = 0) -> Verdict:
+    """A verdict needs the whole interval to be more than `margin` from zero."""
+    if (days := len(values)) < FIRST_DAY:
+        return Verdict("undecided", days, float(values.mean()) if days else None)
+    mean, reach = (float(series[-1]) for series in band(values, tests))
+    low, high = mean - reach, mean + reach
+    word: Word = "ahead" if low > margin else "behind" if high < -margin else "undecided"
+    return Verdict(word, days, mean, low, high, float(values.std(ddof=1)))
+
+
+def smallest_mean(deviation: float, days: int, tests: int, margin: float = 0) -> float:
+    """Return the smallest true mean that gets a verdict in `days`, about four times in five."""
+    reach = float(radius(deviation**2, days, tests))
+    return margin + reach + _FOUR_IN_FIVE * deviation / math.sqrt(days)

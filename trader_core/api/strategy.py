@@ -24,6 +24,7 @@ class Study:
     """Readings for every bar, and the days worth a look. A mask left out means every day."""
 
     columns: Mapping[str, Series]
+    """One named `outlook` is each day's view of the symbol against the others, on any scale."""
     entries: NDArray[np.bool_] | None = None
     """The days on which to call `decide` while the symbol is not held."""
     exits: NDArray[np.bool_] | None = None

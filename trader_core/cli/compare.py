@@ -38,7 +38,7 @@ def compare(
     html: Path | None,
     as_csv: bool,
 ) -> bool:
-    """Who is ahead, is it more than luck, and where did it come from?"""
+    """Who has skill, who is ahead, and where did it come from?"""
     from trader_core.report import tables
 
     report = app.results.report(
@@ -75,6 +75,11 @@ def show_summary(out: "Output", report: Mapping[str, Any]) -> None:
     if report["unfinished"]:
         cautions.remove(report["notes"][0])
         out.say(report["notes"][0], "bold")
+    if report["skill_tests"]:
+        out.heading("Skill, in a made-up market" if report["made_up"] else "Skill")
+        out.table(tables.skill(report))
+        out.items(tables.skill_sentences(report))
+        out.table(tables.detectable(report))
     if report["books"]:
         table = tables.measures(report)
         for start in range(1, len(table.header), _BOOKS_ACROSS):
@@ -83,7 +88,7 @@ def show_summary(out: "Output", report: Mapping[str, Any]) -> None:
             )
             out.table(replace(table, header=header, rows=rows))
     if verdicts := [book["gap"]["sentence"] for book in report["books"] if book["gap"]]:
-        out.heading("Verdicts")
+        out.heading("Verdicts on returns")
         out.items(verdicts)
     if execution := report.get("execution"):
         out.heading("Execution")

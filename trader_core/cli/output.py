@@ -108,12 +108,11 @@ class Output:
             finally:
                 self._bar = None
 
-    def confirm_spending(self, estimates: Sequence[object], *, yes: bool) -> bool:
+    def confirm_spending(self, estimates: object, *, yes: bool) -> bool:
         """Show the estimates, and raise unless the user agrees. A progress bar waits meanwhile."""
         if self._bar:
             self._bar.stop()
-        for estimate in estimates:
-            click.echo(f"Estimate for {estimate}", err=True)
+        click.echo(estimates, err=True)
         try:
             agreed = yes or click.confirm("Go ahead?", err=True)
         except click.Abort:

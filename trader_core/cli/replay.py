@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from trader_core.cli.output import Output
 
 _MOST_LISTED = 15
+_TWO_KINDS = (
+    "Another word can mean the same position, as sell and hold do where nothing is held. "
+    "The floor is the same model's, on the same prompt."
+)
 
 
 @command(
@@ -99,12 +103,11 @@ def _interval(effect: Mapping[str, Any]) -> str:
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     from trader_core.analysis.prices import HORIZONS
     from trader_core.report.table import Table
-    from trader_core.report.tables import LATER
+    from trader_core.report.tables import LATER, later_returns_start
 
-    out.say(
-        f"{report['replayed']:,} decisions, {report['from']} to {report['to']}, {report['change']}",
-        "bold",
-    )
+    span = f"{report['from']} to {report['to']}"
+    out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")
+    out.items(f"New version: {stamps}" for stamps in report["new_versions"])
     actions, old, new = report["actions"], report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
     out.table(Table("", ["", *(f"now {action}" for action in actions)], counts))
@@ -113,14 +116,19 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
         False: "within the noise",
         None: "cannot be told from noise",
     }
+    tests = [
+        [
+            kind,
+            f"{effect['changed']:,} ({_rate(effect['change_rate'])})",
+            _rate(effect["noise_floor"]),
+            f"{fmt.percent(effect['beyond_noise'])} ({_interval(effect)})",
+            finding[effect["above_noise"]],
+        ]
+        for kind, effect in (("Position", report["position"]), ("Word", report))
+    ]
+    out.say()
+    out.table(Table("", ["", "Changed", "Noise floor", "Difference", ""], tests, 5, _TWO_KINDS))
     figures = [
-        ("Changed", f"{report['changed']:,} ({_rate(report['change_rate'])})"),
-        ("Noise floor", f"{_rate(report['noise_floor'])} (the same model, on the same prompt)"),
-        (
-            "Difference",
-            f"{fmt.percent(report['beyond_noise'])} ({_interval(report)}): "
-            f"{finding[report['above_noise']]}",
-        ),
         ("Confidence", f"shifted by {fmt.number(report['confidence_shift'])} on average"),
         (
             "Faults",
@@ -141,19 +149,20 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
             return "pending"
         return "/".join(fmt.percent(row[side][str(horizon)]) for side in ("old_later", "new_later"))
 
-    if changes := report["changes"]:
+    if changes := [row for row in report["changes"] if row["position_changed"]]:
         rows = [
             [str(c["id"]), c["symbol"], f"{c['old']}>{c['new']}", *(sides(c, h) for h in HORIZONS)]
             for c in changes[-_MOST_LISTED:]
         ]
-        rows.append(
-            ["Mean", "", f"of {len(changes)}", *(sides(report["later"], h) for h in HORIZONS)]
-        )
+        means = report["position"]
+        rows.append(["Mean", "", "", *(sides(means["later"], h) for h in HORIZONS)])
+        rows.append(["", "", "", *(f"of {count:,}" for count in means["scored"].values())])
         caption = (
-            "The later return of the old side / the new. "
+            f"The return of the old side / the new, "
+            f"{later_returns_start(report['from_the_close_until'])}. "
             "A side that does not own the symbol gets 0."
         )
-        out.table(Table("Changed decisions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption))
+        out.table(Table("Changed positions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption))
     if report["diffs"] == []:
         out.heading("The prompts are identical to the recorded ones.")
     for entry in (report["diffs"] or [])[:3]:
@@ -166,20 +175,23 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
 
     rows = [
         [
-            row["section"] + (" *" if row["above_noise"] else ""),
-            _rate(row["change_rate"]),
-            _rate(row["noise_floor"]),
-            fmt.percent(row["beyond_noise"]),
-            _interval(row),
+            row["section"] + (" *" if row["position"]["above_noise"] else ""),
+            _rate(row["position"]["change_rate"]),
+            _rate(row["position"]["noise_floor"]),
+            fmt.percent(row["position"]["beyond_noise"]),
+            _interval(row["position"]),
+            _rate(row["change_rate"]) + (" *" if row["above_noise"] else ""),
             fmt.count(row["tokens"]),
         ]
         for row in report["sections"]
     ]
     out.say(f"Each section left out in turn, {report['from']} to {report['to']}", "bold")
-    caption = "* moves more decisions than noise does. The intervals hold together at 95%."
-    out.table(
-        Table("", ["Without", "Changed", "Noise", "Beyond", "Interval", "Tokens"], rows, 1, caption)
+    caption = (
+        "Changed counts other positions, and Words other actions. * is more than noise. "
+        "The intervals hold together at 95%."
     )
+    header = ["Without", "Changed", "Noise", "Beyond", "Interval", "Words", "Tokens"]
+    out.table(Table("", header, rows, 1, caption))
 
 
 def _show_circumstances(out: "Output", report: Mapping[str, Any]) -> None:

@@ -13,18 +13,26 @@ from trader_core.cli.app import PATH, App, command
 
 @command(
     """trader demo
+    trader demo --skill
     trader demo with-claude --model claude-sonnet-5-6
     trader demo local --provider openai --model llama3.2 \\
     --base-url http://127.0.0.1:11434/v1""",
     reports=False,
 )
 @click.argument("folder", metavar="[DIR]", type=PATH, required=False)
+@click.option("--skill", is_flag=True, help="See a verdict, in a made-up market with an edge.")
 @click.option("--model", help="Ask this real model, over one month, in place of the stand-in.")
 @click.option("--provider", default="anthropic", show_default=True, help="That model's provider.")
 @click.option("--base-url", help="That model's server.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before spending.")
 def demo(
-    app: App, folder: Path | None, model: str | None, provider: str, base_url: str | None, yes: bool
+    app: App,
+    folder: Path | None,
+    skill: bool,
+    model: str | None,
+    provider: str,
+    base_url: str | None,
+    yes: bool,
 ) -> bool:
     """See it work on real prices, with no key and no network.
 
@@ -35,12 +43,16 @@ def demo(
     from trader_core.config.file import load_keys
     from trader_core.tools.demo import BASKET, NEXT_DAY, run_demo
 
+    if skill and model:
+        raise InputError("--skill asks only stand-ins. Leave --model out.")
     if base_url and not model:
         raise InputError("--base-url needs --model, to say which model to ask there.")
     names = ("trader-demo" + (f"-{number}" if number > 1 else "") for number in count(1))
     folder = folder or next(
         path for path in map(Path, names) if not any(path.glob("*")) and not path.is_file()
     )
+    if skill:
+        return _skill_demo(app, folder)
     load_keys(app.config_path.parent)
     table = model and {
         "provider": provider,
@@ -59,6 +71,7 @@ def demo(
     out.say(
         f"Real prices from Quandl WIKI (public domain). {BASKET} is an equal-weight basket of them."
     )
+    out.say("Four symbols are too few for a verdict on skill. To see one: trader demo --skill")
     show_summary(out, summary)
     out.heading("Next")
     out.raw(
@@ -73,10 +86,35 @@ def demo(
     return tell_problems(results.problems)
 
 
-@command("trader init\ntrader init --config paper/trader.toml", reports=False)
-def init(app: App) -> None:
-    """Write a starter config, and a .env file for the keys."""
+def _skill_demo(app: App, folder: Path) -> bool:
+    from trader_core.cli.compare import show_summary
+    from trader_core.cli.output import tell_problems
+    from trader_core.tools.skill_demo import SYMBOLS, run_skill_demo
+
+    out = app.out
+    out.say(f"Two stand-ins on {len(SYMBOLS)} made-up stocks, for six months", "bold")
+    out.say(
+        "The made-up headlines foretell a little of the next returns, far more than real ones do. "
+        "planted reads them, and no_edge tosses a coin. Neither is a model."
+    )
+    results, decision = run_skill_demo(folder, out.progress)
+    show_summary(out, results.report(detail=False))
+    out.heading("Next")
+    out.raw(
+        f"  cd {shlex.quote(str(folder))}\n"
+        "  trader compare --html report.html\n"
+        f"  trader why {decision}\n"
+        "  trader export outlooks"
+    )
+    return tell_problems(results.problems)
+
+
+@command("trader init\ntrader init --wide\ntrader init --config paper/trader.toml", reports=False)
+@click.option("--wide", is_flag=True, help="100 stocks and a cheap model, for a sooner verdict.")
+def init(app: App, wide: bool) -> None:
+    """Write a starter config with 30 large US stocks, and a .env file for the keys."""
     from trader_core.tools.init import write_first_config
 
-    app.out.raw(f"Wrote {', '.join(map(str, write_first_config(app.config_path)))}.")
+    written = write_first_config(app.config_path, wide=wide)
+    app.out.raw(f"Wrote {', '.join(map(str, written))}.")
     app.out.say("Put your keys in .env and choose your symbols. Then: trader doctor, trader run.")

@@ -14,6 +14,9 @@ from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, allowing_real_money, spends_money
 from trader_core.common.clock import utc_now
 
+_SCORED_AT_ONCE = 1_000_000
+"""A larger backtest leaves the skill score to `compare`."""
+
 
 @command("trader run\ntrader run --dry-run\ntrader run --as-of 2025-03-14")
 @click.option("--as-of", type=DATE, help="Act as at that day's close. Only with the sim broker.")
@@ -136,13 +139,15 @@ def backtest(
         warn=False,
         **options,
     )
-    summary, problems = results.report(detail=False), results.problems
+    is_quick = results.size <= _SCORED_AT_ONCE
+    summary, problems = results.report(detail=False, skill=is_quick), results.problems
     if app.json:
         app.out.json({**summary, "problems": problems})
     else:
         show_summary(app.out, summary)
         if results.path:
-            app.out.raw(f"\nFor more: trader compare --journal {path}")
+            wanted = "more" if is_quick else "their skill, and more"
+            app.out.raw(f"\nFor {wanted}: trader compare --journal {path}")
     if not results.path:
         click.echo(f"{path} keeps its earlier, finished results.", err=True)
     return tell_problems(problems)

@@ -18,7 +18,7 @@ from trader_core.books.costs import Costs
 from trader_core.common.json_text import digest, dump
 from trader_core.config.file import ConfigFile, Place
 from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
-from trader_core.config.schema import BookTable, BrokerTable, ModelTable, SectionTable
+from trader_core.config.schema import BookOptions, BookTable, BrokerTable, ModelTable, SectionTable
 from trader_core.config.setup import BookSetup, Endpoint, MarketSetup, ModelBookSetup, Setup
 from trader_core.market.discovery import Discovery
 from trader_core.market.feeds import Sources
@@ -75,7 +75,7 @@ class Builder:
     def for_prompt(self, book: str, symbol: str) -> Setup:
         """Build one book without its model, in a market of one symbol."""
         market = self._market(True, write_cache=False, symbols=[symbol])
-        setup = self._setup(market, [self._book_without_model(book)], {})
+        setup = self._setup(market, [replace(self._book_without_model(book), weekly=False)], {})
         return replace(setup, live=book if book == setup.live else None)
 
     def check(self) -> None:
@@ -113,8 +113,9 @@ class Builder:
         template = self.template(name)
         endpoint = self.endpoint(book.strategy.config.model, ["books", name, "model"])
         return ModelBookSetup(
-            name, book.strategy, book.limits, book.warmup, book.version, template, endpoint
-        )
+            name, book.strategy, book.limits, book.warmup, book.version, book.weekly, template,
+            endpoint,
+        )  # fmt: skip
 
     def first_model_book(self) -> str:
         for name in filter(self._asks_a_model, self.book_names):
@@ -124,9 +125,8 @@ class Builder:
     def strategy(self, book: str) -> Strategy:
         if book not in self.tables.books:
             raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
-        table, place = self.tables.books[book], ["books", book]
-        kind = self._find("strategy", table.strategy, [*place, "strategy"])
-        strategy: Strategy = self._build(kind, table.rest, place, BookTable)
+        place, (kind, keys, _) = ["books", book], self._book_table(book)
+        strategy: Strategy = self._build(kind, keys, place, BookTable, BookOptions)
         with self._starting(kind, place):
             warmup_of(strategy)
         return strategy
@@ -136,6 +136,11 @@ class Builder:
         if not isinstance(strategy, ModelStrategy):
             raise InputError(f"Book {book!r} follows a rule, and has no prompt.")
         names = dict.fromkeys([*strategy.config.sections, *strategy.config.extra_sections])
+        for name in self._book_table(book)[2].without_sections:
+            if name not in names:
+                message = f"its prompt has no section {name!r}. {suggest(name, names)}"
+                raise self.config.error(["books", book, "without_sections"], message)
+            del names[name]
         return Template(strategy, [self.slot(name, ["books", book, "sections"]) for name in names])
 
     def slot(self, name: str, place: Place = ()) -> Slot:
@@ -292,7 +297,21 @@ class Builder:
         source = self.registry.entries["strategy", self.tables.books[name].strategy][0].source
         package = f" of {source.distribution} {source.version}" if source.version else ""
         version = strategy.stamp() + package
-        return BookSetup(name, strategy, self.limits(name), warmup_of(strategy), version)
+        weekly = self._book_table(name)[2].schedule == "weekly"
+        return BookSetup(name, strategy, self.limits(name), warmup_of(strategy), version, weekly)
+
+    def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
+        """Return the class of a book's strategy, the keys that go to it, and the core's own."""
+        table, place = self.tables.books[book], ["books", book]
+        kind, keys = self._find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
+        ours = (keys.keys() & BookOptions.model_fields.keys()) - kind.Config.model_fields.keys()
+        options = self.config.check(BookOptions, {key: keys.pop(key) for key in ours}, place)
+        if options.without_sections and not issubclass(kind, ModelStrategy):
+            message = (
+                f"{table.strategy} follows a rule, and has no prompt to leave a section out of."
+            )
+            raise self.config.error([*place, "without_sections"], message)
+        return kind, keys, options
 
     def _asks_a_model(self, book: str) -> bool:
         """A broken plugin does not count as one that asks, so that building it reports it."""
@@ -321,11 +340,12 @@ class Builder:
             self.config.check(plugin.Config, keys, place, also=table.model_fields)
 
     def _build(
-        self, kind: type[Any], keys: dict[str, Any], place: Place, table: type[Settings]
+        self, kind: type[Any], keys: dict[str, Any], place: Place, *tables: type[Settings]
     ) -> Any:
         key = tuple(map(str, place))
         if key not in self._built:
-            settings = self.config.check(kind.Config, keys, place, also=table.model_fields)
+            also = [name for table in tables for name in table.model_fields]
+            settings = self.config.check(kind.Config, keys, place, also)
             with self._starting(kind, place):
                 self._built[key] = kind(settings)
         return self._built[key]

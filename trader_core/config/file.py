@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.files import read_text
 from trader_core.api.secrets import guard_environment
+from trader_core.config.likes import with_likes_resolved
 from trader_core.config.schema import Tables
 
 MAX_CONFIG_BYTES = 2**20
@@ -43,8 +44,9 @@ class ConfigFile:
         self, raw: Mapping[str, Any], folder: Path, path: Path | None = None, text: str = ""
     ) -> None:
         """`path` and `text` are those of the file, unless the settings were given in Python."""
-        self.raw, self.folder, self.path, self._text = raw, folder.resolve(), path, text
-        self.tables = self.check(Tables, raw, ())
+        self.folder, self.path, self._text = folder.resolve(), path, text
+        self.raw = with_likes_resolved(raw, self.error)
+        self.tables = self.check(Tables, self.raw, ())
         load_keys(self.folder)
 
     @classmethod

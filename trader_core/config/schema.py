@@ -3,7 +3,7 @@
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictBool
 
@@ -82,7 +82,16 @@ class ModelTable(Shared):
 
 class BookTable(Shared):
     strategy: str
+    like: None = None
+    """`with_likes_resolved` has replaced it. It stands here so that a misspelling gets a hint."""
     limits: Limits = Limits()
+
+
+class BookOptions(Settings):
+    """Keys of a book's table that the core takes, unless its strategy has a setting so named."""
+
+    schedule: Literal["daily", "weekly"] = "daily"
+    without_sections: Names = ()
 
 
 class SectionTable(Shared):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from trader_core.api.errors import InputError
 from trader_core.api.feed import Feed
 from trader_core.api.model import Model, ModelSettings, Price
 from trader_core.api.strategy import MIN_WARMUP, Strategy
+from trader_core.books.book import week_of
 from trader_core.books.costs import Costs
 from trader_core.config.schema import BudgetTable
+from trader_core.market.calendar import Calendar
 from trader_core.market.discovery import Discovery
 from trader_core.market.feeds import Sources
 from trader_core.market.loading import BarLoader
@@ -52,10 +55,19 @@ class BookSetup:
     warmup: int
     version: str
     """The strategy's stamp and, where a package supplies it, that package's version."""
+    weekly: bool
 
     @property
     def stand_in(self) -> bool:
         return False
+
+    @property
+    def sessions_per_decision(self) -> int:
+        return 5 if self.weekly else 1
+
+    def is_due(self, day: date, calendar: Calendar) -> bool:
+        """Tell whether its schedule has it decide on this session."""
+        return not self.weekly or week_of(calendar.after(day)) != week_of(day)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,12 @@
 """The interface through which the engine gets a book's decisions, whatever makes them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trader_core.api.bars import Series
 from trader_core.books.book import Book
 from trader_core.books.limits import Gate
 from trader_core.books.sizing import Proposal
@@ -37,6 +38,9 @@ class Decider(Protocol):
 
     def propose(self, day: BookDay) -> list[Proposal]:
         """Return a checked decision on each symbol that is worth one, the held ones first."""
+
+    def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
+        """Return its view of each of the snapshot's symbols, or NaN. None if it gives no view."""
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         """Return the numbers behind a decision, on the last day that has bars."""

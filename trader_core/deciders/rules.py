@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
 from trader_core.api.plugin import at_default
 from trader_core.api.strategy import Strategy
@@ -26,6 +29,17 @@ class RuleDecider:
     def propose(self, day: BookDay) -> list[Proposal]:
         flagged = self._flagged(day)
         return self._propose(day, flagged, {}) if flagged else []
+
+    def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
+        """A decision's own outlook goes before the study's, and a fault has none."""
+        table, snapshot = self._studied(day.market).outlooks, day.market.snapshot
+        studied = None if table is None else table[day.market.index]
+        own = [p for p in proposals if p.decision.outlook is not None or p.decision.fault]
+        if not own:
+            return studied
+        outlooks = np.full(len(snapshot.symbols), np.nan) if studied is None else studied.copy()
+        outlooks[[snapshot.column[p.symbol] for p in own]] = [p.decision.outlook for p in own]
+        return None if np.isnan(outlooks).all() else outlooks
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         [moment] = self._moments(day, [symbol])
@@ -65,6 +79,8 @@ class RuleDecider:
                 decision = advised
             else:
                 decision = decide(strategy, moment)
+                if advised and decision.outlook is None and not decision.fault:
+                    decision = decision._replace(outlook=advised.outlook)
             proposals.append(Proposal(today, symbol, decision, close))
         return proposals
 
@@ -89,5 +105,5 @@ class RuleDecider:
 
     def _studied(self, market: MarketView) -> Signals:
         if self._signals is None:
-            self._signals = Signals(self._strategy, market.snapshot, market.index)
+            self._signals = Signals(self._strategy, market)
         return self._signals

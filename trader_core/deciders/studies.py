@@ -15,6 +15,7 @@ from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, warmup_of
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
+from trader_core.market.view import MarketView
 
 _DAYS_PROBED = 32
 
@@ -51,14 +52,17 @@ class Signals:
     Readings are kept only for the sessions that are flagged, and for the last.
     """
 
-    def __init__(self, strategy: Strategy, snapshot: Snapshot, first: int) -> None:
-        """Study the sessions from index `first` on."""
+    def __init__(self, strategy: Strategy, market: MarketView) -> None:
+        """Study the sessions from the market's day on."""
+        snapshot, first = market.snapshot, market.index
         rows_by_symbol = snapshot.rows.T
         entries, exits = np.zeros((2, *rows_by_symbol.shape), dtype=bool)
         places = np.zeros(rows_by_symbol.shape, dtype=np.uint16)
         self.columns: dict[str, Mapping[str, Series]] = {}
         self.errors: dict[str, Mapping[int, str]] = {}
         """By symbol and then by the row of its bars: why there is no study of that day."""
+        self.outlooks: Series | None = None
+        """The column `outlook` on every session, for the universe. None if there is no such."""
         day_by_day, enough = _fails_on_and_off(strategy, snapshot, first), math.inf
         for at, symbol in enumerate(snapshot.symbols):
             sessions = first + np.flatnonzero(rows_by_symbol[at, first:] >= 0)
@@ -74,6 +78,12 @@ class Signals:
                 self.errors[symbol] = studied.errors
             study, rows = studied.joined(), (rows - start).astype(np.intp)
             entries[at][sessions], exits[at][sessions] = study.entries[rows], study.exits[rows]
+            if "outlook" in study.columns and symbol in market.universe:
+                if self.outlooks is None:
+                    self.outlooks = np.full(snapshot.rows.shape, np.nan, order="F")
+                outlooks = study.columns["outlook"][rows]
+                outlooks[np.isinf(outlooks)] = np.nan
+                self.outlooks[:, at][sessions] = outlooks
             kept = np.append(np.flatnonzero((study.entries | study.exits)[rows[:-1]]), -1)
             places[at][sessions[kept]] = np.arange(len(kept))
             self.columns[symbol] = {

@@ -20,7 +20,7 @@ from trader_core.deciders.llm.budget import Access
 from trader_core.deciders.llm.decider import ModelSession
 from trader_core.deciders.llm.estimates import Confirm, Consent
 from trader_core.deciders.lookahead import find_lookahead
-from trader_core.engine.day import Engine, Turn, recording_prices
+from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import (
     MarketData,
@@ -30,6 +30,7 @@ from trader_core.engine.market_data import (
     window_of,
 )
 from trader_core.engine.processes import share_out, simulate_shares
+from trader_core.engine.recording import recording_prices
 from trader_core.engine.roster import Roster
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft
@@ -83,6 +84,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         consent = Consent(
             setup,
             data.at_close,
+            data.calendar,
             [d for d in days if d not in asked.skip],
             draft,
             replies,

@@ -21,10 +21,9 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import BookDay, Decider
 from trader_core.engine.decision_log import DecisionLog
-from trader_core.engine.market_data import MarketData
 from trader_core.engine.roster import ManagedBook, Roster
-from trader_core.journal.days import DayPrices
 from trader_core.journal.journal import Journal
+from trader_core.journal.outlooks import DayOutlooks
 from trader_core.market.calendar import Calendar
 from trader_core.market.view import MarketView
 
@@ -88,11 +87,13 @@ class Engine:
             for managed in self._roster
             if managed.decider and (day := self._book_day(managed, market))
         ]
+        due = {b.name for b in self._setup.books if b.is_due(market.day, self._calendar)}
         for _, decider, day in deciding:
-            decider.announce(day)
+            if day.name in due:
+                decider.announce(day)
         for managed, decider, day in deciding:
             try:
-                proposals = self._log.entries(day, decider, decider.propose(day))
+                proposals = self._propose(managed, decider, day) if day.name in due else []
                 if managed.name not in self._setup_recorded and (proposals or not day.settled):
                     self._record_setup(managed.name, decider, market.day)
             except (Exception, SystemExit) as error:
@@ -102,6 +103,13 @@ class Engine:
             else:
                 self._place_orders(managed, day.gate, proposals)
                 yield managed
+
+    def _propose(self, managed: ManagedBook, decider: Decider, day: BookDay) -> list[Proposal]:
+        proposals = self._log.entries(day, decider, decider.propose(day))
+        is_repeat = day.settled and not proposals
+        if not is_repeat and (outlooks := decider.outlooks(day, proposals)) is not None:
+            managed.unsaved_outlooks.append(DayOutlooks(day.market.day, outlooks, day.settled))
+        return proposals
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
         """Return None if the book's executor does not let it decide."""
@@ -151,6 +159,8 @@ class Engine:
             "limits": {key: value if value is None else float(value) for key, value in book.limits},
             "costs": [costs.slippage, float(costs.commission)],
         }
+        if book.weekly:
+            setup["schedule"] = "weekly"
         if setup["live"] and self._journal.header.at_broker_since:
             setup["broker"] = self._setup.broker_name
         books.record_setup(name, day, json.loads(dump(setup)))
@@ -164,17 +174,3 @@ class Engine:
                     "track record is not all its own. Raise its version, or restore the code."
                 )
                 self._problems.warn("code_changed", message, name)
-
-
-def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) -> Iterator[Turn]:
-    """Pass the turns on, and record each one's prices and universe for the reports."""
-    snapshot = data.snapshot
-    for turn in turns:
-        for day in turn.sessions:
-            at = snapshot.index[day]
-            bars = snapshot.open[at], snapshot.close[at], snapshot.growth[at]
-            is_latest = day == snapshot.days[-1]
-            journal.days.record(day, DayPrices(snapshot.symbols, *bars), correcting=is_latest)
-        if turn.market:
-            journal.days.record_universe(turn.market.day, data.universe)
-        yield turn

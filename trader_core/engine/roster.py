@@ -26,6 +26,7 @@ from trader_core.execution.restatements import (
 )
 from trader_core.execution.simulated import SimulatedExecutor, buys_were_due
 from trader_core.journal.journal import Journal
+from trader_core.journal.outlooks import DayOutlooks
 from trader_core.market.snapshot import Snapshot
 
 
@@ -38,6 +39,7 @@ class ManagedBook:
     decider: Decider | None
     """None for a book that cannot decide. Its orders and stops go on."""
     unsaved: list[Proposal] = field(default_factory=list)
+    unsaved_outlooks: list[DayOutlooks] = field(default_factory=list)
 
 
 class Roster:
@@ -108,7 +110,11 @@ class Roster:
         """Put a book's new decisions, its state and its executor's into the open transaction."""
         managed.valuation.store_prices()
         self._journal.decisions.add(managed.name, managed.unsaved)
+        self._journal.outlooks.record(
+            managed.name, self._snapshot.symbols, managed.unsaved_outlooks
+        )
         managed.unsaved.clear()
+        managed.unsaved_outlooks.clear()
         self._journal.books.save(
             managed.name, managed.book, self._setup.config_hashes.get(managed.name)
         )

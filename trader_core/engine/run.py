@@ -20,9 +20,10 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.decider import ModelSession
 from trader_core.engine.changes import halt_began, note_changes
-from trader_core.engine.day import Engine, recording_prices
+from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
+from trader_core.engine.recording import recording_prices
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listing import Listing

@@ -1,18 +1,17 @@
 """Each day's universe and prices, kept so that reports need nothing but the journal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
+from trader_core.journal.blobs import fill_table, packed, unpacked
 from trader_core.journal.database import Database, IsoDay
 
-_DOUBLES = "<f8"
 _DAYS_AT_ONCE = 50
 _WITH_OPENS = "days LEFT JOIN opens USING (day)"
 
@@ -60,7 +59,9 @@ class Days:
         sql = f"SELECT symbols, opens, closes, growth, universe FROM {_WITH_OPENS} WHERE day = ?"
         for symbols, *blobs, universe in self._db.rows(sql, str(day)):
             names = self._names(symbols)
-            opens, closes, growth = (_unpacked(blob, len(names)) for blob in blobs)
+            opens, closes, growth = (
+                np.full(len(names), np.nan) if blob is None else unpacked(blob) for blob in blobs
+            )
             return DayPrices(names, opens, closes, growth, universe and self._names(universe))
         return None
 
@@ -88,18 +89,29 @@ class Days:
         self, name: Literal["opens", "closes", "growth"], column: Mapping[str, int]
     ) -> Series:
         """Return an array with a row for each recorded day, and these columns."""
-
-        @lru_cache
-        def placement(kept: int) -> NDArray[np.intp]:
-            pairs = [(at, column[s]) for at, s in enumerate(self._names(kept)) if s in column]
-            return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
-
         table = np.full((self._db.value("SELECT count(*) FROM days"), len(column)), np.nan)
         rows = self._db.each(f"SELECT symbols, {name} FROM {_WITH_OPENS} ORDER BY day")
-        for row, (kept, blob) in enumerate(rows):
-            source, target = placement(kept)
-            table[row, target] = _unpacked(blob, len(self._names(kept)))[source]
-        return table
+        placed = ((row, kept, blob) for row, (kept, blob) in enumerate(rows))
+        return fill_table(table, column, placed, self._names)
+
+    def histories(self) -> Iterator[tuple[str, IsoDay, Series]]:
+        """Yield a symbol, a recorded day, and its growth in the sessions just before that day."""
+        for symbol, day, blob in self._db.each("SELECT symbol, day, growth FROM histories"):
+            yield symbol, day, unpacked(blob)
+
+    def lacking_history(self, symbols: Iterable[str], since: date) -> list[str]:
+        """Return those that have none, or that were left out after it on a day from `since` on."""
+        latest = dict(self._db.rows("SELECT symbol, max(day) FROM histories GROUP BY symbol"))
+        sql = "SELECT symbols, max(day) FROM days WHERE day >= ? GROUP BY symbols"
+        for kept, day in self._db.rows(sql, str(since)):
+            for symbol in latest.keys() - self._names(kept):
+                if latest[symbol] <= day:
+                    del latest[symbol]
+        return [symbol for symbol in symbols if symbol not in latest]
+
+    def record_histories(self, day: date, growth: Mapping[str, Series]) -> None:
+        rows = [{"symbol": s, "day": str(day), "growth": packed(g)} for s, g in growth.items()]
+        self._db.put("histories", rows, key="symbol, day")
 
     def record(self, day: date, new: DayPrices, *, correcting: bool = False) -> None:
         """Add a day, or fill its gaps. Only when `correcting` does a recorded close change.
@@ -145,21 +157,13 @@ class Days:
                     "day": str(day),
                     "symbols": keep(prices.symbols),
                     "universe": None if prices.universe is None else keep(prices.universe),
-                    "closes": _packed(prices.closes),
-                    "growth": _packed(prices.growth),
+                    "closes": packed(prices.closes),
+                    "growth": packed(prices.growth),
                 }
                 for day, prices in waiting
             ]
             self._db.put("days", days, key="day")
-            opens = [{"day": str(day), "opens": _packed(prices.opens)} for day, prices in waiting]
+            opens = [{"day": str(day), "opens": packed(prices.opens)} for day, prices in waiting]
             self._db.put("opens", opens, key="day")
         self._last_written = max([self._last_written, *self._waiting])
         self._waiting.clear()
-
-
-def _unpacked(blob: bytes | None, count: int) -> Series:
-    return np.full(count, np.nan) if blob is None else np.frombuffer(blob, _DOUBLES)
-
-
-def _packed(values: Series) -> bytes:
-    return values.astype(_DOUBLES, copy=False).tobytes()

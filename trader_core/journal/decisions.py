@@ -1,6 +1,6 @@
 """What each book has decided, and what became of it."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -72,18 +72,8 @@ class DecisionRow(NamedTuple):
     fill_price: str | None
 
 
-class Opinion(NamedTuple):
-    """As much of a decision as comparing books takes."""
-
-    action: Action
-    id: int | None = None
-    confidence: float | None = None
-    outcome: str = "hold"
-    detail: str | None = None
-
-    @property
-    def lean(self) -> int:
-        return {"buy": 1, "hold": 0, "sell": -1}[self.action]
+Opinion = tuple[str, IsoDay, str, Action, float | None, float | None, str, str | None]
+"""A book, day, symbol, action, size_pct, confidence, outcome, and what thwarted it."""
 
 
 class Decisions:
@@ -194,28 +184,32 @@ class Decisions:
         )
         return dict(rows)
 
-    def opinions(self, book: str, first: IsoDay, last: IsoDay) -> dict[tuple[IsoDay, str], Opinion]:
-        """Return the decisions that stand, by day and symbol."""
+    def other_than_holds(self, first: IsoDay, last: IsoDay) -> list[Opinion]:
+        """Return the buys, sells and faults that stand."""
+        return self._db.rows(
+            "SELECT book, day, symbol, action, size_pct, confidence, outcome,"
+            " CASE outcome WHEN 'blocked' THEN detail WHEN 'outranked' THEN outcome END"
+            " FROM decisions WHERE outcome != 'hold' AND +day BETWEEN ? AND ? AND NOT retried"
+            f" AND {_OF_THE_STRATEGY}",
+            *(first, last),
+        )
+
+    def ids(
+        self, books: Collection[str], days: Collection[IsoDay]
+    ) -> dict[tuple[str, IsoDay, str], int]:
+        """Return the id of each decision that stands, by book, day and symbol."""
         rows = self._db.each(
-            f"SELECT day, symbol, {', '.join(Opinion._fields)} FROM decisions"
-            f" WHERE +book = ? AND day BETWEEN ? AND ? AND NOT retried AND {_OF_THE_STRATEGY}",
-            *(book, first, last),
+            f"SELECT book, day, symbol, id FROM decisions WHERE day IN ({placeholders(days)})"
+            f" AND +book IN ({placeholders(books)}) AND NOT retried AND {_OF_THE_STRATEGY}",
+            *(*days, *books),
         )
-        return {(row[0], row[1]): Opinion(*row[2:]) for row in rows}
+        return {row[:3]: row[3] for row in rows}
 
-    def outlooks(self, wanted: Filter) -> Iterator[tuple[str, IsoDay, str, float]]:
-        """Yield the book, day, symbol and outlook of each matching decision that gave one."""
-        where, values = wanted.where("decisions")
-        return self._db.each(
-            "SELECT book, day, symbol, outlook FROM decisions"
-            f" WHERE outlook IS NOT NULL AND NOT retried AND {where} ORDER BY day, id",
-            *values,
-        )
-
-    def deciding_books(self, first: IsoDay, last: IsoDay) -> set[tuple[IsoDay, str]]:
-        """Return each day with each book that decided anything on it."""
-        sql = "SELECT DISTINCT day, book FROM decisions WHERE day BETWEEN ? AND ?"
-        return set(self._db.rows(sql, first, last))
+    def deciding_books(self, first: IsoDay, last: IsoDay) -> dict[tuple[IsoDay, str], bool]:
+        """Return each day and book with decisions, and whether any of those is no fault."""
+        sql = "SELECT DISTINCT day, book, fault ISNULL FROM decisions WHERE +day BETWEEN ? AND ?"
+        rows = sorted(self._db.rows(sql, first, last))
+        return {(day, book): bool(sound) for day, book, sound in rows}
 
     def recent_symbols(self, days: int) -> set[str]:
         """Return the symbols that were decided on in the last `days` recorded days."""

@@ -131,7 +131,10 @@ def merge(draft: Journal, part: Path) -> None:
         "events.decision": f"decision + {offset}",
     }
     db.execute("ATTACH ? AS part", part.as_uri())
-    for table in ("books", "segments", "code", "marks", "decisions", "events"):
+    db.execute(
+        "INSERT OR IGNORE INTO main.texts (digest, body) SELECT digest, body FROM part.texts"
+    )
+    for table in ("books", "segments", "code", "marks", "decisions", "outlooks", "events"):
         picked = ", ".join(renumbered.get(f"{table}.{name}", name) for name in db.columns(table))
         db.execute(f"INSERT INTO main.{table} SELECT {picked} FROM part.{table}")
     for table in STATE_TABLES:  # These have checksums over their decisions' numbers.

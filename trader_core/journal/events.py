@@ -162,9 +162,9 @@ class Events:
         )
         return list(map(SymbolFlow._make, rows))
 
-    def shares_on(self, book: str, symbol: str, day: IsoDay) -> float:
-        sql = "SELECT total(shares) FROM events WHERE book = ? AND symbol = ? AND day <= ?"
-        return float(self._db.value(sql, book, symbol, day))
+    def share_changes(self, book: str) -> list[tuple[IsoDay, str, float]]:
+        sql = "SELECT day, symbol, shares + 0.0 FROM events WHERE book = ? AND symbol NOTNULL"
+        return self._db.rows(sql, book)
 
     def _sum(self, sums: str, of: str, book: str, first: IsoDay, last: IsoDay) -> Iterable[object]:
         where = f"book = ? AND {of} AND day > ? AND day <= ?"

@@ -16,7 +16,7 @@ SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, Valu
 """The errors that decoding a damaged row can raise."""
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
-_HISTORY = ("days", "opens", "marks", "notices")
+_HISTORY = ("days", "opens", "histories", "marks", "outlooks", "notices")
 _SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
 
 

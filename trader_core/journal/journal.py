@@ -14,6 +14,7 @@ from trader_core.journal.days import Days
 from trader_core.journal.decisions import Decisions
 from trader_core.journal.events import Events
 from trader_core.journal.notices import Notices
+from trader_core.journal.outlooks import Outlooks
 from trader_core.journal.runs import Runs
 
 
@@ -41,6 +42,8 @@ class Header:
     """The day on which the live book moved from the simulator to a real broker."""
     config: str | None = None
     """The config file whose journal it is, relative to the journal's folder."""
+    made_up: bool | None = None
+    """True if its prices are those of `trader demo --skill`."""
 
 
 class Journal:
@@ -55,6 +58,7 @@ class Journal:
         self.decisions = Decisions(database)
         self.events = Events(database)
         self.notices = Notices(database)
+        self.outlooks = Outlooks(database)
         self.runs = Runs(database)
         self._header = Header(**{f.name: database.setting(f.name) for f in fields(Header)})
 

@@ -40,7 +40,8 @@ def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     for table in STATE_TABLES:
         db.execute(f"DELETE FROM {table} WHERE book = ?", old)
     db.execute("DELETE FROM books WHERE name = ?", old)
-    db.execute("DELETE FROM segments WHERE book = ? AND day >= ?", old, day)
+    for table in ("segments", "outlooks"):
+        db.execute(f"DELETE FROM {table} WHERE book = ? AND day >= ?", old, day)
     db.execute("DELETE FROM notices WHERE book = ? AND day > ?", old, day)
     [ours], [theirs] = (
         list(db.records("marks", "WHERE book = ? AND day = ?", name, day)) for name in (old, new)

@@ -21,6 +21,16 @@ CREATE TABLE days (
 -- As traded, in the order of that day's symbols. A day that format 1 recorded has none.
 CREATE TABLE opens (day TEXT PRIMARY KEY, opens BLOB NOT NULL, checksum INTEGER);
 
+-- A symbol's growth in the sessions just before a day, where days lacks them: the skill score's
+-- controls look back a year. NaN marks a session without a bar.
+CREATE TABLE histories (
+    symbol TEXT NOT NULL,
+    day TEXT NOT NULL,
+    growth BLOB NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (symbol, day)
+);
+
 -- This table and the next three hold each book as it stands.
 CREATE TABLE books (
     name TEXT PRIMARY KEY,
@@ -121,11 +131,11 @@ CREATE INDEX decisions_thwarted ON decisions (book, outcome, day)
     WHERE outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried;
 CREATE INDEX decisions_of_models ON decisions (book, symbol) WHERE call IS NOT NULL;
 
--- Reserved: the outlooks that a study gives for a whole day, packed like the blobs in days.
+-- A book's outlooks of one day, from its decisions and its study, packed like the blobs in days.
 CREATE TABLE outlooks (
     book TEXT NOT NULL,
     day TEXT NOT NULL,
-    symbols INTEGER NOT NULL REFERENCES texts,
+    symbols BLOB NOT NULL REFERENCES texts (digest),  -- Unlike an id, it holds in any journal.
     outlooks BLOB NOT NULL,
     checksum INTEGER,
     PRIMARY KEY (book, day)

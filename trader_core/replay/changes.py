@@ -1,16 +1,18 @@
 """The one thing that a replay changes: the model, a section or the wording."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from trader_core.api.errors import InputError
+from trader_core.api.plugin import Plugin
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.json_text import digest
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Question
-from trader_core.prompt.template import Prompt, build_messages, drop_block
+from trader_core.prompt.template import Prompt, build_messages, drop_block, render_block
 from trader_core.replay.originals import Original
 from trader_core.replay.verify import template_today
 
@@ -96,8 +98,17 @@ def _reworded(builder: Builder, original: Original) -> Prompt:
     template = template_today(
         builder.registry, prompt.template, strategy if isinstance(strategy, ModelStrategy) else None
     )
-    try:
+    for section in (slot.section for slot in template.slots):
+        with _naming(section):
+            render_block(section, prompt.inputs["sections"][section.name]["facts"])
+    with _naming(template.strategy):
         messages = build_messages(template, prompt.inputs)
         return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())
+
+
+@contextmanager
+def _naming(plugin: Plugin) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
-        raise InputError(f"today's plugins cannot render its facts: {describe(error)}") from None
+        raise InputError(f"{plugin.stamp()} cannot render its facts: {describe(error)}") from None

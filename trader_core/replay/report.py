@@ -1,19 +1,21 @@
 """What a replay found."""
 
 import difflib
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from decimal import Decimal
 from statistics import fmean, median
 from typing import Any
 
 from trader_core.analysis.intervals import clustered_interval
-from trader_core.analysis.prices import HORIZONS, RecordedPrices, known
+from trader_core.analysis.prices import HORIZONS
 from trader_core.analysis.verdict import ERROR_RATE
 from trader_core.api.decision import Action
 from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
+from trader_core.replay.sides import Sides
 from trader_core.replay.trials import Replay, Trial, is_left_over
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
@@ -32,10 +34,16 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
         if (old := trial.original.answer.decision.confidence) is not None
         and new.decision.confidence is not None
     ]
-    prices = RecordedPrices(replay.journal, {trial.original.symbol for trial in trials})
-    changes = [_outcome(replay, prices, t, new) for t, new in opinions if _moved(t, new)]
+    sides = Sides(replay)
+    changes = [
+        _outcome(sides, t, new)
+        for t, new in opinions
+        if _other_word(t, new) or sides.differ(t, new)
+    ]
+    effect = _effect(replay, sides, change, trials, ERROR_RATE)
     return {
-        **_effect(replay, change, trials, ERROR_RATE),
+        **effect,
+        "new_versions": _new_versions(trials),
         "original_faults": sum(not _opinion(trial.original.answer) for trial, _ in asked),
         "actions": {old: {new: moves[old, new] for new in ACTIONS} for old in ACTIONS},
         "confidence_shift": fmean(shifts) if shifts else None,
@@ -43,10 +51,9 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
             "old": _usage([trial.original.answer for trial, _ in asked]),
             "new": _usage([new for _, new in asked]),
         },
-        "later": {
-            side: {str(h): _mean(row[side][str(h)] for row in changes) for h in HORIZONS}
-            for side in ("old_later", "new_later")
-        },
+        **_later(changes),
+        "position": {**effect["position"], **_later([c for c in changes if c["position_changed"]])},
+        "from_the_close_until": sides.last_without_opens([row["date"] for row in changes]),
         "changes": changes,
         "diffs": _diffs(trials) if diff else None,
         **_circumstances(replay),
@@ -55,47 +62,84 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
 
 def ablation_report(replay: Replay) -> dict[str, Any]:
     """The sections share the error rate, so that testing many does not find one by luck."""
-    rate = ERROR_RATE / len(replay.trials)
+    rate, sides = ERROR_RATE / len(replay.trials), Sides(replay)
     sections = [
         {
             "section": change.without,
-            **_effect(replay, change, trials, rate),
+            **_effect(replay, sides, change, trials, rate),
             "tokens": _tokens(replay, trials),
         }
         for change, trials in replay.trials.items()
     ]
-    sections.sort(key=lambda row: (row["beyond_noise"] is None, -(row["beyond_noise"] or 0)))
+    sections.sort(key=lambda row: [_rank(row["position"]), _rank(row)])
     totals = {key: sum(row[key] for row in sections) for key in ("replayed", "changed", "faults")}
     return {**totals, "sections": sections, **_circumstances(replay)}
 
 
+def _later(changes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return each side's mean later returns, and how many outcomes each mean is of."""
+    horizons = list(map(str, HORIZONS))
+    return {
+        "later": {
+            side: {h: _mean(row[side][h] for row in changes) for h in horizons}
+            for side in ("old_later", "new_later")
+        },
+        "scored": {h: sum(row["old_later"][h] is not None for row in changes) for h in horizons},
+    }
+
+
+def _rank(effect: Mapping[str, Any]) -> float:
+    return math.inf if effect["beyond_noise"] is None else -effect["beyond_noise"]
+
+
 def _effect(
-    replay: Replay, change: Change, trials: Sequence[Trial], error_rate: float
+    replay: Replay, sides: Sides, change: Change, trials: Sequence[Trial], error_rate: float
 ) -> dict[str, Any]:
+    """Test the changes of word, and under `position` those that mean another position."""
     asked = _answered(replay, trials)
     opinions = _with_two_opinions(asked)
-    paired = [
-        (trial.original.day, _moved(trial, new), _moved(trial, again))
+    repeated = [
+        (trial, new, again)
         for trial, new in opinions
         if (again := replay.answer(trial.repeated)) and _opinion(again)
     ]
-    excess = [moved - noise for _, moved, noise in paired]
-    days = [day for day, _, _ in paired]
-    # However alike the answers, n decisions cannot measure a rate more finely than 1 / n.
-    interval = clustered_interval(excess, days, error_rate, 1 / len(days)) if days else None
-    changed = sum(_moved(trial, new) for trial, new in opinions)
+    days = [trial.original.day for trial, _, _ in repeated]
+
+    def tested(differs: Callable[[Trial, Answer], bool]) -> dict[str, Any]:
+        excess = [differs(trial, new) - differs(trial, again) for trial, new, again in repeated]
+        # However alike the answers, n decisions cannot measure a rate more finely than 1 / n.
+        interval = clustered_interval(excess, days, error_rate, 1 / len(days)) if days else None
+        changed = sum(differs(trial, new) for trial, new in opinions)
+        return {
+            "changed": changed,
+            "change_rate": changed / len(opinions) if opinions else None,
+            "noise_floor": _mean(differs(trial, again) for trial, _, again in repeated),
+            "beyond_noise": _mean(excess),
+            "interval": interval and [max(interval[0], -1.0), min(interval[1], 1.0)],
+            "above_noise": interval and interval[0] > 0,
+        }
+
     return {
         "change": str(change),
         "replayed": len(asked),
-        "changed": changed,
         "faults": sum(not _opinion(new) for _, new in asked),
-        "change_rate": changed / len(opinions) if opinions else None,
-        "noise_floor": _mean(noise for _, _, noise in paired),
-        "beyond_noise": _mean(excess),
-        "interval": interval and [max(interval[0], -1.0), min(interval[1], 1.0)],
-        "above_noise": interval and interval[0] > 0,
+        **tested(_other_word),
+        "position": tested(sides.differ),
         "days": len(set(days)),
     }
+
+
+def _new_versions(trials: Sequence[Trial]) -> list[str]:
+    """Name each plugin whose stamp in the replayed prompts is not the recorded one."""
+    found: dict[str, None] = {}
+    for trial in trials:
+        old, new = (
+            [part["stamp"] for part in (prompt.template["strategy"], *prompt.template["sections"])]
+            for prompt in (trial.original.prompt, trial.changed.question.prompt)
+        )
+        if len(old) == len(new):
+            found |= {f"{a} -> {b}": None for a, b in zip(old, new, strict=True) if a != b}
+    return list(found)
 
 
 def _circumstances(replay: Replay) -> dict[str, Any]:
@@ -124,17 +168,8 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
     }
 
 
-def _outcome(replay: Replay, prices: RecordedPrices, trial: Trial, new: Answer) -> dict[str, Any]:
-    """Return each side's later return: the symbol's if it meant owning it, and otherwise none."""
-    original, day = trial.original, str(trial.original.day)
-    held = replay.journal.events.shares_on(original.book, original.symbol, day) > 1e-9
-    returns = {h: known(prices.later([day], [original.symbol], h)[0]) for h in HORIZONS}
-
-    def later(action: str) -> dict[str, float | None]:
-        owns = action == "buy" or (action == "hold" and held)
-        return {str(h): value if owns or value is None else 0.0 for h, value in returns.items()}
-
-    old = original.answer.decision
+def _outcome(sides: Sides, trial: Trial, new: Answer) -> dict[str, Any]:
+    original, day, old = trial.original, str(trial.original.day), trial.original.answer.decision
     return {
         "id": original.id,
         "book": original.book,
@@ -144,9 +179,10 @@ def _outcome(replay: Replay, prices: RecordedPrices, trial: Trial, new: Answer) 
         "new": new.decision.action,
         "old_reason": old.reason,
         "new_reason": new.decision.reason,
-        "old_later": later(old.action),
-        "new_later": later(new.decision.action),
-        "pending": [horizon for horizon in HORIZONS if prices.pending(day, horizon)],
+        "position_changed": sides.differ(trial, new),
+        "old_later": sides.later(original, old),
+        "new_later": sides.later(original, new.decision),
+        "pending": sides.pending(day),
     }
 
 
@@ -194,7 +230,7 @@ def _opinion(answer: Answer) -> bool:
     return answer.decision.fault is None
 
 
-def _moved(trial: Trial, answer: Answer) -> bool:
+def _other_word(trial: Trial, answer: Answer) -> bool:
     return answer.decision.action != trial.original.answer.decision.action
 
 

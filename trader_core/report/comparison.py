@@ -16,25 +16,34 @@ from trader_core.journal.journal import Journal
 from trader_core.report import notices, sentences
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
+from trader_core.report.skill import skill_report
 
 _DISAGREEMENTS_LISTED = 1000
+_NO_SKILL = {"skill_tests": None, "skill_pairs": (), "twins": (), "skill_notes": ()}
+MADE_UP = "The prices and the news are made up. Nothing here says anything about a real market."
 _SURVIVORS = (
     "A backtest cannot know what it leaves out: these symbols are today's survivors, "
     "so every return here is likely too high."
 )
 
 
-def summary(comparison: Comparison) -> dict[str, Any]:
-    """Return the table, the verdicts and the notes."""
+def summary(comparison: Comparison, *, skill: bool = True) -> dict[str, Any]:
+    """Return the skill scores, the table, the verdicts and the notes."""
     journal, books, benchmark = comparison.journal, comparison.books, comparison.benchmark
     pairs = {pair.shadow.name: pair for pair in comparison.pairs}
     happened = notices.notices_of(comparison)
+    skills, of_pairs = skill_report(comparison) if books and skill else ({}, _NO_SKILL)
     return {
         "from": comparison.first or None,
         "to": comparison.last or None,
         "against": books[0].name if books else None,
         "unfinished": bool(journal.header.unfinished),
-        "books": [_book(comparison, book, pairs.get(book.name)) for book in books],
+        "made_up": bool(journal.header.made_up),
+        "books": [
+            {**_book(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}
+            for book in books
+        ],
+        **of_pairs,
         "benchmark": benchmark
         and {"symbol": journal.header.benchmark, **metrics.of_returns(benchmark[1])},
         "segments": [row for book in books for row in _segments(book, comparison.last)],
@@ -68,31 +77,31 @@ def unfinished_note(journal: Journal) -> str | None:
 
 def _book(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[str, Any]:
     setup, measures = book.setup_on(comparison.last), comparison.measures(book)
-    models = book.models_used(comparison.first, comparison.last)
+    models = book.models_used(comparison.since[book.name], comparison.last)
     return {
         "name": book.name,
         "live": book.name == comparison.journal.header.live,
         "strategy": setup.get("strategy"),
         "stand_in": bool(setup.get("model") and setup["model"]["stand_in"]),
+        "since": comparison.since[book.name],
         **measures,
         "trading_costs": f"{measures['trading_costs']:z.2f}",
         "model_cost": plain(measures["model_cost"]),
         "verdict": pair and pair.verdict.word,
-        "gap": pair and _gap(pair),
+        "gap": pair and _gap(pair, comparison.shadows),
         "hindsight": [asdict(one) for one in hindsights(models)],
     }
 
 
-def _gap(pair: Pair) -> dict[str, Any]:
+def _gap(pair: Pair, shadows: int) -> dict[str, Any]:
     verdict = pair.verdict
     return {
         "from": pair.days[0],
         "days": verdict.days,
-        "annual": verdict.gap,
-        "low": verdict.low,
-        "high": verdict.high,
-        "days_needed": verdict.days_needed,
-        "sentence": sentences.verdict(pair),
+        "annual": None if verdict.low is None else sentences.yearly(verdict.mean),
+        "low": sentences.yearly(verdict.low),
+        "high": sentences.yearly(verdict.high),
+        "sentence": sentences.verdict(pair, shadows),
     }
 
 
@@ -142,7 +151,9 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             if benchmark[0]
             else "The journal lacks the benchmark's bars for some of these days."
         )
-    if header.kind == "backtest" or header.began_as_backtest:
+    if header.made_up:
+        yield MADE_UP
+    elif header.kind == "backtest" or header.began_as_backtest:
         yield _SURVIVORS
 
 
@@ -150,17 +161,20 @@ def _window_notes(comparison: Comparison) -> Iterator[str]:
     first, last, scope = comparison.first, comparison.last, comparison.scope
     earliest = min(book.days[0] for book in comparison.books)
     for book in comparison.books:
-        if book.days[0] == first > earliest:
+        since = comparison.since[book.name]
+        if book.days[0] == since > first:
+            yield f"{book.name} began on {since}, and its figures cover only the days since."
+        elif book.days[0] == first > earliest:
             yield f"The table starts on {first}, the first day of {book.name}."
         for segment in book.segments[1:]:
             change = (
                 f"{book.name} changed on {segment.first} ({sentences.changes(segment.changes)})"
             )
-            if first < segment.first <= last:
+            if since < segment.first <= last:
                 where = "table and verdicts pool" if scope.pool else "table pools"
                 yield f"The {where} segments: {change}."
-            elif segment.first == first:
-                yield f"The table starts where {change}. --pool includes earlier segments."
+            elif segment.first == since:
+                yield f"{change}, and its figures start there. --pool includes earlier segments."
     shown = {book.name for book in comparison.books}
     for book in () if scope.books else comparison.all_books.values():
         if book.name not in shown:
@@ -180,7 +194,7 @@ def _undecided_notes(comparison: Comparison) -> Iterator[str]:
     for problem in run.problems if run else ():
         if problem.code == "book_failed" and any(b.name == problem.book for b in comparison.books):
             yield f"{problem.book} failed to decide on some or all days: {problem.message}"
-    window = comparison.earliest, comparison.last
+    window = comparison.first, comparison.last
     capped = {
         b.name: journal.decisions.count_faults(b.name, "spending_cap", *window)
         for b in comparison.books

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal
 
 from trader_core.analysis import holdings
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.api.errors import InputError, suggest
+from trader_core.books.sizing import BY_USER
 from trader_core.common.json_text import load
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.events import EventRow
@@ -53,11 +55,17 @@ def plain(number: str | Decimal | None) -> str | None:
     return f"{Decimal(number):f}"
 
 
-def _decision(d: DecisionRow) -> Row:
-    return (
-        d.id, d.book, d.day, d.symbol, d.action, d.confidence, d.reason, d.fault, d.outcome,
-        d.detail, d.size_pct, d.quantity, d.stop, bool(d.retried), d.outlook,
-    )  # fmt: skip
+def _decisions(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
+    """A decision without an outlook of its own has that of its book's study."""
+    studied = lru_cache(journal.outlooks.on)
+    for d in rows:
+        outlook = d.outlook
+        if outlook is None and not d.fault and d.detail != BY_USER:
+            outlook = studied(d.book, d.day).get(d.symbol)
+        yield (
+            d.id, d.book, d.day, d.symbol, d.action, d.confidence, d.reason, d.fault, d.outcome,
+            d.detail, d.size_pct, d.quantity, d.stop, bool(d.retried), outlook,
+        )  # fmt: skip
 
 
 def _fill(e: EventRow) -> Row:
@@ -130,7 +138,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "detail": "text", "size_pct": "number", "quantity": "number", "stop": "number",
             "retried": "flag", "outlook": "number",
         },
-        lambda journal, wanted, latest: map(_decision, journal.decisions.find(wanted, latest)),
+        lambda journal, wanted, latest: _decisions(journal, journal.decisions.find(wanted, latest)),
     ),
     "trades": RecordKind(
         {
@@ -160,7 +168,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
     ),
     "outlooks": RecordKind(
         {"book": "text", "date": "date", "symbol": "text", "outlook": "number"},
-        lambda journal, wanted, _: journal.decisions.outlooks(wanted),
+        lambda journal, wanted, _: journal.outlooks.find(wanted),
     ),
     "events": RecordKind(
         {
@@ -182,7 +190,7 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
     answered = ("reply", "stop_reason", "input_tokens", "output_tokens", "cost", "seconds")
     fills = journal.events.of_decision(row.book, decision_id)
     story = {
-        **RECORDS["decisions"].record(_decision(row)),
+        **RECORDS["decisions"].record(*_decisions(journal, [row])),
         "close": str(row.close) if row.close else None,
         "priority": row.priority,
         "fills": [RECORDS["trades"].record(_fill(fill)) for fill in fills],

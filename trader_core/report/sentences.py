@@ -1,40 +1,59 @@
 """Puts the findings of a comparison into words."""
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 from trader_core.analysis.confidence import HORIZON
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.segments import Change
-from trader_core.analysis.verdict import FIRST_DAY
+from trader_core.analysis.verdict import FIRST_DAY, smallest_mean
 from trader_core.api import fmt
+from trader_core.report.power import dollars
 
+RELATIONS = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided against"}
 _NOTABLE_EXPOSURE_GAP = 0.1
 
 
-def verdict(pair: Pair) -> str:
+def verdict(pair: Pair, shadows: int) -> str:
     found, name, other = pair.verdict, pair.shadow.name, pair.reference.name
     since = f"{found.days} day{'s' * (found.days != 1)} since {pair.days[0]}"
     if halted := len(pair.days) - 1 - found.days:
         since += f" (without {halted} halted)"
-    if found.gap is None:
+    if found.deviation is None:
         return f"{name} is undecided against {other}: {since}, and a verdict takes {FIRST_DAY}."
     if not pair.differences.any():
         return f"{name} is undecided against {other}: their returns were identical on all {since}."
-    relation = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided against"}
-    parts = [
-        f"{name} is {relation[found.word]} {other}: {fmt.percent(found.gap)} a year "
-        f"({fmt.percent(found.low)} to {fmt.percent(found.high)}) over {since}."
-    ]
+    standing, gross = f"{name} is {RELATIONS[found.word]} {other}", pair.before_model_cost
+    if gross.mean == gross.deviation == 0:
+        return (
+            f"{standing}, and the gap is the model's bill: {_bill(pair)}. "
+            f"Before that, their returns were identical on all {since}."
+        )
+    mean, low, high = (fmt.percent(yearly(value)) for value in (found.mean, found.low, found.high))
+    parts = [f"{standing}: {mean} a year ({low} to {high}) over {since}."]
     if found.word == "undecided":
-        parts.append(f"A gap like this would take {_roughly(found.days_needed)} to tell from luck.")
+        least = smallest_mean(found.deviation, found.days + TRADING_DAYS, shadows) * TRADING_DAYS
+        parts.append(f"Even a year from now, returns will show only a gap of {least:.1%} or more.")
+    elif gross.word != found.word:
+        parts.append(f"That is the model's bill: {_bill(pair)}. Before it, it is {gross.word}.")
     ours, theirs = (b.exposure(pair.days[0], pair.days[-1]) for b in (pair.shadow, pair.reference))
     if ours is not None and theirs is not None and abs(ours - theirs) >= _NOTABLE_EXPOSURE_GAP:
         parts.append(f"It may only reflect exposure: {ours:.0%} invested against {theirs:.0%}.")
     if not pair.net_of_model_cost:
         parts.append("Model cost is unknown, and left out.")
     return " ".join(parts)
+
+
+def yearly(daily: float | None) -> float | None:
+    return None if daily is None else daily * TRADING_DAYS
+
+
+def _bill(pair: Pair) -> str:
+    books = pair.shadow, pair.reference
+    ours, theirs = (book.model_cost(pair.days[0], pair.days[-1]) or Decimal(0) for book in books)
+    return f"{books[ours < theirs].name} paid {dollars(abs(ours - theirs))} more"
 
 
 def confidence(score: Mapping[str, Any]) -> str:
@@ -77,6 +96,8 @@ def _change(change: Change) -> str:
             return f"strategy {old} -> {new}"
         case "costs":
             return "trading costs"
+        case "schedule":
+            return f"schedule {old or 'daily'} -> {new or 'daily'}"
         case "schema":
             return "reply schema"
         case "template":
@@ -92,13 +113,3 @@ def _change(change: Change) -> str:
 def _short(value: object) -> str:
     text = "off" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 30 else f"{text[:27]}..."
-
-
-def _roughly(days: int | None) -> str:
-    if days is None:
-        return "over 30 more years"
-    if days < 60:
-        return f"about {days} more trading days"
-    if days < 2 * TRADING_DAYS:
-        return f"about {days / 21:.0f} more months"
-    return f"about {days / TRADING_DAYS:.0f} more years"

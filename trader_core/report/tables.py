@@ -7,7 +7,9 @@ from typing import Any
 
 from trader_core.analysis.confidence import HORIZON
 from trader_core.analysis.prices import HORIZONS
+from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
+from trader_core.report.skill import score
 from trader_core.report.table import Table, book_label
 
 Report = Mapping[str, Any]
@@ -16,6 +18,8 @@ share = partial(fmt.percent, signed=False, decimals=0)
 MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "total_return": ("Total return", fmt.percent),
     "annual_return": ("Annual return", fmt.percent),
+    "alpha": ("Alpha a year", fmt.percent),
+    "beta": ("Beta", fmt.number),
     "volatility": ("Volatility", partial(fmt.percent, signed=False)),
     "sharpe": ("Sharpe", fmt.number),
     "sortino": ("Sortino", fmt.number),
@@ -26,13 +30,18 @@ MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "win_rate": ("Win rate", share),
     "trading_costs": ("Trading costs", fmt.number),
     "model_cost": ("Model cost", fmt.number),
-    "net_return": ("Net of both", fmt.percent),
+    "net_return": ("Return after model cost", fmt.percent),
     "blocked": ("Blocked", fmt.count),
     "outranked": ("Outranked", fmt.count),
     "faulted": ("Faulted", fmt.count),
 }
 _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are listed.
-CSV_COLUMNS = ["name", "live", "stand_in", "from", "to", *MEASURES, "verdict"]
+_FIRST_MEASURES = [key for key in MEASURES if key not in ("alpha", "beta")]
+SKILL_COLUMNS = {f"skill_{key}": key for key in ("score", "low", "high", "days", "verdict")}
+CSV_COLUMNS = [
+    *("name", "live", "stand_in", "from", "to", *_FIRST_MEASURES, "verdict"),
+    *("alpha", "beta", *SKILL_COLUMNS),
+]
 LATER = [f"{horizon} day{'s' * (horizon > 1)}" for horizon in HORIZONS]
 
 
@@ -42,9 +51,62 @@ def label(book: Report) -> str:
 
 def csv_records(report: Report) -> Iterator[Report]:
     window = {"from": report["from"], "to": report["to"]}
-    yield from ({**book, **window} for book in report["books"])
+    for book in report["books"]:
+        yield {**book, **window, "from": book["since"], **skill_columns(book)}
     if benchmark := report["benchmark"]:
         yield {"name": f"{benchmark['symbol']} (benchmark)", **benchmark, **window}
+
+
+def skill_columns(book: Report) -> Report:
+    return {name: (book["skill"] or {}).get(key) for name, key in SKILL_COLUMNS.items()}
+
+
+def skill(report: Report) -> Table:
+    rows = [
+        [
+            label(book),
+            found["verdict"],
+            score(found["score"]),
+            f"from day {FIRST_DAY}"
+            if found["low"] is None
+            else f"{score(found['low'])} to {score(found['high'])}",
+            fmt.count(found["days"]),
+            fmt.count(found["symbols"]),
+        ]
+        for book in report["books"]
+        if (found := book["skill"]) and found["verdict"]
+    ]
+    caption = "The score is the daily correlation of a book's outlooks with the next returns."
+    return Table("", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption)
+
+
+def detectable(report: Report) -> Table:
+    """List what is still open: books, and then pairs."""
+    books = [(b["name"], b["skill"], "yearly_cost") for b in report["books"] if b["skill"]]
+    pairs = [
+        (f"{pair['book']} against {pair['against']}", pair, "extra_yearly_cost")
+        for pair in report["skill_pairs"]
+    ]
+    rows = [
+        [
+            name,
+            *(fmt.number(least, 3) for least in found["detectable"].values()),
+            fmt.number(found[cost]),
+        ]
+        for name, found, cost in [*books, *pairs]
+        if found["detectable"] and found["verdict"] in (None, "undecided")
+    ]
+    return Table(
+        "The smallest score that these symbols can show",
+        ["Undecided", "In 6 months", "In 12 months", "Model cost a year"],
+        rows,
+        caption="Each is found four times in five. A pair's cost is the first's less the second's.",
+    )
+
+
+def skill_sentences(report: Report) -> list[str]:
+    pairs = [pair["sentence"] for pair in (*report["skill_pairs"], *report["twins"])]
+    return [*pairs, *report["skill_notes"]]
 
 
 def measures(report: Report) -> Table:
@@ -55,7 +117,11 @@ def measures(report: Report) -> Table:
         [title, *(show(values[key]) if key in values else "" for _, values in columns)]
         for key, (title, show) in MEASURES.items()
     ]
-    return Table(f"{report['from']} to {report['to']}", ["", *(name for name, _ in columns)], rows)
+    if any(book["since"] != report["from"] for book in report["books"]):
+        rows.insert(0, ["Since", *(values.get("since", report["from"]) for _, values in columns)])
+    return Table(
+        f"Returns, {report['from']} to {report['to']}", ["", *(name for name, _ in columns)], rows
+    )
 
 
 def cautions(report: Report) -> list[str]:
@@ -97,24 +163,32 @@ def _floored(fraction: float) -> str:
 
 
 def later(row: Report) -> list[str]:
+    """A mean comes with the number of outcomes that it is of."""
     return [
         "pending"
         if horizon in row["pending"]
         else fmt.percent(row["later"][str(horizon)], decimals=2)
+        + (f" ({row['scored'][str(horizon)]:,})" if "scored" in row else "")
         for horizon in HORIZONS
     ]
 
 
 def versus(report: Report) -> str:
-    return f"less {report['benchmark']['symbol']}'s" if report["benchmark"] else "with no benchmark"
+    less = f"less {report['benchmark']['symbol']}'s" if report["benchmark"] else "with no benchmark"
+    return f"{later_returns_start(report['from_the_close_until'])}, {less}"
+
+
+def later_returns_start(from_the_close_until: str | None) -> str:
+    old = f" (up to {from_the_close_until} from the close: the journal has no opens of those days)"
+    return "from the next open" + old * bool(from_the_close_until)
 
 
 def differences(report: Report) -> Iterator[Table]:
-    against = report["against"]
+    against, mean = report["against"], f"Mean return {versus(report)}, and of how many."
     yield coverage(report)
     yield Table(
-        "Agreement",
-        ["Books", "Decisions", "Agreed", "Either acted", "Agreed then"],
+        "Agreement on the position to have",
+        ["Books", "Decisions", "Agreed", "Either acted", "Agreed when either acted"],
         [
             [
                 " and ".join(pair["books"]),
@@ -134,7 +208,7 @@ def differences(report: Report) -> Iterator[Table]:
             [row["book"], fmt.count(row["count"]), *later(row)]
             for row in report["disagreement_scores"]
         ],
-        caption=f"Mean later return, {versus(report)}. Positive: the shadow's side did better.",
+        caption=f"{mean} Positive: the shadow's side did better.",
     )
     yield Table(
         f"Symbols that made the gap to {against}",
@@ -156,7 +230,7 @@ def differences(report: Report) -> Iterator[Table]:
         ["Book", "Cause", "Times", *LATER],
         [[r["book"], r["cause"], fmt.count(r["count"]), *later(r)] for r in report["blocked"]],
         labels=2,
-        caption=f"Mean later return, {versus(report)}. Positive: the trade would have paid.",
+        caption=f"{mean} Positive: the trade would have paid.",
     )
     for book in report["confidence"]:
         yield Table(
@@ -175,12 +249,23 @@ def differences(report: Report) -> Iterator[Table]:
         )
 
 
+def fresh_disagreements(report: Report, count: int) -> list[Report]:
+    """Leave out the days on which both books said hold, one in and one out."""
+    rows = report["disagreements"]
+    return [row for row in rows if (row["action"], row["against_action"]) != ("hold", "hold")][
+        :count
+    ]
+
+
 def recent_disagreements(report: Report, count: int) -> Table:
     rows = [
-        [r["date"], r["symbol"], f"{r['book']}: {r['action']}", r["against_action"], *later(r)]
-        for r in report["disagreements"][:count]
+        [r["date"], r["symbol"], f"{r['book']}: {side(r)}", side(r, "against_"), *later(r)]
+        for r in fresh_disagreements(report, count)
     ]
     header = ["Date", "Symbol", "Shadow", report["against"], *LATER]
-    return Table(
-        "Latest disagreements", header, rows, 4, f"The symbol's later return, {versus(report)}."
-    )
+    return Table("Latest disagreements", header, rows, 4, f"The symbol's return {versus(report)}.")
+
+
+def side(row: Report, prefix: str = "") -> str:
+    action = row[f"{prefix}action"]
+    return f"stay {row[f'{prefix}wanted']}" if action == "hold" else str(action)

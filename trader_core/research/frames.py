@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from trader_core.report.records import ColumnType, Row
-from trader_core.report.tables import MEASURES, cautions
+from trader_core.report.tables import MEASURES, SKILL_COLUMNS, cautions, skill_columns
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -42,14 +42,15 @@ def comparison(report: Mapping[str, Any]) -> "DataFrame":
     columns: dict[str, ColumnType] = {"book": "text", "live": "flag", "stand_in": "flag"}
     columns |= dict.fromkeys(MEASURES, "number")
     columns |= {"verdict": "text", "gap": "number", "gap_low": "number", "gap_high": "number"}
+    columns |= {"since": "date", **dict.fromkeys(SKILL_COLUMNS, "number"), "skill_verdict": "text"}
     records = []
     for book in report["books"]:
         gap = book["gap"] or {}
         bounds = {"gap": gap.get("annual"), "gap_low": gap.get("low"), "gap_high": gap.get("high")}
-        records.append({**book, **bounds, "book": book["name"]})
+        records.append({**book, **bounds, **skill_columns(book), "book": book["name"]})
     if benchmark := report["benchmark"]:
         records.append({**benchmark, "book": f"{benchmark['symbol']} (benchmark)"})
     frame = of_rows(columns, (tuple(map(r.get, columns)) for r in records)).set_index("book")
-    frame.attrs = {key: report[key] for key in ("from", "to", "against")}
+    frame.attrs = {key: report[key] for key in ("from", "to", "against", "skill_pairs")}
     frame.attrs["notes"] = cautions(report)
     return frame

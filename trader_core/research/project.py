@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from trader_core.analysis.metrics import TRADING_DAYS
+from trader_core.analysis.skill import tests_among
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
@@ -15,10 +17,12 @@ from trader_core.common.progress import Progress, silently
 from trader_core.config.build import Builder
 from trader_core.config.file import ConfigFile
 from trader_core.config.registry import class_source
-from trader_core.deciders.llm.estimates import Confirm, Estimate
+from trader_core.config.setup import Setup
+from trader_core.deciders.llm.estimates import Confirm, Estimates
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.observers import observed
 from trader_core.engine.run import run
+from trader_core.report.power import what_can_be_learnt
 from trader_core.research.arguments import (
     Day,
     Names,
@@ -101,13 +105,14 @@ class Project:
         and returns True to go ahead. Faults give a warning, unless `warn` is false.
         """
         span_of(first, last)
+        confirm = confirm or (_refuse_to_spend if max_cost is None else lambda estimates: True)
         asked = Backtest(
             day_of(first),
             day_of(last),
             frozenset(map(day_of, listed(skip))),
             None if max_cost is None else dollars_of(max_cost),
             fresh,
-            confirm or (_refuse_to_spend if max_cost is None else lambda estimates: True),
+            lambda estimates: confirm(_with_what_it_can_show(estimates, setup)),
             progress,
         )
         setup = self._builder().for_backtest(names_of("books", books) or None)
@@ -156,6 +161,20 @@ class Project:
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
 
 
-def _refuse_to_spend(estimates: Sequence[Estimate]) -> bool:
-    lines = "\n".join(f"Estimate for {estimate}" for estimate in estimates)
-    raise InputError(f"{lines}\nThis needs new model calls. Allow them with max_cost or confirm.")
+def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:
+    tests = len(tests_among([book.name for book in setup.books]))
+    estimates.notes = [
+        what_can_be_learnt(len(setup.market.symbols), tests, estimates.cost_for(TRADING_DAYS)),
+        *(
+            f"For {one.book}, {one.remembered:,} of these days lie before the model's knowledge "
+            "cut-off, and count towards no verdict on its skill."
+            for one in estimates
+            if one.remembered
+        ),
+    ]
+    return estimates
+
+
+def _refuse_to_spend(estimates: Estimates) -> bool:
+    advice = "This needs new model calls. Allow them with max_cost or confirm."
+    raise InputError(f"{estimates}\n{advice}")

@@ -103,7 +103,7 @@ class Results:
         return self._frame("decisions", **selection)
 
     def outlooks(self, **selection: Unpack[Selection]) -> "DataFrame":
-        """Return a row for each decision that gave an outlook."""
+        """Return a row for each outlook, whether a decision or a study gave it."""
         return self._frame("outlooks", **selection)
 
     def events(self, **selection: Unpack[Selection]) -> "DataFrame":
@@ -115,7 +115,7 @@ class Results:
     ) -> "DataFrame":
         """Return the table of `trader compare`, with a row for each book and the benchmark.
 
-        Its `attrs` hold `from`, `to`, `against`, and the `notes` that qualify it.
+        Its `attrs` hold `from`, `to`, `against`, `skill_pairs`, and the `notes` that qualify it.
         """
         return frames.comparison(self.report(against=against, pool=pool, detail=False, **window))
 
@@ -125,12 +125,14 @@ class Results:
         against: str | None = None,
         pool: bool = False,
         detail: bool = True,
+        skill: bool = True,
         html: str | PathLike[str] | None = None,
         **window: Unpack[Window],
     ) -> dict[str, Any]:
         """Return what `trader compare --json` prints and, with `html`, write its page there.
 
-        Without `detail` it leaves out where the books differ, which is the slow part.
+        Without `detail` it leaves out where the books differ, and without `skill` their skill.
+        Those are the slow parts.
         """
         wanted, page = _filter(Window, window), None if html is None else path_of(html)
         if page and page.exists() and page.suffix.lower() not in (".html", ".htm"):
@@ -139,7 +141,8 @@ class Results:
             comparison = Comparison(
                 journal, Scope(wanted.books, against, wanted.first, wanted.last, pool)
             )
-            report = summary(comparison) | (details(comparison) if detail or page else {})
+            report = summary(comparison, skill=skill)
+            report |= details(comparison) if detail or page else {}
             if page:
                 from trader_core.report.page import render_page
 
@@ -174,6 +177,14 @@ class Results:
         """The faults and warnings of the backtest, or of the last run."""
         with self._read() as journal:
             return list(run.problems) if (run := journal.runs.last()) else []
+
+    @property
+    def size(self) -> int:
+        """The books times the days times the symbols, by which a report's time grows."""
+        with self._read() as journal:
+            return (
+                len(journal.books.names()) * len(journal.days.all()) * len(journal.days.symbols())
+            )
 
     @property
     def unfinished(self) -> str | None:

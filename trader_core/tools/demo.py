@@ -17,7 +17,7 @@ from trader_core.common.files import require_empty_folder
 from trader_core.common.progress import Progress
 from trader_core.deciders.llm.estimates import Confirm
 from trader_core.journal.file import writing
-from trader_core.research import Project, Results
+from trader_core.research import Project, Results, open_journal
 
 BASKET = "EQUAL-WEIGHT"
 LAST_DAY, NEXT_DAY = date(2013, 1, 31), date(2013, 2, 1)
@@ -68,43 +68,51 @@ def run_demo(
 
     `model` is a [models] table. Without one the stand-in answers, over a whole year.
     """
-    require_empty_folder(folder)
     data = files(__package__) / "demo_data"
-    config = folder / "trader.toml"
-    journal = folder / "trader.db"
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in (model or {}).items())
     stand_in = 'provider = "stand_in"            # A stand-in, not a model: it follows fixed rules.'
     contents = {
-        config: _CONFIG.format(basket=BASKET, model=table or stand_in),
-        folder / "prices.csv": _with_basket(
-            gzip.decompress((data / "stocks.csv.gz").read_bytes()).decode()
-        ),
-        folder / "prices.md": (data / "README.md").read_text(encoding="utf-8"),
+        "trader.toml": _CONFIG.format(basket=BASKET, model=table or stand_in),
+        "prices.csv": _with_basket(gzip.decompress((data / "stocks.csv.gz").read_bytes()).decode()),
+        "prices.md": (data / "README.md").read_text(encoding="utf-8"),
     }
+    days = _FIRST_PAID_DAY if model else _FIRST_DAY, LAST_DAY
+    return start_folder(folder, contents, days, confirm, progress)
+
+
+def start_folder(
+    folder: Path,
+    contents: Mapping[str, str],
+    days: tuple[date, date],
+    confirm: Confirm,
+    progress: Progress,
+    *,
+    made_up: bool | None = None,
+) -> tuple[Results, int]:
+    """Write these files, and backtest all books into a journal that `trader run` can continue."""
+    require_empty_folder(folder)
+    journal = folder / "trader.db"
     folder.mkdir(parents=True, exist_ok=True)
-    for path, text in contents.items():
-        path.write_text(text, encoding="utf-8")
+    for name, text in contents.items():
+        (folder / name).write_text(text, encoding="utf-8")
     try:
-        project, first = Project.load(config), _FIRST_PAID_DAY if model else _FIRST_DAY
-        results = project.backtest(
-            first,
-            LAST_DAY,
-            books=project.books,
-            journal=journal,
-            confirm=confirm,
-            warn=False,
+        project = Project.load(folder / "trader.toml")
+        project.backtest(
+            *days, books=project.books, journal=journal, confirm=confirm, warn=False,
             progress=progress,
-        )
+        )  # fmt: skip
     except InputError:
         if not journal.exists():  # Leave the folder empty, as it was, for the next try.
-            for path in [*contents, Path(f"{journal}.lock")]:
-                path.unlink(missing_ok=True)
+            for name in [*contents, f"{journal.name}.lock"]:
+                (folder / name).unlink(missing_ok=True)
             shutil.rmtree(folder / ".trader-cache", ignore_errors=True)
         raise
-    with writing(journal) as opened:  # From here on, `trader run` can continue it.
-        opened.header = replace(opened.header, kind="run", began_as_backtest=str(LAST_DAY))
+    with writing(journal) as opened:
+        opened.header = replace(
+            opened.header, kind="run", began_as_backtest=str(days[1]), made_up=made_up
+        )
         opened.commit()
-        return results, opened.decisions.latest_of_a_model() or 1
+        return open_journal(journal), opened.decisions.latest_of_a_model() or 1
 
 
 def _with_basket(prices: str) -> str:

@@ -8,6 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from trader_core.analysis.metrics import TRADING_DAYS
+from trader_core.analysis.performance import Performance
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.skill import judged_in, tests_among
 from trader_core.api.errors import InputError, NoCoverage, ServiceError
 from trader_core.api.feed import AsOf, Feed
 from trader_core.api.plugin import Settings
@@ -19,7 +23,7 @@ from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
 from trader_core.deciders.llm.budget import estimated_tokens
-from trader_core.deciders.llm.estimates import estimate
+from trader_core.deciders.llm.estimates import Estimates, estimate
 from trader_core.engine.market_data import find_day, window_of
 from trader_core.execution.broker.ownership import refuse_unknown_orders
 from trader_core.execution.broker.survey import survey_account
@@ -31,6 +35,7 @@ from trader_core.market.calendar import Calendar, calendar_ending, calendar_of
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
 from trader_core.prompt.sections import sample_messages
+from trader_core.report.power import what_can_be_learnt
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open
 
 Status = Literal["ok", "warning", "failed"]
@@ -68,6 +73,7 @@ class Doctor:
         self._try("schedule", partial(self._with_journal, _schedule))
         self._try("bars", partial(self._with_journal, self._data))
         self._try("daily cost", partial(self._with_journal, self._cost))
+        self._try("skill", partial(self._with_journal, self._skill))
 
     def _note(self, check: str, status: Status, detail: str) -> None:
         self.checks.append({"check": check, "status": status, "detail": detail})
@@ -207,29 +213,43 @@ class Doctor:
             self._try(f"screen {screen}", partial(ask, discovery.feed, "screen", screen, as_of))
 
     def _cost(self, journal: Journal) -> str:
-        builder, budget, discovery = (
-            self.builder,
-            self.builder.tables.budget,
-            self.builder.tables.discovery,
-        )
-        try:
-            calls = len(builder.symbols) + (discovery.max_symbols if discovery else 0)
-            books = [builder.book(name) for name in builder.book_names]
-        except InputError:
-            raise _Warning("n/a until the failures above are mended") from None
-        estimates = []
-        for book in books:
-            if isinstance(book, ModelBookSetup):
-                tokens = estimated_tokens(sample_messages(book.template)) * _REAL_TO_SAMPLE_PROMPT
-                measured = journal.calls.mean_output_tokens(book.endpoint.record)
-                estimates.append(estimate(book.endpoint, calls, round(calls * tokens), measured))
+        budget, estimates = self.builder.tables.budget, self._daily_estimates(journal)
         summary = "; ".join(map(str, estimates)) or "no book asks a model"
         if (
-            calls * len(estimates) > budget.daily_calls
+            sum(e.calls for e in estimates) > budget.daily_calls
             or sum(e.cost or 0 for e in estimates) > budget.daily_cost
         ):
             raise _Warning(f"{summary}. That is over [budget], so some symbols would go unasked")
         return summary
+
+    def _skill(self, journal: Journal) -> str:
+        cost = self._daily_estimates(journal).cost_for(TRADING_DAYS)
+        books = [Performance.load(journal, name) for name in journal.books.names()]
+        tests = len(judged_in(journal, books) | tests_among(self.builder.book_names))
+        finding = what_can_be_learnt(self._most_symbols(), tests, cost)
+        if self._most_symbols() < FEWEST_SYMBOLS:
+            raise _Warning(finding)
+        return finding
+
+    def _most_symbols(self) -> int:
+        discovery = self.builder.tables.discovery
+        return len(self.builder.symbols) + (discovery.max_symbols if discovery else 0)
+
+    def _daily_estimates(self, journal: Journal) -> Estimates:
+        """Return one for each book that asks a model, for a day on which it decides."""
+        try:
+            calls = self._most_symbols()
+            books = [self.builder.book(name) for name in self.builder.book_names]
+        except InputError:
+            raise _Warning("n/a until the failures above are mended") from None
+        estimates = Estimates()
+        for book in books:
+            if isinstance(book, ModelBookSetup):
+                tokens = estimated_tokens(sample_messages(book.template)) * _REAL_TO_SAMPLE_PROMPT
+                measured = journal.calls.mean_output_tokens(book.endpoint.record)
+                one = estimate(book.endpoint, calls, round(calls * tokens), measured, book.name)
+                estimates.append(replace(one, sessions=book.sessions_per_decision))
+        return estimates
 
 
 def _schedule(journal: Journal) -> str:

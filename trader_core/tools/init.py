@@ -2,6 +2,8 @@
 
 from importlib.resources import files
 from pathlib import Path
+from string import Template
+from textwrap import fill, indent
 
 from trader_core.api.errors import InputError
 
@@ -14,19 +16,37 @@ APCA_API_SECRET_KEY=
 _PRIVATE = (b".env", b".trader-cache/", b"*.db", b"*.db-*", b"*.db.*")
 
 
-def write_first_config(path: Path) -> list[Path]:
+# Large US companies, as of late 2025.
+_THIRTY = """
+AAPL ABBV AMZN AVGO BAC BRK-B CAT COST CSCO CVX GE GOOGL HD JNJ JPM KO LLY MA MCD META MRK MSFT
+NFLX NVDA PG TSLA UNH V WMT XOM"""
+_SEVENTY_MORE = """
+ABT ACN ADBE ADI ADP AMAT AMD AMGN AMT AXP BA BKNG BLK BMY BSX C CB CL CMCSA CME COP CRM CVS DE DHR
+DIS DUK EMR ETN FDX GD GILD GM GS HON IBM INTC INTU ISRG LIN LMT LOW LRCX MDLZ MDT MMM MO MS MU NEE
+NKE NOW ORCL PEP PFE PGR PLD PM QCOM RTX SBUX SCHW SO SPGI T TMO TXN UNP VZ WFC"""
+_USUAL = {"name": "sonnet", "model": "claude-sonnet-5-6", "daily_cost": 5}
+_CHEAP = {"name": "haiku", "model": "claude-haiku-5-5", "daily_cost": 1}
+
+
+def write_first_config(path: Path, *, wide: bool = False) -> list[Path]:
     """Return the files that were written or added to. Nothing is overwritten."""
     if path.exists():
         raise InputError(f"{path} exists already. Edit it, or name another with --config.")
     path.parent.mkdir(parents=True, exist_ok=True)
     ignored = _ignore_private_files(path.with_name(".gitignore"))
-    starter = files(__package__).joinpath("trader.toml").read_text(encoding="utf-8")
-    wanted = {path: starter, path.with_name(".env"): _KEYS}
+    wanted = {path: _starter(wide), path.with_name(".env"): _KEYS}
     new = [file for file in wanted if not file.exists()]
     for file in new:
         file.touch(mode=0o600 if file.name == ".env" else 0o666)
         file.write_text(wanted[file], encoding="utf-8")
     return [*new, *ignored]
+
+
+def _starter(wide: bool) -> str:
+    symbols = " ".join(f'"{s}",' for s in sorted((_THIRTY + _SEVENTY_MORE * wide).split()))
+    lines = indent(fill(symbols, 90, break_on_hyphens=False), "    ")
+    template = files(__package__).joinpath("trader.toml.txt").read_text(encoding="utf-8")
+    return Template(template).substitute(_CHEAP if wide else _USUAL, symbols=lines)
 
 
 def _ignore_private_files(path: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Buy a close under the Bollinger band, and sell it back at the middle."""
 
+import numpy as np
 from pydantic import Field
 
 from trader_core import Bars, Decision, Facts, Moment, Settings, Strategy, Study, fmt, hookimpl
@@ -24,8 +25,10 @@ class BollingerRevert(Strategy):
 
     def study(self, bars: Bars) -> Study:
         band = bollinger(bars.close, self.config.period, self.config.width)
+        reach = band.middle - band.lower
+        outlook = (band.middle - bars.close) / np.where(reach > 0, reach, np.nan)
         return Study(
-            {"lower": band.lower, "middle": band.middle},
+            {"lower": band.lower, "middle": band.middle, "outlook": outlook},
             entries=bars.close < band.lower,
             exits=bars.close >= band.middle,
         )

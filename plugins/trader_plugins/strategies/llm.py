@@ -42,7 +42,12 @@ buy, the share of the usual position size; on a sell, the share of the position
 against other stocks over the coming week. Give it whatever the portfolio holds or may do, and \
 whatever your action is; 0 means no view."""
 
-_OUTLOOK = {"type": "integer", "description": "The coming week against other stocks, from -5 to 5."}
+# Servers enforce a list of values, where many refuse or ignore a minimum and a maximum.
+_OUTLOOK = {
+    "type": "integer",
+    "enum": list(range(-5, 6)),
+    "description": "The coming week against other stocks, from -5 to 5.",
+}
 
 
 class LlmStrategy(ModelStrategy):

@@ -34,7 +34,7 @@ class RsiRevert(Strategy):
     def study(self, bars: Bars) -> Study:
         values = rsi(bars.close, self.config.period)
         return Study(
-            {"rsi": values},
+            {"rsi": values, "outlook": 50 - values},
             entries=values < self.config.buy_below,
             exits=values > self.config.sell_above,
         )

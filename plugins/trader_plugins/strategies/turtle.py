@@ -33,7 +33,9 @@ class Turtle(Strategy):
         entries = bars.close > high
         if self.config.stop_atr:
             entries &= ~np.isnan(ranges)
-        return Study({"high": high, "low": low, "atr": ranges}, entries, exits=bars.close < low)
+        outlook = (bars.close - (high + low) / 2) / np.where(ranges > 0, ranges, np.nan)
+        columns = {"high": high, "low": low, "atr": ranges, "outlook": outlook}
+        return Study(columns, entries, exits=bars.close < low)
 
     def decide(self, moment: Moment) -> Decision:
         config, close, high, low = self.config, moment.close, moment["high"], moment["low"]

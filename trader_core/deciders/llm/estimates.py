@@ -1,7 +1,7 @@
 """Estimates what model calls will cost, and gets the user's consent before a backtest makes any."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 
@@ -19,6 +19,7 @@ from trader_core.deciders.llm.prompts import build_prompts
 from trader_core.journal.calls import Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
+from trader_core.market.calendar import Calendar
 from trader_core.market.view import MarketView
 from trader_core.prompt.sections import Gatherer
 
@@ -34,20 +35,49 @@ class Estimate:
     cost: Decimal | None
     """In dollars; None where the price is unknown."""
     book: str | None = None
+    sessions: int = 1
+    """How many trading days the work spans."""
+    remembered: int = 0
+    """How many of those lie before the model's knowledge cut-off."""
 
     def __str__(self) -> str:
-        cost = "n/a (its price is not known)" if self.cost is None else f"about ${self.cost:,.2f}"
         who = f"{self.book} ({self.model})" if self.book else self.model
-        return f"{who}: up to {self.calls:,} calls, cost {cost}"
+        return f"{who}: {_amounts(self.calls, self.cost)}"
 
 
-Confirm = Callable[[Sequence[Estimate]], bool]
+class Estimates(list[Estimate]):
+    """One for each book of a backtest, or model of a replay. As text it has a line for each."""
+
+    notes: Sequence[str] = ()
+    """What the work can show, and what it cannot."""
+
+    def __str__(self) -> str:
+        lines = [f"Estimate for {estimate}" for estimate in self]
+        if len(self) > 1:
+            calls, cost = sum(one.calls for one in self), _total([one.cost for one in self])
+            lines.append(f"Total: {_amounts(calls, cost)}")
+        return "\n".join([*lines, *self.notes])
+
+    def cost_for(self, sessions: int) -> Decimal | None:
+        return _total([e.cost and e.cost * sessions / e.sessions for e in self])
+
+
+def _total(costs: Sequence[Decimal | None]) -> Decimal | None:
+    return None if None in costs else sum(filter(None, costs), Decimal(0))
+
+
+def _amounts(calls: int, cost: Decimal | None) -> str:
+    dollars = "n/a (a price is not known)" if cost is None else f"about ${cost:,.2f}"
+    return f"up to {calls:,} calls, cost {dollars}"
+
+
+Confirm = Callable[[Estimates], bool]
 """Is shown the estimates before any money is spent. Only a result of True lets that happen."""
 
 
 def require_consent(confirm: Confirm, estimates: Sequence[Estimate]) -> None:
     try:
-        agreed = confirm(estimates)
+        agreed = confirm(Estimates(estimates))
     except Exception as error:
         raise FatalError(
             str(error) if isinstance(error, InputError) else describe(error)
@@ -80,6 +110,7 @@ class Consent:
         self,
         setup: Setup,
         markets: Callable[[date], MarketView],
+        calendar: Calendar,
         days: Sequence[date],
         journal: Journal,
         replies: ReplyStore,
@@ -88,6 +119,7 @@ class Consent:
         self._setup, self._markets, self._days = setup, markets, days
         self._journal, self._replies, self._confirm = journal, replies, confirm
         self._books = {b.name: b for b in setup.books if isinstance(b, ModelBookSetup)}
+        self._due = {b.name: [d for d in days if b.is_due(d, calendar)] for b in setup.books}
         self._allowed_from: dict[str, date] = {}
 
     def cap(self, max_cost: Decimal | None) -> Cap | None:
@@ -122,7 +154,7 @@ class Consent:
                 continue
             known = set() if prompt_changed else {day for day, _ in answered[name]}
             if start := next(
-                (d for d in self._days if d >= question.day and str(d) not in known), None
+                (d for d in self._due[name] if d >= question.day and str(d) not in known), None
             ):
                 yield name, start
 
@@ -131,14 +163,19 @@ class Consent:
     ) -> Estimate:
         market = self._markets(self._days[-1])
         snapshot = market.snapshot
-        rows = [snapshot.index[day] for day in self._days if day >= start]
+        rows = [snapshot.index[day] for day in self._due[book.name] if day >= start]
         columns = [snapshot.column[symbol] for symbol in market.universe]
         per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
         per_day[0] = on_first_day or per_day[0]
         calls = int(per_day.clip(max=self._setup.budget.daily_calls).sum())
         tokens = self._prompt_tokens(book, market) or estimated_tokens(question.prompt.messages)
         measured = self._replies.mean_output_tokens(book.endpoint.record)
-        return estimate(book.endpoint, calls, calls * tokens, measured, book.name)
+        cutoff = book.endpoint.model.knowledge_cutoff() or date.min
+        return replace(
+            estimate(book.endpoint, calls, calls * tokens, measured, book.name),
+            sessions=len(rows) * book.sessions_per_decision,
+            remembered=sum(start <= day <= cutoff for day in self._days),
+        )
 
     def _prompt_tokens(self, book: ModelBookSetup, market: MarketView) -> int | None:
         """Measure prompts of the last day, which has the most history to show."""

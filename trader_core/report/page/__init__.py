@@ -24,6 +24,9 @@ def render_page(comparison: Comparison, report: Mapping[str, Any]) -> str:
     if comparison.books:
         labels = {book["name"]: tables.label(book) for book in report["books"]}
         context |= {
+            "skill": tables.skill(report),
+            "skill_sentences": tables.skill_sentences(report),
+            "detectable": tables.detectable(report),
             "table": tables.measures(report),
             "tables": [*tables.segments(report), *tables.differences(report)],
             "performance": performance_charts(comparison, labels),
@@ -35,10 +38,11 @@ def render_page(comparison: Comparison, report: Mapping[str, Any]) -> str:
 
 
 def _disagreements(journal: Journal, report: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    for row in report["disagreements"][:_DISAGREEMENTS_SHOWN]:
+    for row in tables.fresh_disagreements(report, _DISAGREEMENTS_SHOWN):
         sides = [(row["book"], row["decision"]), (report["against"], row["against_decision"])]
         yield {
             **row,
+            "said": [tables.side(row), tables.side(row, "against_")],
             "later": list(zip(tables.LATER, tables.later(row), strict=True)),
             "sides": [(book, key and explain_decision(journal, key)) for book, key in sides],
         }

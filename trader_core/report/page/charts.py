@@ -46,13 +46,13 @@ class Chart:
 
 
 def performance_charts(comparison: Comparison, labels: Mapping[str, str]) -> list[Chart]:
-    first, last = comparison.first, comparison.last
-    if first == last:
+    if comparison.first == (last := comparison.last):
         return []
     benchmark = comparison.benchmark
 
     def draw(curve: Callable[[Series], Series], axes: Axes) -> None:
         for index, book in enumerate(comparison.books):
+            first = comparison.since[book.name]
             days, returns = _dates(book.days[book.rows(first, last)]), book.returns(first, last)
             axes.plot(days, curve(returns), color=_colour(index), label=f" {labels[book.name]}")
             edits = [edit.day for edit in unversioned_edits(comparison.journal, book.name)]

@@ -1,0 +1,116 @@
+"""The daily skill score: how well a book's outlooks ranked the returns that followed.
+
+Arrays have a row for each day of decision and a column for each symbol, with NaN for no value.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Series
+
+FEWEST_SYMBOLS = 15
+_MEMORY = 0.7
+_STALE_AFTER = 5
+_TIED_TO = 13  # Decimals. Adjusting prices leaves noise below that, which must not break a tie.
+_NO_SPREAD = 1e-9
+_USUAL_SCALE = 1e-4, 1e6
+_CELLS_AT_ONCE = 50_000
+
+Mask = NDArray[np.bool_]
+
+
+class DailyScores(NamedTuple):
+    scores: Series
+    """NaN on a day that does not count."""
+    symbols: NDArray[np.intp]
+    """How many had both a view and an outcome."""
+
+
+class Scorer:
+    """Scores any number of books on one market.
+
+    Ranks depend on which symbols a book has a view of. Books mostly have the same, so a day is
+    ranked again only if they differ from those of the book before.
+    """
+
+    def __init__(self, outcomes: Series, controls: Sequence[Series]) -> None:
+        self._inputs, (days, symbols) = [outcomes, *controls], outcomes.shape
+        self._among: Mask = np.zeros(outcomes.shape, dtype=bool)
+        self._controls = np.zeros((days, len(controls), symbols), dtype=np.float32)
+        self._inverse = np.zeros((days, len(controls), len(controls)))
+        self._outcomes = np.zeros(outcomes.shape)
+        """Their ranks, less what the controls explain."""
+
+    def score(self, outlooks: Series, first: int = 0) -> DailyScores:
+        """Score the outlooks of consecutive days, which begin at row `first`."""
+        views, rows = smoothed(outlooks), np.arange(first, first + len(outlooks))
+        among = ~np.isnan(views + self._inputs[0][rows])
+        counts, scores = among.sum(axis=1), np.full(len(views), np.nan)
+        counted, step = np.flatnonzero(counts >= FEWEST_SYMBOLS), _CELLS_AT_ONCE // views.shape[1]
+        for start in range(0, len(counted), step + 1):
+            days = counted[start : start + step + 1]
+            scores[days] = self._correlations(rows[days], views[days], among[days])
+        return DailyScores(scores, counts)
+
+    def score_pair(self, one: Series, other: Series, first: int = 0) -> DailyScores:
+        """Return one book's score less the other's, from the outlooks that both gave."""
+        absent = np.isnan(one) | np.isnan(other)
+        ours, theirs = (self.score(np.where(absent, np.nan, o), first) for o in (one, other))
+        return DailyScores(ours.scores - theirs.scores, ours.symbols)
+
+    def _correlations(self, rows: NDArray[np.intp], views: Series, among: Mask) -> Series:
+        if (changed := (among != self._among[rows]).any(axis=1)).any():
+            self._rank(rows[changed], among[changed])
+        centred = views - views.mean(axis=1, where=among, keepdims=True)
+        ours, theirs = self._residuals(rows, np.where(among, centred, 0)), self._outcomes[rows]
+        sizes = np.linalg.norm([ours, theirs], axis=2)
+        varied = sizes.min(axis=0) > _NO_SPREAD
+        return np.asarray(np.vecdot(ours, theirs) / np.where(varied, sizes.prod(axis=0), np.inf))
+
+    def _rank(self, rows: NDArray[np.intp], among: Mask) -> None:
+        inputs = np.stack([values[rows] for values in self._inputs], axis=1)
+        ranked = centred_ranks(np.where(among[:, None], inputs.round(_TIED_TO), np.nan))
+        controls = ranked[:, 1:]
+        self._among[rows], self._controls[rows] = among, controls
+        self._inverse[rows] = np.linalg.pinv(controls @ controls.mT, 1e-13, hermitian=True)
+        self._outcomes[rows] = self._residuals(rows, ranked[:, 0])
+
+    def _residuals(self, rows: NDArray[np.intp], centred: Series) -> Series:
+        """Ranks are centred too, so the regression needs no constant."""
+        controls = self._controls[rows].astype(float)
+        slopes = np.matvec(self._inverse[rows], np.matvec(controls, centred))
+        return np.asarray(centred - np.vecmat(slopes, controls))
+
+
+def smoothed(outlooks: Series) -> Series:
+    """Return each symbol's running view against the others; NaN after a week without an outlook."""
+    given = ~np.isnan(outlooks)
+    values = np.where(given, outlooks, 0)
+    if (peak := np.abs(values).max(initial=0)) and not _USUAL_SCALE[0] < peak < _USUAL_SCALE[1]:
+        values /= peak
+    means = values.sum(axis=1, keepdims=True) / given.sum(axis=1, keepdims=True).clip(min=1)
+    views = (1 - _MEMORY) * (values - means) * given
+    for day in range(1, len(views)):
+        views[day] += _MEMORY * views[day - 1]
+    days = np.arange(len(views))[:, None]
+    last_given = np.maximum.accumulate(np.where(given, days, -_STALE_AFTER), axis=0)
+    return np.where(days - last_given < _STALE_AFTER, views, np.nan)
+
+
+def centred_ranks(values: Series) -> Series:
+    """Rank along the last axis, about zero. Ties share their middle rank, and NaN gets 0."""
+    absent = np.isnan(values)
+    filled = np.where(absent, np.inf, values)  # NumPy sorts far faster without NaN.
+    order = filled.argsort(axis=-1)
+    in_order, places = np.take_along_axis(filled, order, -1), np.arange(values.shape[-1])
+    starts = np.ones(values.shape, dtype=bool)
+    starts[..., 1:] = in_order[..., 1:] != in_order[..., :-1]
+    ends = np.roll(starts, -1, axis=-1)
+    lowest = np.maximum.accumulate(starts * places, axis=-1)
+    highest = np.minimum.accumulate(np.where(ends, places, places[-1])[..., ::-1], axis=-1)
+    ranks = np.empty(values.shape)
+    np.put_along_axis(ranks, order, lowest + highest[..., ::-1], -1)
+    return np.where(absent, 0, (ranks - (~absent).sum(axis=-1, keepdims=True) + 1) / 2)

@@ -1,0 +1,150 @@
+"""Each book's skill, and each shadow's against the reference's, from the journal."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trader_core.analysis.comparison import Comparison
+from trader_core.analysis.controls import LOOK_BACK, controls, outcomes, past_return
+from trader_core.analysis.performance import Performance
+from trader_core.analysis.power import MARGIN
+from trader_core.analysis.scoring import DailyScores, Scorer
+from trader_core.analysis.verdict import Verdict, judge
+from trader_core.api.bars import Series
+from trader_core.journal.database import IsoDay
+from trader_core.journal.journal import Journal
+
+Test = frozenset[str]
+"""The name of a book, or those of a pair."""
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    """Of one book, or of one less another."""
+
+    days: Sequence[IsoDay]
+    scores: Series
+    """One for each of those days, which are the ones that count."""
+    symbols: int
+    """How many were scored on a usual day or, until a day is scored, the most with an outlook."""
+    verdict: Verdict
+    before_cutoff: Series
+    """The scores of the days that a model may remember."""
+
+
+class Skills:
+    """A book is scored from the start of its segment, on the prices up to the window's end."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison, self._prices = comparison, comparison.prices
+        self._days = self._prices.days[: self._prices.row[comparison.last] + 1]
+        self._gave = comparison.journal.outlooks.spans()
+        judged = judged_in(comparison.journal, comparison.all_books.values())
+        shown = tests_among([book.name for book in comparison.books if book.name in self._gave])
+        if comparison.books[0].name not in self._gave:
+            shown = {test for test in shown if len(test) == 1}
+        self.tests = max(len(judged | shown), 1)
+
+    def of(self, *books: Performance) -> Skill | None:
+        """Take a book, or a shadow and its reference. Return None if there are no outlooks."""
+        if any(book.name not in self._gave for book in books):
+            return None
+        comparison, days = self._comparison, self._days
+        first = bisect_left(days, max(comparison.unchanged_since[book.name] for book in books))
+        outlooks = [self._outlooks(book, first) for book in books]
+        if not (most := int(np.all(~np.isnan(outlooks), axis=0).sum(axis=1).max())):
+            return None
+        daily: DailyScores = (
+            self._scorer.score(outlooks[0], first)
+            if len(books) == 1
+            else self._scorer.score_pair(outlooks[0], outlooks[1], first)
+        )
+        scored = ~np.isnan(daily.scores)
+        scored[: max(bisect_left(days, str(comparison.scope.first or "")) - first, 0)] = False
+        remembered = np.any([book.may_remember(days[first:]) for book in books], axis=0)
+        counted = scored & ~remembered
+        return Skill(
+            [days[first + row] for row in np.flatnonzero(counted)],
+            daily.scores[counted],
+            round(float(np.median(daily.symbols[scored]))) if scored.any() else most,
+            judge(daily.scores[counted], self.tests, MARGIN),
+            daily.scores[scored & remembered],
+        )
+
+    def _outlooks(self, book: Performance, first: int) -> Series:
+        """On a weekly schedule, an outlook stands until the next is due."""
+        prices, days = self._prices, self._days[first:]
+        given = self._comparison.journal.outlooks.table(book.name, days, prices.column)
+        due = book.is_due(prices.days)[first : len(self._days)]
+        return given[np.maximum.accumulate(np.arange(len(days)) * due)]
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        prices, count = self._prices, len(self._days)
+        closes = self._adjusted_closes()[: LOOK_BACK + count]
+        opens = closes[LOOK_BACK:] * (prices.opens / prices.closes)[:count]
+        traits = controls(closes, self._market_returns(closes))
+        return Scorer(outcomes(opens), [trait[LOOK_BACK:] for trait in traits])
+
+    def _adjusted_closes(self) -> Series:
+        """They begin `LOOK_BACK` sessions before the journal's first day, on any scale."""
+        prices = self._prices
+        growth = np.full((LOOK_BACK + len(prices.days), len(prices.column)), np.nan)
+        growth[LOOK_BACK:] = np.where(
+            prices.closes > 0, np.nan_to_num(prices.growth, nan=1), np.nan
+        )
+        for symbol, day, earlier in self._comparison.journal.days.histories():
+            end = LOOK_BACK + prices.row[day]
+            known = growth[end - len(earlier) : end, prices.column[symbol]]
+            np.copyto(known, earlier, where=np.isnan(known))
+        return np.where(np.isnan(growth), np.nan, np.nancumprod(growth, axis=0))
+
+    def _market_returns(self, closes: Series) -> Series:
+        """Return the benchmark's or, without one, the mean of each day's universe."""
+        prices = self._prices
+        if prices.benchmark in prices.column:
+            return past_return(closes[:, prices.column[prices.benchmark]], 1)
+        returns, decided = past_return(closes, 1), np.flatnonzero(prices.in_universe.any(axis=1))
+        latest = decided.searchsorted(np.arange(len(closes)) - LOOK_BACK, "right") - 1
+        members = prices.in_universe[decided[latest.clip(min=0)]] & ~np.isnan(returns)
+        counts = np.where(members.any(axis=1), members.sum(axis=1), np.nan)
+        return np.asarray(returns.sum(axis=1, where=members) / counts)
+
+
+def tests_among(books: Sequence[str]) -> set[Test]:
+    """Return each book, and each other book paired with the first."""
+    return {frozenset(test) for name in books for test in ([name], [name, books[0]])}
+
+
+def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
+    """Return every book that has given outlooks, and every pair of such a one and a live one."""
+    spans = journal.outlooks.spans()
+    tests = {frozenset([name]) for name in spans}
+    for reference, first, last in _references(books):
+        tests |= {
+            frozenset([reference, name])
+            for name, span in spans.items()
+            if reference in spans
+            and max(first, span[0], spans[reference][0]) <= min(last, span[1], spans[reference][1])
+        }
+    return tests
+
+
+def _references(books: Iterable[Performance]) -> Iterator[tuple[str, IsoDay, IsoDay]]:
+    """Yield each book that the others were held against, with the first day and the last.
+
+    Where none has been live, that is the first of those that still run.
+    """
+    books, any_live = list(books), False
+    for book in books:
+        ends = [book.days[bisect_right(book.days, s.first) - 2] for s in book.segments[1:]]
+        for segment, last in zip(book.segments, [*ends, book.days[-1]], strict=False):
+            if segment.setup["live"]:
+                any_live = True
+                yield book.name, segment.first, last
+    if books and not any_live:
+        first_running = max(books, key=lambda book: book.days[-1])
+        yield first_running.name, first_running.days[0], first_running.days[-1]

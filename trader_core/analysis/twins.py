@@ -1,0 +1,36 @@
+"""Finds books that are set up alike. Whatever lies between them is chance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trader_core.analysis import metrics
+from trader_core.analysis.comparison import Comparison
+from trader_core.analysis.performance import Performance
+from trader_core.common.json_text import digest
+from trader_core.journal.database import IsoDay
+
+
+@dataclass(frozen=True, slots=True)
+class Twins:
+    twin: Performance
+    original: Performance
+    first: IsoDay
+    return_gap: float | None
+    """The twin's total return less the original's."""
+
+
+def twins_in(comparison: Comparison) -> Iterator[Twins]:
+    originals: dict[str, Performance] = {}
+    last = comparison.last
+    for book in comparison.books:
+        setup = {k: v for k, v in book.setup_on(last).items() if k not in ("live", "broker")}
+        if model := setup.get("model"):
+            setup["model"] = {**model, "name": None}
+        if setup and (original := originals.setdefault(digest(setup), book)) is not book:
+            both = book, original
+            first = max(
+                max(comparison.since[b.name], comparison.unchanged_since[b.name]) for b in both
+            )
+            ours, theirs = (metrics.total_return(b.returns(first, last)) for b in both)
+            gap = None if ours is None or theirs is None else ours - theirs
+            yield Twins(book, original, first, gap)

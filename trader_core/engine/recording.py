@@ -1,0 +1,41 @@
+"""Records the prices that reports need, so that they need nothing but the journal."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date
+
+import numpy as np
+
+from trader_core.analysis.controls import LOOK_BACK
+from trader_core.engine.day import Turn
+from trader_core.engine.market_data import MarketData
+from trader_core.journal.days import DayPrices
+from trader_core.journal.journal import Journal
+from trader_core.market.snapshot import Snapshot
+
+
+def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) -> Iterator[Turn]:
+    """Pass the turns on, and record each one's prices and universe."""
+    snapshot, has_decided = data.snapshot, False
+    for turn in turns:
+        for day in turn.sessions:
+            at = snapshot.index[day]
+            bars = snapshot.open[at], snapshot.close[at], snapshot.growth[at]
+            is_latest = day == snapshot.days[-1]
+            journal.days.record(day, DayPrices(snapshot.symbols, *bars), correcting=is_latest)
+        if turn.market:
+            journal.days.record_universe(turn.market.day, data.universe)
+            if not has_decided:
+                _record_histories(data, journal, turn.market.day)
+            has_decided = True
+        yield turn
+
+
+def _record_histories(data: MarketData, journal: Journal, day: date) -> None:
+    """Keep the year before this day, for each symbol that the journal has not followed in it."""
+    end, prices = data.calendar.number[day], data.snapshot.prices
+    sessions = data.calendar.days[max(end - LOOK_BACK, 0) : end]
+    wanted = [s for s in (*data.universe, journal.header.benchmark) if s and s in prices]
+    if sessions and (lacking := journal.days.lacking_history(wanted, sessions[0])):
+        past = Snapshot(sessions, lacking, prices)
+        growth = np.where(past.rows < 0, np.nan, np.nan_to_num(past.growth, nan=1))
+        journal.days.record_histories(day, dict(zip(past.symbols, growth.T, strict=True)))

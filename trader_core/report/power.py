@@ -1,0 +1,37 @@
+"""Says what a number of symbols can show, before it is paid for."""
+
+from decimal import Decimal
+
+from trader_core.analysis.power import USEFUL_SCORE, smallest_scores, symbols_needed
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.api import fmt
+
+
+def what_can_be_learnt(symbols: int, tests: int, yearly_cost: Decimal | None) -> str:
+    book, pair = (smallest_scores(symbols, tests, pair=is_pair) for is_pair in (False, True))
+    cost = (
+        "The models' cost is not known."
+        if yearly_cost is None
+        else f"The models cost about {dollars(yearly_cost)} a year." * bool(yearly_cost)
+    )
+    if not book or not pair:
+        finding = f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}."
+    else:
+        finding = (
+            f"{symbols:,} symbols can show a skill score of {book[0]:.3f} in six months and "
+            f"{book[1]:.3f} in twelve, and a gap between two books of {pair[0]:.3f} and "
+            f"{pair[1]:.3f}."
+        )
+    return " ".join(filter(None, [finding, more_symbols(symbols, tests), cost]))
+
+
+def more_symbols(symbols: int, tests: int) -> str | None:
+    """Return how many it takes, if these are too few."""
+    book, pair = (symbols_needed(tests, pair=is_pair) for is_pair in (False, True))
+    if symbols >= pair:
+        return None
+    return f"To show {USEFUL_SCORE} within a year takes {book} symbols, and {pair} for a pair."
+
+
+def dollars(amount: Decimal) -> str:
+    return f"${fmt.count(amount) if abs(amount) >= 100 else fmt.number(amount)}"

@@ -1,0 +1,44 @@
+"""The two stand-ins of `trader demo --skill`. Neither is a model."""
+
+import json
+import random
+from decimal import Decimal
+
+from trader_core import Model, ModelSettings, Price, Reply, Request, hookimpl
+
+TONES = {"dismal": -4, "weak": -2, "good": 2, "booming": 4}
+
+
+class Coin(Model):
+    """A stand-in with no edge: its outlook is random."""
+
+    name, version, stand_in = "coin", "1", True
+
+    class Config(ModelSettings):
+        model: str = "stand-in"
+
+    def outlook(self, prompt: str) -> int:
+        return random.Random(prompt).randint(-4, 4)
+
+    def ask(self, request: Request) -> Reply:
+        outlook = self.outlook(request.user)
+        action = "buy" if outlook >= 4 else "sell" if outlook <= -2 else "hold"
+        answer = {"action": action, "confidence": 0.6, "reason": f"Stand-in: {self.name}."}
+        return Reply(json.dumps({**answer, "outlook": outlook}))
+
+    def price(self) -> Price:
+        return Price(Decimal(0), Decimal(0))
+
+
+class HeadlineReader(Coin):
+    """A stand-in with a planted edge: it reads the made-up headline."""
+
+    name = "headline_reader"
+
+    def outlook(self, prompt: str) -> int:
+        return next((outlook for tone, outlook in TONES.items() if f" is {tone} " in prompt), 0)
+
+
+@hookimpl
+def trader_models() -> list[type[Model]]:
+    return [Coin, HeadlineReader]
