@@ -54,11 +54,6 @@ class Comparison:
         return RecordedPrices(self.journal)
 
     @cached_property
-    def decided(self) -> dict[tuple[IsoDay, str], bool]:
-        """Each day and book with recorded decisions, and whether any of those is no fault."""
-        return self.journal.decisions.deciding_books(self.first, self.last)
-
-    @cached_property
     def benchmark(self) -> tuple[list[IsoDay], Series] | None:
         """The window's days on which the benchmark has a bar, and the returns between them."""
         if not self.books or not (symbol := self.journal.header.benchmark):
@@ -100,11 +95,12 @@ class Comparison:
         header = self.journal.header
         if header.kind == "backtest":
             return {}
-        days, absent = self.prices.days, {}
-        busy = {day for day, _ in self.decided if day > (header.began_as_backtest or "")}
+        days, decisions, absent = self.prices.days, self.journal.decisions, {}
+        decided = {name: decisions.days_of(name, with_faults=True) for name in self.all_books}
+        busy = {d for d in set().union(*decided.values()) if d > (header.began_as_backtest or "")}
         for book in self.books:
-            due = (d for d in compress(days, book.is_due(days)) if d >= self.since[book.name])
-            absent[book.name] = [d for d in due if d in busy and (d, book.name) not in self.decided]
+            missed = busy.intersection(compress(days, book.is_due(days))) - decided[book.name]
+            absent[book.name] = sorted(d for d in missed if self.since[book.name] <= d <= self.last)
         return absent
 
     def _alpha_and_beta(self, book: Performance) -> tuple[float | None, float | None]:

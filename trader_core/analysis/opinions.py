@@ -3,7 +3,7 @@
 Arrays have the rows and columns of the recorded prices.
 """
 
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.api.bars import Series
-from trader_core.journal.decisions import Opinion
+from trader_core.journal.decisions import Alike
 from trader_core.journal.journal import Journal
 
 NO_OPINION, OUT, TRIMMED, IN = -1, 0, 1, 2
@@ -56,38 +56,35 @@ def holdings(journal: Journal, prices: RecordedPrices, book: str) -> NDArray[np.
 
 
 def opinions_in(comparison: Comparison) -> dict[str, Opinions]:
-    by_book: dict[str, list[Opinion]] = defaultdict(list)
-    for opinion in comparison.journal.decisions.other_than_holds(comparison.first, comparison.last):
-        by_book[opinion[0]].append(opinion)
+    by_book: dict[str, list[Alike]] = {book.name: [] for book in comparison.books}
+    for alike in comparison.journal.decisions.other_than_holds(comparison.first, comparison.last):
+        if alike.book in by_book and alike.day >= comparison.since[alike.book]:
+            by_book[alike.book].append(alike)
     return {book.name: _opinions(comparison, book, by_book[book.name]) for book in comparison.books}
 
 
-def _opinions(comparison: Comparison, book: Performance, stored: list[Opinion]) -> Opinions:
-    prices, since = comparison.prices, comparison.since[book.name]
-    stored = [opinion for opinion in stored if opinion[1] >= since]
-    _, days, symbols, actions, size_pct, confidence, outcomes, causes = (
-        zip(*stored, strict=True) if stored else [()] * 8
-    )
-    cells = tuple(
-        np.array([place[key] for key in keys], dtype=int)
-        for place, keys in ((prices.row, days), (prices.column, symbols))
-    )
-    held, lean = holdings(comparison.journal, prices, book.name), np.zeros_like(prices.closes, "i1")
-    lean[cells] = [LEANS[action] for action in actions]
-    as_it_is = np.where(held, np.int8(IN), np.int8(OUT))
+def _opinions(comparison: Comparison, book: Performance, stored: list[Alike]) -> Opinions:
+    prices, counts = comparison.prices, [len(alike.symbols) for alike in stored]
+
+    def each(field: Callable[[Alike], object], dtype: type) -> NDArray[Any]:
+        return np.array(list(map(field, stored)), dtype).repeat(counts)
+
+    columns = [prices.column[symbol] for alike in stored for symbol in alike.symbols]
+    cells = each(lambda a: prices.row[a.day], int), np.array(columns, dtype=int)
+    held = holdings(comparison.journal, prices, book.name)
+    lean, as_it_is = np.zeros(held.shape, np.int8), np.where(held, np.int8(IN), np.int8(OUT))
+    lean[cells] = each(lambda a: LEANS[a.action], int)
     asked = _deciding(comparison, book)[:, None] & (prices.in_universe | held) & (prices.closes > 0)
-    wanted = np.where(asked, as_it_is, np.int8(NO_OPINION))
-    is_call = np.array(outcomes, dtype=object) != "faulted"
-    wanted[cells] = np.where(
-        is_call, wanted_position(lean[cells], np.array(size_pct, float), held[cells]), NO_OPINION
-    )
+    wanted, is_call = np.where(asked, as_it_is, NO_OPINION), ~each(lambda a: a.faulted, bool)
+    positions = wanted_position(lean[cells], each(lambda a: a.size_pct, float), held[cells])
+    wanted[cells] = np.where(is_call, positions, NO_OPINION)
     return Opinions(
         wanted,
         (wanted != as_it_is) & (wanted != NO_OPINION),
         lean,
         (cells[0][is_call], cells[1][is_call]),
-        np.array(confidence, dtype=float)[is_call],
-        np.array(causes, dtype=object)[is_call],
+        each(lambda a: a.confidence, float)[is_call],
+        each(lambda a: a.thwarted_by, object)[is_call],
     )
 
 
@@ -96,9 +93,10 @@ def _deciding(comparison: Comparison, book: Performance) -> NDArray[np.bool_]:
     header, prices, last = comparison.journal.header, comparison.prices, comparison.last
     days, since = np.array(prices.days), comparison.since[book.name]
     until = last if header.kind == "backtest" else header.began_as_backtest or ""
-    deciding = (days <= until) & book.is_due(prices.days) & prices.in_universe.any(axis=1)
-    if book.setup_on(since).get("model"):
-        deciding[:] = False
-    if until < last or not deciding.any():
-        deciding |= [comparison.decided.get((day, book.name), False) for day in prices.days]
+    implied = (days <= until) & book.is_due(prices.days) & prices.in_universe.any(axis=1)
+    deciding = np.isin(
+        days, list(comparison.journal.decisions.days_of(book.name, with_faults=False))
+    )
+    if not book.setup_on(since).get("model"):
+        deciding |= implied
     return np.asarray(deciding & (days >= since) & (days <= last))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.segments import Segment, segments_of
 from trader_core.api.bars import Series
+from trader_core.journal.calls import Usage
 from trader_core.journal.journal import Journal
 
 
@@ -23,8 +24,7 @@ class Performance:
     cash: Series
     transfer: Series
     stale: Series
-    model_costs: Mapping[str, Decimal | None]
-    """By day; None where a reply's cost is unknown."""
+    usage: Sequence[Usage]
     segments: Sequence[Segment]
     halted: Set[str]
     """The days that closed while it was halted."""
@@ -34,9 +34,10 @@ class Performance:
         marks = journal.books.marks(name)
         equity, cash, transfer, stale = np.array([m[1:] for m in marks], float).reshape(-1, 4).T
         days = [mark.day for mark in marks]
-        costs, segments = _model_costs(journal, name), segments_of(journal, name)
-        halted = journal.notices.halted_days(name)
-        return cls(name, days, equity, cash, transfer, stale, costs, segments, halted)
+        segments, halted = segments_of(journal, name), journal.notices.halted_days(name)
+        is_rule = segments and not any(segment.setup["model"] for segment in segments)
+        usage = [] if is_rule else list(journal.calls.usage(name))
+        return cls(name, days, equity, cash, transfer, stale, usage, segments, halted)
 
     def rows(self, first: str, last: str) -> slice:
         return slice(bisect_left(self.days, first), bisect_right(self.days, last))
@@ -88,7 +89,7 @@ class Performance:
         return (equity[1:] - self.transfer[rows][1:]) / equity[:-1] - 1
 
     def model_cost(self, first: str, last: str) -> Decimal | None:
-        costs = [cost for day, cost in self.model_costs.items() if first <= day <= last]
+        costs = [used.cost for used in self.usage if first <= used.day <= last]
         return None if None in costs else sum(filter(None, costs), Decimal(0))
 
     def net_returns(self, first: str, last: str) -> Series | None:
@@ -96,7 +97,8 @@ class Performance:
         if self.model_cost(first, last) is None:
             return None
         rows = self.rows(first, last)
-        costs = np.array([float(self.model_costs.get(day) or 0) for day in self.days[rows]])
+        by_day = {used.day: used.cost for used in self.usage}
+        costs = np.array([float(by_day.get(day) or 0) for day in self.days[rows]])
         costs[1:2] += costs[:1].sum()
         return np.asarray(self.returns(first, last) - costs[1:] / self.equity[rows][:-1])
 
@@ -105,11 +107,3 @@ class Performance:
         rows = self.rows(first, last)
         invested = (1 - self.cash[rows] / self.equity[rows])[1:]
         return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
-
-
-def _model_costs(journal: Journal, book: str) -> dict[str, Decimal | None]:
-    costs: dict[str, Decimal | None] = {}
-    for day, cost in journal.calls.costs(book):
-        so_far = costs.get(day, Decimal(0))
-        costs[day] = None if cost is None or so_far is None else so_far + Decimal(cost)
-    return costs

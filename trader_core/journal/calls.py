@@ -1,7 +1,8 @@
 """Model calls: each request, stored before it is sent, and what came back."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -101,6 +102,17 @@ class Call(NamedTuple):
     outcome: Outcome
 
 
+class Usage(NamedTuple):
+    """A book's calls of one day."""
+
+    day: IsoDay
+    cost: Decimal | None
+    """None if that of any reply is unknown."""
+    prompts: Counter[str]
+    """How many had each section. Format 1 did not record what was missing, and is left out."""
+    available: Counter[str]
+
+
 _HEAD = len(Call._fields) - 1
 _COLUMNS = ", ".join(f"c.{column}" for column in (*Call._fields[:_HEAD], *Outcome._fields))
 
@@ -194,25 +206,33 @@ class Calls:
         sql = f"SELECT cost FROM calls WHERE day = ? AND purpose != 'replay' AND {IS_BILLED}"
         return [cost for (cost,) in self._db.rows(f"{sql} AND NOT reused", str(day))]
 
-    def costs(self, book: str) -> Iterator[tuple[IsoDay, str | None]]:
-        """Yield the day and the cost of each reply that the book decided with, or paid for."""
-        return self._db.each(
-            "SELECT day, cost FROM calls WHERE book = ? AND reply IS NOT NULL AND (purpose = 'run'"
-            " OR id IN (SELECT call FROM decisions WHERE book = ? AND call IS NOT NULL))",
-            *(book, book),
-        )
+    def usage(self, book: str) -> Iterator[Usage]:
+        """Sum up the book's calls, day by day.
 
-    def sections(
-        self, book: str, first: IsoDay, last: IsoDay
-    ) -> Iterator[tuple[list[str], list[str], int]]:
-        """Yield a template's sections, some that were missing, and in how many of its prompts."""
-        for template, missing, count in self._db.rows(
-            "SELECT template, missing, count(DISTINCT key) FROM calls WHERE book = ?"
-            " AND day BETWEEN ? AND ? AND purpose != 'replay' AND missing NOTNULL GROUP BY 1, 2",
-            *(book, first, last),
+        Format 1 kept the replies of earlier backtests too, and those cost this one nothing.
+        """
+        paid = (
+            "reply NOTNULL AND (purpose = 'run' OR missing NOTNULL"
+            " OR id IN (SELECT call FROM decisions WHERE book = ?1 AND call NOTNULL))"
+        )
+        last_try = (
+            "reply NOTNULL OR NOT EXISTS (SELECT 1 FROM calls WHERE key = c.key AND id > c.id)"
+        )
+        # Grouped by more than the day, the rows would have to be sorted, which takes far longer.
+        for day, prompts, costs in self._db.each(
+            f"SELECT day, group_concat(template || ' ' || missing) FILTER (WHERE {last_try}),"
+            f" group_concat(coalesce(cost, 'NaN')) FILTER (WHERE {paid})"
+            " FROM calls c WHERE book = ?1 AND purpose != 'replay' GROUP BY day",
+            book,
         ):
-            stamps = (section["stamp"] for section in self._shared(template)["sections"])
-            yield [stamp.rpartition("@")[0] for stamp in stamps], missing.split(), count
+            cost = sum((Decimal(one) * count for one, count in _counted(costs)), Decimal(0))
+            usage = Usage(day, None if cost.is_nan() else cost, Counter(), Counter())
+            for kind, count in _counted(prompts):
+                template, *missing = kind.split()
+                for section in self._shared(int(template))["sections"]:
+                    usage.prompts[name := section["stamp"].rpartition("@")[0]] += count
+                    usage.available[name] += count * (name not in missing)
+            yield usage
 
     def last_asked(self, before: date, calls: int) -> dict[str, IsoDay]:
         """Return the last day on which each symbol was asked about, among that many calls."""
@@ -240,6 +260,10 @@ class Calls:
     def _select(self, where: str, *parameters: object) -> Iterator[Call]:
         rows = self._db.each(f"SELECT {_COLUMNS} FROM calls c WHERE {where}", *parameters)
         return map(_call, rows)
+
+
+def _counted(listed: str | None) -> Iterable[tuple[str, int]]:
+    return Counter(listed.split(",") if listed else ()).items()
 
 
 def _call(row: tuple[Any, ...]) -> Call:

@@ -1,6 +1,6 @@
 """What each book has decided, and what became of it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -72,8 +72,18 @@ class DecisionRow(NamedTuple):
     fill_price: str | None
 
 
-Opinion = tuple[str, IsoDay, str, Action, float | None, float | None, str, str | None]
-"""A book, day, symbol, action, size_pct, confidence, outcome, and what thwarted it."""
+class Alike(NamedTuple):
+    """The decisions of a book on one day that differ only in their symbol and reason."""
+
+    book: str
+    day: IsoDay
+    action: Action
+    size_pct: float | None
+    confidence: float | None
+    faulted: bool
+    thwarted_by: str | None
+    """The limit that blocked them, or `outranked`."""
+    symbols: list[str]
 
 
 class Decisions:
@@ -144,14 +154,14 @@ class Decisions:
         """Return the symbols whose decision stands: an opinion, or a reply however bad."""
         rows = self._db.rows(
             "SELECT d.symbol FROM decisions d LEFT JOIN calls c ON c.id = d.call"
-            " WHERE d.day = ? AND +d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)"
+            " WHERE d.day = ? AND d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)"
             f" AND {_OF_THE_STRATEGY}",
             *(str(day), book),
         )
         return {symbol for (symbol,) in rows}
 
     def mark_retried(self, book: str, day: date, symbols: Collection[str]) -> None:
-        sql = "SELECT id, symbol FROM decisions WHERE day = ? AND +book = ?"
+        sql = "SELECT id, symbol FROM decisions WHERE day = ? AND book = ?"
         sql += f" AND {_OF_THE_STRATEGY}"
         for decision, symbol in self._db.rows(sql, str(day), book):
             if symbol in symbols:
@@ -184,15 +194,17 @@ class Decisions:
         )
         return dict(rows)
 
-    def other_than_holds(self, first: IsoDay, last: IsoDay) -> list[Opinion]:
-        """Return the buys, sells and faults that stand."""
-        return self._db.rows(
-            "SELECT book, day, symbol, action, size_pct, confidence, outcome,"
-            " CASE outcome WHEN 'blocked' THEN detail WHEN 'outranked' THEN outcome END"
-            " FROM decisions WHERE outcome != 'hold' AND +day BETWEEN ? AND ? AND NOT retried"
-            f" AND {_OF_THE_STRATEGY}",
+    def other_than_holds(self, first: IsoDay, last: IsoDay) -> Iterator[Alike]:
+        """Yield the buys, sells and faults that stand."""
+        for *alike, symbols in self._db.each(
+            "SELECT book, day, action, size_pct, confidence, outcome = 'faulted',"
+            " CASE outcome WHEN 'blocked' THEN detail WHEN 'outranked' THEN outcome END,"
+            " group_concat(symbol, char(10)) FROM decisions WHERE day BETWEEN ? AND ?"
+            f" AND outcome != 'hold' AND NOT retried AND {_OF_THE_STRATEGY}"
+            " GROUP BY 2, 1, 3, 4, 5, 6, 7",
             *(first, last),
-        )
+        ):
+            yield Alike._make([*alike, symbols.split("\n")])
 
     def ids(
         self, books: Collection[str], days: Collection[IsoDay]
@@ -200,16 +212,19 @@ class Decisions:
         """Return the id of each decision that stands, by book, day and symbol."""
         rows = self._db.each(
             f"SELECT book, day, symbol, id FROM decisions WHERE day IN ({placeholders(days)})"
-            f" AND +book IN ({placeholders(books)}) AND NOT retried AND {_OF_THE_STRATEGY}",
+            f" AND book IN ({placeholders(books)}) AND NOT retried AND {_OF_THE_STRATEGY}",
             *(*days, *books),
         )
         return {row[:3]: row[3] for row in rows}
 
-    def deciding_books(self, first: IsoDay, last: IsoDay) -> dict[tuple[IsoDay, str], bool]:
-        """Return each day and book with decisions, and whether any of those is no fault."""
-        sql = "SELECT DISTINCT day, book, fault ISNULL FROM decisions WHERE +day BETWEEN ? AND ?"
-        rows = sorted(self._db.rows(sql, first, last))
-        return {(day, book): bool(sound) for day, book, sound in rows}
+    def days_of(self, book: str, *, with_faults: bool) -> set[IsoDay]:
+        """Return the days on which the book has a decision. Faults count only `with_faults`."""
+        rows = self._db.rows(
+            "SELECT day FROM days WHERE EXISTS (SELECT 1 FROM decisions d"
+            " WHERE d.day = days.day AND book = ? AND (? OR fault ISNULL))",
+            *(book, with_faults),
+        )
+        return {day for (day,) in rows}
 
     def recent_symbols(self, days: int) -> set[str]:
         """Return the symbols that were decided on in the last `days` recorded days."""

@@ -21,6 +21,8 @@ ALTER TABLE events ADD cause TEXT;
 ALTER TABLE calls ADD schema INTEGER REFERENCES texts;
 ALTER TABLE calls ADD reused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE calls ADD missing TEXT;
+DROP INDEX decisions_by_day;
+CREATE INDEX decisions_by_day ON decisions (day, book);
 DROP TABLE books;
 DROP TABLE tickets;
 CREATE TABLE books (

@@ -126,7 +126,7 @@ CREATE TABLE decisions (
     outlook REAL,
     weight_pct REAL  -- Reserved: the target that it set.
 );
-CREATE INDEX decisions_by_day ON decisions (day);
+CREATE INDEX decisions_by_day ON decisions (day, book);
 CREATE INDEX decisions_thwarted ON decisions (book, outcome, day)
     WHERE outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried;
 CREATE INDEX decisions_of_models ON decisions (book, symbol) WHERE call IS NOT NULL;
