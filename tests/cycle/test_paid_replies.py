@@ -52,7 +52,7 @@ def test_only_what_is_new_is_asked_and_estimated(project, model, prices):
     longer = ("backtest", "--from", DAYS[0], "--to", DAYS[8], "--yes")
     assert "llm (m): up to 3 calls" in project(*longer, "--book", "llm").stderr
     assert len(model.requests) == 27
-    [estimate] = project(*longer, "--all").stderr.splitlines()
+    [estimate] = project(*longer, "--all").stderr.split("Estimate")[1:]
     assert "twin (m): up to 27 calls" in estimate
     assert set(Counter(model.prompts).values()) == {2}
     (project.folder / "backtest.db").unlink()

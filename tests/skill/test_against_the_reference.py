@@ -10,7 +10,7 @@ from support.real_data import DATA, needs_data
 from trader_core.research import Project
 
 pytestmark = needs_data
-FIRST, LAST = 300, 420
+FIRST, LAST = 900, 1020  # On one of these days, two returns differ by 1e-16.
 WORDS = {1: ("skill", "ahead"), 0: ("undecided", "undecided"), -1: ("backwards", "behind")}
 
 
@@ -20,7 +20,7 @@ def test_scores_bounds_and_verdicts(tmp_path, benchmark):
     spy, symbols = closes.pop("SPY").to_numpy(), list(closes)
     opens, closes = (table[symbols].to_numpy(copy=True) for table in (opens, closes))
     shutil.copytree(DATA / "wide", tmp_path / "prices")
-    for column, rows in ((0, range(330)), (1, [340]), (2, [280, 281]), (3, range(350, 358))):
+    for column, rows in ((0, range(930)), (1, [940]), (2, [880, 881]), (3, range(950, 958))):
         opens[rows, column] = closes[rows, column] = np.nan
         file, gone = tmp_path / f"prices/{symbols[column]}.csv", {days[row] for row in rows}
         lines = [line for line in file.read_text().splitlines() if line[:10] not in gone]
@@ -36,7 +36,7 @@ def test_scores_bounds_and_verdicts(tmp_path, benchmark):
         noisy = np.round(edge * np.nan_to_num(outcome) + random.normal(0, 2, outcome.shape))
         mishap = random.choice([0, np.nan, np.inf], noisy.shape, p=[0.9, 0.05, 0.05])
         views[name] = noisy + mishap
-    views["blind"][360:367, :90] = views["sharp"][380:386, 10:20] = np.inf
+    views["blind"][960:967, :90] = views["sharp"][980:986, 10:20] = np.inf
     settings = {
         "live": "sharp",
         "universe": {"symbols": symbols, "benchmark": benchmark},
@@ -46,12 +46,12 @@ def test_scores_bounds_and_verdicts(tmp_path, benchmark):
     }
     plugins = [Reversal, *(telling(n, days, symbols, views[n]) for n in list(views)[1:])]
     results = Project(settings, folder=tmp_path, plugins=plugins).backtest(
-        days[FIRST], days[LAST], skip=[days[400]], warn=False
+        days[FIRST], days[LAST], skip=[days[1000]], warn=False
     )
     report = results.report(detail=False)
 
     for table in views.values():
-        table[np.isinf(table) | np.isnan(closes[: LAST + 1])] = table[400] = table[:FIRST] = np.nan
+        table[np.isinf(table) | np.isnan(closes[: LAST + 1])] = table[1000] = table[:FIRST] = np.nan
 
     def assert_equal(found, daily, kind):
         words, low, high = theirs.verdict(daily, tests=7)

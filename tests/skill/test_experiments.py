@@ -118,7 +118,11 @@ def test_a_backtests_estimate_has_each_book_a_total_and_what_it_can_show(project
     *costs, total, yearly = dollars("cost about ", said)
     assert (total, yearly) == pytest.approx((sum(costs), total * 25.2), rel=0.01)
     assert "30 symbols can show a skill score of 0.094 in six months and 0.067 in twelve" in said
-    assert "For llm, 10 of these days lie before the model's knowledge cut-off" in said
+    assert "no verdict on its skill: 10 for llm, 10 for twin, 10 for weekly." in said
+    project.configure((project.folder / "trader.toml").read_text(), "[budget]\ndaily_calls = 30")
+    said = project("backtest", *span, "--all", exits=2).stderr
+    assert "Total: up to 300 calls" in said
+    assert "asked about 10 of the 30. A skill score needs at least 15" in said
     assert model.prompts == []
 
 
@@ -166,5 +170,8 @@ def test_the_skill_demo_finds_the_planted_edge_and_says_that_all_is_made_up(proj
     project.run("2024-07-01")
     for line in shown.split("Next\n")[1].splitlines()[1:]:
         assert "FAKE" in project(*line.split()[1:]).stdout
+    assert project.json("backtest", "--all", "--from", "2024-01-02", "--to", "2024-01-03")[
+        "made_up"
+    ]
     page = (project.folder / "trader-demo/report.html").read_text()
     assert all("are made up" in text and "survivors" not in text for text in (shown, page))

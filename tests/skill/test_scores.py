@@ -48,7 +48,7 @@ def test_compare_leads_with_each_verdict_and_then_the_pairs(project, trader):
     parts = [
         "Skill",
         "coin is behind seer",
-        "No skill score for mute: it gives no outlook",
+        "No skill score for mute: no outlook has been given",
         "Alpha",
     ]
     for text in (shown, (project.folder / "page.html").read_text()):
@@ -205,3 +205,43 @@ def test_a_cheaper_shadow_is_at_worst_so_much_lower_and_a_twin_shows_the_scale_o
     assert (twins["book"], twins["of"], twins["return_gap"]) == ("twin", "llm", twin - llm)
     assert twins["skill_gap"] == of_twin["score"] != 0
     assert "scale of chance" in twins["sentence"]
+
+
+def test_a_twin_that_did_not_start_alike_is_not_called_chance(trader):
+    trader.bars.update(BARS)
+    for row in range(FIRST, FIRST + 6):
+        twin = '[books.twin]\nlike = "turtle"\n' + "entry_period = 3" * (row < FIRST + 3)
+        trader.configure(f'[books.turtle]\nstrategy = "turtle"\n{twin}')
+        trader.run(DAYS[row])
+    [twins] = trader.results.report(pool=True)["twins"]
+    assert (twins["from"], twins["skill_gap"]) == (str(DAYS[FIRST + 3]), 0)
+    assert "their returns differ by an unequal start" in twins["sentence"]
+
+
+def test_missed_days_and_a_weekly_schedule_are_allowed_for_in_the_yearly_cost(trader):
+    trader.bars["A"] = BARS["S00"]
+    trader.model.script = lambda request: Reply(answer("hold"), input_tokens=1000, output_tokens=0)
+    trader.configure(
+        '[books.llm]\nstrategy = "llm"\nmodel = "scripted"\nsections = []\n'
+        '[books.weekly]\nlike = "llm"\nschedule = "weekly"\n'
+        '[models.scripted]\nprovider = "scripted"\ninput_price = 1000\noutput_price = 0'
+    )
+    assert DAYS[FIRST].weekday() == 4
+    for row in (FIRST, FIRST + 22):
+        trader.run(DAYS[row])
+        costs = [one["yearly_cost"] for one in skills(trader.results.report()).values()]
+        assert costs == ["252.00", "50.40"]
+
+
+def test_a_new_live_book_leaves_the_others_their_record_and_its_notes(trader):
+    trader.bars.update(BARS)
+    trader.configure(RULE_BOOKS)
+    for row in (FIRST, FIRST + 1, FIRST + 30):
+        trader.run(DAYS[row])
+    trader.configure(f'live = "new"\n{RULE_BOOKS}[books.new]\nlike = "rsi"\nperiod = 3')
+    trader.run(DAYS[FIRST + 31])
+    report = trader.results.report()
+    assert [book["since"] for book in report["books"]] == [
+        str(DAYS[row]) for row in (FIRST + 31, FIRST, FIRST, FIRST)
+    ]
+    assert any(note.startswith("Missed") for note in report["notes"])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -38,7 +39,7 @@ class Comparison:
         self.pairs: list[Pair] = []
         self.first = self.last = ""
         self.since: dict[str, IsoDay] = {}
-        """The first day of each book's column in the table. The reference's is `first`."""
+        """The first day of each book's column in the table."""
         self.unchanged_since: dict[str, IsoDay] = {}
         """The first day of each book's last segment or, with `pool`, of the book."""
         self.shadows = 1
@@ -64,6 +65,24 @@ class Comparison:
             return [], np.array([])
         later = [row for row in range(start + 1, end + 1) if not np.isnan(prices.growth[row, 0])]
         return [prices.days[row] for row in [start, *later]], prices.growth[later, 0] - 1
+
+    @property
+    def earliest(self) -> IsoDay:
+        """The first day that the table or any book's skill covers."""
+        unchanged = max(min(self.unchanged_since.values()), str(self.scope.first or ""))
+        return min(self.first, unchanged)
+
+    def yearly_model_cost(self, book: Performance) -> Decimal | None:
+        """Go by the days on which it decided, so that missed ones do not make it look cheap."""
+        first, days = self.unchanged_since[book.name], np.array(self.prices.days)
+        decided = self.prices.in_universe.any(axis=1) & book.is_due(self.prices.days)
+        decided |= np.isin(days, [used.day for used in book.usage])
+        count = int((decided & (days >= first) & (days <= self.last)).sum())
+        cost = book.model_cost(first, self.last)
+        if not cost:
+            return cost if count or not book.setup_on(self.last).get("model") else None
+        sessions = count * (5 if book.setup_on(self.last).get("schedule") else 1)
+        return cost * metrics.TRADING_DAYS / sessions
 
     def measures(self, book: Performance) -> dict[str, Any]:
         """Return how a book did in its part of the window. What cannot be measured yet is None."""
@@ -133,9 +152,16 @@ class Comparison:
         for book in self.books:
             unchanged = book.days[0] if scope.pool else book.comparable_since(self.last)
             self.unchanged_since[book.name] = unchanged
-            start = max(low if scope.first else unchanged, self.since.get(reference.name, ""))
-            self.since[book.name] = book.days[book.rows(start, high)][0]
-        self.first = self.since[reference.name]
+        starts = {
+            book.name: book.days[book.rows(low if scope.first else unchanged, self.last)]
+            for book, unchanged in zip(self.books, self.unchanged_since.values(), strict=True)
+        }
+        own, longest = starts[reference.name], max(starts.values(), key=len)
+        is_too_young = len(own) <= metrics.FEWEST_DAYS_TO_ANNUALISE < len(longest)
+        self.first = (longest if is_too_young or scope.pool else own)[0]
+        self.since = {
+            name: next(day for day in days if day >= self.first) for name, days in starts.items()
+        }
         for book in chosen:
             first = max(low, self.unchanged_since[book.name], self.unchanged_since[reference.name])
             self.pairs.append(Pair.between(book, reference, first, self.last, self.shadows))

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.segments import Segment, segments_of
 from trader_core.api.bars import Series
 from trader_core.journal.calls import Usage
@@ -77,10 +76,6 @@ class Performance:
         """Spread a value for each segment over the days."""
         starts = np.array([segment.first for segment in self.segments], dtype=str)
         return np.array([before, *values])[starts.searchsorted(days, "right")]
-
-    def yearly_model_cost(self, first: str, last: str) -> Decimal | None:
-        cost, days = self.model_cost(first, last), len(self.days[self.rows(first, last)])
-        return None if cost is None else cost * TRADING_DAYS / days
 
     def returns(self, first: str, last: str) -> Series:
         """Return close-to-close returns after trading costs. A transfer is no return."""

@@ -15,17 +15,19 @@ _FAT_TAILS = 1.1
 
 
 def smallest_scores(
-    symbols: int, tests: int, *, pair: bool, deviation: float | None = None
+    symbols: int, tests: int, *, pair: bool, deviation: float | None = None, days: int = 0
 ) -> list[float] | None:
     """Return one for each of `WAITS`; None with too few symbols.
 
-    `deviation` is that of the daily scores, once it has been measured.
+    `deviation` is that of the daily scores, once it has been measured. Past the first wait, they
+    run on from the `days` that have counted so far.
     """
     if symbols < FEWEST_SYMBOLS:
         return None
     if deviation is None:
         deviation = _FAT_TAILS * math.sqrt((1 + pair) / (symbols - _FITTED))
-    return [smallest_mean(deviation, days, tests, MARGIN) for days in WAITS]
+    so_far = days if days >= WAITS[0] else 0
+    return [smallest_mean(deviation, so_far + wait, tests, MARGIN) for wait in WAITS]
 
 
 def symbols_needed(tests: int, *, pair: bool) -> int:

@@ -53,8 +53,7 @@ class RecordedPrices:
     @cached_property
     def last_closes(self) -> Series:
         """Like `closes`, but a day without a bar has the close before it."""
-        rows = np.arange(len(self.days))[:, None] * ~np.isnan(self.closes)
-        return np.take_along_axis(self.closes, np.maximum.accumulate(rows, axis=0), axis=0)
+        return carried_forward(self.closes)
 
     def last_close(self, symbol: str, day: str) -> float | None:
         return known(self.last_closes[self.row[day], self.column[symbol]])
@@ -87,6 +86,11 @@ class RecordedPrices:
         """Return the last of these days whose later returns run from its close."""
         rows = np.flatnonzero(self.without_opens[1:]).tolist()
         return max((self.days[r] for r in rows if first <= self.days[r] <= last), default=None)
+
+
+def carried_forward(closes: Series) -> Series:
+    rows = np.arange(len(closes))[:, None] * ~np.isnan(closes)
+    return np.take_along_axis(closes, np.maximum.accumulate(rows, axis=0), axis=0)
 
 
 def known(value: float) -> float | None:

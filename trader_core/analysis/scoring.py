@@ -14,7 +14,6 @@ from trader_core.api.bars import Series
 FEWEST_SYMBOLS = 15
 _MEMORY = 0.7
 _STALE_AFTER = 5
-_TIED_TO = 13  # Decimals. Adjusting prices leaves noise below that, which must not break a tie.
 _NO_SPREAD = 1e-9
 _USUAL_SCALE = 1e-4, 1e6
 _CELLS_AT_ONCE = 50_000
@@ -72,7 +71,7 @@ class Scorer:
 
     def _rank(self, rows: NDArray[np.intp], among: Mask) -> None:
         inputs = np.stack([values[rows] for values in self._inputs], axis=1)
-        ranked = centred_ranks(np.where(among[:, None], inputs.round(_TIED_TO), np.nan))
+        ranked = centred_ranks(np.where(among[:, None], inputs, np.nan))
         controls = ranked[:, 1:]
         self._among[rows], self._controls[rows] = among, controls
         self._inverse[rows] = np.linalg.pinv(controls @ controls.mT, 1e-13, hermitian=True)

@@ -11,6 +11,7 @@ from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.controls import LOOK_BACK, controls, outcomes, past_return
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.power import MARGIN
+from trader_core.analysis.prices import carried_forward
 from trader_core.analysis.scoring import DailyScores, Scorer
 from trader_core.analysis.verdict import Verdict, judge
 from trader_core.api.bars import Series
@@ -48,12 +49,12 @@ class Skills:
             shown = {test for test in shown if len(test) == 1}
         self.tests = max(len(judged | shown), 1)
 
-    def of(self, *books: Performance) -> Skill | None:
+    def of(self, *books: Performance, since: IsoDay = "") -> Skill | None:
         """Take a book, or a shadow and its reference. Return None if there are no outlooks."""
         if any(book.name not in self._gave for book in books):
             return None
         comparison, days = self._comparison, self._days
-        first = bisect_left(days, max(comparison.unchanged_since[book.name] for book in books))
+        first = bisect_left(days, max(since, *(comparison.unchanged_since[b.name] for b in books)))
         outlooks = [self._outlooks(book, first) for book in books]
         if not (most := int(np.all(~np.isnan(outlooks), axis=0).sum(axis=1).max())):
             return None
@@ -84,23 +85,30 @@ class Skills:
     @cached_property
     def _scorer(self) -> Scorer:
         prices, count = self._prices, len(self._days)
-        closes = self._adjusted_closes()[: LOOK_BACK + count]
-        opens = closes[LOOK_BACK:] * (prices.opens / prices.closes)[:count]
+        closes, factors = (table[: LOOK_BACK + count] for table in self._closes_and_factors())
+        closes, opens = closes * factors, prices.opens[:count] * factors[LOOK_BACK:]
         traits = controls(closes, self._market_returns(closes))
         return Scorer(outcomes(opens), [trait[LOOK_BACK:] for trait in traits])
 
-    def _adjusted_closes(self) -> Series:
-        """They begin `LOOK_BACK` sessions before the journal's first day, on any scale."""
-        prices = self._prices
-        growth = np.full((LOOK_BACK + len(prices.days), len(prices.column)), np.nan)
-        growth[LOOK_BACK:] = np.where(
-            prices.closes > 0, np.nan_to_num(prices.growth, nan=1), np.nan
+    def _closes_and_factors(self) -> tuple[Series, Series]:
+        """Return the closes from `LOOK_BACK` sessions before the first day, and what adjusts them.
+
+        Between ex-dates a factor stays exactly the same, so that equal returns stay tied.
+        """
+        prices, before = self._prices, ((LOOK_BACK, 0), (0, 0))
+        closes, growth = (
+            np.pad(table, before, constant_values=np.nan)
+            for table in (prices.closes, prices.growth)
         )
-        for symbol, day, earlier in self._comparison.journal.days.histories():
+        for symbol, day, *earlier in self._comparison.journal.days.histories():
             end = LOOK_BACK + prices.row[day]
-            known = growth[end - len(earlier) : end, prices.column[symbol]]
-            np.copyto(known, earlier, where=np.isnan(known))
-        return np.where(np.isnan(growth), np.nan, np.nancumprod(growth, axis=0))
+            cells = slice(end - len(earlier[0]), end), prices.column[symbol]
+            unknown = np.isnan(closes[cells])
+            for table, values in zip((closes, growth), earlier, strict=True):
+                np.copyto(table[cells], values, where=unknown)
+        growth[1:] /= closes[1:] / carried_forward(closes)[:-1]
+        growth[0] = 1
+        return closes, np.nancumprod(growth, axis=0, dtype=float)
 
     def _market_returns(self, closes: Series) -> Series:
         """Return the benchmark's or, without one, the mean of each day's universe."""

@@ -17,20 +17,27 @@ class Twins:
     first: IsoDay
     return_gap: float | None
     """The twin's total return less the original's."""
+    started_alike: bool
+    """Both began on that day, so that neither had holdings from before."""
+    halted: bool
+    at_a_broker: bool
 
 
 def twins_in(comparison: Comparison) -> Iterator[Twins]:
     originals: dict[str, Performance] = {}
-    last = comparison.last
+    header, last = comparison.journal.header, comparison.last
     for book in comparison.books:
         setup = {k: v for k, v in book.setup_on(last).items() if k not in ("live", "broker")}
         if model := setup.get("model"):
             setup["model"] = {**model, "name": None}
         if setup and (original := originals.setdefault(digest(setup), book)) is not book:
             both = book, original
-            first = max(
-                max(comparison.since[b.name], comparison.unchanged_since[b.name]) for b in both
-            )
+            first = max(max(comparison.since[b.name], b.comparable_since(last)) for b in both)
             ours, theirs = (metrics.total_return(b.returns(first, last)) for b in both)
             gap = None if ours is None or theirs is None else ours - theirs
-            yield Twins(book, original, first, gap)
+            yield Twins(
+                book, original, first, gap,
+                started_alike=all(b.days[0] == first for b in both),
+                halted=any(first <= day <= last for b in both for day in b.halted),
+                at_a_broker=header.broker != "sim" and header.live in (book.name, original.name),
+            )  # fmt: skip

@@ -255,6 +255,7 @@ class Builder:
             costs=Costs(float(account.slippage_bps) / 10_000, account.commission_bps / 10_000),
             budget=self.tables.budget,
             reply_store=self.reply_store,
+            made_up=self.tables.data.made_up,
             warnings=[("plugin_error", complaint) for complaint in self.registry.complaints()],
         )
 

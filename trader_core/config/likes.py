@@ -13,8 +13,10 @@ def with_likes_resolved(
 ) -> Mapping[str, Any]:
     """Return the config with each book's table written out. The schema finds other mistakes."""
     books = raw.get("books")
-    if not isinstance(books, Mapping) or not all(isinstance(t, Mapping) for t in books.values()):
+    if not isinstance(books, Mapping):
         return raw
+    for name in (name for name, table in books.items() if not isinstance(table, Mapping)):
+        raise error(["books", name], "this should be a [table].")
     whole = {name: table for name, table in books.items() if "like" not in table}
     for name in books:
         chain: dict[str, None] = {}
@@ -33,6 +35,8 @@ def with_likes_resolved(
 
 
 def _on_top(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    if own.get("strategy", base.get("strategy")) != base.get("strategy"):
+        base = {key: base[key] for key in (*_MERGED, "schedule") if key in base}
     table = {**base, **own}
     del table["like"]
     for key in _MERGED:

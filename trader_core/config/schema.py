@@ -45,6 +45,7 @@ class UniverseTable(Settings):
 
 class DataTable(Settings):
     bars: str
+    made_up: bool = False
     news: Names = ()
     analyst: str | None = None
     earnings: str | None = None
@@ -83,7 +84,7 @@ class ModelTable(Shared):
 class BookTable(Shared):
     strategy: str
     like: None = None
-    """`with_likes_resolved` has replaced it. It stands here so that a misspelling gets a hint."""
+    """By now `with_likes_resolved` has put the other book's keys in its place."""
     limits: Limits = Limits()
 
 

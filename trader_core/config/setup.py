@@ -125,6 +125,7 @@ class Setup:
     broker: Broker | None = None
     """None for the simulator."""
     shared: bool = False
+    made_up: bool = False
     config_path: Path | None = None
     """None for settings that were given in Python."""
 

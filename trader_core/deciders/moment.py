@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from numbers import Real
@@ -129,7 +130,9 @@ def is_routine_hold(decision: Decision) -> bool:
 
 
 def _is_finite(value: object) -> TypeGuard[float]:
-    return isinstance(value, (float, Real, Decimal)) and math.isfinite(value)
+    with suppress(ArithmeticError, ValueError):
+        return isinstance(value, (float, Real, Decimal)) and math.isfinite(value)
+    return False
 
 
 def _finite(value: object, name: str) -> float:

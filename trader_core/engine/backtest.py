@@ -78,8 +78,9 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         on_failure.callback(draft.close)
         market = setup.market
         draft.header = Header(
-            "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar, unfinished=True
-        )
+            "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar,
+            unfinished=True, made_up=setup.made_up,
+        )  # fmt: skip
         draft.notices.add(data.notices)
         consent = Consent(
             setup,

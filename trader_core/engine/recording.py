@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from datetime import date
 
-import numpy as np
-
 from trader_core.analysis.controls import LOOK_BACK
 from trader_core.engine.day import Turn
 from trader_core.engine.market_data import MarketData
@@ -37,5 +35,5 @@ def _record_histories(data: MarketData, journal: Journal, day: date) -> None:
     wanted = [s for s in (*data.universe, journal.header.benchmark) if s and s in prices]
     if sessions and (lacking := journal.days.lacking_history(wanted, sessions[0])):
         past = Snapshot(sessions, lacking, prices)
-        growth = np.where(past.rows < 0, np.nan, np.nan_to_num(past.growth, nan=1))
-        journal.days.record_histories(day, dict(zip(past.symbols, growth.T, strict=True)))
+        histories = zip(past.symbols, past.close.T, past.growth.T, strict=True)
+        journal.days.record_histories(day, histories)

@@ -136,6 +136,7 @@ def _record_context(setup: Setup, journal: Journal, plan: Plan, problems: Proble
         benchmark=market.benchmark,
         calendar=market.calendar,
         config=plan.owner,
+        made_up=setup.made_up,
         books=list(setup.config_hashes),
     )
     note_changes(setup, journal, plan.data.calendar, plan.turn, plan.as_of, problems)

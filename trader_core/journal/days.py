@@ -94,10 +94,11 @@ class Days:
         placed = ((row, kept, blob) for row, (kept, blob) in enumerate(rows))
         return fill_table(table, column, placed, self._names)
 
-    def histories(self) -> Iterator[tuple[str, IsoDay, Series]]:
-        """Yield a symbol, a recorded day, and its growth in the sessions just before that day."""
-        for symbol, day, blob in self._db.each("SELECT symbol, day, growth FROM histories"):
-            yield symbol, day, unpacked(blob)
+    def histories(self) -> Iterator[tuple[str, IsoDay, Series, Series]]:
+        """Yield a symbol, a recorded day, and its closes and growth in the sessions before that."""
+        sql = "SELECT symbol, day, closes, growth FROM histories"
+        for symbol, day, closes, growth in self._db.each(sql):
+            yield symbol, day, unpacked(closes), unpacked(growth)
 
     def lacking_history(self, symbols: Iterable[str], since: date) -> list[str]:
         """Return those that have none, or that were left out after it on a day from `since` on."""
@@ -109,8 +110,11 @@ class Days:
                     del latest[symbol]
         return [symbol for symbol in symbols if symbol not in latest]
 
-    def record_histories(self, day: date, growth: Mapping[str, Series]) -> None:
-        rows = [{"symbol": s, "day": str(day), "growth": packed(g)} for s, g in growth.items()]
+    def record_histories(self, day: date, histories: Iterable[tuple[str, Series, Series]]) -> None:
+        rows = [
+            {"symbol": symbol, "day": str(day), "closes": packed(closes), "growth": packed(growth)}
+            for symbol, closes, growth in histories
+        ]
         self._db.put("histories", rows, key="symbol, day")
 
     def record(self, day: date, new: DayPrices, *, correcting: bool = False) -> None:

@@ -43,7 +43,7 @@ class Header:
     config: str | None = None
     """The config file whose journal it is, relative to the journal's folder."""
     made_up: bool | None = None
-    """True if its prices are those of `trader demo --skill`."""
+    """The config says that its data is made up."""
 
 
 class Journal:

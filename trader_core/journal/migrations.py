@@ -48,8 +48,8 @@ CREATE TABLE outlooks (
     book TEXT NOT NULL, day TEXT NOT NULL, symbols BLOB NOT NULL REFERENCES texts (digest),
     outlooks BLOB NOT NULL, checksum INTEGER, PRIMARY KEY (book, day));
 CREATE TABLE histories (
-    symbol TEXT NOT NULL, day TEXT NOT NULL, growth BLOB NOT NULL, checksum INTEGER,
-    PRIMARY KEY (symbol, day));
+    symbol TEXT NOT NULL, day TEXT NOT NULL, closes BLOB NOT NULL, growth BLOB NOT NULL,
+    checksum INTEGER, PRIMARY KEY (symbol, day));
 CREATE TABLE notices (
     day TEXT NOT NULL, kind TEXT NOT NULL, symbol TEXT NOT NULL, book TEXT NOT NULL,
     text TEXT NOT NULL, checksum INTEGER, PRIMARY KEY (day, kind, symbol, book)) WITHOUT ROWID;

@@ -21,11 +21,12 @@ CREATE TABLE days (
 -- As traded, in the order of that day's symbols. A day that format 1 recorded has none.
 CREATE TABLE opens (day TEXT PRIMARY KEY, opens BLOB NOT NULL, checksum INTEGER);
 
--- A symbol's growth in the sessions just before a day, where days lacks them: the skill score's
+-- A symbol's prices in the sessions just before a day, where days lacks them: the skill score's
 -- controls look back a year. NaN marks a session without a bar.
 CREATE TABLE histories (
     symbol TEXT NOT NULL,
     day TEXT NOT NULL,
+    closes BLOB NOT NULL,
     growth BLOB NOT NULL,
     checksum INTEGER,
     PRIMARY KEY (symbol, day)

@@ -1,10 +1,9 @@
 """The position that an answer would have led to, and what that would have returned."""
 
-import math
 from collections.abc import Sequence
 from functools import cache, partial
 
-from trader_core.analysis.opinions import IN, LEANS, TRIMMED, holdings, wanted_position
+from trader_core.analysis.opinions import holdings
 from trader_core.analysis.prices import HORIZONS, RecordedPrices, known
 from trader_core.api.decision import Decision
 from trader_core.journal.calls import Answer
@@ -21,13 +20,11 @@ class Sides:
 
     def differ(self, trial: Trial, answer: Answer) -> bool:
         original = trial.original
-        was, now = (self._wanted(original, a.decision) for a in (original.answer, answer))
+        was, now = (self._part(original, a.decision) for a in (original.answer, answer))
         return was != now
 
     def later(self, original: Original, decision: Decision) -> dict[str, float | None]:
-        """Return the symbol's later returns, times the part of a position that it meant to own."""
-        kept = 1 - (decision.size_pct or 100) / 100
-        part = {IN: 1, TRIMMED: kept}.get(self._wanted(original, decision), 0)
+        part = self._part(original, decision)
         return {str(h): known(self._later(h)[self._cell(original)] * part + 0) for h in HORIZONS}
 
     def pending(self, day: str) -> list[int]:
@@ -36,9 +33,12 @@ class Sides:
     def last_without_opens(self, days: Sequence[str]) -> str | None:
         return self._prices.last_without_opens(min(days), max(days)) if days else None
 
-    def _wanted(self, original: Original, decision: Decision) -> int:
-        held = self._held(original.book)[self._cell(original)]
-        return int(wanted_position(LEANS[decision.action], decision.size_pct or math.nan, held))
+    def _part(self, original: Original, decision: Decision) -> float:
+        """Return how much of a whole position the decision means to own."""
+        size = (decision.size_pct or 100) / 100
+        if self._held(original.book)[self._cell(original)]:
+            return 1 - size if decision.action == "sell" else 1
+        return size if decision.action == "buy" else 0
 
     def _cell(self, original: Original) -> tuple[int, int]:
         return self._prices.row[str(original.day)], self._prices.column[original.symbol]

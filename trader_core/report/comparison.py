@@ -20,7 +20,9 @@ from trader_core.report.skill import skill_report
 
 _DISAGREEMENTS_LISTED = 1000
 _NO_SKILL = {"skill_tests": None, "skill_pairs": (), "twins": (), "skill_notes": ()}
-MADE_UP = "The prices and the news are made up. Nothing here says anything about a real market."
+MADE_UP = (
+    "The prices and all other data are made up. Nothing here says anything about a real market."
+)
 _SURVIVORS = (
     "A backtest cannot know what it leaves out: these symbols are today's survivors, "
     "so every return here is likely too high."
@@ -194,7 +196,7 @@ def _undecided_notes(comparison: Comparison) -> Iterator[str]:
     for problem in run.problems if run else ():
         if problem.code == "book_failed" and any(b.name == problem.book for b in comparison.books):
             yield f"{problem.book} failed to decide on some or all days: {problem.message}"
-    window = comparison.first, comparison.last
+    window = comparison.earliest, comparison.last
     capped = {
         b.name: journal.decisions.count_faults(b.name, "spending_cap", *window)
         for b in comparison.books

@@ -22,7 +22,7 @@ def notices_of(comparison: Comparison) -> list[Notice]:
     """Return those of the comparison's days and books."""
     if not comparison.books:
         return []
-    journal, window = comparison.journal, (comparison.first, comparison.last)
+    journal, window = comparison.journal, (comparison.earliest, comparison.last)
     shown = {None, *(book.name for book in comparison.books)}
     stored = [notice for notice in journal.notices.between(*window) if notice.book in shown]
     kinds = ("delisting", "settlement", "deposit", "withdrawal")
@@ -63,13 +63,13 @@ def sentences(notices: Sequence[Notice]) -> Iterator[str]:
 
 def _halts(comparison: Comparison) -> Iterator[Notice]:
     for book in comparison.books:
-        days = book.days[book.rows(comparison.first, comparison.last)] if book.halted else ()
+        days = book.days[book.rows(comparison.earliest, comparison.last)] if book.halted else ()
         for halted, stretch in groupby(days, book.halted.__contains__):
             first, *later = stretch
             if halted:
                 text = (
                     f"{book.name} was halted from {first} to {(later or [first])[-1]}. "
-                    f"Verdicts with it leave out those {len(later) + 1:,} day(s)."
+                    f"Verdicts on its returns leave out those {len(later) + 1:,} day(s)."
                 )
                 yield Notice(date.fromisoformat(first), "halted", text, book=book.name)
 

@@ -7,7 +7,14 @@ from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.api import fmt
 
 
-def what_can_be_learnt(symbols: int, tests: int, yearly_cost: Decimal | None) -> str:
+def what_can_be_learnt(
+    symbols: int, tests: int, yearly_cost: Decimal | None, asked: int | None = None
+) -> str:
+    """`asked` is how many symbols each model book gets under the cap on calls, if there is one."""
+    capped = None
+    if asked is not None and asked < symbols:
+        capped = f"Under [budget], each book's model is asked about {asked:,} of the {symbols:,}."
+        symbols = asked
     book, pair = (smallest_scores(symbols, tests, pair=is_pair) for is_pair in (False, True))
     cost = (
         "The models' cost is not known."
@@ -22,7 +29,7 @@ def what_can_be_learnt(symbols: int, tests: int, yearly_cost: Decimal | None) ->
             f"{book[1]:.3f} in twelve, and a gap between two books of {pair[0]:.3f} and "
             f"{pair[1]:.3f}."
         )
-    return " ".join(filter(None, [finding, more_symbols(symbols, tests), cost]))
+    return " ".join(filter(None, [capped, finding, more_symbols(symbols, tests), cost]))
 
 
 def more_symbols(symbols: int, tests: int) -> str | None:

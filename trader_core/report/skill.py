@@ -42,7 +42,7 @@ def _book(comparison: Comparison, skills: Skills, book: Performance) -> Record:
     skill = skills.of(book)
     record = _figures(skill, skills.tests, pair=False)
     record["verdict"] = _WORDS_FOR_A_BOOK.get(record["verdict"])
-    record["yearly_cost"] = _money(_yearly_cost(comparison, book))
+    record["yearly_cost"] = _money(comparison.yearly_model_cost(book))
     findings = {
         "skill": "shows skill",
         "backwards": "has it backwards, and ranks the symbols worse than chance",
@@ -64,7 +64,7 @@ def _pair(
         return None
     record = _figures(skill, skills.tests, pair=True)
     record["verdict"] = word = skill.verdict.word
-    ours, theirs = (_yearly_cost(comparison, book) for book in (shadow, reference))
+    ours, theirs = map(comparison.yearly_model_cost, (shadow, reference))
     extra = None if ours is None or theirs is None else ours - theirs
     finding = _measured(record) if record["days"] else _why_none(record)
     sentence = f"In skill, {shadow.name} is {RELATIONS[word]} {reference.name}: {finding}."
@@ -81,15 +81,19 @@ def _pair(
 
 def _twins(skills: Skills, twins: Twins) -> Record:
     name, original, gap = twins.twin.name, twins.original.name, twins.return_gap
-    skill = skills.of(twins.twin, twins.original)
+    skill = skills.of(twins.twin, twins.original, since=twins.first)
     skill_gap = skill.verdict.mean if skill else None
     gaps = [] if gap is None else [f"{abs(gap) * 100:.1f} points of return"]
     gaps += [] if skill_gap is None else [f"{abs(skill_gap):.3f} of skill score"]
-    finding = (
-        f"Since {twins.first} they are {' and '.join(gaps)} apart: that is the scale of chance."
-        if gap or skill_gap
-        else "Nothing lies between them so far."
-    )
+    causes = ["an unequal start"] * (not twins.started_alike) + ["the halt"] * twins.halted
+    causes += ["the real broker's fills"] * twins.at_a_broker
+    finding = f"Since {twins.first} they are {' and '.join(gaps)} apart"
+    if not gap and not skill_gap:
+        finding = "Nothing lies between them so far."
+    elif causes:
+        finding += f". Beside chance, their returns differ by {' and '.join(causes)}."
+    else:
+        finding += ": that is the scale of chance."
     return {
         "book": name,
         "of": original,
@@ -105,7 +109,9 @@ def _figures(skill: Skill | None, tests: int, *, pair: bool) -> Record:
         absent = ("score", "low", "high", "verdict", "from", "detectable", "before_cutoff")
         return {**dict.fromkeys(absent), "days": 0, "symbols": 0}
     verdict, earlier = skill.verdict, skill.before_cutoff
-    smallest = smallest_scores(skill.symbols, tests, pair=pair, deviation=verdict.deviation or None)
+    smallest = smallest_scores(
+        skill.symbols, tests, pair=pair, deviation=verdict.deviation or None, days=verdict.days
+    )
     return {
         "score": verdict.mean,
         "low": verdict.low,
@@ -133,7 +139,7 @@ def _measured(record: Record) -> str:
 
 def _why_none(record: Record) -> str:
     if not record["symbols"]:
-        return "it gives no outlook"
+        return "no outlook has been given"
     if record["symbols"] < FEWEST_SYMBOLS:
         return f"that needs outlooks on {FEWEST_SYMBOLS} symbols, not {record['symbols']}"
     if record["before_cutoff"]:
@@ -151,8 +157,8 @@ def _trade_off(record: Record, extra: Decimal | None, *, costs_anything: bool) -
         price = "for the same model cost" * costs_anything
     if record["verdict"] != "undecided":
         return f" That is {price}." * bool(price)
-    worst = f"at worst {max(-record['low'], 0):.3f} lower"
-    best = f"at best {max(record['high'], 0):.3f} higher"
+    worst = f"at worst {max(0, -record['low']):.3f} lower"
+    best = f"at best {max(0, record['high']):.3f} higher"
     bounds = worst if extra and extra < 0 else f"{worst} and {best}"
     return f" Its score is {', '.join(filter(None, [bounds, price]))}."
 
@@ -162,18 +168,26 @@ def _remembered(record: Record) -> str:
         return ""
     return (
         f" On {earlier['days']:,} day(s) before the knowledge cut-off, which the model may "
-        f"remember, the score was {score(earlier['score'])}. Those count towards no verdict."
+        f"remember, it was {score(earlier['score'])}. Those count towards no verdict."
     )
 
 
 def _notes(books: Mapping[str, Record], tests: int) -> Iterator[str]:
     """Name the books without a score, by cause, and say if more symbols are needed."""
-    unscored = defaultdict(list)
+    unscored, remembered = defaultdict(list), []
     for name, record in books.items():
         if record["before_cutoff"]:
-            yield f"{name}:{_remembered(record)}"
+            earlier = record["before_cutoff"]
+            remembered.append(f"{name} {score(earlier['score'])} over {earlier['days']:,} day(s)")
         elif not record["verdict"]:
             unscored[_why_none(record)].append(name)
+        if record["days"] and record["low"] == record["high"] == 0:
+            yield f"{name} has given all symbols the same outlook, which scores 0."
+    if remembered:
+        yield (
+            "Scores from before the knowledge cut-off, which a model may remember, count towards "
+            f"no verdict: {', '.join(remembered)}."
+        )
     for cause, names in unscored.items():
         yield f"No skill score for {_listed(names)}: {cause}."
     open_questions = [r["symbols"] for r in books.values() if r["verdict"] in (None, "undecided")]
@@ -183,10 +197,6 @@ def _notes(books: Mapping[str, Record], tests: int) -> Iterator[str]:
 
 def _listed(names: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _yearly_cost(comparison: Comparison, book: Performance) -> Decimal | None:
-    return book.yearly_model_cost(comparison.unchanged_since[book.name], comparison.last)
 
 
 def _money(amount: Decimal | None) -> str | None:

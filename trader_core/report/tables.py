@@ -77,6 +77,9 @@ def skill(report: Report) -> Table:
         if (found := book["skill"]) and found["verdict"]
     ]
     caption = "The score is the daily correlation of a book's outlooks with the next returns."
+    for book in report["books"]:
+        if book["skill"] and (first := book["skill"]["from"]) and first < book["since"]:
+            caption += f" That of {book['name']} is since {first}."
     return Table("", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption)
 
 
@@ -100,13 +103,14 @@ def detectable(report: Report) -> Table:
         "The smallest score that these symbols can show",
         ["Undecided", "In 6 months", "In 12 months", "Model cost a year"],
         rows,
-        caption="Each is found four times in five. A pair's cost is the first's less the second's.",
+        caption="Months count from the start or, past the first six, from now. "
+        "A pair's cost is the first book's less the second's.",
     )
 
 
 def skill_sentences(report: Report) -> list[str]:
-    pairs = [pair["sentence"] for pair in (*report["skill_pairs"], *report["twins"])]
-    return [*pairs, *report["skill_notes"]]
+    pairs = [pair for pair in report["skill_pairs"] if pair["days"]]
+    return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
 
 
 def measures(report: Report) -> Table:

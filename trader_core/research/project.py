@@ -17,7 +17,7 @@ from trader_core.common.progress import Progress, silently
 from trader_core.config.build import Builder
 from trader_core.config.file import ConfigFile
 from trader_core.config.registry import class_source
-from trader_core.config.setup import Setup
+from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.llm.estimates import Confirm, Estimates
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.observers import observed
@@ -163,15 +163,14 @@ class Project:
 
 def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:
     tests = len(tests_among([book.name for book in setup.books]))
-    estimates.notes = [
-        what_can_be_learnt(len(setup.market.symbols), tests, estimates.cost_for(TRADING_DAYS)),
-        *(
-            f"For {one.book}, {one.remembered:,} of these days lie before the model's knowledge "
-            "cut-off, and count towards no verdict on its skill."
-            for one in estimates
-            if one.remembered
-        ),
-    ]
+    asking = sum(isinstance(book, ModelBookSetup) for book in setup.books)
+    yearly, asked = estimates.cost_for(TRADING_DAYS), setup.budget.daily_calls // asking
+    estimates.notes = [what_can_be_learnt(len(setup.market.symbols), tests, yearly, asked)]
+    if remembered := [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]:
+        estimates.notes.append(
+            "Days before a model's knowledge cut-off count towards no verdict on its skill: "
+            f"{', '.join(remembered)}."
+        )
     return estimates
 
 

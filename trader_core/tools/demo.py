@@ -86,8 +86,6 @@ def start_folder(
     days: tuple[date, date],
     confirm: Confirm,
     progress: Progress,
-    *,
-    made_up: bool | None = None,
 ) -> tuple[Results, int]:
     """Write these files, and backtest all books into a journal that `trader run` can continue."""
     require_empty_folder(folder)
@@ -108,9 +106,7 @@ def start_folder(
             shutil.rmtree(folder / ".trader-cache", ignore_errors=True)
         raise
     with writing(journal) as opened:
-        opened.header = replace(
-            opened.header, kind="run", began_as_backtest=str(days[1]), made_up=made_up
-        )
+        opened.header = replace(opened.header, kind="run", began_as_backtest=str(days[1]))
         opened.commit()
         return open_journal(journal), opened.decisions.latest_of_a_model() or 1
 

@@ -223,11 +223,14 @@ class Doctor:
         return summary
 
     def _skill(self, journal: Journal) -> str:
-        cost = self._daily_estimates(journal).cost_for(TRADING_DAYS)
+        estimates, symbols = self._daily_estimates(journal), self._most_symbols()
+        cost, asked = estimates.cost_for(TRADING_DAYS), symbols
+        if estimates:
+            asked = min(self.builder.tables.budget.daily_calls // len(estimates), symbols)
         books = [Performance.load(journal, name) for name in journal.books.names()]
         tests = len(judged_in(journal, books) | tests_among(self.builder.book_names))
-        finding = what_can_be_learnt(self._most_symbols(), tests, cost)
-        if self._most_symbols() < FEWEST_SYMBOLS:
+        finding = what_can_be_learnt(symbols, tests, cost and cost * asked / symbols, asked)
+        if asked < max(symbols, FEWEST_SYMBOLS):
             raise _Warning(finding)
         return finding
 

@@ -24,8 +24,8 @@ _SEVENTY_MORE = """
 ABT ACN ADBE ADI ADP AMAT AMD AMGN AMT AXP BA BKNG BLK BMY BSX C CB CL CMCSA CME COP CRM CVS DE DHR
 DIS DUK EMR ETN FDX GD GILD GM GS HON IBM INTC INTU ISRG LIN LMT LOW LRCX MDLZ MDT MMM MO MS MU NEE
 NKE NOW ORCL PEP PFE PGR PLD PM QCOM RTX SBUX SCHW SO SPGI T TMO TXN UNP VZ WFC"""
-_USUAL = {"name": "sonnet", "model": "claude-sonnet-5-6", "daily_cost": 5}
-_CHEAP = {"name": "haiku", "model": "claude-haiku-5-5", "daily_cost": 1}
+_USUAL = {"name": "sonnet", "model": "claude-sonnet-5-6", "daily_calls": 300, "daily_cost": 5}
+_CHEAP = {"name": "haiku", "model": "claude-haiku-5-5", "daily_calls": 500, "daily_cost": 1}
 
 
 def write_first_config(path: Path, *, wide: bool = False) -> list[Path]:

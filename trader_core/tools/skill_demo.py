@@ -31,6 +31,7 @@ symbols = {SYMBOLS}
 benchmark = "{_INDEX}"
 
 [data]
+made_up = true
 bars = "files"
 news = "files"
 
@@ -73,7 +74,7 @@ def run_skill_demo(folder: Path, progress: Progress) -> tuple[Results, int]:
         "made-up-news.csv": _news(days, prospects + 0.5 * random.standard_normal(prospects.shape)),
     }
     span = _FIRST_DAY, _LAST_DAY
-    return start_folder(folder, contents, span, lambda estimates: False, progress, made_up=True)
+    return start_folder(folder, contents, span, lambda estimates: False, progress)
 
 
 def _prices(days: list[date], prospects: Series, random: np.random.Generator) -> str:

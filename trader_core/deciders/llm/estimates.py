@@ -1,5 +1,6 @@
 """Estimates what model calls will cost, and gets the user's consent before a backtest makes any."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -38,7 +39,7 @@ class Estimate:
     sessions: int = 1
     """How many trading days the work spans."""
     remembered: int = 0
-    """How many of those lie before the model's knowledge cut-off."""
+    """How many of a backtest's days lie before the model's knowledge cut-off."""
 
     def __str__(self) -> str:
         who = f"{self.book} ({self.model})" if self.book else self.model
@@ -48,8 +49,10 @@ class Estimate:
 class Estimates(list[Estimate]):
     """One for each book of a backtest, or model of a replay. As text it has a line for each."""
 
-    notes: Sequence[str] = ()
-    """What the work can show, and what it cannot."""
+    def __init__(self, estimates: Sequence[Estimate] = ()) -> None:
+        super().__init__(estimates)
+        self.notes: list[str] = []
+        """What the work can show, and what it cannot."""
 
     def __str__(self) -> str:
         lines = [f"Estimate for {estimate}" for estimate in self]
@@ -167,14 +170,16 @@ class Consent:
         columns = [snapshot.column[symbol] for symbol in market.universe]
         per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
         per_day[0] = on_first_day or per_day[0]
-        calls = int(per_day.clip(max=self._setup.budget.daily_calls).sum())
+        asking = Counter(day for name in self._books for day in self._due[name])
+        shares = [self._setup.budget.daily_calls / asking[snapshot.days[row]] for row in rows]
+        calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market) or estimated_tokens(question.prompt.messages)
         measured = self._replies.mean_output_tokens(book.endpoint.record)
         cutoff = book.endpoint.model.knowledge_cutoff() or date.min
         return replace(
             estimate(book.endpoint, calls, calls * tokens, measured, book.name),
             sessions=len(rows) * book.sessions_per_decision,
-            remembered=sum(start <= day <= cutoff for day in self._days),
+            remembered=sum(day <= cutoff for day in self._days),
         )
 
     def _prompt_tokens(self, book: ModelBookSetup, market: MarketView) -> int | None:
