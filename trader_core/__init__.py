@@ -13,13 +13,16 @@ from trader_core.api.broker import (
     StopAboveMarket,
 )
 from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
-from trader_core.api.decision import Decision, Holding, Limits, Permissions
+from trader_core.api.decision import Decision, GuardChange, Holding, Limits, Permissions
 from trader_core.api.errors import AccessDenied, InputError, NoCoverage, ServiceError, suggest
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.files import read_text
+from trader_core.api.guard import Guard
 from trader_core.api.hookspecs import hookimpl
+from trader_core.api.market import Market
 from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
 from trader_core.api.plugin import API_VERSION, ConfigPath, Settings
+from trader_core.api.portfolio import PendingOrder, Portfolio
 from trader_core.api.secrets import redact_parts, secret
 from trader_core.api.section import (
     Benchmark,
@@ -56,11 +59,14 @@ __all__ = [
     "Facts",
     "Feed",
     "Feeds",
+    "Guard",
+    "GuardChange",
     "Headline",
     "History",
     "Holding",
     "InputError",
     "Limits",
+    "Market",
     "Model",
     "ModelSettings",
     "ModelStrategy",
@@ -71,7 +77,9 @@ __all__ = [
     "OrderRequest",
     "OrderStatus",
     "PastDecision",
+    "PendingOrder",
     "Permissions",
+    "Portfolio",
     "Price",
     "Problem",
     "Ratings",

@@ -74,7 +74,7 @@ FAULTY = {
             "self.calls[:] = close; return Study({})",
             "return Decision('buy' if len(self.calls) > len(moment.bars) else 'hold', '')",
         ),
-        "`decide` changes",
+        "hands data to `decide`",
     ),
     "misspells a fact": (section(render='return fmt.number(facts["valeu"])'), "no sample has"),
     "gathers another key": (section(gather='return {"worth": 2}'), "Use one name"),

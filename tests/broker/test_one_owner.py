@@ -213,7 +213,7 @@ def test_sell_goes_past_the_limits_and_is_the_users_own(holding):
     assert (holding.account.positions, len(holding.orders("sell"))) == ({}, 1)
     [sale] = (d for d in holding.project.json("decisions") if d["action"] == "sell")
     assert (sale["book"], sale["detail"], sale["outcome"]) == ("main", "by_user", "filled")
-    assert holding.project.json("compare")["agreement"][0]["agreed_when_either_acted"] == 1
+    assert holding.project.json("compare")["disagreements"][0]["against_action"] == "hold"
     assert holding.project.json("status")["halted"] is None
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from trader_core.analysis.attribution import gap_by_symbol
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.confidence import HORIZON, score_confidence
+from trader_core.analysis.guards import changes_by_guards
 from trader_core.analysis.opinions import LEANS, NO_OPINION, POSITIONS, Cells, opinions_in
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.prices import HORIZONS, known, mean_of_known
@@ -23,6 +24,7 @@ class Agreement:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, self._prices = comparison, comparison.prices
         self._opinions = opinions_in(comparison)
+        self._by_guards = changes_by_guards(comparison)
         self._excess = {horizon: self._prices.excess(horizon) for horizon in HORIZONS}
 
     def measures(self, most_listed: int) -> dict[str, Any]:
@@ -103,7 +105,10 @@ class Agreement:
         for cause in sorted(filter(None, set(said.thwarted_by))):
             rows, columns = (axis[said.thwarted_by == cause] for axis in said.calls)
             found = self._outcomes((rows, columns), said.lean[rows, columns])
-            yield {"book": book, "cause": cause, **found}
+            yield {"book": book, "cause": cause, "change": "blocked", **found}
+        for (guard, change), (count, cells) in self._by_guards.get(book, {}).items():
+            found = self._outcomes(cells, np.ones(len(cells[0]), np.int8))
+            yield {"book": book, "cause": guard, "change": change, **found, "count": count}
 
     def _outcomes(self, cells: Cells, sides: NDArray[np.int8]) -> dict[str, Any]:
         later = {str(horizon): sides * excess[cells] for horizon, excess in self._excess.items()}

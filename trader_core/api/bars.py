@@ -52,7 +52,12 @@ class Bars:
         return len(self.dates)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Bars":
-        return Bars(self.dates[rows], *(column[rows] for column in self.columns()))
+        if not isinstance(rows, slice) or rows.step:
+            return Bars(self.dates[rows], *(column[rows] for column in self.columns()))
+        part = object.__new__(Bars)  # A slice needs no checks, which would take ten times as long.
+        for name in self.__slots__:
+            object.__setattr__(part, name, getattr(self, name)[rows])
+        return part
 
     def columns(self) -> tuple[Series, Series, Series, Series, Series]:
         return self.open, self.high, self.low, self.close, self.volume

@@ -1,5 +1,6 @@
 """A strategy's advice, and the book's state that it may consider."""
 
+from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -37,7 +38,7 @@ class Decision(NamedTuple):
     priority: float | None = None
     """When buys compete, the higher wins."""
     stop: float | None = None
-    """For a buy, a stop price below the close."""
+    """A price below the close: the stop of a buy or, on a hold, a higher one for the position."""
     size_pct: float | None = None
     """Above 0 and at most 100: of the usual slice on a buy, of the position on a sell."""
     fault: str | None = None
@@ -70,8 +71,19 @@ class Limits(Settings):
     weekly_trades: int | None = Field(None, ge=0)
 
 
+class GuardChange(NamedTuple):
+    """What one guard did to a decision, and why."""
+
+    guard: str
+    change: Literal["blocked", "shrunk", "sold", "raised", "refused", "failed"]
+    """`refused` is what it asked for and did not get, since that would have added risk."""
+    reason: str
+    to: float | None = None
+    """The new `size_pct` or, where it has `raised` the stop, the new stop."""
+
+
 class Permissions(NamedTuple):
-    """What the limits permit for one symbol today. A counter that is None is unknown."""
+    """What the limits and guards permit for one symbol today. A counter that is None is unknown."""
 
     limits: Limits
     buy_blocked_by: str | None
@@ -82,3 +94,5 @@ class Permissions(NamedTuple):
     days_since_exit: int | None
     trades_this_week: int | None
     slots_used: int
+    guards: Sequence[GuardChange] = ()
+    """What the guards would do to a full buy or, if the symbol is held, to a hold."""

@@ -1,9 +1,9 @@
-"""Feeds supply bars, news, analyst ratings, earnings dates and screens."""
+"""Feeds supply bars, news, analyst ratings, earnings dates, sectors, tables and screens."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from trader_core.api.bars import History
 from trader_core.api.fmt import readable
@@ -100,6 +100,17 @@ class Feed(Plugin):
 
     def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
         """Return the earnings dates known at `as_of`. Past ones may be among them."""
+        raise NotImplementedError
+
+    def sector(self, symbol: str) -> str:
+        """Return the name of the symbol's sector. It is asked once in a command."""
+        raise NotImplementedError
+
+    def table(self, name: str) -> Sequence[Mapping[str, Any]]:
+        """Return all rows of a table that its setting `tables` names. The core cuts them.
+
+        Each has `known_at`, a date or a time with a zone, and may have a `symbol`.
+        """
         raise NotImplementedError
 
     def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:

@@ -7,6 +7,7 @@ import pluggy
 from trader_core.api.broker import Broker
 from trader_core.api.cycle import Cycle
 from trader_core.api.feed import Feed
+from trader_core.api.guard import Guard
 from trader_core.api.model import Model
 from trader_core.api.plugin import Settings
 from trader_core.api.section import Section
@@ -31,6 +32,15 @@ def trader_sections() -> Sequence[type[Section]]:
     """Return section classes. Called once, when plugins load.
 
     An LLM book lists them in `sections`; their settings come from `[sections.NAME]`.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def trader_guards() -> Sequence[type[Guard]]:
+    """Return guard classes. Called once, when plugins load.
+
+    `[guards.NAME]` puts one over every book, and `[books.BOOK.guards.NAME]` over one.
     """
     raise NotImplementedError
 

@@ -1,14 +1,16 @@
 """Sections turn facts into the blocks of a prompt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, ClassVar, Literal, Protocol
 
 from trader_core.api.bars import Bars
 from trader_core.api.decision import Action, Holding, Permissions
 from trader_core.api.feed import AsOf, Headline, Ratings
+from trader_core.api.market import Market
 from trader_core.api.plugin import Plugin
+from trader_core.api.portfolio import Portfolio
 
 Facts = Mapping[str, Any]
 """JSON-safe values. In `render`, a NaN or a key that is not there reads as None."""
@@ -63,6 +65,8 @@ class BookView:
     permissions: Permissions
     recent: Sequence[PastDecision]
     """Up to 20 decisions of earlier days, newest first."""
+    portfolio: Portfolio | None = None
+    """The whole book. It is None only in a view that a test has built without one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +74,7 @@ class Context:
     """What a section may know."""
 
     symbol: str
+    """With the scope `day` it is the benchmark or, without one, empty, and so are the bars."""
     as_of: AsOf
     bars: Bars
     """Up to the day decided on, adjusted so that the last close is the one that traded."""
@@ -77,12 +82,14 @@ class Context:
     feeds: Feeds
     book: BookView | None = None
     """Only for a section whose scope is `book`."""
+    market: Market = field(kw_only=True)
 
 
 class Section(Plugin):
     """One block of the prompt. Raise `version` whenever its wording changes."""
 
-    scope: ClassVar[Literal["market", "book"]] = "market"
+    scope: ClassVar[Literal["market", "book", "day"]] = "market"
+    """It is gathered once for each symbol, for each symbol and book, or once a day for all."""
     uses: ClassVar[Sequence[str]] = ("news", "analyst", "earnings", "benchmark")
     """The sources, beside bars, whose change makes this block not comparable with earlier ones."""
     samples: ClassVar[Sequence[Facts]] = ()

@@ -14,7 +14,11 @@ from pydantic import Field
 from trader_core.api import fmt
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import DECISION_SCHEMA, Decision, Holding, Permissions
+from trader_core.api.feed import AsOf
+from trader_core.api.market import Market
 from trader_core.api.plugin import Plugin, Settings
+from trader_core.api.portfolio import Portfolio
+from trader_core.api.section import Feeds
 
 MIN_WARMUP, MAX_WARMUP = 300, 100_000
 
@@ -55,6 +59,22 @@ class Moment(Protocol):
 
     @property
     def permissions(self) -> Permissions: ...
+
+    @property
+    def budget(self) -> float:
+        """The most that a buy would spend now. `size_pct` is a share of it."""
+
+    @property
+    def market(self) -> Market: ...
+
+    @property
+    def book(self) -> Portfolio: ...
+
+    @property
+    def feeds(self) -> Feeds: ...
+
+    @property
+    def as_of(self) -> AsOf: ...
 
     @property
     def advice(self) -> Decision | None:

@@ -1,13 +1,13 @@
 """Turns one book's decisions into orders: applies the limits, ranks the buys and sizes them."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from math import inf
 
-from trader_core.api.decision import Decision
-from trader_core.books.book import Book, Order, week_of
+from trader_core.api.decision import Decision, GuardChange
+from trader_core.books.book import ZERO, Book, Order, week_of
 from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
@@ -32,31 +32,73 @@ class Proposal:
     detail: str | None = None
     quantity: Decimal | None = None
     stop: Decimal | None = None
+    """That of its buy, or the one to which it has raised its position's."""
+    changes: Sequence[GuardChange] = ()
+    guard: str | None = None
+    """The guard whose decision it is; None for the strategy's."""
 
 
-def place_orders(book: Book, gate: Gate, proposals: Sequence[Proposal]) -> None:
-    """Turn decisions into pending orders: sales first, then buys in order of rank."""
+Review = Callable[[Proposal], Decision]
+"""Returns a buy as the guards allow it, and puts what they did into the proposal's `changes`."""
+
+
+def place_orders(
+    book: Book, gate: Gate, proposals: Sequence[Proposal], review: Review | None = None
+) -> None:
+    """Raise stops, and turn decisions into orders: sales first, then buys in order of rank."""
     if book.week != week_of(gate.day):
         book.week, book.week_trades = week_of(gate.day), 0
     if not proposals:
         return
-    floor = gate.limits.min_confidence
     buys = []
     for proposal in proposals:
         decision = proposal.decision
         if decision.action == "hold":
             proposal.outcome = "faulted" if decision.fault else "hold"
+            if decision.stop is not None:
+                proposal.detail = _raise_stop(book, proposal, decision.stop)
         elif (proposal.symbol in book.positions) == (decision.action == "buy"):
             proposal.outcome = "no_trade"
             proposal.detail = "already_held" if decision.action == "buy" else "not_held"
-        elif floor is not None and decision.confidence is not None and decision.confidence < floor:
+        elif decision.confidence is not None and not can_trade(book, gate, proposal):
             proposal.outcome, proposal.detail = "blocked", "min_confidence"
         elif decision.action == "sell":
             _sell(book, gate, proposal)
         else:
             buys.append(proposal)
+        for change in proposal.changes:
+            if change.change == "raised" and change.to:
+                _raise_stop(book, proposal, change.to)
     if buys:
-        _buy(book, gate, sorted(buys, key=_rank))
+        _buy(book, gate, sorted(buys, key=_rank), review)
+
+
+def can_trade(book: Book, gate: Gate, proposal: Proposal) -> bool:
+    """Tell whether `place_orders` will try to make an order of it."""
+    decision, floor = proposal.decision, gate.limits.min_confidence
+    is_timid = floor is not None and decision.confidence is not None and decision.confidence < floor
+    wanted = "sell" if proposal.symbol in book.positions else "buy"
+    return decision.action == wanted and not is_timid
+
+
+def budget_of(book: Book, gate: Gate, committed: Decimal) -> Decimal:
+    """Return the most that a buy may spend, given what the pending ones will."""
+    assert book.mark
+    usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
+    free = (book.cash if gate.spendable is None else gate.spendable) - committed
+    return min(usual, free / _CASH_CUSHION)
+
+
+def _raise_stop(book: Book, proposal: Proposal, price: float) -> str | None:
+    """Return what came of it, as a decision's `detail`."""
+    if (position := book.positions.get(proposal.symbol)) is None:
+        return "not_held"
+    stop, now = to_price(price) if price > 0 else ZERO, position.stop or ZERO
+    if stop <= now:
+        return "lower_stop_refused" if stop < now else None
+    book.hold(proposal.symbol, position._replace(stop=stop))
+    proposal.stop = stop
+    return "stop_raised"
 
 
 def sell_for_the_user(
@@ -108,30 +150,35 @@ def _sell(book: Book, gate: Gate, proposal: Proposal) -> None:
     proposal.outcome, proposal.quantity = "pending", quantity
 
 
-def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal]) -> None:
-    assert book.mark
-    usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
-    free = (book.cash if gate.spendable is None else gate.spendable) - book.committed
-    budget_at_first = min(usual, free / _CASH_CUSHION)
-    any_won = False
+def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | None) -> None:
+    committed, any_won = book.committed, False
+    budget = budget_at_first = budget_of(book, gate, committed)
     for proposal in ranked:
-        blocked_by = buy_blocked_by(gate, book, proposal.symbol)
+        decision, blocked_by = proposal.decision, buy_blocked_by(gate, book, proposal.symbol)
         if not blocked_by:
             close = to_price(proposal.close)
-            quantity = _shares(min(usual, free / _CASH_CUSHION), close, proposal.decision)
+            quantity = _shares(budget, close, decision)
             if quantity <= 0:
-                ever_enough = _shares(budget_at_first, close, proposal.decision) > 0
+                ever_enough = _shares(budget_at_first, close, decision) > 0
                 blocked_by = "cash" if ever_enough else "under_one_share"
+            elif review:
+                decision = review(proposal)
+                quantity = _shares(budget, close, decision) if decision.action == "buy" else ZERO
+                blocked_by = None if quantity else guard_that_cut(proposal.changes)
         if blocked_by:
             lost = any_won and blocked_by in _CONTESTED
             proposal.outcome, proposal.detail = "outranked" if lost else "blocked", blocked_by
             continue
-        stop = _stop(proposal, gate.limits.stop_loss_pct)
+        stop = _stop(decision, proposal.close, gate.limits.stop_loss_pct)
         book.buys[proposal.symbol] = Order(proposal.id, gate.day, quantity, proposal.close, stop)
         book.week_trades += 1
-        free -= quantity * close
-        any_won = True
+        committed, any_won = committed + quantity * close, True
+        budget = budget_of(book, gate, committed)
         proposal.outcome, proposal.quantity, proposal.stop = "pending", quantity, stop
+
+
+def guard_that_cut(changes: Sequence[GuardChange]) -> str:
+    return next(c.guard for c in reversed(changes) if c.change in ("blocked", "shrunk"))
 
 
 def _shares(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
@@ -140,9 +187,9 @@ def _shares(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
     return budget // close
 
 
-def _stop(proposal: Proposal, stop_loss_pct: Decimal | None) -> Decimal | None:
+def _stop(decision: Decision, close: float, stop_loss_pct: Decimal | None) -> Decimal | None:
     """Return the tighter of the strategy's stop and the limit's."""
-    stop = proposal.decision.stop or 0.0
+    stop = decision.stop or 0.0
     if stop_loss_pct:
-        stop = max(stop, proposal.close * (1 - float(stop_loss_pct) / 100))
+        stop = max(stop, close * (1 - float(stop_loss_pct) / 100))
     return to_price(stop) if stop > 0 else None

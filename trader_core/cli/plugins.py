@@ -55,7 +55,7 @@ def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
 
 @command("trader new-plugin my-idea --kind strategy", "new-plugin", reports=False)
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--kind", type=click.Choice(["strategy", "section", "feed"]), required=True)
+@click.option("--kind", type=click.Choice(["strategy", "section", "guard", "feed"]), required=True)
 def new_plugin(app: App, folder: Path, kind: str) -> None:
     """Write a plugin package, with its entry point and tests."""
     from trader_core.tools.new_plugin import write_plugin
@@ -71,24 +71,34 @@ def new_plugin(app: App, folder: Path, kind: str) -> None:
 @command("trader check\ntrader check my_idea")
 @click.argument("name", required=False)
 @click.option("--orders", is_flag=True, help="Let a named paper broker place and cancel orders.")
-def check(app: App, name: str | None, orders: bool) -> bool:
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    metavar="SECONDS",
+    help="How long a plugin may take to answer.",
+)
+def check(app: App, name: str | None, orders: bool, timeout: float | None) -> bool:
     """Check plugins for look-ahead, invented numbers and broken contracts.
 
     A model, a broker or a remote feed is called only when it is named and the config uses it.
     """
 
-    rows = app.catalogue.check(name, orders=orders)
+    rows = app.catalogue.check(name, orders=orders, seconds=timeout)
     if app.json:
         app.out.json(rows)
     for row in [] if app.json else rows:
-        mark = {True: "ok", False: "FAILED", None: "skipped"}[row["passed"]]
+        was_tried = any(result["passed"] for result in row["checks"])
+        mark = {True: "ok", False: "FAILED"}.get(
+            row["passed"], "partly" if was_tried else "skipped"
+        )
         app.out.say(
             f"{mark:8}{row['kind']} {row['name']} ({row['distribution']})",
             "bold" * (mark == "FAILED"),
         )
+        failed = [result for result in row["checks"] if result["passed"] is False]
+        untested = [result for result in row["checks"] if result["passed"] is None]
         app.out.items(
             ": ".join(filter(None, [result["check"], result["detail"]]))
-            for result in row["checks"]
-            if name or result["passed"] is False
+            for result in (row["checks"] if name else failed or untested[:was_tried])
         )
     return any(row["passed"] is False for row in rows)

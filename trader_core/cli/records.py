@@ -151,6 +151,10 @@ def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Reason", fmt.one_line(story["reason"])
     causes = [story["fault"], story["detail"], "retried later" if story["retried"] else None]
     yield "Outcome", ": ".join(filter(None, [story["outcome"], ", ".join(filter(None, causes))]))
+    for change in story["guards"]:
+        yield f"Guard {change['guard']}", f"{_change(change)}: {fmt.one_line(change['reason'])}"
+    if story["stop"] and not story["quantity"]:
+        yield "Stop", f"raised to {fmt.price(story['stop'])}"
     if story["quantity"]:
         stop = f", stop {fmt.price(story['stop'])}" if story["stop"] else ""
         yield (
@@ -160,6 +164,8 @@ def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for fill in story["fills"]:
         sale = f"{fill['side']} {fill['quantity']} at {fmt.price(fill['price'])} on {fill['date']}"
         yield "Stopped" if fill["stop"] else "Filled", sale
+    if story["unchecked"]:
+        yield "Warning", story["unchecked"]
     if model := story["model"]:
         yield "Model", model["model"] + (" (a stand-in, not a model)" if model["stand_in"] else "")
         tokens = (
@@ -179,6 +185,19 @@ def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "Readings",
             ", ".join(f"{name} {fmt.number(value)}" for name, value in readings.items()),
         )
+
+
+def _change(change: Mapping[str, Any]) -> str:
+    match change["change"]:
+        case "shrunk":
+            return f"shrank the buy to {change['to']:.3g}% of the usual size"
+        case "sold":
+            return f"decided to sell {change['to']:.3g}%"
+        case "raised":
+            return f"raised the stop to {fmt.price(change['to'])}"
+    return {"blocked": "blocked the buy", "refused": "was overruled"}.get(
+        change["change"], "failed"
+    )
 
 
 @command("trader prompt AAPL\ntrader prompt AAPL --as-of 2025-03-14\ntrader prompt --sample")
@@ -203,7 +222,12 @@ def prompt(
         template = app.builder.template(book)
     if symbol and book:
         built, notes = preview(
-            app.builder.for_prompt(book, symbol), template, app.journal, as_of, datetime.now(UTC)
+            app.builder.for_prompt(book, symbol),
+            template,
+            symbol,
+            app.journal,
+            as_of,
+            datetime.now(UTC),
         )
         messages = built.messages
         for note in notes:

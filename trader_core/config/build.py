@@ -1,8 +1,8 @@
 """Builds the plugins that the config chooses, and from them the setup of one command."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,19 +10,31 @@ from trader_core.api.broker import Broker
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
+from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.costs import Costs
 from trader_core.common.json_text import digest, dump
+from trader_core.common.own_data import on_behalf_of
 from trader_core.config.file import ConfigFile, Place
+from trader_core.config.likes import merged
 from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
-from trader_core.config.schema import BookOptions, BookTable, BrokerTable, ModelTable, SectionTable
+from trader_core.config.schema import (
+    BookOptions,
+    BookTable,
+    BrokerTable,
+    ModelTable,
+    SectionTable,
+    SectorsFile,
+    SectorsTable,
+)
 from trader_core.config.setup import BookSetup, Endpoint, MarketSetup, ModelBookSetup, Setup
 from trader_core.market.discovery import Discovery
-from trader_core.market.feeds import Sources
+from trader_core.market.feeds import FEED_KINDS, Sources
 from trader_core.market.loading import BarLoader, Corrections
+from trader_core.market.sectors import read_sectors
 from trader_core.prompt.strategy_block import warmup_of_blocks
 from trader_core.prompt.template import Slot, Template
 
@@ -50,9 +62,11 @@ class Builder:
         discovery = None
         if table := self.tables.discovery:
             screener = self.feed(table.feed, "screen", ["discovery", "feed"])
-            discovery = Discovery(screener, table.screens, table.min_price, table.max_symbols)
-        prompts = any(isinstance(book, ModelBookSetup) for book in books)
-        market = self._market(prompts or bool(discovery), write_cache, discovery)
+            watched = self.tables.universe.watch
+            discovery = Discovery(
+                screener, table.screens, table.min_price, table.max_symbols, watched
+            )
+        market = self._market(FEED_KINDS if discovery else _used_by(books), write_cache, discovery)
         setup = self._setup(market, books, broken)
         name, shared = self.tables.broker.name, self.tables.broker.shared
         path = self.config.path and self.config.path.resolve()
@@ -65,18 +79,23 @@ class Builder:
             named = [name for name in self.book_names if not self._asks_a_model(name)]
         names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
         books, broken = self._books(names, tolerated=PluginError)
-        prompts = any(isinstance(book, ModelBookSetup) for book in books)
-        setup = self._setup(self._market(prompts, write_cache=True), books, broken)
+        setup = self._setup(self._market(_used_by(books), write_cache=True), books, broken)
         if self.tables.discovery:
             warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."
             setup = replace(setup, warnings=[*setup.warnings, warning])
         return setup
 
     def for_prompt(self, book: str, symbol: str) -> Setup:
-        """Build one book without its model, in a market of one symbol."""
-        market = self._market(True, write_cache=False, symbols=[symbol])
+        """Build one book without its model. The symbol joins the universe."""
+        if symbol in self.tables.universe.watch:
+            raise InputError(f"{symbol} is only watched, so no book is asked about it.")
+        market = self._market(FEED_KINDS, write_cache=False, also=[symbol])
         setup = self._setup(market, [replace(self._book_without_model(book), weekly=False)], {})
         return replace(setup, live=book if book == setup.live else None)
+
+    def for_market(self) -> Setup:
+        """Build the feeds, and no book."""
+        return self._setup(self._market(FEED_KINDS, write_cache=False), [], {})
 
     def check(self) -> None:
         """Refuse a mistake anywhere in the file, also in a table that nothing uses today."""
@@ -88,6 +107,9 @@ class Builder:
             self._check_table("model", model.provider, model.rest, ["models", name], ModelTable)
         for name, section in tables.sections.items():
             self._check_table("section", name, section.rest, ["sections", name], SectionTable)
+        for name in tables.guards:
+            with suppress(PluginError):
+                self._find("guard", name, ["guards", name])
         for name, feed in tables.feeds.items():
             self._check_table("feed", name, feed, ["feeds", name], Settings)
         if tables.broker.name == "sim":
@@ -112,10 +134,8 @@ class Builder:
             return book
         template = self.template(name)
         endpoint = self.endpoint(book.strategy.config.model, ["books", name, "model"])
-        return ModelBookSetup(
-            name, book.strategy, book.limits, book.warmup, book.version, book.weekly, template,
-            endpoint,
-        )  # fmt: skip
+        shared = {part.name: getattr(book, part.name) for part in fields(book)}
+        return ModelBookSetup(**shared, template=template, endpoint=endpoint)
 
     def first_model_book(self) -> str:
         for name in filter(self._asks_a_model, self.book_names):
@@ -130,6 +150,16 @@ class Builder:
         with self._starting(kind, place):
             warmup_of(strategy)
         return strategy
+
+    def guards(self, book: str) -> list[Guard]:
+        """A book's own keys go on top of the shared ones, and false takes a guard off."""
+        own, guards = self._book_table(book)[2].guards, []
+        for name, keys in merged(self.tables.guards, own).items():
+            place = ["books", book, "guards", name] if name in own else ["guards", name]
+            kind = self._find("guard", name, place)
+            if keys is not False:
+                guards.append(self._build(kind, {} if keys is True else keys, place))
+        return guards
 
     def template(self, book: str) -> Template:
         strategy = self.strategy(book)
@@ -153,6 +183,7 @@ class Builder:
             "analyst": data.analyst,
             "earnings": data.earnings,
             "benchmark": self.tables.universe.benchmark,
+            "watch": list(self.tables.universe.watch),
         }
         with self._starting(kind, ["sections", name]):
             feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
@@ -196,15 +227,52 @@ class Builder:
         return BarLoader(self.bar_feed, folder, corrections, write_cache=write_cache)
 
     @cached_property
-    def symbols(self) -> list[str]:
-        """The fixed part of the universe."""
+    def _listed_symbols(self) -> list[str]:
         symbols, feed = self.tables.universe.symbols, self.bar_feed
+        watched = set(self.tables.universe.watch)
+        for symbol in sorted(watched.intersection(symbols or ())):
+            message = f"{symbol} is among the symbols, whose bars plugins see too. Name it once."
+            raise self.config.error(["universe", "watch"], message)
         if symbols is None and feed.supplies("symbols"):
             symbols = tuple(map(canonical_symbol, feed.symbols()))
-        if not symbols and not self.tables.discovery:
+        return sorted(set(symbols or ()) - watched)
+
+    @property
+    def symbols(self) -> list[str]:
+        """The fixed part of the universe."""
+        if not self._listed_symbols and not self.tables.discovery:
             message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
             raise self.config.error(["universe", "symbols"], message)
-        return sorted(set(symbols or ()))
+        return self._listed_symbols
+
+    @cached_property
+    def sources(self) -> Sources:
+        def feeds(kind: str) -> list[Feed]:
+            named = getattr(self.tables.data, kind) or ()
+            return [
+                self.feed(name, kind) for name in ([named] if isinstance(named, str) else named)
+            ]
+
+        return Sources(feeds, self._sectors(), self.table_feeds(), self.tables.universe.watch)
+
+    def table_feeds(self) -> dict[str, Feed]:
+        return {
+            table: feed
+            for name, keys in self.tables.feeds.items()
+            if keys.get("tables") and (feed := self.feed(name)).supplies("table")
+            for table in keys["tables"]
+        }
+
+    def _sectors(self) -> Mapping[str, str] | Feed | None:
+        if (given := self.tables.universe.sectors) is None:
+            return None
+        if not isinstance(given, str):
+            return self.config.check(SectorsTable, {"sectors": given}, ["universe"]).sectors
+        if given in self.registry.names("feed"):
+            return self.feed(given, "sector", ["universe", "sectors"])
+        return read_sectors(
+            self.config.check(SectorsFile, {"sectors": given}, ["universe"]).sectors
+        )
 
     def broker(self) -> Broker | None:
         """Return None for the simulator."""
@@ -241,7 +309,7 @@ class Builder:
     def _setup(
         self, market: MarketSetup, books: Sequence[BookSetup], broken: dict[str, InputError]
     ) -> Setup:
-        account = self.tables.account
+        account, guards = self.tables.account, [g for book in books for g in book.guards]
         shown = [
             s.section for b in books if isinstance(b, ModelBookSetup) for s in b.template.slots
         ]
@@ -256,27 +324,36 @@ class Builder:
             budget=self.tables.budget,
             reply_store=self.reply_store,
             made_up=self.tables.data.made_up,
-            warnings=[("plugin_error", complaint) for complaint in self.registry.complaints()],
+            warnings=[
+                *(("plugin_error", complaint) for complaint in self.registry.complaints()),
+                *(("guard_lacks_source", lack) for lack in self.lacks_of(guards)),
+            ],
         )
+
+    def lacks_of(self, guards: Sequence[Guard]) -> list[str]:
+        given = {**dict(self.tables.data), "sectors": self.tables.universe.sectors}
+        needs = {(guard.name, kind) for guard in guards for kind in guard.uses}
+        return [
+            f"The guard {name} needs `{kind}` in [{'universe' if kind == 'sectors' else 'data'}]."
+            for name, kind in sorted(needs)
+            if not given.get(kind)
+        ]
 
     def _market(
         self,
-        with_sources: bool,
+        needed: Collection[str],
         write_cache: bool,
         discovery: Discovery | None = None,
-        symbols: Sequence[str] = (),
+        also: Sequence[str] = (),
     ) -> MarketSetup:
-        data, universe, sources = self.tables.data, self.tables.universe, Sources()
-        if with_sources:
-            sources = Sources(
-                [self.feed(name, "news") for name in data.news],
-                self.feed(data.analyst, "analyst") if data.analyst else None,
-                self.feed(data.earnings, "earnings") if data.earnings else None,
-            )
-        loader = self.bar_loader(write_cache=write_cache)
+        """Build the `needed` kinds of feed now, so that a missing key stops the command."""
+        universe, loader = self.tables.universe, self.bar_loader(write_cache=write_cache)
+        for kind in filter(needed.__contains__, FEED_KINDS):
+            self.sources.of(kind)
+        symbols = sorted({*self._listed_symbols, *also}) if also else self.symbols
         return MarketSetup(
-            universe.calendar, symbols or self.symbols, universe.benchmark, self.bar_feed, loader,
-            sources, discovery,
+            universe.calendar, symbols, universe.benchmark, self.bar_feed, loader, self.sources,
+            discovery, universe.watch,
         )  # fmt: skip
 
     def _books(
@@ -298,8 +375,11 @@ class Builder:
         source = self.registry.entries["strategy", self.tables.books[name].strategy][0].source
         package = f" of {source.distribution} {source.version}" if source.version else ""
         version = strategy.stamp() + package
-        weekly = self._book_table(name)[2].schedule == "weekly"
-        return BookSetup(name, strategy, self.limits(name), warmup_of(strategy), version, weekly)
+        options = self._book_table(name)[2]
+        return BookSetup(
+            name, strategy, self.limits(name), warmup_of(strategy), version,
+            options.schedule == "weekly", self.guards(name), options.timeout_seconds,
+        )  # fmt: skip
 
     def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
         """Return the class of a book's strategy, the keys that go to it, and the core's own."""
@@ -348,7 +428,7 @@ class Builder:
             also = [name for table in tables for name in table.model_fields]
             settings = self.config.check(kind.Config, keys, place, also)
             with self._starting(kind, place):
-                self._built[key] = kind(settings)
+                self._built[key] = on_behalf_of(kind, lambda: kind(settings))
         return self._built[key]
 
     @contextmanager
@@ -361,3 +441,9 @@ class Builder:
         except (Exception, SystemExit) as error:
             message = f"{kind.stamp()} failed to start: {describe(error)}"
             raise PluginError(self.config.locate(place, message)) from None
+
+
+def _used_by(books: Sequence[BookSetup]) -> Collection[str]:
+    if any(isinstance(book, ModelBookSetup) for book in books):
+        return FEED_KINDS
+    return {kind for book in books for guard in book.guards for kind in guard.uses}

@@ -5,7 +5,7 @@ from typing import Any
 
 from trader_core.api.errors import InputError, suggest
 
-_MERGED = ("limits",)
+_MERGED = {"limits", "guards"}
 
 
 def with_likes_resolved(
@@ -39,7 +39,13 @@ def _on_top(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
         base = {key: base[key] for key in (*_MERGED, "schedule") if key in base}
     table = {**base, **own}
     del table["like"]
-    for key in _MERGED:
-        if isinstance(base.get(key), Mapping) and isinstance(own.get(key), Mapping):
-            table[key] = {**base[key], **own[key]}
+    for key in _MERGED & base.keys() & own.keys():
+        table[key] = merged(base[key], own[key])
     return table
+
+
+def merged(base: Any, own: Any) -> Any:
+    """Put `own` on top of `base`, key by key where both are tables."""
+    if not isinstance(base, Mapping) or not isinstance(own, Mapping):
+        return own
+    return {**base, **{key: merged(base.get(key), value) for key, value in own.items()}}

@@ -17,17 +17,21 @@ from trader_core.api import hookspecs
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
+from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings
 from trader_core.api.plugin import API_VERSION, Plugin, Settings
 from trader_core.api.secrets import describe
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.common.own_data import on_behalf_of, pass_on
+from trader_core.config.helpers import helpers
 from trader_core.prompt.strategy_block import section_of
 from trader_core.prompt.template import Slot, Template
 
 KINDS: dict[str, tuple[str, type[Plugin]]] = {
     "strategy": ("trader_strategies", Strategy),
     "section": ("trader_sections", Section),
+    "guard": ("trader_guards", Guard),
     "feed": ("trader_feeds", Feed),
     "broker": ("trader_brokers", Broker),
     "model": ("trader_models", Model),
@@ -102,6 +106,7 @@ class Registry:
     def load(cls, sources: Sequence[Source] = ()) -> "Registry":
         """Load the installed plugins, and then `sources`."""
         registry = cls()
+        helpers.forget()
         for source in [*_installed(), *sources]:
             try:
                 registry._add(source)
@@ -152,7 +157,7 @@ class Registry:
         return [*map(str, self.errors), *filter(None, conflicts)]
 
     def _add(self, source: Source) -> None:
-        module = source.load()
+        module = on_behalf_of(source.load, source.load) if source.local else source.load()
         if (version := getattr(module, "trader_api", API_VERSION)) != API_VERSION:
             raise PluginError(f"it needs plugin API {version!r}; this core has API {API_VERSION}.")
         hooks = _hooks_of(module)
@@ -175,6 +180,8 @@ class Registry:
         ]
         for entry in entries:
             key = entry.kind, entry.plugin.name
+            if source.local:
+                pass_on(source.load, entry.plugin)
             claims = [*self.entries.get(key, []), entry]
             # A user's plugin wins, so that a new built-in can never take its name.
             self.entries[key] = [c for c in claims if not c.source.built_in] or claims
@@ -187,6 +194,7 @@ def file_source(path: Path) -> Source:
         # Compiled afresh: a cached .pyc can miss an edit made within the same second.
         module = sys.modules[f"trader_file_{path.stem}"] = ModuleType(f"trader_file_{path.stem}")
         module.__file__ = str(path)
+        helpers.look_in(path.parent)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
         return module
 
@@ -198,7 +206,9 @@ def class_source(classes: Sequence[type[Plugin]]) -> Source:
     module, bases = ModuleType("classes"), tuple(base for _, base in KINDS.values())
     for plugin in classes:
         if not (isinstance(plugin, type) and issubclass(plugin, bases)):
-            raise InputError(f"{plugin!r} is no strategy, section, feed, broker or model class.")
+            raise InputError(
+                f"{plugin!r} is no strategy, section, guard, feed, broker or model class."
+            )
     for hook, base in KINDS.values():
         offered = [plugin for plugin in classes if issubclass(plugin, base)]
         setattr(module, hook, hookspecs.hookimpl(lambda offered=offered: offered))

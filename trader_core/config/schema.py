@@ -27,6 +27,14 @@ Days = Annotated[tuple[date, ...], BeforeValidator(_listed)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,39}$")]
 
 
+class SectorsTable(Settings):
+    sectors: dict[Symbol, Annotated[str, Field(min_length=1)]]
+
+
+class SectorsFile(Settings):
+    sectors: ConfigPath
+
+
 class Shared(Settings):
     """A table whose other keys belong to a plugin."""
 
@@ -41,6 +49,9 @@ class UniverseTable(Settings):
     symbols: Symbols | None = None
     benchmark: Symbol | None = None
     calendar: str = "XNYS"
+    watch: Symbols = ()
+    sectors: Any = None
+    """A table, or the name of a feed or a file. The builder checks which."""
 
 
 class DataTable(Settings):
@@ -93,6 +104,8 @@ class BookOptions(Settings):
 
     schedule: Literal["daily", "weekly"] = "daily"
     without_sections: Names = ()
+    guards: dict[str, Any] = Field(default_factory=dict)
+    timeout_seconds: float = Field(60, gt=0, le=86_400)
 
 
 class SectionTable(Shared):
@@ -110,6 +123,7 @@ class Tables(Settings):
     broker: BrokerTable = BrokerTable()
     account: AccountTable = AccountTable()
     limits: Limits = Limits()
+    guards: dict[str, dict[str, Any]] = Field(default_factory=dict)
     budget: BudgetTable = BudgetTable()
     books: dict[Name, BookTable] = Field(min_length=1)
     models: dict[Name, ModelTable] = Field(default_factory=dict)

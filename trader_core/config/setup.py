@@ -11,7 +11,9 @@ from trader_core.api.broker import Broker
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
 from trader_core.api.feed import Feed
+from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings, Price
+from trader_core.api.plugin import Plugin
 from trader_core.api.strategy import MIN_WARMUP, Strategy
 from trader_core.books.book import week_of
 from trader_core.books.costs import Costs
@@ -56,6 +58,13 @@ class BookSetup:
     version: str
     """The strategy's stamp and, where a package supplies it, that package's version."""
     weekly: bool
+    guards: Sequence[Guard]
+    timeout_seconds: float
+    """For one call of its strategy or of a guard."""
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        return [self.strategy, *self.guards]
 
     @property
     def stand_in(self) -> bool:
@@ -76,6 +85,10 @@ class ModelBookSetup(BookSetup):
     endpoint: Endpoint
 
     @property
+    def plugins(self) -> list[Plugin]:
+        return [self.strategy, *self.guards, *(slot.section for slot in self.template.slots)]
+
+    @property
     def stand_in(self) -> bool:
         return self.endpoint.model.stand_in
 
@@ -89,20 +102,20 @@ class MarketSetup:
     feed: Feed
     loader: BarLoader
     sources: Sources
-    """Empty unless a prompt or discovery needs them."""
     discovery: Discovery | None
+    watched: Sequence[str]
     prompt_warmup: int = MIN_WARMUP
     """The most bars that a block of any prompt depends on."""
 
     @property
     def feeds(self) -> list[Feed]:
-        sources = self.sources
-        feeds = filter(None, [self.feed, *sources.news, sources.analyst, sources.earnings])
+        feeds = [self.feed, *(feed for kind in self.sources.in_use.values() for feed in kind)]
         return list({feed.name: feed for feed in feeds}.values())
 
     @property
-    def symbols_and_benchmark(self) -> set[str]:
-        return {*self.symbols, *filter(None, [self.benchmark])}
+    def configured(self) -> set[str]:
+        """Every symbol that the config names."""
+        return {*self.symbols, *self.watched, *filter(None, [self.benchmark])}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,4 +9,4 @@ from trader_core.deciders.rules import RuleDecider
 def decider_for(book: BookSetup, models: ModelSession) -> Decider:
     if isinstance(book, ModelBookSetup):
         return ModelDecider(book, models)
-    return RuleDecider(book.strategy)
+    return RuleDecider(book)

@@ -1,16 +1,22 @@
 """The interface through which the engine gets a book's decisions, whatever makes them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
+from trader_core.api.decision import Decision, GuardChange, Permissions
+from trader_core.api.portfolio import Portfolio
 from trader_core.books.book import Book
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Gate, permit
 from trader_core.books.sizing import Proposal
+from trader_core.deciders.portfolio_view import BookPortfolio
 from trader_core.market.view import MarketView
+
+NO_SIGNAL = Decision("hold", "No signal")
 
 
 class BookDay(NamedTuple):
@@ -24,6 +30,23 @@ class BookDay(NamedTuple):
     """Which of the snapshot's columns the book holds."""
     settled: Collection[str]
     """The symbols whose decision stands from an earlier run of this day."""
+    growth: Callable[[], Series] = partial(np.ones, 1)
+    """Returns what one unit has become in the book, at each close so far."""
+    foresee: "Callable[[BookDay, str], Sequence[GuardChange]] | None" = None
+    """Returns what the book's guards would do to a buy of a symbol or, if it is held, to a hold."""
+
+    def permissions(self, symbol: str) -> Permissions:
+        permitted = permit(self.gate, self.book, symbol)
+        if not self.foresee or (permitted.buy_blocked_by and not permitted.held):
+            return permitted
+        changes = tuple(self.foresee(self, symbol))
+        blocker = next((one.guard for one in changes if one.change == "blocked"), None)
+        return permitted._replace(
+            buy_blocked_by=permitted.buy_blocked_by or blocker, guards=changes
+        )
+
+    def portfolio(self) -> Portfolio:
+        return BookPortfolio(self.book, self.market, self.growth)
 
 
 class Decider(Protocol):

@@ -11,12 +11,15 @@ from typing import TypeGuard
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Permissions
 from trader_core.api.errors import suggest
+from trader_core.api.feed import AsOf
+from trader_core.api.market import Market
+from trader_core.api.portfolio import Portfolio
 from trader_core.api.secrets import describe
+from trader_core.api.section import Feeds
 from trader_core.api.strategy import Strategy
-from trader_core.books.book import Book
-from trader_core.books.limits import Gate, permit
-from trader_core.market.adjustment import row_of
-from trader_core.market.prices import Prices
+from trader_core.books.sizing import budget_of
+from trader_core.common.watchdog import pulse
+from trader_core.deciders.decider import BookDay
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
 _PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
@@ -25,23 +28,20 @@ _NUMBERS = [name for name in Decision._field_defaults if name != "fault"]
 
 
 class BookMoment:
-    """The `Moment` that strategies get. What few of them use is worked out on demand."""
+    """The `Moment` that strategies and guards get. What few of them use is worked out on demand."""
 
-    __slots__ = ("_book", "_columns", "_gate", "_place", "_prices", "advice", "close", "symbol")
+    __slots__ = ("_columns", "_day", "_place", "advice", "close", "symbol")
 
     def __init__(
         self,
-        prices: Mapping[str, Prices],
-        book: Book,
-        gate: Gate,
+        day: BookDay,
         symbol: str,
         close: float,
         columns: Mapping[str, Series],
-        place: int,
+        place: int = 0,
         advice: Decision | None = None,
     ) -> None:
-        self._prices, self._book, self._gate = prices, book, gate
-        self._columns, self._place = columns, place
+        self._day, self._columns, self._place = day, columns, place
         self.symbol, self.close, self.advice = symbol, close, advice
 
     def __getitem__(self, column: str) -> float:
@@ -57,37 +57,65 @@ class BookMoment:
 
     @property
     def day(self) -> date:
-        return self._gate.day
+        return self._day.market.day
 
     @property
     def bars(self) -> Bars:
-        prices = self._prices[self.symbol]
-        return prices.seen_on(row_of(prices.bars, self.day))
+        return self._day.market.bars(self.symbol, None)
 
     @property
     def position(self) -> Holding | None:
-        position = self._book.positions.get(self.symbol)
+        position = self._day.book.positions.get(self.symbol)
         return position.view() if position else None
 
     @property
     def permissions(self) -> Permissions:
-        return permit(self._gate, self._book, self.symbol)
+        return self._day.permissions(self.symbol)
+
+    @property
+    def budget(self) -> float:
+        book = self._day.book
+        return max(float(budget_of(book, self._day.gate, book.committed)), 0.0)
+
+    @property
+    def market(self) -> Market:
+        return self._day.market.for_strategies
+
+    @property
+    def book(self) -> Portfolio:
+        return self._day.portfolio()
+
+    @property
+    def feeds(self) -> Feeds:
+        return self._day.market.feeds_of(self.symbol)
+
+    @property
+    def as_of(self) -> AsOf:
+        return self._day.market.as_of
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:
     close = moment.close
+    pulse.calls += 1
     try:
         decision = strategy.decide(moment)
     except (Exception, SystemExit) as error:
         reason = f"{strategy.stamp()} failed in decide: {describe(error)}"
         return Decision.faulted("strategy_error", reason)
     try:
-        return _vetted(decision, close)
+        decision = vetted(decision, close)
+        if decision.stop and decision.stop >= close and _sets_a_stop(decision, moment):
+            raise ValueError("a stop that is not below the close")
     except (ValueError, OverflowError) as error:
         return Decision.faulted("invalid_decision", f"{strategy.stamp()} returned {error}.")
+    return decision
 
 
-def _vetted(decision: Decision, close: float) -> Decision:
+def _sets_a_stop(decision: Decision, moment: BookMoment) -> bool:
+    return decision.action == "hold" and moment.position is not None
+
+
+def vetted(decision: Decision, close: float) -> Decision:
     """Return the decision with plain values, or raise ValueError with what is wrong in it."""
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")

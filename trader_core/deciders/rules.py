@@ -1,6 +1,7 @@
 """The decider for a rule strategy: its study flags the symbols, and its `decide` answers."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
 from trader_core.api.plugin import at_default
-from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import Proposal
+from trader_core.config.setup import BookSetup
+from trader_core.deciders.calling import Caller
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.moment import BookMoment, decide
 from trader_core.deciders.studies import Signals
@@ -19,8 +21,8 @@ from trader_core.market.view import MarketView
 class RuleDecider:
     reads_history = False
 
-    def __init__(self, strategy: Strategy) -> None:
-        self._strategy = strategy
+    def __init__(self, book: BookSetup) -> None:
+        self._strategy, self._call = book.strategy, Caller(book.strategy, book)
         self._signals: Signals | None = None
 
     def announce(self, day: BookDay) -> None:
@@ -67,6 +69,11 @@ class RuleDecider:
     def _propose(
         self, day: BookDay, symbols: Sequence[str], advice: Mapping[str, Decision]
     ) -> list[Proposal]:
+        return self._call(day.market.as_of, partial(self._decide_each, day, symbols, advice))
+
+    def _decide_each(
+        self, day: BookDay, symbols: Sequence[str], advice: Mapping[str, Decision]
+    ) -> list[Proposal]:
         """The strategy is not called where its study failed, or where the advice is a fault."""
         strategy, today, proposals = self._strategy, day.market.day, []
         any_failed = bool(self._studied(day.market).errors)
@@ -87,14 +94,11 @@ class RuleDecider:
     def _moments(self, day: BookDay, symbols: Sequence[str]) -> list[BookMoment]:
         snapshot, signals = day.market.snapshot, self._studied(day.market)
         closes, places = snapshot.close[day.market.index], signals.places[day.market.index]
-        prices, column, book, gate = snapshot.prices, snapshot.column, day.book, day.gate
+        column, columns = snapshot.column, signals.columns
         return [
-            BookMoment(
-                prices, book, gate, symbol, closes.item(at := column[symbol]),
-                signals.columns[symbol], places.item(at),
-            )
-            for symbol in symbols
-        ]  # fmt: skip
+            BookMoment(day, s, closes.item(at := column[s]), columns[s], places.item(at))
+            for s in symbols
+        ]
 
     def _study_error(self, market: MarketView, symbol: str) -> str | None:
         errors, row = (
@@ -105,5 +109,5 @@ class RuleDecider:
 
     def _studied(self, market: MarketView) -> Signals:
         if self._signals is None:
-            self._signals = Signals(self._strategy, market)
+            self._signals = self._call(market.as_of, partial(Signals, self._strategy, market))
         return self._signals

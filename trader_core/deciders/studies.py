@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, warmup_of
+from trader_core.common.watchdog import pulse
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.view import MarketView
@@ -30,6 +31,7 @@ class Readings:
 
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
+    pulse.calls += 1
     study = copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")

@@ -19,7 +19,6 @@ from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.budget import Access
 from trader_core.deciders.llm.decider import ModelSession
 from trader_core.deciders.llm.estimates import Confirm, Consent
-from trader_core.deciders.lookahead import find_lookahead
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import (
@@ -32,6 +31,7 @@ from trader_core.engine.market_data import (
 from trader_core.engine.processes import share_out, simulate_shares
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.roster import Roster
+from trader_core.engine.vetting import honest_books
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft
 from trader_core.journal.file import has_old_format, locked, reading
@@ -39,7 +39,6 @@ from trader_core.journal.journal import Header, Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.market.calendar import calendar_of
 
-_SYMBOLS_CHECKED = 5
 _TURNS_PER_COMMIT = 250
 
 
@@ -216,7 +215,7 @@ def _prepare(
         raise InputError("--skip leaves no day to decide on.")
     probe_sources(market, calendar.at_close(decided[0]))
     data.report(problems)
-    books = [book for book in setup.books if not _looks_ahead(book, data, problems)]
+    books = honest_books(setup.books, data, decided, problems)
     _require_a_book(books, problems)
     return replace(setup, books=books), data, days[days.index(decided[0]) :]
 
@@ -229,20 +228,6 @@ def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:
     if ends := [p.bars.day(-1) for p in data.snapshot.prices.values() if len(p.bars)]:
         return f"The last before it is of {max(ends)}."
     return " ".join(map(str, problems.listed()[:3])) or "They begin later."
-
-
-def _looks_ahead(book: BookSetup, data: MarketData, problems: Problems) -> bool:
-    prices = [data.snapshot.prices.get(symbol) for symbol in data.universe]
-    longest = sorted((p for p in prices if p and len(p.bars)), key=lambda p: -len(p.bars))
-    for one in longest[:_SYMBOLS_CHECKED]:
-        try:
-            cheat = find_lookahead(book.strategy, one.seen_on(len(one.bars) - 1))
-        except (Exception, SystemExit):
-            continue  # A study that raises becomes faulted HOLDs, with the cause.
-        if cheat:
-            problems.fault("look_ahead", f"Refused. {cheat}", book.name)
-            return True
-    return False
 
 
 def _require_a_book(books: Sequence[BookSetup], problems: Problems) -> None:

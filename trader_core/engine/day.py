@@ -1,14 +1,15 @@
 """The one loop that takes books through their days, for `run`, `backtest` and `prompt` alike.
 
-Each day the executor settles and protects, the decider proposes, the limits and sizing make orders,
-the journal commits them, and the executor sends them. The commands differ only in the parts that
-they give it.
+Each day the executor settles and protects, the decider proposes, the guards review, the limits and
+sizing make orders, the journal commits them, and the executor sends them. The commands differ only
+in the parts that they give it.
 """
 
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -16,10 +17,13 @@ from trader_core.api.secrets import describe
 from trader_core.books.limits import Gate
 from trader_core.books.sizing import Proposal, place_orders, sell_for_the_user
 from trader_core.common.json_text import dump
+from trader_core.common.notices import Notice
+from trader_core.common.own_data import own_data_of
 from trader_core.common.problems import FatalError, Problems
 from trader_core.config.setup import Setup
 from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import BookDay, Decider
+from trader_core.deciders.guards import Guards
 from trader_core.engine.decision_log import DecisionLog
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.journal.journal import Journal
@@ -54,7 +58,9 @@ class Engine:
         self._log, self._problems, self._turns_per_commit = decision_log, problems, turns_per_commit
         self._books = {book.name: book for book in setup.books}
         self._ids = count(journal.decisions.last_id() + 1)
+        self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
         self._setup_recorded: set[str] = set()
+        self._unchecked: set[str] = set()
 
     def run(self, turns: Iterable[Turn]) -> None:
         roster, every_step = self._roster, self._turns_per_commit == 1
@@ -92,24 +98,27 @@ class Engine:
             if day.name in due:
                 decider.announce(day)
         for managed, decider, day in deciding:
-            try:
-                proposals = self._propose(managed, decider, day) if day.name in due else []
-                if managed.name not in self._setup_recorded and (proposals or not day.settled):
-                    self._record_setup(managed.name, decider, market.day)
-            except (Exception, SystemExit) as error:
-                self._book_failed(managed.name, error)
-                self._journal.commit()
-                managed.executor.send()
-            else:
-                self._place_orders(managed, day.gate, proposals)
-                yield managed
+            self._decide(managed, decider, day, is_due=day.name in due)
+            yield managed
 
-    def _propose(self, managed: ManagedBook, decider: Decider, day: BookDay) -> list[Proposal]:
-        proposals = self._log.entries(day, decider, decider.propose(day))
-        is_repeat = day.settled and not proposals
-        if not is_repeat and (outlooks := decider.outlooks(day, proposals)) is not None:
-            managed.unsaved_outlooks.append(DayOutlooks(day.market.day, outlooks, day.settled))
-        return proposals
+    def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay, is_due: bool) -> None:
+        name, guards = day.name, self._guards.get(day.name)
+        try:
+            proposals = decider.propose(day) if is_due else None
+            proposals = guards.review_all_but_buys(day, proposals) if guards else proposals or []
+            if is_due:
+                proposals = self._log.entries(day, decider, proposals)
+            is_repeat = day.settled and not proposals
+            if is_due and not is_repeat and (given := decider.outlooks(day, proposals)) is not None:
+                managed.unsaved_outlooks.append(DayOutlooks(day.market.day, given, day.settled))
+            if name not in self._setup_recorded and not is_repeat:
+                self._record_setup(name, decider, day.market.day)
+        except (Exception, SystemExit) as error:
+            self._book_failed(name, error)
+            proposals = guards.review_all_but_buys(day, None) if guards else []
+        self._place_orders(managed, day, proposals)
+        if name not in self._unchecked and not day.market.as_of.live:
+            self._note_own_data(name, day.market.day)
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
         """Return None if the book's executor does not let it decide."""
@@ -122,15 +131,35 @@ class Engine:
         if (gate := managed.executor.restrict(limits)) is None:
             return None
         settled = self._log.settled(name, market.day)
-        return BookDay(name, managed.book, gate, market, managed.valuation.held(), settled)
+        foresee = self._guards[name].foresee if name in self._guards else None
+        held = managed.valuation.held()
+        return BookDay(
+            name, managed.book, gate, market, held, settled, managed.curve.growth, foresee
+        )
 
-    def _place_orders(self, managed: ManagedBook, gate: Gate, proposals: list[Proposal]) -> None:
+    def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
         for proposal in proposals:
             proposal.id = next(self._ids)
             if fault := proposal.decision.fault:
                 self._problems.fault(fault, proposal.decision.reason, managed.name, proposal.symbol)
-        place_orders(managed.book, gate, proposals)
         managed.unsaved += proposals
+        if guards := self._guards.get(day.name):
+            guards_first = sorted(proposals, key=lambda proposal: not proposal.guard)
+            place_orders(managed.book, day.gate, guards_first, partial(guards.review_buy, day))
+        else:
+            place_orders(managed.book, day.gate, proposals)
+
+    def _note_own_data(self, name: str, day: date) -> None:
+        for plugin in self._books[name].plugins:
+            if what := own_data_of(type(plugin)):
+                text = (
+                    f"{name} is unchecked for look-ahead: {plugin.stamp()} {what}, and the core "
+                    "cannot cut that at the day decided on. Use `market.bars` or `market.table`."
+                )
+                self._journal.notices.add([Notice(day, "unchecked", text, book=name)])
+                self._problems.warn("unchecked", text)
+                self._unchecked.add(name)
+                return
 
     def _sell_all(self) -> None:
         """The user wants out, also of what has filled since they said so."""
@@ -159,6 +188,11 @@ class Engine:
             "limits": {key: value if value is None else float(value) for key, value in book.limits},
             "costs": [costs.slippage, float(costs.commission)],
         }
+        if book.guards:
+            setup["guards"] = [
+                [guard.stamp(), guard.config.model_dump(mode="json", exclude_defaults=True)]
+                for guard in book.guards
+            ]
         if book.weekly:
             setup["schedule"] = "weekly"
         if setup["live"] and self._journal.header.at_broker_since:

@@ -4,14 +4,11 @@ from collections.abc import Collection
 from datetime import date
 from typing import Protocol
 
-from trader_core.api.decision import Decision
 from trader_core.books.sizing import Proposal
 from trader_core.common.json_text import dump
-from trader_core.deciders.decider import BookDay, Decider
+from trader_core.deciders.decider import NO_SIGNAL, BookDay, Decider
 from trader_core.deciders.moment import is_routine_hold
 from trader_core.journal.journal import Journal
-
-_NO_SIGNAL = Decision("hold", "No signal")
 
 
 class DecisionLog(Protocol):
@@ -35,7 +32,7 @@ class FullLog:
         market = day.market
         decided = {*day.settled, *(proposal.symbol for proposal in proposals)}
         entries = proposals + [
-            Proposal(market.day, symbol, _NO_SIGNAL, market.snapshot.bar(symbol, market.day)[0])
+            Proposal(market.day, symbol, NO_SIGNAL, market.snapshot.bar(symbol, market.day)[0])
             for symbol in sorted({*market.universe, *day.book.positions} - decided)
             if market.has_bar(symbol)
         ]
@@ -53,4 +50,4 @@ class SparseLog:
         return ()
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
-        return [p for p in proposals if p.call or not is_routine_hold(p.decision)]
+        return [p for p in proposals if p.call or p.changes or not is_routine_hold(p.decision)]

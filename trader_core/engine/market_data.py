@@ -1,6 +1,6 @@
 """Loads and checks a command's market data, before anything is written."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, datetime, timedelta
 from functools import partial
 
@@ -15,11 +15,11 @@ from trader_core.common.progress import Progress
 from trader_core.config.setup import MarketSetup, Setup
 from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_of
-from trader_core.market.feeds import DayFeeds
+from trader_core.market.feeds import FEED_KINDS, DayFeeds
 from trader_core.market.loading import Loaded
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.succession import successors
-from trader_core.market.view import MarketView
+from trader_core.market.view import MarketView, Stage
 
 CATCH_UP = timedelta(days=30)
 """How far back a run goes through its sessions again, for bars that have come late."""
@@ -41,7 +41,6 @@ class MarketData:
         shown_from: date | None = None,
     ) -> None:
         """Sections see no bar before `shown_from`."""
-        self._shown_from = shown_from
         self.calendar, self.universe, self._setup, self._loaded = (
             calendar,
             sorted(universe),
@@ -51,12 +50,13 @@ class MarketData:
         symbols = [*loaded.prices, *loaded.failures]
         unanswered = {s for s, failure in loaded.failures.items() if failure.code != "no_coverage"}
         self.snapshot = Snapshot(calendar.between(*span), symbols, loaded.prices, unanswered)
-        self._in_universe = dict.fromkeys(self.universe)
+        self._stage = Stage(
+            self.snapshot, calendar, dict.fromkeys(self.universe), setup.benchmark, setup.watched,
+            shown_from,
+        )  # fmt: skip
 
     def view(self, feeds: DayFeeds) -> MarketView:
-        return MarketView(
-            self.snapshot, feeds, self._in_universe, self._setup.benchmark, self._shown_from
-        )
+        return MarketView(self._stage, feeds)
 
     def at_close(self, day: date) -> MarketView:
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
@@ -74,7 +74,7 @@ class MarketData:
         """
         snapshot = self.snapshot
         first = snapshot.days[0] if snapshot.days else date.max
-        needed = {*self.universe, *held, *self._setup.symbols_and_benchmark}
+        needed = {*self.universe, *held, *self._setup.configured}
         for symbol in sorted(needed | successors(snapshot.prices.values(), first)):
             prices, failure = snapshot.prices.get(symbol), self._loaded.failures.get(symbol)
             if failure and symbol in needed and not (prices and failure.code == "no_coverage"):
@@ -98,7 +98,7 @@ class MarketData:
             if strays := [str(day) for day in prices.strays if day >= first]:
                 message = f"Weekend rows without a volume are left out: {', '.join(strays[-3:])}."
                 problems.warn("stray_rows", message, symbol=symbol)
-        for symbol in snapshot.off_calendar:
+        for symbol in sorted({*snapshot.off_calendar} - {*self._setup.watched}):
             message = (
                 f"Has bars on days when {self._setup.calendar} is closed; nothing trades on those. "
                 "Check [universe] calendar."
@@ -170,24 +170,25 @@ def load_bars(
     at_broker: Sequence[CorporateAction] = (),
 ) -> Loaded:
     """Load the configured symbols, whose mistakes stop the command, and `also` others."""
-    configured, loader = setup.market.symbols_and_benchmark, setup.market.loader
+    configured, loader = setup.market.configured, setup.market.loader
     symbols = sorted(configured.union(also))
     with progress("Loading bars", len(symbols)) as tick:
         loaded = loader.load(symbols, window, tick, at_broker)
-    loaded.refuse_bad_input(configured)
+    loaded.refuse_bad_input(configured, setup.market.watched)
     loader.add_successors(loaded, window, configured, at_broker)
     return loaded
 
 
 def probe_sources(market: MarketSetup, as_of: AsOf) -> None:
-    """Read local news, ratings and earnings now, while a bad file can still stop the command."""
+    """Read tables and local feeds now, while a bad file can still stop the command."""
     sources, symbol = market.sources, next(iter(market.symbols), "A")
-    probes: list[Callable[[], object]] = [
-        partial(feed.news, symbol, as_of, 1) for feed in sources.news if not feed.remote
+    sources.read_tables(as_of.time.tzinfo)
+    probes = [
+        partial(getattr(feed, kind), symbol, as_of, *([1] if kind == "news" else []))
+        for kind in FEED_KINDS
+        for feed in sources.in_use.get(kind, ())
+        if not feed.remote
     ]
-    for kind in ("analyst", "earnings"):
-        if (feed := getattr(sources, kind)) and not feed.remote:
-            probes.append(partial(getattr(feed, kind), symbol, as_of))
     for probe in probes:
         try:
             probe()

@@ -7,7 +7,7 @@ from trader_core.api.errors import InputError
 from trader_core.books.sizing import Proposal
 from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
-from trader_core.config.setup import Setup
+from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.llm.prompts import build_prompts
 from trader_core.deciders.rules import RuleDecider
@@ -32,34 +32,32 @@ from trader_core.prompt.template import Prompt, Template
 
 
 class _Previewer(RuleDecider):
-    """Builds the prompt about the one symbol of the universe, and proposes nothing."""
+    """Builds the prompt about one symbol, and proposes nothing."""
 
-    def __init__(self, template: Template, journal: Journal, notes: list[str]) -> None:
-        super().__init__(template.strategy)
+    def __init__(
+        self, book: BookSetup, template: Template, symbol: str, journal: Journal, notes: list[str]
+    ) -> None:
+        super().__init__(book)
+        self._symbol = symbol
         self._template, self._journal, self._notes = template, journal, notes
         self.prompt: Prompt | None = None
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        symbols = list(day.market.universe)
         [(self.prompt, blocks)] = build_prompts(
-            self._template, day, symbols, self._journal, Gatherer()
+            self._template, day, [self._symbol], self._journal, Gatherer()
         )
         self._notes += [f"Section {name}: {b.error}" for name, b in blocks.items() if b.failed]
         return []
 
 
 def preview(
-    setup: Setup, template: Template, path: Path, as_of_day: date | None, now: datetime
+    setup: Setup, template: Template, symbol: str, path: Path, as_of_day: date | None, now: datetime
 ) -> tuple[Prompt, list[str]]:
     """Return the prompt that a run would send, and notes on what it could not show.
 
-    The setup has one book and one symbol.
+    The setup has one book.
     """
-    market, [name], [symbol] = (
-        setup.market,
-        [book.name for book in setup.books],
-        setup.market.symbols,
-    )
+    market, name = setup.market, setup.books[0].name
     with rehearsing(path) as journal:
         span, notes = journal.days.span(), []
         calendar, as_of = find_day(market.calendar, market.feed.delay, span or (), as_of_day, now)
@@ -76,14 +74,17 @@ def preview(
         loaded = load_bars(setup, held, window, silently)
         if failure := loaded.failures.get(symbol):
             raise InputError(f"{symbol}: {failure.message}")
-        data = MarketData(market, calendar, (first, day), loaded, [symbol])
+        data = MarketData(market, calendar, (first, day), loaded, market.symbols)
         if data.snapshot.row(symbol, day) is None:
             last = data.snapshot.last_bar(symbol, day)
             hint = f"Try --as-of {last}, the day of its last one." if last else "Try a later day."
             raise InputError(f"{symbol} has no bar for {day}. {hint}")
         probe_sources(market, as_of)
 
-        previewer, problems = _Previewer(template, journal, notes), Problems()
+        previewer, problems = (
+            _Previewer(setup.books[0], template, symbol, journal, notes),
+            Problems(),
+        )
         roster = Roster(setup, journal, data.snapshot, {name: previewer})
         listing = Listing(data.snapshot, calendar, window.start, lambda notice: None)
         roster.resume(stored, listing, halt_began(journal, as_of))

@@ -14,6 +14,7 @@ from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
 from trader_core.config.setup import Setup
 from trader_core.deciders.decider import Decider
+from trader_core.deciders.portfolio_view import EquityCurve
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.executor import Executor
 from trader_core.execution.ledger import Ledger
@@ -38,6 +39,7 @@ class ManagedBook:
     executor: Executor
     decider: Decider | None
     """None for a book that cannot decide. Its orders and stops go on."""
+    curve: EquityCurve
     unsaved: list[Proposal] = field(default_factory=list)
     unsaved_outlooks: list[DayOutlooks] = field(default_factory=list)
 
@@ -110,6 +112,7 @@ class Roster:
         """Put a book's new decisions, its state and its executor's into the open transaction."""
         managed.valuation.store_prices()
         self._journal.decisions.add(managed.name, managed.unsaved)
+        self._journal.guards.add(managed.unsaved)
         self._journal.outlooks.record(
             managed.name, self._snapshot.symbols, managed.unsaved_outlooks
         )
@@ -189,7 +192,8 @@ class Roster:
     def _add(self, name: str, book: Book) -> ManagedBook:
         valuation = Valuation(book, self._snapshot.column)
         executor, decider = self._simulator(book, valuation), self._deciders.get(name)
-        books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider)}
+        curve = EquityCurve(self._journal, name, book)
+        books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider, curve)}
         order = [self._setup.live, *self._deciders, *self._setup.config_hashes, *books]
         self._books = {known: books[known] for known in order if known in books}
         return books[name]

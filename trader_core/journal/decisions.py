@@ -21,6 +21,7 @@ _OF_THE_STRATEGY = f"detail IS NOT '{BY_USER}'"
 # An order is filled or cancelled in its own book, or else in the one that took the account over.
 _WITH_OUTCOME = f"""
     SELECT {", ".join(f"d.{column}" for column in _WRITTEN if column != "outcome")}, d.retried,
+        d.guard,
         CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
         ELSE 'filled' END, e.price
     FROM decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (
@@ -67,6 +68,7 @@ class DecisionRow(NamedTuple):
     readings: str | None
     call: int | None
     retried: int
+    guard: str | None
     outcome: str
     """For an order, `filled` or `cancelled` once it is no longer `pending`."""
     fill_price: str | None
@@ -155,7 +157,7 @@ class Decisions:
         rows = self._db.rows(
             "SELECT d.symbol FROM decisions d LEFT JOIN calls c ON c.id = d.call"
             " WHERE d.day = ? AND d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)"
-            f" AND {_OF_THE_STRATEGY}",
+            f" AND {_OF_THE_STRATEGY} AND (guard ISNULL OR action = 'sell')",
             *(str(day), book),
         )
         return {symbol for (symbol,) in rows}
@@ -201,7 +203,7 @@ class Decisions:
             " CASE outcome WHEN 'blocked' THEN detail WHEN 'outranked' THEN outcome END,"
             " group_concat(symbol, char(10)) FROM decisions WHERE day BETWEEN ? AND ?"
             f" AND outcome != 'hold' AND NOT retried AND {_OF_THE_STRATEGY}"
-            " GROUP BY 2, 1, 3, 4, 5, 6, 7",
+            " AND guard ISNULL GROUP BY 2, 1, 3, 4, 5, 6, 7",
             *(first, last),
         ):
             yield Alike._make([*alike, symbols.split("\n")])
@@ -212,7 +214,8 @@ class Decisions:
         """Return the id of each decision that stands, by book, day and symbol."""
         rows = self._db.each(
             f"SELECT book, day, symbol, id FROM decisions WHERE day IN ({placeholders(days)})"
-            f" AND book IN ({placeholders(books)}) AND NOT retried AND {_OF_THE_STRATEGY}",
+            f" AND book IN ({placeholders(books)}) AND NOT retried AND {_OF_THE_STRATEGY}"
+            " ORDER BY id DESC",
             *(*days, *books),
         )
         return {row[:3]: row[3] for row in rows}
@@ -221,7 +224,7 @@ class Decisions:
         """Return the days on which the book has a decision. Faults count only `with_faults`."""
         rows = self._db.rows(
             "SELECT day FROM days WHERE EXISTS (SELECT 1 FROM decisions d"
-            " WHERE d.day = days.day AND book = ? AND (? OR fault ISNULL))",
+            " WHERE d.day = days.day AND book = ? AND guard ISNULL AND (? OR fault ISNULL))",
             *(book, with_faults),
         )
         return {day for (day,) in rows}

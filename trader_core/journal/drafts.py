@@ -19,6 +19,11 @@ from trader_core.journal.database import Database
 from trader_core.journal.file import connect, create_tables, reading
 from trader_core.journal.journal import Journal
 
+_OF_BOOKS = (
+    *("books", "segments", "code", "marks", "decisions", "guard_changes", "outlooks", "events"),
+    "notices",
+)
+
 
 class Draft(Journal):
     """An empty journal, which `publish` puts at `path`. Whoever does that holds the path's lock."""
@@ -127,6 +132,7 @@ def merge(draft: Journal, part: Path) -> None:
     db, offset = draft.database, draft.decisions.last_id()
     renumbered = {
         "decisions.id": f"id + {offset}",
+        "guard_changes.decision": f"decision + {offset}",
         "events.id": "NULL",
         "events.decision": f"decision + {offset}",
     }
@@ -134,7 +140,7 @@ def merge(draft: Journal, part: Path) -> None:
     db.execute(
         "INSERT OR IGNORE INTO main.texts (digest, body) SELECT digest, body FROM part.texts"
     )
-    for table in ("books", "segments", "code", "marks", "decisions", "outlooks", "events"):
+    for table in _OF_BOOKS:
         picked = ", ".join(renumbered.get(f"{table}.{name}", name) for name in db.columns(table))
         db.execute(f"INSERT INTO main.{table} SELECT {picked} FROM part.{table}")
     for table in STATE_TABLES:  # These have checksums over their decisions' numbers.

@@ -79,7 +79,7 @@ def _check_rows(db: Database, tables: tuple[str, ...]) -> None:
 
 def _check_unsummed_rows(db: Database) -> None:
     """Check what can be checked in the tables whose rows have no checksum."""
-    for table in ("decisions", "events", "calls", "runs", "code"):
+    for table in ("decisions", "guard_changes", "events", "calls", "runs", "code"):
         columns = db.rows("SELECT name, lower(type) FROM pragma_table_info(?)", table)
         wrong = " OR ".join(f"typeof(\"{name}\") NOT IN (?, 'null')" for name, _ in columns)
         if db.value(f"SELECT count(*) FROM {table} WHERE {wrong}", *(kind for _, kind in columns)):

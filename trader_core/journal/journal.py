@@ -13,6 +13,7 @@ from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.days import Days
 from trader_core.journal.decisions import Decisions
 from trader_core.journal.events import Events
+from trader_core.journal.guards import GuardRecords
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
 from trader_core.journal.runs import Runs
@@ -57,6 +58,7 @@ class Journal:
         self.days = Days(database)
         self.decisions = Decisions(database)
         self.events = Events(database)
+        self.guards = GuardRecords(database)
         self.notices = Notices(database)
         self.outlooks = Outlooks(database)
         self.runs = Runs(database)

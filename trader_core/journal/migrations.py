@@ -15,6 +15,7 @@ ALTER TABLE segments ADD checksum INTEGER;
 ALTER TABLE marks ADD checksum INTEGER;
 ALTER TABLE decisions ADD outlook REAL;
 ALTER TABLE decisions ADD weight_pct REAL;
+ALTER TABLE decisions ADD guard TEXT;
 ALTER TABLE events ADD stop TEXT;
 ALTER TABLE events ADD transfer TEXT;
 ALTER TABLE events ADD cause TEXT;
@@ -47,6 +48,10 @@ CREATE TABLE code (
 CREATE TABLE outlooks (
     book TEXT NOT NULL, day TEXT NOT NULL, symbols BLOB NOT NULL REFERENCES texts (digest),
     outlooks BLOB NOT NULL, checksum INTEGER, PRIMARY KEY (book, day));
+CREATE TABLE guard_changes (
+    decision INTEGER NOT NULL REFERENCES decisions, guard TEXT NOT NULL, change TEXT NOT NULL,
+    reason TEXT NOT NULL, value REAL);
+CREATE INDEX guard_changes_by_decision ON guard_changes (decision);
 CREATE TABLE histories (
     symbol TEXT NOT NULL, day TEXT NOT NULL, closes BLOB NOT NULL, growth BLOB NOT NULL,
     checksum INTEGER, PRIMARY KEY (symbol, day));

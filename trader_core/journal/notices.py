@@ -26,6 +26,12 @@ class Notices:
             for day, kind, text, symbol, book in self._db.rows(f"{sql} ORDER BY day", first, last)
         ]
 
+    def unchecked(self, book: str, last: IsoDay) -> str | None:
+        """Return the latest word that a plugin of the book has read data by itself."""
+        sql = "SELECT text FROM notices WHERE kind = 'unchecked' AND book = ? AND day <= ?"
+        text: str | None = self._db.value(f"{sql} ORDER BY day DESC LIMIT 1", book, last)
+        return text
+
     def halted_days(self, book: str) -> set[IsoDay]:
         rows = self._db.rows("SELECT day FROM notices WHERE kind = 'halted' AND book = ?", book)
         return {day for (day,) in rows}

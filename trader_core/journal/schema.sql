@@ -125,12 +125,23 @@ CREATE TABLE decisions (
     call INTEGER REFERENCES calls,
     retried INTEGER NOT NULL DEFAULT 0,
     outlook REAL,
-    weight_pct REAL  -- Reserved: the target that it set.
+    weight_pct REAL,  -- Reserved: the target that it set.
+    guard TEXT  -- The guard whose decision it is; null for the strategy's.
 );
 CREATE INDEX decisions_by_day ON decisions (day, book);
 CREATE INDEX decisions_thwarted ON decisions (book, outcome, day)
     WHERE outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried;
 CREATE INDEX decisions_of_models ON decisions (book, symbol) WHERE call IS NOT NULL;
+
+-- What the guards did to a decision, in order.
+CREATE TABLE guard_changes (
+    decision INTEGER NOT NULL REFERENCES decisions,
+    guard TEXT NOT NULL,
+    change TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    value REAL  -- The new size_pct, or the new stop.
+);
+CREATE INDEX guard_changes_by_decision ON guard_changes (decision);
 
 -- A book's outlooks of one day, from its decisions and its study, packed like the blobs in days.
 CREATE TABLE outlooks (

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import AsOf
 
-_BEFORE, _AFTER, _NOTICE_AHEAD = timedelta(days=400), timedelta(days=60), timedelta(days=30)
+_MARGIN, _NOTICE_AHEAD = timedelta(days=400), timedelta(days=30)
 _SUPPORTED = (date(1950, 1, 1), date(2150, 1, 1))
 
 
@@ -55,7 +55,7 @@ class Calendar:
 
 
 def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = False) -> Calendar:
-    """Return the sessions from `first` to `last`, with a year before and a margin after."""
+    """Return the sessions from `first` to `last`, and over a year on both sides."""
     import exchange_calendars
     from exchange_calendars.calendar_utils import global_calendar_dispatcher
 
@@ -70,7 +70,7 @@ def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = F
         raise InputError(f"The {name} calendar covers only {earliest} to {latest}.")
     if last > latest and not as_far_as_known:
         raise InputError(_running_out(name, latest))
-    start, end = date((first - _BEFORE).year, 1, 1), date((last + _AFTER).year, 12, 31)
+    start, end = date((first - _MARGIN).year, 1, 1), date((last + _MARGIN).year, 12, 31)
     return _build(kind, max(start, earliest), min(end, latest), latest)
 
 

@@ -24,6 +24,7 @@ class Discovery:
     screens: Sequence[str]
     min_price: float
     max_symbols: int
+    watched: Collection[str]
 
     def candidates(
         self,
@@ -37,9 +38,8 @@ class Discovery:
         """Return the best that pass, up to the cap, and add their bars to `loaded`."""
         cap, day = self.max_symbols, feeds.as_of.day
         currencies = {loaded.prices[s].currency for s in fixed if s in loaded.prices} - {None}
-        waiting = [s for s in self._screened(feeds, problems) if s not in fixed][
-            : cap * _LOOKED_AT_PER_PLACE
-        ]
+        waiting = [s for s in self._screened(feeds, problems) if s not in (*fixed, *self.watched)]
+        del waiting[cap * _LOOKED_AT_PER_PLACE :]
         chosen: list[str] = []
         while waiting and (places := cap - len(chosen)):
             batch, waiting = waiting[:places], waiting[places:]

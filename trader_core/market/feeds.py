@@ -1,32 +1,80 @@
-"""News, ratings and earnings dates: fetched once for a symbol and day, and never from later."""
+"""The sources beside bars. Each is asked once for a symbol and day, and gives nothing later."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, tzinfo
 from functools import partial
+from threading import RLock
 from typing import Any, TypeVar
 
-from trader_core.api.errors import NoCoverage
+from trader_core.api.errors import InputError, NoCoverage, suggest
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.secrets import describe
 from trader_core.api.section import NewsAnswer
 from trader_core.common.deadlines import in_background
+from trader_core.common.own_data import on_behalf_of
+from trader_core.market.tables import Table
 
 T = TypeVar("T")
+FEED_KINDS = ("news", "analyst", "earnings")
 
 
-@dataclass(frozen=True, slots=True)
 class Sources:
-    """The feeds that [data] names, beside bars."""
+    """What plugins can ask for beside bars. A feed is built on first use: it may need a key."""
 
-    news: Sequence[Feed] = ()
-    analyst: Feed | None = None
-    earnings: Feed | None = None
+    def __init__(
+        self,
+        feeds: Callable[[str], Sequence[Feed]] = lambda kind: (),
+        sectors: Mapping[str, str] | Feed | None = None,
+        tables: Mapping[str, Feed] | None = None,
+        watched: Sequence[str] = (),
+    ) -> None:
+        """`feeds` returns those of one of `FEED_KINDS`."""
+        self._build, self._sectors, self._table_feeds = feeds, sectors or {}, tables or {}
+        self.in_use: dict[str, Sequence[Feed]] = {"table": list(self._table_feeds.values())}
+        self._tables: dict[str, Table] = {}
+        self._sector_of: dict[str, str | None] = {}
+        listed = () if isinstance(self._sectors, Feed) else self._sectors.values()
+        self._spellings = {name.casefold(): name for name in (*listed, *watched)}
+        self._lock = RLock()
+
+    def of(self, kind: str) -> Sequence[Feed]:
+        with self._lock:
+            if kind not in self.in_use:
+                self.in_use[kind] = on_behalf_of(None, partial(self._build, kind))
+            return self.in_use[kind]
+
+    def sector(self, symbol: str) -> str | None:
+        """Names that differ only in letter case are one sector, or one watched symbol."""
+        if symbol not in self._sector_of:
+            sector = None
+            if not isinstance(self._sectors, Feed):
+                sector = self._sectors.get(symbol)
+            else:
+                with suppress(NoCoverage):
+                    sector = on_behalf_of(None, partial(self._sectors.sector, symbol))
+            self._sector_of[symbol] = sector and self._spellings.get(sector.casefold(), sector)
+        return self._sector_of[symbol]
+
+    def table(self, name: str, zone: tzinfo | None) -> Table:
+        if name not in self._table_feeds:
+            hint = suggest(name, self._table_feeds) if self._table_feeds else ""
+            raise InputError(f"There is no table {name!r} in [feeds.files.tables]. {hint}".strip())
+        with self._lock:
+            if name not in self._tables:
+                rows = on_behalf_of(None, lambda: list(self._table_feeds[name].table(name)))
+                self._tables[name] = Table(name, rows, zone)
+            return self._tables[name]
+
+    def read_tables(self, zone: tzinfo | None) -> None:
+        for name in self._table_feeds:
+            self.table(name, zone)
 
 
 @dataclass(slots=True)
 class SymbolFeeds:
-    """The `Feeds` that sections get."""
+    """The `Feeds` that plugins get."""
 
     _sources: Sources
     _symbol: str
@@ -36,15 +84,13 @@ class SymbolFeeds:
     _answers: dict[object, Any] = field(default_factory=dict)
 
     def news(self, limit: int = 20) -> Sequence[NewsAnswer]:
-        asks = [partial(self._news, feed, limit) for feed in self._sources.news]
+        asks = [partial(self._news, feed, limit) for feed in self._sources.of("news")]
         if self._as_of.live and len(asks) > 1:  # Side by side, two feeds that hang cost as one.
             return [answer.result() for answer in list(map(in_background, asks))]
         return [ask() for ask in asks]
 
     def analyst(self) -> Ratings:
-        ratings = self._ask(
-            "analyst", self._sources.analyst, lambda feed: feed.analyst(self._symbol, self._as_of)
-        )
+        ratings = self._ask("analyst", None, lambda feed: feed.analyst(self._symbol, self._as_of))
         if ratings.day > self._as_of.time.date():
             raise NoCoverage("the only ratings are of a later day")
         if ratings.target_price is None:
@@ -54,7 +100,7 @@ class SymbolFeeds:
     def earnings(self) -> Sequence[date]:
         return self._ask(
             "earnings",
-            self._sources.earnings,
+            None,
             lambda feed: tuple(feed.earnings(self._symbol, self._as_of)),
         )
 
@@ -76,12 +122,13 @@ class SymbolFeeds:
             return NewsAnswer(feed.name, "failed", cause=cause)
 
     def _ask(self, kind: str, feed: Feed | None, fetch: Callable[[Feed], T], *key: object) -> T:
-        if feed is None:
+        """Without a `feed`, ask the only one of that kind."""
+        if not (feed := feed or next(iter(self._sources.of(kind)), None)):
             raise NoCoverage(f"[data] names no {kind} feed")
         key = (kind, feed.name, *key)
         if key not in self._answers:
             try:
-                self._answers[key] = fetch(feed)
+                self._answers[key] = on_behalf_of(None, partial(fetch, feed))
             except Exception as error:
                 self._answers[key] = error
         answer: T | Exception = self._answers[key]

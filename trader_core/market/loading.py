@@ -48,8 +48,11 @@ class Loaded:
     prices: dict[str, Prices] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
 
-    def refuse_bad_input(self, symbols: Collection[str]) -> None:
-        """Stop with one message if the user must correct something about any of `symbols`."""
+    def refuse_bad_input(self, symbols: Collection[str], watched: Collection[str]) -> None:
+        """Stop with one message if the user must correct something about any of `symbols`.
+
+        Those that are only `watched` may be in any currency.
+        """
         causes = [
             failure.message
             for symbol, failure in self.failures.items()
@@ -61,7 +64,7 @@ class Loaded:
             raise InputError("\n".join(lines))
         by_currency: dict[str, list[str]] = {}
         for symbol, prices in self.prices.items():
-            if prices.currency and symbol in symbols:
+            if prices.currency and symbol in symbols and symbol not in watched:
                 by_currency.setdefault(prices.currency, []).append(symbol)
         if len(by_currency) > 1:
             groups = "; ".join(
@@ -153,6 +156,7 @@ class BarLoader:
             bars=Bars(self._dates.setdefault(dates.tobytes(), dates), *history.bars.columns()),
             splits={**splits, **self._corrections.splits.get(symbol, {})},
             actions=[action for action in actions if action.ex_date <= window.last],
+            lists_splits=history.lists_splits or symbol.startswith("^"),  # An index has none.
         )
 
     def _screening(self, window: Window, symbol: str) -> Screening:

@@ -31,6 +31,8 @@ class Prices:
     """Days on which no book may enter, as a jump may yet prove to be a split."""
     notices: Sequence[Notice] = ()
 
+    _stretch: list[tuple[int, int, Bars]] = field(default_factory=list, init=False, repr=False)
+
     @classmethod
     def of(cls, history: History) -> Self:
         """Place the events of an as-traded history on the first bar that follows each."""
@@ -69,6 +71,15 @@ class Prices:
         """Return the last close up to a day, with its date."""
         row = row_of(self.bars, day + timedelta(days=1)) - 1
         return (self.bars.close.item(row), self.bars.day(row)) if row >= 0 else None
+
+    def until(self, row: int) -> Bars:
+        """Return what `seen_on` does. The bars are adjusted once for all rows up to an ex-date."""
+        first, end, bars = self._stretch[0] if self._stretch else (0, 0, self.bars)
+        if not first <= row < end:
+            first = max((at for at in self.ex_dates if at <= row), default=0)
+            end = min((at for at in self.ex_dates if at > row), default=len(self.bars))
+            self._stretch[:] = [(first, end, bars := self.seen_on(end - 1))]
+        return bars[: row + 1]
 
     def seen_on(self, row: int, first: int = 0) -> Bars:
         """Return rows `first` to `row`, adjusted for the events up to `row` and no later."""

@@ -142,8 +142,10 @@ class Snapshot:
     def bars(self, symbol: str, day: date) -> Bars | None:
         """Return what a strategy or section may see on a day; None if there is nothing."""
         prices = self.prices.get(symbol)
+        if prices and (row := self.row(symbol, day)) is not None:
+            return prices.until(row)
         known = len(prices.bars.until(day)) if prices else 0
-        return prices.seen_on(known - 1) if prices and known else None
+        return prices.until(known - 1) if prices and known else None
 
     def last_bar(self, symbol: str, day: date) -> date | None:
         prices = self.prices.get(symbol)

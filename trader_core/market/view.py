@@ -1,55 +1,121 @@
 """The market as it is known at one moment of decision."""
 
-from collections.abc import Collection
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from trader_core.api.bars import Bars
+from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
+from trader_core.api.market import Market
 from trader_core.api.section import Benchmark, BookView, Context
+from trader_core.api.symbols import canonical_symbol
 from trader_core.market.adjustment import row_of
-from trader_core.market.feeds import DayFeeds
+from trader_core.market.calendar import Calendar
+from trader_core.market.feeds import DayFeeds, SymbolFeeds
 from trader_core.market.snapshot import Snapshot
+
+_NO_BARS = Bars([], [], [], [], [], [])
+_MOST_SESSIONS_AHEAD = 250
+
+
+class Stage(NamedTuple):
+    """What stays the same on all days of a command."""
+
+    snapshot: Snapshot
+    calendar: Calendar
+    universe: Collection[str]
+    benchmark: str | None = None
+    watched: Sequence[str] = ()
+    shown_from: date | None = None
+    """Sections see no bar before this day."""
 
 
 class MarketView:
     """All books that decide on a day share one, so each feed is asked once for a symbol."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        feeds: DayFeeds,
-        universe: Collection[str],
-        benchmark: str | None,
-        shown_from: date | None = None,
-    ) -> None:
-        self.snapshot, self.feeds, self.universe = snapshot, feeds, universe
+    def __init__(self, stage: Stage, feeds: DayFeeds) -> None:
+        self.stage, self.feeds = stage, feeds
+        self.snapshot, self.universe = stage.snapshot, stage.universe
         self.as_of: AsOf = feeds.as_of
         self.day: date = feeds.as_of.day
-        self.index = snapshot.index[self.day]
+        self.index = self.snapshot.index[self.day]
         """The day's row in the snapshot's tables."""
-        self._benchmark_symbol, self._shown_from = benchmark, shown_from
 
     def has_bar(self, symbol: str) -> bool:
         return self.snapshot.row(symbol, self.day) is not None
 
-    def context(self, symbol: str, book: BookView) -> Context:
-        """Return what a section may know about a symbol that has a bar on this day."""
-        prices, row = self.snapshot.prices[symbol], self.snapshot.row(symbol, self.day)
-        assert row is not None
+    @cached_property
+    def for_strategies(self) -> Market:
+        return CutMarket(self, None)
+
+    @cached_property
+    def for_sections(self) -> Market:
+        return CutMarket(self, self.stage.shown_from)
+
+    def feeds_of(self, symbol: str) -> SymbolFeeds:
         feeds = self.feeds.of(symbol)
-        feeds.splits_since = partial(prices.splits_since, row=row)
+        if symbol in self.snapshot.prices and (row := self.snapshot.row(symbol, self.day)):
+            feeds.splits_since = partial(self.snapshot.prices[symbol].splits_since, row=row)
+        return feeds
+
+    def context(self, symbol: str | None, book: BookView | None = None) -> Context:
+        """Return what a section may know about a symbol or, with None, about the day."""
+        symbol = symbol or self.stage.benchmark or ""
         return Context(
-            symbol, self.as_of, self._shown(prices.seen_on(row)), self._benchmark, feeds, book
-        )
+            symbol, self.as_of, self.bars(symbol, self.stage.shown_from), self._benchmark,
+            self.feeds_of(symbol), book, market=self.for_sections,
+        )  # fmt: skip
+
+    def bars(self, symbol: str, first: date | None) -> Bars:
+        bars = self.snapshot.bars(symbol, self.day) or _NO_BARS
+        return bars[min(row_of(bars, first), len(bars) - 1) :] if first and bars else bars
 
     @cached_property
     def _benchmark(self) -> Benchmark | None:
-        symbol = self._benchmark_symbol
-        bars = self.snapshot.bars(symbol, self.day) if symbol else None
-        return Benchmark(symbol, self._shown(bars)) if symbol and bars else None
+        symbol = self.stage.benchmark
+        bars = self.bars(symbol, self.stage.shown_from) if symbol else None
+        return Benchmark(symbol, bars) if symbol and bars else None
 
-    def _shown(self, bars: Bars) -> Bars:
-        return (
-            bars[min(row_of(bars, self._shown_from), len(bars) - 1) :] if self._shown_from else bars
-        )
+
+class CutMarket:
+    """The `Market` that plugins get."""
+
+    def __init__(self, view: MarketView, shown_from: date | None) -> None:
+        self._view, self._shown_from = view, shown_from
+
+    @cached_property
+    def symbols(self) -> Sequence[str]:
+        view = self._view
+        rows, column = view.snapshot.rows[view.index].tolist(), view.snapshot.column
+        return tuple(symbol for symbol in view.universe if rows[column[symbol]] >= 0)
+
+    @property
+    def benchmark(self) -> str | None:
+        return self._view.stage.benchmark
+
+    @property
+    def watched(self) -> Sequence[str]:
+        return self._view.stage.watched
+
+    def bars(self, symbol: str) -> Bars:
+        universe = self._view.universe
+        symbol = symbol if symbol in universe else canonical_symbol(symbol)
+        if symbol not in universe and symbol != self.benchmark and symbol not in self.watched:
+            raise InputError(f'{symbol} is not loaded. Add watch = ["{symbol}"] to [universe].')
+        return self._view.bars(symbol, self._shown_from)
+
+    def sector(self, symbol: str) -> str | None:
+        return self._view.feeds.sources.sector(canonical_symbol(symbol))
+
+    def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
+        now = self._view.as_of.time
+        table = self._view.feeds.sources.table(name, now.tzinfo)
+        return table.known(now, symbol and canonical_symbol(symbol))
+
+    def sessions_until(self, day: date) -> int:
+        calendar = self._view.stage.calendar
+        ahead = bisect_right(calendar.days, day) - 1 - calendar.number[self._view.day]
+        return min(max(ahead, 0), _MOST_SESSIONS_AHEAD)

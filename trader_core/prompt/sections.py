@@ -14,6 +14,7 @@ from trader_core.api.secrets import describe, redact
 from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
 from trader_core.common.deadlines import DeadlinePassed, each_within, in_background
+from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.template import (
     NOT_AVAILABLE,
     Messages,
@@ -52,7 +53,8 @@ _GIVEN_UP = Block(error="skipped after it timed out again and again", failed=Tru
 
 def gather_block(slot: Slot, context: Context) -> Block:
     """Gather and render one block. This raises whatever the section raises."""
-    gathered = slot.section.gather(context)
+    owner = None if context.as_of.live else type(slot.section)
+    gathered = on_behalf_of(owner, partial(slot.section.gather, context))
     if gathered is None:
         raise NoCoverage("the section found nothing")
     if not isinstance(gathered, Mapping):
@@ -86,17 +88,31 @@ def _gather_slots(slots: Sequence[Slot], context: Context) -> list[tuple[Slot, F
     return [gathered for lane in running for gathered in lane.result()]
 
 
+def _block_of(future: Future[Block]) -> Block:
+    if error := future.exception():
+        return Block(error=describe(error), failed=not isinstance(error, NoCoverage))
+    return future.result()
+
+
 class Gatherer:
     """Gathers one day's blocks. A market block is gathered once, however many books show it."""
 
     def __init__(self) -> None:
         self._market: dict[tuple[str, str], Block] = {}
+        self._day: dict[str, Block] = {}
         self._given_up: set[str] = set()
 
     def gather(
-        self, template: Template, symbols: Sequence[str], context_of: Callable[[str], Context]
+        self,
+        template: Template,
+        symbols: Sequence[str],
+        context_of: Callable[[str | None], Context],
     ) -> list[dict[str, Block]]:
-        """Return each symbol's blocks by section name. Symbols are gathered in parallel."""
+        """Return each symbol's blocks by section name. Symbols are gathered in parallel.
+
+        `context_of(None)` is that of the whole day.
+        """
+        self._gather_for_the_day(template, symbols, context_of)
         timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
         def gather_symbol(index: int, symbol: str) -> dict[str, Block]:
@@ -112,11 +128,7 @@ class Gatherer:
                 name, error = slot.section.name, future.exception()
                 if isinstance(error, DeadlinePassed):
                     timeouts[name].add(index)
-                blocks[name] = (
-                    Block(error=describe(error), failed=not isinstance(error, NoCoverage))
-                    if error
-                    else future.result()
-                )
+                blocks[name] = _block_of(future)
             return blocks
 
         pool = ThreadPoolExecutor(_THREADS)
@@ -127,6 +139,16 @@ class Gatherer:
         for slot in template.slots:
             self._settle(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
         return gathered
+
+    def _gather_for_the_day(
+        self, template: Template, symbols: Sequence[str], context_of: Callable[[None], Context]
+    ) -> None:
+        slots = [slot for slot in template.slots if slot.section.scope == "day"]
+        if symbols and (new := [slot for slot in slots if slot.section.name not in self._day]):
+            for slot, future in _gather_slots(new, context_of(None)):
+                self._day[slot.section.name] = _block_of(future)
+        for name, block in self._day.items():
+            self._market |= {(name, symbol): block for symbol in symbols}
 
     def _settle(
         self, slot: Slot, symbols: Sequence[str], gathered: list[dict[str, Block]], end: float

@@ -85,6 +85,7 @@ def _book(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[
         "live": book.name == comparison.journal.header.live,
         "strategy": setup.get("strategy"),
         "stand_in": bool(setup.get("model") and setup["model"]["stand_in"]),
+        "unchecked": bool(comparison.journal.notices.unchecked(book.name, comparison.last)),
         "since": comparison.since[book.name],
         **measures,
         "trading_costs": f"{measures['trading_costs']:z.2f}",
@@ -133,6 +134,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     if not books:
         yield "The journal has no days yet. Run `trader run` or `trader backtest` first."
         return
+    unchecked = (comparison.journal.notices.unchecked(book.name, last) for book in books)
+    yield from filter(None, unchecked)
     yield from _window_notes(comparison)
     for edit in _code_changes(comparison):
         yield (
@@ -144,6 +147,12 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         own = book.setup_on(last).get("limits", limits)
         if differing := sentences.changes(changed_settings(limits, own), ", "):
             yield f"{book.name} has other limits than {books[0].name}: {differing}."
+        ours, theirs = (one.setup_on(last).get("guards") for one in (book, books[0]))
+        if ours != theirs:
+            yield (
+                f"{book.name} has other guards than {books[0].name}: "
+                f"{sentences.guards(ours)}, against {sentences.guards(theirs)}."
+            )
     if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
         yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
     yield from _undecided_notes(comparison)

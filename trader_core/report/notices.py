@@ -36,7 +36,7 @@ def notices_of(comparison: Comparison) -> list[Notice]:
         if event.book in shown and event.kind in kinds
     ]
     found = [
-        *(notice for notice in stored if notice.kind != "halted"),
+        *(notice for notice in stored if notice.kind not in ("halted", "unchecked")),
         *_halts(comparison),
         *_of_events(comparison, events),
     ]

@@ -64,7 +64,7 @@ def _decisions(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
             outlook = studied(d.book, d.day).get(d.symbol)
         yield (
             d.id, d.book, d.day, d.symbol, d.action, d.confidence, d.reason, d.fault, d.outcome,
-            d.detail, d.size_pct, d.quantity, d.stop, bool(d.retried), outlook,
+            d.detail, d.size_pct, d.quantity, d.stop, bool(d.retried), outlook, d.guard,
         )  # fmt: skip
 
 
@@ -136,7 +136,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "id": "integer", "book": "text", "date": "date", "symbol": "text", "action": "text",
             "confidence": "number", "reason": "text", "fault": "text", "outcome": "text",
             "detail": "text", "size_pct": "number", "quantity": "number", "stop": "number",
-            "retried": "flag", "outlook": "number",
+            "retried": "flag", "outlook": "number", "guard": "text",
         },
         lambda journal, wanted, latest: _decisions(journal, journal.decisions.find(wanted, latest)),
     ),
@@ -193,6 +193,8 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
         **RECORDS["decisions"].record(*_decisions(journal, [row])),
         "close": str(row.close) if row.close else None,
         "priority": row.priority,
+        "guards": [one._asdict() for one in journal.guards.on(row.book, row.day, row.symbol)],
+        "unchecked": journal.notices.unchecked(row.book, str(date.max)),
         "fills": [RECORDS["trades"].record(_fill(fill)) for fill in fills],
         "inputs": load(row.readings or "null"),
         **dict.fromkeys([*asked, *answered]),

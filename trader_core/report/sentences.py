@@ -98,6 +98,8 @@ def _change(change: Change) -> str:
             return "trading costs"
         case "schedule":
             return f"schedule {old or 'daily'} -> {new or 'daily'}"
+        case "guards":
+            return f"guards {guards(old)} -> {guards(new)}"
         case "schema":
             return "reply schema"
         case "template":
@@ -108,6 +110,14 @@ def _change(change: Change) -> str:
                 f"template {old_id} -> {new_id} ({' '.join(stamps) or 'settings, feeds or order'})"
             )
     return f"{key} {_short(old)} -> {_short(new)}"
+
+
+def guards(recorded: Iterable[tuple[str, Mapping[str, Any]]] | None) -> str:
+    def named(stamp: str, settings: Mapping[str, Any]) -> str:
+        keys = ", ".join(f"{key} {_short(value)}" for key, value in settings.items())
+        return f"{stamp} ({keys})" if keys else stamp
+
+    return " and ".join(named(*guard) for guard in recorded or ()) or "none"
 
 
 def _short(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +15,6 @@ class Table:
     caption: str = ""
 
 
-def book_label(name: str, live: bool, stand_in: bool) -> str:
-    roles = [role for role, has in (("live", live), ("stand-in", stand_in)) if has]
+def book_label(name: str, live: bool, stand_in: bool, unchecked: bool = False) -> str:
+    roles = [*compress(("live", "stand-in", "unchecked"), (live, stand_in, unchecked))]
     return f"{name} ({', '.join(roles)})" if roles else name

@@ -40,13 +40,13 @@ _FIRST_MEASURES = [key for key in MEASURES if key not in ("alpha", "beta")]
 SKILL_COLUMNS = {f"skill_{key}": key for key in ("score", "low", "high", "days", "verdict")}
 CSV_COLUMNS = [
     *("name", "live", "stand_in", "from", "to", *_FIRST_MEASURES, "verdict"),
-    *("alpha", "beta", *SKILL_COLUMNS),
+    *("alpha", "beta", *SKILL_COLUMNS, "unchecked"),
 ]
 LATER = [f"{horizon} day{'s' * (horizon > 1)}" for horizon in HORIZONS]
 
 
 def label(book: Report) -> str:
-    return book_label(book["name"], book["live"], book["stand_in"])
+    return book_label(book["name"], book["live"], book["stand_in"], book["unchecked"])
 
 
 def csv_records(report: Report) -> Iterator[Report]:
@@ -230,11 +230,13 @@ def differences(report: Report) -> Iterator[Table]:
         labels=2,
     )
     yield Table(
-        "What the limits blocked",
+        "What the limits and guards changed",
         ["Book", "Cause", "Times", *LATER],
-        [[r["book"], r["cause"], fmt.count(r["count"]), *later(r)] for r in report["blocked"]],
+        [[r["book"], _cause(r), fmt.count(r["count"]), *later(r)] for r in report["blocked"]],
         labels=2,
-        caption=f"{mean} Positive: the trade would have paid.",
+        caption=f"{mean} Positive: what was blocked, shrunk or sold would have paid."
+        + " A raised stop is scored where it fired."
+        * any(row["change"] == "raised" for row in report["blocked"]),
     )
     for book in report["confidence"]:
         yield Table(
@@ -251,6 +253,10 @@ def differences(report: Report) -> Iterator[Table]:
             ],
             caption=book["sentence"],
         )
+
+
+def _cause(row: Report) -> str:
+    return f"{row['cause']}" if row["change"] == "blocked" else f"{row['cause']}, {row['change']}"
 
 
 def fresh_disagreements(report: Report, count: int) -> list[Report]:

@@ -40,6 +40,7 @@ def by_book(marks: "DataFrame", column: str, first: date | None, last: date | No
 
 def comparison(report: Mapping[str, Any]) -> "DataFrame":
     columns: dict[str, ColumnType] = {"book": "text", "live": "flag", "stand_in": "flag"}
+    columns["unchecked"] = "flag"
     columns |= dict.fromkeys(MEASURES, "number")
     columns |= {"verdict": "text", "gap": "number", "gap_low": "number", "gap_high": "number"}
     columns |= {"since": "date", **dict.fromkeys(SKILL_COLUMNS, "number"), "skill_verdict": "text"}

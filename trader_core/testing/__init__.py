@@ -1,7 +1,8 @@
 """The test kit: made-up bars, a scripted model, the real engine in a scratch folder, and checks."""
 
-from trader_core.testing.builders import flat_bars, make_bars, make_context, random_walk
+from trader_core.testing.builders import flat_bars, make_bars, random_walk
 from trader_core.testing.checks import check_plugin
+from trader_core.testing.markets import make_context, make_market, make_moment
 from trader_core.testing.scratch import Scratch
 from trader_core.testing.scripted import ScriptedModel, answer
 
@@ -13,5 +14,7 @@ __all__ = [
     "flat_bars",
     "make_bars",
     "make_context",
+    "make_market",
+    "make_moment",
     "random_walk",
 ]

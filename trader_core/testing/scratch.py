@@ -1,5 +1,6 @@
 """The real engine, on made-up data in a folder of its own."""
 
+import json
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
@@ -9,7 +10,7 @@ from trader_core.api.bars import History
 from trader_core.api.cycle import Cycle, Problem
 from trader_core.api.plugin import Plugin
 from trader_core.research import Project, Results, open_journal
-from trader_core.testing.builders import MadeUpData
+from trader_core.testing.markets import MadeUpData
 from trader_core.testing.scripted import ScriptedModel
 
 _GIVEN_TABLES = {
@@ -28,6 +29,7 @@ class Scratch:
         self._data = MadeUpData()
         self.bars, self.news = self._data.bars, self._data.news
         self.ratings, self.earnings = self._data.ratings, self._data.earnings
+        self.tables = self._data.tables
         self._plugins: list[type[Plugin]] = []
         self.journal = folder / "trader.db"
         """The one that was written last."""
@@ -39,7 +41,8 @@ class Scratch:
 
     def configure(self, toml: str) -> None:
         """Write the config. By default it has the made-up feed, `scripted` and no costs."""
-        given = (f"{table}\n{keys}" for table, keys in _GIVEN_TABLES.items() if table not in toml)
+        tables = {**_GIVEN_TABLES, "[feeds.made_up]": f"tables = {json.dumps(list(self.tables))}"}
+        given = (f"{table}\n{keys}" for table, keys in tables.items() if table not in toml)
         (self.folder / "trader.toml").write_text("\n\n".join([toml, *given]), encoding="utf-8")
 
     def run(self, day: date | None = None) -> Cycle:

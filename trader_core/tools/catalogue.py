@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -21,6 +22,7 @@ from trader_core.prompt.sections import sample_block
 from trader_core.prompt.template import Slot
 from trader_core.testing.checks import build, run_checks
 from trader_core.testing.checks.contracts import Probe
+from trader_core.tools.own_contexts import own_contexts
 
 Row = dict[str, Any]
 _SECTION_SECONDS = 10
@@ -51,17 +53,19 @@ class Catalogue:
             )
         return rows
 
-    def check(self, name: str | None, *, orders: bool = False) -> list[Row]:
+    def check(
+        self, name: str | None, *, orders: bool = False, seconds: float | None = None
+    ) -> list[Row]:
         rows = []
         for row, entry in self._rows(name):
             if row["error"]:
                 results = [{"check": "loads", "passed": False, "detail": row["error"]}]
             elif entry and not entry.derived:
-                results = self._results(entry, named=name is not None, orders=orders)
+                results = self._results(entry, name is not None, orders, seconds)
             else:
                 continue
             verdicts = {result["passed"] for result in results}
-            passed = False if False in verdicts else None if verdicts == {None} else True
+            passed = False if False in verdicts else None if None in verdicts else True
             rows.append({**row, "passed": passed, "checks": results})
         return rows
 
@@ -115,6 +119,8 @@ class Catalogue:
         for name, book in tables.books.items():
             yield "strategy", book.strategy
             with suppress(InputError):
+                yield from (("guard", guard.name) for guard in builder.guards(name))
+            with suppress(InputError):
                 if isinstance(strategy := builder.strategy(name), ModelStrategy):
                     config = strategy.config
                     yield from (("section", s) for s in (*config.sections, *config.extra_sections))
@@ -127,11 +133,14 @@ class Catalogue:
         if not self.builder:
             return {}
         data, discovery = self.builder.tables.data, self.builder.tables.discovery
+        sectors = self.builder.tables.universe.sectors
         return {
             "bars": [data.bars],
             "news": list(data.news),
             "analyst": [data.analyst],
             "earnings": [data.earnings],
+            "sector": [sectors if isinstance(sectors, str) else None],
+            "table": [name for name, keys in self.builder.tables.feeds.items() if "tables" in keys],
             "screen": [discovery.feed if discovery else None],
         }
 
@@ -147,6 +156,9 @@ class Catalogue:
                     (builder.strategy(b) for b, t in tables.books.items() if t.strategy == name),
                     None,
                 )
+            case "guard":
+                guards = (guard for book in tables.books for guard in builder.guards(book))
+                return next((guard for guard in guards if guard.name == name), None)
             case "section":
                 return builder.slot(name).section if name in tables.sections else None
             case "feed":
@@ -178,7 +190,7 @@ class Catalogue:
         except Exception as error:
             return f"not available: {describe(error)}"
 
-    def _results(self, entry: Entry, *, named: bool, orders: bool) -> list[Row]:
+    def _results(self, entry: Entry, named: bool, orders: bool, seconds: float | None) -> list[Row]:
         def only(passed: bool | None, detail: str) -> list[Row]:
             return [{"check": "starts", "passed": passed, "detail": detail}]
 
@@ -198,6 +210,9 @@ class Catalogue:
             return only(False, describe(error))
 
         probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60, orders=orders)
+        probe = replace(
+            probe, contexts=partial(own_contexts, self.builder, may_call_services=named)
+        )
         if kind == "section" and self.builder and (table := self.builder.tables.sections.get(name)):
             probe = replace(probe, seconds=table.timeout_seconds)
         if kind == "feed":
@@ -208,6 +223,7 @@ class Catalogue:
                     kinds=kinds,
                     symbol=next(iter(self.builder.tables.universe.symbols or ()), None),
                 )
+        probe = replace(probe, seconds=seconds or probe.seconds)
         return [asdict(result) for result in run_checks(plugin, probe)]
 
 

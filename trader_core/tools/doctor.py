@@ -93,13 +93,16 @@ class Doctor:
             return work(journal)
 
     def _book(self, name: str) -> str:
-        strategy = self.builder.strategy(name)
+        strategy, guards = self.builder.strategy(name), self.builder.guards(name)
+        for lack in self.builder.lacks_of(guards):
+            raise _Warning(lack)
+        stamps = ", ".join(plugin.stamp() for plugin in (strategy, *guards))
         if not isinstance(strategy, ModelStrategy):
-            return strategy.stamp()
+            return stamps
         self.builder.model_table(strategy.config.model, ["books", name, "model"])
         template = self.builder.template(name)
         within(_SECONDS, lambda: (template.instructions(), template.reply_schema()))
-        return f"{strategy.stamp()}, template {template.id}"
+        return f"{stamps}, template {template.id}"
 
     def _model(self, name: str) -> str:
         model = self.builder.endpoint(name).model
@@ -152,7 +155,8 @@ class Doctor:
             None,
             self.now,
         )
-        symbols = sorted({*builder.symbols, *filter(None, [tables.universe.benchmark])})
+        watched = tables.universe.watch
+        symbols = sorted({*builder.symbols, *watched, *filter(None, [tables.universe.benchmark])})
         window = window_of(today, (as_of.day, as_of.day), MIN_WARMUP, self.now)
         loaded = self._load(symbols, window)
         self._feeds.append(builder.bar_feed)
@@ -173,7 +177,7 @@ class Doctor:
         for warning in dict.fromkeys(text for feed in self._feeds for text in feed.warnings()):
             self._note("data", "warning", warning)
 
-        loaded.refuse_bad_input(symbols)
+        loaded.refuse_bad_input(symbols, watched)
         for symbol, failure in loaded.failures.items():
             raise ServiceError(f"{len(loaded.failures)} failed. {symbol}: {failure.message}")
         if stale := [s for s in symbols if s not in priced or priced[s].bars.day(-1) < as_of.day]:
@@ -208,9 +212,27 @@ class Doctor:
         for kind, chosen in (("analyst", data.analyst), ("earnings", data.earnings)):
             if chosen:
                 self._try(kind, partial(ask, chosen, kind, symbol, as_of))
+        if self.builder.tables.universe.sectors:
+            self._try("sectors", self._sectors)
+        for name in self.builder.table_feeds():
+            self._try(f"table {name}", partial(self._table, name, as_of))
         for screen in discovery.screens if discovery else ():
             assert discovery
             self._try(f"screen {screen}", partial(ask, discovery.feed, "screen", screen, as_of))
+
+    def _sectors(self) -> str:
+        symbols, sources = self.builder.symbols, self.builder.sources
+        if lacking := [s for s in symbols if not within(_SECONDS, partial(sources.sector, s))]:
+            raise _Warning(
+                f"{len(lacking):,} of {len(symbols):,} have none: {', '.join(lacking[:8])}"
+            )
+        return f"all {len(symbols):,} symbols have one"
+
+    def _table(self, name: str, as_of: AsOf) -> str:
+        rows = self.builder.sources.table(name, as_of.time.tzinfo).known(as_of.time, None)
+        if not rows:
+            raise _Warning("no row is known so far")
+        return f"{len(rows):,} rows, the last known at {rows[-1]['known_at']:%Y-%m-%d %H:%M}"
 
     def _cost(self, journal: Journal) -> str:
         budget, estimates = self.builder.tables.budget, self._daily_estimates(journal)

@@ -21,6 +21,7 @@ _CONFIG_LINES = {
         '[books.with_$name]\nstrategy = "llm"\nmodel = "sonnet"   # One of your [models].\n'
         'extra_sections = ["$name"]'
     ),
+    "guard": "[guards.$name]",
     "feed": '[universe]\nsymbols = ["ACME"]\n\n[data]\nbars = "$name"',
 }
 
@@ -60,7 +61,7 @@ def write_plugin(folder: Path, kind: str) -> str:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(Template(text).substitute(words), encoding="utf-8")
     module.with_name("py.typed").touch()
-    if kind != "feed":
+    if kind in ("strategy", "section"):
         section = Registry.load([file_source(module)]).find("section", name)
         stamp, wording = fingerprint(section())
         text = json.dumps({f"section {stamp}": wording}, indent=2)

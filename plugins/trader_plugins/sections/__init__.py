@@ -6,9 +6,12 @@ from trader_plugins.sections.benchmark import AgainstBenchmark
 from trader_plugins.sections.earnings import Earnings
 from trader_plugins.sections.history import RecentDecisions
 from trader_plugins.sections.limits import LimitsInForce
+from trader_plugins.sections.market import WholeMarket
 from trader_plugins.sections.news import News
+from trader_plugins.sections.portfolio import WholePortfolio
 from trader_plugins.sections.position import HeldPosition
 from trader_plugins.sections.prices import RecentPrices
+from trader_plugins.sections.sector import AgainstSector
 from trader_plugins.sections.technicals import Technicals
 
 
@@ -24,4 +27,7 @@ def trader_sections() -> list[type[Section]]:
         Earnings,
         LimitsInForce,
         RecentDecisions,
+        AgainstSector,
+        WholeMarket,
+        WholePortfolio,
     ]

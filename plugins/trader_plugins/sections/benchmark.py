@@ -1,10 +1,9 @@
 """The symbol's recent return against the benchmark's."""
 
-from datetime import date
-
 from pydantic import Field
 
-from trader_core import Bars, Context, Facts, NoCoverage, Section, Settings, fmt
+from trader_core import Context, Facts, NoCoverage, Section, Settings, fmt
+from trader_plugins.sections.returns import return_between
 
 
 class AgainstBenchmark(Section):
@@ -27,12 +26,13 @@ class AgainstBenchmark(Section):
         if len(bars) <= days:
             raise NoCoverage(f"the symbol has fewer than {days + 1} bars")
         first, last = bars.day(-1 - days), bars.day(-1)
-        market = _close_on(benchmark.bars, last) / _close_on(benchmark.bars, first)
+        if (market := return_between(benchmark.bars, first, last)) is None:
+            raise NoCoverage(f"the benchmark has no bar on {first}, or none on {last}")
         return {
             "name": benchmark.symbol,
             "days": days,
             "symbol": round(bars.close[-1] / bars.close[-1 - days] - 1, 6),
-            "benchmark": round(market - 1, 6),
+            "benchmark": market,
         }
 
     def render(self, facts: Facts) -> str:
@@ -44,10 +44,3 @@ class AgainstBenchmark(Section):
             f"against {fmt.percent(market)} for {fmt.text(facts['name'])}\n"
             f"Difference: {fmt.percent(own - market)}"
         )
-
-
-def _close_on(bars: Bars, day: date) -> float:
-    known = bars.until(day)
-    if not known or known.day(-1) != day:
-        raise NoCoverage(f"the benchmark has no bar on {day}")
-    return float(known.close[-1])

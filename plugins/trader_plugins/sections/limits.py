@@ -26,6 +26,7 @@ _SAMPLE: Facts = {
     "min_hold_days": 5,
     "cooldown_days": 10,
     "weekly_trades": 5,
+    "guards": None,
 }
 
 
@@ -49,6 +50,7 @@ class LimitsInForce(Section):
             return None
         facts = context.book.permissions._asdict()
         limits = facts.pop("limits").model_dump()
+        facts["guards"] = [change._asdict() for change in facts["guards"]]
         limits["stop_loss_pct"] = limits["stop_loss_pct"] or None
         return {
             "buy": facts.pop("buy_blocked_by") or "allowed",
@@ -79,15 +81,28 @@ class LimitsInForce(Section):
             buy = _unless_unknown(buy, days, wait, "cooldown_days")
         else:
             lines.append("This book has never sold the symbol, so no cooldown applies.")
+        guards = facts["guards"] or ()
+        by_a_guard = any(change["guard"] == buy for change in guards)
         return "\n".join(
             [
                 *lines,
                 f"Minimum confidence to trade: {_threshold(facts['min_confidence'], 2)}",
                 f"Stop loss on a buy, in percent: {_threshold(facts['stop_loss_pct'], 1)}",
-                f"Buying: {_verdict(buy)}",
+                f"Buying: {f'blocked (the guard {buy})' if by_a_guard else _verdict(buy)}",
                 f"Selling: {_verdict(sell)}",
+                *map(_guard_line, guards),
             ]
         )
+
+
+def _guard_line(change: Facts) -> str:
+    does = {
+        "blocked": "blocks a buy",
+        "shrunk": f"cuts a buy to {fmt.number(change['to'], 0)}% of the usual size",
+        "sold": f"wants to sell {fmt.number(change['to'], 0)}% of the position today",
+        "raised": f"raises the stop to {fmt.price(change['to'])}",
+    }
+    return f"The guard {change['guard']} {does[change['change']]}: {fmt.quote(change['reason'])}"
 
 
 def _threshold(value: float | str | None, decimals: int) -> str:

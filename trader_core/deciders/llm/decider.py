@@ -127,7 +127,7 @@ class ModelDecider(RuleDecider):
     reads_history = True
 
     def __init__(self, book: ModelBookSetup, session: ModelSession) -> None:
-        super().__init__(book.strategy)
+        super().__init__(book)
         self._template, self._endpoint, self._session = book.template, book.endpoint, session
         self._prepared: _Prepared | None = None
 

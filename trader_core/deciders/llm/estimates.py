@@ -186,7 +186,7 @@ class Consent:
         """Measure prompts of the last day, which has the most history to show."""
         sample = list(filter(market.has_bar, market.universe))[:_SYMBOLS_SAMPLED]
         gate = Gate(book.limits, market.day, {market.day: 0}, sample)
-        day = BookDay(book.name, Book(), gate, market, np.zeros(0, dtype=bool), ())
+        day = BookDay(book.name, Book(self._setup.cash), gate, market, np.zeros(0, dtype=bool), ())
         try:
             prompts = build_prompts(book.template, day, sample, self._journal, Gatherer())
         except (Exception, SystemExit):

@@ -7,7 +7,6 @@ from functools import partial
 from trader_core.api.decision import Decision
 from trader_core.api.section import BookView, Section
 from trader_core.api.strategy import ModelStrategy
-from trader_core.books.limits import permit
 from trader_core.common.deadlines import within
 from trader_core.deciders.decider import BookDay
 from trader_core.journal.journal import Journal
@@ -27,12 +26,13 @@ def build_prompts(
     views = {
         symbol: BookView(
             book.positions[symbol].view() if symbol in book.positions else None,
-            permit(day.gate, book, symbol),
+            day.permissions(symbol),
             journal.decisions.recent(day.name, symbol, market.day, former.get(symbol)),
+            day.portfolio(),
         )
         for symbol in symbols
     }
-    gathered = gatherer.gather(template, symbols, lambda s: market.context(s, views[s]))
+    gathered = gatherer.gather(template, symbols, lambda s: market.context(s, views.get(s or "")))
     return [
         (assemble(template, symbol, market.as_of, blocks), blocks)
         for symbol, blocks in zip(symbols, gathered, strict=True)

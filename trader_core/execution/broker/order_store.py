@@ -54,6 +54,9 @@ class OrderStore:
     def resting_stops(self, symbol: str) -> list[BrokerOrder]:
         return resting_stops(self.orders, symbol)
 
+    def stop_was_raised(self, resting: BrokerOrder) -> bool:
+        return self.journal.guards.has_raised(self._name, resting.symbol, resting.day)
+
     def unprotected(self) -> list[str]:
         return unprotected(self.book, self.orders)
 

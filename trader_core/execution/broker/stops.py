@@ -156,8 +156,16 @@ class StopKeeper:
         close = self.store.book.positions[stop.symbol].price
         factor = ex.scale(close) if ex else 1
         would_fire = factor < 1 and float(stop.stop * (1 + _NEAR)) >= close * factor
-        useless = not self.runs_after_open and stop.stop < price * _FAR_BELOW
-        return expiring or would_fire or useless
+        if expiring or would_fire or stop.stop >= price:
+            return expiring or would_fire
+        if self.store.stop_was_raised(stop):
+            message = (
+                f"Its stop could not be raised to {price}, and stays at {stop.stop} until the run "
+                "after the open."
+            )
+            self.store.warn("stop_waits", message, stop.symbol)
+            return False
+        return not self.runs_after_open and stop.stop < price * _FAR_BELOW
 
     def _expires_within(self, stop: BrokerOrder, days: timedelta) -> bool:
         return (stop.expires or stop.day + _ASSUMED_LIFE) - self.sender.today <= days

@@ -1,23 +1,32 @@
 """The checks behind `trader check` and `check_plugin`."""
 
+import warnings
 from collections.abc import Iterator
 
 from trader_core.api.broker import Broker
 from trader_core.api.feed import Feed
+from trader_core.api.guard import Guard
 from trader_core.api.model import Model
 from trader_core.api.plugin import Plugin
-from trader_core.api.section import Section
+from trader_core.api.section import Context, Section
 from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.strategy_block import section_of
 from trader_core.testing.checks.contracts import Probe, broker_checks, feed_checks, model_checks
 from trader_core.testing.checks.fingerprints import wording_matches
-from trader_core.testing.checks.results import Check, Result, outcome_of
+from trader_core.testing.checks.results import STOPPED, Check, Result, outcome_of
 from trader_core.testing.checks.sections import section_checks
-from trader_core.testing.checks.strategies import strategy_checks
+from trader_core.testing.checks.strategies import behaviour_checks
 
 
 def run_checks(plugin: Plugin, probe: Probe) -> list[Result]:
-    return [outcome_of(check, probe.seconds) for check in _checks(plugin, probe)]
+    """After a hang the rest is not tried, as each check would wait for the same call."""
+    results, for_each_call = list[Result](), isinstance(plugin, Strategy | Guard)
+    for check in _checks(plugin, probe):
+        results.append(outcome_of(check, probe.seconds, for_each_call=for_each_call))
+        if for_each_call and (results[-1].detail or "").startswith(STOPPED):
+            break
+    return results
 
 
 def check_plugin(
@@ -26,36 +35,43 @@ def check_plugin(
     symbol: str | None = None,
     orders: bool = False,
     seconds: float = 20,
+    context: Context | None = None,
 ) -> None:
     """Raise AssertionError, saying what to change, unless the plugin passes every check.
 
     A class is built with its default settings. A feed, model or broker is really called: about
     `symbol`, and with `orders` a paper broker is sent a buy of one share, which is then cancelled.
+    A section is also tried on `context`. What could not be tested gives a warning.
     """
     __tracebackhide__ = True
-    results = run_checks(
-        build(plugin) if isinstance(plugin, type) else plugin, Probe(symbol, orders, seconds)
-    )
-    if failures := [f"{result.check}: {result.detail}" for result in results if not result.passed]:
+    probe = Probe(symbol, orders, seconds, contexts=lambda: [context] if context else [])
+    results = run_checks(build(plugin) if isinstance(plugin, type) else plugin, probe)
+    if failures := [
+        f"{result.check}: {result.detail}" for result in results if result.passed is False
+    ]:
         raise AssertionError("\n".join([f"{plugin.stamp()} fails:", *failures]))
+    for result in (result for result in results if result.passed is None):
+        warnings.warn(f"{plugin.stamp()}: {result.check}: {result.detail}", stacklevel=2)
 
 
 def build(kind: type[Plugin]) -> Plugin:
     needed = {"model": "", "sections": ()} if issubclass(kind, ModelStrategy) else {}
-    return kind(kind.Config.model_validate(needed))
+    return on_behalf_of(kind, lambda: kind(kind.Config.model_validate(needed)))
 
 
 def _checks(plugin: Plugin, probe: Probe) -> Iterator[Check]:
     match plugin:
         case ModelStrategy():
-            yield from strategy_checks(plugin)
+            yield from behaviour_checks(plugin)
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
         case Strategy():
-            yield from strategy_checks(plugin)
+            yield from behaviour_checks(plugin)
             block = section_of(type(plugin))(plugin.config)
-            yield from ((f"its block: {name}", work) for name, work in section_checks(block))
+            yield from ((f"its block: {name}", work) for name, work in section_checks(block, probe))
+        case Guard():
+            yield from behaviour_checks(plugin)
         case Section():
-            yield from section_checks(plugin)
+            yield from section_checks(plugin, probe)
         case Feed():
             yield from feed_checks(plugin, probe)
         case Model():

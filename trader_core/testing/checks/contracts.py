@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,14 +18,15 @@ from trader_core.api.decision import DECISION_SCHEMA
 from trader_core.api.errors import InputError, NoCoverage, ServiceError
 from trader_core.api.feed import Feed, Headline, Ratings
 from trader_core.api.model import Model, Price, Reply, Request
+from trader_core.api.section import Context
 from trader_core.api.symbols import canonical_symbol
 from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.screening import Screening
 from trader_core.testing.builders import close_of
-from trader_core.testing.checks.results import Check, Failed, require
+from trader_core.testing.checks.results import Check, Failed, NotTested, require
 
-_UNKNOWN_SYMBOL = "ZZZZZ"
-_FEED_METHODS = ("bars", "news", "analyst", "earnings", "screen")
+_UNKNOWN_SYMBOL, _LONG_AGO = "ZZZZZ", 40 * 365
+_FEED_METHODS = ("bars", "news", "analyst", "earnings", "screen", "sector", "table")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class Probe:
     seconds: float = 20
     kinds: tuple[str, ...] = _FEED_METHODS
     """What a feed is asked for."""
+    contexts: Callable[[], Iterable[Context]] = tuple
+    """The user's own data, for a section that finds nothing in made-up data."""
 
 
 def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
@@ -42,16 +45,15 @@ def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
         listed = feed.symbols() if feed.supplies("symbols") and not probe.symbol else []
         return probe.symbol or canonical_symbol(next(iter(listed), "AAPL"))
 
-    def covered(check: Callable[[Feed, str], None]) -> str | None:
+    def covered(check: Callable[[Feed, str], None]) -> None:
         try:
             check(feed, symbol())
         except NoCoverage:
-            return f"it has none for {symbol()}"
+            raise NotTested(f"it has none for {symbol()}") from None
         except InputError as error:
             if probe.kinds != _FEED_METHODS:  # The config relies on it.
                 raise Failed(str(error)) from None
-            return f"not checked: {error}"
-        return None
+            raise NotTested(str(error)) from None
 
     advice = f"Override at least one of {', '.join(_FEED_METHODS)}."
     yield "supplies something", partial(require, any(map(feed.supplies, _FEED_METHODS)), advice)
@@ -61,6 +63,7 @@ def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
         ("news", "news has time zones and no future", _news),
         ("analyst", "ratings are not from the future", _analyst),
         ("earnings", "earnings are dates", _earnings),
+        ("sector", "a sector is a name", _sector),
         ("screen", "a screen lists symbols", _screen),
     ):
         if feed.supplies(method) and method in probe.kinds:
@@ -71,9 +74,16 @@ def _days_ago(days: int) -> date:
     return datetime.now(UTC).date() - timedelta(days=days)
 
 
+def _has_bars(feed: Feed, symbol: str, start: date) -> bool:
+    with suppress(NoCoverage, AttributeError):
+        return len(feed.bars(symbol, start).bars) > 0
+    return False
+
+
 def _bars(feed: Feed, symbol: str) -> None:
+    start = _days_ago(400 if _has_bars(feed, symbol, _days_ago(400)) else _LONG_AGO)
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(feed.bars, [symbol] * 2, [_days_ago(400)] * 2)
+        first, second = pool.map(feed.bars, [symbol] * 2, [start] * 2)
     require(
         isinstance(first, History), f"`bars` returned {type(first).__name__}. Return a History."
     )
@@ -96,7 +106,8 @@ def _unknown_symbol(feed: Feed, symbol: str) -> None:
 
 def _news(feed: Feed, symbol: str) -> None:
     as_of = close_of(_days_ago(30))
-    headlines = feed.news(symbol, as_of, 3)
+    if not (headlines := feed.news(symbol, as_of, 3)):
+        raise NoCoverage
     require(all(isinstance(item, Headline) for item in headlines), "Return a list of Headline.")
     require(len(headlines) <= 3, "It returned more than `limit` headlines. Keep the latest.")
     for stamp in (item.published for item in headlines if item.published):
@@ -116,6 +127,11 @@ def _analyst(feed: Feed, symbol: str) -> None:
 def _earnings(feed: Feed, symbol: str) -> None:
     days = feed.earnings(symbol, close_of(_days_ago(30)))
     require(all(type(day) is date for day in days), "Return a list of dates, not times or text.")
+
+
+def _sector(feed: Feed, symbol: str) -> None:
+    sector = feed.sector(symbol)
+    require(isinstance(sector, str) and sector, "Return the sector's name, or raise NoCoverage.")
 
 
 def _screen(feed: Feed, symbol: str) -> None:

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from trader_core.api.secrets import describe
 from trader_core.common.deadlines import DeadlinePassed, within
+from trader_core.common.watchdog import Hung, watched
 
 Check = tuple[str, Callable[[], str | None]]
 """What must hold, and a function that raises unless it does. It may return a remark."""
+
+STOPPED = "It hangs, or is slow"
 
 _REMEDIES = {
     "read-only|WRITEABLE": "It writes to the bars, which all books share. Use bars.close.copy().",
@@ -24,10 +27,15 @@ class Failed(Exception):
     """Says what is wrong, and what to change."""
 
 
+class NotTested(Exception):
+    """Says why a check has shown nothing either way."""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     check: str
-    passed: bool
+    passed: bool | None
+    """None if it was not tested."""
     detail: str | None = None
 
 
@@ -36,21 +44,23 @@ def require(condition: object, message: str) -> None:
         raise Failed(message)
 
 
-def outcome_of(check: Check, seconds: float) -> Result:
+def outcome_of(check: Check, seconds: float, *, for_each_call: bool) -> Result:
+    """The limit holds for each call of a strategy or a guard, or else for the whole check."""
     name, work = check
     try:
-        return Result(name, True, within(seconds, work))
+        return Result(name, True, (watched if for_each_call else within)(seconds, work))
     except Failed as failure:
         return Result(name, False, str(failure))
-    except DeadlinePassed as error:
-        return Result(
-            name, False, f"It hangs: {error}. Give each request a timeout, and each loop an end."
-        )
-    except Exception as error:
+    except NotTested as cause:
+        return Result(name, None, f"not tested: {cause}")
+    except (DeadlinePassed, Hung) as error:
+        advice = "If it is only slow, raise that limit with --timeout, or `seconds=` in Python."
+        return Result(name, False, f"{STOPPED}: {error}. {advice}")
+    except (Exception, SystemExit) as error:
         return Result(name, False, explain(error))
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     cause = describe(error)
     return f"It raised {cause}. {remedy(cause) or 'Handle that case.'}"
 

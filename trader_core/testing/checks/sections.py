@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from trader_core.api.errors import NoCoverage
-from trader_core.api.section import Facts, Section
+from trader_core.api.section import Context, Facts, Section
 from trader_core.common.json_text import dump, load
 from trader_core.prompt.sections import gather_block
 from trader_core.prompt.template import Slot, render_block
-from trader_core.testing.builders import flat_bars, full_context, make_context, random_walk
+from trader_core.testing.builders import flat_bars, random_walk
+from trader_core.testing.checks.contracts import Probe
 from trader_core.testing.checks.fingerprints import wording_matches
-from trader_core.testing.checks.results import Check, Failed, explain, require
+from trader_core.testing.checks.results import Check, Failed, NotTested, explain, require
+from trader_core.testing.markets import context_for_checks
 
 Path = tuple[str | int, ...]
 
@@ -29,9 +31,10 @@ _CLOCKS = {"now", "utcnow", "today", "time_ns", "monotonic", "perf_counter", "lo
 _USE_FMT = "Print each fact with `fmt`, which shows n/a, and give none a default."
 
 
-def section_checks(section: Section) -> Iterator[Check]:
-    yield "facts survive JSON", partial(_gathers, section)
-    yield "gather, samples and render use the same keys", partial(_same_keys, section)
+def section_checks(section: Section, probe: Probe) -> Iterator[Check]:
+    facts: list[Facts] = []
+    yield "facts survive JSON", lambda: facts.append(_gathered(section, probe))
+    yield "gather, samples and render use the same keys", partial(_same_keys, section, facts)
     yield "render is pure", partial(_pure, section)
     yield "absent facts show as absent", partial(_absent, section)
     yield "wording matches its version", partial(wording_matches, "section", section)
@@ -50,26 +53,37 @@ def _render(section: Section, facts: object) -> str:
     return render_block(section, load(dump(facts)))
 
 
-def _gathers(section: Section) -> None:
+def _gathered(section: Section, probe: Probe) -> Facts:
+    """Return its first facts: on made-up data or, if it has none for that, on the user's own."""
     contexts = {
-        "a full history": full_context(),
-        "one bar and no other data": make_context(random_walk(1)),
-        "unchanging prices": make_context(flat_bars()),
+        "a full history": context_for_checks(random_walk(400), full=True),
+        "one bar and no other data": context_for_checks(random_walk(1)),
+        "unchanging prices": context_for_checks(flat_bars()),
     }
-    for label, context in contexts.items():
-        given = context if section.scope == "book" else replace(context, book=None)
-        try:
-            with np.errstate(all="ignore"):
-                text = gather_block(Slot(section), given).text
-        except NoCoverage:
-            continue
-        except Exception as error:
-            raise Failed(f"With {label}: {explain(error)}") from None
-        if leak := _LEAK.search(text):
-            raise Failed(f"With {label}, it prints {leak[0]!r}. {_USE_FMT}")
+    found = [_gather(section, label, context) for label, context in contexts.items()]
+    for facts in (facts for facts in found if facts is not None):
+        return facts
+    for context in probe.contexts():
+        if (own := _gather(section, context.symbol, context)) is not None:
+            return own
+    raise NotTested("`gather` has found nothing, in made-up data or in any that was at hand")
 
 
-def _same_keys(section: Section) -> None:
+def _gather(section: Section, label: str, context: Context) -> Facts | None:
+    given = context if section.scope == "book" else replace(context, book=None)
+    try:
+        with np.errstate(all="ignore"):
+            block = gather_block(Slot(section), given)
+    except NoCoverage:
+        return None
+    except Exception as error:
+        raise Failed(f"With {label}: {explain(error)}") from None
+    if leak := _LEAK.search(block.text):
+        raise Failed(f"With {label}, it prints {leak[0]!r}. {_USE_FMT}")
+    return block.facts
+
+
+def _same_keys(section: Section, found: list[Facts]) -> None:
     def keys_read(facts: Facts) -> set[str]:
         read = set()
 
@@ -85,10 +99,9 @@ def _same_keys(section: Section) -> None:
     sampled, read = set().union(*samples), set().union(*map(keys_read, samples))
     for key in sorted(read - sampled):
         raise Failed(f"`render` reads {key!r}, which no sample has. Mend the spelling, or add it.")
-    try:
-        gathered = gather_block(Slot(section), full_context()).facts or {}
-    except Exception:
-        return  # The check before this one says why.
+    if not found:
+        raise NotTested("there are no gathered facts")
+    [gathered] = found
     if (lacking := keys_read(gathered) - gathered.keys()) and (
         unused := gathered.keys() - sampled - read
     ):

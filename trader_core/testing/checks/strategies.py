@@ -1,113 +1,90 @@
-"""What every strategy must keep to."""
+"""What every strategy and guard must keep to."""
 
-from collections.abc import Iterator, Sequence
-from decimal import Decimal
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
 
-import numpy as np
+from trader_core.api.decision import Decision
+from trader_core.api.errors import ServiceError
+from trader_core.api.guard import Guard
+from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
+from trader_core.common.own_data import on_behalf_of, own_data_of
+from trader_core.deciders.guards import ask_guard, safer
+from trader_core.deciders.vetting.bench import Bench
+from trader_core.deciders.vetting.cheats import Cheat, find_cheat
+from trader_core.deciders.vetting.flaws import (
+    COMPARED_DAYS,
+    dependence_on_old_bars,
+    error_on_odd_bars,
+)
+from trader_core.deciders.vetting.lookahead import find_lookahead
+from trader_core.testing.checks.results import Check, Failed, NotTested, remedy
+from trader_core.testing.markets import made_up_benches
 
-from trader_core.api.bars import Bars
-from trader_core.api.decision import Decision, Limits
-from trader_core.api.strategy import Strategy, warmup_of
-from trader_core.books.book import ZERO, Book, Order
-from trader_core.books.limits import Gate
-from trader_core.books.session import to_price
-from trader_core.deciders.lookahead import differences, find_lookahead
-from trader_core.deciders.moment import BookMoment, decide
-from trader_core.deciders.studies import read_study
-from trader_core.market.prices import Prices
-from trader_core.testing.builders import flat_bars, random_walk
-from trader_core.testing.checks.results import Check, Failed, explain, remedy, require
-
-_COMPARED_DAYS = 100
-_ADVICE = Decision("buy", "A made-up reply.", 0.8)
+_WALKS, _LONGEST_ODD_SERIES = 8, 400
+_DECISIONS = {
+    False: [Decision("buy", "Made up.", 0.8, size_pct=50), Decision("hold", "Made up.")],
+    True: [Decision("sell", "Made up.", 0.8), Decision("hold", "Made up.")],
+}
+"""By whether the symbol is held."""
 
 
-def strategy_checks(strategy: Strategy) -> Iterator[Check]:
-    yield "no look-ahead", partial(_no_lookahead, strategy)
-    yield "the same answer twice", partial(_repeatable, strategy)
-    yield "no dependence on history past its warm-up", partial(_forgets, strategy)
-    yield "no error, even on short and flat series", partial(_survives, strategy)
+def behaviour_checks(plugin: Strategy | Guard) -> Iterator[Check]:
+    """Once a cheat is found, the other checks would only blame it for something else."""
+    warmup = warmup_of(plugin) if isinstance(plugin, Strategy) else MIN_WARMUP
+    benches = cache(lambda: made_up_benches(max(warmup + 700, 3 * warmup + COMPARED_DAYS), _WALKS))
+    cheat = cache(lambda: _cheat(plugin, benches()))
 
+    def check(code: str | None, find: Callable[[], str | None] = lambda: None) -> None:
+        if found := on_behalf_of(type(plugin), cheat):
+            raise (
+                Failed(found.message) if found.code == code else NotTested("mend the failure first")
+            )
+        if flaw := on_behalf_of(type(plugin), find):
+            raise Failed(f"{flaw} {remedy(flaw)}".strip())
 
-def _no_lookahead(strategy: Strategy) -> None:
-    days = warmup_of(strategy) + 700
-    trials = [(random_walk(days, seed=seed), None) for seed in range(8)]
-    for bars, cuts in [*trials, (trials[0][0], range(days - 200, days))]:
-        if cheat := find_lookahead(strategy, bars, cuts):
-            raise Failed(cheat)
-    bars, rows = trials[0][0], range(days - 60, days)
-    whole = _decisions(strategy, bars, rows)
-    cut = {
-        key: d for row in rows for key, d in _decisions(strategy, bars[: row + 1], [row]).items()
-    }
-    require(
-        [d.action for d in whole.values()] == [d.action for d in cut.values()],
-        f"{strategy.stamp()} looks ahead: `decide` changes when later bars are removed. "
-        "Let it read nothing but its `moment`.",
+    yield "no chance", partial(check, "chance")
+    yield "no hidden state", partial(check, "hidden_state")
+    if isinstance(plugin, Strategy):
+        yield "no look-ahead", partial(check, "look_ahead")
+        old_bars = partial(_first, partial(dependence_on_old_bars, plugin), benches)
+        yield "no dependence on history past its warm-up", partial(check, None, old_bars)
+    else:
+        yield "only lowers risk", partial(check, None, lambda: _added_risk(plugin, benches()[0]))
+    yield (
+        "no error, even on short and flat series",
+        partial(check, None, lambda: error_on_odd_bars(plugin, benches()[0], _LONGEST_ODD_SERIES)),
     )
+    yield "all its data comes through the core", partial(_no_own_data, plugin)
 
 
-def _repeatable(strategy: Strategy) -> None:
-    bars = random_walk(warmup_of(strategy) + 200)
-    first, second = read_study(strategy, bars), read_study(strategy, bars)
-    advice = "Keep no state on the strategy, and use neither the clock nor unseeded randomness."
-    for name, _ in differences(first, second, slice(None), slice(None)):
-        raise Failed(f"Its {name!r} differs between two studies of the same bars. {advice}")
-    rows = range(len(bars) - 200, len(bars))
-    forward, backward = _decisions(strategy, bars, rows), _decisions(strategy, bars, rows[::-1])
-    require(forward == backward, f"`decide` answers the same moment in two ways. {advice}")
+def _cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
+    if (cheat := find_cheat(plugin, benches)) or isinstance(plugin, Guard):
+        return cheat
+    days = len(bars := benches[0].bars)
+    message = find_lookahead(plugin, bars, range(days - 200, days))
+    return Cheat("look_ahead", message) if message else None
 
 
-def _forgets(strategy: Strategy) -> None:
-    warmup, recent = warmup_of(strategy), slice(-_COMPARED_DAYS, None)
-    advice = (
-        f"changes with bars more than {warmup} days back, so two feeds would trade differently. "
-        "Use a rolling window, or return more from the `warmup` property, such as "
-        f"{5 * warmup}."
-    )
-    for seed in range(3):
-        long = random_walk(3 * warmup + _COMPARED_DAYS, seed=seed)
-        short = long[-warmup - _COMPARED_DAYS :]
-        studies = read_study(strategy, long), read_study(strategy, short)
-        for name, _ in differences(*studies, recent, recent, tolerance=1e-4):
-            raise Failed(f"Its {name!r} {advice}")
-        with_long, with_short = (
-            [d.action for d in _decisions(strategy, bars, range(len(bars))[recent]).values()]
-            for bars in (long, short)
+def _first(find: Callable[[Bench], str | None], benches: Callable[[], list[Bench]]) -> str | None:
+    return next(filter(None, map(find, benches()[:3])), None)
+
+
+def _added_risk(guard: Guard, bench: Bench) -> str | None:
+    for row, held in bench.cases(bench.study(guard), COMPARED_DAYS, MIN_WARMUP):
+        moment = bench.moment({}, row, held)
+        for decision in _DECISIONS[held]:
+            with suppress(ServiceError):  # The next check reports it.
+                wanted = ask_guard(guard, moment, decision)
+                for change in safer(guard.name, decision, wanted, moment):
+                    if change.change == "refused":
+                        return f"{change.reason} Return the decision as it is, or a safer one."
+    return None
+
+
+def _no_own_data(plugin: Strategy | Guard) -> None:
+    if what := own_data_of(type(plugin)):
+        raise NotTested(
+            f"it {what}, which no check can cut at the day decided on, so reports will call its "
+            "books unchecked. Use `moment.market.bars` or `moment.market.table`"
         )
-        require(with_long == with_short, f"What `decide` answers {advice}")
-
-
-def _survives(strategy: Strategy) -> None:
-    series = {f"{days} bar(s)": random_walk(days) for days in (1, 2, 5, 30, 400)}
-    for label, bars in {**series, "unchanging prices": flat_bars()}.items():
-        try:
-            with np.errstate(all="ignore"):
-                decisions = _decisions(strategy, bars, range(len(bars)))
-        except Exception as error:
-            raise Failed(f"With {label}: {explain(error)}") from None
-        for decision in decisions.values():
-            if decision.fault in ("strategy_error", "invalid_decision"):
-                raise Failed(f"With {label}: {decision.reason} {remedy(decision.reason)}".strip())
-
-
-def _decisions(
-    strategy: Strategy, bars: Bars, rows: Sequence[int]
-) -> dict[tuple[int, bool], Decision]:
-    """Return a decision for each row, flat and held, wherever the core would ask for one."""
-    study, prices, decisions = read_study(strategy, bars), Prices(bars, {}), {}
-    for row in rows:
-        day, close = bars.day(row), float(bars.close[row])
-        gate, holder = Gate(Limits(), day, {day: 0}, ["ACME"]), Book()
-        shares = Decimal(10)
-        holder.bought(
-            day, "ACME", Order(0, day, shares, close), shares, to_price(close), ZERO, None
-        )
-        for book, flagged in ((Book(), study.entries), (holder, study.exits)):
-            if flagged[row]:
-                moment = BookMoment(
-                    {"ACME": prices}, book, gate, "ACME", close, study.columns, row, _ADVICE
-                )
-                decisions[row, book is holder] = decide(strategy, moment)
-    return decisions

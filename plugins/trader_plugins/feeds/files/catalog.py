@@ -39,7 +39,8 @@ def files_of(kind: str, config: FilesConfig) -> list[Path]:
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}.") from None
     others = {getattr(config, key) for key in KINDS if key != kind} | {
-        *config.symbol_files.values()
+        *config.symbol_files.values(),
+        *config.tables.values(),
     }
     example = "AAPL.csv" if kind == "bars" else f"AAPL_{kind}.csv"
     if is_shared := folder in others:

@@ -21,6 +21,9 @@ class FilesConfig(Settings):
     analyst: ConfigPath | None = None
     earnings: ConfigPath | None = None
 
+    tables: dict[str, ConfigPath] = Field(default_factory=dict)
+    """Any file with a known_at column, under the name by which plugins ask for it."""
+
     date_order: DateOrder | None = None
     """How to read 03/04/2024 in a file whose other dates do not show it."""
     decimal: DecimalMark | None = None

@@ -44,6 +44,18 @@ def read_stamps(
     return stamps, rows
 
 
+def read_times(
+    table: Table, field: str, config: FilesConfig, needed: Mask
+) -> tuple[list[datetime | None], Indices]:
+    """Like `read_stamps`, but a time of day must have a zone: its own, or else the setting's."""
+    stamps, rows = read_stamps(table, field, config, needed)
+    if config.timezone is None:
+        unzoned = np.array([bool(stamp and lacks_zone(stamp)) for stamp in stamps], dtype=bool)
+        faults = table.faults(field, unzoned[rows] & needed, "has no time zone")
+        refuse_any(table.path, faults, f"To say which it is, {TIMEZONE_SETTING}.")
+    return stamps, rows
+
+
 def read_days(table: Table, field: str, config: FilesConfig, needed: Mask) -> Days:
     """Return each row's day. It means nothing in a row that is not `needed`."""
     if (days := _read_uniform(table.columns[field])) is not None:

@@ -1,9 +1,9 @@
 """The feed. Each file is read on first use, and its reader is imported only then."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trader_core import AsOf, Feed, Headline, History, InputError, Ratings, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
@@ -25,7 +25,7 @@ R = TypeVar("R", bound=_Reader)
 
 
 class FilesFeed(Feed):
-    """Bars, news, analyst ratings and earnings dates from your own CSV or Parquet files."""
+    """Bars, news, analyst ratings, earnings dates and tables from your own CSV or Parquet files."""
 
     name = "files"
     version = "1"
@@ -39,6 +39,8 @@ class FilesFeed(Feed):
                 _require(key, path)
         for symbol, path in self.config.symbol_files.items():
             _require(f"symbol_files.{symbol}", path)
+        for name, path in self.config.tables.items():
+            _require(f"tables.{name}", path)
         self._readers: list[_Reader] = []
         self._prices = once(lambda: self._opened(PriceFiles(self._path("bars"), self.config)))
         self._news = once(self._read_news)
@@ -65,6 +67,11 @@ class FilesFeed(Feed):
 
     def earnings(self, symbol: str, as_of: AsOf) -> list[date]:
         return self._earnings().known(symbol, as_of.day)
+
+    def table(self, name: str) -> Sequence[Mapping[str, Any]]:
+        from trader_plugins.feeds.files.own_table import OwnTable
+
+        return self._opened(OwnTable(self.config.tables[name], self.config)).rows
 
     def warnings(self) -> Sequence[str]:
         """Return what the user should know of the files read so far, such as rows left out."""

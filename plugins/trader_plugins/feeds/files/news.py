@@ -16,8 +16,7 @@ from trader_plugins.feeds.files.cells import matches
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.context import UNDATED, ContextFiles
 from trader_plugins.feeds.files.coverage import Pace, is_collecting
-from trader_plugins.feeds.files.dates import TIMEZONE_SETTING, lacks_zone, read_stamps
-from trader_plugins.feeds.files.problems import refuse_any
+from trader_plugins.feeds.files.dates import lacks_zone, read_times
 from trader_plugins.feeds.files.schemas import NEWS
 from trader_plugins.feeds.files.table import Table
 
@@ -83,14 +82,7 @@ class NewsFiles(ContextFiles):
             if _is_blank(title):
                 titles[row], summaries[row] = summaries[row], ""
         usable = self._usable(table, headline=np.array([*map(_is_blank, titles)], dtype=bool))
-        stamps, stamp_of_row = read_stamps(table, "published_at", self._config, usable)
-        if self._config.timezone is None:
-            unzoned = np.array([bool(stamp and lacks_zone(stamp)) for stamp in stamps], dtype=bool)
-            faults = table.faults(
-                "published_at", unzoned[stamp_of_row] & usable, "has no time zone"
-            )
-            refuse_any(table.path, faults, f"To say which it is, {TIMEZONE_SETTING}.")
-
+        stamps, stamp_of_row = read_times(table, "published_at", self._config, usable)
         self._stamps[table.path] = {stamp for n in stamp_of_row[usable] if (stamp := stamps[n])}
         for symbol, rows in self._by_symbol(table, usable).items():
             self._files[symbol].append(table.path)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trader_core import Series
-from trader_plugins.feeds.files.cells import Cells, matches, substitute, to_numpy
+from trader_plugins.feeds.files.cells import Cells, Mask, matches, substitute, to_numpy
 from trader_plugins.feeds.files.config import DecimalMark
 from trader_plugins.feeds.files.problems import FaultyLines, refuse_any, setting
 from trader_plugins.feeds.files.table import Table
@@ -41,6 +41,30 @@ def read_numbers(
     return numbers
 
 
+def numbers_among(
+    table: Table, fields: Iterable[str], decimal: DecimalMark | None
+) -> dict[str, tuple[Series, Mask]]:
+    """Return each field's numbers, and which cells are blank or a number. The rest are text."""
+    bare = {field: _without_units(table.columns[field]) for field in fields}
+    written = {field: cells for field, cells in bare.items() if field not in table.numeric}
+    mark = _shown_mark(written.values()) or decimal or ("." if table.separator == "," else None)
+    mark = mark or _immaterial_mark(table, written)
+    found = {}
+    for field, cells in bare.items():
+        own: DecimalMark = mark if field in written else "."
+        usable = pc.and_not(
+            pc.match_substring_regex(cells, _number(own)), pc.match_substring_regex(cells, r"^0\d")
+        )
+        numbers = _to_numbers(pc.if_else(usable, cells, "nan"), own)
+        found[field] = numbers, to_numpy(usable, "uint8").view(np.bool_)
+    return found
+
+
+def _to_numbers(cells: Cells, mark: DecimalMark) -> Series:
+    bare = substitute(cells, _GROUPING[mark], "")
+    return to_numpy(pc.replace_substring(bare, mark, "."), "float64")
+
+
 def _read_plain(cells: Cells) -> Series:
     if len(cells) and cells[0].as_py().startswith((" ", "$")):
         cells = pc.ascii_trim(cells, " $")
@@ -62,12 +86,7 @@ def _read_formatted(
             f"Write it like 1234{mark}5, as in the rest of the file, or clear the cell.",
         )
     problems.raise_any()
-    return {
-        field: to_numpy(
-            pc.replace_substring(substitute(cells, _GROUPING[mark], ""), mark, "."), "float64"
-        )
-        for field, cells in bare.items()
-    }
+    return {field: _to_numbers(cells, mark) for field, cells in bare.items()}
 
 
 def _without_units(cells: Cells) -> Cells:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 OHLC = ("open", "high", "low", "close")
+OTHER = "column "
 RATING_COUNTS = ("strong_buy", "buy", "hold", "sell", "strong_sell")
 
 
@@ -26,6 +27,8 @@ class Schema:
     allows_short_rows: bool = False
     excused: tuple[str, ...] = ()
     """Required fields that the file's name can give, if no row of the file names them."""
+    keeps_other_columns: bool = False
+    """Each column that is no field becomes one, named `OTHER` and its heading."""
 
     @cached_property
     def _fields(self) -> dict[str, str]:
@@ -56,11 +59,16 @@ class Schema:
         columns: dict[str, list[int]] = {}
         for index, cell in enumerate(cells):
             columns.setdefault(fold(cell), []).append(index)
-        return {
+        found = {
             field: columns.pop(best)
             for field, headings in self._choices.items()
             if (best := next(filter(columns.__contains__, headings), None))
         }
+        if self.keeps_other_columns:
+            for index in sorted(index for some in columns.values() for index in some):
+                if cells[index].strip():
+                    found.setdefault(OTHER + cells[index].strip(), []).append(index)
+        return found
 
 
 _SYMBOL = "symbol ticker tickersymbol stocksymbol symbols tickers stock symbole simbolo"
@@ -122,4 +130,12 @@ EARNINGS = Schema(
     required=("symbol", "date"),
 )
 
-FIELDS = frozenset(field for kind in (BARS, NEWS, ANALYST, EARNINGS) for field in kind.headings)
+OWN_TABLE = Schema(
+    {"symbol": "symbol ticker tickersymbol stocksymbol", "known_at": "knownat"},
+    required=("known_at",),
+    date_field="known_at",
+    keeps_other_columns=True,
+)
+
+_KINDS = BARS, NEWS, ANALYST, EARNINGS, OWN_TABLE
+FIELDS = frozenset(field for kind in _KINDS for field in kind.headings)

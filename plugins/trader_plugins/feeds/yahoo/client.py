@@ -69,6 +69,11 @@ class YahooClient:
         stamps = _within(summary, "calendarEvents", "earnings", "earningsDate") or []
         return sorted({datetime.fromtimestamp(stamp, UTC).date() for stamp in stamps})
 
+    def sector(self, symbol: str) -> str:
+        if not (sector := _within(self._summary(symbol, "assetProfile"), "assetProfile", "sector")):
+            raise NoCoverage("Yahoo has no sector for this symbol")
+        return str(sector)
+
     def most_active(self) -> list[str]:
         return [quote["symbol"] for quote in self._screen("most_actives", 100)]
 

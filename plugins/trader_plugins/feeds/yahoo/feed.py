@@ -22,7 +22,7 @@ class YahooSettings(ServiceSettings):
 
 
 class YahooFeed(Feed):
-    """Split-adjusted bars from any exchange, and today's news, ratings and screens. No key."""
+    """Split-adjusted bars from any exchange, and today's news, ratings, sectors and screens."""
 
     name = "yahoo"
     version = "1"
@@ -53,6 +53,9 @@ class YahooFeed(Feed):
     def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
         _require_live(as_of, "earnings calendars")
         return self._ask("earnings", lambda yahoo: yahoo.earnings_dates(symbol))
+
+    def sector(self, symbol: str) -> str:
+        return self._ask("sector", lambda yahoo: yahoo.sector(symbol))
 
     def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
         check_screen(self._service.name, screen, as_of)

@@ -1,0 +1,84 @@
+"""The whole book: its cash, its holdings and their weights."""
+
+from decimal import Decimal
+
+from trader_core import Context, Facts, Section, fmt
+
+_MOST_LISTED = 60
+
+
+class WholePortfolio(Section):
+    """Cash, each holding with its weight, and the orders that wait."""
+
+    name = "portfolio"
+    version = "1"
+    scope = "book"
+    uses = ()
+    samples = (
+        {
+            "equity": "101250.00",
+            "cash": "81000.00",
+            "cash_weight": 0.8,
+            "holdings": [{"symbol": "MADEUP", "shares": "200", "weight": 0.2, "return": 0.0125}],
+            "left_out": 2,
+            "orders": [{"symbol": "OTHER", "side": "buy", "weight": 0.1}],
+        },
+        {"equity": "5000.00", "cash": "5000.00", "cash_weight": 1, "holdings": [], "orders": []},
+    )
+
+    def gather(self, context: Context) -> Facts | None:
+        if not context.book or not (book := context.book.portfolio):
+            return None
+
+        def weight(value: Decimal) -> float | None:
+            return round(float(value / book.equity), 6) if book.equity > 0 else None
+
+        values = {symbol: book.value(symbol) for symbol in book.holdings}
+        holdings = [
+            {
+                "symbol": symbol,
+                "shares": held.quantity,
+                "weight": weight(values[symbol]),
+                "return": round(float(values[symbol] / cost) - 1, 6) if cost else None,
+            }
+            for symbol, held in sorted(book.holdings.items(), key=lambda item: -values[item[0]])
+            for cost in [held.quantity * held.average_price]
+        ]
+        return {
+            "equity": fmt.number(book.equity),
+            "cash": fmt.number(book.cash),
+            "cash_weight": weight(book.cash),
+            "holdings": holdings[:_MOST_LISTED],
+            "left_out": len(holdings[_MOST_LISTED:]),
+            "orders": [
+                {"symbol": order.symbol, "side": order.side, "weight": weight(order.value)}
+                for order in book.orders[:_MOST_LISTED]
+            ],
+        }
+
+    def render(self, facts: Facts) -> str:
+        lines = [
+            f"Equity: {fmt.number(facts['equity'])}",
+            f"Cash: {fmt.number(facts['cash'])} ({_share(facts['cash_weight'])})",
+        ]
+        if facts["holdings"] is None:
+            lines.append(f"Holdings: {fmt.ABSENT}")
+        else:
+            lines += map(_holding, facts["holdings"]) if facts["holdings"] else ["Nothing is held."]
+        if facts["left_out"]:
+            lines.append(f"Smaller holdings, not shown: {fmt.count(facts['left_out'])}")
+        for order in facts["orders"] or ():
+            side, symbol = fmt.text(order["side"]), fmt.text(order["symbol"])
+            lines.append(f"Pending: {side} {symbol}, {_share(order['weight'])}")
+        return "\n".join(lines)
+
+
+def _share(weight: float | None) -> str:
+    return f"{fmt.percent(weight, signed=False)} of equity"
+
+
+def _holding(held: Facts) -> str:
+    return (
+        f"- {fmt.text(held['symbol'])}: {fmt.text(held['shares'])} shares, "
+        f"{_share(held['weight'])}, {fmt.percent(held['return'])} from the average price"
+    )

@@ -1,0 +1,26 @@
+"""Guards put a risk rule over any strategy."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from trader_core.api.decision import Decision
+from trader_core.api.plugin import Plugin
+from trader_core.api.strategy import Moment
+
+
+class Guard(Plugin):
+    """Reviews each decision and each holding, every day, and keeps no state.
+
+    It can only lower risk. One that fails blocks the book's entries for the rest of that day.
+    """
+
+    uses: ClassVar[Sequence[str]] = ()
+    """Which of `earnings`, `news`, `analyst` and `sectors` it needs, to warn if one is not set."""
+
+    def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Return the decision as it is, or a safer one with your reason.
+
+        A buy may become a hold, or get a smaller `size_pct`. A holding may be sold. Either may
+        get a higher `stop`. A decision that could trade nothing arrives as a hold.
+        """
+        raise NotImplementedError

@@ -1,0 +1,39 @@
+"""Calls a book's strategy or guard, so that a hang costs no other book."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from trader_core.api.errors import ServiceError
+from trader_core.api.feed import AsOf
+from trader_core.api.plugin import Plugin
+from trader_core.common.own_data import on_behalf_of
+from trader_core.common.watchdog import Hung, watched
+from trader_core.config.setup import BookSetup
+
+T = TypeVar("T")
+
+
+class PluginHung(ServiceError):
+    """The message names the plugin, and says how to allow it more time."""
+
+
+class Caller:
+    """A plugin that has hung is not called again in this command."""
+
+    def __init__(self, plugin: Plugin, book: BookSetup) -> None:
+        self._plugin, self._book = plugin, book
+        self._hang: str | None = None
+
+    def __call__(self, as_of: AsOf, work: Callable[[], T]) -> T:
+        """Only on a past day can the plugin's own reading be of the future."""
+        if self._hang is None:
+            owner = None if as_of.live else type(self._plugin)
+            try:
+                return watched(self._book.timeout_seconds, partial(on_behalf_of, owner, work))
+            except Hung as error:
+                self._hang = (
+                    f"{self._plugin.stamp()} was stopped: {error}. If it is only slow, raise "
+                    f"timeout_seconds in [books.{self._book.name}]."
+                )
+        raise PluginHung(self._hang)

@@ -1,0 +1,184 @@
+"""Has a book's guards review its decisions and holdings, and lets them only lower its risk."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from trader_core.api.decision import Decision, GuardChange
+from trader_core.api.errors import ServiceError
+from trader_core.api.guard import Guard
+from trader_core.api.secrets import describe
+from trader_core.books.session import to_price
+from trader_core.books.sizing import Proposal, can_trade
+from trader_core.common.problems import Problems
+from trader_core.common.watchdog import pulse
+from trader_core.config.setup import BookSetup
+from trader_core.deciders.calling import Caller
+from trader_core.deciders.decider import NO_SIGNAL, BookDay
+from trader_core.deciders.moment import BookMoment, vetted
+
+_FULL_BUY = Decision("buy", "What would a buy get?", confidence=1.0)
+
+
+class Guards:
+    """Each guard gets the decision as those before it have left it."""
+
+    def __init__(self, book: BookSetup, problems: Problems) -> None:
+        self._guards = [(guard, Caller(guard, book)) for guard in book.guards]
+        self._problems = problems
+        self._failed_today: GuardChange | None = None
+
+    def review_all_but_buys(self, day: BookDay, proposals: list[Proposal] | None) -> list[Proposal]:
+        """Return the strategy's proposals, with their `changes`, and then the guards' own.
+
+        `proposals` is None on a day on which the strategy does not decide, or has failed.
+        """
+        self._failed_today, market = None, day.market
+        kept, own = [], []
+        unmentioned = day.book.positions.keys() - day.settled - {p.symbol for p in proposals or ()}
+        holds = [
+            Proposal(market.day, symbol, NO_SIGNAL, market.snapshot.bar(symbol, market.day)[0])
+            for symbol in sorted(filter(market.has_bar, unmentioned))
+        ]
+        for proposal in [*(proposals or ()), *holds]:
+            sale = self._review_holding(day, proposal)
+            is_plain_hold = proposal.decision.action == "hold" and not proposal.decision.fault
+            if sale and is_plain_hold and not proposal.call and proposal.decision.stop is None:
+                sale.changes = [*proposal.changes, *sale.changes]
+                sale.decision = sale.decision._replace(outlook=proposal.decision.outlook)
+            elif proposals is None and proposal.changes:
+                last = proposal.changes[-1]
+                proposal.guard, proposal.decision = last.guard, Decision("hold", last.reason)
+                own.append(proposal)
+            elif proposal.changes or proposal.decision is not NO_SIGNAL:
+                kept.append(proposal)
+            own += [sale] if sale else []
+        return kept + own
+
+    def review_buy(self, day: BookDay, proposal: Proposal) -> Decision:
+        if failure := self._failed_today:
+            proposal.changes = [failure._replace(change="blocked")]
+            return NO_SIGNAL
+        decision, proposal.changes = self._review(day, proposal.symbol, proposal.decision)
+        self._tell(day, proposal.symbol, proposal.changes)
+        return decision
+
+    def foresee(self, day: BookDay, symbol: str) -> Sequence[GuardChange]:
+        asked = NO_SIGNAL if symbol in day.book.positions else _FULL_BUY
+        changes = self._review(day, symbol, asked)[1]
+        return [one for one in changes if one.change not in ("refused", "failed")]
+
+    def _review_holding(self, day: BookDay, proposal: Proposal) -> Proposal | None:
+        """Return the sale that a guard wants. A buy is reviewed once its turn has come."""
+        symbol, decision = proposal.symbol, proposal.decision
+        if decision.action != "hold" and not can_trade(day.book, day.gate, proposal):
+            decision = Decision("hold", decision.reason)
+        if decision.action == "buy":
+            return None
+        decision, changes = self._review(day, symbol, decision)
+        self._tell(day, symbol, changes)
+        proposal.changes = [one for one in changes if one.change != "sold"]
+        sold = [one for one in changes if one.change == "sold"]
+        if not sold or symbol in day.book.sells:
+            return None
+        sale = Decision("sell", sold[-1].reason, size_pct=decision.size_pct)
+        return Proposal(
+            proposal.day, symbol, sale, proposal.close, changes=sold, guard=sold[-1].guard
+        )
+
+    def _review(
+        self, day: BookDay, symbol: str, decision: Decision
+    ) -> tuple[Decision, list[GuardChange]]:
+        close, changes = day.market.snapshot.bar(symbol, day.market.day)[0], list[GuardChange]()
+        day = day._replace(foresee=None)
+        for guard, call in self._guards:
+            moment = BookMoment(day, symbol, close, {})
+            try:
+                wanted = call(day.market.as_of, partial(ask_guard, guard, moment, decision))
+            except (Exception, SystemExit) as error:
+                reason = f"{guard.stamp()} failed: {describe(error)}"
+                made = [GuardChange(guard.name, "failed", reason)]
+                made += [GuardChange(guard.name, "blocked", reason)] * (decision.action == "buy")
+            else:
+                made = list(safer(guard.name, decision, wanted, BookMoment(day, symbol, close, {})))
+            changes += made
+            for change in made:
+                if change.change == "blocked":
+                    return NO_SIGNAL, changes
+                decision = _with(decision, change)
+        return decision, changes
+
+    def _tell(self, day: BookDay, symbol: str, changes: Sequence[GuardChange]) -> None:
+        for change in changes:
+            if change.change == "failed":
+                self._failed_today = change
+                message = f"{change.reason} That blocks entries."
+                self._problems.fault("guard_failed", message, day.name, symbol)
+            elif change.change == "refused":
+                message = f"The guard {change.guard} was overruled. {change.reason}"
+                self._problems.warn("guard_refused", message, day.name, symbol)
+
+
+def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:
+    """Return its checked answer, or raise."""
+    pulse.calls += 1
+    close, wanted = moment.close, guard.review(moment, decision)
+    if wanted is decision:
+        return decision
+    if isinstance(wanted, Decision) and wanted.fault == decision.fault:
+        wanted = wanted._replace(fault=None)
+    try:
+        wanted = vetted(wanted, close)
+    except (ValueError, OverflowError) as error:
+        raise ServiceError(f"it returned {error}.") from None
+    if wanted.fault:
+        raise ServiceError(wanted.reason)
+    return wanted
+
+
+def safer(
+    name: str, before: Decision, wanted: Decision, moment: BookMoment
+) -> Iterator[GuardChange]:
+    """Yield the parts of what a guard wants that lower risk, and a refusal of the rest."""
+    change, position = partial(GuardChange, name), moment.position
+    size, stop = wanted.size_pct or 100, wanted.stop or 0
+    stop_now = max(before.stop or 0, float((position and position.stop) or 0))
+    is_higher = stop > 0 and to_price(stop) > (to_price(stop_now) if stop_now > 0 else 0)
+    if before.action == "buy":
+        if wanted.action != "buy":
+            yield change("blocked", wanted.reason)
+            return
+        if size < (before.size_pct or 100):
+            yield change("shrunk", wanted.reason, size)
+        elif size > (before.size_pct or 100):
+            yield change("refused", "A guard cannot enlarge a buy.")
+        if is_higher:
+            yield change("raised", wanted.reason, stop)
+        return
+    if wanted.action == "buy":
+        yield change("refused", "A guard cannot buy.")
+    elif position:
+        selling, to_sell = (_share_sold(one) for one in (before, wanted))
+        if is_higher and stop >= moment.close:  # The price is through it already.
+            to_sell = 100
+        elif is_higher:
+            yield change("raised", wanted.reason, stop)
+        if to_sell > selling:
+            yield change("sold", wanted.reason, to_sell)
+        elif to_sell < selling and not is_higher:
+            yield change("refused", "A guard cannot block or shrink a sale.")
+
+
+def _share_sold(decision: Decision) -> float:
+    return (decision.size_pct or 100) if decision.action == "sell" else 0
+
+
+def _with(decision: Decision, change: GuardChange) -> Decision:
+    match change.change:
+        case "shrunk":
+            return decision._replace(size_pct=change.to)
+        case "raised":
+            return decision._replace(stop=change.to)
+        case "sold":
+            part = None if change.to == 100 else change.to
+            return Decision("sell", change.reason, stop=decision.stop, size_pct=part)
+    return decision

@@ -1,0 +1,96 @@
+"""Puts a strategy or a guard before chosen days of one symbol, with a made-up book."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from trader_core.api.bars import Bars, Series
+from trader_core.api.decision import Decision, Holding, Limits
+from trader_core.api.guard import Guard
+from trader_core.api.secrets import describe
+from trader_core.api.strategy import Strategy
+from trader_core.books.book import ZERO, Book, Position
+from trader_core.books.limits import Gate
+from trader_core.books.session import to_price
+from trader_core.deciders.decider import NO_SIGNAL, BookDay
+from trader_core.deciders.guards import ask_guard
+from trader_core.deciders.moment import BookMoment, decide
+from trader_core.deciders.studies import Readings, read_study
+from trader_core.market.view import MarketView
+
+Case = tuple[int, bool]
+"""A row of the bars, and whether the symbol is held."""
+
+_CASH, _SHARES, _HELD_FOR = Decimal(100_000), Decimal(10), 5
+_BUY = Decision("buy", "A made-up decision.", 0.8)
+
+
+class Bench(NamedTuple):
+    symbol: str
+    bars: Bars
+    days: Mapping[date, object]
+    """The days on which `market_on` works."""
+    market_on: Callable[[date], MarketView]
+
+    def with_bars(self, bars: Bars) -> "Bench":
+        return self._replace(bars=bars)
+
+    def study(self, plugin: Strategy | Guard) -> Readings:
+        """A guard has no study, and sees every day."""
+        return read_study(plugin if isinstance(plugin, Strategy) else Strategy(), self.bars)
+
+    def cases(self, study: Readings, most: int, first: int = 0) -> list[Case]:
+        """Return the first days from row `first` on which the core would ask, flat and held."""
+        cases: list[Case] = []
+        for held, mask in ((False, study.entries), (True, study.exits)):
+            rows = first + np.flatnonzero(mask[first:])
+            rows = rows[self.bars.dates[rows] >= np.datetime64(next(iter(self.days)))][:most]
+            cases += [(row, held) for row in rows.tolist() if self.bars.day(row) in self.days]
+        return cases
+
+    def answers(
+        self, plugin: Strategy | Guard, study: Readings, cases: Sequence[Case]
+    ) -> list[Decision]:
+        return [_answer(plugin, self.moment(study.columns, *case)) for case in cases]
+
+    def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> BookMoment:
+        bars, close, entered = self.bars, self.bars.close.item(row), max(row - _HELD_FOR, 0)
+        paid = to_price(bars.close.item(entered))
+        position = Holding(_SHARES, paid, None, bars.day(entered)) if held else None
+        day = made_up_day(self.market_on(bars.day(row)), self.symbol, close, position, _CASH)
+        moment = _BenchMoment(day, self.symbol, close, columns, row, _BUY)
+        moment.shown = bars[: row + 1]
+        return moment
+
+
+class _BenchMoment(BookMoment):
+    shown: Bars
+
+    @property
+    def bars(self) -> Bars:
+        return self.shown
+
+
+def made_up_day(
+    market: MarketView, symbol: str, close: float, position: Holding | None, cash: Decimal
+) -> BookDay:
+    """Return the day of a book that has this cash and at most this position, and usual limits."""
+    book, day = Book(cash), market.day
+    if position:
+        quantity, paid, stop, opened = position
+        book.hold(symbol, Position(quantity, paid, stop, opened, None, ZERO, close, day))
+    book.mark_at(day, float(book.shares(symbol)) * close, 0)
+    gate = Gate(Limits(), day, market.stage.calendar.number, [symbol])
+    return BookDay("test", book, gate, market, np.zeros(0, dtype=bool), ())
+
+
+def _answer(plugin: Strategy | Guard, moment: BookMoment) -> Decision:
+    if isinstance(plugin, Strategy):
+        return decide(plugin, moment)
+    try:
+        return ask_guard(plugin, moment, NO_SIGNAL if moment.position else _BUY)
+    except (Exception, SystemExit) as error:
+        return Decision.faulted("strategy_error", f"{plugin.stamp()} failed: {describe(error)}")

@@ -1,0 +1,222 @@
+"""Made-up markets, and the contexts and moments that plugins get in them."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from trader_core.api.bars import Bars, History
+from trader_core.api.decision import Holding
+from trader_core.api.errors import NoCoverage
+from trader_core.api.feed import AsOf, Feed, Headline, Ratings
+from trader_core.api.market import Market
+from trader_core.api.plugin import Settings
+from trader_core.api.section import BookView, Context
+from trader_core.api.strategy import Moment
+from trader_core.deciders.moment import BookMoment
+from trader_core.deciders.vetting.bench import Bench, made_up_day
+from trader_core.market.feeds import DayFeeds, Sources
+from trader_core.market.prices import Prices
+from trader_core.market.snapshot import Snapshot
+from trader_core.market.view import CutMarket, MarketView, Stage
+from trader_core.testing.builders import close_of, new_york, random_walk
+
+SYMBOL, _INDEX, _SECTOR = "ACME", "INDEX", "SECTOR"
+_CASH = 100_000
+
+
+@dataclass(slots=True)
+class MadeUpData:
+    """By symbol, or by the name of the table."""
+
+    bars: dict[str, Bars | History] = field(default_factory=dict)
+    news: dict[str, Sequence[Headline]] = field(default_factory=dict)
+    ratings: dict[str, Ratings] = field(default_factory=dict)
+    earnings: dict[str, Sequence[date]] = field(default_factory=dict)
+    tables: dict[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+
+    def feed(self) -> type[Feed]:
+        data = self
+
+        class MadeUp(Feed):
+            name, version = "made_up", "1"
+
+            class Config(Settings):
+                tables: tuple[str, ...] = ()
+
+            def symbols(self) -> Sequence[str]:
+                return list(data.bars)
+
+            def bars(self, symbol: str, start: date) -> History:
+                if symbol not in data.bars:
+                    raise NoCoverage("none were made up")
+                bars = data.bars[symbol]
+                return bars if isinstance(bars, History) else History(bars, "adjusted")
+
+            def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
+                return data.news.get(symbol, ())
+
+            def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
+                if symbol not in data.ratings:
+                    raise NoCoverage("none were made up")
+                return data.ratings[symbol]
+
+            def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
+                return data.earnings.get(symbol, ())
+
+            def table(self, name: str) -> Sequence[Mapping[str, Any]]:
+                return data.tables[name]
+
+        return MadeUp
+
+
+def _views(
+    data: MadeUpData,
+    bars: Mapping[str, Bars],
+    benchmark: str | None = None,
+    watch: Sequence[str] = (),
+    sectors: Mapping[str, str] | None = None,
+) -> Callable[[date], MarketView]:
+    days = sorted({day for one in bars.values() for day in one.dates.tolist()})
+    calendar, feed = new_york(days[0].year, days[-1].year), data.feed()()
+    snapshot = Snapshot(days, bars, {symbol: Prices(one, {}) for symbol, one in bars.items()})
+    universe = [symbol for symbol in snapshot.symbols if symbol not in (benchmark, *watch)]
+    stage = Stage(snapshot, calendar, universe, benchmark, tuple(watch))
+    sources = Sources(lambda kind: [feed], sectors, dict.fromkeys(data.tables, feed), watch)
+    return lambda day: MarketView(stage, DayFeeds(sources, replace(close_of(day), day=day)))
+
+
+def make_market(
+    bars: Mapping[str, Bars],
+    *,
+    day: date | None = None,
+    benchmark: str | None = None,
+    watch: Sequence[str] = (),
+    sectors: Mapping[str, str] | None = None,
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
+) -> Market:
+    """Return the market of these bars, cut at the close of `day`; by default their last."""
+    views = _views(MadeUpData(tables=dict(tables or {})), bars, benchmark, watch, sectors)
+    return views(day or max(one.day(-1) for one in bars.values())).for_strategies
+
+
+def _view_of_acme(
+    bars: Bars,
+    benchmark: Bars | None,
+    news: Sequence[Headline],
+    ratings: Ratings | None,
+    earnings: Sequence[date],
+    market: Market | None,
+) -> MarketView:
+    data = MadeUpData({}, {SYMBOL: news}, {SYMBOL: ratings} if ratings else {}, {SYMBOL: earnings})
+    others = {_INDEX: benchmark} if benchmark else {}
+    view = _views(data, {SYMBOL: bars, **others}, next(iter(others), None))(bars.day(-1))
+    if market:
+        view.for_sections = view.for_strategies = market
+    return view
+
+
+def make_context(
+    bars: Bars,
+    *,
+    benchmark: Bars | None = None,
+    news: Sequence[Headline] = (),
+    ratings: Ratings | None = None,
+    earnings: Sequence[date] = (),
+    book: BookView | None = None,
+    market: Market | None = None,
+) -> Context:
+    """Return what a section gets for the symbol ACME at its last close. The book holds nothing."""
+    view = _view_of_acme(bars, benchmark, news, ratings, earnings, market)
+    return view.context(SYMBOL, book or new_book(view, SYMBOL))
+
+
+def new_book(view: MarketView, symbol: str) -> BookView:
+    day = made_up_day(view, symbol, 0, None, Decimal(_CASH))
+    return BookView(None, day.permissions(symbol), (), day.portfolio())
+
+
+def make_moment(
+    bars: Bars,
+    *,
+    readings: Mapping[str, float] | None = None,
+    position: Holding | None = None,
+    cash: float = _CASH,
+    curve: ArrayLike = (1,),
+    news: Sequence[Headline] = (),
+    ratings: Ratings | None = None,
+    earnings: Sequence[date] = (),
+    market: Market | None = None,
+) -> Moment:
+    """Return what a strategy or a guard gets for the symbol ACME at its last close.
+
+    `curve` is the shape of the book's equity so far, on any scale.
+    """
+    view, close = _view_of_acme(bars, None, news, ratings, earnings, market), bars.close.item(-1)
+    day = made_up_day(view, SYMBOL, close, position, Decimal(str(cash)))
+    columns = {name: np.array([value], float) for name, value in (readings or {}).items()}
+    return BookMoment(day._replace(growth=lambda: np.array(curve, float)), SYMBOL, close, columns)
+
+
+class _Invented(CutMarket):
+    """Has bars for any symbol that a plugin under a check names, and tables without rows."""
+
+    @property
+    def benchmark(self) -> str:
+        return _INDEX
+
+    @property
+    def watched(self) -> Sequence[str]:
+        return (_SECTOR,)
+
+    def bars(self, symbol: str) -> Bars:
+        own = super().bars(SYMBOL)
+        if symbol == SYMBOL:
+            return own
+        whole = self._view.snapshot.prices[SYMBOL].bars
+        return _walk(len(whole), symbol)[: len(own)]
+
+    def sector(self, symbol: str) -> str:
+        return _SECTOR
+
+    def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
+        return ()
+
+
+@cache
+def _walk(days: int, symbol: str) -> Bars:
+    return random_walk(days, seed=zlib.crc32(symbol.encode()))
+
+
+def _with_any_symbol(view: MarketView) -> MarketView:
+    view.for_sections = view.for_strategies = _Invented(view, None)
+    return view
+
+
+def made_up_benches(days: int, count: int) -> list[Bench]:
+    walks = [random_walk(days, seed=seed) for seed in range(count)]
+    views, usable = _views(MadeUpData(), {SYMBOL: walks[0]}), dict.fromkeys(walks[0].dates.tolist())
+    market_on = cache(lambda day: _with_any_symbol(views(day)))
+    return [Bench(SYMBOL, bars, usable, market_on) for bars in walks]
+
+
+def context_for_checks(bars: Bars, *, full: bool = False) -> Context:
+    """If `full`, every source has something."""
+    day = bars.day(-1)
+    view = _view_of_acme(bars, None, (), None, (), None)
+    if full:
+        view = _view_of_acme(
+            bars,
+            random_walk(len(bars), seed=1),
+            [Headline("A made-up headline", close_of(day).time - timedelta(hours=2), "Sample")],
+            Ratings(day, 3, 8, 5, 1, 0, 2.2, float(bars.close[-1]) * 1.1),
+            [day + timedelta(days=30)],
+            None,
+        )
+    return _with_any_symbol(view).context(SYMBOL, new_book(view, SYMBOL))
