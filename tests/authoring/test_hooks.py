@@ -42,6 +42,15 @@ def test_trader_strategies(project):
     assert [(d["reason"], d["quantity"]) for d in project.json("decisions")] == [("0", "100")]
 
 
+def test_trader_guards(project):
+    body = "    def review(self, moment, decision): return Decision('hold', 'Not today.')"
+    use(project, offering("trader_guards", "Guard", body), '[books.a]\nstrategy = "turtle"')
+    project.prices(A=make_bars([100] * 30 + [110]))
+    project.configure((project.folder / "trader.toml").read_text(), "[guards.mine]")
+    project.run(flat_bars(31).day(-1))
+    assert "Guard mine blocked the buy: Not today." in " ".join(project("why", 1).stdout.split())
+
+
 def test_trader_sections(project):
     body = (
         "    scope, samples = 'book', ({},)\n"

@@ -49,7 +49,7 @@ def test_the_demo_runs_from_the_wheel_without_the_extras(fresh, project):
     fresh("trader", "check")
 
 
-@pytest.mark.parametrize("kind", ["strategy", "section", "feed"])
+@pytest.mark.parametrize("kind", ["strategy", "section", "guard", "feed"])
 def test_a_new_plugin_installs_passes_everything_and_is_used_in_a_run(fresh, project, kind):
     name = f"my_{kind}"
     lines = fresh("trader", "new-plugin", f"my-{kind}", "--kind", kind).split("trader.toml:")[1]
@@ -59,6 +59,7 @@ def test_a_new_plugin_installs_passes_everything_and_is_used_in_a_run(fresh, pro
     project.prices(ACME=random_walk(300))
     others = {
         "section": STAND_IN.replace(".m]", ".sonnet]"),
+        "guard": '[books.rsi]\nstrategy = "rsi_revert"',
         "feed": '[books.rsi]\nstrategy = "rsi_revert"',
     }
     project.configure(lines, others.get(kind, ""), "" if kind == "feed" else FILES)
@@ -68,9 +69,7 @@ def test_a_new_plugin_installs_passes_everything_and_is_used_in_a_run(fresh, pro
 
     fresh("pip", "uninstall", "--yes", f"trader-my-{kind}")
     story = json.loads(fresh("trader", "why", "1", "--json"))
-    assert {"strategy": "change", "section": name, "feed": "rsi"}[kind] in json.dumps(
-        story["inputs"]
-    )
+    assert {"strategy": "change", "section": name}.get(kind, "rsi") in json.dumps(story["inputs"])
     assert json.loads(fresh("trader", "verify", "--json"))["stored_only"] == (kind == "section")
 
 

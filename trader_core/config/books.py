@@ -1,0 +1,138 @@
+"""Builds the books that the config describes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+from trader_core.api.decision import Limits
+from trader_core.api.errors import InputError, suggest
+from trader_core.api.guard import Guard
+from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
+from trader_core.common.json_text import digest, dump
+from trader_core.config.factory import Factory
+from trader_core.config.likes import merged
+from trader_core.config.registry import PluginError
+from trader_core.config.schema import (
+    BookOptions,
+    BookTable,
+)
+from trader_core.config.setup import BookSetup, ModelBookSetup
+from trader_core.prompt.template import Template
+
+
+class BookFactory(Factory):
+    @property
+    def book_names(self) -> list[str]:
+        """The live book comes first, and the others as in the file."""
+        return sorted(self.tables.books, key=lambda name: name != self.tables.live)
+
+    def limits(self, book: str) -> Limits:
+        table = self.tables.books.get(book)
+        own = table.limits.model_dump(exclude_unset=True) if table else {}
+        return self.tables.limits.model_copy(update=own)
+
+    def book(self, name: str) -> BookSetup:
+        book = self._book_without_model(name)
+        if not isinstance(book.strategy, ModelStrategy):
+            return book
+        template = self.template(name)
+        endpoint = self.endpoint(book.strategy.config.model, ["books", name, "model"])
+        shared = {part.name: getattr(book, part.name) for part in fields(book)}
+        return ModelBookSetup(**shared, template=template, endpoint=endpoint)
+
+    def first_model_book(self) -> str:
+        for name in filter(self._asks_a_model, self.book_names):
+            return name
+        raise InputError('No book asks a model. Add one with strategy = "llm" to see its prompt.')
+
+    def strategy(self, book: str) -> Strategy:
+        if book not in self.tables.books:
+            raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
+        place, (kind, keys, _) = ["books", book], self._book_table(book)
+        strategy: Strategy = self._build(kind, keys, place, BookTable, BookOptions)
+        with self._starting(kind, place):
+            warmup_of(strategy)
+        return strategy
+
+    def guards(self, book: str) -> list[Guard]:
+        """A book's own keys go on top of the shared ones, and false takes a guard off."""
+        own, guards = self._book_table(book)[2].guards, []
+        for name, keys in merged(self.tables.guards, own).items():
+            place = ["books", book, "guards", name] if name in own else ["guards", name]
+            kind = self._find("guard", name, place)
+            if keys is not False:
+                guards.append(self._build(kind, {} if keys is True else keys, place))
+        return guards
+
+    def lacks_of(self, guards: Sequence[Guard]) -> list[str]:
+        given = {**dict(self.tables.data), "sectors": self.tables.universe.sectors}
+        needs = {(guard.name, kind) for guard in guards for kind in guard.uses}
+        return [
+            f"The guard {name} needs `{kind}` in [{'universe' if kind == 'sectors' else 'data'}]."
+            for name, kind in sorted(needs)
+            if not given.get(kind)
+        ]
+
+    def template(self, book: str) -> Template:
+        strategy = self.strategy(book)
+        if not isinstance(strategy, ModelStrategy):
+            raise InputError(f"Book {book!r} follows a rule, and has no prompt.")
+        names = dict.fromkeys([*strategy.config.sections, *strategy.config.extra_sections])
+        for name in self._book_table(book)[2].without_sections:
+            if name not in names:
+                message = f"its prompt has no section {name!r}. {suggest(name, names)}"
+                raise self.config.error(["books", book, "without_sections"], message)
+            del names[name]
+        return Template(strategy, [self.slot(name, ["books", book, "sections"]) for name in names])
+
+    def _books(
+        self, names: Sequence[str], tolerated: type[InputError]
+    ) -> tuple[list[BookSetup], dict[str, InputError]]:
+        """Return the books that could be built, and the errors of the shadows that could not."""
+        books, broken = [], {}
+        for name in names:
+            try:
+                books.append(self.book(name))
+            except tolerated as error:
+                if name == self.tables.live:
+                    raise
+                broken[name] = error
+        return books, broken
+
+    def _book_without_model(self, name: str) -> BookSetup:
+        strategy = self.strategy(name)
+        source = self.registry.entries["strategy", self.tables.books[name].strategy][0].source
+        package = f" of {source.distribution} {source.version}" if source.version else ""
+        version = strategy.stamp() + package
+        options = self._book_table(name)[2]
+        return BookSetup(
+            name, strategy, self.limits(name), warmup_of(strategy), version,
+            options.schedule == "weekly", self.guards(name), options.timeout_seconds,
+        )  # fmt: skip
+
+    def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
+        """Return the class of a book's strategy, the keys that go to it, and the core's own."""
+        table, place = self.tables.books[book], ["books", book]
+        kind, keys = self._find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
+        ours = (keys.keys() & BookOptions.model_fields.keys()) - kind.Config.model_fields.keys()
+        options = self.config.check(BookOptions, {key: keys.pop(key) for key in ours}, place)
+        if options.without_sections and not issubclass(kind, ModelStrategy):
+            message = (
+                f"{table.strategy} follows a rule, and has no prompt to leave a section out of."
+            )
+            raise self.config.error([*place, "without_sections"], message)
+        return kind, keys, options
+
+    def _asks_a_model(self, book: str) -> bool:
+        """A broken plugin does not count as one that asks, so that building it reports it."""
+        with suppress(PluginError):
+            place = ["books", book, "strategy"]
+            return issubclass(
+                self._find("strategy", self.tables.books[book].strategy, place), ModelStrategy
+            )
+        return False
+
+    def _config_hash(self, book: str) -> str:
+        table = self.config.raw["books"][book]
+        return digest(dump([table, self.config.raw.get("models", {}).get(str(table.get("model")))]))

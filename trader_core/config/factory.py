@@ -1,0 +1,127 @@
+"""Builds the plugin that a table of the config names."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from trader_core.api.errors import InputError, suggest
+from trader_core.api.feed import Feed
+from trader_core.api.plugin import Settings
+from trader_core.api.secrets import describe
+from trader_core.common.own_data import on_behalf_of
+from trader_core.config.file import ConfigFile, Place
+from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
+from trader_core.config.schema import (
+    ModelTable,
+    SectionTable,
+)
+from trader_core.config.setup import Endpoint
+from trader_core.prompt.template import Slot
+
+
+class Factory:
+    """Builds each plugin once, and only if the command needs it, since it may need a key."""
+
+    def __init__(self, config: ConfigFile, extra_plugins: Sequence[Source] = ()) -> None:
+        self.config, self.tables = config, config.tables
+        for file in self.tables.plugins:
+            if not file.is_file():
+                near = suggest(file.name, [other.name for other in file.parent.glob("*.py")])
+                raise self.config.error(["plugins"], f"there is no file {file}. {near}")
+        self.registry = Registry.load([*map(file_source, self.tables.plugins), *extra_plugins])
+        self.reply_store = config.folder / "replies.db"
+        self._built: dict[tuple[str, ...], Any] = {}
+
+    def slot(self, name: str, place: Place = ()) -> Slot:
+        kind = self._find("section", name, place)
+        table = self.tables.sections.get(name, SectionTable())
+        section = self._build(kind, table.rest, ["sections", name], SectionTable)
+        data = self.tables.data
+        sources = {
+            "news": sorted(data.news),
+            "analyst": data.analyst,
+            "earnings": data.earnings,
+            "benchmark": self.tables.universe.benchmark,
+            "watch": list(self.tables.universe.watch),
+        }
+        with self._starting(kind, ["sections", name]):
+            feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
+        return Slot(section, feeds, table.required, table.timeout_seconds)
+
+    def models_in_use(self) -> list[str]:
+        named = [book.rest.get("model") for book in self.tables.books.values()]
+        return [name for name in self.tables.models if name in named]
+
+    def model_table(self, name: str, place: Place) -> ModelTable:
+        if name not in self.tables.models:
+            message = f"there is no [models.{name}] table. {suggest(name, self.tables.models)}"
+            raise self.config.error(place, message)
+        return self.tables.models[name]
+
+    def endpoint(self, name: str, place: Place = ("models",)) -> Endpoint:
+        table = self.model_table(name, place)
+        kind = self._find("model", table.provider, ["models", name, "provider"])
+        if (key := ("endpoint", name)) not in self._built:
+            model = self._build(kind, table.rest, ["models", name], ModelTable)
+            with self._starting(kind, ["models", name]):
+                self._built[key] = Endpoint(name, model)
+        endpoint: Endpoint = self._built[key]
+        return endpoint
+
+    def feed(self, name: str, method: str | None = None, place: Place = ()) -> Feed:
+        place = place or ["data", method or ""]
+        kind = self._find("feed", name, place)
+        if method and not kind.supplies(method):
+            raise self.config.error(place, f"{name} supplies no {method}. Choose another feed.")
+        feed: Feed = self._build(kind, self.tables.feeds.get(name, {}), ["feeds", name], Settings)
+        return feed
+
+    def observers(self) -> list[tuple[Observer, Settings]]:
+        tables = self.tables.observers
+        known = [observer.source.name for observer in self.registry.observers]
+        for name in tables.keys() - known - {error.source.name for error in self.registry.errors}:
+            message = f"there is no such observer. {suggest(name, known)}"
+            raise self.config.error(["observers", name], message)
+        return [
+            (
+                observer,
+                self.config.check(observer.settings, tables.get(name, {}), ["observers", name]),
+            )
+            for observer in self.registry.observers
+            if (name := observer.source.name) in tables or observer.source.local
+        ]
+
+    def _find(self, kind: str, name: str, place: Place) -> type[Any]:
+        try:
+            return self.registry.find(kind, name)
+        except InputError as error:
+            raise type(error)(self.config.locate(place, str(error))) from None
+
+    def _check_table(
+        self, kind: str, name: str, keys: dict[str, Any], place: Place, table: type[Settings]
+    ) -> None:
+        with suppress(PluginError):  # Whatever uses a broken plugin reports it.
+            plugin = self._find(kind, name, place)
+            self.config.check(plugin.Config, keys, place, also=table.model_fields)
+
+    def _build(
+        self, kind: type[Any], keys: dict[str, Any], place: Place, *tables: type[Settings]
+    ) -> Any:
+        key = tuple(map(str, place))
+        if key not in self._built:
+            also = [name for table in tables for name in table.model_fields]
+            settings = self.config.check(kind.Config, keys, place, also)
+            with self._starting(kind, place):
+                self._built[key] = on_behalf_of(kind, lambda: kind(settings))
+        return self._built[key]
+
+    @contextmanager
+    def _starting(self, kind: type[Any], place: Place) -> Iterator[None]:
+        """Turn whatever a plugin raises into an error that names its place in the config."""
+        try:
+            yield
+        except InputError as error:
+            raise self.config.error(place, str(error)) from None
+        except (Exception, SystemExit) as error:
+            message = f"{kind.stamp()} failed to start: {describe(error)}"
+            raise PluginError(self.config.locate(place, message)) from None

@@ -1,0 +1,93 @@
+"""Builds the market that the config describes: its symbols and its sources."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from trader_core.api.feed import Feed
+from trader_core.api.symbols import canonical_symbol
+from trader_core.config.factory import Factory
+from trader_core.config.schema import (
+    SectorsFile,
+    SectorsTable,
+)
+from trader_core.config.setup import MarketSetup
+from trader_core.market.discovery import Discovery
+from trader_core.market.feeds import FEED_KINDS, Sources
+from trader_core.market.loading import BarLoader, Corrections
+from trader_core.market.sectors import read_sectors
+
+
+class MarketFactory(Factory):
+    @property
+    def bar_feed(self) -> Feed:
+        return self.feed(self.tables.data.bars, "bars")
+
+    def bar_loader(self, *, write_cache: bool = True) -> BarLoader:
+        data, folder = self.tables.data, self.config.folder / ".trader-cache"
+        corrections = Corrections(data.splits, data.real_moves, data.real_dividends)
+        return BarLoader(self.bar_feed, folder, corrections, write_cache=write_cache)
+
+    @property
+    def symbols(self) -> list[str]:
+        """The fixed part of the universe."""
+        if not self._listed_symbols and not self.tables.discovery:
+            message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
+            raise self.config.error(["universe", "symbols"], message)
+        return self._listed_symbols
+
+    @cached_property
+    def sources(self) -> Sources:
+        def feeds(kind: str) -> list[Feed]:
+            named = getattr(self.tables.data, kind) or ()
+            return [
+                self.feed(name, kind) for name in ([named] if isinstance(named, str) else named)
+            ]
+
+        return Sources(feeds, self._sectors(), self.table_feeds(), self.tables.universe.watch)
+
+    def table_feeds(self) -> dict[str, Feed]:
+        return {
+            table: feed
+            for name, keys in self.tables.feeds.items()
+            if keys.get("tables") and (feed := self.feed(name)).supplies("table")
+            for table in keys["tables"]
+        }
+
+    @cached_property
+    def _listed_symbols(self) -> list[str]:
+        symbols, feed = self.tables.universe.symbols, self.bar_feed
+        watched = set(self.tables.universe.watch)
+        for symbol in sorted(watched.intersection(symbols or ())):
+            message = f"{symbol} is among the symbols, whose bars plugins see too. Name it once."
+            raise self.config.error(["universe", "watch"], message)
+        if symbols is None and feed.supplies("symbols"):
+            symbols = tuple(map(canonical_symbol, feed.symbols()))
+        return sorted(set(symbols or ()) - watched)
+
+    def _sectors(self) -> Mapping[str, str] | Feed | None:
+        if (given := self.tables.universe.sectors) is None:
+            return None
+        if not isinstance(given, str):
+            return self.config.check(SectorsTable, {"sectors": given}, ["universe"]).sectors
+        if given in self.registry.names("feed"):
+            return self.feed(given, "sector", ["universe", "sectors"])
+        return read_sectors(
+            self.config.check(SectorsFile, {"sectors": given}, ["universe"]).sectors
+        )
+
+    def _market(
+        self,
+        needed: Collection[str],
+        write_cache: bool,
+        discovery: Discovery | None = None,
+        also: Sequence[str] = (),
+    ) -> MarketSetup:
+        """Build the `needed` kinds of feed now, so that a missing key stops the command."""
+        universe, loader = self.tables.universe, self.bar_loader(write_cache=write_cache)
+        for kind in filter(needed.__contains__, FEED_KINDS):
+            self.sources.of(kind)
+        symbols = sorted({*self._listed_symbols, *also}) if also else self.symbols
+        return MarketSetup(
+            universe.calendar, symbols, universe.benchmark, self.bar_feed, loader, self.sources,
+            discovery, universe.watch,
+        )  # fmt: skip
