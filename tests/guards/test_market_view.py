@@ -62,9 +62,9 @@ def test_a_rule_book_builds_a_news_feed_only_if_it_asks(project):
 @pytest.mark.parametrize(
     "text",
     [
-        "symbol,known_at,EPS,code,note\nA,2020-01-02,1234.5,007,up\nA,2020-01-03,,1,\n"
+        "symbol,known_at,EPS,code,note\nA,2020-01-02,($1234.5),007,up\nA,2020-01-03,,1,\n"
         "B,2020-01-02,9,9,9\nA,2020-01-06,5,5,same day\nA,,1,1,undated\n",
-        "\ufeffMy table\r\n\r\nTicker;Known At;EPS;code;note\r\na;02.01.2020;1.234,50;007;up\r\n"
+        "\ufeffMy table\r\n\r\nTicker;Known At;EPS;code;note\r\na;02.01.2020;\u22121.234,50;007;up\r\n"
         "A;03.01.2020;n/a;1;\r\nA;31.01.2020;5;5;later\r\n",
     ],
 )
@@ -74,7 +74,7 @@ def test_a_table_gives_the_rows_that_were_known_with_numbers_as_numbers(project,
     project.configure(FILES + 'tables.facts = "prices/facts.csv"', LOOKING)
     [rows], _ = seen_by_a_strategy(project, lambda m: m.market.table("facts", m.symbol))
     assert [(row["known_at"].day, row["EPS"], row["code"], row["note"]) for row in rows] == [
-        (2, 1234.5, "007", "up"),
+        (2, -1234.5, "007", "up"),
         (3, None, 1, None),
     ]
     with pytest.raises(TypeError):

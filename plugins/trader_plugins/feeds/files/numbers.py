@@ -45,7 +45,7 @@ def numbers_among(
     table: Table, fields: Iterable[str], decimal: DecimalMark | None
 ) -> dict[str, tuple[Series, Mask]]:
     """Return each field's numbers, and which cells are blank or a number. The rest are text."""
-    bare = {field: _without_units(table.columns[field]) for field in fields}
+    bare = {field: _with_plain_minus(table.columns[field]) for field in fields}
     written = {field: cells for field, cells in bare.items() if field not in table.numeric}
     mark = _shown_mark(written.values()) or decimal or ("." if table.separator == "," else None)
     mark = mark or _immaterial_mark(table, written)
@@ -58,6 +58,12 @@ def numbers_among(
         numbers = _to_numbers(pc.if_else(usable, cells, "nan"), own)
         found[field] = numbers, to_numpy(usable, "uint8").view(np.bool_)
     return found
+
+
+def _with_plain_minus(cells: Cells) -> Cells:
+    """Read the negative numbers of accounts and of typesetters: (1.5), 1.5- and a long minus."""
+    cells = substitute(pc.utf8_normalize(cells, "NFKC"), r"^\s*(?:\((.+)\)|(.*\d)-)\s*$", r"-\1\2")
+    return _without_units(substitute(cells, r"^\s*[-\x{2212}\x{2013}]\p{Sc}?", "-"))
 
 
 def _to_numbers(cells: Cells, mark: DecimalMark) -> Series:
