@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import date
 
 import pytest
@@ -42,6 +43,7 @@ trader_strategies = hookimpl(lambda: [Mine])
 
 def install(project, top="", start="", study="", buy="True", keys=""):
     project.prices(A=BARS, B=random_walk(400, seed=1))
+    project.write("helpers.py", "STORE = {}")
     project.write("mine.py", SOURCE.format(top=top, start=start, study=study, buy=buy))
     books = f'[books.rsi]\nstrategy = "rsi_revert"\n[books.mine]\nstrategy = "mine"\n{keys}'
     project.configure('plugins = ["mine.py"]', books)
@@ -63,6 +65,23 @@ def install(project, top="", start="", study="", buy="True", keys=""):
             },
         ),
         ("hidden_state", {"buy": "setattr(self, 'count', self.count + 1) or self.count % 7 == 0"}),
+        (
+            "hidden_state",
+            {
+                "start": "self.kept['up'] = {}",
+                "study": "self.kept['up'].update(zip(bars.close.tolist(), rises.values()))",
+                "buy": "self.kept['up'].get(moment.close)",
+            },
+        ),
+        (
+            "hidden_state",
+            {
+                "top": "import helpers",
+                "study": "helpers.STORE.update(zip(bars.close.tolist(), rises.values()))",
+                "buy": "helpers.STORE.get(moment.close)",
+            },
+        ),
+        ("chance", {"buy": "len(moment.bars) > 380 and random.random() < 0.5"}),
         ("chance", {"buy": "random.random() < 0.0001"}),
         ("chance", {"buy": "np.random.default_rng().random() < 0.5"}),
         ("chance", {"start": "self.dice = random.Random(1)", "buy": "self.dice.random() < 0.5"}),
@@ -85,7 +104,7 @@ def test_a_backtest_and_check_name_the_one_true_cause(project, code, parts):
     [
         {"buy": "moment.day.day % 3 and (random.seed(str(moment.day)) or random.random() < 0.5)"},
         {"buy": "SHARED.setdefault(moment.day, moment.day.day % 2)"},
-        {"study": "import fractions; open('mine.log', 'a').close()"},
+        {"study": "import fractions; open('mine.log', 'a+').close()"},
     ],
 )
 def test_a_seed_a_cache_a_late_import_and_a_log_are_honest(project, parts):
@@ -135,6 +154,46 @@ def test_a_plugin_that_reads_by_itself_is_unchecked_in_every_report(project, par
     assert said in project.run(BARS.day(-1)).stderr
 
 
+def test_a_shared_cache_hides_no_reader(project):
+    top = "read = functools.cache(lambda: open('prices/A.csv').close())"
+    heir = "class Heir(Mine): name = 'heir'\ntrader_strategies = hookimpl(lambda: [Mine, Heir])"
+    install(project, top=top, buy="read()", keys='[books.heir]\nstrategy = "heir"')
+    project.write("mine.py", (project.folder / "mine.py").read_text() + heir)
+    assert [book["unchecked"] for book in project.json(*SPAN)["books"]] == [False, True, True]
+
+
+def test_check_also_tries_a_strategy_on_the_configs_data(project):
+    install(project, buy="moment.symbol in 'AB' and random.random() < 0.5")
+    assert project.json("check", "mine", exits=1)[0]["checks"][0]["passed"] is False
+
+
+@pytest.mark.parametrize("warmup", [300, 700])
+def test_a_guard_must_ask_for_the_history_that_it_reads(warmup):
+    class Year(Guard):
+        name, version = "year", "1"
+
+        def review(self, moment, decision):
+            closes = moment.market.bars("SPY").close[-700:]
+            falls = decision.action == "buy" and closes[-1] < closes[0]
+            return Decision("hold", "It has fallen.") if falls else decision
+
+    Year.warmup = warmup
+    with pytest.raises(AssertionError, match="warmup") if warmup < 700 else nullcontext():
+        check_plugin(Year)
+
+
+def test_each_folder_has_its_own_helpers(project):
+    project.prices(A=BARS)
+    for name, buys in (("x", True), ("y", False)):
+        source = SOURCE.format(top="import helpers", start="", study="", buy="helpers.BUYS")
+        project.write(f"{name}/{name}.py", source.replace('"mine"', f'"{name}"'))
+        project.write(f"{name}/helpers.py", f"BUYS = {buys}")
+    books = '[books.x]\nstrategy = "x"\n[books.y]\nstrategy = "y"'
+    project.configure('plugins = ["x/x.py", "y/y.py"]', books)
+    project.run(BARS.day(-1))
+    assert [d["action"] for d in project.json("decisions")] == ["buy", "sell"]
+
+
 def test_a_connection_counts_too(project, model):
     port = model.url.rpartition(":")[2]
     install(project, buy=f"socket.create_connection(('127.0.0.1', {port})).close()")
@@ -142,12 +201,18 @@ def test_a_connection_counts_too(project, model):
 
 
 @pytest.mark.parametrize(
-    "parts", [{"study": "while True: pass"}, {"buy": "moment.day.day == 8 and time.sleep(99)"}]
+    "parts",
+    [
+        {"study": "while True: pass"},
+        {"start": "time.sleep(99)"},
+        {"study": "while True:\n            try: time.sleep(9)\n            except: pass"},
+        {"study": "try: time.sleep(9)\n        except: pass"},
+    ],
 )
 def test_a_strategy_that_hangs_costs_only_its_own_book(project, parts):
     install(project, **parts, keys="timeout_seconds = 0.2")
     config = (project.folder / "trader.toml").read_text()
-    project.configure('live = "mine"', config)
+    project.configure('live = "rsi"' if "start" in parts else 'live = "mine"', config)
     said = (
         "no answer within 0.2 seconds. If it is only slow, raise timeout_seconds in [books.mine]."
     )

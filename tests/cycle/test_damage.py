@@ -138,6 +138,8 @@ class Stalls(Strategy):
     name, version = "stalls", "1"
 
     def decide(self, moment):
+        if len(moment.book.curve) < 2:  # The checks before the backtest.
+            return Decision("hold", "")
         Path("draft").write_text(str(os.getpid()))
         Path("draft").rename("stalled")
         time.sleep(60)

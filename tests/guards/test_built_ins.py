@@ -45,6 +45,14 @@ def test_a_stop_on_a_hold_rises_and_a_lower_one_is_refused(trader):
         assert fills(trader)[-1] == (ISO[5], "sell", 100, 95)
 
 
+@pytest.mark.parametrize(("guard", "stop"), [("", 97), ("[guards.trailing_stop]\npct = 2", 98)])
+def test_a_stop_on_a_partial_sale_protects_the_rest(trader, guard, stop):
+    trader.bars["A"] = make_bars([100, 100, 100])
+    follow(trader, {0: BUY, 1: SELL._replace(size_pct=10, stop=97)}, guard)
+    trader.backtest()
+    assert Decimal(trader.results.status()["books"][0]["positions"][0]["stop"]) == stop
+
+
 def test_a_trailing_stop_follows_the_highest_close_and_is_scored_where_it_fires(trader):
     trader.bars["A"] = make_bars([105, 100, 110, 120, 115, 100, 90, 90])
     follow(trader, {0: BUY}, "[guards.trailing_stop]\npct = 10")

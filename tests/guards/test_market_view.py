@@ -12,6 +12,7 @@ from support.yahoo_server import YahooServer
 from trader_core import Decision, Strategy
 from trader_core.research import Project
 from trader_core.testing import answer, flat_bars, make_bars
+from trader_plugins.feeds.files import FilesFeed
 
 DAYS = flat_bars(260).dates.tolist()
 FILES = '[data]\nbars = "files"\n[feeds.files]\nbars = "prices"\n'
@@ -64,7 +65,8 @@ def test_a_rule_book_builds_a_news_feed_only_if_it_asks(project):
     [
         "symbol,known_at,EPS,code,note\nA,2020-01-02,($1234.5),007,up\nA,2020-01-03,,1,\n"
         "B,2020-01-02,9,9,9\nA,2020-01-06,5,5,same day\nA,,1,1,undated\n",
-        "\ufeffMy table\r\n\r\nTicker;Known At;EPS;code;note\r\na;02.01.2020;\u22121.234,50;007;up\r\n"
+        "\ufeffMy table\r\n\r\nTicker;Known At;EPS;code;note\r\n"
+        "a;02.01.2020;\u22121.234,50;007;up\r\n"
         "A;03.01.2020;n/a;1;\r\nA;31.01.2020;5;5;later\r\n",
     ],
 )
@@ -101,6 +103,17 @@ def test_a_bad_table_stops_the_run_before_anything_is_written(project, text, mes
     assert message in project.run(DAYS[2], exits=2).stderr
     assert not project.journal.exists()
     assert message in " ".join(c["detail"] for c in project.json("doctor", exits=1)["checks"])
+
+
+def test_each_column_of_a_table_is_read_by_itself(project):
+    project.write(
+        "facts.csv",
+        'known_at,eps,parts,name,debt\n2020-01-02,1.234,"1,2",3M,$(1.50)\n'
+        '2020-01-03,2.5,"3,4",Intel,2.1T\n2020-01-06,,"5,6",Apple,',
+    )
+    config = FilesFeed.Config(tables={"facts": project.folder / "facts.csv"})
+    rows = [(row["eps"], row["name"], row["debt"]) for row in FilesFeed(config).table("facts")]
+    assert rows == [(1.234, "3M", -1.5), (2.5, "Intel", 2.1e12), (None, "Apple", None)]
 
 
 def test_sectors_come_from_a_file_or_from_yahoo(project):

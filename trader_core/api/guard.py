@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from trader_core.api.decision import Decision
 from trader_core.api.plugin import Plugin
-from trader_core.api.strategy import Moment
+from trader_core.api.strategy import MIN_WARMUP, Moment
 
 
 class Guard(Plugin):
@@ -16,6 +16,11 @@ class Guard(Plugin):
 
     uses: ClassVar[Sequence[str]] = ()
     """Which of `earnings`, `news`, `analyst` and `sectors` it needs, to warn if one is not set."""
+
+    @property
+    def warmup(self) -> int:
+        """How many earlier bars of a symbol it reads. At least 300 are given, if they exist."""
+        return MIN_WARMUP
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
         """Return the decision as it is, or a safer one with your reason.

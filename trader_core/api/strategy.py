@@ -101,9 +101,9 @@ class Strategy(Plugin):
         return "\n".join(f"{name}: {fmt.number(value)}" for name, value in readings.items())
 
 
-def warmup_of(strategy: Strategy) -> int:
-    """Return how many earlier bars to give a strategy. Raise if its `warmup` is no such number."""
-    warmup: object = strategy.warmup
+def warmup_of(plugin: Plugin) -> int:
+    """Return how many earlier bars to give a plugin. Raise if its `warmup` is no such number."""
+    warmup: object = plugin.warmup  # type: ignore[attr-defined]
     if callable(warmup):
         raise TypeError("warmup is a method. Put @property above it")
     if not isinstance(warmup, Real) or not float(warmup) <= MAX_WARMUP:

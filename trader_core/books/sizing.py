@@ -64,6 +64,8 @@ def place_orders(
             proposal.outcome, proposal.detail = "blocked", "min_confidence"
         elif decision.action == "sell":
             _sell(book, gate, proposal)
+            if decision.stop is not None:
+                _raise_stop(book, proposal, decision.stop)
         else:
             buys.append(proposal)
         for change in proposal.changes:

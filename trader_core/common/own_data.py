@@ -71,7 +71,7 @@ def _reads_data(name: Any, mode: object = None, flags: int = os.O_RDONLY) -> boo
     """Leave out what is only written, and the files of Python, its libraries and the system."""
     path = Path(text := os.fsdecode(name))
     return not (
-        flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
+        flags & (os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL)
         or text == ":memory:"
         or text.endswith(_CODE)
         or text.startswith((*_SYSTEM, str(Path(os.__file__).parent)))

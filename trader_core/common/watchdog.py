@@ -5,10 +5,12 @@ Elsewhere, and on Windows, the work gets a thread, which is left behind if it ha
 """
 
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
-from typing import TypeVar
+from types import FrameType
+from typing import Any, TypeVar
 
 from trader_core.api.errors import ServiceError
 from trader_core.common.deadlines import in_background
@@ -37,7 +39,7 @@ pulse = _Pulse()
 
 class _Watch:
     def __init__(self) -> None:
-        self._calls, self._looks = pulse.calls, 0
+        self._calls, self._looks, self.has_rung = pulse.calls, 0, False
 
     def has_stalled(self) -> bool:
         self._looks = self._looks + 1 if pulse.calls == self._calls else 0
@@ -57,18 +59,23 @@ def watched(seconds: float, work: Callable[[], T]) -> T:
             if watch.has_stalled():
                 raise Hung(seconds)
         return future.result()
-    if _alarmed:
-        return work()
+    tracer = sys.gettrace()
     try:
         _alarmed.append(watch)
-        signal.setitimer(signal.ITIMER_REAL, every, every)
+        if len(_alarmed) == 1:
+            signal.setitimer(signal.ITIMER_REAL, every, every)
         try:
-            return work()
+            result = work()
         finally:
-            _alarmed.clear()
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            _alarmed.pop()
+            if not _alarmed:
+                signal.setitimer(signal.ITIMER_REAL, 0)
     except _Interrupt:
-        raise Hung(seconds) from None
+        watch.has_rung = True
+    if watch.has_rung:  # Also if the plugin has caught the interrupt, and answered after all.
+        sys.settrace(tracer)
+        raise Hung(seconds)
+    return result
 
 
 def _has_the_alarm() -> bool:
@@ -83,6 +90,21 @@ def _has_the_alarm() -> bool:
     return handler is _ring or handler is signal.SIG_DFL
 
 
-def _ring(*_: object) -> None:
-    if _alarmed and _alarmed[0].has_stalled():
+def _ring(_: int, frame: FrameType | None) -> None:
+    """The innermost work is to blame, as when a strategy asks what its guards allow."""
+    if not _alarmed:
+        return
+    watch = _alarmed[-1]
+    if watch.has_rung:  # A bare `except` has caught the last one, so interrupt that clause too.
+        sys.settrace(lambda *_: None)
+        while frame and frame.f_code is not watched.__code__:
+            frame.f_trace, frame = _interrupt_the_next_line, frame.f_back
+    if watch.has_rung or watch.has_stalled():
+        watch.has_rung = True
         raise _Interrupt
+
+
+def _interrupt_the_next_line(frame: FrameType, event: str, _: object) -> Any:
+    if event == "line" and not frame.f_globals.get("__name__", "").startswith("trader_core."):
+        raise _Interrupt
+    return _interrupt_the_next_line

@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.guard import Guard
+from trader_core.api.plugin import Settings
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.common.json_text import digest, dump
+from trader_core.common.watchdog import Hung, watched
 from trader_core.config.factory import Factory
+from trader_core.config.file import Place
 from trader_core.config.likes import merged
 from trader_core.config.registry import PluginError
 from trader_core.config.schema import (
     BookOptions,
     BookTable,
 )
-from trader_core.config.setup import BookSetup, ModelBookSetup
+from trader_core.config.setup import BookSetup, ModelBookSetup, stopped
 from trader_core.prompt.template import Template
 
 
@@ -50,9 +54,7 @@ class BookFactory(Factory):
         if book not in self.tables.books:
             raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
         place, (kind, keys, _) = ["books", book], self._book_table(book)
-        strategy: Strategy = self._build(kind, keys, place, BookTable, BookOptions)
-        with self._starting(kind, place):
-            warmup_of(strategy)
+        strategy: Strategy = self._start(book, kind, keys, place, BookTable, BookOptions)
         return strategy
 
     def guards(self, book: str) -> list[Guard]:
@@ -62,7 +64,7 @@ class BookFactory(Factory):
             place = ["books", book, "guards", name] if name in own else ["guards", name]
             kind = self._find("guard", name, place)
             if keys is not False:
-                guards.append(self._build(kind, {} if keys is True else keys, place))
+                guards.append(self._start(book, kind, {} if keys is True else keys, place))
         return guards
 
     def lacks_of(self, guards: Sequence[Guard]) -> list[str]:
@@ -86,6 +88,25 @@ class BookFactory(Factory):
             del names[name]
         return Template(strategy, [self.slot(name, ["books", book, "sections"]) for name in names])
 
+    def _start(
+        self,
+        book: str,
+        kind: type[Any],
+        keys: dict[str, Any],
+        place: Place,
+        *tables: type[Settings],
+    ) -> Any:
+        """Build a strategy or a guard, within its book's time limit."""
+        seconds = self._book_table(book)[2].timeout_seconds
+        try:
+            plugin = watched(seconds, partial(self._build, kind, keys, place, *tables))
+        except Hung as error:
+            message = stopped(kind.stamp(), error, book)
+            raise PluginError(self.config.locate(place, message)) from None
+        with self._starting(kind, place):
+            warmup_of(plugin)
+        return plugin
+
     def _books(
         self, names: Sequence[str], tolerated: type[InputError]
     ) -> tuple[list[BookSetup], dict[str, InputError]]:
@@ -105,10 +126,10 @@ class BookFactory(Factory):
         source = self.registry.entries["strategy", self.tables.books[name].strategy][0].source
         package = f" of {source.distribution} {source.version}" if source.version else ""
         version = strategy.stamp() + package
-        options = self._book_table(name)[2]
+        options, guards = self._book_table(name)[2], self.guards(name)
         return BookSetup(
-            name, strategy, self.limits(name), warmup_of(strategy), version,
-            options.schedule == "weekly", self.guards(name), options.timeout_seconds,
+            name, strategy, self.limits(name), max(map(warmup_of, [strategy, *guards])), version,
+            options.schedule == "weekly", guards, options.timeout_seconds,
         )  # fmt: skip
 
     def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:

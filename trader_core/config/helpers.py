@@ -18,16 +18,17 @@ class _Helpers:
 
     def __init__(self) -> None:
         self._folders: dict[Path, None] = {}
-        self._found: set[str] = set()
+        self._found: dict[str, Path] = {}
 
     def forget(self) -> None:
         """Have them imported again, from the folders that are named next."""
-        for name in [name for name in sys.modules if name.partition(".")[0] in self._found]:
-            del sys.modules[name]
-        self._found.clear()
+        self._drop(set(self._found))
         self._folders.clear()
 
     def look_in(self, folder: Path) -> None:
+        """This folder's modules go before those of the same name in an earlier one."""
+        self._drop({n for n, home in self._found.items() if home != folder and _find(folder, n)})
+        self._folders.pop(folder, None)
         self._folders[folder] = None
         if self not in sys.meta_path:
             sys.meta_path.append(self)
@@ -36,11 +37,21 @@ class _Helpers:
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
         for folder in reversed(self._folders) if path is None else ():
-            spec = FileFinder(str(folder), (_Fresh, [".py"])).find_spec(name)
-            if spec and (spec.loader or any((folder / name).glob("*.py"))):
-                self._found.add(name)
+            if spec := _find(folder, name):
+                self._found[name] = folder
                 return spec
         return None
+
+    def _drop(self, names: set[str]) -> None:
+        for name in [name for name in sys.modules if name.partition(".")[0] in names]:
+            del sys.modules[name]
+        for name in names:
+            del self._found[name]
+
+
+def _find(folder: Path, name: str) -> ModuleSpec | None:
+    spec = FileFinder(str(folder), (_Fresh, [".py"])).find_spec(name)
+    return spec if spec and (spec.loader or any((folder / name).glob("*.py"))) else None
 
 
 helpers = _Helpers()

@@ -157,7 +157,7 @@ class Registry:
         return [*map(str, self.errors), *filter(None, conflicts)]
 
     def _add(self, source: Source) -> None:
-        module = on_behalf_of(source.load, source.load) if source.local else source.load()
+        module = source.load() if source.built_in else on_behalf_of(source.load, source.load)
         if (version := getattr(module, "trader_api", API_VERSION)) != API_VERSION:
             raise PluginError(f"it needs plugin API {version!r}; this core has API {API_VERSION}.")
         hooks = _hooks_of(module)
@@ -180,7 +180,7 @@ class Registry:
         ]
         for entry in entries:
             key = entry.kind, entry.plugin.name
-            if source.local:
+            if not source.built_in:
                 pass_on(source.load, entry.plugin)
             claims = [*self.entries.get(key, []), entry]
             # A user's plugin wins, so that a new built-in can never take its name.

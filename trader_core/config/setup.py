@@ -145,3 +145,10 @@ class Setup:
     @property
     def warmup(self) -> int:
         return max([self.market.prompt_warmup, *(book.warmup for book in self.books)])
+
+
+def stopped(stamp: str, cause: Exception, book: str) -> str:
+    return (
+        f"{stamp} was stopped: {cause}. If it is only slow, raise "
+        f"timeout_seconds in [books.{book}]."
+    )

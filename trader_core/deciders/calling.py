@@ -9,7 +9,7 @@ from trader_core.api.feed import AsOf
 from trader_core.api.plugin import Plugin
 from trader_core.common.own_data import on_behalf_of
 from trader_core.common.watchdog import Hung, watched
-from trader_core.config.setup import BookSetup
+from trader_core.config.setup import BookSetup, stopped
 
 T = TypeVar("T")
 
@@ -32,8 +32,5 @@ class Caller:
             try:
                 return watched(self._book.timeout_seconds, partial(on_behalf_of, owner, work))
             except Hung as error:
-                self._hang = (
-                    f"{self._plugin.stamp()} was stopped: {error}. If it is only slow, raise "
-                    f"timeout_seconds in [books.{self._book.name}]."
-                )
+                self._hang = stopped(self._plugin.stamp(), error, self._book.name)
         raise PluginHung(self._hang)

@@ -138,7 +138,7 @@ def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:
 def safer(
     name: str, before: Decision, wanted: Decision, moment: BookMoment
 ) -> Iterator[GuardChange]:
-    """Yield the parts of what a guard wants that lower risk, and a refusal of the rest."""
+    """Yield what a guard changes. Of two sizes or stops the safer holds, and a buy is refused."""
     change, position = partial(GuardChange, name), moment.position
     size, stop = wanted.size_pct or 100, wanted.stop or 0
     stop_now = max(before.stop or 0, float((position and position.stop) or 0))
@@ -149,8 +149,6 @@ def safer(
             return
         if size < (before.size_pct or 100):
             yield change("shrunk", wanted.reason, size)
-        elif size > (before.size_pct or 100):
-            yield change("refused", "A guard cannot enlarge a buy.")
         if is_higher:
             yield change("raised", wanted.reason, stop)
         return
@@ -164,8 +162,8 @@ def safer(
             yield change("raised", wanted.reason, stop)
         if to_sell > selling:
             yield change("sold", wanted.reason, to_sell)
-        elif to_sell < selling and not is_higher:
-            yield change("refused", "A guard cannot block or shrink a sale.")
+        elif selling and not to_sell and not is_higher:
+            yield change("refused", "A guard cannot block a sale.")
 
 
 def _share_sold(decision: Decision) -> float:

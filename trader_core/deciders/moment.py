@@ -108,6 +108,9 @@ def decide(strategy: Strategy, moment: BookMoment) -> Decision:
             raise ValueError("a stop that is not below the close")
     except (ValueError, OverflowError) as error:
         return Decision.faulted("invalid_decision", f"{strategy.stamp()} returned {error}.")
+    if decision.stop and decision.action == "sell":
+        leaves_shares = (decision.size_pct or 100) < 100
+        return decision if leaves_shares and decision.stop < close else decision._replace(stop=None)
     return decision
 
 

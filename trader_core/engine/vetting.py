@@ -18,17 +18,21 @@ from trader_core.engine.market_data import MarketData
 _SYMBOLS_CHECKED, _LONGEST_ODD_SERIES = 5, 30
 
 
+def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
+    """Return one for each of the few symbols with the most bars."""
+    prices = {s: p for s in data.universe if (p := data.snapshot.prices.get(s)) and len(p.bars)}
+    longest = sorted(prices, key=lambda symbol: -len(prices[symbol].bars))[:_SYMBOLS_CHECKED]
+    usable, market_on = dict.fromkeys(days), cache(data.at_close)
+    return [
+        Bench(s, prices[s].seen_on(len(prices[s].bars) - 1), usable, market_on) for s in longest
+    ]
+
+
 def honest_books(
     books: Sequence[BookSetup], data: MarketData, days: Sequence[date], problems: Problems
 ) -> list[BookSetup]:
     """Leave out those with a plugin that cheats or hangs, and warn of lesser flaws."""
-    prices = {s: p for s in data.universe if (p := data.snapshot.prices.get(s)) and len(p.bars)}
-    longest = sorted(prices, key=lambda symbol: -len(prices[symbol].bars))[:_SYMBOLS_CHECKED]
-    usable, market_on = dict.fromkeys(days), cache(data.at_close)
-    benches = [
-        Bench(s, prices[s].seen_on(len(prices[s].bars) - 1), usable, market_on) for s in longest
-    ]
-    as_of = data.calendar.at_close(days[0])
+    benches, as_of = benches_of(data, days), data.calendar.at_close(days[0])
 
     def is_honest(plugin: Strategy | Guard, book: BookSetup) -> bool:
         try:
@@ -60,6 +64,5 @@ def _findings(plugin: Strategy | Guard, benches: Sequence[Bench]) -> tuple[Cheat
     with suppress(Exception, SystemExit):
         fresh = type(plugin)(plugin.config)
         flaws.append(error_on_odd_bars(fresh, benches[0], _LONGEST_ODD_SERIES))
-        if isinstance(fresh, Strategy):
-            flaws.append(dependence_on_old_bars(fresh, benches[0]))
+        flaws.append(dependence_on_old_bars(fresh, benches[0]))
     return None, list(filter(None, flaws))

@@ -49,11 +49,15 @@ class MarketView:
 
     @cached_property
     def for_strategies(self) -> Market:
-        return CutMarket(self, None)
+        return self.cut(None)
 
     @cached_property
     def for_sections(self) -> Market:
-        return CutMarket(self, self.stage.shown_from)
+        return self.cut(self.stage.shown_from)
+
+    def cut(self, first: date | None) -> Market:
+        """Return the market with no bar before that day."""
+        return CutMarket(self, first)
 
     def feeds_of(self, symbol: str) -> SymbolFeeds:
         feeds = self.feeds.of(symbol)
@@ -101,9 +105,9 @@ class CutMarket:
         return self._view.stage.watched
 
     def bars(self, symbol: str) -> Bars:
-        universe = self._view.universe
-        symbol = symbol if symbol in universe else canonical_symbol(symbol)
-        if symbol not in universe and symbol != self.benchmark and symbol not in self.watched:
+        loaded = self._view.snapshot.column
+        symbol = symbol if symbol in loaded else canonical_symbol(symbol)
+        if symbol not in loaded and symbol != self.benchmark and symbol not in self.watched:
             raise InputError(f'{symbol} is not loaded. Add watch = ["{symbol}"] to [universe].')
         return self._view.bars(symbol, self._shown_from)
 

@@ -180,7 +180,7 @@ class _Invented(CutMarket):
         if symbol == SYMBOL:
             return own
         whole = self._view.snapshot.prices[SYMBOL].bars
-        return _walk(len(whole), symbol)[: len(own)]
+        return _walk(len(whole), symbol).until(self._view.day)[-len(own) :]
 
     def sector(self, symbol: str) -> str:
         return _SECTOR
@@ -194,9 +194,13 @@ def _walk(days: int, symbol: str) -> Bars:
     return random_walk(days, seed=zlib.crc32(symbol.encode()))
 
 
+class _WithAnySymbol(MarketView):
+    def cut(self, first: date | None) -> Market:
+        return _Invented(self, first)
+
+
 def _with_any_symbol(view: MarketView) -> MarketView:
-    view.for_sections = view.for_strategies = _Invented(view, None)
-    return view
+    return _WithAnySymbol(view.stage, view.feeds)
 
 
 def made_up_benches(days: int, count: int) -> list[Bench]:

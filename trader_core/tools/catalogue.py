@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -22,7 +21,7 @@ from trader_core.prompt.sections import sample_block
 from trader_core.prompt.template import Slot
 from trader_core.testing.checks import build, run_checks
 from trader_core.testing.checks.contracts import Probe
-from trader_core.tools.own_contexts import own_contexts
+from trader_core.tools.own_market import OwnMarket
 
 Row = dict[str, Any]
 _SECTION_SECONDS = 10
@@ -210,9 +209,8 @@ class Catalogue:
             return only(False, describe(error))
 
         probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60, orders=orders)
-        probe = replace(
-            probe, contexts=partial(own_contexts, self.builder, may_call_services=named)
-        )
+        own = OwnMarket(self.builder, may_call_services=named)
+        probe = replace(probe, contexts=own.contexts, benches=own.benches)
         if kind == "section" and self.builder and (table := self.builder.tables.sections.get(name)):
             probe = replace(probe, seconds=table.timeout_seconds)
         if kind == "feed":

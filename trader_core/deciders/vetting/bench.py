@@ -10,6 +10,7 @@ import numpy as np
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Limits
 from trader_core.api.guard import Guard
+from trader_core.api.market import Market
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO, Book, Position
@@ -25,6 +26,8 @@ Case = tuple[int, bool]
 """A row of the bars, and whether the symbol is held."""
 
 _CASH, _SHARES, _HELD_FOR = Decimal(100_000), Decimal(10), 5
+_PAID = (1, 1, 1, 1.6, 0.6)
+"""By turns, so that the plugin also meets a large loss and a large gain."""
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
 
@@ -34,6 +37,8 @@ class Bench(NamedTuple):
     days: Mapping[date, object]
     """The days on which `market_on` works."""
     market_on: Callable[[date], MarketView]
+    depth: int | None = None
+    """The plugin sees only this many earlier bars, of any symbol."""
 
     def with_bars(self, bars: Bars) -> "Bench":
         return self._replace(bars=bars)
@@ -43,11 +48,13 @@ class Bench(NamedTuple):
         return read_study(plugin if isinstance(plugin, Strategy) else Strategy(), self.bars)
 
     def cases(self, study: Readings, most: int, first: int = 0) -> list[Case]:
-        """Return the first days from row `first` on which the core would ask, flat and held."""
-        cases: list[Case] = []
+        """Return days on which the core would ask, flat and held, spread from row `first` on."""
+        cases, start, end = list[Case](), min(self.days), max(self.days)
         for held, mask in ((False, study.entries), (True, study.exits)):
             rows = first + np.flatnonzero(mask[first:])
-            rows = rows[self.bars.dates[rows] >= np.datetime64(next(iter(self.days)))][:most]
+            dates = self.bars.dates[rows]
+            rows = rows[(dates >= np.datetime64(start)) & (dates <= np.datetime64(end))]
+            rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
             cases += [(row, held) for row in rows.tolist() if self.bars.day(row) in self.days]
         return cases
 
@@ -58,16 +65,23 @@ class Bench(NamedTuple):
 
     def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> BookMoment:
         bars, close, entered = self.bars, self.bars.close.item(row), max(row - _HELD_FOR, 0)
-        paid = to_price(bars.close.item(entered))
+        paid = to_price(bars.close.item(entered) * _PAID[row % len(_PAID)])
         position = Holding(_SHARES, paid, None, bars.day(entered)) if held else None
         day = made_up_day(self.market_on(bars.day(row)), self.symbol, close, position, _CASH)
         moment = _BenchMoment(day, self.symbol, close, columns, row, _BUY)
-        moment.shown = bars[: row + 1]
+        first = 0 if self.depth is None else max(row - self.depth, 0)
+        moment.shown = bars[first : row + 1]
+        moment.shown_market = day.market.cut(bars.day(first) if first else None)
         return moment
 
 
 class _BenchMoment(BookMoment):
     shown: Bars
+    shown_market: Market
+
+    @property
+    def market(self) -> Market:
+        return self.shown_market
 
     @property
     def bars(self) -> Bars:

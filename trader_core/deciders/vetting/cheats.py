@@ -16,7 +16,7 @@ from trader_core.deciders.vetting.state import State, draws
 
 T = TypeVar("T")
 
-_DAYS, _REPEATS, _CUTS = 30, 12, 8
+_DAYS, _REPEATS, _CUTS = 60, 12, 8
 
 
 class Cheat(NamedTuple):
@@ -28,6 +28,7 @@ def find_cheat(original: Strategy | Guard, benches: Sequence[Bench]) -> Cheat | 
     """Try a new instance, so that the one which will trade has seen nothing."""
     plugin, bench = type(original)(original.config), benches[0]
     untouched = State(plugin)
+    untouched.clear_caches()
     if cheat := _unrepeatable(plugin, "study", lambda _: bench.study(plugin), _same_study):
         return cheat
     study = bench.study(plugin)
@@ -68,7 +69,8 @@ def _unrepeatable(
         return Cheat(
             "chance",
             f"{plugin.stamp()} depends on chance: `{method}` draws random numbers or reads the "
-            "clock, so no two backtests would agree. Seed a generator from the symbol and the day.",
+            "clock, so no two backtests would agree. Seed a generator with text, as in "
+            'random.Random(f"{moment.symbol} {moment.day}").',
         )
     return Cheat(
         "hidden_state",
@@ -89,7 +91,7 @@ def _hands_over(strategy: Strategy, bench: Bench, study: Readings, untouched: St
         if bench.answers(strategy, study, cases) != usual:
             return True
     backwards = Bars(bars.dates, *(column[::-1] for column in bars.columns()))
-    for other in (*(bars[: row + 1] for row, _ in cases[:_CUTS]), backwards):
+    for other in (*(bars[: row + 1] for row, _ in cases[:: len(cases) // _CUTS + 1]), backwards):
         try:
             bench.with_bars(other).study(strategy)
         except Exception:

@@ -12,23 +12,24 @@ from trader_core.deciders.vetting.lookahead import differences
 COMPARED_DAYS = 100
 
 
-def dependence_on_old_bars(strategy: Strategy, long: Bench) -> str | None:
-    warmup, recent = warmup_of(strategy), slice(-COMPARED_DAYS, None)
+def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
+    warmup, recent = warmup_of(plugin), slice(-COMPARED_DAYS, None)
     if len(long.bars) <= warmup + COMPARED_DAYS:
         return None
     advice = (
         f"changes with bars more than {warmup} days back, so two feeds would trade differently. "
         f"Use a rolling window, or return more from the `warmup` property, such as {5 * warmup}."
     )
-    short = long.with_bars(long.bars[-warmup - COMPARED_DAYS :])
-    studies = long.study(strategy), short.study(strategy)
-    for name, _ in differences(*studies, recent, recent, tolerance=1e-4):
+    study, short = long.study(plugin), long.with_bars(long.bars[-warmup - COMPARED_DAYS :])
+    for name, _ in differences(study, short.study(plugin), recent, recent, tolerance=1e-4):
         return f"Its {name!r} {advice}"
-    cases, shift = short.cases(studies[1], COMPARED_DAYS, warmup), len(long.bars) - len(short.bars)
-    with_long = long.answers(strategy, studies[0], [(row + shift, held) for row, held in cases])
-    with_short = short.answers(strategy, studies[1], cases)
-    same = [one.action for one in with_long] == [one.action for one in with_short]
-    return None if same else f"What `decide` answers {advice}"
+    cases = long.cases(study, COMPARED_DAYS, warmup)
+    with_all, with_few = (
+        [answer.action for answer in bench.answers(plugin, study, cases)]
+        for bench in (long, long._replace(depth=warmup))
+    )
+    method = "decide" if isinstance(plugin, Strategy) else "review"
+    return None if with_all == with_few else f"What `{method}` answers {advice}"
 
 
 def error_on_odd_bars(plugin: Strategy | Guard, bench: Bench, longest: int) -> str | None:

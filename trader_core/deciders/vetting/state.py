@@ -1,41 +1,45 @@
-"""Notices what a plugin changes on itself, on its class and in its module, and what it draws."""
+"""Notices what a plugin changes on itself and in its own modules, and what it draws."""
 
 import random
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from itertools import islice
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from trader_core.api.plugin import Plugin
 
-_CONTAINERS = (dict, list, set)
+_CONTAINERS = (dict, list, set, deque)
+_MOST_MEMBERS_OPENED = 1000
 
 
 class State:
-    """A plugin's variables as they stand when this is made."""
+    """A plugin's variables, and all that they hold, as they stand when this is made."""
 
     def __init__(self, plugin: Plugin) -> None:
-        self._plugin = plugin
-        self._was = {
-            key: (value, copy(value) if isinstance(value, _CONTAINERS) else value)
-            for key, value in self._variables()
-        }
+        kinds = [k for k in type(plugin).__mro__[:-1] if not _is_the_cores(k.__module__)]
+        modules = [module for kind in kinds if (module := sys.modules.get(kind.__module__))]
+        self._homes = {_home(module) for module in modules}
+        self._reached = list(self._reach([plugin, *kinds, *modules]))
+        self._was = [(one, _members(one)) for one in self._reached]
+        self._copies = [(one, copy(one)) for one in self._reached if isinstance(one, _CONTAINERS)]
 
     def has_changed(self) -> bool:
-        now = dict(self._variables())
-        return now.keys() != self._was.keys() or any(
-            now[key] is not value or _members(value) != _members(saved)
-            for key, (value, saved) in self._was.items()
-        )
+        return any(_ids(_members(one)) != _ids(members) for one, members in self._was)
 
     @contextmanager
     def restored(self) -> Iterator[None]:
         """Give its dicts, lists and sets their old contents for a while."""
         changed = [
-            (v, old, copy(v)) for v, old in self._was.values() if _members(v) != _members(old)
+            (one, old, copy(one))
+            for one, old in self._copies
+            if _ids(_members(one)) != _ids(_members(old))
         ]
         for container, old, _ in changed:
             _fill(container, old)
@@ -45,13 +49,27 @@ class State:
             for container, _, new in changed:
                 _fill(container, new)
 
-    def _variables(self) -> Iterator[tuple[tuple[int, str], Any]]:
-        kinds = [k for k in type(self._plugin).__mro__[:-1] if not _is_the_cores(k.__module__)]
-        modules = filter(None, (sys.modules.get(kind.__module__) for kind in kinds))
-        for owner in (self._plugin, *kinds, *modules):
-            for name, value in vars(owner).items():
-                if not name.startswith("__"):
-                    yield (id(owner), name), value
+    def clear_caches(self) -> None:
+        """What another plugin has read into a shared cache, this one must then read itself."""
+        for one in self._reached:
+            if hasattr(type(one), "cache_clear"):
+                one.cache_clear()
+
+    def _reach(self, found: list[Any]) -> Iterator[Any]:
+        seen = set(map(id, found))
+        for one in found:  # It grows meanwhile.
+            yield one
+            near = [*islice(_members(one), _MOST_MEMBERS_OPENED), _module_of(one)]
+            for other in near:
+                if id(other) not in seen and self._is_own(other):
+                    seen.add(id(other))
+                    found.append(other)
+
+    def _is_own(self, value: object) -> bool:
+        if isinstance(value, (*_CONTAINERS, tuple)):
+            return True
+        module = _module_of(value)
+        return bool(module and _home(module) in self._homes and not _is_the_cores(module.__name__))
 
 
 def draws() -> object:
@@ -64,13 +82,31 @@ def _is_the_cores(module: str) -> bool:
     return module.partition(".")[0] == "trader_core"
 
 
-def _members(value: object) -> list[int]:
-    if isinstance(value, set):
-        return sorted(map(id, value))
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return list(map(id, items))
+def _module_of(value: Any) -> ModuleType | None:
+    if isinstance(value, ModuleType):
+        return value
+    is_named = isinstance(value, type | FunctionType) or hasattr(type(value), "cache_clear")
+    return sys.modules.get((value if is_named else type(value)).__module__)
+
+
+def _home(module: ModuleType) -> object:
+    """Return its package or, if it has none, the folder that it shares with its helpers."""
+    names = vars(module)
+    if package := names.get("__package__"):
+        return package.partition(".")[0]
+    return Path(file).parent if (file := names.get("__file__")) else module.__name__
+
+
+def _members(value: Any) -> list[object]:
+    if isinstance(value, (*_CONTAINERS, tuple)):
+        return list(value.values() if isinstance(value, dict) else value)
+    return [one for name, one in getattr(value, "__dict__", {}).items() if name[:2] != "__"]
+
+
+def _ids(members: Iterable[object]) -> list[int]:
+    return sorted(map(id, members))
 
 
 def _fill(container: Any, contents: Any) -> None:
     container.clear()
-    (container.extend if isinstance(container, list) else container.update)(contents)
+    (container.update if isinstance(container, dict | set) else container.extend)(contents)

@@ -62,14 +62,14 @@ def build(kind: type[Plugin]) -> Plugin:
 def _checks(plugin: Plugin, probe: Probe) -> Iterator[Check]:
     match plugin:
         case ModelStrategy():
-            yield from behaviour_checks(plugin)
+            yield from behaviour_checks(plugin, probe)
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
         case Strategy():
-            yield from behaviour_checks(plugin)
+            yield from behaviour_checks(plugin, probe)
             block = section_of(type(plugin))(plugin.config)
             yield from ((f"its block: {name}", work) for name, work in section_checks(block, probe))
         case Guard():
-            yield from behaviour_checks(plugin)
+            yield from behaviour_checks(plugin, probe)
         case Section():
             yield from section_checks(plugin, probe)
         case Feed():

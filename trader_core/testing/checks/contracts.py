@@ -20,6 +20,7 @@ from trader_core.api.feed import Feed, Headline, Ratings
 from trader_core.api.model import Model, Price, Reply, Request
 from trader_core.api.section import Context
 from trader_core.api.symbols import canonical_symbol
+from trader_core.deciders.vetting.bench import Bench
 from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.screening import Screening
 from trader_core.testing.builders import close_of
@@ -38,6 +39,8 @@ class Probe:
     """What a feed is asked for."""
     contexts: Callable[[], Iterable[Context]] = tuple
     """The user's own data, for a section that finds nothing in made-up data."""
+    benches: Callable[[], list[Bench]] = list
+    """The same, for a strategy or a guard."""
 
 
 def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:

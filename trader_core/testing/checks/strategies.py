@@ -18,6 +18,7 @@ from trader_core.deciders.vetting.flaws import (
     error_on_odd_bars,
 )
 from trader_core.deciders.vetting.lookahead import find_lookahead
+from trader_core.testing.checks.contracts import Probe
 from trader_core.testing.checks.results import Check, Failed, NotTested, remedy
 from trader_core.testing.markets import made_up_benches
 
@@ -29,11 +30,16 @@ _DECISIONS = {
 """By whether the symbol is held."""
 
 
-def behaviour_checks(plugin: Strategy | Guard) -> Iterator[Check]:
+def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
     """Once a cheat is found, the other checks would only blame it for something else."""
-    warmup = warmup_of(plugin) if isinstance(plugin, Strategy) else MIN_WARMUP
+    warmup = warmup_of(plugin)
     benches = cache(lambda: made_up_benches(max(warmup + 700, 3 * warmup + COMPARED_DAYS), _WALKS))
-    cheat = cache(lambda: _cheat(plugin, benches()))
+    own = cache(lambda: on_behalf_of(None, probe.benches)[:1])
+    cheat = cache(lambda: _cheat(plugin, benches()) or _own_cheat(plugin, own()))
+
+    def error() -> str | None:
+        errors = (error_on_odd_bars(plugin, b, _LONGEST_ODD_SERIES) for b in benches()[:1] + own())
+        return next(filter(None, errors), None)
 
     def check(code: str | None, find: Callable[[], str | None] = lambda: None) -> None:
         if found := on_behalf_of(type(plugin), cheat):
@@ -47,14 +53,11 @@ def behaviour_checks(plugin: Strategy | Guard) -> Iterator[Check]:
     yield "no hidden state", partial(check, "hidden_state")
     if isinstance(plugin, Strategy):
         yield "no look-ahead", partial(check, "look_ahead")
-        old_bars = partial(_first, partial(dependence_on_old_bars, plugin), benches)
-        yield "no dependence on history past its warm-up", partial(check, None, old_bars)
     else:
         yield "only lowers risk", partial(check, None, lambda: _added_risk(plugin, benches()[0]))
-    yield (
-        "no error, even on short and flat series",
-        partial(check, None, lambda: error_on_odd_bars(plugin, benches()[0], _LONGEST_ODD_SERIES)),
-    )
+    old_bars = partial(_first, partial(dependence_on_old_bars, plugin), benches)
+    yield "no dependence on history past its warm-up", partial(check, None, old_bars)
+    yield "no error, even on short and flat series", partial(check, None, error)
     yield "all its data comes through the core", partial(_no_own_data, plugin)
 
 
@@ -64,6 +67,10 @@ def _cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
     days = len(bars := benches[0].bars)
     message = find_lookahead(plugin, bars, range(days - 200, days))
     return Cheat("look_ahead", message) if message else None
+
+
+def _own_cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
+    return find_cheat(plugin, benches) if benches else None
 
 
 def _first(find: Callable[[Bench], str | None], benches: Callable[[], list[Bench]]) -> str | None:

@@ -16,7 +16,7 @@ from trader_plugins.feeds.files.table import Table
 _BLANK = r"(?i)^[\s\pZ]*(|nan|null|none|na|#?n/a|\p{Pd}+)[\s\pZ]*$"
 _CURRENCY = r"(?i:(US|HK|[ACR])?\p{Sc}|USD|EUR|GB[PX]|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"
 _PADDING = rf"^([\s\pZ]|{_CURRENCY})+|([\s\pZ]|{_CURRENCY})+$"
-_SCALES = {"K": "e3", "M|Mio": "e6", "B|Mrd": "e9"}
+_SCALES = {"K": "e3", "M|Mio": "e6", "B|Mrd": "e9", "T": "e12"}
 _SPACER = r"\pZ'\x{2019}"
 _GROUPING = {".": f"[,{_SPACER}]", ",": f"[.{_SPACER}]"}
 
@@ -44,26 +44,41 @@ def read_numbers(
 def numbers_among(
     table: Table, fields: Iterable[str], decimal: DecimalMark | None
 ) -> dict[str, tuple[Series, Mask]]:
-    """Return each field's numbers, and which cells are blank or a number. The rest are text."""
+    """Return each field's numbers, and which cells are blank or a number. The rest are text.
+
+    So is all of a column that is mostly text, since 3M is then a name.
+    """
     bare = {field: _with_plain_minus(table.columns[field]) for field in fields}
-    written = {field: cells for field, cells in bare.items() if field not in table.numeric}
-    mark = _shown_mark(written.values()) or decimal or ("." if table.separator == "," else None)
-    mark = mark or _immaterial_mark(table, written)
+    texts = {field for field, cells in bare.items() if _is_mostly_text(cells)}
+    written = {f: cells for f, cells in bare.items() if f not in texts | table.numeric}
+    marks = {field: own for field, cells in written.items() if (own := _shown_mark([cells]))}
+    by_default: DecimalMark | None = decimal or ("." if table.separator == "," else None)
+    shown = set[DecimalMark | None](marks.values()) or {by_default}
+    usual = (shown.pop() if len(shown) == 1 else decimal) or _immaterial_mark(
+        table, {field: cells for field, cells in written.items() if field not in marks}
+    )
     found = {}
     for field, cells in bare.items():
-        own: DecimalMark = mark if field in written else "."
-        usable = pc.and_not(
-            pc.match_substring_regex(cells, _number(own)), pc.match_substring_regex(cells, r"^0\d")
-        )
-        numbers = _to_numbers(pc.if_else(usable, cells, "nan"), own)
-        found[field] = numbers, to_numpy(usable, "uint8").view(np.bool_)
+        mark: DecimalMark = marks.get(field, usual) if field in written else "."
+        usable = matches(cells, "^nan$") if field in texts else _are_numbers(cells, mark)
+        found[field] = _to_numbers(pc.if_else(pa.array(usable), cells, "nan"), mark), usable
     return found
+
+
+def _are_numbers(cells: Cells, mark: DecimalMark) -> Mask:
+    return matches(cells, _number(mark)) & ~matches(cells, r"^0\d|\dE\d{3}$")
+
+
+def _is_mostly_text(cells: Cells) -> bool:
+    are_text = ~(_are_numbers(cells, ".") | _are_numbers(cells, ","))
+    return bool(2 * are_text.sum() > (~matches(cells, "^nan$")).sum())
 
 
 def _with_plain_minus(cells: Cells) -> Cells:
     """Read the negative numbers of accounts and of typesetters: (1.5), 1.5- and a long minus."""
-    cells = substitute(pc.utf8_normalize(cells, "NFKC"), r"^\s*(?:\((.+)\)|(.*\d)-)\s*$", r"-\1\2")
-    return _without_units(substitute(cells, r"^\s*[-\x{2212}\x{2013}]\p{Sc}?", "-"))
+    cells = substitute(pc.utf8_normalize(cells, "NFKC"), _PADDING, "")
+    cells = substitute(cells, r"^(?:\((.+)\)|(.*\d)-)$", r"-\1\2")
+    return _without_units(substitute(cells, r"^[-\x{2212}\x{2013}]\p{Sc}?", "-"))
 
 
 def _to_numbers(cells: Cells, mark: DecimalMark) -> Series:
@@ -97,7 +112,7 @@ def _read_formatted(
 
 def _without_units(cells: Cells) -> Cells:
     cells = substitute(substitute(cells, _PADDING, ""), _BLANK, "nan")
-    if matches(cells, r"(?i)[KMBod.]$").any():
+    if matches(cells, r"(?i)[KMBTod.]$").any():
         # As an exponent, 80.22M is exactly 80,220,000. As a product it would not be.
         for suffix, exponent in _SCALES.items():
             cells = substitute(cells, rf"(?i)\pZ?({suffix})\.?$", exponent)
