@@ -2,6 +2,12 @@
 
 from trader_core.api import fmt
 from trader_core.api.actions import CorporateAction
+from trader_core.api.allocation import (
+    Period,
+    PortfolioModelStrategy,
+    PortfolioMoment,
+    PortfolioStrategy,
+)
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.api.broker import (
     Account,
@@ -78,8 +84,12 @@ __all__ = [
     "OrderStatus",
     "PastDecision",
     "PendingOrder",
+    "Period",
     "Permissions",
     "Portfolio",
+    "PortfolioModelStrategy",
+    "PortfolioMoment",
+    "PortfolioStrategy",
     "Price",
     "Problem",
     "Ratings",

@@ -56,7 +56,7 @@ def _gains(
     """Return each symbol's gain between two closes, realised or not."""
 
     def worth(symbol: str, shares: float, day: str) -> float:
-        close = prices.last_close(symbol, day) if abs(shares) > 1e-9 else None
+        close = prices.share_value(symbol, day) if abs(shares) > 1e-9 else None
         return shares * close if close else 0.0
 
     gains: dict[str, float] = defaultdict(float)

@@ -9,6 +9,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.analysis import metrics
 from trader_core.analysis.pairs import Pair
@@ -61,10 +62,49 @@ class Comparison:
             return None
         prices = RecordedPrices(self.journal, [symbol])
         start, end = prices.row[self.first], prices.row[self.last]
-        if np.isnan(prices.closes[start, 0]) or not prices.followed(symbol, self.first, self.last):
+        is_foreign = symbol in self.journal.rates.load().currencies  # It has its own holidays.
+        worth = (prices.share_values if is_foreign else prices.closes)[start, 0]
+        if np.isnan(worth) or not prices.followed(symbol, self.first, self.last):
             return [], np.array([])
-        later = [row for row in range(start + 1, end + 1) if not np.isnan(prices.growth[row, 0])]
-        return [prices.days[row] for row in [start, *later]], prices.growth[later, 0] - 1
+        growth = prices.account_growth[:, 0]
+        later = [row for row in range(start + 1, end + 1) if not np.isnan(growth[row])]
+        return [prices.days[row] for row in [start, *later]], growth[later] - 1
+
+    @cached_property
+    def equal_weight(self) -> tuple[list[IsoDay], Series, int] | None:
+        """The window's days, the returns of holding the reference's symbols, and their number.
+
+        They are bought in equal parts at the first close, at no cost, and dividends are reinvested.
+        Those that have no price then, or that the journal has not followed since, are left out.
+        """
+        if not self.books:
+            return None
+        prices = self.prices
+        start, end = prices.row[self.first], prices.row[self.last]
+        universe = self.universe_of(self.books[0])[: end + 1]
+        decided = np.flatnonzero(universe.any(axis=1))
+        if not len(decided):
+            return None
+        chosen = universe[decided[max(int(decided.searchsorted(start, "right")) - 1, 0)]]
+        chosen = chosen & (prices.share_values[start] > 0)
+        for symbols in self.journal.days.symbol_lists(self.first, self.last):
+            chosen &= np.isin(list(prices.column), symbols)
+        if not chosen.any():
+            return None
+        stakes = np.nancumprod(prices.account_growth[start + 1 : end + 1, chosen], axis=0)
+        worth = np.append(1, stakes.mean(axis=1))
+        return prices.days[start : end + 1], worth[1:] / worth[:-1] - 1, int(chosen.sum())
+
+    def universe_of(self, book: Performance) -> NDArray[np.bool_]:
+        """Tell which symbols it could buy on each day on which the books decided."""
+        prices, members = self.prices, self.prices.in_universe
+        if any(segment.setup.get("universe") for segment in book.segments):
+            members, decided = members.copy(), np.asarray(members.any(axis=1, keepdims=True))
+            for segment in book.segments:
+                rows, own = slice(prices.row[segment.first], None), segment.setup.get("universe")
+                is_own = decided[rows] & np.isin(list(prices.column), own or [])
+                members[rows] = is_own if own else prices.in_universe[rows]
+        return members
 
     @property
     def earliest(self) -> IsoDay:

@@ -19,9 +19,9 @@ from trader_core.journal.journal import Journal
 def daily_holdings(
     journal: Journal, prices: RecordedPrices, book: str, days: Sequence[IsoDay]
 ) -> Iterator[tuple[IsoDay, dict[str, Decimal], list[float]]]:
-    """Yield each of these days with the shares held at its close, and their last closes.
+    """Yield each of these days with the shares held at its close, and what one of each is worth.
 
-    A close is NaN where the journal has none for that symbol so far.
+    That is NaN where the journal has none for that symbol so far.
     """
     events, held = journal.events.find(Filter([book])), dict[str, Decimal]()
     event = next(events, None)
@@ -34,7 +34,7 @@ def daily_holdings(
             event = next(events, None)
         shares = dict(sorted(held.items()))
         columns = np.array([prices.column[symbol] for symbol in shares], dtype=int)
-        yield day, shares, prices.last_closes[prices.row[day], columns].tolist()
+        yield day, shares, prices.share_values[prices.row[day], columns].tolist()
 
 
 @dataclass(slots=True)

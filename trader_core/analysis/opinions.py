@@ -39,9 +39,9 @@ class Opinions:
     """The limit that blocked it, `outranked`, or None."""
 
 
-def wanted_position(lean: ArrayLike, size_pct: ArrayLike, held: ArrayLike) -> NDArray[np.int8]:
+def wanted_position(lean: ArrayLike, in_part: ArrayLike, held: ArrayLike) -> NDArray[np.int8]:
     """A buy of what is held wants what a hold does, and so does a sale of what is not."""
-    keeps = np.where(np.equal(lean, 0), IN, np.where(np.less(size_pct, 100), TRIMMED, OUT))
+    keeps = np.where(np.equal(lean, 0), IN, np.where(in_part, TRIMMED, OUT))
     return np.where(np.equal(lean, 1), IN, np.where(held, keeps, OUT)).astype(np.int8)
 
 
@@ -74,9 +74,10 @@ def _opinions(comparison: Comparison, book: Performance, stored: list[Alike]) ->
     held = holdings(comparison.journal, prices, book.name)
     lean, as_it_is = np.zeros(held.shape, np.int8), np.where(held, np.int8(IN), np.int8(OUT))
     lean[cells] = each(lambda a: LEANS[a.action], int)
-    asked = _deciding(comparison, book)[:, None] & (prices.in_universe | held) & (prices.closes > 0)
+    universe = comparison.universe_of(book) | held
+    asked = _deciding(comparison, book)[:, None] & universe & (prices.closes > 0)
     wanted, is_call = np.where(asked, as_it_is, NO_OPINION), ~each(lambda a: a.faulted, bool)
-    positions = wanted_position(lean[cells], each(lambda a: a.size_pct, float), held[cells])
+    positions = wanted_position(lean[cells], each(lambda a: a.in_part, bool), held[cells])
     wanted[cells] = np.where(is_call, positions, NO_OPINION)
     return Opinions(
         wanted,

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from trader_core.analysis.segments import Segment, segments_of
 from trader_core.api.bars import Series
+from trader_core.books.rates import Rates
 from trader_core.journal.calls import Usage
 from trader_core.journal.journal import Journal
 
@@ -27,6 +29,7 @@ class Performance:
     segments: Sequence[Segment]
     halted: Set[str]
     """The days that closed while it was halted."""
+    currency: str | None
 
     @classmethod
     def load(cls, journal: Journal, name: str) -> Self:
@@ -36,7 +39,21 @@ class Performance:
         segments, halted = segments_of(journal, name), journal.notices.halted_days(name)
         is_rule = segments and not any(segment.setup["model"] for segment in segments)
         usage = [] if is_rule else list(journal.calls.usage(name))
-        return cls(name, days, equity, cash, transfer, stale, usage, segments, halted)
+        if usage and journal.header.currency not in (None, "USD"):
+            dollar = Rates({"": "USD"}, journal.rates.load().known)
+            usage = [used._replace(cost=_in_the_account(used, dollar)) for used in usage]
+        return cls(
+            name,
+            days,
+            equity,
+            cash,
+            transfer,
+            stale,
+            usage,
+            segments,
+            halted,
+            journal.header.currency,
+        )
 
     def rows(self, first: str, last: str) -> slice:
         return slice(bisect_left(self.days, first), bisect_right(self.days, last))
@@ -102,3 +119,9 @@ class Performance:
         rows = self.rows(first, last)
         invested = (1 - self.cash[rows] / self.equity[rows])[1:]
         return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
+
+
+def _in_the_account(used: Usage, dollar: Rates) -> Decimal | None:
+    """Return a day's bill, which is in dollars, at the latest rate; None before the first."""
+    cost = used.cost and dollar.price(used.cost, "", date.fromisoformat(used.day))
+    return None if cost is None or cost.is_nan() else round(cost, 8)

@@ -1,6 +1,7 @@
 """The prices that the journal has recorded, and the returns that followed a decision."""
 
 from collections.abc import Collection
+from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -55,8 +56,34 @@ class RecordedPrices:
         """Like `closes`, but a day without a bar has the close before it."""
         return carried_forward(self.closes)
 
-    def last_close(self, symbol: str, day: str) -> float | None:
-        return known(self.last_closes[self.row[day], self.column[symbol]])
+    @cached_property
+    def share_values(self) -> Series:
+        """Like `last_closes`, in the account's currency."""
+        return self.last_closes if self._rates is None else self.last_closes * self._rates
+
+    @cached_property
+    def account_growth(self) -> Series:
+        """Like `growth`, in the account's currency. A rate also moves on a day without a bar."""
+        if self._rates is None:
+            return self.growth
+        moves = np.concatenate([self._rates[:1] * np.nan, self._rates[1:] / self._rates[:-1]])
+        is_followed = np.isnan(self.growth) & (moves != 1) & (self.last_closes > 0)
+        return np.asarray(np.where(is_followed, 1, self.growth) * moves)
+
+    @cached_property
+    def _rates(self) -> Series | None:
+        """Each symbol's latest rate on each day. None if no symbol needs one."""
+        rates = self._journal.rates.load()
+        if not (foreign := {rates.currencies[s]: s for s in self.column if s in rates.currencies}):
+            return None
+        days, table = list(map(date.fromisoformat, self.days)), np.ones(self.closes.shape)
+        by_day = {unit: [rates.factor(s, day) for day in days] for unit, s in foreign.items()}
+        for symbol in self.column.keys() & rates.currencies.keys():
+            table[:, self.column[symbol]] = by_day[rates.currencies[symbol]]
+        return table
+
+    def share_value(self, symbol: str, day: str) -> float | None:
+        return known(self.share_values[self.row[day], self.column[symbol]])
 
     def followed(self, symbol: str, first: str, last: str) -> bool:
         """Tell whether its bars were sought on each of these days, so that no move is missing."""

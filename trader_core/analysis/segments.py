@@ -69,6 +69,7 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]
     yield from differing("costs")
     yield from differing("schedule")
     yield from differing("guards")
+    yield from differing("universe")
     if old["model"] and new["model"]:
         was, now = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
         yield from changed_settings(was, now, defaults.get("model", ()))

@@ -45,6 +45,8 @@ class Decision(NamedTuple):
     """Set on a HOLD that is a failure and not an opinion."""
     outlook: float | None = None
     """The view of the symbol against the others, on any scale. It is recorded, and never trades."""
+    weight_pct: float | None = None
+    """The share of equity to hold afterwards. A buy raises the holding to it, a sell lowers it."""
 
     @classmethod
     def faulted(cls, fault: str, reason: str) -> "Decision":
@@ -69,6 +71,7 @@ class Limits(Settings):
     min_hold_days: int | None = Field(None, ge=0)
     cooldown_days: int | None = Field(None, ge=0)
     weekly_trades: int | None = Field(None, ge=0)
+    max_position_pct: float | None = Field(None, gt=0, le=100)
 
 
 class GuardChange(NamedTuple):

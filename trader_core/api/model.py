@@ -44,6 +44,7 @@ class ModelSettings(Settings):
 
     model: str = Field(description="The model's id at its provider.")
     max_tokens: int = Field(4096, ge=1, description="The longest reply, thinking included.")
+    context_tokens: int = Field(128_000, ge=1, description="The most for a prompt and its reply.")
     concurrency: int = Field(8, ge=1, le=256, description="Calls at once.")
     timeout_seconds: float = Field(60, gt=0, le=3600, description="For one call, with its retries.")
     input_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")

@@ -55,6 +55,7 @@ class PastDecision:
     fault: str | None
     outcome: str
     fill_price: str | None
+    weight_pct: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,22 +75,26 @@ class Context:
     """What a section may know."""
 
     symbol: str
-    """With the scope `day` it is the benchmark or, without one, empty, and so are the bars."""
+    """With the scope `day` or `portfolio` it is the benchmark or, without one, empty."""
     as_of: AsOf
     bars: Bars
     """Up to the day decided on, adjusted so that the last close is the one that traded."""
     benchmark: Benchmark | None
     feeds: Feeds
     book: BookView | None = None
-    """Only for a section whose scope is `book`."""
+    """Only for a section whose scope is `book` or `portfolio`."""
     market: Market = field(kw_only=True)
+    books: Mapping[str, BookView] = field(default_factory=dict, kw_only=True)
+    """With the scope `portfolio`, the book's standing in each symbol that is asked about."""
 
 
 class Section(Plugin):
     """One block of the prompt. Raise `version` whenever its wording changes."""
 
-    scope: ClassVar[Literal["market", "book", "day"]] = "market"
-    """It is gathered once for each symbol, for each symbol and book, or once a day for all."""
+    scope: ClassVar[Literal["market", "book", "day", "portfolio"]] = "market"
+    """It is gathered for each symbol, for each symbol and book, once a day, or for each book."""
+    for_portfolio: ClassVar["type[Section] | None"] = None
+    """A section of the same name and `Config` that takes its place in a prompt on all symbols."""
     uses: ClassVar[Sequence[str]] = ("news", "analyst", "earnings", "benchmark")
     """The sources, beside bars, whose change makes this block not comparable with earlier ones."""
     samples: ClassVar[Sequence[Facts]] = ()

@@ -65,6 +65,10 @@ class Moment(Protocol):
         """The most that a buy would spend now. `size_pct` is a share of it."""
 
     @property
+    def rate(self) -> float:
+        """What one unit of the symbol's currency is in the account's; NaN if that is not known."""
+
+    @property
     def market(self) -> Market: ...
 
     @property

@@ -21,6 +21,7 @@ from trader_core.books.book import (
     split_shares,
     tidy,
 )
+from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, to_price
 
 ACTION = "action:"
@@ -72,15 +73,15 @@ def booked_terms(booked: Sequence[Event]) -> ExDate:
 
 
 def outstanding(
-    day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event]
+    day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event], rate: Decimal | None
 ) -> list[Event]:
     """Return the events that turn what is booked into what the shares `held` were due."""
     if not booked:
-        return _due(day, symbol, ex, held)
+        return _due(day, symbol, ex, held, rate)
     was = booked_terms(booked)
     if math.isclose(ex.dividend, was.dividend, rel_tol=0.01):  # Sources round differently.
         ex = replace(ex, dividend=was.dividend)
-    due = {(event.kind, event.symbol): event for event in _due(day, symbol, ex, held)}
+    due = {(event.kind, event.symbol): event for event in _due(day, symbol, ex, held, rate)}
     changes = []
     for key in dict.fromkeys([*due, *((event.kind, event.symbol) for event in booked)]):
         wanted = due.get(key) or Event(day, *key, ZERO, ZERO)
@@ -96,7 +97,10 @@ def outstanding(
     return changes
 
 
-def _due(day: date, symbol: str, ex: ExDate, held: Decimal) -> list[Event]:
+def _due(day: date, symbol: str, ex: ExDate, held: Decimal, rate: Decimal | None) -> list[Event]:
+    def paid(each: Decimal) -> Decimal:
+        return converted(shares * each, rate).quantize(CENT)
+
     if held <= 0:
         return []
     shares, events = split_shares(held, ex), []
@@ -105,7 +109,7 @@ def _due(day: date, symbol: str, ex: ExDate, held: Decimal) -> list[Event]:
     for kind, cash in (("dividend", ex.dividend), ("in_kind", ex.in_kind)):
         if cash:
             each = to_price(cash)
-            events.append(Event(day, kind, symbol, ZERO, (shares * each).quantize(CENT), each))
+            events.append(Event(day, kind, symbol, ZERO, paid(each), each, rate=rate))
     kind = "spin_off" if ex.payout is None else "rename" if ex.is_rename else "merger"
     for new, each_brings in ex.new_shares:
         if each_brings:
@@ -113,7 +117,7 @@ def _due(day: date, symbol: str, ex: ExDate, held: Decimal) -> list[Event]:
             events.append(Event(day, kind, new, brought, ZERO, ratio))
     if ex.payout is not None:
         each = to_price(ex.payout)
-        events.append(Event(day, kind, symbol, -shares, (shares * each).quantize(CENT), each))
+        events.append(Event(day, kind, symbol, -shares, paid(each), each, rate=rate))
     return events
 
 
@@ -127,11 +131,13 @@ def cross(
     *,
     opening_price: Callable[[str], float | None] = lambda symbol: None,
     cause: str | None = None,
+    rate: Decimal | None = None,
 ) -> Crossing:
     """Carry a position across an ex-date, leaving its value as it was."""
     eve = eve or Eve(position.quantity, position.price)
     cause = cause or ACTION + symbol
-    events = [e._replace(cause=cause) for e in outstanding(day, symbol, ex, eve.shares, booked)]
+    owed = outstanding(day, symbol, ex, eve.shares, booked, rate)
+    events = [event._replace(cause=cause) for event in owed]
     was, now = booked_terms(booked), booked_terms([*booked, *events])
     split = ExDate(now.split / was.split)
     if was.restructures:
@@ -164,7 +170,7 @@ def cross(
                 quantity=Decimal(shares),
                 average_price=cost,
                 stop=stop,
-                net_cash=-(shares * cost),
+                net_cash=-converted(shares * cost, rate),
                 price=price,
                 priced_on=day - timedelta(days=1),
             )

@@ -6,7 +6,8 @@ from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
-from trader_core.api.decision import Holding
+from trader_core.api.decision import Action, Holding
+from trader_core.books.rates import Rates, converted
 from trader_core.books.session import ExDate, to_price
 
 ZERO = Decimal(0)
@@ -36,6 +37,8 @@ class Event(NamedTuple):
     cause: str | None = None
     transfer: Decimal | None = None
     """Its part of the day's transfer."""
+    rate: Decimal | None = None
+    """Where `price` is in another currency than `cash`, what one unit of that was worth."""
 
 
 class Mark(NamedTuple):
@@ -62,6 +65,8 @@ class Order:
     stop: Decimal | None = None
     """For a buy, the stop to set. A sale that has one is the rest of a stop that has fired."""
     crossed: date | None = None
+    weighted: bool | None = None
+    """True for a buy that is sized to a weight, and may count on the cash of that open's sales."""
 
     def cross_ex_date(self, day: date, ex: ExDate) -> None:
         """Carry a buy across an ex-date, once."""
@@ -73,6 +78,17 @@ class Order:
         factor = ex.scale(self.close)
         self.quantity = Decimal(int(split_shares(self.quantity, ex)))
         self.stop, self.close = scale_price(self.stop, factor), self.close * factor
+
+
+class Target(NamedTuple):
+    """A share of equity that the book means to hold, until that is met or replaced."""
+
+    action: Action
+    weight_pct: float
+    decision: int
+    stop: float | None = None
+    shares: Decimal | None = None
+    """The holding that meets it, once an order has been sized for that."""
 
 
 class Position(NamedTuple):
@@ -136,6 +152,10 @@ class Book:
     week_trades: int = 0
     frozen: dict[str, str] = field(default_factory=dict)
     """Symbols closed to entries, with the reason."""
+    targets: dict[str, Target] = field(default_factory=dict)
+    allocated: date | None = None
+    """The last day on which a portfolio strategy has decided for it."""
+    rates: Rates = field(default_factory=Rates)
     mark: Mark | None = None
     """The latest mark."""
     events: list[Event] = field(default_factory=list)
@@ -155,12 +175,16 @@ class Book:
 
     @property
     def slots_used(self) -> int:
-        return len(self.positions) + len(self.buys)
+        added_to = len(self.buys.keys() & self.positions.keys()) if self.targets else 0
+        return len(self.positions) + len(self.buys) - added_to
 
     @property
     def committed(self) -> Decimal:
         """What the pending buys would cost at their decisions' closes."""
-        return sum((order.quantity * to_price(order.close) for order in self.buys.values()), ZERO)
+        return sum(map(self.worth_of, self.buys, self.buys.values()), ZERO)
+
+    def worth_of(self, symbol: str, order: Order) -> Decimal:
+        return order.quantity * self.rates.price(to_price(order.close), symbol, order.day)
 
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
@@ -196,15 +220,27 @@ class Book:
         fee: Decimal,
         market_price: Decimal | None,
     ) -> None:
-        paid, decision = -(quantity * price + fee), order.decision or None
+        rate, decision = self.rates.of(symbol, day), order.decision or None
+        paid = -(converted(quantity * price, rate) + fee)
         self.cash += paid
         self.add(
             symbol,
             Position(quantity, price, order.stop, day, decision, paid, float(price), order.day),
         )
         self.events.append(
-            Event(day, "buy", symbol, quantity, paid, price, fee, market_price, None, decision)
-        )
+            Event(
+                day, "buy", symbol, quantity, paid, price, fee, market_price, None, decision,
+                None, None, None, rate,
+            )
+        )  # fmt: skip
+        target = self.targets.get(symbol)
+        if (
+            target
+            and target.action == "buy"
+            and target.shares
+            and self.shares(symbol) >= target.shares
+        ):
+            del self.targets[symbol]
 
     def sold(
         self,
@@ -218,8 +254,8 @@ class Book:
         kind: str = "stop",
     ) -> None:
         """Record a sale. Without an order that was decided on, it is of that `kind`."""
-        position = self.positions[symbol]
-        received = quantity * price - fee
+        position, rate = self.positions[symbol], self.rates.of(symbol, day)
+        received = converted(quantity * price, rate) - fee
         self.cash += received
         net_cash, gain, stop = position.net_cash + received, None, None
         if quantity < position.quantity:
@@ -229,15 +265,26 @@ class Book:
             gain, stop = net_cash, position.stop
             self.hold(symbol, None)
             self.exits[symbol] = day
+            if (
+                (more := self.buys.get(symbol))
+                and more.weighted
+                and more.decision != position.decision
+            ):
+                self.cancel(day, symbol)
         decision = position.decision
         if order and not order.stop:
             kind, decision = "sell", order.decision or None
         self.events.append(
             Event(
                 day, kind, symbol, -quantity, received, price, fee, market_price, gain, decision,
-                stop,
+                stop, None, None, rate,
             )
         )  # fmt: skip
+        if target := self.targets.get(symbol):
+            # A stop, or a sale that was decided after it, overrules a buy.
+            is_later = kind != "sell" or (decision or 0) > target.decision
+            if is_later if target.action == "buy" else self.shares(symbol) <= (target.shares or 0):
+                del self.targets[symbol]
 
     def write_off(
         self, day: date, symbol: str, quantity: Decimal, price: Decimal, kind: str

@@ -15,6 +15,7 @@ class Costs:
     commission: Decimal
 
     def fee(self, quantity: Decimal, price: Decimal) -> Decimal:
+        """The price must be in the account's currency."""
         return (quantity * price * self.commission).quantize(CENT) if self.commission else ZERO
 
     def prices(self, market: float, direction: int) -> tuple[Decimal, Decimal]:

@@ -7,7 +7,7 @@ from datetime import date
 from trader_core.books.book import ZERO, Book, Event
 from trader_core.books.valuation import Valuation
 
-_OWN_HISTORY = ("mark", "events", "marks", "changed")
+_OWN = ("mark", "events", "marks", "changed", "rates")
 
 
 def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -> None:
@@ -29,9 +29,11 @@ def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -
     valuation.mark(day)
 
     for part in fields(Book):
-        if part.name not in _OWN_HISTORY:
+        if part.name not in _OWN:
             setattr(successor, part.name, deepcopy(getattr(account, part.name)))
     successor.changed.update(successor.positions)
+    successor.allocated = None  # So that a portfolio strategy puts its own weights in place.
+    successor.targets = {s: t for s, t in successor.targets.items() if s in successor.buys}
     account.frozen = {}
     after = valuation.mark(day)
     successor.add_mark(after._replace(transfer=before.transfer + after.equity - before.equity))

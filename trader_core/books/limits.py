@@ -24,6 +24,8 @@ class Gate(NamedTuple):
     """Dividends that count in the book's result, but that its broker has not paid."""
     paused: Collection[str] = ()
     """Symbols whose price has just jumped, perhaps by a split that is not listed yet."""
+    by_weight: bool = False
+    """The book is a portfolio strategy's, which can add to what it holds."""
 
     def days_since(self, then: date | None) -> int | None:
         number = self.session_number.get(then) if then else None
@@ -35,7 +37,7 @@ def permit(gate: Gate, book: Book, symbol: str) -> Permissions:
     position, exited = book.positions.get(symbol), book.exits.get(symbol)
     return Permissions(
         limits=gate.limits,
-        buy_blocked_by=buy_blocked_by(gate, book, symbol),
+        buy_blocked_by=buy_blocked_by(gate, book, symbol, gate.by_weight),
         sell_blocked_by=sell_blocked_by(gate, book, symbol),
         held=bool(position),
         days_held=gate.days_since(position.opened) if position else None,
@@ -46,11 +48,11 @@ def permit(gate: Gate, book: Book, symbol: str) -> Permissions:
     )
 
 
-def buy_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:
+def buy_blocked_by(gate: Gate, book: Book, symbol: str, by_weight: bool = False) -> str | None:
     limits = gate.limits
-    if symbol in book.positions:
+    if symbol in book.positions and not by_weight:
         return "already_held"
-    if symbol in book.buys:
+    if symbol in book.buys or symbol in book.sells:
         return "order_pending"
     if gate.closed:
         return gate.closed
@@ -60,12 +62,24 @@ def buy_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:
         return "not_in_universe"
     if symbol in gate.paused:
         return "price_jump"
+    if book.rates.currencies and book.rates.lacks(symbol, gate.day):
+        return "no_rate"
     wait = limits.cooldown_days
     if wait and symbol in book.exits and _too_soon(gate, book.exits[symbol], wait):
         return "cooldown_days"
     if limits.weekly_trades is not None and _trades_this_week(gate, book) >= limits.weekly_trades:
         return "weekly_trades"
-    return "max_positions" if book.slots_used >= limits.max_positions else None
+    if not by_weight:
+        return "max_positions" if book.slots_used >= limits.max_positions else None
+    if symbol in book.positions or not caps_positions(limits):
+        return None
+    leaving = sum(sale.quantity >= book.shares(sold) for sold, sale in book.sells.items())
+    return "max_positions" if book.slots_used - leaving >= limits.max_positions else None
+
+
+def caps_positions(limits: Limits) -> bool:
+    """Weights keep to `max_positions` only where the config sets it."""
+    return "max_positions" in limits.model_fields_set
 
 
 def sell_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:

@@ -11,8 +11,9 @@ from trader_core.books.book import ZERO, Book, Order, week_of
 from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
-BY_USER = "by_user"
-_CASH_CUSHION = Decimal("1.05")
+BY_USER, STANDING = "by_user", "standing_target"
+"""The `detail` of an order that the strategy has not asked for on that day."""
+CASH_CUSHION = Decimal("1.05")
 _CONTESTED = ("weekly_trades", "max_positions", "cash")
 
 
@@ -38,14 +39,17 @@ class Proposal:
     """The guard whose decision it is; None for the strategy's."""
 
 
-Review = Callable[[Proposal], Decision]
-"""Returns a buy as the guards allow it, and puts what they did into the proposal's `changes`."""
+Review = Callable[[Proposal, Decimal], Decision]
+"""Takes a buy and its budget. Returns what the guards allow, and adds to the buy's `changes`."""
 
 
 def place_orders(
     book: Book, gate: Gate, proposals: Sequence[Proposal], review: Review | None = None
 ) -> None:
-    """Raise stops, and turn decisions into orders: sales first, then buys in order of rank."""
+    """Raise stops, and turn decisions into orders: sales first, then buys in order of rank.
+
+    Those that give a weight are left for `place_weights`.
+    """
     if book.week != week_of(gate.day):
         book.week, book.week_trades = week_of(gate.day), 0
     if not proposals:
@@ -56,23 +60,26 @@ def place_orders(
         if decision.action == "hold":
             proposal.outcome = "faulted" if decision.fault else "hold"
             if decision.stop is not None:
-                proposal.detail = _raise_stop(book, proposal, decision.stop)
+                proposal.detail = raise_stop(book, proposal, decision.stop)
+        elif decision.weight_pct is not None:
+            pass
+        elif not proposal.close > 0:
+            proposal.outcome, proposal.detail = "blocked", proposal.detail or "no_bar"
         elif (proposal.symbol in book.positions) == (decision.action == "buy"):
             proposal.outcome = "no_trade"
             proposal.detail = "already_held" if decision.action == "buy" else "not_held"
         elif decision.confidence is not None and not can_trade(book, gate, proposal):
             proposal.outcome, proposal.detail = "blocked", "min_confidence"
         elif decision.action == "sell":
-            _sell(book, gate, proposal)
-            if decision.stop is not None:
-                _raise_stop(book, proposal, decision.stop)
+            held, share = book.shares(proposal.symbol), decision.size_pct or 100
+            sell(book, gate, proposal, held * Decimal(str(share)) // 100 if share < 100 else held)
         else:
             buys.append(proposal)
         for change in proposal.changes:
             if change.change == "raised" and change.to:
-                _raise_stop(book, proposal, change.to)
+                raise_stop(book, proposal, change.to)
     if buys:
-        _buy(book, gate, sorted(buys, key=_rank), review)
+        _buy(book, gate, sorted(buys, key=rank), review)
 
 
 def can_trade(book: Book, gate: Gate, proposal: Proposal) -> bool:
@@ -80,7 +87,8 @@ def can_trade(book: Book, gate: Gate, proposal: Proposal) -> bool:
     decision, floor = proposal.decision, gate.limits.min_confidence
     is_timid = floor is not None and decision.confidence is not None and decision.confidence < floor
     wanted = "sell" if proposal.symbol in book.positions else "buy"
-    return decision.action == wanted and not is_timid
+    is_an_add = decision.action == "buy" and decision.weight_pct is not None
+    return (decision.action == wanted or is_an_add) and not is_timid
 
 
 def budget_of(book: Book, gate: Gate, committed: Decimal) -> Decimal:
@@ -88,10 +96,10 @@ def budget_of(book: Book, gate: Gate, committed: Decimal) -> Decimal:
     assert book.mark
     usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
     free = (book.cash if gate.spendable is None else gate.spendable) - committed
-    return min(usual, free / _CASH_CUSHION)
+    return min(usual, free / CASH_CUSHION)
 
 
-def _raise_stop(book: Book, proposal: Proposal, price: float) -> str | None:
+def raise_stop(book: Book, proposal: Proposal, price: float) -> str | None:
     """Return what came of it, as a decision's `detail`."""
     if (position := book.positions.get(proposal.symbol)) is None:
         return "not_held"
@@ -114,6 +122,7 @@ def sell_for_the_user(
     proposals, decision = [], Decision("sell", "Sold by the user, with `trader sell`.")
     for symbol in symbols:
         position, pending = book.positions[symbol], book.sells.get(symbol)
+        book.targets.pop(symbol, None)
         if pending and pending.quantity >= position.quantity:
             continue
         if pending and pending.decision not in sent:
@@ -125,7 +134,7 @@ def sell_for_the_user(
     return proposals
 
 
-def _rank(proposal: Proposal) -> tuple[float, float, str]:
+def rank(proposal: Proposal) -> tuple[float, float, str]:
     priority, confidence = proposal.decision.priority, proposal.decision.confidence
     return (
         inf if priority is None else -priority,
@@ -134,16 +143,15 @@ def _rank(proposal: Proposal) -> tuple[float, float, str]:
     )
 
 
-def _sell(book: Book, gate: Gate, proposal: Proposal) -> None:
+def sell(book: Book, gate: Gate, proposal: Proposal, quantity: Decimal) -> None:
+    if proposal.decision.stop is not None:
+        raise_stop(book, proposal, proposal.decision.stop)
     position, blocked_by = (
         book.positions[proposal.symbol],
         sell_blocked_by(gate, book, proposal.symbol),
     )
     if blocked_by == "min_hold_days" and gate.days_since(position.opened) is None:
         blocked_by, proposal.detail = None, "days_held_unknown"
-    quantity, share = position.quantity, proposal.decision.size_pct
-    if share is not None and share < 100:
-        quantity = quantity * Decimal(str(share)) // 100
     if blocked_by or not quantity:
         proposal.outcome, proposal.detail = "blocked", blocked_by or "under_one_share"
         return
@@ -158,20 +166,20 @@ def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | No
     for proposal in ranked:
         decision, blocked_by = proposal.decision, buy_blocked_by(gate, book, proposal.symbol)
         if not blocked_by:
-            close = to_price(proposal.close)
+            close = book.rates.price(to_price(proposal.close), proposal.symbol, gate.day)
             quantity = _shares(budget, close, decision)
             if quantity <= 0:
                 ever_enough = _shares(budget_at_first, close, decision) > 0
                 blocked_by = "cash" if ever_enough else "under_one_share"
             elif review:
-                decision = review(proposal)
+                decision = review(proposal, budget)
                 quantity = _shares(budget, close, decision) if decision.action == "buy" else ZERO
                 blocked_by = None if quantity else guard_that_cut(proposal.changes)
         if blocked_by:
             lost = any_won and blocked_by in _CONTESTED
             proposal.outcome, proposal.detail = "outranked" if lost else "blocked", blocked_by
             continue
-        stop = _stop(decision, proposal.close, gate.limits.stop_loss_pct)
+        stop = stop_of(decision, proposal.close, gate.limits.stop_loss_pct)
         book.buys[proposal.symbol] = Order(proposal.id, gate.day, quantity, proposal.close, stop)
         book.week_trades += 1
         committed, any_won = committed + quantity * close, True
@@ -189,7 +197,7 @@ def _shares(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
     return budget // close
 
 
-def _stop(decision: Decision, close: float, stop_loss_pct: Decimal | None) -> Decimal | None:
+def stop_of(decision: Decision, close: float, stop_loss_pct: Decimal | None) -> Decimal | None:
     """Return the tighter of the strategy's stop and the limit's."""
     stop = decision.stop or 0.0
     if stop_loss_pct:

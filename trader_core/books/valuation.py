@@ -42,8 +42,13 @@ class Valuation:
 
     def mark(self, day: date) -> Mark:
         self._follow_changes()
-        stale = np.count_nonzero(self._priced_on < day.toordinal())
-        return self._book.mark_at(day, float(self._shares @ self._prices), int(stale))
+        book, stale, prices = self._book, self._priced_on < day.toordinal(), self._prices
+        if book.rates.currencies:
+            prices = prices.copy()
+            for symbol in book.positions.keys() & book.rates.currencies.keys():
+                prices[self._column[symbol]] *= book.rates.factor(symbol, day)
+                stale[self._column[symbol]] |= book.rates.lacks(symbol, day)
+        return book.mark_at(day, float(self._shares @ prices), int(np.count_nonzero(stale)))
 
     def unpriced(self, day: date) -> list[tuple[str, date]]:
         """Return the positions that have no price of that day, each with the date of its last."""

@@ -84,7 +84,9 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
     positions = [
         [
             *(book["name"], p["symbol"], p["quantity"], fmt.price(p["average_price"])),
-            fmt.price(p["price"]) + (f" (stale: {p['priced_on']})" if p["stale"] else ""),
+            fmt.price(p["price"])
+            + f" {p['currency']}" * (p["currency"] != report["currency"])
+            + (f" (stale: {p['priced_on']})" if p["stale"] else ""),
             _stop(p),
         ]
         for book in books
@@ -101,6 +103,13 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
     out.table(
         Table("Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3)
     )
+    waiting = [
+        [book["name"], symbol, f"{weight:g}%"]
+        for book in books
+        for symbol, weight in book["targets"].items()
+        if all(order["symbol"] != symbol for order in book["orders"])
+    ]
+    out.table(Table("Targets that wait", ["Book", "Symbol", "Weight"], waiting, 2))
     at_broker = [
         [
             t["symbol"],

@@ -55,7 +55,11 @@ def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
 
 @command("trader new-plugin my-idea --kind strategy", "new-plugin", reports=False)
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--kind", type=click.Choice(["strategy", "section", "guard", "feed"]), required=True)
+@click.option(
+    "--kind",
+    type=click.Choice(["strategy", "portfolio", "section", "guard", "feed"]),
+    required=True,
+)
 def new_plugin(app: App, folder: Path, kind: str) -> None:
     """Write a plugin package, with its entry point and tests."""
     from trader_core.tools.new_plugin import write_plugin

@@ -146,6 +146,8 @@ def why(app: App, decision: int) -> None:
 def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
     yield "Action", story["action"] + confidence
+    if story["weight_pct"] is not None:
+        yield "Weight", f"{story['weight_pct']:g}% of equity"
     if story["outlook"] is not None:
         yield "Outlook", f"{story['outlook']:g}"
     yield "Reason", fmt.one_line(story["reason"])
@@ -212,14 +214,19 @@ def prompt(
     from trader_core.engine.preview import preview
     from trader_core.prompt.sections import sample_messages
 
-    if sample == bool(symbol):
-        raise InputError("Name a symbol, or use --sample.")
+    mistake = InputError("Name a symbol, or use --sample.")
+    if (sample and symbol) or not (sample or symbol or app.has_config):
+        raise mistake
     if sample and not app.has_config:
         template = app.registry.default_template()
     else:
         app.builder.check()
         book = book or app.builder.first_model_book()
         template = app.builder.template(book)
+        if not (sample or symbol):
+            if not template.is_of_a_portfolio:
+                raise mistake
+            symbol = app.builder.universe_of(book)[0]
     if symbol and book:
         built, notes = preview(
             app.builder.for_prompt(book, symbol),

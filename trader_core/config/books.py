@@ -6,26 +6,29 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
+from trader_core.api.symbols import canonical_symbol
 from trader_core.common.json_text import digest, dump
 from trader_core.common.watchdog import Hung, watched
-from trader_core.config.factory import Factory
 from trader_core.config.file import Place
 from trader_core.config.likes import merged
+from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError
 from trader_core.config.schema import (
     BookOptions,
     BookTable,
 )
-from trader_core.config.setup import BookSetup, ModelBookSetup, stopped
+from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, stopped
+from trader_core.prompt.size import too_many_symbols
 from trader_core.prompt.template import Template
 
 
-class BookFactory(Factory):
+class BookFactory(MarketFactory):
     @property
     def book_names(self) -> list[str]:
         """The live book comes first, and the others as in the file."""
@@ -34,7 +37,15 @@ class BookFactory(Factory):
     def limits(self, book: str) -> Limits:
         table = self.tables.books.get(book)
         own = table.limits.model_dump(exclude_unset=True) if table else {}
-        return self.tables.limits.model_copy(update=own)
+        shared = self.tables.limits if own.pop("inherit", True) else Limits()
+        return shared.model_copy(update=own)
+
+    def universe_of(self, book: str) -> Sequence[str]:
+        return self.own_universes.get(book) or self.symbols
+
+    def most_symbols(self, book: str) -> int:
+        discovery = None if book in self.own_universes else self.tables.discovery
+        return len(self.universe_of(book)) + (discovery.max_symbols if discovery else 0)
 
     def book(self, name: str) -> BookSetup:
         book = self._book_without_model(name)
@@ -42,6 +53,12 @@ class BookFactory(Factory):
             return book
         template = self.template(name)
         endpoint = self.endpoint(book.strategy.config.model, ["books", name, "model"])
+        if book.by_weight:
+            with self._starting(type(book.strategy), ["books", name]):
+                if cause := too_many_symbols(
+                    template, endpoint.model.config, self.most_symbols(name)
+                ):
+                    raise InputError(cause)
         shared = {part.name: getattr(book, part.name) for part in fields(book)}
         return ModelBookSetup(**shared, template=template, endpoint=endpoint)
 
@@ -55,12 +72,22 @@ class BookFactory(Factory):
             raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
         place, (kind, keys, _) = ["books", book], self._book_table(book)
         strategy: Strategy = self._start(book, kind, keys, place, BookTable, BookOptions)
+        if isinstance(strategy, PortfolioStrategy):
+            with self._starting(kind, place):
+                needed = set(map(canonical_symbol, strategy.needs))
+            if lacking := sorted(needed.difference(self.universe_of(book)) if needed else ()):
+                message = (
+                    f"{lacking[0]} is not among its symbols. Add it to [universe], or give the "
+                    f"book its own, as in universe = {{ symbols = {dump(sorted(needed))} }}."
+                )
+                raise self.config.error(place, message)
         return strategy
 
     def guards(self, book: str) -> list[Guard]:
         """A book's own keys go on top of the shared ones, and false takes a guard off."""
         own, guards = self._book_table(book)[2].guards, []
-        for name, keys in merged(self.tables.guards, own).items():
+        shared = self.tables.guards if self.tables.books[book].limits.inherit else {}
+        for name, keys in merged(shared, own).items():
             place = ["books", book, "guards", name] if name in own else ["guards", name]
             kind = self._find("guard", name, place)
             if keys is not False:
@@ -86,7 +113,8 @@ class BookFactory(Factory):
                 message = f"its prompt has no section {name!r}. {suggest(name, names)}"
                 raise self.config.error(["books", book, "without_sections"], message)
             del names[name]
-        return Template(strategy, [self.slot(name, ["books", book, "sections"]) for name in names])
+        place, whole = ["books", book, "sections"], isinstance(strategy, PortfolioStrategy)
+        return Template(strategy, [self.slot(name, place, of_a_portfolio=whole) for name in names])
 
     def _start(
         self,
@@ -127,23 +155,14 @@ class BookFactory(Factory):
         package = f" of {source.distribution} {source.version}" if source.version else ""
         version = strategy.stamp() + package
         options, guards = self._book_table(name)[2], self.guards(name)
+        limits, universe = self.limits(name), self.own_universes.get(name)
+        if isinstance(strategy, ModelStrategy) and limits.max_position_pct is None:
+            limits = limits.model_copy(update={"max_position_pct": MODELS_LARGEST_WEIGHT})
         return BookSetup(
-            name, strategy, self.limits(name), max(map(warmup_of, [strategy, *guards])), version,
+            name, strategy, limits, max(map(warmup_of, [strategy, *guards])), version,
             options.schedule == "weekly", guards, options.timeout_seconds,
+            dict.fromkeys(universe) if universe else None,
         )  # fmt: skip
-
-    def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
-        """Return the class of a book's strategy, the keys that go to it, and the core's own."""
-        table, place = self.tables.books[book], ["books", book]
-        kind, keys = self._find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
-        ours = (keys.keys() & BookOptions.model_fields.keys()) - kind.Config.model_fields.keys()
-        options = self.config.check(BookOptions, {key: keys.pop(key) for key in ours}, place)
-        if options.without_sections and not issubclass(kind, ModelStrategy):
-            message = (
-                f"{table.strategy} follows a rule, and has no prompt to leave a section out of."
-            )
-            raise self.config.error([*place, "without_sections"], message)
-        return kind, keys, options
 
     def _asks_a_model(self, book: str) -> bool:
         """A broken plugin does not count as one that asks, so that building it reports it."""

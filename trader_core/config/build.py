@@ -8,7 +8,6 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.plugin import Settings
 from trader_core.books.costs import Costs
 from trader_core.config.books import BookFactory
-from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError
 from trader_core.config.schema import (
     BrokerTable,
@@ -21,7 +20,7 @@ from trader_core.market.feeds import FEED_KINDS
 from trader_core.prompt.strategy_block import warmup_of_blocks
 
 
-class Builder(BookFactory, MarketFactory):
+class Builder(BookFactory):
     """The engine never sees it: each `for_` method hands over a finished `Setup`."""
 
     def for_run(self, *, write_cache: bool) -> Setup:
@@ -112,7 +111,11 @@ class Builder(BookFactory, MarketFactory):
             s.section for b in books if isinstance(b, ModelBookSetup) for s in b.template.slots
         ]
         return Setup(
-            market=replace(market, prompt_warmup=warmup_of_blocks(shown)),
+            market=replace(
+                market,
+                prompt_warmup=warmup_of_blocks(shown),
+                bills_in_dollars=any(isinstance(book, ModelBookSetup) for book in books),
+            ),
             books=books,
             broken=broken,
             config_hashes={name: self._config_hash(name) for name in self.book_names},

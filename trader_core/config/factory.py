@@ -8,15 +8,17 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
+from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import on_behalf_of
 from trader_core.config.file import ConfigFile, Place
 from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
 from trader_core.config.schema import (
+    BookOptions,
     ModelTable,
     SectionTable,
 )
 from trader_core.config.setup import Endpoint
-from trader_core.prompt.template import Slot
+from trader_core.prompt.template import Slot, shown_kind
 
 
 class Factory:
@@ -32,7 +34,7 @@ class Factory:
         self.reply_store = config.folder / "replies.db"
         self._built: dict[tuple[str, ...], Any] = {}
 
-    def slot(self, name: str, place: Place = ()) -> Slot:
+    def slot(self, name: str, place: Place = (), *, of_a_portfolio: bool = False) -> Slot:
         kind = self._find("section", name, place)
         table = self.tables.sections.get(name, SectionTable())
         section = self._build(kind, table.rest, ["sections", name], SectionTable)
@@ -45,6 +47,8 @@ class Factory:
             "watch": list(self.tables.universe.watch),
         }
         with self._starting(kind, ["sections", name]):
+            if (shown := shown_kind(kind, of_a_portfolio=of_a_portfolio)) is not kind:
+                section = shown(section.config)
             feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
         return Slot(section, feeds, table.required, table.timeout_seconds)
 
@@ -90,6 +94,19 @@ class Factory:
             for observer in self.registry.observers
             if (name := observer.source.name) in tables or observer.source.local
         ]
+
+    def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
+        """Return the class of a book's strategy, the keys that go to it, and the core's own."""
+        table, place = self.tables.books[book], ["books", book]
+        kind, keys = self._find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
+        ours = (keys.keys() & BookOptions.model_fields.keys()) - kind.Config.model_fields.keys()
+        options = self.config.check(BookOptions, {key: keys.pop(key) for key in ours}, place)
+        if options.without_sections and not issubclass(kind, ModelStrategy):
+            message = (
+                f"{table.strategy} follows a rule, and has no prompt to leave a section out of."
+            )
+            raise self.config.error([*place, "without_sections"], message)
+        return kind, keys, options
 
     def _find(self, kind: str, name: str, place: Place) -> type[Any]:
         try:

@@ -36,7 +36,11 @@ def with_likes_resolved(
 
 def _on_top(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     if own.get("strategy", base.get("strategy")) != base.get("strategy"):
-        base = {key: base[key] for key in (*_MERGED, "schedule", "timeout_seconds") if key in base}
+        base = {
+            key: base[key]
+            for key in (*_MERGED, "schedule", "timeout_seconds", "universe")
+            if key in base
+        }
     table = {**base, **own}
     del table["like"]
     for key in _MERGED & base.keys() & own.keys():

@@ -1,17 +1,21 @@
 """Builds the market that the config describes: its symbols and its sources."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from trader_core.api.feed import Feed
 from trader_core.api.symbols import canonical_symbol
 from trader_core.config.factory import Factory
+from trader_core.config.registry import PluginError
 from trader_core.config.schema import (
     SectorsFile,
     SectorsTable,
 )
 from trader_core.config.setup import MarketSetup
+from trader_core.market.calendar import no_such_calendar
 from trader_core.market.discovery import Discovery
+from trader_core.market.exchanges import Exchanges, Venue
 from trader_core.market.feeds import FEED_KINDS, Sources
 from trader_core.market.loading import BarLoader, Corrections
 from trader_core.market.sectors import read_sectors
@@ -31,9 +35,30 @@ class MarketFactory(Factory):
     def symbols(self) -> list[str]:
         """The fixed part of the universe."""
         if not self._listed_symbols and not self.tables.discovery:
+            if self.own_universes.keys() == self.tables.books.keys():
+                return sorted({symbol for own in self.own_universes.values() for symbol in own})
             message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
             raise self.config.error(["universe", "symbols"], message)
         return self._listed_symbols
+
+    @cached_property
+    def own_universes(self) -> dict[str, list[str]]:
+        """The symbols of each book that has its own."""
+        universes = {}
+        for name, table in self.tables.books.items():
+            with suppress(PluginError):  # Building that book reports it.
+                if "universe" in table.rest and (own := self._book_table(name)[2].universe):
+                    universes[name] = sorted(own.symbols)
+        return universes
+
+    def exchanges(self, symbols: Sequence[str]) -> Exchanges:
+        universe = self.tables.universe
+        for symbol, table in universe.markets.items():
+            if table.calendar and (mistake := no_such_calendar(table.calendar)):
+                raise self.config.error(["universe", "markets", symbol, "calendar"], mistake)
+        given = {symbol: Venue(m.calendar, m.currency) for symbol, m in universe.markets.items()}
+        traded = dict.fromkeys(sorted({*symbols}.union(*self.own_universes.values())))
+        return Exchanges(universe.calendar, traded, self.tables.account.currency, given)
 
     @cached_property
     def sources(self) -> Sources:
@@ -62,6 +87,8 @@ class MarketFactory(Factory):
             raise self.config.error(["universe", "watch"], message)
         if symbols is None and feed.supplies("symbols"):
             symbols = tuple(map(canonical_symbol, feed.symbols()))
+            if self.tables.account.currency or any("." in symbol for symbol in symbols):
+                symbols = tuple(symbol for symbol in symbols if not symbol.endswith("=X"))
         return sorted(set(symbols or ()) - watched)
 
     def _sectors(self) -> Mapping[str, str] | Feed | None:
@@ -74,6 +101,10 @@ class MarketFactory(Factory):
         return read_sectors(
             self.config.check(SectorsFile, {"sectors": given}, ["universe"]).sectors
         )
+
+    def market_of_bars(self) -> MarketSetup:
+        """Build it with no feed but that of the bars."""
+        return self._market((), write_cache=False)
 
     def _market(
         self,
@@ -89,5 +120,5 @@ class MarketFactory(Factory):
         symbols = sorted({*self._listed_symbols, *also}) if also else self.symbols
         return MarketSetup(
             universe.calendar, symbols, universe.benchmark, self.bar_feed, loader, self.sources,
-            discovery, universe.watch,
+            discovery, universe.watch, self.exchanges(symbols),
         )  # fmt: skip

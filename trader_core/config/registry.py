@@ -14,6 +14,7 @@ from typing import Any
 import pluggy
 
 from trader_core.api import hookspecs
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
@@ -175,7 +176,7 @@ class Registry:
             Entry("section", section_of(entry.plugin), source, derived=True)
             for entry in entries
             if entry.kind == "strategy"
-            and not issubclass(entry.plugin, ModelStrategy)
+            and not issubclass(entry.plugin, ModelStrategy | PortfolioStrategy)
             and entry.plugin.name not in own_sections
         ]
         for entry in entries:

@@ -1,5 +1,6 @@
 """The tables and keys of the config file."""
 
+import re
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -20,10 +21,18 @@ def _unique(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(values))
 
 
+def _currency(code: str) -> str:
+    """GBp is pence and ZAc is cents, so the case of those two matters."""
+    if not re.fullmatch("[A-Za-z]{3}", code := code.strip()):
+        raise ValueError('this should be a code of three letters, such as "EUR"')
+    return code if code in ("GBp", "ZAc") else code.upper()
+
+
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
 Symbols = Annotated[tuple[Symbol, ...], BeforeValidator(_listed), AfterValidator(_unique)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_unique)]
 Days = Annotated[tuple[date, ...], BeforeValidator(_listed)]
+Currency = Annotated[str, AfterValidator(_currency)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,39}$")]
 
 
@@ -45,6 +54,11 @@ class Shared(Settings):
         return self.model_extra or {}
 
 
+class MarketTable(Settings):
+    calendar: str | None = None
+    currency: Currency | None = None
+
+
 class UniverseTable(Settings):
     symbols: Symbols | None = None
     benchmark: Symbol | None = None
@@ -52,6 +66,7 @@ class UniverseTable(Settings):
     watch: Symbols = ()
     sectors: Any = None
     """A table, or the name of a feed or a file. The builder checks which."""
+    markets: dict[Symbol, MarketTable] = Field(default_factory=dict)
 
 
 class DataTable(Settings):
@@ -81,6 +96,7 @@ class AccountTable(Settings):
     cash: Decimal = Field(Decimal(100_000), gt=0, le=10**13)
     slippage_bps: Decimal = Field(Decimal(5), ge=0, le=1000)
     commission_bps: Decimal = Field(Decimal(0), ge=0, le=1000)
+    currency: Currency | None = None
 
 
 class BudgetTable(Settings):
@@ -92,11 +108,20 @@ class ModelTable(Shared):
     provider: str
 
 
+class BookLimits(Limits):
+    inherit: StrictBool = True
+    """False leaves out the shared [limits] and [guards]."""
+
+
+class BookUniverse(Settings):
+    symbols: Symbols = Field(min_length=1)
+
+
 class BookTable(Shared):
     strategy: str
     like: None = None
     """By now `with_likes_resolved` has put the other book's keys in its place."""
-    limits: Limits = Limits()
+    limits: BookLimits = BookLimits()
 
 
 class BookOptions(Settings):
@@ -104,6 +129,7 @@ class BookOptions(Settings):
 
     schedule: Literal["daily", "weekly"] = "daily"
     without_sections: Names = ()
+    universe: BookUniverse | None = None
     guards: dict[str, Any] = Field(default_factory=dict)
     timeout_seconds: float = Field(60, gt=0, le=86_400)
 

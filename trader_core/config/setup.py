@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.broker import Broker
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
@@ -20,12 +21,17 @@ from trader_core.books.costs import Costs
 from trader_core.config.schema import BudgetTable
 from trader_core.market.calendar import Calendar
 from trader_core.market.discovery import Discovery
+from trader_core.market.exchanges import Exchanges
 from trader_core.market.feeds import Sources
 from trader_core.market.loading import BarLoader
 from trader_core.prompt.template import Template
 
 # Settings that say how a model is reached or billed, and cannot change what it answers.
 _OPERATIONAL = {*ModelSettings.model_fields, "api_key_env", "retries"} - {"model", "max_tokens"}
+
+
+MODELS_LARGEST_WEIGHT = 25.0
+"""The `max_position_pct` of a book that asks a model, unless the config has one."""
 
 
 class Endpoint:
@@ -61,6 +67,12 @@ class BookSetup:
     guards: Sequence[Guard]
     timeout_seconds: float
     """For one call of its strategy or of a guard."""
+    universe: Mapping[str, None] | None
+    """Its own symbols, in order; None if it has the shared ones."""
+
+    @property
+    def by_weight(self) -> bool:
+        return isinstance(self.strategy, PortfolioStrategy)
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -104,8 +116,12 @@ class MarketSetup:
     sources: Sources
     discovery: Discovery | None
     watched: Sequence[str]
+    exchanges: Exchanges
+    """Its `traded` are the symbols of the shared universe and of each book's own."""
     prompt_warmup: int = MIN_WARMUP
     """The most bars that a block of any prompt depends on."""
+    bills_in_dollars: bool = False
+    """A book asks a model, whose bill needs a rate if the account is in another currency."""
 
     @property
     def feeds(self) -> list[Feed]:
@@ -115,7 +131,7 @@ class MarketSetup:
     @property
     def configured(self) -> set[str]:
         """Every symbol that the config names."""
-        return {*self.symbols, *self.watched, *filter(None, [self.benchmark])}
+        return {*self.exchanges.traded, *self.watched, *filter(None, [self.benchmark])}
 
 
 @dataclass(frozen=True, slots=True)

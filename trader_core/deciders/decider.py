@@ -1,6 +1,7 @@
 """The interface through which the engine gets a book's decisions, whatever makes them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -34,6 +35,8 @@ class BookDay(NamedTuple):
     """Returns what one unit has become in the book, at each close so far."""
     foresee: "Callable[[BookDay, str], Sequence[GuardChange]] | None" = None
     """Returns what the book's guards would do to a buy of a symbol or, if it is held, to a hold."""
+    budget: Decimal | None = None
+    """That of the buy which the guards are reviewing."""
 
     def permissions(self, symbol: str) -> Permissions:
         permitted = permit(self.gate, self.book, symbol)

@@ -1,6 +1,7 @@
 """Has a book's guards review its decisions and holdings, and lets them only lower its risk."""
 
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import partial
 
 from trader_core.api.decision import Decision, GuardChange
@@ -54,17 +55,23 @@ class Guards:
             own += [sale] if sale else []
         return kept + own
 
-    def review_buy(self, day: BookDay, proposal: Proposal) -> Decision:
+    def review_buy(self, day: BookDay, proposal: Proposal, budget: Decimal) -> Decision:
         if failure := self._failed_today:
-            proposal.changes = [failure._replace(change="blocked")]
-            return NO_SIGNAL
-        decision, proposal.changes = self._review(day, proposal.symbol, proposal.decision)
-        self._tell(day, proposal.symbol, proposal.changes)
+            decision, changes = NO_SIGNAL, [failure._replace(change="blocked")]
+        else:
+            day = day._replace(budget=budget)
+            decision, changes = self._review(day, proposal.symbol, proposal.decision)
+            self._tell(day, proposal.symbol, changes)
+        proposal.changes = [*proposal.changes, *changes]
         return decision
 
     def foresee(self, day: BookDay, symbol: str) -> Sequence[GuardChange]:
-        asked = NO_SIGNAL if symbol in day.book.positions else _FULL_BUY
-        changes = self._review(day, symbol, asked)[1]
+        is_held = symbol in day.book.positions
+        if not day.market.close(symbol) > 0:
+            return []
+        changes = self._review(day, symbol, NO_SIGNAL if is_held else _FULL_BUY)[1]
+        if is_held and day.gate.by_weight:
+            changes += [c for c in self._review(day, symbol, _FULL_BUY)[1] if c.change == "blocked"]
         return [one for one in changes if one.change not in ("refused", "failed")]
 
     def _review_holding(self, day: BookDay, proposal: Proposal) -> Proposal | None:
@@ -72,8 +79,12 @@ class Guards:
         symbol, decision = proposal.symbol, proposal.decision
         if decision.action != "hold" and not can_trade(day.book, day.gate, proposal):
             decision = Decision("hold", decision.reason)
-        if decision.action == "buy":
+        if not proposal.close > 0 or (
+            decision.action == "buy" and symbol not in day.book.positions
+        ):
             return None
+        if decision.action == "buy":
+            decision = Decision("hold", decision.reason)
         decision, changes = self._review(day, symbol, decision)
         self._tell(day, symbol, changes)
         proposal.changes = [one for one in changes if one.change != "sold"]
@@ -88,7 +99,7 @@ class Guards:
     def _review(
         self, day: BookDay, symbol: str, decision: Decision
     ) -> tuple[Decision, list[GuardChange]]:
-        close, changes = day.market.snapshot.bar(symbol, day.market.day)[0], list[GuardChange]()
+        close, changes = day.market.close(symbol), list[GuardChange]()
         day = day._replace(foresee=None)
         for guard, call in self._guards:
             moment = BookMoment(day, symbol, close, {})
@@ -141,10 +152,12 @@ def safer(
     """Yield what a guard changes. Of two sizes or stops the safer holds, and a buy is refused."""
     change, position = partial(GuardChange, name), moment.position
     size, stop = wanted.size_pct or 100, wanted.stop or 0
+    if wanted.weight_pct not in (None, before.weight_pct) and moment.budget:
+        size = min(size, 100 * _beyond(wanted, moment) / -moment.budget)
     stop_now = max(before.stop or 0, float((position and position.stop) or 0))
     is_higher = stop > 0 and to_price(stop) > (to_price(stop_now) if stop_now > 0 else 0)
     if before.action == "buy":
-        if wanted.action != "buy":
+        if wanted.action != "buy" or size <= 0:
             yield change("blocked", wanted.reason)
             return
         if size < (before.size_pct or 100):
@@ -155,7 +168,7 @@ def safer(
     if wanted.action == "buy":
         yield change("refused", "A guard cannot buy.")
     elif position:
-        selling, to_sell = (_share_sold(one) for one in (before, wanted))
+        selling, to_sell = (_share_sold(one, moment) for one in (before, wanted))
         if is_higher and stop >= moment.close:  # The price is through it already.
             to_sell = 100
         elif is_higher:
@@ -166,8 +179,19 @@ def safer(
             yield change("refused", "A guard cannot block a sale.")
 
 
-def _share_sold(decision: Decision) -> float:
-    return (decision.size_pct or 100) if decision.action == "sell" else 0
+def _share_sold(decision: Decision, moment: BookMoment) -> float:
+    if decision.action != "sell":
+        return 0
+    if not decision.weight_pct:
+        return decision.size_pct or 100
+    by_weight = 100 * _beyond(decision, moment) / float(moment.book.value(moment.symbol))
+    return max(by_weight, decision.size_pct or 0)
+
+
+def _beyond(decision: Decision, moment: BookMoment) -> float:
+    """Return by how much the holding is worth more than the decision's weight."""
+    book = moment.book
+    return float(book.value(moment.symbol)) - float(book.equity) * (decision.weight_pct or 0) / 100
 
 
 def _with(decision: Decision, change: GuardChange) -> Decision:

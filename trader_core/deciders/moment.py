@@ -74,8 +74,12 @@ class BookMoment:
 
     @property
     def budget(self) -> float:
-        book = self._day.book
-        return max(float(budget_of(book, self._day.gate, book.committed)), 0.0)
+        book, budget = self._day.book, self._day.budget
+        return max(float(budget or budget_of(book, self._day.gate, book.committed)), 0.0)
+
+    @property
+    def rate(self) -> float:
+        return self._day.book.rates.factor(self.symbol, self.day)
 
     @property
     def market(self) -> Market:
@@ -95,21 +99,27 @@ class BookMoment:
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:
-    close = moment.close
     pulse.calls += 1
     try:
         decision = strategy.decide(moment)
     except (Exception, SystemExit) as error:
         reason = f"{strategy.stamp()} failed in decide: {describe(error)}"
         return Decision.faulted("strategy_error", reason)
+    return checked(strategy, decision, moment)
+
+
+def checked(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decision:
+    close = moment.close
     try:
         decision = vetted(decision, close)
         if decision.stop and decision.stop >= close and _sets_a_stop(decision, moment):
             raise ValueError("a stop that is not below the close")
+        if decision.size_pct and decision.weight_pct is not None:
+            raise ValueError("both a size_pct and a weight_pct")
     except (ValueError, OverflowError) as error:
         return Decision.faulted("invalid_decision", f"{strategy.stamp()} returned {error}.")
     if decision.stop and decision.action == "sell":
-        leaves_shares = (decision.size_pct or 100) < 100
+        leaves_shares = (decision.size_pct or 100) < 100 or decision.weight_pct
         return decision if leaves_shares and decision.stop < close else decision._replace(stop=None)
     return decision
 
@@ -134,7 +144,7 @@ def vetted(decision: Decision, close: float) -> Decision:
     if decision.fault is not None:
         return Decision.faulted(storable(str(decision.fault)) or "strategy_error", reason)
 
-    given = decision._replace(size_pct=None) if action == "hold" else decision
+    given = decision._replace(size_pct=None, weight_pct=None) if action == "hold" else decision
     # An outlook never trades, so one that is no number is left out and faults nothing.
     if not _is_finite(given.outlook):
         given = given._replace(outlook=None)
@@ -145,6 +155,8 @@ def vetted(decision: Decision, close: float) -> Decision:
         raise ValueError("a stop that is not below the close")
     if not 0 < numbers.get("size_pct", 100) <= 100:
         raise ValueError("a size_pct that is not above 0 and at most 100")
+    if not 0 <= numbers.get("weight_pct", 0) <= 100:
+        raise ValueError("a weight_pct that is not from 0 to 100")
     return Decision(action, reason, **numbers)  # type: ignore[arg-type]
 
 

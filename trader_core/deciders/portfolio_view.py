@@ -47,8 +47,6 @@ class EquityCurve:
 
 
 class BookPortfolio:
-    __slots__ = ("_book", "_growth", "_market")
-
     def __init__(self, book: Book, market: MarketView, growth: Callable[[], Series]) -> None:
         self._book, self._market, self._growth = book, market, growth
 
@@ -76,7 +74,7 @@ class BookPortfolio:
     @property
     def orders(self) -> Sequence[PendingOrder]:
         return [
-            PendingOrder(symbol, side, order.quantity, order.quantity * to_price(order.close))
+            PendingOrder(symbol, side, order.quantity, self._book.worth_of(symbol, order))
             for side, orders in zip(_SIDES, (self._book.sells, self._book.buys), strict=True)
             for symbol, order in orders.items()
         ]
@@ -84,7 +82,8 @@ class BookPortfolio:
     def value(self, symbol: str) -> Decimal:
         if (position := self._book.positions.get(symbol)) is None:
             return ZERO
-        prices = self._market.snapshot.prices.get(symbol)
-        last = prices and prices.last_close(self._market.day)
-        price = last[0] if last and last[1] >= position.priced_on else position.price
-        return position.quantity * to_price(price)
+        if not (price := self._market.close(symbol)) > 0:
+            prices = self._market.snapshot.prices.get(symbol)
+            last = prices and prices.last_close(self._market.day)
+            price = last[0] if last and last[1] >= position.priced_on else position.price
+        return position.quantity * self._book.rates.price(to_price(price), symbol, self._market.day)

@@ -78,7 +78,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         market = setup.market
         draft.header = Header(
             "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar,
-            unfinished=True, made_up=setup.made_up,
+            unfinished=True, made_up=setup.made_up, currency=data.markets.currency,
         )  # fmt: skip
         draft.notices.add(data.notices)
         consent = Consent(
@@ -207,7 +207,7 @@ def _prepare(
     # How far back a service's bars go depends on the other books and the cache. No prompt may.
     shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
     data = MarketData(market, calendar, (first, last), loaded, market.symbols, shown_from)
-    if not (days := data.snapshot.priced_days(market.symbols)):
+    if not (days := data.snapshot.priced_days(data.traded)):
         data.report(problems)
         cause = _why_no_bars(first, data, problems)
         raise InputError(f"There are no bars from {asked.first} to {asked.last}. {cause}".strip())

@@ -5,7 +5,6 @@ sizing make orders, the journal commits them, and the executor sends them. The c
 in the parts that they give it.
 """
 
-import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
@@ -16,16 +15,16 @@ from typing import NamedTuple
 from trader_core.api.secrets import describe
 from trader_core.books.limits import Gate
 from trader_core.books.sizing import Proposal, place_orders, sell_for_the_user
-from trader_core.common.json_text import dump
+from trader_core.books.weights import place_weights, unmet_targets
 from trader_core.common.notices import Notice
 from trader_core.common.own_data import own_data_of
 from trader_core.common.problems import FatalError, Problems
 from trader_core.config.setup import Setup
-from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.decision_log import DecisionLog
 from trader_core.engine.roster import ManagedBook, Roster
+from trader_core.engine.setups import record_setup
 from trader_core.journal.journal import Journal
 from trader_core.journal.outlooks import DayOutlooks
 from trader_core.market.calendar import Calendar
@@ -105,6 +104,8 @@ class Engine:
         name, guards = day.name, self._guards.get(day.name)
         try:
             proposals = decider.propose(day) if is_due else None
+            for proposal in (proposals or ()) if day.book.targets else ():
+                day.book.targets.pop(proposal.symbol, None)
             proposals = guards.review_all_but_buys(day, proposals) if guards else proposals or []
             if is_due:
                 proposals = self._log.entries(day, decider, proposals)
@@ -112,7 +113,15 @@ class Engine:
             if is_due and not is_repeat and (given := decider.outlooks(day, proposals)) is not None:
                 managed.unsaved_outlooks.append(DayOutlooks(day.market.day, given, day.settled))
             if name not in self._setup_recorded and not is_repeat:
-                self._record_setup(name, decider, day.market.day)
+                record_setup(
+                    self._setup,
+                    self._books[name],
+                    decider,
+                    day.market.day,
+                    self._journal,
+                    self._problems,
+                )
+                self._setup_recorded.add(name)
         except (Exception, SystemExit) as error:
             self._book_failed(name, error)
             proposals = guards.review_all_but_buys(day, None) if guards else []
@@ -122,11 +131,12 @@ class Engine:
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
         """Return None if the book's executor does not let it decide."""
-        name, day = managed.name, market.day
+        name, day, book = managed.name, market.day, self._books[managed.name]
+        market = market.within(book.universe) if book.universe else market
         closed = "halted" if name == self._setup.live and self._journal.halted_since else None
         limits = Gate(
-            self._books[name].limits, day, self._calendar.number, market.universe, closed,
-            paused=market.snapshot.paused.get(day, ()),
+            book.limits, day, self._calendar.number, market.universe, closed,
+            paused=market.snapshot.paused.get(day, ()), by_weight=book.by_weight,
         )  # fmt: skip
         if (gate := managed.executor.restrict(limits)) is None:
             return None
@@ -138,16 +148,21 @@ class Engine:
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
-        for proposal in proposals:
+        book, gate, standing = managed.book, day.gate, []
+        if book.targets and not day.settled:
+            standing = unmet_targets(book, gate, day.market.close)
+        for proposal in (*proposals, *standing):
             proposal.id = next(self._ids)
             if fault := proposal.decision.fault:
                 self._problems.fault(fault, proposal.decision.reason, managed.name, proposal.symbol)
         managed.unsaved += proposals
+        review = None
         if guards := self._guards.get(day.name):
-            guards_first = sorted(proposals, key=lambda proposal: not proposal.guard)
-            place_orders(managed.book, day.gate, guards_first, partial(guards.review_buy, day))
-        else:
-            place_orders(managed.book, day.gate, proposals)
+            proposals = sorted(proposals, key=lambda proposal: not proposal.guard)
+            review = partial(guards.review_buy, day)
+        place_orders(book, gate, proposals, review)
+        place_weights(book, gate, [*proposals, *standing], review)
+        managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
 
     def _note_own_data(self, name: str, day: date) -> None:
         for plugin in self._books[name].plugins:
@@ -178,33 +193,3 @@ class Engine:
             raise error
         log.debug("Book %s failed", name, exc_info=error)
         self._problems.fault("book_failed", describe(error), name)
-
-    def _record_setup(self, name: str, decider: Decider, day: date) -> None:
-        """Record all that makes one stretch of a book comparable with another."""
-        book, costs, books = self._books[name], self._setup.costs, self._journal.books
-        setup = {
-            **decider.describe(),
-            "live": name == self._setup.live,
-            "limits": {key: value if value is None else float(value) for key, value in book.limits},
-            "costs": [costs.slippage, float(costs.commission)],
-        }
-        if book.guards:
-            setup["guards"] = [
-                [guard.stamp(), guard.config.model_dump(mode="json", exclude_defaults=True)]
-                for guard in book.guards
-            ]
-        if book.weekly:
-            setup["schedule"] = "weekly"
-        if setup["live"] and self._journal.header.at_broker_since:
-            setup["broker"] = self._setup.broker_name
-        books.record_setup(name, day, json.loads(dump(setup)))
-        self._setup_recorded.add(name)
-        if fingerprint := code_fingerprint(type(book.strategy)):
-            books.record_code(name, day, book.version, fingerprint)
-            first = next(row for row in books.code(name) if row.version == book.version)
-            if first.fingerprint != fingerprint:
-                message = (
-                    f"The code of {book.strategy.stamp()} has changed since {first.day}, so its "
-                    "track record is not all its own. Raise its version, or restore the code."
-                )
-                self._problems.warn("code_changed", message, name)

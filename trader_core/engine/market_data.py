@@ -13,6 +13,8 @@ from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import MarketSetup, Setup
+from trader_core.engine.abroad import join_markets
+from trader_core.journal.journal import Journal
 from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.feeds import FEED_KINDS, DayFeeds
@@ -39,6 +41,7 @@ class MarketData:
         loaded: Loaded,
         universe: Iterable[str],
         shown_from: date | None = None,
+        journal: Journal | None = None,
     ) -> None:
         """Sections see no bar before `shown_from`."""
         self.calendar, self.universe, self._setup, self._loaded = (
@@ -49,7 +52,11 @@ class MarketData:
         )
         symbols = [*loaded.prices, *loaded.failures]
         unanswered = {s for s, failure in loaded.failures.items() if failure.code != "no_coverage"}
-        self.snapshot = Snapshot(calendar.between(*span), symbols, loaded.prices, unanswered)
+        days = calendar.between(*span)
+        self.markets = markets = join_markets(setup, loaded, days, journal)
+        self.snapshot = Snapshot(days, symbols, markets.prices, unanswered, markets.rates)
+        self.traded = sorted({*self.universe, *setup.exchanges.traded})
+        """The universe, with the symbols that books have of their own."""
         self._stage = Stage(
             self.snapshot, calendar, dict.fromkeys(self.universe), setup.benchmark, setup.watched,
             shown_from,
@@ -63,7 +70,10 @@ class MarketData:
 
     @property
     def notices(self) -> list[Notice]:
-        return [notice for prices in self.snapshot.prices.values() for notice in prices.notices]
+        of_prices = [
+            notice for prices in self.snapshot.prices.values() for notice in prices.notices
+        ]
+        return [*of_prices, *self.markets.gaps]
 
     def report(
         self, problems: Problems, held: Collection[str] = (), told: Collection[Notice] = ()
@@ -91,6 +101,8 @@ class MarketData:
                 days = ", ".join(str(notice.day) for notice in earlier[-20:])
                 message = f"Its prices have {len(earlier):,} earlier flaw(s): {days}."
                 problems.warn("more_flaws", message, symbol=symbol)
+        for gap in self.markets.gaps[-_MOST_OF_A_SYMBOL:]:
+            problems.fault(gap.kind, gap.text)
         for feed in self._setup.feeds:
             for warning in feed.warnings():
                 problems.warn("feed_warning", str(warning))
@@ -174,7 +186,7 @@ def load_bars(
     symbols = sorted(configured.union(also))
     with progress("Loading bars", len(symbols)) as tick:
         loaded = loader.load(symbols, window, tick, at_broker)
-    loaded.refuse_bad_input(configured, setup.market.watched)
+    loaded.refuse_bad_input(configured)
     loader.add_successors(loaded, window, configured, at_broker)
     return loaded
 

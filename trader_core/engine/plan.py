@@ -13,6 +13,7 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.registry import PluginError
 from trader_core.config.setup import Setup
+from trader_core.engine.abroad import refuse_another_currency
 from trader_core.engine.day import Turn
 from trader_core.engine.market_data import (
     CATCH_UP,
@@ -125,7 +126,8 @@ def plan_run(
         universe.update(
             market.discovery.candidates(universe, loaded, market.loader, window, feeds, problems)
         )
-    data = MarketData(market, calendar, (first, as_of.day), loaded, universe)
+    data = MarketData(market, calendar, (first, as_of.day), loaded, universe, journal=journal)
+    refuse_another_currency(setup, journal, books, data.markets)
     data.report(problems, held, set(journal.notices.between(str(window.start), str(as_of.day))))
 
     sessions = data.snapshot.priced_days()
@@ -181,8 +183,9 @@ def _report_broken_books(setup: Setup, journal: Journal, problems: Problems) -> 
 
 def _flag_stale(data: MarketData, day: date, market_has_bars: bool, problems: Problems) -> None:
     snapshot, no_bar = data.snapshot, f"No bar for {day}, so no decision."
-    for symbol in data.universe:
-        if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None:
+    for symbol in data.traded:
+        is_shut = symbol in snapshot.holidays.get(day, ())
+        if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None or is_shut:
             continue
         prices, last = snapshot.prices[symbol], snapshot.last_bar(symbol, day)
         if ended := [end for end in prices.endings if last is None or end >= last]:

@@ -9,7 +9,7 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.llm.prompts import build_prompts
+from trader_core.deciders.llm.prompts import gather_blocks, prompts_from
 from trader_core.deciders.rules import RuleDecider
 from trader_core.engine.changes import halt_began
 from trader_core.engine.day import Engine, Turn
@@ -32,7 +32,7 @@ from trader_core.prompt.template import Prompt, Template
 
 
 class _Previewer(RuleDecider):
-    """Builds the prompt about one symbol, and proposes nothing."""
+    """Builds the prompt about one symbol, or a portfolio's about all, and proposes nothing."""
 
     def __init__(
         self, book: BookSetup, template: Template, symbol: str, journal: Journal, notes: list[str]
@@ -43,10 +43,14 @@ class _Previewer(RuleDecider):
         self.prompt: Prompt | None = None
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        [(self.prompt, blocks)] = build_prompts(
-            self._template, day, [self._symbol], self._journal, Gatherer()
-        )
-        self._notes += [f"Section {name}: {b.error}" for name, b in blocks.items() if b.failed]
+        symbols = [self._symbol]
+        if self._template.is_of_a_portfolio:
+            everything = sorted({*day.market.universe, *day.book.positions})
+            symbols = [symbol for symbol in everything if day.market.close(symbol) > 0]
+        gathered = gather_blocks(self._template, day, symbols, self._journal, Gatherer())
+        [self.prompt] = prompts_from(self._template, day, gathered).values()
+        failed = ((name, b) for own in gathered.values() for name, b in own.items() if b.failed)
+        self._notes += dict.fromkeys(f"Section {name}: {block.error}" for name, block in failed)
         return []
 
 
@@ -74,8 +78,8 @@ def preview(
         loaded = load_bars(setup, held, window, silently)
         if failure := loaded.failures.get(symbol):
             raise InputError(f"{symbol}: {failure.message}")
-        data = MarketData(market, calendar, (first, day), loaded, market.symbols)
-        if data.snapshot.row(symbol, day) is None:
+        data = MarketData(market, calendar, (first, day), loaded, market.symbols, journal=journal)
+        if not data.at_close(day).close(symbol) > 0:
             last = data.snapshot.last_bar(symbol, day)
             hint = f"Try --as-of {last}, the day of its last one." if last else "Try a later day."
             raise InputError(f"{symbol} has no bar for {day}. {hint}")

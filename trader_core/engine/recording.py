@@ -15,6 +15,8 @@ def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) 
     """Pass the turns on, and record each one's prices and universe."""
     snapshot, has_decided = data.snapshot, False
     for turn in turns:
+        if snapshot.rates.known:
+            journal.rates.record(snapshot.rates, turn.sessions)
         for day in turn.sessions:
             at = snapshot.index[day]
             bars = snapshot.open[at], snapshot.close[at], snapshot.growth[at]
@@ -32,7 +34,7 @@ def _record_histories(data: MarketData, journal: Journal, day: date) -> None:
     """Keep the year before this day, for each symbol that the journal has not followed in it."""
     end, prices = data.calendar.number[day], data.snapshot.prices
     sessions = data.calendar.days[max(end - LOOK_BACK, 0) : end]
-    wanted = [s for s in (*data.universe, journal.header.benchmark) if s and s in prices]
+    wanted = [s for s in (*data.traded, journal.header.benchmark) if s and s in prices]
     if sessions and (lacking := journal.days.lacking_history(wanted, sessions[0])):
         past = Snapshot(sessions, lacking, prices)
         histories = zip(past.symbols, past.close.T, past.growth.T, strict=True)

@@ -68,6 +68,7 @@ class Roster:
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
         rescalings = Rescalings(snapshot, journal.days)
         for name, book in stored.items():
+            book.rates = snapshot.rates
             if name != at_broker:
                 follow_rescaling(book, rescalings, listing)
             follow_corrected_closes(book, snapshot)
@@ -184,7 +185,7 @@ class Roster:
             self._broker.serve(managed.name, managed.book, managed.valuation, save)
 
     def _open(self, name: str, cash: Decimal, day: date) -> ManagedBook:
-        book = Book()
+        book = Book(rates=self._snapshot.rates)
         book.deposit(day, cash)
         book.mark_at(day, 0, 0)
         return self._add(name, book)

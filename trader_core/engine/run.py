@@ -137,6 +137,7 @@ def _record_context(setup: Setup, journal: Journal, plan: Plan, problems: Proble
         calendar=market.calendar,
         config=plan.owner,
         made_up=setup.made_up,
+        currency=plan.data.markets.currency,
         books=list(setup.config_hashes),
     )
     note_changes(setup, journal, plan.data.calendar, plan.turn, plan.as_of, problems)

@@ -20,7 +20,7 @@ _SYMBOLS_CHECKED, _LONGEST_ODD_SERIES = 5, 30
 
 def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
     """Return one for each of the few symbols with the most bars."""
-    prices = {s: p for s in data.universe if (p := data.snapshot.prices.get(s)) and len(p.bars)}
+    prices = {s: p for s in data.traded if (p := data.snapshot.prices.get(s)) and len(p.bars)}
     longest = sorted(prices, key=lambda symbol: -len(prices[symbol].bars))[:_SYMBOLS_CHECKED]
     usable, market_on = dict.fromkeys(days), cache(data.at_close)
     return [

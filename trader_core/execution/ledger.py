@@ -43,7 +43,7 @@ class Ledger:
             return []
         assert self._book.mark
         late = day <= self._book.mark.day
-        if not outstanding(day, symbol, ex, held, booked) or (
+        if not outstanding(day, symbol, ex, held, booked, self._book.rates.of(symbol, day)) or (
             late and not (sure or ex.restructures or self._on_the_same_basis(day, symbol))
         ):
             return []
@@ -105,7 +105,8 @@ class Ledger:
         """Book it, and carry each changed count of shares through the actions booked since."""
         book, past = self._book, self.past
         held, booked = past.held_before(day, symbol), past.booked(day, symbol)
-        if not outstanding(day, symbol, ex, held, booked):
+        rate = book.rates.of(symbol, day)
+        if not outstanding(day, symbol, ex, held, booked, rate):
             return []
         self._valuation.store_prices()
         current = book.positions.get(symbol)
@@ -113,7 +114,9 @@ class Ledger:
         position = book.positions[symbol] if still_held else self._as_sold(day, symbol)
         eve = self._eve(day, symbol, ex, position, held, use_bars=bool(booked) or not still_held)
         opening_price = partial(self._listing.opening_price, day)
-        crossing = cross(day, symbol, position, ex, eve, booked, opening_price=opening_price)
+        crossing = cross(
+            day, symbol, position, ex, eve, booked, opening_price=opening_price, rate=rate
+        )
         crossing = self._as_of_now(day, symbol, crossing)
 
         prices = {name: one.price for name, one in book.positions.items()}

@@ -63,7 +63,8 @@ def follow_rescaling(book: Book, rescalings: Rescalings, listing: Listing) -> No
     assert book.mark
     for symbol, position in list(book.positions.items()):
         if ex := rescalings.since(symbol, position.priced_on, position.price):
-            post(book, symbol, cross(book.mark.day, symbol, position, ex, cause=RESTATED))
+            day, rate = book.mark.day, book.rates.of(symbol, book.mark.day)
+            post(book, symbol, cross(day, symbol, position, ex, cause=RESTATED, rate=rate))
             event = f"dividend of {ex.dividend:.4g}" if ex.dividend else f"split of {ex.split:.4g}"
             text = f"The feed has rescaled its prices up to this day. That is booked as a {event}."
             listing.tell(Notice(position.priced_on, "rescaled", text, symbol))

@@ -29,7 +29,7 @@ def revalue(
         if mark.stale and holdings:
             base, shares = mark.cash, list(holdings(day).items())
         cash = sum(event.cash for event in due)
-        worth = sum(float(count) * price(symbol, day) for symbol, count in shares)
+        worth = sum(float(n) * price(s, day) * book.rates.factor(s, day) for s, n in shares)
         equity = (base + cash + Decimal(f"{worth:.4f}")).quantize(CENT)
         moved = mark.transfer + sum(e.transfer or ZERO for e in due if e.day == day)
         book.add_mark(mark._replace(cash=mark.cash + cash, equity=equity, transfer=moved))

@@ -8,6 +8,7 @@ from trader_core.books.actions import cross, post
 from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.costs import Costs
 from trader_core.books.limits import Gate
+from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, Session, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.market.calendar import Calendar
@@ -49,22 +50,40 @@ class SimulatedExecutor:
 
     def _trade(self, session: Session) -> None:
         """Positions and orders remember the last bar that they met, and never meet one twice."""
-        book, day, column, opens = self._book, session.day, session.column, session.open
+        book, day = self._book, session.day
         for symbol, ex in session.ex_dates.items():
             self._cross(session, symbol, ex)
         self._sold_today.clear()
-        for symbol, order in list(book.sells.items()):
-            if order.day < day and (market := opens.item(column[symbol])) > 0:
-                self._sell(day, symbol, order, market)
-        for symbol, order in list(book.buys.items()):
-            if order.day < day and symbol in self._snapshot.paused.get(day, ()):
-                book.cancel(day, symbol)
-            elif order.day < day and (market := opens.item(column[symbol])) > 0:
-                self._buy(day, symbol, order, market)
-            if symbol in book.buys and day - order.day > _BUY_PATIENCE:
-                book.cancel(day, symbol)
+        if book.sells or book.buys:
+            self._fill_orders(session)
         for at in self._valuation.reprice(session):
-            self._stop_out(day, session.symbols[at], opens.item(at))
+            self._stop_out(day, session.symbols[at], session.open.item(at))
+
+    def _fill_orders(self, session: Session) -> None:
+        """Go from one market's open to the next. At each, the sales come first."""
+        book, day, abroad = self._book, session.day, self._snapshot.abroad
+        column, opens, paused = session.column, session.open, self._snapshot.paused.get(day, ())
+        for symbol, order in list(book.buys.items()) if paused or book.rates.currencies else ():
+            if order.day < day and (symbol in paused or book.rates.lacks(symbol, day)):
+                book.cancel(day, symbol)
+        due = [
+            (
+                abroad[symbol].opening(order.day, day)
+                if symbol in abroad
+                else (0, opens.item(column[symbol])),
+                fill, symbol, order,
+            )
+            for fill, orders in ((self._sell, book.sells), (self._buy, book.buys))
+            for symbol, order in orders.items()
+            if order.day < day
+        ]  # fmt: skip
+        if abroad:
+            due.sort(key=lambda one: one[0][0])
+        for (_, market), fill, symbol, order in due:
+            if market > 0:
+                fill(day, symbol, order, market)
+        for symbol in [s for s, order in book.buys.items() if day - order.day > _BUY_PATIENCE]:
+            book.cancel(day, symbol)
 
     def _cross(self, session: Session, symbol: str, ex: ExDate) -> None:
         book, day = self._book, session.day
@@ -77,7 +96,9 @@ class SimulatedExecutor:
             self._valuation.store_prices(symbol)
             position = book.positions[symbol]
             if position.priced_on < day:
-                post(book, symbol, cross(day, symbol, position, ex, opening_price=opening_price))
+                rate = book.rates.of(symbol, day)
+                crossing = cross(day, symbol, position, ex, opening_price=opening_price, rate=rate)
+                post(book, symbol, crossing)
         if order := book.buys.get(symbol):
             if ex.payout is None:
                 order.cross_ex_date(day, ex)
@@ -101,12 +122,11 @@ class SimulatedExecutor:
         if (quantity := self._fillable(day, symbol, order.quantity, +1)) is None:
             return
         price, quoted = costs.prices(market, +1)
-        fee = costs.fee(quantity, price)
-        if quantity * price + fee > book.cash:
-            quantity = book.cash // (price * (1 + costs.commission))
-            if quantity * price + costs.fee(quantity, price) > book.cash:  # The fee rounded up.
-                quantity -= 1
-            fee = costs.fee(quantity, price)
+        rate, each = book.rates.of(symbol, day), book.rates.price(price, symbol, day)
+        fee = costs.fee(quantity, each)
+        while quantity > 0 and converted(quantity * price, rate) + fee > book.cash:
+            quantity = min(book.cash // (each * (1 + costs.commission)), (quantity - 1) // 1)
+            fee = costs.fee(quantity, each)
         if quantity > 0:
             del book.buys[symbol]
             book.bought(day, symbol, order, quantity, price, fee, quoted)
@@ -119,7 +139,8 @@ class SimulatedExecutor:
         wanted = min(order.quantity, book.positions[symbol].quantity)
         if quantity := self._fillable(day, symbol, wanted, -1):
             price, quoted = self._costs.prices(market, -1)
-            book.sold(day, symbol, order, quantity, price, self._costs.fee(quantity, price), quoted)
+            fee = self._costs.fee(quantity, book.rates.price(price, symbol, day))
+            book.sold(day, symbol, order, quantity, price, fee, quoted)
             if symbol in book.positions:
                 self._sold_today[symbol] = quantity
         if quantity == wanted:

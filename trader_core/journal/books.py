@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from trader_core.books.book import Book, Mark, Order, Position
+from trader_core.books.book import Book, Mark, Order, Position, Target
 from trader_core.common.json_text import dump
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.events import Events
+from trader_core.journal.rates import RateRecords
 
-STATE_TABLES = ("positions", "orders", "freezes")
+STATE_TABLES = ("positions", "orders", "freezes", "targets")
 
 _POSITION, _ORDER, _MARK = TypeAdapter(Position), TypeAdapter(Order), TypeAdapter(Mark)
+_TARGET = TypeAdapter(Target)
 
 
 class MarkRow(NamedTuple):
@@ -45,12 +47,15 @@ class Books:
 
     def load(self) -> dict[str, Book]:
         """Return every book as it was last saved."""
+        rates = RateRecords(self._db).load()
         books = {
             row["name"]: Book(
                 Decimal(row["cash"]),
                 exits={s: date.fromisoformat(day) for s, day in json.loads(row["exits"]).items()},
                 week=row["week"],
                 week_trades=row["week_trades"],
+                allocated=row["allocated"] and date.fromisoformat(row["allocated"]),
+                rates=rates,
                 mark=self._last_mark(row["name"]),
             )
             for row in self._db.records("books", "ORDER BY rowid")
@@ -68,6 +73,8 @@ class Books:
             orders[symbol] = _ORDER.validate_python(row)
         for book, symbol, row in parts("freezes"):
             book.frozen[symbol] = row["reason"]
+        for book, symbol, row in parts("targets"):
+            book.targets[symbol] = _TARGET.validate_python(row)
         return books
 
     def save(self, name: str, book: Book, config_hash: str | None = None) -> None:
@@ -86,6 +93,7 @@ class Books:
         book.marks.clear()
 
         head = {"cash": str(book.cash), "week": book.week, "week_trades": book.week_trades}
+        head["allocated"] = book.allocated and str(book.allocated)
         db.put(
             "books",
             [{"name": name, "config": config_hash, **head, "exits": dump(book.exits)}],
@@ -99,6 +107,7 @@ class Books:
                 for symbol, o in orders.items()
             ],
             "freezes": [{"book": name, "symbol": s, "reason": r} for s, r in book.frozen.items()],
+            "targets": [_row(t, book=name, symbol=s) for s, t in book.targets.items()],
         }
         for table, rows in state.items():
             db.execute(f"DELETE FROM {table} WHERE book = ?", name)
@@ -153,7 +162,7 @@ class Books:
         return list(map(_MARK.validate_python, self._db.rows(sql, *parameters)))
 
 
-def _row(record: Position, **place: object) -> dict[str, object]:
+def _row(record: Position | Target, **place: object) -> dict[str, object]:
     """Every field becomes a column, so one that the table lacks is an error and is never lost."""
     for name, value in zip(record._fields, record, strict=True):
         place[name] = str(value) if isinstance(value, (Decimal, date)) else value

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -13,15 +13,16 @@ from trader_core.api.decision import Decision
 from trader_core.api.model import Reply
 from trader_core.common.json_text import digest
 from trader_core.journal.database import Database, IsoDay
-from trader_core.journal.decisions import Filter
-from trader_core.prompt.reply import parse_decision
-from trader_core.prompt.template import Messages, Prompt
+from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Filter
+from trader_core.prompt.reply import parse_decision, parse_entries
+from trader_core.prompt.template import ALL_SYMBOLS, Messages, Prompt
 
 Purpose = Literal["run", "backtest", "replay"]
 ModelRecord = Mapping[str, Any]
 """A model's name in the config, and its settings, as `Endpoint.record` gives them."""
 
 IS_BILLED = "fault IS NOT 'service_error'"
+_LEFT_OUT = Decision("hold", "The reply has no entry for it.")
 _INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 
 
@@ -46,6 +47,20 @@ class Answer:
     seconds: float | None = None
     denied: bool = False
     """The call failed because the key was refused or its credit is spent."""
+    entries: Mapping[str, Decision] | None = None
+    """Of a readable reply about the whole portfolio. `decision` is then a plain HOLD."""
+
+    @classmethod
+    def read(cls, call: int | None, symbol: str, reply: Reply, cost: Decimal | None) -> "Answer":
+        parse = parse_entries if symbol == ALL_SYMBOLS else parse_decision
+        if isinstance(found := parse(reply.text, reply.stop_reason), Decision):
+            return cls(call, found, reply, cost)
+        return cls(call, _LEFT_OUT, reply, cost, entries=found)
+
+    def about(self, symbol: str) -> "Answer":
+        """Return it with that symbol's entry as its decision, if it has entries."""
+        entry = self.entries and self.entries.get(symbol)
+        return replace(self, decision=entry) if entry else self
 
 
 class Outcome(NamedTuple):
@@ -74,14 +89,12 @@ class Outcome(NamedTuple):
     def intact(self) -> bool:
         return self.reply is None or self.reply_check == _check(self.reply, self.stop_reason)
 
-    def answer(self, call: int | None) -> Answer:
+    def answer(self, call: int | None, symbol: str) -> Answer:
         """Read the reply again. The call must have got one."""
         assert self.reply is not None
         reply = Reply(self.reply, str(self.stop_reason), self.input_tokens, self.output_tokens)
         cost = None if self.cost is None else Decimal(self.cost)
-        return Answer(
-            call, parse_decision(reply.text, reply.stop_reason), reply, cost, self.seconds
-        )
+        return replace(Answer.read(call, symbol, reply, cost), seconds=self.seconds)
 
 
 class Call(NamedTuple):
@@ -149,12 +162,12 @@ class Calls:
         self._db.update("calls", answer.call, **Outcome.of(answer)._asdict(), error=error)
 
     def close_interrupted(self) -> None:
-        """Give each call that a crash cut short the faulted HOLD that it never got."""
+        """Mark each call that a crash cut short. One about a symbol gets its faulted HOLD."""
         unanswered, hold = "reply IS NULL AND fault IS NULL", _INTERRUPTED
         self._db.execute(
             "INSERT INTO decisions (book, day, symbol, action, reason, fault, outcome, call)"
             f" SELECT book, day, symbol, 'hold', ?, ?, 'faulted', id FROM calls WHERE {unanswered}"
-            " AND purpose = 'run'",
+            f" AND purpose = 'run' AND symbol != '{ALL_SYMBOLS}'",
             *(hold.reason, hold.fault),
         )
         sql = f"UPDATE calls SET fault = ?, error = ? WHERE {unanswered}"
@@ -164,7 +177,7 @@ class Calls:
         where = "key = ? AND book = ? AND schema = ? AND reply IS NOT NULL"
         schema = self._db.find(question.prompt.schema)
         for call in self._select(where, question.key, question.book, schema):
-            return call.outcome.answer(call.id)
+            return call.outcome.answer(call.id, call.symbol)
         return None
 
     def get(self, call: int) -> Call | None:
@@ -183,7 +196,7 @@ class Calls:
         where, values = wanted.where("d")
         rows = self._db.each(
             f"SELECT d.id, {_COLUMNS} FROM decisions d JOIN calls c ON c.id = d.call"
-            f" WHERE c.reply IS NOT NULL AND {where} ORDER BY d.id",
+            f" WHERE c.reply IS NOT NULL AND {OF_A_KNOWN_SYMBOL} AND {where} ORDER BY d.id",
             *values,
         )
         return {row[0]: _call(row[1:]) for row in rows}
@@ -247,7 +260,7 @@ class Calls:
         """Return the mean length of this model's replies among the last 500 calls."""
         mean: float | None = self._db.value(
             "SELECT avg(output_tokens) FROM (SELECT * FROM calls ORDER BY id DESC LIMIT 500)"
-            " WHERE model = ?",
+            f" WHERE model = ? AND symbol != '{ALL_SYMBOLS}'",
             self._db.find(model),
         )
         return mean

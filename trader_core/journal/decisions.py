@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from trader_core.api.decision import Action
 from trader_core.api.section import PastDecision
-from trader_core.books.sizing import BY_USER, Proposal
+from trader_core.books.sizing import BY_USER, STANDING, Proposal
 from trader_core.journal.database import NULL, Database, IsoDay, placeholders
 
 _WRITTEN = (
     *("id", "book", "day", "symbol", "action", "reason", "confidence", "priority", "size_pct"),
     *("fault", "outlook", "outcome", "detail", "close", "quantity", "stop", "readings", "call"),
+    "weight_pct",
 )
 _THWARTED = "outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried"
-_OF_THE_STRATEGY = f"detail IS NOT '{BY_USER}'"
+_OF_THE_STRATEGY = f"coalesce(detail, '') NOT IN ('{BY_USER}', '{STANDING}')"
+OF_A_KNOWN_SYMBOL = "(close NOTNULL OR detail IS NOT 'not_in_universe')"
+"""A portfolio strategy may name any symbol, also one of which the journal has no prices."""
 
 # An order is filled or cancelled in its own book, or else in the one that took the account over.
 _WITH_OUTCOME = f"""
@@ -67,6 +70,7 @@ class DecisionRow(NamedTuple):
     stop: str | None
     readings: str | None
     call: int | None
+    weight_pct: float | None
     retried: int
     guard: str | None
     outcome: str
@@ -80,7 +84,8 @@ class Alike(NamedTuple):
     book: str
     day: IsoDay
     action: Action
-    size_pct: float | None
+    in_part: bool
+    """For a sale, that it is meant to leave some shares."""
     confidence: float | None
     faulted: bool
     thwarted_by: str | None
@@ -98,14 +103,14 @@ class Decisions:
     def add(self, book: str, proposals: Iterable[Proposal]) -> None:
         iso, values = cache(date.isoformat), list[object]()
         for p in proposals:
-            action, reason, confidence, priority, _, size_pct, fault, outlook = p.decision
+            action, reason, confidence, priority, _, size_pct, fault, outlook, weight = p.decision
             values += (
                 p.id, book, iso(p.day), p.symbol, action, reason,
                 NULL if confidence is None else confidence, NULL if priority is None else priority,
                 size_pct or NULL, fault or NULL, NULL if outlook is None else outlook,
                 p.outcome, p.detail or NULL, p.close,
                 str(p.quantity) if p.quantity else NULL, str(p.stop) if p.stop else NULL,
-                p.readings or NULL, p.call or NULL,
+                p.readings or NULL, p.call or NULL, NULL if weight is None else weight,
             )  # fmt: skip
         self._db.insert_many("decisions", _WRITTEN, values)
 
@@ -135,7 +140,7 @@ class Decisions:
         return [
             PastDecision(
                 date.fromisoformat(row.day), row.action, row.reason, row.confidence, row.size_pct,
-                row.fault, row.outcome, row.fill_price,
+                row.fault, row.outcome, row.fill_price, row.weight_pct,
             )
             for row in rows
         ]  # fmt: skip
@@ -199,11 +204,12 @@ class Decisions:
     def other_than_holds(self, first: IsoDay, last: IsoDay) -> Iterator[Alike]:
         """Yield the buys, sells and faults that stand."""
         for *alike, symbols in self._db.each(
-            "SELECT book, day, action, size_pct, confidence, outcome = 'faulted',"
+            "SELECT book, day, action, coalesce(size_pct < 100, weight_pct > 0, 0), confidence,"
+            " outcome = 'faulted',"
             " CASE outcome WHEN 'blocked' THEN detail WHEN 'outranked' THEN outcome END,"
             " group_concat(symbol, char(10)) FROM decisions WHERE day BETWEEN ? AND ?"
             f" AND outcome != 'hold' AND NOT retried AND {_OF_THE_STRATEGY}"
-            " AND guard ISNULL GROUP BY 2, 1, 3, 4, 5, 6, 7",
+            f" AND {OF_A_KNOWN_SYMBOL} AND guard ISNULL GROUP BY 2, 1, 3, 4, 5, 6, 7",
             *(first, last),
         ):
             yield Alike._make([*alike, symbols.split("\n")])
@@ -232,8 +238,8 @@ class Decisions:
     def recent_symbols(self, days: int) -> set[str]:
         """Return the symbols that were decided on in the last `days` recorded days."""
         sql = (
-            "SELECT DISTINCT symbol FROM decisions"
-            " WHERE day >= (SELECT min(day) FROM (SELECT day FROM days ORDER BY day DESC LIMIT ?))"
+            f"SELECT DISTINCT symbol FROM decisions WHERE {OF_A_KNOWN_SYMBOL}"
+            " AND day >= (SELECT min(day) FROM (SELECT day FROM days ORDER BY day DESC LIMIT ?))"
         )
         return {symbol for (symbol,) in self._db.rows(sql, days)}
 

@@ -32,6 +32,7 @@ class EventRow(NamedTuple):
     stop: str | None
     cause: str | None
     transfer: str | None
+    rate: str | None
 
 
 class FillTotals(NamedTuple):
@@ -68,13 +69,14 @@ class Events:
         iso, values = cache(date.isoformat), list[object]()
         for (
             day, kind, symbol, shares, cash, price, fee, market, gain, decision, stop, cause, moved,
+            rate,
         ) in events:  # fmt: skip
             values += (
                 book, iso(day), kind, symbol, str(shares), str(cash),
                 NULL if price is None else str(price), NULL if fee is None else str(fee),
                 NULL if market is None else str(market), NULL if gain is None else str(gain),
                 decision, NULL if stop is None else str(stop), cause or NULL,
-                NULL if moved is None else str(moved),
+                NULL if moved is None else str(moved), NULL if rate is None else str(rate),
             )  # fmt: skip
         self._db.insert_many("events", EventRow._fields, values)
 
@@ -140,8 +142,8 @@ class Events:
     def fill_totals(self, book: str, first: IsoDay, last: IsoDay) -> FillTotals:
         """Sum the fills between two closes."""
         sums = (
-            "count(fee), total(abs(shares * price) * (fee NOTNULL)),"
-            " total(fee) + total((price - market_price) * shares),"
+            "count(fee), total(abs(shares * price) * coalesce(rate, 1) * (fee NOTNULL)),"
+            " total(fee) + total((price - market_price) * shares * coalesce(rate, 1)),"
             " count(gain), count(nullif(gain + 0 > 0, 0))"
         )
         return FillTotals._make(self._sum(sums, f"({IS_FILL} OR gain NOTNULL)", book, first, last))
@@ -178,8 +180,9 @@ class Events:
 
 
 def _event(row: Sequence[Any]) -> Event:
-    day, kind, symbol, *amounts, decision, stop, cause, transfer = row
-    *numbers, stop, transfer = (text and Decimal(text) for text in (*amounts, stop, transfer))
+    day, kind, symbol, *amounts, decision, stop, cause, transfer, rate = row
+    amounts += stop, transfer, rate
+    *numbers, stop, transfer, rate = (text and Decimal(text) for text in amounts)
     return Event._make(
-        (date.fromisoformat(day), kind, symbol, *numbers, decision, stop, cause, transfer)
+        (date.fromisoformat(day), kind, symbol, *numbers, decision, stop, cause, transfer, rate)
     )

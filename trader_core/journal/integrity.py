@@ -9,6 +9,7 @@ from trader_core.journal.books import STATE_TABLES, Books
 from trader_core.journal.broker import BrokerRecords
 from trader_core.journal.database import Database, checksum
 from trader_core.journal.days import Days
+from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL
 from trader_core.journal.events import IS_FILL
 from trader_core.journal.runs import Runs
 
@@ -16,7 +17,7 @@ SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, Valu
 """The errors that decoding a damaged row can raise."""
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
-_HISTORY = ("days", "opens", "histories", "marks", "outlooks", "notices")
+_HISTORY = ("days", "opens", "histories", "marks", "outlooks", "notices", "rates")
 _SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
 
 
@@ -40,7 +41,8 @@ def check_whole(db: Database) -> None:
     _check_rows(db, _STATE + _HISTORY)
     if db.value(
         f"SELECT count(*) FROM events WHERE date(day) IS NOT day OR {IS_FILL}"
-        " AND abs(cash + shares * price + fee) > 1e-9 * abs(cash) + 1e-6"
+        " AND abs(cash + shares * price * coalesce(rate, 1) + fee)"
+        " > 1e-9 * abs(cash) + 1e-6 + 0.005 * (rate NOTNULL)"
     ):
         raise db.damaged("an event has no date, or a price that does not fit its cash")
     if db.value(
@@ -84,7 +86,9 @@ def _check_unsummed_rows(db: Database) -> None:
         wrong = " OR ".join(f"typeof(\"{name}\") NOT IN (?, 'null')" for name, _ in columns)
         if db.value(f"SELECT count(*) FROM {table} WHERE {wrong}", *(kind for _, kind in columns)):
             raise db.damaged(f"a row of its table of {table} has been altered")
-    named = db.rows("SELECT symbol FROM decisions UNION SELECT symbol FROM events")
+    named = db.rows(
+        f"SELECT symbol FROM decisions WHERE {OF_A_KNOWN_SYMBOL} UNION SELECT symbol FROM events"
+    )
     dated = "SELECT count(*) FROM decisions WHERE day NOT IN (SELECT day FROM days)"
     if db.value(dated) or not {symbol for (symbol,) in named} <= {None, *Days(db).symbols()}:
         raise db.damaged("a decision or an event is of a symbol or a day that it does not know")

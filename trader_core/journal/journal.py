@@ -16,6 +16,7 @@ from trader_core.journal.events import Events
 from trader_core.journal.guards import GuardRecords
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
+from trader_core.journal.rates import RateRecords
 from trader_core.journal.runs import Runs
 
 
@@ -45,6 +46,8 @@ class Header:
     """The config file whose journal it is, relative to the journal's folder."""
     made_up: bool | None = None
     """The config says that its data is made up."""
+    currency: str | None = None
+    """The account's. None where neither the config nor the symbols say."""
 
 
 class Journal:
@@ -61,6 +64,7 @@ class Journal:
         self.guards = GuardRecords(database)
         self.notices = Notices(database)
         self.outlooks = Outlooks(database)
+        self.rates = RateRecords(database)
         self.runs = Runs(database)
         self._header = Header(**{f.name: database.setting(f.name) for f in fields(Header)})
 

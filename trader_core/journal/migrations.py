@@ -19,6 +19,7 @@ ALTER TABLE decisions ADD guard TEXT;
 ALTER TABLE events ADD stop TEXT;
 ALTER TABLE events ADD transfer TEXT;
 ALTER TABLE events ADD cause TEXT;
+ALTER TABLE events ADD rate TEXT;
 ALTER TABLE calls ADD schema INTEGER REFERENCES texts;
 ALTER TABLE calls ADD reused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE calls ADD missing TEXT;
@@ -28,7 +29,7 @@ DROP TABLE books;
 DROP TABLE tickets;
 CREATE TABLE books (
     name TEXT PRIMARY KEY, config TEXT NOT NULL, cash TEXT NOT NULL, week INTEGER NOT NULL,
-    week_trades INTEGER NOT NULL, exits TEXT NOT NULL, checksum INTEGER);
+    week_trades INTEGER NOT NULL, exits TEXT NOT NULL, allocated TEXT, checksum INTEGER);
 CREATE TABLE positions (
     book TEXT NOT NULL, symbol TEXT NOT NULL, quantity TEXT NOT NULL, average_price TEXT NOT NULL,
     stop TEXT, opened TEXT, decision INTEGER REFERENCES decisions, net_cash TEXT NOT NULL,
@@ -36,13 +37,16 @@ CREATE TABLE positions (
 CREATE TABLE orders (
     book TEXT NOT NULL, symbol TEXT NOT NULL, side TEXT NOT NULL,
     decision INTEGER NOT NULL REFERENCES decisions, day TEXT NOT NULL, quantity TEXT NOT NULL,
-    close REAL NOT NULL, stop TEXT, crossed TEXT, checksum INTEGER);
+    close REAL NOT NULL, stop TEXT, crossed TEXT, weighted INTEGER, checksum INTEGER);
 CREATE TABLE opens (day TEXT PRIMARY KEY, opens BLOB NOT NULL, checksum INTEGER);
 CREATE TABLE freezes (
     book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
 CREATE TABLE targets (
-    book TEXT NOT NULL, symbol TEXT NOT NULL, weight_pct REAL NOT NULL,
-    decision INTEGER NOT NULL REFERENCES decisions, checksum INTEGER);
+    book TEXT NOT NULL, symbol TEXT NOT NULL, action TEXT NOT NULL, weight_pct REAL NOT NULL,
+    decision INTEGER NOT NULL REFERENCES decisions, stop REAL, shares TEXT, checksum INTEGER);
+CREATE TABLE rates (
+    currency TEXT NOT NULL, day TEXT NOT NULL, rate TEXT NOT NULL, checksum INTEGER,
+    PRIMARY KEY (currency, day)) WITHOUT ROWID;
 CREATE TABLE code (
     book TEXT NOT NULL, day TEXT NOT NULL, version TEXT NOT NULL, fingerprint TEXT NOT NULL);
 CREATE TABLE outlooks (

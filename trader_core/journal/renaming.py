@@ -3,7 +3,7 @@
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database, IsoDay
 
-_CHECKSUMMED = (*STATE_TABLES, "targets", "segments", "marks", "outlooks", "notices")
+_CHECKSUMMED = (*STATE_TABLES, "segments", "marks", "outlooks", "notices")
 _PLAIN = ("code", "decisions", "events", "calls")
 _BY_USER = "kind IN ('deposit', 'withdrawal', 'settlement', 'correction')"
 

@@ -10,6 +10,7 @@ from trader_core.common.problems import FatalError
 from trader_core.journal.calls import IS_BILLED, Answer, ModelRecord, Outcome, Question
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.journal import Journal
+from trader_core.prompt.template import ALL_SYMBOLS
 
 _APPLICATION_ID = int.from_bytes(b"TRRP")
 _SCHEMA = f"""
@@ -75,7 +76,7 @@ class ReplyStore:
         if not self._reuse or model["stand_in"]:
             return None
         outcome = self._newest(self._key(question, model))
-        return outcome and outcome.answer(None)
+        return outcome and outcome.answer(None, question.symbol)
 
     def add(self, question: Question, model: ModelRecord) -> int | None:
         """Note a call before it is made, and return its row if its reply will be kept."""
@@ -143,8 +144,9 @@ class ReplyStore:
         """Return the mean length of this model's last 500 replies."""
         rows = self._rows(
             "SELECT avg(output_tokens) FROM"
-            " (SELECT output_tokens FROM replies WHERE model = ? ORDER BY id DESC LIMIT 500)",
-            _model_hash(model),
+            " (SELECT output_tokens FROM replies WHERE model = ? AND symbol != ?"
+            " ORDER BY id DESC LIMIT 500)",
+            *(_model_hash(model), ALL_SYMBOLS),
         )
         return rows[0][0] if rows else None
 

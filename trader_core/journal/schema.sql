@@ -32,7 +32,16 @@ CREATE TABLE histories (
     PRIMARY KEY (symbol, day)
 );
 
--- This table and the next three hold each book as it stands.
+-- What one unit of a currency was in the account's. meta has each foreign symbol's currency.
+CREATE TABLE rates (
+    currency TEXT NOT NULL,
+    day TEXT NOT NULL,
+    rate TEXT NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (currency, day)
+) WITHOUT ROWID;
+
+-- This table and the next four hold each book as it stands.
 CREATE TABLE books (
     name TEXT PRIMARY KEY,
     config TEXT NOT NULL,  -- A hash of its tables in the config, when it last ran.
@@ -40,6 +49,7 @@ CREATE TABLE books (
     week INTEGER NOT NULL,
     week_trades INTEGER NOT NULL,
     exits TEXT NOT NULL,  -- JSON: the day on which it last left each symbol.
+    allocated TEXT,  -- The last day on which a portfolio strategy has decided for it.
     checksum INTEGER
 );
 
@@ -68,17 +78,21 @@ CREATE TABLE orders (
     close REAL NOT NULL,
     stop TEXT,
     crossed TEXT,  -- The last ex-date that it has been rescaled for.
+    weighted INTEGER,
     checksum INTEGER
 );
 
 CREATE TABLE freezes (book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
 
--- Reserved: the share of equity that a book means to hold, until that is met or replaced.
+-- The share of equity that a book means to hold, until that is met or replaced.
 CREATE TABLE targets (
     book TEXT NOT NULL,
     symbol TEXT NOT NULL,
+    action TEXT NOT NULL,
     weight_pct REAL NOT NULL,
     decision INTEGER NOT NULL REFERENCES decisions,
+    stop REAL,
+    shares TEXT,
     checksum INTEGER
 );
 
@@ -125,7 +139,7 @@ CREATE TABLE decisions (
     call INTEGER REFERENCES calls,
     retried INTEGER NOT NULL DEFAULT 0,
     outlook REAL,
-    weight_pct REAL,  -- Reserved: the target that it set.
+    weight_pct REAL,  -- As it was asked for, before any cap.
     guard TEXT  -- The guard whose decision it is; null for the strategy's.
 );
 CREATE INDEX decisions_by_day ON decisions (day, book);
@@ -169,7 +183,8 @@ CREATE TABLE events (
     decision INTEGER REFERENCES decisions,
     stop TEXT,  -- The stop of the position that it closed.
     transfer TEXT,  -- Its part of the day's transfer in marks, unless that is all of its cash.
-    cause TEXT  -- For a listed corporate action, "action:" and the company's symbol.
+    cause TEXT,  -- For a listed corporate action, "action:" and the company's symbol.
+    rate TEXT  -- Where price is in another currency than cash and fee.
 );
 CREATE INDEX events_by_decision ON events (decision);
 

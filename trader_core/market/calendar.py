@@ -8,6 +8,10 @@ from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Series
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import AsOf
 
@@ -44,6 +48,16 @@ class Calendar:
     def close(self, day: date) -> datetime:
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
 
+    def hours(self, dates: Sequence[date] | NDArray[np.datetime64]) -> tuple[Series, Series]:
+        """Return the open and the close of each, as timestamps.
+
+        A day that is no session gets the hours of the session before it.
+        """
+        days, wanted = (np.array(some, "datetime64[D]") for some in (self.days, dates))
+        at = (days.searchsorted(wanted, "right") - 1).clip(min=0)
+        later = (wanted - days[at]) / np.timedelta64(1, "s")
+        return np.array(self._opens)[at] + later, np.array(self._closes)[at] + later
+
     def last_closed(self, now: datetime) -> date:
         return self.days[bisect_right(self._closes, now.timestamp()) - 1]
 
@@ -54,14 +68,27 @@ class Calendar:
         return AsOf(day, self.close(day), live=False)
 
 
+def no_such_calendar(name: str) -> str | None:
+    import exchange_calendars
+
+    names = exchange_calendars.get_calendar_names()
+    return None if name in names else f"there is no {name!r}. {suggest(name, names)}"
+
+
+def same_exchange(one: str, other: str) -> bool:
+    import exchange_calendars
+
+    aliases = exchange_calendars.aliases_to_names()
+    return bool(aliases.get(one, one) == aliases.get(other, other))
+
+
 def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = False) -> Calendar:
     """Return the sessions from `first` to `last`, and over a year on both sides."""
     import exchange_calendars
     from exchange_calendars.calendar_utils import global_calendar_dispatcher
 
-    names = exchange_calendars.get_calendar_names()
-    if name not in names:
-        raise InputError(f"[universe] calendar: there is no {name!r}. {suggest(name, names)}")
+    if mistake := no_such_calendar(name):
+        raise InputError(f"[universe] calendar: {mistake}")
     # The library tells a calendar's bounds only through its class, and names that nowhere public.
     kind = global_calendar_dispatcher._calendar_factories[exchange_calendars.resolve_alias(name)]
     earliest = kind.bound_min().date() if kind.bound_min() else _SUPPORTED[0]

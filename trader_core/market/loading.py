@@ -45,14 +45,12 @@ class Failure:
 
 @dataclass(slots=True)
 class Loaded:
+    window: Window
     prices: dict[str, Prices] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
 
-    def refuse_bad_input(self, symbols: Collection[str], watched: Collection[str]) -> None:
-        """Stop with one message if the user must correct something about any of `symbols`.
-
-        Those that are only `watched` may be in any currency.
-        """
+    def refuse_bad_input(self, symbols: Collection[str]) -> None:
+        """Stop with one message if the user must correct something about any of `symbols`."""
         causes = [
             failure.message
             for symbol, failure in self.failures.items()
@@ -62,15 +60,6 @@ class Loaded:
             if (more := len(lines) - _MOST_LINES) > 0:
                 lines[_MOST_LINES:] = [f"... and {more} more."]
             raise InputError("\n".join(lines))
-        by_currency: dict[str, list[str]] = {}
-        for symbol, prices in self.prices.items():
-            if prices.currency and symbol in symbols and symbol not in watched:
-                by_currency.setdefault(prices.currency, []).append(symbol)
-        if len(by_currency) > 1:
-            groups = "; ".join(
-                f"{unit}: {', '.join(names[:5])}" for unit, names in by_currency.items()
-            )
-            raise InputError(f"[universe] mixes currencies ({groups}). Use one config for each.")
 
 
 class BarLoader:
@@ -89,7 +78,7 @@ class BarLoader:
         at_broker: Sequence[CorporateAction] = (),
     ) -> Loaded:
         """`at_broker` is what a broker lists. Its mergers, renames and spin-offs count for all."""
-        loaded = Loaded()
+        loaded = Loaded(window)
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
         try:
             results = pool.map(lambda symbol: self._load(symbol, window, at_broker), symbols)

@@ -3,14 +3,41 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.books.session import ExDate
 from trader_core.common.notices import Notice
 from trader_core.market.adjustment import row_of
+
+
+class Abroad(NamedTuple):
+    """How a symbol that trades on another calendar meets the clock's sessions.
+
+    The arrays have a row for each of its own bars, and hold days as ordinals.
+    """
+
+    session: NDArray[np.int64]
+    """The first session of the clock that closes no earlier than the bar."""
+    decided_by: NDArray[np.int64]
+    """The last session of the clock that closes before the bar opens."""
+    lead: Series
+    """The seconds from that first session's open to the bar's own."""
+    open: Series
+    holidays: Mapping[date, float]
+    """Its last close, on each session of the clock that brings no bar since its market was shut."""
+
+    def opening(self, decided: date, day: date) -> tuple[float, float]:
+        """Return the `lead` and the price of the open at which an order fills in that session."""
+        today = day.toordinal()
+        row = max(
+            self.decided_by.searchsorted(decided.toordinal()), self.session.searchsorted(today)
+        )
+        has_one = row < len(self.session) and self.session[row] == today
+        return (self.lead.item(row), self.open.item(row)) if has_one else (0, np.nan)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +57,8 @@ class Prices:
     paused: Collection[date] = ()
     """Days on which no book may enter, as a jump may yet prove to be a split."""
     notices: Sequence[Notice] = ()
+    abroad: Abroad | None = None
+    """With this, the bars are dated by the clock's sessions, and some may be several in one."""
 
     _stretch: list[tuple[int, int, Bars]] = field(default_factory=list, init=False, repr=False)
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars
+from trader_core.books.rates import Rates
 from trader_core.books.session import ExDate, Session
 from trader_core.market.liquidity import Liquidity
 from trader_core.market.prices import Prices
@@ -24,9 +25,10 @@ class Snapshot:
         symbols: Iterable[str],
         prices: Mapping[str, Prices],
         unanswered: Collection[str] = (),
+        rates: Rates | None = None,
     ) -> None:
         """Of the `unanswered` symbols, the feed has not said whether they still have prices."""
-        self.days, self.prices = days, prices
+        self.days, self.prices, self.rates = days, prices, rates or Rates()
         self.symbols = sorted(set(symbols))
         self.index = {day: index for index, day in enumerate(days)}
         self.column = {symbol: column for column, symbol in enumerate(self.symbols)}
@@ -42,6 +44,12 @@ class Snapshot:
         self.liquidity: dict[str, Liquidity] = {}
         self.paused: dict[date, set[str]] = {}
         """The symbols that are closed to entries, by day."""
+        self.abroad = {s: one.abroad for s, one in prices.items() if one.abroad}
+        self.holidays: dict[date, dict[str, float]] = {}
+        """By day, the last close of each symbol whose own market is shut."""
+        for symbol, abroad in self.abroad.items():
+            for day, close in abroad.holidays.items():
+                self.holidays.setdefault(day, {})[symbol] = close
         self._unanswered = unanswered
         sessions = np.array(days, dtype="datetime64[D]")
         for symbol in self.symbols:
@@ -91,6 +99,9 @@ class Snapshot:
         index = self.index[day]
         opens, lows, closes = self.open[index], self.low[index], self.close[index]
         ex_dates = self._ex_dates.get(index, {})
+        if shut := self.holidays.get(day):
+            closes = closes.copy()
+            closes[[self.column[symbol] for symbol in shut]] = list(shut.values())
         return Session(day, self.symbols, self.column, closes > 0, opens, lows, closes, ex_dates)
 
     def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:

@@ -1,5 +1,6 @@
 """The market as it is known at one moment of decision."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
@@ -44,6 +45,20 @@ class MarketView:
         self.index = self.snapshot.index[self.day]
         """The day's row in the snapshot's tables."""
 
+    def within(self, universe: Collection[str]) -> "MarketView":
+        """Return it for a book with a universe of its own. Sections keep the shared one."""
+        view = type(self)(self.stage._replace(universe=universe), self.feeds)
+        view.for_sections = self.for_sections
+        return view
+
+    def close(self, symbol: str) -> float:
+        """Return the day's close or, on a holiday of its own market, the last. Otherwise NaN."""
+        snapshot = self.snapshot
+        if symbol not in snapshot.column:
+            return math.nan
+        close = snapshot.close.item(self.index, snapshot.column[symbol])
+        return close if close > 0 else snapshot.holidays.get(self.day, {}).get(symbol, math.nan)
+
     def has_bar(self, symbol: str) -> bool:
         return self.snapshot.row(symbol, self.day) is not None
 
@@ -65,12 +80,18 @@ class MarketView:
             feeds.splits_since = partial(self.snapshot.prices[symbol].splits_since, row=row)
         return feeds
 
-    def context(self, symbol: str | None, book: BookView | None = None) -> Context:
+    def context(
+        self,
+        symbol: str | None,
+        book: BookView | None = None,
+        books: Mapping[str, BookView] | None = None,
+    ) -> Context:
         """Return what a section may know about a symbol or, with None, about the day."""
         symbol = symbol or self.stage.benchmark or ""
         return Context(
             symbol, self.as_of, self.bars(symbol, self.stage.shown_from), self._benchmark,
             self.feeds_of(symbol), book, market=self.for_sections,
+            books=books or ({symbol: book} if book else {}),
         )  # fmt: skip
 
     def bars(self, symbol: str, first: date | None) -> Bars:

@@ -14,9 +14,12 @@ from trader_core.prompt.template import (
 )
 
 
-def frame_fingerprint() -> tuple[str, str]:
-    header = {"symbol": "A", "today": "B", "last_bar": "C"}
-    return FRAME_STAMP, facts.digest(frame(header, ["D", "E"], {"f": "G", "h": NOT_AVAILABLE}))
+def frame_fingerprint(stamp: str = FRAME_STAMP) -> tuple[str, str]:
+    texts = {"f": "G", "h": NOT_AVAILABLE}
+    inputs = {"symbol": "A", "today": "B", "last_bar": "C", "sections": texts}
+    if stamp != FRAME_STAMP:
+        inputs["symbols"] = {"I": texts}
+    return stamp, facts.digest(frame(inputs, ["D", "E"], texts, lambda _, name: texts[name]))
 
 
 def fingerprint(contributor: Section | ModelStrategy) -> tuple[str, str]:

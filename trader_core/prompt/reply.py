@@ -2,10 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from trader_core.api.decision import Decision
 from trader_core.api.fmt import one_line
+from trader_core.api.symbols import canonical_symbol
 
 MAX_REPLY_CHARS = 100_000
 MAX_REASON_CHARS = 2000
@@ -32,19 +34,78 @@ class _Constant(str):
     """NaN or Infinity, which JSON does not have."""
 
 
+class _Object(dict[str, Any]):
+    """A JSON object that keeps what a dict would lose, so that each can be judged alone."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+    def require_sound(self, *, deeply: bool = False) -> None:
+        """Nothing that is wrong with the outlook is a fault."""
+        parts: list[object] = [self]
+        for part in parts:  # It grows meanwhile.
+            if isinstance(part, list):
+                parts += part
+            elif isinstance(part, _Object):
+                others = [value for key, value in part.pairs if key != "outlook"]
+                if len(others) > len(part.keys() - {"outlook"}):
+                    raise _Fault("repeated_key", "The reply gives one key twice.")
+                for value in (value for value in others if isinstance(value, _Constant)):
+                    message = f"The reply holds {value}, which is not a JSON number."
+                    raise _Fault("invalid_json", message)
+                parts += others * deeply
+
+
 def parse_decision(text: str, stop_reason: str = "end_turn") -> Decision:
     """Return the decision in a reply, or a faulted HOLD. It never raises."""
     try:
-        if stop_reason != "end_turn":
-            ending = one_line(str(stop_reason), 40)
-            fault = _ABNORMAL_ENDS.get(ending, "unfinished")
-            raise _Fault(fault, f"The reply did not end normally ({ending}).")
-        return _decision(_only_object(text))
+        return _sized(_only_object(text, stop_reason))
     except _Fault as fault:
         return Decision.faulted(*fault.args)
 
 
-def _only_object(text: str) -> dict[str, Any]:
+def parse_entries(text: str, stop_reason: str) -> dict[str, Decision] | Decision:
+    """Return each symbol's decision in a reply about many, or one fault for all of them.
+
+    An entry that names no symbol is a fault under the empty one.
+    """
+    try:
+        answer = _only_object(text, stop_reason)
+        answer.require_sound()
+        if not isinstance(entries := answer.get("decisions"), list):
+            raise _Fault("invalid_json", 'The reply has no list named "decisions".')
+    except _Fault as fault:
+        return Decision.faulted(*fault.args)
+    decisions: dict[str, Decision] = {}
+    for entry in entries:
+        for symbol in _symbols_in(entry):
+            try:
+                if not symbol:
+                    raise _Fault("invalid_symbol", "An entry of the reply names no symbol.")
+                if symbol in decisions:
+                    raise _Fault("repeated_symbol", "The reply has two entries for this symbol.")
+                decisions[symbol] = _weighted(entry)
+            except _Fault as fault:
+                decisions[symbol] = Decision.faulted(*fault.args)
+    return decisions
+
+
+def _symbols_in(entry: object) -> list[str]:
+    """An entry that gives the key twice is at fault for both."""
+    symbols = []
+    for key, value in entry.pairs if isinstance(entry, _Object) else ():
+        with suppress(ValueError):
+            if key == "symbol" and type(value) is str:
+                symbols.append(canonical_symbol(value))
+    return symbols or [""]
+
+
+def _only_object(text: str, stop_reason: str) -> _Object:
+    if stop_reason != "end_turn":
+        ending = one_line(str(stop_reason), 40)
+        fault = _ABNORMAL_ENDS.get(ending, "unfinished")
+        raise _Fault(fault, f"The reply did not end normally ({ending}).")
     if not isinstance(text, str) or not text.strip():
         raise _Fault("empty_reply", "The reply was empty.")
     if len(text) > MAX_REPLY_CHARS:
@@ -78,35 +139,39 @@ def _after_thoughts(text: str) -> str:
     return text
 
 
-def _object(text: str) -> dict[str, Any] | None:
+def _object(text: str) -> _Object | None:
     fenced = _FENCED.fullmatch(text.strip())
     try:
         answer = json.loads(
             fenced[1] if fenced else text,
-            object_pairs_hook=_checked_pairs,
+            object_pairs_hook=_Object,
             parse_constant=_Constant,
         )
     except (ValueError, RecursionError):
         return None
-    return answer if isinstance(answer, dict) else None
+    return answer if isinstance(answer, _Object) else None
 
 
-def _checked_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Nothing that is wrong with the outlook is a fault."""
-    outlooks = [value for key, value in pairs if key == "outlook"]
-    others = [(key, value) for key, value in pairs if key != "outlook"]
-    if len(answer := dict(others)) < len(others):
-        raise _Fault("repeated_key", "The reply gives one key twice.")
-    for value in answer.values():
-        if isinstance(value, _Constant):
-            raise _Fault("invalid_json", f"The reply holds {value}, which is not a JSON number.")
-    return {**answer, "outlook": outlooks[0] if len(outlooks) == 1 else None}
+def _sized(answer: _Object) -> Decision:
+    decision, size = _decision(answer), answer.get("size_pct")
+    if decision.action == "hold" or size is None:
+        return decision
+    if not (size := _number(size, 100)):
+        raise _Fault("invalid_size", "The reply's size_pct is not above 0 and at most 100.")
+    return decision._replace(size_pct=size)
 
 
-def _decision(answer: dict[str, Any]) -> Decision:
-    action, confidence, reason, size = map(
-        answer.get, ("action", "confidence", "reason", "size_pct")
-    )
+def _weighted(entry: _Object) -> Decision:
+    if (decision := _decision(entry)).action == "hold":
+        return decision
+    if (weight := _number(entry.get("weight_pct"), 100)) is None:
+        raise _Fault("invalid_weight", "The reply's weight_pct is not a number from 0 to 100.")
+    return decision._replace(weight_pct=weight)
+
+
+def _decision(answer: _Object) -> Decision:
+    answer.require_sound(deeply=True)
+    action, confidence, reason = map(answer.get, ("action", "confidence", "reason"))
     action = action.lower() if isinstance(action, str) else None
     if action not in ("buy", "sell", "hold"):
         raise _Fault("invalid_action", "The reply's action is not buy, sell or hold.")
@@ -114,13 +179,12 @@ def _decision(answer: dict[str, Any]) -> Decision:
         raise _Fault("invalid_confidence", "The reply's confidence is not a number from 0 to 1.")
     if not isinstance(reason, str):
         raise _Fault("invalid_reason", "The reply's reason is not text.")
-    if action == "hold":
-        size = None
-    elif size is not None and not (size := _number(size, 100)):
-        raise _Fault("invalid_size", "The reply's size_pct is not above 0 and at most 100.")
-    given = answer["outlook"]
-    outlook = float(given) if type(given) in (int, float) and given in _OUTLOOKS else None
-    return Decision(action, storable(reason), confidence, size_pct=size, outlook=outlook)  # type: ignore[arg-type]
+    outlooks = [value for key, value in answer.pairs if key == "outlook"]
+    is_usable = (
+        len(outlooks) == 1 and type(outlooks[0]) in (int, float) and outlooks[0] in _OUTLOOKS
+    )
+    outlook = float(outlooks[0]) if is_usable else None
+    return Decision(action, storable(reason), confidence, outlook=outlook)  # type: ignore[arg-type]
 
 
 def _number(value: Any, most: int) -> float | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -16,6 +17,7 @@ from trader_core.common import json_text
 from trader_core.common.deadlines import DeadlinePassed, each_within, in_background
 from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.template import (
+    ALL_SYMBOLS,
     NOT_AVAILABLE,
     Messages,
     Prompt,
@@ -27,6 +29,8 @@ from trader_core.prompt.template import (
 
 MAX_FACTS_CHARS = 64_000
 _THREADS = _TIMEOUTS_BEFORE_GIVING_UP = 8
+OF_A_BOOK = ("book", "portfolio")
+"""The scopes whose sections see the book."""
 _FETCHED = ("news", "analyst", "earnings")
 
 
@@ -69,11 +73,11 @@ def gather_block(slot: Slot, context: Context) -> Block:
 
 def _gather_slots(slots: Sequence[Slot], context: Context) -> list[tuple[Slot, Future[Block]]]:
     """Today's sections that use different feeds run side by side, so two that hang cost as one."""
-    contexts = {True: context, False: replace(context, book=None)}
+    contexts = {True: context, False: replace(context, book=None, books={})}
 
     def in_turn(lane: Sequence[Slot]) -> list[tuple[Slot, Future[Block]]]:
         jobs = [
-            (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope == "book"]))
+            (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope in OF_A_BOOK]))
             for s in lane
         ]
         return list(zip(lane, each_within(jobs), strict=True))
@@ -112,11 +116,12 @@ class Gatherer:
 
         `context_of(None)` is that of the whole day.
         """
-        self._gather_for_the_day(template, symbols, context_of)
+        of_the_book = self._gather_once(template, symbols, context_of)
         timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
         def gather_symbol(index: int, symbol: str) -> dict[str, Block]:
             blocks = {name: self._market.get((name, symbol), _GIVEN_UP) for name in timeouts}
+            blocks |= of_the_book
             due = [
                 slot
                 for slot in template.slots
@@ -137,18 +142,22 @@ class Gatherer:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         for slot in template.slots:
-            self._settle(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
+            if not slot.is_shown_once:
+                self._settle(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
         return gathered
 
-    def _gather_for_the_day(
+    def _gather_once(
         self, template: Template, symbols: Sequence[str], context_of: Callable[[None], Context]
-    ) -> None:
-        slots = [slot for slot in template.slots if slot.section.scope == "day"]
-        if symbols and (new := [slot for slot in slots if slot.section.name not in self._day]):
-            for slot, future in _gather_slots(new, context_of(None)):
-                self._day[slot.section.name] = _block_of(future)
+    ) -> dict[str, Block]:
+        """Keep the day's blocks for all books, and return those of this one."""
+        new = [s for s in template.slots if s.is_shown_once and s.section.name not in self._day]
+        of_the_book: dict[str, Block] = {}
+        for slot, future in _gather_slots(new, context_of(None)) if symbols and new else ():
+            kept = self._day if slot.section.scope == "day" else of_the_book
+            kept[slot.section.name] = _block_of(future)
         for name, block in self._day.items():
             self._market |= {(name, symbol): block for symbol in symbols}
+        return of_the_book
 
     def _settle(
         self, slot: Slot, symbols: Sequence[str], gathered: list[dict[str, Block]], end: float
@@ -181,23 +190,56 @@ class _Timeouts:
 
 
 def assemble(template: Template, symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Prompt:
-    inputs = {
-        "symbol": symbol,
-        "today": str(as_of.time.date()),
-        "last_bar": str(as_of.day),
-        "sections": {name: block.record() for name, block in blocks.items()},
+    return _prompt(template, _inputs(symbol, as_of, blocks), {symbol: blocks})
+
+
+def assemble_portfolio(
+    template: Template,
+    as_of: AsOf,
+    by_symbol: Mapping[str, Mapping[str, Block]],
+    weights: Mapping[str, float],
+) -> Prompt:
+    """`weights` are the holdings' percents of equity. They are stored, for a replay to score by."""
+    once = [slot.section.name for slot in template.slots if slot.is_shown_once]
+    shared = {name: next(iter(by_symbol.values()))[name] for name in once}
+    own = {
+        symbol: {name: block for name, block in blocks.items() if name not in shared}
+        for symbol, blocks in by_symbol.items()
     }
-    user = frame(inputs, template.stamps(), {name: block.text for name, block in blocks.items()})
+    inputs = {
+        **_inputs(ALL_SYMBOLS, as_of, shared),
+        "symbols": {symbol: _records(blocks) for symbol, blocks in own.items()},
+        "weights": weights,
+    }
+    return _prompt(template, inputs, {ALL_SYMBOLS: shared, **own})
+
+
+def _inputs(symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Facts:
+    today, last_bar = str(as_of.time.date()), str(as_of.day)
+    return {"symbol": symbol, "today": today, "last_bar": last_bar, "sections": _records(blocks)}
+
+
+def _records(blocks: Mapping[str, Block]) -> Facts:
+    return {name: block.record() for name, block in blocks.items()}
+
+
+def _prompt(template: Template, inputs: Facts, blocks: Mapping[str, Mapping[str, Block]]) -> Prompt:
+    """A section counts as missing if it is for any of the symbols."""
+    names = [slot.section.name for slot in template.slots]
+    user = frame(inputs, template.stamps(), names, lambda symbol, name: blocks[symbol][name].text)
     messages = Messages(template.instructions(), user)
-    missing = [name for name, block in blocks.items() if not block.available]
-    return Prompt(messages, template.record(), inputs, template.reply_schema(), missing)
+    missing = {name: None for own in blocks.values() for name, b in own.items() if not b.available}
+    return Prompt(messages, template.record(), inputs, template.reply_schema(), list(missing))
 
 
-def sample_messages(template: Template) -> Messages:
-    """Return the prompt with each section's first sample."""
-    header = {"symbol": "SAMPLE (made-up facts)", "today": "2024-03-08", "last_bar": "2024-03-08"}
-    blocks = {slot.section.name: sample_block(slot) for slot in template.slots}
-    return Messages(template.instructions(), frame(header, template.stamps(), blocks))
+def sample_messages(template: Template, symbols: int = 1) -> Messages:
+    """Return the prompt with each section's first sample. A portfolio's has that many symbols."""
+    as_of = AsOf(date(2024, 3, 8), datetime(2024, 3, 8, 21, tzinfo=UTC), live=False)
+    blocks = {slot.section.name: Block(sample_block(slot)) for slot in template.slots}
+    if not template.is_of_a_portfolio:
+        return assemble(template, "SAMPLE (made-up facts)", as_of, blocks).messages
+    by_symbol = {f"MADE-UP-{number + 1}": blocks for number in range(symbols)}
+    return assemble_portfolio(template, as_of, by_symbol, {}).messages
 
 
 def sample_block(slot: Slot) -> str:

@@ -3,16 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.section import Facts, Section
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.json_text import digest, dump
 
 PROMPT_TEMPLATE_VERSION = "1"
 FRAME_STAMP = f"frame@{PROMPT_TEMPLATE_VERSION}"
+PORTFOLIO_FRAME_STAMP = "portfolio_frame@1"
+ALL_SYMBOLS = "*"
+"""The symbol of a prompt, and of a call, that is about the whole portfolio."""
 NOT_AVAILABLE = "not available"
 MAX_BLOCK_CHARS = 8000
 BOOK_KEYS = set(ModelStrategy.Config.model_fields)
@@ -53,6 +57,11 @@ class Slot:
     required: bool = False
     timeout_seconds: float = 30
 
+    @property
+    def is_shown_once(self) -> bool:
+        """In a prompt on all symbols, as opposed to once for each."""
+        return self.section.scope in ("day", "portfolio")
+
 
 @dataclass(frozen=True, slots=True)
 class Template:
@@ -69,14 +78,26 @@ class Template:
         """Return the strategy's schema as it will be stored, so that a replay sends the same."""
         return dict(json.loads(dump(dict(self.strategy.reply_schema()))))
 
+    @property
+    def is_of_a_portfolio(self) -> bool:
+        return isinstance(self.strategy, PortfolioStrategy)
+
+    @property
+    def frame_stamp(self) -> str:
+        return PORTFOLIO_FRAME_STAMP if self.is_of_a_portfolio else FRAME_STAMP
+
     def stamps(self) -> list[str]:
-        return [FRAME_STAMP, self.strategy.stamp(), *(slot.section.stamp() for slot in self.slots)]
+        return [
+            self.frame_stamp,
+            self.strategy.stamp(),
+            *(slot.section.stamp() for slot in self.slots),
+        ]
 
     def record(self) -> dict[str, Any]:
         """Return all that `template_id` covers, which is enough to build the template again."""
         settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
         return {
-            "frame": FRAME_STAMP,
+            "frame": self.frame_stamp,
             "strategy": {"stamp": self.strategy.stamp(), "settings": settings},
             "sections": [
                 {
@@ -108,19 +129,41 @@ def render_block(section: Section, facts: Facts | None) -> str:
     return _TAG_START.sub(r"\\u003c", text) or NOT_AVAILABLE
 
 
-def frame(header: Facts, stamps: Sequence[str], blocks: Mapping[str, str]) -> str:
+def frame(
+    inputs: Facts, stamps: Sequence[str], names: Collection[str], text_of: Callable[[str, str], str]
+) -> str:
+    """Put together the blocks of the sections that have these `names`.
+
+    `text_of` takes the symbol and the section's name. It is called in the order of the text.
+    """
+
+    def blocks(symbol: str) -> list[str]:
+        shown = filter(records_of(inputs, symbol).__contains__, names)
+        return [f"<{name}>\n{text_of(symbol, name)}\n</{name}>" for name in shown]
+
+    symbols = sorted(inputs.get("symbols") or ())
+    about = f"Symbols: {', '.join(symbols)}" if symbols else f"Symbol: {inputs['symbol']}"
     head = (
-        f"Symbol: {header['symbol']}\n"
-        f"Today: {header['today']}\n"
-        f"Last bar: {header['last_bar']}\n"
+        f"{about}\nToday: {inputs['today']}\nLast bar: {inputs['last_bar']}\n"
         f"Template: {' '.join(stamps)}"
     )
-    return "\n\n".join([head, *(f"<{name}>\n{text}\n</{name}>" for name, text in blocks.items())])
+    parts = [head, *blocks(inputs["symbol"])]
+    for symbol in symbols:
+        parts += [f"<symbol {symbol}>", *blocks(symbol), "</symbol>"]
+    return "\n\n".join(parts)
 
 
-def blocks_in(user: str) -> dict[str, str]:
-    """Return the blocks that `frame` put into a text, by name."""
-    return dict(re.findall(r"\n\n<([\w-]+)>\n(.*?)\n</\1>", user, flags=re.DOTALL))
+def records_of(inputs: Facts, symbol: str) -> Mapping[str, Facts]:
+    """Return what each section has gathered, for the prompt's own symbol or for one of many."""
+    records: Mapping[str, Facts] = (
+        inputs["sections"] if symbol == inputs["symbol"] else inputs["symbols"][symbol]
+    )
+    return records
+
+
+def blocks_in(user: str) -> list[str]:
+    """Return the text of each block that `frame` put into a prompt."""
+    return [text for _, text in re.findall(r"\n\n<([\w-]+)>\n(.*?)\n</\1>", user, flags=re.DOTALL)]
 
 
 def drop_block(user: str, stamp: str) -> str:
@@ -136,10 +179,13 @@ def drop_block(user: str, stamp: str) -> str:
 
 def build_messages(template: Template, inputs: Facts) -> Messages:
     """Return the exact text for a set of inputs. Pure, so stored inputs give the stored hash."""
-    blocks = {
-        slot.section.name: render_block(
-            slot.section, inputs["sections"][slot.section.name]["facts"]
-        )
-        for slot in template.slots
-    }
-    return Messages(template.instructions(), frame(inputs, template.stamps(), blocks))
+    sections = {slot.section.name: slot.section for slot in template.slots}
+
+    def text_of(symbol: str, name: str) -> str:
+        return render_block(sections[name], records_of(inputs, symbol)[name]["facts"])
+
+    return Messages(template.instructions(), frame(inputs, template.stamps(), sections, text_of))
+
+
+def shown_kind(section: type[Section], *, of_a_portfolio: bool) -> type[Section]:
+    return section.for_portfolio if of_a_portfolio and section.for_portfolio else section

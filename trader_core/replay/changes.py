@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
 from trader_core.api.secrets import describe
+from trader_core.api.section import Facts
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.json_text import digest
 from trader_core.config.build import Builder
@@ -23,6 +24,8 @@ class ModelQuestion:
 
     endpoint: Endpoint
     question: Question
+    symbol: str
+    """Whose part of the answer counts, where the question is about the whole portfolio."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -60,9 +63,8 @@ def unchanged(builder: Builder, original: Original) -> ModelQuestion:
 
 def _question(endpoint: Endpoint, original: Original, prompt: Prompt) -> ModelQuestion:
     key = f"replay/{digest([endpoint.name, endpoint.identity])}/{prompt.messages.prompt_hash}"
-    return ModelQuestion(
-        endpoint, Question(key, "replay", original.book, original.day, original.symbol, prompt)
-    )
+    question = Question(key, "replay", original.book, original.day, prompt.inputs["symbol"], prompt)
+    return ModelQuestion(endpoint, question, original.symbol)
 
 
 def _same_model(builder: Builder, original: Original) -> Endpoint:
@@ -80,11 +82,17 @@ def _without(prompt: Prompt, name: str) -> Prompt:
     """Cut from the stored text, so that nothing else changes even after an upgrade."""
     parts = prompt.template["sections"]
     [stamp] = [part["stamp"] for part in parts if part["stamp"].rpartition("@")[0] == name]
-    facts = {key: value for key, value in prompt.inputs["sections"].items() if key != name}
+
+    def others(records: Facts) -> Facts:
+        return {key: value for key, value in records.items() if key != name}
+
+    inputs = {**prompt.inputs, "sections": others(prompt.inputs["sections"])}
+    if "symbols" in inputs:
+        inputs["symbols"] = {symbol: others(own) for symbol, own in inputs["symbols"].items()}
     return Prompt(
         replace(prompt.messages, user=drop_block(prompt.messages.user, stamp)),
         {**prompt.template, "sections": [part for part in parts if part["stamp"] != stamp]},
-        {**prompt.inputs, "sections": facts},
+        inputs,
         prompt.schema,
     )
 
@@ -99,8 +107,9 @@ def _reworded(builder: Builder, original: Original) -> Prompt:
         builder.registry, prompt.template, strategy if isinstance(strategy, ModelStrategy) else None
     )
     for section in (slot.section for slot in template.slots):
-        with _naming(section):
-            render_block(section, prompt.inputs["sections"][section.name]["facts"])
+        for records in (prompt.inputs["sections"], *(prompt.inputs.get("symbols") or {}).values()):
+            with _naming(section):
+                render_block(section, records.get(section.name, {}).get("facts"))
     with _naming(template.strategy):
         messages = build_messages(template, prompt.inputs)
         return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())

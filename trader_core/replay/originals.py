@@ -4,13 +4,14 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
 from trader_core.config.registry import Registry
 from trader_core.journal.calls import Answer, Call
-from trader_core.journal.decisions import Filter
+from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.journal import Journal
 from trader_core.prompt.template import Prompt
 from trader_core.replay.verify import Verifier
@@ -36,7 +37,7 @@ class Original:
 
     @property
     def sections(self) -> list[str]:
-        return list(self.prompt.inputs["sections"])
+        return [part["stamp"].rpartition("@")[0] for part in self.prompt.template["sections"]]
 
 
 def select(
@@ -55,20 +56,23 @@ def select(
         chosen = [chosen[index] for index in sorted(picked)]
 
     verifier, originals, refused = Verifier(journal, registry), [], {}
+    # The decisions of a portfolio share their call.
+    check, prompt_of = lru_cache(verifier.check), lru_cache(journal.calls.prompt)
     for decision in chosen:
-        call = calls[decision]
-        if cause := verifier.check(call).mismatch:
+        call, row = calls[decision], journal.decisions.get(decision)
+        assert row
+        if cause := check(call).mismatch:
             refused[decision] = f"it is mismatched: {cause}"
             continue
-        place = decision, call.book, date.fromisoformat(call.day), call.symbol
-        prompt, model = journal.calls.prompt(call), journal.calls.model(call)
-        originals.append(Original(*place, prompt, model, _as_recorded(journal, decision, call)))
+        place = decision, call.book, date.fromisoformat(call.day), row.symbol
+        prompt, model = prompt_of(call), journal.calls.model(call)
+        originals.append(Original(*place, prompt, model, _as_recorded(row, call)))
     return originals, refused
 
 
-def _as_recorded(journal: Journal, decision: int, call: Call) -> Answer:
+def _as_recorded(row: DecisionRow, call: Call) -> Answer:
     """A reply that could not be read at the time stays a fault, though it can be read today."""
-    answer, row = call.outcome.answer(call.id), journal.decisions.get(decision)
-    if row and row.fault in ("invalid_json", "repeated_key"):
+    answer = call.outcome.answer(call.id, call.symbol).about(row.symbol)
+    if row.fault in ("invalid_json", "repeated_key"):
         return replace(answer, decision=Decision.faulted(row.fault, row.reason))
     return answer

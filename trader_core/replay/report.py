@@ -187,7 +187,7 @@ def _outcome(sides: Sides, trial: Trial, new: Answer) -> dict[str, Any]:
 
 
 def _usage(answers: Sequence[Answer]) -> dict[str, Any]:
-    replied = [answer for answer in answers if answer.reply]
+    replied = {answer.call: answer for answer in answers if answer.reply}.values()
     costs = [answer.cost for answer in replied]
     seconds = [answer.seconds for answer in replied if answer.seconds is not None]
     return {
@@ -208,7 +208,7 @@ def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
 
 def _diffs(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     diffs = []
-    for trial in trials:
+    for trial in {trial.original.answer.call: trial for trial in trials}.values():
         old, new = (
             f"{prompt.messages.system}\n\n{prompt.messages.user}".split("\n")
             for prompt in (trial.original.prompt, trial.changed.question.prompt)

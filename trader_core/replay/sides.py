@@ -34,7 +34,14 @@ class Sides:
         return self._prices.last_without_opens(min(days), max(days)) if days else None
 
     def _part(self, original: Original, decision: Decision) -> float:
-        """Return how much of a whole position the decision means to own."""
+        """Return how much of a whole position the decision means to own.
+
+        For a portfolio's, that is its share of equity.
+        """
+        if (weights := original.prompt.inputs.get("weights")) is not None:
+            held, wanted = float(weights.get(original.symbol) or 0), decision.weight_pct
+            towards = max if decision.action == "buy" else min
+            return (held if wanted is None else towards(held, wanted)) / 100
         size = (decision.size_pct or 100) / 100
         if self._held(original.book)[self._cell(original)]:
             return 1 - size if decision.action == "sell" else 1

@@ -5,17 +5,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import product
+from statistics import fmean
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.common.progress import Progress
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
-from trader_core.deciders.llm.budget import STOPPED, Access, estimated_tokens, total_cap
+from trader_core.deciders.llm.budget import STOPPED, Access, total_cap
 from trader_core.deciders.llm.client import ModelClient
 from trader_core.deciders.llm.estimates import Confirm, Estimate, estimate, require_consent
 from trader_core.journal.calls import Answer
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
+from trader_core.prompt.size import estimated_tokens, reply_tokens
+from trader_core.prompt.template import ALL_SYMBOLS
 from trader_core.replay.changes import Change, ModelQuestion, unchanged
 from trader_core.replay.originals import Original, Selection, select
 
@@ -96,14 +99,18 @@ class Replay:
             self.new_keys.update(one.key for one in new)
             if new and not model.model.stand_in:
                 tokens = sum(estimated_tokens(one.question.prompt.messages) for one in new)
-                yield estimate(
-                    model, len(new), tokens, self.journal.calls.mean_output_tokens(model.record)
-                )
+                usual = self.journal.calls.mean_output_tokens(model.record)
+                replies = [
+                    usual if usual and q.symbol != ALL_SYMBOLS else reply_tokens(q.prompt)
+                    for q in (one.question for one in new)
+                ]
+                yield estimate(model, len(new), tokens, fmean(replies))
 
     def answer(self, asked: ModelQuestion | None) -> Answer | None:
         """Return None if it is left for a repeat of the command."""
-        answer = self.answers.get(asked.key) if asked else None
-        return None if not answer or is_left_over(answer) else answer
+        if not asked or not (answer := self.answers.get(asked.key)) or is_left_over(answer):
+            return None
+        return answer.about(asked.symbol)
 
     def _trial(self, original: Original, change: Change, floor: bool) -> Trial | None:
         try:

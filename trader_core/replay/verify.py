@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
@@ -15,13 +16,16 @@ from trader_core.journal.database import Damaged
 from trader_core.journal.journal import Journal
 from trader_core.prompt.template import (
     FRAME_STAMP,
+    PORTFOLIO_FRAME_STAMP,
     Messages,
     Prompt,
     Slot,
     Template,
     blocks_in,
     frame,
+    records_of,
     render_block,
+    shown_kind,
 )
 
 Standing = Literal["rebuilt", "stored_only", "mismatched"]
@@ -47,13 +51,30 @@ def template_today(
     registry: Registry, record: Mapping[str, Any], strategy: ModelStrategy | None = None
 ) -> Template:
     """Return a recorded template's plugins and settings, in the versions installed now."""
-    slots = [Slot(_build(registry, "section", part), part["feeds"]) for part in record["sections"]]
-    return Template(strategy or _build(registry, "strategy", record["strategy"]), slots)
+    first, *sections = _parts(record)
+    slots = [Slot(_build(_kind(registry, record, part), part), part["feeds"]) for part in sections]
+    if strategy and isinstance(strategy, PortfolioStrategy) == _is_of_a_portfolio(record):
+        return Template(strategy, slots)
+    return Template(_build(_kind(registry, record, first), first), slots)
 
 
-def _build(registry: Registry, kind: str, part: Mapping[str, Any]) -> Any:
-    plugin = registry.find(kind, part["stamp"].rpartition("@")[0])
-    unrecorded = {"model": "", "sections": ()} if kind == "strategy" else {}
+def _parts(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [record["strategy"], *record["sections"]]
+
+
+def _is_of_a_portfolio(record: Mapping[str, Any]) -> bool:
+    return bool(record["frame"].partition("@")[0] == PORTFOLIO_FRAME_STAMP.partition("@")[0])
+
+
+def _kind(registry: Registry, record: Mapping[str, Any], part: Mapping[str, Any]) -> type[Any]:
+    name = part["stamp"].rpartition("@")[0]
+    if part is record["strategy"]:
+        return registry.find("strategy", name)
+    return shown_kind(registry.find("section", name), of_a_portfolio=_is_of_a_portfolio(record))
+
+
+def _build(plugin: type[Any], part: Mapping[str, Any]) -> Any:
+    unrecorded = {"model": "", "sections": ()} if issubclass(plugin, ModelStrategy) else {}
     try:
         return plugin(plugin.Config.model_validate({**part["settings"], **unrecorded}))
     except Exception as error:
@@ -77,7 +98,7 @@ class Verifier:
         if call.template_id not in self._templates:
             self._templates[call.template_id] = self._installed(prompt.template)
         plugins, any_gone = self._templates[call.template_id]
-        if prompt.template["frame"] != FRAME_STAMP or not any(plugins):
+        if prompt.template["frame"] not in (FRAME_STAMP, PORTFOLIO_FRAME_STAMP) or not any(plugins):
             return Finding("stored_only")
         try:
             rebuilt = within(_RENDER_SECONDS, lambda: _rebuild(prompt, plugins))
@@ -88,15 +109,11 @@ class Verifier:
         return Finding("stored_only") if any_gone else Finding("rebuilt", None, not all(plugins))
 
     def _installed(self, record: Mapping[str, Any]) -> _Installed:
-        parts = [("strategy", record["strategy"]), *(("section", s) for s in record["sections"])]
         plugins, any_gone = [], False
-        for kind, part in parts:
+        for part in _parts(record):
             try:
-                same = (
-                    self._registry.find(kind, part["stamp"].rpartition("@")[0]).stamp()
-                    == part["stamp"]
-                )
-                plugins.append(_build(self._registry, kind, part) if same else None)
+                kind = _kind(self._registry, record, part)
+                plugins.append(_build(kind, part) if kind.stamp() == part["stamp"] else None)
             except InputError:
                 plugins.append(None)
                 any_gone = True
@@ -118,14 +135,18 @@ def _altered(call: Call, prompt: Prompt) -> str | None:
 def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
     """Render each block whose stamp is installed, and take the others from the stored text."""
     (strategy, *sections), record = plugins, prompt.template
-    stored, blocks = {} if all(sections) else blocks_in(prompt.messages.user), {}
-    for section, part in zip(sections, record["sections"], strict=True):
-        name = part["stamp"].rpartition("@")[0]
-        facts = prompt.inputs["sections"][name]["facts"]
-        blocks[name] = render_block(section, facts) if section else stored[name]
-    stamps = [FRAME_STAMP, *(part["stamp"] for part in [record["strategy"], *record["sections"]])]
+    stamps = [record["frame"], *(part["stamp"] for part in _parts(record))]
+    names = [stamp.rpartition("@")[0] for stamp in stamps[2:]]
+    by_name = {section.name: section for section in sections if section}
+    stored = iter(() if all(sections) else blocks_in(prompt.messages.user))
+
+    def text_of(symbol: str, name: str) -> str:
+        as_stored = next(stored, "")
+        facts = records_of(prompt.inputs, symbol)[name]["facts"]
+        return render_block(by_name[name], facts) if name in by_name else as_stored
+
     system = strategy.instructions() if strategy else prompt.messages.system
-    return Messages(system, frame(prompt.inputs, stamps, blocks))
+    return Messages(system, frame(prompt.inputs, stamps, names, text_of))
 
 
 def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> dict[str, Any]:

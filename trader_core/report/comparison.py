@@ -48,6 +48,9 @@ def summary(comparison: Comparison, *, skill: bool = True) -> dict[str, Any]:
         **of_pairs,
         "benchmark": benchmark
         and {"symbol": journal.header.benchmark, **metrics.of_returns(benchmark[1])},
+        "equal_weight": (held := comparison.equal_weight)
+        and {"symbols": held[2], **metrics.of_returns(held[1])},
+        "currency": journal.header.currency,
         "segments": [row for book in books for row in _segments(book, comparison.last)],
         "code_changes": list(_code_changes(comparison)),
         "coverage": list(section_coverage(comparison)),
@@ -145,8 +148,12 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     limits = books[0].setup_on(last).get("limits", {})
     for book in books:
         own = book.setup_on(last).get("limits", limits)
-        if differing := sentences.changes(changed_settings(limits, own), ", "):
+        in_both = [c for c in changed_settings(limits, own) if c.key in own.keys() & limits.keys()]
+        if differing := sentences.changes(in_both, ", "):
             yield f"{book.name} has other limits than {books[0].name}: {differing}."
+        ours, theirs = (one.setup_on(last).get("universe") for one in (book, books[0]))
+        if ours != theirs:
+            yield f"{book.name} has other symbols than {books[0].name}."
         ours, theirs = (one.setup_on(last).get("guards") for one in (book, books[0]))
         if ours != theirs:
             yield (
@@ -155,6 +162,10 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             )
     if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
         yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
+    if header.currency not in (None, "USD") and any(
+        book.usage and book.model_cost(comparison.first, last) is None for book in books
+    ):
+        yield f"A model's bill in {header.currency} needs its price, and a rate for USD."
     yield from _undecided_notes(comparison)
     if (benchmark := comparison.benchmark) and benchmark[0][-1:] != [last]:
         yield (

@@ -19,7 +19,7 @@ def what_can_be_learnt(
     cost = (
         "The models' cost is not known."
         if yearly_cost is None
-        else f"The models cost about {dollars(yearly_cost)} a year." * bool(yearly_cost)
+        else f"The models cost about {money(yearly_cost)} a year." * bool(yearly_cost)
     )
     if not book or not pair:
         finding = f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}."
@@ -40,5 +40,6 @@ def more_symbols(symbols: int, tests: int) -> str | None:
     return f"To show {USEFUL_SCORE} within a year takes {book} symbols, and {pair} for a pair."
 
 
-def dollars(amount: Decimal) -> str:
-    return f"${fmt.count(amount) if abs(amount) >= 100 else fmt.number(amount)}"
+def money(amount: Decimal, currency: str | None = None) -> str:
+    figure = fmt.count(amount) if abs(amount) >= 100 else fmt.number(amount)
+    return f"${figure}" if currency in (None, "USD") else f"{figure} {currency}"

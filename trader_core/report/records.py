@@ -14,7 +14,7 @@ from typing import Any, Literal
 from trader_core.analysis import holdings
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.api.errors import InputError, suggest
-from trader_core.books.sizing import BY_USER
+from trader_core.books.sizing import BY_USER, STANDING
 from trader_core.common.json_text import load
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.events import EventRow
@@ -60,11 +60,12 @@ def _decisions(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
     studied = lru_cache(journal.outlooks.on)
     for d in rows:
         outlook = d.outlook
-        if outlook is None and not d.fault and d.detail != BY_USER:
+        if outlook is None and not d.fault and d.detail not in (BY_USER, STANDING):
             outlook = studied(d.book, d.day).get(d.symbol)
         yield (
             d.id, d.book, d.day, d.symbol, d.action, d.confidence, d.reason, d.fault, d.outcome,
             d.detail, d.size_pct, d.quantity, d.stop, bool(d.retried), outlook, d.guard,
+            d.weight_pct,
         )  # fmt: skip
 
 
@@ -136,7 +137,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "id": "integer", "book": "text", "date": "date", "symbol": "text", "action": "text",
             "confidence": "number", "reason": "text", "fault": "text", "outcome": "text",
             "detail": "text", "size_pct": "number", "quantity": "number", "stop": "number",
-            "retried": "flag", "outlook": "number", "guard": "text",
+            "retried": "flag", "outlook": "number", "guard": "text", "weight_pct": "number",
         },
         lambda journal, wanted, latest: _decisions(journal, journal.decisions.find(wanted, latest)),
     ),

@@ -10,7 +10,7 @@ from trader_core.analysis.pairs import Pair
 from trader_core.analysis.segments import Change
 from trader_core.analysis.verdict import FIRST_DAY, smallest_mean
 from trader_core.api import fmt
-from trader_core.report.power import dollars
+from trader_core.report.power import money
 
 RELATIONS = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided against"}
 _NOTABLE_EXPOSURE_GAP = 0.1
@@ -53,7 +53,9 @@ def yearly(daily: float | None) -> float | None:
 def _bill(pair: Pair) -> str:
     books = pair.shadow, pair.reference
     ours, theirs = (book.model_cost(pair.days[0], pair.days[-1]) or Decimal(0) for book in books)
-    return f"{books[ours < theirs].name} paid {dollars(abs(ours - theirs))} more"
+    return (
+        f"{books[ours < theirs].name} paid {money(abs(ours - theirs), pair.shadow.currency)} more"
+    )
 
 
 def confidence(score: Mapping[str, Any]) -> str:
@@ -100,6 +102,8 @@ def _change(change: Change) -> str:
             return f"schedule {old or 'daily'} -> {new or 'daily'}"
         case "guards":
             return f"guards {guards(old)} -> {guards(new)}"
+        case "universe":
+            return "its symbols"
         case "schema":
             return "reply schema"
         case "template":

@@ -13,7 +13,7 @@ from trader_core.analysis.skill import Skill, Skills
 from trader_core.analysis.twins import Twins, twins_in
 from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
-from trader_core.report.power import dollars, more_symbols
+from trader_core.report.power import money, more_symbols
 from trader_core.report.sentences import RELATIONS
 
 Record = dict[str, Any]
@@ -69,7 +69,9 @@ def _pair(
     finding = _measured(record) if record["days"] else _why_none(record)
     sentence = f"In skill, {shadow.name} is {RELATIONS[word]} {reference.name}: {finding}."
     if record["low"] is not None:
-        sentence += _trade_off(record, extra, costs_anything=bool(ours or theirs))
+        sentence += _trade_off(
+            record, extra, comparison.journal.header.currency, costs_anything=bool(ours or theirs)
+        )
     return {
         "book": shadow.name,
         "against": reference.name,
@@ -147,12 +149,14 @@ def _why_none(record: Record) -> str:
     return "a day counts once the two opens after it are known"
 
 
-def _trade_off(record: Record, extra: Decimal | None, *, costs_anything: bool) -> str:
+def _trade_off(
+    record: Record, extra: Decimal | None, currency: str | None, *, costs_anything: bool
+) -> str:
     """Say what switching to the shadow would risk or gain, and at what price."""
     if extra is None:
         price = "for a model cost that is not known"
     elif round(extra, 2):
-        price = f"for {dollars(abs(extra))} {'more' if extra > 0 else 'less'} a year"
+        price = f"for {money(abs(extra), currency)} {'more' if extra > 0 else 'less'} a year"
     else:
         price = "for the same model cost" * costs_anything
     if record["verdict"] != "undecided":

@@ -34,6 +34,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "halted": journal.halted_since,
         "selling_all": journal.selling_all,
         "broker": journal.header.broker,
+        "currency": journal.header.currency,
         "account": account and account.id,
         "unpaid_dividends": account and plain(account.unpaid_total()),
         "last_run": run and asdict(run),
@@ -90,11 +91,13 @@ def _book(journal: Journal, name: str, book: Book, bare: Collection[str]) -> dic
                 "stop": None if symbol in bare else plain(position.stop),
                 "wanted_stop": plain(position.stop),
                 "price": plain(to_price(position.price)),
+                "currency": book.rates.currencies.get(symbol, journal.header.currency),
                 "priced_on": position.priced_on,
                 "stale": position.priced_on < book.mark.day,
             }
             for symbol, position in sorted(book.positions.items())
         ],
+        "targets": {symbol: target.weight_pct for symbol, target in sorted(book.targets.items())},
         "orders": [
             {
                 "symbol": symbol,

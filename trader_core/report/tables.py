@@ -53,8 +53,20 @@ def csv_records(report: Report) -> Iterator[Report]:
     window = {"from": report["from"], "to": report["to"]}
     for book in report["books"]:
         yield {**book, **window, "from": book["since"], **skill_columns(book)}
+    for name, baseline in baselines(report):
+        yield {"name": name, **baseline, **window}
+
+
+def baselines(report: Report) -> Iterator[tuple[str, Report]]:
+    """Yield what every book is shown beside, with its label."""
     if benchmark := report["benchmark"]:
-        yield {"name": f"{benchmark['symbol']} (benchmark)", **benchmark, **window}
+        yield f"{benchmark['symbol']} (benchmark)", benchmark
+    if held := report["equal_weight"]:
+        yield holding_label(held["symbols"]), held
+
+
+def holding_label(symbols: int) -> str:
+    return f"Holding all {symbols:,}" if symbols > 1 else "Holding the one"
 
 
 def skill_columns(book: Report) -> Report:
@@ -114,17 +126,18 @@ def skill_sentences(report: Report) -> list[str]:
 
 
 def measures(report: Report) -> Table:
-    columns = [(label(book), book) for book in report["books"]]
-    if benchmark := report["benchmark"]:
-        columns.append((f"{benchmark['symbol']} (benchmark)", benchmark))
+    columns = [*((label(book), book) for book in report["books"]), *baselines(report)]
     rows = [
         [title, *(show(values[key]) if key in values else "" for _, values in columns)]
         for key, (title, show) in MEASURES.items()
     ]
     if any(book["since"] != report["from"] for book in report["books"]):
         rows.insert(0, ["Since", *(values.get("since", report["from"]) for _, values in columns)])
+    unit = "" if report["currency"] in (None, "USD") else f" in {report['currency']}"
     return Table(
-        f"Returns, {report['from']} to {report['to']}", ["", *(name for name, _ in columns)], rows
+        f"Returns{unit}, {report['from']} to {report['to']}",
+        ["", *(name for name, _ in columns)],
+        rows,
     )
 
 

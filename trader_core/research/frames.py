@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from trader_core.report.records import ColumnType, Row
-from trader_core.report.tables import MEASURES, SKILL_COLUMNS, cautions, skill_columns
+from trader_core.report.tables import MEASURES, SKILL_COLUMNS, baselines, cautions, skill_columns
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -49,8 +49,7 @@ def comparison(report: Mapping[str, Any]) -> "DataFrame":
         gap = book["gap"] or {}
         bounds = {"gap": gap.get("annual"), "gap_low": gap.get("low"), "gap_high": gap.get("high")}
         records.append({**book, **bounds, **skill_columns(book), "book": book["name"]})
-    if benchmark := report["benchmark"]:
-        records.append({**benchmark, "book": f"{benchmark['symbol']} (benchmark)"})
+    records += ({**baseline, "book": name} for name, baseline in baselines(report))
     frame = of_rows(columns, (tuple(map(r.get, columns)) for r in records)).set_index("book")
     frame.attrs = {key: report[key] for key in ("from", "to", "against", "skill_pairs")}
     frame.attrs["notes"] = cautions(report)

@@ -163,9 +163,14 @@ class Project:
 
 def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:
     tests = len(tests_among([book.name for book in setup.books]))
-    asking = sum(isinstance(book, ModelBookSetup) for book in setup.books)
-    yearly, asked = estimates.cost_for(TRADING_DAYS), setup.budget.daily_calls // asking
-    estimates.notes = [what_can_be_learnt(len(setup.market.symbols), tests, yearly, asked)]
+    asking = [book for book in setup.books if isinstance(book, ModelBookSetup)]
+    one_by_one, yearly = (
+        sum(not book.by_weight for book in asking),
+        estimates.cost_for(TRADING_DAYS),
+    )
+    asked = setup.budget.daily_calls // one_by_one if one_by_one else None
+    symbols = max(len(book.universe or setup.market.symbols) for book in asking)
+    estimates.notes = [what_can_be_learnt(symbols, tests, yearly, asked)]
     if remembered := [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]:
         estimates.notes.append(
             "Days before a model's knowledge cut-off count towards no verdict on its skill: "

@@ -2,19 +2,21 @@
 
 from trader_core.testing.builders import flat_bars, make_bars, random_walk
 from trader_core.testing.checks import check_plugin
-from trader_core.testing.markets import make_context, make_market, make_moment
+from trader_core.testing.markets import make_context, make_market, make_moment, make_portfolio
 from trader_core.testing.scratch import Scratch
-from trader_core.testing.scripted import ScriptedModel, answer
+from trader_core.testing.scripted import ScriptedModel, answer, answer_all
 
 __all__ = [
     "Scratch",
     "ScriptedModel",
     "answer",
+    "answer_all",
     "check_plugin",
     "flat_bars",
     "make_bars",
     "make_context",
     "make_market",
     "make_moment",
+    "make_portfolio",
     "random_walk",
 ]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trader_core.api.allocation import PortfolioMoment
 from trader_core.api.bars import Bars, History
 from trader_core.api.decision import Holding
 from trader_core.api.errors import NoCoverage
@@ -19,6 +20,7 @@ from trader_core.api.market import Market
 from trader_core.api.plugin import Settings
 from trader_core.api.section import BookView, Context
 from trader_core.api.strategy import Moment
+from trader_core.deciders.allocation import BookAllocation
 from trader_core.deciders.moment import BookMoment
 from trader_core.deciders.vetting.bench import Bench, made_up_day
 from trader_core.market.feeds import DayFeeds, Sources
@@ -138,7 +140,7 @@ def make_context(
 
 
 def new_book(view: MarketView, symbol: str) -> BookView:
-    day = made_up_day(view, symbol, 0, None, Decimal(_CASH))
+    day = made_up_day(view, [symbol], {}, Decimal(_CASH))
     return BookView(None, day.permissions(symbol), (), day.portfolio())
 
 
@@ -159,9 +161,30 @@ def make_moment(
     `curve` is the shape of the book's equity so far, on any scale.
     """
     view, close = _view_of_acme(bars, None, news, ratings, earnings, market), bars.close.item(-1)
-    day = made_up_day(view, SYMBOL, close, position, Decimal(str(cash)))
+    day = made_up_day(
+        view, [SYMBOL], {SYMBOL: (position, close)} if position else {}, Decimal(str(cash))
+    )
     columns = {name: np.array([value], float) for name, value in (readings or {}).items()}
     return BookMoment(day._replace(growth=lambda: np.array(curve, float)), SYMBOL, close, columns)
+
+
+def make_portfolio(
+    bars: Mapping[str, Bars],
+    *,
+    holdings: Mapping[str, Holding] | None = None,
+    cash: float = _CASH,
+    readings: Mapping[str, Mapping[str, float]] | None = None,
+    last_allocated: date | None = None,
+    benchmark: str | None = None,
+    watch: Sequence[str] = (),
+) -> PortfolioMoment:
+    """Return what `allocate` gets at the last close of these bars. `readings` are by symbol."""
+    view = _views(MadeUpData(), bars, benchmark, watch)(max(one.day(-1) for one in bars.values()))
+    held = {symbol: (one, view.close(symbol)) for symbol, one in (holdings or {}).items()}
+    day = made_up_day(view, view.universe, held, Decimal(str(cash)))
+    day.book.allocated = last_allocated
+    day = day._replace(gate=day.gate._replace(by_weight=True))
+    return BookAllocation(day, lambda s, column: (readings or {}).get(s, {}).get(column, np.nan))
 
 
 class _Invented(CutMarket):
@@ -203,9 +226,10 @@ def _with_any_symbol(view: MarketView) -> MarketView:
     return _WithAnySymbol(view.stage, view.feeds)
 
 
-def made_up_benches(days: int, count: int) -> list[Bench]:
+def made_up_benches(days: int, count: int, others: Sequence[str] = ()) -> list[Bench]:
     walks = [random_walk(days, seed=seed) for seed in range(count)]
-    views, usable = _views(MadeUpData(), {SYMBOL: walks[0]}), dict.fromkeys(walks[0].dates.tolist())
+    bars = {SYMBOL: walks[0], **{symbol: _walk(days, symbol) for symbol in others}}
+    views, usable = _views(MadeUpData(), bars), dict.fromkeys(walks[0].dates.tolist())
     market_on = cache(lambda day: _with_any_symbol(views(day)))
     return [Bench(SYMBOL, bars, usable, market_on) for bars in walks]
 

@@ -1,7 +1,7 @@
 """A stand-in that answers as a test tells it to."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from trader_core.api.decision import Action
@@ -15,6 +15,15 @@ def answer(
 ) -> str:
     """Return the text of a well-formed reply."""
     return json.dumps({"action": action, "confidence": confidence, "reason": reason, **more})
+
+
+def answer_all(decisions: Mapping[str, tuple[Action, float | None]], **more: float) -> str:
+    """Return a well-formed reply about a portfolio, from each symbol's action and weight."""
+    entries = [
+        {"symbol": symbol, "weight_pct": weight, **json.loads(answer(action)), **more}
+        for symbol, (action, weight) in decisions.items()
+    ]
+    return json.dumps({"decisions": entries})
 
 
 class ScriptedModel:

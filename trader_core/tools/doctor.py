@@ -22,8 +22,8 @@ from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
-from trader_core.deciders.llm.budget import estimated_tokens
 from trader_core.deciders.llm.estimates import Estimates, estimate
+from trader_core.engine.abroad import join_markets
 from trader_core.engine.market_data import find_day, window_of
 from trader_core.execution.broker.ownership import refuse_unknown_orders
 from trader_core.execution.broker.survey import survey_account
@@ -34,13 +34,13 @@ from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_ending, calendar_of
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
-from trader_core.prompt.sections import sample_messages
+from trader_core.market.snapshot import Snapshot
+from trader_core.prompt.size import TOKENS_PER_ENTRY, usual_tokens
 from trader_core.report.power import what_can_be_learnt
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open
 
 Status = Literal["ok", "warning", "failed"]
 _SECONDS = 45
-_REAL_TO_SAMPLE_PROMPT = 1.25  # A real prompt has more closes and headlines than the sample.
 
 
 class _Warning(Exception):
@@ -102,6 +102,8 @@ class Doctor:
         self.builder.model_table(strategy.config.model, ["books", name, "model"])
         template = self.builder.template(name)
         within(_SECONDS, lambda: (template.instructions(), template.reply_schema()))
+        if template.is_of_a_portfolio:
+            self.builder.book(name)  # It refuses more symbols than one prompt can take.
         return f"{stamps}, template {template.id}"
 
     def _model(self, name: str) -> str:
@@ -155,18 +157,19 @@ class Doctor:
             None,
             self.now,
         )
-        watched = tables.universe.watch
-        symbols = sorted({*builder.symbols, *watched, *filter(None, [tables.universe.benchmark])})
+        market = builder.market_of_bars()
+        symbols = sorted(market.configured)
         window = window_of(today, (as_of.day, as_of.day), MIN_WARMUP, self.now)
         loaded = self._load(symbols, window)
         self._feeds.append(builder.bar_feed)
         priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
         first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
-        calendar = calendar_of(
-            tables.universe.calendar, max(first, as_of.day - timedelta(days=20_000)), as_of.day
-        )
+        first = max(first, as_of.day - timedelta(days=20_000))
+        calendar_for = partial(calendar_of, first=first, last=as_of.day)
+        venues = market.exchanges.venues({s: prices.currency for s, prices in priced.items()})
         self.symbols = [
-            _describe_bars(symbol, prices, calendar) for symbol, prices in priced.items()
+            _describe_bars(symbol, prices, calendar_for(str(venues[symbol].calendar)))
+            for symbol, prices in priced.items()
         ]
         self._sources(as_of, next(iter(builder.symbols), "AAPL"))
         for symbol, prices in priced.items():
@@ -177,10 +180,15 @@ class Doctor:
         for warning in dict.fromkeys(text for feed in self._feeds for text in feed.warnings()):
             self._note("data", "warning", warning)
 
-        loaded.refuse_bad_input(symbols, watched)
+        loaded.refuse_bad_input(symbols)
+        markets = join_markets(market, replace(loaded, window=window), [as_of.day], journal)
+        for gap in markets.gaps:
+            self._note("rates", "warning", gap.text)
         for symbol, failure in loaded.failures.items():
             raise ServiceError(f"{len(loaded.failures)} failed. {symbol}: {failure.message}")
-        if stale := [s for s in symbols if s not in priced or priced[s].bars.day(-1) < as_of.day]:
+        snapshot = Snapshot([as_of.day], symbols, markets.prices)
+        shut = snapshot.holidays.get(as_of.day, ())
+        if stale := [s for s in symbols if snapshot.row(s, as_of.day) is None and s not in shut]:
             raise _Warning(f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}")
         return f"{len(symbols)} symbols from {tables.data.bars}, up to {as_of.day}"
 
@@ -247,8 +255,8 @@ class Doctor:
     def _skill(self, journal: Journal) -> str:
         estimates, symbols = self._daily_estimates(journal), self._most_symbols()
         cost, asked = estimates.cost_for(TRADING_DAYS), symbols
-        if estimates:
-            asked = min(self.builder.tables.budget.daily_calls // len(estimates), symbols)
+        if one_by_one := sum(one.calls > 1 for one in estimates):
+            asked = min(self.builder.tables.budget.daily_calls // one_by_one, symbols)
         books = [Performance.load(journal, name) for name in journal.books.names()]
         tests = len(judged_in(journal, books) | tests_among(self.builder.book_names))
         finding = what_can_be_learnt(symbols, tests, cost and cost * asked / symbols, asked)
@@ -257,22 +265,23 @@ class Doctor:
         return finding
 
     def _most_symbols(self) -> int:
-        discovery = self.builder.tables.discovery
-        return len(self.builder.symbols) + (discovery.max_symbols if discovery else 0)
+        return max(map(self.builder.most_symbols, self.builder.book_names))
 
     def _daily_estimates(self, journal: Journal) -> Estimates:
         """Return one for each book that asks a model, for a day on which it decides."""
         try:
-            calls = self._most_symbols()
             books = [self.builder.book(name) for name in self.builder.book_names]
         except InputError:
             raise _Warning("n/a until the failures above are mended") from None
         estimates = Estimates()
         for book in books:
             if isinstance(book, ModelBookSetup):
-                tokens = estimated_tokens(sample_messages(book.template)) * _REAL_TO_SAMPLE_PROMPT
+                calls = symbols = self.builder.most_symbols(book.name)
                 measured = journal.calls.mean_output_tokens(book.endpoint.record)
-                one = estimate(book.endpoint, calls, round(calls * tokens), measured, book.name)
+                if book.by_weight:
+                    calls, measured = 1, TOKENS_PER_ENTRY * symbols
+                tokens = calls * usual_tokens(book.template, symbols)
+                one = estimate(book.endpoint, calls, tokens, measured, book.name)
                 estimates.append(replace(one, sessions=book.sessions_per_decision))
         return estimates
 

@@ -17,6 +17,7 @@ from trader_core.testing.checks.fingerprints import FILE_NAME
 
 _CONFIG_LINES = {
     "strategy": '[books.$name]\nstrategy = "$name"',
+    "portfolio": '[books.$name]\nstrategy = "$name"',
     "section": (
         '[books.with_$name]\nstrategy = "llm"\nmodel = "sonnet"   # One of your [models].\n'
         'extra_sections = ["$name"]'
@@ -33,7 +34,11 @@ def write_plugin(folder: Path, kind: str) -> str:
     if not re.fullmatch(r"[a-z]([a-z0-9_]{0,28}[a-z0-9])?", name) or keyword.iskeyword(name):
         raise InputError(f"{name!r} cannot name a plugin. Give the folder a name such as my-idea.")
     package, registry = f"trader_{name}", Registry.load()
-    taken = {*registry.names(kind), *(registry.names("section") if kind == "strategy" else ())}
+    registered_as = "strategy" if kind == "portfolio" else kind
+    taken = {
+        *registry.names(registered_as),
+        *(registry.names("section") if kind == "strategy" else ()),
+    }
     if name in taken or find_spec(package):
         raise InputError(
             f"The name {name!r} is taken by something installed. Name the folder otherwise."
@@ -42,7 +47,7 @@ def write_plugin(folder: Path, kind: str) -> str:
     config = Template(_CONFIG_LINES[kind]).substitute(name=name)
     words = {
         "name": name,
-        "kind": kind,
+        "kind": "portfolio strategy" if kind == "portfolio" else kind,
         "package": package,
         "distribution": package.replace("_", "-"),
         "Class": name.title().replace("_", "") + kind.title(),

@@ -12,6 +12,7 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.secrets import describe
 from trader_core.books.actions import Eve, cross, post
 from trader_core.books.book import ZERO, Book, Event, Position, scale_price
+from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, to_price
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
@@ -106,7 +107,8 @@ def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decima
     so_far = sum(
         e.cash for n, e in events if n == number or (n > number and e.kind == "correction")
     )
-    correction = Event(sale.day, "correction", symbol, ZERO, -sale.shares * price - so_far, price)
+    due = converted(-sale.shares * price, sale.rate)
+    correction = Event(sale.day, "correction", symbol, ZERO, due - so_far, price)
     book.cash += correction.cash
     book.events.append(correction)
     if sale.gain is not None:

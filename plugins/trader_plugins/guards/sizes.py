@@ -14,9 +14,10 @@ def _at_most(amount: float, moment: Moment, buy: Decision, reason: str) -> Decis
     """Return a buy that spends no more than `amount`, or a hold if that is under one share."""
     if amount >= moment.budget * (buy.size_pct or 100) / 100:
         return buy
-    if (shares := math.floor(amount / moment.close + 1e-9)) < 1:
+    price = moment.close * moment.rate
+    if (shares := math.floor(amount / price + 1e-9)) < 1:
         return Decision("hold", reason)
-    size_pct = 100 * (shares + 0.001) * moment.close / moment.budget  # Just enough to round to it.
+    size_pct = 100 * (shares + 0.001) * price / moment.budget  # Just enough to round to it.
     return buy._replace(size_pct=min(size_pct, buy.size_pct or 100), reason=reason)
 
 

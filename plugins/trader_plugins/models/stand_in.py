@@ -3,6 +3,7 @@
 import json
 import re
 from decimal import Decimal
+from typing import Any
 
 from trader_core import Model, ModelSettings, Price, Reply, Request, hookimpl
 
@@ -20,15 +21,24 @@ class StandIn(Model):
         model: str = "stand-in"
 
     def ask(self, request: Request) -> Reply:
-        action, confidence, reason = _judge(request.user)
-        answer = {"action": action, "confidence": confidence, "reason": f"Stand-in: {reason}."}
-        return Reply(json.dumps({**answer, "size_pct": None, "outlook": _outlook(request.user)}))
+        if not (parts := re.findall(r"\n<symbol (\S+)>(.*?)\n</symbol>", request.user, re.DOTALL)):
+            return Reply(json.dumps({**_answer(request.user), "size_pct": None}))
+        weights = {"buy": round(100 / len(parts), 2), "sell": 0, "hold": None}
+        entries = [{"symbol": symbol, **_answer(blocks)} for symbol, blocks in parts]
+        entries = [{**entry, "weight_pct": weights[entry["action"]]} for entry in entries]
+        return Reply(json.dumps({"decisions": entries}))
 
     def ping(self) -> None:
         """There is nothing to reach."""
 
     def price(self) -> Price:
         return Price(Decimal(0), Decimal(0))
+
+
+def _answer(prompt: str) -> dict[str, Any]:
+    action, confidence, reason = _judge(prompt)
+    answer = {"action": action, "confidence": confidence, "reason": f"Stand-in: {reason}."}
+    return {**answer, "outlook": _outlook(prompt)}
 
 
 def _judge(prompt: str) -> tuple[str, float, str]:

@@ -65,6 +65,8 @@ def _line(past: Facts) -> str:
         return f"- {day}: no decision was made (a technical fault)"
     parts = [fmt.text(past["action"]), f"confidence {fmt.number(past['confidence'])}"]
     if past["action"] != "hold":
+        if past["weight_pct"] is not None:
+            parts.append(f"to {past['weight_pct']:g}% of equity")
         if past["size_pct"] is not None:
             parts.append(f"size {past['size_pct']:g}%")
         price = f" at {fmt.price(past['fill_price'])}" if past["outcome"] == "filled" else ""

@@ -1,17 +1,17 @@
 """What the book's limits permit today."""
 
 from trader_core import Context, Facts, Section, fmt
+from trader_plugins.sections.permissions import (
+    CAUSES,
+    OFF,
+    facts_of,
+    limits_of,
+    symbol_lines,
+    threshold,
+    threshold_lines,
+    trades_line,
+)
 
-_OFF = "off"
-_CAUSES = {
-    "already_held": "the symbol is already held",
-    "not_held": "no shares are held",
-    "order_pending": "an order is pending",
-    "cooldown_days": "the wait after the last exit",
-    "min_hold_days": "the minimum holding period",
-    "weekly_trades": "the weekly cap on trades",
-    "max_positions": "every position slot is taken",
-}
 _SAMPLE: Facts = {
     "buy": "cooldown_days",
     "sell": "not_held",
@@ -30,6 +30,66 @@ _SAMPLE: Facts = {
 }
 
 
+_HELD: Facts = {"buy": "allowed", "sell": "min_hold_days", "held": True, "days_held": 2}
+
+
+class PortfolioLimits(Section):
+    """The limits once, and then what is allowed for each symbol."""
+
+    name = "limits"
+    version = "1-portfolio"
+    scope = "portfolio"
+    uses = ()
+    samples = (
+        {
+            **_SAMPLE,
+            "max_position_pct": 25,
+            "symbols": [
+                {**_SAMPLE, "symbol": "MADE-UP-1"},
+                {**_SAMPLE, "symbol": "MADE-UP-2"},
+                {**_HELD, "symbol": "MADE-UP-3"},
+                {**_HELD, "symbol": "MADE-UP-4", "sell": "allowed", "days_held": None},
+            ],
+        },
+        {**_SAMPLE, "max_positions": OFF, "max_position_pct": OFF, "symbols": []},
+    )
+
+    def gather(self, context: Context) -> Facts | None:
+        if context.book is None:
+            return None
+        whole = context.book.permissions
+        is_capped = "max_positions" in whole.limits.model_fields_set
+        return {
+            **limits_of(whole),
+            "max_positions": whole.limits.max_positions if is_capped else OFF,
+            "slots_used": whole.slots_used,
+            "trades_this_week": whole.trades_this_week,
+            "symbols": [
+                {"symbol": symbol, **facts_of(view.permissions)}
+                for symbol, view in context.books.items()
+            ],
+        }
+
+    def render(self, facts: Facts) -> str:
+        alike: dict[str, list[str]] = {}
+        for one in facts["symbols"] or ():
+            wait, allowed = symbol_lines(one, facts)
+            has_a_wait = facts["cooldown_days" if one["held"] is False else "min_hold_days"] != OFF
+            text = ". ".join([wait, *allowed] if wait and has_a_wait else allowed)
+            alike.setdefault(text, []).append(fmt.text(one["symbol"]))
+        cap = threshold(facts["max_position_pct"], 1)
+        return "\n".join(
+            [
+                f"Largest weight of a symbol, in percent: {cap}",
+                f"Positions and pending buys: {fmt.count(facts['slots_used'])} "
+                f"(cap: {threshold(facts['max_positions'], 0)})",
+                trades_line(facts),
+                *threshold_lines(facts),
+                *(f"- {', '.join(symbols)}. {text}" for text, symbols in alike.items()),
+            ]
+        )
+
+
 class LimitsInForce(Section):
     """Counters against their limits, and whether buying and selling are allowed."""
 
@@ -37,91 +97,29 @@ class LimitsInForce(Section):
     version = "1"
     scope = "book"
     uses = ()
+    for_portfolio = PortfolioLimits
     samples = (
         _SAMPLE,
         {**_SAMPLE, "buy": "already_held", "sell": "min_hold_days", "held": True, "days_held": 2},
-        {**_SAMPLE, "buy": "allowed", "ever_sold": False, "weekly_trades": _OFF},
-        {**_SAMPLE, "buy": "allowed", "cooldown_days": _OFF, "min_confidence": _OFF},
-        *({**_SAMPLE, "buy": cause, "stop_loss_pct": _OFF} for cause in [*_CAUSES, "halted"]),
+        {**_SAMPLE, "buy": "allowed", "ever_sold": False, "weekly_trades": OFF},
+        {**_SAMPLE, "buy": "allowed", "cooldown_days": OFF, "min_confidence": OFF},
+        *({**_SAMPLE, "buy": cause, "stop_loss_pct": OFF} for cause in [*CAUSES, "halted"]),
     )
 
     def gather(self, context: Context) -> Facts | None:
         if context.book is None:
             return None
-        facts = context.book.permissions._asdict()
-        limits = facts.pop("limits").model_dump()
-        facts["guards"] = [change._asdict() for change in facts["guards"]]
-        limits["stop_loss_pct"] = limits["stop_loss_pct"] or None
-        return {
-            "buy": facts.pop("buy_blocked_by") or "allowed",
-            "sell": facts.pop("sell_blocked_by") or "allowed",
-            **facts,
-            **{name: _OFF if value is None else value for name, value in limits.items()},
-        }
+        return facts_of(context.book.permissions) | limits_of(context.book.permissions)
 
     def render(self, facts: Facts) -> str:
-        buy, sell = facts["buy"], facts["sell"]
-        lines = [
-            f"Positions and pending buys: {fmt.count(facts['slots_used'])} "
-            f"of {fmt.count(facts['max_positions'])}",
-            f"Trades this week: {fmt.count(facts['trades_this_week'])}"
-            + (
-                " (the weekly cap is off)"
-                if facts["weekly_trades"] == _OFF
-                else f" of {fmt.count(facts['weekly_trades'])}"
-            ),
-        ]
-        if facts["held"] is not False:
-            days, wait = facts["days_held"], facts["min_hold_days"]
-            lines.append(f"Trading days held: {_waiting(days, wait, 'minimum hold')}")
-            sell = _unless_unknown(sell, days, wait, "min_hold_days")
-        elif facts["ever_sold"] is not False:
-            days, wait = facts["days_since_exit"], facts["cooldown_days"]
-            lines.append(f"Trading days since the last exit: {_waiting(days, wait, 'cooldown')}")
-            buy = _unless_unknown(buy, days, wait, "cooldown_days")
-        else:
-            lines.append("This book has never sold the symbol, so no cooldown applies.")
-        guards = facts["guards"] or ()
-        by_a_guard = any(change["guard"] == buy for change in guards)
+        wait, allowed = symbol_lines(facts, facts)
         return "\n".join(
             [
-                *lines,
-                f"Minimum confidence to trade: {_threshold(facts['min_confidence'], 2)}",
-                f"Stop loss on a buy, in percent: {_threshold(facts['stop_loss_pct'], 1)}",
-                f"Buying: {f'blocked (the guard {buy})' if by_a_guard else _verdict(buy)}",
-                f"Selling: {_verdict(sell)}",
-                *map(_guard_line, guards),
+                f"Positions and pending buys: {fmt.count(facts['slots_used'])} "
+                f"of {fmt.count(facts['max_positions'])}",
+                trades_line(facts),
+                wait or "This book has never sold the symbol, so no cooldown applies.",
+                *threshold_lines(facts),
+                *allowed,
             ]
         )
-
-
-def _guard_line(change: Facts) -> str:
-    does = {
-        "blocked": "blocks a buy",
-        "shrunk": f"cuts a buy to {fmt.number(change['to'], 0)}% of the usual size",
-        "sold": f"wants to sell {fmt.number(change['to'], 0)}% of the position today",
-        "raised": f"raises the stop to {fmt.price(change['to'])}",
-    }
-    return f"The guard {change['guard']} {does[change['change']]}: {fmt.quote(change['reason'])}"
-
-
-def _threshold(value: float | str | None, decimals: int) -> str:
-    return _OFF if value == _OFF else fmt.number(value, decimals)
-
-
-def _waiting(days: int | None, wait: int | str | None, limit: str) -> str:
-    if isinstance(wait, str):
-        return f"{fmt.count(days)} (the {limit} is off)"
-    left = None if days is None or wait is None else max(wait - days, 0)
-    return f"{fmt.count(days)} ({limit}: {fmt.count(wait)}; days to wait: {fmt.count(left)})"
-
-
-def _unless_unknown(state: str | None, days: int | None, wait: object, cause: str) -> str | None:
-    unknown = wait is None or (days is None and wait not in (_OFF, 0))
-    return cause if unknown and state == "allowed" else state
-
-
-def _verdict(state: str | None) -> str:
-    if state == "allowed":
-        return state
-    return f"blocked ({_CAUSES.get(state, 'entries are suspended') if state else fmt.ABSENT})"

@@ -12,7 +12,7 @@ class WholePortfolio(Section):
 
     name = "portfolio"
     version = "1"
-    scope = "book"
+    scope = "portfolio"
     uses = ()
     samples = (
         {

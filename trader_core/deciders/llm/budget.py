@@ -9,19 +9,14 @@ from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Answer, Question
-from trader_core.prompt.template import Messages
+from trader_core.prompt.size import estimated_tokens, reply_tokens
+from trader_core.prompt.template import ALL_SYMBOLS
 
-CHARS_PER_TOKEN = 3  # Prompts are dense with figures, which take more tokens than prose.
-ASSUMED_REPLY_TOKENS = 400
 STOPPED = ("max_cost", "no_access")
 """The faults of the questions that a backtest or a replay leaves for its repeat."""
 
 Turn = tuple[str, str]
 """A symbol's place in the queue: the day on which it was last asked about, and itself."""
-
-
-def estimated_tokens(messages: Messages) -> int:
-    return (len(messages.system) + len(messages.user)) // CHARS_PER_TOKEN
 
 
 def cost_of(endpoint: Endpoint, question: Question, output_tokens: int) -> Decimal:
@@ -37,7 +32,8 @@ class Cap:
         self, refusal: Decision, cost: Decimal, calls: float, *, counts_stored: bool = False
     ) -> None:
         self._refusal, self._cost, self._calls = refusal, cost, calls
-        self._dearest: dict[str, Decimal] = {}
+        self._dearest: dict[tuple[str, bool], Decimal] = {}
+        """By model, and by whether the call was about the whole portfolio."""
         self.counts_stored = counts_stored
         """Whether a stored reply uses it up as a new one would."""
         self.reached = False
@@ -48,10 +44,10 @@ class Cap:
 
     def likely_cost(self, endpoint: Endpoint, question: Question) -> Decimal:
         """Return the cost of the model's dearest call so far or, before any, an estimate."""
-        if endpoint.name in self._dearest:
-            return self._dearest[endpoint.name]
+        if (kind := (endpoint.name, question.symbol == ALL_SYMBOLS)) in self._dearest:
+            return self._dearest[kind]
         longest = endpoint.model.config.max_tokens
-        return cost_of(endpoint, question, min(ASSUMED_REPLY_TOKENS, longest))
+        return cost_of(endpoint, question, min(reply_tokens(question.prompt), longest))
 
     def refuse(self, question: Question) -> Decision:
         self.reached = True
@@ -64,9 +60,8 @@ class Cap:
         """Take a call's cost off the cap. One that timed out may have been billed too."""
         if answer.cost is not None:
             self._cost -= answer.cost
-            self._dearest[endpoint.name] = max(
-                answer.cost, self._dearest.get(endpoint.name) or answer.cost
-            )
+            kind = endpoint.name, question.symbol == ALL_SYMBOLS
+            self._dearest[kind] = max(answer.cost, self._dearest.get(kind) or answer.cost)
         elif answer.reply or answer.decision.fault == "timeout":
             self._cost -= self.likely_cost(endpoint, question)
 

@@ -22,7 +22,7 @@ from trader_core.deciders.llm.budget import Cap, cost_of
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
-from trader_core.prompt.reply import MAX_REPLY_CHARS, parse_decision
+from trader_core.prompt.reply import MAX_REPLY_CHARS
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +169,7 @@ class ModelClient:
             most = max(most, cap.likely_cost(endpoint, question))
         log.debug("Asking about %s for %s", question.symbol, question.book)
         request = Request(prompt.messages.system, prompt.messages.user, prompt.schema)
-        future = in_background(lambda: self._call(call, request))
+        future = in_background(lambda: self._call(call, question.symbol, request))
         return {future: _Pending(question, most, store_row)}
 
     def _take_on(self, calls: dict[Future[Answer], _Pending]) -> None:
@@ -199,18 +199,18 @@ class ModelClient:
         in_vain = not answer.reply and waited >= self._endpoint.model.config.timeout_seconds / 2
         return in_vain or answer.decision.fault == "timeout"
 
-    def _call(self, call: int, request: Request) -> Answer:
+    def _call(self, call: int, symbol: str, request: Request) -> Answer:
         started = time.monotonic()
-        answer = self._attempt(call, request)
+        answer = self._attempt(call, symbol, request)
         if (first := answer.reply) and first.stop_reason == _WORTH_ONE_MORE_TRY:
-            again = self._attempt(call, request)
+            again = self._attempt(call, symbol, request)
             if again.reply:
-                answer = self._answer(call, _with_tokens_of(first, again.reply))
+                answer = self._answer(call, symbol, _with_tokens_of(first, again.reply))
             elif again.denied:
                 answer = again
         return replace(answer, seconds=round(time.monotonic() - started, 3))
 
-    def _attempt(self, call: int, request: Request) -> Answer:
+    def _attempt(self, call: int, symbol: str, request: Request) -> Answer:
         model = self._endpoint.model
         seconds = model.config.timeout_seconds
         try:
@@ -224,11 +224,10 @@ class ModelClient:
             fault = Decision.faulted("service_error", f"The model call failed: {describe(error)}")
             return Answer(call, fault, denied=isinstance(error, AccessDenied))
         self._last_reply = time.monotonic()
-        return self._answer(call, reply)
+        return self._answer(call, symbol, reply)
 
-    def _answer(self, call: int, reply: Reply) -> Answer:
-        decision = parse_decision(reply.text, reply.stop_reason)
-        return Answer(call, decision, reply, self._billed(reply))
+    def _answer(self, call: int, symbol: str, reply: Reply) -> Answer:
+        return Answer.read(call, symbol, reply, self._billed(reply))
 
     def _billed(self, reply: Reply) -> Decimal | None:
         price = self._endpoint.price

@@ -19,14 +19,19 @@ from trader_core.config.setup import Endpoint, ModelBookSetup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.llm.budget import Cap, DailyCap, Demand
 from trader_core.deciders.llm.client import BeforeCall, ModelClient
-from trader_core.deciders.llm.prompts import build_prompts, changed_wording, missing_section
+from trader_core.deciders.llm.prompts import (
+    changed_wording,
+    gather_blocks,
+    missing_section,
+    prompts_from,
+)
 from trader_core.deciders.rules import RuleDecider
 from trader_core.journal.calls import Answer, Purpose, Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.market.view import MarketView
 from trader_core.prompt.sections import Gatherer
-from trader_core.prompt.template import BOOK_KEYS
+from trader_core.prompt.template import ALL_SYMBOLS, BOOK_KEYS
 
 _PLANNING_SECONDS = 30
 _ROUNDS = 20  # Calls remembered for each symbol, enough for a round of that many books.
@@ -69,7 +74,7 @@ class ModelSession:
     _today: _ModelDay | None = None
 
     def day_of(self, market: MarketView) -> _ModelDay:
-        if self._today is None or self._today.market is not market:
+        if self._today is None or self._today.market.feeds is not market.feeds:
             self._today = _ModelDay(market, self._daily_cap(market))
         return self._today
 
@@ -132,21 +137,15 @@ class ModelDecider(RuleDecider):
         self._prepared: _Prepared | None = None
 
     def announce(self, day: BookDay) -> None:
-        held, market = set(day.book.positions), day.market
-        at_most = {
-            s for s in (*market.universe, *held) if s not in day.settled and market.has_bar(s)
-        }
+        (held, at_most), market = self._may_ask_about(day), day.market
         today, exactly = self._session.day_of(market), partial(self._needing_a_call, day)
         today.cap.announce(day.name, Demand(self._endpoint, held, at_most, exactly, today.cap.turn))
         today.waiting[day.name] = self._endpoint, partial(self._prepare_early, day)
         self._prepared = None
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        self._session.day_of(day.market).waiting.pop(day.name, None)
         symbols = self._flagged(day)
-        questions, answers = self._prepared or self._prepare(day, symbols)
-        replies = self._session.ask(self._endpoint, day.market, questions)
-        answers |= {q.symbol: reply for q, reply in zip(questions, replies, strict=True)}
+        answers = self._answers(day, symbols)
         proposals = self._propose(day, symbols, {s: a.decision for s, a in answers.items()})
         for proposal in proposals:
             if answer := answers.get(proposal.symbol):
@@ -171,6 +170,18 @@ class ModelDecider(RuleDecider):
             **({} if schema == DECISION_SCHEMA else {"schema": digest(schema)}),
         }
 
+    def _may_ask_about(self, day: BookDay) -> tuple[set[str], set[str]]:
+        """Return the symbols that the cap serves first, and all that it might be asked for."""
+        held, market = set(day.book.positions), day.market
+        unsettled = {*market.universe, *held}.difference(day.settled)
+        return held, set(filter(market.has_bar, unsettled))
+
+    def _answers(self, day: BookDay, symbols: Sequence[str]) -> dict[str, Answer]:
+        self._session.day_of(day.market).waiting.pop(day.name, None)
+        questions, answers = self._prepared or self._prepare(day, symbols)
+        replies = self._session.ask(self._endpoint, day.market, questions)
+        return answers | {q.symbol: reply for q, reply in zip(questions, replies, strict=True)}
+
     def _needing_a_call(self, day: BookDay) -> set[str]:
         """Return the symbols that this book will ask about. An earlier book is waiting for this."""
 
@@ -185,6 +196,7 @@ class ModelDecider(RuleDecider):
             raise
         except Exception:
             return set()  # It fails again, and says why, when it decides.
+        symbols = {ALL_SYMBOLS} if symbols and self._template.is_of_a_portfolio else symbols
         return symbols - self._session.prepaid(day.name, self._endpoint, day.market)
 
     def _to_ask_about(self, day: BookDay, symbols: Sequence[str]) -> list[str]:
@@ -209,8 +221,8 @@ class ModelDecider(RuleDecider):
             return _Prepared([], dict.fromkeys(symbols, Answer(None, self._wording_fault)))
         session, market, template = self._session, day.market, self._template
         gatherer, answers, questions = session.day_of(market).gatherer, {}, []
-        prompts = build_prompts(template, day, symbols, session.journal, gatherer)
-        for symbol, (prompt, blocks) in zip(symbols, prompts, strict=True):
+        gathered = gather_blocks(template, day, symbols, session.journal, gatherer)
+        for symbol, blocks in gathered.items():
             for failure in market.feeds.of(symbol).failures:
                 session.problems.warn("feed_failed", failure, symbol=symbol)
             for name, block in blocks.items():
@@ -219,11 +231,10 @@ class ModelDecider(RuleDecider):
                     session.problems.warn("section_failed", message, symbol=symbol)
             if fault := missing_section(template, blocks):
                 answers[symbol] = Answer(None, fault)
-            else:
-                key = f"{day.name}/{market.day}/{symbol}"
-                questions.append(
-                    Question(key, session.purpose, day.name, market.day, symbol, prompt)
-                )
+        complete = {symbol: blocks for symbol, blocks in gathered.items() if symbol not in answers}
+        for symbol, prompt in prompts_from(template, day, complete).items():
+            key = f"{day.name}/{market.day}/{symbol}"
+            questions.append(Question(key, session.purpose, day.name, market.day, symbol, prompt))
         turn, held = session.day_of(market).cap.turn, day.book.positions
         questions.sort(key=lambda q: () if q.symbol in held else turn(q.symbol))
         return _Prepared(questions, answers)

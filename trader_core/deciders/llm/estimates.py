@@ -15,14 +15,19 @@ from trader_core.books.limits import Gate
 from trader_core.common.problems import FatalError
 from trader_core.config.setup import Endpoint, ModelBookSetup, Setup
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.llm.budget import ASSUMED_REPLY_TOKENS, Cap, estimated_tokens, total_cap
-from trader_core.deciders.llm.prompts import build_prompts
+from trader_core.deciders.llm.budget import Cap, total_cap
+from trader_core.deciders.llm.prompts import gather_blocks, prompts_from
 from trader_core.journal.calls import Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.market.calendar import Calendar
 from trader_core.market.view import MarketView
 from trader_core.prompt.sections import Gatherer
+from trader_core.prompt.size import (
+    ASSUMED_REPLY_TOKENS,
+    TOKENS_PER_ENTRY,
+    estimated_tokens,
+)
 
 _SYMBOLS_SAMPLED = 3
 
@@ -165,16 +170,19 @@ class Consent:
         self, book: ModelBookSetup, start: date, on_first_day: int | None, question: Question
     ) -> Estimate:
         market = self._markets(self._days[-1])
+        market = market.within(book.universe) if book.universe else market
         snapshot = market.snapshot
         rows = [snapshot.index[day] for day in self._due[book.name] if day >= start]
         columns = [snapshot.column[symbol] for symbol in market.universe]
         per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
         per_day[0] = on_first_day or per_day[0]
+        per_day = per_day.clip(max=1) if book.by_weight else per_day
         asking = Counter(day for name in self._books for day in self._due[name])
         shares = [self._setup.budget.daily_calls / asking[snapshot.days[row]] for row in rows]
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market) or estimated_tokens(question.prompt.messages)
         measured = self._replies.mean_output_tokens(book.endpoint.record)
+        measured = TOKENS_PER_ENTRY * len(columns) if book.by_weight else measured
         cutoff = book.endpoint.model.knowledge_cutoff() or date.min
         return replace(
             estimate(book.endpoint, calls, calls * tokens, measured, book.name),
@@ -184,11 +192,13 @@ class Consent:
 
     def _prompt_tokens(self, book: ModelBookSetup, market: MarketView) -> int | None:
         """Measure prompts of the last day, which has the most history to show."""
-        sample = list(filter(market.has_bar, market.universe))[:_SYMBOLS_SAMPLED]
+        sample = list(filter(market.has_bar, market.universe))
+        sample = sample if book.by_weight else sample[:_SYMBOLS_SAMPLED]
         gate = Gate(book.limits, market.day, {market.day: 0}, sample)
         day = BookDay(book.name, Book(self._setup.cash), gate, market, np.zeros(0, dtype=bool), ())
         try:
-            prompts = build_prompts(book.template, day, sample, self._journal, Gatherer())
+            blocks = gather_blocks(book.template, day, sample, self._journal, Gatherer())
+            prompts = prompts_from(book.template, day, blocks).values()
         except (Exception, SystemExit):
             return None  # That book fails, and says why, when it decides.
-        return max((estimated_tokens(prompt.messages) for prompt, _ in prompts), default=None)
+        return max((estimated_tokens(prompt.messages) for prompt in prompts), default=None)

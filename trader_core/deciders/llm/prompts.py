@@ -5,22 +5,22 @@ from contextlib import suppress
 from functools import partial
 
 from trader_core.api.decision import Decision
-from trader_core.api.section import BookView, Section
+from trader_core.api.section import BookView, Context, Section
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.deadlines import within
 from trader_core.deciders.decider import BookDay
 from trader_core.journal.journal import Journal
 from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
-from trader_core.prompt.sections import Block, Gatherer, assemble
-from trader_core.prompt.template import Prompt, Template
+from trader_core.prompt.sections import Block, Gatherer, assemble, assemble_portfolio
+from trader_core.prompt.template import ALL_SYMBOLS, Prompt, Template
 
 _FINGERPRINT_SECONDS = 10
 
 
-def build_prompts(
+def gather_blocks(
     template: Template, day: BookDay, symbols: Sequence[str], journal: Journal, gatherer: Gatherer
-) -> list[tuple[Prompt, dict[str, Block]]]:
-    """Return each symbol's prompt, with the blocks that it was made of."""
+) -> dict[str, dict[str, Block]]:
+    """Return each symbol's blocks, by section."""
     book, market = day.book, day.market
     former = market.snapshot.former_names(market.day)
     views = {
@@ -32,11 +32,25 @@ def build_prompts(
         )
         for symbol in symbols
     }
-    gathered = gatherer.gather(template, symbols, lambda s: market.context(s, views.get(s or "")))
-    return [
-        (assemble(template, symbol, market.as_of, blocks), blocks)
-        for symbol, blocks in zip(symbols, gathered, strict=True)
-    ]
+    whole = BookView(None, day.permissions(ALL_SYMBOLS), (), day.portfolio())
+
+    def context_of(symbol: str | None) -> Context:
+        return (
+            market.context(symbol, views[symbol]) if symbol else market.context(None, whole, views)
+        )
+
+    return dict(zip(symbols, gatherer.gather(template, symbols, context_of), strict=True))
+
+
+def prompts_from(
+    template: Template, day: BookDay, blocks: Mapping[str, Mapping[str, Block]]
+) -> dict[str, Prompt]:
+    """Return a prompt for each symbol or, for a portfolio's template, one for all of them."""
+    as_of, book = day.market.as_of, day.portfolio()
+    if not template.is_of_a_portfolio or not blocks:
+        return {symbol: assemble(template, symbol, as_of, own) for symbol, own in blocks.items()}
+    weights = {s: round(float(book.value(s) / (book.equity or 1)) * 100, 4) for s in book.holdings}
+    return {ALL_SYMBOLS: assemble_portfolio(template, as_of, blocks, weights)}
 
 
 def missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision | None:
@@ -52,7 +66,7 @@ def missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision
 
 def changed_wording(template: Template, journal: Journal) -> Decision | None:
     """Return a faulted HOLD if the journal knows one of these stamps with other wording."""
-    fingerprints = [("frame", *frame_fingerprint())]
+    fingerprints = [("frame", *frame_fingerprint(template.frame_stamp))]
     contributors: list[tuple[str, Section | ModelStrategy]] = [("strategy", template.strategy)]
     contributors += [("section", slot.section) for slot in template.slots]
     for kind, contributor in contributors:

@@ -1,12 +1,15 @@
 """Puts a strategy or a guard before chosen days of one symbol, with a made-up book."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Limits
 from trader_core.api.guard import Guard
@@ -16,6 +19,7 @@ from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO, Book, Position
 from trader_core.books.limits import Gate
 from trader_core.books.session import to_price
+from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
 from trader_core.deciders.guards import ask_guard
 from trader_core.deciders.moment import BookMoment, decide
@@ -28,6 +32,7 @@ Case = tuple[int, bool]
 _CASH, _SHARES, _HELD_FOR = Decimal(100_000), Decimal(10), 5
 _PAID = (1, 1, 1, 1.6, 0.6)
 """By turns, so that the plugin also meets a large loss and a large gain."""
+_MOST_OTHERS = 3
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
 
@@ -55,29 +60,42 @@ class Bench(NamedTuple):
             dates = self.bars.dates[rows]
             rows = rows[(dates >= np.datetime64(start)) & (dates <= np.datetime64(end))]
             rows = rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
-            cases += [(row, held) for row in rows.tolist() if self.bars.day(row) in self.days]
+            cases += [(row, held) for row in rows.tolist() if self._is_usable(row)]
         return cases
+
+    def _is_usable(self, row: int) -> bool:
+        day = self.bars.day(row)
+        return day in self.days and not self.market_on(day).snapshot.rates.lacks(self.symbol, day)
 
     def answers(
         self, plugin: Strategy | Guard, study: Readings, cases: Sequence[Case]
-    ) -> list[Decision]:
-        return [_answer(plugin, self.moment(study.columns, *case)) for case in cases]
+    ) -> list[list[Decision]]:
+        """Return, for each case, one decision or those of a whole portfolio."""
+        moments = (self.moment(study.columns, *case) for case in cases)
+        if isinstance(plugin, PortfolioStrategy):
+            return [_allocation(plugin, moment, self.depth) for moment in moments]
+        return [[_answer(plugin, moment)] for moment in moments]
 
-    def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> BookMoment:
+    def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> "BenchMoment":
         bars, close, entered = self.bars, self.bars.close.item(row), max(row - _HELD_FOR, 0)
         paid = to_price(bars.close.item(entered) * _PAID[row % len(_PAID)])
-        position = Holding(_SHARES, paid, None, bars.day(entered)) if held else None
-        day = made_up_day(self.market_on(bars.day(row)), self.symbol, close, position, _CASH)
-        moment = _BenchMoment(day, self.symbol, close, columns, row, _BUY)
+        positions = {self.symbol: (Holding(_SHARES, paid, None, bars.day(entered)), close)}
+        market = self.market_on(bars.day(row))
+        day = made_up_day(market, [self.symbol], positions if held else {}, _CASH)
+        moment = BenchMoment(day, self.symbol, close, columns, row, _BUY)
         first = 0 if self.depth is None else max(row - self.depth, 0)
         moment.shown = bars[first : row + 1]
         moment.shown_market = day.market.cut(bars.day(first) if first else None)
         return moment
 
 
-class _BenchMoment(BookMoment):
+class BenchMoment(BookMoment):
     shown: Bars
     shown_market: Market
+
+    @property
+    def book_day(self) -> BookDay:
+        return self._day
 
     @property
     def market(self) -> Market:
@@ -88,17 +106,48 @@ class _BenchMoment(BookMoment):
         return self.shown
 
 
+def method_of(plugin: Strategy | Guard) -> str:
+    if isinstance(plugin, Strategy):
+        return "allocate" if isinstance(plugin, PortfolioStrategy) else "decide"
+    return "review"
+
+
 def made_up_day(
-    market: MarketView, symbol: str, close: float, position: Holding | None, cash: Decimal
+    market: MarketView,
+    symbols: Collection[str],
+    held: Mapping[str, tuple[Holding, float]],
+    cash: Decimal,
 ) -> BookDay:
-    """Return the day of a book that has this cash and at most this position, and usual limits."""
-    book, day = Book(cash), market.day
-    if position:
-        quantity, paid, stop, opened = position
+    """Return the day of a book with usual limits. Each holding comes with its close."""
+    book, day, rates = Book(cash, rates=market.snapshot.rates), market.day, market.snapshot.rates
+    for symbol, ((quantity, paid, stop, opened), close) in held.items():
         book.hold(symbol, Position(quantity, paid, stop, opened, None, ZERO, close, day))
-    book.mark_at(day, float(book.shares(symbol)) * close, 0)
-    gate = Gate(Limits(), day, market.stage.calendar.number, [symbol])
+    worth = [float(p.quantity) * p.price * rates.factor(s, day) for s, p in book.positions.items()]
+    book.mark_at(day, float(np.nansum(worth)), 0)
+    gate = Gate(Limits(), day, market.stage.calendar.number, symbols)
     return BookDay("test", book, gate, market, np.zeros(0, dtype=bool), ())
+
+
+def _allocation(
+    plugin: PortfolioStrategy, moment: BenchMoment, depth: int | None
+) -> list[Decision]:
+    """The bench's symbol has the readings of its study, and the others get theirs on demand."""
+    day = moment.book_day
+    symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHERS)])
+    gate = day.gate._replace(universe=symbols, by_weight=True)
+    day = day._replace(market=day.market.within(symbols), gate=gate)
+
+    def reading(symbol: str, column: str) -> float:
+        if symbol == moment.symbol:
+            return moment[column]
+        if not len(bars := moment.market.bars(symbol)):
+            return math.nan
+        return BookMoment(day, symbol, math.nan, read_study(plugin, bars).columns, -1)[column]
+
+    portfolio = BookAllocation(day, reading, dict.fromkeys(symbols, _BUY._replace(weight_pct=10)))
+    portfolio.market = day.market.cut(moment.bars.day(0) if depth else None)
+    decisions = allocate(plugin, portfolio) or {}
+    return [one._replace(reason=f"{symbol}: {one.reason}") for symbol, one in decisions.items()]
 
 
 def _answer(plugin: Strategy | Guard, moment: BookMoment) -> Decision:

@@ -6,11 +6,12 @@ Each would pass for those after it, so they are sought in that order.
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
 from trader_core.deciders.studies import Readings
-from trader_core.deciders.vetting.bench import Bench
+from trader_core.deciders.vetting.bench import Bench, method_of
 from trader_core.deciders.vetting.lookahead import differences, find_lookahead
 from trader_core.deciders.vetting.state import State, draws
 
@@ -38,16 +39,17 @@ def find_cheat(original: Strategy | Guard, benches: Sequence[Bench]) -> Cheat | 
     def answers(step: int) -> object:
         return bench.answers(plugin, study, cases[::step])[::step]
 
-    if isinstance(plugin, Guard):
-        return _unrepeatable(plugin, "review", answers, lambda a, b: a == b)
-    if cheat := _unrepeatable(plugin, "decide", answers, lambda a, b: a == b):
+    cheat = _unrepeatable(plugin, method := method_of(plugin), answers, lambda a, b: a == b)
+    if cheat or isinstance(plugin, Guard):
         return cheat
+    if isinstance(plugin, PortfolioStrategy):  # Asking it has had other symbols studied.
+        bench.study(plugin)
     if _hands_over(plugin, bench, study, untouched):
         return Cheat(
             "hidden_state",
-            f"{plugin.stamp()} keeps hidden state: `study` hands data to `decide` outside its "
-            "Study, so `decide` gets that of another symbol or of later days. Return it as a "
-            "column, and read it as moment[NAME].",
+            f"{plugin.stamp()} keeps hidden state: `study` hands data to `{method}` outside its "
+            f"Study, so `{method}` gets that of another symbol or of later days. Return it as a "
+            "column, and read that.",
         )
     for one in benches:
         if message := find_lookahead(plugin, one.bars):

@@ -1,15 +1,18 @@
 """Finds faults in a strategy or a guard that leave its backtest worth reading."""
 
+from itertools import chain
+
 import numpy as np
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars
 from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, warmup_of
-from trader_core.deciders.vetting.bench import Bench
+from trader_core.deciders.vetting.bench import Bench, method_of
 from trader_core.deciders.vetting.lookahead import differences
 
-COMPARED_DAYS = 100
+COMPARED_DAYS, _PORTFOLIO_DAYS = 100, 30
 
 
 def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
@@ -25,10 +28,14 @@ def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
         return f"Its {name!r} {advice}"
     cases = long.cases(study, COMPARED_DAYS, warmup)
     with_all, with_few = (
-        [answer.action for answer in bench.answers(plugin, study, cases)]
+        [
+            (one.action, one.weight_pct)
+            for some in bench.answers(plugin, study, cases)
+            for one in some
+        ]
         for bench in (long, long._replace(depth=warmup))
     )
-    method = "decide" if isinstance(plugin, Strategy) else "review"
+    method = method_of(plugin)
     return None if with_all == with_few else f"What `{method}` answers {advice}"
 
 
@@ -38,15 +45,16 @@ def error_on_odd_bars(plugin: Strategy | Guard, bench: Bench, longest: int) -> s
     price = np.full(len(latest), 100.0)
     flat = Bars(latest.dates, price, price, price, price, np.full(len(latest), 1e6))
     series = {f"{len(bars)} bar(s)": bars for n in (1, 2, 5, 30, longest) if (bars := latest[-n:])}
+    most_days = _PORTFOLIO_DAYS if isinstance(plugin, PortfolioStrategy) else longest
     for label, bars in {**series, "unchanging prices": flat}.items():
         odd = bench.with_bars(bars)
         try:
             with np.errstate(all="ignore"):
                 study = odd.study(plugin)
-                answers = odd.answers(plugin, study, odd.cases(study, longest))
+                answers = odd.answers(plugin, study, odd.cases(study, most_days))
         except Exception as error:
             return f"With {label}: It raised {describe(error)}."
-        for answer in answers:
+        for answer in chain.from_iterable(answers):
             if answer.fault in ("strategy_error", "invalid_decision"):
                 return f"With {label}: {answer.reason}"
     return None

@@ -10,6 +10,7 @@ from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.limits import Gate
 from trader_core.books.session import ExDate, to_price
+from trader_core.books.sizing import CASH_CUSHION
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.corporate_actions import BrokerListing
@@ -168,12 +169,30 @@ class BrokerExecutor:
         return coming
 
     def _affordable(self, order: Order) -> Decimal:
-        """Another config may have spent a shared account's cash while this one was deciding."""
-        if not self._shared:
+        """Another config may have spent a shared account's cash while this one was deciding.
+
+        A buy to a weight leaves room for a rise of its price, and of those of the other buys.
+        """
+        if not self._shared and not order.weighted:
             return order.quantity
-        buys = open_buys(self._broker.orders(self._today))
-        cash = self._broker.account().cash - self._cost_of(buys)
-        return min(order.quantity, cash // to_price(order.close))
+        cash, price, book = self._broker.account().cash, to_price(order.close), self._store.book
+        if self._shared:
+            cash -= self._cost_of(open_buys(self._broker.orders(self._today)))
+        if order.weighted:
+            sent = sum(
+                (
+                    ticket.unfilled * to_price(book.buys[ticket.symbol].close)
+                    for ticket in self._store.orders
+                    if ticket.open
+                    and ticket.order_id
+                    and ticket.kind == "buy"
+                    and ticket.symbol in book.buys
+                ),
+                ZERO,
+            )
+            own = book.cash - self._store.account.unpaid_total()
+            cash = min(cash + sent * self._shared, own) / CASH_CUSHION - sent
+        return min(order.quantity, cash // price)
 
     def _cost_of(self, buys: Sequence[AccountOrder]) -> Decimal:
         cost = ZERO

@@ -78,10 +78,12 @@ class OrderManager:
                 self.store.fault("order_failed", describe(error), symbol)
 
     def _end_overdue(self, symbol: str) -> None:
-        """A market order gets one session. A partly filled buy has no stop until it ends."""
+        """A market order gets one session. Until a buy ends, shares that are held have no stop."""
         sender = self.sender
         for ticket in self.store.open_for(symbol, "buy", "sell", "stop_sale"):
-            unwanted = ticket.kind == "buy" and (ticket.filled or self.store.journal.halted_since)
+            unwanted = ticket.kind == "buy" and (
+                ticket.filled or self.store.journal.halted_since or self._has_a_stop(symbol)
+            )
             if ticket.order_id:
                 if unwanted or ticket.cancelling or sender.last_closed > ticket.day:
                     sender.withdraw(ticket)
@@ -116,23 +118,60 @@ class OrderManager:
             self._give_up(ticket)
             message = "The buy was not sent before its open, and has expired."
             self.store.fault("order_expired", message, symbol)
-        elif symbol in self._book.frozen or ex.restructures or not self.entries_allowed():
+        elif not self._is_still_wanted(symbol, order):
             self._give_up(ticket)
         elif ex.split != 1 and ticket not in self.store.orders:
             # The broker would price the new number of shares at the old price.
-            order.crossed = order.crossed or order.day
-            order.day = self.store.calendar.after(sender.today)
-            message = "It splits at the next open, so the run after that open sends the buy."
-            self.store.warn("buy_waits", message, symbol)
-        elif order.day <= sender.today:
-            ticket.quantity = self.affordable(order) if ex.split == 1 else ZERO
-            ticket.stop = resting_price(order.stop, order.close, ex)
-            if ticket.quantity <= 0:
-                self._give_up(ticket)
-                return
-            if order.crossed == order.day and not sender.market_is_open:
-                self._tell_late("buy", symbol)
-            sender.wait_for_fill(sender.send(ticket))
+            self._wait_for_the_open(symbol, order, "It splits at the next open")
+        elif order.day > sender.today:
+            pass
+        elif ticket not in self.store.orders and (cause := self._cause_to_wait(symbol, order)):
+            self._wait_for_the_open(symbol, order, cause)
+        elif self._has_a_stop(symbol) and not sender.market_is_open:
+            self._give_up(ticket)
+            message = "Only a run after the open can add to a holding that has a stop."
+            self.store.fault("order_expired", message, symbol)
+        else:
+            self._send_buy(symbol, order, ticket)
+
+    def _send_buy(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
+        sender, ex = self.sender, self.exposure.ex(symbol)
+        ticket.quantity = self.affordable(order) if ex.split == 1 else ZERO
+        ticket.stop = resting_price(order.stop, order.close, ex)
+        if ticket.quantity > 0 and self._has_a_stop(symbol):
+            self.stops.withdraw_all(symbol)  # Beside it, a buy is refused as a wash trade.
+            ticket.stop = None  # One stop for all the shares follows the fill.
+        if ticket.quantity <= 0 or self._book.buys.get(symbol) is not order:
+            self._give_up(ticket)
+            return
+        if order.crossed and not sender.market_is_open:
+            self._tell_late("buy", symbol)
+        sender.wait_for_fill(sender.send(ticket))
+
+    def _has_a_stop(self, symbol: str) -> bool:
+        return symbol in self._book.positions and self._book.positions[symbol].stop is not None
+
+    def _is_still_wanted(self, symbol: str, order: Order) -> bool:
+        target = self._book.targets.get(symbol)
+        if order.weighted and (target is None or target.decision != order.decision):
+            return False
+        is_closed = symbol in self._book.frozen or self.exposure.ex(symbol).restructures
+        return not is_closed and self.entries_allowed()
+
+    def _cause_to_wait(self, symbol: str, order: Order) -> str | None:
+        """On the evening of its decision, return why a buy to a weight cannot be sent yet."""
+        if not order.weighted or order.crossed or self.sender.market_is_open:
+            return None
+        if self._has_a_stop(symbol):
+            return "It adds to a holding whose stop must stay overnight"
+        return (
+            "It needs more cash than is free" if self.affordable(order) < order.quantity else None
+        )
+
+    def _wait_for_the_open(self, symbol: str, order: Order, cause: str) -> None:
+        order.crossed = order.crossed or order.day
+        order.day = self.store.calendar.after(self.sender.today)
+        self.store.warn("buy_waits", f"{cause}, so the run after the open sends the buy.", symbol)
 
     def _sell(self, symbol: str) -> None:
         """A sale never expires. It is sent by the first run that can."""

@@ -20,6 +20,7 @@ from trader_core.analysis.pairs import Pair
 from trader_core.analysis.segments import unversioned_edits
 from trader_core.analysis.verdict import FIRST_DAY, band
 from trader_core.api.bars import Series
+from trader_core.report.tables import holding_label
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
@@ -63,6 +64,9 @@ def performance_charts(comparison: Comparison, labels: Mapping[str, str]) -> lis
         if benchmark and benchmark[0]:
             name = f" {comparison.journal.header.benchmark} (benchmark)"
             axes.plot(_dates(benchmark[0]), curve(benchmark[1]), "--", color=_GREY, label=name)
+        if held := comparison.equal_weight:
+            name = f" {holding_label(held[2])}"
+            axes.plot(_dates(held[0]), curve(held[1]), "-.", color=_GREY, label=name)
 
     return [
         _chart("Equity", partial(draw, lambda returns: growth_curve(returns) - 1), 9, 3.4),

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.broker import Broker
 from trader_core.api.feed import Feed
 from trader_core.api.guard import Guard
@@ -64,6 +65,8 @@ def _checks(plugin: Plugin, probe: Probe) -> Iterator[Check]:
         case ModelStrategy():
             yield from behaviour_checks(plugin, probe)
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
+        case PortfolioStrategy():
+            yield from behaviour_checks(plugin, probe)
         case Strategy():
             yield from behaviour_checks(plugin, probe)
             block = section_of(type(plugin))(plugin.config)

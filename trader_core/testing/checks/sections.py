@@ -15,7 +15,7 @@ import numpy as np
 from trader_core.api.errors import NoCoverage
 from trader_core.api.section import Context, Facts, Section
 from trader_core.common.json_text import dump, load
-from trader_core.prompt.sections import gather_block
+from trader_core.prompt.sections import OF_A_BOOK, gather_block
 from trader_core.prompt.template import Slot, render_block
 from trader_core.testing.builders import flat_bars, random_walk
 from trader_core.testing.checks.contracts import Probe
@@ -38,6 +38,9 @@ def section_checks(section: Section, probe: Probe) -> Iterator[Check]:
     yield "render is pure", partial(_pure, section)
     yield "absent facts show as absent", partial(_absent, section)
     yield "wording matches its version", partial(wording_matches, "section", section)
+    if (other := section.for_portfolio) and not isinstance(section, other):
+        checks = section_checks(other(section.config), probe)
+        yield from ((f"for a portfolio: {name}", work) for name, work in checks)
 
 
 def _samples(section: Section) -> list[Any]:
@@ -70,7 +73,7 @@ def _gathered(section: Section, probe: Probe) -> Facts:
 
 
 def _gather(section: Section, label: str, context: Context) -> Facts | None:
-    given = context if section.scope == "book" else replace(context, book=None)
+    given = context if section.scope in OF_A_BOOK else replace(context, book=None, books={})
     try:
         with np.errstate(all="ignore"):
             block = gather_block(Slot(section), given)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.decision import Decision
 from trader_core.api.errors import ServiceError
 from trader_core.api.guard import Guard
@@ -33,7 +34,9 @@ _DECISIONS = {
 def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
     """Once a cheat is found, the other checks would only blame it for something else."""
     warmup = warmup_of(plugin)
-    benches = cache(lambda: made_up_benches(max(warmup + 700, 3 * warmup + COMPARED_DAYS), _WALKS))
+    days = max(warmup + 700, 3 * warmup + COMPARED_DAYS)
+    others = ("BOLT", "COG") if isinstance(plugin, PortfolioStrategy) else ()
+    benches = cache(lambda: made_up_benches(days, _WALKS, others))
     own = cache(lambda: on_behalf_of(None, probe.benches)[:1])
     cheat = cache(lambda: _cheat(plugin, benches()) or _own_cheat(plugin, own()))
 

@@ -1,0 +1,97 @@
+"""The facts and the wording that the two `limits` sections share."""
+
+from trader_core import Facts, Permissions, fmt
+
+OFF = "off"
+CAUSES = {
+    "already_held": "the symbol is already held",
+    "not_held": "no shares are held",
+    "order_pending": "an order is pending",
+    "cooldown_days": "the wait after the last exit",
+    "min_hold_days": "the minimum holding period",
+    "weekly_trades": "the weekly cap on trades",
+    "max_positions": "every position slot is taken",
+}
+
+
+def facts_of(permissions: Permissions) -> dict[str, object]:
+    """Return one symbol's counters, and what blocks a buy and a sale."""
+    facts = permissions._asdict()
+    del facts["limits"]
+    facts["guards"] = [change._asdict() for change in permissions.guards]
+    return {
+        "buy": facts.pop("buy_blocked_by") or "allowed",
+        "sell": facts.pop("sell_blocked_by") or "allowed",
+        **facts,
+    }
+
+
+def limits_of(permissions: Permissions) -> dict[str, object]:
+    limits = permissions.limits.model_dump()
+    limits["stop_loss_pct"] = limits["stop_loss_pct"] or None
+    return {name: OFF if value is None else value for name, value in limits.items()}
+
+
+def trades_line(facts: Facts) -> str:
+    cap = facts["weekly_trades"]
+    of = " (the weekly cap is off)" if cap == OFF else f" of {fmt.count(cap)}"
+    return f"Trades this week: {fmt.count(facts['trades_this_week'])}{of}"
+
+
+def threshold_lines(facts: Facts) -> list[str]:
+    return [
+        f"Minimum confidence to trade: {threshold(facts['min_confidence'], 2)}",
+        f"Stop loss on a buy, in percent: {threshold(facts['stop_loss_pct'], 1)}",
+    ]
+
+
+def symbol_lines(facts: Facts, limits: Facts) -> tuple[str | None, list[str]]:
+    """Return the line on its wait, if one applies, and those on what is allowed."""
+    buy, sell, wait_line = facts["buy"], facts["sell"], None
+    if facts["held"] is not False:
+        days, wait = facts["days_held"], limits["min_hold_days"]
+        wait_line = f"Trading days held: {_waiting(days, wait, 'minimum hold')}"
+        sell = _unless_unknown(sell, days, wait, "min_hold_days")
+    elif facts["ever_sold"] is not False:
+        days, wait = facts["days_since_exit"], limits["cooldown_days"]
+        wait_line = f"Trading days since the last exit: {_waiting(days, wait, 'cooldown')}"
+        buy = _unless_unknown(buy, days, wait, "cooldown_days")
+    guards = facts["guards"] or ()
+    by_a_guard = any(change["guard"] == buy for change in guards)
+    return wait_line, [
+        f"Buying: {f'blocked (the guard {buy})' if by_a_guard else _verdict(buy)}",
+        f"Selling: {_verdict(sell)}",
+        *map(_guard_line, guards),
+    ]
+
+
+def _guard_line(change: Facts) -> str:
+    does = {
+        "blocked": "blocks a buy",
+        "shrunk": f"cuts a buy to {fmt.number(change['to'], 0)}% of the usual size",
+        "sold": f"wants to sell {fmt.number(change['to'], 0)}% of the position today",
+        "raised": f"raises the stop to {fmt.price(change['to'])}",
+    }
+    return f"The guard {change['guard']} {does[change['change']]}: {fmt.quote(change['reason'])}"
+
+
+def threshold(value: float | str | None, decimals: int) -> str:
+    return OFF if value == OFF else fmt.number(value, decimals)
+
+
+def _waiting(days: int | None, wait: int | str | None, limit: str) -> str:
+    if isinstance(wait, str):
+        return f"{fmt.count(days)} (the {limit} is off)"
+    left = None if days is None or wait is None else max(wait - days, 0)
+    return f"{fmt.count(days)} ({limit}: {fmt.count(wait)}; days to wait: {fmt.count(left)})"
+
+
+def _unless_unknown(state: str | None, days: int | None, wait: object, cause: str) -> str | None:
+    unknown = wait is None or (days is None and wait not in (OFF, 0))
+    return cause if unknown and state == "allowed" else state
+
+
+def _verdict(state: str | None) -> str:
+    if state == "allowed":
+        return state
+    return f"blocked ({CAUSES.get(state, 'entries are suspended') if state else fmt.ABSENT})"

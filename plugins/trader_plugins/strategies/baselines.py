@@ -1,0 +1,116 @@
+"""The portfolios that any other should be held against."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
+
+from trader_core import (
+    Bars,
+    Decision,
+    Period,
+    PortfolioMoment,
+    PortfolioStrategy,
+    Settings,
+    Strategy,
+    Study,
+    canonical_symbol,
+    hookimpl,
+)
+
+Symbol = Annotated[str, AfterValidator(canonical_symbol)]
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+class FixedWeights(PortfolioStrategy):
+    """Keeps a set share of equity in each symbol, such as 60/40."""
+
+    name = "fixed_weights"
+    version = "1"
+
+    class Config(Settings):
+        weights: dict[Symbol, Percent] = Field(min_length=1, description="Percent of equity.")
+        rebalance: Period = Field("monthly", description="On each period's last session.")
+
+        @model_validator(mode="after")
+        def _in_percent(self) -> Self:
+            total = round(sum(self.weights.values()), 6)
+            if total > 100:
+                raise ValueError(f"the weights add up to {total:g}%, and can be at most 100")
+            if 0 < total <= 1:
+                raise ValueError("weights are in percent: write 60, not 0.6")
+            return self
+
+    config: Config
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return list(self.config.weights)
+
+    def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        if not portfolio.is_due(self.config.rebalance):
+            return None
+        return portfolio.rebalance(self.config.weights, "Back to the fixed weights")
+
+
+class Momentum(PortfolioStrategy):
+    """Holds the symbols that have risen most, in equal weights."""
+
+    name = "momentum"
+    version = "1"
+
+    class Config(Settings):
+        top: int = Field(5, ge=1, description="How many to hold.")
+        lookback: int = Field(252, ge=1, le=5000, description="Sessions back to the first close.")
+        skip: int = Field(21, ge=0, description="Sessions back to the second close.")
+        rebalance: Period = Field("monthly", description="On each period's last session.")
+
+        @model_validator(mode="after")
+        def _in_order(self) -> Self:
+            if self.skip >= self.lookback:
+                raise ValueError("skip must be less than lookback")
+            return self
+
+    config: Config
+
+    @property
+    def warmup(self) -> int:
+        return self.config.lookback
+
+    def study(self, bars: Bars) -> Study:
+        lookback, span = self.config.lookback, self.config.lookback - self.config.skip
+        growth, count = np.full(len(bars), np.nan), max(len(bars) - lookback, 0)
+        growth[lookback:] = bars.close[span : span + count] / bars.close[:count]
+        return Study({"outlook": growth})
+
+    def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        if not portfolio.is_due(self.config.rebalance):
+            return None
+        growth = {symbol: portfolio.reading(symbol, "outlook") for symbol in portfolio.symbols}
+        ranked = sorted((-rise, symbol) for symbol, rise in growth.items() if not math.isnan(rise))
+        best = [symbol for _, symbol in ranked[: self.config.top]]
+        reason = f"Equal weights in the best {len(best)} of {len(ranked)} by momentum"
+        return portfolio.rebalance(_equal(best), reason)
+
+
+class BuyAndHold(PortfolioStrategy):
+    """Buys the universe in equal weights, once."""
+
+    name = "buy_and_hold"
+    version = "1"
+
+    def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        if portfolio.last_allocated or not portfolio.symbols:
+            return None
+        return portfolio.rebalance(_equal(portfolio.symbols), "Equal weights, to be kept")
+
+
+def _equal(symbols: Sequence[str]) -> dict[str, float]:
+    return {symbol: 100 / len(symbols) for symbol in symbols}
+
+
+@hookimpl
+def trader_strategies() -> list[type[Strategy]]:
+    return [FixedWeights, Momentum, BuyAndHold]

@@ -1,0 +1,98 @@
+"""Strategies that decide on the whole portfolio at once, in shares of its equity."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any, Literal, Protocol
+
+from trader_core.api.decision import DECISION_SCHEMA, Decision, Permissions
+from trader_core.api.feed import AsOf
+from trader_core.api.market import Market
+from trader_core.api.portfolio import Portfolio
+from trader_core.api.strategy import ModelStrategy, Strategy
+
+Period = Literal["daily", "weekly", "monthly", "quarterly"]
+
+_ENTRY = {
+    "symbol": {"type": "string"},
+    "action": DECISION_SCHEMA["properties"]["action"],
+    "weight_pct": {
+        "anyOf": [{"type": "number"}, {"type": "null"}],
+        "description": "The percent of equity to hold afterwards, or null on a hold.",
+    },
+    "confidence": DECISION_SCHEMA["properties"]["confidence"],
+    "outlook": {"type": "integer", "enum": list(range(-5, 6))},
+    "reason": {"type": "string"},
+}
+
+
+def _object_of(properties: Mapping[str, Any]) -> dict[str, Any]:
+    required = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **required}
+
+
+PORTFOLIO_SCHEMA = _object_of({"decisions": {"type": "array", "items": _object_of(_ENTRY)}})
+
+
+class PortfolioMoment(Portfolio, Protocol):
+    """One book at one close, with the market that it may choose from."""
+
+    @property
+    def day(self) -> date: ...
+
+    @property
+    def as_of(self) -> AsOf: ...
+
+    @property
+    def market(self) -> Market: ...
+
+    @property
+    def symbols(self) -> Sequence[str]:
+        """Those of the book's universe that have a price: today's, or that before a holiday."""
+
+    @property
+    def last_allocated(self) -> date | None:
+        """The last day on which `allocate` returned decisions; None if it never has."""
+
+    @property
+    def advice(self) -> Mapping[str, Decision]:
+        """For a `PortfolioModelStrategy`, the model's well-formed entries."""
+
+    def is_due(self, period: Period) -> bool:
+        """Tell whether the book is new, or such a period has ended since it last allocated."""
+
+    def weight_pct(self, symbol: str) -> float:
+        """Return the percent of equity that is in a symbol now."""
+
+    def permissions(self, symbol: str) -> Permissions: ...
+
+    def reading(self, symbol: str, column: str) -> float:
+        """Return the latest value in a column of the symbol's study; NaN where there is none."""
+
+    def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
+        """Return the buys and sells that lead to these percents. Other holdings are sold."""
+
+
+class PortfolioStrategy(Strategy):
+    """Decides on all symbols at once, and keeps no state. Its `study` is optional, as always."""
+
+    @property
+    def needs(self) -> Sequence[str]:
+        """The symbols that must be in its book's universe."""
+        return ()
+
+    def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        """Return a decision on each symbol that should change. None leaves everything as it is."""
+        raise NotImplementedError
+
+
+class PortfolioModelStrategy(ModelStrategy, PortfolioStrategy):
+    """A strategy for which the core puts all symbols into one prompt, and checks each entry.
+
+    Whatever `allocate` returns, a symbol whose entry is faulty does not trade.
+    """
+
+    def reply_schema(self) -> Mapping[str, Any]:
+        return PORTFOLIO_SCHEMA
+
+    def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        return portfolio.advice

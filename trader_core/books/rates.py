@@ -1,0 +1,57 @@
+"""Exchange rates, by which a book values what it holds in other currencies."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Rates:
+    currencies: Mapping[str, str] = field(default_factory=dict)
+    """Of each symbol that is not priced in the account's currency."""
+    known: Mapping[str, Mapping[date, Decimal]] = field(default_factory=dict)
+    """What one unit of a currency is in the account's, on each session that has a rate."""
+
+    def of(self, symbol: str, day: date) -> Decimal | None:
+        """Return the latest rate, or NaN before the first. None means that it needs none."""
+        if (currency := self.currencies.get(symbol)) is None:
+            return None
+        days = self._days.get(currency, [])
+        at = bisect_right(days, day)
+        return self.known[currency][days[at - 1]] if at else Decimal("NaN")
+
+    def factor(self, symbol: str, day: date) -> float:
+        rate = self.of(symbol, day)
+        return 1.0 if rate is None else float(rate)
+
+    def lacks(self, symbol: str, day: date) -> bool:
+        """Tell whether it needs a rate, and has none of that very session."""
+        return symbol in self.currencies and day not in self.known.get(self.currencies[symbol], ())
+
+    def price(self, price: Decimal, symbol: str, day: date) -> Decimal:
+        """Return a price in the account's currency."""
+        return price * (self.of(symbol, day) or 1) if symbol in self.currencies else price
+
+    def beneath(self, recorded: "Rates") -> "Rates":
+        """Return these with what is `recorded` on top, since books were valued by that."""
+        known = {
+            currency: {**self.known.get(currency, {}), **recorded.known.get(currency, {})}
+            for currency in {*self.known, *recorded.known}
+        }
+        return Rates(self.currencies, known)
+
+    @cached_property
+    def _days(self) -> dict[str, list[date]]:
+        return {currency: sorted(by_day) for currency, by_day in self.known.items()}
+
+
+def converted(amount: Decimal, rate: Decimal | None) -> Decimal:
+    if rate is None:
+        return amount
+    if math.isnan(rate):
+        raise ArithmeticError("an amount cannot be booked before its currency's first rate")
+    return (amount * rate).quantize(Decimal("0.01"))

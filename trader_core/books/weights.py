@@ -1,0 +1,150 @@
+"""Turns shares of equity into orders, and comes back to those that could not be met at once."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+
+from trader_core.api.decision import Decision
+from trader_core.books.book import ZERO, Book, Order, Target
+from trader_core.books.limits import Gate, buy_blocked_by
+from trader_core.books.session import to_price
+from trader_core.books.sizing import (
+    STANDING,
+    Proposal,
+    Review,
+    can_trade,
+    guard_that_cut,
+    rank,
+    sell,
+    stop_of,
+)
+
+
+def unmet_targets(book: Book, gate: Gate, close_of: Callable[[str], float]) -> list[Proposal]:
+    """Return a proposal for each target that has no order under way."""
+    proposals = []
+    for symbol, target in sorted(book.targets.items()):
+        if symbol not in book.buys and symbol not in book.sells and (close := close_of(symbol)) > 0:
+            reason = f"The target of {target.weight_pct:g}% is not met yet"
+            stop = target.stop if target.stop and target.stop < close else None
+            decision = Decision(target.action, reason, stop=stop, weight_pct=target.weight_pct)
+            proposals.append(Proposal(gate.day, symbol, decision, close, detail=STANDING))
+    return proposals
+
+
+def place_weights(
+    book: Book, gate: Gate, proposals: Sequence[Proposal], review: Review | None = None
+) -> None:
+    """Place the sales, and then the buys, which are scaled down to the cash that they leave."""
+    weighted = [p for p in proposals if p.decision.weight_pct is not None]
+    if not weighted:
+        return
+    bought: list[tuple[Proposal, Decimal]] = []
+    for proposal in sorted(weighted, key=lambda p: (p.decision.action == "buy", rank(p))):
+        is_new = proposal.detail != STANDING
+        if (wanted := _wanted_shares(book, gate, proposal)) is None:
+            pass
+        elif proposal.decision.action == "sell":
+            sell(book, gate, proposal, book.shares(proposal.symbol) - wanted)
+        elif _buy(book, gate, proposal, wanted, review):
+            bought.append((proposal, book.shares(proposal.symbol) + (proposal.quantity or ZERO)))
+        if proposal.outcome == "pending" and proposal.decision.action == "sell":
+            _aim(book, proposal, wanted)
+        if not is_new:
+            proposal.detail = STANDING
+    if bought:
+        _fit_to_the_cash(book, gate, bought)
+
+
+def _wanted_shares(book: Book, gate: Gate, proposal: Proposal) -> Decimal | None:
+    """Set its target. Return the holding that meets it, or None if no order can follow today."""
+    assert book.mark
+    symbol, decision, cap = proposal.symbol, proposal.decision, gate.limits.max_position_pct
+    weight, held, is_buy = decision.weight_pct or 0, book.shares(symbol), decision.action == "buy"
+    standing = book.targets.pop(symbol, None)
+
+    def no_order(outcome: str, detail: str) -> Decimal | None:
+        proposal.outcome, proposal.detail = outcome, detail
+        return None
+
+    if is_buy and symbol not in gate.universe:
+        return no_order("blocked", "not_in_universe")
+    if not is_buy and not held and symbol not in book.buys:
+        return no_order("no_trade", proposal.detail or "not_held")
+    if (is_buy or held) and not can_trade(book, gate, proposal):
+        return no_order("blocked", "min_confidence")
+    if cap is not None and weight > cap:
+        weight, proposal.detail = cap, "cut_to_cap"
+    book.targets[symbol] = standing or Target(decision.action, weight, proposal.id, decision.stop)
+    if not proposal.close > 0:
+        return no_order("blocked", "no_bar")
+    if symbol in book.buys or symbol in book.sells:
+        return no_order("blocked", "order_pending")
+    if is_buy and book.rates.lacks(symbol, gate.day):
+        return no_order("blocked", "no_rate")
+    equity = max(book.mark.equity - gate.unpaid, ZERO)
+    wanted = equity * Decimal(repr(weight)) / 100 // _price(book, gate, proposal)
+    if wanted - held < 1 if is_buy else wanted >= held:
+        del book.targets[symbol]
+        is_too_dear = is_buy and weight and not held
+        return (
+            no_order("blocked", "under_one_share")
+            if is_too_dear
+            else no_order("no_trade", "at_target")
+        )
+    return wanted
+
+
+def _buy(
+    book: Book, gate: Gate, proposal: Proposal, wanted: Decimal, review: Review | None
+) -> bool:
+    symbol, decision = proposal.symbol, proposal.decision
+    quantity = (wanted - book.shares(symbol)) // 1
+    blocked_by = buy_blocked_by(gate, book, symbol, by_weight=True)
+    if review and not blocked_by:
+        decision = review(proposal, quantity * _price(book, gate, proposal))
+        share = (decision.size_pct or 100) if decision.action == "buy" else 0
+        quantity = quantity * Decimal(repr(share)) // 100
+        blocked_by = None if quantity else guard_that_cut(proposal.changes)
+    if blocked_by:
+        proposal.outcome, proposal.detail = "blocked", blocked_by
+        return False
+    stop = stop_of(decision, proposal.close, gate.limits.stop_loss_pct)
+    book.buys[symbol] = Order(proposal.id, gate.day, quantity, proposal.close, stop, weighted=True)
+    book.week_trades += 1
+    proposal.outcome, proposal.quantity, proposal.stop = "pending", quantity, stop
+    return True
+
+
+def _fit_to_the_cash(book: Book, gate: Gate, buys: Sequence[tuple[Proposal, Decimal]]) -> None:
+    """Each buy comes with the holding that it would lead to.
+
+    A buy that the cash cuts is done with, unless a sale that is held up will bring more.
+    """
+    cost = sum((book.worth_of(p.symbol, book.buys[p.symbol]) for p, _ in buys), ZERO)
+    cash = book.cash if gate.spendable is None else gate.spendable
+    cash += sum(map(book.worth_of, book.sells, book.sells.values())) - (book.committed - cost)
+    more_to_come = any(t.action == "sell" and s not in book.sells for s, t in book.targets.items())
+    for proposal, wanted in buys:
+        symbol, order = proposal.symbol, book.buys[proposal.symbol]
+        if cash < cost:
+            proposal.quantity = order.quantity = order.quantity * max(cash, ZERO) // cost
+            if proposal.detail != STANDING:
+                proposal.detail = ", ".join(filter(None, [proposal.detail, "scaled_to_cash"]))
+        if order.quantity:
+            _aim(book, proposal, wanted if more_to_come else book.shares(symbol) + order.quantity)
+            continue
+        del book.buys[symbol]
+        book.week_trades -= 1
+        proposal.outcome, proposal.quantity, proposal.stop = "blocked", None, None
+        proposal.detail = STANDING if proposal.detail == STANDING else "cash"
+        if not more_to_come:
+            del book.targets[symbol]
+
+
+def _aim(book: Book, proposal: Proposal, shares: Decimal | None) -> None:
+    target = book.targets[proposal.symbol]
+    book.targets[proposal.symbol] = target._replace(decision=proposal.id, shares=shares)
+
+
+def _price(book: Book, gate: Gate, proposal: Proposal) -> Decimal:
+    return book.rates.price(to_price(proposal.close), proposal.symbol, gate.day)

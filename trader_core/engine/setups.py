@@ -1,0 +1,56 @@
+"""Records all that makes one stretch of a book comparable with another."""
+
+import json
+from datetime import date
+
+from trader_core.books.limits import caps_positions
+from trader_core.common.json_text import dump
+from trader_core.common.problems import Problems
+from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, Setup
+from trader_core.deciders.code import code_fingerprint
+from trader_core.deciders.decider import Decider
+from trader_core.journal.journal import Journal
+
+
+def record_setup(
+    setup: Setup, book: BookSetup, decider: Decider, day: date, journal: Journal, problems: Problems
+) -> None:
+    name, books = book.name, journal.books
+    record = {
+        **decider.describe(),
+        "live": name == setup.live,
+        "limits": _limits_in_force(book),
+        "costs": [setup.costs.slippage, float(setup.costs.commission)],
+    }
+    if book.guards:
+        record["guards"] = [
+            [guard.stamp(), guard.config.model_dump(mode="json", exclude_defaults=True)]
+            for guard in book.guards
+        ]
+    if book.weekly:
+        record["schedule"] = "weekly"
+    if book.universe:
+        record["universe"] = list(book.universe)
+    if record["live"] and journal.header.at_broker_since:
+        record["broker"] = setup.broker_name
+    books.record_setup(name, day, json.loads(dump(record)))
+    if fingerprint := code_fingerprint(type(book.strategy)):
+        books.record_code(name, day, book.version, fingerprint)
+        first = next(row for row in books.code(name) if row.version == book.version)
+        if first.fingerprint != fingerprint:
+            message = (
+                f"The code of {book.strategy.stamp()} has changed since {first.day}, so its "
+                "track record is not all its own. Raise its version, or restore the code."
+            )
+            problems.warn("code_changed", message, name)
+
+
+def _limits_in_force(book: BookSetup) -> dict[str, float | None]:
+    """The usual cap on weights is left out for a strategy that decides on one symbol at a time."""
+    limits = {key: value if value is None else float(value) for key, value in book.limits}
+    usual = MODELS_LARGEST_WEIGHT if isinstance(book, ModelBookSetup) else None
+    if not book.by_weight and limits["max_position_pct"] == usual:
+        del limits["max_position_pct"]
+    if book.by_weight and not caps_positions(book.limits):
+        limits["max_positions"] = None
+    return limits
