@@ -11,12 +11,14 @@ from pathlib import Path
 import backtests
 import comparing
 import daily
+import portfolios
 from measuring import Result
 
 WORKS = {
     "large": backtests.large,
     "small": backtests.small,
     "scaling": backtests.scaling,
+    "momentum": portfolios.momentum,
     "model": daily.slow_model,
     "journal": daily.large_journal,
     "compare": comparing.rule_books,
@@ -27,7 +29,7 @@ WORKS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("works", nargs="*", help=f"any of {', '.join(WORKS)}; by default all")
 parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
-parser.add_argument("--peer-python", default=sys.executable, help="a Python that has vectorbt")
+parser.add_argument("--peer-python", default=sys.executable, help="a Python with the peers")
 parser.add_argument("--keep", type=Path, help="a folder in which to keep the data for next time")
 options = parser.parse_args()
 if unknown := set(options.works) - set(WORKS):

@@ -34,11 +34,16 @@ SWITCHES = {
 }
 ACTIONS = ["buy"] * 5 + ["hold"] * 5 + ["sell", "sell", {"action": "sell", "size_pct": 50}]
 ERRORS = [Fault(429), *(Fault(s, after=late) for s in (500, 504, None) for late in (False, True))]
+REBALANCING = """[books.main]
+strategy = "fixed_weights"
+weights = { AAA = 40, BBB = 30, CCC = 20, DDD = 10 }
+rebalance = "weekly"
+"""
 SESSION_MINUTES, MINUTES_TO_THE_RUN = 390, 5
 
 
 class Soak:
-    def __init__(self, floor, seed, mornings):
+    def __init__(self, floor, seed, mornings, by_weight):
         self.floor, self.account, self.mornings = floor, floor.account, mornings
         self.rng = rng = random.Random(seed)
         self.minutes, self.failed_last = Counter(), None
@@ -50,7 +55,7 @@ class Soak:
         self.account.partial_fill = lambda order: (
             PartialFill(order.remaining // 2, rng.choice(endings)) if rng.random() < 0.1 else None
         )
-        book = '[books.main]\nstrategy = "timetable"'
+        book = REBALANCING if by_weight else '[books.main]\nstrategy = "timetable"'
         floor.configure(SYMBOLS, books=book, limits="stop_loss_pct = 6\nmax_positions = 4")
 
     def announce(self, day):
@@ -167,11 +172,12 @@ def minutes():
         *(pytest.param(seed, 100, marks=pytest.mark.long) for seed in range(4, 104)),
     ],
 )
-def test_an_account_stays_safe_whatever_its_broker_does(floor, minutes, seed, length):
+@pytest.mark.parametrize("by_weight", [False, True])
+def test_an_account_stays_safe_whatever_its_broker_does(floor, minutes, seed, length, by_weight):
     sessions = exchange_calendars.get_calendar(
         "XNYS", start="2024-01-02", end="2024-12-31"
     ).sessions
-    soak = Soak(floor, seed, mornings=seed % 2 == 0)
+    soak = Soak(floor, seed, mornings=seed % 2 == 0, by_weight=by_weight)
     soak.live(list(sessions.date[: length + 1]))
     soak.assert_nothing_was_sent_twice()
     soak.assert_the_journal_equals_the_broker()

@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from support.portfolios import both_ways
 from support.scripts import BUY, SELL, fills, follow, outcomes
 from trader_core import Decision, Holding, ServiceError
 from trader_core.testing import answer, flat_bars, make_bars, make_market, make_moment
@@ -20,15 +21,6 @@ def changes(trader):
     stories = (trader.why(decision["id"]) for decision in trader.decisions())
     found = [(s["date"], one["guard"], one["change"]) for s in stories for one in s["guards"]]
     return list(dict.fromkeys(found))
-
-
-def both_ways(trader):
-    """Yield once after daily runs, and once after a backtest."""
-    for day in next(iter(trader.bars.values())).dates.tolist():
-        trader.run(day)
-    yield
-    trader.backtest()
-    yield
 
 
 def test_a_stop_on_a_hold_rises_and_a_lower_one_is_refused(trader):

@@ -1,0 +1,168 @@
+"""`llm_portfolio`: one call a day, each entry of whose reply is judged alone."""
+
+import json
+
+import pytest
+
+from support.portfolios import both_ways, traded
+from support.project import STAND_IN
+from trader_core import Reply
+from trader_core.testing import answer_all, flat_bars, random_walk
+
+DAYS = flat_bars(10).dates.tolist()
+BOOK = '[books.manager]\nstrategy = "llm_portfolio"\nmodel = "scripted"\n'
+GOOD = '{"symbol": "A", "action": "buy", "weight_pct": 17, "confidence": 0.7, "reason": "Up."}'
+
+
+@pytest.fixture
+def manager(trader):
+    trader.bars.update({symbol: flat_bars(6) for symbol in "ABC"})
+    trader.configure(BOOK)
+    return trader
+
+
+def by_symbol(trader):
+    return {d["symbol"]: d["fault"] or d["detail"] or d["outcome"] for d in trader.decisions()}
+
+
+@pytest.mark.parametrize(
+    ("entry", "fault"),
+    [
+        ('"weight_pct": "17%"', "invalid_weight"),
+        ('"weight_pct": null', "invalid_weight"),
+        ('"weight_pct": -1', "invalid_weight"),
+        ('"weight_pct": true', "invalid_weight"),
+        ('"weight_pct": 1e999', "invalid_weight"),
+        ('"weight_pct": NaN', "invalid_json"),
+        ('"weight_pct": 5, "weight_pct": 9', "repeated_key"),
+        ('"weight_pct": 5}, {"symbol": " b ", "action": "hold"', "repeated_symbol"),
+    ],
+)
+def test_a_malformed_entry_costs_only_its_symbol(manager, entry, fault):
+    bad = f'{{"symbol": "B", "action": "buy", "confidence": 1, "reason": "", {entry}}}'
+    manager.model.script = lambda _: f'{{"decisions": [{GOOD}, {bad}]}}'
+    manager.run(DAYS[0])
+    assert by_symbol(manager) == {"A": "pending", "B": fault, "C": "hold"}
+    assert len(manager.model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "fault"),
+    [
+        (Reply(f'{{"decisions": [{GOOD}]}}', "max_tokens"), "truncated"),
+        (Reply(f'{{"decisions": [{GOOD}, {{"sym'), "invalid_json"),
+        (Reply(GOOD), "invalid_json"),
+        (Reply(f'{{"decisions": [], "decisions": [{GOOD}]}}'), "repeated_key"),
+    ],
+)
+def test_a_reply_that_is_cut_off_or_of_another_form_trades_nothing(manager, reply, fault):
+    manager.model.script = lambda _: reply
+    manager.run(DAYS[0])
+    manager.run(DAYS[0])
+    assert by_symbol(manager) == dict.fromkeys("ABC", fault)
+    assert len(manager.model.requests) == 1
+
+
+def test_a_failed_call_is_asked_again_by_the_next_run_of_the_day(manager):
+    manager.model.script = lambda _: 1 / 0
+    assert {problem.code for problem in manager.run(DAYS[0]).problems} == {"service_error"}
+    manager.model.script = lambda _: answer_all({"A": ("buy", 17)})
+    manager.run(DAYS[0])
+    assert by_symbol(manager) == {"A": "pending", "B": "hold", "C": "hold"}
+
+
+def test_a_stranger_is_recorded_and_never_traded_or_fetched(project, model):
+    project.prices(A=flat_bars(3), SECRET=flat_bars(3))
+    entries = json.loads(answer_all({"SECRET": ("buy", 9), "GONE": ("sell", 0), "A": ("buy", 90)}))
+    entries["decisions"] += [7, {"symbol": "<b>"}]
+    model.script = lambda _: json.dumps(entries)
+    book = BOOK.replace("scripted", "m")
+    project.configure('[universe]\nsymbols = ["A"]', model.table(), book)
+    project.write(".env", "ANTHROPIC_API_KEY=made-up")
+    assert "names no symbol" in project.run(*DAYS[:2], exits=1).stderr
+    first = {d["symbol"]: d for d in project.json("decisions", "--to", DAYS[0])}
+    assert {s: d["detail"] for s, d in first.items()} == {
+        "A": "cut_to_cap",
+        "SECRET": "not_in_universe",
+        "GONE": "not_in_universe",
+    }
+    assert (first["A"]["weight_pct"], first["A"]["quantity"]) == (90, "250")
+    assert project.json("why", first["SECRET"]["id"])["reply"]
+    assert project.json("compare")["books"][0]["trades"] == 1
+    checks = {c["check"]: c["status"] for c in project.json("doctor", exits=(0, 1))["checks"]}
+    assert checks["journal"] == "ok"
+
+
+def test_the_prompt_shows_the_book_once_and_its_limits_as_they_are_enforced(manager):
+    replies = iter([{"A": ("buy", 17), "B": ("hold", 40)}, {"A": ("sell", 0)}, {"A": ("buy", 20)}])
+    manager.model.script = lambda _: answer_all(next(replies))
+    manager.configure(f'{BOOK}extra_sections = ["market"]\n[limits]\nmin_hold_days = 3')
+    for day in DAYS[:3]:
+        manager.run(day)
+    user = manager.model.requests[-1].user
+    counts = [user.count(f"<{name}>") for name in ("portfolio", "limits", "market", "prices")]
+    assert counts == [1, 1, 1, 3]
+    assert "days to wait: 2). Buying: allowed. Selling: blocked (the minimum holding" in user
+    assert "buy, confidence 0.90, to 17% of equity, filled at 100.00" in user
+    assert '2020-01-02: hold, confidence 0.90: "Scripted."' in user
+    assert traded(manager) == [(1, "A", 170)]
+
+
+def test_a_sale_that_a_limit_holds_up_is_dropped_when_the_model_next_holds(manager):
+    script = {"2020-01-02": {"A": ("buy", 17)}, "2020-01-03": {"A": ("sell", 0)}}
+    manager.model.script = lambda r: answer_all(script.get(r.user.split("Today: ")[1][:10], {}))
+    manager.configure(f"{BOOK}[limits]\nmin_hold_days = 2")
+    for _ in both_ways(manager):
+        assert traded(manager) == [(1, "A", 170)]
+
+
+def test_it_is_one_call_under_the_daily_cap(manager):
+    manager.model.script = lambda _: answer_all({})
+    manager.configure(f'{BOOK}[books.twin]\nlike = "manager"\n[budget]\ndaily_calls = 1')
+    cycle = manager.run(DAYS[0])
+    assert [book.faults for book in cycle.books] == [0, 3]
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("max_tokens = 150", "fits 2 symbols, not 3"),
+        ("context_tokens = 6000", r"a context of 6,000 tokens fits 1 symbols, not 3"),
+    ],
+)
+def test_too_many_symbols_are_refused_with_the_number_that_fits(project, key, message):
+    project.prices(**{symbol: flat_bars(3) for symbol in "ABC"})
+    project.configure(STAND_IN + key, BOOK.replace("scripted", "m"))
+    assert message in " ".join(project.run(DAYS[0], exits=2).stderr.split())
+    assert message in str(project.json("doctor", exits=(1, 2)))
+    assert not project.journal.exists()
+
+
+def test_it_is_verified_replayed_ablated_and_scored(project):
+    walks = {f"S{seed}": random_walk(290, seed=seed) for seed in range(20)}
+    project.prices(**walks)
+    book = BOOK.replace("scripted", "m") + 'sections = ["limits", "position", "technicals"]'
+    project.configure(STAND_IN, '[models.other]\nprovider = "stand_in"', book)
+    days = walks["S0"].dates.tolist()[-6:]
+    project.run(*days)
+    assert project.json("verify")["rebuilt"] == 6
+    assert project.json("compare")["books"][0]["skill"]["symbols"] == 20
+    same = project.json("replay", "--model", "other")
+    assert (same["replayed"], same["changed"], same["new_calls"]) == (120, 0, 12)
+    effects = {
+        row["section"]: row["changed"] for row in project.json("replay", "--ablate")["sections"]
+    }
+    assert effects["limits"] == 0 < effects["technicals"]
+    assert project.json("replay")["changed"] == 0
+    shown = project.json("prompt", "--as-of", days[-1])
+    assert shown["user"].count("<technicals>") == 20
+
+
+def test_an_unknown_counter_shows_as_blocked(project):
+    project.prices(A=flat_bars(3))
+    project.configure(STAND_IN, BOOK.replace("scripted", "m"))
+    [line] = [
+        row for row in project.json("prompt", "--sample")["user"].split("\n") if "UP-4" in row
+    ]
+    assert "Trading days held: n/a" in line
+    assert "Selling: blocked" in line
