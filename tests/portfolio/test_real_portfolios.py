@@ -23,7 +23,8 @@ def test_the_final_equity_is_vectorbts(project, folder, span, book, vectorbts):
     is_fixed = "weights" in book
     project.configure(
         '[universe]\nsymbols = ["SPY", "TLT"]' * is_fixed,
-        f"[data]\nbars = 'files'\n[feeds.files]\nbars = '{DATA / folder}'\n[account]\ncash = {CASH}",
+        f"[data]\nbars = 'files'\n[feeds.files]\nbars = '{DATA / folder}'",
+        f"[account]\ncash = {CASH}",
         f'[books.a]\nstrategy = "{"fixed_weights" if is_fixed else "momentum"}"\n{book}',
     )
     [ours] = project.json("backtest", "--from", span[0], "--to", span[1])["books"]
