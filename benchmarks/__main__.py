@@ -11,6 +11,7 @@ from pathlib import Path
 import backtests
 import comparing
 import daily
+import pages
 import portfolios
 from measuring import Result
 
@@ -23,6 +24,7 @@ WORKS = {
     "journal": daily.large_journal,
     "compare": comparing.rule_books,
     "compare-models": comparing.model_books,
+    "page": pages.page,
     "help": daily.help_time,
 }
 

@@ -27,7 +27,7 @@ class Result:
         return self.ours / self.theirs <= self.target
 
     def __str__(self) -> str:
-        digits = 0 if self.unit == "MB" else 2
+        digits = 0 if self.unit == "MB" or self.ours >= 1000 else 2
         ours, theirs = (f"{value:,.{digits}f} {self.unit}" for value in (self.ours, self.theirs))
         ratio, verdict = self.ours / self.theirs, "met" if self.met else "missed"
         return f"| {self.work} | {ours} | {theirs} | {ratio:.2f} | {self.target:g} | {verdict} |"

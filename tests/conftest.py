@@ -1,5 +1,6 @@
 import os
 import socket
+import webbrowser
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,6 +35,7 @@ def _sealed(monkeypatch):
         return resolve(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setattr(webbrowser, "open", lambda url: False)
     guard_curl(monkeypatch)
     yield
     os.environ.clear()

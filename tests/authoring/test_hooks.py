@@ -165,6 +165,7 @@ def test_the_built_ins_pass_check_with_their_committed_fingerprints(project):
     project.configure(STAND_IN, LLM_BOOK)
     rows = [row for row in project.json("check") if row["distribution"] == "trader-core"]
     assert {row["name"] for row in rows if not row["passed"]} == {
+        "fixed_weights",
         "yahoo",
         "alpaca",
         "anthropic",

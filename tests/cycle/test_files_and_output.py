@@ -96,7 +96,7 @@ def test_no_cache_file_has_a_name_that_windows_reserves(project):
     symbols = ["CON", "PRN", "AUX", "NUL.L", "COM1"]
     rows = [f"{symbol},{DAYS[0]},9,9,9,9,1" for symbol in symbols]
     project.write("prices", "\n".join(["Symbol,Date,Open,High,Low,Close,Volume", *rows]))
-    project.configure(RULE_BOOKS)
+    project.configure('[universe.markets]\n"NUL.L" = { currency = "USD" }', RULE_BOOKS)
     project.run(DAYS[0])
     stems = [path.name.split(".")[0].upper() for path in project.folder.rglob("*.bars")]
     assert len(stems) == len(symbols)

@@ -167,7 +167,7 @@ def test_outcomes_are_pending_until_their_day_and_left_out_of_scores(project, tr
     )
     assert (score["scored"], blocked["cause"]) == ({"1": 1, "5": 0, "20": 0}, "min_confidence")
     assert report["agreement"][0]["agreed"] == pytest.approx(2 / 3)
-    assert "pending" in project("compare", "--journal", trader.journal).stdout
+    assert "pending" in project("compare", "--detail", "--journal", trader.journal).stdout
     trader.run(DAYS[5])
     assert compare(project, trader)["blocked"][0]["later"]["5"] == pytest.approx(0.30)
 
@@ -234,9 +234,10 @@ def test_a_later_book_shows_from_its_own_first_day_and_leaves_the_others_theirs(
         str(DAYS[row]) for row in (0, 0, 0, 3)
     ]
     assert f"idle began on {DAYS[3]}, and its figures cover only the days since." in report["notes"]
-    assert f"Since {DAYS[0]} {DAYS[0]} {DAYS[3]}" in " ".join(project("compare").stdout.split())
-    assert project("compare", "--html", "page.html")
-    assert (project.folder / "page.html").read_text().count("<figure>") == 2
+    assert f"Since {DAYS[0]} {DAYS[0]} {DAYS[3]}" in " ".join(
+        project("compare", "--detail").stdout.split()
+    )
+    assert f"Since a later day: idle {DAYS[3]}." in project("compare").stdout
     assert {b["name"]: b["gap"]["from"] for b in report["books"][1:]} == {
         "bollinger": str(DAYS[0]),
         "idle": str(DAYS[3]),
@@ -298,7 +299,13 @@ def test_the_table_as_csv(project, backtested):
             io.StringIO(project("compare", "--journal", backtested.journal, "--csv").stdout)
         )
     )
-    assert [row["name"] for row in rows] == ["rsi", "bollinger", "turtle", "I (benchmark)"]
+    assert [row["name"] for row in rows] == [
+        "rsi",
+        "bollinger",
+        "turtle",
+        "I (benchmark)",
+        "Holding all 3",
+    ]
     assert (
         float(rows[0]["max_drawdown"]) == compare(project, backtested)["books"][0]["max_drawdown"]
     )

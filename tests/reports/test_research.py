@@ -75,9 +75,9 @@ def test_python_gives_the_commands_results_and_writes_no_journal(project, result
         pd.testing.assert_frame_equal(getattr(results, name)(), getattr(saved, name)())
     assert results.report() == saved.report()
     table, report = results.compare(), project.json("compare", "--journal", "backtest.db")
-    assert table.index.tolist() == ["turtle", "rsi", "C (benchmark)"]
+    assert table.index.tolist() == ["turtle", "rsi", "C (benchmark)", "Holding all 3"]
     assert table["sharpe"].tolist() == [
-        row["sharpe"] for row in [*report["books"], report["benchmark"]]
+        row["sharpe"] for row in [*report["books"], report["benchmark"], report["equal_weight"]]
     ]
     assert (table.loc["rsi", "verdict"], table.attrs["notes"]) == ("undecided", report["notes"])
 

@@ -2,13 +2,14 @@
 
 import csv
 import io
-import shutil
 from datetime import UTC, datetime
 
 import pytest
 
 from support.project import RULE_BOOKS
 from trader_core import Headline
+from trader_core.journal.file import writing
+from trader_core.journal.renaming import rename_book
 from trader_core.testing import answer, random_walk
 
 HOSTILE = '=SUM(A1)[bold red]x[/]\x1b[2J\x9b<script>document.title="ran"</script><img src=x>\u202e'
@@ -40,28 +41,21 @@ def test_in_the_terminal_and_in_csv(project, journal):
     assert project.json("decisions", *journal)[0]["reason"] == HOSTILE
 
 
-@pytest.mark.parametrize("width", [1280, 360])
-def test_in_a_browser(project, journal, width):
-    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on the PATH")
+def test_in_a_browser(project, journal, open_page):
+    name = '</script><img src=x onerror="document.title=1">'
+    with writing(journal[1]) as opened:
+        rename_book(opened.database, "turtle", name)
+        opened.commit()
     project("compare", "--html", "report.html", *journal)
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
-        requests = []
-        page.on("request", lambda request: requests.append(request.url.split(":")[0]))
-        page.goto((project.folder / "report.html").as_uri())
-
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
-        assert "entry_period 20 -> 10" in page.inner_text("body")
-        disagreement = page.locator("details", has_text="u003cscript").first
-        assert not disagreement.locator("pre").is_visible()
-        disagreement.locator("summary").click()
-        assert '<script>document.title="ran"</script>' in disagreement.inner_text()
-        assert "Template: frame@1" in disagreement.inner_text()
-        assert (page.title(), page.locator("script").count()) == ("trader compare", 0)
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert [scheme for scheme in requests if scheme != "data"] == ["file"]
+    page = open_page(project.folder / "report.html", 375)
+    assert "entry_period 20 -> 10" in page.inner_text("body")
+    assert name in page.inner_text("#toggles")
+    assert '<script>document.title="ran"</script>' in page.inner_text("#live")
+    page.locator("#live [data-decision]").first.click()
+    story = page.inner_text("#story")
+    assert '<script>document.title="ran"</script>' in story
+    assert "u003cscript" in story
+    page.keyboard.press("Escape")
+    page.locator("#curves").hover()
+    assert name in page.text_content("#curves .hoverlayer")
+    assert (page.title(), page.locator("img").count()) == ("trader compare", 0)

@@ -169,9 +169,9 @@ def test_the_skill_demo_finds_the_planted_edge_and_says_that_all_is_made_up(proj
     monkeypatch.chdir("trader-demo")
     project.run("2024-07-01")
     for line in shown.split("Next\n")[1].splitlines()[1:]:
-        assert "FAKE" in project(*line.split()[1:]).stdout
+        assert re.search("FAKE|made up", project(*line.split()[1:]).stdout)
     assert project.json("backtest", "--all", "--from", "2024-01-02", "--to", "2024-01-03")[
         "made_up"
     ]
-    page = (project.folder / "trader-demo/report.html").read_text()
+    page = (project.folder / "trader-demo/trader.html").read_text()
     assert all("are made up" in text and "survivors" not in text for text in (shown, page))

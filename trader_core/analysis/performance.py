@@ -17,7 +17,7 @@ from trader_core.journal.calls import Usage
 from trader_core.journal.journal import Journal
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Performance:
     name: str
     days: Sequence[str]

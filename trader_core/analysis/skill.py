@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -47,9 +47,10 @@ class Skills:
         shown = tests_among([book.name for book in comparison.books if book.name in self._gave])
         if comparison.books[0].name not in self._gave:
             shown = {test for test in shown if len(test) == 1}
+        self.of = cache(self._of)
         self.tests = max(len(judged | shown), 1)
 
-    def of(self, *books: Performance, since: IsoDay = "") -> Skill | None:
+    def _of(self, *books: Performance, since: IsoDay = "") -> Skill | None:
         """Take a book, or a shadow and its reference. Return None if there are no outlooks."""
         if any(book.name not in self._gave for book in books):
             return None

@@ -64,7 +64,7 @@ def replay(
     from trader_core.journal.file import annotating
     from trader_core.replay.changes import Change
     from trader_core.replay.originals import Selection
-    from trader_core.replay.report import ablation_report, replay_report
+    from trader_core.replay.report import ablation_report, findings, replay_report
     from trader_core.replay.trials import Replay
     from trader_core.report.records import check_filter
 
@@ -81,6 +81,9 @@ def replay(
         work.plan(selection, None if ablate else Change(model, without), floor=not no_floor)
         work.ask(max_cost, partial(app.out.confirm_spending, yes=yes), app.out.progress)
         report = ablation_report(work) if ablate else replay_report(work, diff=diff)
+        if report["replayed"] > report["faults"]:
+            journal.record_replay(findings(report))
+            journal.commit()
     if app.json:
         app.out.json(report)
     else:
@@ -103,7 +106,7 @@ def _interval(effect: Mapping[str, Any]) -> str:
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     from trader_core.analysis.prices import HORIZONS
     from trader_core.report.table import Table
-    from trader_core.report.tables import LATER, later_returns_start
+    from trader_core.report.tables import AGAINST_NOISE, LATER, later_returns_start
 
     span = f"{report['from']} to {report['to']}"
     out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")
@@ -111,18 +114,13 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     actions, old, new = report["actions"], report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
     out.table(Table("", ["", *(f"now {action}" for action in actions)], counts))
-    finding = {
-        True: "more than noise",
-        False: "within the noise",
-        None: "cannot be told from noise",
-    }
     tests = [
         [
             kind,
             f"{effect['changed']:,} ({_rate(effect['change_rate'])})",
             _rate(effect["noise_floor"]),
             f"{fmt.percent(effect['beyond_noise'])} ({_interval(effect)})",
-            finding[effect["above_noise"]],
+            AGAINST_NOISE[effect["above_noise"]],
         ]
         for kind, effect in (("Position", report["position"]), ("Word", report))
     ]

@@ -38,8 +38,8 @@ def demo(
 
     It leaves a config and a journal in DIR, by default a new trader-demo folder.
     """
-    from trader_core.cli.compare import show_summary
     from trader_core.cli.output import tell_problems
+    from trader_core.cli.summary import show_brief
     from trader_core.config.file import load_keys
     from trader_core.tools.demo import BASKET, NEXT_DAY, run_demo
 
@@ -72,11 +72,11 @@ def demo(
         f"Real prices from Quandl WIKI (public domain). {BASKET} is an equal-weight basket of them."
     )
     out.say("Four symbols are too few for a verdict on skill. To see one: trader demo --skill")
-    show_summary(out, summary)
+    show_brief(out, summary, standing=False)
     out.heading("Next")
     out.raw(
         f"  cd {shlex.quote(str(folder))}\n"
-        "  trader compare --html report.html\n"
+        "  trader compare --open\n"
         "  trader trades --book turtle\n"
         f"  trader why {story['id']}\n"
         "  trader verify\n"
@@ -87,8 +87,8 @@ def demo(
 
 
 def _skill_demo(app: App, folder: Path) -> bool:
-    from trader_core.cli.compare import show_summary
     from trader_core.cli.output import tell_problems
+    from trader_core.cli.summary import show_brief
     from trader_core.tools.skill_demo import SYMBOLS, run_skill_demo
 
     out = app.out
@@ -98,11 +98,11 @@ def _skill_demo(app: App, folder: Path) -> bool:
         "planted reads them, and no_edge tosses a coin. Neither is a model."
     )
     results, decision = run_skill_demo(folder, out.progress)
-    show_summary(out, results.report(detail=False))
+    show_brief(out, results.report(detail=False), standing=False)
     out.heading("Next")
     out.raw(
         f"  cd {shlex.quote(str(folder))}\n"
-        "  trader compare --html report.html\n"
+        "  trader compare --open\n"
         f"  trader why {decision}\n"
         "  trader export outlooks"
     )

@@ -123,8 +123,8 @@ def backtest(
     Rule books run by default, and LLM books when named. It writes backtest.db. Replies are kept in
     replies.db, so no backtest pays for a prompt that has been answered.
     """
-    from trader_core.cli.compare import show_summary
     from trader_core.cli.output import tell_problems
+    from trader_core.cli.summary import show_brief
 
     if books and all_books:
         raise InputError("Choose one of --all and --book.")
@@ -144,7 +144,7 @@ def backtest(
     if app.json:
         app.out.json({**summary, "problems": problems})
     else:
-        show_summary(app.out, summary)
+        show_brief(app.out, summary, standing=False)
         if results.path:
             wanted = "more" if is_quick else "their skill, and more"
             app.out.raw(f"\nFor {wanted}: trader compare --journal {path}")

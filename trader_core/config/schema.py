@@ -21,6 +21,12 @@ def _unique(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(values))
 
 
+def _a_page(path: Path) -> Path:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError('this should name a page, such as "report.html"')
+    return path
+
+
 def _currency(code: str) -> str:
     """GBp is pence and ZAc is cents, so the case of those two matters."""
     if not re.fullmatch("[A-Za-z]{3}", code := code.strip()):
@@ -142,6 +148,7 @@ class SectionTable(Shared):
 class Tables(Settings):
     live: str | None = None
     journal: ConfigPath = Field(Path("trader.db"), validate_default=True)
+    report: Annotated[ConfigPath, AfterValidator(_a_page)] | None = None
     plugins: Annotated[tuple[ConfigPath, ...], BeforeValidator(_listed)] = ()
     universe: UniverseTable = UniverseTable()
     data: DataTable

@@ -117,6 +117,20 @@ class Decisions:
     def get(self, decision: int) -> DecisionRow | None:
         return next(iter(self._select("d.id = ?", decision)), None)
 
+    def among(self, decisions: Collection[int]) -> list[DecisionRow]:
+        """Return those with these ids, newest first."""
+        where = "d.id IN (SELECT value FROM json_each(?)) ORDER BY d.day DESC, d.id DESC"
+        return self._select(where, str(sorted(decisions)))
+
+    def last_acted(self, book: str) -> IsoDay | None:
+        """Return the last day on which the book decided to buy or to sell."""
+        day: IsoDay | None = self._db.value(
+            "SELECT day FROM decisions WHERE +book = ? AND action != 'hold' AND NOT retried"
+            " ORDER BY day DESC LIMIT 1",
+            book,
+        )
+        return day
+
     def find(self, wanted: Filter, last: int | None = None) -> list[DecisionRow]:
         """Return the matching decisions, or the `last` of them, oldest first."""
         where, values = wanted.where("d")

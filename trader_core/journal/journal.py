@@ -1,10 +1,10 @@
 """An open journal, with its typed queries by subject."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from trader_core.journal.books import Books
 from trader_core.journal.broker import BrokerRecords
@@ -87,6 +87,14 @@ class Journal:
     @property
     def selling_all(self) -> bool:
         return bool(self.halted_since and self.database.setting("selling_all"))
+
+    @property
+    def latest_replay(self) -> dict[str, Any] | None:
+        findings: dict[str, Any] | None = self.database.setting("replay")
+        return findings
+
+    def record_replay(self, findings: Mapping[str, Any]) -> None:
+        self.database.put_settings(replay=findings)
 
     def halt(self, since: datetime | None, *, selling_all: bool = False) -> None:
         """Record a halt or, with None, its end. While `selling_all`, each run sells all."""

@@ -20,6 +20,7 @@ from trader_core.replay.trials import Replay, Trial, is_left_over
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
 
+_KEPT = ("change_rate", "noise_floor", "interval", "above_noise")
 ACTIONS: tuple[Action, ...] = ("buy", "hold", "sell")
 
 
@@ -74,6 +75,16 @@ def ablation_report(replay: Replay) -> dict[str, Any]:
     sections.sort(key=lambda row: [_rank(row["position"]), _rank(row)])
     totals = {key: sum(row[key] for row in sections) for key in ("replayed", "changed", "faults")}
     return {**totals, "sections": sections, **_circumstances(replay)}
+
+
+def findings(report: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what the journal keeps of a replay or an ablation, for the comparison to show."""
+    effects = [
+        {"change": effect["change"], "replayed": effect["replayed"]}
+        | {key: effect["position"][key] for key in _KEPT}
+        for effect in report.get("sections", [report])
+    ]
+    return {key: report[key] for key in ("from", "to", "unfinished")} | {"effects": effects}
 
 
 def _later(changes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

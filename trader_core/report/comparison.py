@@ -1,7 +1,11 @@
 """A comparison as the commands report it: its numbers, with the sentences that qualify them."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from trader_core.analysis import metrics
@@ -11,10 +15,12 @@ from trader_core.analysis.coverage import section_coverage
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.segments import changed_settings, unversioned_edits
+from trader_core.analysis.skill import Skills
 from trader_core.analysis.slippage import real_slippage
-from trader_core.journal.journal import Journal
 from trader_core.report import notices, sentences
+from trader_core.report.health import alerts, unfinished_note
 from trader_core.report.hindsight import hindsights
+from trader_core.report.live import live_book
 from trader_core.report.records import plain
 from trader_core.report.skill import skill_report
 
@@ -23,24 +29,30 @@ _NO_SKILL = {"skill_tests": None, "skill_pairs": (), "twins": (), "skill_notes":
 MADE_UP = (
     "The prices and all other data are made up. Nothing here says anything about a real market."
 )
-_SURVIVORS = (
+SURVIVORS = (
     "A backtest cannot know what it leaves out: these symbols are today's survivors, "
     "so every return here is likely too high."
 )
 
 
-def summary(comparison: Comparison, *, skill: bool = True) -> dict[str, Any]:
-    """Return the skill scores, the table, the verdicts and the notes."""
+def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dict[str, Any]:
+    """Return what is wrong, the live book, the skill scores, the table, verdicts and notes."""
     journal, books, benchmark = comparison.journal, comparison.books, comparison.benchmark
     pairs = {pair.shadow.name: pair for pair in comparison.pairs}
     happened = notices.notices_of(comparison)
-    skills, of_pairs = skill_report(comparison) if books and skill else ({}, _NO_SKILL)
+    skills, of_pairs = skill_report(comparison, scores) if scores else ({}, _NO_SKILL)
+    running = {*(journal.header.books or comparison.all_books), journal.header.live}
+    states = journal.books.load()
+    shown = journal.header.live or (books[0].name if books else "")
+    wrong = alerts(journal, {name: book for name, book in states.items() if name in running}, now)
     return {
         "from": comparison.first or None,
         "to": comparison.last or None,
         "against": books[0].name if books else None,
         "unfinished": bool(journal.header.unfinished),
         "made_up": bool(journal.header.made_up),
+        "alerts": [alert._asdict() for alert in wrong],
+        "standing": live_book(journal, shown, states[shown]) if shown in states else None,
         "books": [
             {**_book(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}
             for book in books
@@ -69,15 +81,20 @@ def details(comparison: Comparison) -> dict[str, Any]:
     slippage = real_slippage(comparison)
     return {
         **report,
+        "monthly": {book.name: _monthly(comparison, book) for book in comparison.books},
+        "latest_replay": comparison.journal.latest_replay,
         "execution": slippage and {**slippage, "sentence": sentences.slippage(slippage)},
     }
 
 
-def unfinished_note(journal: Journal) -> str | None:
-    if not journal.header.unfinished:
-        return None
-    reached = f", to {span[1]}" if (span := journal.days.span()) else ""
-    return f"Unfinished{reached}: this backtest was cut short. Repeat its command to go on."
+def _monthly(comparison: Comparison, book: Performance) -> dict[str, float]:
+    """Return each month's return, by its year and month, as far as it lies in the window."""
+    window = comparison.since[book.name], comparison.last
+    days = zip(book.days[book.rows(*window)][1:], book.returns(*window).tolist(), strict=True)
+    return {
+        month: math.prod(1 + change for _, change in its_days) - 1
+        for month, its_days in groupby(days, lambda day: day[0][:7])
+    }
 
 
 def _book(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[str, Any]:
@@ -145,21 +162,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             f"The code of {edit['book']} changed on {edit['date']}, and it stayed "
             f"{edit['version']}. Its days before and after count as one record."
         )
-    limits = books[0].setup_on(last).get("limits", {})
-    for book in books:
-        own = book.setup_on(last).get("limits", limits)
-        in_both = [c for c in changed_settings(limits, own) if c.key in own.keys() & limits.keys()]
-        if differing := sentences.changes(in_both, ", "):
-            yield f"{book.name} has other limits than {books[0].name}: {differing}."
-        ours, theirs = (one.setup_on(last).get("universe") for one in (book, books[0]))
-        if ours != theirs:
-            yield f"{book.name} has other symbols than {books[0].name}."
-        ours, theirs = (one.setup_on(last).get("guards") for one in (book, books[0]))
-        if ours != theirs:
-            yield (
-                f"{book.name} has other guards than {books[0].name}: "
-                f"{sentences.guards(ours)}, against {sentences.guards(theirs)}."
-            )
+    yield from _unlike_the_reference(comparison)
     if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
         yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
     if header.currency not in (None, "USD") and any(
@@ -176,7 +179,28 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     if header.made_up:
         yield MADE_UP
     elif header.kind == "backtest" or header.began_as_backtest:
-        yield _SURVIVORS
+        yield SURVIVORS
+
+
+def _unlike_the_reference(comparison: Comparison) -> Iterator[str]:
+    """Books that differ in the same way share a sentence."""
+    reference, alike = comparison.books[0], defaultdict[str, list[str]](list)
+    theirs = reference.setup_on(comparison.last)
+    for book in comparison.books:
+        ours = book.setup_on(comparison.last)
+        limits, own = theirs.get("limits", {}), ours.get("limits", {})
+        in_both = [c for c in changed_settings(limits, own) if c.key in own.keys() & limits.keys()]
+        if differing := sentences.changes(in_both, ", "):
+            alike[f"limits than {reference.name}: {differing}"].append(book.name)
+        if ours.get("universe") != theirs.get("universe"):
+            alike[f"symbols than {reference.name}"].append(book.name)
+        if ours.get("guards") != theirs.get("guards"):
+            guards = ", against ".join(
+                sentences.guards(one.get("guards")) for one in (ours, theirs)
+            )
+            alike[f"guards than {reference.name}: {guards}"].append(book.name)
+    for difference, names in alike.items():
+        yield f"{', '.join(names)} {'have' if names[1:] else 'has'} other {difference}."
 
 
 def _window_notes(comparison: Comparison) -> Iterator[str]:

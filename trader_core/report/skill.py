@@ -25,9 +25,9 @@ def score(value: float | None) -> str:
     return fmt.ABSENT if value is None else f"{value:+z.3f}"
 
 
-def skill_report(comparison: Comparison) -> tuple[dict[str, Record], Record]:
+def skill_report(comparison: Comparison, skills: Skills) -> tuple[dict[str, Record], Record]:
     """Return each book's skill by its name, and what goes at the top of the report."""
-    skills, (reference, *shadows) = Skills(comparison), comparison.books
+    reference, *shadows = comparison.books
     books = {book.name: _book(comparison, skills, book) for book in comparison.books}
     pairs = [_pair(comparison, skills, shadow, reference) for shadow in shadows]
     return books, {

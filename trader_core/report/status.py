@@ -39,11 +39,13 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "unpaid_dividends": account and plain(account.unpaid_total()),
         "last_run": run and asdict(run),
         "unfinished": bool(journal.header.unfinished),
-        "missed_days": _missed_days(journal, now),
+        "missed_days": missed_days(journal, now),
         "run_after_open": account and account.run_after_open,
         "lacks_run_after_open": lacks_run_after_open(journal),
         "unprotected": bare,
-        "books": [_book(journal, name, book, bare if name == live else []) for name, book in books],
+        "books": [
+            standing(journal, name, book, bare if name == live else []) for name, book in books
+        ],
         "broker_orders": [
             {
                 "symbol": order.symbol,
@@ -60,19 +62,20 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
     }
 
 
-def _missed_days(journal: Journal, now: datetime) -> list[str]:
-    """Return the sessions that have closed since the first day and on which nothing was decided."""
+def missed_days(journal: Journal, now: datetime | None) -> list[str]:
+    """Return the sessions on which nothing was decided: up to `now`, or to the journal's last."""
     span = journal.days.span()
     if not span or journal.header.kind != "run":
         return []
-    name, today = str(journal.header.calendar), max(span[1], now.date())
-    calendar = calendar_of(name, span[0], today, as_far_as_known=True)
-    decided = {day for day, _ in journal.days.universes()}
-    sessions = map(str, calendar.between(span[0], calendar.last_closed(now)))
+    decided, sessions = {day for day, _ in journal.days.universes()}, journal.days.all()
+    if now:
+        name, today = str(journal.header.calendar), max(span[1], now.date())
+        calendar = calendar_of(name, span[0], today, as_far_as_known=True)
+        sessions = list(map(str, calendar.between(span[0], calendar.last_closed(now))))
     return [day for day in sessions if day not in decided]
 
 
-def _book(journal: Journal, name: str, book: Book, bare: Collection[str]) -> dict[str, Any]:
+def standing(journal: Journal, name: str, book: Book, bare: Collection[str]) -> dict[str, Any]:
     assert book.mark
     models = [segment.setup["model"] for segment in segments_of(journal, name)[-1:]]
     return {

@@ -13,6 +13,8 @@ class Table:
     labels: int = 1
     """How many leading columns are text. The rest are figures."""
     caption: str = ""
+    decisions: Sequence[Sequence[int]] = ()
+    """For each row, the ids of the decisions behind it, which the page can open."""
 
 
 def book_label(name: str, live: bool, stand_in: bool, unchecked: bool = False) -> str:

@@ -1,6 +1,7 @@
 """A comparison, laid out in tables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -35,7 +36,13 @@ MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "outranked": ("Outranked", fmt.count),
     "faulted": ("Faulted", fmt.count),
 }
+AGAINST_NOISE = {
+    True: "more than noise",
+    False: "within the noise",
+    None: "cannot be told from noise",
+}
 _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are listed.
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _FIRST_MEASURES = [key for key in MEASURES if key not in ("alpha", "beta")]
 SKILL_COLUMNS = {f"skill_{key}": key for key in ("score", "low", "high", "days", "verdict")}
 CSV_COLUMNS = [
@@ -120,8 +127,16 @@ def detectable(report: Report) -> Table:
     )
 
 
+def decided_first(findings: Iterable[Report]) -> list[Report]:
+    return sorted(findings, key=lambda finding: finding["verdict"] == "undecided")
+
+
+def gaps(books: Sequence[Report]) -> list[Report]:
+    return [book["gap"] for book in decided_first(books) if book["gap"]]
+
+
 def skill_sentences(report: Report) -> list[str]:
-    pairs = [pair for pair in report["skill_pairs"] if pair["days"]]
+    pairs = decided_first(pair for pair in report["skill_pairs"] if pair["days"])
     return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
 
 
@@ -133,17 +148,77 @@ def measures(report: Report) -> Table:
     ]
     if any(book["since"] != report["from"] for book in report["books"]):
         rows.insert(0, ["Since", *(values.get("since", report["from"]) for _, values in columns)])
-    unit = "" if report["currency"] in (None, "USD") else f" in {report['currency']}"
+    return Table(_returns_title(report), ["", *(name for name, _ in columns)], rows)
+
+
+def by_book(report: Report, keys: Sequence[str], books: Sequence[Report] | None = None) -> Table:
+    """Lay some measures out with a row for each book and baseline."""
+    named = [*((label(book), book) for book in books or report["books"]), *baselines(report)]
+    rows = [
+        [name, *(MEASURES[key][1](values[key]) if key in values else "" for key in keys)]
+        for name, values in named
+    ]
+    late = [
+        f"{b['name']} {b['since']}"
+        for b in books or report["books"]
+        if b["since"] != report["from"]
+    ]
+    caption = f"Since a later day: {', '.join(late)}." if late else ""
     return Table(
-        f"Returns{unit}, {report['from']} to {report['to']}",
-        ["", *(name for name, _ in columns)],
-        rows,
+        _returns_title(report), ["Book", *(MEASURES[k][0] for k in keys)], rows, 1, caption
     )
 
 
+def _returns_title(report: Report) -> str:
+    unit = "" if report["currency"] in (None, "USD") else f" in {report['currency']}"
+    return f"Returns{unit}, {report['from']} to {report['to']}"
+
+
+def leading(report: Report, count: int) -> list[Report]:
+    """Return the reference and the books with the best returns, in the report's order."""
+    reference, *others = report["books"]
+    best = sorted(others, key=lambda book: -(book["total_return"] or 0))[: count - 1]
+    names = {book["name"] for book in (reference, *best)}
+    return [book for book in report["books"] if book["name"] in names]
+
+
+def monthly(report: Report, book: str) -> Table:
+    by_month = report["monthly"][book]
+    rows = [
+        [year, *(_month(by_month.get(f"{year}-{number:02}")) for number in range(1, 13))]
+        for year in dict.fromkeys(month[:4] for month in by_month)
+    ]
+    return Table("", ["Year", *_MONTHS], rows)
+
+
+def _month(change: float | None) -> str:
+    return "" if change is None else fmt.percent(change)
+
+
+def latest_replay(report: Report) -> Table:
+    found = report["latest_replay"] or {"effects": ()}
+    rows = [
+        [
+            effect["change"],
+            AGAINST_NOISE[effect["above_noise"]],
+            fmt.count(effect["replayed"]),
+            *(fmt.percent(effect[key], signed=False) for key in ("change_rate", "noise_floor")),
+        ]
+        for effect in found["effects"]
+    ]
+    header = ["Asked again", "Finding", "Decisions", "Changed position", "Changed by chance"]
+    caption = f"Decisions of {found.get('from')} to {found.get('to')}."
+    caption += " It was cut short." * bool(found.get("unfinished"))
+    return Table("The latest replay", header, rows, 2, caption)
+
+
 def cautions(report: Report) -> list[str]:
-    models = [f"{b['name']}: {one['sentence']}" for b in report["books"] for one in b["hindsight"]]
-    return [*models, *report["notes"]]
+    """Books that share a caution about their model share its line."""
+    models = defaultdict(list)
+    for book in report["books"]:
+        for one in book["hindsight"]:
+            models[one["sentence"]].append(book["name"])
+    return [*(f"{', '.join(names)}: {text}" for text, names in models.items()), *report["notes"]]
 
 
 def segments(report: Report) -> Iterator[Table]:
@@ -205,7 +280,7 @@ def differences(report: Report) -> Iterator[Table]:
     yield coverage(report)
     yield Table(
         "Agreement on the position to have",
-        ["Books", "Decisions", "Agreed", "Either acted", "Agreed when either acted"],
+        ["Books", "Decisions", "Agreement", "Either traded", "Agreement when either traded"],
         [
             [
                 " and ".join(pair["books"]),
@@ -286,7 +361,12 @@ def recent_disagreements(report: Report, count: int) -> Table:
         for r in fresh_disagreements(report, count)
     ]
     header = ["Date", "Symbol", "Shadow", report["against"], *LATER]
-    return Table("Latest disagreements", header, rows, 4, f"The symbol's return {versus(report)}.")
+    ids = [
+        list(filter(None, [row["decision"], row["against_decision"]]))
+        for row in fresh_disagreements(report, count)
+    ]
+    caption = f"The symbol's return {versus(report)}."
+    return Table("Latest disagreements", header, rows, 4, caption, ids)
 
 
 def side(row: Report, prefix: str = "") -> str:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from os import PathLike
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Any, Self
 
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.skill import tests_among
-from trader_core.api.cycle import Cycle
+from trader_core.api.cycle import Cycle, Problem
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
+from trader_core.api.secrets import describe
 from trader_core.common.clock import Clock, utc_now
 from trader_core.common.progress import Progress, silently
 from trader_core.config.build import Builder
@@ -139,15 +141,16 @@ class Project:
         builder, day = self._builder(), None if as_of is None else day_of(as_of)
 
         def one_day() -> Cycle:
-            return run(
+            cycle = run(
                 builder.for_run(write_cache=not dry_run),
-                path_of(journal or self.journal),
+                path := path_of(journal or self.journal),
                 as_of=day,
                 dry_run=dry_run,
                 real_money=real_money,
                 clock=clock,
                 progress=progress,
             )
+            return cycle if dry_run else _with_the_page(cycle, path, self._config.tables.report)
 
         return (
             one_day() if dry_run else observed(builder.observers(), day or clock().date(), one_day)
@@ -159,6 +162,17 @@ class Project:
 
     def _builder(self) -> Builder:
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
+
+
+def _with_the_page(cycle: Cycle, journal: Path, page: Path | None) -> Cycle:
+    """The day's work is recorded by now, so a failure here is a fault and not an error."""
+    try:
+        if page:
+            open_journal(journal).report(html=page)
+    except Exception as error:
+        fault = Problem("report_failed", f"The page was not rewritten. {describe(error)}")
+        return replace(cycle, problems=[*cycle.problems, fault])
+    return cycle
 
 
 def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from trader_core.analysis.comparison import Comparison, Scope
+from trader_core.analysis.skill import Skills
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError, suggest
 from trader_core.common.files import replacing
@@ -20,7 +21,8 @@ from trader_core.journal.decisions import Filter
 from trader_core.journal.drafts import Draft
 from trader_core.journal.file import reading, require_journal
 from trader_core.journal.journal import Journal
-from trader_core.report.comparison import details, summary, unfinished_note
+from trader_core.report.comparison import details, summary
+from trader_core.report.health import unfinished_note
 from trader_core.report.records import RECORDS, Kind, Row, check_filter, explain_decision
 from trader_core.report.status import status
 from trader_core.research import frames
@@ -141,12 +143,14 @@ class Results:
             comparison = Comparison(
                 journal, Scope(wanted.books, against, wanted.first, wanted.last, pool)
             )
-            report = summary(comparison, skill=skill)
+            now = datetime.now(UTC)
+            skills = Skills(comparison) if skill and comparison.books else None
+            report = summary(comparison, skills, now)
             report |= details(comparison) if detail or page else {}
             if page:
                 from trader_core.report.page import render_page
 
-                text = render_page(comparison, report)
+                text = render_page(comparison, skills, report, now)
                 with replacing(page) as draft:
                     draft.write_text(text, encoding="utf-8")
         return report

@@ -13,7 +13,7 @@ ANTHROPIC_API_KEY=
 APCA_API_KEY_ID=
 APCA_API_SECRET_KEY=
 """
-_PRIVATE = (b".env", b".trader-cache/", b"*.db", b"*.db-*", b"*.db.*")
+_PRIVATE = (b".env", b".trader-cache/", b"*.db", b"*.db-*", b"*.db.*", b"trader.html")
 
 
 # Large US companies, as of late 2025.

@@ -1,48 +1,94 @@
-"""The comparison as one self-contained page."""
+"""The report as one page that works offline."""
 
-from collections.abc import Iterator, Mapping
+import base64
+import gzip
+import hashlib
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from importlib.metadata import distribution
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from trader_core.analysis.comparison import Comparison
+from trader_core.analysis.skill import Skills
 from trader_core.api import fmt
-from trader_core.journal.journal import Journal
-from trader_core.report import tables
-from trader_core.report.page.charts import gap_charts, performance_charts
-from trader_core.report.records import explain_decision
+from trader_core.report import live, tables
+from trader_core.report.page.series import bands, curves
+from trader_core.report.page.stories import Stories
 
-_DISAGREEMENTS_SHOWN = 20
+_DISAGREEMENTS_SHOWN, _BOOKS_DRAWN_AT_FIRST = 20, 6
+_COSTS = (
+    "turnover",
+    "trading_costs",
+    "model_cost",
+    "net_return",
+    "blocked",
+    "outranked",
+    "faulted",
+)
 
 
-def render_page(comparison: Comparison, report: Mapping[str, Any]) -> str:
+def render_page(
+    comparison: Comparison, skills: Skills | None, report: Mapping[str, Any], now: datetime
+) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters["printable"] = fmt.printable
-    context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report)}
+    environment.filters |= {"printable": fmt.printable, "amount": live.amount}
+    context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report), "now": now}
+    scripts = []
     if comparison.books:
-        labels = {book["name"]: tables.label(book) for book in report["books"]}
-        context |= {
-            "skill": tables.skill(report),
-            "skill_sentences": tables.skill_sentences(report),
-            "detectable": tables.detectable(report),
-            "table": tables.measures(report),
-            "tables": [*tables.segments(report), *tables.differences(report)],
-            "performance": performance_charts(comparison, labels),
-            "gaps": gap_charts(comparison),
-            "disagreements": list(_disagreements(comparison.journal, report)),
-            "versus": tables.versus(report),
-        }
+        context |= _parts(comparison, skills, report)
+        # Importing plotly would take longer than all else, and only its script is needed.
+        plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+        library = Path(str(plotly)).read_text(encoding="utf-8").replace("</script", r"<\/script")
+        scripts = [library, _own_file("page.js")]
+    hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
+    context |= {"scripts": scripts, "hashes": hashes, "style": _own_file("page.css")}
     return environment.get_template("page.html").render(context)
 
 
-def _disagreements(journal: Journal, report: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    for row in tables.fresh_disagreements(report, _DISAGREEMENTS_SHOWN):
-        sides = [(row["book"], row["decision"]), (report["against"], row["against_decision"])]
-        yield {
-            **row,
-            "said": [tables.side(row), tables.side(row, "against_")],
-            "later": list(zip(tables.LATER, tables.later(row), strict=True)),
-            "sides": [(book, key and explain_decision(journal, key)) for book, key in sides],
-        }
+def _parts(
+    comparison: Comparison, skills: Skills | None, report: Mapping[str, Any]
+) -> dict[str, Any]:
+    standing, labels = report["standing"], {b["name"]: tables.label(b) for b in report["books"]}
+    acted = live.last_acted(standing)
+    disagreements = tables.recent_disagreements(report, _DISAGREEMENTS_SHOWN)
+    linked = [one for table in (acted, disagreements) for row in table.decisions for one in row]
+    stories = Stories(comparison, linked)
+    scored = [b["skill"] for b in report["books"] if b["skill"] and b["skill"]["verdict"]]
+    drawn = {book["name"] for book in tables.leading(report, _BOOKS_DRAWN_AT_FIRST)}
+    data = {
+        "curves": curves(comparison, labels, drawn),
+        "bands": bands(comparison, skills),
+        **stories.data,
+    }
+    # Packed like this, it is small, and no text in it can end its element.
+    packed = gzip.compress(
+        json.dumps(data, allow_nan=False, separators=(",", ":")).encode(), 4, mtime=0
+    )
+    return {
+        "live_tables": [live.holdings(standing, report["currency"]), live.orders(standing), acted],
+        "skill": tables.skill(report),
+        "skill_sentences": [one["sentence"] for one in tables.decided_first(scored)],
+        "return_sentences": [one["sentence"] for one in tables.gaps(report["books"])],
+        "pair_sentences": tables.skill_sentences(report),
+        "detectable": tables.detectable(report),
+        "books": tables.by_book(report, [key for key in tables.MEASURES if key not in _COSTS]),
+        "segments": list(tables.segments(report)),
+        "monthly": [(label, tables.monthly(report, name)) for name, label in labels.items()],
+        "costs": tables.by_book({**report, "benchmark": None, "equal_weight": None}, _COSTS),
+        "details": [*tables.differences(report), disagreements],
+        "replay": tables.latest_replay(report),
+        "reach": stories.reach(),
+        "data": data,
+        "packed": base64.b64encode(packed).decode(),
+    }
+
+
+def _own_file(name: str) -> str:
+    return (files(__package__) / name).read_text(encoding="utf-8")

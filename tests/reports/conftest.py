@@ -1,0 +1,29 @@
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in Chromium with the network off. Any error or request fails the test."""
+    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on the PATH")
+    complaints = []
+
+    def opened(path, width=1280, **options):
+        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
+        page.set_default_timeout(20_000)
+        page.on("console", lambda said: said.type == "error" and complaints.append(said.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda one: one.url[:4] in "file data" or complaints.append(one.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    with playwright.sync_playwright() as driver:
+        arguments = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = driver.chromium.launch(executable_path=chromium, args=arguments)
+        yield opened
+    assert complaints == []

@@ -1,0 +1,106 @@
+"""The report in a terminal: in one or two screens, or whole."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from trader_core.cli.output import Output
+from trader_core.report import live, tables
+from trader_core.report.comparison import MADE_UP, SURVIVORS
+
+Report = Mapping[str, Any]
+
+_BOOKS_ACROSS, _DISAGREEMENTS = 5, 8
+_BOOKS_IN_BRIEF, _SENTENCES_IN_BRIEF, _NOTES_IN_BRIEF = 8, 3, 8
+_MEASURES_IN_BRIEF = ("total_return", "alpha", "beta", "sharpe", "max_drawdown", "model_cost")
+
+
+def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
+    """Without `standing` it has only the answers, for a command that tells its faults itself."""
+    if standing:
+        _show_standing(out, report, _NOTES_IN_BRIEF)
+    if report["books"]:
+        books = tables.leading(report, _BOOKS_IN_BRIEF)
+        names = {book["name"] for book in books}
+        pairs = [pair for pair in report["skill_pairs"] if pair["book"] in names]
+        chosen = {**report, "books": books, "skill_pairs": pairs}
+        if report["skill_tests"]:
+            _show_skill(out, chosen, _SENTENCES_IN_BRIEF + 1)
+        table = tables.by_book(report, _MEASURES_IN_BRIEF, books)
+        out.table(replace(table, header=[title.replace(" ", "\n", 1) for title in table.header]))
+        if (left_out := len(report["books"]) - len(books)) > 0:
+            out.say(f"These are the best by return. {left_out:,} more are left out.", "dim")
+        verdicts = [gap["sentence"] for gap in tables.gaps(books)]
+        _show_list(out, "Verdicts on returns", verdicts, _SENTENCES_IN_BRIEF)
+    cautions = _cautions(report, standing)
+    if cautions[_NOTES_IN_BRIEF:]:  # These two qualify every figure, so they are never left out.
+        cautions.sort(key=lambda caution: caution not in (MADE_UP, SURVIVORS))
+    _show_list(out, "Bear in mind", cautions, _NOTES_IN_BRIEF)
+
+
+def show_detail(out: Output, report: Report) -> None:
+    _show_standing(out, report)
+    if not report["books"]:
+        return _show_list(out, "Bear in mind", _cautions(report, standing=True))
+    book = report["standing"]
+    for table in (
+        live.holdings(book, report["currency"]),
+        live.orders(book),
+        live.last_acted(book),
+    ):
+        out.table(table)
+    _show_skill(out, report)
+    out.table(tables.detectable(report))
+    table = tables.measures(report)
+    for start in range(1, len(table.header), _BOOKS_ACROSS):
+        header, *rows = (
+            [row[0], *row[start : start + _BOOKS_ACROSS]] for row in [table.header, *table.rows]
+        )
+        out.table(replace(table, header=header, rows=rows))
+    _show_list(
+        out, "Verdicts on returns", [b["gap"]["sentence"] for b in report["books"] if b["gap"]]
+    )
+    _show_list(out, "Execution", [report["execution"]["sentence"]] if report["execution"] else [])
+    _show_list(out, "Bear in mind", _cautions(report, standing=True))
+    for table in (
+        *tables.segments(report),
+        *tables.differences(report),
+        tables.recent_disagreements(report, _DISAGREEMENTS),
+        tables.latest_replay(report),
+    ):
+        out.table(table)
+    return None
+
+
+def _show_standing(out: Output, report: Report, most: int | None = None) -> None:
+    if alerts := [alert["text"] for alert in report["alerts"]]:
+        out.say("Needs your attention", "bold")
+        out.items(_at_most(alerts, most))
+        out.say()
+    if report["standing"]:
+        fine = "" if alerts else "Nothing is wrong. "
+        out.say(fine + live.headline(report["standing"], report["currency"]))
+
+
+def _show_skill(out: Output, report: Report, most: int | None = None) -> None:
+    out.heading("Skill, in a made-up market" if report["made_up"] else "Skill")
+    out.table(tables.skill(report))
+    pairs = tables.skill_sentences({**report, "skill_notes": ()})
+    out.items([*_at_most(pairs, most), *report["skill_notes"]])
+
+
+def _show_list(out: Output, title: str, texts: Sequence[str], most: int | None = None) -> None:
+    if texts:
+        out.heading(title)
+        out.items(_at_most(texts, most))
+
+
+def _at_most(texts: Sequence[str], most: int | None) -> list[str]:
+    if most is None or len(texts) <= most + 1:
+        return list(texts)
+    return [*texts[:most], f"`trader compare --detail` has {len(texts) - most:,} more."]
+
+
+def _cautions(report: Report, standing: bool) -> list[str]:
+    told = {alert["text"] for alert in report["alerts"]} if standing else ()
+    return [caution for caution in tables.cautions(report) if caution not in told]
