@@ -1,6 +1,7 @@
 """Symbols with their own calendars and currencies."""
 
 import math
+import re
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -164,6 +165,31 @@ def test_the_models_bill_is_in_the_accounts_currency(euro):
     euro.configure(f'{EURO}{model}[books.a]\nstrategy = "llm_portfolio"\nmodel = "scripted"')
     euro.run(FIRST)
     assert Decimal(euro.results.report()["books"][0]["model_cost"]) == Decimal("0.8")
+
+
+def test_the_prompt_names_the_currencies_and_a_holdings_own_return(euro):
+    euro.model.script = lambda _: answer_all({"SPY": ("buy", 20)})
+    euro.configure(f'{EURO}[books.a]\nstrategy = "llm_portfolio"\nmodel = "scripted"')
+    euro.backtest(FIRST, FIRST + timedelta(days=1))
+    user = euro.model.requests[-1].user
+    assert "+0.1% from the average price" in user
+    assert re.search(r"Equity: [\d.]+ EUR.*results are in EUR.*results are in USD", user, re.DOTALL)
+
+
+@pytest.mark.parametrize("pair", ["EURUSD=X", "USDEUR=X", "GBPUSD=X"])
+def test_a_folder_may_have_either_pair_or_none(project, pair):
+    project.prices(SPY=bars_on("XNYS", 500), **{pair: rate(1.25 if pair[0] == "E" else 0.8)})
+    project.configure(EURO, fixed("SPY = 40"))
+    project.run(FIRST, exits=int(pair == "GBPUSD=X"))
+    assert project.json("decisions")[0]["quantity"] == (None if pair == "GBPUSD=X" else "99")
+
+
+def test_without_a_currency_a_bare_benchmark_is_left_as_it_is(trader):
+    trader.bars.update({"MC.PA": bars_on("XPAR", 800), "CAC": bars_on("XPAR", 100)})
+    universe = '[universe]\nsymbols = ["MC.PA"]\nbenchmark = "CAC"\ncalendar = "XPAR"\n'
+    trader.configure(universe + fixed('"MC.PA" = 40'))
+    trader.backtest(FIRST, LAST)
+    assert trader.results.report()["benchmark"]["total_return"] == pytest.approx(137.5 / 100.5 - 1)
 
 
 def test_a_mix_needs_the_accounts_currency_which_then_stays(euro):

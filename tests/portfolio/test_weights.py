@@ -103,6 +103,41 @@ def test_a_missed_rebalance_happens_at_the_next_run_and_only_once(trader):
     assert traded(trader)[2:] == [(24, "A", -50), (24, "B", 62)]
 
 
+def test_a_late_bar_delays_a_rebalance_and_sells_nothing(trader):
+    rising = make_bars(range(100, 130))
+    trader.bars.update(A=rising[rising.dates != rising.dates[20]], B=flat_bars(30))
+    trader.configure('[books.a]\nstrategy = "momentum"\ntop = 1\nlookback = 2\nskip = 0')
+    for row in (18, 19, 20, 21, 22):
+        trader.run(DAYS[row])
+    assert {symbol for _, symbol, shares in traded(trader) if abs(shares) > 1} == {"A"}
+    assert float(trader.results.status()["books"][0]["positions"][0]["quantity"]) > 800
+
+
+@pytest.mark.parametrize(
+    ("book", "bought"),
+    [
+        ('strategy = "turtle"', []),
+        ('strategy = "fixed_weights"\nweights = { B = 60 }', ["B"]),
+        ('strategy = "buy_and_hold"', ["A", "B", "C"]),
+    ],
+)
+def test_another_setup_ends_the_targets_and_allocates_afresh(flat, book, bought):
+    first = '[books.a]\nstrategy = "fixed_weights"\nweights = { A = 90 }'
+    flat.configure(f"{first}\n[limits]\nweekly_trades = 0")
+    flat.run(DAYS[0])
+    flat.configure(f"[books.a]\n{book}")
+    for day in DAYS[1:4]:
+        flat.run(day)
+    assert [symbol for _, symbol, _ in traded(flat)] == bought
+
+
+def test_the_cap_makes_no_sale_of_a_weight_above_the_holding(trader):
+    trader.bars["A"] = make_bars([100, 100, 130, 130])
+    allocate_as(trader, {0: {"A": buy(25)}, 2: {"A": sell(100)}}, "[limits]\nmax_position_pct = 25")
+    trader.backtest()
+    assert details(trader)[1] == ("A", "no_trade", "at_target")
+
+
 def test_guards_cut_an_add_and_go_on_watching_the_holding(trader):
     class Small(Guard):
         name, version = "small", "1"

@@ -58,7 +58,10 @@ class PortfolioMoment(Portfolio, Protocol):
         """For a `PortfolioModelStrategy`, the model's well-formed entries."""
 
     def is_due(self, period: Period) -> bool:
-        """Tell whether the book is new, or such a period has ended since it last allocated."""
+        """Tell whether the book is new, or such a period has ended since it last allocated.
+
+        It waits a day for the late bar of a holding or, while nothing is held, of any symbol.
+        """
 
     def weight_pct(self, symbol: str) -> float:
         """Return the percent of equity that is in a symbol now."""
@@ -69,7 +72,7 @@ class PortfolioMoment(Portfolio, Protocol):
         """Return the latest value in a column of the symbol's study; NaN where there is none."""
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
-        """Return the buys and sells that lead to these percents. Other holdings are sold."""
+        """Return the decisions that lead to these percents, and sell all else that has a price."""
 
 
 class PortfolioStrategy(Strategy):

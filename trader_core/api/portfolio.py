@@ -44,3 +44,9 @@ class Portfolio(Protocol):
 
     def value(self, symbol: str) -> Decimal:
         """Return what a holding is worth at its last close; 0 if it is not held."""
+
+    def price(self, symbol: str) -> Decimal:
+        """Return a holding's last close, in the currency of its own prices."""
+
+    def currency(self, symbol: str | None = None) -> str | None:
+        """Return a symbol's or else the account's. None while all are in one and the same."""

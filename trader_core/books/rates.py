@@ -15,6 +15,7 @@ class Rates:
     """Of each symbol that is not priced in the account's currency."""
     known: Mapping[str, Mapping[date, Decimal]] = field(default_factory=dict)
     """What one unit of a currency is in the account's, on each session that has a rate."""
+    account: str | None = None
 
     def of(self, symbol: str, day: date) -> Decimal | None:
         """Return the latest rate, or NaN before the first. None means that it needs none."""
@@ -42,7 +43,7 @@ class Rates:
             currency: {**self.known.get(currency, {}), **recorded.known.get(currency, {})}
             for currency in {*self.known, *recorded.known}
         }
-        return Rates(self.currencies, known)
+        return Rates(self.currencies, known, self.account)
 
     @cached_property
     def _days(self) -> dict[str, list[date]]:

@@ -8,6 +8,7 @@ from trader_core.books.book import ZERO, Book, Order, Target
 from trader_core.books.limits import Gate, buy_blocked_by
 from trader_core.books.session import to_price
 from trader_core.books.sizing import (
+    CASH_CUSHION,
     STANDING,
     Proposal,
     Review,
@@ -72,7 +73,17 @@ def _wanted_shares(book: Book, gate: Gate, proposal: Proposal) -> Decimal | None
         return no_order("no_trade", proposal.detail or "not_held")
     if (is_buy or held) and not can_trade(book, gate, proposal):
         return no_order("blocked", "min_confidence")
-    if cap is not None and weight > cap:
+    equity = max(book.mark.equity - gate.unpaid, ZERO)
+
+    def shares_at(weight: float) -> Decimal:
+        return equity * Decimal(repr(weight)) / 100 // _price(book, gate, proposal)
+
+    # The cap must not make a sale of a decision that asks for none.
+    if (
+        cap is not None
+        and weight > cap
+        and (is_buy or (held and proposal.close > 0 and shares_at(weight) < held))
+    ):
         weight, proposal.detail = cap, "cut_to_cap"
     book.targets[symbol] = standing or Target(decision.action, weight, proposal.id, decision.stop)
     if not proposal.close > 0:
@@ -81,8 +92,7 @@ def _wanted_shares(book: Book, gate: Gate, proposal: Proposal) -> Decimal | None
         return no_order("blocked", "order_pending")
     if is_buy and book.rates.lacks(symbol, gate.day):
         return no_order("blocked", "no_rate")
-    equity = max(book.mark.equity - gate.unpaid, ZERO)
-    wanted = equity * Decimal(repr(weight)) / 100 // _price(book, gate, proposal)
+    wanted = shares_at(weight)
     if wanted - held < 1 if is_buy else wanted >= held:
         del book.targets[symbol]
         is_too_dear = is_buy and weight and not held
@@ -123,6 +133,8 @@ def _fit_to_the_cash(book: Book, gate: Gate, buys: Sequence[tuple[Proposal, Deci
     cost = sum((book.worth_of(p.symbol, book.buys[p.symbol]) for p, _ in buys), ZERO)
     cash = book.cash if gate.spendable is None else gate.spendable
     cash += sum(map(book.worth_of, book.sells, book.sells.values())) - (book.committed - cost)
+    if gate.spendable is not None and all(proposal.detail == STANDING for proposal, _ in buys):
+        cash /= CASH_CUSHION  # A broker is sent no more than that, so more would stand for ever.
     more_to_come = any(t.action == "sell" and s not in book.sells for s, t in book.targets.items())
     for proposal, wanted in buys:
         symbol, order = proposal.symbol, book.buys[proposal.symbol]

@@ -55,7 +55,16 @@ class BookAllocation(BookPortfolio):
             _PERIODS[period],
             self._market.stage.calendar.after,
         )
-        return last is None or number(after(last)) != number(after(self.day))
+        has_ended = last is None or number(after(last)) != number(after(self.day))
+        return has_ended and not any(
+            map(self._is_late, self._book.positions or self._market.universe)
+        )
+
+    def _is_late(self, symbol: str) -> bool:
+        """Tell whether today is the first day for which it lacks a bar."""
+        market = self._market
+        last = None if market.close(symbol) > 0 else market.snapshot.last_bar(symbol, self.day)
+        return last is not None and market.stage.calendar.after(last) == self.day
 
     def weight_pct(self, symbol: str) -> float:
         return float(self.value(symbol) / self.equity) * 100 if self.equity > 0 else math.nan
@@ -68,7 +77,11 @@ class BookAllocation(BookPortfolio):
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
         book, wanted = self._book, {canonical_symbol(s): weight for s, weight in weights.items()}
-        others = dict.fromkeys(sorted({*book.positions, *book.buys, *book.targets}), 0.0)
+        others = {
+            symbol: 0.0
+            for symbol in sorted({*book.positions, *book.buys, *book.targets})
+            if self._market.close(symbol) > 0 or symbol not in self._market.universe
+        }
         return {
             symbol: Decision(
                 "buy" if weight > self.weight_pct(symbol) else "sell", reason, weight_pct=weight

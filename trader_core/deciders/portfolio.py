@@ -49,6 +49,8 @@ class PortfolioDecider(RuleDecider):
         if sound or not faults:
             portfolio = BookAllocation(day, partial(self._reading, day), sound)
             decisions = self._call(day.market.as_of, partial(allocate, self._strategy, portfolio))
+        if not advice and decisions and any(symbol in day.settled for symbol in decisions):
+            return []  # A part of it would be no allocation. The next day's run makes it whole.
         if decisions is not None and not any(one.fault for one in decisions.values()):
             day.book.allocated = day.market.day
         held_back = {s: Decision("hold", one.reason) for s, one in sound.items()}

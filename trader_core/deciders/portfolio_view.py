@@ -80,10 +80,21 @@ class BookPortfolio:
         ]
 
     def value(self, symbol: str) -> Decimal:
-        if (position := self._book.positions.get(symbol)) is None:
+        if not (shares := self._book.shares(symbol)):
             return ZERO
+        return shares * self._book.rates.price(self.price(symbol), symbol, self._market.day)
+
+    def price(self, symbol: str) -> Decimal:
         if not (price := self._market.close(symbol)) > 0:
-            prices = self._market.snapshot.prices.get(symbol)
+            position, prices = (
+                self._book.positions[symbol],
+                self._market.snapshot.prices.get(symbol),
+            )
             last = prices and prices.last_close(self._market.day)
             price = last[0] if last and last[1] >= position.priced_on else position.price
-        return position.quantity * self._book.rates.price(to_price(price), symbol, self._market.day)
+        return to_price(price)
+
+    def currency(self, symbol: str | None = None) -> str | None:
+        rates, symbols = self._book.rates, (self._market.universe, self._book.positions)
+        is_mixed = any(one in some for one in rates.currencies for some in symbols)
+        return rates.currencies.get(symbol or "", rates.account) if is_mixed else None

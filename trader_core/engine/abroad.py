@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trader_core.api.bars import Bars
 from trader_core.api.errors import InputError
+from trader_core.api.symbols import canonical_symbol
 from trader_core.books.book import Book
 from trader_core.books.rates import Rates
 from trader_core.common.notices import Notice
@@ -50,6 +51,9 @@ def join_markets(
         return Markets(prices, None, Rates(), [])
 
     def load(pair: str) -> Bars | None:
+        feed = setup.feed
+        if feed.supplies("symbols") and pair not in map(canonical_symbol, feed.symbols()):
+            return None
         found = setup.loader.load([pair], replace(window, held=()))
         found.refuse_bad_input([pair])
         return found.prices[pair].bars if found.prices else None
@@ -62,7 +66,7 @@ def join_markets(
     }
     needed = {*currencies.values(), *(["USD"] if setup.bills_in_dollars else [])} - {account}
     known = {currency: rates_of(currency, account, sessions, load) for currency in sorted(needed)}
-    rates = Rates(currencies, known).beneath(recorded)
+    rates = Rates(currencies, known, account).beneath(recorded)
     only_compared = {setup.benchmark}.difference(setup.exchanges.traded)
     traded = {
         currencies[symbol] for symbol in currencies.keys() & loaded.prices.keys() - only_compared

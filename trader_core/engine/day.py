@@ -24,7 +24,7 @@ from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.decision_log import DecisionLog
 from trader_core.engine.roster import ManagedBook, Roster
-from trader_core.engine.setups import record_setup
+from trader_core.engine.setups import has_another_aim, record_setup
 from trader_core.journal.journal import Journal
 from trader_core.journal.outlooks import DayOutlooks
 from trader_core.market.calendar import Calendar
@@ -103,6 +103,8 @@ class Engine:
     def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay, is_due: bool) -> None:
         name, guards = day.name, self._guards.get(day.name)
         try:
+            if name not in self._setup_recorded:
+                self._drop_old_targets(day, decider)
             proposals = decider.propose(day) if is_due else None
             for proposal in (proposals or ()) if day.book.targets else ():
                 day.book.targets.pop(proposal.symbol, None)
@@ -128,6 +130,12 @@ class Engine:
         self._place_orders(managed, day, proposals)
         if name not in self._unchecked and not day.market.as_of.live:
             self._note_own_data(name, day.market.day)
+
+    def _drop_old_targets(self, day: BookDay, decider: Decider) -> None:
+        """Nothing that an earlier setup has wanted may trade for this one."""
+        book, setup = day.book, self._books[day.name]
+        if (book.targets or book.allocated) and has_another_aim(setup, decider, self._journal):
+            book.targets, book.allocated = {}, None
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
         """Return None if the book's executor does not let it decide."""
@@ -180,6 +188,7 @@ class Engine:
         """The user wants out, also of what has filled since they said so."""
         for managed in self._roster:
             if managed.name == self._journal.header.live and (book := managed.book).mark:
+                book.targets.clear()
                 sent, held = self._journal.broker.sent_decisions(), sorted(book.positions)
                 managed.unsaved += sell_for_the_user(book, held, book.mark.day, self._ids, sent)
 

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 
+from trader_core.analysis.segments import changed_settings
 from trader_core.books.limits import caps_positions
 from trader_core.common.json_text import dump
 from trader_core.common.problems import Problems
@@ -43,6 +44,17 @@ def record_setup(
                 "track record is not all its own. Raise its version, or restore the code."
             )
             problems.warn("code_changed", message, name)
+
+
+def has_another_aim(book: BookSetup, decider: Decider, journal: Journal) -> bool:
+    """Tell whether its strategy, that one's settings or its own symbols are not those recorded."""
+    now = json.loads(dump(decider.describe()))
+    return any(
+        was["strategy"].partition("@")[0] != book.strategy.name
+        or changed_settings(was["settings"], now["settings"], now["defaults"]["settings"])
+        or was.get("universe") != (list(book.universe) if book.universe else None)
+        for _, was in journal.books.setups(book.name)[-1:]
+    )
 
 
 def _limits_in_force(book: BookSetup) -> dict[str, float | None]:

@@ -45,10 +45,15 @@ class Exchanges:
 
         A symbol without a suffix is American, unless nothing points to more than one market.
         """
-        several = self.currency or self.given or any(map(_by_suffix, self.traded))
+        has_suffixes = any(map(_by_suffix, self.traded))
         venues = {}
         for symbol, currency in of_the_feed.items():
             given, usual = self.given.get(symbol, Venue()), _by_suffix(symbol) or Venue()
+            several = (
+                self.currency
+                or self.given
+                or (has_suffixes and (currency or symbol in self.traded))
+            )
             is_bare = not set(symbol) & set(".^=") or symbol in _US_INDICES
             if several and is_bare and (given.currency or currency or "USD") == "USD":
                 usual = _NEW_YORK

@@ -16,6 +16,7 @@ class WholePortfolio(Section):
     uses = ()
     samples = (
         {
+            "currency": None,
             "equity": "101250.00",
             "cash": "81000.00",
             "cash_weight": 0.8,
@@ -39,12 +40,13 @@ class WholePortfolio(Section):
                 "symbol": symbol,
                 "shares": held.quantity,
                 "weight": weight(values[symbol]),
-                "return": round(float(values[symbol] / cost) - 1, 6) if cost else None,
+                "return": round(float(book.price(symbol) / paid) - 1, 6) if paid else None,
             }
             for symbol, held in sorted(book.holdings.items(), key=lambda item: -values[item[0]])
-            for cost in [held.quantity * held.average_price]
+            for paid in [held.average_price]
         ]
         return {
+            "currency": book.currency(),
             "equity": fmt.number(book.equity),
             "cash": fmt.number(book.cash),
             "cash_weight": weight(book.cash),
@@ -58,7 +60,7 @@ class WholePortfolio(Section):
 
     def render(self, facts: Facts) -> str:
         lines = [
-            f"Equity: {fmt.number(facts['equity'])}",
+            f"Equity: {fmt.number(facts['equity'])} {facts['currency'] or ''}".rstrip(),
             f"Cash: {fmt.number(facts['cash'])} ({_share(facts['cash_weight'])})",
         ]
         if facts["holdings"] is None:

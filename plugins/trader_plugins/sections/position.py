@@ -21,16 +21,19 @@ class HeldPosition(Section):
             "stop": "91.08",
         },
         {"held": True, "shares": "7.5", "has_stop": False},
-        {"held": False},
+        {"held": False, "currency": None},
     )
 
     def gather(self, context: Context) -> Facts:
         position = context.book.position if context.book else None
+        book = context.book.portfolio if context.book else None
+        currency = book and book.currency(context.symbol)
         if position is None:
-            return {"held": False}
+            return {"held": False, "currency": currency}
         close, average = float(context.bars.close[-1]), float(position.average_price)
         return {
             "held": True,
+            "currency": currency,
             "shares": position.quantity,
             "average_price": fmt.price(average),
             "result": round((close - average) * float(position.quantity), 2),
@@ -40,11 +43,13 @@ class HeldPosition(Section):
         }
 
     def render(self, facts: Facts) -> str:
+        unit = f"\nThis symbol's prices and results are in {facts['currency']}."
+        unit *= bool(facts["currency"])
         if facts["held"] is False:
-            return "No shares are held."
+            return f"No shares are held.{unit}"
         return (
             f"Shares held: {fmt.text(facts['shares'])}\n"
             f"Average price: {fmt.price(facts['average_price'])}\n"
             f"Unrealised result: {fmt.number(facts['result'])} ({fmt.percent(facts['return'])})\n"
-            f"Stop: {'none' if facts['has_stop'] is False else fmt.price(facts['stop'])}"
+            f"Stop: {'none' if facts['has_stop'] is False else fmt.price(facts['stop'])}{unit}"
         )

@@ -102,7 +102,7 @@ class BuyAndHold(PortfolioStrategy):
     version = "1"
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
-        if portfolio.last_allocated or not portfolio.symbols:
+        if portfolio.last_allocated or not (portfolio.symbols and portfolio.is_due("daily")):
             return None
         return portfolio.rebalance(_equal(portfolio.symbols), "Equal weights, to be kept")
 

@@ -129,6 +129,7 @@ class OrderManager:
             self._wait_for_the_open(symbol, order, cause)
         elif self._has_a_stop(symbol) and not sender.market_is_open:
             self._give_up(ticket)
+            self._book.targets.pop(symbol, None)
             message = "Only a run after the open can add to a holding that has a stop."
             self.store.fault("order_expired", message, symbol)
         else:
