@@ -34,11 +34,11 @@ def momentum(folder: Path, options: Namespace) -> Iterator[Result]:
     peers = {
         name: partial(seconds, folder, *script, name, *arguments) for name in ("vectorbt", "bt")
     }
-    ours, *times = medians(options.repeats, [work.from_csv, *peers.values()])
+    cold, cached, *times = medians(options.repeats, [work.from_csv, work.cached, *peers.values()])
     equity = open_journal(folder / "backtest.db").equity().iloc[-1, 0]
     if not math.isclose(equity, theirs, rel_tol=0.005):
         raise AssertionError(f"trader ends with {equity:,.0f}, and vectorbt with {theirs:,.0f}")
-    for name, time in zip(peers, times, strict=True):
-        yield Result(
-            f"Top-20 momentum, 500 symbols, 20 years, against {name}", ours, time, "s", 0.5
-        )
+    fastest, name = min(zip(times, peers, strict=True))
+    label = f"Top-20 momentum, 500 symbols, 20 years, from CSV, against {name}"
+    yield Result(label, cold, fastest, "s", 0.5)
+    yield Result("The same, bars cached", cached, fastest, "s", 0.5)

@@ -62,9 +62,9 @@ class Comparison:
             return None
         prices = RecordedPrices(self.journal, [symbol])
         start, end = prices.row[self.first], prices.row[self.last]
-        is_foreign = symbol in self.journal.rates.load().currencies  # It has its own holidays.
-        worth = (prices.share_values if is_foreign else prices.closes)[start, 0]
-        if np.isnan(worth) or not prices.followed(symbol, self.first, self.last):
+        if not prices.priced_on(self.first)[0] or not prices.followed(
+            symbol, self.first, self.last
+        ):
             return [], np.array([])
         growth = prices.account_growth[:, 0]
         later = [row for row in range(start + 1, end + 1) if not np.isnan(growth[row])]
@@ -86,13 +86,14 @@ class Comparison:
         if not len(decided):
             return None
         chosen = universe[decided[max(int(decided.searchsorted(start, "right")) - 1, 0)]]
-        chosen = chosen & (prices.share_values[start] > 0)
+        chosen = chosen & prices.priced_on(self.first)
         for symbols in self.journal.days.symbol_lists(self.first, self.last):
             chosen &= np.isin(list(prices.column), symbols)
         if not chosen.any():
             return None
-        stakes = np.nancumprod(prices.account_growth[start + 1 : end + 1, chosen], axis=0)
-        worth = np.append(1, stakes.mean(axis=1))
+        stakes, worth = chosen / chosen.sum(), np.ones(end - start + 1)
+        for row, growth in enumerate(prices.account_growth[start + 1 : end + 1], start=1):
+            worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
         return prices.days[start : end + 1], worth[1:] / worth[:-1] - 1, int(chosen.sum())
 
     def universe_of(self, book: Performance) -> NDArray[np.bool_]:

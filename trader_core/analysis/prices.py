@@ -82,6 +82,15 @@ class RecordedPrices:
             table[:, self.column[symbol]] = by_day[rates.currencies[symbol]]
         return table
 
+    def priced_on(self, day: str) -> NDArray[np.bool_]:
+        """Tell which symbols have a price then. One abroad may stand at that before a holiday."""
+        if self._rates is not None:
+            return np.asarray(self.share_values[self.row[day]] > 0)
+        bars = self._journal.days.get(date.fromisoformat(day))
+        return np.isin(
+            list(self.column), np.compress(bars.closes > 0, bars.symbols) if bars else []
+        )
+
     def share_value(self, symbol: str, day: str) -> float | None:
         return known(self.share_values[self.row[day], self.column[symbol]])
 

@@ -36,7 +36,7 @@ class BookAllocation(BookPortfolio):
         self, day: BookDay, reading: Reader, advice: Mapping[str, Decision] | None = None
     ) -> None:
         super().__init__(day.book, day.market, day.growth)
-        self._day, self._reading = day, reading
+        self._day, self.reading = day, reading
         self.advice: Mapping[str, Decision] = dict(advice or {})
         self.day: date = day.market.day
         self.as_of: AsOf = day.market.as_of
@@ -45,7 +45,9 @@ class BookAllocation(BookPortfolio):
 
     @cached_property
     def symbols(self) -> Sequence[str]:
-        return tuple(symbol for symbol in self._market.universe if self._market.close(symbol) > 0)
+        session = self._market.snapshot.session(self.day)
+        priced, column = session.priced.tolist(), session.column
+        return tuple(symbol for symbol in self._market.universe if priced[column[symbol]])
 
     def is_due(self, period: Period) -> bool:
         if period not in _PERIODS:
@@ -71,9 +73,6 @@ class BookAllocation(BookPortfolio):
 
     def permissions(self, symbol: str) -> Permissions:
         return self._day.permissions(symbol)
-
-    def reading(self, symbol: str, column: str) -> float:
-        return self._reading(symbol, column)
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
         book, wanted = self._book, {canonical_symbol(s): weight for s, weight in weights.items()}

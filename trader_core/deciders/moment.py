@@ -45,12 +45,7 @@ class BookMoment:
         self.symbol, self.close, self.advice = symbol, close, advice
 
     def __getitem__(self, column: str) -> float:
-        try:
-            return self._columns[column].item(self._place)
-        except KeyError:
-            raise LookupError(
-                f"the study has no {column!r}. {suggest(column, self._columns)}"
-            ) from None
+        return read(self._columns, column, self._place)
 
     def readings(self) -> dict[str, float]:
         return {"close": self.close} | {name: self[name] for name in self._columns}
@@ -96,6 +91,13 @@ class BookMoment:
     @property
     def as_of(self) -> AsOf:
         return self._day.market.as_of
+
+
+def read(columns: Mapping[str, Series], column: str, place: int) -> float:
+    try:
+        return columns[column].item(place)
+    except KeyError:
+        raise LookupError(f"the study has no {column!r}. {suggest(column, columns)}") from None
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:

@@ -12,7 +12,7 @@ from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import Proposal
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.moment import BookMoment
+from trader_core.deciders.moment import read
 from trader_core.deciders.rules import RuleDecider
 from trader_core.deciders.studies import read_study
 
@@ -64,14 +64,14 @@ class PortfolioDecider(RuleDecider):
 
     def _reading(self, day: BookDay, symbol: str, column: str) -> float:
         market = day.market
-        if not market.close(symbol) > 0:
-            return math.nan
-        if not market.has_bar(symbol):  # Its own market is shut.
-            columns = read_study(self._strategy, market.bars(symbol, None)).columns
-            return BookMoment(day, symbol, math.nan, columns, -1)[column]
-        if self._studied(market).errors and (error := self._study_error(market, symbol)):
-            raise ServiceError(f"{symbol}: {error}")
-        return self._moments(day, [symbol])[0][column]
+        signals, at = self._studied(market), market.snapshot.column.get(symbol)
+        if at is not None and market.snapshot.rows.item(market.index, at) >= 0:
+            if signals.errors and (error := self._study_error(market, symbol)):
+                raise ServiceError(f"{symbol}: {error}")
+            return read(signals.columns[symbol], column, signals.places.item(market.index, at))
+        if market.close(symbol) > 0:  # Its own market is shut.
+            return read(read_study(self._strategy, market.bars(symbol, None)).columns, column, -1)
+        return math.nan
 
 
 def _proposal(day: BookDay, symbol: str, decision: Decision) -> Proposal:

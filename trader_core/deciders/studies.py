@@ -10,6 +10,7 @@ from sys import intern
 import numpy as np
 from numpy.typing import NDArray
 
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, warmup_of
@@ -51,7 +52,8 @@ def read_study(strategy: Strategy, bars: Bars) -> Readings:
 class Signals:
     """A strategy's flags and readings, in tables with the snapshot's rows and columns.
 
-    Readings are kept only for the sessions that are flagged, and for the last.
+    Readings are kept only for the sessions that are flagged, and for the last. A portfolio
+    may read any.
     """
 
     def __init__(self, strategy: Strategy, market: MarketView) -> None:
@@ -86,7 +88,8 @@ class Signals:
                 outlooks = study.columns["outlook"][rows]
                 outlooks[np.isinf(outlooks)] = np.nan
                 self.outlooks[:, at][sessions] = outlooks
-            kept = np.append(np.flatnonzero((study.entries | study.exits)[rows[:-1]]), -1)
+            is_wanted = study.entries | study.exits | isinstance(strategy, PortfolioStrategy)
+            kept = np.append(np.flatnonzero(is_wanted[rows[:-1]]), -1)
             places[at][sessions[kept]] = np.arange(len(kept))
             self.columns[symbol] = {
                 name: values[rows[kept]] for name, values in study.columns.items()

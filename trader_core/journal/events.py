@@ -77,8 +77,9 @@ class Events:
                 NULL if market is None else str(market), NULL if gain is None else str(gain),
                 decision, NULL if stop is None else str(stop), cause or NULL,
                 NULL if moved is None else str(moved), NULL if rate is None else str(rate),
+                day.toordinal(),
             )  # fmt: skip
-        self._db.insert_many("events", EventRow._fields, values)
+        self._db.insert_many("events", (*EventRow._fields, "ordinal"), values)
 
     def last_id(self) -> int:
         return self._db.value("SELECT max(id) FROM events") or 0

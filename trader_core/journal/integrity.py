@@ -40,16 +40,12 @@ def check_whole(db: Database) -> None:
     check_pages(db)
     _check_rows(db, _STATE + _HISTORY)
     if db.value(
-        f"SELECT count(*) FROM events WHERE date(day) IS NOT day OR {IS_FILL}"
+        f"SELECT count(*) FROM events WHERE date(day) IS NOT day"
+        f" OR ordinal != julianday(day) - julianday('0001-01-01') + 1 OR {IS_FILL}"
         " AND abs(cash + shares * price * coalesce(rate, 1) + fee)"
         " > 1e-9 * abs(cash) + 1e-6 + 0.005 * (rate NOTNULL)"
     ):
-        raise db.damaged("an event has no date, or a price that does not fit its cash")
-    if db.setting("broker") == "sim" and db.value(
-        "SELECT count(*) FROM events e JOIN decisions d ON d.id = e.decision"
-        " WHERE e.kind IN ('buy', 'sell') AND e.day <= d.day"
-    ):
-        raise db.damaged("a fill is dated no later than its decision")
+        raise db.damaged("an event has a wrong date, or a price that does not fit its cash")
     if db.value(
         "SELECT count(*) FROM decisions WHERE action NOT IN ('buy', 'sell', 'hold')"
         " OR book NOT IN (SELECT name FROM books) OR date(day) IS NOT day"

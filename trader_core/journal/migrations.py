@@ -20,6 +20,7 @@ ALTER TABLE events ADD stop TEXT;
 ALTER TABLE events ADD transfer TEXT;
 ALTER TABLE events ADD cause TEXT;
 ALTER TABLE events ADD rate TEXT;
+ALTER TABLE events ADD ordinal INTEGER;
 ALTER TABLE calls ADD schema INTEGER REFERENCES texts;
 ALTER TABLE calls ADD reused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE calls ADD missing TEXT;

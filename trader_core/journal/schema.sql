@@ -184,7 +184,8 @@ CREATE TABLE events (
     stop TEXT,  -- The stop of the position that it closed.
     transfer TEXT,  -- Its part of the day's transfer in marks, unless that is all of its cash.
     cause TEXT,  -- For a listed corporate action, "action:" and the company's symbol.
-    rate TEXT  -- Where price is in another currency than cash and fee.
+    rate TEXT,  -- Where price is in another currency than cash and fee.
+    ordinal INTEGER  -- Its day once more, so that a flipped bit there shows. Null in format 1.
 );
 CREATE INDEX events_by_decision ON events (decision);
 

@@ -22,7 +22,7 @@ from trader_core.books.session import to_price
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
 from trader_core.deciders.guards import ask_guard
-from trader_core.deciders.moment import BookMoment, decide
+from trader_core.deciders.moment import BookMoment, decide, read
 from trader_core.deciders.studies import Readings, read_study
 from trader_core.market.view import MarketView
 
@@ -142,7 +142,7 @@ def _allocation(
             return moment[column]
         if not len(bars := moment.market.bars(symbol)):
             return math.nan
-        return BookMoment(day, symbol, math.nan, read_study(plugin, bars).columns, -1)[column]
+        return read(read_study(plugin, bars).columns, column, -1)
 
     portfolio = BookAllocation(day, reading, dict.fromkeys(symbols, _BUY._replace(weight_pct=10)))
     portfolio.market = day.market.cut(moment.bars.day(0) if depth else None)
