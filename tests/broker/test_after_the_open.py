@@ -75,6 +75,13 @@ def test_the_stop_stays_on_the_eve_of_a_small_dividend(holding, replaces, waits)
     holding.assert_equal_to_the_broker()
 
 
+def test_the_report_keeps_the_evenings_refused_order(floor):
+    floor.server.fail(Fault(403), on="POST /v2/orders", times=1)
+    floor.evening(date(2024, 3, 4), "buy")
+    floor.morning(date(2024, 3, 5))
+    assert "order_failed" in [alert["code"] for alert in floor.project.json("compare")["alerts"]]
+
+
 @pytest.mark.parametrize("stalls", [False, True])
 @pytest.mark.parametrize("paper", [False, True])
 @pytest.mark.parametrize("how", ["in_place", "new_order"])

@@ -55,6 +55,7 @@ def test_a_click_on_a_trade_shows_its_reason_prompt_and_reply(folder, open_page)
     trade = next(results.records("trades", books="llm"))
     for box in page.locator("#toggles input").all()[1:]:
         box.uncheck()
+    page.locator("#toggles input").first.click(click_count=2)
     page.select_option("#symbol", trade["symbol"])
     page.locator("#prices .point").first.hover(force=True)
     page.locator("#prices .point").first.click(force=True)
@@ -105,6 +106,7 @@ def test_each_run_rewrites_a_page_that_begins_with_what_is_wrong(project, open_p
     project.run(DAYS[280])
     assert "Nothing is wrong" in open_page(project.folder / "today.html", 375).inner_text("#health")
     project("halt")
+    assert "Halted" in (project.folder / "today.html").read_text()
     project.configure(f'report = "today.html"\n{CONFIG}[budget]\ndaily_calls = 0')
     project.run(DAYS[283], exits=1)
     assert codes(project) == ["halted", "spending_cap", "missed_days"]
@@ -117,7 +119,18 @@ def test_a_page_that_cannot_be_written_is_a_fault_and_the_run_stands(project):
     project.prices(A=flat_bars(2))
     project.configure('report = "nowhere/a.html"', RULE_BOOKS)
     assert "The page was not rewritten" in project.run(DAYS[0], exits=1).stderr
-    assert len(project.json("decisions")) == 3
+    assert (len(project.json("decisions")), codes(project)) == (3, ["report_failed"])
+
+
+def test_a_failed_backup_and_a_run_that_could_not_start_show(project):
+    project.prices(A=flat_bars(2))
+    project.configure('report = "a.html"', RULE_BOOKS)
+    (project.folder / f"trader.db-backup-{DAYS[0]}").mkdir()
+    project.run(DAYS[0], exits=1)
+    assert codes(project) == ["backup_failed"]
+    project.write("prices/A.csv", "Nonsense")
+    project.run(DAYS[1], exits=2)
+    assert "The last run failed." in (project.folder / "a.html").read_text()
 
 
 def test_a_journal_that_is_no_longer_run_has_missed_days(project):

@@ -92,7 +92,7 @@ class App:
 
 
 def command(
-    examples: str, name: str | None = None, *, reports: bool = True
+    examples: str, name: str | None = None, *, reports: bool = True, changes_books: bool = False
 ) -> Callable[[Callable[..., bool | None]], click.Command]:
     """Make a command of a function that takes an `App`, and returns True if it found faults."""
 
@@ -107,6 +107,7 @@ def command(
                 # What a plugin prints must not end up inside JSON or CSV.
                 with _logging(verbose), redirect_stdout(sys.stderr):
                     faults = function(app, **options)
+                    faults = (changes_books and _rewrite_page(app)) or faults
             except BrokenPipeError:
                 raise
             except CutShort as error:
@@ -131,6 +132,21 @@ def command(
         return made
 
     return decorate
+
+
+def _rewrite_page(app: App) -> bool:
+    """Return True if that fails. A config that is gone or broken names no page."""
+    from trader_core.cli.output import tell_problems
+
+    try:
+        page = app.config.tables.report
+    except (InputError, OSError):
+        return False
+    if page is None:
+        return False
+    from trader_core.research.publishing import rewrite_page
+
+    return tell_problems(rewrite_page(app.journal, page))
 
 
 def _refuse_contradictions(app: App, options: Mapping[str, Any]) -> None:

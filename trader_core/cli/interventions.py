@@ -15,7 +15,7 @@ from trader_core.common.clock import utc_now
 from trader_core.common.notices import HALTED
 
 
-@command("trader halt", reports=False)
+@command("trader halt", reports=False, changes_books=True)
 def halt(app: App) -> bool:
     """Cancel the live book's buys, and block its entries until `resume`.
 
@@ -44,7 +44,7 @@ def _halt(app: App, *, selling_all: bool) -> bool:
     return bool(done.failures)
 
 
-@command("trader sell AAPL\ntrader sell --all", reports=False)
+@command("trader sell AAPL\ntrader sell --all", reports=False, changes_books=True)
 @click.argument("symbol", type=SYMBOL, required=False)
 @click.option("--all", "everything", is_flag=True, help="Sell every holding, and halt.")
 @allowing_real_money
@@ -90,7 +90,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     return faults
 
 
-@command("trader recover", reports=False)
+@command("trader recover", reports=False, changes_books=True)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before taking them back.")
 @click.option("--tag", help="At a shared account, how the lost journal's client ids begin.")
 def recover(app: App, yes: bool, tag: str | None) -> bool:
@@ -139,7 +139,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
     return tell_problems(cycle.problems)
 
 
-@command("trader resume", reports=False)
+@command("trader resume", reports=False, changes_books=True)
 def resume(app: App) -> None:
     """Allow new entries again."""
     from trader_core.tools import halt as tool
@@ -151,6 +151,7 @@ def resume(app: App) -> None:
 @command(
     "trader settle AAPL\ntrader settle AAPL --price 231.40\ntrader settle NVDA --split 10",
     reports=False,
+    changes_books=True,
 )
 @click.argument("symbol", type=SYMBOL)
 @click.option("--price", type=AMOUNT, help="What each missing share fetched.")
@@ -174,7 +175,9 @@ def settle(app: App, symbol: str, books: tuple[str, ...], **explanation: Any) ->
     _say_all(app, tool.settle(lambda: app.builder, app.journal, symbol, said, books))
 
 
-@command("trader deposit 5000\ntrader deposit 5000 --book claude", reports=False)
+@command(
+    "trader deposit 5000\ntrader deposit 5000 --book claude", reports=False, changes_books=True
+)
 @click.argument("amount", type=AMOUNT)
 @by_book
 def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
@@ -184,7 +187,7 @@ def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
     _say_all(app, transfer(app.journal, amount, books))
 
 
-@command("trader withdraw 5000", reports=False)
+@command("trader withdraw 5000", reports=False, changes_books=True)
 @click.argument("amount", type=AMOUNT)
 @by_book
 def withdraw(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
@@ -194,7 +197,7 @@ def withdraw(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
     _say_all(app, transfer(app.journal, -amount, books))
 
 
-@command("trader rename claude sonnet", reports=False)
+@command("trader rename claude sonnet", reports=False, changes_books=True)
 @click.argument("old")
 @click.argument("new")
 def rename(app: App, old: str, new: str) -> None:

@@ -1,7 +1,7 @@
 """`trader run` gives the engine one turn, the real journal and, if there is one, a real broker."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
@@ -197,5 +197,9 @@ def _back_up(journal: Journal) -> list[Problem]:
         if span := journal.days.span():
             back_up_after_run(journal.database, journal.path, span[1])
     except (InputError, OSError) as error:
-        return [Problem("backup_failed", f"No backup was made. {describe(error)}")]
+        fault = Problem("backup_failed", f"No backup was made. {describe(error)}")
+        with suppress(InputError):  # The same cause may keep it from being recorded.
+            journal.runs.amend([fault])
+            journal.commit()
+        return [fault]
     return []

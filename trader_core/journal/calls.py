@@ -242,7 +242,10 @@ class Calls:
             usage = Usage(day, None if cost.is_nan() else cost, Counter(), Counter())
             for kind, count in _counted(prompts):
                 template, *missing = kind.split()
-                for section in self._shared(int(template))["sections"]:
+                record = self._shared(int(template))
+                if not isinstance(record, Mapping) or record["sections"] is None:
+                    raise self._db.damaged("a call points to another text than its template")
+                for section in record["sections"]:
                     usage.prompts[name := section["stamp"].rpartition("@")[0]] += count
                     usage.available[name] += count * (name not in missing)
             yield usage

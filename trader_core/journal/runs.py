@@ -1,7 +1,7 @@
 """How each run or backtest ended."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
@@ -26,9 +26,21 @@ class Runs:
         when = finished.astimezone(UTC).isoformat(timespec="seconds")
         self._db.insert("runs", day=str(day), finished=when, problems=dump(problems))
 
+    def amend(self, problems: Sequence[Problem]) -> None:
+        """Add to the last run what has gone wrong after its end."""
+        if run := self.last():
+            every = dict.fromkeys([*run.problems, *problems])
+            self._db.update("runs", run.id, problems=dump(list(every)))
+
     def last(self) -> Run | None:
-        sql = "SELECT id, day, finished, problems FROM runs ORDER BY id DESC LIMIT 1"
-        for run, day, finished, text in self._db.rows(sql):
+        return next(self._select("ORDER BY id DESC LIMIT 1"), None)
+
+    def of_day(self, day: IsoDay) -> list[Run]:
+        """Return that evening's, its repeats, and the run after the next open."""
+        return list(self._select("WHERE day = ? ORDER BY id", day))
+
+    def _select(self, clause: str, *parameters: object) -> Iterator[Run]:
+        sql = f"SELECT id, day, finished, problems FROM runs {clause}"
+        for run, day, finished, text in self._db.rows(sql, *parameters):
             problems = [Problem(**{**p, "symbols": tuple(p["symbols"])}) for p in json.loads(text)]
-            return Run(run, day, finished, problems)
-        return None
+            yield Run(run, day, finished, problems)

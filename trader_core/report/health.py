@@ -13,6 +13,8 @@ from trader_core.journal.journal import Journal
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 
 _RECENT_SESSIONS = 30
+_LOST_ORDERS = ("order_failed", "order_expired", "order_lost")
+"""Faults of which a later run of the same day says nothing, though the trade may be gone."""
 _A_RUN_OF_THE_PAST = timedelta(days=7)
 
 
@@ -38,7 +40,9 @@ def alerts(journal: Journal, books: Mapping[str, Book], now: datetime) -> Iterat
     faults = list(_faulted_decisions(journal))
     yield from faults
     run, told = journal.runs.last(), {alert.code for alert in faults} | {"mismatch"}
-    for problem in run.problems if run else ():
+    problems = [p for one in journal.runs.of_day(run.day if run else "") for p in one.problems]
+    lost = [problem for problem in problems if problem.code in _LOST_ORDERS]
+    for problem in dict.fromkeys([*lost, *(run.problems if run else ())]):
         if problem.fault and problem.code not in told:
             yield Alert(problem.code, str(problem))
     if missed := _missed_lately(journal, now):
@@ -77,7 +81,7 @@ def _faulted_decisions(journal: Journal) -> Iterator[Alert]:
             alike[row.book, row.fault].append(row.reason)
     for (book, fault), reasons in alike.items():
         share = f"{len(reasons):,} of {counts[book]:,} symbols"
-        share = f"all {len(reasons):,} symbols" if len(reasons) == counts[book] else share
+        share = f"all {len(reasons):,} symbols" if 1 < len(reasons) == counts[book] else share
         yield Alert(fault, f"{book} failed to decide on {share} on {day}. {reasons[0]}")
 
 

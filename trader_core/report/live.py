@@ -41,10 +41,12 @@ def live_book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
 
 def headline(live: Record, currency: str | None) -> str:
     unit = "" if currency in (None, "USD") else f" {currency}"
+    held, waiting = len(live["positions"]), len(live["orders"])
     return (
+        f"{'' if live['live'] else 'No book is live. '}"
         f"On {live['date']}, {live['name']} had {amount(live['equity'])}{unit}: "
-        f"{amount(live['cash'])} in cash, and {len(live['positions']):,} holding(s). "
-        f"{len(live['orders']):,} order(s) wait for the next open."
+        f"{amount(live['cash'])} in cash and {held:,} holding{'s' * (held != 1)}, "
+        f"with {waiting or 'no'} order{'s' * (waiting != 1)} for the next open."
     )
 
 

@@ -37,7 +37,8 @@ def more_symbols(symbols: int, tests: int) -> str | None:
     book, pair = (symbols_needed(tests, pair=is_pair) for is_pair in (False, True))
     if symbols >= pair:
         return None
-    return f"To show {USEFUL_SCORE} within a year takes {book} symbols, and {pair} for a pair."
+    needed = f"{book} symbols, and {pair} for a pair"
+    return f"To show a score of {USEFUL_SCORE} within a year takes {needed}."
 
 
 def money(amount: Decimal, currency: str | None = None) -> str:

@@ -10,10 +10,9 @@ from typing import Any, Self
 
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.skill import tests_among
-from trader_core.api.cycle import Cycle, Problem
+from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
-from trader_core.api.secrets import describe
 from trader_core.common.clock import Clock, utc_now
 from trader_core.common.progress import Progress, silently
 from trader_core.config.build import Builder
@@ -36,6 +35,7 @@ from trader_core.research.arguments import (
     plain_settings,
     span_of,
 )
+from trader_core.research.publishing import rewrite_page
 from trader_core.research.results import Results, open_journal, results_of
 
 AnyPath = str | PathLike[str]
@@ -140,21 +140,30 @@ class Project:
         """
         builder, day = self._builder(), None if as_of is None else day_of(as_of)
 
+        path, page = path_of(journal or self.journal), self._config.tables.report
+
         def one_day() -> Cycle:
-            cycle = run(
+            return run(
                 builder.for_run(write_cache=not dry_run),
-                path := path_of(journal or self.journal),
+                path,
                 as_of=day,
                 dry_run=dry_run,
                 real_money=real_money,
                 clock=clock,
                 progress=progress,
             )
-            return cycle if dry_run else _with_the_page(cycle, path, self._config.tables.report)
 
-        return (
-            one_day() if dry_run else observed(builder.observers(), day or clock().date(), one_day)
-        )
+        def with_its_page() -> Cycle:
+            try:
+                cycle = one_day()
+            except Exception as error:
+                rewrite_page(path, page, error)
+                raise
+            return replace(cycle, problems=[*cycle.problems, *rewrite_page(path, page)])
+
+        if dry_run:
+            return one_day()
+        return observed(builder.observers(), day or clock().date(), with_its_page)
 
     def results(self) -> Results:
         """Open the journal of daily runs."""
@@ -162,17 +171,6 @@ class Project:
 
     def _builder(self) -> Builder:
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
-
-
-def _with_the_page(cycle: Cycle, journal: Path, page: Path | None) -> Cycle:
-    """The day's work is recorded by now, so a failure here is a fault and not an error."""
-    try:
-        if page:
-            open_journal(journal).report(html=page)
-    except Exception as error:
-        fault = Problem("report_failed", f"The page was not rewritten. {describe(error)}")
-        return replace(cycle, problems=[*cycle.problems, fault])
-    return cycle
 
 
 def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:

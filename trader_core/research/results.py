@@ -11,17 +11,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from trader_core.analysis.comparison import Comparison, Scope
-from trader_core.analysis.skill import Skills
+from trader_core.analysis.comparison import Scope
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError, suggest
-from trader_core.common.files import replacing
 from trader_core.common.json_text import dump
 from trader_core.journal.decisions import Filter
 from trader_core.journal.drafts import Draft
 from trader_core.journal.file import reading, require_journal
 from trader_core.journal.journal import Journal
-from trader_core.report.comparison import details, summary
 from trader_core.report.health import unfinished_note
 from trader_core.report.records import RECORDS, Kind, Row, check_filter, explain_decision
 from trader_core.report.status import status
@@ -35,6 +32,7 @@ from trader_core.research.arguments import (
     span_of,
     symbols_of,
 )
+from trader_core.research.publishing import report_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -139,21 +137,9 @@ class Results:
         wanted, page = _filter(Window, window), None if html is None else path_of(html)
         if page and page.exists() and page.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"{page} exists and is not a page. Name a file that ends in .html.")
+        scope = Scope(wanted.books, against, wanted.first, wanted.last, pool)
         with self._read() as journal:
-            comparison = Comparison(
-                journal, Scope(wanted.books, against, wanted.first, wanted.last, pool)
-            )
-            now = datetime.now(UTC)
-            skills = Skills(comparison) if skill and comparison.books else None
-            report = summary(comparison, skills, now)
-            report |= details(comparison) if detail or page else {}
-            if page:
-                from trader_core.report.page import render_page
-
-                text = render_page(comparison, skills, report, now)
-                with replacing(page) as draft:
-                    draft.write_text(text, encoding="utf-8")
-        return report
+            return report_of(journal, scope, page, detail=detail, skill=skill)
 
     def records(
         self, kind: Kind, *, latest: int | None = None, **selection: Unpack[Selection]

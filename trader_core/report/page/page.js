@@ -95,6 +95,7 @@ function zoom(data, days) {
     return Plotly.relayout("curves", { "xaxis.autorange": true, "yaxis.autorange": true, "yaxis2.autorange": true });
   }
   const seen = shownCurves(data).flatMap((line) => line.gains.filter((_, row) => line.days[row] >= first));
+  if (!seen.length) return;
   const [low, high] = [Math.min(...seen), Math.max(...seen)];
   const room = (high - low) / 20 || 0.01;
   return Plotly.relayout("curves", { "xaxis.range": [first, last], "yaxis.range": [low - room, high + room] });
@@ -200,7 +201,14 @@ function sortBy(heading) {
   heading.ariaSort = falling ? "descending" : "ascending";
 }
 
+function tellAge() {
+  const days = Math.floor((Date.now() - Date.parse(byId("age").dataset.written)) / DAY);
+  const textContent = `This page is ${days} days old, and knows nothing of the time since.`;
+  Object.assign(byId("age"), { textContent, hidden: days < 4 });
+}
+
 async function start() {
+  tellAge();
   for (const heading of document.querySelectorAll("table.sorts th:not(.screen)")) {
     heading.replaceChildren(element("button", heading.textContent, { onclick: () => sortBy(heading) }));
   }
