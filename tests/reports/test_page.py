@@ -125,8 +125,9 @@ def test_a_page_that_cannot_be_written_is_a_fault_and_the_run_stands(project):
 def test_a_failed_backup_and_a_run_that_could_not_start_show(project):
     project.prices(A=flat_bars(2))
     project.configure('report = "a.html"', RULE_BOOKS)
-    (project.folder / f"trader.db-backup-{DAYS[0]}").mkdir()
-    project.run(DAYS[0], exits=1)
+    project.run(DAYS[0])
+    (project.folder / f"trader.db-backup-{DAYS[1]}").mkdir()
+    project.run(DAYS[1], exits=1)
     assert codes(project) == ["backup_failed"]
     project.write("prices/A.csv", "Nonsense")
     project.run(DAYS[1], exits=2)
