@@ -1,5 +1,7 @@
 """From a share of equity to orders, and what stands when those cannot be placed at once."""
 
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -239,3 +241,9 @@ def test_check_and_a_backtest_refuse_a_cheat(trader, cheat, cause):
     trader.configure(f'[books.a]\nstrategy = "{cheat.name}"')
     with pytest.raises(InputError, match=cause):
         trader.backtest()
+
+
+def test_a_new_portfolio_plugin_passes_its_own_tests(project):
+    project("new-plugin", "calm", "--kind", "portfolio")
+    command = [sys.executable, "-m", "pytest", "-o", "pythonpath=src"]
+    assert "3 passed" in subprocess.run(command, cwd="calm", capture_output=True, text=True).stdout

@@ -21,10 +21,17 @@ from trader_core.books.sizing import (
 
 
 def unmet_targets(book: Book, gate: Gate, close_of: Callable[[str], float]) -> list[Proposal]:
-    """Return a proposal for each target that has no order under way."""
+    """Return a proposal for each target that has no order under way.
+
+    One for a symbol that has left both the universe and the book ends here.
+    """
     proposals = []
     for symbol, target in sorted(book.targets.items()):
-        if symbol not in book.buys and symbol not in book.sells and (close := close_of(symbol)) > 0:
+        if symbol not in gate.universe and symbol not in book.positions:
+            del book.targets[symbol]
+        elif (
+            symbol not in book.buys and symbol not in book.sells and (close := close_of(symbol)) > 0
+        ):
             reason = f"The target of {target.weight_pct:g}% is not met yet"
             stop = target.stop if target.stop and target.stop < close else None
             decision = Decision(target.action, reason, stop=stop, weight_pct=target.weight_pct)

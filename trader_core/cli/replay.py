@@ -105,8 +105,8 @@ def _interval(effect: Mapping[str, Any]) -> str:
 
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     from trader_core.analysis.prices import HORIZONS
+    from trader_core.report.differences import AGAINST_NOISE, LATER, later_returns_start
     from trader_core.report.table import Table
-    from trader_core.report.tables import AGAINST_NOISE, LATER, later_returns_start
 
     span = f"{report['from']} to {report['to']}"
     out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trader_core.cli.output import Output
-from trader_core.report import live, tables
+from trader_core.report import differences, live, tables
 from trader_core.report.comparison import MADE_UP, SURVIVORS
 
 Report = Mapping[str, Any]
@@ -64,9 +64,9 @@ def show_detail(out: Output, report: Report) -> None:
     _show_list(out, "Bear in mind", _cautions(report, standing=True))
     for table in (
         *tables.segments(report),
-        *tables.differences(report),
-        tables.recent_disagreements(report, _DISAGREEMENTS),
-        tables.latest_replay(report),
+        *differences.all_tables(report),
+        differences.recent_disagreements(report, _DISAGREEMENTS),
+        differences.latest_replay(report),
     ):
         out.table(table)
     return None

@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.skill import Skills
 from trader_core.api import fmt
-from trader_core.report import live, tables
+from trader_core.report import differences, live, tables
 from trader_core.report.page.series import bands, curves
 from trader_core.report.page.stories import Stories
 
@@ -57,7 +57,7 @@ def _parts(
 ) -> dict[str, Any]:
     standing, labels = report["standing"], {b["name"]: tables.label(b) for b in report["books"]}
     acted = live.last_acted(standing)
-    disagreements = tables.recent_disagreements(report, _DISAGREEMENTS_SHOWN)
+    disagreements = differences.recent_disagreements(report, _DISAGREEMENTS_SHOWN)
     linked = [one for table in (acted, disagreements) for row in table.decisions for one in row]
     stories = Stories(comparison, linked)
     scored = [b["skill"] for b in report["books"] if b["skill"] and b["skill"]["verdict"]]
@@ -82,8 +82,8 @@ def _parts(
         "segments": list(tables.segments(report)),
         "monthly": [(label, tables.monthly(report, name)) for name, label in labels.items()],
         "costs": tables.by_book({**report, "benchmark": None, "equal_weight": None}, _COSTS),
-        "details": [*tables.differences(report), disagreements],
-        "replay": tables.latest_replay(report),
+        "details": [*differences.all_tables(report), disagreements],
+        "replay": differences.latest_replay(report),
         "reach": stories.reach(),
         "data": data,
         "packed": base64.b64encode(packed).decode(),
