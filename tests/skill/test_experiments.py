@@ -29,7 +29,7 @@ def test_a_book_like_another_has_its_table_with_its_own_keys_on_top(project):
     assert tighter["template_id"] == no_news["template_id"]
     assert "Be bold." in tighter["system"]
     notes = project.json("compare")["notes"]
-    assert "llm has other limits than tighter: max_positions 2 -> 10." in notes
+    assert "llm, no_news have other limits than tighter: max_positions 2 -> 10." in notes
 
 
 @pytest.mark.parametrize(

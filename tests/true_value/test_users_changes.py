@@ -201,7 +201,7 @@ def test_compare_shows_how_often_each_section_had_something(project, model):
         ("earnings", 1, 4),
         ("news", 0, 4),
     ]
-    assert "25%" in project("compare").stdout
+    assert "25%" in project("compare", "--detail").stdout
 
 
 @pytest.mark.parametrize("named", [(), ("--book", "main")])
