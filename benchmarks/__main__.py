@@ -13,10 +13,13 @@ import comparing
 import daily
 import pages
 import portfolios
+import sweeps
 from measuring import Result
 
 WORKS = {
     "large": backtests.large,
+    "dividends": backtests.dividends,
+    "sweep": sweeps.sweep,
     "small": backtests.small,
     "scaling": backtests.scaling,
     "momentum": portfolios.momentum,

@@ -1,8 +1,10 @@
 """Three rule strategies, beside vectorbt."""
 
 import shutil
+import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,26 +32,40 @@ strategy = "bollinger_revert"
 strategy = "turtle"
 stop_atr = 0
 """
+WITHOUT_FORK = """
+from trader_core.cli import main
+from trader_core.engine import processes
+processes.CAN_FORK = False
+main()
+"""
 
 
 class Workload:
-    def __init__(self, folder: Path, symbols: int, years: int, peer_python: str) -> None:
+    def __init__(
+        self, folder: Path, symbols: int, years: int, peer_python: str, dividends: bool = False
+    ) -> None:
         self.folder, self.peer_python = folder, peer_python
-        self.days = write_prices(folder, symbols, years * 252)
+        self.days = write_prices(folder, symbols, years * 252, dividends)
+        self.range = "--from", self.days[0], "--to", self.days[-1]
         (folder / "trader.toml").write_text(CONFIG.format(slots=4 * symbols))
+        (folder / "ten.toml").write_text(CONFIG.format(slots=10))
 
     def from_csv(self, measure: Callable[..., float] = seconds) -> float:
         shutil.rmtree(self.folder / ".trader-cache", ignore_errors=True)
         return self.cached(measure)
 
-    def cached(self, measure: Callable[..., float] = seconds) -> float:
+    def cached(
+        self,
+        measure: Callable[..., float] = seconds,
+        options: Sequence[str] = (),
+        program: Sequence[str] = (TRADER,),
+    ) -> float:
         (self.folder / "backtest.db").unlink(missing_ok=True)
-        return measure(
-            self.folder, TRADER, "backtest", "--from", self.days[0], "--to", self.days[-1]
-        )
+        return measure(self.folder, *program, "backtest", *self.range, *options)
 
-    def peer(self, measure: Callable[..., float] = seconds) -> float:
-        return measure(self.folder, self.peer_python, Path(__file__).resolve().with_name("peer.py"))
+    def peer(self, measure: Callable[..., float] = seconds, books: Sequence[str] = ()) -> float:
+        script = Path(__file__).resolve().with_name("peer.py")
+        return measure(self.folder, self.peer_python, script, *books)
 
     def require_the_same_trades(self) -> int:
         """Symbol, day, side and price of every fill. Returns how many there are."""
@@ -69,11 +85,25 @@ class Workload:
 def large(folder: Path, options: Namespace) -> Iterator[Result]:
     work = Workload(folder, 500, 20, options.peer_python)
     work.peer()  # Compiles and caches its kernels.
-    cold, cached, peer = medians(options.repeats, [work.from_csv, work.cached, work.peer])
+    ten_slots = partial(work.cached, options=["--config", "ten.toml"])
+    alone = partial(work.cached, program=[sys.executable, "-c", WITHOUT_FORK])
+    contestants = [ten_slots, alone, work.from_csv, work.cached, work.peer]
+    bound, unforked, cold, cached, peer = medians(options.repeats, contestants)
     label = f"500 symbols, 20 years, {work.require_the_same_trades():,} fills"
-    yield Result(f"{label}, from CSV", cold, peer, "s", 0.5)
-    yield Result("Its memory", work.from_csv(megabytes), work.peer(megabytes), "MB", 0.6)
-    yield Result("The same, bars cached", cached, peer, "s", 0.4)
+    yield Result(f"{label}, from CSV", cold, peer, "s", 0.4)
+    yield Result("Its memory", work.from_csv(megabytes), work.peer(megabytes), "MB", 0.4)
+    yield Result("The same, bars cached", cached, peer, "s", 0.3)
+    yield Result("Cached, with ten slots", bound, peer, "s", 0.35)
+    yield Result("Cached, without `fork`", unforked, peer, "s", 0.5)
+    one = [partial(work.cached, options=["--book", "rsi"]), partial(work.peer, books=["rsi"])]
+    yield Result("Cached, `rsi_revert` alone", *medians(options.repeats, one), "s", 0.5)
+
+
+def dividends(folder: Path, options: Namespace) -> Iterator[Result]:
+    work = Workload(folder, 500, 20, options.peer_python, dividends=True)
+    work.peer()
+    ours, peer = medians(options.repeats, [work.from_csv, work.peer])
+    yield Result("From CSV, with quarterly dividends", ours, peer, "s", 0.5)
 
 
 def small(folder: Path, options: Namespace) -> Iterator[Result]:

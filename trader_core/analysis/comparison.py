@@ -74,8 +74,7 @@ class Comparison:
     def equal_weight(self) -> tuple[list[IsoDay], Series, int] | None:
         """The window's days, the returns of holding the reference's symbols, and their number.
 
-        They are bought in equal parts at the first close, at no cost, and dividends are reinvested.
-        Those that have no price then, or that the journal has not followed since, are left out.
+        Those that the journal has not followed throughout are left out.
         """
         if not self.books:
             return None
@@ -86,15 +85,10 @@ class Comparison:
         if not len(decided):
             return None
         chosen = universe[decided[max(int(decided.searchsorted(start, "right")) - 1, 0)]]
-        chosen = chosen & prices.priced_on(self.first)
         for symbols in self.journal.days.symbol_lists(self.first, self.last):
-            chosen &= np.isin(list(prices.column), symbols)
-        if not chosen.any():
-            return None
-        stakes, worth = chosen / chosen.sum(), np.ones(end - start + 1)
-        for row, growth in enumerate(prices.account_growth[start + 1 : end + 1], start=1):
-            worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
-        return prices.days[start : end + 1], worth[1:] / worth[:-1] - 1, int(chosen.sum())
+            chosen = chosen & np.isin(list(prices.column), symbols)
+        held = prices.holding(chosen, self.first, self.last)
+        return held and (prices.days[start : end + 1], *held)
 
     def universe_of(self, book: Performance) -> NDArray[np.bool_]:
         """Tell which symbols it could buy on each day on which the books decided."""

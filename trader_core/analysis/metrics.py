@@ -47,6 +47,12 @@ def alpha_and_beta(returns: Series, market: Series) -> tuple[float | None, float
     return float(alpha * TRADING_DAYS), float(beta)
 
 
+def exposure(cash: Series, equity: Series) -> float | None:
+    """Return the mean share of equity that was invested, at the closes after the first."""
+    invested = (1 - cash / equity)[1:]
+    return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
+
+
 def between(days: Sequence[str], own_days: Sequence[str], returns: Series) -> Series:
     """Return the returns between `days`, given those between `own_days`, which include them."""
     if len(days) == len(own_days):

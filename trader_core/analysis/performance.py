@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from trader_core.analysis import metrics
 from trader_core.analysis.segments import Segment, segments_of
 from trader_core.api.bars import Series
 from trader_core.books.rates import Rates
@@ -115,10 +116,8 @@ class Performance:
         return np.asarray(self.returns(first, last) - costs[1:] / self.equity[rows][:-1])
 
     def exposure(self, first: str, last: str) -> float | None:
-        """Return the mean share of equity that was invested, at the closes after the first."""
         rows = self.rows(first, last)
-        invested = (1 - self.cash[rows] / self.equity[rows])[1:]
-        return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
+        return metrics.exposure(self.cash[rows], self.equity[rows])
 
 
 def _in_the_account(used: Usage, dollar: Rates) -> Decimal | None:

@@ -22,6 +22,7 @@ class RecordedPrices:
         if symbols is None:
             symbols = journal.days.symbols()
         self.column = {symbol: column for column, symbol in enumerate(sorted(symbols))}
+        self._shape = len(self.days), len(self.column)
         self.benchmark: str | None = journal.header.benchmark
 
     @cached_property
@@ -40,7 +41,7 @@ class RecordedPrices:
     @cached_property
     def in_universe(self) -> NDArray[np.bool_]:
         """A day on which nothing was decided has no symbol in it."""
-        members, known, columns = np.zeros(self.closes.shape, dtype=bool), None, np.zeros(0, int)
+        members, known, columns = np.zeros(self._shape, dtype=bool), None, np.zeros(0, int)
         for day, universe in self._journal.days.universes():
             if universe is not known:
                 known, columns = universe, np.array([self.column[s] for s in universe], dtype=int)
@@ -76,7 +77,7 @@ class RecordedPrices:
         rates = self._journal.rates.load()
         if not (foreign := {rates.currencies[s]: s for s in self.column if s in rates.currencies}):
             return None
-        days, table = list(map(date.fromisoformat, self.days)), np.ones(self.closes.shape)
+        days, table = list(map(date.fromisoformat, self.days)), np.ones(self._shape)
         by_day = {unit: [rates.factor(s, day) for day in days] for unit, s in foreign.items()}
         for symbol in self.column.keys() & rates.currencies.keys():
             table[:, self.column[symbol]] = by_day[rates.currencies[symbol]]
@@ -90,6 +91,21 @@ class RecordedPrices:
         return np.isin(
             list(self.column), np.compress(bars.closes > 0, bars.symbols) if bars else []
         )
+
+    def holding(
+        self, symbols: NDArray[np.bool_], first: str, last: str
+    ) -> tuple[Series, int] | None:
+        """Return the daily returns of holding those with a price on `first`, and their number.
+
+        They are bought in equal parts at that close, at no cost, and dividends are reinvested.
+        """
+        if not (chosen := symbols & self.priced_on(first)).any():
+            return None
+        start, end = self.row[first], self.row[last]
+        stakes, worth = chosen / chosen.sum(), np.ones(end - start + 1)
+        for row, growth in enumerate(self.account_growth[start + 1 : end + 1], start=1):
+            worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
+        return worth[1:] / worth[:-1] - 1, int(chosen.sum())
 
     def share_value(self, symbol: str, day: str) -> float | None:
         return known(self.share_values[self.row[day], self.column[symbol]])

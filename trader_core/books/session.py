@@ -62,6 +62,11 @@ class ExDate:
         return exact_ratio(self.split)
 
     @property
+    def shares(self) -> float:
+        """The ratio as a float."""
+        return 1.0 if self.split == 1 else float(self.ratio)
+
+    @property
     def restructures(self) -> bool:
         return bool(self.new_shares) or self.payout is not None
 
@@ -75,7 +80,7 @@ class ExDate:
 
     def scale(self, last_close: float) -> float:
         """Return the factor that carries a price from before the ex-date across it."""
-        return 1 / float(self.ratio) - (self.dividend + self.spun_off + self.in_kind) / last_close
+        return 1 / self.shares - (self.dividend + self.spun_off + self.in_kind) / last_close
 
 
 @lru_cache

@@ -13,6 +13,7 @@ from trader_core.cli import (
     records,
     replay,
     start,
+    sweep,
     trading,
 )
 
@@ -40,7 +41,7 @@ atexit.register(gc.freeze)
 # At the usual threshold it also walks the libraries again and again while they are imported.
 gc.set_threshold(50_000)
 
-for module in (start, trading, compare, records, replay, operations, interventions, plugins):
+for module in (start, trading, sweep, compare, records, replay, operations, interventions, plugins):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

@@ -127,13 +127,13 @@ class Output:
         return True
 
 
-def tell_problems(problems: Sequence[Problem]) -> bool:
+def tell_problems(problems: Sequence[Problem], all_in: str = "trader status --json") -> bool:
     """Print each cause once, on standard error, and return True if any is a fault."""
     for problem in problems[:_MOST_PROBLEMS]:
         label = click.style("Fault:", "red") if problem.fault else click.style("Warning:", "yellow")
         click.echo(f"{label} {printable(str(problem))}", err=True)
     if more := len(problems[_MOST_PROBLEMS:]):
-        click.echo(f"... and {more} more. `trader status --json` lists them all.", err=True)
+        click.echo(f"... and {more} more. `{all_in}` lists them all.", err=True)
     return any(problem.fault for problem in problems)
 
 

@@ -67,9 +67,22 @@ class BookFactory(MarketFactory):
             return name
         raise InputError('No book asks a model. Add one with strategy = "llm" to see its prompt.')
 
+    def only_rule_book(self) -> str:
+        rules = [name for name in self.book_names if not self._asks_a_model(name)]
+        if len(rules) > 1:
+            raise InputError(f"Name the book to sweep: one of {', '.join(rules)}.")
+        return (rules or self.book_names)[0]
+
+    def require_a_rule(self, book: str) -> None:
+        self._require(book)
+        if self._asks_a_model(book):
+            raise InputError(
+                f"{book} asks a model, and a sweep takes only a rule or portfolio book. For each "
+                f'setting to try, add a book with like = "{book}", and backtest those.'
+            )
+
     def strategy(self, book: str) -> Strategy:
-        if book not in self.tables.books:
-            raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
+        self._require(book)
         place, (kind, keys, _) = ["books", book], self._book_table(book)
         strategy: Strategy = self._start(book, kind, keys, place, BookTable, BookOptions)
         if isinstance(strategy, PortfolioStrategy):
@@ -115,6 +128,10 @@ class BookFactory(MarketFactory):
             del names[name]
         place, whole = ["books", book, "sections"], isinstance(strategy, PortfolioStrategy)
         return Template(strategy, [self.slot(name, place, of_a_portfolio=whole) for name in names])
+
+    def _require(self, book: str) -> None:
+        if book not in self.tables.books:
+            raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
 
     def _start(
         self,

@@ -46,7 +46,12 @@ class Builder(BookFactory):
         if named is None:
             named = [name for name in self.book_names if not self._asks_a_model(name)]
         names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
-        books, broken = self._books(names, tolerated=PluginError)
+        return self._for_the_past(*self._books(names, tolerated=PluginError))
+
+    def for_sweep(self, settings: Sequence[BookSetup]) -> Setup:
+        return replace(self._for_the_past(settings, {}), live=None)
+
+    def _for_the_past(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
         setup = self._setup(self._market(_used_by(books), write_cache=True), books, broken)
         if self.tables.discovery:
             warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."

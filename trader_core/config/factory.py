@@ -1,8 +1,9 @@
 """Builds the plugin that a table of the config names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
@@ -33,6 +34,13 @@ class Factory:
         self.registry = Registry.load([*map(file_source, self.tables.plugins), *extra_plugins])
         self.reply_store = config.folder / "replies.db"
         self._built: dict[tuple[str, ...], Any] = {}
+
+    def with_book(self, name: str, table: Mapping[str, Any], origin: str) -> Self:
+        """Return a factory for a config with another table for that book, and the same plugins."""
+        other = copy(self)
+        other.config = self.config.with_book(name, table, origin)
+        other.tables, other._built = other.config.tables, {}
+        return other
 
     def slot(self, name: str, place: Place = (), *, of_a_portfolio: bool = False) -> Slot:
         kind = self._find("section", name, place)

@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
@@ -17,7 +18,7 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.files import read_text
 from trader_core.api.secrets import guard_environment
 from trader_core.config.likes import with_likes_resolved
-from trader_core.config.schema import Tables
+from trader_core.config.schema import BookTable, Tables
 
 MAX_CONFIG_BYTES = 2**20
 # A key of over 32 dotted parts, which takes time quadratic in its depth to parse.
@@ -45,6 +46,7 @@ class ConfigFile:
     ) -> None:
         """`path` and `text` are those of the file, unless the settings were given in Python."""
         self.folder, self.path, self._text = folder.resolve(), path, text
+        self._origin = str(path or "settings")
         self.raw = with_likes_resolved(raw, self.error)
         self.tables = self.check(Tables, self.raw, ())
         load_keys(self.folder)
@@ -58,6 +60,15 @@ class ConfigFile:
             )
         text = read_text(path, MAX_CONFIG_BYTES)
         return cls(_parse(path, text), path.resolve().parent, path, text)
+
+    def with_book(self, name: str, table: Mapping[str, Any], origin: str) -> Self:
+        """Return a copy with another table for that book. Its errors begin with `origin`."""
+        other = copy(self)
+        other._origin, other._text = origin, ""
+        other.raw = {**self.raw, "books": {**self.raw["books"], name: table}}
+        books = {**self.tables.books, name: other.check(BookTable, table, ["books", name])}
+        other.tables = self.tables.model_copy(update={"books": books})
+        return other
 
     def check(self, model: type[M], data: object, place: Place, also: Collection[str] = ()) -> M:
         """Validate a table. `also` names the keys that the core takes from the same table."""
@@ -81,7 +92,7 @@ class ConfigFile:
         lines = dict(self._key_lines())
         known = (tuple(keys[:depth]) for depth in range(len(keys), 0, -1))
         line = next((f":{lines[key]}" for key in known if key in lines), "")
-        return f"{self.path or 'settings'}{line}: {'.'.join(keys)}: {message}"
+        return f"{self._origin}{line}: {'.'.join(keys)}: {message}"
 
     def _key_lines(self) -> Iterator[tuple[tuple[str, ...], int]]:
         table: tuple[str, ...] = ()

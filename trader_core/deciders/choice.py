@@ -11,4 +11,8 @@ from trader_core.deciders.rules import RuleDecider
 def decider_for(book: BookSetup, models: ModelSession) -> Decider:
     if isinstance(book, ModelBookSetup):
         return (PortfolioModelDecider if book.by_weight else ModelDecider)(book, models)
+    return rule_decider(book)
+
+
+def rule_decider(book: BookSetup) -> Decider:
     return PortfolioDecider(book) if book.by_weight else RuleDecider(book)

@@ -1,11 +1,11 @@
 """Runs a strategy's study of every symbol, and lines it up with the snapshot's sessions."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from operator import itemgetter
 from sys import intern
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +15,15 @@ from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, warmup_of
 from trader_core.common.watchdog import pulse
-from trader_core.market.prices import Prices
-from trader_core.market.snapshot import Snapshot
+from trader_core.market.snapshot import Snapshot, Span
+from trader_core.market.stretches import Stretch, stretches_of
 from trader_core.market.view import MarketView
 
 _DAYS_PROBED = 32
+_FLOAT, _BOOL = np.dtype(np.float64), np.dtype(np.bool_)
 
 
-@dataclass(frozen=True, slots=True)
-class Readings:
+class Readings(NamedTuple):
     """A checked study: every column and mask is there, and as long as the bars."""
 
     columns: Mapping[str, Series]
@@ -36,17 +36,24 @@ def read_study(strategy: Strategy, bars: Bars) -> Readings:
     study = copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")
-    columns = {name: np.asarray(values, dtype=np.float64) for name, values in study.columns.items()}
-    entries, exits = (
-        np.ones(len(bars), dtype=bool) if mask is None else np.asarray(mask)
-        for mask in (study.entries, study.exits)
-    )
-    for name, values in [*columns.items(), ("entries", entries), ("exits", exits)]:
-        if values.shape != (len(bars),):
-            raise ValueError(f"the study's {name!r} must have one value for each bar")
-    if entries.dtype != bool or exits.dtype != bool:
-        raise TypeError("the study's entries and exits must be arrays of booleans")
+    shape, columns = bars.dates.shape, {}
+    for name, values in study.columns.items():
+        columns[name] = _column(name, np.asarray(values, _FLOAT), shape)
+    entries, exits = _mask("entries", study.entries, shape), _mask("exits", study.exits, shape)
     return Readings(columns, entries, exits)
+
+
+def _column(name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    if values.shape != shape:
+        raise ValueError(f"the study's {name!r} must have one value for each bar")
+    return values
+
+
+def _mask(name: str, given: NDArray[np.bool_] | None, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    mask = np.ones(shape, _BOOL) if given is None else _column(name, np.asarray(given), shape)
+    if mask.dtype != _BOOL:
+        raise TypeError("the study's entries and exits must be arrays of booleans")
+    return mask
 
 
 class Signals:
@@ -59,9 +66,9 @@ class Signals:
     def __init__(self, strategy: Strategy, market: MarketView) -> None:
         """Study the sessions from the market's day on."""
         snapshot, first = market.snapshot, market.index
-        rows_by_symbol = snapshot.rows.T
-        entries, exits = np.zeros((2, *rows_by_symbol.shape), dtype=bool)
-        places = np.zeros(rows_by_symbol.shape, dtype=np.uint16)
+        shape, warmup = snapshot.rows.shape, warmup_of(strategy)
+        entries, exits = np.zeros((2, *shape[::-1]), dtype=bool)
+        places = np.zeros(shape[::-1], dtype=np.uint16)
         self.columns: dict[str, Mapping[str, Series]] = {}
         self.errors: dict[str, Mapping[int, str]] = {}
         """By symbol and then by the row of its bars: why there is no study of that day."""
@@ -69,46 +76,44 @@ class Signals:
         """The column `outlook` on every session, for the universe. None if there is no such."""
         day_by_day, enough = _fails_on_and_off(strategy, snapshot, first), math.inf
         for at, symbol in enumerate(snapshot.symbols):
-            sessions = first + np.flatnonzero(rows_by_symbol[at, first:] >= 0)
-            if not len(sessions):
+            if not (span := snapshot.span(symbol, first)):
                 continue
-            rows = rows_by_symbol[at][sessions]
-            start, end = int(rows[0]), int(rows[-1])
-            studied = _SymbolStudy(
-                strategy, snapshot.prices[symbol], start, end, day_by_day, enough
-            )
-            enough = studied.fewest_bars_that_worked
+            stretches = snapshot.stretches.of(symbol, span.first, span.last, warmup)
+            studied = _SymbolStudy(strategy, stretches, day_by_day, enough)
+            enough, sessions = studied.fewest_bars_that_worked, span.sessions
             if studied.errors:
                 self.errors[symbol] = studied.errors
-            study, rows = studied.joined(), (rows - start).astype(np.intp)
-            entries[at][sessions], exits[at][sessions] = study.entries[rows], study.exits[rows]
-            if "outlook" in study.columns and symbol in market.universe:
-                if self.outlooks is None:
-                    self.outlooks = np.full(snapshot.rows.shape, np.nan, order="F")
-                outlooks = study.columns["outlook"][rows]
-                outlooks[np.isinf(outlooks)] = np.nan
-                self.outlooks[:, at][sessions] = outlooks
-            is_wanted = study.entries | study.exits | isinstance(strategy, PortfolioStrategy)
-            kept = np.append(np.flatnonzero(is_wanted[rows[:-1]]), -1)
-            places[at][sessions[kept]] = np.arange(len(kept))
-            self.columns[symbol] = {
-                name: values[rows[kept]] for name, values in study.columns.items()
-            }
+            columns, *masks = studied.joined()
+            to_enter, to_exit = (mask[span.rows] for mask in masks)
+            entries[at, sessions], exits[at, sessions] = to_enter, to_exit
+            if "outlook" in columns and symbol in market.universe:
+                self._keep_outlooks(shape, at, span, columns["outlook"][span.rows])
+            is_kept = to_enter | to_exit | isinstance(strategy, PortfolioStrategy)
+            is_kept[-1] = True
+            kept = np.flatnonzero(is_kept)
+            places[at, sessions] = is_kept.cumsum(dtype=np.uint16) - is_kept
+            self.columns[symbol] = {name: one[span.rows][kept] for name, one in columns.items()}
         self.entries, self.exits = np.ascontiguousarray(entries.T), np.ascontiguousarray(exits.T)
         self.places = np.ascontiguousarray(places.T)
         """Where in a symbol's `columns` a session's readings are."""
 
+    def _keep_outlooks(self, shape: tuple[int, ...], at: int, span: Span, given: Series) -> None:
+        if self.outlooks is None:
+            self.outlooks = np.full(shape, np.nan, order="F")
+        self.outlooks[span.sessions, at] = np.where(np.isinf(given), np.nan, given)
+
 
 def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> bool:
     """Tell, from a sample of days, whether a study can fail between two days on which it works."""
-    if len(snapshot.days) - first < 3:
+    counts = np.count_nonzero(snapshot.rows[first:] >= 0, axis=0)
+    if counts.max(initial=0) < 3:
         return False
-    at = int((snapshot.rows[first:] >= 0).sum(axis=0).argmax())
-    rows, outcomes = snapshot.rows[first:, at], ""
+    at = int(counts.argmax())
+    rows, prices, outcomes = snapshot.rows[first:, at], snapshot.prices[snapshot.symbols[at]], ""
     for row in np.sort(
         np.random.default_rng(0).permutation(rows[rows >= 0])[:_DAYS_PROBED]
     ).tolist():
-        study = _SymbolStudy(strategy, snapshot.prices[snapshot.symbols[at]], row, row)
+        study = _SymbolStudy(strategy, stretches_of(prices, row, row, warmup_of(strategy)))
         outcomes += "-" if study.errors else "+"
     return "-" in outcomes.strip("-")
 
@@ -124,62 +129,64 @@ class _SymbolStudy:
     def __init__(
         self,
         strategy: Strategy,
-        prices: Prices,
-        first: int,
-        last: int,
+        stretches: Iterable[Stretch],
         day_by_day: bool = False,
         enough: float = math.inf,
     ) -> None:
-        self._strategy, self._prices, self._first, self._last = strategy, prices, first, last
-        self.fewest_bars_that_worked = enough
-        self._parts: list[tuple[int, Readings]] = []
+        self._strategy, self.fewest_bars_that_worked = strategy, enough
+        self._parts: list[tuple[int, Readings, int]] = []
+        """For each run of rows: its first, a study that ends with it, and its place in that."""
         self.errors: dict[int, str] = {}
-        warmup = warmup_of(strategy)
-        ex_rows = [row for row in prices.ex_dates if row <= last]
-        for since, until in zip([0, *ex_rows], [*ex_rows, last + 1], strict=True):
-            start, rows = max(0, since - warmup), range(max(since, first), until)
+        for stretch in stretches:
             if day_by_day:
-                for row in rows:
-                    self._study_stretch(start, row, row)
-            elif rows:
-                self._study_stretch(start, rows[0], rows[-1])
+                for row in range(stretch.first, stretch.last + 1):
+                    self._study_stretch(stretch, row, row)
+            else:
+                self._study_stretch(stretch, stretch.first, stretch.last)
 
     def joined(self) -> Readings:
         """Return a row for each bar from the first to the last. A failed day is flagged."""
-        if len(self._parts) == 1 and not self.errors:
-            return self._parts[0][1]
-        length = self._last - self._first + 1
-        columns: dict[str, Series] = defaultdict(lambda: np.full(length, np.nan))
-        entries, exits = np.ones((2, length), dtype=bool)
-        for row, part in self._parts:
-            place = slice(row - self._first, row - self._first + len(part.entries))
-            entries[place], exits[place] = part.entries, part.exits
-            for name, values in part.columns.items():
-                columns[name][place] = values
-        return Readings(dict(columns), entries, exits)
+        failed = Readings({}, np.ones(1, bool), np.ones(1, bool))
+        parts = self._parts + [(row, failed, 0) for row in self.errors]
+        parts.sort(key=itemgetter(0))
 
-    def _study_stretch(self, start: int, first: int, last: int) -> None:
-        """Study the rows `first` to `last`, each of which sees the bars from `start` on."""
-        while first < last and first - start + 1 < self.fewest_bars_that_worked:
-            first += self._attempt(start, first) is None
-        while first <= last and (whole := self._attempt(start, last)) is None:
+        def column(name: str) -> list[Series]:
+            return [
+                part.columns[name][at:]
+                if name in part.columns
+                else np.full(len(part.entries) - at, np.nan)
+                for _, part, at in parts
+            ]
+
+        names = {name: None for _, part, _ in parts for name in part.columns}
+        return Readings(
+            {name: np.concatenate(column(name)) for name in names},
+            np.concatenate([part.entries[at:] for _, part, at in parts]),
+            np.concatenate([part.exits[at:] for _, part, at in parts]),
+        )
+
+    def _study_stretch(self, stretch: Stretch, first: int, last: int) -> None:
+        while first < last and first - stretch.start + 1 < self.fewest_bars_that_worked:
+            first += self._attempt(stretch, first) is None
+        while first <= last and (whole := self._attempt(stretch, last)) is None:
             last -= 1
-        if first <= last and whole:
-            wanted: slice | NDArray[np.intp] = slice(first - start, None)
-            if first == last:  # A view would keep every day's whole study in memory.
-                wanted = np.array([-1])
-            columns = {name: values[wanted] for name, values in whole.columns.items()}
+        if first == last and whole:  # A view would keep every day's whole study in memory.
+            columns = {name: values[-1:].copy() for name, values in whole.columns.items()}
             self._parts.append(
-                (first, Readings(columns, whole.entries[wanted], whole.exits[wanted]))
+                (first, Readings(columns, whole.entries[[-1]], whole.exits[[-1]]), 0)
             )
+        elif first < last and whole:
+            self._parts.append((first, whole, first - stretch.start))
 
-    def _attempt(self, start: int, row: int) -> Readings | None:
+    def _attempt(self, stretch: Stretch, row: int) -> Readings | None:
+        bars, count = stretch.bars, row - stretch.start + 1
         try:
-            readings = read_study(self._strategy, self._prices.seen_on(row, start))
+            readings = read_study(self._strategy, bars if row == stretch.last else bars[:count])
         except (Exception, SystemExit) as error:
             self.errors[row] = intern(
                 f"{self._strategy.stamp()} failed in study: {describe(error)}"
             )
             return None
-        self.fewest_bars_that_worked = min(self.fewest_bars_that_worked, row - start + 1)
+        if count < self.fewest_bars_that_worked:
+            self.fewest_bars_that_worked = count
         return readings

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -21,25 +21,17 @@ from trader_core.deciders.llm.decider import ModelSession
 from trader_core.deciders.llm.estimates import Confirm, Consent
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
-from trader_core.engine.market_data import (
-    MarketData,
-    history_start,
-    load_bars,
-    probe_sources,
-    window_of,
-)
+from trader_core.engine.market_data import MarketData
+from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import share_out, simulate_shares
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.roster import Roster
-from trader_core.engine.vetting import honest_books
+from trader_core.engine.vetting import Vetting
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft
 from trader_core.journal.file import has_old_format, locked, reading
 from trader_core.journal.journal import Header, Journal
 from trader_core.journal.replies import ReplyStore
-from trader_core.market.calendar import calendar_of
-
-_TURNS_PER_COMMIT = 250
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +54,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
     """
     problems = Problems()
     with ExitStack() as stack, ExitStack() as on_failure:
-        stack.enter_context(_without_gc())
+        stack.enter_context(without_gc())
         replies = stack.enter_context(ReplyStore(setup.reply_store, "backtest"))
         has_results = False
         if path:
@@ -134,7 +126,7 @@ class _Simulation:
         self._setup, self._data, self._days, self._asked = setup, data, days, asked
         self._deciders = {book.name: decider_for(book, models) for book in setup.books}
         self._reads_history = any(decider.reads_history for decider in self._deciders.values())
-        self._turns_per_commit = 1 if self._reads_history else _TURNS_PER_COMMIT
+        self._turns_per_commit = 1 if self._reads_history else TURNS_PER_COMMIT
         self.stopped = stopped
 
     def run(self, draft: Draft, *, saved: bool) -> list[Problem]:
@@ -195,39 +187,11 @@ def _prepare(
     for name, error in setup.broken.items():
         problems.fault("book_failed", str(error), name)
     _require_a_book(setup.books, problems)
-    for code, message in setup.warnings:
-        problems.warn(code, message)
-    market, now = setup.market, utc_now()
-    first, last = asked.first, min(asked.last, now.date())
-    calendar = calendar_of(market.calendar, min(first, last), last)
-    last = min(last, calendar.last_closed(now - market.feed.delay))
-    loaded = load_bars(
-        setup, (), window_of(calendar, (first, last), setup.warmup, now), asked.progress
-    )
-    # How far back a service's bars go depends on the other books and the cache. No prompt may.
-    shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
-    data = MarketData(market, calendar, (first, last), loaded, market.symbols, shown_from)
-    if not (days := data.snapshot.priced_days(data.traded)):
-        data.report(problems)
-        cause = _why_no_bars(first, data, problems)
-        raise InputError(f"There are no bars from {asked.first} to {asked.last}. {cause}".strip())
-    if not (decided := [day for day in days if day not in asked.skip]):
-        raise InputError("--skip leaves no day to decide on.")
-    probe_sources(market, calendar.at_close(decided[0]))
-    data.report(problems)
-    books = honest_books(setup.books, data, decided, problems)
+    data, days = load_past(setup, asked.first, asked.last, asked.skip, asked.progress, problems)
+    vetting = Vetting(data, [day for day in days if day not in asked.skip])
+    books = [book for book in setup.books if vetting.passes(book, problems)]
     _require_a_book(books, problems)
-    return replace(setup, books=books), data, days[days.index(decided[0]) :]
-
-
-def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:
-    if first > utc_now().date():
-        return "Those days are in the future."
-    if not data.snapshot.days:
-        return "The market has had no session in that range."
-    if ends := [p.bars.day(-1) for p in data.snapshot.prices.values() if len(p.bars)]:
-        return f"The last before it is of {max(ends)}."
-    return " ".join(map(str, problems.listed()[:3])) or "They begin later."
+    return replace(setup, books=books), data, days
 
 
 def _require_a_book(books: Sequence[BookSetup], problems: Problems) -> None:
@@ -237,15 +201,3 @@ def _require_a_book(books: Sequence[BookSetup], problems: Problems) -> None:
             "There is no rule book. Name an LLM book with --book, or use --all; calls cost money."
         )
         raise InputError("\n".join(causes) or none)
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """The collector would walk the buffered records again and again. It runs after each commit."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -43,6 +43,16 @@ class FullLog:
         return entries
 
 
+class NoLog:
+    """Passes on only what can trade or has failed, for a sweep, which records none of it."""
+
+    def settled(self, book: str, day: date) -> Collection[str]:
+        return ()
+
+    def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        return proposals
+
+
 class SparseLog:
     """Leaves out a HOLD that no model was asked about, and that says nothing beyond its reason."""
 

@@ -28,29 +28,36 @@ def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
     ]
 
 
-def honest_books(
-    books: Sequence[BookSetup], data: MarketData, days: Sequence[date], problems: Problems
-) -> list[BookSetup]:
-    """Leave out those with a plugin that cheats or hangs, and warn of lesser flaws."""
-    benches, as_of = benches_of(data, days), data.calendar.at_close(days[0])
+class Vetting:
+    """Tries a plugin only once with the same settings."""
 
-    def is_honest(plugin: Strategy | Guard, book: BookSetup) -> bool:
-        try:
-            cheat, flaws = Caller(plugin, book)(as_of, partial(_findings, plugin, benches))
-        except PluginHung as error:
-            problems.fault("book_failed", str(error), book.name)
-            return False
+    def __init__(self, data: MarketData, days: Sequence[date]) -> None:
+        self._benches, self._as_of = benches_of(data, days), data.calendar.at_close(days[0])
+        self._found: dict[tuple[type, str], tuple[Cheat | None, list[str]]] = {}
+
+    def passes(self, book: BookSetup, problems: Problems) -> bool:
+        """Refuse a book with a plugin that cheats or hangs, and warn of lesser flaws."""
+        plugins: list[Strategy | Guard] = [book.strategy, *book.guards]
+        return all(self._is_honest(plugin, book, problems) for plugin in plugins)
+
+    def _is_honest(self, plugin: Strategy | Guard, book: BookSetup, problems: Problems) -> bool:
+        if (key := (type(plugin), identity_of(plugin))) not in self._found:
+            try:
+                trial = partial(_findings, plugin, self._benches)
+                self._found[key] = Caller(plugin, book)(self._as_of, trial)
+            except PluginHung as error:
+                problems.fault("book_failed", str(error), book.name)
+                return False
+        cheat, flaws = self._found[key]
         if cheat:
             problems.fault(cheat.code, f"Refused. {cheat.message}", book.name)
         for flaw in flaws:
             problems.warn("failed_check", f"{plugin.stamp()} fails a check. {flaw}", book.name)
         return not cheat
 
-    return [
-        book
-        for book in books
-        if is_honest(book.strategy, book) and all(is_honest(guard, book) for guard in book.guards)
-    ]
+
+def identity_of(plugin: Strategy | Guard) -> str:
+    return f"{plugin.stamp()} {plugin.config!r}"
 
 
 def _findings(plugin: Strategy | Guard, benches: Sequence[Bench]) -> tuple[Cheat | None, list[str]]:

@@ -1,14 +1,18 @@
 """Recovers the prices that traded from a feed's adjusted ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import date
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
 from trader_core.api.symbols import canonical_symbol
+
+_EPOCH = date(1970, 1, 1).toordinal()
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,11 @@ class Recovered(History):
 def row_of(bars: Bars, day: date) -> int:
     """Return the first row on or after a day."""
     return int(bars.dates.searchsorted(np.datetime64(day)))
+
+
+def days_of(days: Sequence[date]) -> NDArray[np.datetime64]:
+    """Numpy's own conversion takes twenty times as long."""
+    return (np.array([day.toordinal() for day in days], np.int64) - _EPOCH).view("datetime64[D]")
 
 
 def tidy(history: History) -> History:

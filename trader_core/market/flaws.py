@@ -135,8 +135,8 @@ def overnight_gaps(prices: Prices) -> Series:
     """Return each open over the close before it, allowing for what is listed. The first is 1."""
     bars = prices.bars
     before = np.append(bars.open[:1], bars.close[:-1])
-    for row, ex in prices.ex_dates.items():
-        before[row] *= ex.scale(before.item(row))
+    rows, scales, _ = prices.steps
+    before[rows] *= scales
     return bars.open / before
 
 
@@ -147,7 +147,7 @@ def misfit_splits(
     splits = {
         row: ex.split
         for row, ex in prices.ex_dates.items()
-        if abs(math.log(ex.split)) > VISIBLE_SPLIT
+        if ex.split != 1 and abs(math.log(ex.split)) > VISIBLE_SPLIT
     }
     bars, gaps = prices.bars, np.log(overnight_gaps(prices)) if splits else np.array([])
     for row, ratio in splits.items():

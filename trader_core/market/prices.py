@@ -1,8 +1,11 @@
 """One symbol's as-traded bars, and the adjusted view that strategies and sections get."""
 
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +14,9 @@ from numpy.typing import NDArray
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.books.session import ExDate
 from trader_core.common.notices import Notice
-from trader_core.market.adjustment import row_of
+from trader_core.market.adjustment import days_of, row_of
+
+_BARS_AT_ONCE = 16_000  # Any more would not fit into a core's cache.
 
 
 class Abroad(NamedTuple):
@@ -40,7 +45,7 @@ class Abroad(NamedTuple):
         return (self.lead.item(row), self.open.item(row)) if has_one else (0, np.nan)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Prices:
     bars: Bars
     ex_dates: Mapping[int, ExDate]
@@ -65,24 +70,24 @@ class Prices:
     @classmethod
     def of(cls, history: History) -> Self:
         """Place the events of an as-traded history on the first bar that follows each."""
-        bars = history.bars
+        bars, count = history.bars, len(history.bars)
         listed = [
             *((day, ExDate(split=ratio)) for day, ratio in history.splits.items()),
             *((day, ExDate(dividend=cash)) for day, cash in history.dividends.items()),
             *((action.ex_date, ExDate.of(action)) for action in history.actions),
         ]
         listed.sort(key=lambda item: item[0])
-        rows = bars.dates.searchsorted(np.array([day for day, _ in listed], "datetime64[D]"))
+        rows = bars.dates.searchsorted(days_of([day for day, _ in listed]))
         events: dict[int, ExDate] = {}
         ends = sorted({day for day, ex in listed if ex.payout is not None})
         endings, opening = dict.fromkeys(ends, ExDate()), ExDate()
         for (day, ex), row in zip(listed, rows.tolist(), strict=True):
-            end = next((end for end in ends if end >= day), None)
-            if end and (row == len(bars) or bars.day(row) >= end):
+            end = next((end for end in ends if end >= day), None) if ends else None
+            if end and (row == count or bars.day(row) >= end):
                 endings[end] = endings[end].then(ex)
-            elif 0 < row < len(bars):
+            elif 0 < row < count:
                 events[row] = events[row].then(ex) if row in events else ex
-            elif row < len(bars) and day == bars.day(0):
+            elif row < count and day == bars.day(0):
                 opening = opening.then(ex)
         for row, ex in events.items():
             if ex.new_shares:
@@ -112,36 +117,60 @@ class Prices:
 
     def seen_on(self, row: int, first: int = 0) -> Bars:
         """Return rows `first` to `row`, adjusted for the events up to `row` and no later."""
-        bars = self.bars[first : row + 1]
-        past = [(at, ex) for at, ex in self.ex_dates.items() if first < at <= row]
-        if not past:
-            return bars
-        price_steps, share_steps = np.ones(len(bars)), np.ones(len(bars))
-        for at, ex in past:
-            price_steps[at - first - 1] = ex.scale(self.bars.close[at - 1])
-            share_steps[at - first - 1] = ex.split
-        factor, shares = (steps[::-1].cumprod()[::-1] for steps in (price_steps, share_steps))
+        return next(self.each_seen_on([(row, first)]))
 
-        def adjusted(column: Series) -> Series:
-            # Rounded, or float noise would make an unchanged price a new high.
-            return np.where(factor == 1, column, np.round(column * factor, 8))
+    def each_seen_on(self, spans: Sequence[tuple[int, int]]) -> Iterator[Bars]:
+        """Yield `seen_on` for each row and first row. Many at once take a tenth of the time."""
+        rows = list(self.ex_dates)
+        if not rows or not any(bisect(rows, first) < bisect(rows, row) for row, first in spans):
+            yield from (self.bars[first : row + 1] for row, first in spans)
+            return
+        at_once = max(_BARS_AT_ONCE // max(row + 1 - first for row, first in spans), 1)
+        for number in range(0, len(spans), at_once):
+            last, first = np.array(spans[number : number + at_once]).T
+            bars, ends = self._adjusted(first, last + 1), (last + 1 - first).cumsum().tolist()
+            yield from (bars[start:end] for start, end in pairwise([0, *ends]))
 
-        return Bars(
-            bars.dates,
-            adjusted(bars.open),
-            adjusted(bars.high),
-            adjusted(bars.low),
-            adjusted(bars.close),
-            bars.volume * shares,
-        )
+    def _adjusted(self, starts: NDArray[np.intp], ends: NDArray[np.intp]) -> Bars:
+        """Return these spans of rows end to end, each adjusted for the events within it."""
+        bars, lengths = self.bars, ends - starts
+        ex_rows, scales, splits = self.steps
+        # For each span a row of tables, with a column for each of its ex-dates, the latest last.
+        after, until = ex_rows.searchsorted(starts, "right"), ex_rows.searchsorted(ends)
+        events = until[:, None] + np.arange(-(until - after).max(), 0)
+        is_within = events >= after[:, None]
+        edges = np.where(is_within, ex_rows.take(events, mode="clip"), starts[:, None])
+        counts = np.diff(np.column_stack([starts, edges, ends])).ravel()
+
+        def factor(steps: Series) -> Series:
+            table = np.ones((len(starts), events.shape[1] + 1))
+            np.copyto(table[:, :-1], steps.take(events, mode="clip"), where=is_within)
+            return table[:, ::-1].cumprod(axis=1)[:, ::-1].ravel().repeat(counts)
+
+        rows = np.arange(lengths.sum()) + (ends - lengths.cumsum()).repeat(lengths)
+        *prices, volume = (column.take(rows) for column in bars.columns())
+        by = factor(scales)
+        is_scaled = by != 1
+        for column in prices:  # Rounded, or float noise would make an unchanged price a new high.
+            np.copyto(column, (column * by).round(8), where=is_scaled)
+        volume = volume * factor(splits) if (splits != 1).any() else volume
+        return Bars(bars.dates.take(rows), *prices, volume)  # type: ignore[call-arg]
+
+    @cached_property
+    def steps(self) -> tuple[NDArray[np.intp], Series, Series]:
+        """Each ex-date's row, what carries an earlier price across it, and its split."""
+        rows, events = np.array(list(self.ex_dates), np.intp), self.ex_dates.values()
+        scales = map(ExDate.scale, events, self.bars.close[rows - 1].tolist())
+        return rows, np.array(list(scales)), np.array([ex.split for ex in events])
 
     def growth(self) -> Series:
         """Return each day's total return as a factor, with dividends."""
-        close = self.bars.close
-        growth = np.append(np.nan, close[1:] / close[:-1])[: len(close)]
-        for row, ex in self.ex_dates.items():
-            worth = close[row] + ex.dividend + ex.spun_off
-            growth[row] = worth * float(ex.ratio) / close[row - 1]
+        close, growth = self.bars.close, np.empty(len(self.bars))
+        growth[:1], growth[1:] = np.nan, close[1:] / close[:-1]
+        if self.ex_dates:
+            terms = [(ex.dividend, ex.spun_off, ex.shares) for ex in self.ex_dates.values()]
+            rows, (dividends, spun_off, shares) = self.steps[0], np.array(terms).T
+            growth[rows] = (close[rows] + dividends + spun_off) * shares / close[rows - 1]
         return growth
 
     def splits_since(self, day: date, row: int) -> float:

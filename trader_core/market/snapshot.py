@@ -1,19 +1,52 @@
 """The prices of every symbol over a range of sessions, frozen, and shared by all books."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trader_core.api.bars import Bars
+from trader_core.api.bars import Bars, Series
 from trader_core.books.rates import Rates
 from trader_core.books.session import ExDate, Session
+from trader_core.market.adjustment import days_of
 from trader_core.market.liquidity import Liquidity
 from trader_core.market.prices import Prices
+from trader_core.market.stretches import Stretches
 
 SESSIONS_UNTIL_GONE = 20
+_SYMBOLS_AT_ONCE = 32
+
+
+class Span(NamedTuple):
+    """Where one symbol's bars meet the sessions. What has no gap is a slice, for speed."""
+
+    sessions: slice | NDArray[np.intp]
+    first: int
+    last: int
+    """Both are rows of its bars."""
+    rows: slice | NDArray[np.intp]
+    """The bar of each of those sessions, counted from `first`."""
+
+    @classmethod
+    def of(cls, rows: NDArray[np.integer], since: int) -> "Span | None":
+        """`rows` has a bar, or -1, for each session."""
+        if not len(sessions := since + np.flatnonzero(rows[since:] >= 0)):
+            return None
+        own = rows[sessions].astype(np.intp)
+        return cls(_sliced(sessions), int(own[0]), int(own[-1]), _sliced(own - own[0]))
+
+
+def _sliced(rising: NDArray[np.intp]) -> slice | NDArray[np.intp]:
+    first, last = int(rising[0]), int(rising[-1])
+    return slice(first, last + 1) if last - first < len(rising) else rising
+
+
+def _lowest(bars: Bars) -> Series:
+    return np.minimum(bars.low, np.minimum(bars.open, bars.close))
 
 
 class Snapshot:
@@ -29,15 +62,14 @@ class Snapshot:
     ) -> None:
         """Of the `unanswered` symbols, the feed has not said whether they still have prices."""
         self.days, self.prices, self.rates = days, prices, rates or Rates()
+        self.stretches = Stretches(prices)
         self.symbols = sorted(set(symbols))
         self.index = {day: index for index, day in enumerate(days)}
         self.column = {symbol: column for column, symbol in enumerate(self.symbols)}
         shape = len(days), len(self.symbols)
         self.rows = np.full(shape, -1, dtype=np.int32, order="F")
         """Which of a symbol's bars belongs to a session; -1 if none does."""
-        self.open, self.low, self.close, self.growth = (
-            np.full(shape, np.nan, order="F") for _ in range(4)
-        )
+        self.open, self.low, self.close = (np.empty(shape) for _ in range(3))
         self.off_calendar: list[str] = []
         """Symbols with bars on days that are no sessions."""
         self._ex_dates: dict[int, dict[str, ExDate]] = {}
@@ -51,58 +83,94 @@ class Snapshot:
             for day, close in abroad.holidays.items():
                 self.holidays.setdefault(day, {})[symbol] = close
         self._unanswered = unanswered
-        sessions = np.array(days, dtype="datetime64[D]")
-        for symbol in self.symbols:
-            if symbol in prices and len(prices[symbol].bars):
-                self._place(symbol, sessions)
+        self._sessions: dict[date, Session] = {}
+        self._place_all(days_of(days))
         for symbol in self.symbols:  # After all others: what an ending brings has none of those.
             for day, ex in prices[symbol].endings.items() if symbol in prices else ():
                 if days and days[0] <= day <= days[-1]:
                     self._ex_dates.setdefault(bisect_left(days, day), {})[symbol] = ex
+        self._fill(self.open, lambda symbol: prices[symbol].bars.open)
+        self._fill(self.low, lambda symbol: _lowest(prices[symbol].bars))
+        self._fill(self.close, lambda symbol: prices[symbol].bars.close)
         self.rows.flags.writeable = False
-        for name in ("open", "low", "close"):  # Filled by symbol, read by day.
-            setattr(self, name, np.ascontiguousarray(getattr(self, name)))
-            getattr(self, name).flags.writeable = False
 
-    def _place(self, symbol: str, sessions: NDArray[np.datetime64]) -> None:
-        prices, column = self.prices[symbol], self.column[symbol]
-        bars = prices.bars
-        nearest = bars.dates.view(np.int64).searchsorted(sessions.view(np.int64))
-        nearest = nearest.clip(max=len(bars) - 1)
-        present = np.flatnonzero(bars.dates[nearest] == sessions)
-        if not len(present):
-            return
-        rows, growth = nearest[present], prices.growth()
+    @cached_property
+    def growth(self) -> Series:
+        """What holding since a symbol's last session multiplied a stake by."""
+        return self._fill(np.empty(self.rows.shape), self._session_growth)
+
+    def span(self, symbol: str, since: int = 0) -> Span | None:
+        """Return where its bars are, from that session on; None if it has none there."""
+        if (span := self._spans.get(symbol)) is None or not since:
+            return span
+        return Span.of(self.rows[:, self.column[symbol]], since)
+
+    def _fill(self, table: Series, values_of: Callable[[str], Series]) -> Series:
+        """Go by a few symbols at a time, as the table is laid out to be read by day."""
+        for start in range(0, len(self.symbols), _SYMBOLS_AT_ONCE):
+            symbols = self.symbols[start : start + _SYMBOLS_AT_ONCE]
+            block = np.full((len(symbols), len(self.days)), np.nan)
+            for row, symbol in zip(block, symbols, strict=True):
+                if span := self._spans.get(symbol):
+                    row[span.sessions] = values_of(symbol)[span.first :][span.rows]
+            table[:, start : start + len(symbols)] = block.T
+        table.flags.writeable = False
+        return table
+
+    def _session_growth(self, symbol: str) -> Series:
+        """A bar on a day that is no session counts towards the next that is."""
+        growth, span = self.prices[symbol].growth(), self._spans[symbol]
+        if not isinstance(span.rows, slice):
+            rows = span.first + span.rows
+            for gap in np.flatnonzero(np.diff(rows) > 1) + 1:
+                growth[rows[gap]] = growth[rows[gap - 1] + 1 : rows[gap] + 1].prod()
+        return growth
+
+    def _place_all(self, sessions: NDArray[np.datetime64]) -> None:
+        """Most symbols have the same dates as the one before."""
+        self._spans: dict[str, Span] = {}
+        dates, rows, span = sessions[:0], self.rows[:, :0], None
+        for column, symbol in enumerate(self.symbols):
+            if symbol not in self.prices or not len(bars := self.prices[symbol].bars):
+                continue
+            if not np.array_equal(bars.dates.view(np.int64), dates.view(np.int64)):
+                dates = bars.dates
+                nearest = dates.view(np.int64).searchsorted(sessions.view(np.int64))
+                nearest = nearest.clip(max=len(bars) - 1)
+                rows = np.where(dates[nearest] == sessions, nearest, -1)
+                span = Span.of(rows, 0)
+            if span:
+                self.rows[:, column], self._spans[symbol] = rows, span
+                self._place(symbol, span)
+
+    def _place(self, symbol: str, span: Span) -> None:
+        prices = self.prices[symbol]
         self.liquidity[symbol] = Liquidity(prices)
         for day in prices.paused:
             self.paused.setdefault(day, set()).add(symbol)
-        self.rows[:, column][present] = rows
-        for table, values in (
-            (self.open, bars.open),
-            (self.low, np.minimum(bars.low, np.minimum(bars.open, bars.close))),
-            (self.close, bars.close),
-        ):
-            table[:, column][present] = values[rows]
-        session_growth = growth[rows]
-        for gap in np.flatnonzero(np.diff(rows) > 1) + 1:
-            session_growth[gap] = growth[rows[gap - 1] + 1 : rows[gap] + 1].prod()
-        self.growth[:, column][present] = session_growth
-        if rows[-1] - rows[0] >= len(rows):
+        if not isinstance(span.rows, slice):
             self.off_calendar.append(symbol)
-        for row, ex in prices.ex_dates.items():
-            if rows[0] <= row <= rows[-1]:
-                index = int(present[rows.searchsorted(row)])
+        if events := {r: ex for r, ex in prices.ex_dates.items() if span.first <= r <= span.last}:
+            rows = np.maximum.accumulate(self.rows[:, self.column[symbol]])
+            for index, ex in zip(
+                rows.searchsorted(list(events)).tolist(), events.values(), strict=True
+            ):
                 same_open = self._ex_dates.setdefault(index, {})
                 same_open[symbol] = same_open[symbol].then(ex) if symbol in same_open else ex
 
     def session(self, day: date) -> Session:
-        index = self.index[day]
-        opens, lows, closes = self.open[index], self.low[index], self.close[index]
-        ex_dates = self._ex_dates.get(index, {})
-        if shut := self.holidays.get(day):
-            closes = closes.copy()
-            closes[[self.column[symbol] for symbol in shut]] = list(shut.values())
-        return Session(day, self.symbols, self.column, closes > 0, opens, lows, closes, ex_dates)
+        """It is made once, since each book asks for it."""
+        if (session := self._sessions.get(day)) is None:
+            index = self.index[day]
+            opens, lows, closes = self.open[index], self.low[index], self.close[index]
+            if shut := self.holidays.get(day):
+                closes = closes.copy()
+                closes[[self.column[symbol] for symbol in shut]] = list(shut.values())
+            session = self._sessions[day] = Session(
+                day, self.symbols, self.column, closes > 0, opens, lows, closes,
+                self._ex_dates.get(index, {}),
+            )  # fmt: skip
+        return session
 
     def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:
         """Return the sessions from the first on which any of the symbols has a bar to the last.
@@ -117,7 +185,7 @@ class Snapshot:
                     ends.append(bisect_left(self.days, day))
                     chosen += [new for new, _ in ex.new_shares if new not in chosen]
         columns = [self.column[symbol] for symbol in chosen if symbol in self.column]
-        priced = [*np.flatnonzero((self.rows[:, columns] >= 0).any(axis=1)).tolist(), *ends]
+        priced = [*np.flatnonzero((self.rows >= 0)[:, columns].any(axis=1)).tolist(), *ends]
         return list(self.days[min(priced) : max(priced) + 1]) if priced else []
 
     def former_names(self, day: date) -> dict[str, str]:

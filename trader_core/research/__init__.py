@@ -7,5 +7,6 @@ results.equity().plot()
 from trader_core.deciders.llm.estimates import Estimate, Estimates
 from trader_core.research.project import Project
 from trader_core.research.results import Results, open_journal
+from trader_core.research.sweeps import Sweep
 
-__all__ = ["Estimate", "Estimates", "Project", "Results", "open_journal"]
+__all__ = ["Estimate", "Estimates", "Project", "Results", "Sweep", "open_journal"]

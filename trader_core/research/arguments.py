@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ Day = date | str
 """A date, a datetime or pandas Timestamp, or text such as "2025-03-14"."""
 Names = str | Iterable[str]
 """One name, or several."""
+_MOST_VALUES = 100_000
 
 
 def day_of(value: Day) -> date:
@@ -62,6 +64,29 @@ def count_of(what: str, value: object) -> int:
 
 def path_of(value: str | PathLike[str]) -> Path:
     return Path(value).expanduser()
+
+
+def page_of(value: str | PathLike[str]) -> Path:
+    """Return the path of a page to write, which must not take the place of any other file."""
+    page = path_of(value)
+    if page.is_dir() or (page.exists() and page.suffix.lower() not in (".html", ".htm")):
+        raise InputError(f"{page} exists and is not a page. Name a file that ends in .html.")
+    if not page.parent.is_dir():
+        raise InputError(f"There is no folder {page.parent} to write {page.name} in.")
+    return page
+
+
+def grid_of(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return each key's values as a list."""
+    if not isinstance(grid, Mapping):
+        raise InputError('The grid should be a dict, such as {"period": [10, 14, 20]}.')
+    return {str(key): plain_settings(_values(values)) for key, values in grid.items()}
+
+
+def _values(given: Any) -> list[Any]:
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        return [given]
+    return list(islice(given, _MOST_VALUES))
 
 
 def plain_settings(value: Any) -> Any:

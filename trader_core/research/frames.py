@@ -1,15 +1,17 @@
 """Makes DataFrames. pandas is imported only here and only on use, since that is slow."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from datetime import date
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from trader_core.api.bars import Series
+from trader_core.config.grid import Values, shown
 from trader_core.report.records import ColumnType, Row
 from trader_core.report.tables import MEASURES, SKILL_COLUMNS, baselines, cautions, skill_columns
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Index
 
 _DTYPES: Mapping[ColumnType, str] = {
     "text": "str",
@@ -36,6 +38,31 @@ def by_book(marks: "DataFrame", column: str, first: date | None, last: date | No
     table = marks.pivot(index="date", columns="book", values=column)
     table = table[(table.index >= str(first or date.min)) & (table.index <= str(last or date.max))]
     return table.reindex(columns=marks["book"].unique())
+
+
+def of_settings(settings: Sequence[Mapping[str, Any]]) -> "DataFrame":
+    columns: dict[str, ColumnType] = {key: "number" for key in settings[0] if key != "values"}
+    frame = of_rows(columns, (tuple(map(one.get, columns)) for one in settings))
+    return frame.set_axis(_index_of([one["values"] for one in settings]))
+
+
+def by_setting(days: Sequence[date], values: Sequence[Values], table: Series) -> "DataFrame":
+    import pandas as pd
+
+    index = pd.DatetimeIndex(list(days), name="date").as_unit("us")
+    return pd.DataFrame(table.T, index, _index_of(values), copy=True)
+
+
+def _index_of(settings: Sequence[Values]) -> "Index[Any]":
+    """A list or a table cannot be a label, so it becomes text."""
+    import pandas as pd
+
+    levels = [
+        [one[key] if isinstance(one[key], Hashable) else shown(one[key]) for one in settings]
+        for key in settings[0]
+    ]
+    index = pd.MultiIndex.from_arrays(levels, names=list(settings[0]))
+    return index if len(levels) > 1 else index.get_level_values(0)
 
 
 def comparison(report: Mapping[str, Any]) -> "DataFrame":

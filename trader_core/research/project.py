@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.skill import tests_among
-from trader_core.api.cycle import Cycle
+from trader_core.api.cycle import Cycle, Problem
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
 from trader_core.common.clock import Clock, utc_now
 from trader_core.common.progress import Progress, silently
 from trader_core.config.build import Builder
 from trader_core.config.file import ConfigFile
+from trader_core.config.grid import settings_of
 from trader_core.config.registry import class_source
 from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.llm.estimates import Confirm, Estimates
@@ -29,6 +30,7 @@ from trader_core.research.arguments import (
     Names,
     day_of,
     dollars_of,
+    grid_of,
     listed,
     names_of,
     path_of,
@@ -37,6 +39,7 @@ from trader_core.research.arguments import (
 )
 from trader_core.research.publishing import rewrite_page
 from trader_core.research.results import Results, open_journal, results_of
+from trader_core.research.sweeps import Sweep, sweep_of
 
 AnyPath = str | PathLike[str]
 
@@ -119,10 +122,31 @@ class Project:
         )
         setup = self._builder().for_backtest(names_of("books", books) or None)
         results = results_of(backtest(setup, asked, None if journal is None else path_of(journal)))
-        if warn and (faults := [problem for problem in results.problems if problem.fault]):
-            more = f" `problems` has {len(faults) - 1:,} more." * (len(faults) > 1)
-            warnings.warn(f"The backtest had faults. {faults[0]}{more}", stacklevel=2)
+        if warn:
+            _warn_of_faults("backtest", results.problems)
         return results
+
+    def sweep(
+        self,
+        first: Day,
+        last: Day,
+        *,
+        grid: Mapping[str, Any],
+        book: str | None = None,
+        warn: bool = True,
+        progress: Progress = silently,
+    ) -> Sweep:
+        """Backtest a rule or portfolio book with every combination of the values in `grid`.
+
+        A key is any of the book's table, as in `{"period": [7, 14], "limits.stop_loss_pct": [5]}`.
+        `book` may be left out if only one follows a rule. Nothing is saved.
+        """
+        span_of(first, last)
+        settings = settings_of(self._builder(), book, grid_of(grid))
+        swept = sweep_of(settings, day_of(first), day_of(last), progress)
+        if warn:
+            _warn_of_faults("sweep", swept.problems)
+        return swept
 
     def run(
         self,
@@ -171,6 +195,12 @@ class Project:
 
     def _builder(self) -> Builder:
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
+
+
+def _warn_of_faults(what: str, problems: Sequence[Problem]) -> None:
+    if faults := [problem for problem in problems if problem.fault]:
+        more = f" `problems` has {len(faults) - 1:,} more." * (len(faults) > 1)
+        warnings.warn(f"The {what} had faults. {faults[0]}{more}", stacklevel=3)
 
 
 def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:

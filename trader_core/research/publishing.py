@@ -36,10 +36,13 @@ def report_of(
     if page:
         from trader_core.report.page import render_page
 
-        text = render_page(comparison, skills, report, now)
-        with replacing(page) as draft:
-            draft.write_text(text, encoding="utf-8")
+        write_page(page, render_page(comparison, skills, report, now))
     return report
+
+
+def write_page(page: Path, text: str) -> None:
+    with replacing(page) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def rewrite_page(path: Path, page: Path | None, error: Exception | None = None) -> list[Problem]:

@@ -28,6 +28,7 @@ from trader_core.research.arguments import (
     Names,
     count_of,
     names_of,
+    page_of,
     path_of,
     span_of,
     symbols_of,
@@ -134,9 +135,7 @@ class Results:
         Without `detail` it leaves out where the books differ, and without `skill` their skill.
         Those are the slow parts.
         """
-        wanted, page = _filter(Window, window), None if html is None else path_of(html)
-        if page and page.exists() and page.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"{page} exists and is not a page. Name a file that ends in .html.")
+        wanted, page = _filter(Window, window), None if html is None else page_of(html)
         scope = Scope(wanted.books, against, wanted.first, wanted.last, pool)
         with self._read() as journal:
             return report_of(journal, scope, page, detail=detail, skill=skill)

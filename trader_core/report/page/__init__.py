@@ -1,10 +1,10 @@
-"""The report as one page that works offline."""
+"""A report as one page that works offline."""
 
 import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from importlib.metadata import distribution
 from importlib.resources import files
@@ -16,7 +16,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.skill import Skills
 from trader_core.api import fmt
-from trader_core.report import differences, live, tables
+from trader_core.api.cycle import Problem
+from trader_core.report import differences, live, sweep, tables
 from trader_core.report.page.series import bands, curves
 from trader_core.report.page.stories import Stories
 
@@ -35,10 +36,6 @@ _COSTS = (
 def render_page(
     comparison: Comparison, skills: Skills | None, report: Mapping[str, Any], now: datetime
 ) -> str:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters |= {"printable": fmt.printable, "amount": live.amount}
     context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report), "now": now}
     scripts = []
     if comparison.books:
@@ -48,8 +45,28 @@ def render_page(
         library = Path(str(plotly)).read_text(encoding="utf-8").replace("</script", r"<\/script")
         scripts = [library, _own_file("page.js")]
     hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
-    context |= {"scripts": scripts, "hashes": hashes, "style": _own_file("page.css")}
-    return environment.get_template("page.html").render(context)
+    return _render("page.html", **context, scripts=scripts, hashes=hashes)
+
+
+def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
+    maps = list(sweep.heat_maps(report))
+    leads = (lead for one in maps for row in one.rows.values() for lead in row if lead)
+    return _render(
+        "sweep.html",
+        report=report,
+        problems=list(map(str, problems)),
+        maps=maps,
+        largest=max(map(abs, leads), default=None),
+        tables=[sweep.settings_table(report), sweep.years_table(report)],
+    )
+
+
+def _render(template: str, **context: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters.update(printable=fmt.printable, amount=live.amount, percent=fmt.percent)
+    return environment.get_template(template).render(context, style=_own_file("page.css"))
 
 
 def _parts(

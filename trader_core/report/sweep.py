@@ -1,0 +1,210 @@
+"""A sweep's report, which the terminal, the JSON and the page show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from itertools import combinations
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trader_core.analysis import metrics, tuning
+from trader_core.api import fmt
+from trader_core.api.bars import Series
+from trader_core.config.grid import Values, label, shown
+from trader_core.report.comparison import MADE_UP, SURVIVORS
+from trader_core.report.table import Table
+from trader_core.report.tables import MEASURES, holding_label
+
+Report = Mapping[str, Any]
+
+SWEEP_MEASURES = {
+    **{key: MEASURES[key] for key in ("total_return", "sharpe", "max_drawdown", "exposure")},
+    "lead": ("Lead a year", fmt.percent),
+    "information_ratio": ("Lead per risk", fmt.number),
+}
+_MOST_KEYS_MAPPED = 5
+_LEAD = (
+    "A setting's lead is over holding the same symbols, with as much invested as it had on "
+    "average. The best has the largest lead per risk."
+)
+
+
+class Trial(NamedTuple):
+    """What the settings and the baseline did, on the same days."""
+
+    book: str
+    days: Sequence[date]
+    values: Sequence[Values]
+    equity: Series
+    cash: Series
+    holding: Series
+    """The daily returns of holding the symbols."""
+    symbols: int
+    made_up: bool
+
+
+def sweep_report(trial: Trial) -> dict[str, Any]:
+    returns = trial.equity[:, 1:] / trial.equity[:, :-1] - 1
+    exposures = np.array(list(map(metrics.exposure, trial.cash, trial.equity)), dtype=float)
+    excess = tuning.excess_returns(returns, exposures, trial.holding)
+    settings = [
+        {
+            "values": values,
+            **metrics.of_returns(own),
+            "exposure": exposure,
+            "lead": float(lead.mean()) * metrics.TRADING_DAYS,
+            "information_ratio": metrics.sharpe(lead),
+        }
+        for values, own, exposure, lead in zip(
+            trial.values, returns, exposures.tolist(), excess, strict=True
+        )
+    ]
+    best = tuning.best_of([metrics.sharpe(lead) for lead in excess])
+    p_value = tuning.p_value(excess)
+    is_more_than_luck = p_value is not None and p_value < tuning.LEVEL and excess[best].mean() > 0
+    report = {
+        "book": trial.book,
+        "from": str(trial.days[0]),
+        "to": str(trial.days[-1]),
+        "days": len(trial.holding),
+        "p_value": p_value,
+        "best": None if best is None else settings[best],
+        "winner": trial.values[best] if best is not None and is_more_than_luck else None,
+        "baseline": {"symbols": trial.symbols, **metrics.of_returns(trial.holding)},
+        "walk_forward": _walk_forward(trial, returns),
+        "settings": settings,
+        "made_up": trial.made_up,
+        "notes": [MADE_UP if trial.made_up else SURVIVORS],
+    }
+    return {"answers": [_on_luck(report), _on_choosing(report)], **report}
+
+
+def _walk_forward(trial: Trial, returns: Series) -> dict[str, Any] | None:
+    if not (choices := tuning.walk_forward(trial.days[1:], returns)):
+        return None
+    start, invested = choices[0].days.start, (1 - trial.cash / trial.equity)[:, 1:]
+    own = np.concatenate([returns[choice] for choice in choices])
+    exposure = float(np.concatenate([invested[choice] for choice in choices]).mean())
+    return {
+        "from": str(trial.days[start]),
+        **metrics.of_returns(own),
+        "exposure": exposure,
+        "baseline_return": metrics.total_return(trial.holding[start:]),
+        "scaled_baseline_return": metrics.total_return(exposure * trial.holding[start:]),
+        "hindsight_return": float(np.prod(1 + returns[:, start:], axis=1).max() - 1),
+        "years": [
+            {
+                "year": trial.days[choice.days.start + 1].year,
+                "values": trial.values[choice.setting],
+                "total_return": metrics.total_return(returns[choice]),
+                "baseline_return": metrics.total_return(trial.holding[choice.days]),
+            }
+            for choice in choices
+        ],
+    }
+
+
+def _on_luck(report: Report) -> str:
+    best, count, p_value = report["best"], len(report["settings"]), report["p_value"]
+    if report["days"] < tuning.FEWEST_DAYS:
+        days = f"{report['days']} day{'s' * (report['days'] != 1)}"
+        return f"Nothing can be told from luck in {days}. That takes {tuning.FEWEST_DAYS} or more."
+    if p_value is None or best is None:
+        return "No setting has traded, so there is nothing to judge."
+    symbols = report["baseline"]["symbols"]
+    holding = f"holding the same {symbols:,} symbols" if symbols > 1 else "holding the symbol"
+    which = f"{f'The best of {count:,}' if count > 1 else 'The only one'}, {label(best['values'])},"
+    lead = fmt.percent(abs(best["lead"]), signed=False)
+    chance = f"p = {p_value:.3f}" if p_value else "p < 0.001"
+    if report["winner"]:
+        return (
+            f"There is a winner. {which} beats {holding} by {lead} a year, which is more than luck "
+            f"({chance}). Expect less than that in future, since it was picked for doing well."
+        )
+    verdict = f"No setting beats {holding} by more than luck ({chance})."
+    if best["lead"] <= 0:
+        return f"{verdict} {which} is behind by {lead} a year."
+    return f"{verdict} {which} is ahead by {lead} a year, as luck alone could leave it."
+
+
+def _on_choosing(report: Report) -> str:
+    if not (walk := report["walk_forward"]):
+        return (
+            "Choosing year by year cannot be tried. That takes trades in three calendar years to "
+            "choose by, and a fourth."
+        )
+    own, whole, scaled, hindsight = (
+        fmt.percent(walk[f"{key}_return"])
+        for key in ("total", "baseline", "scaled_baseline", "hindsight")
+    )
+    return (
+        f"Choosing each year by the best Sharpe ratio so far would have made {own} since "
+        f"{walk['from']}, with {walk['exposure']:.0%} invested. Holding made {whole}, or {scaled} "
+        f"with as much invested. Hindsight picks a setting that made {hindsight}."
+    )
+
+
+def settings_table(report: Report, most: int | None = None) -> Table:
+    """The best come first, and the baseline last."""
+    settings, baseline = report["settings"], report["baseline"]
+    ranked = sorted(
+        settings, key=lambda one: np.inf if (r := one["information_ratio"]) is None else -r
+    )[:most]
+    rows = [
+        [
+            ", ".join(map(shown, one["values"].values())),
+            *(show(one[key]) for key, (_, show) in SWEEP_MEASURES.items()),
+        ]
+        for one in ranked
+    ]
+    held = [show(baseline[k]) if k in baseline else "" for k, (_, show) in SWEEP_MEASURES.items()]
+    rows.append([holding_label(baseline["symbols"]), *held])
+    more = len(settings) - len(ranked)
+    return Table(
+        f"Settings of {report['book']}, {report['from']} to {report['to']}",
+        [", ".join(settings[0]["values"]), *(title for title, _ in SWEEP_MEASURES.values())],
+        rows,
+        caption=_LEAD + f" `--detail` has {more:,} more." * bool(more),
+    )
+
+
+def years_table(report: Report) -> Table:
+    rows = [
+        [
+            str(year["year"]),
+            label(year["values"]),
+            *(fmt.percent(year[key]) for key in ("total_return", "baseline_return")),
+        ]
+        for year in (report["walk_forward"] or {}).get("years", ())
+    ]
+    caption = "Each year has that setting's own return. Changing over is taken to cost nothing."
+    return Table("Choosing year by year", ["Year", "Chosen", "Return", "Holding"], rows, 2, caption)
+
+
+class HeatMap(NamedTuple):
+    down: str | None
+    across: str
+    columns: Sequence[str]
+    rows: Mapping[str, Sequence[float | None]]
+    """The mean lead of the settings with those two values; None if there is no such setting."""
+
+
+def heat_maps(report: Report) -> Iterator[HeatMap]:
+    """Yield one for each pair among the keys with the most values."""
+    settings = [({k: shown(v) for k, v in s["values"].items()}, s) for s in report["settings"]]
+    axes = {
+        key: list(dict.fromkeys(shown_values[key] for shown_values, _ in settings))
+        for key in settings[0][0]
+    }
+    longest = sorted(axes, key=lambda key: -len(axes[key]))[:_MOST_KEYS_MAPPED]
+    keys = [key for key in axes if key in longest and len(axes[key]) > 1] or longest[:1]
+    for down, across in list(combinations(keys, 2)) or [(None, keys[0])]:
+        leads: dict[tuple[str, str], list[float]] = {}
+        for values, one in settings:
+            leads.setdefault((values[down] if down else "", values[across]), []).append(one["lead"])
+        rows = {
+            row: [fmean(leads[row, c]) if (row, c) in leads else None for c in axes[across]]
+            for row in (axes[down] if down else [""])
+        }
+        yield HeatMap(down, across, axes[across], rows)
