@@ -1,15 +1,20 @@
 """Indicators over whole arrays. Row `i` uses rows up to `i`; what is not yet measured is NaN."""
 
-from types import ModuleType
+import math
+from collections.abc import Callable
+from functools import cache
+from inspect import unwrap
 from typing import NamedTuple
 
 import numpy as np
 
 from trader_core.api.bars import Bars, Series
 
-__all__ = ["Band", "atr", "bollinger", "donchian", "ema", "lag", "rsi", "sma"]
+__all__ = ["Band", "atr", "bollinger", "donchian", "ema", "highest", "lag", "lowest", "rsi", "sma"]
 
 _FLAT = 1e-9  # Prices that differ by less than this share of themselves have not moved.
+_NEARLY_FLAT = 1e-6
+_FLOAT = np.dtype(np.float64)
 
 
 class Band(NamedTuple):
@@ -27,7 +32,9 @@ def lag(values: Series, days: int = 1) -> Series:
     """Return each row's value of `days` rows earlier."""
     if days < 0:
         raise ValueError("a negative lag would look into the future")
-    return np.append(np.full(days, np.nan), values)[: len(values)]
+    lagged = np.empty(count := len(values))
+    lagged[:days], lagged[days:] = np.nan, values[: max(count - days, 0)]
+    return lagged
 
 
 def sma(values: Series, period: int) -> Series:
@@ -39,11 +46,22 @@ def ema(values: Series, period: int) -> Series:
     return _call("EMA", period, values)
 
 
+def highest(values: Series, period: int) -> Series:
+    """Return the highest of the last `period` values, the row's own included."""
+    return _call("MAX", period, values)
+
+
+def lowest(values: Series, period: int) -> Series:
+    return _call("MIN", period, values)
+
+
 def rsi(close: Series, period: int = 14) -> Series:
     """Return Wilder's RSI, from 0 to 100. A price that has never moved has none."""
     values = _call("RSI", period, close)
-    moved = np.flatnonzero(np.abs(np.diff(close)) > _FLAT * np.abs(close[1:]))
-    values[: moved[0] + 1 if len(moved) else None] = np.nan
+    close = np.asarray(close)
+    if len(close) < 2 or not abs(close.item(1) - close.item(0)) > _FLAT * abs(close.item(1)):
+        moved = np.flatnonzero(np.abs(np.diff(close)) > _FLAT * np.abs(close[1:]))
+        values[: moved[0] + 1 if len(moved) else None] = np.nan
     return values
 
 
@@ -57,32 +75,48 @@ def bollinger(close: Series, period: int = 20, width: float = 2) -> Band:
 
     Flat prices give no width.
     """
+    close = np.asarray(close, _FLOAT)
     middle, spread = sma(close, period), width * _call("STDDEV", period, close)
-    flat = _call("MAX", period, close) - _call("MIN", period, close) <= _FLAT * np.abs(close)
-    middle[flat], spread[flat] = close[flat], 0
+    # Only a deviation that is zero but for rounding can be that of flat prices.
+    if (
+        np.count_nonzero(spread > abs(width) * _NEARLY_FLAT * _size(close))
+        < len(close) - period + 1
+    ):
+        flat = highest(close, period) - lowest(close, period) <= _FLAT * np.abs(close)
+        middle[flat], spread[flat] = close[flat], 0
     return Band(middle - spread, middle, middle + spread)
 
 
 def donchian(bars: Bars, period: int = 20) -> Band:
     """Return the lowest low and highest high of `period` days, the day itself included."""
-    lower, upper = _call("MIN", period, bars.low), _call("MAX", period, bars.high)
+    lower, upper = lowest(bars.low, period), highest(bars.high, period)
     return Band(lower, (lower + upper) / 2, upper)
 
 
-def _call(name: str, period: int, *inputs: Series) -> Series:
-    known = np.isfinite(inputs[0])
-    if not known.any():
-        return np.full(len(known), np.nan)
-    if not known[known.argmax() :].all():
-        raise ValueError("an indicator's input may start with NaN, but not have gaps after that")
+def _size(values: Series) -> float:
+    """Return no less than the largest, and no finite number unless all are finite."""
+    return math.sqrt(values.dot(values))
+
+
+def _call(name: str, period: int, values: Series, *others: Series) -> Series:
+    values = np.asarray(values, _FLOAT)
+    if not (len(values) and math.isfinite(_size(values))):
+        known = np.isfinite(values)
+        if not known.any():
+            return np.full(len(known), np.nan)
+        if not known[known.argmax() :].all():
+            raise ValueError(
+                "an indicator's input may start with NaN, but not have gaps after that"
+            )
     if period == 1 and name in {"SMA", "EMA", "MIN", "MAX"}:
-        return np.array(inputs[0], dtype=np.float64)
-    function = getattr(_talib(), name)
-    values: Series = function(*(np.asarray(i, dtype=np.float64) for i in inputs), timeperiod=period)
-    return values
+        return values.copy()
+    return _from_talib(name)(values, *others, period)
 
 
-def _talib() -> ModuleType:
+@cache
+def _from_talib(name: str) -> Callable[..., Series]:
+    """Its wrapper only looks for pandas' series, and takes longer than the function."""
     import talib
 
-    return talib
+    function: Callable[..., Series] = unwrap(getattr(talib, name))
+    return function

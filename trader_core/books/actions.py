@@ -6,7 +6,6 @@ corrected or withdrawn takes the same path as one that is on time.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
@@ -29,6 +28,7 @@ ACTION = "action:"
 PLAIN = ("split", "dividend", "in_kind")
 """The kinds of event that leave the company as it is."""
 _LOWEST_PRICE = 1e-4
+_NO_ACTION = ExDate()
 
 
 class Eve(NamedTuple):
@@ -80,7 +80,7 @@ def outstanding(
         return _due(day, symbol, ex, held, rate)
     was = booked_terms(booked)
     if math.isclose(ex.dividend, was.dividend, rel_tol=0.01):  # Sources round differently.
-        ex = replace(ex, dividend=was.dividend)
+        ex = ex._replace(dividend=was.dividend)
     due = {(event.kind, event.symbol): event for event in _due(day, symbol, ex, held, rate)}
     changes = []
     for key in dict.fromkeys([*due, *((event.kind, event.symbol) for event in booked)]):
@@ -138,11 +138,13 @@ def cross(
     cause = cause or ACTION + symbol
     owed = outstanding(day, symbol, ex, eve.shares, booked, rate)
     events = [event._replace(cause=cause) for event in owed]
+    if not booked and len(events) == 1 and ex.dividend and ex == ExDate(1, ex.dividend):
+        return _after_a_dividend(position, events[0], eve)
     was, now = booked_terms(booked), booked_terms([*booked, *events])
     split = ExDate(now.split / was.split)
     if was.restructures:
-        was = replace(was, spun_off=ex.spun_off)
-    factor = replace(now, spun_off=ex.spun_off).scale(eve.close) / was.scale(eve.close)
+        was = was._replace(spun_off=ex.spun_off)
+    factor = now._replace(spun_off=ex.spun_off).scale(eve.close) / was.scale(eve.close)
     whole = eve.close * now.scale(eve.close)  # A share with all that it brings.
 
     cost_factor = _kept(now, eve.close) / _kept(was, eve.close)
@@ -184,6 +186,17 @@ def cross(
             net_cash=crossed.net_cash - sum(heir.net_cash for heir in heirs.values()),
         )
     return Crossing(events, crossed, heirs, split, factor)
+
+
+def _after_a_dividend(position: Position, dividend: Event, eve: Eve) -> Crossing:
+    """Nearly every action is an ordinary dividend, for which the rest of `cross` does nothing."""
+    factor = ExDate(1, float(dividend.price or 0)).scale(eve.close)
+    quantity, cost, stop, opened, decision, net_cash, price, priced_on = position
+    crossed = Position(
+        tidy(quantity), cost, scale_price(stop, factor), opened, decision, net_cash + dividend.cash,
+        price if eve.priced_since else price * factor, priced_on,
+    )  # fmt: skip
+    return Crossing([dividend], crossed, {}, _NO_ACTION, factor)
 
 
 def _kept(terms: ExDate, close: float) -> float:

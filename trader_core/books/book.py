@@ -119,6 +119,9 @@ class Position(NamedTuple):
             net_cash=self.net_cash + more.net_cash,
         )
 
+    def priced(self, price: float, day: date) -> "Position":
+        return Position(*self[:-2], price, day)
+
     def view(self) -> Holding:
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
 
@@ -129,12 +132,14 @@ def week_of(day: date) -> int:
 
 
 def split_shares(quantity: Decimal, ex: ExDate) -> Decimal:
-    return tidy(round(quantity * ex.ratio.numerator / ex.ratio.denominator, 9))
+    if ex.split != 1:
+        quantity = quantity * ex.ratio.numerator / ex.ratio.denominator
+    return tidy(round(quantity, 9))
 
 
 def tidy(shares: Decimal) -> Decimal:
     """Drop the zeros after the point."""
-    return Decimal(int(shares)) if shares == int(shares) else shares.normalize()
+    return Decimal(whole) if shares == (whole := int(shares)) else shares.normalize()
 
 
 def scale_price(price: Decimal | None, factor: float) -> Decimal | None:
@@ -181,7 +186,7 @@ class Book:
     @property
     def committed(self) -> Decimal:
         """What the pending buys would cost at their decisions' closes."""
-        return sum(map(self.worth_of, self.buys, self.buys.values()), ZERO)
+        return sum(map(self.worth_of, self.buys, self.buys.values()), ZERO) if self.buys else ZERO
 
     def worth_of(self, symbol: str, order: Order) -> Decimal:
         return order.quantity * self.rates.price(to_price(order.close), symbol, order.day)
@@ -223,10 +228,8 @@ class Book:
         rate, decision = self.rates.of(symbol, day), order.decision or None
         paid = -(converted(quantity * price, rate) + fee)
         self.cash += paid
-        self.add(
-            symbol,
-            Position(quantity, price, order.stop, day, decision, paid, float(price), order.day),
-        )
+        new = Position(quantity, price, order.stop, day, decision, paid, float(price), order.day)
+        self.add(symbol, new)
         self.events.append(
             Event(
                 day, "buy", symbol, quantity, paid, price, fee, market_price, None, decision,

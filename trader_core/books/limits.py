@@ -18,14 +18,14 @@ class Gate(NamedTuple):
     universe: Collection[str]
     closed: str | None = None
     """Why no entry at all is allowed, such as a halt."""
-    spendable: Decimal | None = None
-    """The cash that a broker really has for this book, where that may be less than its own."""
-    unpaid: Decimal = Decimal(0)
-    """Dividends that count in the book's result, but that its broker has not paid."""
     paused: Collection[str] = ()
     """Symbols whose price has just jumped, perhaps by a split that is not listed yet."""
     by_weight: bool = False
     """The book is a portfolio strategy's, which can add to what it holds."""
+    spendable: Decimal | None = None
+    """The cash that a broker really has for this book, where that may be less than its own."""
+    unpaid: Decimal = Decimal(0)
+    """Dividends that count in the book's result, but that its broker has not paid."""
 
     def days_since(self, then: date | None) -> int | None:
         number = self.session_number.get(then) if then else None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
@@ -22,11 +21,10 @@ _TICK = Decimal("0.0001")
 
 def to_price(value: float) -> Decimal:
     """Round to four decimals, or to six digits under 1, so that no price becomes zero."""
-    return round(value * 10_000) * _TICK if value >= 1 else Decimal(f"{value:.6g}")
+    return _TICK * round(value * 10_000) if value >= 1 else Decimal(f"{value:.6g}")
 
 
-@dataclass(frozen=True, slots=True)
-class ExDate:
+class ExDate(NamedTuple):
     """All that happens to a company's shares at one open. Amounts are per share after the split."""
 
     split: float = 1.0
@@ -96,7 +94,8 @@ class Session(NamedTuple):
     day: date
     symbols: Sequence[str]
     column: Mapping[str, int]
-    priced: NDArray[np.bool_]
+    unpriced: NDArray[np.bool_] | None
+    """None if every symbol has a close."""
     open: Series
     low: Series
     close: Series

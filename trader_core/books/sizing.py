@@ -50,8 +50,8 @@ def place_orders(
 
     Those that give a weight are left for `place_weights`.
     """
-    if book.week != week_of(gate.day):
-        book.week, book.week_trades = week_of(gate.day), 0
+    if book.week != (week := week_of(gate.day)):
+        book.week, book.week_trades = week, 0
     if not proposals:
         return
     buys = []
@@ -79,7 +79,7 @@ def place_orders(
             if change.change == "raised" and change.to:
                 raise_stop(book, proposal, change.to)
     if buys:
-        _buy(book, gate, sorted(buys, key=rank), review)
+        _buy(book, gate, sorted(buys, key=rank) if len(buys) > 1 else buys, review)
 
 
 def can_trade(book: Book, gate: Gate, proposal: Proposal) -> bool:
@@ -91,12 +91,24 @@ def can_trade(book: Book, gate: Gate, proposal: Proposal) -> bool:
     return (decision.action == wanted or is_an_add) and not is_timid
 
 
-def budget_of(book: Book, gate: Gate, committed: Decimal) -> Decimal:
+def budget_of(book: Book, gate: Gate) -> Decimal:
     """Return the most that a buy may spend, given what the pending ones will."""
-    assert book.mark
-    usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
-    free = (book.cash if gate.spendable is None else gate.spendable) - committed
-    return min(usual, free / CASH_CUSHION)
+    return _Purse(book, gate).budget
+
+
+class _Purse:
+    __slots__ = ("_free", "_usual", "budget")
+
+    def __init__(self, book: Book, gate: Gate) -> None:
+        assert book.mark
+        self._usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
+        self._free = book.cash if gate.spendable is None else gate.spendable
+        self.commit(book.committed)
+
+    def commit(self, amount: Decimal) -> None:
+        self._free -= amount
+        is_ample = self._free > self._usual + self._usual
+        self.budget = self._usual if is_ample else min(self._usual, self._free / CASH_CUSHION)
 
 
 def raise_stop(book: Book, proposal: Proposal, price: float) -> str | None:
@@ -161,14 +173,14 @@ def sell(book: Book, gate: Gate, proposal: Proposal, quantity: Decimal) -> None:
 
 
 def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | None) -> None:
-    committed, any_won = book.committed, False
-    budget = budget_at_first = budget_of(book, gate, committed)
+    purse, any_won = _Purse(book, gate), False
+    budget = budget_at_first = purse.budget
     for proposal in ranked:
         decision, blocked_by = proposal.decision, buy_blocked_by(gate, book, proposal.symbol)
         if not blocked_by:
             close = book.rates.price(to_price(proposal.close), proposal.symbol, gate.day)
             quantity = _shares(budget, close, decision)
-            if quantity <= 0:
+            if quantity <= ZERO:
                 ever_enough = _shares(budget_at_first, close, decision) > 0
                 blocked_by = "cash" if ever_enough else "under_one_share"
             elif review:
@@ -182,8 +194,8 @@ def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | No
         stop = stop_of(decision, proposal.close, gate.limits.stop_loss_pct)
         book.buys[proposal.symbol] = Order(proposal.id, gate.day, quantity, proposal.close, stop)
         book.week_trades += 1
-        committed, any_won = committed + quantity * close, True
-        budget = budget_of(book, gate, committed)
+        purse.commit(quantity * close)
+        budget, any_won = purse.budget, True
         proposal.outcome, proposal.quantity, proposal.stop = "pending", quantity, stop
 
 

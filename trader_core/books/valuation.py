@@ -1,7 +1,8 @@
 """Values all of a book's positions at once, and finds those whose stop was touched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import date
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from trader_core.books.book import Book, Mark
 from trader_core.books.session import Session
 
-_NOT_HELD = date.max.toordinal()
+_NONE: Set[int] = frozenset()
 
 
 class Valuation:
@@ -21,41 +22,57 @@ class Valuation:
 
     def __init__(self, book: Book, column: Mapping[str, int]) -> None:
         self._book, self._column = book, column
-        self._shares, self._stops, self._prices = np.zeros((3, len(column)))
-        self._priced_on = np.full(len(column), _NOT_HELD)
+        self._shares, self._stops, self._prices, self._zeros = np.zeros((4, len(column)))
+        self._priced_on = np.zeros(len(column), dtype=np.int64)
         self._held = np.zeros(len(column), dtype=bool)
+        """A symbol that is not held has no shares and no stop, and its price means nothing."""
+        arrays = self._held, self._shares, self._stops, self._prices, self._priced_on
+        self._cells: list[Any] = [array.data for array in arrays]
+        self._earliest = self._latest = 0
+        """No position is priced on a day outside these."""
+        self._has_had_stops = False
         book.changed.update(book.positions)
 
     def held(self) -> NDArray[np.bool_]:
-        self._follow_changes()
+        if self._book.changed:
+            self._follow_changes()
         return self._held
 
     def reprice(self, session: Session) -> list[int]:
         """Take the session's closes, and return the columns whose stop its low touched."""
-        self._follow_changes()
-        today = session.day.toordinal()
-        new = (self._priced_on < today) & session.priced
-        np.copyto(self._prices, session.close, where=new)
-        np.copyto(self._priced_on, today, where=new)
-        stopped: list[int] = (new & (session.low <= self._stops)).nonzero()[0].tolist()
-        return stopped
+        held, today, unpriced = self.held(), session.day.toordinal(), session.unpriced
+        touched = session.low <= self._stops if self._has_had_stops else None
+        if self._latest < today and (unpriced is None or not held.dot(unpriced)):
+            np.fmax(session.close, self._zeros, self._prices)
+            self._priced_on.fill(today)
+            self._earliest = self._latest = today
+        else:
+            new = held & (self._priced_on < today) & (session.close > 0)
+            self._prices[new], self._priced_on[new] = session.close[new], today
+            self._latest, touched = (
+                max(self._latest, today),
+                None if touched is None else touched & new,
+            )
+        return [] if touched is None else touched.nonzero()[0].tolist()
 
     def mark(self, day: date) -> Mark:
-        self._follow_changes()
-        book, stale, prices = self._book, self._priced_on < day.toordinal(), self._prices
+        if self._book.changed:
+            self._follow_changes()
+        book, prices = self._book, self._prices
+        stale = set(self._stale(day)) if self._earliest < day.toordinal() else _NONE
         if book.rates.currencies:
-            prices = prices.copy()
-            for symbol in book.positions.keys() & book.rates.currencies.keys():
+            prices, foreign = prices.copy(), book.positions.keys() & book.rates.currencies.keys()
+            for symbol in foreign:
                 prices[self._column[symbol]] *= book.rates.factor(symbol, day)
-                stale[self._column[symbol]] |= book.rates.lacks(symbol, day)
-        return book.mark_at(day, float(self._shares @ prices), int(np.count_nonzero(stale)))
+            stale = stale | {self._column[s] for s in foreign if book.rates.lacks(s, day)}
+        return book.mark_at(day, float(self._shares.dot(prices)), len(stale))
 
     def unpriced(self, day: date) -> list[tuple[str, date]]:
         """Return the positions that have no price of that day, each with the date of its last."""
-        self._follow_changes()
         symbols = list(self._column)
-        stale = np.flatnonzero(self._priced_on < day.toordinal()).tolist()
-        return [(symbols[at], date.fromordinal(self._priced_on.item(at))) for at in stale]
+        return [
+            (symbols[at], date.fromordinal(self._priced_on.item(at))) for at in self._stale(day)
+        ]
 
     def store_prices(self, *symbols: str) -> None:
         """Give these positions, or all of them, their last price."""
@@ -64,19 +81,32 @@ class Valuation:
         for symbol in symbols or list(book.positions):
             at = self._column[symbol]
             price, day = self._prices.item(at), date.fromordinal(self._priced_on.item(at))
-            book.hold(symbol, book.positions[symbol]._replace(price=price, priced_on=day))
+            book.hold(symbol, book.positions[symbol].priced(price, day))
         book.changed.clear()
 
+    def _stale(self, day: date) -> list[int]:
+        stale: list[int] = np.flatnonzero(
+            self.held() & (self._priced_on < day.toordinal())
+        ).tolist()
+        return stale
+
     def _follow_changes(self) -> None:
-        book = self._book
-        while book.changed:
-            symbol = book.changed.pop()
-            at, position = self._column[symbol], book.positions.get(symbol)
+        changed, positions, column = self._book.changed, self._book.positions, self._column
+        # Python writes one number into a memoryview in half the time that numpy takes.
+        held, shares, stops, prices, days = self._cells
+        for symbol in changed:
+            at, position = column[symbol], positions.get(symbol)
             if position is None:
-                self._held[at], self._shares[at], self._priced_on[at] = False, 0, _NOT_HELD
+                held[at], shares[at], stops[at] = False, 0.0, 0.0
                 continue
             priced_on = position.priced_on.toordinal()
-            if not self._held[at] or priced_on >= self._priced_on[at]:
-                self._held[at], self._prices[at] = True, position.price
-                self._priced_on[at] = priced_on
-            self._shares[at], self._stops[at] = float(position.quantity), float(position.stop or 0)
+            if not held[at] or priced_on >= days[at]:
+                held[at], prices[at], days[at] = True, position.price, priced_on
+                if priced_on < self._earliest:
+                    self._earliest = priced_on
+                elif priced_on > self._latest:
+                    self._latest = priced_on
+            shares[at], stops[at] = float(position.quantity), float(position.stop or 0)
+            if position.stop:
+                self._has_had_stops = True
+        changed.clear()

@@ -25,16 +25,21 @@ class _Running(threading.local):
     owner: object = None
 
 
-_running = _Running()
+class _Sightings:
+    count = 0
+    """It grows with each plugin that is seen to read, so that nobody need ask until it does."""
+
+
+_running, sightings = _Running(), _Sightings()
 _seen: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
-def on_behalf_of(owner: object, work: Callable[[], T]) -> T:
+def on_behalf_of(owner: object, work: Callable[..., T], *arguments: object) -> T:
     """Hold what `work` reads against a plugin's class or, with None, against nobody."""
     _listen()
     before, _running.owner = _running.owner, owner
     try:
-        return work()
+        return work(*arguments)
     finally:
         _running.owner = before
 
@@ -50,6 +55,7 @@ def own_data_of(owner: object) -> str | None:
 def pass_on(owner: object, heir: type) -> None:
     if what := _seen.get(owner):
         _seen.setdefault(heir, what)
+        sightings.count += 1
 
 
 @cache
@@ -65,6 +71,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             _seen[owner] = "starts a program"
         elif not isinstance(arguments[0], int) and _reads_data(*arguments):
             _seen[owner] = f"opens {Path(os.fsdecode(arguments[0])).name}"
+        sightings.count += 1
 
 
 def _reads_data(name: Any, mode: object = None, flags: int = os.O_RDONLY) -> bool:

@@ -7,8 +7,10 @@ Elsewhere, and on Windows, the work gets a thread, which is left behind if it ha
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
+from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -38,6 +40,8 @@ pulse = _Pulse()
 
 
 class _Watch:
+    __slots__ = ("_calls", "_looks", "has_rung")
+
     def __init__(self) -> None:
         self._calls, self._looks, self.has_rung = pulse.calls, 0, False
 
@@ -47,14 +51,39 @@ class _Watch:
         return self._looks >= _LOOKS
 
 
+class _Alarm:
+    every = 0.0
+    kept_by: int | None = None
+    """The thread that lets it run on between calls."""
+
+    def set(self, every: float) -> None:
+        signal.setitimer(signal.ITIMER_REAL, every, every)
+        self.every = every
+
+
+_alarm = _Alarm()
 _alarmed: list[_Watch] = []
 
 
-def watched(seconds: float, work: Callable[[], T]) -> T:
+@contextmanager
+def keeping_the_alarm() -> Iterator[None]:
+    """Let it run on between calls, since setting it takes longer than most of those do."""
+    if _alarmed or _alarm.kept_by or not _has_the_alarm():
+        yield
+        return
+    _alarm.kept_by = threading.get_ident()
+    try:
+        yield
+    finally:
+        _alarm.kept_by = None
+        _alarm.set(0)
+
+
+def watched(seconds: float, work: Callable[..., T], *arguments: object) -> T:
     """Return the result of `work`, or raise `Hung` once `pulse` has stood still for that long."""
     watch, every = _Watch(), seconds / _LOOKS
-    if not _has_the_alarm():
-        future = in_background(work)
+    if _alarm.kept_by != threading.get_ident() and not _has_the_alarm():
+        future = in_background(partial(work, *arguments))
         while not wait([future], every).done:
             if watch.has_stalled():
                 raise Hung(seconds)
@@ -62,14 +91,14 @@ def watched(seconds: float, work: Callable[[], T]) -> T:
     tracer = sys.gettrace()
     try:
         _alarmed.append(watch)
-        if len(_alarmed) == 1:
-            signal.setitimer(signal.ITIMER_REAL, every, every)
+        if _alarm.every != every and len(_alarmed) == 1:
+            _alarm.set(every)
         try:
-            result = work()
+            result = work(*arguments)
         finally:
             _alarmed.pop()
-            if not _alarmed:
-                signal.setitimer(signal.ITIMER_REAL, 0)
+            if not (_alarmed or _alarm.kept_by):
+                _alarm.set(0)
     except _Interrupt:
         watch.has_rung = True
     if watch.has_rung:  # Also if the plugin has caught the interrupt, and answered after all.

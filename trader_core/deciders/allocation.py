@@ -46,7 +46,7 @@ class BookAllocation(BookPortfolio):
     @cached_property
     def symbols(self) -> Sequence[str]:
         session = self._market.snapshot.session(self.day)
-        priced, column = session.priced.tolist(), session.column
+        priced, column = (session.close > 0).tolist(), session.column
         return tuple(symbol for symbol in self._market.universe if priced[column[symbol]])
 
     def is_due(self, period: Period) -> bool:

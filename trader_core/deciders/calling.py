@@ -1,8 +1,7 @@
 """Calls a book's strategy or guard, so that a hang costs no other book."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from trader_core.api.errors import ServiceError
 from trader_core.api.feed import AsOf
@@ -12,6 +11,7 @@ from trader_core.common.watchdog import Hung, watched
 from trader_core.config.setup import BookSetup, stopped
 
 T = TypeVar("T")
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class PluginHung(ServiceError):
@@ -25,12 +25,14 @@ class Caller:
         self._plugin, self._book = plugin, book
         self._hang: str | None = None
 
-    def __call__(self, as_of: AsOf, work: Callable[[], T]) -> T:
+    def __call__(self, as_of: AsOf, work: Callable[[*_Arguments], T], *arguments: *_Arguments) -> T:
         """Only on a past day can the plugin's own reading be of the future."""
         if self._hang is None:
             owner = None if as_of.live else type(self._plugin)
             try:
-                return watched(self._book.timeout_seconds, partial(on_behalf_of, owner, work))
+                seconds = self._book.timeout_seconds
+                result: T = watched(seconds, on_behalf_of, owner, work, *arguments)
+                return result
             except Hung as error:
                 self._hang = stopped(self._plugin.stamp(), error, self._book.name)
         raise PluginHung(self._hang)

@@ -33,11 +33,11 @@ class Guards:
 
         `proposals` is None on a day on which the strategy does not decide, or has failed.
         """
-        self._failed_today, market = None, day.market
+        self._failed_today, market, day = None, day.market, day._replace(foresee=None)
         kept, own = [], []
         unmentioned = day.book.positions.keys() - day.settled - {p.symbol for p in proposals or ()}
         holds = [
-            Proposal(market.day, symbol, NO_SIGNAL, market.snapshot.bar(symbol, market.day)[0])
+            Proposal(market.day, symbol, NO_SIGNAL, market.close(symbol))
             for symbol in sorted(filter(market.has_bar, unmentioned))
         ]
         for proposal in [*(proposals or ()), *holds]:
@@ -100,16 +100,18 @@ class Guards:
         self, day: BookDay, symbol: str, decision: Decision
     ) -> tuple[Decision, list[GuardChange]]:
         close, changes = day.market.close(symbol), list[GuardChange]()
-        day = day._replace(foresee=None)
+        day = day._replace(foresee=None) if day.foresee else day
         for guard, call in self._guards:
             moment = BookMoment(day, symbol, close, {})
             try:
-                wanted = call(day.market.as_of, partial(ask_guard, guard, moment, decision))
+                wanted = call(day.market.as_of, ask_guard, guard, moment, decision)
             except (Exception, SystemExit) as error:
                 reason = f"{guard.stamp()} failed: {describe(error)}"
                 made = [GuardChange(guard.name, "failed", reason)]
                 made += [GuardChange(guard.name, "blocked", reason)] * (decision.action == "buy")
             else:
+                if wanted is decision:
+                    continue
                 made = list(safer(guard.name, decision, wanted, BookMoment(day, symbol, close, {})))
             changes += made
             for change in made:

@@ -24,6 +24,7 @@ from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
 _PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
 _NOTHING = Decision("hold", "")[_PAST_PRIORITY]
+_ACTIONS = ("buy", "sell", "hold")
 _NUMBERS = [name for name in Decision._field_defaults if name != "fault"]
 
 
@@ -45,10 +46,9 @@ class BookMoment:
         self.symbol, self.close, self.advice = symbol, close, advice
 
     def __getitem__(self, column: str) -> float:
+        if column in self._columns:
+            return self._columns[column].item(self._place)
         return read(self._columns, column, self._place)
-
-    def readings(self) -> dict[str, float]:
-        return {"close": self.close} | {name: self[name] for name in self._columns}
 
     @property
     def day(self) -> date:
@@ -70,7 +70,7 @@ class BookMoment:
     @property
     def budget(self) -> float:
         book, budget = self._day.book, self._day.budget
-        return max(float(budget or budget_of(book, self._day.gate, book.committed)), 0.0)
+        return max(float(budget or budget_of(book, self._day.gate)), 0.0)
 
     @property
     def rate(self) -> float:
@@ -107,7 +107,7 @@ def decide(strategy: Strategy, moment: BookMoment) -> Decision:
     except (Exception, SystemExit) as error:
         reason = f"{strategy.stamp()} failed in decide: {describe(error)}"
         return Decision.faulted("strategy_error", reason)
-    return checked(strategy, decision, moment)
+    return decision if _is_plain(decision) else checked(strategy, decision, moment)
 
 
 def checked(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decision:
@@ -132,17 +132,17 @@ def _sets_a_stop(decision: Decision, moment: BookMoment) -> bool:
 
 def vetted(decision: Decision, close: float) -> Decision:
     """Return the decision with plain values, or raise ValueError with what is wrong in it."""
+    if _is_plain(decision):
+        return decision
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")
     action, reason = decision.action, decision.reason
-    if not isinstance(action, str) or action not in ("buy", "sell", "hold"):
+    if not isinstance(action, str) or action not in _ACTIONS:
         raise ValueError("an action that is not 'buy', 'sell' or 'hold'")
     if not isinstance(reason, str):
         raise ValueError("a reason that is not text")
     if not reason.isprintable() or len(reason) > MAX_REASON_CHARS:
         reason = storable(reason)
-    elif _is_plain(decision):
-        return decision
     if decision.fault is not None:
         return Decision.faulted(storable(str(decision.fault)) or "strategy_error", reason)
 
@@ -163,10 +163,27 @@ def vetted(decision: Decision, close: float) -> Decision:
 
 
 def _is_plain(decision: Decision) -> bool:
-    """Tell whether it gives at most a finite priority. Most do, and need no converting."""
-    priority = decision.priority
-    usable = priority is None or (type(priority) is float and math.isfinite(priority))
-    return usable and decision.confidence is None and decision[_PAST_PRIORITY] == _NOTHING
+    """Tell whether it is sound, and gives at most a priority. Most do, and need no converting."""
+    if type(decision) is not Decision:
+        return False
+    action, reason, priority = decision.action, decision.reason, decision.priority
+    return (
+        decision.confidence is None
+        and _gives_no_more(decision)
+        and (priority is None or (type(priority) is float and math.isfinite(priority)))
+        and type(action) is type(reason) is str
+        and action in _ACTIONS
+        and len(reason) <= MAX_REASON_CHARS
+        and reason.isprintable()
+    )
+
+
+def _gives_no_more(decision: Decision) -> bool:
+    """Tell whether it has nothing past its priority. An array there cannot even be compared."""
+    try:
+        return decision[_PAST_PRIORITY] == _NOTHING
+    except Exception:
+        return False
 
 
 def is_routine_hold(decision: Decision) -> bool:

@@ -34,9 +34,12 @@ class EquityCurve:
             return self._growth
 
     def _catch_up(self) -> None:
-        first = self._through + timedelta(days=1)
-        saved = self._journal.books.marks_since(self._name, first)
-        marks = {mark.day: mark for mark in (*saved, *self._book.marks) if mark.day >= first}
+        first, unsaved = self._through + timedelta(days=1), self._book.marks
+        if len(unsaved) > 1 and unsaved[-2].day == self._through:
+            new = unsaved[-1:]
+        else:
+            new = [*self._journal.books.marks_since(self._name, first), *unsaved]
+        marks = {mark.day: mark for mark in new if mark.day >= first}
         level, levels = self._growth[-1] if len(self._growth) else 1.0, []
         for day, mark in sorted(marks.items()):
             if self._equity > 0:

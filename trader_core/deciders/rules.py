@@ -1,7 +1,6 @@
 """The decider for a rule strategy: its study flags the symbols, and its `decide` answers."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,8 +43,10 @@ class RuleDecider:
         return None if np.isnan(outlooks).all() else outlooks
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
-        [moment] = self._moments(day, [symbol])
-        return moment.readings()
+        signals, snapshot = self._studied(day.market), day.market.snapshot
+        cell = day.market.index, snapshot.column[symbol]
+        place, columns = signals.places.item(cell), signals.columns[symbol]
+        return {"close": snapshot.close.item(cell)} | {n: v.item(place) for n, v in columns.items()}
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -59,46 +60,47 @@ class RuleDecider:
 
     def _flagged(self, day: BookDay) -> Sequence[str]:
         signals, index = self._studied(day.market), day.market.index
-        symbols, universe = day.market.snapshot.symbols, day.gate.universe
-        exits = (signals.exits[index] & day.held).nonzero()[0].tolist()
-        entries = (signals.entries[index] & ~day.held).nonzero()[0].tolist()
-        flagged = [symbols[at] for at in exits]
-        flagged += [symbols[at] for at in entries if symbols[at] in universe]
+        flags = np.where(day.held, signals.exits[index], signals.entries[index])
+        symbols, held, universe = day.market.snapshot.symbols, day.book.positions, day.gate.universe
+        exits, entries = [], []
+        for at in flags.nonzero()[0].tolist():
+            if (symbol := symbols[at]) in held:
+                exits.append(symbol)
+            elif symbol in universe:
+                entries.append(symbol)
+        flagged = exits + entries
         return [s for s in flagged if s not in day.settled] if day.settled else flagged
 
     def _propose(
         self, day: BookDay, symbols: Sequence[str], advice: Mapping[str, Decision]
     ) -> list[Proposal]:
-        return self._call(day.market.as_of, partial(self._decide_each, day, symbols, advice))
+        return self._call(day.market.as_of, self._decide_each, day, symbols, advice)
 
     def _decide_each(
         self, day: BookDay, symbols: Sequence[str], advice: Mapping[str, Decision]
     ) -> list[Proposal]:
         """The strategy is not called where its study failed, or where the advice is a fault."""
-        strategy, today, proposals = self._strategy, day.market.day, []
-        any_failed = bool(self._studied(day.market).errors)
-        for moment in self._moments(day, symbols):
-            symbol, close = moment.symbol, moment.close
-            moment.advice = advised = advice.get(symbol)
-            if any_failed and (error := self._study_error(day.market, symbol)):
+        strategy, market, proposals = self._strategy, day.market, []
+        signals, snapshot, today, index = (
+            self._studied(market),
+            market.snapshot,
+            market.day,
+            market.index,
+        )
+        for symbol in symbols:
+            at, advised = snapshot.column[symbol], advice.get(symbol)
+            close = snapshot.close.item(index, at)
+            if signals.errors and (error := self._study_error(market, symbol)):
                 decision = Decision.faulted("strategy_error", error)
             elif advised and advised.fault:
                 decision = advised
             else:
-                decision = decide(strategy, moment)
+                columns, place = signals.columns[symbol], signals.places.item(index, at)
+                decision = decide(strategy, BookMoment(day, symbol, close, columns, place, advised))
                 if advised and decision.outlook is None and not decision.fault:
                     decision = decision._replace(outlook=advised.outlook)
             proposals.append(Proposal(today, symbol, decision, close))
         return proposals
-
-    def _moments(self, day: BookDay, symbols: Sequence[str]) -> list[BookMoment]:
-        snapshot, signals = day.market.snapshot, self._studied(day.market)
-        closes, places = snapshot.close[day.market.index], signals.places[day.market.index]
-        column, columns = snapshot.column, signals.columns
-        return [
-            BookMoment(day, s, closes.item(at := column[s]), columns[s], places.item(at))
-            for s in symbols
-        ]
 
     def _study_error(self, market: MarketView, symbol: str) -> str | None:
         errors, row = (
@@ -109,5 +111,5 @@ class RuleDecider:
 
     def _studied(self, market: MarketView) -> Signals:
         if self._signals is None:
-            self._signals = self._call(market.as_of, partial(Signals, self._strategy, market))
+            self._signals = self._call(market.as_of, Signals, self._strategy, market)
         return self._signals

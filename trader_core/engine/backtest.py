@@ -14,6 +14,7 @@ from trader_core.api.errors import InputError
 from trader_core.common.clock import utc_now
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
+from trader_core.common.watchdog import keeping_the_alarm
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.budget import Access
@@ -146,7 +147,7 @@ class _Simulation:
             setup, journal, data.calendar, roster, SparseLog(), problems, self._turns_per_commit
         )
         progress = self._asked.progress if journal is draft else silently
-        with progress("Trading", len(self._days)) as tick:
+        with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
             turns = self._turns(tick)
             engine.run(recording_prices(turns, data, draft) if journal is draft else turns)
         roster.flag_unpriced(self._reached, problems)

@@ -6,7 +6,7 @@ in the parts that they give it.
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import partial
 from itertools import count
@@ -17,7 +17,7 @@ from trader_core.books.limits import Gate
 from trader_core.books.sizing import Proposal, place_orders, sell_for_the_user
 from trader_core.books.weights import place_weights, unmet_targets
 from trader_core.common.notices import Notice
-from trader_core.common.own_data import own_data_of
+from trader_core.common.own_data import own_data_of, sightings
 from trader_core.common.problems import FatalError, Problems
 from trader_core.config.setup import Setup
 from trader_core.deciders.decider import BookDay, Decider
@@ -60,47 +60,45 @@ class Engine:
         self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
         self._setup_recorded: set[str] = set()
         self._unchecked: set[str] = set()
+        self._sightings: dict[str, int] = {}
 
     def run(self, turns: Iterable[Turn]) -> None:
         roster, every_step = self._roster, self._turns_per_commit == 1
         for number, (sessions, market) in enumerate(turns, start=1):
-            for managed in roster:
+            for managed in roster.books:
                 managed.executor.settle(sessions)
             if market:
                 roster.open_books(market.day)
             if self._journal.selling_all:
                 self._sell_all()
             if every_step or number % self._turns_per_commit == 0:
-                self._commit(roster)
-            for managed in roster:
+                self._commit(roster.books)
+            for managed in roster.books:
                 if market and managed.decider:
                     managed.executor.protect()
                 else:
                     managed.executor.send()
             # Each book's orders go out before the next book decides, and the live book is first.
-            for managed in self._decide_in_turn(market) if market else ():
+            for managed, decider, day, is_due in self._deciding(market) if market else ():
+                self._decide(managed, decider, day, is_due)
                 if every_step:
                     self._commit([managed])
                 managed.executor.send()
         if not every_step:
-            self._commit(roster)
+            self._commit(roster.books)
 
-    def _decide_in_turn(self, market: MarketView) -> Iterator[ManagedBook]:
-        """Yield each book once it has decided. A decider that fails costs only its own book."""
-        deciding = [
-            (managed, managed.decider, day)
-            for managed in self._roster
-            if managed.decider and (day := self._book_day(managed, market))
-        ]
-        due = {b.name for b in self._setup.books if b.is_due(market.day, self._calendar)}
-        for _, decider, day in deciding:
-            if day.name in due:
-                decider.announce(day)
-        for managed, decider, day in deciding:
-            self._decide(managed, decider, day, is_due=day.name in due)
-            yield managed
+    def _deciding(self, market: MarketView) -> list[tuple[ManagedBook, Decider, BookDay, bool]]:
+        """Return the books that may decide, each with whether its schedule has it do so today."""
+        deciding = []
+        for managed in self._roster.books:
+            if managed.decider and (day := self._book_day(managed, market)):
+                if is_due := self._books[day.name].is_due(market.day, self._calendar):
+                    managed.decider.announce(day)
+                deciding.append((managed, managed.decider, day, is_due))
+        return deciding
 
     def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay, is_due: bool) -> None:
+        """A decider that fails costs only its own book."""
         name, guards = day.name, self._guards.get(day.name)
         try:
             if name not in self._setup_recorded:
@@ -112,7 +110,8 @@ class Engine:
             if is_due:
                 proposals = self._log.entries(day, decider, proposals)
             is_repeat = day.settled and not proposals
-            if is_due and not is_repeat and (given := decider.outlooks(day, proposals)) is not None:
+            is_kept = is_due and not is_repeat and self._log.keeps_outlooks
+            if is_kept and (given := decider.outlooks(day, proposals)) is not None:
                 managed.unsaved_outlooks.append(DayOutlooks(day.market.day, given, day.settled))
             if name not in self._setup_recorded and not is_repeat:
                 record_setup(
@@ -128,7 +127,8 @@ class Engine:
             self._book_failed(name, error)
             proposals = guards.review_all_but_buys(day, None) if guards else []
         self._place_orders(managed, day, proposals)
-        if name not in self._unchecked and not day.market.as_of.live:
+        if self._sightings.get(name) != sightings.count and not day.market.as_of.live:
+            self._sightings[name] = sightings.count
             self._note_own_data(name, day.market.day)
 
     def _drop_old_targets(self, day: BookDay, decider: Decider) -> None:
@@ -144,7 +144,7 @@ class Engine:
         closed = "halted" if name == self._setup.live and self._journal.halted_since else None
         limits = Gate(
             book.limits, day, self._calendar.number, market.universe, closed,
-            paused=market.snapshot.paused.get(day, ()), by_weight=book.by_weight,
+            market.snapshot.paused.get(day, ()), book.by_weight,
         )  # fmt: skip
         if (gate := managed.executor.restrict(limits)) is None:
             return None
@@ -159,8 +159,10 @@ class Engine:
         book, gate, standing = managed.book, day.gate, []
         if book.targets and not day.settled:
             standing = unmet_targets(book, gate, day.market.close)
-        for proposal in (*proposals, *standing):
+        by_weight = False
+        for proposal in proposals + standing:
             proposal.id = next(self._ids)
+            by_weight = by_weight or proposal.decision.weight_pct is not None
             if fault := proposal.decision.fault:
                 self._problems.fault(fault, proposal.decision.reason, managed.name, proposal.symbol)
         managed.unsaved += proposals
@@ -169,11 +171,12 @@ class Engine:
             proposals = sorted(proposals, key=lambda proposal: not proposal.guard)
             review = partial(guards.review_buy, day)
         place_orders(book, gate, proposals, review)
-        place_weights(book, gate, [*proposals, *standing], review)
-        managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
+        if by_weight:
+            place_weights(book, gate, proposals + standing, review)
+            managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
 
     def _note_own_data(self, name: str, day: date) -> None:
-        for plugin in self._books[name].plugins:
+        for plugin in () if name in self._unchecked else self._books[name].plugins:
             if what := own_data_of(type(plugin)):
                 text = (
                     f"{name} is unchecked for look-ahead: {plugin.stamp()} {what}, and the core "
@@ -186,7 +189,7 @@ class Engine:
 
     def _sell_all(self) -> None:
         """The user wants out, also of what has filled since they said so."""
-        for managed in self._roster:
+        for managed in self._roster.books:
             if managed.name == self._journal.header.live and (book := managed.book).mark:
                 book.targets.clear()
                 sent, held = self._journal.broker.sent_decisions(), sorted(book.positions)

@@ -12,6 +12,8 @@ from trader_core.journal.journal import Journal
 
 
 class DecisionLog(Protocol):
+    keeps_outlooks: bool
+
     def settled(self, book: str, day: date) -> Collection[str]:
         """Return the symbols on which the book has a decision that stands."""
 
@@ -21,6 +23,8 @@ class DecisionLog(Protocol):
 
 class FullLog:
     """Records a decision on every symbol that has a bar, and allows for a day being repeated."""
+
+    keeps_outlooks = True
 
     def __init__(self, journal: Journal) -> None:
         self._decisions = journal.decisions
@@ -32,7 +36,7 @@ class FullLog:
         market = day.market
         decided = {*day.settled, *(proposal.symbol for proposal in proposals)}
         entries = proposals + [
-            Proposal(market.day, symbol, NO_SIGNAL, market.snapshot.bar(symbol, market.day)[0])
+            Proposal(market.day, symbol, NO_SIGNAL, market.close(symbol))
             for symbol in sorted({*market.universe, *day.book.positions} - decided)
             if market.has_bar(symbol)
         ]
@@ -44,7 +48,9 @@ class FullLog:
 
 
 class NoLog:
-    """Passes on only what can trade or has failed, for a sweep, which records none of it."""
+    """For a sweep, which records nothing."""
+
+    keeps_outlooks = False
 
     def settled(self, book: str, day: date) -> Collection[str]:
         return ()
@@ -56,8 +62,14 @@ class NoLog:
 class SparseLog:
     """Leaves out a HOLD that no model was asked about, and that says nothing beyond its reason."""
 
+    keeps_outlooks = True
+
     def settled(self, book: str, day: date) -> Collection[str]:
         return ()
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
-        return [p for p in proposals if p.call or p.changes or not is_routine_hold(p.decision)]
+        return [
+            p
+            for p in proposals
+            if p.decision.action != "hold" or p.call or p.changes or not is_routine_hold(p.decision)
+        ]

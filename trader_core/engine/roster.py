@@ -1,6 +1,6 @@
 """The books that a command works on, each with its decider and executor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
@@ -59,6 +59,8 @@ class Roster:
         self._setup, self._journal, self._snapshot = setup, journal, snapshot
         self._deciders, self._broker = deciders, broker
         self._books: dict[str, ManagedBook] = {}
+        self.books: Sequence[ManagedBook] = ()
+        """The live book comes first, and the others as in the config."""
         self.notes: list[str] = []
         self._ready = False
 
@@ -81,16 +83,11 @@ class Roster:
             if name == header.live and halted and not buys_were_due(book, listing.calendar, halted):
                 book.cancel_buys()
 
-    def __iter__(self) -> Iterator[ManagedBook]:
-        """Yield the live book first, and the others as in the config."""
-        return iter(self._books.values())
-
     def open_books(self, day: date) -> None:
         """Get the books ready for their first decision. All must have settled that day."""
-        setup, header = self._setup, self._journal.header
         if self._ready:
             return
-        self._ready = True
+        setup, header, self._ready = self._setup, self._journal.header, True
         for name in self._deciders:
             if name not in self._books and name != setup.live:
                 self._open(name, setup.cash, day)
@@ -141,7 +138,7 @@ class Roster:
 
     def in_config(self) -> list[ManagedBook]:
         """Leave out a book that is gone from the config and only waits to hand the account over."""
-        return [managed for managed in self if managed.name in self._setup.config_hashes]
+        return [managed for managed in self.books if managed.name in self._setup.config_hashes]
 
     def _give_account(self, live: str, day: date, moving: bool) -> bool:
         """Return False if that has to wait for the broker. `live` then does not decide."""
@@ -197,6 +194,7 @@ class Roster:
         books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider, curve)}
         order = [self._setup.live, *self._deciders, *self._setup.config_hashes, *books]
         self._books = {known: books[known] for known in order if known in books}
+        self.books = list(self._books.values())
         return books[name]
 
     def _simulator(self, book: Book, valuation: Valuation) -> SimulatedExecutor:

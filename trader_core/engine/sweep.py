@@ -15,6 +15,7 @@ from trader_core.api.cycle import Problem
 from trader_core.api.strategy import warmup_of
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
+from trader_core.common.watchdog import keeping_the_alarm
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import rule_decider
 from trader_core.deciders.decider import Decider
@@ -80,7 +81,7 @@ def _adjust_once(snapshot: Snapshot, first: date, warmup: int) -> None:
 
 class _Settings:
     def __init__(self, setup: Setup, data: MarketData, days: Sequence[date]) -> None:
-        self._setup, self._data, self._vetting = setup, data, Vetting(data, days)
+        self._setup, self._data, self._vetting = setup, data, Vetting(data, days, sparing=True)
         self.turns = [Turn([day], data.at_close(day)) for day in days]
         kinds = [(identity_of(book.strategy), book.weekly) for book in setup.books]
         self.order = sorted(range(len(kinds)), key=kinds.__getitem__)
@@ -103,14 +104,14 @@ class _Settings:
 
     def _marks_of(self, book: BookSetup, decider: Decider, problems: Problems) -> Series:
         setup, data = replace(self._setup, books=[book]), self._data
-        with closing(Draft()) as journal, without_gc():
+        with closing(Draft()) as journal, without_gc(), keeping_the_alarm():
             roster = _MarksOnly(setup, journal, data.snapshot, {book.name: decider})
             log, calendar = NoLog(), data.calendar
             Engine(setup, journal, calendar, roster, log, problems, TURNS_PER_COMMIT).run(
                 self.turns
             )
             roster.flag_unpriced(self.turns[-1].sessions[-1], problems)
-        marks = [mark for managed in roster for mark in managed.book.marks]
+        marks = [mark for managed in roster.books for mark in managed.book.marks]
         return np.array([[float(m.equity) for m in marks], [float(m.cash) for m in marks]])
 
 
@@ -122,5 +123,5 @@ class _MarksOnly(Roster):
     def save(self, managed: ManagedBook) -> None:
         """The marks stay in the book, and all else is dropped."""
         managed.valuation.store_prices()
-        for records in (managed.unsaved, managed.unsaved_outlooks, managed.book.events):
-            records.clear()
+        managed.unsaved.clear()
+        managed.book.events.clear()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
-from functools import cache, partial
+from functools import cache
 
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
@@ -13,6 +13,7 @@ from trader_core.deciders.calling import Caller, PluginHung
 from trader_core.deciders.vetting.bench import Bench
 from trader_core.deciders.vetting.cheats import Cheat, find_cheat
 from trader_core.deciders.vetting.flaws import dependence_on_old_bars, error_on_odd_bars
+from trader_core.deciders.vetting.lookahead import find_lookahead
 from trader_core.engine.market_data import MarketData
 
 _SYMBOLS_CHECKED, _LONGEST_ODD_SERIES = 5, 30
@@ -31,7 +32,9 @@ def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
 class Vetting:
     """Tries a plugin only once with the same settings."""
 
-    def __init__(self, data: MarketData, days: Sequence[date]) -> None:
+    def __init__(self, data: MarketData, days: Sequence[date], *, sparing: bool = False) -> None:
+        """If `sparing`, one whose every value has passed in others is tried only for look-ahead."""
+        self._sparing, self._cleared = sparing, set[tuple[type, str, str]]()
         self._benches, self._as_of = benches_of(data, days), data.calendar.at_close(days[0])
         self._found: dict[tuple[type, str], tuple[Cheat | None, list[str]]] = {}
 
@@ -41,10 +44,11 @@ class Vetting:
         return all(self._is_honest(plugin, book, problems) for plugin in plugins)
 
     def _is_honest(self, plugin: Strategy | Guard, book: BookSetup, problems: Problems) -> bool:
+        values = {(type(plugin), key, repr(value)) for key, value in plugin.config}
         if (key := (type(plugin), identity_of(plugin))) not in self._found:
+            trial = _lookahead if values and values <= self._cleared else _findings
             try:
-                trial = partial(_findings, plugin, self._benches)
-                self._found[key] = Caller(plugin, book)(self._as_of, trial)
+                self._found[key] = Caller(plugin, book)(self._as_of, trial, plugin, self._benches)
             except PluginHung as error:
                 problems.fault("book_failed", str(error), book.name)
                 return False
@@ -53,11 +57,25 @@ class Vetting:
             problems.fault(cheat.code, f"Refused. {cheat.message}", book.name)
         for flaw in flaws:
             problems.warn("failed_check", f"{plugin.stamp()} fails a check. {flaw}", book.name)
+        if self._sparing and not (cheat or flaws):
+            self._cleared |= values
         return not cheat
 
 
 def identity_of(plugin: Strategy | Guard) -> str:
     return f"{plugin.stamp()} {plugin.config!r}"
+
+
+def _lookahead(
+    plugin: Strategy | Guard, benches: Sequence[Bench]
+) -> tuple[Cheat | None, list[str]]:
+    if isinstance(plugin, Guard):
+        return None, []
+    try:
+        is_clear = not find_lookahead(plugin, benches[0].bars)
+    except (Exception, SystemExit):
+        is_clear = False
+    return (None, []) if is_clear else _findings(plugin, benches)
 
 
 def _findings(plugin: Strategy | Guard, benches: Sequence[Bench]) -> tuple[Cheat | None, list[str]]:

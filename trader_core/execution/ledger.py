@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
@@ -86,12 +85,12 @@ class Ledger:
             before, opened, _ = around
             listed, kept = (abs(math.log(before * e.scale(before) / opened)) for e in (ex, was))
             if kept + VISIBLE_SPLIT / 2 < listed:
-                ex = replace(ex, split=was.split)
+                ex = ex._replace(split=was.split)
         for event in self.past.of(symbol).values():
             if _stands_for(event, "split", day):
-                ex = replace(ex, split=was.split, in_kind=was.in_kind)
+                ex = ex._replace(split=was.split, in_kind=was.in_kind)
             if _stands_for(event, "dividend", day):
-                ex = replace(ex, dividend=was.dividend)
+                ex = ex._replace(dividend=was.dividend)
         return ex
 
     def _on_the_same_basis(self, day: date, symbol: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from operator import itemgetter
 
 from trader_core.books.actions import cross, post
 from trader_core.books.book import ZERO, Book, Order
@@ -52,7 +53,8 @@ class SimulatedExecutor:
         """Positions and orders remember the last bar that they met, and never meet one twice."""
         book, day = self._book, session.day
         for symbol, ex in session.ex_dates.items():
-            self._cross(session, symbol, ex)
+            if symbol in book.positions or symbol in book.buys:
+                self._cross(session, symbol, ex)
         self._sold_today.clear()
         if book.sells or book.buys:
             self._fill_orders(session)
@@ -66,24 +68,21 @@ class SimulatedExecutor:
         for symbol, order in list(book.buys.items()) if paused or book.rates.currencies else ():
             if order.day < day and (symbol in paused or book.rates.lacks(symbol, day)):
                 book.cancel(day, symbol)
-        due = [
-            (
-                abroad[symbol].opening(order.day, day)
-                if symbol in abroad
-                else (0, opens.item(column[symbol])),
-                fill, symbol, order,
-            )
-            for fill, orders in ((self._sell, book.sells), (self._buy, book.buys))
-            for symbol, order in orders.items()
-            if order.day < day
-        ]  # fmt: skip
+        due = []
+        for fill, orders in ((self._sell, book.sells), (self._buy, book.buys)):
+            for symbol, order in orders.items():
+                if order.day < day and symbol in abroad:
+                    due.append((*abroad[symbol].opening(order.day, day), fill, symbol, order))
+                elif order.day < day:
+                    due.append((0, opens.item(column[symbol]), fill, symbol, order))
         if abroad:
-            due.sort(key=lambda one: one[0][0])
-        for (_, market), fill, symbol, order in due:
+            due.sort(key=itemgetter(0))
+        for _, market, fill, symbol, order in due:
             if market > 0:
                 fill(day, symbol, order, market)
-        for symbol in [s for s, order in book.buys.items() if day - order.day > _BUY_PATIENCE]:
-            book.cancel(day, symbol)
+        for symbol, order in list(book.buys.items()) if book.buys else ():
+            if day - order.day > _BUY_PATIENCE:
+                book.cancel(day, symbol)
 
     def _cross(self, session: Session, symbol: str, ex: ExDate) -> None:
         book, day = self._book, session.day
@@ -122,12 +121,13 @@ class SimulatedExecutor:
         if (quantity := self._fillable(day, symbol, order.quantity, +1)) is None:
             return
         price, quoted = costs.prices(market, +1)
-        rate, each = book.rates.of(symbol, day), book.rates.price(price, symbol, day)
+        rate = book.rates.of(symbol, day)
+        each = price * rate if rate else price
         fee = costs.fee(quantity, each)
-        while quantity > 0 and converted(quantity * price, rate) + fee > book.cash:
+        while quantity > ZERO and converted(quantity * price, rate) + fee > book.cash:
             quantity = min(book.cash // (each * (1 + costs.commission)), (quantity - 1) // 1)
             fee = costs.fee(quantity, each)
-        if quantity > 0:
+        if quantity > ZERO:
             del book.buys[symbol]
             book.bought(day, symbol, order, quantity, price, fee, quoted)
         else:

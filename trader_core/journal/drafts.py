@@ -44,6 +44,10 @@ class Draft(Journal):
         """A backtest cannot be halted, so the engine need not look each day."""
         return None
 
+    @property
+    def selling_all(self) -> bool:
+        return False
+
     def publish(self) -> None:
         """Replace the journal at the draft's path, whole or not at all."""
         self.commit()

@@ -1,6 +1,7 @@
 """How many shares a day's market could have filled, going by its bar."""
 
 import math
+from decimal import Decimal
 
 import numpy as np
 
@@ -30,8 +31,8 @@ class Liquidity:
                 (halted, (+1, -1)),
             ):
                 self._closed_to |= dict.fromkeys(np.flatnonzero(rows).tolist(), sides)
-        least = np.min(bars.volume, where=traded, initial=1e18)
-        self.always = 0 if self._closed_to else int(least * _SHARE_OF_VOLUME)
+        least = np.where(traded, bars.volume, 1e18).min(initial=1e18)
+        self.always = Decimal(0 if self._closed_to else int(least * _SHARE_OF_VOLUME))
         """An order of up to this many shares fills on any of its days."""
 
     def is_halted(self, row: int) -> bool:

@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
 from itertools import pairwise
@@ -93,7 +93,7 @@ class Prices:
             if ex.new_shares:
                 before = bars.close.item(row - 1)
                 fall = before * ex.scale(before) - bars.open.item(row)
-                events[row] = replace(ex, spun_off=max(fall, 0))
+                events[row] = ex._replace(spun_off=max(fall, 0))
         return cls(bars, events, endings, history.currency, history.basis, opening)
 
     def actions(self) -> dict[date, ExDate]:

@@ -166,8 +166,10 @@ class Snapshot:
             if shut := self.holidays.get(day):
                 closes = closes.copy()
                 closes[[self.column[symbol] for symbol in shut]] = list(shut.values())
+            unpriced = np.isnan(closes)
             session = self._sessions[day] = Session(
-                day, self.symbols, self.column, closes > 0, opens, lows, closes,
+                day, self.symbols, self.column, unpriced if np.count_nonzero(unpriced) else None,
+                opens, lows, closes,
                 self._ex_dates.get(index, {}),
             )  # fmt: skip
         return session

@@ -40,8 +40,7 @@ def follow_renames(
             continue
         new, row = joined[name], row_of(joined[name].bars, day)
         if row < len(new.bars) and (same_open := new.ex_dates.get(row) if row else new.opening):
-            ending = replace(
-                ending,
+            ending = ending._replace(
                 split=same_open.split if ending.split == 1 else ending.split,
                 dividend=ending.dividend or same_open.dividend,
             )
@@ -52,7 +51,7 @@ def follow_renames(
             bars = Bars(np.append(past.dates, new.bars.dates), *(np.append(*c) for c in columns))
             ex_dates = {at: ex for at, ex in old.ex_dates.items() if at < len(past)}
             if len(new.bars) and (ending.split != 1 or ending.dividend):
-                ex_dates[len(past)] = replace(ending, new_shares=(), payout=None)
+                ex_dates[len(past)] = ending._replace(new_shares=(), payout=None)
             ex_dates |= {at + len(past): ex for at, ex in new.ex_dates.items()}
             whole = replace(new, bars=bars, ex_dates=ex_dates)
             joined[name] = screening(name).joined_at(whole, len(past))

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from trader_core import Bars, Decision, Facts, Moment, Settings, Strategy, Study, fmt, hookimpl
-from trader_core.indicators import atr, donchian, lag
+from trader_core.indicators import atr, highest, lag, lowest
 
 
 class Turtle(Strategy):
@@ -27,8 +27,8 @@ class Turtle(Strategy):
         return max(config.entry_period, config.exit_period, 22 * config.atr_period)
 
     def study(self, bars: Bars) -> Study:
-        high = lag(donchian(bars, self.config.entry_period).upper)
-        low = lag(donchian(bars, self.config.exit_period).lower)
+        high = lag(highest(bars.high, self.config.entry_period))
+        low = lag(lowest(bars.low, self.config.exit_period))
         ranges = atr(bars, self.config.atr_period)
         entries = bars.close > high
         if self.config.stop_atr:

@@ -33,6 +33,7 @@ _CASH, _SHARES, _HELD_FOR = Decimal(100_000), Decimal(10), 5
 _PAID = (1, 1, 1, 1.6, 0.6)
 """By turns, so that the plugin also meets a large loss and a large gain."""
 _MOST_OTHERS = 3
+_USUAL_LIMITS = Limits.model_construct()
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
 
@@ -123,8 +124,8 @@ def made_up_day(
     for symbol, ((quantity, paid, stop, opened), close) in held.items():
         book.hold(symbol, Position(quantity, paid, stop, opened, None, ZERO, close, day))
     worth = [float(p.quantity) * p.price * rates.factor(s, day) for s, p in book.positions.items()]
-    book.mark_at(day, float(np.nansum(worth)), 0)
-    gate = Gate(Limits(), day, market.stage.calendar.number, symbols)
+    book.mark_at(day, sum(filter(math.isfinite, worth)), 0)
+    gate = Gate(_USUAL_LIMITS, day, market.stage.calendar.number, symbols)
     return BookDay("test", book, gate, market, np.zeros(0, dtype=bool), ())
 
 

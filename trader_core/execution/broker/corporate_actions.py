@@ -1,7 +1,6 @@
 """Corporate actions at a real broker, where a share count changes only when the account's does."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -143,8 +142,7 @@ class AccountActions:
                 key = date.fromordinal(day.toordinal() + apart), symbol
                 if apart and key in merged and key not in self._at_broker:
                     other = merged[key]
-                    merged[key] = replace(
-                        other,
+                    merged[key] = other._replace(
                         split=other.split if ex.split == 1 else 1,
                         dividend=0 if ex.dividend else other.dividend,
                     )
@@ -153,7 +151,7 @@ class AccountActions:
             if (around := listing.around(symbol, day)) and dividend > 2 * feeds.dividend:
                 doubtful = is_doubtful_dividend(dividend, around[0] / split, *around[1:])
                 dividend = 0 if doubtful else dividend
-            merged[day, symbol] = replace(feeds, split=split, dividend=dividend or feeds.dividend)
+            merged[day, symbol] = feeds._replace(split=split, dividend=dividend or feeds.dividend)
         return merged
 
     def _as_shown(

@@ -5,7 +5,7 @@ stop is taken. So in the evening a stop is replaced or added to, and cancelled o
 would be worse. The run after the open puts the rest right.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
@@ -92,7 +92,7 @@ class StopKeeper:
             return ex
         if adjusts is None and ex.split > 1:
             return None
-        return replace(ex, split=1, dividend=ex.dividend * ex.split)
+        return ex._replace(split=1, dividend=ex.dividend * ex.split)
 
     def _broker_splits_it(self, symbol: str) -> bool:
         splits = self.exposure.ex(symbol).split > 1 and symbol not in self.exposure.split_early
