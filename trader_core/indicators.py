@@ -10,11 +10,23 @@ import numpy as np
 
 from trader_core.api.bars import Bars, Series
 
-__all__ = ["Band", "atr", "bollinger", "donchian", "ema", "highest", "lag", "lowest", "rsi", "sma"]
+__all__ = [
+    "Band",
+    "atr",
+    "bollinger",
+    "donchian",
+    "ema",
+    "highest",
+    "lag",
+    "lowest",
+    "ratio",
+    "rsi",
+    "sma",
+]
 
 _FLAT = 1e-9  # Prices that differ by less than this share of themselves have not moved.
 _NEARLY_FLAT = 1e-6
-_FLOAT = np.dtype(np.float64)
+_FLOAT, _ZERO = np.dtype(np.float64), np.zeros(())
 
 
 class Band(NamedTuple):
@@ -24,8 +36,14 @@ class Band(NamedTuple):
 
     def position(self, values: Series) -> Series:
         """Return 0 at the lower edge and 1 at the upper, or NaN where the band has no width."""
-        width = self.upper - self.lower
-        return (values - self.lower) / np.where(width > 0, width, np.nan)
+        return ratio(values - self.lower, self.upper - self.lower)
+
+
+def ratio(values: Series, sizes: Series) -> Series:
+    """Return `values / sizes`, with NaN where the size is not above zero."""
+    if np.count_nonzero(nothing := sizes <= _ZERO):
+        sizes = np.where(nothing, np.nan, sizes)
+    return values / sizes
 
 
 def lag(values: Series, days: int = 1) -> Series:

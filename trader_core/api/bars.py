@@ -55,8 +55,8 @@ class Bars:
         if not isinstance(rows, slice) or rows.step:
             return Bars(self.dates[rows], *(column[rows] for column in self.columns()))
         part = object.__new__(Bars)  # A slice needs no checks, which would take ten times as long.
-        for name in self.__slots__:
-            object.__setattr__(part, name, getattr(self, name)[rows])
+        for read, write in _SLOTS:
+            write(part, read(self)[rows])
         return part
 
     def columns(self) -> tuple[Series, Series, Series, Series, Series]:
@@ -69,6 +69,9 @@ class Bars:
     def until(self, day: date) -> "Bars":
         """Return the bars up to and including `day`."""
         return self[: int(self.dates.searchsorted(np.datetime64(day), side="right"))]
+
+
+_SLOTS = [(vars(Bars)[name].__get__, vars(Bars)[name].__set__) for name in Bars.__slots__]
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,7 +60,8 @@ class RuleDecider:
 
     def _flagged(self, day: BookDay) -> Sequence[str]:
         signals, index = self._studied(day.market), day.market.index
-        flags = np.where(day.held, signals.exits[index], signals.entries[index])
+        flags = signals.entries[index].copy()
+        np.putmask(flags, day.held, signals.exits[index])
         symbols, held, universe = day.market.snapshot.symbols, day.book.positions, day.gate.universe
         exits, entries = [], []
         for at in flags.nonzero()[0].tolist():

@@ -33,7 +33,7 @@ class Readings(NamedTuple):
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
     pulse.calls += 1
-    study = copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
+    study = _copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")
     shape, columns = bars.dates.shape, {}
@@ -41,6 +41,15 @@ def read_study(strategy: Strategy, bars: Bars) -> Readings:
         columns[name] = _column(name, np.asarray(values, _FLOAT), shape)
     entries, exits = _mask("entries", study.entries, shape), _mask("exits", study.exits, shape)
     return Readings(columns, entries, exits)
+
+
+def _copy(strategy: Strategy) -> Strategy:
+    """`copy` takes as long as a short study does, and only a class with slots needs it."""
+    if hasattr(strategy, "__slots__"):
+        return copy(strategy)
+    twin = object.__new__(type(strategy))
+    twin.__dict__.update(strategy.__dict__)
+    return twin
 
 
 def _column(name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:

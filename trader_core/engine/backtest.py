@@ -24,7 +24,7 @@ from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
-from trader_core.engine.processes import share_out, simulate_shares
+from trader_core.engine.processes import is_large, share_out, simulate_shares
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.roster import Roster
 from trader_core.engine.vetting import Vetting
@@ -132,10 +132,11 @@ class _Simulation:
 
     def run(self, draft: Draft, *, saved: bool) -> list[Problem]:
         names, bars = list(self._deciders), self._data.snapshot.rows.size
-        shares = [names] if self._reads_history else share_out(names, bars)
-        if saved and len(shares) > 1:
+        if self._reads_history or not is_large(bars):
+            return self._simulate(draft, draft, names)
+        if saved:
             draft.go_on_beside()
-        return simulate_shares(draft, shares, partial(self._simulate, draft))
+        return simulate_shares(draft, share_out(names, bars), partial(self._simulate, draft))
 
     def _simulate(self, draft: Journal, journal: Journal, names: Sequence[str]) -> list[Problem]:
         """Only the process that has the draft records the prices, and shows its progress."""

@@ -29,9 +29,13 @@ CAN_FORK = sys.platform == "linux"
 _BARS_WORTH_A_PROCESS = 200_000
 
 
+def is_large(bars: int) -> bool:
+    return bars >= _BARS_WORTH_A_PROCESS
+
+
 def processes_for(jobs: int, bars: int) -> int:
     """A few jobs get one each, even beyond the cores, since an even share would leave one idle."""
-    if not CAN_FORK or bars < _BARS_WORTH_A_PROCESS or multiprocessing.current_process().daemon:
+    if not CAN_FORK or not is_large(bars) or multiprocessing.current_process().daemon:
         return 1
     cores = len(os.sched_getaffinity(0))
     return min(jobs, cores if jobs > 8 * cores else 2 * cores - 1)
@@ -48,8 +52,6 @@ def simulate_shares(
 ) -> list[Problem]:
     """Simulate the first share here and each other in a child, and gather all in the draft."""
     own, *others = shares
-    if not others:
-        return simulate(draft, own)
 
     def in_a_part(part: Path, books: Sequence[str]) -> list[Problem]:
         with closing(new_part(part)) as journal:

@@ -28,8 +28,10 @@ def fill_table(
     """Each of `rows` has its place in the table, the id that `names` takes, and its blob."""
 
     @lru_cache
-    def placement(kept: int) -> NDArray[np.intp]:
+    def placement(kept: int) -> NDArray[np.intp] | tuple[slice, slice]:
         pairs = [(at, column[s]) for at, s in enumerate(names(kept)) if s in column]
+        if pairs == [(at, at) for at in range(len(pairs))]:
+            return slice(len(pairs)), slice(len(pairs))
         return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
 
     for row, kept, blob in rows:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -122,18 +123,20 @@ class BarCache:
             suppress(OSError, ValueError, KeyError, TypeError),
             self._path(symbol).open("rb") as file,
         ):
-            checksum, line, body = file.readline(), file.readline(), file.read()
-            if checksum != _checksum(symbol, [line, body]):
+            checksum, line = file.readline(), file.readline()
+            size = os.fstat(file.fileno()).st_size - file.tell()
+            dates, body = file.read(size // 6), file.read(size - size // 6)
+            if checksum != _checksum(symbol, [line, dates, body]):
                 log.info("The cached bars of %s are damaged; fetching them again.", symbol)
                 return None
             head = json.loads(line)
-            table = np.frombuffer(body).reshape(6, head["rows"])
+            table = np.frombuffer(body).reshape(5, head["rows"])
             by_date: dict[str, Any] = {
                 kind: {date.fromisoformat(day): value for day, value in head[kind].items()}
                 for kind in _BY_DATE
             }
             history = (Recovered if head["recovered"] else History)(
-                Bars(table[0].view("datetime64[D]"), *table[1:]),
+                Bars(np.frombuffer(dates, "datetime64[D]"), *table),
                 head["basis"],
                 lists_splits=head["lists_splits"],
                 currency=head["currency"],

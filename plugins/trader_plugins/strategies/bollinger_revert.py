@@ -1,10 +1,9 @@
 """Buy a close under the Bollinger band, and sell it back at the middle."""
 
-import numpy as np
 from pydantic import Field
 
 from trader_core import Bars, Decision, Facts, Moment, Settings, Strategy, Study, fmt, hookimpl
-from trader_core.indicators import bollinger
+from trader_core.indicators import bollinger, ratio
 
 
 class BollingerRevert(Strategy):
@@ -25,8 +24,7 @@ class BollingerRevert(Strategy):
 
     def study(self, bars: Bars) -> Study:
         band = bollinger(bars.close, self.config.period, self.config.width)
-        reach = band.middle - band.lower
-        outlook = (band.middle - bars.close) / np.where(reach > 0, reach, np.nan)
+        outlook = ratio(band.middle - bars.close, band.middle - band.lower)
         return Study(
             {"lower": band.lower, "middle": band.middle, "outlook": outlook},
             entries=bars.close < band.lower,

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from trader_core import Bars, Decision, Facts, Moment, Settings, Strategy, Study, fmt, hookimpl
-from trader_core.indicators import atr, highest, lag, lowest
+from trader_core.indicators import atr, highest, lag, lowest, ratio
 
 
 class Turtle(Strategy):
@@ -33,7 +33,7 @@ class Turtle(Strategy):
         entries = bars.close > high
         if self.config.stop_atr:
             entries &= ~np.isnan(ranges)
-        outlook = (bars.close - (high + low) / 2) / np.where(ranges > 0, ranges, np.nan)
+        outlook = ratio(bars.close - (high + low) / 2, ranges)
         columns = {"high": high, "low": low, "atr": ranges, "outlook": outlook}
         return Study(columns, entries, exits=bars.close < low)
 
