@@ -35,8 +35,8 @@ class Headline:
 
     def __post_init__(self) -> None:
         for name in ("title", "source", "summary"):
-            if isinstance(text := getattr(self, name), str):
-                object.__setattr__(self, name, readable(text))
+            if isinstance(text := getattr(self, name), str) and (read := readable(text)) != text:
+                object.__setattr__(self, name, read)
 
 
 @dataclass(frozen=True, slots=True)

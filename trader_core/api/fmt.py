@@ -9,6 +9,7 @@ from decimal import Decimal
 from html.entities import html5
 
 ABSENT = "n/a"
+_TO_JSON = json.JSONEncoder(ensure_ascii=False).encode
 
 Number = float | Decimal | str | None
 """A Decimal arrives as a string once facts have passed through JSON."""
@@ -26,7 +27,7 @@ def measured(value: Number) -> float | None:
     """Return the value as a finite float, or None."""
     if value is None or value == ABSENT:
         return None
-    return float(value) if math.isfinite(float(value)) else None
+    return known if math.isfinite(known := float(value)) else None
 
 
 def number(value: Number, decimals: int = 2) -> str:
@@ -44,7 +45,7 @@ def price(value: Number) -> str:
     if type(value) is float and 1 <= value < math.inf:  # Backtests word reasons by the million.
         return f"{value:.2f}"
     known = measured(value)
-    return number(known, 4 if known is not None and 0 < known < 1 else 2)
+    return ABSENT if known is None else format(known, ".4f" if 0 < known < 1 else "z.2f")
 
 
 def percent(fraction: Number, *, signed: bool = True, decimals: int = 1) -> str:
@@ -74,12 +75,14 @@ def _decode_entity(found: re.Match[str]) -> str:
 
 def printable(value: str) -> str:
     """Return text with its line breaks, but with a space for each escape or invisible character."""
+    if value.isprintable():
+        return value
     return "".join(char if char.isprintable() or char == "\n" else " " for char in value)
 
 
 def one_line(value: str, limit: int | None = None) -> str:
     """Return text without line breaks, terminal escapes or invisible characters, cut to `limit`."""
-    line = " ".join((value if value.isprintable() else printable(value)).split())
+    line = " ".join(printable(value).split())
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
 
@@ -87,5 +90,5 @@ def quote(value: str | None, limit: int = 200) -> str:
     """Return untrusted text as one quoted line that can neither close a block nor open one."""
     if value is None:
         return ABSENT
-    quoted = json.dumps(one_line(value, limit), ensure_ascii=False)
+    quoted = _TO_JSON(one_line(value, limit))
     return quoted.replace("<", r"\u003c").replace(">", r"\u003e")

@@ -60,6 +60,8 @@ def redact(text: str) -> str:
 
 def redact_parts(text: str) -> str:
     """Also redact the words that show a part of a key, as a service's error may."""
+    if not _keys:
+        return redact(text)
     return _WORD.sub(lambda word: "[redacted]" if _shows_a_key(word[0]) else word[0], redact(text))
 
 

@@ -1,13 +1,23 @@
 """Calls plugin code that may never return. Daemon threads cannot keep the process from ending."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from threading import Thread
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
 from typing import TypeVar
 
 from trader_core.api.errors import ServiceError
 
 T = TypeVar("T")
+Job = tuple[float, Callable[[], T]]
+"""The seconds that some work may take, and that work."""
+
+_IDLE_SECONDS = 0.5
+_LOOK_SECONDS, _BRISK_PER_LOOK = 0.025, 4
 
 
 class DeadlinePassed(ServiceError, TimeoutError):
@@ -15,44 +25,112 @@ class DeadlinePassed(ServiceError, TimeoutError):
         super().__init__(f"no answer within {seconds:g} seconds")
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    return _in_turn([work])[0]
+def in_background(work: Callable[[], T], future: Future[T] | None = None) -> Future[T]:
+    """Start the work, and return the future that gets its outcome."""
+    future = future or Future()
+
+    def run() -> None:
+        if isinstance(outcome := _outcome_of(work), Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+    _start(run)
+    return future
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:
     """Return the result of `work`, or stop waiting for it and raise `TimeoutError`."""
-    return next(each_within([(seconds, work)])).result()
+    [outcome] = each_within([(seconds, lambda: [work()])])
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome[0]
 
 
-def each_within(jobs: Sequence[tuple[float, Callable[[], T]]]) -> Iterator[Future[T]]:
-    """Run jobs in turn on one thread, or on a new one after a hang, and yield each one's future."""
-    futures = _in_turn([work for _, work in jobs])
-    for index, ((seconds, _), future) in enumerate(zip(jobs, futures, strict=True)):
-        if future.done() or wait([future], seconds).done:
-            yield future
-            continue
-        for later in futures[index + 1 :]:
-            later.cancel()
-        late: Future[T] = Future()
-        late.set_exception(DeadlinePassed(seconds))
-        yield late
-        yield from each_within(jobs[index + 1 :])
-        return
+def each_within(jobs: Sequence[Job[T]]) -> list[T | Exception]:
+    """Run jobs in turn on one thread, or on another after a hang. Return each result or error."""
+    outcomes: list[T | Exception] = []
+    while len(outcomes) < len(jobs):
+        outcomes += _until_one_hangs(jobs[len(outcomes) :])
+    return outcomes
 
 
-def _in_turn(works: Sequence[Callable[[], T]]) -> list[Future[T]]:
-    futures: list[Future[T]] = [Future() for _ in works]
+def overlapping(work: Callable[[int], T], count: int, most_threads: int) -> list[T]:
+    """Return `work` of each number below `count`.
+
+    One thread does all while that is brisk, since several would only get in each other's way.
+    """
+    numbers, results = iter(range(count)), dict[int, T]()
+
+    def drain() -> None:
+        for number in numbers:
+            results[number] = work(number)
+
+    try:
+        running, done = [in_background(drain)], 0
+        while len(running) == 1 and not wait(running, _LOOK_SECONDS).done:
+            if len(results) < done + _BRISK_PER_LOOK:
+                running += [in_background(drain) for _ in range(most_threads - 1)]
+            done = len(results)
+        for future in running:
+            future.result()
+    finally:
+        deque(numbers, maxlen=0)
+    return [results[number] for number in range(count)]
+
+
+def _until_one_hangs(jobs: Sequence[Job[T]]) -> list[T | Exception]:
+    outcomes: list[T | Exception] = []
+    starts, waiting, busy = [time.monotonic()], iter(jobs), Lock()
 
     def run() -> None:
-        for work, future in zip(works, futures, strict=True):
-            if not future.set_running_or_notify_cancel():
-                return
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-            except BaseException as error:
-                future.set_exception(RuntimeError(f"the plugin raised {error!r}"))
+        for _, work in waiting:
+            outcome = _outcome_of(work)
+            starts.append(time.monotonic())
+            outcomes.append(outcome)
+        busy.release()
 
-    Thread(target=run, daemon=True).start()
-    return futures
+    busy.acquire()
+    _start(run)
+    shortest = min(seconds for seconds, _ in jobs)
+    while (ended := len(outcomes)) < len(jobs):
+        seconds = jobs[ended][0]
+        if (left := starts[ended] + seconds - time.monotonic()) <= 0:
+            deque(waiting, maxlen=0)
+            return [*outcomes[:ended], DeadlinePassed(seconds)]
+        busy.acquire(timeout=min(left, shortest))
+    return outcomes
+
+
+def _outcome_of(work: Callable[[], T]) -> T | Exception:
+    try:
+        return work()
+    except Exception as error:
+        return error
+    except BaseException as error:
+        return RuntimeError(f"the plugin raised {error!r}")
+
+
+_idle: list[SimpleQueue[Callable[[], None]]] = []
+"""The inboxes of threads that wait for more work. Starting one takes longer than most work does."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _start(work: Callable[[], None]) -> None:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        Thread(target=_serve, args=[inbox := SimpleQueue()], daemon=True).start()
+    inbox.put(work)
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS)()
+            _idle.append(inbox)
+        except Empty:
+            with suppress(ValueError):  # It has just been taken, and its work is on the way.
+                _idle.remove(inbox)
+                return

@@ -14,6 +14,9 @@ class _Forgiving(dict[str, Any]):
         return None
 
 
+_DECODER = json.JSONDecoder(object_hook=_Forgiving)
+
+
 def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
@@ -29,7 +32,7 @@ def dump(value: object) -> str:
 
 def load(text: str) -> Any:
     """Objects come back as dicts in which a missing key reads as None."""
-    return json.loads(text, object_hook=_Forgiving)
+    return _DECODER.decode(text)
 
 
 def digest(value: object) -> str:

@@ -134,9 +134,12 @@ class Calls:
     def __init__(self, database: Database) -> None:
         self._db = database
         self._shared = lru_cache(database.kept)
+        self._latest: dict[str, tuple[object, int, str]] = {}
+        """By column, the very object that the last call has stored there, with its id and hash."""
 
     def add(self, question: Question, model: ModelRecord, *, reused: bool = False) -> int:
         db, prompt = self._db, question.prompt
+        template, template_id = self._keep("template", prompt.template)
         return db.insert(
             "calls",
             key=question.key,
@@ -145,13 +148,13 @@ class Calls:
             day=str(question.day),
             symbol=question.symbol,
             prompt_hash=prompt.messages.prompt_hash,
-            template_id=digest(prompt.template),
-            template=db.keep(prompt.template),
-            system=db.keep(prompt.messages.system),
+            template_id=template_id,
+            template=template,
+            system=self._keep("system", prompt.messages.system)[0],
             # Compressed together, the facts cost little beyond the text that repeats them.
             user_and_inputs=db.keep({"user": prompt.messages.user, "inputs": prompt.inputs}),
-            schema=db.keep(prompt.schema),
-            model=db.keep(model),
+            schema=self._keep("schema", prompt.schema)[0],
+            model=self._keep("model", model)[0],
             reused=reused,
             missing=None if prompt.missing is None else " ".join(prompt.missing),
         )
@@ -174,10 +177,10 @@ class Calls:
         self._db.execute(sql, hold.fault, hold.reason)
 
     def answer_to(self, question: Question) -> Answer | None:
-        where = "key = ? AND book = ? AND schema = ? AND reply IS NOT NULL"
-        schema = self._db.find(question.prompt.schema)
-        for call in self._select(where, question.key, question.book, schema):
-            return call.outcome.answer(call.id, call.symbol)
+        where = "key = ? AND book = ? AND reply IS NOT NULL"
+        for call in self._select(where, question.key, question.book):
+            if call.schema == self._db.find(question.prompt.schema):
+                return call.outcome.answer(call.id, call.symbol)
         return None
 
     def get(self, call: int) -> Call | None:
@@ -272,6 +275,12 @@ class Calls:
         """Return the fingerprint that a stamp first had here, recording this one if it is new."""
         self._db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", stamp, fingerprint)
         return str(self._db.value("SELECT fingerprint FROM wordings WHERE stamp = ?", stamp))
+
+    def _keep(self, column: str, value: object) -> tuple[int, str]:
+        """Return the id and the hash of a text that calls have in common."""
+        if (latest := self._latest.get(column)) is None or latest[0] is not value:
+            latest = self._latest[column] = value, self._db.keep(value), digest(value)
+        return latest[1:]
 
     def _select(self, where: str, *parameters: object) -> Iterator[Call]:
         rows = self._db.each(f"SELECT {_COLUMNS} FROM calls c WHERE {where}", *parameters)

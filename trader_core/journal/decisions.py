@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trader_core.api.decision import Action
 from trader_core.api.section import PastDecision
@@ -22,14 +22,15 @@ OF_A_KNOWN_SYMBOL = "(close NOTNULL OR detail IS NOT 'not_in_universe')"
 """A portfolio strategy may name any symbol, also one of which the journal has no prices."""
 
 # An order is filled or cancelled in its own book, or else in the one that took the account over.
+_WITH_EVENT = """decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (
+    SELECT coalesce(min(CASE book WHEN d.book THEN id END), min(id)) FROM events
+    WHERE decision = d.id AND kind IN ('buy', 'sell', 'cancel'))"""
+_OUTCOME = """CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
+    ELSE 'filled' END, e.price"""
 _WITH_OUTCOME = f"""
     SELECT {", ".join(f"d.{column}" for column in _WRITTEN if column != "outcome")}, d.retried,
-        d.guard,
-        CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
-        ELSE 'filled' END, e.price
-    FROM decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (
-        SELECT coalesce(min(CASE book WHEN d.book THEN id END), min(id)) FROM events
-        WHERE decision = d.id AND kind IN ('buy', 'sell', 'cancel'))
+        d.guard, {_OUTCOME}
+    FROM {_WITH_EVENT}
 """
 
 
@@ -144,20 +145,15 @@ class Decisions:
 
         Those under the symbol's `former` name follow.
         """
-        rows: list[DecisionRow] = []
+        rows: list[Any] = []
         for name in filter(None, [symbol, former]):
-            rows += self._select(
-                "d.book = ? AND d.symbol = ? AND d.call IS NOT NULL AND +d.day < ?"
-                " AND NOT d.retried ORDER BY d.id DESC LIMIT ?",
+            rows += self._db.rows(
+                f"SELECT d.day, action, reason, confidence, size_pct, fault, {_OUTCOME}, weight_pct"
+                f" FROM {_WITH_EVENT} WHERE d.book = ? AND d.symbol = ? AND d.call IS NOT NULL"
+                " AND +d.day < ? AND NOT d.retried ORDER BY d.id DESC LIMIT ?",
                 *(book, name, str(before), 20 - len(rows)),
             )
-        return [
-            PastDecision(
-                date.fromisoformat(row.day), row.action, row.reason, row.confidence, row.size_pct,
-                row.fault, row.outcome, row.fill_price, row.weight_pct,
-            )
-            for row in rows
-        ]  # fmt: skip
+        return [PastDecision(date.fromisoformat(row[0]), *row[1:]) for row in rows]
 
     def latest_of_a_model(self) -> int | None:
         """Return the id of the latest that a model was asked about, preferring one that traded."""

@@ -146,4 +146,6 @@ class DayFeeds:
     by_symbol: dict[str, SymbolFeeds] = field(default_factory=dict)
 
     def of(self, symbol: str) -> SymbolFeeds:
-        return self.by_symbol.setdefault(symbol, SymbolFeeds(self.sources, symbol, self.as_of))
+        return self.by_symbol.get(symbol) or self.by_symbol.setdefault(
+            symbol, SymbolFeeds(self.sources, symbol, self.as_of)
+        )

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from threading import Lock
 from typing import Any
 
+from pydantic_core import from_json
+
 from trader_core.api.errors import NoCoverage
 from trader_core.api.feed import AsOf
 from trader_core.api.secrets import describe, redact
 from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
-from trader_core.common.deadlines import DeadlinePassed, each_within, in_background
+from trader_core.common.deadlines import DeadlinePassed, each_within, in_background, overlapping
 from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
@@ -58,7 +59,7 @@ _GIVEN_UP = Block(error="skipped after it timed out again and again", failed=Tru
 def gather_block(slot: Slot, context: Context) -> Block:
     """Gather and render one block. This raises whatever the section raises."""
     owner = None if context.as_of.live else type(slot.section)
-    gathered = on_behalf_of(owner, partial(slot.section.gather, context))
+    gathered = on_behalf_of(owner, slot.section.gather, context)
     if gathered is None:
         raise NoCoverage("the section found nothing")
     if not isinstance(gathered, Mapping):
@@ -68,14 +69,17 @@ def gather_block(slot: Slot, context: Context) -> Block:
         raise ValueError(
             f"the facts take {len(stored):,} characters; the limit is {MAX_FACTS_CHARS:,}"
         )
-    return Block(render_block(slot.section, json_text.load(stored)), json_text.load(stored))
+    return Block(render_block(slot.section, json_text.load(stored)), from_json(stored))
 
 
-def _gather_slots(slots: Sequence[Slot], context: Context) -> list[tuple[Slot, Future[Block]]]:
+_Gathered = list[tuple[Slot, Block | Exception]]
+
+
+def _gather_slots(slots: Sequence[Slot], context: Context) -> _Gathered:
     """Today's sections that use different feeds run side by side, so two that hang cost as one."""
     contexts = {True: context, False: replace(context, book=None, books={})}
 
-    def in_turn(lane: Sequence[Slot]) -> list[tuple[Slot, Future[Block]]]:
+    def in_turn(lane: Sequence[Slot]) -> _Gathered:
         jobs = [
             (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope in OF_A_BOOK]))
             for s in lane
@@ -92,10 +96,10 @@ def _gather_slots(slots: Sequence[Slot], context: Context) -> list[tuple[Slot, F
     return [gathered for lane in running for gathered in lane.result()]
 
 
-def _block_of(future: Future[Block]) -> Block:
-    if error := future.exception():
-        return Block(error=describe(error), failed=not isinstance(error, NoCoverage))
-    return future.result()
+def _block_of(outcome: Block | Exception) -> Block:
+    if isinstance(outcome, Block):
+        return outcome
+    return Block(error=describe(outcome), failed=not isinstance(outcome, NoCoverage))
 
 
 class Gatherer:
@@ -112,14 +116,15 @@ class Gatherer:
         symbols: Sequence[str],
         context_of: Callable[[str | None], Context],
     ) -> list[dict[str, Block]]:
-        """Return each symbol's blocks by section name. Symbols are gathered in parallel.
+        """Return each symbol's blocks by section name. Slow symbols are gathered in parallel.
 
         `context_of(None)` is that of the whole day.
         """
         of_the_book = self._gather_once(template, symbols, context_of)
         timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
-        def gather_symbol(index: int, symbol: str) -> dict[str, Block]:
+        def gather_symbol(index: int) -> dict[str, Block]:
+            symbol = symbols[index]
             blocks = {name: self._market.get((name, symbol), _GIVEN_UP) for name in timeouts}
             blocks |= of_the_book
             due = [
@@ -129,18 +134,13 @@ class Gatherer:
                 and name not in self._given_up
                 and index < timeouts[name].give_up_at
             ]
-            for slot, future in _gather_slots(due, context_of(symbol)):
-                name, error = slot.section.name, future.exception()
-                if isinstance(error, DeadlinePassed):
-                    timeouts[name].add(index)
-                blocks[name] = _block_of(future)
+            for slot, outcome in _gather_slots(due, context_of(symbol)):
+                if isinstance(outcome, DeadlinePassed):
+                    timeouts[slot.section.name].add(index)
+                blocks[slot.section.name] = _block_of(outcome)
             return blocks
 
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            gathered = list(pool.map(gather_symbol, range(len(symbols)), symbols))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        gathered = overlapping(gather_symbol, len(symbols), _THREADS)
         for slot in template.slots:
             if not slot.is_shown_once:
                 self._settle(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
@@ -152,9 +152,9 @@ class Gatherer:
         """Keep the day's blocks for all books, and return those of this one."""
         new = [s for s in template.slots if s.is_shown_once and s.section.name not in self._day]
         of_the_book: dict[str, Block] = {}
-        for slot, future in _gather_slots(new, context_of(None)) if symbols and new else ():
+        for slot, outcome in _gather_slots(new, context_of(None)) if symbols and new else ():
             kept = self._day if slot.section.scope == "day" else of_the_book
-            kept[slot.section.name] = _block_of(future)
+            kept[slot.section.name] = _block_of(outcome)
         for name, block in self._day.items():
             self._market |= {(name, symbol): block for symbol in symbols}
         return of_the_book
@@ -190,7 +190,14 @@ class _Timeouts:
 
 
 def assemble(template: Template, symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Prompt:
-    return _prompt(template, _inputs(symbol, as_of, blocks), {symbol: blocks})
+    return assemble_each(template, as_of, {symbol: blocks})[symbol]
+
+
+def assemble_each(
+    template: Template, as_of: AsOf, by_symbol: Mapping[str, Mapping[str, Block]]
+) -> dict[str, Prompt]:
+    prompt = _prompter(template)
+    return {s: prompt(_inputs(s, as_of, blocks), {s: blocks}) for s, blocks in by_symbol.items()}
 
 
 def assemble_portfolio(
@@ -211,7 +218,7 @@ def assemble_portfolio(
         "symbols": {symbol: _records(blocks) for symbol, blocks in own.items()},
         "weights": weights,
     }
-    return _prompt(template, inputs, {ALL_SYMBOLS: shared, **own})
+    return _prompter(template)(inputs, {ALL_SYMBOLS: shared, **own})
 
 
 def _inputs(symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Facts:
@@ -223,13 +230,18 @@ def _records(blocks: Mapping[str, Block]) -> Facts:
     return {name: block.record() for name, block in blocks.items()}
 
 
-def _prompt(template: Template, inputs: Facts, blocks: Mapping[str, Mapping[str, Block]]) -> Prompt:
-    """A section counts as missing if it is for any of the symbols."""
-    names = [slot.section.name for slot in template.slots]
-    user = frame(inputs, template.stamps(), names, lambda symbol, name: blocks[symbol][name].text)
-    messages = Messages(template.instructions(), user)
-    missing = {name: None for own in blocks.values() for name, b in own.items() if not b.available}
-    return Prompt(messages, template.record(), inputs, template.reply_schema(), list(missing))
+def _prompter(template: Template) -> Callable[[Facts, Mapping[str, Mapping[str, Block]]], Prompt]:
+    """Work out once what all prompts of a template share."""
+    names, stamps = [slot.section.name for slot in template.slots], template.stamps()
+    system, record, schema = template.instructions(), template.record(), template.reply_schema()
+
+    def prompt(inputs: Facts, blocks: Mapping[str, Mapping[str, Block]]) -> Prompt:
+        """A section counts as missing if it is for any of the symbols."""
+        user = frame(inputs, stamps, names, lambda symbol, name: blocks[symbol][name].text)
+        missing = {n: None for own in blocks.values() for n, b in own.items() if not b.available}
+        return Prompt(Messages(system, user), record, inputs, schema, list(missing))
+
+    return prompt
 
 
 def sample_messages(template: Template, symbols: int = 1) -> Messages:

@@ -3,33 +3,34 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
 from trader_core.api.secrets import describe
 from trader_core.api.section import Facts
 from trader_core.api.strategy import ModelStrategy
-from trader_core.common.json_text import digest
+from trader_core.common.json_text import digest, dump, load
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Question
-from trader_core.prompt.template import Prompt, build_messages, drop_block, render_block
+from trader_core.prompt.template import Prompt, Template, build_messages, drop_block, render_block
 from trader_core.replay.originals import Original
 from trader_core.replay.verify import template_today
 
+Key = tuple[str, str]
+"""Questions with one key are asked once. Two books never share one."""
 
-@dataclass(frozen=True, slots=True)
-class ModelQuestion:
+
+class ModelQuestion(NamedTuple):
     """A question, with the model to put it to."""
 
     endpoint: Endpoint
     question: Question
-    symbol: str
-    """Whose part of the answer counts, where the question is about the whole portfolio."""
 
     @property
-    def key(self) -> tuple[str, str]:
-        """Questions with one key are asked once. Two books never share one."""
+    def key(self) -> Key:
         return self.question.book, self.question.key
 
 
@@ -46,25 +47,25 @@ class Change:
         return f"with model {self.model}" if self.model else "with today's wording"
 
     def apply(self, builder: Builder, original: Original) -> ModelQuestion:
+        prompt = original.prompt()
         if self.model:
-            return _question(builder.endpoint(self.model), original, original.prompt)
-        prompt = (
-            _without(original.prompt, self.without)
-            if self.without
-            else _reworded(builder, original)
-        )
+            return _question(builder.endpoint(self.model), original, prompt)
+        if self.without:
+            prompt = _without(prompt, self.without)
+        else:
+            prompt = _reworded(_template(builder, original.book, dump(prompt.template)), prompt)
         return _question(_same_model(builder, original), original, prompt)
 
 
 def unchanged(builder: Builder, original: Original) -> ModelQuestion:
     """Return the very same prompt for the same model, which measures the noise."""
-    return _question(_same_model(builder, original), original, original.prompt)
+    return _question(_same_model(builder, original), original, original.prompt())
 
 
 def _question(endpoint: Endpoint, original: Original, prompt: Prompt) -> ModelQuestion:
     key = f"replay/{digest([endpoint.name, endpoint.identity])}/{prompt.messages.prompt_hash}"
     question = Question(key, "replay", original.book, original.day, prompt.inputs["symbol"], prompt)
-    return ModelQuestion(endpoint, question, original.symbol)
+    return ModelQuestion(endpoint, question)
 
 
 def _same_model(builder: Builder, original: Original) -> Endpoint:
@@ -97,22 +98,31 @@ def _without(prompt: Prompt, name: str) -> Prompt:
     )
 
 
-def _reworded(builder: Builder, original: Original) -> Prompt:
+@lru_cache(16)
+def _template(builder: Builder, book: str, record: str) -> Template:
     """Sections keep their recorded settings, under which the facts were gathered."""
     strategy = None
     with suppress(InputError):
-        strategy = builder.strategy(original.book)
-    prompt = original.prompt
-    template = template_today(
-        builder.registry, prompt.template, strategy if isinstance(strategy, ModelStrategy) else None
-    )
+        strategy = builder.strategy(book)
+    own = strategy if isinstance(strategy, ModelStrategy) else None
+    return template_today(builder.registry, load(record), own)
+
+
+def _reworded(template: Template, prompt: Prompt) -> Prompt:
+    try:
+        with _naming(template.strategy):
+            messages = build_messages(template, prompt.inputs)
+            return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())
+    except InputError:
+        _name_the_section_that_fails(template, prompt.inputs)
+        raise
+
+
+def _name_the_section_that_fails(template: Template, inputs: Facts) -> None:
     for section in (slot.section for slot in template.slots):
-        for records in (prompt.inputs["sections"], *(prompt.inputs.get("symbols") or {}).values()):
+        for records in (inputs["sections"], *(inputs.get("symbols") or {}).values()):
             with _naming(section):
                 render_block(section, records.get(section.name, {}).get("facts"))
-    with _naming(template.strategy):
-        messages = build_messages(template, prompt.inputs)
-        return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())
 
 
 @contextmanager

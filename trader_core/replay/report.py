@@ -16,7 +16,7 @@ from trader_core.api.decision import Action
 from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
 from trader_core.replay.sides import Sides
-from trader_core.replay.trials import Replay, Trial, is_left_over
+from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
 
@@ -56,7 +56,7 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
         "position": {**effect["position"], **_later([c for c in changes if c["position_changed"]])},
         "from_the_close_until": sides.last_without_opens([row["date"] for row in changes]),
         "changes": changes,
-        "diffs": _diffs(trials) if diff else None,
+        "diffs": _diffs(replay, trials) if diff else None,
         **_circumstances(replay),
     }
 
@@ -144,10 +144,7 @@ def _new_versions(trials: Sequence[Trial]) -> list[str]:
     """Name each plugin whose stamp in the replayed prompts is not the recorded one."""
     found: dict[str, None] = {}
     for trial in trials:
-        old, new = (
-            [part["stamp"] for part in (prompt.template["strategy"], *prompt.template["sections"])]
-            for prompt in (trial.original.prompt, trial.changed.question.prompt)
-        )
+        old, new = stamps_of(trial.original.template), trial.changed.stamps
         if len(old) == len(new):
             found |= {f"{a} -> {b}": None for a, b in zip(old, new, strict=True) if a != b}
     return list(found)
@@ -158,7 +155,7 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
     days = sorted(str(trial.original.day) for trial in trials)
     uses = [(trial.original.model, str(trial.original.day)) for trial in trials]
     asked = [one for trial in trials for one in (trial.changed, trial.repeated) if one]
-    verdicts = hindsights([*uses, *((a.endpoint.record, str(a.question.day)) for a in asked)])
+    verdicts = hindsights([*uses, *((a.endpoint.record, str(a.original.day)) for a in asked)])
     failures = Counter(
         a.decision.reason
         for a in replay.answers.values()
@@ -217,12 +214,12 @@ def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
     return _mean(whole - rest for whole, rest in counts if whole is not None and rest is not None)
 
 
-def _diffs(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+def _diffs(replay: Replay, trials: Sequence[Trial]) -> list[dict[str, Any]]:
     diffs = []
     for trial in {trial.original.answer.call: trial for trial in trials}.values():
         old, new = (
             f"{prompt.messages.system}\n\n{prompt.messages.user}".split("\n")
-            for prompt in (trial.original.prompt, trial.changed.question.prompt)
+            for prompt in (trial.original.prompt(), replay.question(trial.changed).prompt)
         )
         if lines := list(difflib.unified_diff(old, new, "recorded", "replayed", n=1, lineterm="")):
             diffs.append({"id": trial.original.id, "diff": "\n".join(lines)})

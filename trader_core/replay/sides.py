@@ -38,8 +38,8 @@ class Sides:
 
         For a portfolio's, that is its share of equity.
         """
-        if (weights := original.prompt.inputs.get("weights")) is not None:
-            held, wanted = float(weights.get(original.symbol) or 0), decision.weight_pct
+        if (held := original.weight_pct) is not None:
+            wanted = decision.weight_pct
             towards = max if decision.action == "buy" else min
             return (held if wanted is None else towards(held, wanted)) / 100
         size = (decision.size_pct or 100) / 100

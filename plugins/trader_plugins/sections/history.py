@@ -1,6 +1,6 @@
 """The book's own last decisions on the symbol."""
 
-from dataclasses import asdict
+from dataclasses import fields
 
 from pydantic import Field
 
@@ -48,7 +48,8 @@ class RecentDecisions(Section):
             "decisions": [
                 {"day": past.day, "fault": past.fault}
                 if past.fault
-                else asdict(past) | {"reason": fmt.one_line(past.reason, _REASON_LENGTH)}
+                else {field.name: getattr(past, field.name) for field in fields(past)}
+                | {"reason": fmt.one_line(past.reason, _REASON_LENGTH)}
                 for past in context.book.recent[: self.config.count]
             ]
         }

@@ -11,6 +11,7 @@ from trader_core import Context, Facts, Headline, NoCoverage, Section, Settings,
 _TITLE_LENGTH, _SOURCE_LENGTH, _SUMMARY_LENGTH = 200, 40, 300
 _BLOCK_LENGTH = 8000
 """The core refuses a longer block."""
+_NO_LETTERS, _MINUTE = re.compile(r"\W+"), timedelta(minutes=1)
 
 
 def partition_by_age(
@@ -131,14 +132,14 @@ def _story(item: Facts, summary_length: int) -> str:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"\W+", "", text.casefold())
+    return _NO_LETTERS.sub("", text.casefold())
 
 
 def _item(headline: Headline, now: datetime) -> Facts:
     return {
         "title": fmt.one_line(headline.title, _TITLE_LENGTH),
         "source": fmt.one_line(headline.source, _SOURCE_LENGTH) if headline.source else None,
-        "minutes": headline.published and (now - headline.published) // timedelta(minutes=1),
+        "minutes": headline.published and (now - headline.published) // _MINUTE,
     }
 
 

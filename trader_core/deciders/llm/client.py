@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from itertools import islice, product, takewhile
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ class ModelClient:
         self._timeouts_in_a_row = 0
         self._last_reply = -math.inf
         self._pending: dict[Future[Answer], _Pending] = {}
+        self._unsent: dict[Future[Answer], Callable[[], Answer]] = {}
         self._early: dict[str, dict[Future[Answer], _Pending]] = {}
         """By book, the calls that were sent before its turn. No cap has counted them yet."""
 
@@ -84,7 +86,8 @@ class ModelClient:
         """Send a book's first round of calls now. `ask` collects them in that book's turn."""
         new = (question for question in questions if not self.stored_answer(question))
         for question in takewhile(fits, islice(new, self._endpoint.model.config.concurrency)):
-            self._early.setdefault(question.book, {}).update(self._send(question))
+            self._early.setdefault(question.book, {}).update(self._record(question))
+        self._send_recorded()
 
     def ask(
         self,
@@ -101,7 +104,7 @@ class ModelClient:
 
         def collect() -> None:
             nonlocal when_silent
-            self._journal.commit()  # `trader halt` must be able to write during the wait.
+            self._send_recorded()
             if when_silent and self._stays_silent():
                 when_silent()
                 self._journal.commit()
@@ -126,7 +129,7 @@ class ModelClient:
             else:
                 if before_call:
                     before_call(question, new)
-                self._take_on(self._send(question))
+                self._take_on(self._record(question))
             new -= not stored
             if _place(question) in answers:
                 tick()
@@ -159,18 +162,25 @@ class ModelClient:
             self._journal.calls.finish(answer)
         return answer
 
-    def _send(self, question: Question) -> dict[Future[Answer], _Pending]:
+    def _record(self, question: Question) -> dict[Future[Answer], _Pending]:
         endpoint, prompt = self._endpoint, question.prompt
         store_row = self._replies.add(question, endpoint.record)
         call = self._journal.calls.add(question, endpoint.record)
-        self._journal.commit()
         most = cost_of(endpoint, question, endpoint.model.config.max_tokens)
         for cap in self._caps:
             most = max(most, cap.likely_cost(endpoint, question))
         log.debug("Asking about %s for %s", question.symbol, question.book)
         request = Request(prompt.messages.system, prompt.messages.user, prompt.schema)
-        future = in_background(lambda: self._call(call, question.symbol, request))
+        future: Future[Answer] = Future()
+        self._unsent[future] = partial(self._call, call, question.symbol, request)
         return {future: _Pending(question, most, store_row)}
+
+    def _send_recorded(self) -> None:
+        """No call goes out before its row is committed, and `halt` can write during the wait."""
+        self._journal.commit()
+        for future, call in self._unsent.items():
+            in_background(call, future)
+        self._unsent.clear()
 
     def _take_on(self, calls: dict[Future[Answer], _Pending]) -> None:
         self._pending |= calls

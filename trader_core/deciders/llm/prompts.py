@@ -11,7 +11,7 @@ from trader_core.common.deadlines import within
 from trader_core.deciders.decider import BookDay
 from trader_core.journal.journal import Journal
 from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
-from trader_core.prompt.sections import Block, Gatherer, assemble, assemble_portfolio
+from trader_core.prompt.sections import Block, Gatherer, assemble_each, assemble_portfolio
 from trader_core.prompt.template import ALL_SYMBOLS, Prompt, Template
 
 _FINGERPRINT_SECONDS = 10
@@ -47,8 +47,10 @@ def prompts_from(
 ) -> dict[str, Prompt]:
     """Return a prompt for each symbol or, for a portfolio's template, one for all of them."""
     as_of, book = day.market.as_of, day.portfolio()
-    if not template.is_of_a_portfolio or not blocks:
-        return {symbol: assemble(template, symbol, as_of, own) for symbol, own in blocks.items()}
+    if not blocks:
+        return {}
+    if not template.is_of_a_portfolio:
+        return assemble_each(template, as_of, blocks)
     weights = {s: round(float(book.value(s) / (book.equity or 1)) * 100, 4) for s in book.holdings}
     return {ALL_SYMBOLS: assemble_portfolio(template, as_of, blocks, weights)}
 

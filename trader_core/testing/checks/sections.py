@@ -83,7 +83,8 @@ def _gather(section: Section, label: str, context: Context) -> Facts | None:
         raise Failed(f"With {label}: {explain(error)}") from None
     if leak := _LEAK.search(block.text):
         raise Failed(f"With {label}, it prints {leak[0]!r}. {_USE_FMT}")
-    return block.facts
+    facts: Facts = load(dump(block.facts))
+    return facts
 
 
 def _same_keys(section: Section, found: list[Facts]) -> None:
