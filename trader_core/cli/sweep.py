@@ -14,8 +14,8 @@ _SETTINGS_IN_BRIEF = 10
 
 
 @command(
-    """trader sweep --book rsi --grid period=7,14,21 --from 2015-01-01 --to 2024-12-31
-    trader sweep --grid top=5,10 limits.stop_loss_pct=0,10 --from ... --html s.html"""
+    """trader sweep --book rsi --grid period=7,14 --from 2015-01-01 --to 2024-12-31
+    trader sweep --grid top=5,9 skip=0,21 --from 2015-01-01 --to 2024-12-31"""
 )
 @click.option("--book", metavar="NAME", help="A rule or portfolio book; needed if there are two.")
 @click.option("--grid", multiple=True, required=True, metavar="KEY=A,B,C", help="Repeatable.")

@@ -77,6 +77,7 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> Settings:
     book = book or builder.only_rule_book()
     builder.check()
     builder.require_a_rule(book)
+    builder.universe_of(book)  # Listed now, or each variant would list the feed's symbols anew.
     books, kept, refused = [], [], list[tuple[Values, InputError]]()
     for chosen in product(*grid.values()):
         values, table = dict(zip(grid, chosen, strict=True)), builder.config.raw["books"][book]
