@@ -1,7 +1,6 @@
 """Prints results. Text from feeds, models and users stays text in a terminal and a spreadsheet."""
 
 import io
-import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
@@ -26,7 +26,7 @@ from trader_core.report.table import Table
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_MOST_PROBLEMS = 20
+_MOST_PROBLEMS, _MOST_ROWS_WRAPPED = 20, 200
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -40,7 +40,7 @@ class Output:
         self._bar: Progress | None = None
 
     def json(self, value: object) -> None:
-        print(json.dumps(json.loads(dump(value)), indent=2), file=self._stream, flush=True)
+        print(dump(value, for_people=True), file=self._stream, flush=True)
 
     def csv(self, columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
         """Print UTF-8, whatever the locale."""
@@ -75,6 +75,24 @@ class Output:
     def table(self, table: Table) -> None:
         if not table.rows:
             return
+        if table.title:
+            self.heading(table.title)
+        (self._grid if len(table.rows) <= _MOST_ROWS_WRAPPED else self._lines)(table)
+        if table.caption:
+            self.say(table.caption, "dim")
+
+    def _lines(self, table: Table) -> None:
+        """Give each row one line, however long. Wrapping thousands would take many seconds."""
+        columns = []
+        for index, cells in enumerate(zip(table.header, *table.rows, strict=True)):
+            texts = list(map(one_line, cells))
+            sizes = list(map(cell_len, texts))
+            width, pad = max(sizes), str.ljust if index < table.labels else str.rjust
+            columns.append([pad(t, len(t) + width - n) for t, n in zip(texts, sizes, strict=True)])
+        head, *lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        print(head, "-" * cell_len(head), *lines, sep="\n", file=self._stream, flush=True)
+
+    def _grid(self, table: Table) -> None:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         grid.show_header = any(table.header)
         for index, title in enumerate(table.header):
@@ -88,11 +106,7 @@ class Output:
             )
         for row in table.rows:
             grid.add_row(*map(printable, row))
-        if table.title:
-            self.heading(table.title)
         self._console.print(grid)
-        if table.caption:
-            self.say(table.caption, "dim")
 
     @contextmanager
     def progress(self, label: str, steps: int) -> Iterator[Tick]:

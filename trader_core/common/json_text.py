@@ -25,9 +25,16 @@ def _plain(value: object) -> object:
     raise TypeError(f"a {type(value).__name__} cannot be stored as JSON")
 
 
-def dump(value: object) -> str:
-    """Return JSON in which dates and Decimals are strings, and NaN and infinity are null."""
-    return to_json(value, inf_nan_mode="null", fallback=_plain).decode()
+def dump(value: object, *, for_people: bool = False) -> str:
+    """Return JSON in which dates and Decimals are strings, and NaN and infinity are null.
+
+    `for_people`, it is indented, and has no character that a terminal would act on.
+    """
+    indent = 2 if for_people else None
+    data = to_json(
+        value, indent=indent, ensure_ascii=for_people, inf_nan_mode="null", fallback=_plain
+    )
+    return (data.replace(b"\x7f", rb"\u007f") if for_people else data).decode()
 
 
 def load(text: str) -> Any:

@@ -13,12 +13,12 @@ from trader_core.config.schema import (
     SectorsTable,
 )
 from trader_core.config.setup import MarketSetup
-from trader_core.market.calendar import no_such_calendar
 from trader_core.market.discovery import Discovery
 from trader_core.market.exchanges import Exchanges, Venue
 from trader_core.market.feeds import FEED_KINDS, Sources
 from trader_core.market.loading import BarLoader, Corrections
 from trader_core.market.sectors import read_sectors
+from trader_core.market.sessions import no_such_calendar
 
 
 class MarketFactory(Factory):

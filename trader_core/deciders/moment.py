@@ -25,7 +25,6 @@ from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 _PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
 _NOTHING = Decision("hold", "")[_PAST_PRIORITY]
 _ACTIONS = ("buy", "sell", "hold")
-_NUMBERS = [name for name in Decision._field_defaults if name != "fault"]
 
 
 class BookMoment:
@@ -132,8 +131,6 @@ def _sets_a_stop(decision: Decision, moment: BookMoment) -> bool:
 
 def vetted(decision: Decision, close: float) -> Decision:
     """Return the decision with plain values, or raise ValueError with what is wrong in it."""
-    if _is_plain(decision):
-        return decision
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")
     action, reason = decision.action, decision.reason
@@ -146,20 +143,23 @@ def vetted(decision: Decision, close: float) -> Decision:
     if decision.fault is not None:
         return Decision.faulted(storable(str(decision.fault)) or "strategy_error", reason)
 
-    given = decision._replace(size_pct=None, weight_pct=None) if action == "hold" else decision
+    _, _, confidence, priority, stop, size_pct, _, outlook, weight_pct = decision
+    if action == "hold":
+        size_pct = weight_pct = None
+    confidence, priority = _finite(confidence, "confidence"), _finite(priority, "priority")
+    stop, size_pct = _finite(stop, "stop"), _finite(size_pct, "size_pct")
+    weight_pct = _finite(weight_pct, "weight_pct")
     # An outlook never trades, so one that is no number is left out and faults nothing.
-    if not _is_finite(given.outlook):
-        given = given._replace(outlook=None)
-    numbers = {n: _finite(v, n) for n in _NUMBERS if (v := getattr(given, n)) is not None}
-    if not 0 <= numbers.get("confidence", 0) <= 1:
+    outlook = float(outlook) if outlook is not None and _is_finite(outlook) else None
+    if confidence and not 0 <= confidence <= 1:
         raise ValueError("a confidence that is not from 0 to 1")
-    if action == "buy" and numbers.get("stop", 0) >= close:
+    if action == "buy" and (stop or 0) >= close:
         raise ValueError("a stop that is not below the close")
-    if not 0 < numbers.get("size_pct", 100) <= 100:
+    if size_pct is not None and not 0 < size_pct <= 100:
         raise ValueError("a size_pct that is not above 0 and at most 100")
-    if not 0 <= numbers.get("weight_pct", 0) <= 100:
+    if weight_pct and not 0 <= weight_pct <= 100:
         raise ValueError("a weight_pct that is not from 0 to 100")
-    return Decision(action, reason, **numbers)  # type: ignore[arg-type]
+    return Decision(action, reason, confidence, priority, stop, size_pct, None, outlook, weight_pct)
 
 
 def _is_plain(decision: Decision) -> bool:
@@ -197,7 +197,9 @@ def _is_finite(value: object) -> TypeGuard[float]:
     return False
 
 
-def _finite(value: object, name: str) -> float:
+def _finite(value: object, name: str) -> float | None:
+    if value is None or (type(value) is float and math.isfinite(value)):
+        return value
     if _is_finite(value):
         return float(value)
     raise ValueError(f"a {name} that is not a finite number")

@@ -15,10 +15,11 @@ from trader_core.common.notices import Notice
 from trader_core.config.setup import MarketSetup, Setup
 from trader_core.journal.journal import Journal
 from trader_core.market.abroad import on_the_clock
-from trader_core.market.calendar import calendar_of, same_exchange
+from trader_core.market.calendar import calendar_of
 from trader_core.market.currencies import pairs_for, rates_of
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
+from trader_core.market.sessions import same_exchange
 
 
 class Markets(NamedTuple):

@@ -131,7 +131,8 @@ class _Simulation:
         self.stopped = stopped
 
     def run(self, draft: Draft, *, saved: bool) -> list[Problem]:
-        names, bars = list(self._deciders), self._data.snapshot.rows.size
+        names = list(self._deciders)
+        bars = len(names) * self._data.snapshot.rows.size
         if self._reads_history or not is_large(bars):
             return self._simulate(draft, draft, names)
         if saved:

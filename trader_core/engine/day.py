@@ -51,8 +51,9 @@ class Engine:
         roster: Roster,
         decision_log: DecisionLog,
         problems: Problems,
-        turns_per_commit: int = 1,
+        turns_per_commit: int | None = None,
     ) -> None:
+        """Without `turns_per_commit`, it commits after each step, as real orders need."""
         self._setup, self._journal, self._calendar, self._roster = setup, journal, calendar, roster
         self._log, self._problems, self._turns_per_commit = decision_log, problems, turns_per_commit
         self._books = {book.name: book for book in setup.books}
@@ -63,7 +64,7 @@ class Engine:
         self._sightings: dict[str, int] = {}
 
     def run(self, turns: Iterable[Turn]) -> None:
-        roster, every_step = self._roster, self._turns_per_commit == 1
+        roster, every_step = self._roster, self._turns_per_commit is None
         for number, (sessions, market) in enumerate(turns, start=1):
             for managed in roster.books:
                 managed.executor.settle(sessions)
@@ -71,7 +72,7 @@ class Engine:
                 roster.open_books(market.day)
             if self._journal.selling_all:
                 self._sell_all()
-            if every_step or number % self._turns_per_commit == 0:
+            if number % (self._turns_per_commit or 1) == 0:
                 self._commit(roster.books)
             for managed in roster.books:
                 if market and managed.decider:

@@ -26,7 +26,8 @@ Simulate = Callable[[Journal, Sequence[str]], list[Problem]]
 
 CAN_FORK = sys.platform == "linux"
 """Only there is forking safe and cheap."""
-_BARS_WORTH_A_PROCESS = 200_000
+_BARS_WORTH_A_PROCESS = 350_000
+"""Each bar counts once for each book."""
 
 
 def is_large(bars: int) -> bool:

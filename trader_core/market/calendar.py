@@ -5,18 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cache
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
-from trader_core.api.errors import InputError, suggest
+from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
+from trader_core.market.sessions import Sessions, sessions_of
 
 _MARGIN, _NOTICE_AHEAD = timedelta(days=400), timedelta(days=30)
-_SUPPORTED = (date(1950, 1, 1), date(2150, 1, 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,37 +67,20 @@ class Calendar:
         return AsOf(day, self.close(day), live=False)
 
 
-def no_such_calendar(name: str) -> str | None:
-    import exchange_calendars
-
-    names = exchange_calendars.get_calendar_names()
-    return None if name in names else f"there is no {name!r}. {suggest(name, names)}"
-
-
-def same_exchange(one: str, other: str) -> bool:
-    import exchange_calendars
-
-    aliases = exchange_calendars.aliases_to_names()
-    return bool(aliases.get(one, one) == aliases.get(other, other))
-
-
 def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = False) -> Calendar:
     """Return the sessions from `first` to `last`, and over a year on both sides."""
-    import exchange_calendars
-    from exchange_calendars.calendar_utils import global_calendar_dispatcher
-
-    if mistake := no_such_calendar(name):
-        raise InputError(f"[universe] calendar: {mistake}")
-    # The library tells a calendar's bounds only through its class, and names that nowhere public.
-    kind = global_calendar_dispatcher._calendar_factories[exchange_calendars.resolve_alias(name)]
-    earliest = kind.bound_min().date() if kind.bound_min() else _SUPPORTED[0]
-    latest = kind.bound_max().date() if kind.bound_max() else _SUPPORTED[1]
-    if first < earliest:
-        raise InputError(f"The {name} calendar covers only {earliest} to {latest}.")
-    if last > latest and not as_far_as_known:
-        raise InputError(_running_out(name, latest))
-    start, end = date((first - _MARGIN).year, 1, 1), date((last + _MARGIN).year, 12, 31)
-    return _build(kind, max(start, earliest), min(end, latest), latest)
+    years = (
+        (max(first, date.min + _MARGIN) - _MARGIN).year,
+        (min(last, date.max - _MARGIN) + _MARGIN).year,
+    )
+    sessions = sessions_of(name, *years)
+    if first < sessions.earliest:
+        raise InputError(
+            f"The {name} calendar covers only {sessions.earliest} to {sessions.latest}."
+        )
+    if last > sessions.latest and not as_far_as_known:
+        raise InputError(_running_out(name, sessions.latest))
+    return _of_the_years(sessions, *years)
 
 
 def calendar_ending(name: str, calendar: Calendar, today: date) -> str | None:
@@ -115,11 +97,11 @@ def _running_out(name: str, known_until: date) -> str:
 
 
 @cache
-def _build(kind: Any, start: date, end: date, known_until: date) -> Calendar:
-    exchange = kind(start=start, end=end)
-    days = list(exchange.sessions.date)
-    opens, closes = (
-        (nanos // 10**9).tolist() for nanos in (exchange.opens_nanos, exchange.closes_nanos)
+def _of_the_years(sessions: Sessions, first: int, last: int) -> Calendar:
+    years = sessions.days.astype("datetime64[Y]").astype(int) + 1970
+    wanted = (first <= years) & (years <= last)
+    days, opens, closes = (
+        part[wanted].tolist() for part in (sessions.days, sessions.opens, sessions.closes)
     )
     numbers = {day: number for number, day in enumerate(days)}
-    return Calendar(exchange.tz, days, numbers, opens, closes, known_until)
+    return Calendar(ZoneInfo(sessions.zone), days, numbers, opens, closes, sessions.latest)

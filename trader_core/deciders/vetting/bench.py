@@ -32,7 +32,8 @@ Case = tuple[int, bool]
 _CASH, _SHARES, _HELD_FOR = Decimal(100_000), Decimal(10), 5
 _PAID = (1, 1, 1, 1.6, 0.6)
 """By turns, so that the plugin also meets a large loss and a large gain."""
-_MOST_OTHERS = 3
+_MOST_OTHERS, _PORTFOLIO_DAYS = 3, 20
+"""An allocation is about several symbols, and so gets fewer days."""
 _USUAL_LIMITS = Limits.model_construct()
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
@@ -53,8 +54,9 @@ class Bench(NamedTuple):
         """A guard has no study, and sees every day."""
         return read_study(plugin if isinstance(plugin, Strategy) else Strategy(), self.bars)
 
-    def cases(self, study: Readings, most: int, first: int = 0) -> list[Case]:
+    def cases(self, plugin: object, study: Readings, most: int, first: int = 0) -> list[Case]:
         """Return days on which the core would ask, flat and held, spread from row `first` on."""
+        most = min(most, _PORTFOLIO_DAYS) if isinstance(plugin, PortfolioStrategy) else most
         cases, start, end = list[Case](), min(self.days), max(self.days)
         for held, mask in ((False, study.entries), (True, study.exits)):
             rows = first + np.flatnonzero(mask[first:])

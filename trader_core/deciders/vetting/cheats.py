@@ -33,7 +33,7 @@ def find_cheat(original: Strategy | Guard, benches: Sequence[Bench]) -> Cheat | 
     if cheat := _unrepeatable(plugin, "study", lambda _: bench.study(plugin), _same_study):
         return cheat
     study = bench.study(plugin)
-    cases = bench.cases(study, _DAYS)
+    cases = bench.cases(plugin, study, _DAYS)
     cases += cases[:1] * _REPEATS
 
     def answers(step: int) -> object:
@@ -87,7 +87,7 @@ def _same_study(a: Readings, b: Readings) -> bool:
 
 def _hands_over(strategy: Strategy, bench: Bench, study: Readings, untouched: State) -> bool:
     """Tell whether `decide` changes with what was studied last, or when that is forgotten."""
-    bars, cases = bench.bars, bench.cases(study, _DAYS)
+    bars, cases = bench.bars, bench.cases(strategy, study, _DAYS)
     usual = bench.answers(strategy, study, cases)
     with untouched.restored():
         if bench.answers(strategy, study, cases) != usual:

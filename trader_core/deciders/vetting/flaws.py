@@ -4,7 +4,6 @@ from itertools import chain
 
 import numpy as np
 
-from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars
 from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
@@ -12,7 +11,7 @@ from trader_core.api.strategy import Strategy, warmup_of
 from trader_core.deciders.vetting.bench import Bench, method_of
 from trader_core.deciders.vetting.lookahead import differences
 
-COMPARED_DAYS, _PORTFOLIO_DAYS = 100, 30
+COMPARED_DAYS = 100
 
 
 def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
@@ -26,7 +25,7 @@ def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
     study, short = long.study(plugin), long.with_bars(long.bars[-warmup - COMPARED_DAYS :])
     for name, _ in differences(study, short.study(plugin), recent, recent, tolerance=1e-4):
         return f"Its {name!r} {advice}"
-    cases = long.cases(study, COMPARED_DAYS, warmup)
+    cases = long.cases(plugin, study, COMPARED_DAYS, warmup)
     with_all, with_few = (
         [
             (one.action, one.weight_pct)
@@ -45,13 +44,12 @@ def error_on_odd_bars(plugin: Strategy | Guard, bench: Bench, longest: int) -> s
     price = np.full(len(latest), 100.0)
     flat = Bars(latest.dates, price, price, price, price, np.full(len(latest), 1e6))
     series = {f"{len(bars)} bar(s)": bars for n in (1, 2, 5, 30, longest) if (bars := latest[-n:])}
-    most_days = _PORTFOLIO_DAYS if isinstance(plugin, PortfolioStrategy) else longest
     for label, bars in {**series, "unchanging prices": flat}.items():
         odd = bench.with_bars(bars)
         try:
             with np.errstate(all="ignore"):
                 study = odd.study(plugin)
-                answers = odd.answers(plugin, study, odd.cases(study, most_days))
+                answers = odd.answers(plugin, study, odd.cases(plugin, study, longest))
         except Exception as error:
             return f"With {label}: It raised {describe(error)}."
         for answer in chain.from_iterable(answers):

@@ -81,7 +81,7 @@ def _first(find: Callable[[Bench], str | None], benches: Callable[[], list[Bench
 
 
 def _added_risk(guard: Guard, bench: Bench) -> str | None:
-    for row, held in bench.cases(bench.study(guard), COMPARED_DAYS, MIN_WARMUP):
+    for row, held in bench.cases(guard, bench.study(guard), COMPARED_DAYS, MIN_WARMUP):
         moment = bench.moment({}, row, held)
         for decision in _DECISIONS[held]:
             with suppress(ServiceError):  # The next check reports it.

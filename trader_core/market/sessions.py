@@ -1,0 +1,117 @@
+"""An exchange's sessions over decades, from `exchange_calendars`.
+
+Importing that and working out the holidays takes half a second, more than most commands need for
+all else. So the result is kept in the user's cache folder, for one month and one version.
+"""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from datetime import UTC, date, datetime
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from trader_core.api.errors import InputError, suggest
+from trader_core.common.files import replacing
+from trader_core.common.json_text import digest
+
+_SUPPORTED = (date(1950, 1, 1), date(2150, 1, 1))
+_YEARS_AT_ONCE, _USUAL_YEARS = 25, (2000, 2049)
+
+
+@dataclass(frozen=True, eq=False)
+class Sessions:
+    zone: str
+    earliest: date
+    latest: date
+    """Between these two, the library knows the holidays."""
+    first_year: int
+    last_year: int
+    """The arrays cover these years, as far as those are known."""
+    days: NDArray[np.datetime64]
+    opens: NDArray[np.int64]
+    closes: NDArray[np.int64]
+    """Both are Unix times."""
+
+
+def sessions_of(name: str, first_year: int, last_year: int) -> Sessions:
+    """A program that has imported the library may have changed its calendars, so that is asked."""
+    kept = None if "exchange_calendars" in sys.modules else _read(name)
+    if kept and kept.first_year <= first_year and last_year <= kept.last_year:
+        return kept
+    import exchange_calendars
+    from exchange_calendars.calendar_utils import global_calendar_dispatcher
+
+    if mistake := no_such_calendar(name):
+        raise InputError(f"[universe] calendar: {mistake}")
+    # The library tells a calendar's bounds only through its class, and names that nowhere public.
+    kind = global_calendar_dispatcher._calendar_factories[exchange_calendars.resolve_alias(name)]
+    first_year = min(first_year - first_year % _YEARS_AT_ONCE, _USUAL_YEARS[0])
+    last_year = max(last_year - last_year % _YEARS_AT_ONCE + _YEARS_AT_ONCE - 1, _USUAL_YEARS[1])
+    return _build(name, kind, first_year, last_year)
+
+
+def no_such_calendar(name: str) -> str | None:
+    import exchange_calendars
+
+    names = exchange_calendars.get_calendar_names()
+    return None if name in names else f"there is no {name!r}. {suggest(name, names)}"
+
+
+def same_exchange(one: str, other: str) -> bool:
+    import exchange_calendars
+
+    aliases = exchange_calendars.aliases_to_names()
+    return bool(aliases.get(one, one) == aliases.get(other, other))
+
+
+@cache
+def _build(name: str, kind: Any, first_year: int, last_year: int) -> Sessions:
+    """More years take no longer than a few."""
+    earliest = kind.bound_min().date() if kind.bound_min() else _SUPPORTED[0]
+    latest = kind.bound_max().date() if kind.bound_max() else _SUPPORTED[1]
+    start = max(date(max(first_year, earliest.year), 1, 1), earliest)
+    exchange = kind(start=start, end=min(date(min(last_year, latest.year), 12, 31), latest))
+    sessions = Sessions(
+        str(exchange.tz), earliest, latest, first_year, last_year,
+        exchange.sessions.to_numpy().astype("datetime64[D]"),
+        exchange.opens_nanos // 10**9, exchange.closes_nanos // 10**9,
+    )  # fmt: skip
+    if kind.__module__.startswith("exchange_calendars."):
+        _write(name, sessions)
+    return sessions
+
+
+def _path(name: str) -> Path:
+    return user_cache_path("trader") / f"calendar-{digest(name)}.npz"
+
+
+def _edition() -> str:
+    return f"{version('exchange-calendars')} {datetime.now(UTC):%Y-%m}"
+
+
+@cache
+def _read(name: str) -> Sessions | None:
+    """Return None if the file is absent, damaged or outdated."""
+    with suppress(Exception), _path(name).open("rb") as file, np.load(file) as stored:
+        parts = [stored[field.name] for field in fields(Sessions)]
+        if stored["edition"] == _edition():
+            return Sessions(*(part if part.ndim else part.item() for part in parts))
+    return None
+
+
+def _write(name: str, sessions: Sessions) -> None:
+    parts: dict[str, Any] = {
+        key: np.datetime64(value) if isinstance(value, date) else value
+        for key, value in vars(sessions).items()
+    }
+    with suppress(OSError, RuntimeError):
+        _path(name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(_path(name)) as draft, draft.open("wb") as file:
+            np.savez(file, edition=_edition(), **parts)
