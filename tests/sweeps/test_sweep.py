@@ -291,3 +291,4 @@ def test_the_manuals_example(project):
     assert " ".join(re.findall(r"^> (.*)", page, re.MULTILINE)) in said
     exec(blocks["python"], names := {})
     assert " ".join(str(names["sweep"]).split()[:12]) in said
+    assert [name for name in dir(names["sweep"]) if name[0] != "_" and f"`{name}" not in page] == []

@@ -191,6 +191,11 @@ class Book:
     def worth_of(self, symbol: str, order: Order) -> Decimal:
         return order.quantity * self.rates.price(to_price(order.close), symbol, order.day)
 
+    def start_week(self, day: date) -> None:
+        """Count the trades anew, if that day is of another week than the last decision."""
+        if self.week != (week := week_of(day)):
+            self.week, self.week_trades = week, 0
+
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 

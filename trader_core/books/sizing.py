@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import inf
 
 from trader_core.api.decision import Decision, GuardChange
-from trader_core.books.book import ZERO, Book, Order, week_of
+from trader_core.books.book import ZERO, Book, Order
 from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
@@ -50,10 +50,6 @@ def place_orders(
 
     Those that give a weight are left for `place_weights`.
     """
-    if book.week != (week := week_of(gate.day)):
-        book.week, book.week_trades = week, 0
-    if not proposals:
-        return
     buys = []
     for proposal in proposals:
         decision = proposal.decision

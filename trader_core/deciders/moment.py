@@ -168,22 +168,15 @@ def _is_plain(decision: Decision) -> bool:
         return False
     action, reason, priority = decision.action, decision.reason, decision.priority
     return (
-        decision.confidence is None
-        and _gives_no_more(decision)
+        decision.confidence is decision.stop is decision.size_pct is None
+        and decision.outlook is decision.weight_pct is None
+        and decision.fault is None
         and (priority is None or (type(priority) is float and math.isfinite(priority)))
         and type(action) is type(reason) is str
         and action in _ACTIONS
         and len(reason) <= MAX_REASON_CHARS
         and reason.isprintable()
     )
-
-
-def _gives_no_more(decision: Decision) -> bool:
-    """Tell whether it has nothing past its priority. An array there cannot even be compared."""
-    try:
-        return decision[_PAST_PRIORITY] == _NOTHING
-    except Exception:
-        return False
 
 
 def is_routine_hold(decision: Decision) -> bool:

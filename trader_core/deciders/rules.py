@@ -59,12 +59,14 @@ class RuleDecider:
         }
 
     def _flagged(self, day: BookDay) -> Sequence[str]:
-        signals, index = self._studied(day.market), day.market.index
+        signals, index = self._signals or self._studied(day.market), day.market.index
         flags = signals.entries[index].copy()
         np.putmask(flags, day.held, signals.exits[index])
+        if not (columns := flags.nonzero()[0].tolist()):
+            return ()
         symbols, held, universe = day.market.snapshot.symbols, day.book.positions, day.gate.universe
         exits, entries = [], []
-        for at in flags.nonzero()[0].tolist():
+        for at in columns:
             if (symbol := symbols[at]) in held:
                 exits.append(symbol)
             elif symbol in universe:

@@ -1,4 +1,4 @@
-"""The one loop that takes books through their days, for `run`, `backtest` and `prompt` alike.
+"""The one loop that takes books through their days, for every command that has them decide.
 
 Each day the executor settles and protects, the decider proposes, the guards review, the limits and
 sizing make orders, the journal commits them, and the executor sends them. The commands differ only
@@ -59,7 +59,7 @@ class Engine:
         self._books = {book.name: book for book in setup.books}
         self._ids = count(journal.decisions.last_id() + 1)
         self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
-        self._setup_recorded: set[str] = set()
+        self._setup_recorded = set() if decision_log.keeps_context else set(self._books)
         self._unchecked: set[str] = set()
         self._sightings: dict[str, int] = {}
 
@@ -111,7 +111,7 @@ class Engine:
             if is_due:
                 proposals = self._log.entries(day, decider, proposals)
             is_repeat = day.settled and not proposals
-            is_kept = is_due and not is_repeat and self._log.keeps_outlooks
+            is_kept = is_due and not is_repeat and self._log.keeps_context
             if is_kept and (given := decider.outlooks(day, proposals)) is not None:
                 managed.unsaved_outlooks.append(DayOutlooks(day.market.day, given, day.settled))
             if name not in self._setup_recorded and not is_repeat:
@@ -158,6 +158,9 @@ class Engine:
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
         book, gate, standing = managed.book, day.gate, []
+        book.start_week(gate.day)
+        if not (proposals or book.targets):
+            return
         if book.targets and not day.settled:
             standing = unmet_targets(book, gate, day.market.close)
         by_weight = False

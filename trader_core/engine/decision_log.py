@@ -12,7 +12,8 @@ from trader_core.journal.journal import Journal
 
 
 class DecisionLog(Protocol):
-    keeps_outlooks: bool
+    keeps_context: bool
+    """Whether a book's setup and outlooks are recorded too."""
 
     def settled(self, book: str, day: date) -> Collection[str]:
         """Return the symbols on which the book has a decision that stands."""
@@ -24,7 +25,7 @@ class DecisionLog(Protocol):
 class FullLog:
     """Records a decision on every symbol that has a bar, and allows for a day being repeated."""
 
-    keeps_outlooks = True
+    keeps_context = True
 
     def __init__(self, journal: Journal) -> None:
         self._decisions = journal.decisions
@@ -50,7 +51,7 @@ class FullLog:
 class NoLog:
     """For a sweep, which records nothing."""
 
-    keeps_outlooks = False
+    keeps_context = False
 
     def settled(self, book: str, day: date) -> Collection[str]:
         return ()
@@ -62,7 +63,7 @@ class NoLog:
 class SparseLog:
     """Leaves out a HOLD that no model was asked about, and that says nothing beyond its reason."""
 
-    keeps_outlooks = True
+    keeps_context = True
 
     def settled(self, book: str, day: date) -> Collection[str]:
         return ()

@@ -93,25 +93,26 @@ class _Settings:
 
     def simulate(self, numbers: Sequence[int]) -> Iterator[tuple[int, list[Problem]]]:
         books = self._setup.books
-        for _, alike in groupby(numbers, key=lambda number: _study_of(books[number])):
-            decider = None
-            for number in alike:
-                book, problems = books[number], Problems()
-                if self._vetting.passes(book, problems):
-                    decider = decider or rule_decider(book)
-                    self.marks[:, number] = self._marks_of(book, decider, problems)
-                yield number, problems.listed()
+        with closing(Draft()) as journal:
+            for _, alike in groupby(numbers, key=lambda number: _study_of(books[number])):
+                decider = None
+                for number in alike:
+                    book, problems = books[number], Problems()
+                    if self._vetting.passes(book, problems):
+                        decider = decider or rule_decider(book)
+                        self.marks[:, number] = self._marks_of(book, decider, journal, problems)
+                    yield number, problems.listed()
 
-    def _marks_of(self, book: BookSetup, decider: Decider, problems: Problems) -> Series:
+    def _marks_of(
+        self, book: BookSetup, decider: Decider, journal: Journal, problems: Problems
+    ) -> Series:
         setup, data = replace(self._setup, books=[book]), self._data
-        with closing(Draft()) as journal, without_gc(), keeping_the_alarm():
-            roster = _MarksOnly(setup, journal, data.snapshot, {book.name: decider})
-            log, calendar = NoLog(), data.calendar
-            Engine(setup, journal, calendar, roster, log, problems, TURNS_PER_COMMIT).run(
-                self.turns
-            )
-            roster.flag_unpriced(self.turns[-1].sessions[-1], problems)
-        marks = [mark for managed in roster.books for mark in managed.book.marks]
+        roster = _MarksOnly(setup, journal, data.snapshot, {book.name: decider})
+        engine = Engine(setup, journal, data.calendar, roster, NoLog(), problems, TURNS_PER_COMMIT)
+        with without_gc(), keeping_the_alarm():
+            engine.run(self.turns)
+        roster.flag_unpriced(self.turns[-1].sessions[-1], problems)
+        marks = roster.books[0].book.marks
         return np.array([[float(m.equity) for m in marks], [float(m.cash) for m in marks]])
 
 

@@ -108,14 +108,16 @@ def rehearsing(path: Path) -> Iterator[Journal]:
         yield Journal(db, path)
 
 
-def drop_indexes(draft: Journal) -> list[str]:
-    """Make writing faster, and return the statements that `restore_indexes` takes."""
-    rows = draft.database.rows(
-        "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOTNULL"
-    )
+def drop_indexes(draft: Journal, but: str = "decisions_thwarted") -> list[str]:
+    """Make writing faster, and return the statements that `restore_indexes` takes.
+
+    The one that stays gets its rows in order, and would be slower to build afterwards.
+    """
+    sql = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOTNULL AND name != ?"
+    rows = draft.database.rows(sql, but)
     for name, _ in rows:
         draft.database.execute(f"DROP INDEX {name}")
-    return [sql for _, sql in rows]
+    return [statement for _, statement in rows]
 
 
 def restore_indexes(draft: Journal, statements: Sequence[str]) -> None:
@@ -126,7 +128,7 @@ def restore_indexes(draft: Journal, statements: Sequence[str]) -> None:
 def new_part(file: Path) -> Draft:
     """Return a draft in a file of the temporary folder, for books that `merge` will copy."""
     part = Draft()
-    drop_indexes(part)
+    drop_indexes(part, but="")
     part.move_to(Database(file.as_uri(), _temporary_folder(file.parents[1])))
     return part
 

@@ -1,0 +1,132 @@
+"""What is done in bulk or kept for later gives what the plain way gives."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.project import RULE_BOOKS
+from support.sweeps import FIRST, LAST, project_on, walks
+from trader_core import History, Section, Settings, Strategy, Study
+from trader_core.indicators import bollinger, highest, lowest, ratio
+from trader_core.testing import random_walk
+
+DAYS = 420
+
+
+class Remembering(Strategy):
+    """Its outlook is a sum over all the bars that it has been shown."""
+
+    name, version = "remembering", "1"
+
+    class Config(Settings):
+        bars_back: int = 300
+
+    @property
+    def warmup(self):
+        return self.config.bars_back
+
+    def study(self, bars):
+        whole = bars.open + 2 * bars.high + 3 * bars.low + 4 * bars.close + bars.volume / 1e6
+        never = np.zeros(len(bars), bool)
+        return Study({"outlook": np.cumsum(whole)}, entries=never, exits=never)
+
+
+@settings(max_examples=12)
+@given(
+    st.dictionaries(
+        st.integers(1, DAYS - 1), st.sampled_from([0.1, 0.37, "split"]), min_size=1, max_size=12
+    )
+)
+def test_each_day_sees_the_bars_as_they_were_adjusted_then(tmp_path_factory, events):
+    bars = random_walk(DAYS)
+    splits = {row: 1.1 for row, event in events.items() if event == "split"}
+    dividends = {row: event for row, event in events.items() if event != "split"}
+    dated = ({bars.day(row): value for row, value in one.items()} for one in (splits, dividends))
+    market = {"A": History(bars, "as_traded", *dated)}
+    book, folder = {"strategy": "remembering"}, tmp_path_factory.mktemp("project")
+    results = project_on(market, folder, book, plugins=[Remembering]).backtest(FIRST, LAST)
+
+    def seen_on(row):
+        start = max(max((at for at in events if at <= row), default=0) - 300, 0)
+        prices, volume = np.array(bars.columns()[:4]), bars.volume.copy()
+        for at in (at for at in events if at <= row):
+            prices[:, :at] *= 1 / splits.get(at, 1) - dividends.get(at, 0) / bars.close[at - 1]
+            volume[:at] *= splits.get(at, 1)
+        return ([1, 2, 3, 4] @ prices + volume / 1e6)[start : row + 1].sum()
+
+    expected = [seen_on(row) for row in range(DAYS)]
+    assert results.outlooks()["outlook"].tolist() == pytest.approx(expected, rel=1e-9)
+
+
+@given(st.lists(st.sampled_from([0.01, 0.1, 0.3, 7.7, 1e5]), min_size=1, max_size=5), st.booleans())
+def test_flat_prices_have_no_band_whatever_came_before(levels, late):
+    close = np.concatenate([[np.nan] * late, random_walk(50).close, np.repeat(levels, 25)])
+    band = bollinger(close, 20)
+    flat = highest(close, 20) == lowest(close, 20)
+    assert flat.sum() >= 6
+    assert ((band.upper == band.lower) == flat).all()
+    assert np.isnan(ratio(close, band.upper - band.lower)[flat]).all()
+
+
+def test_a_long_table_has_a_line_for_each_row_and_no_escape(project):
+    project.prices(**walks(0, 6, 400))
+    project.configure(RULE_BOOKS)
+    project("backtest", "--from", FIRST, "--to", LAST)
+    reason = "Wide \u4e2d, \x1b[31mred\x7f and\nbroken"
+    project.tamper("UPDATE decisions SET reason = ?", reason, journal="backtest.db")
+    listing = ("decisions", "--journal", "backtest.db", "--last", 250)
+    head, _, *lines = project(*listing).stdout.splitlines()
+    printed = project(*listing, "--json").stdout
+    assert [int(line.split()[0]) for line in lines] == [one["id"] for one in json.loads(printed)]
+    assert {line[head.index("Reason") :] for line in lines} == {"Wide \u4e2d, [31mred and broken"}
+    assert printed.replace("\n", "").isprintable()
+    assert printed.isascii()
+    assert json.loads(printed)[0]["reason"] == reason
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does XDG name the cache folder")
+def test_the_kept_calendar_is_the_librarys_and_damage_is_mended(tmp_path):
+    script = (
+        "import sys; from trader_core.testing import flat_bars;"
+        "print(flat_bars(600).dates.tolist(), 'exchange_calendars' in sys.modules)"
+    )
+
+    def days(folder=tmp_path):
+        variables = {**os.environ, "XDG_CACHE_HOME": str(folder)}
+        said = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+        return said.rsplit(maxsplit=1)
+
+    built, was_imported = days()
+    assert (was_imported, days()) == ("True", [built, "False"])
+    [file] = Path(tmp_path, "trader").iterdir()
+    data = bytearray(file.read_bytes())
+    data[len(data) // 4] ^= 1
+    file.write_bytes(data)
+    assert days() == days(folder=file) == [built, "True"]
+
+
+def test_a_slow_section_is_gathered_for_several_symbols_at_once(trader):
+    meeting = threading.Barrier(4, timeout=10)
+
+    class Meeting(Section):
+        name, version, samples = "meeting", "1", ({"met": True},)
+
+        def gather(self, context):
+            return {"met": meeting.wait() >= 0}
+
+        def render(self, facts):
+            return f"Met: {facts['met']}"
+
+    trader.bars.update(walks(0, 4, 30))
+    trader.install(Meeting)
+    trader.configure('[books.llm]\nstrategy = "llm"\nmodel = "scripted"\nsections = ["meeting"]')
+    trader.run()
+    assert ["Met: True" in trader.why(d["id"])["user"] for d in trader.decisions()] == [True] * 4
