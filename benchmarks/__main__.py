@@ -11,6 +11,7 @@ from pathlib import Path
 import backtests
 import comparing
 import daily
+import decisions
 import pages
 import portfolios
 import sweeps
@@ -24,6 +25,7 @@ WORKS = {
     "scaling": backtests.scaling,
     "momentum": portfolios.momentum,
     "model": daily.slow_model,
+    "decisions": decisions.own_time,
     "journal": daily.large_journal,
     "compare": comparing.rule_books,
     "compare-models": comparing.model_books,

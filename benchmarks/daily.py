@@ -39,7 +39,7 @@ concurrency = 8
 """
 
 
-def _configure(folder: Path, model: str) -> None:
+def configure(folder: Path, model: str) -> None:
     plugin = Path(__file__).resolve().with_name("made_up_news.py")
     (folder / "trader.toml").write_text(f"plugins = ['{plugin}']\n{CONFIG}{model}")
 
@@ -79,7 +79,7 @@ def _first_run(folder: Path, day: date) -> float:
 def slow_model(folder: Path, options: Namespace) -> Iterator[Result]:
     days = write_prices(folder, SYMBOLS, 500)
     with _serving() as url:
-        _configure(folder, f'provider = "anthropic"\nmodel = "scripted"\nbase_url = "{url}"')
+        configure(folder, f'provider = "anthropic"\nmodel = "scripted"\nbase_url = "{url}"')
         [taken] = medians(options.repeats, [partial(_first_run, folder, days[-1])])
     ideal = -(-SYMBOLS // AT_ONCE)
     yield Result("100 symbols, a 1 s model, 8 at once", taken, ideal, "s", 1.4)
@@ -88,7 +88,7 @@ def slow_model(folder: Path, options: Namespace) -> Iterator[Result]:
 def large_journal(folder: Path, options: Namespace) -> Iterator[Result]:
     """The stand-in answers at once, so that nothing hides the journal's share of the time."""
     days = write_prices(folder, SYMBOLS, 300 + DECISIONS // SYMBOLS + 1)
-    _configure(folder, 'provider = "stand_in"')
+    configure(folder, 'provider = "stand_in"')
     if not (folder / "backtest.db").exists():
         seconds(folder, TRADER, "backtest", "--from", days[300], "--to", days[-2], "--book", "llm")
     with writing(folder / "backtest.db") as journal:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 
 from support.project import RULE_BOOKS
 from support.sweeps import FIRST, LAST, project_on, walks
-from trader_core import History, Section, Settings, Strategy, Study
+from trader_core import Decision, History, Section, Settings, Strategy, Study
 from trader_core.indicators import bollinger, highest, lowest, ratio
 from trader_core.testing import random_walk
 
@@ -130,3 +132,20 @@ def test_a_slow_section_is_gathered_for_several_symbols_at_once(trader):
     trader.configure('[books.llm]\nstrategy = "llm"\nmodel = "scripted"\nsections = ["meeting"]')
     trader.run()
     assert ["Met: True" in trader.why(d["id"])["user"] for d in trader.decisions()] == [True] * 4
+
+
+@pytest.mark.skipif(not hasattr(signal, "alarm"), reason="this system has no alarm")
+def test_a_strategy_that_cancels_the_alarm_is_still_stopped_when_it_hangs(trader):
+    class Meddling(Strategy):
+        name, version = "meddling", "1"
+
+        def decide(self, moment):
+            if len(moment.book.curve) == 5:
+                signal.alarm(0)
+            time.sleep(5 * (len(moment.book.curve) == 9))
+            return Decision("hold", "Waiting.")
+
+    trader.bars["A"] = random_walk(20)
+    trader.install(Meddling)
+    trader.configure('[books.main]\nstrategy = "meddling"\ntimeout_seconds = 0.5')
+    assert ["was stopped" in problem.message for problem in trader.backtest()] == [True]

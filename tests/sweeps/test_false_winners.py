@@ -29,7 +29,7 @@ def test_random_walks_seldom_have_a_winner(tmp_path, symbols, days):
     assert ahead > 0.5
 
 
-@pytest.mark.parametrize(("share", "least"), [(0.5, 0.3), (1, 0.9)])
+@pytest.mark.parametrize(("share", "least"), [(0.35, 0.1), (0.7, 0.9)])
 def test_a_planted_edge_is_found(tmp_path, share, least):
     markets = (with_an_edge(seed, 10, 1260, share) for seed in range(RUNS // 4))
     assert rates(tmp_path, markets)[0] >= least

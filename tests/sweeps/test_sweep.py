@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from support.project import LLM_BOOK, RULE_BOOKS, STAND_IN
 from support.sweeps import FIRST, LAST, eventful, project_on, walks, with_an_edge
 from trader_core import Decision, InputError, Settings, Strategy, Study
 from trader_core.config.likes import merged
+from trader_core.testing import make_bars
 
 RANGE = ("--from", FIRST, "--to", LAST)
 RSI = {"strategy": "rsi_revert"}
@@ -106,7 +108,7 @@ def test_a_planted_edge_is_a_winner_and_luck_is_not(tmp_path):
     )
     assert edge.p_value < 0.05 < luck.p_value
     assert tuple(edge.winner.values()) == edge.settings()["information_ratio"].idxmax()
-    assert str(edge).startswith("There is a winner. The best of 6, period=")
+    assert str(edge).startswith("There is a winner against holding the same 10 symbols. The best")
     assert luck.winner is None
     assert str(luck).startswith("No setting beats holding the same 10 symbols by more than luck")
 
@@ -159,6 +161,7 @@ def test_the_answer_comes_first_and_no_journal_is_written(files):
         ("rsi", "schedule=daily,weekly", ["daily", "weekly"]),
         ("rsi", 'schedule="daily",weekly', ["daily", "weekly"]),
         ("rsi", "guards.trailing_stop=false,{pct=5}", [False, {"pct": 5}]),
+        ("rsi", "limits.inherit=True,False", [True, False]),
     ],
 )
 def test_values_as_people_type_them(files, book, typed, values):
@@ -185,6 +188,9 @@ def test_values_as_people_type_them(files, book, typed, values):
         ("--book rsi --grid period=7,7.0", "has period=7.0 twice"),
         ("--book rsi --grid period=7 period=9", "has period twice"),
         ("--book rsi --grid limits={} limits.max_positions=3", "set the same thing"),
+        ("--book rsi --grid period=5..20", "List its values"),
+        ("--book rsi --grid stop_loss_pct=5,10", "A limit is written limits.stop_loss_pct."),
+        ("--book rsi --grid guards.take_profit={pct=0}", "With guards.take_profit={pct=0}: "),
         ("--book rsi --grid period", "is not like period=10,14,20"),
         ("--book rsi --grid limits..x=1", "is not a key such as"),
         ("--book rsi --grid universe.symbols=S0,S1", "cannot vary universe.symbols"),
@@ -251,6 +257,11 @@ class Shifted(Strategy):
     def decide(self, moment):
         if self.config.trouble == "raises":
             raise ZeroDivisionError("on purpose")
+        if self.config.trouble == "hangs" and moment.permissions.limits.max_positions == 1:
+            time.sleep(30)
+        if self.config.trouble == "counts" and self.config.behind == 2:
+            self.calls = getattr(self, "calls", 0) + 1
+            return Decision("buy", f"Call {self.calls}.")
         if self.config.trouble == "dies" and len(moment.book.curve) > 50:
             os._exit(1)
         return Decision("buy" if moment["rise"] > 0 else "sell", "By the rise.")
@@ -274,7 +285,44 @@ def test_a_fault_of_many_settings_is_told_once(shifted):
     swept = shifted.sweep(FIRST, LAST, grid=grid, warn=False)
     [fault] = [problem for problem in swept.problems if problem.fault]
     assert str(fault).startswith("main (trouble=raises, behind=1, and 2 more) S0, S1: shifted@1")
-    assert swept.settings().loc["raises", "total_return"].tolist() == [0, 0, 0]
+    frame = swept.settings()
+    assert frame.loc["raises", "total_return"].tolist() == [0, 0, 0]
+    assert frame["faulted"].tolist() == [True] * 3 + [False] * 3
+
+
+def test_a_setting_that_hangs_is_left_out_and_costs_no_other(shifted):
+    grid = {"trouble": "hangs", "timeout_seconds": 1, "limits.max_positions": [2, 1, 3]}
+    swept = shifted.sweep(FIRST, LAST, grid=grid, warn=False)
+    assert [values[2] for values in swept.settings().index] == [2, 3]
+    assert swept.settings()["exposure"].min() > 0
+    assert not swept.settings()["faulted"].any()
+
+
+def test_the_best_gets_every_check(tmp_path):
+    drift = {"A": make_bars(100 * 1.002 ** np.arange(300) + np.tile([0, 1], 150))}
+    project = project_on(drift, tmp_path, {"strategy": "shifted"}, plugins=[Shifted])
+    swept = project.sweep(
+        FIRST, LAST, grid={"behind": [1, 2], "trouble": ["", "counts"]}, warn=False
+    )
+    assert swept.settings().index.tolist() == [(1, ""), (1, "counts"), (2, "")]
+    assert [problem.code for problem in swept.problems if problem.fault] == ["hidden_state"]
+
+
+@pytest.mark.parametrize("universe", [["OLD", "NEW"], ["NEW"]])
+def test_holding_a_stock_that_lists_later_is_no_edge(tmp_path, universe):
+    old, new = walks(5, 2, 900).values()
+    rise = np.exp(0.004 * np.arange(900))
+    market = {"OLD": old, "NEW": make_bars(new.close * rise)[200:]}
+    book = {"strategy": "momentum", "lookback": 1, "skip": 0, "universe": {"symbols": universe}}
+    swept = project_on(market, tmp_path, book).sweep(FIRST, LAST, grid={"top": [2, 3]}, warn=False)
+    baseline, before = swept.report()["baseline"], old.close[200] / old.close[0]
+    since = [market[symbol].close[-1] / market[symbol].close[-700] for symbol in universe]
+    expected = (before if "OLD" in universe else 1) * np.mean(since) - 1
+    assert (baseline["symbols"], baseline["total_return"]) == (
+        len(universe),
+        pytest.approx(expected),
+    )
+    assert swept.p_value > 0.3
 
 
 @forks

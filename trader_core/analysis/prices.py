@@ -95,17 +95,26 @@ class RecordedPrices:
     def holding(
         self, symbols: NDArray[np.bool_], first: str, last: str
     ) -> tuple[Series, int] | None:
-        """Return the daily returns of holding those with a price on `first`, and their number.
+        """Return the daily returns of holding those that have prices, and their number.
 
-        They are bought in equal parts at that close, at no cost, and dividends are reinvested.
+        They are bought in equal parts at the close of `first`, at no cost, and dividends are
+        reinvested. One that lists later gets an equal part then, which the others give up.
         """
-        if not (chosen := symbols & self.priced_on(first)).any():
-            return None
         start, end = self.row[first], self.row[last]
-        stakes, worth = chosen / chosen.sum(), np.ones(end - start + 1)
-        for row, growth in enumerate(self.account_growth[start + 1 : end + 1], start=1):
-            worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
-        return worth[1:] / worth[:-1] - 1, int(chosen.sum())
+        joining = {0: np.flatnonzero(symbols & self.priced_on(first)).tolist()}
+        if len(joining[0]) < symbols.sum():
+            values = self.closes if self._rates is None else self.share_values
+            for at in set(np.flatnonzero(symbols).tolist()).difference(joining[0]):
+                for row in np.flatnonzero(values[start : end + 1, at] > 0)[:1].tolist():
+                    joining.setdefault(row, []).append(at)
+        stakes, count, worth = np.zeros(len(symbols)), 0, np.ones(end - start + 1)
+        for row, growth in enumerate(self.account_growth[start : end + 1]):
+            if count:
+                worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
+            if new := joining.get(row):
+                stakes *= count / (count := count + len(new))
+                stakes[new] = worth[row] / count
+        return (worth[1:] / worth[:-1] - 1, count) if count else None
 
     def share_value(self, symbol: str, day: str) -> float | None:
         return known(self.share_values[self.row[day], self.column[symbol]])

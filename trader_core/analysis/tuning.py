@@ -1,7 +1,9 @@
 """Judges many settings of one book at once, allowing for how many were tried."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,7 +12,8 @@ import numpy as np
 from trader_core.analysis import metrics
 from trader_core.api.bars import Series
 
-LEVEL = 0.05
+LEVEL = 0.025
+"""At 0.05, rules that buy dips would win up to 8% of sweeps on random walks."""
 FEWEST_DAYS = 60
 _BLOCK_DAYS, _DRAWS, _YEARS_BEFORE_A_CHOICE = 10, 1000, 3
 
@@ -21,9 +24,57 @@ class Choice(NamedTuple):
     """The returns for which it is kept."""
 
 
-def excess_returns(returns: Series, exposures: Series, holding: Series) -> Series:
-    """Return by how much each setting, a row, beats holding as much as it has held on average."""
-    return returns - np.outer(exposures, holding)
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """What the settings and the baseline did, on the same days."""
+
+    book: str
+    days: Sequence[date]
+    values: Sequence[Mapping[str, Any]]
+    faulted: Sequence[bool]
+    equity: Series
+    cash: Series
+    """Both have a row for each setting."""
+    holding: Series
+    """The daily returns of holding the symbols."""
+    symbols: int
+    made_up: bool
+
+    @cached_property
+    def returns(self) -> Series:
+        return self.equity[:, 1:] / self.equity[:, :-1] - 1
+
+    @cached_property
+    def excess(self) -> Series:
+        """By how much each setting beats holding as much as it has held on average.
+
+        Days before the symbols' first move and after their last would only lower that average.
+        """
+        moved = np.flatnonzero(self.holding)
+        start, end = (moved[0], moved[-1] + 1) if len(moved) else (0, len(self.holding))
+        exposures = (1 - self.cash / self.equity)[:, start + 1 : end + 1].mean(axis=1)
+        return np.asarray(self.returns[:, start:end] - np.outer(exposures, self.holding[start:end]))
+
+    @cached_property
+    def best(self) -> int | None:
+        return _best_of([metrics.sharpe(lead) for lead in self.excess])
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """At each year's end from the third on, the best Sharpe ratio so far, if any has one."""
+        days, choices = self.days[1:], []
+        new_years = [at for at in range(1, len(days)) if days[at].year != days[at - 1].year]
+        for start, end in pairwise([*new_years[_YEARS_BEFORE_A_CHOICE - 1 :], len(days)]):
+            chosen = _best_of([metrics.sharpe(row[:start]) for row in self.returns])
+            if chosen is not None:
+                choices.append(Choice(chosen, slice(start, end)))
+        return choices
+
+    @property
+    def named(self) -> set[int]:
+        """The settings on which an answer rests."""
+        named = (self.best, *(choice.setting for choice in self.choices))
+        return {setting for setting in named if setting is not None}
 
 
 def p_value(excess: Series) -> float | None:
@@ -48,20 +99,7 @@ def spa_test() -> Any:
     return SPA
 
 
-def walk_forward(days: Sequence[date], returns: Series) -> list[Choice]:
-    """At each year's end from the third on, take the best Sharpe ratio so far for the next year.
-
-    `days` are those of the returns. The choices begin once any setting has such a ratio.
-    """
-    new_years = [at for at in range(1, len(days)) if days[at].year != days[at - 1].year]
-    choices = []
-    for start, end in pairwise([*new_years[_YEARS_BEFORE_A_CHOICE - 1 :], len(days)]):
-        if (chosen := best_of([metrics.sharpe(row[:start]) for row in returns])) is not None:
-            choices.append(Choice(chosen, slice(start, end)))
-    return choices
-
-
-def best_of(measures: Sequence[float | None]) -> int | None:
+def _best_of(measures: Sequence[float | None]) -> int | None:
     """Return the place of the highest; of equal ones, the first."""
     known = [(measure, -at) for at, measure in enumerate(measures) if measure is not None]
     return -max(known)[1] if known else None

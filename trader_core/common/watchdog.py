@@ -82,6 +82,8 @@ def keeping_the_alarm() -> Iterator[None]:
 def watched(seconds: float, work: Callable[..., T], *arguments: object) -> T:
     """Return the result of `work`, or raise `Hung` once `pulse` has stood still for that long."""
     watch, every = _Watch(), seconds / _LOOKS
+    if _alarm.kept_by and _alarm.every and not signal.getitimer(signal.ITIMER_REAL)[1]:
+        _alarm.kept_by, _alarm.every = None, 0  # A plugin has used the alarm itself.
     if _alarm.kept_by != threading.get_ident() and not _has_the_alarm():
         future = in_background(partial(work, *arguments))
         while not wait([future], every).done:

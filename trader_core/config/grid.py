@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
 
+from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
 from trader_core.common.json_text import dump
 from trader_core.config.build import Builder
@@ -61,7 +62,10 @@ def _parse_value(text: str) -> object:
     for number in (int, float):
         with suppress(ValueError):
             return number(text)
-    return text if (value := _toml(text)) is None else value
+    if re.fullmatch(r"\d{1,9}(\.\d{1,9})?(\.\.|:)[\d.:]+", text):
+        raise InputError(f"{text:.40} looks like a range. List its values, as in 5,10,15.")
+    value = _toml(text.lower() if text in ("True", "False") else text)
+    return text if value is None else value
 
 
 def _toml(text: str) -> Any:
@@ -93,7 +97,7 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> Settings:
     usable = {(key, dump(value)) for values in kept for key, value in values.items()}
     for failed, cause in refused:
         if any((key, dump(value)) not in usable for key, value in failed.items()):
-            raise cause
+            raise InputError(f"{cause}{_hint(str(cause), paths.values())}")
     setup = builder.for_sweep(books)
     if refused:
         message = f"{len(refused):,} of the combinations cannot be tried. {refused[0][1]}"
@@ -101,12 +105,29 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> Settings:
     return Settings(setup, kept)
 
 
+def _hint(message: str, paths: Iterable[Sequence[str]]) -> str:
+    for path in paths:
+        if len(path) == 1 and path[0] in Limits.model_fields and f"{path[0]}: unknown" in message:
+            return f"\nA limit is written limits.{path[0]}."
+        if path[0] == "weights" and len(path) > 2:
+            return f'\nPut a symbol with a dot in quotes: weights."{".".join(path[1:])}".'
+    return ""
+
+
 def label(values: Values) -> str:
     return ", ".join(f"{key}={shown(value)}" for key, value in values.items())
 
 
 def shown(value: object) -> str:
-    return value if isinstance(value, str) else dump(value)
+    """Write a value as the grid takes it."""
+    return value if isinstance(value, str) else _as_toml(value)
+
+
+def _as_toml(value: object) -> str:
+    if not isinstance(value, Mapping):
+        return dump(value)
+    keys = (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else dump(key) for key in map(str, value))
+    return "{" + ",".join(map("{}={}".format, keys, map(_as_toml, value.values()))) + "}"
 
 
 def _checked_paths(grid: Grid) -> dict[str, list[str]]:

@@ -38,12 +38,14 @@ class Swept:
     symbols: Sequence[str]
     equity: Series
     cash: Series
-    """Both have a row for each setting and a column for each day. A refused one's row is NaN."""
+    """Both have a row for each setting and a column for each day. It is NaN if that failed."""
     problems: Sequence[Problem]
     """Those of the config and the prices."""
-    problems_of_settings: Sequence[Sequence[Problem]]
+    problems_of_settings: Sequence[Problems]
     prices: Journal
     """It has the prices, as a backtest records them, and no book."""
+    vetting: Vetting
+    """Most settings have had only some of its checks."""
 
 
 def sweep(
@@ -57,20 +59,18 @@ def sweep(
         settings = _Settings(setup, data, days)
         count = processes_for(len(books), len(books) * data.snapshot.rows.size)
         shares = [partial(settings.simulate, settings.order[n::count]) for n in range(count)]
-        prices, found = Draft(), {}
+        prices, found = Draft(), [Problems() for _ in books]
         with in_processes(shares) as finished, progress("Trying settings", len(books)) as tick:
             for _ in recording_prices(settings.turns, data, prices):
                 pass
             prices.commit()
             meanwhile()
             for number, own in finished:
-                found[number] = own
+                found[number].extend(own)
                 tick()
-    symbols, by_setting = list(books[0].universe or data.universe), sorted(found.items())
+    symbols = list(books[0].universe or data.universe)
     equity, cash = np.array(settings.marks)
-    return Swept(
-        days, symbols, equity, cash, problems.listed(), [own for _, own in by_setting], prices
-    )
+    return Swept(days, symbols, equity, cash, problems.listed(), found, prices, Vetting(data, days))
 
 
 def _adjust_once(snapshot: Snapshot, first: date, warmup: int) -> None:
@@ -101,6 +101,8 @@ class _Settings:
                     if self._vetting.passes(book, problems):
                         decider = decider or rule_decider(book)
                         self.marks[:, number] = self._marks_of(book, decider, journal, problems)
+                    if any(problem.code == "book_failed" for problem in problems.listed()):
+                        self.marks[:, number], decider = np.nan, None
                     yield number, problems.listed()
 
     def _marks_of(
@@ -117,7 +119,7 @@ class _Settings:
 
 
 def _study_of(book: BookSetup) -> object:
-    return type(book.strategy), book.strategy.config, book.weekly
+    return type(book.strategy), book.strategy.config, book.weekly, book.timeout_seconds
 
 
 class _MarksOnly(Roster):

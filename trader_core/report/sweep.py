@@ -1,7 +1,6 @@
 """A sweep's report, which the terminal, the JSON and the page show."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -9,19 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trader_core.analysis import metrics, tuning
+from trader_core.analysis.tuning import Trial
 from trader_core.api import fmt
-from trader_core.api.bars import Series
-from trader_core.config.grid import Values, label, shown
+from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
+from trader_core.report.sentences import yearly
 from trader_core.report.table import Table
 from trader_core.report.tables import MEASURES, holding_label
 
 Report = Mapping[str, Any]
 
-SWEEP_MEASURES = {
-    **{key: MEASURES[key] for key in ("total_return", "sharpe", "max_drawdown", "exposure")},
+SWEEP_MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "lead": ("Lead a year", fmt.percent),
     "information_ratio": ("Lead per risk", fmt.number),
+    **{key: MEASURES[key] for key in ("total_return", "sharpe", "max_drawdown", "exposure")},
 }
 _MOST_KEYS_MAPPED = 5
 _LEAD = (
@@ -30,49 +30,32 @@ _LEAD = (
 )
 
 
-class Trial(NamedTuple):
-    """What the settings and the baseline did, on the same days."""
-
-    book: str
-    days: Sequence[date]
-    values: Sequence[Values]
-    equity: Series
-    cash: Series
-    holding: Series
-    """The daily returns of holding the symbols."""
-    symbols: int
-    made_up: bool
-
-
 def sweep_report(trial: Trial) -> dict[str, Any]:
-    returns = trial.equity[:, 1:] / trial.equity[:, :-1] - 1
-    exposures = np.array(list(map(metrics.exposure, trial.cash, trial.equity)), dtype=float)
-    excess = tuning.excess_returns(returns, exposures, trial.holding)
     settings = [
         {
-            "values": values,
-            **metrics.of_returns(own),
-            "exposure": exposure,
-            "lead": float(lead.mean()) * metrics.TRADING_DAYS,
+            "values": trial.values[at],
+            **metrics.of_returns(trial.returns[at]),
+            "exposure": metrics.exposure(trial.cash[at], trial.equity[at]),
+            "lead": None if metrics.volatility(lead) is None else yearly(float(lead.mean())),
             "information_ratio": metrics.sharpe(lead),
+            "faulted": trial.faulted[at],
         }
-        for values, own, exposure, lead in zip(
-            trial.values, returns, exposures.tolist(), excess, strict=True
-        )
+        for at, lead in enumerate(trial.excess)
     ]
-    best = tuning.best_of([metrics.sharpe(lead) for lead in excess])
-    p_value = tuning.p_value(excess)
-    is_more_than_luck = p_value is not None and p_value < tuning.LEVEL and excess[best].mean() > 0
+    best, p_value = trial.best, tuning.p_value(trial.excess)
+    is_more_than_luck = (
+        p_value is not None and p_value < tuning.LEVEL and trial.excess[best].mean() > 0
+    )
     report = {
         "book": trial.book,
         "from": str(trial.days[0]),
         "to": str(trial.days[-1]),
-        "days": len(trial.holding),
+        "days": trial.excess.shape[1],
         "p_value": p_value,
         "best": None if best is None else settings[best],
         "winner": trial.values[best] if best is not None and is_more_than_luck else None,
         "baseline": {"symbols": trial.symbols, **metrics.of_returns(trial.holding)},
-        "walk_forward": _walk_forward(trial, returns),
+        "walk_forward": _walk_forward(trial),
         "settings": settings,
         "made_up": trial.made_up,
         "notes": [MADE_UP if trial.made_up else SURVIVORS],
@@ -80,9 +63,10 @@ def sweep_report(trial: Trial) -> dict[str, Any]:
     return {"answers": [_on_luck(report), _on_choosing(report)], **report}
 
 
-def _walk_forward(trial: Trial, returns: Series) -> dict[str, Any] | None:
-    if not (choices := tuning.walk_forward(trial.days[1:], returns)):
+def _walk_forward(trial: Trial) -> dict[str, Any] | None:
+    if not (choices := trial.choices):
         return None
+    returns = trial.returns
     start, invested = choices[0].days.start, (1 - trial.cash / trial.equity)[:, 1:]
     own = np.concatenate([returns[choice] for choice in choices])
     exposure = float(np.concatenate([invested[choice] for choice in choices]).mean())
@@ -117,15 +101,19 @@ def _on_luck(report: Report) -> str:
     which = f"{f'The best of {count:,}' if count > 1 else 'The only one'}, {label(best['values'])},"
     lead = fmt.percent(abs(best["lead"]), signed=False)
     chance = f"p = {p_value:.3f}" if p_value else "p < 0.001"
+    alike = f"holding with as much invested ({best['exposure']:.0%})"
+    doubt = " It had faults, so it did not always follow its rule." * best["faulted"]
     if report["winner"]:
         return (
-            f"There is a winner. {which} beats {holding} by {lead} a year, which is more than luck "
-            f"({chance}). Expect less than that in future, since it was picked for doing well."
+            f"There is a winner against {holding}. {which} is {lead} a year ahead of {alike}, "
+            f"which is more than luck ({chance}). Expect less than that in future, since it was "
+            f"picked for doing well.{doubt}"
         )
-    verdict = f"No setting beats {holding} by more than luck ({chance})."
+    chance += f", and a winner takes under {tuning.LEVEL}" * (tuning.LEVEL <= p_value < 0.1)
+    verdict = f"No setting beats {holding} by more than luck ({chance}). {which} is {lead} a year"
     if best["lead"] <= 0:
-        return f"{verdict} {which} is behind by {lead} a year."
-    return f"{verdict} {which} is ahead by {lead} a year, as luck alone could leave it."
+        return f"{verdict} behind {alike}.{doubt}"
+    return f"{verdict} ahead of {alike}, as luck alone could leave it.{doubt}"
 
 
 def _on_choosing(report: Report) -> str:
@@ -153,7 +141,7 @@ def settings_table(report: Report, most: int | None = None) -> Table:
     )[:most]
     rows = [
         [
-            ", ".join(map(shown, one["values"].values())),
+            ", ".join(map(shown, one["values"].values())) + " (faults)" * one["faulted"],
             *(show(one[key]) for key, (_, show) in SWEEP_MEASURES.items()),
         ]
         for one in ranked
@@ -187,7 +175,7 @@ class HeatMap(NamedTuple):
     across: str
     columns: Sequence[str]
     rows: Mapping[str, Sequence[float | None]]
-    """The mean lead of the settings with those two values; None if there is no such setting."""
+    """The mean lead of the settings with those two values; None if there is none."""
 
 
 def heat_maps(report: Report) -> Iterator[HeatMap]:
@@ -202,7 +190,9 @@ def heat_maps(report: Report) -> Iterator[HeatMap]:
     for down, across in list(combinations(keys, 2)) or [(None, keys[0])]:
         leads: dict[tuple[str, str], list[float]] = {}
         for values, one in settings:
-            leads.setdefault((values[down] if down else "", values[across]), []).append(one["lead"])
+            if one["lead"] is not None:
+                cell = values[down] if down else "", values[across]
+                leads.setdefault(cell, []).append(one["lead"])
         rows = {
             row: [fmean(leads[row, c]) if (row, c) in leads else None for c in axes[across]]
             for row in (axes[down] if down else [""])

@@ -42,6 +42,7 @@ def by_book(marks: "DataFrame", column: str, first: date | None, last: date | No
 
 def of_settings(settings: Sequence[Mapping[str, Any]]) -> "DataFrame":
     columns: dict[str, ColumnType] = {key: "number" for key in settings[0] if key != "values"}
+    columns["faulted"] = "flag"
     frame = of_rows(columns, (tuple(map(one.get, columns)) for one in settings))
     return frame.set_axis(_index_of([one["values"] for one in settings]))
 

@@ -1,6 +1,7 @@
 """The results of a sweep."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
@@ -10,20 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trader_core.analysis.prices import RecordedPrices
-from trader_core.analysis.tuning import spa_test
+from trader_core.analysis.tuning import Trial, spa_test
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.grid import Settings, Values, label
 from trader_core.engine.sweep import sweep
-from trader_core.report.sweep import Trial, sweep_report
+from trader_core.report.sweep import sweep_report
 from trader_core.research import frames
 from trader_core.research.arguments import page_of
 from trader_core.research.publishing import write_page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_MOST_CAUSES = 5
 
 
 class Sweep:
@@ -61,29 +64,32 @@ class Sweep:
 def sweep_of(settings: Settings, first: date, last: date, progress: Progress) -> Sweep:
     setup = settings.setup
     swept = sweep(setup, first, last, progress, meanwhile=spa_test)
-    problems = [*swept.problems, *_once_each(settings.values, swept.problems_of_settings)]
-    problems.sort(key=lambda problem: not problem.fault)
-    if not (tried := np.flatnonzero(~np.isnan(swept.equity[:, 0])).tolist()):
-        raise InputError("\n".join(str(one) for one in problems[:5] if one.book and one.fault))
-    prices = RecordedPrices(swept.prices, swept.symbols)
-    held = prices.holding(np.ones(len(swept.symbols), bool), prices.days[0], prices.days[-1])
-    swept.prices.database.close()
+    with closing(swept.prices.database):
+        prices = RecordedPrices(swept.prices, swept.symbols)
+        held = prices.holding(np.ones(len(swept.symbols), bool), prices.days[0], prices.days[-1])
     if held is None or len(swept.days) < 2:
-        raise InputError(
-            f"The book's symbols cannot be held from {swept.days[0]} to {swept.days[-1]}, so there "
-            "is nothing to compare with. Begin on a day with a price, and end on a later one."
-        )
-    trial = Trial(
-        setup.books[0].name, swept.days, [settings.values[at] for at in tried],
-        swept.equity[tried], swept.cash[tried], *held, setup.made_up,
-    )  # fmt: skip
-    return Sweep(trial, problems)
+        raise InputError(f"The book's symbols have no two days of prices from {first} to {last}.")
+    found, tried = swept.problems_of_settings, np.flatnonzero(swept.equity[:, 0] >= 0).tolist()
+    while tried:
+        trial = Trial(
+            setup.books[0].name, swept.days, [settings.values[at] for at in tried],
+            [any(problem.fault for problem in found[at].listed()) for at in tried],
+            swept.equity[tried], swept.cash[tried], *held, setup.made_up,
+        )  # fmt: skip
+        named = [tried[at] for at in trial.named]
+        if not (
+            refused := [n for n in named if not swept.vetting.passes(setup.books[n], found[n])]
+        ):
+            problems = [*swept.problems, *_once_each(settings.values, found)]
+            return Sweep(trial, sorted(problems, key=lambda problem: not problem.fault))
+        tried = [at for at in tried if at not in refused]
+    raise InputError("\n".join(map(str, _once_each(settings.values, found)[:_MOST_CAUSES])))
 
 
-def _once_each(values: Sequence[Values], found: Sequence[Sequence[Problem]]) -> list[Problem]:
+def _once_each(values: Sequence[Values], of_each: Sequence[Problems]) -> list[Problem]:
     """Name each cause with the first setting that met it, and the number of others."""
     met: dict[Problem, list[Values]] = {}
-    merged = Problems()
+    merged, found = Problems(), [problems.listed() for problems in of_each]
     for setting, problems in zip(values, found, strict=True):
         for problem in problems:
             met.setdefault(replace(problem, symbols=()), []).append(setting)
