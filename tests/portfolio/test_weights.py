@@ -204,14 +204,14 @@ def test_a_mistake_in_fixed_weights_is_named(flat, keys, message):
 
 
 def test_every_comparison_shows_holding_the_same_symbols(project):
-    project.prices(A=make_bars([100, 110, 120]), B=make_bars([50, 50, 45]), LATE=flat_bars(3)[1:])
+    project.prices(A=make_bars([100, 110, 132]), B=make_bars([50, 50, 45]), LATE=flat_bars(3)[1:])
     project.configure('[books.a]\nstrategy = "turtle"')
     report = project.json("backtest", "--from", DAYS[0], "--to", DAYS[2])
     assert (report["equal_weight"]["symbols"], report["equal_weight"]["total_return"]) == (
-        2,
-        pytest.approx(0.05),
+        3,
+        pytest.approx(2 / 3 * (0.66 + 0.45) + 1.05 / 3 - 1),
     )
-    assert "Holding all 2" in project("compare", "--journal", "backtest.db").stdout
+    assert "Holding all 3" in project("compare", "--journal", "backtest.db").stdout
 
 
 class Peeking(PortfolioStrategy):

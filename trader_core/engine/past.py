@@ -70,4 +70,7 @@ def without_gc() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.enable() if was_enabled else gc.collect(0)
+        if was_enabled:
+            gc.enable()
+        else:
+            gc.collect(0)
