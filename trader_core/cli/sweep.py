@@ -50,7 +50,9 @@ def sweep(
     swept = app.project.sweep(
         first, last, book=book, grid=values, progress=out.progress, warn=False
     )
-    report = swept.report()
+    report = swept.report(html=page)
+    if page:
+        click.echo(f"Wrote {html}", err=True)
     if app.json:
         out.json({**report, "problems": swept.problems})
     else:
@@ -62,7 +64,4 @@ def sweep(
             out.table(years_table(report))
         out.heading("Bear in mind")
         out.items(report["notes"])
-    if page:
-        swept.report(html=page)
-        click.echo(f"Wrote {html}", err=True)
     return tell_problems(swept.problems, "--json")
