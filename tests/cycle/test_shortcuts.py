@@ -149,3 +149,9 @@ def test_a_strategy_that_cancels_the_alarm_is_still_stopped_when_it_hangs(trader
     trader.install(Meddling)
     trader.configure('[books.main]\nstrategy = "meddling"\ntimeout_seconds = 0.5')
     assert ["was stopped" in problem.message for problem in trader.backtest()] == [True]
+
+
+def test_reading_the_kept_calendar_is_not_held_against_a_plugin(project):
+    subprocess.run([sys.executable, "-c", "import trader_core.testing as t; t.flat_bars()"])
+    [checked] = json.loads(project.spawn("check", "turtle", "--json").communicate()[0])
+    assert checked["passed"] is True

@@ -20,6 +20,7 @@ from platformdirs import user_cache_path
 from trader_core.api.errors import InputError, suggest
 from trader_core.common.files import replacing
 from trader_core.common.json_text import digest
+from trader_core.common.own_data import on_behalf_of
 
 _SUPPORTED = (date(1950, 1, 1), date(2150, 1, 1))
 _YEARS_AT_ONCE, _USUAL_YEARS = 25, (2000, 2049)
@@ -42,7 +43,7 @@ class Sessions:
 
 def sessions_of(name: str, first_year: int, last_year: int) -> Sessions:
     """A program that has imported the library may have changed its calendars, so that is asked."""
-    kept = None if "exchange_calendars" in sys.modules else _read(name)
+    kept = None if "exchange_calendars" in sys.modules else on_behalf_of(None, _read, name)
     if kept and kept.first_year <= first_year and last_year <= kept.last_year:
         return kept
     import exchange_calendars
