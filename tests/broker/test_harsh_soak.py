@@ -168,7 +168,8 @@ def minutes():
 @pytest.mark.parametrize(
     ("seed", "length"),
     [
-        *((seed, 30) for seed in range(4)),
+        *((seed, 30) for seed in range(2)),
+        *(pytest.param(seed, 30, marks=pytest.mark.long) for seed in range(2, 4)),
         *(pytest.param(seed, 100, marks=pytest.mark.long) for seed in range(4, 104)),
     ],
 )

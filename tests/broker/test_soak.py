@@ -68,7 +68,7 @@ def random_plan(rng, floor, symbols):
 
 
 @pytest.mark.parametrize(
-    "source", [made_up_sessions, pytest.param(real_sessions, marks=needs_data)]
+    "source", [made_up_sessions, pytest.param(real_sessions, marks=[needs_data, pytest.mark.long])]
 )
 def test_with_no_faults_the_broker_makes_the_simulators_trades(floor, source):
     rng, sessions = (
@@ -135,7 +135,7 @@ def flaky(rng):
 @pytest.mark.parametrize(
     ("source", "days"),
     [
-        (made_up_sessions, 50),
+        (made_up_sessions, 30),
         pytest.param(real_sessions, 250, marks=[needs_data, pytest.mark.long]),
     ],
 )

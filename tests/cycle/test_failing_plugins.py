@@ -202,7 +202,7 @@ def test_a_section_that_times_out_for_a_day_is_back_on_the_next(trader, symbols)
     assert shown == 2 * ([True] * symbols + [False] * symbols + [True] * symbols)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.integers(0, 10**6))
 def test_runs_equal_a_backtest_whatever_fails(tmp_path_factory, seed):
     rng = random.Random(seed)

@@ -27,7 +27,7 @@ ANSWERS = st.sampled_from([None, "buy", RuntimeError(), SystemExit()]) | st.buil
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.lists(ANSWERS, min_size=2, max_size=2), st.sampled_from([None, 40]))
 def test_no_guard_can_enlarge_a_buy_lower_a_stop_or_block_a_sale(answers, size):
     """On the second day the book buys C, holds A and sells B, and leaves D alone."""

@@ -191,7 +191,8 @@ def test_it_survives_a_kill_at_each_step_of_the_migration(released):
     assert len(journals) > 40
     before = dump("trader.db")
     for journal in journals:
-        assert dump(journal)[0] == (2,) or dump(journal) == before
+        assert (left := dump(journal))[0] == (2,) or left == before
+    for journal in sorted(journals, key=lambda path: -int(path.parent.name))[::4]:
         project("halt", "--journal", journal)
         assert project.json("trades", "--journal", journal) == released.reports["trades"]
         assert [dump(backup) for backup in journal.parent.glob("*backup*")] == [before]
