@@ -45,6 +45,11 @@ class Trial:
         return self.equity[:, 1:] / self.equity[:, :-1] - 1
 
     @cached_property
+    def invested(self) -> Series:
+        """The share of equity that was held, at the close that ends each of `returns`."""
+        return (1 - self.cash / self.equity)[:, 1:]
+
+    @cached_property
     def excess(self) -> Series:
         """By how much each setting beats holding as much as it has held on average.
 
@@ -52,7 +57,7 @@ class Trial:
         """
         moved = np.flatnonzero(self.holding)
         start, end = (moved[0], moved[-1] + 1) if len(moved) else (0, len(self.holding))
-        exposures = (1 - self.cash / self.equity)[:, start + 1 : end + 1].mean(axis=1)
+        exposures = self.invested[:, start:end].mean(axis=1)
         return np.asarray(self.returns[:, start:end] - np.outer(exposures, self.holding[start:end]))
 
     @cached_property

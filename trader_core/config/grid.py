@@ -25,7 +25,7 @@ Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class GridSetup:
     setup: Setup
     """Its books are the settings. All have the name of the book that is swept."""
     values: Sequence[Values]
@@ -75,7 +75,7 @@ def _toml(text: str) -> Any:
     return None
 
 
-def settings_of(builder: Builder, book: str | None, grid: Grid) -> Settings:
+def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     """Refuse a value that works in no combination. Leave out other combinations that fail."""
     paths = _checked_paths(grid)
     book = book or builder.only_rule_book()
@@ -102,7 +102,7 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> Settings:
     if refused:
         message = f"{len(refused):,} of the combinations cannot be tried. {refused[0][1]}"
         setup = replace(setup, warnings=[*setup.warnings, ("left_out", message)])
-    return Settings(setup, kept)
+    return GridSetup(setup, kept)
 
 
 def _hint(message: str, paths: Iterable[Sequence[str]]) -> str:

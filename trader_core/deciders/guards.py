@@ -59,14 +59,14 @@ class Guards:
         if failure := self._failed_today:
             decision, changes = NO_SIGNAL, [failure._replace(change="blocked")]
         else:
-            day = day._replace(budget=budget)
+            day = day._replace(budget=budget, foresee=None)
             decision, changes = self._review(day, proposal.symbol, proposal.decision)
             self._tell(day, proposal.symbol, changes)
         proposal.changes = [*proposal.changes, *changes]
         return decision
 
     def foresee(self, day: BookDay, symbol: str) -> Sequence[GuardChange]:
-        is_held = symbol in day.book.positions
+        is_held, day = symbol in day.book.positions, day._replace(foresee=None)
         if not day.market.close(symbol) > 0:
             return []
         changes = self._review(day, symbol, NO_SIGNAL if is_held else _FULL_BUY)[1]
@@ -100,7 +100,6 @@ class Guards:
         self, day: BookDay, symbol: str, decision: Decision
     ) -> tuple[Decision, list[GuardChange]]:
         close, changes = day.market.close(symbol), list[GuardChange]()
-        day = day._replace(foresee=None) if day.foresee else day
         for guard, call in self._guards:
             moment = BookMoment(day, symbol, close, {})
             try:

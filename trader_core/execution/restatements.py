@@ -77,7 +77,7 @@ def follow_corrected_closes(book: Book, snapshot: Snapshot) -> None:
     """When the last day is run again, value the book at that day's closes as they are now."""
     for symbol, position in list(book.positions.items()):
         if [position.priced_on] == snapshot.days[-1:]:
-            close = snapshot.bar(symbol, position.priced_on)[0]
+            close = snapshot.close.item(snapshot.index[position.priced_on], snapshot.column[symbol])
             if close > 0 and close != position.price:
                 book.hold(symbol, position._replace(price=close))
 

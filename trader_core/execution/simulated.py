@@ -121,8 +121,7 @@ class SimulatedExecutor:
         if (quantity := self._fillable(day, symbol, order.quantity, +1)) is None:
             return
         price, quoted = costs.prices(market, +1)
-        rate = book.rates.of(symbol, day)
-        each = price * rate if rate else price
+        rate, each = book.rates.of(symbol, day), book.rates.price(price, symbol, day)
         fee = costs.fee(quantity, each)
         while quantity > ZERO and converted(quantity * price, rate) + fee > book.cash:
             quantity = min(book.cash // (each * (1 + costs.commission)), (quantity - 1) // 1)

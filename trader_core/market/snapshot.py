@@ -215,11 +215,6 @@ class Snapshot:
         row: int = self.rows.item(self.index[day], self.column[symbol])
         return None if row < 0 else row
 
-    def bar(self, symbol: str, day: date) -> tuple[float, float]:
-        """Return the close and the growth, or NaN where there is no bar."""
-        cell = self.index[day], self.column[symbol]
-        return self.close.item(cell), self.growth.item(cell)
-
     def bars(self, symbol: str, day: date) -> Bars | None:
         """Return what a strategy or section may see on a day; None if there is nothing."""
         prices = self.prices.get(symbol)

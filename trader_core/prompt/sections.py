@@ -189,10 +189,6 @@ class _Timeouts:
                     self.give_up_at = min(self.give_up_at, end)
 
 
-def assemble(template: Template, symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Prompt:
-    return assemble_each(template, as_of, {symbol: blocks})[symbol]
-
-
 def assemble_each(
     template: Template, as_of: AsOf, by_symbol: Mapping[str, Mapping[str, Block]]
 ) -> dict[str, Prompt]:
@@ -249,7 +245,8 @@ def sample_messages(template: Template, symbols: int = 1) -> Messages:
     as_of = AsOf(date(2024, 3, 8), datetime(2024, 3, 8, 21, tzinfo=UTC), live=False)
     blocks = {slot.section.name: Block(sample_block(slot)) for slot in template.slots}
     if not template.is_of_a_portfolio:
-        return assemble(template, "SAMPLE (made-up facts)", as_of, blocks).messages
+        [prompt] = assemble_each(template, as_of, {"SAMPLE (made-up facts)": blocks}).values()
+        return prompt.messages
     by_symbol = {f"MADE-UP-{number + 1}": blocks for number in range(symbols)}
     return assemble_portfolio(template, as_of, by_symbol, {}).messages
 

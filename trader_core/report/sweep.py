@@ -67,7 +67,7 @@ def _walk_forward(trial: Trial) -> dict[str, Any] | None:
     if not (choices := trial.choices):
         return None
     returns = trial.returns
-    start, invested = choices[0].days.start, (1 - trial.cash / trial.equity)[:, 1:]
+    start, invested = choices[0].days.start, trial.invested
     own = np.concatenate([returns[choice] for choice in choices])
     exposure = float(np.concatenate([invested[choice] for choice in choices]).mean())
     return {

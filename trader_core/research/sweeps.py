@@ -16,7 +16,7 @@ from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
-from trader_core.config.grid import Settings, Values, label
+from trader_core.config.grid import GridSetup, Values, label
 from trader_core.engine.sweep import sweep
 from trader_core.report.sweep import sweep_report
 from trader_core.research import frames
@@ -61,7 +61,7 @@ class Sweep:
         return deepcopy(self._report)
 
 
-def sweep_of(settings: Settings, first: date, last: date, progress: Progress) -> Sweep:
+def sweep_of(settings: GridSetup, first: date, last: date, progress: Progress) -> Sweep:
     setup = settings.setup
     swept = sweep(setup, first, last, progress, meanwhile=spa_test)
     with closing(swept.prices.database):

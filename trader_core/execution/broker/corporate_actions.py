@@ -178,7 +178,7 @@ class AccountActions:
         if abs(surplus - expected) < abs(surplus) or not before:
             return ex
         # Each share that the account has kept gets one share's dividend, and loses the rest.
-        lost = before[0] * (1 - 1 / float(ex.ratio)) + ex.in_kind
+        lost = before[0] * (1 - 1 / ex.shares) + ex.in_kind
         return ExDate(dividend=ex.dividend, in_kind=lost)
 
     def _has_ended(self, day: date, symbol: str, ex: ExDate) -> bool:
