@@ -122,9 +122,11 @@ def test_two_folders_trade_one_account_only_if_it_is_shared(floor):
     refused(second_folder(floor, limits=limits), "shared = true")
 
     other = second_folder(floor, limits=limits, broker="shared = true")
-    assert faults(other.run()) == []
-    refused(floor, "shared = true")
+    refused(other, re.escape(f"{floor.project.folder / 'trader.toml'}, which does not share"))
+    assert "--tag" in other.project("recover", "--config", "second/trader.toml").stdout
+    assert faults(floor.run()) == []
     floor.configure(limits=limits, cash=6000, broker="shared = true")
+    assert faults(other.run()) == []
     floor.session(TUE, AAA=100, BBB=50)
     other.day = TUE
     assert faults(floor.run()) == faults(other.run()) == []
@@ -349,7 +351,7 @@ def test_a_sale_that_is_refused_changes_nothing(holding, what):
 def test_another_journals_orders_do_not_block_the_way_out(holding):
     theirs = Order("trader-0123abcd-2024-06-04-BBB-buy-1", "BBB", "buy", Decimal(1), "day", TUE)
     holding.account.accept(theirs)
-    refused(holding, "shared")
+    assert faults(holding.run()) == ["unknown_orders"]
     holding.project("sell", "AAA")
     assert len(holding.orders("sell")) == 1
 

@@ -25,7 +25,13 @@ from trader_core.engine.market_data import (
     window_of,
 )
 from trader_core.execution.broker.corporate_actions import BrokerListing
-from trader_core.execution.broker.ownership import how_to_claim, refuse_unknown_orders
+from trader_core.execution.broker.neighbours import note_config
+from trader_core.execution.broker.ownership import (
+    describe_exits_only,
+    how_to_claim,
+    own_place,
+    refuse_unknown_orders,
+)
 from trader_core.execution.broker.survey import Survey, survey_account
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_ending
@@ -69,9 +75,10 @@ def plan_run(
     market, span, notes = setup.market, journal.days.span(), []
     if journal.header.kind == "backtest":
         raise InputError(f"{journal.path} holds a backtest. Name another journal for real runs.")
-    _report_broken_books(setup, journal, problems)
     owner, active = _owner(setup, journal), {*setup.config_hashes, journal.header.live}
     books = {name: book for name, book in journal.books.load().items() if name in active}
+    at_stake = _at_stake(journal, books)
+    _report_broken_books(setup, journal, problems, may_refuse=not at_stake)
     marked = [*(span or ()), *(book.mark.day for book in books.values() if book.mark)]
     calendar, as_of = find_day(market.calendar, market.feed.delay, marked, as_of_day, now)
     if ending := calendar_ending(market.calendar, calendar, as_of.time.date()):
@@ -81,13 +88,11 @@ def plan_run(
             f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
             "Run a later day, or use `trader backtest` for the past."
         )
-    # Another journal's orders are no reason to keep a user from getting out.
-    shared = setup.shared or bool(books and not deciding)
     survey = survey_account(
-        setup.broker_name, setup.broker, journal, problems, setup.live, shared=shared
+        setup.broker_name, setup.broker, journal, problems, setup.live, shared=setup.shared
     )
     if survey:
-        refuse_unknown_orders(journal, survey.account.id, survey.unknown)
+        _admit(setup, journal, survey, at_stake, problems, deciding=deciding)
         if survey.other_tags and not books:
             problems.warn("other_journal", how_to_claim(survey.other_tags))
     if is_open := as_of.live and (opened := calendar.last_opened(now)) > as_of.day:
@@ -164,17 +169,54 @@ def _owner(setup: Setup, journal: Journal) -> str | None:
     return header.config
 
 
+def _at_stake(journal: Journal, books: Mapping[str, Book]) -> set[str]:
+    """Return the symbols that the live book holds at a real broker, or has an order for there."""
+    live = books.get(journal.header.live or "")
+    if live is None or journal.header.broker == "sim":
+        return set()
+    return {*live.positions, *(ticket.symbol for ticket in journal.broker.open_orders())}
+
+
+def _admit(
+    setup: Setup,
+    journal: Journal,
+    survey: Survey,
+    at_stake: set[str],
+    problems: Problems,
+    *,
+    deciding: bool,
+) -> None:
+    """Refuse a run that meets unknown orders, unless it can safely go on with its exits alone.
+
+    What a lost copy of the journal has traded cannot be touched until it is recovered.
+    """
+    account, unknown = survey.account.id, survey.unknown
+    if survey.lost:
+        can_go_on = bool(at_stake - {order.symbol for order in survey.lost})
+    else:
+        can_go_on = journal.broker.order_count() > 0
+    if not can_go_on:
+        refuse_unknown_orders(journal, account, unknown)
+    if unknown:
+        tell = problems.fault if deciding else problems.warn
+        tell("unknown_orders", describe_exits_only(journal, account, unknown), setup.live)
+    elif setup.config_path:
+        note_config(account, own_place(journal), setup.config_path)
+
+
 def _holds_what_is_gone(books: Mapping[str, Book], snapshot: Snapshot, day: date) -> bool:
     """Such a holding is closed even if no other symbol has a bar to mark the days by."""
     positions = (item for book in books.values() for item in book.positions.items())
     return any(snapshot.is_gone(symbol, held.priced_on, day) for symbol, held in positions)
 
 
-def _report_broken_books(setup: Setup, journal: Journal, problems: Problems) -> None:
-    """A shadow that breaks is marked. One that is new or edited and wrong stops the run."""
+def _report_broken_books(
+    setup: Setup, journal: Journal, problems: Problems, *, may_refuse: bool
+) -> None:
+    """Mark each shadow that is broken. One that is new or edited and wrong refuses the run."""
     for name, error in setup.broken.items():
         ran_like_this = journal.books.config_hash(name) == setup.config_hashes[name]
-        if not (ran_like_this or isinstance(error, PluginError)):
+        if may_refuse and not (ran_like_this or isinstance(error, PluginError)):
             raise error
         problems.fault("book_failed", str(error), name)
     for code, message in setup.warnings:

@@ -45,6 +45,8 @@ def recover(
             advice, has_books = restore_first(journal), bool(journal.books.names())
         if survey is None:
             raise InputError(problems.listed()[0].message)
+        if setup.shared or tag:
+            survey = replace(survey, unknown=survey.lost)
         if not survey.unknown:
             others = how_to_claim(survey.other_tags) if survey.other_tags else ""
             return f"The journal knows every order of its own. {others}".strip()

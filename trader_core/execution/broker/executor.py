@@ -17,7 +17,7 @@ from trader_core.execution.broker.corporate_actions import BrokerListing
 from trader_core.execution.broker.exposure import Exposure
 from trader_core.execution.broker.order_manager import OrderManager
 from trader_core.execution.broker.order_store import OrderStore
-from trader_core.execution.broker.ownership import new_tag
+from trader_core.execution.broker.ownership import new_tag, oversold_by
 from trader_core.execution.broker.reconcile import (
     book_statement,
     compare_shares,
@@ -56,7 +56,11 @@ class BrokerExecutor:
         state = journal.broker.account() or AccountState(self.account.id, new_tag(journal.path))
         self._store = OrderStore(journal, state, calendar, problems)
         self._sender = Sender(broker, self._store, clock)
-        self._today = state.surveyed = self._sender.today
+        self._today, self._unknown, self._lost = self._sender.today, survey.unknown, survey.lost
+        if not survey.unknown:
+            state.surveyed = self._today
+        self._contested = {order.symbol for order in survey.lost}
+        """The symbols that another journal is trading as its own. Nothing is sent for them."""
         self._disputed: dict[str, Decimal] = {}
         self._split_early: set[str] = set()
         self._failed: set[tuple[str, str]] = set()
@@ -89,10 +93,21 @@ class BrokerExecutor:
             store, self._valuation, statement, ledger, self._listing, self._actions.by_ex_date(),
             sessions, self._today,
         )  # fmt: skip
+        if self._lost:
+            self._withhold_marks()
         involved |= book.positions.keys()
         release_paid_dividends(broker, store, self._today)
+        self._contested |= oversold_by(self._unknown, book, statement.shares)
+        for symbol in sorted(self._contested & involved):
+            message = (
+                "Orders that the journal does not know are trading this holding, so the run leaves "
+                "its sales and its stop alone."
+            )
+            store.fault("contested", message, symbol)
+        # `trader recover` may yet show these shares to be the book's.
+        undecided = self._contested | ({order.symbol for order in self._unknown} - involved)
         self._split_early = compare_shares(
-            store, statement.shares, involved, self._coming(), shared=self._shared
+            store, statement.shares, involved, self._coming(), undecided, shared=self._shared
         )
         self._disputed = {s: statement.shares.get(s, ZERO) - book.shares(s) for s in book.frozen}
         if self.account.blocked:
@@ -102,6 +117,13 @@ class BrokerExecutor:
                 "overdraft", f"Overdrawn by {-cash:,.2f}. No entries until that is covered."
             )
         self.reconciled = True
+
+    def _withhold_marks(self) -> None:
+        """Keep the book's worth out of the record, since it lacks the fills of lost orders."""
+        book, state = self._store.book, self._store.account
+        assert book.mark
+        book.marks.clear()
+        state.booked_through = max(state.booked_through, book.mark.day)
 
     def restrict(self, gate: Gate) -> Gate | None:
         if not self.reconciled:
@@ -149,7 +171,7 @@ class BrokerExecutor:
             lambda: not (store.journal.halted_since or self._closed()),
             self._affordable,
             self._failed,
-        ).run(adjusting=adjusting)
+        ).run(adjusting=adjusting, except_for=self._contested)
 
     def _fetch_actions(self, symbols: Collection[str]) -> None:
         self._actions.fetch(symbols)
@@ -211,6 +233,8 @@ class BrokerExecutor:
     def _closed(self) -> str | None:
         if self.account.blocked:
             return "account_blocked"
+        if self._unknown:
+            return "unknown_orders"
         return "overdraft" if self._own_cash() < 0 else None
 
 

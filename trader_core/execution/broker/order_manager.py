@@ -1,6 +1,6 @@
 """Makes the broker's orders what the book wants: its sales, its buys and its stops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
@@ -37,17 +37,18 @@ class OrderManager:
     def _book(self) -> Book:
         return self.store.book
 
-    def run(self, *, adjusting: bool) -> None:
+    def run(self, *, adjusting: bool, except_for: Collection[str]) -> None:
         """One symbol's failure costs only itself, and every sale is followed by protection."""
         book, protect = self._book, partial(self.stops.protect, adjusting=adjusting)
         symbols = {*book.positions, *book.sells, *(t.symbol for t in self.store.orders if t.open)}
+        symbols.difference_update(except_for)
         # The stop of an old symbol may reserve the shares of a new one, so it goes first.
         for symbol in sorted(symbols, key=lambda symbol: (symbol in book.positions, symbol)):
             with uninterrupted():
                 self._attempt("end", self._end_overdue, symbol)
                 self._attempt("sell", self._sell, symbol)
                 self._attempt("protect", protect, symbol)
-        for symbol in list(book.buys):
+        for symbol in [symbol for symbol in book.buys if symbol not in except_for]:
             with uninterrupted():
                 self._attempt("buy", self._buy, symbol)
                 if symbol in book.positions:

@@ -12,6 +12,7 @@ from pathlib import Path
 from trader_core.api.broker import AccountOrder
 from trader_core.api.errors import InputError
 from trader_core.books.book import ZERO, Book
+from trader_core.execution.broker.neighbours import unsharing_config
 from trader_core.journal.backups import newest_backup
 from trader_core.journal.file import reading
 from trader_core.journal.journal import Journal
@@ -31,6 +32,16 @@ def tag_of(client_id: str) -> str | None:
 
 def _place(path: Path) -> str:
     return f"trader-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:4]}"
+
+
+def place_of(tag: str) -> str:
+    """Return the half of a tag, or of a client id, that stands for its journal's place."""
+    return tag[: len("trader-0000")]
+
+
+def own_place(journal: Journal) -> str:
+    state = journal.broker.account()
+    return place_of(state.tag) if state else _place(journal.path)
 
 
 def own_tags(journal: Journal) -> tuple[str, ...]:
@@ -87,17 +98,60 @@ def unknown_orders(
     return sorted(found, key=lambda order: order.submitted)
 
 
+def oversold_by(
+    orders: Sequence[AccountOrder], book: Book, shares: Mapping[str, Decimal]
+) -> set[str]:
+    """Return the holdings of which these orders would sell some of the book's own shares."""
+    selling: dict[str, Decimal] = defaultdict(Decimal)
+    for order in orders:
+        status, leg = order.status, order.status.leg
+        if order.side == "sell" and not status.final:
+            selling[order.symbol] += status.quantity - status.filled
+        elif leg and not leg.final:
+            selling[order.symbol] += status.filled - leg.filled
+    return {
+        symbol
+        for symbol in book.positions
+        if selling[symbol] > max(shares.get(symbol, ZERO) - book.shares(symbol), ZERO)
+    }
+
+
 def refuse_unknown_orders(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> None:
     if unknown:
-        named = [f"  {order.client_id}" for order in unknown[-_NAMED:]]
-        earlier = [f"  and {len(unknown) - _NAMED:,} earlier"] * (len(unknown) > _NAMED)
-        advice = (
-            f"Nothing was sent. {restore_first(journal)}If the journal was lost or restored, run "
-            "`trader recover`. If another config trades this account too, set shared = true under "
-            "[broker] in both."
-        )
         lead = f"Account {account} has orders that {journal.path} does not know:"
-        raise InputError("\n".join([lead, *named, *earlier, advice]))
+        named = [f"  {name}" for name in _names(unknown)]
+        advice = f"Nothing was sent. {_remedy(journal, account, unknown)}"
+        raise InputError("\n".join([lead, *named, advice]))
+
+
+def describe_exits_only(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> str:
+    return (
+        f"The account has orders that the journal does not know: {', '.join(_names(unknown))}. "
+        "The book makes no entries; its sales and stops go on. "
+        + _remedy(journal, account, unknown)
+    )
+
+
+def _names(orders: Sequence[AccountOrder]) -> list[str]:
+    names = [order.client_id for order in orders[-_NAMED:]]
+    if len(orders) > _NAMED:
+        names.append(f"and {len(orders) - _NAMED:,} earlier")
+    return names
+
+
+def _remedy(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> str:
+    places = {place_of(order.client_id) for order in unknown}
+    for place in sorted(places.difference(map(place_of, own_tags(journal)))):
+        if config := unsharing_config(account, place):
+            return (
+                f"They were sent with {config}, which does not share the account. If that is "
+                "another config, give each its own account, or set shared = true under [broker] in "
+                "both. If the journal was lost or moved, run `trader recover`."
+            )
+    return (
+        f"{restore_first(journal)}If the journal was lost or restored, run `trader recover`. If "
+        "another config trades this account too, set shared = true under [broker] in both."
+    )
 
 
 def restore_first(journal: Journal) -> str:

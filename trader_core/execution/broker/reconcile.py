@@ -95,13 +95,14 @@ def compare_shares(
     shares: Mapping[str, Decimal],
     involved: Collection[str],
     coming: Mapping[str, ExDate],
+    except_for: Collection[str],
     *,
     shared: bool,
 ) -> set[str]:
     """Freeze what cannot be explained. Return the symbols that the broker has split early."""
     book, others = store.book, store.account.others
     split_early = set()
-    for symbol in sorted({*shares, *others, *book.positions, *book.frozen}):
+    for symbol in sorted({*shares, *others, *book.positions, *book.frozen}.difference(except_for)):
         found, expected = shares.get(symbol, ZERO), book.shares(symbol) + others.get(symbol, ZERO)
         if abs(found - expected) < DUST:
             book.frozen.pop(symbol, None)

@@ -8,7 +8,8 @@ from trader_core.api.broker import Account, AccountOrder, Broker
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.problems import Problems
-from trader_core.execution.broker.ownership import own_tags, tag_of, unknown_orders
+from trader_core.execution.broker.neighbours import unsharing_config
+from trader_core.execution.broker.ownership import own_tags, place_of, tag_of, unknown_orders
 from trader_core.journal.journal import Journal
 
 _OVERLAP = timedelta(days=4)
@@ -18,6 +19,9 @@ _OVERLAP = timedelta(days=4)
 class Survey:
     account: Account
     unknown: Sequence[AccountOrder]
+    """The `trader-` orders that the journal does not know, and that no sharing explains."""
+    lost: Sequence[AccountOrder]
+    """Those of them that a lost or a later copy of this journal has sent."""
     others_buys: Sequence[AccountOrder]
     """The open buys that are not this journal's."""
     other_tags: Sequence[str]
@@ -73,12 +77,18 @@ def survey_account(
         problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
         return None
     book = journal.books.load().get(journal.header.live or "") if state and shares else None
-    unknown, tags = unknown_orders(journal, book, others, shares), set[str | None]()
-    if unknown and (shared or claimed):
-        own = (claimed,) if claimed else own_tags(journal)
-        tags = {tag_of(order.client_id) for order in unknown if not order.client_id.startswith(own)}
-        unknown = [order for order in unknown if order.client_id.startswith(own)]
-    return Survey(account, unknown, open_buys(others), sorted(filter(None, tags)))
+    if not (unknown := unknown_orders(journal, book, others, shares)):
+        return Survey(account, [], [], open_buys(others), [])
+    own = (claimed,) if claimed else own_tags(journal)
+    lost = [order for order in unknown if order.client_id.startswith(own)]
+    if not (shared or claimed):
+        return Survey(account, unknown, lost, open_buys(others), [])
+    found = (tag_of(order.client_id) for order in unknown)
+    tags = sorted({tag for tag in found if tag and not tag.startswith(own)})
+    # A newcomer may join only those that agree to it.
+    unwilling = [tag for tag in tags if not known and unsharing_config(account.id, place_of(tag))]
+    unknown = [order for order in unknown if order.client_id.startswith((*own, *unwilling))]
+    return Survey(account, unknown, lost, open_buys(others), tags)
 
 
 def open_buys(orders: Sequence[AccountOrder]) -> list[AccountOrder]:
