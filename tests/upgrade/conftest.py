@@ -12,27 +12,29 @@ from support.alpaca_account import Order
 from support.alpaca_server import KEYS, AlpacaServer
 from support.floor import Floor
 
-PINNED = Path(__file__).with_name("format_1")
-
-
-def unpacked(name):
-    return gzip.decompress((PINNED / f"{name}.gz").read_bytes())
+FORMATS = sorted(int(path.name[7:]) for path in Path(__file__).parent.glob("format_*"))
 
 
 class Released(Floor):
-    """A folder and a loopback Alpaca, as the release of journal format 1 left them."""
+    """A folder and a loopback Alpaca, as the release of a journal format left them."""
 
-    def __init__(self, project, server, model):
+    def __init__(self, journal_format, project, server, model):
         super().__init__(project, server)
-        for plugin in PINNED.glob("*.py"):
+        self.format = journal_format
+        pinned = Path(__file__).with_name(f"format_{journal_format}")
+        packed = {path.stem: gzip.decompress(path.read_bytes()) for path in pinned.glob("*.gz")}
+        for plugin in pinned.glob("*.py"):
             shutil.copy(plugin, project.folder)
-        self.files = {name: unpacked(name) for name in ("trader.db", "backtest.db")}
-        for name, data in self.files.items():
+        self.databases = {name: data for name, data in packed.items() if name.endswith(".db")}
+        for name, data in self.databases.items():
             (project.folder / name).write_bytes(data)
-        config = Template((PINNED / "trader.toml").read_text())
-        project.write("trader.toml", config.substitute(alpaca=server.url, anthropic=model.url))
-        self.reports = json.loads(unpacked("reports.json"))
-        saved = json.loads(unpacked("alpaca.json"))
+        for name, text in json.loads(packed.get("files.json", "{}")).items():
+            project.write(name, text)
+        for path in pinned.glob("*.toml"):
+            config = Template(path.read_text())
+            project.write(path.name, config.substitute(alpaca=server.url, anthropic=model.url))
+        self.reports = json.loads(packed["reports.json"])
+        saved = json.loads(packed["alpaca.json"])
         self.day = date.fromisoformat(saved["account"]["today"])
         self._restore_market(saved)
         self._restore_account(saved["account"])
@@ -55,22 +57,32 @@ class Released(Floor):
         account = self.account
         account.cash = Decimal(saved["cash"])
         account.positions = {symbol: Decimal(n) for symbol, n in saved["positions"].items()}
+        paid = saved.get("dividends_paid", ())
+        account.dividends_paid = [(symbol, date.fromisoformat(day)) for symbol, day in paid]
         readers = {
             **dict.fromkeys(["quantity", "stop", "filled", "average_price", "commission"], Decimal),
             "submitted": date.fromisoformat,
             "filled_at": datetime.fromisoformat,
-            "parent": account.orders.get,
+            **dict.fromkeys(["parent", "replaces"], account.orders.get),
         }
         for fields in saved["orders"]:
             order = Order(**{k: v and readers.get(k, str)(v) for k, v in fields.items()})
             account.orders[order.client_id] = order
             if order.parent:
                 order.parent.leg = order
+            if order.replaces:
+                order.replaces.replaced_by = order
+
+
+@pytest.fixture(params=FORMATS, ids="format_{}".format)
+def journal_format(request):
+    """A test about one format parametrizes this."""
+    return request.param
 
 
 @pytest.fixture
-def released(project, model, monkeypatch):
+def released(journal_format, project, model, monkeypatch):
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
     with AlpacaServer() as server:
-        yield Released(project, server, model)
+        yield Released(journal_format, project, server, model)
