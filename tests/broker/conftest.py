@@ -1,6 +1,7 @@
 import pytest
 
-from support.alpaca_server import KEYS, AlpacaServer
+from support.alpaca_server import KEYS
+from support.alpaca_trades import AlpacaWithTrades
 from support.floor import Floor
 
 
@@ -8,7 +9,7 @@ from support.floor import Floor
 def floor(project, monkeypatch):
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
-    with AlpacaServer(cash=10_000) as server:
+    with AlpacaWithTrades(cash=10_000) as server:
         floor = Floor(project, server)
         floor.configure()
         yield floor

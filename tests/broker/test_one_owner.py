@@ -289,6 +289,26 @@ def test_recover_follows_a_holding_into_its_new_symbol(
     holding.assert_equal_to_the_broker()
 
 
+@pytest.mark.parametrize("by_hand", [0, 50])
+def test_a_new_journal_takes_back_every_buy_of_a_holding_and_no_closed_trade(
+    holding, recover, by_hand
+):
+    evening(holding, WED, {"AAA": "sell"}, AAA=100)
+    evening(holding, THU, AAA=100)
+    holding.account.buy_by_hand("AAA", by_hand, 0)
+    holding.run()
+    evening(holding, FRI, {"AAA": {"action": "buy", "weight_pct": 20}}, AAA=100)
+    evening(holding, date(2024, 6, 10), {"AAA": {"action": "buy", "weight_pct": 90}}, AAA=100)
+    holding.server.latest_trades["AAA"] = None
+    holding.morning(date(2024, 6, 11), BBB=50)
+    holding.tonight()
+    holding.project.journal.unlink()
+    recover("--yes")
+    assert [trade["quantity"] for trade in holding.project.json("trades")] == ["20", "1", "69"]
+    assert faults(holding.run()) == []
+    assert (holding.held(), holding.stops()) == ({"AAA": 90}, [(90, 90)])
+
+
 def test_a_recovered_buy_allows_for_a_dividend_once(holding, recover):
     holding.server.market.add_dividend("BBB", THU, 5)
     evening(holding, WED, {"BBB": "buy"}, AAA=100)

@@ -1,5 +1,6 @@
 """The alpaca broker through the real alpaca-py. All data here is made up."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -45,6 +46,29 @@ def test_what_is_sent(alpaca, broker, side, quantity, stop, expected):
     (sent,) = alpaca.requests
     assert sent.json == {"client_order_id": "id-1", "symbol": "BRK.B", "side": side} | expected
     assert (status.final, status.quantity, status.filled) == (False, Decimal(quantity), 0)
+
+
+@pytest.mark.parametrize("stop", [None, BUY.stop])
+def test_a_buy_keeps_to_its_limit(alpaca, broker, stop):
+    broker.submit(replace(BUY, stop=stop, limit=Decimal("104.00")))
+    assert alpaca.requests[0].json.items() >= {"type": "limit", "limit_price": "104"}.items()
+    alpaca.open_session(TUE, {"BRK-B": (130, 130, 130, 130)})
+    [listed] = broker.orders(None)
+    assert (listed.status.filled, listed.amount, bool(listed.status.leg)) == (0, 1040, bool(stop))
+
+
+@pytest.mark.parametrize(
+    ("trades", "price"),
+    [
+        ({"BRK.B": {"t": "2024-06-04T13:34:59.123456789Z", "p": 130.1}}, Decimal("130.1")),
+        ({"BRK.B": {"t": "2024-06-03T19:59:59.123456789Z", "p": 100}}, None),
+        ({}, None),
+    ],
+)
+def test_the_last_price_is_of_a_trade_since_the_open(alpaca, broker, trades, price):
+    alpaca.fail(Fault(200, {"trades": trades}), on="GET /v2/stocks/trades/latest")
+    assert broker.last_price("BRK-B", datetime(2024, 6, 4, 13, 30, tzinfo=UTC)) == price
+    assert [request.query for request in alpaca.requests] == [{"symbols": "BRK.B"}]
 
 
 def test_find_shows_the_held_leg_and_then_the_fill(alpaca, broker):

@@ -47,6 +47,7 @@ class Order:
     number: int = field(default_factory=count().__next__)
     replaced_by: "Order | None" = field(default=None, repr=False)
     replaces: "Order | None" = field(default=None, repr=False)
+    limit: Decimal | None = None
 
     @property
     def is_open(self):
@@ -173,6 +174,8 @@ class Account:
         self._check_fraction(order)
         if stop := (order.leg or order).stop:
             self._check_stop(order.symbol, stop)
+        if order.limit:
+            self._check_tick("limit_price", order.limit)
         self._check_against_holdings(order)
         for member in filter(None, (order, order.leg)):
             self.orders[member.client_id] = member
@@ -189,10 +192,13 @@ class Account:
         if order.quantity % Decimal("1e-9"):
             raise error(422, 40010001, "qty must have at most 9 decimal places")
 
-    def _check_stop(self, symbol, stop):
-        if stop % Decimal("0.01" if stop >= 1 else "0.0001"):
+    def _check_tick(self, name, price):
+        if price % Decimal("0.01" if price >= 1 else "0.0001"):
             message = "sub-penny increment does not fulfill minimum pricing criteria"
-            raise error(422, 42210000, f"invalid stop_price {stop}. {message}")
+            raise error(422, 42210000, f"invalid {name} {price}. {message}")
+
+    def _check_stop(self, symbol, stop):
+        self._check_tick("stop_price", stop)
         if symbol in self.prices and stop > self.prices[symbol] - Decimal("0.01"):
             raise error(422, 42210000, "stop_price must be <= base_price - 0.01")
 
@@ -205,7 +211,8 @@ class Account:
                 "potential wash trade detected. use complex orders",
             )
         if order.side == "buy":
-            if order.quantity * self.prices.get(order.symbol, 0) * BUY_RESERVE > self.buying_power:
+            reserve = order.limit or self.prices.get(order.symbol, 0) * BUY_RESERVE
+            if order.quantity * reserve > self.buying_power:
                 raise error(403, 40310000, "insufficient buying power")
             return
         # With nothing reserved an oversized sale goes through, for a test to find in `shorts`.
@@ -387,6 +394,8 @@ class Account:
         self.is_open = False
 
     def _execute(self, order, price):
+        if order.limit and self.fill_price(order, price) > order.limit:
+            return
         part = self.partial_fill(order)
         quantity = part.quantity if part else order.remaining
         if quantity:

@@ -24,6 +24,10 @@ def at(day, hour, minute=0):
     return datetime.combine(day, time(hour, minute), NEW_YORK)
 
 
+def order_type(stop, limit):
+    return "stop" if stop else "limit" if limit else "market"
+
+
 def read_order(body, today):
     symbol = canonical(body["symbol"])
     if symbol is None:
@@ -31,12 +35,13 @@ def read_order(body, today):
     client_id = body.get("client_order_id") or str(uuid.uuid4())
     quantity, lasts = decimal(body["qty"]), body["time_in_force"]
     stop, stop_loss = body.get("stop_price"), body.get("stop_loss")
+    limit = body.get("limit_price")
     rules = {
         "client_order_id must be no more than 128 characters": len(client_id) <= 128,
         "qty must be > 0": quantity > 0,
         "invalid side": body["side"] in ("buy", "sell"),
         "invalid time_in_force": lasts in ("day", "gtc"),
-        "invalid order type": body["type"] == ("stop" if stop else "market"),
+        "invalid order type": body["type"] == order_type(stop, limit),
         "oto orders require stop_loss": (body.get("order_class") == "oto") == bool(stop_loss),
         "stop_price must be > 0": decimal((stop_loss or body).get("stop_price", 1)) > 0,
     }
@@ -44,6 +49,7 @@ def read_order(body, today):
         if not kept:
             raise error(422, 40010001, message)
     order = Order(client_id, symbol, body["side"], quantity, lasts, today, stop and decimal(stop))
+    order.limit = limit and decimal(limit)
     if stop_loss:
         stop = decimal(stop_loss["stop_price"])
         order.leg = Order(str(uuid.uuid4()), symbol, "sell", quantity, lasts, today, stop, "held")
@@ -71,7 +77,8 @@ def order_json(order, nested):
         "filled_qty": text(order.filled),
         "filled_avg_price": text(order.average_price),
         "order_class": "oto" if order.leg or order.parent else "",
-        "type": "stop" if order.stop else "market",
+        "type": order_type(order.stop, order.limit),
+        "limit_price": text(order.limit),
         "side": order.side,
         "time_in_force": order.time_in_force,
         "stop_price": text(order.stop),

@@ -31,7 +31,7 @@ class Account:
 
 @dataclass(frozen=True, slots=True)
 class OrderRequest:
-    """A market order for the next open or, for a sell with `stop`, a resting stop."""
+    """A market order, for the next open if the market is closed. A sell with `stop` is a stop."""
 
     client_id: str
     symbol: str
@@ -39,6 +39,8 @@ class OrderRequest:
     quantity: Decimal
     stop: Decimal | None = None
     """On a buy, a stop that the broker arms once the buy has filled."""
+    limit: Decimal | None = None
+    """On a buy, the most to pay for a share. It is set only after `last_price` gave a price."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +123,14 @@ class Broker(Plugin):
 
     def available(self, symbol: str) -> Decimal | None:
         """Optional: return the shares that no order reserves."""
+        return None
+
+    def last_price(self, symbol: str, since: datetime) -> Decimal | None:
+        """Optional: return the price of the latest trade, or None if that was before `since`.
+
+        A broker that gives prices must keep to `OrderRequest.limit`. Without a price, a large buy
+        that is sent while the market is open begins with one share, whose fill shows it.
+        """
         return None
 
     def orders(self, since: date | None) -> Sequence[AccountOrder]:

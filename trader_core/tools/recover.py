@@ -1,16 +1,19 @@
 """`trader recover` takes back the account's orders and positions that the journal does not know."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+from trader_core.api.actions import CorporateAction
 from trader_core.api.broker import AccountOrder, Broker
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
-from trader_core.books.book import ZERO, Book, Order, scale_price
+from trader_core.books.book import ZERO, Book, Order, scale_price, split_shares
+from trader_core.books.session import ExDate
 from trader_core.common.clock import Clock
 from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
@@ -74,7 +77,7 @@ def recover(
 def _of_open_trades(
     orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], broker: Broker, clock: Clock
 ) -> list[AccountOrder]:
-    """Return the open orders, and those since the last buy of what is held, under any symbol."""
+    """Return the open orders, and those since the first buy of what is held, under any symbol."""
     symbols, days = sorted({o.symbol for o in orders}), (orders[0].submitted.date(), clock().date())
     actions = sorted(broker.corporate_actions(symbols, *days), key=lambda action: action.ex_date)
     buys = [o for o in orders if o.side == "buy" and (o.status.filled or not o.status.final)]
@@ -89,13 +92,44 @@ def _of_open_trades(
             ):
                 names.add(action.new_symbol)
         if not buy.status.final or any(shares.get(name) for name in names):
-            entered = dict.fromkeys(names, buy.submitted) | entered
+            first = _first_buy(buy, orders, shares.get(buy.symbol, ZERO), actions)
+            entered = dict.fromkeys(names, first.submitted) | entered
     return [
         order
         for order in orders
         if not order.status.final
         or (order.symbol in entered and order.submitted >= entered[order.symbol])
     ]
+
+
+def _first_buy(
+    last: AccountOrder,
+    orders: Sequence[AccountOrder],
+    held: Decimal,
+    actions: Sequence[CorporateAction],
+) -> AccountOrder:
+    """Go back from a symbol's last buy, through those that it has added to."""
+
+    def shares_moved(order: AccountOrder) -> Decimal:
+        """Count them as they are after every later split."""
+        status, moved = order.status, ZERO
+        for part, sign in ((status, 1 if order.side == "buy" else -1), (status.leg, -1)):
+            if part:
+                day = (part.filled_at or order.submitted).date()
+                later = (a.split for a in actions if a.symbol == last.symbol and a.ex_date > day)
+                moved += sign * split_shares(part.filled, ExDate(math.prod(later)))
+        return moved
+
+    own = [order for order in orders if order.symbol == last.symbol]
+    moves = [shares_moved(order) for order in own]
+    first, before, since = last, sum(moves, ZERO), ZERO
+    for order, moved in zip(reversed(own), reversed(moves), strict=True):
+        before, since = before - moved, since + moved
+        if order.side == "buy" and order.submitted <= last.submitted:
+            first = order
+            if before < 1 or held - since < 1:
+                break
+    return first
 
 
 def _take_back(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from http import HTTPStatus
 from typing import Any, Self
@@ -25,6 +25,7 @@ from trader_core import (
 from trader_plugins.alpaca import wire
 from trader_plugins.alpaca.connection import DATA_URL, AlpacaSettings, AlpacaUrl, Connection
 from trader_plugins.alpaca.corporate_actions import corporate_actions
+from trader_plugins.alpaca.symbols import to_alpaca
 from trader_plugins.http import Refusal
 
 _NOT_FOUND_CODE = 40410000
@@ -107,6 +108,16 @@ class AlpacaBroker(Broker):
         return self._trading.call(
             "positions", lambda: wire.read_available(self._client.get_all_positions(), symbol)
         )
+
+    def last_price(self, symbol: str, since: datetime) -> Decimal | None:
+        from trader_plugins.alpaca import sdk
+
+        def fetch() -> Decimal | None:
+            client: Any = self._data.client(sdk.StockHistoricalDataClient)
+            reply = client.get("/stocks/trades/latest", {"symbols": to_alpaca(symbol)})
+            return wire.read_last_price(reply, symbol, since)
+
+        return self._data.call("trades", fetch)
 
     def orders(self, since: date | None) -> Sequence[AccountOrder]:
         if since is None:

@@ -18,7 +18,7 @@ _BLOCKS = ("trading_blocked", "account_blocked", "trade_suspended_by_user")
 
 def order_body(request: OrderRequest) -> dict[str, Any]:
     """Build the request by hand, because the SDK's models turn every number into a float."""
-    market = {
+    body = {
         "client_order_id": request.client_id,
         "symbol": to_alpaca(request.symbol),
         "side": request.side,
@@ -26,13 +26,15 @@ def order_body(request: OrderRequest) -> dict[str, Any]:
         "type": "market",
         "time_in_force": "day",
     }
+    if request.limit is not None:
+        body |= {"type": "limit", "limit_price": _text(request.limit)}
     if request.stop is None:
-        return market
+        return body
     stop = {"stop_price": _text(request.stop)}
     if request.side == "sell":
-        return {**market, "type": "stop", "time_in_force": "gtc", **stop}
+        return {**body, "type": "stop", "time_in_force": "gtc", **stop}
     # The leg takes its parent's time in force, and must outlast the day.
-    return {**market, "time_in_force": "gtc", "order_class": "oto", "stop_loss": stop}
+    return {**body, "time_in_force": "gtc", "order_class": "oto", "stop_loss": stop}
 
 
 def replacement_body(client_id: str, stop: Decimal) -> dict[str, str]:
@@ -81,6 +83,11 @@ def read_listed_order(order: Json) -> AccountOrder:
 def read_available(positions: Sequence[Json], symbol: str) -> Decimal | None:
     held = (one for one in positions if from_alpaca(one["symbol"]) == symbol)
     return next((_optional_number(one.get("qty_available")) for one in held), None)
+
+
+def read_last_price(reply: Json, symbol: str, since: datetime) -> Decimal | None:
+    trade = reply["trades"].get(to_alpaca(symbol))
+    return _number(trade["p"]) if trade and datetime.fromisoformat(trade["t"]) >= since else None
 
 
 def read_account(account: Json) -> Account:

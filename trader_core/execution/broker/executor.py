@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 
-from trader_core.api.broker import AccountOrder, Broker
+from trader_core.api.broker import Broker
 from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
-from trader_core.books.book import ZERO, Book, Order
+from trader_core.books.book import ZERO, Book
 from trader_core.books.limits import Gate
-from trader_core.books.session import ExDate, to_price
-from trader_core.books.sizing import CASH_CUSHION
+from trader_core.books.session import ExDate
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.corporate_actions import BrokerListing
 from trader_core.execution.broker.exposure import Exposure
+from trader_core.execution.broker.funds import Funds
 from trader_core.execution.broker.order_manager import OrderManager
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.ownership import new_tag, oversold_by
@@ -26,7 +26,7 @@ from trader_core.execution.broker.reconcile import (
 )
 from trader_core.execution.broker.sender import Sender
 from trader_core.execution.broker.stops import StopKeeper
-from trader_core.execution.broker.survey import Survey, open_buys
+from trader_core.execution.broker.survey import Survey
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.journal.broker import AccountState
@@ -56,6 +56,7 @@ class BrokerExecutor:
         state = journal.broker.account() or AccountState(self.account.id, new_tag(journal.path))
         self._store = OrderStore(journal, state, calendar, problems)
         self._sender = Sender(broker, self._store, clock)
+        self._funds = Funds(broker, self._store, self._sender, listing, survey.others_buys, shared)
         self._today, self._unknown, self._lost = self._sender.today, survey.unknown, survey.lost
         if not survey.unknown:
             state.surveyed = self._today
@@ -130,7 +131,8 @@ class BrokerExecutor:
             return None
         closed, spendable = gate.closed or self._closed(), self._own_cash()
         try:
-            spendable = min(spendable, self.account.cash - self._cost_of(self._others_buys))
+            theirs = self._funds.cost_overnight(self._others_buys)
+            spendable = min(spendable, self.account.cash - theirs)
         except ServiceError as error:
             self._store.fault("cash_unknown", f"No entries: {error}.")
             closed = closed or "cash_unknown"
@@ -169,7 +171,7 @@ class BrokerExecutor:
             exposure,
             stops,
             lambda: not (store.journal.halted_since or self._closed()),
-            self._affordable,
+            self._funds,
             self._failed,
         ).run(adjusting=adjusting, except_for=self._contested)
 
@@ -189,43 +191,6 @@ class BrokerExecutor:
             elif unpriced and ex.is_spin_off:
                 coming[symbol] = ExDate(new_shares=ex.new_shares)
         return coming
-
-    def _affordable(self, order: Order) -> Decimal:
-        """Another config may have spent a shared account's cash while this one was deciding.
-
-        A buy to a weight leaves room for a rise of its price, and of those of the other buys.
-        """
-        if not self._shared and not order.weighted:
-            return order.quantity
-        cash, price, book = self._broker.account().cash, to_price(order.close), self._store.book
-        if self._shared:
-            cash -= self._cost_of(open_buys(self._broker.orders(self._today)))
-        if order.weighted:
-            sent = sum(
-                (
-                    ticket.unfilled * to_price(book.buys[ticket.symbol].close)
-                    for ticket in self._store.orders
-                    if ticket.open
-                    and ticket.order_id
-                    and ticket.kind == "buy"
-                    and ticket.symbol in book.buys
-                ),
-                ZERO,
-            )
-            own = book.cash - self._store.account.unpaid_total()
-            cash = min(cash + sent * self._shared, own) / CASH_CUSHION - sent
-        return min(order.quantity, cash // price)
-
-    def _cost_of(self, buys: Sequence[AccountOrder]) -> Decimal:
-        cost = ZERO
-        for buy in buys:
-            if buy.amount is not None:
-                cost += buy.amount
-            elif last := self._listing.last_close(buy.symbol, self._today):
-                cost += (buy.status.quantity - buy.status.filled) * to_price(last[0])
-            else:
-                raise ServiceError(f"the account has an open buy of {buy.symbol} at no known price")
-        return cost
 
     def _own_cash(self) -> Decimal:
         return min(self._store.book.cash - self._store.account.unpaid_total(), self.account.cash)

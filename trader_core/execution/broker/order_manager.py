@@ -1,11 +1,12 @@
 """Makes the broker's orders what the book wants: its sales, its buys and its stops."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
 
+from trader_core.api import fmt
 from trader_core.api.broker import OrderRejected
 from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
@@ -13,6 +14,7 @@ from trader_core.books.book import ZERO, Book, Order, split_shares
 from trader_core.common.problems import FatalError
 from trader_core.common.signals import uninterrupted
 from trader_core.execution.broker.exposure import Exposure, resting_price
+from trader_core.execution.broker.funds import Funds, limit_for
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.sender import CancelPending, Sender
 from trader_core.execution.broker.stops import StopKeeper
@@ -28,8 +30,7 @@ class OrderManager:
     exposure: Exposure
     stops: StopKeeper
     entries_allowed: Callable[[], bool]
-    affordable: Callable[[Order], Decimal]
-    """How many of a buy's shares the account has the cash for."""
+    funds: Funds
     failed: set[tuple[str, str]] = field(default_factory=set)
     """What has been tried in vain during this run, by step and symbol."""
 
@@ -133,22 +134,79 @@ class OrderManager:
             self._book.targets.pop(symbol, None)
             message = "Only a run after the open can add to a holding that has a stop."
             self.store.fault("order_expired", message, symbol)
+        elif ex.split != 1:
+            self._give_up(ticket)
+        elif sender.market_is_open:
+            self._buy_now(symbol, order, ticket)
         else:
-            self._send_buy(symbol, order, ticket)
+            self._buy_at_the_next_open(symbol, order, ticket)
 
-    def _send_buy(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
-        sender, ex = self.sender, self.exposure.ex(symbol)
-        ticket.quantity = self.affordable(order) if ex.split == 1 else ZERO
-        ticket.stop = resting_price(order.stop, order.close, ex)
+    def _buy_at_the_next_open(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
+        self.funds.follow_the_close(symbol, order)
+        ticket.quantity = self.funds.shares_overnight(order)
+        if self._send_buy(symbol, order, ticket) and order.crossed:
+            self._tell_late("buy", symbol)
+
+    def _buy_now(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
+        """Send a buy while the market is open, cut to what the cash covers at the present price."""
+        price = self.funds.present_price(symbol)
+        ticket.quantity = self.funds.shares_now(symbol, order, price)
+        if price is None and 0 < ticket.quantity < order.quantity:
+            self._buy_one_share_first(symbol, order, ticket)
+            return
+        self._tell_if_cut(symbol, order, ticket.quantity, price)
+        limit = limit_for(price) if price else None
+        if self._send_buy(symbol, order, ticket, limit) and limit:
+            self.sender.withdraw(ticket)  # Left resting, it could fill in part, with no stop.
+
+    def _buy_one_share_first(self, symbol: str, order: Order, first: BrokerOrder) -> None:
+        """Learn the price from the fill of one share, and size the rest on that."""
+        first.quantity = Decimal(1)
+        if self._send_buy(symbol, order, first, with_stop=False):
+            self.sender.withdraw(first)
+        if not first.filled or first.notional / first.filled <= (order.stop or ZERO):
+            return
+        price = first.notional / first.filled
+        rest = replace(order, quantity=order.quantity - first.quantity)
+        quantity = self.funds.shares_now(symbol, rest, price)
+        self._tell_if_cut(symbol, order, first.filled + quantity, price)
+        if quantity > 0:
+            self._book.buys[symbol] = rest
+            ticket = self.sender.ticket("buy", symbol, quantity, decision=order.decision)
+            self._send_buy(symbol, rest, ticket)
+
+    def _send_buy(
+        self,
+        symbol: str,
+        order: Order,
+        ticket: BrokerOrder,
+        limit: Decimal | None = None,
+        *,
+        with_stop: bool = True,
+    ) -> bool:
+        """Send the ticket unless nothing is left to buy, and tell whether it was sent."""
         if ticket.quantity > 0 and self._has_a_stop(symbol):
             self.stops.withdraw_all(symbol)  # Beside it, a buy is refused as a wash trade.
-            ticket.stop = None  # One stop for all the shares follows the fill.
+            with_stop = False  # One stop for all the shares follows the fill.
         if ticket.quantity <= 0 or self._book.buys.get(symbol) is not order:
             self._give_up(ticket)
-            return
-        if order.crossed and not sender.market_is_open:
-            self._tell_late("buy", symbol)
-        sender.wait_for_fill(sender.send(ticket))
+            return False
+        stop = resting_price(order.stop, order.close, self.exposure.ex(symbol))
+        ticket.stop = stop if with_stop else None
+        self.sender.wait_for_fill(self.sender.send(ticket, limit))
+        return True
+
+    def _tell_if_cut(
+        self, symbol: str, order: Order, quantity: Decimal, price: Decimal | None
+    ) -> None:
+        if quantity < order.quantity:
+            cause = (
+                f"At its price of {fmt.price(price)}, the cash covers no more"
+                if price
+                else "The broker gives no present price, and the cash would not cover a large rise"
+            )
+            message = f"The buy of {order.quantity:f} is cut to {quantity:f}. {cause}."
+            self.store.warn("buy_cut", message, symbol)
 
     def _has_a_stop(self, symbol: str) -> bool:
         return symbol in self._book.positions and self._book.positions[symbol].stop is not None
@@ -166,9 +224,9 @@ class OrderManager:
             return None
         if self._has_a_stop(symbol):
             return "It adds to a holding whose stop must stay overnight"
-        return (
-            "It needs more cash than is free" if self.affordable(order) < order.quantity else None
-        )
+        if self.funds.shares_overnight(order) < order.quantity:
+            return "It needs more cash than is free"
+        return None
 
     def _wait_for_the_open(self, symbol: str, order: Order, cause: str) -> None:
         order.crossed = order.crossed or order.day

@@ -13,6 +13,7 @@ from trader_core.api.broker import (
     OrderRejected,
     OrderRequest,
     OrderStatus,
+    Side,
     StopAboveMarket,
 )
 from trader_core.api.errors import ServiceError
@@ -68,8 +69,8 @@ class Sender:
         client_id = store.unused_id(f"{store.account.tag}-{day}-{symbol}-{kind}-{number}")
         return BrokerOrder(client_id, kind, symbol, day, quantity, stop, decision)
 
-    def send(self, ticket: BrokerOrder) -> BrokerOrder:
-        """Place an order, or raise. It returns the ticket that was placed.
+    def send(self, ticket: BrokerOrder, limit: Decimal | None = None) -> BrokerOrder:
+        """Place an order, or raise. It returns the ticket that was placed. A buy may have a limit.
 
         Shares come free a moment after their stop is cancelled, so a sale or a stop waits for
         them, and is tried again if it is refused. A refused order is known not to exist.
@@ -87,7 +88,7 @@ class Sender:
                 ticket = replace(
                     ticket, client_id=self._store.unused_id(ticket.client_id), open=True
                 )
-        return self._place(ticket)
+        return self._place(ticket, limit)
 
     def move_stop(self, stop: BrokerOrder, price: Decimal) -> BrokerOrder | None:
         """Replace a resting stop with no gap. Return its successor, or None if it stays."""
@@ -152,11 +153,13 @@ class Sender:
         self._store.release_orders(self.today)
         self._store.commit()
 
-    def _place(self, ticket: BrokerOrder) -> BrokerOrder:
+    def _place(self, ticket: BrokerOrder, limit: Decimal | None = None) -> BrokerOrder:
         """Commit the intent, then send it, always under its own id."""
         self._commit_intent(ticket)
-        side = "buy" if ticket.kind == "buy" else "sell"
-        request = OrderRequest(ticket.client_id, ticket.symbol, side, ticket.quantity, ticket.stop)  # type: ignore[arg-type]
+        side: Side = "buy" if ticket.kind == "buy" else "sell"
+        request = OrderRequest(
+            ticket.client_id, ticket.symbol, side, ticket.quantity, ticket.stop, limit
+        )
         for attempt in range(_SENDS):
             log.info("Sending %s", request)
             try:

@@ -1,0 +1,134 @@
+"""Works out how many shares of a buy the account can pay for."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import ROUND_DOWN, Decimal
+
+from trader_core.api.broker import AccountOrder, Broker
+from trader_core.api.errors import ServiceError
+from trader_core.api.secrets import describe
+from trader_core.books.book import ZERO, Order
+from trader_core.books.session import to_price
+from trader_core.books.sizing import CASH_CUSHION
+from trader_core.execution.broker.exposure import tick_of
+from trader_core.execution.broker.order_store import OrderStore
+from trader_core.execution.broker.sender import Sender
+from trader_core.execution.broker.survey import open_buys
+from trader_core.execution.listing import Listing
+from trader_core.journal.broker import BrokerOrder
+
+log = logging.getLogger(__name__)
+
+_LIMIT_OVER_PRICE = Decimal("1.04")  # The rest of the cash cushion is for fees.
+_UNSEEN_RISE = 3
+
+
+def limit_for(price: Decimal) -> Decimal:
+    """Return the limit for a buy that was sized on this price."""
+    limit = price * _LIMIT_OVER_PRICE
+    return limit.quantize(tick_of(limit), ROUND_DOWN)
+
+
+def _cash_per_share(price: Decimal | None, close: Decimal) -> Decimal:
+    """While the market is open, a share whose price is unknown may cost a multiple of its close."""
+    return price * CASH_CUSHION if price else close * _UNSEEN_RISE
+
+
+@dataclass(frozen=True, slots=True)
+class Funds:
+    broker: Broker
+    store: OrderStore
+    sender: Sender
+    listing: Listing
+    others_buys: Sequence[AccountOrder]
+    """The open buys that were not this journal's when the run began."""
+    shared: bool
+
+    def present_price(self, symbol: str) -> Decimal | None:
+        """Return the price of a trade in the session that is open, if the broker can tell one."""
+        try:
+            price = self.broker.last_price(symbol, self.store.calendar.open(self.sender.today))
+            return price if isinstance(price, Decimal) and price > 0 else None
+        except Exception as error:
+            log.info("No present price of %s: %s", symbol, describe(error))
+            return None
+
+    def shares_now(self, symbol: str, order: Order, price: Decimal | None) -> Decimal:
+        """Return how many of a buy's shares the cash covers while the market is open."""
+        others = self._others_buys_now()
+        own = sum(
+            (
+                ticket.unfilled * self._cost_now(ticket.symbol)
+                for ticket in self._open_buys()
+                if ticket.symbol != symbol
+            ),
+            ZERO,
+        )
+        theirs = sum(
+            (buy.amount or _unfilled(buy) * self._cost_now(buy.symbol) for buy in others), ZERO
+        )
+        cash = min(self.broker.account().cash - theirs, self._books_cash()) - own
+        each = _cash_per_share(price, to_price(order.close))
+        return min(order.quantity, max(cash, ZERO) // each)
+
+    def shares_overnight(self, order: Order) -> Decimal:
+        """Return how many of a buy's shares the cash covers at the last close, for the next open.
+
+        Sizing has seen to that, unless the buy counts on sales, has waited for a day, or another
+        config may have spent the cash. The first two leave room for a rise of every buy's price.
+        """
+        needs_room, book = order.weighted or order.crossed, self.store.book
+        if not (self.shared or needs_room):
+            return order.quantity
+        cash = self.broker.account().cash
+        if self.shared:
+            cash -= self.cost_overnight(self._others_buys_now())
+        sent = sum(
+            (
+                ticket.unfilled * to_price(book.buys[ticket.symbol].close)
+                for ticket in self._open_buys()
+                if ticket.order_id and ticket.symbol in book.buys
+            ),
+            ZERO,
+        )
+        if needs_room:
+            cash = min(cash, self._books_cash()) / CASH_CUSHION
+        return min(order.quantity, (cash - sent) // to_price(order.close))
+
+    def cost_overnight(self, buys: Sequence[AccountOrder]) -> Decimal:
+        return sum((buy.amount or _unfilled(buy) * self._close(buy.symbol) for buy in buys), ZERO)
+
+    def follow_the_close(self, symbol: str, order: Order) -> None:
+        """Give a buy that has waited for a session that session's close."""
+        last = self.listing.last_close(symbol, self.sender.today)
+        if order.crossed and last and last[1] >= order.day:
+            order.close = last[0]
+
+    def _cost_now(self, symbol: str) -> Decimal:
+        order = self.store.book.buys.get(symbol)
+        close = to_price(order.close) if order else self._close(symbol)
+        return _cash_per_share(self.present_price(symbol), close)
+
+    def _close(self, symbol: str) -> Decimal:
+        if not (last := self.listing.last_close(symbol, self.sender.today)):
+            raise ServiceError(f"the account has an open buy of {symbol} at no known price")
+        return to_price(last[0])
+
+    def _books_cash(self) -> Decimal:
+        return self.store.book.cash - self.store.account.unpaid_total()
+
+    def _open_buys(self) -> list[BrokerOrder]:
+        return [ticket for ticket in self.store.orders if ticket.open and ticket.kind == "buy"]
+
+    def _others_buys_now(self) -> Sequence[AccountOrder]:
+        """Another config may have ordered while this one was deciding."""
+        if not self.shared:
+            return self.others_buys
+        own = {ticket.client_id for ticket in self.store.orders}
+        listed = open_buys(self.broker.orders(self.sender.today))
+        return [buy for buy in listed if buy.client_id not in own]
+
+
+def _unfilled(buy: AccountOrder) -> Decimal:
+    return buy.status.quantity - buy.status.filled
