@@ -1,5 +1,7 @@
 """The two runs of a day, at an account as awkward as a real one. It holds 10 AAA, stopped at 90."""
 
+import math
+import shutil
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -198,6 +200,47 @@ def test_shares_that_open_through_a_missing_stop_are_sold_at_once(holding):
     holding.account.end(holding.account.open_orders()[0])
     assert faults(holding.morning(WED, 80)) == []
     assert holding.account.positions == holding.held() == {}
+
+
+@pytest.mark.parametrize(("each_sale", "left"), [(4, {}), (1, {"AAA": 5})])
+def test_what_that_sale_leaves_unfilled_is_sold_too_or_else_reported(holding, each_sale, left):
+    holding.account.end(holding.account.open_orders()[0])
+    holding.account.partial_fill = lambda order: PartialFill(each_sale)
+    assert faults(holding.morning(WED, 80)) == (["unprotected"] if left else [])
+    assert holding.account.positions == holding.held() == left
+
+
+def test_it_gets_past_one_error_in_any_request_even_if_the_plugin_has_no_retries(floor):
+    floor.configure(broker="retries = 0")
+    floor.account.partial_fill = lambda order: PartialFill(7, "canceled")
+    floor.evening(MON, "buy")
+    failed = set()
+
+    def once(request):
+        is_first = str(request) not in failed
+        failed.add(str(request))
+        return Fault(504) if is_first else None
+
+    floor.server.fault = once
+    assert faults(floor.morning(TUE)) == []
+    assert floor.stops() == [(7, 90)]
+
+
+@pytest.mark.parametrize("down_on", [THU, FRI])
+def test_a_split_that_the_account_does_not_apply_is_not_booked_when_the_feed_is_down(
+    holding, down_on
+):
+    holding.account.applies_splits = False
+    holding.server.market.add_split("AAA", THU, 1, 5)
+    holding.evening(WED)
+    for day in (THU, FRI):
+        shutil.rmtree(holding.project.folder / ".trader-cache", ignore_errors=True)
+        holding.server.fail(Fault(503), on="stocks/bars", times=math.inf if day == down_on else 0)
+        assert "mismatch" not in faults(holding.morning(day, 500))
+        assert (holding.held(), holding.stops()) == ({"AAA": 10}, [(10, 450)])
+        holding.server.fault = None
+        assert faults(holding.tonight()) == []
+    assert total_return(holding) == 0
 
 
 @pytest.mark.parametrize("kind", ["DIVROC", "DIVCGL", "DIVCGS", "DIVTXEX", "CGD"])

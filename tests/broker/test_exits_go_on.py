@@ -10,7 +10,6 @@ from support.alpaca_account import Order
 from support.floor import Floor, at, faults
 from support.project import Project
 from trader_core import InputError
-from trader_core.cli import interventions
 
 MON, TUE, WED, THU, FRI = (date(2024, 6, 3) + timedelta(days=n) for n in range(5))
 SYMBOLS = ["AAA", "BBB", "CCC"]
@@ -77,8 +76,7 @@ def test_its_stop_is_put_back_and_raised(barred):
     assert [order.stop for order in barred.account.open_orders("AAA")] == [95]
 
 
-def test_its_user_can_sell(barred, monkeypatch):
-    monkeypatch.setattr(interventions, "utc_now", lambda: at(WED, 19))
+def test_its_user_can_sell(barred):
     assert "AAA is at the broker" in barred.project("sell", "AAA").stdout
 
 
@@ -114,16 +112,13 @@ def test_a_holding_that_another_journal_is_selling_is_not_sold_twice(holding):
     assert {request.method for request in holding.server.requests} == {"GET"}
 
 
-def test_a_restored_journal_records_no_false_worth_and_is_whole_once_recovered(
-    holding, monkeypatch
-):
+def test_a_restored_journal_records_no_false_worth_and_is_whole_once_recovered(holding):
     restore_a_backup_that_lacks_a_buy(holding)
     evening(holding, THU)
     evening(holding, FRI, others=60, AAA="sell")
     evening(holding, date(2024, 6, 10), others=60)
     with pytest.raises(InputError, match="trader recover"):
         holding.run()
-    monkeypatch.setattr(interventions, "utc_now", lambda: at(holding.day, 19))
     holding.project("recover", "--yes")
     assert faults(evening(holding, date(2024, 6, 11), others=60)) == []
     holding.assert_equal_to_the_broker()

@@ -1,9 +1,11 @@
 """Many made-up accounts, each with its own answer to all that Alpaca's documents leave open.
 
 `pytest -m long -s tests/broker/test_harsh_soak.py` prints the time spent without a stop.
+A seed gives one history, though bars are fetched in threads and ids are random.
 """
 
 import random
+import re
 from collections import Counter
 from datetime import date
 from decimal import Decimal
@@ -13,7 +15,9 @@ import exchange_calendars
 import pytest
 
 from support.alpaca_server import Fault, PartialFill
-from support.floor import at, faults
+from support.alpaca_trades import AlpacaWithTrades
+from support.floor import Floor, at, faults
+from support.project import Project
 
 SYMBOLS = ("AAA", "BBB", "CCC", "DDD")
 SWITCHES = {
@@ -40,20 +44,34 @@ weights = { AAA = 40, BBB = 30, CCC = 20, DDD = 10 }
 rebalance = "weekly"
 """
 SESSION_MINUTES, MINUTES_TO_THE_RUN = 390, 5
+ORDER_ID = re.compile(r"[0-9a-f-]{36}")
+
+
+def kind_of(request):
+    """Name a request by what is the same in every history of a seed."""
+    return f"{ORDER_ID.sub('ID', str(request))} {request.query.get('symbols', '')}"
+
+
+def sessions_of_2024(count):
+    calendar = exchange_calendars.get_calendar("XNYS", start="2024-01-02", end="2024-12-31")
+    return list(calendar.sessions.date[:count])
 
 
 class Soak:
-    def __init__(self, floor, seed, mornings, by_weight):
+    def __init__(self, floor, seed, mornings, by_weight, error_rate=0.02):
         self.floor, self.account, self.mornings = floor, floor.account, mornings
         self.rng = rng = random.Random(seed)
-        self.minutes, self.failed_last = Counter(), None
+        self.minutes, self.error_rate, self.errors = Counter(), error_rate, Counter()
         self.closes = {symbol: rng.uniform(20, 200) for symbol in SYMBOLS}
         self.calm = rng.choice(SYMBOLS)  # It is never sold, so that its stop grows old.
         for switch, choices in SWITCHES.items():
             setattr(self.account, switch, rng.choice(choices))
         endings = ["canceled", "expired", "partially_filled"]
+        fills = random.Random(rng.random())
         self.account.partial_fill = lambda order: (
-            PartialFill(order.remaining // 2, rng.choice(endings)) if rng.random() < 0.1 else None
+            PartialFill(order.remaining // 2, fills.choice(endings))
+            if fills.random() < 0.1
+            else None
         )
         book = REBALANCING if by_weight else '[books.main]\nstrategy = "timetable"'
         floor.configure(SYMBOLS, books=book, limits="stop_loss_pct = 6\nmax_positions = 4")
@@ -84,18 +102,27 @@ class Soak:
             self.closes[symbol] = bars[symbol][3]
         return bars
 
-    def passing_errors(self, request):
-        """No request fails twice in a row."""
-        fails = str(request) != self.failed_last and self.rng.random() < 0.02
-        self.failed_last = str(request) if fails else self.failed_last
-        return self.rng.choice(ERRORS) if fails else None
+    def passing_errors(self):
+        """No kind of request fails twice in a row. Each has dice of its own, whenever it comes."""
+        seed, dice, failed = self.rng.random(), {}, {}
+
+        def hook(request):
+            kind = kind_of(request)
+            rng = dice.setdefault(kind, random.Random(f"{seed} {kind}"))
+            failed[kind] = not failed.get(kind) and rng.random() < self.error_rate
+            self.errors[kind] += failed[kind]
+            return rng.choice(ERRORS) if failed[kind] else None
+
+        return hook
 
     def outage(self):
-        """From some request on, nothing is answered. That one may take effect."""
-        left = self.rng.randrange(25)
+        """From some request to the account on, nothing is answered. That one may take effect."""
+        left = self.rng.randrange(16)
 
-        def hook(_):
+        def hook(request):
             nonlocal left
+            if "symbols" in request.query:
+                return Fault(None) if left < 0 else None
             left -= 1
             return Fault(None, after=left == -1) if left < 0 else None
 
@@ -122,17 +149,25 @@ class Soak:
             floor.open(day, **self.bars(events))
             if self.mornings:
                 self.tally(MINUTES_TO_THE_RUN)
-                floor.server.fault = self.passing_errors
+                floor.server.fault = self.passing_errors()
                 told = floor.run(at(day, 9, 35)).problems
                 assert self.bare() == [], (day, list(map(str, told)))
             self.tally(SESSION_MINUTES - MINUTES_TO_THE_RUN * self.mornings)
             floor.close()
             events = self.announce(tomorrow)
             floor.plan(**{s: "buy" if s == self.calm else rng.choice(ACTIONS) for s in SYMBOLS})
-            floor.server.fault = self.outage() if rng.random() < 0.08 else self.passing_errors
+            floor.server.fault = self.outage() if rng.random() < 0.08 else self.passing_errors()
             assert "mismatch" not in faults(floor.run()), day
             assert self.account.cash >= 0, day
             assert not self.account.shorts, day
+
+    def history(self):
+        orders = [
+            (o.submitted, o.symbol, o.side, o.quantity, o.stop, o.limit, o.status)
+            for o in self.account.orders.values()
+        ]
+        requests = Counter(map(kind_of, self.floor.server.requests))
+        return orders, self.account.fills, requests, self.errors, self.minutes
 
     def assert_nothing_was_sent_twice(self):
         """Only the shares that a split brings after a sale have an order of their own."""
@@ -168,18 +203,27 @@ def minutes():
 @pytest.mark.parametrize(
     ("seed", "length"),
     [
-        *((seed, 30) for seed in range(2)),
-        *(pytest.param(seed, 30, marks=pytest.mark.long) for seed in range(2, 4)),
+        *((seed, 30) for seed in range(4)),
         *(pytest.param(seed, 100, marks=pytest.mark.long) for seed in range(4, 104)),
     ],
 )
 @pytest.mark.parametrize("by_weight", [False, True])
 def test_an_account_stays_safe_whatever_its_broker_does(floor, minutes, seed, length, by_weight):
-    sessions = exchange_calendars.get_calendar(
-        "XNYS", start="2024-01-02", end="2024-12-31"
-    ).sessions
     soak = Soak(floor, seed, mornings=seed % 2 == 0, by_weight=by_weight)
-    soak.live(list(sessions.date[: length + 1]))
+    soak.live(sessions_of_2024(length + 1))
     soak.assert_nothing_was_sent_twice()
     soak.assert_the_journal_equals_the_broker()
     minutes[soak.mornings].update(soak.minutes, days=length, fills=len(floor.account.fills))
+
+
+def test_a_seed_gives_one_history_and_frequent_errors_leave_no_holding_bare(floor):
+    def history(floor):
+        soak = Soak(floor, 88, mornings=True, by_weight=True, error_rate=0.25)
+        soak.live(sessions_of_2024(16))
+        assert soak.errors.total() > 100
+        assert len(floor.account.fills) > 5
+        return soak.history()
+
+    with AlpacaWithTrades(cash=10_000) as server:
+        again = Floor(Project(floor.project.folder / "again"), server)
+        assert history(floor) == history(again)

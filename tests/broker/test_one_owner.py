@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import signal
-from datetime import UTC, date, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -33,12 +34,8 @@ def holding(floor):
 
 
 @pytest.fixture
-def recover(floor, monkeypatch):
-    def recover(*options, **keywords):
-        monkeypatch.setattr(interventions, "utc_now", lambda: at(floor.day, 19).astimezone(UTC))
-        return floor.project("recover", *options, **keywords)
-
-    return recover
+def recover(floor):
+    return partial(floor.project, "recover")
 
 
 def writes(floor):
@@ -303,7 +300,9 @@ def test_a_new_journal_takes_back_every_buy_of_a_holding_and_no_closed_trade(
     holding.morning(date(2024, 6, 11), BBB=50)
     holding.tonight()
     holding.project.journal.unlink()
-    recover("--yes")
+    recover("--yes", exits=1 if by_hand else 0)
+    if by_hand:
+        holding.project("settle", "AAA")
     assert [trade["quantity"] for trade in holding.project.json("trades")] == ["20", "1", "69"]
     assert faults(holding.run()) == []
     assert (holding.held(), holding.stops()) == ({"AAA": 90}, [(90, 90)])

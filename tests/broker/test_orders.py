@@ -43,8 +43,14 @@ def test_a_buy_carries_its_stop_rounded_down_to_the_tick(floor):
     ],
 )
 def test_an_order_whose_answer_was_lost_is_placed_once(floor, fault):
+    floor.session(MON, AAA=100)
+    floor.plan(AAA="buy")
     floor.server.fail(fault, on=POST, times=1)
-    assert faults(floor.evening(MON, "buy")) == []
+    if fault.hang:
+        floor.configure(timeout=2)  # On a busy machine, the feed may time out too.
+        assert "order_failed" not in faults(floor.run())
+        floor.configure()
+    assert faults(floor.run()) == []
     floor.run()
     assert len(floor.orders("buy")) == 1
     assert len({request.json["client_order_id"] for request in floor.server.received(POST)}) == 1

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from datetime import date
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ def random_plan(rng, floor, symbols):
 
 
 @pytest.mark.parametrize(
-    "source", [made_up_sessions, pytest.param(real_sessions, marks=[needs_data, pytest.mark.long])]
+    "source", [made_up_sessions, pytest.param(real_sessions, marks=needs_data)]
 )
 def test_with_no_faults_the_broker_makes_the_simulators_trades(floor, source):
     rng, sessions = (
@@ -113,7 +114,8 @@ def run_and_kill(floor, point, kills):
         kills[point] += 1
 
     floor.server.fail(Fault(after=after, then=kill), on=request_kind, times=1)
-    process.start()
+    with floor.server.lock:  # No request is answered before there is a process to kill.
+        process.start()
     process.join()
 
 
@@ -135,14 +137,15 @@ def flaky(rng):
 @pytest.mark.parametrize(
     ("source", "days"),
     [
-        (made_up_sessions, 30),
+        (made_up_sessions, 50),
         pytest.param(real_sessions, 250, marks=[needs_data, pytest.mark.long]),
     ],
 )
 def test_a_soak_with_errors_timeouts_partial_fills_a_split_and_kills(floor, source, days):
     rng, account, kills = random.Random(7), floor.account, Counter()
     sessions = source(floor.server.market, days)
-    floor.configure(next(iter(sessions.values())), limits=LIMITS)
+    configure = partial(floor.configure, next(iter(sessions.values())), limits=LIMITS)
+    configure()
     endings = ["canceled", "expired", "partially_filled"]
     account.partial_fill = lambda order: (
         PartialFill(order.remaining // 2, rng.choice(endings)) if rng.random() < 0.15 else None
@@ -155,8 +158,11 @@ def test_a_soak_with_errors_timeouts_partial_fills_a_split_and_kills(floor, sour
             floor, min(KILL_POINTS, key=lambda point: kills[point] + 3 * rng.random()), kills
         )
         floor.server.fault = flaky(random.Random(day.toordinal()))
-        if faults(floor.run()):  # As a second scheduled run would.
-            floor.server.fault = None
+        configure(timeout=0.5)
+        had_faults = faults(floor.run())
+        configure()
+        floor.server.fault = None
+        if had_faults:  # As a second scheduled run would.
             assert set(faults(floor.run())) <= {"order_expired"}
         for symbol, shares in account.positions.items():
             leaving = sum(
@@ -164,7 +170,6 @@ def test_a_soak_with_errors_timeouts_partial_fills_a_split_and_kills(floor, sour
             )
             assert account.protected(symbol) + leaving == shares, (day, symbol)
 
-    floor.server.fault = None
     placed = Counter(
         (o.submitted, o.symbol, o.side)
         for side in ("buy", "sell")

@@ -1,5 +1,6 @@
 """The alpaca broker through the real alpaca-py. All data here is made up."""
 
+import threading
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -106,9 +107,11 @@ def test_find_shows_the_held_leg_and_then_the_fill(alpaca, broker):
 def test_an_order_of_unknown_fate_was_sent_once_and_can_be_looked_up(
     alpaca, broker, make_broker, fault, after
 ):
-    alpaca.fail(Fault(**fault, after=after), on="POST")
+    arrived = threading.Event()
+    alpaca.fail(Fault(**fault, after=after, then=arrived.set), on="POST")
     with pytest.raises(ServiceError) as raised:
-        make_broker(timeout_seconds=0.3).submit(BUY)
+        make_broker(timeout_seconds=2 if fault.get("hang") else 120).submit(BUY)
+    assert arrived.wait(120)
     assert not isinstance(raised.value, OrderRejected)
     assert (broker.find("buy-1") is not None) == after
     assert len(alpaca.received("POST")) == 1
@@ -137,6 +140,12 @@ def test_only_alpacas_own_404_means_no_such_order(alpaca, broker, fault):
     alpaca.fail(fault)
     with pytest.raises(ServiceError):
         broker.find("never-sent")
+
+
+def test_each_request_of_a_look_up_has_its_own_retries(alpaca, broker):
+    sent = broker.submit(BUY)
+    alpaca.fault = lambda request: Fault(504) if len(alpaca.received(str(request))) < 3 else None
+    assert broker.find("buy-1") == sent
 
 
 def test_an_order_whose_leg_cannot_be_fetched_is_not_reported_missing(alpaca, broker):

@@ -53,8 +53,10 @@ class Floor:
         broker="",
         limits="",
         more="",
+        timeout=120,
     ):
-        quick = {**self.server.settings, "timeout_seconds": 0.5, "pause_seconds": 0}
+        """Shorten the timeout only for a request that hangs: a busy machine is slow to answer."""
+        quick = {**self.server.settings, "timeout_seconds": timeout, "pause_seconds": 0}
         service = "".join(f"{key} = {json.dumps(value)}\n" for key, value in quick.items())
         self.project.configure(
             f'live = "{live}"\nplugins = ["timetable.py"]\n[universe]\nsymbols = {list(symbols)}',

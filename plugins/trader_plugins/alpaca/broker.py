@@ -126,7 +126,17 @@ class AlpacaBroker(Broker):
         return list((recent | self._listed({"status": "open"})).values())
 
     def find(self, client_id: str) -> OrderStatus | None:
-        return self._trading.call("find", lambda: self._fetch_order(client_id))
+        """It can take several requests, each of which has its own retries."""
+        try:
+            order = self._fetch_order(lambda: self._client.get_order_by_client_id(client_id))
+        except Refusal as refusal:
+            if _says_no_such_order(refusal):
+                return None
+            raise
+        if order.get("order_class") == "oto" and not order.get("legs"):
+            # Only the look-up by Alpaca's own id can be told to include the legs.
+            order = self._order_by_id(order["id"], {"nested": "true"})
+        return wire.read_order(order, self._order_by_id)
 
     def cancel(self, order_id: str) -> None:
         try:
@@ -159,17 +169,16 @@ class AlpacaBroker(Broker):
 
         return self._trading.client(sdk.TradingClient)
 
-    def _fetch_order(self, client_id: str) -> OrderStatus | None:
-        try:
-            order = self._client.get_order_by_client_id(client_id)
-        except Refusal as refusal:
-            if _says_no_such_order(refusal):
-                return None
-            raise
-        if order.get("order_class") == "oto" and not order.get("legs"):
-            # Only the look-up by Alpaca's own id can be told to include the legs.
-            order = self._client.get(f"/orders/{order['id']}", {"nested": "true"})
-        return wire.read_order(order, lambda order_id: self._client.get(f"/orders/{order_id}"))
+    def _order_by_id(self, order_id: str, query: dict[str, str] | None = None) -> wire.Json:
+        return self._fetch_order(lambda: self._client.get(f"/orders/{order_id}", query))
+
+    def _fetch_order(self, get: Callable[[], wire.Json]) -> wire.Json:
+        def readable() -> wire.Json:
+            order = get()
+            wire.read_order(order)  # One that cannot be read is asked for again.
+            return order
+
+        return self._trading.call("find", readable)
 
     def _send_once(self, topic: str, send: Callable[[], Any]) -> OrderStatus:
         try:

@@ -13,6 +13,7 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.common.notices import Notice
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.order_store import Fill, OrderStore
+from trader_core.execution.broker.reads import with_retries
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Key, Listing
 from trader_core.market.flaws import is_doubtful_dividend
@@ -44,7 +45,8 @@ class BrokerListing:
             return
         self._asked |= new
         try:
-            fetched = self._broker.corporate_actions(sorted(new), *self._span)
+            broker = self._broker
+            fetched = with_retries(broker, broker.corporate_actions, sorted(new), *self._span)
         except Exception as error:
             cause = describe(error)
             message = f"New splits and dividends are unknown, so no stop allows for one: {cause}"
@@ -174,12 +176,20 @@ class AccountActions:
             theirs = ZERO  # They were the book's, and came before their cause was listed.
         surplus = beyond - theirs
         expected = split_shares(held + theirs, ex) - held - theirs
-        before = self._listing.last_close(symbol, day - timedelta(days=1))
-        if abs(surplus - expected) < abs(surplus) or not before:
+        if abs(surplus - expected) < abs(surplus):
             return ex
+        if not (before := self._close_before(day, symbol)):
+            return None
         # Each share that the account has kept gets one share's dividend, and loses the rest.
-        lost = before[0] * (1 - 1 / ex.shares) + ex.in_kind
+        lost = before * (1 - 1 / ex.shares) + ex.in_kind
         return ExDate(dividend=ex.dividend, in_kind=lost)
+
+    def _close_before(self, day: date, symbol: str) -> float | None:
+        """Return the feed's last close before a day or, while the feed is down, the book's."""
+        if last := self._listing.last_close(symbol, day - timedelta(days=1)):
+            return last[0]
+        position = self._store.book.positions.get(symbol)
+        return position.price if position and position.priced_on < day else None
 
     def _has_ended(self, day: date, symbol: str, ex: ExDate) -> bool:
         if self._shares.get(symbol, ZERO) > self._store.account.others.get(symbol, ZERO) + DUST:

@@ -13,6 +13,7 @@ from trader_core.books.session import to_price
 from trader_core.books.sizing import CASH_CUSHION
 from trader_core.execution.broker.exposure import tick_of
 from trader_core.execution.broker.order_store import OrderStore
+from trader_core.execution.broker.reads import with_retries
 from trader_core.execution.broker.sender import Sender
 from trader_core.execution.broker.survey import open_buys
 from trader_core.execution.listing import Listing
@@ -68,7 +69,7 @@ class Funds:
         theirs = sum(
             (buy.amount or _unfilled(buy) * self._cost_now(buy.symbol) for buy in others), ZERO
         )
-        cash = min(self.broker.account().cash - theirs, self._books_cash()) - own
+        cash = min(self._accounts_cash() - theirs, self._books_cash()) - own
         each = _cash_per_share(price, to_price(order.close))
         return min(order.quantity, max(cash, ZERO) // each)
 
@@ -81,7 +82,7 @@ class Funds:
         needs_room, book = order.weighted or order.crossed, self.store.book
         if not (self.shared or needs_room):
             return order.quantity
-        cash = self.broker.account().cash
+        cash = self._accounts_cash()
         if self.shared:
             cash -= self.cost_overnight(self._others_buys_now())
         sent = sum(
@@ -115,6 +116,9 @@ class Funds:
             raise ServiceError(f"the account has an open buy of {symbol} at no known price")
         return to_price(last[0])
 
+    def _accounts_cash(self) -> Decimal:
+        return with_retries(self.broker, self.broker.account).cash
+
     def _books_cash(self) -> Decimal:
         return self.store.book.cash - self.store.account.unpaid_total()
 
@@ -126,7 +130,7 @@ class Funds:
         if not self.shared:
             return self.others_buys
         own = {ticket.client_id for ticket in self.store.orders}
-        listed = open_buys(self.broker.orders(self.sender.today))
+        listed = open_buys(with_retries(self.broker, self.broker.orders, self.sender.today))
         return [buy for buy in listed if buy.client_id not in own]
 
 

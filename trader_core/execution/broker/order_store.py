@@ -93,10 +93,8 @@ class OrderStore:
         if new > 0 and status.average_price is not None:
             notional = status.filled * status.average_price
             price = to_price(float((notional - ticket.notional) / new))
-            day = today if ticket.kind == "stop" else self.calendar.after(ticket.day)
-            if status.filled_at:
-                day = status.filled_at.astimezone(self.calendar.zone).date()
-            yield Fill(ticket, min(day, today), new, price, status.fees - ticket.fees)
+            day = self._day_of_fill(ticket, status, today)
+            yield Fill(ticket, day, new, price, status.fees - ticket.fees)
             ticket.filled, ticket.notional, ticket.fees = status.filled, notional, status.fees
         if status.leg:
             yield from self.absorb(self._leg_of(ticket), status.leg, today)
@@ -161,6 +159,16 @@ class OrderStore:
                     f"The {ticket.kind} of {ticket.quantity} ended with {ticket.filled} filled."
                 )
                 self.warn("unfilled", message, ticket.symbol)
+
+    def _day_of_fill(self, ticket: BrokerOrder, status: OrderStatus, today: date) -> date:
+        """Return the broker's date, or else the order's first session; for a stop, the latest.
+
+        This machine's clock may be behind, so a date up to the next session is believed.
+        """
+        if status.filled_at:
+            day = status.filled_at.astimezone(self.calendar.zone).date()
+            return day if day <= self.calendar.after(today) else today
+        return today if ticket.kind == "stop" else min(self.calendar.after(ticket.day), today)
 
     def _leg_of(self, buy: BrokerOrder) -> BrokerOrder:
         client_id = f"{buy.client_id}/stop"

@@ -13,6 +13,7 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.execution.broker.corporate_actions import DUST, AccountActions
 from trader_core.execution.broker.order_store import Fill, OrderStore
+from trader_core.execution.broker.reads import with_retries
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Key, Listing
 from trader_core.market.snapshot import Snapshot
@@ -31,10 +32,10 @@ class Statement:
 def fetch_statement(broker: Broker, store: OrderStore) -> Statement:
     """Read until the positions hold still, so that no fill falls between the orders and them."""
     client_ids = dict.fromkeys(t.parent or t.client_id for t in store.orders if t.open)
-    shares = dict(broker.positions())
+    shares = dict(with_retries(broker, broker.positions))
     for _ in range(3):
-        orders = {client_id: broker.find(client_id) for client_id in client_ids}
-        before, shares = shares, dict(broker.positions()) if orders else shares
+        orders = {one: with_retries(broker, broker.find, one) for one in client_ids}
+        before, shares = shares, dict(with_retries(broker, broker.positions)) if orders else shares
         if shares == before:
             break
     return Statement(orders, shares)

@@ -19,6 +19,7 @@ from trader_core.api.broker import (
 from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
 from trader_core.execution.broker.order_store import OrderStore
+from trader_core.execution.broker.reads import with_retries
 from trader_core.journal.broker import BrokerOrder, Kind
 
 log = logging.getLogger(__name__)
@@ -155,6 +156,8 @@ class Sender:
 
     def _place(self, ticket: BrokerOrder, limit: Decimal | None = None) -> BrokerOrder:
         """Commit the intent, then send it, always under its own id."""
+        if ticket.kind != "stop":
+            ticket.day = self.last_closed  # The market may have closed since the ticket was made.
         self._commit_intent(ticket)
         side: Side = "buy" if ticket.kind == "buy" else "sell"
         request = OrderRequest(
@@ -233,7 +236,7 @@ class Sender:
     def _look_up(self, ticket: BrokerOrder) -> OrderStatus | None:
         self.unknown.add(ticket.client_id)
         try:
-            status = self._broker.find(ticket.client_id)
+            status = with_retries(self._broker, self._broker.find, ticket.client_id)
         except Exception as error:
             raise ServiceError(
                 f"The fate of the {_noun(ticket)} is unknown; "

@@ -10,6 +10,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 from trader_core.api.broker import StopAboveMarket
+from trader_core.api.errors import ServiceError
 from trader_core.books.book import ZERO
 from trader_core.books.session import ExDate
 from trader_core.execution.broker.exposure import Exposure, resting_price, tick_of
@@ -19,6 +20,7 @@ from trader_core.journal.broker import BrokerOrder
 
 _ASSUMED_LIFE, _RENEW_AHEAD, _LAST_WEEK = (timedelta(days=days) for days in (90, 35, 7))
 _NEAR, _FAR_BELOW = Decimal("0.01"), Decimal("0.9")
+_STOP_SALES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +135,16 @@ class StopKeeper:
         except StopAboveMarket:
             if not sender.market_is_open or stop.symbol in self.store.book.frozen:
                 raise
-            sender.wait_for_fill(sender.send(sender.ticket("stop_sale", stop.symbol, shares)))
+            self._sell_now(stop.symbol, shares)
+
+    def _sell_now(self, symbol: str, shares: Decimal) -> None:
+        """Sell shares that are through their stop, and again whatever a sale leaves unfilled."""
+        for _ in range(_STOP_SALES):
+            sale = self.sender.send(self.sender.ticket("stop_sale", symbol, shares))
+            self.sender.wait_for_fill(sale)
+            if sale.open or not (shares := sale.unfilled):
+                return
+        raise ServiceError(f"The price is through it, and {shares:f} shares could not be sold.")
 
     def _mended(self, stop: BrokerOrder, price: Decimal) -> bool:
         """While the market is open: tell whether it is right, or could be replaced to be."""

@@ -10,6 +10,7 @@ from trader_core.api.secrets import describe
 from trader_core.common.problems import Problems
 from trader_core.execution.broker.neighbours import unsharing_config
 from trader_core.execution.broker.ownership import own_tags, place_of, tag_of, unknown_orders
+from trader_core.execution.broker.reads import with_retries
 from trader_core.journal.journal import Journal
 
 _OVERLAP = timedelta(days=4)
@@ -41,7 +42,7 @@ def fetch_account(
     if broker is None:
         return None
     try:
-        account = broker.account()
+        account = with_retries(broker, broker.account)
     except Exception as error:
         problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
         return None
@@ -69,10 +70,11 @@ def survey_account(
     state = journal.broker.account()
     since = state.surveyed if state and not claimed else None
     try:
-        orders = broker.orders(since - _OVERLAP if since else None)
+        orders = with_retries(broker, broker.orders, since - _OVERLAP if since else None)
         known = journal.broker.client_ids() if orders else set()
         others = [order for order in orders if order.client_id not in known]
-        shares = broker.positions() if any(tag_of(order.client_id) for order in others) else {}
+        any_tagged = any(tag_of(order.client_id) for order in others)
+        shares = with_retries(broker, broker.positions) if any_tagged else {}
     except Exception as error:
         problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
         return None

@@ -1,0 +1,26 @@
+"""Repeats a read from the broker, so that a passing error does not end a run's work."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from trader_core.api.broker import Broker
+from trader_core.api.secrets import describe
+
+P = ParamSpec("P")
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_PAUSES_IN_POLLS = (1, 3)
+
+
+def with_retries(broker: Broker, read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call one of the broker's reads up to three times. A plugin need not have retries itself."""
+    for polls in _PAUSES_IN_POLLS:
+        try:
+            return read(*args, **kwargs)
+        except Exception as error:
+            log.info("Asking the broker again: %s", describe(error))
+            time.sleep(broker.poll_seconds * polls)
+    return read(*args, **kwargs)
