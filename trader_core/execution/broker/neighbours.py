@@ -14,7 +14,8 @@ from trader_core.api.errors import InputError
 from trader_core.api.files import read_text
 from trader_core.common.files import replacing
 from trader_core.common.json_text import digest
-from trader_core.config.file import MAX_CONFIG_BYTES
+
+_MAX_CONFIG_BYTES = 2**20
 
 
 def note_config(account: str, place: str, config: Path) -> None:
@@ -30,7 +31,7 @@ def unsharing_config(account: str, place: str) -> Path | None:
     """Return the config behind those orders, if it can be read and lacks `shared = true`."""
     try:
         config = Path(os.fsdecode(_note(account, place).read_bytes()))
-        broker = tomllib.loads(read_text(config, MAX_CONFIG_BYTES)).get("broker")
+        broker = tomllib.loads(read_text(config, _MAX_CONFIG_BYTES)).get("broker")
     except (InputError, OSError, RuntimeError, ValueError):
         return None
     return config if isinstance(broker, dict) and not broker.get("shared") else None
