@@ -78,6 +78,17 @@ def test_present_news_is_ordered_by_publication_not_by_update(alpaca, feed):
     assert "end" not in alpaca.requests[0].query
 
 
+@pytest.mark.parametrize("selected_by", ["created_at", "updated_at"])
+def test_a_story_is_known_from_its_last_edit(alpaca, feed, selected_by):
+    alpaca.market.news_selected_by = selected_by
+    alpaca.market.add_news("AAA", CLOSE - 9 * HOUR, "Edited in time", updated=CLOSE)
+    for age in range(1, 4):
+        alpaca.market.add_news("AAA", CLOSE - age * HOUR, "With hindsight", updated=CLOSE + HOUR)
+    [known] = feed.news("AAA", PAST, 2)
+    assert (known.title, known.published) == ("Edited in time", CLOSE - 9 * HOUR)
+    assert len(feed.news("AAA", AsOf(WED, CLOSE + HOUR, live=False), 5)) == 4
+
+
 def test_news_before_the_archive_has_no_coverage(feed):
     with pytest.raises(NoCoverage):
         feed.news("AAA", AsOf(date(2014, 6, 5), CLOSE.replace(year=2014), live=False), 5)

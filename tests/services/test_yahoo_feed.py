@@ -93,6 +93,17 @@ def test_a_dividend_in_another_currency_is_left_out_with_a_warning(yahoo, feed):
     assert len(yahoo.received("/chart/")) == 1
 
 
+@pytest.mark.parametrize("stated", [{}, {TUE: "USD"}])
+@pytest.mark.parametrize(
+    ("dividend", "gains", "paid"),
+    [(7.857, 6.42, 7.857), (6.42, 6.42, 6.42), (6.42, 6.4204, 6.42), (0.5, 6, 6.5)],
+)
+def test_a_funds_capital_gains_count_once(yahoo, feed, stated, dividend, gains, paid):
+    events = {"dividends": {TUE: dividend}, "capital_gains": {TUE: gains}}
+    yahoo.add_chart("FUND", BARS, dividend_currencies=stated, **events)
+    assert feed.bars("FUND", MON).dividends == {TUE: paid}
+
+
 def test_a_bar_is_not_complete_until_delayed_quotes_have_caught_up(feed):
     assert timedelta(minutes=20) < feed.delay < timedelta(hours=1)
 

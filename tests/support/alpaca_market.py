@@ -17,6 +17,11 @@ _RESTRUCTURINGS = {
     "unit_splits": ("old_symbol", "effective_date"),
     "redemptions": ("symbol", "process_date"),
     "worthless_removals": ("symbol", "process_date"),
+    "reorganizations": ("symbol", "effective_date"),
+    "forward_splits": ("symbol", "ex_date"),
+    "reverse_splits": ("symbol", "ex_date"),
+    "cash_dividends": ("symbol", "ex_date"),
+    "capital_gains_distributions": ("symbol", "ex_date"),
 }
 
 
@@ -30,6 +35,8 @@ class Market:
         self.dividends = []
         self.restructurings = []
         self.stories = []
+        self.news_selected_by = "updated_at"
+        """Or "created_at": Alpaca does not say which time `start` and `end` go by."""
         self.most_active = []
         self.movers = {}
         """Percent change by symbol."""
@@ -89,7 +96,8 @@ class Market:
         for symbol, ex_date, rate, announced in self.dividends:
             paid = ex_date + DIVIDEND_PROCESSING
             rows.append(("cash_dividends", symbol, ex_date, paid, announced, {"rate": float(rate)}))
-        symbols = _symbols(query)
+        symbols = _symbols(query) if "symbols" in query else []
+        cusips = query["cusips"].split(",") if "cusips" in query else []
         listed = [
             (kind, {"symbol": spelt_for_alpaca(symbol), "ex_date": str(ex_date), **rates})
             for kind, symbol, ex_date, processed, announced, rates in rows
@@ -101,7 +109,9 @@ class Market:
             owner, dated = _RESTRUCTURINGS[kind]
             named = {symbol, fields.get("new_symbol"), fields.get("acquirer_symbol")}
             in_range = query["start"] <= str(day) <= query["end"]
-            if named.intersection(symbols) and self._has_come(announced) and in_range:
+            its_cusips = {value for name, value in fields.items() if name.endswith("cusip")}
+            is_asked_for = named.intersection(symbols) or its_cusips.intersection(cusips)
+            if is_asked_for and self._has_come(announced) and in_range:
                 days = {"process_date": str(day), dated: str(day)}
                 listed.append((kind, {owner: spelt_for_alpaca(symbol), **days, **fields}))
         return self._grouped_page("corporate_actions", listed, query)
@@ -119,7 +129,12 @@ class Market:
                 "symbols": [spelt_for_alpaca(symbol)],
             }
             for number, (symbol, created, updated, headline) in enumerate(self.stories)
-            if symbol in symbols and start <= updated <= end and self._has_come(created.date())
+            if symbol in symbols and self._has_come(created.date())
+        ]
+        stories = [
+            story
+            for story in stories
+            if start <= datetime.fromisoformat(story[self.news_selected_by]) <= end
         ]
         stories.sort(key=lambda story: story["updated_at"], reverse=query.get("sort") != "asc")
         page, token = self._page(stories, query)

@@ -93,3 +93,8 @@ class History:
     """Spin-offs, mergers and renames, in shares and cash as they traded then."""
     flaws: Mapping[date, str] = field(default_factory=dict)
     """What is wrong in a day's row that the bars cannot show. It counts as a bad bar does."""
+    lists_splits_from: date = date.min
+    """Before this day the source's list has holes, and `lists_splits` does not hold."""
+
+    def would_list_a_split(self, day: date) -> bool:
+        return self.lists_splits and day >= self.lists_splits_from

@@ -23,7 +23,7 @@ from trader_core.market.adjustment import Recovered, as_traded, row_of, tidy
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 2
+_FORMAT = 3
 _OVERLAP = 5  # Bars fetched again, to notice a history that was restated.
 _REREAD_AFTER = timedelta(days=7)
 _BY_DATE = ("splits", "dividends", "warnings", "flaws")
@@ -139,6 +139,7 @@ class BarCache:
                 Bars(np.frombuffer(dates, "datetime64[D]"), *table),
                 head["basis"],
                 lists_splits=head["lists_splits"],
+                lists_splits_from=date.fromisoformat(head["lists_splits_from"]),
                 currency=head["currency"],
                 actions=[
                     CorporateAction(**{**one, "ex_date": date.fromisoformat(one["ex_date"])})
@@ -165,6 +166,7 @@ class BarCache:
             **{k: {str(day): v for day, v in getattr(history, k).items()} for k in _BY_DATE},
             "actions": list(map(asdict, history.actions)),
             "lists_splits": history.lists_splits,
+            "lists_splits_from": history.lists_splits_from,
             "currency": history.currency,
         }
         columns = (history.bars.dates, *history.bars.columns())

@@ -50,15 +50,15 @@ class Screening:
         history, prices = self._with_fitting_splits(history, prices)
 
         gaps = flaws.overnight_gaps(prices)
-        if not history.lists_splits:
-            for flaw in flaws.small_splits(self.symbol, prices.bars, gaps, self.real_moves):
+        for flaw in flaws.small_splits(self.symbol, prices.bars, gaps, self.real_moves):
+            if not history.would_list_a_split(flaw.day):
                 self._warn("like_a_split", flaw, f"It counts as a real move. {flaw.remedy}")
         for flaw in flaws.swings(self.symbol, prices.bars, gaps, self.real_moves):
             self._warn("swing", flaw, f"It counts as a real move. {flaw.remedy}")
         jumps = list(flaws.jumps(self.symbol, prices, gaps, self.real_moves))
         sound, paused = np.ones(len(prices.bars), dtype=bool), set[date]()
         if self.correctable:
-            sound[: self._refuse_jumps(jumps, history.lists_splits)] = False
+            sound[: self._refuse_jumps(jumps, history)] = False
         else:
             paused = self._allow_for_jumps(jumps, prices.bars, sound)
         if not sound.all():
@@ -125,11 +125,12 @@ class Screening:
         history = replace(history, dividends=kept)
         return history, Prices.of(history)
 
-    def _refuse_jumps(self, jumps: Sequence[Jump], lists_splits: bool) -> int:
+    def _refuse_jumps(self, jumps: Sequence[Jump], history: History) -> int:
         """Return the row of the last jump that is too old to matter. What precedes it goes."""
         cut = 0
         for jump in jumps:
-            if jump.is_of_units or jump.beside_a_split or not lists_splits:
+            may_be_a_split = jump.beside_a_split or not history.would_list_a_split(jump.flaw.day)
+            if jump.is_of_units or may_be_a_split:
                 if jump.flaw.day < self.start:
                     cut = jump.row
                 else:

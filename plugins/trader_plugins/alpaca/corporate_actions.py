@@ -1,113 +1,103 @@
-"""Splits, dividends, spin-offs, mergers and renames, by ex-date."""
+"""A company's splits, dividends, spin-offs, mergers and renames, for the feed and the broker."""
 
+import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import date, timedelta
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from functools import cache
+from typing import NamedTuple
 
-from trader_core import CorporateAction
-from trader_plugins.alpaca.connection import Connection
-from trader_plugins.alpaca.symbols import (
-    from_alpaca,
-    is_invalid_symbol,
-    is_us_symbol,
-    to_alpaca,
-)
-from trader_plugins.http import Refusal
+from trader_core import Bars, CorporateAction
+from trader_plugins.alpaca.bars import daily_bars
+from trader_plugins.alpaca.companies import NEARBY, Companies
+from trader_plugins.alpaca.connection import NEW_YORK, Connection
+from trader_plugins.alpaca.listings import Listing, fetch_by_cusip, fetch_listings
+from trader_plugins.alpaca.symbols import is_us_symbol
 
-# Alpaca selects by the day it processes an action, which for a dividend is weeks after the ex-date.
-_PROCESSING_MARGIN = timedelta(days=90)
+log = logging.getLogger(__name__)
+
+_WARNED_FOR = timedelta(days=7)
+
+
+class Actions(NamedTuple):
+    booked: list[CorporateAction]
+    warnings: dict[date, str]
+    """What is listed and cannot be booked."""
 
 
 def corporate_actions(
     data: Connection, symbols: Sequence[str], start: date, end: date
 ) -> list[CorporateAction]:
-    """Return these symbols' actions from `start` to `end`."""
-    listed = [symbol for symbol in symbols if is_us_symbol(symbol)]
-    if not listed:  # With no symbols, Alpaca would list the whole market.
-        return []
-    try:
-        actions = data.call("corporate actions", lambda: _fetch(data, listed, start, end))
-    except Refusal as refusal:
-        if not is_invalid_symbol(refusal):
-            raise
-        if len(listed) == 1:
-            return []
-        # One invalid symbol fails the whole request.
-        return [action for one in listed for action in corporate_actions(data, [one], start, end)]
-    return [action for action in actions if start <= action.ex_date <= end]
+    """Return the actions of these symbols' companies from `start` to `end`."""
+    found = actions_by_symbol(data, symbols, start, end, {})
+    for symbol, actions in found.items():
+        for day, warning in actions.warnings.items():
+            if day > end - _WARNED_FOR:
+                log.warning("%s %s: %s", symbol, day, warning)
+    booked = (action for symbol in sorted(found) for action in found[symbol].booked)
+    return sorted(booked, key=lambda action: action.restructures)
 
 
-def _fetch(data: Connection, symbols: list[str], start: date, end: date) -> list[CorporateAction]:
-    from trader_plugins.alpaca import sdk
+def actions_by_symbol(
+    data: Connection, symbols: Sequence[str], start: date, end: date, known: Mapping[str, Bars]
+) -> dict[str, Actions]:
+    """Return each company's actions under its present symbol. `known` has bars at hand.
 
-    request = sdk.CorporateActionsRequest(
-        symbols=[to_alpaca(symbol) for symbol in symbols],
-        start=start - _PROCESSING_MARGIN,
-        end=end + _PROCESSING_MARGIN,
-        limit=None,  # The default cuts the list off at 1,000.
-    )
-    reply: Any = data.client(sdk.CorporateActionsClient).get_corporate_actions(request)
-    # Alpaca also lists an action under the symbol that it brings.
-    return [one for one in (*_merged(reply), *_restructurings(reply)) if one.symbol in symbols]
+    This takes one request, and a few more for a ticker that has changed hands.
+    """
+    tickers = list(dict.fromkeys(filter(is_us_symbol, symbols)))
+    # A rename after `end` still tells whose the earlier rows are.
+    span = start, max(end, datetime.now(NEW_YORK).date())
+    naming: dict[str | None, list[Listing]] = {ticker: [] for ticker in tickers}
+    for row in fetch_listings(data, tickers, *span):
+        for ticker in {row.ticker, row.renamed_to} & naming.keys():
+            naming[ticker].append(row)
 
+    @cache
+    def under(ticker: str) -> list[Listing]:
+        return naming[ticker] if ticker in naming else fetch_listings(data, [ticker], *span)
 
-def _merged(reply: Mapping[str, Any]) -> list[CorporateAction]:
-    splits, dividends = defaultdict(list), defaultdict(list)
-    for split in [*reply.get("forward_splits", []), *reply.get("reverse_splits", [])]:
-        splits[_key(split)].append(split["new_rate"] / split["old_rate"])
-    for dividend in reply.get("stock_dividends", []):
-        # Public replies have both 0.05 and 1.05 for a dividend of 5%.
-        splits[_key(dividend)].append(dividend["rate"] + (dividend["rate"] <= 1))
-    for unit in reply.get("unit_splits", []):
-        if unit["old_symbol"] == unit["new_symbol"]:
-            splits[_key(unit, "old_symbol")].append(unit["new_rate"] / unit["old_rate"])
-    for dividend in reply.get("cash_dividends", []):
-        dividends[_key(dividend)].append(dividend["rate"])
-    return [
-        CorporateAction(*key, math.prod(splits[key], start=1.0), math.fsum(dividends[key]))
-        for key in sorted(splits.keys() | dividends.keys())
-    ]
+    @cache
+    def bars(ticker: str) -> Bars:
+        return known[ticker] if ticker in known else daily_bars(data, ticker, start - NEARBY)
 
-
-def _restructurings(reply: Mapping[str, Any]) -> Iterator[CorporateAction]:
-    def listed(*kinds: str) -> list[Mapping[str, Any]]:
-        return [action for kind in kinds for action in reply.get(kind, [])]
-
-    for one in listed("spin_offs"):
-        if new := _tradable(one["new_symbol"]):
-            shares = one["new_rate"] / one["source_rate"]
-            yield CorporateAction.spin_off(*_key(one, "source_symbol"), new, shares)
-    for one in listed("name_changes"):
-        if (new := _tradable(one["new_symbol"])) and one["new_symbol"] != one["old_symbol"]:
-            yield CorporateAction.rename(*_key(one, "old_symbol"), new)
-    for one in listed("cash_mergers"):
-        yield CorporateAction.merger(*_key(one, "acquiree_symbol"), one["rate"])
-    for one in listed("stock_mergers", "stock_and_cash_mergers"):
-        key, each = _key(one, "acquiree_symbol"), one["acquiree_rate"]
-        cash, shares = one.get("cash_rate", 0), one["acquirer_rate"] / each
-        if (new := _tradable(one["acquirer_symbol"])) == key[0]:  # A new company, in the old name.
-            yield CorporateAction(*key, shares, cash / shares)
-        elif new:
-            yield CorporateAction.merger(*key, cash, new, shares)
-    for one in listed("redemptions", "worthless_removals"):
-        yield CorporateAction.merger(*_key(one), one.get("rate", 0))
-    for one in listed("unit_splits"):
-        key, each = _key(one, "old_symbol"), one["old_rate"]
-        same = one["old_symbol"] == one["new_symbol"]
-        if not same and (new := _tradable(one["new_symbol"])):
-            yield CorporateAction.merger(*key, 0, new, one["new_rate"] / each)
-        if other := _tradable(one.get("alternate_symbol")):
-            shares = one["alternate_rate"] / (one["new_rate"] if same else each)
-            yield CorporateAction.spin_off(*key, other, shares)
+    companies = Companies(under, lambda cusips: fetch_by_cusip(data, cusips, *span), bars)
+    return {
+        ticker: _combined(
+            ticker, (row for row in companies.listings_of(ticker) if start <= row.day <= end)
+        )
+        for ticker in tickers
+    }
 
 
-def _tradable(spelling: str | None) -> str | None:
-    symbol = from_alpaca(spelling or "")
-    return symbol if is_us_symbol(symbol) else None
+def _combined(symbol: str, rows: Iterable[Listing]) -> Actions:
+    """Count what is listed twice once, and make one action of each day's splits and payments."""
+    by_day: defaultdict[date, list[Listing]] = defaultdict(list)
+    for row in rows:
+        by_day[row.day].append(row)
+    actions = Actions([], {})
+    for day, listed in sorted(by_day.items()):
+        each = [replace(action, symbol=symbol) for row in listed for action in row.actions]
+        split = math.prod(dict.fromkeys(action.split for action in each), start=1.0)
+        cash = _cash(listed)
+        if split != 1 or cash:
+            actions.booked.append(CorporateAction(symbol, day, split, cash))
+        endings = [action for action in each if action.payout is not None]
+        spin_offs = [action for action in each if action.new_symbol and action.payout is None]
+        # A merger's terms say more than the name change that can be listed with it.
+        endings.sort(key=lambda action: (action.payout, action.new_shares) == (0, 1))
+        actions.booked.extend([*endings[:1], *dict.fromkeys(spin_offs)])
+        if warnings := dict.fromkeys(row.unbookable for row in listed if row.unbookable):
+            actions.warnings[day] = " ".join(warnings)
+    return actions
 
 
-def _key(action: Mapping[str, Any], symbol: str = "symbol") -> tuple[str, date]:
-    day = action.get("ex_date") or action.get("effective_date") or action["process_date"]
-    return from_alpaca(action[symbol]), date.fromisoformat(day)
+def _cash(listed: Sequence[Listing]) -> float:
+    """Return one day's cash per share. A payment that is listed as two kinds counts once."""
+    payments: defaultdict[str, set[tuple[object, float]]] = defaultdict(set)
+    for row in listed:
+        payments[row.kind] |= {(row.label, action.dividend) for action in row.actions}
+    totals = {round(math.fsum(cash for _, cash in paid), 10) for paid in payments.values()}
+    return round(math.fsum(totals), 10)

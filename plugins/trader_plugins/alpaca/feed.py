@@ -1,12 +1,13 @@
 """Bars, news and screens from Alpaca."""
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
+from typing import Any
 
-from trader_core import AsOf, Bars, Feed, Headline, History, NoCoverage, Settings, hookimpl
+from trader_core import AsOf, Feed, Headline, History, NoCoverage, Settings, hookimpl
+from trader_plugins.alpaca.bars import FREE_PLAN_DELAY, daily_bars
 from trader_plugins.alpaca.connection import DATA_URL, NEW_YORK, AlpacaSettings, Connection
-from trader_plugins.alpaca.corporate_actions import corporate_actions
+from trader_plugins.alpaca.corporate_actions import actions_by_symbol
 from trader_plugins.alpaca.symbols import (
     from_alpaca,
     is_invalid_symbol,
@@ -16,9 +17,8 @@ from trader_plugins.alpaca.symbols import (
 from trader_plugins.feeds.screens import check_screen, largest_moves_first, stock_symbols
 from trader_plugins.http import Refusal
 
-T = TypeVar("T")
-
-_FREE_PLAN_DELAY = timedelta(minutes=16)  # Fifteen, and one for a clock that runs fast.
+_FULL_LISTS_FROM = date(2020, 1, 1)
+_NEWS_PAGE = 50
 _FIRST_NEWS = datetime(2015, 1, 1, tzinfo=UTC)
 
 
@@ -28,7 +28,7 @@ class AlpacaFeed(Feed):
     name = "alpaca"
     version = "1"
     remote = True
-    delay = _FREE_PLAN_DELAY
+    delay = FREE_PLAN_DELAY
     Config = AlpacaSettings
     config: AlpacaSettings
 
@@ -37,8 +37,10 @@ class AlpacaFeed(Feed):
         self._data = Connection(self.config, self.config.base_url or DATA_URL)
 
     def bars(self, symbol: str, start: date) -> History:
-        bars = self._about(symbol, "bars", lambda: self._fetch_bars(symbol, start))
-        actions = corporate_actions(self._data, [symbol], start, datetime.now(NEW_YORK).date())
+        _require_us(symbol)
+        bars, today = daily_bars(self._data, symbol, start), datetime.now(NEW_YORK).date()
+        found = actions_by_symbol(self._data, [symbol], start, today, {symbol: bars})
+        actions, warnings = found[symbol]
         if not any(action.payout is not None for action in actions):
             if not len(bars):
                 raise NoCoverage("Alpaca has no bars for this symbol")
@@ -49,6 +51,8 @@ class AlpacaFeed(Feed):
             splits={action.ex_date: action.split for action in actions if action.split != 1},
             dividends={action.ex_date: action.dividend for action in actions if action.dividend},
             lists_splits=True,
+            lists_splits_from=_FULL_LISTS_FROM,
+            warnings=warnings,
             currency="USD",
             actions=[action for action in actions if action.restructures],
         )
@@ -58,46 +62,36 @@ class AlpacaFeed(Feed):
             raise NoCoverage(f"Alpaca's news begins in {_FIRST_NEWS.year}")
         if limit < 1:  # The SDK would take 0 for no limit, and page through the whole archive.
             return []
-        return self._about(symbol, "news", lambda: self._fetch_news(symbol, as_of.time, limit))
+        _require_us(symbol)
+        try:
+            return self._data.call("news", lambda: self._latest_news(symbol, as_of.time, limit))
+        except Refusal as refusal:
+            if is_invalid_symbol(refusal):
+                raise NoCoverage("Alpaca does not know this symbol") from None
+            raise
 
     def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
         check_screen(self._data.name, screen, as_of)
         fetch = self._fetch_most_active if screen == "most_active" else self._fetch_movers
         return stock_symbols(map(from_alpaca, self._data.call("screen", fetch)))
 
-    def _about(self, symbol: str, topic: str, fetch: Callable[[], T]) -> T:
-        if not is_us_symbol(symbol):
-            raise NoCoverage("Alpaca covers US shares only")
-        try:
-            return self._data.call(topic, fetch)
-        except Refusal as refusal:
-            if is_invalid_symbol(refusal):
-                raise NoCoverage("Alpaca does not know this symbol") from None
-            raise
+    def _latest_news(self, symbol: str, until: datetime, limit: int) -> list[Headline]:
+        """Alpaca keeps only a story's last text, so a story is known from its last edit.
 
-    def _fetch_bars(self, symbol: str, start: date) -> Bars:
-        from trader_plugins.alpaca import sdk
+        It is not documented by which time Alpaca selects, so later edits may fill the first page.
+        """
+        for asked in (limit, limit + _NEWS_PAGE):
+            stories = self._fetch_news(symbol, until, asked)
+            known = [story for story in stories if _last_edited(story) <= until]
+            if len(known) >= limit or len(stories) < asked:
+                break
+        return [_headline(story) for story in sorted(known, key=_created, reverse=True)[:limit]]
 
-        since = datetime.combine(start, time.min, NEW_YORK)
-        until = datetime.now(UTC) - _FREE_PLAN_DELAY
-        request = sdk.StockBarsRequest(
-            symbol_or_symbols=to_alpaca(symbol),
-            timeframe=sdk.TimeFrame.Day,
-            start=min(since, until).astimezone(UTC),
-            end=until.astimezone(UTC),
-            adjustment=sdk.Adjustment.RAW,
-            feed=sdk.DataFeed.SIP,
-        )
-        reply: Any = self._data.client(sdk.StockHistoricalDataClient).get_stock_bars(request)
-        rows = reply.get(to_alpaca(symbol)) or []
-        days = [datetime.fromisoformat(row["t"]).astimezone(NEW_YORK).date() for row in rows]
-        return Bars(days, *([row[column] for row in rows] for column in "ohlcv"))
-
-    def _fetch_news(self, symbol: str, until: datetime, limit: int) -> list[Headline]:
+    def _fetch_news(self, symbol: str, until: datetime, limit: int) -> list[Mapping[str, Any]]:
         from trader_plugins.alpaca import sdk
 
         # Without an end, Alpaca gives the latest that the plan allows.
-        is_recent = until > datetime.now(UTC) - _FREE_PLAN_DELAY
+        is_recent = until > datetime.now(UTC) - FREE_PLAN_DELAY
         request = sdk.NewsRequest(
             symbols=to_alpaca(symbol),
             start=_FIRST_NEWS,
@@ -106,8 +100,7 @@ class AlpacaFeed(Feed):
             limit=limit,
         )
         reply: Any = self._data.client(sdk.NewsClient).get_news(request)
-        stories = sorted(reply["news"], key=_created, reverse=True)
-        return [_headline(story) for story in stories if _created(story) <= until]
+        return list(reply["news"])
 
     def _fetch_most_active(self) -> list[str]:
         from trader_plugins.alpaca import sdk
@@ -123,6 +116,16 @@ class AlpacaFeed(Feed):
         reply: Any = client.get_market_movers(sdk.MarketMoversRequest(top=50))
         movers = [*reply["gainers"], *reply["losers"]]
         return largest_moves_first((mover["symbol"], mover["percent_change"]) for mover in movers)
+
+
+def _require_us(symbol: str) -> None:
+    if not is_us_symbol(symbol):
+        raise NoCoverage("Alpaca covers US shares only")
+
+
+def _last_edited(story: Mapping[str, Any]) -> datetime:
+    edited = datetime.fromisoformat(story.get("updated_at") or story["created_at"])
+    return max(edited, _created(story))
 
 
 def _created(story: Mapping[str, Any]) -> datetime:

@@ -12,7 +12,7 @@ from yfinance.exceptions import YFPricesMissingError
 
 from trader_core import Bars, Headline, History, NoCoverage, Ratings
 from trader_plugins.feeds.screens import largest_moves_first
-from trader_plugins.feeds.yahoo.dividends import Payment, in_price_units
+from trader_plugins.feeds.yahoo.dividends import Payment, in_price_units, with_capital_gains
 from trader_plugins.feeds.yahoo.session import YahooSession
 from trader_plugins.http import Service
 
@@ -37,11 +37,13 @@ class YahooClient:
         volume = frame["Volume"].replace(0, np.nan)  # yfinance writes a missing volume as 0.
         currency = ticker.history_metadata["currency"]
         dividends, warnings = in_price_units(_payments(ticker, frame), currency)
+        gains = _events(frame["Capital Gains"]) if "Capital Gains" in frame else {}
+        gains = {day: amount for day, amount in gains.items() if day not in warnings}
         return History(
             Bars(list(frame.index.date), *prices, volume),
             "split_adjusted",
             splits=_events(frame["Stock Splits"]),
-            dividends=dividends,
+            dividends=with_capital_gains(dividends, gains),
             lists_splits=True,
             currency=currency,
             warnings=warnings,
@@ -113,18 +115,17 @@ def _events(column: Any) -> dict[date, float]:
 
 
 def _payments(ticker: Any, frame: Any) -> Iterator[Payment]:
-    """Yield the dividends and capital gains of the frame's days."""
+    """Yield the dividends of the frame's days."""
     # `history` drops the dividends' currencies, and the public way to them costs another request.
     listed = ticker._price_history._dividends
-    columns = ["Dividends", "Capital Gains"]
     if "currency" in getattr(listed, "columns", ()):
-        columns.remove("Dividends")
         days = set(frame.index.date)
         for stamp, amount, currency in listed[["Dividends", "currency"]].itertuples():
             if amount > 0 and stamp.date() in days:
                 yield stamp.date(), float(amount), currency if isinstance(currency, str) else None
-    for day, amount in _events(frame.filter(columns).sum(axis="columns")).items():
-        yield day, amount, None
+    else:
+        for day, amount in _events(frame["Dividends"]).items():
+            yield day, amount, None
 
 
 def _headline(story: Mapping[str, Any]) -> Headline:

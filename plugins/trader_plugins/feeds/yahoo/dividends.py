@@ -1,6 +1,6 @@
 """Dividends in the unit of the price. Yahoo states some in another currency."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 
@@ -12,6 +12,7 @@ _MINOR_UNITS = {
     "ILA": ("ILS", 100),
     "KWF": ("KWD", 1000),
 }
+_ROUNDING = 0.001
 
 Payment = tuple[date, float, str | None]
 """An ex-date, an amount, and its currency if one is stated."""
@@ -35,6 +36,17 @@ def in_price_units(
                 f"{priced_in or 'no named currency'}, so it is not credited."
             )
     return dividends, warnings
+
+
+def with_capital_gains(
+    dividends: Mapping[date, float], gains: Mapping[date, float]
+) -> dict[date, float]:
+    """Return each day's whole payment. A dividend includes that day's gains, if it can."""
+    paid = dict(dividends)
+    for day, amount in gains.items():
+        if (dividend := paid.get(day, 0)) < amount - _ROUNDING:
+            paid[day] = dividend + amount
+    return paid
 
 
 def _currency_and_units(code: str | None) -> tuple[str | None, int]:

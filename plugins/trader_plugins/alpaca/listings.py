@@ -1,0 +1,200 @@
+"""Alpaca's list of corporate actions. Each row is filed under the ticker of its day."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+from trader_core import CorporateAction
+from trader_plugins.alpaca.connection import Connection
+from trader_plugins.alpaca.symbols import from_alpaca, is_invalid_symbol, is_us_symbol, to_alpaca
+from trader_plugins.http import Refusal
+
+# Alpaca selects by the day it processes an action, which for a dividend is weeks after the ex-date.
+_PROCESSING_MARGIN = timedelta(days=90)
+_SUBJECTS = {
+    "forward_splits": "",
+    "reverse_splits": "",
+    "stock_dividends": "",
+    "cash_dividends": "",
+    "capital_gains_distributions": "",
+    "spin_offs": "source_",
+    "name_changes": "old_",
+    "cash_mergers": "acquiree_",
+    "stock_mergers": "acquiree_",
+    "stock_and_cash_mergers": "acquiree_",
+    "redemptions": "",
+    "worthless_removals": "",
+    "unit_splits": "old_",
+    "reorganizations": "",
+}
+"""For each kind that is read, the prefix of the fields that name the company it happens to."""
+_KEEP_THE_COMPANY = ("reverse_splits", "name_changes")
+_ENDINGS = ("cash_mergers", "stock_mergers", "stock_and_cash_mergers", "redemptions")
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """One row of the list."""
+
+    kind: str
+    ticker: str
+    day: date
+    cusips: frozenset[str]
+    """The company's, before and after. Some replies have none."""
+    actions: tuple[CorporateAction, ...]
+    unbookable: str | None
+    """If it has no `actions` though something happened, a sentence that says why."""
+    ends: bool
+    """The company gives up the ticker."""
+    renamed_to: str | None
+    label: tuple[object, ...]
+    """What tells two payments of one amount apart. Ids do not: one payment can have two."""
+
+
+def fetch_listings(
+    data: Connection, tickers: Sequence[str], start: date, end: date
+) -> list[Listing]:
+    """Return the rows that name these tickers, from `start` to `end` and some beyond."""
+    if not tickers:  # With no symbols, Alpaca would list the whole market.
+        return []
+    return _fetch_valid(data, "symbols", [to_alpaca(ticker) for ticker in tickers], start, end)
+
+
+def fetch_by_cusip(
+    data: Connection, cusips: Sequence[str], start: date, end: date
+) -> list[Listing]:
+    """Return the rows that name these CUSIPs, under whatever ticker."""
+    return _fetch_valid(data, "cusips", cusips, start, end) if cusips else []
+
+
+def _fetch_valid(
+    data: Connection, field: str, names: Sequence[str], start: date, end: date
+) -> list[Listing]:
+    def fetch() -> list[Listing]:
+        from trader_plugins.alpaca import sdk
+
+        query: dict[str, Any] = {field: list(names)}
+        request = sdk.CorporateActionsRequest(
+            start=start - _PROCESSING_MARGIN,
+            end=end + _PROCESSING_MARGIN,
+            limit=None,  # The default cuts the list off at 1,000.
+            **query,
+        )
+        reply: Any = data.client(sdk.CorporateActionsClient).get_corporate_actions(request)
+        return [_read(kind, row) for kind in _SUBJECTS for row in reply.get(kind, [])]
+
+    try:
+        return data.call("corporate actions", fetch)
+    except Refusal as refusal:
+        if not is_invalid_symbol(refusal):
+            raise
+    if len(names) == 1:
+        return []
+    # One invalid symbol fails the whole request.
+    return [row for name in names for row in _fetch_valid(data, field, [name], start, end)]
+
+
+def _read(kind: str, row: Mapping[str, Any]) -> Listing:
+    subject = _SUBJECTS[kind]
+    ticker = from_alpaca(row[f"{subject}symbol"])
+    day = date.fromisoformat(row.get("ex_date") or row.get("effective_date") or row["process_date"])
+    actions = tuple(_actions(kind, row, ticker, day))
+    fields = ("old_cusip", "new_cusip") if kind in _KEEP_THE_COMPANY else (f"{subject}cusip",)
+    renames = (action.new_symbol for action in actions if kind in _KEEP_THE_COMPANY)
+    unbookable = _why_unbookable(kind, row, actions)
+    return Listing(
+        kind,
+        ticker,
+        day,
+        frozenset(filter(None, map(row.get, fields))),
+        () if unbookable else actions,
+        unbookable,
+        ends=any(a.payout is not None for a in actions) or (kind in _ENDINGS and not actions),
+        renamed_to=next(filter(None, renames), None),
+        label=(bool(row.get("special")), row.get("sub_type"), row.get("long_term_rate")),
+    )
+
+
+def in_words(kind: str) -> str:
+    return kind.removesuffix("s").replace("_", " ")
+
+
+def _why_unbookable(
+    kind: str, row: Mapping[str, Any], actions: Sequence[CorporateAction]
+) -> str | None:
+    cash = sum(action.dividend * action.split + (action.payout or 0) for action in actions)
+    if cash and (currency := (row.get("currency") or "USD").upper()) != "USD":
+        return (
+            f"Alpaca states a {in_words(kind)} of {cash:g} {currency}, but prices in USD, "
+            "so it is not credited."
+        )
+    if not actions and kind != "name_changes":
+        return (
+            f"Alpaca lists a {in_words(kind)} with no terms, or into shares that it has no "
+            "prices for, so it is not booked."
+        )
+    return None
+
+
+def _actions(
+    kind: str, row: Mapping[str, Any], ticker: str, day: date
+) -> Iterator[CorporateAction]:
+    new = _tradable(row.get("new_symbol"))
+    match kind:
+        case "forward_splits" | "reverse_splits":
+            yield CorporateAction(ticker, day, row["new_rate"] / row["old_rate"])
+        case "stock_dividends":  # Public replies have both 0.05 and 1.05 for a dividend of 5%.
+            rate = row["rate"]
+            yield CorporateAction(ticker, day, rate if rate > 1 else 1 + rate)
+        case "cash_dividends":
+            yield CorporateAction(ticker, day, dividend=row["rate"])
+        case "capital_gains_distributions":
+            if gains := (row.get("long_term_rate") or 0) + (row.get("short_term_rate") or 0):
+                yield CorporateAction(ticker, day, dividend=round(gains, 10))
+        case "spin_offs" if new:
+            yield CorporateAction.spin_off(ticker, day, new, row["new_rate"] / row["source_rate"])
+        case "cash_mergers":
+            yield CorporateAction.merger(ticker, day, row["rate"])
+        case "redemptions" | "worthless_removals":
+            yield CorporateAction.merger(ticker, day, row.get("rate", 0))
+        case "stock_mergers" | "stock_and_cash_mergers":
+            shares = [(row["acquirer_symbol"], row["acquirer_rate"] / row["acquiree_rate"])]
+            yield from _exchanged(ticker, day, row.get("cash_rate", 0), shares)
+        case "unit_splits":
+            shares = [(row["new_symbol"], row["new_rate"] / row["old_rate"])]
+            if _tradable(other := row.get("alternate_symbol")):
+                shares.append((other, row["alternate_rate"] / row["old_rate"]))
+            yield from _exchanged(ticker, day, 0, shares)
+        case "reorganizations":
+            moves = row.get("stock_movements") or []
+            shares = [(move["symbol"], move["new_rate"] / move["source_rate"]) for move in moves]
+            yield from _exchanged(ticker, day, row.get("cash_rate") or 0, shares)
+    if kind in _KEEP_THE_COMPANY and new and new != ticker:
+        yield CorporateAction.rename(ticker, day, new)
+
+
+def _exchanged(
+    ticker: str, day: date, cash: float, shares: Sequence[tuple[str, float]]
+) -> Iterator[CorporateAction]:
+    """Yield the actions by which each share gives way to that cash and those shares.
+
+    Shares under the same ticker are a split. There are no actions if any cannot be priced.
+    """
+    received = [(symbol, count) for name, count in shares if (symbol := _tradable(name))]
+    if len(received) < len(shares) or not (cash or received):
+        return
+    others = [(symbol, count) for symbol, count in received if symbol != ticker]
+    if kept := sum(count for symbol, count in received if symbol == ticker):
+        yield CorporateAction(ticker, day, kept, cash / kept)
+    elif others:
+        yield CorporateAction.merger(ticker, day, cash, *others.pop(0))
+    else:
+        yield CorporateAction.merger(ticker, day, cash)
+    for symbol, count in others:
+        yield CorporateAction.spin_off(ticker, day, symbol, count / (kept or 1))
+
+
+def _tradable(spelling: str | None) -> str | None:
+    symbol = from_alpaca(spelling or "")
+    return symbol if is_us_symbol(symbol) else None
