@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from trader_core.analysis.timing import Delays, delayed, delays_of
 from trader_core.api.bars import Series
 from trader_core.journal.journal import Journal
+from trader_core.market.snapshot import SESSIONS_UNTIL_GONE
 
 HORIZONS = (1, 5, 20)
 
@@ -98,7 +100,8 @@ class RecordedPrices:
         """Return the daily returns of holding those that have prices, and their number.
 
         They are bought in equal parts at the close of `first`, at no cost, and dividends are
-        reinvested. One that lists later gets an equal part then, which the others give up.
+        reinvested. One that lists later gets an equal part then, which the others give up. What
+        one leaves when its prices end goes to the others, in proportion.
         """
         start, end = self.row[first], self.row[last]
         joining = {0: np.flatnonzero(symbols & self.priced_on(first)).tolist()}
@@ -107,14 +110,29 @@ class RecordedPrices:
             for at in set(np.flatnonzero(symbols).tolist()).difference(joining[0]):
                 for row in np.flatnonzero(values[start : end + 1, at] > 0)[:1].tolist():
                     joining.setdefault(row, []).append(at)
+        leaving = self._last_bars(start, end)
         stakes, count, worth = np.zeros(len(symbols)), 0, np.ones(end - start + 1)
         for row, growth in enumerate(self.account_growth[start : end + 1]):
             if count:
                 worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
             if new := joining.get(row):
-                stakes *= count / (count := count + len(new))
-                stakes[new] = worth[row] / count
+                held = np.count_nonzero(stakes)
+                stakes *= held / (held + len(new))
+                stakes[new], count = worth[row] / (held + len(new)), count + len(new)
+            if (ended := leaving.get(row)) and (rest := np.delete(stakes, ended).sum()):
+                stakes *= worth[row] / rest
+                stakes[ended] = 0
         return (worth[1:] / worth[:-1] - 1, count) if count else None
+
+    def _last_bars(self, start: int, end: int) -> dict[int, list[int]]:
+        """Return the columns whose prices have ended by `end`, by their last row after `start`."""
+        has_bar = self.growth[: end + 1] >= 0
+        has_bar[0] = True  # A symbol's very first bar has no growth.
+        last_rows = end - has_bar[::-1].argmax(axis=0)
+        ended: dict[int, list[int]] = {}
+        for column in np.flatnonzero(last_rows <= end - SESSIONS_UNTIL_GONE).tolist():
+            ended.setdefault(max(int(last_rows[column]) - start, 0), []).append(column)
+        return ended
 
     def share_value(self, symbol: str, day: str) -> float | None:
         return known(self.share_values[self.row[day], self.column[symbol]])
@@ -136,7 +154,15 @@ class RecordedPrices:
         entries[self.without_opens[1:]] = index[:-1][self.without_opens[1:]]
         returns, count = np.full(index.shape, np.nan), max(len(index) - horizon, 0)
         returns[:count] = index[horizon:] / entries[:count] - 1
-        return returns
+        return delayed(returns, self._delays)
+
+    @cached_property
+    def _delays(self) -> Delays:
+        return self.delays(self._journal.books.names())
+
+    def delays(self, books: Collection[str]) -> Delays:
+        """Return where the first open after these books' decisions is not the next session's."""
+        return delays_of(self._journal, books, self.days, self.column)
 
     def excess(self, horizon: int) -> Series:
         """Return `later`, less the benchmark's where there is one."""

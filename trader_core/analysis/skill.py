@@ -13,6 +13,7 @@ from trader_core.analysis.performance import Performance
 from trader_core.analysis.power import MARGIN
 from trader_core.analysis.prices import carried_forward
 from trader_core.analysis.scoring import DailyScores, Scorer
+from trader_core.analysis.timing import Delays, delayed, same_delays
 from trader_core.analysis.verdict import Verdict, judge
 from trader_core.api.bars import Series
 from trader_core.journal.database import IsoDay
@@ -47,6 +48,7 @@ class Skills:
         shown = tests_among([book.name for book in comparison.books if book.name in self._gave])
         if comparison.books[0].name not in self._gave:
             shown = {test for test in shown if len(test) == 1}
+        self._last: tuple[Delays, Scorer] | None = None
         self.of = cache(self._of)
         self.tests = max(len(judged | shown), 1)
 
@@ -59,10 +61,11 @@ class Skills:
         outlooks = [self._outlooks(book, first) for book in books]
         if not (most := int(np.all(~np.isnan(outlooks), axis=0).sum(axis=1).max())):
             return None
+        scorer = self._scorer_for([book.name for book in books])
         daily: DailyScores = (
-            self._scorer.score(outlooks[0], first)
+            scorer.score(outlooks[0], first)
             if len(books) == 1
-            else self._scorer.score_pair(outlooks[0], outlooks[1], first)
+            else scorer.score_pair(outlooks[0], outlooks[1], first)
         )
         scored = ~np.isnan(daily.scores)
         scored[: max(bisect_left(days, str(comparison.scope.first or "")) - first, 0)] = False
@@ -83,13 +86,21 @@ class Skills:
         due = book.is_due(prices.days)[first : len(self._days)]
         return given[np.maximum.accumulate(np.arange(len(days)) * due)]
 
+    def _scorer_for(self, books: Sequence[str]) -> Scorer:
+        """Return a scorer whose outcomes start at the first opens after these books decided."""
+        delays = self._prices.delays(books)
+        if self._last is None or not same_delays(delays, self._last[0]):
+            on_time, traits = self._outcomes_and_traits
+            self._last = delays, Scorer(delayed(on_time, delays, each_once=True), traits)
+        return self._last[1]
+
     @cached_property
-    def _scorer(self) -> Scorer:
+    def _outcomes_and_traits(self) -> tuple[Series, list[Series]]:
         prices, count = self._prices, len(self._days)
         closes, factors = (table[: LOOK_BACK + count] for table in self._closes_and_factors())
         closes, opens = closes * factors, prices.opens[:count] * factors[LOOK_BACK:]
         traits = controls(closes, self._market_returns(closes))
-        return Scorer(outcomes(opens), [trait[LOOK_BACK:] for trait in traits])
+        return outcomes(opens), [trait[LOOK_BACK:] for trait in traits]
 
     def _closes_and_factors(self) -> tuple[Series, Series]:
         """Return the closes from `LOOK_BACK` sessions before the first day, and what adjusts them.

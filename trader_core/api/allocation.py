@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date
+from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 from trader_core.api.decision import DECISION_SCHEMA, Decision, Permissions
@@ -52,6 +53,10 @@ class PortfolioMoment(Portfolio, Protocol):
     @property
     def last_allocated(self) -> date | None:
         """The last day on which `allocate` returned decisions; None if it never has."""
+
+    @property
+    def deposited(self) -> Decimal:
+        """The cash that the user has moved in since then, and not moved out again."""
 
     @property
     def advice(self) -> Mapping[str, Decision]:

@@ -225,6 +225,8 @@ def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) 
     elif successor := next((new for new in received if new in book.positions), None):
         held = book.positions[successor]
         book.hold(successor, held._replace(net_cash=held.net_cash + position.net_cash))
+        if replaces and symbol in book.queued_sells:
+            book.queued_sells.setdefault(successor, book.queued_sells.pop(symbol))
         if replaces and ending.shares < 0 and successor not in book.sells and symbol in book.sells:
             sale = book.sells[successor] = book.sells.pop(symbol)
             part = min(sale.quantity / -ending.shares, Decimal(1))

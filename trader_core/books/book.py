@@ -1,6 +1,6 @@
 """A book: cash, positions and orders, each change of which is an event."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -67,6 +67,10 @@ class Order:
     crossed: date | None = None
     weighted: bool | None = None
     """True for a buy that is sized to a weight, and may count on the cash of that open's sales."""
+    decided: float | None = None
+    """The Unix time of its decision; None if that was at the close of `day`."""
+    expires: float | None = None
+    """The Unix time of the halt that cancelled a buy, which may have filled before that."""
 
     def cross_ex_date(self, day: date, ex: ExDate) -> None:
         """Carry a buy across an ex-date, once."""
@@ -89,6 +93,23 @@ class Target(NamedTuple):
     stop: float | None = None
     shares: Decimal | None = None
     """The holding that meets it, once an order has been sized for that."""
+
+
+class Transfer(NamedTuple):
+    """Cash that moves in or out at a close that the book has yet to reach."""
+
+    day: date
+    amount: Decimal
+
+
+class RaisedStop(NamedTuple):
+    """A stop that was raised while its market may have been open. It holds from the next open."""
+
+    day: date
+    decided: float | None
+    """As in `Order`."""
+    earlier: float
+    """The stop that holds until then, as a fraction of the raised one; 0 if there was none."""
 
 
 class Position(NamedTuple):
@@ -126,6 +147,15 @@ class Position(NamedTuple):
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
 
 
+class WriteOff(NamedTuple):
+    """A position that was closed for lack of prices, and comes back if it trades again."""
+
+    symbol: str
+    day: date
+    position: Position
+    proceeds: Decimal
+
+
 def week_of(day: date) -> int:
     """Return a number that changes each Monday, as the ISO week does."""
     return (day.toordinal() - 1) // 7
@@ -152,6 +182,11 @@ class Book:
     positions: Mapping[str, Position] = field(default_factory=dict)
     buys: dict[str, Order] = field(default_factory=dict)
     sells: dict[str, Order] = field(default_factory=dict)
+    queued_sells: dict[str, Order] = field(default_factory=dict)
+    """The user's sales of whole holdings that wait behind an earlier order on their symbol."""
+    raised_stops: dict[str, RaisedStop] = field(default_factory=dict)
+    write_offs: list[WriteOff] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
     exits: dict[str, date] = field(default_factory=dict)
     week: int = 0
     week_trades: int = 0
@@ -160,6 +195,8 @@ class Book:
     targets: dict[str, Target] = field(default_factory=dict)
     allocated: date | None = None
     """The last day on which a portfolio strategy has decided for it."""
+    deposited: Decimal = ZERO
+    """The cash that was moved in since then, and not moved out again."""
     rates: Rates = field(default_factory=Rates)
     mark: Mark | None = None
     """The latest mark."""
@@ -188,6 +225,11 @@ class Book:
         """What the pending buys would cost at their decisions' closes."""
         return sum(map(self.worth_of, self.buys, self.buys.values()), ZERO) if self.buys else ZERO
 
+    @property
+    def withdrawing(self) -> Decimal:
+        """The cash that waiting withdrawals will take, beyond what waiting deposits bring."""
+        return max(-sum((move.amount for move in self.transfers), ZERO), ZERO)
+
     def worth_of(self, symbol: str, order: Order) -> Decimal:
         return order.quantity * self.rates.price(to_price(order.close), symbol, order.day)
 
@@ -212,13 +254,6 @@ class Book:
         self.events.append(
             Event(day, "deposit" if amount > 0 else "withdrawal", None, ZERO, amount)
         )
-
-    def transfer(self, amount: Decimal) -> None:
-        """Move cash in or out at the last close, so that it is no part of any return."""
-        assert self.mark
-        day, cash, equity, stale, moved = self.mark
-        self.deposit(day, amount)
-        self.add_mark(Mark(day, cash + amount, equity + amount, stale, moved + amount))
 
     def bought(
         self,
@@ -303,6 +338,16 @@ class Book:
         if symbol in self.sells and symbol not in self.positions:
             self.cancel(day, symbol)
 
+    def correct_write_offs(self, corrections: Iterable[Event]) -> None:
+        """Follow these corrections of past sales, so that no share comes back that never was."""
+        for event in corrections:
+            for at, one in enumerate(self.write_offs):
+                if one.symbol == event.symbol and one.position.priced_on < event.day <= one.day:
+                    shares = one.position.quantity - event.shares
+                    position = one.position._replace(quantity=shares)
+                    self.write_offs[at] = WriteOff(*one[:2], position, one.proceeds + event.cash)
+        self.write_offs = [one for one in self.write_offs if one.position.quantity > 0]
+
     def cancel(self, day: date, symbol: str) -> None:
         """Drop the order on a symbol unfilled, and give its place in the week back."""
         order = self.buys.pop(symbol, None)
@@ -331,3 +376,9 @@ class Book:
         self.mark = mark
         self.marks.append(mark)
         return mark
+
+    def restate(self, mark: Mark) -> None:
+        """Correct the mark of a day that the book has been through."""
+        self.marks.append(mark)
+        if self.mark and self.mark.day == mark.day:
+            self.mark = mark

@@ -26,6 +26,10 @@ class Gate(NamedTuple):
     """The cash that a broker really has for this book, where that may be less than its own."""
     unpaid: Decimal = Decimal(0)
     """Dividends that count in the book's result, but that its broker has not paid."""
+    decided: float | None = None
+    """The Unix time of the decision; None if that is the day's close."""
+    abroad: Collection[str] = ()
+    """Symbols whose market may be open at that moment."""
 
     def days_since(self, then: date | None) -> int | None:
         number = self.session_number.get(then) if then else None

@@ -8,6 +8,9 @@ from datetime import date
 from decimal import Decimal
 from functools import cached_property
 
+OF_A_BUY, OF_A_SALE = "rate:buy", "rate:sale"
+"""The cause of a correction that puts a day's trades in a symbol at a corrected rate."""
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -37,17 +40,31 @@ class Rates:
         """Return a price in the account's currency."""
         return price * (self.of(symbol, day) or 1) if symbol in self.currencies else price
 
-    def beneath(self, recorded: "Rates") -> "Rates":
-        """Return these with what is `recorded` on top, since books were valued by that."""
+    def over(self, recorded: "Rates") -> "Rates":
+        """Return these, with what is `recorded` for the days that they lack."""
         known = {
-            currency: {**self.known.get(currency, {}), **recorded.known.get(currency, {})}
+            currency: {**recorded.known.get(currency, {}), **self.known.get(currency, {})}
             for currency in {*self.known, *recorded.known}
         }
         return Rates(self.currencies, known, self.account)
 
+    def changed_since(self, recorded: "Rates", last: date) -> list[date]:
+        """Return the days up to `last` with a rate that is not the one that was `recorded`."""
+        days = {
+            day
+            for currency, earlier in recorded.known.items()
+            for day, rate in self.known.get(currency, {}).items()
+            if day <= last and earlier.get(day) != rate
+        }
+        return sorted(days)
+
     @cached_property
     def _days(self) -> dict[str, list[date]]:
         return {currency: sorted(by_day) for currency, by_day in self.known.items()}
+
+
+def is_rate_correction(cause: str | None) -> bool:
+    return cause in (OF_A_BUY, OF_A_SALE)
 
 
 def converted(amount: Decimal, rate: Decimal | None) -> Decimal:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import inf
 
 from trader_core.api.decision import Decision, GuardChange
-from trader_core.books.book import ZERO, Book, Order
+from trader_core.books.book import ZERO, Book, Order, RaisedStop
 from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
@@ -56,7 +56,7 @@ def place_orders(
         if decision.action == "hold":
             proposal.outcome = "faulted" if decision.fault else "hold"
             if decision.stop is not None:
-                proposal.detail = raise_stop(book, proposal, decision.stop)
+                proposal.detail = raise_stop(book, gate, proposal, decision.stop)
         elif decision.weight_pct is not None:
             pass
         elif not proposal.close > 0:
@@ -73,7 +73,7 @@ def place_orders(
             buys.append(proposal)
         for change in proposal.changes:
             if change.change == "raised" and change.to:
-                raise_stop(book, proposal, change.to)
+                raise_stop(book, gate, proposal, change.to)
     if buys:
         _buy(book, gate, sorted(buys, key=rank) if len(buys) > 1 else buys, review)
 
@@ -107,37 +107,55 @@ class _Purse:
         self.budget = self._usual if is_ample else min(self._usual, self._free / CASH_CUSHION)
 
 
-def raise_stop(book: Book, proposal: Proposal, price: float) -> str | None:
-    """Return what came of it, as a decision's `detail`."""
-    if (position := book.positions.get(proposal.symbol)) is None:
+def raise_stop(book: Book, gate: Gate, proposal: Proposal, price: float) -> str | None:
+    """Raise a position's stop, and return what came of that, as a decision's `detail`."""
+    symbol = proposal.symbol
+    if (position := book.positions.get(symbol)) is None:
         return "not_held"
     stop, now = to_price(price) if price > 0 else ZERO, position.stop or ZERO
     if stop <= now:
         return "lower_stop_refused" if stop < now else None
-    book.hold(proposal.symbol, position._replace(stop=stop))
+    book.hold(symbol, position._replace(stop=stop))
+    if symbol in gate.abroad:
+        earlier = float(now / stop)
+        if (raised := book.raised_stops.get(symbol)) and raised.day == gate.day:
+            earlier *= raised.earlier
+        book.raised_stops[symbol] = RaisedStop(gate.day, gate.decided, earlier)
     proposal.stop = stop
     return "stop_raised"
 
 
 def sell_for_the_user(
-    book: Book, symbols: Iterable[str], day: date, ids: Iterator[int], sent: Collection[int | None]
+    book: Book,
+    symbols: Iterable[str],
+    ids: Iterator[int],
+    *,
+    day: date,
+    decided: float | None,
+    sent: Collection[int | None] = (),
+    under_way: Collection[str] = (),
 ) -> list[Proposal]:
-    """Order these holdings sold whole, at the first open after `day`. No limit applies.
+    """Order these holdings sold whole, past any limit. `day` and `decided` are as in `Order`.
 
-    A smaller sale gives way, unless its decision is among those `sent` to a broker.
+    A smaller sale gives way, unless its decision is among those `sent` to a broker. Where a
+    simulated order is `under_way`, the sale is queued behind it.
     """
     assert book.mark
     proposals, decision = [], Decision("sell", "Sold by the user, with `trader sell`.")
     for symbol in symbols:
-        position, pending = book.positions[symbol], book.sells.get(symbol)
         book.targets.pop(symbol, None)
-        if pending and pending.quantity >= position.quantity:
+        shares, sale = book.shares(symbol), book.sells.get(symbol)
+        buy = book.buys.get(symbol) if symbol in under_way else None
+        if symbol in book.queued_sells or (sale and sale.quantity >= shares):
             continue
-        if pending and pending.decision not in sent:
+        if sale and sale.decision not in sent and symbol not in under_way:
             book.cancel(book.mark.day, symbol)
-        proposal = Proposal(book.mark.day, symbol, decision, position.price, id=next(ids))
-        proposal.outcome, proposal.detail, proposal.quantity = "pending", BY_USER, position.quantity
-        book.sells[symbol] = Order(proposal.id, day, position.quantity, position.price)
+        close = buy.close if buy else book.positions[symbol].price
+        quantity = shares + buy.quantity if buy else shares
+        proposal = Proposal(book.mark.day, symbol, decision, close, id=next(ids))
+        proposal.outcome, proposal.detail, proposal.quantity = "pending", BY_USER, quantity
+        orders = book.queued_sells if symbol in under_way else book.sells
+        orders[symbol] = Order(proposal.id, day, quantity, close, decided=decided)
         proposals.append(proposal)
     return proposals
 
@@ -153,17 +171,21 @@ def rank(proposal: Proposal) -> tuple[float, float, str]:
 
 def sell(book: Book, gate: Gate, proposal: Proposal, quantity: Decimal) -> None:
     if proposal.decision.stop is not None:
-        raise_stop(book, proposal, proposal.decision.stop)
+        raise_stop(book, gate, proposal, proposal.decision.stop)
     position, blocked_by = (
         book.positions[proposal.symbol],
         sell_blocked_by(gate, book, proposal.symbol),
     )
-    if blocked_by == "min_hold_days" and gate.days_since(position.opened) is None:
+    if blocked_by == "min_hold_days" and proposal.guard:
+        blocked_by = None
+    elif blocked_by == "min_hold_days" and gate.days_since(position.opened) is None:
         blocked_by, proposal.detail = None, "days_held_unknown"
     if blocked_by or not quantity:
         proposal.outcome, proposal.detail = "blocked", blocked_by or "under_one_share"
         return
-    book.sells[proposal.symbol] = Order(proposal.id, gate.day, quantity, proposal.close)
+    book.sells[proposal.symbol] = Order(
+        proposal.id, gate.day, quantity, proposal.close, decided=gate.decided
+    )
     book.week_trades += 1
     proposal.outcome, proposal.quantity = "pending", quantity
 
@@ -188,7 +210,9 @@ def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | No
             proposal.outcome, proposal.detail = "outranked" if lost else "blocked", blocked_by
             continue
         stop = stop_of(decision, proposal.close, gate.limits.stop_loss_pct)
-        book.buys[proposal.symbol] = Order(proposal.id, gate.day, quantity, proposal.close, stop)
+        book.buys[proposal.symbol] = Order(
+            proposal.id, gate.day, quantity, proposal.close, stop, decided=gate.decided
+        )
         book.week_trades += 1
         purse.commit(quantity * close)
         budget, any_won = purse.budget, True

@@ -126,7 +126,9 @@ def _buy(
         proposal.outcome, proposal.detail = "blocked", blocked_by
         return False
     stop = stop_of(decision, proposal.close, gate.limits.stop_loss_pct)
-    book.buys[symbol] = Order(proposal.id, gate.day, quantity, proposal.close, stop, weighted=True)
+    book.buys[symbol] = Order(
+        proposal.id, gate.day, quantity, proposal.close, stop, weighted=True, decided=gate.decided
+    )
     book.week_trades += 1
     proposal.outcome, proposal.quantity, proposal.stop = "pending", quantity, stop
     return True

@@ -38,7 +38,10 @@ def _halt(app: App, *, selling_all: bool) -> bool:
     if done.cancelled:
         app.out.say(f"Its buys of {', '.join(done.cancelled)} are cancelled.")
     if done.filled:
-        app.out.say(f"Its buys of {', '.join(done.filled)} were due at an open that has passed.")
+        app.out.say(
+            f"Its buys of {', '.join(done.filled)} were due at an open that has passed. The next "
+            "run books what was filled there, and cancels the rest."
+        )
     for failure in done.failures:
         click.echo(f"Fault: {fmt.printable(failure)}", err=True)
     return bool(done.failures)
@@ -184,7 +187,7 @@ def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
     """Add cash to every running book. It is no return."""
     from trader_core.tools.transfer import transfer
 
-    _say_all(app, transfer(app.journal, amount, books))
+    _say_all(app, transfer(app.journal, amount, books, utc_now()))
 
 
 @command("trader withdraw 5000", reports=False, changes_books=True)
@@ -194,7 +197,7 @@ def withdraw(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
     """Take cash out of every running book that has it. It is no loss."""
     from trader_core.tools.transfer import transfer
 
-    _say_all(app, transfer(app.journal, -amount, books))
+    _say_all(app, transfer(app.journal, -amount, books, utc_now()))
 
 
 @command("trader rename claude sonnet", reports=False, changes_books=True)

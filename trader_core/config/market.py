@@ -13,6 +13,7 @@ from trader_core.config.schema import (
     SectorsTable,
 )
 from trader_core.config.setup import MarketSetup
+from trader_core.market.currencies import is_rate
 from trader_core.market.discovery import Discovery
 from trader_core.market.exchanges import Exchanges, Venue
 from trader_core.market.feeds import FEED_KINDS, Sources
@@ -58,7 +59,24 @@ class MarketFactory(Factory):
                 raise self.config.error(["universe", "markets", symbol, "calendar"], mistake)
         given = {symbol: Venue(m.calendar, m.currency) for symbol, m in universe.markets.items()}
         traded = dict.fromkeys(sorted({*symbols}.union(*self.own_universes.values())))
-        return Exchanges(universe.calendar, traded, self.tables.account.currency, given)
+        for symbol in filter(is_rate, traded):
+            owners = [name for name, own in self.own_universes.items() if symbol in own]
+            place = ["books", owners[0], "universe"] if owners else ["universe", "symbols"]
+            message = (
+                f"{symbol} is an exchange rate, which cannot be traded. Take it out: rates are "
+                "found without it. For a plugin to see it, put it in [universe] watch."
+            )
+            raise self.config.error(place, message)
+        exchanges = Exchanges(universe.calendar, traded, self.tables.account.currency, given)
+        named = [*traded, *universe.watch, *filter(None, [universe.benchmark])]
+        is_named = "calendar" in universe.model_fields_set
+        for symbol in exchanges.without_a_calendar(named, clock_is_named=is_named):
+            message = (
+                f"the exchange of {symbol} is not known by its suffix. Add it to "
+                f'[universe.markets], as in "{symbol}" = {{ calendar = "XPAR", currency = "EUR" }}.'
+            )
+            raise self.config.error(["universe"], message)
+        return exchanges
 
     @cached_property
     def sources(self) -> Sources:
@@ -86,9 +104,7 @@ class MarketFactory(Factory):
             message = f"{symbol} is among the symbols, whose bars plugins see too. Name it once."
             raise self.config.error(["universe", "watch"], message)
         if symbols is None and feed.supplies("symbols"):
-            symbols = tuple(map(canonical_symbol, feed.symbols()))
-            if self.tables.account.currency or any("." in symbol for symbol in symbols):
-                symbols = tuple(symbol for symbol in symbols if not symbol.endswith("=X"))
+            symbols = tuple(s for s in map(canonical_symbol, feed.symbols()) if not is_rate(s))
         return sorted(set(symbols or ()) - watched)
 
     def _sectors(self) -> Mapping[str, str] | Feed | None:
@@ -121,4 +137,5 @@ class MarketFactory(Factory):
         return MarketSetup(
             universe.calendar, symbols, universe.benchmark, self.bar_feed, loader, self.sources,
             discovery, universe.watch, self.exchanges(symbols),
+            at_a_broker=self.tables.broker.name != "sim",
         )  # fmt: skip

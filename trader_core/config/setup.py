@@ -122,6 +122,8 @@ class MarketSetup:
     """The most bars that a block of any prompt depends on."""
     bills_in_dollars: bool = False
     """A book asks a model, whose bill needs a rate if the account is in another currency."""
+    at_a_broker: bool = False
+    """Nothing is converted at a real broker, so the account is in its symbols' own unit."""
 
     @property
     def feeds(self) -> list[Feed]:

@@ -41,7 +41,7 @@ class BookAllocation(BookPortfolio):
         self.day: date = day.market.day
         self.as_of: AsOf = day.market.as_of
         self.market: Market = day.market.for_strategies
-        self.last_allocated = day.book.allocated
+        self.last_allocated, self.deposited = day.book.allocated, day.book.deposited
 
     @cached_property
     def symbols(self) -> Sequence[str]:

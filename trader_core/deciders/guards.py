@@ -8,6 +8,7 @@ from trader_core.api.decision import Decision, GuardChange
 from trader_core.api.errors import ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
+from trader_core.books.limits import sell_blocked_by
 from trader_core.books.session import to_price
 from trader_core.books.sizing import Proposal, can_trade
 from trader_core.common.problems import Problems
@@ -77,7 +78,7 @@ class Guards:
     def _review_holding(self, day: BookDay, proposal: Proposal) -> Proposal | None:
         """Return the sale that a guard wants. A buy is reviewed once its turn has come."""
         symbol, decision = proposal.symbol, proposal.decision
-        if decision.action != "hold" and not can_trade(day.book, day.gate, proposal):
+        if decision.action != "hold" and not _will_trade(day, proposal):
             decision = Decision("hold", decision.reason)
         if not proposal.close > 0 or (
             decision.action == "buy" and symbol not in day.book.positions
@@ -128,6 +129,15 @@ class Guards:
             elif change.change == "refused":
                 message = f"The guard {change.guard} was overruled. {change.reason}"
                 self._problems.warn("guard_refused", message, day.name, symbol)
+
+
+def _will_trade(day: BookDay, proposal: Proposal) -> bool:
+    """Tell whether a decision gets past the limits. One that does not must hide no guard's sale."""
+    is_too_soon = (
+        proposal.decision.action == "sell"
+        and sell_blocked_by(day.gate, day.book, proposal.symbol) == "min_hold_days"
+    )
+    return can_trade(day.book, day.gate, proposal) and not is_too_soon
 
 
 def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:

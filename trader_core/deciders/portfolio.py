@@ -9,6 +9,7 @@ from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
 from trader_core.api.errors import ServiceError
 from trader_core.api.strategy import Strategy
+from trader_core.books.book import ZERO
 from trader_core.books.sizing import Proposal
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import BookDay
@@ -52,7 +53,7 @@ class PortfolioDecider(RuleDecider):
         if not advice and decisions and any(symbol in day.settled for symbol in decisions):
             return []  # A part of it would be no allocation. The next day's run makes it whole.
         if decisions is not None and not any(one.fault for one in decisions.values()):
-            day.book.allocated = day.market.day
+            day.book.allocated, day.book.deposited = day.market.day, ZERO
         held_back = {s: Decision("hold", one.reason) for s, one in sound.items()}
         proposals = []
         for symbol, decision in (held_back | (decisions or {}) | faults).items():

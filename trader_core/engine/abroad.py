@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,17 +17,23 @@ from trader_core.config.setup import MarketSetup, Setup
 from trader_core.journal.journal import Journal
 from trader_core.market.abroad import on_the_clock
 from trader_core.market.calendar import calendar_of
-from trader_core.market.currencies import pairs_for, rates_of
+from trader_core.market.currencies import pairs_for, rates_of, whole_unit
+from trader_core.market.exchanges import Venue
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
-from trader_core.market.sessions import same_exchange
+
+_RATES_BEFORE = timedelta(days=45)  # A rate's jump is judged by the moves of the month before.
 
 
 class Markets(NamedTuple):
     prices: Mapping[str, Prices]
     currency: str | None
     """The account's."""
+    abroad: Mapping[str, str]
+    """The calendar of each symbol that does not trade on the clock's."""
     rates: Rates
+    rate_series: Mapping[str, Prices]
+    """What those rates were taken from, by symbol."""
     gaps: list[Notice]
     """One for each stretch of sessions on which a currency has no rate."""
 
@@ -34,29 +41,38 @@ class Markets(NamedTuple):
 def join_markets(
     setup: MarketSetup, loaded: Loaded, sessions: Sequence[date], journal: Journal | None = None
 ) -> Markets:
-    """What the journal has recorded holds, since its books were valued by that."""
+    """Put the loaded prices on the clock, and find the rates for these sessions.
+
+    With a journal, the rates of its earlier days are read again too, as they may be corrected.
+    """
     recorded, window = journal.rates.load() if journal else Rates(), loaded.window
     of_the_feed = {symbol: recorded.currencies.get(symbol) for symbol in loaded.failures}
     of_the_feed |= {symbol: prices.currency for symbol, prices in loaded.prices.items()}
     venues = setup.exchanges.venues(of_the_feed)
-    account = setup.exchanges.account_currency({s: venues[s] for s in loaded.prices})
-    account = account or (journal.header.currency if journal else None)
+    account = _account_currency(setup, {s: venues[s] for s in loaded.prices}, journal)
 
     prices, span = dict(loaded.prices), (window.start, window.last)
-    for symbol, one in loaded.prices.items():
-        name = str(venues[symbol].calendar)
-        if name != setup.calendar and len(one.bars) and not same_exchange(name, setup.calendar):
+    abroad = setup.exchanges.abroad(venues)
+    for symbol, name in abroad.items():
+        if symbol in prices and len(prices[symbol].bars):
             own, clock = (calendar_of(n, *span) for n in (name, setup.calendar))
-            prices[symbol] = on_the_clock(one, own, clock, span)
-    if account is None:
-        return Markets(prices, None, Rates(), [])
+            prices[symbol] = on_the_clock(prices[symbol], own, clock, span)
+    if account is None or not sessions:
+        return Markets(prices, account, abroad, Rates(), {}, [])
 
+    earlier = [date.fromisoformat(day) for day in (journal.days.all() if journal else ())]
+    rated = [*(day for day in earlier if window.start <= day < sessions[0]), *sessions]
+    series: dict[str, Prices] = {}
+
+    @cache
     def load(pair: str) -> Bars | None:
         feed = setup.feed
         if feed.supplies("symbols") and pair not in map(canonical_symbol, feed.symbols()):
             return None
-        found = setup.loader.load([pair], replace(window, held=()))
+        needed = replace(window, start=rated[0] - _RATES_BEFORE, first=rated[0], held=[pair])
+        found = setup.loader.load([pair], needed)
         found.refuse_bad_input([pair])
+        series.update(found.prices)
         return found.prices[pair].bars if found.prices else None
 
     unvalued = set(setup.watched).difference(setup.exchanges.traded, [setup.benchmark])
@@ -66,15 +82,41 @@ def join_markets(
         if currency and currency != account and symbol not in unvalued
     }
     needed = {*currencies.values(), *(["USD"] if setup.bills_in_dollars else [])} - {account}
-    known = {currency: rates_of(currency, account, sessions, load) for currency in sorted(needed)}
-    rates = Rates(currencies, known, account).beneath(recorded)
+    known = {currency: rates_of(currency, account, rated, load) for currency in sorted(needed)}
+    rates = Rates(currencies, known, account).over(recorded)
     only_compared = {setup.benchmark}.difference(setup.exchanges.traded)
     traded = {
         currencies[symbol] for symbol in currencies.keys() & loaded.prices.keys() - only_compared
     }
-    told_until = ((journal and journal.days.span()) or [date.min])[-1]
-    untold = [day for day in sessions if day > told_until] or sessions[-1:]
-    return Markets(prices, account, rates, _gaps(rates, sorted(traded), account, untold))
+    untold = [day for day in sessions if day > max(earlier, default=date.min)] or sessions[-1:]
+    gaps = _gaps(rates, sorted(traded), account, untold)
+    return Markets(prices, account, abroad, rates, series, gaps)
+
+
+def _account_currency(
+    setup: MarketSetup, venues: Mapping[str, Venue], journal: Journal | None
+) -> str | None:
+    """Return the account's currency. A journal that began in pence goes on in them."""
+    exchanges, was = setup.exchanges, currency_of_books(setup, journal, {}) if journal else None
+    found = exchanges.account_currency(venues, in_hundredths=setup.at_a_broker)
+    if was and found and not exchanges.currency and whole_unit(was) == whole_unit(found):
+        return was
+    return found or (journal.header.currency if journal else None)
+
+
+def currency_of_books(
+    setup: MarketSetup, journal: Journal, prices: Mapping[str, Prices]
+) -> str | None:
+    """Return the journal's currency or, where it has named none, that of the symbols it traded."""
+    last = journal.days.last_decided()
+    if journal.header.currency or not (day := last and journal.days.get(last)):
+        return journal.header.currency
+    return setup.exchanges.currency_of(
+        {
+            symbol: prices[symbol].currency if symbol in prices else None
+            for symbol in day.universe or ()
+        }
+    )
 
 
 def _gaps(
@@ -99,8 +141,8 @@ def refuse_another_currency(
     setup: Setup, journal: Journal, books: Mapping[str, Book], markets: Markets
 ) -> None:
     """A book's cash is in one currency for good, and a broker's book is in one market."""
-    was, now = journal.header.currency, markets.currency
-    if books and was and now != was:
+    was, now = currency_of_books(setup.market, journal, markets.prices), markets.currency
+    if books and was and now and now != was:
         raise InputError(
             f"The books of {journal.path} are in {was}, and this config is in {now}. Set "
             f'currency = "{was}" in [account], or name another journal.'

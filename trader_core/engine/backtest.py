@@ -72,6 +72,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         draft.header = Header(
             "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar,
             unfinished=True, made_up=setup.made_up, currency=data.markets.currency,
+            abroad=data.markets.abroad,
         )  # fmt: skip
         draft.notices.add(data.notices)
         consent = Consent(
@@ -144,7 +145,7 @@ class _Simulation:
         setup, data, problems = self._setup, self._data, Problems()
         setup = replace(setup, live=setup.live if setup.live in names else None)
         deciders = {name: self._deciders.pop(name) for name in names}
-        roster = Roster(setup, journal, data.snapshot, deciders)
+        roster = Roster(setup, journal, data, deciders)
         engine = Engine(
             setup, journal, data.calendar, roster, SparseLog(), problems, self._turns_per_commit
         )

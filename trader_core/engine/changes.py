@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 from trader_core.api.feed import AsOf
@@ -18,20 +18,31 @@ _SUGGEST_FOR = timedelta(days=7)
 _SYMBOLS_NAMED = 8
 
 
-def halt_began(journal: Journal, as_of: AsOf) -> datetime | None:
-    """For a run of an earlier time, as with --as-of, the halt holds from the run before it."""
+def present_of(journal: Journal, as_of: AsOf, now: datetime) -> datetime:
+    """Return the time up to which the user's commands are past. A rehearsal has its own."""
+    return now if as_of.live or journal.header.rehearsal is False else as_of.time
+
+
+def halt_began(journal: Journal, present: datetime) -> float | None:
+    """Return the halt's Unix time. One that is later than the present holds from the last run."""
     if not (since := journal.halted_since):
         return None
     began, span = datetime.fromisoformat(since), journal.days.span()
-    last_run = datetime.combine(span[1] if span else as_of.day, time.min, as_of.time.tzinfo)
-    return began if began <= as_of.time else last_run
+    last_run = datetime.combine(span[1] if span else present.date(), time.min, UTC)
+    return (began if began <= present else last_run).timestamp()
 
 
 def note_changes(
-    setup: Setup, journal: Journal, calendar: Calendar, turn: Turn, as_of: AsOf, problems: Problems
+    setup: Setup,
+    journal: Journal,
+    calendar: Calendar,
+    turn: Turn,
+    today: date,
+    halted: float | None,
+    problems: Problems,
 ) -> None:
     """Record and warn of them. The turn's days must not be in the journal yet."""
-    notices, today = list(_halted_days(journal, calendar, turn.sessions, as_of)), as_of.day
+    notices = list(_halted_days(journal, calendar, turn.sessions, today, halted))
     if turn.market:
         notices += _new_symbols(setup, journal, today)
         for missed in _missed_days(journal, calendar, today):
@@ -49,12 +60,12 @@ def note_changes(
 
 
 def _halted_days(
-    journal: Journal, calendar: Calendar, sessions: Sequence[date], as_of: AsOf
+    journal: Journal, calendar: Calendar, sessions: Sequence[date], today: date, began: float | None
 ) -> Iterator[Notice]:
     span, live = journal.days.span(), journal.header.live
-    if span and live and (began := halt_began(journal, as_of)):
+    if span and live and began:
         for day in sessions:
-            if day > span[1] and (day == as_of.day or calendar.close(day) > began):
+            if day > span[1] and (day == today or calendar.close(day).timestamp() > began):
                 yield Notice(day, "halted", "", book=live)
 
 
@@ -86,6 +97,8 @@ def _edited_cash(setup: Setup, journal: Journal) -> Iterator[str]:
     header, moves = journal.header, defaultdict[str, list[Decimal]](list)
     for event in journal.events.of_kinds(("deposit", "withdrawal"), "", str(date.max)):
         moves[event.book].append(Decimal(event.cash))
+    for name, book in journal.books.load().items():
+        moves[name] += [move.amount for move in book.transfers]
     if header.cash is None:  # The account may have had less for the live book.
         openings = (m[0] for name, m in moves.items() if name != header.live or not setup.broker)
         journal.header = header = replace(header, cash=str(next(openings, setup.cash)))

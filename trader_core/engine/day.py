@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from trader_core.api.secrets import describe
 from trader_core.books.limits import Gate
-from trader_core.books.sizing import Proposal, place_orders, sell_for_the_user
+from trader_core.books.sizing import Proposal, place_orders
 from trader_core.books.weights import place_weights, unmet_targets
 from trader_core.common.notices import Notice
 from trader_core.common.own_data import own_data_of, sightings
@@ -25,6 +25,8 @@ from trader_core.deciders.guards import Guards
 from trader_core.engine.decision_log import DecisionLog
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.engine.setups import has_another_aim, record_setup
+from trader_core.execution.commands import order_sales
+from trader_core.execution.revaluation import book_transfers
 from trader_core.journal.journal import Journal
 from trader_core.journal.outlooks import DayOutlooks
 from trader_core.market.calendar import Calendar
@@ -68,6 +70,8 @@ class Engine:
         for number, (sessions, market) in enumerate(turns, start=1):
             for managed in roster.books:
                 managed.executor.settle(sessions)
+                if managed.book.transfers:
+                    book_transfers(self._journal, managed.name, managed.book)
             if market:
                 roster.open_books(market.day)
             if self._journal.selling_all:
@@ -146,6 +150,7 @@ class Engine:
         limits = Gate(
             book.limits, day, self._calendar.number, market.universe, closed,
             market.snapshot.paused.get(day, ()), book.by_weight,
+            decided=self._roster.decided, abroad=market.snapshot.abroad,
         )  # fmt: skip
         if (gate := managed.executor.restrict(limits)) is None:
             return None
@@ -196,8 +201,10 @@ class Engine:
         for managed in self._roster.books:
             if managed.name == self._journal.header.live and (book := managed.book).mark:
                 book.targets.clear()
-                sent, held = self._journal.broker.sent_decisions(), sorted(book.positions)
-                managed.unsaved += sell_for_the_user(book, held, book.mark.day, self._ids, sent)
+                timetable, decided = self._roster.timetable, self._roster.decided
+                managed.unsaved += order_sales(
+                    self._journal, book, None, self._ids, timetable, decided
+                )
 
     def _commit(self, books: Iterable[ManagedBook]) -> None:
         for managed in books:

@@ -1,6 +1,7 @@
 """Loads and checks a command's market data, before anything is written."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import partial
 
@@ -19,8 +20,10 @@ from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.feeds import FEED_KINDS, DayFeeds
 from trader_core.market.loading import Loaded
+from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.succession import successors
+from trader_core.market.timetable import Timetable
 from trader_core.market.view import MarketView, Stage
 
 CATCH_UP = timedelta(days=30)
@@ -55,6 +58,7 @@ class MarketData:
         days = calendar.between(*span)
         self.markets = markets = join_markets(setup, loaded, days, journal)
         self.snapshot = Snapshot(days, symbols, markets.prices, unanswered, markets.rates)
+        self.timetable = Timetable(setup.calendar, markets.abroad, loaded.window.start, span[1])
         self.traded = sorted({*self.universe, *setup.exchanges.traded})
         """The universe, with the symbols that books have of their own."""
         self._stage = Stage(
@@ -69,10 +73,13 @@ class MarketData:
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
 
     @property
+    def checked(self) -> dict[str, Prices]:
+        """All prices and rates that have been checked for flaws, by symbol."""
+        return {**self.markets.rate_series, **self.snapshot.prices}
+
+    @property
     def notices(self) -> list[Notice]:
-        of_prices = [
-            notice for prices in self.snapshot.prices.values() for notice in prices.notices
-        ]
+        of_prices = [notice for prices in self.checked.values() for notice in prices.notices]
         return [*of_prices, *self.markets.gaps]
 
     def report(
@@ -85,8 +92,9 @@ class MarketData:
         snapshot = self.snapshot
         first = snapshot.days[0] if snapshot.days else date.max
         needed = {*self.universe, *held, *self._setup.configured}
-        for symbol in sorted(needed | successors(snapshot.prices.values(), first)):
-            prices, failure = snapshot.prices.get(symbol), self._loaded.failures.get(symbol)
+        checked, heirs = self.checked, successors(snapshot.prices.values(), first)
+        for symbol in sorted({*needed, *heirs, *self.markets.rate_series}):
+            prices, failure = checked.get(symbol), self._loaded.failures.get(symbol)
             if failure and symbol in needed and not (prices and failure.code == "no_coverage"):
                 problems.fault(failure.code, failure.message, symbol=symbol)
             notices = [
@@ -184,6 +192,8 @@ def load_bars(
     """Load the configured symbols, whose mistakes stop the command, and `also` others."""
     configured, loader = setup.market.configured, setup.market.loader
     symbols = sorted(configured.union(also))
+    if setup.market.benchmark:
+        window = replace(window, held={*window.held, setup.market.benchmark})
     with progress("Loading bars", len(symbols)) as tick:
         loaded = loader.load(symbols, window, tick, at_broker)
     loaded.refuse_bad_input(configured)

@@ -11,7 +11,7 @@ from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.llm.prompts import gather_blocks, prompts_from
 from trader_core.deciders.rules import RuleDecider
-from trader_core.engine.changes import halt_began
+from trader_core.engine.changes import halt_began, present_of
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import (
@@ -89,9 +89,10 @@ def preview(
             _Previewer(setup.books[0], template, symbol, journal, notes),
             Problems(),
         )
-        roster = Roster(setup, journal, data.snapshot, {name: previewer})
+        roster = Roster(setup, journal, data, {name: previewer})
         listing = Listing(data.snapshot, calendar, window.start, lambda notice: None)
-        roster.resume(stored, listing, halt_began(journal, as_of))
+        present = present_of(journal, as_of, now)
+        roster.resume(stored, listing, halt_began(journal, present), present.timestamp())
         turn = Turn(data.snapshot.days, data.view(DayFeeds(market.sources, as_of)))
         Engine(setup, journal, calendar, roster, SparseLog(), problems).run([turn])
     if previewer.prompt is None:

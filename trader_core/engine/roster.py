@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from decimal import Decimal
+from datetime import date
+from decimal import ROUND_UP, Decimal
 from functools import partial
 
 from trader_core.api.errors import InputError
-from trader_core.books.book import Book
+from trader_core.books.book import CENT, Book
 from trader_core.books.handover import hand_over
 from trader_core.books.sizing import Proposal
 from trader_core.books.valuation import Valuation
@@ -15,8 +15,11 @@ from trader_core.common.problems import Problems
 from trader_core.config.setup import Setup
 from trader_core.deciders.decider import Decider
 from trader_core.deciders.portfolio_view import EquityCurve
+from trader_core.engine.market_data import MarketData
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
+from trader_core.execution.commands import cancel_buys_at, date_back_commands
 from trader_core.execution.executor import Executor
+from trader_core.execution.late_facts import correct_ended_terms, follow_corrected_rates
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
@@ -25,10 +28,13 @@ from trader_core.execution.restatements import (
     follow_late_actions,
     follow_rescaling,
 )
-from trader_core.execution.simulated import SimulatedExecutor, buys_were_due
+from trader_core.execution.revaluation import take_back
+from trader_core.execution.simulated import SimulatedExecutor
 from trader_core.journal.journal import Journal
 from trader_core.journal.outlooks import DayOutlooks
-from trader_core.market.snapshot import Snapshot
+
+_OVERDRAFT_OF_NOTE = Decimal("0.01")
+"""Of equity. Less is usual after a rate is corrected, and is covered by the next sale."""
 
 
 @dataclass(slots=True)
@@ -51,12 +57,17 @@ class Roster:
         self,
         setup: Setup,
         journal: Journal,
-        snapshot: Snapshot,
+        data: MarketData,
         deciders: Mapping[str, Decider],
         broker: BrokerExecutor | None = None,
+        decided: float | None = None,
     ) -> None:
-        """`broker` is None at the simulator, and also if a real broker gave no answer."""
-        self._setup, self._journal, self._snapshot = setup, journal, snapshot
+        """`broker` is None at the simulator, and also if a real broker gave no answer.
+
+        `decided` is the Unix time at which the books decide, unless that is each day's close.
+        """
+        self._setup, self._journal, self._snapshot = setup, journal, data.snapshot
+        self.timetable, self.decided = data.timetable, decided
         self._deciders, self._broker = deciders, broker
         self._books: dict[str, ManagedBook] = {}
         self.books: Sequence[ManagedBook] = ()
@@ -64,24 +75,35 @@ class Roster:
         self.notes: list[str] = []
         self._ready = False
 
-    def resume(self, stored: Mapping[str, Book], listing: Listing, halted: datetime | None) -> None:
-        """Take the journal's books along, with what has come to light about their past."""
+    def resume(
+        self, stored: Mapping[str, Book], listing: Listing, halted: float | None, present: float
+    ) -> None:
+        """Take the journal's books along, with what has come to light about their past.
+
+        `halted` is the Unix time of the user's halt, and `present` that of the run.
+        """
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
-        rescalings = Rescalings(snapshot, journal.days)
-        for name, book in stored.items():
+        rescalings, ledgers = Rescalings(snapshot, journal.days), []
+        for book in stored.values():
             book.rates = snapshot.rates
+            date_back_commands(book, self.timetable, present)
+        follow_corrected_rates(stored, journal, listing)
+        for name, book in stored.items():
+            correct_ended_terms(name, book, journal, listing, rescalings)
             if name != at_broker:
                 follow_rescaling(book, rescalings, listing)
             follow_corrected_closes(book, snapshot)
             managed = self._add(name, book)
             if name == at_broker:
                 self._connect(managed)
-                continue
-            ledger = Ledger(name, book, managed.valuation, journal, listing)
+            else:
+                ledgers.append((book, Ledger(name, book, managed.valuation, journal, listing)))
+        # All have read their past first, so a successor sees the account's as it was handed over.
+        for book, ledger in ledgers:
             follow_late_actions(book, ledger, listing, rescalings)
-            if name == header.live and halted and not buys_were_due(book, listing.calendar, halted):
-                book.cancel_buys()
+        if halted and header.live in stored and not at_broker:
+            cancel_buys_at(stored[str(header.live)], self.timetable, halted)
 
     def open_books(self, day: date) -> None:
         """Get the books ready for their first decision. All must have settled that day."""
@@ -109,7 +131,7 @@ class Roster:
     def save(self, managed: ManagedBook) -> None:
         """Put a book's new decisions, its state and its executor's into the open transaction."""
         managed.valuation.store_prices()
-        self._journal.decisions.add(managed.name, managed.unsaved)
+        self._journal.decisions.add(managed.name, managed.unsaved, self.decided)
         self._journal.guards.add(managed.unsaved)
         self._journal.outlooks.record(
             managed.name, self._snapshot.symbols, managed.unsaved_outlooks
@@ -136,6 +158,24 @@ class Roster:
             )
             problems.fault("stale_position", message, symbol=symbol)
 
+    def flag_overdrafts(self, problems: Problems) -> None:
+        """Name each simulated book from which a late fact has taken cash that it no longer had."""
+        for managed in self.in_config():
+            name, book = managed.name, managed.book
+            if not (book.mark and isinstance(managed.executor, SimulatedExecutor)):
+                continue
+            if (short := -book.cash) > book.mark.equity * _OVERDRAFT_OF_NOTE:
+                late = self._journal.events.last_taken_back(name)
+                cause = f"{late.symbol} on {late.day}" if late else "an earlier day"
+                message = (
+                    f"It is overdrawn by {short:,.2f}, with an equity of {book.mark.equity:,.2f}. "
+                    f"What it had booked for {cause} was corrected, by a late corporate action, "
+                    "price or rate, after that cash had been spent or withdrawn. It buys nothing "
+                    "until sales cover that, or you run "
+                    f"`trader deposit {short.quantize(CENT, ROUND_UP)} --book {name}`."
+                )
+                problems.fault("overdraft", message, name)
+
     def in_config(self) -> list[ManagedBook]:
         """Leave out a book that is gone from the config and only waits to hand the account over."""
         return [managed for managed in self.books if managed.name in self._setup.config_hashes]
@@ -153,16 +193,27 @@ class Roster:
         successor = self._books.get(live) or self._open(live, cash, day)
         if holder:
             holder.valuation.store_prices()
-            hand_over(holder.book, successor.book, successor.valuation, day)
-            holder.executor = self._simulator(holder.book, holder.valuation)
+            self._hand_over(holder.book, holder.name, successor, day)
+            holder.executor = self._simulator(holder.name, holder.book, holder.valuation)
             self.notes.append(f"{live} has taken over the account from {holder.name}.")
         elif broker and was_a_shadow:  # What it has simulated is not at the broker.
-            hand_over(Book(cash), successor.book, successor.valuation, day)
+            self._hand_over(Book(cash, rates=self._snapshot.rates), None, successor, day)
         if broker:
             self._connect(successor)
             if not holder:
                 broker.settle([])
         return True
+
+    def _hand_over(
+        self, account: Book, former: str | None, successor: ManagedBook, day: date
+    ) -> None:
+        """Give `successor` the account, and record from which book's past it goes on."""
+        hand_over(account, successor.book, successor.valuation, day)
+        for name, book in ((former, account), (successor.name, successor.book)):
+            if name:
+                self._journal.events.add(name, book.events)
+                book.events.clear()
+        self._journal.handovers.record(successor.name, former)
 
     def _starting_cash(self, live: str, broker: BrokerExecutor) -> Decimal:
         account = broker.account
@@ -189,7 +240,7 @@ class Roster:
 
     def _add(self, name: str, book: Book) -> ManagedBook:
         valuation = Valuation(book, self._snapshot.column)
-        executor, decider = self._simulator(book, valuation), self._deciders.get(name)
+        executor, decider = self._simulator(name, book, valuation), self._deciders.get(name)
         curve = EquityCurve(self._journal, name, book)
         books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider, curve)}
         order = [self._setup.live, *self._deciders, *self._setup.config_hashes, *books]
@@ -197,5 +248,6 @@ class Roster:
         self.books = list(self._books.values())
         return books[name]
 
-    def _simulator(self, book: Book, valuation: Valuation) -> SimulatedExecutor:
-        return SimulatedExecutor(book, valuation, self._snapshot, self._setup.costs)
+    def _simulator(self, name: str, book: Book, valuation: Valuation) -> SimulatedExecutor:
+        undo, costs = partial(take_back, self._journal, name, book), self._setup.costs
+        return SimulatedExecutor(book, valuation, self._snapshot, self.timetable, costs, undo)

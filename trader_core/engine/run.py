@@ -19,11 +19,11 @@ from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.decider import ModelSession
-from trader_core.engine.changes import halt_began, note_changes
+from trader_core.engine.changes import halt_began, note_changes, present_of
 from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
-from trader_core.engine.recording import recording_prices
+from trader_core.engine.recording import recording_prices, restate_returns
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listing import Listing
@@ -98,8 +98,10 @@ def _run(
             journal.calls.close_interrupted()
             if not (journal.header.kind or dry_run) and plan.turn.market:
                 keep_an_earlier_journals(path)
+            present = present_of(journal, plan.as_of, clock())
+            halted = halt_began(journal, present)
             if plan.books or plan.turn.market:
-                _record_context(setup, journal, plan, problems)
+                _record_context(setup, journal, plan, halted, problems)
             listing = Listing(snapshot, calendar, plan.since, partial(_tell, journal, problems))
             broker = None
             if setup.broker and plan.survey and plan.at_broker:
@@ -109,12 +111,15 @@ def _run(
                 )  # fmt: skip
             models = ModelSession("run", journal, replies, setup.budget, problems, progress)
             deciders = {book.name: decider_for(book, models) for book in setup.books}
-            roster = Roster(setup, journal, snapshot, deciders, broker)
-            roster.resume(plan.books, listing, halt_began(journal, plan.as_of))
+            decided = plan.as_of.time.timestamp() if plan.as_of.live else None
+            roster = Roster(setup, journal, plan.data, deciders, broker, decided)
+            roster.resume(plan.books, listing, halted, present.timestamp())
+            restate_returns(plan.data, journal, plan.since)
             engine = Engine(setup, journal, calendar, roster, FullLog(journal), problems)
             with _telling_what_is_left_undone(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
                 roster.flag_unpriced(plan.day, problems)
+                roster.flag_overdrafts(problems)
                 listed = problems.listed()
                 journal.runs.add(plan.day, clock(), listed)
                 journal.commit()
@@ -128,21 +133,27 @@ def _run(
             return Cycle(plan.day, dry_run, books, listed, notes)
 
 
-def _record_context(setup: Setup, journal: Journal, plan: Plan, problems: Problems) -> None:
-    market = setup.market
+def _record_context(
+    setup: Setup, journal: Journal, plan: Plan, halted: float | None, problems: Problems
+) -> None:
+    market, header, data = setup.market, journal.header, plan.data
+    rehearsal = header.rehearsal is not False and not (plan.as_of.live and plan.turn.sessions)
+    known_abroad = {s: n for s, n in (header.abroad or {}).items() if s not in data.snapshot.column}
     journal.header = replace(
-        journal.header,
+        header,
         kind="run",
+        rehearsal=rehearsal,
+        abroad={**known_abroad, **data.markets.abroad},
         benchmark=market.benchmark,
         calendar=market.calendar,
         config=plan.owner,
         made_up=setup.made_up,
-        currency=plan.data.markets.currency,
+        currency=data.markets.currency,
         books=list(setup.config_hashes),
     )
-    note_changes(setup, journal, plan.data.calendar, plan.turn, plan.as_of, problems)
-    journal.notices.forget_prices(plan.data.snapshot.prices, plan.since)
-    journal.notices.add(plan.data.notices)
+    note_changes(setup, journal, data.calendar, plan.turn, plan.day, halted, problems)
+    journal.notices.forget_prices(data.checked, plan.since)
+    journal.notices.add(data.notices)
 
 
 @contextmanager

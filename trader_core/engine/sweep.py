@@ -109,12 +109,12 @@ class _Settings:
         self, book: BookSetup, decider: Decider, journal: Journal, problems: Problems
     ) -> Series:
         setup, data = replace(self._setup, books=[book]), self._data
-        roster = _MarksOnly(setup, journal, data.snapshot, {book.name: decider})
+        roster = _MarksOnly(setup, journal, data, {book.name: decider})
         engine = Engine(setup, journal, data.calendar, roster, NoLog(), problems, TURNS_PER_COMMIT)
         with without_gc(), keeping_the_alarm():
             engine.run(self.turns)
         roster.flag_unpriced(self.turns[-1].sessions[-1], problems)
-        marks = roster.books[0].book.marks
+        marks = {mark.day: mark for mark in roster.books[0].book.marks}.values()  # Each day's last.
         return np.array([[float(m.equity) for m in marks], [float(m.cash) for m in marks]])
 
 

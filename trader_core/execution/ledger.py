@@ -1,19 +1,22 @@
-"""Holds a book's past against the corporate actions that are listed now, and books what differs."""
+"""Reconciles a book's past with the feed's current corporate actions and exchange rates."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
 
 from trader_core.books.actions import ACTION, Crossing, Eve, booked_terms, cross, outstanding, post
-from trader_core.books.book import ZERO, Book, Event, Position, scale_price
+from trader_core.books.book import SALES, ZERO, Book, Event, Position, scale_price
+from trader_core.books.rates import OF_A_BUY, OF_A_SALE, converted, is_rate_correction
 from trader_core.books.session import VISIBLE_SPLIT, ExDate, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.notices import Notice
 from trader_core.execution.listing import Listing
 from trader_core.execution.past import Past
 from trader_core.execution.revaluation import revalue
+from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 from trader_core.market.adjustment import row_of
 
@@ -24,11 +27,18 @@ _DAY = timedelta(days=1)
 
 class Ledger:
     def __init__(
-        self, name: str, book: Book, valuation: Valuation, journal: Journal, listing: Listing
+        self,
+        name: str,
+        book: Book,
+        valuation: Valuation,
+        journal: Journal,
+        listing: Listing,
+        term: Term | None = None,
     ) -> None:
+        """Without a `term`, it works on the book's present one."""
         self._name, self._book, self._valuation = name, book, valuation
         self._journal, self._listing = journal, listing
-        self.past = Past(name, book, journal, listing.since)
+        self.past = Past(term or journal.handovers.terms(name)[-1], book, journal, listing.since)
 
     def follow(
         self, day: date, symbol: str, ex: ExDate | None, *, sure: bool = False
@@ -46,8 +56,9 @@ class Ledger:
             late and not (sure or ex.restructures or self._on_the_same_basis(day, symbol))
         ):
             return []
+        was = booked_terms(booked)
         events = self._book_the_difference(day, symbol, ex)
-        if late:
+        if late and booked_terms(self.past.booked(day, symbol)) != was:
             own = (event for event in events if event.cause == ACTION + symbol and event.day == day)
             kinds = " and ".join(dict.fromkeys(event.kind for event in own))
             text = (
@@ -63,11 +74,39 @@ class Ledger:
 
     def transfer(self, day: date, symbol: str, amount: Decimal) -> None:
         """Move value in or out because of a split, at the close before it, as no return."""
-        eve = self._journal.books.marked_before(self._name, day, self._book.marks)
-        event = Event(eve, "transfer", symbol, ZERO, amount, cause=f"split:{day}", transfer=amount)
-        self._book.cash += amount
+        eve = self._journal.books.marked_before(self._name, day, self._book.marks) or day - _DAY
+        cause = f"split:{day}"
+        self._book_cash(Event(eve, "transfer", symbol, ZERO, amount, cause=cause, transfer=amount))
+
+    def follow_rates(self) -> None:
+        """Put each trade in another currency at its day's rate, where that has been corrected."""
+        for symbol in sorted(self._book.rates.currencies):
+            trades: dict[tuple[date, str], list[Event]] = defaultdict(list)
+            for event in self.past.of(symbol).values():
+                if is_rate_correction(event.cause):
+                    trades[event.day, str(event.cause)].append(event)
+                elif event.kind in ("buy", "correction", *SALES):
+                    trades[event.day, OF_A_BUY if event.kind == "buy" else OF_A_SALE].append(event)
+            for (day, cause), events in trades.items():
+                if owed := self._owed_at_the_rate(day, symbol, events):
+                    self._add_to_result(day, self.past.continued_as(day, symbol), owed)
+                    self._book_cash(Event(day, "correction", symbol, ZERO, owed, cause=cause))
+
+    def _owed_at_the_rate(self, day: date, symbol: str, events: Sequence[Event]) -> Decimal:
+        """Return the cash that one day's buys, or its sales, lack at the rate that is known now."""
+        booked_at, rate = events[0].rate, self._book.rates.of(symbol, day)
+        if booked_at is None or rate is None:
+            return ZERO
+        trades = [event for event in events if not is_rate_correction(event.cause)]
+        amount = sum((event.cash + (event.fee or ZERO) for event in trades), ZERO)
+        corrected = sum((event.cash for event in events if is_rate_correction(event.cause)), ZERO)
+        return converted(amount, rate / booked_at - 1) - corrected
+
+    def _book_cash(self, event: Event) -> None:
+        self._book.cash += event.cash
         self._book.events.append(event)
-        revalue(self._journal, self._name, self._book, [event], lambda *_: 0)
+        self.past.add_late()
+        revalue(self._journal, self._name, self._book, [event], took_over=self.past.took_over)
 
     def _credible(
         self, day: date, symbol: str, ex: ExDate | None, booked: Sequence[Event]
@@ -122,12 +161,16 @@ class Ledger:
         prices = {symbol: position.price} | {n: h.price for n, h in crossing.heirs.items()} | prices
         if still_held:
             post(book, symbol, self._without_closed_heirs(day, crossing))
+            past.add_late()
         else:
             self._post_to_an_earlier_position(day, symbol, crossing)
         assert book.mark
         if day <= book.mark.day:
             price = partial(self._price, prices)
-            revalue(self._journal, self._name, book, crossing.events, price, past.holdings)
+            revalue(
+                self._journal, self._name, book, crossing.events, price, past.holdings,
+                past.took_over,
+            )  # fmt: skip
 
         events = list(crossing.events)
         for name in dict.fromkeys(str(event.symbol) for event in crossing.events if event.shares):
@@ -153,7 +196,7 @@ class Ledger:
         last = self._listing.last_close(symbol, self._book.mark.day)
         price, priced_on = last or (float(sale.price or 1), day - _DAY)
         paid, opened, decision = to_price(price), None, sale.decision
-        if (buy := self._journal.events.last_buy(self._name, symbol, day)) and buy.price:
+        if (buy := self.past.last_buy(symbol, day)) and buy.price:
             prices = self._listing.snapshot.prices.get(symbol)
             splits = prices.splits_since(buy.day, row_of(prices.bars, day) - 1) if prices else 1
             paid, opened, decision = to_price(float(buy.price) / splits), buy.day, buy.decision
@@ -169,6 +212,7 @@ class Ledger:
             extra = sum((event.shares for event in crossing.events if event.symbol == name), ZERO)
             corrections = list(self.past.corrections(day, name, extra)) if extra else []
             events += corrections
+            self._book.correct_write_offs(corrections)
             position = position._replace(
                 quantity=position.quantity + sum(event.shares for event in corrections),
                 net_cash=position.net_cash + sum(event.cash for event in corrections),
@@ -195,6 +239,7 @@ class Ledger:
             stop = scale_price(held.stop, crossing.factor)
             book.hold(successor, held._replace(average_price=cost, stop=stop))
         gain = post(book, symbol, self._without_closed_heirs(day, crossing), replaces=False)
+        past.add_late()
         if closing:
             past.restate_gain(closing, symbol, gain)
         elif gain:

@@ -8,26 +8,40 @@ from itertools import groupby
 
 from trader_core.books.actions import ACTION, booked_terms, is_ending
 from trader_core.books.book import SALES, ZERO, Book, Event
+from trader_core.books.rates import is_rate_correction
 from trader_core.execution.listing import Key
+from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 
 _DAY = timedelta(days=1)
 
 
 class Past:
-    """It reads from a month before `since`, and follows the book's new events by itself."""
+    """One term of a book, with the past of the account that it took over.
 
-    def __init__(self, name: str, book: Book, journal: Journal, since: date) -> None:
-        self._name, self._book, self._journal, self._since = name, book, journal, since
+    It reads from a month before `since`, and follows the book's new events by itself.
+    """
+
+    def __init__(self, term: Term, book: Book, journal: Journal, since: date) -> None:
+        self._term, self._book, self._journal = term, book, journal
+        self.took_over = term.start.day if term.start else date.min
         self._events: dict[str | None, dict[int, Event]] = defaultdict(dict)
         self._booked: dict[Key, list[Event]] = defaultdict(list)
-        self._last_id, self._handed_over = 0, date.min
+        self._first, self._last_id = since - timedelta(days=30), 0
+        inherited, whole_after = journal.handovers.inherited(term, self._first)
+        self._since = max(since, whole_after)
+        self._take(inherited)
         self._read()
 
     def keys(self, listed: Iterable[Key]) -> list[Key]:
-        """Return the ex-dates to look at, in order. What a hand-over wrote off earns nothing."""
-        start = max(self._since, self._handed_over)
-        return sorted(key for key in {*listed, *self._booked} if key[0] > start)
+        """Return the ex-dates to look at, in order."""
+        return sorted(key for key in {*listed, *self._booked} if key[0] > self._since)
+
+    def add_late(self) -> None:
+        """Take the events that a late fact has just added to the book."""
+        self._journal.handovers.add_late(self._term, self._book.events)
+        self._book.events.clear()
+        self._read()
 
     def of(self, symbol: str, since: date = date.min) -> dict[int, Event]:
         """Return a symbol's events, by id."""
@@ -76,8 +90,14 @@ class Past:
         return symbol
 
     def restate_gain(self, closing: int, symbol: str, gain: Decimal | None) -> None:
-        self._journal.events.restate_gain(closing, gain)
+        """Set the result of a closed position. One that another book closed is that book's."""
+        if not self._term.start or closing > self._term.start.event:
+            self._journal.events.restate_gain(closing, gain)
         self._events[symbol][closing] = self._events[symbol][closing]._replace(gain=gain)
+
+    def last_buy(self, symbol: str, before: date) -> Event | None:
+        buys = [e for e in self.of(symbol).values() if e.kind == "buy" and e.day < before]
+        return buys[-1] if buys else self._journal.events.last_buy(self._term.book, symbol, before)
 
     def corrections(self, day: date, symbol: str, extra: Decimal) -> Iterator[Event]:
         """Take back the sales of shares that never existed, given `extra` ones at a day's open.
@@ -100,24 +120,28 @@ class Past:
     def _catch_up(self) -> None:
         """Move the book's new events into the open transaction, where they get their ids."""
         if self._book.events:
-            self._journal.events.add(self._name, self._book.events)
+            self._journal.events.add(self._term.book, self._book.events)
             self._book.events.clear()
             self._read()
 
     def _read(self) -> None:
-        since = self._since - timedelta(days=30)
-        for number, event in self._journal.events.since(self._name, since, self._last_id):
+        self._take(self._journal.handovers.events(self._term, self._first, self._last_id))
+
+    def _take(self, events: Iterable[tuple[int, Event]]) -> None:
+        for number, event in events:
             self._events[event.symbol][number], self._last_id = event, number
-            if event.kind == "handover":
-                self._handed_over = event.day
-            elif event.cause and event.cause.startswith(ACTION):
+            if event.cause and event.cause.startswith(ACTION):
                 self._booked[event.day, event.cause.removeprefix(ACTION)].append(event)
 
 
 def _taken_back(same_day: Sequence[Event], missing: Decimal) -> tuple[Decimal, Decimal]:
     """Return the shares and the cash that undo a day's last sales, at their own prices."""
     shares = cash = ZERO
-    repriced = sum(e.cash for e in same_day if e.kind == "correction" and not e.shares)
+    repriced = sum(
+        event.cash
+        for event in same_day
+        if event.kind == "correction" and not event.shares and not is_rate_correction(event.cause)
+    )
     for event in reversed(same_day):
         is_trade = event.kind != "correction" and not (event.cause or "").startswith(ACTION)
         if is_trade and (part := min(-event.shares, missing - shares)) > 0:

@@ -91,10 +91,11 @@ def follow_late_actions(
     for day, symbol in ledger.past.keys([*listing.actions, *gaps]):
         ex, position = listing.actions.get((day, symbol)), book.positions.get(symbol)
         if day > book.mark.day:
-            return
+            break
         # The simulator has yet to meet a bar that comes late, and books its ex-date then.
         unmet = position and position.priced_on < day and ex and ex.payout is None
         if gap := gaps.get((day, symbol)):
             ledger.follow(day, symbol, gap.then(ex) if ex else gap, sure=True)
         elif not unmet:
             ledger.follow(day, symbol, ex)
+    ledger.follow_rates()

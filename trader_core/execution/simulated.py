@@ -1,39 +1,51 @@
 """The simulated broker, which fills orders at the open and stops on the low."""
 
-from collections.abc import Sequence
-from datetime import date, datetime, timedelta
+import math
+from collections.abc import Callable, Sequence
+from datetime import date, timedelta
 from decimal import Decimal
 from operator import itemgetter
 
 from trader_core.books.actions import cross, post
-from trader_core.books.book import ZERO, Book, Order
+from trader_core.books.book import ZERO, Book, Event, Order, WriteOff
 from trader_core.books.costs import Costs
 from trader_core.books.limits import Gate
 from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, Session, to_price
 from trader_core.books.valuation import Valuation
-from trader_core.market.calendar import Calendar
 from trader_core.market.snapshot import Snapshot
+from trader_core.market.timetable import Timetable
 
 _BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy frees its slot.
-
-
-def buys_were_due(book: Book, calendar: Calendar, time: datetime) -> bool:
-    """Tell whether a market would have filled the book's buys by then, though no run has yet."""
-    assert book.mark
-    return calendar.last_opened(time) > book.mark.day
+_RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be another company's.
+_NO_OPENING = math.inf, math.nan
 
 
 class SimulatedExecutor:
-    def __init__(self, book: Book, valuation: Valuation, snapshot: Snapshot, costs: Costs) -> None:
+    def __init__(
+        self,
+        book: Book,
+        valuation: Valuation,
+        snapshot: Snapshot,
+        timetable: Timetable,
+        costs: Costs,
+        take_back: Callable[[WriteOff], None],
+    ) -> None:
+        """`take_back` undoes a write-off, in the book and in its record."""
         self._book, self._valuation, self._snapshot, self._costs = book, valuation, snapshot, costs
+        self._timetable, self._take_back = timetable, take_back
         self._sold_today: dict[str, Decimal] = {}
         """Of the positions that a sale has left open, and whose stop may fire on the same day."""
+        self._entered: dict[str, float] = {}
+        """When each position abroad was opened. No earlier low can fire its stop."""
 
     def settle(self, sessions: Sequence[date]) -> None:
+        book = self._book
         for day in sessions:
+            if book.write_offs and book.mark and day > book.mark.day:
+                self._take_back_what_trades_again(day)
             self._trade(self._snapshot.session(day))
-            marked = self._book.mark
+            marked = book.mark
             if (marked is None or day >= marked.day) and self._valuation.mark(day).stale:
                 self._close_what_is_gone(day)
 
@@ -50,39 +62,98 @@ class SimulatedExecutor:
         """Orders wait in the book until the next session is settled."""
 
     def _trade(self, session: Session) -> None:
-        """Positions and orders remember the last bar that they met, and never meet one twice."""
+        """Take the book through a session: ex-dates, then orders, then stops.
+
+        Positions and orders remember the last bar that they met, and never meet one twice.
+        """
         book, day = self._book, session.day
         for symbol, ex in session.ex_dates.items():
             if symbol in book.positions or symbol in book.buys:
                 self._cross(session, symbol, ex)
         self._sold_today.clear()
+        if book.queued_sells:
+            self._release_queued_sells(session, if_due=True)
         if book.sells or book.buys:
             self._fill_orders(session)
         for at in self._valuation.reprice(session):
-            self._stop_out(day, session.symbols[at], session.open.item(at))
+            symbol = session.symbols[at]
+            if symbol in self._snapshot.abroad:
+                self._stop_out_abroad(day, symbol)
+            else:
+                self._stop_out(day, symbol, book.positions[symbol].stop, session.open.item(at))
+        if book.queued_sells:
+            self._release_queued_sells(session, if_due=False)
+        if book.raised_stops:
+            self._forget_earlier_stops(day)
 
     def _fill_orders(self, session: Session) -> None:
         """Go from one market's open to the next. At each, the sales come first."""
         book, day, abroad = self._book, session.day, self._snapshot.abroad
         column, opens, paused = session.column, session.open, self._snapshot.paused.get(day, ())
-        for symbol, order in list(book.buys.items()) if paused or book.rates.currencies else ():
-            if order.day < day and (symbol in paused or book.rates.lacks(symbol, day)):
-                book.cancel(day, symbol)
-        due = []
+        opened, due = self._timetable.clock.opened(day), []
+        if paused or book.rates.currencies:
+            for symbol, order in list(book.buys.items()):
+                is_closed = symbol in paused or book.rates.lacks(symbol, day)
+                if order.day < day and is_closed:
+                    book.cancel(day, symbol)
         for fill, orders in ((self._sell, book.sells), (self._buy, book.buys)):
             for symbol, order in orders.items():
-                if order.day < day and symbol in abroad:
-                    due.append((*abroad[symbol].opening(order.day, day), fill, symbol, order))
-                elif order.day < day:
-                    due.append((0, opens.item(column[symbol]), fill, symbol, order))
+                if order.day >= day:
+                    continue
+                if order.decided or order.expires or symbol in abroad:
+                    due.append((*self._opening(session, symbol, order), fill, symbol, order))
+                else:
+                    due.append((opened, opens.item(column[symbol]), fill, symbol, order))
         if abroad:
             due.sort(key=itemgetter(0))
-        for _, market, fill, symbol, order in due:
+        for time, market, fill, symbol, order in due:
             if market > 0:
+                if symbol in abroad and symbol not in book.positions:
+                    self._entered[symbol] = time
                 fill(day, symbol, order, market)
-        for symbol, order in list(book.buys.items()) if book.buys else ():
-            if day - order.day > _BUY_PATIENCE:
+        if book.buys:
+            for symbol, order in list(book.buys.items()):
+                if day - order.day > _BUY_PATIENCE or (order.expires or opened) < opened:
+                    book.cancel(day, symbol)
+
+    def _opening(self, session: Session, symbol: str, order: Order) -> tuple[float, float]:
+        """Return the time and the price of the session's first open at which an order may fill."""
+        timetable, day = self._timetable, session.day
+        if abroad := self._snapshot.abroad.get(symbol):
+            # `day` moves on when a sale fills in part, and its moment must not.
+            order.decided = timetable.moment(order.day, order.decided)
+            opens = [bar[:2] for bar in abroad.bars_of(day)]
+        else:
+            opens = [(timetable.clock.opened(day), session.open.item(session.column[symbol]))]
+        first = timetable.first_open_after(symbol, timetable.moment(order.day, order.decided))
+        last = order.expires or math.inf
+        return next((one for one in opens if first <= one[0] <= last), _NO_OPENING)
+
+    def _release_queued_sells(self, session: Session, *, if_due: bool) -> None:
+        """Make an order of each queued sale that no earlier order holds up.
+
+        With `if_due`, one whose own open is in this session takes the earlier order's place.
+        """
+        book, day = self._book, session.day
+        for symbol, sale in list(book.queued_sells.items()):
+            earlier = book.sells.get(symbol) or book.buys.get(symbol)
+            if earlier and not (if_due and self._is_next(session, symbol, sale, earlier)):
+                continue
+            del book.queued_sells[symbol]
+            if earlier:
                 book.cancel(day, symbol)
+            if symbol in book.positions:
+                sale.quantity = book.shares(symbol)
+                book.sells[symbol] = sale
+            else:
+                book.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=sale.decision))
+
+    def _is_next(self, session: Session, symbol: str, sale: Order, earlier: Order) -> bool:
+        """Tell whether a sale has an open in this session, and the earlier order none before it."""
+        if sale.day >= session.day:
+            return False
+        time = self._opening(session, symbol, sale)[0]
+        return time < math.inf and time <= self._opening(session, symbol, earlier)[0]
 
     def _cross(self, session: Session, symbol: str, ex: ExDate) -> None:
         book, day = self._book, session.day
@@ -123,8 +194,9 @@ class SimulatedExecutor:
         price, quoted = costs.prices(market, +1)
         rate, each = book.rates.of(symbol, day), book.rates.price(price, symbol, day)
         fee = costs.fee(quantity, each)
-        while quantity > ZERO and converted(quantity * price, rate) + fee > book.cash:
-            quantity = min(book.cash // (each * (1 + costs.commission)), (quantity - 1) // 1)
+        cash = book.cash - book.withdrawing if book.transfers else book.cash
+        while quantity > ZERO and converted(quantity * price, rate) + fee > cash:
+            quantity = min(cash // (each * (1 + costs.commission)), (quantity - 1) // 1)
             fee = costs.fee(quantity, each)
         if quantity > ZERO:
             del book.buys[symbol]
@@ -133,7 +205,7 @@ class SimulatedExecutor:
             book.cancel(day, symbol)
 
     def _sell(self, day: date, symbol: str, order: Order, market: float) -> None:
-        """What the market does not take waits for the next open."""
+        """Sell what the market takes. The rest waits for the next open."""
         book = self._book
         wanted = min(order.quantity, book.positions[symbol].quantity)
         if quantity := self._fillable(day, symbol, wanted, -1):
@@ -147,24 +219,65 @@ class SimulatedExecutor:
         else:
             order.quantity, order.day = wanted - (quantity or ZERO), day
 
-    def _stop_out(self, day: date, symbol: str, opened: float) -> None:
+    def _stop_out(
+        self, day: date, symbol: str, stop: Decimal | None, opened: float, time: float | None = None
+    ) -> None:
+        """Sell a position whose stop the bar has touched. `time` is when a bar abroad opened."""
         book, position = self._book, self._book.positions[symbol]
         if not self._snapshot.is_halted(symbol, day):
             if symbol in book.sells:
                 book.cancel(day, symbol)
-            stop = position.stop
             order = book.sells[symbol] = Order(
-                position.decision or 0, day, position.quantity, opened, stop
+                position.decision or 0, day, position.quantity, opened, stop, decided=time
             )
             self._sell(day, symbol, order, min(opened, float(stop or 0)))
+
+    def _stop_out_abroad(self, day: date, symbol: str) -> None:
+        """Hold each of the symbol's own bars against the stop that it had when that bar opened."""
+        for time, opened, low in self._snapshot.abroad[symbol].bars_of(day):
+            stop = self._book.positions[symbol].stop or ZERO
+            if time < self._raised_from(symbol):
+                stop = to_price(float(stop) * self._book.raised_stops[symbol].earlier)
+            if time >= self._entered.get(symbol, 0) and low <= float(stop):
+                self._stop_out(day, symbol, stop, opened, time)
+                return
+
+    def _raised_from(self, symbol: str) -> float:
+        """Return the open from which the position's present stop holds."""
+        if not (raised := self._book.raised_stops.get(symbol)):
+            return 0
+        moment = self._timetable.moment(raised.day, raised.decided)
+        return self._timetable.first_open_after(symbol, moment)
+
+    def _forget_earlier_stops(self, day: date) -> None:
+        """Drop the record of each raise that holds by now, or whose position is gone."""
+        book, abroad = self._book, self._snapshot.abroad
+        for symbol in list(book.raised_stops):
+            is_held = symbol in book.positions and symbol in abroad
+            if not is_held or any(
+                bar[0] >= self._raised_from(symbol) for bar in abroad[symbol].bars_of(day)
+            ):
+                del book.raised_stops[symbol]
 
     def _close_what_is_gone(self, day: date) -> None:
         book, valuation = self._book, self._valuation
         for symbol, priced_on in valuation.unpriced(day):
             if self._snapshot.is_gone(symbol, priced_on, day):
                 valuation.store_prices(symbol)
-                position = book.positions[symbol]
+                position, cash = book.positions[symbol], book.cash
                 book.write_off(
                     day, symbol, position.quantity, to_price(position.price), "delisting"
                 )
+                book.write_offs.append(WriteOff(symbol, day, position, book.cash - cash))
                 valuation.mark(day)
+
+    def _take_back_what_trades_again(self, day: date) -> None:
+        book, snapshot = self._book, self._snapshot
+        for one in list(book.write_offs):
+            symbol, priced_on = one.symbol, one.position.priced_on
+            if day - priced_on > _RETURNS_WITHIN:
+                book.write_offs.remove(one)
+            elif symbol in snapshot.column and snapshot.row(symbol, day) is not None:
+                book.write_offs.remove(one)
+                if snapshot.prices[symbol].goes_on_from(priced_on, day):
+                    self._take_back(one)

@@ -8,16 +8,34 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from trader_core.books.book import Book, Mark, Order, Position, Target
+from trader_core.books.book import (
+    Book,
+    Mark,
+    Order,
+    Position,
+    RaisedStop,
+    Target,
+    Transfer,
+    WriteOff,
+)
 from trader_core.common.json_text import dump
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.events import Events
 from trader_core.journal.rates import RateRecords
 
-STATE_TABLES = ("positions", "orders", "freezes", "targets")
+STATE_TABLES = (
+    "positions",
+    "orders",
+    "freezes",
+    "targets",
+    "raised_stops",
+    "write_offs",
+    "transfers",
+)
 
 _POSITION, _ORDER, _MARK = TypeAdapter(Position), TypeAdapter(Order), TypeAdapter(Mark)
-_TARGET = TypeAdapter(Target)
+_TARGET, _RAISED_STOP = TypeAdapter(Target), TypeAdapter(RaisedStop)
+_TRANSFER = TypeAdapter(Transfer)
 
 
 class MarkRow(NamedTuple):
@@ -55,6 +73,7 @@ class Books:
                 week=row["week"],
                 week_trades=row["week_trades"],
                 allocated=row["allocated"] and date.fromisoformat(row["allocated"]),
+                deposited=Decimal(row["deposited"] or 0),
                 rates=rates,
                 mark=self._last_mark(row["name"]),
             )
@@ -64,17 +83,24 @@ class Books:
         def parts(table: str) -> Iterator[tuple[Book, str, dict[str, Any]]]:
             for row in self._db.records(table, "ORDER BY rowid"):
                 del row["checksum"]
-                yield books[row.pop("book")], row.pop("symbol"), row
+                yield books[row.pop("book")], row.pop("symbol", ""), row
 
         for book, symbol, row in parts("positions"):
             book.hold(symbol, _POSITION.validate_python(row))
         for book, symbol, row in parts("orders"):
-            orders = book.buys if row.pop("side") == "buy" else book.sells
+            orders = _orders_of(book)[row.pop("side")]
             orders[symbol] = _ORDER.validate_python(row)
         for book, symbol, row in parts("freezes"):
             book.frozen[symbol] = row["reason"]
         for book, symbol, row in parts("targets"):
             book.targets[symbol] = _TARGET.validate_python(row)
+        for book, symbol, row in parts("raised_stops"):
+            book.raised_stops[symbol] = _RAISED_STOP.validate_python(row)
+        for book, symbol, row in parts("write_offs"):
+            day, proceeds = date.fromisoformat(row.pop("day")), Decimal(row.pop("proceeds"))
+            book.write_offs.append(WriteOff(symbol, day, _POSITION.validate_python(row), proceeds))
+        for book, _, row in parts("transfers"):
+            book.transfers.append(_TRANSFER.validate_python(row))
         return books
 
     def save(self, name: str, book: Book, config_hash: str | None = None) -> None:
@@ -92,8 +118,10 @@ class Books:
         book.events.clear()
         book.marks.clear()
 
-        head = {"cash": str(book.cash), "week": book.week, "week_trades": book.week_trades}
+        head: dict[str, object] = {"cash": str(book.cash), "week": book.week}
+        head["week_trades"] = book.week_trades
         head["allocated"] = book.allocated and str(book.allocated)
+        head["deposited"] = str(book.deposited) if book.deposited else None
         db.put(
             "books",
             [{"name": name, "config": config_hash, **head, "exits": dump(book.exits)}],
@@ -103,11 +131,17 @@ class Books:
             "positions": [_row(p, book=name, symbol=s) for s, p in book.positions.items()],
             "orders": [
                 {"book": name, "symbol": symbol, "side": side, **_ORDER.dump_python(o, mode="json")}
-                for side, orders in (("sell", book.sells), ("buy", book.buys))
+                for side, orders in _orders_of(book).items()
                 for symbol, o in orders.items()
             ],
             "freezes": [{"book": name, "symbol": s, "reason": r} for s, r in book.frozen.items()],
             "targets": [_row(t, book=name, symbol=s) for s, t in book.targets.items()],
+            "raised_stops": [_row(r, book=name, symbol=s) for s, r in book.raised_stops.items()],
+            "write_offs": [
+                _row(position, book=name, symbol=symbol, day=str(day), proceeds=str(proceeds))
+                for symbol, day, position, proceeds in book.write_offs
+            ],
+            "transfers": [_row(move, book=name) for move in book.transfers],
         }
         for table, rows in state.items():
             db.execute(f"DELETE FROM {table} WHERE book = ?", name)
@@ -123,9 +157,9 @@ class Books:
         last = self._last_mark(name)
         return (date.fromisoformat(first), last.day) if last else None
 
-    def marked_before(self, name: str, day: date, unsaved: Iterable[Mark]) -> date:
+    def marked_before(self, name: str, day: date, unsaved: Iterable[Mark]) -> date | None:
         saved = self._marks("book = ? AND day < ? ORDER BY day DESC LIMIT 1", name, str(day))
-        return max(mark.day for mark in (*saved, *unsaved) if mark.day < day)
+        return max((mark.day for mark in (*saved, *unsaved) if mark.day < day), default=None)
 
     def marks_since(self, name: str, day: date) -> list[Mark]:
         return self._marks("book = ? AND day >= ? ORDER BY day", name, str(day))
@@ -162,7 +196,11 @@ class Books:
         return list(map(_MARK.validate_python, self._db.rows(sql, *parameters)))
 
 
-def _row(record: Position | Target, **place: object) -> dict[str, object]:
+def _orders_of(book: Book) -> dict[str, dict[str, Order]]:
+    return {"sell": book.sells, "buy": book.buys, "queued": book.queued_sells}
+
+
+def _row(record: Position | Target | RaisedStop | Transfer, **place: object) -> dict[str, object]:
     """Every field becomes a column, so one that the table lacks is an error and is never lost."""
     for name, value in zip(record._fields, record, strict=True):
         place[name] = str(value) if isinstance(value, (Decimal, date)) else value

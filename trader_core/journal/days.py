@@ -1,18 +1,20 @@
 """Each day's universe and prices, kept so that reports need nothing but the journal."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from functools import lru_cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
 from trader_core.journal.blobs import fill_table, packed, unpacked
 from trader_core.journal.database import Database, IsoDay
 
 _DAYS_AT_ONCE = 50
+_SAME_RETURN = 1e-6
 _WITH_OPENS = "days LEFT JOIN opens USING (day)"
 
 
@@ -71,6 +73,11 @@ class Days:
             return np.nan, np.nan
         at = recorded.symbols.index(symbol)
         return recorded.closes.item(at), recorded.growth.item(at)
+
+    def close_up_to(self, symbol: str, day: date) -> float | None:
+        """Return the symbol's last recorded close, if that is of the last two months."""
+        closes = (self.bar(symbol, day - timedelta(days=back))[0] for back in range(62))
+        return next((close for close in closes if close > 0), None)
 
     def universes(self) -> Iterator[tuple[IsoDay, Sequence[str]]]:
         """Yield each day on which the books decided, with its universe."""
@@ -141,6 +148,37 @@ class Days:
             opens, closes, growth = np.array([bars[s] for s in symbols]).reshape(-1, 3).T
             new = DayPrices(symbols, opens, closes, growth, old.universe)
         self._waiting[day] = new
+
+    def restate_growth(
+        self, days: Sequence[date], column: Mapping[str, int], growth: Series
+    ) -> None:
+        """Follow the feed's returns on these consecutive sessions, on which prices do not change.
+
+        `growth` has a row for each of them. A recorded return spans the bars that were missing.
+        """
+        unrecorded = np.full(len(column), np.nan)
+
+        @lru_cache
+        def columns_of(symbols: tuple[str, ...]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+            ours = [at for at, symbol in enumerate(symbols) if symbol in column]
+            return np.array(ours, np.intp), np.array([column[symbols[at]] for at in ours], np.intp)
+
+        for day, of_the_day in zip(days, growth, strict=True):
+            if not (recorded := self.get(day)):
+                unrecorded.fill(np.nan)
+                continue
+            ours, theirs = columns_of(tuple(recorded.symbols))
+            was, has_bar = recorded.growth[ours], recorded.closes[ours] > 0
+            now = unrecorded[theirs] * of_the_day[theirs]
+            if (differs := has_bar & (abs(now - was) > _SAME_RETURN)).any():
+                restated = recorded.growth.copy()
+                restated[ours[differs]] = now[differs]
+                self._waiting[day] = recorded._replace(growth=restated)
+            in_the_feed = ~np.isnan(of_the_day[theirs])
+            unsettled = np.where(has_bar, np.nan, unrecorded[theirs])
+            carried = np.where(in_the_feed, np.where(has_bar, 1, now), unsettled)
+            unrecorded.fill(1)
+            unrecorded[theirs] = carried
 
     def record_universe(self, day: date, symbols: Sequence[str]) -> None:
         if recorded := self.get(day):

@@ -1,6 +1,6 @@
 """What each book has decided, and what became of it."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
@@ -101,7 +101,8 @@ class Decisions:
     def last_id(self) -> int:
         return self._db.value("SELECT max(id) FROM decisions") or 0
 
-    def add(self, book: str, proposals: Iterable[Proposal]) -> None:
+    def add(self, book: str, proposals: Sequence[Proposal], decided: float | None = None) -> None:
+        """Record decisions. `decided` is their Unix time, unless that is their day's close."""
         iso, values = cache(date.isoformat), list[object]()
         for p in proposals:
             action, reason, confidence, priority, _, size_pct, fault, outlook, weight = p.decision
@@ -114,6 +115,17 @@ class Decisions:
                 p.readings or NULL, p.call or NULL, NULL if weight is None else weight,
             )  # fmt: skip
         self._db.insert_many("decisions", _WRITTEN, values)
+        if decided and proposals:
+            sql = "UPDATE decisions SET decided = ? WHERE id IN (SELECT value FROM json_each(?))"
+            self._db.execute(sql, decided, str([proposal.id for proposal in proposals]))
+
+    def moments(self, books: Collection[str]) -> Iterator[tuple[IsoDay, str, float]]:
+        """Yield the day, symbol and latest Unix time of what they decided after a close."""
+        return self._db.each(
+            "SELECT day, symbol, max(decided) FROM decisions WHERE decided NOTNULL AND NOT retried"
+            f" AND book IN ({placeholders(books)}) AND {_OF_THE_STRATEGY} GROUP BY 1, 2",
+            *books,
+        )
 
     def get(self, decision: int) -> DecisionRow | None:
         return next(iter(self._select("d.id = ?", decision)), None)

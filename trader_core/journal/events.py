@@ -106,6 +106,16 @@ class Events:
         """Set the result of the position that an event closed; None if it is open after all."""
         self._db.update("events", event_id, gain=None if gain is None else str(gain))
 
+    def last_taken_back(self, book: str) -> EventRow | None:
+        """Return the latest event that took cash from the book, and was no trade or withdrawal."""
+        where = "book = ? AND symbol NOTNULL AND kind != 'buy' AND cash + 0 < 0"
+        return next(self._select(f"{where} ORDER BY id DESC LIMIT 1", book), None)
+
+    def reopen(self, book: str, symbol: str, day: date) -> None:
+        """Take the result off that day's write-off, as its position is open after all."""
+        where = "book = ? AND symbol = ? AND day = ? AND kind = 'delisting'"
+        self._db.execute(f"UPDATE events SET gain = NULL WHERE {where}", book, symbol, str(day))
+
     def of_kinds(self, kinds: Collection[str], first: IsoDay, last: IsoDay) -> list[EventRow]:
         where = f"kind IN ({placeholders(kinds)}) AND day BETWEEN ? AND ? ORDER BY day, id"
         return list(self._select(where, *kinds, first, last))

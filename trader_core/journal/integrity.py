@@ -17,7 +17,10 @@ SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, Valu
 """The errors that decoding a damaged row can raise."""
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
-_HISTORY = ("days", "opens", "histories", "marks", "outlooks", "notices", "rates")
+_HISTORY = (
+    *("days", "opens", "histories", "marks", "outlooks", "notices", "rates"),
+    *("handovers", "late_events"),
+)
 _SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
 
 

@@ -14,6 +14,7 @@ from trader_core.journal.days import Days
 from trader_core.journal.decisions import Decisions
 from trader_core.journal.events import Events
 from trader_core.journal.guards import GuardRecords
+from trader_core.journal.handovers import Handovers
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
 from trader_core.journal.rates import RateRecords
@@ -48,6 +49,10 @@ class Header:
     """The config says that its data is made up."""
     currency: str | None = None
     """The account's. None where neither the config nor the symbols say."""
+    abroad: Mapping[str, str] | None = None
+    """The calendar of each symbol that does not trade on the clock's. None in formats 1 and 2."""
+    rehearsal: bool | None = None
+    """True while all of its days were run with `--as-of`. Commands then act at its last close."""
 
 
 class Journal:
@@ -62,6 +67,7 @@ class Journal:
         self.decisions = Decisions(database)
         self.events = Events(database)
         self.guards = GuardRecords(database)
+        self.handovers = Handovers(database)
         self.notices = Notices(database)
         self.outlooks = Outlooks(database)
         self.rates = RateRecords(database)

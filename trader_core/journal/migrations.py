@@ -4,7 +4,10 @@ Each step spells out the formats that it knows, and uses no class that a later r
 """
 
 import json
+import struct
+from collections import defaultdict
 from collections.abc import Callable
+from decimal import Decimal
 
 from trader_core.journal.database import Database, checksum
 
@@ -123,7 +126,145 @@ def _to_format_2(db: Database) -> None:
             )
 
 
-_STEPS: tuple[Callable[[Database], None], ...] = (_to_format_2,)
+_TABLES_OF_FORMAT_3 = """
+ALTER TABLE books ADD deposited TEXT;
+ALTER TABLE orders ADD decided REAL;
+ALTER TABLE orders ADD expires REAL;
+ALTER TABLE decisions ADD decided REAL;
+CREATE TABLE raised_stops (
+    book TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL, decided REAL,
+    earlier REAL NOT NULL, checksum INTEGER);
+CREATE TABLE write_offs (
+    book TEXT NOT NULL, symbol TEXT NOT NULL, day TEXT NOT NULL, proceeds TEXT NOT NULL,
+    quantity TEXT NOT NULL, average_price TEXT NOT NULL, stop TEXT, opened TEXT,
+    decision INTEGER REFERENCES decisions, net_cash TEXT NOT NULL, price REAL NOT NULL,
+    priced_on TEXT NOT NULL, checksum INTEGER);
+CREATE TABLE transfers (
+    book TEXT NOT NULL, day TEXT NOT NULL, amount TEXT NOT NULL, checksum INTEGER);
+CREATE TABLE handovers (
+    event INTEGER PRIMARY KEY REFERENCES events, follows INTEGER REFERENCES events,
+    checksum INTEGER);
+CREATE TABLE late_events (
+    event INTEGER PRIMARY KEY REFERENCES events, ended_by INTEGER REFERENCES handovers, day TEXT,
+    kind TEXT, cause TEXT, checksum INTEGER);
+"""
+
+
+def _to_format_3(db: Database) -> None:
+    """Add moments of decision, handovers, write-offs and deposits, as the records show them."""
+    db.execute_all(_TABLES_OF_FORMAT_3)
+    if db.setting("kind") == "run":
+        _find_moments(db)
+        _find_handovers(db)
+        _find_write_offs(db)
+        _find_deposits(db)
+
+
+def _find_moments(db: Database) -> None:
+    """Format 2 did not record `--as-of`. A run within a week of its day counts as one without."""
+    runs = db.rows(
+        "SELECT day, min(strftime('%s', finished)) + 0.0 FROM runs JOIN days USING (day)"
+        " WHERE julianday(finished) - julianday(day) < 7 GROUP BY day"
+    )
+    db.put_settings(rehearsal=not runs)
+    for day, finished in runs:
+        db.execute("UPDATE decisions SET decided = ? WHERE day = ?", finished, day)
+
+
+def _find_handovers(db: Database) -> None:
+    """Each is two moves of cash, out and then in, and each of those is followed by its shares."""
+    moves = db.rows("SELECT id, book, day, symbol FROM events WHERE kind = 'handover' ORDER BY id")
+    firsts = [move for move in moves if move[3] is None][::2]
+    for first, book, day, _ in firsts:
+        end = min((later for later, *_ in firsts if later > first), default=moves[-1][0] + 1)
+        last = max(number for number, *_ in moves if number < end)
+        sums: dict[str | None, Decimal] = defaultdict(Decimal)
+        sql = "SELECT symbol, shares, cash FROM events WHERE book = ? AND id <= ?"
+        for symbol, shares, cash in db.rows(sql, book, last):
+            _add_up(sums, symbol, shares, cash)
+        were_live = db.rows(
+            "SELECT book FROM segments WHERE book != ? AND day <= ?"
+            " AND json_extract(setup, '$.live') GROUP BY book ORDER BY max(day) DESC",
+            *(book, day),
+        )
+        found = (_last_event_of_account(db, other, day, first, sums) for (other,) in were_live)
+        db.put("handovers", [{"event": first, "follows": next(filter(None, found), None)}])
+
+
+def _last_event_of_account(
+    db: Database, book: str, day: str, handover: int, handed: dict[str | None, Decimal]
+) -> int | None:
+    """Return the event with which this book came to have just what was handed over.
+
+    Its last ones before the handover may have been written after it.
+    """
+    sums: dict[str | None, Decimal] = defaultdict(Decimal)
+    sql = "SELECT id, symbol, shares, cash FROM events WHERE book = ? AND day <= ? ORDER BY id"
+    found = None
+    for number, symbol, shares, cash in db.rows(sql, book, day):
+        if found and number > handover:
+            break
+        _add_up(sums, symbol, shares, cash)
+        found = number if sums == handed else None
+    return found
+
+
+def _add_up(sums: dict[str | None, Decimal], symbol: str | None, shares: str, cash: str) -> None:
+    """Add an event to the shares by symbol and, under None, to the cash. No zero is kept."""
+    for key, amount in ((symbol, shares), (None, cash)):
+        sums[key] += Decimal(amount)
+        if not sums[key]:
+            del sums[key]
+
+
+def _find_write_offs(db: Database) -> None:
+    """Take each write-off after which nothing has happened in its symbol, or to its book."""
+    for number, book, symbol, day, shares, cash, price, gain, stop in db.rows(
+        "SELECT id, book, symbol, day, shares, cash, price, gain, stop FROM events e"
+        " WHERE kind = 'delisting' AND NOT EXISTS (SELECT 1 FROM events WHERE id > e.id"
+        " AND book = e.book AND (symbol = e.symbol AND kind != 'cancel' OR kind = 'handover'))"
+    ):
+        buys = db.rows(
+            "SELECT day, price, decision FROM events WHERE book = ? AND symbol = ? AND id < ?"
+            " AND kind = 'buy' ORDER BY id DESC LIMIT 1",
+            *(book, symbol, number),
+        )
+        opened, paid, decision = buys[0] if buys else (None, price, None)
+        priced_on = _last_priced(db, symbol, day)
+        row = {
+            "book": book, "symbol": symbol, "day": day, "proceeds": cash,
+            "quantity": shares.removeprefix("-"), "average_price": paid, "stop": stop,
+            "opened": opened, "decision": decision,
+            "net_cash": str(Decimal(gain or 0) - Decimal(cash)), "price": float(price),
+            "priced_on": priced_on,
+        }  # fmt: skip
+        db.put("write_offs", [row] if priced_on else [])
+
+
+def _last_priced(db: Database, symbol: str, before: str) -> str | None:
+    sql = "SELECT day, symbols, closes FROM days WHERE day < ? ORDER BY day DESC LIMIT 300"
+    for day, kept, closes in db.rows(sql, before):
+        symbols = db.kept(kept)
+        if symbol in symbols and struct.unpack_from("<d", closes, 8 * symbols.index(symbol))[0] > 0:
+            return str(day)
+    return None
+
+
+def _find_deposits(db: Database) -> None:
+    """Add up what was moved into each portfolio since it last allocated."""
+    for row in list(db.records("books", "WHERE allocated NOTNULL")):
+        deposited = Decimal(0)
+        for (cash,) in db.rows(
+            "SELECT cash FROM events WHERE book = ?1 AND kind IN ('deposit', 'withdrawal')"
+            " AND day >= ?2 AND id > (SELECT min(id) FROM events WHERE book = ?1) ORDER BY id",
+            *(row["name"], row["allocated"]),
+        ):
+            deposited = max(deposited + Decimal(cash), Decimal(0))
+        if deposited and row.pop("checksum") == checksum(row):  # Or it would hide damage.
+            db.put("books", [row | {"deposited": str(deposited)}], key="name")
+
+
+_STEPS: tuple[Callable[[Database], None], ...] = (_to_format_2, _to_format_3)
 FORMAT = len(_STEPS) + 1
 
 

@@ -20,7 +20,7 @@ class RateRecords:
         return Rates(self._db.setting("currencies") or {}, dict(known))
 
     def record(self, rates: Rates, days: Collection[date]) -> None:
-        """The symbols of earlier days keep their currencies."""
+        """Record the rates of these days. The symbols of earlier days keep their currencies."""
         if rates.currencies:
             earlier = self._db.setting("currencies") or {}
             self._db.put_settings(currencies={**earlier, **rates.currencies})

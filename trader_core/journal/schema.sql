@@ -41,7 +41,7 @@ CREATE TABLE rates (
     PRIMARY KEY (currency, day)
 ) WITHOUT ROWID;
 
--- This table and the next four hold each book as it stands.
+-- This table and the next seven hold each book as it stands.
 CREATE TABLE books (
     name TEXT PRIMARY KEY,
     config TEXT NOT NULL,  -- A hash of its tables in the config, when it last ran.
@@ -50,7 +50,8 @@ CREATE TABLE books (
     week_trades INTEGER NOT NULL,
     exits TEXT NOT NULL,  -- JSON: the day on which it last left each symbol.
     allocated TEXT,  -- The last day on which a portfolio strategy has decided for it.
-    checksum INTEGER
+    checksum INTEGER,
+    deposited TEXT  -- The cash that was moved in since then.
 );
 
 CREATE TABLE positions (
@@ -71,7 +72,7 @@ CREATE TABLE positions (
 CREATE TABLE orders (
     book TEXT NOT NULL,
     symbol TEXT NOT NULL,
-    side TEXT NOT NULL,
+    side TEXT NOT NULL,  -- buy, sell, or queued for the user's sale behind another order
     decision INTEGER NOT NULL REFERENCES decisions,
     day TEXT NOT NULL,
     quantity TEXT NOT NULL,
@@ -79,7 +80,9 @@ CREATE TABLE orders (
     stop TEXT,
     crossed TEXT,  -- The last ex-date that it has been rescaled for.
     weighted INTEGER,
-    checksum INTEGER
+    checksum INTEGER,
+    decided REAL,  -- A Unix time; null for the day's close.
+    expires REAL  -- The Unix time of a halt that came after its first open.
 );
 
 CREATE TABLE freezes (book TEXT NOT NULL, symbol TEXT NOT NULL, reason TEXT NOT NULL, checksum INTEGER);
@@ -95,6 +98,36 @@ CREATE TABLE targets (
     shares TEXT,
     checksum INTEGER
 );
+
+-- Stops that were raised while their market may have been open, and hold from its next open.
+CREATE TABLE raised_stops (
+    book TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    day TEXT NOT NULL,
+    decided REAL,
+    earlier REAL NOT NULL,  -- The stop until then, as a fraction of the raised one.
+    checksum INTEGER
+);
+
+-- Positions that were closed for lack of prices, and come back if they trade again.
+CREATE TABLE write_offs (
+    book TEXT NOT NULL,
+    symbol TEXT NOT NULL,
+    day TEXT NOT NULL,
+    proceeds TEXT NOT NULL,
+    quantity TEXT NOT NULL,
+    average_price TEXT NOT NULL,
+    stop TEXT,
+    opened TEXT,
+    decision INTEGER REFERENCES decisions,
+    net_cash TEXT NOT NULL,
+    price REAL NOT NULL,
+    priced_on TEXT NOT NULL,
+    checksum INTEGER
+);
+
+-- Deposits and withdrawals at a close that the book has yet to reach.
+CREATE TABLE transfers (book TEXT NOT NULL, day TEXT NOT NULL, amount TEXT NOT NULL, checksum INTEGER);
 
 -- From this day's decisions on, the book ran with this setup.
 CREATE TABLE segments (
@@ -140,7 +173,8 @@ CREATE TABLE decisions (
     retried INTEGER NOT NULL DEFAULT 0,
     outlook REAL,
     weight_pct REAL,  -- As it was asked for, before any cap.
-    guard TEXT  -- The guard whose decision it is; null for the strategy's.
+    guard TEXT,  -- The guard whose decision it is; null for the strategy's.
+    decided REAL  -- A Unix time; null for the day's close.
 );
 CREATE INDEX decisions_by_day ON decisions (day, book);
 CREATE INDEX decisions_thwarted ON decisions (book, outcome, day)
@@ -188,6 +222,24 @@ CREATE TABLE events (
     ordinal INTEGER  -- Its day once more, so that a flipped bit there shows. Null in format 1.
 );
 CREATE INDEX events_by_decision ON events (decision);
+
+-- Each change of live, by its first event. follows is the account's last event before it, which is
+-- another book's, and null if only cash was handed over.
+CREATE TABLE handovers (
+    event INTEGER PRIMARY KEY REFERENCES events,
+    follows INTEGER REFERENCES events,
+    checksum INTEGER
+);
+
+-- Events that were booked after a handover, for a day before it.
+CREATE TABLE late_events (
+    event INTEGER PRIMARY KEY REFERENCES events,
+    ended_by INTEGER REFERENCES handovers,  -- Set if it is of what that handover wrote off.
+    day TEXT,  -- With kind and cause: what an event that is stored as a handover really was.
+    kind TEXT,
+    cause TEXT,
+    checksum INTEGER
+);
 
 -- A row is written before its call is made. With neither reply nor fault, it was interrupted.
 CREATE TABLE calls (

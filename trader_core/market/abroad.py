@@ -21,7 +21,7 @@ def on_the_clock(prices: Prices, own: Calendar, clock: Calendar, span: tuple[dat
     Bars that fall to one session, as after a holiday of the clock, become one.
     """
     days = np.array(clock.days, "datetime64[D]")
-    clock_opens, clock_closes = clock.hours(days)
+    clock_closes = clock.hours(days)[1]
 
     def sessions_of(dates: list[date] | NDArray[np.datetime64]) -> NDArray[np.intp]:
         return clock_closes.searchsorted(own.hours(dates)[1]).clip(max=len(days) - 1)
@@ -56,14 +56,12 @@ def on_the_clock(prices: Prices, own: Calendar, clock: Calendar, span: tuple[dat
         if session not in due and session not in close_on and session - 1 in close_on:
             holidays[clock.days[session]] = close_on[session] = close_on[session - 1]
     opened, ordinals = own.hours(bars.dates)[0], days.astype(np.int64) + _EPOCH
-    decided_by = ordinals[clock_closes.searchsorted(opened) - 1]
+    lowest = np.minimum.reduce([lows, opens, closes])
     return replace(
         prices,
         bars=merged,
         ex_dates={at: ex for at, ex in ex_dates.items() if at},
         endings={session_of(day): ex for day, ex in prices.endings.items() if day >= span[0]},
         paused={session_of(day) for day in prices.paused if day >= span[0]},
-        abroad=Abroad(
-            ordinals[sessions], decided_by, opened - clock_opens[sessions], opens, holidays
-        ),
+        abroad=Abroad(ordinals[sessions], opened, opens, lowest, holidays),
     )

@@ -18,12 +18,13 @@ from trader_core.market.sessions import Sessions, sessions_of
 _MARGIN, _NOTICE_AHEAD = timedelta(days=400), timedelta(days=30)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Calendar:
     zone: ZoneInfo
     days: Sequence[date]
     number: Mapping[date, int]
-    _opens: Sequence[int]
+    opens: Series
+    """Each session's open as a Unix time, and then infinity."""
     _closes: Sequence[int]
     known_until: date
     """The last day for which the library knows the exchange's holidays."""
@@ -42,7 +43,11 @@ class Calendar:
         return later + timedelta(days={4: 3, 5: 2}.get(later.weekday(), 1))
 
     def open(self, day: date) -> datetime:
-        return datetime.fromtimestamp(self._opens[self.number[day]], self.zone)
+        return datetime.fromtimestamp(self.opened(day), self.zone)
+
+    def opened(self, day: date) -> float:
+        """Return a session's open as a Unix time."""
+        return self.opens.item(self.number[day])
 
     def close(self, day: date) -> datetime:
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
@@ -55,13 +60,17 @@ class Calendar:
         days, wanted = (np.array(some, "datetime64[D]") for some in (self.days, dates))
         at = (days.searchsorted(wanted, "right") - 1).clip(min=0)
         later = (wanted - days[at]) / np.timedelta64(1, "s")
-        return np.array(self._opens)[at] + later, np.array(self._closes)[at] + later
+        return self.opens[at] + later, np.array(self._closes)[at] + later
+
+    def open_of_next_close(self, moments: Series) -> Series:
+        """Return, for each Unix time, the open of the first session that closes after it."""
+        return self.opens[np.searchsorted(self._closes, moments, "right")]
 
     def last_closed(self, now: datetime) -> date:
         return self.days[bisect_right(self._closes, now.timestamp()) - 1]
 
     def last_opened(self, now: datetime) -> date:
-        return self.days[bisect_right(self._opens, now.timestamp()) - 1]
+        return self.days[bisect_right(self.opens, now.timestamp()) - 1]
 
     def at_close(self, day: date) -> AsOf:
         return AsOf(day, self.close(day), live=False)
@@ -104,4 +113,5 @@ def _of_the_years(sessions: Sessions, first: int, last: int) -> Calendar:
         part[wanted].tolist() for part in (sessions.days, sessions.opens, sessions.closes)
     )
     numbers = {day: number for number, day in enumerate(days)}
-    return Calendar(ZoneInfo(sessions.zone), days, numbers, opens, closes, sessions.latest)
+    times = np.array([*opens, np.inf])
+    return Calendar(ZoneInfo(sessions.zone), days, numbers, times, closes, sessions.latest)

@@ -1,39 +1,69 @@
-"""Finds the exchange rates among a feed's bars, under names such as EURUSD=X."""
+"""Finds exchange rates among a feed's series, under names such as EURUSD=X."""
 
 from collections.abc import Callable, Sequence
 from datetime import date
 from decimal import Decimal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trader_core.api.bars import Bars
+from trader_core.api.bars import Bars, Series
 
 _HUNDREDTHS = {"GBp": "GBP", "GBX": "GBP", "ZAc": "ZAR", "ZAC": "ZAR", "ILA": "ILS"}
 _OLDEST_RATE = np.timedelta64(7, "D")
+_CROSSED_THROUGH = ("USD", "EUR")
+
+Loader = Callable[[str], Bars | None]
+
+
+def is_rate(symbol: str) -> bool:
+    """Tell whether a symbol names an exchange rate, which has one value a day and never trades."""
+    return symbol.endswith("=X")
+
+
+def whole_unit(currency: str) -> str:
+    """Return the currency of which this one is the hundredth, as pence are of pounds, or itself."""
+    return _HUNDREDTHS.get(currency, currency)
 
 
 def pairs_for(currency: str, account: str) -> list[str]:
     """Return the two symbols that would give its rate, the inverse one first."""
-    theirs, ours = _HUNDREDTHS.get(currency, currency), _HUNDREDTHS.get(account, account)
+    theirs, ours = whole_unit(currency), whole_unit(account)
     return [] if theirs == ours else [f"{ours}{theirs}=X", f"{theirs}{ours}=X"]
 
 
 def rates_of(
-    currency: str, account: str, sessions: Sequence[date], load: Callable[[str], Bars | None]
+    currency: str, account: str, sessions: Sequence[date], load: Loader
 ) -> dict[date, Decimal]:
     """Return what one unit is in the account's currency, on each session that has a rate.
 
-    A currency's day ends after any exchange's, so a session gets the close of the day before.
+    Where the feed has no series for the two, the rate is crossed through the dollar or the euro.
     """
-    scale = 100.0 ** ((account in _HUNDREDTHS) - (currency in _HUNDREDTHS))
-    if not (pairs := pairs_for(currency, account)):
-        return dict.fromkeys(sessions, Decimal(repr(scale)))
     days = np.array(sessions, "datetime64[D]")
+    rates = _direct_rates(currency, account, days, load)
+    for third in _CROSSED_THROUGH:
+        if rates is None and (first := _direct_rates(currency, third, days, load)) is not None:
+            second = _direct_rates(third, account, days, load)
+            rates = None if second is None else first * second
+    if rates is None:
+        return {}
+    scale = 100.0 ** ((account in _HUNDREDTHS) - (currency in _HUNDREDTHS))
+    known = zip(sessions, (rates * scale).tolist(), strict=True)
+    return {day: Decimal(f"{rate:.8g}") for day, rate in known if rate > 0}
+
+
+def _direct_rates(
+    currency: str, account: str, days: NDArray[np.datetime64], load: Loader
+) -> Series | None:
+    """Return each day's rate between the whole units, or NaN. None if the feed has no such series.
+
+    A currency's day ends after any exchange's, so a session gets the value of the day before.
+    """
+    if not (pairs := pairs_for(currency, account)):
+        return np.ones(len(days))
     for pair, power in zip(pairs, (-1, 1), strict=True):
         if bars := load(pair):
             rows = bars.dates.searchsorted(days) - 1
             usable = (rows >= 0) & (days - bars.dates[rows] <= _OLDEST_RATE)
-            rates = scale * bars.close[rows[usable]] ** power
-            known = zip(days[usable].tolist(), rates.tolist(), strict=True)
-            return {day: Decimal(f"{rate:.8g}") for day, rate in known}
-    return {}
+            return np.where(usable, bars.close[rows] ** power, np.nan)
+    return None

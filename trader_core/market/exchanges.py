@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trader_core.api.errors import InputError
+from trader_core.market.currencies import is_rate, whole_unit
+from trader_core.market.sessions import same_exchange
 
 
 class Venue(NamedTuple):
@@ -18,15 +20,22 @@ _BY_SUFFIX = {
     suffix: Venue(calendar, currency)
     for currency, calendars in {
         "EUR": {
-            "AS": "XAMS", "BR": "XBRU", "DE": "XETR", "F": "XFRA", "HE": "XHEL", "IR": "XDUB",
-            "LS": "XLIS", "MC": "XMAD", "MI": "XMIL", "PA": "XPAR", "VI": "XWBO",
+            "AS": "XAMS", "AT": "ASEX", "BE": "XFRA", "BR": "XBRU", "DE": "XETR", "DU": "XDUS",
+            "F": "XFRA", "HA": "XHAM", "HE": "XHEL", "HM": "XHAM", "IR": "XDUB", "LS": "XLIS",
+            "MC": "XMAD", "MI": "XMIL", "MU": "XFRA", "PA": "XPAR", "RG": "XRIS", "SG": "XSTU",
+            "TL": "XTAL", "VI": "XWBO", "VS": "XLIT",
         },
         "GBp": {"L": "XLON"}, "CHF": {"SW": "XSWX"}, "DKK": {"CO": "XCSE"}, "NOK": {"OL": "XOSL"},
-        "SEK": {"ST": "XSTO"}, "PLN": {"WA": "XWAR"}, "CAD": {"TO": "XTSE", "V": "XTSE"},
-        "MXN": {"MX": "XMEX"}, "BRL": {"SA": "BVMF"}, "JPY": {"T": "XTKS"}, "HKD": {"HK": "XHKG"},
-        "CNY": {"SS": "XSHG", "SZ": "XSHG"}, "KRW": {"KS": "XKRX"}, "TWD": {"TW": "XTAI"},
-        "SGD": {"SI": "XSES"}, "INR": {"NS": "XBOM", "BO": "XBOM"}, "AUD": {"AX": "XASX"},
-        "NZD": {"NZ": "XNZE"}, "ZAc": {"JO": "XJSE"}, "ILA": {"TA": "XTAE"},
+        "SEK": {"ST": "XSTO"}, "ISK": {"IC": "XICE"}, "PLN": {"WA": "XWAR"}, "CZK": {"PR": "XPRA"},
+        "HUF": {"BD": "XBUD"}, "RON": {"RO": "XBSE"}, "TRY": {"IS": "XIST"}, "RUB": {"ME": "XMOS"},
+        "USD": {"IL": "XLON", "NYB": "XNYS", "US": "XNYS"},
+        "CAD": {"CN": "XTSE", "NE": "XTSE", "TO": "XTSE", "V": "XTSE"},
+        "MXN": {"MX": "XMEX"}, "BRL": {"SA": "BVMF"}, "ARS": {"BA": "XBUE"}, "CLP": {"SN": "XSGO"},
+        "JPY": {"T": "XTKS"}, "HKD": {"HK": "XHKG"}, "CNY": {"SS": "XSHG", "SZ": "XSHG"},
+        "KRW": {"KQ": "XKRX", "KS": "XKRX"}, "TWD": {"TW": "XTAI", "TWO": "XTAI"},
+        "SGD": {"SI": "XSES"}, "MYR": {"KL": "XKLS"}, "THB": {"BK": "XBKK"}, "IDR": {"JK": "XIDX"},
+        "PHP": {"PS": "XPHS"}, "INR": {"NS": "XBOM", "BO": "XBOM"}, "AUD": {"AX": "XASX"},
+        "NZD": {"NZ": "XNZE"}, "ZAc": {"JO": "XJSE"}, "ILA": {"TA": "XTAE"}, "SAR": {"SR": "XSAU"},
     }.items()
     for suffix, calendar in calendars.items()
 }  # fmt: skip
@@ -57,7 +66,7 @@ class Exchanges:
             is_bare = not set(symbol) & set(".^=") or symbol in _US_INDICES
             if several and is_bare and (given.currency or currency or "USD") == "USD":
                 usual = _NEW_YORK
-            elif several and symbol.endswith("=X"):
+            elif several and is_rate(symbol):
                 usual = Venue("24/5")
             venues[symbol] = Venue(
                 given.calendar or usual.calendar or self.clock,
@@ -65,11 +74,36 @@ class Exchanges:
             )
         return venues
 
-    def account_currency(self, venues: Mapping[str, Venue]) -> str | None:
-        """Return the config's, or else the one in which all traded symbols are priced."""
+    def abroad(self, venues: Mapping[str, Venue]) -> dict[str, str]:
+        """Return the calendar of each symbol that does not trade on the clock's."""
+        others = {str(venue.calendar) for venue in venues.values()} - {self.clock}
+        others = {name for name in others if not same_exchange(name, self.clock)}
+        return {s: str(venue.calendar) for s, venue in venues.items() if venue.calendar in others}
+
+    def without_a_calendar(self, symbols: Collection[str], *, clock_is_named: bool) -> list[str]:
+        """Return those whose suffix is unknown, and whose calendar the config does not give.
+
+        A clock that the config names is the calendar of a suffix that all traded symbols share.
+        """
+        suffixes = set(map(_suffix, self.traded))
+        of_the_clock = suffixes if clock_is_named and len(suffixes) == 1 else set()
+        return [
+            symbol
+            for symbol in symbols
+            if _suffix(symbol) not in {"", *_BY_SUFFIX, *of_the_clock}
+            and not self.given.get(symbol, Venue()).calendar
+        ]
+
+    def account_currency(self, venues: Mapping[str, Venue], *, in_hundredths: bool) -> str | None:
+        """Return the config's, or else the one in which all traded symbols are priced.
+
+        For prices in pence that is the pound, unless the account is to be kept `in_hundredths`.
+        """
         by_currency: dict[str | None, list[str]] = {}
         for symbol in sorted(venues.keys() & {*self.traded}):
-            by_currency.setdefault(venues[symbol].currency, []).append(symbol)
+            unit = venues[symbol].currency
+            unit = whole_unit(unit) if unit and not in_hundredths else unit
+            by_currency.setdefault(unit, []).append(symbol)
         unknown = by_currency.pop(None, [])
         if self.currency and unknown:
             raise InputError(
@@ -84,6 +118,17 @@ class Exchanges:
             )
         return self.currency or next(iter(by_currency), None)
 
+    def currency_of(self, of_the_feed: Mapping[str, str | None]) -> str | None:
+        """Return the one currency of these symbols, if they have one. In New York it is USD."""
+        units = {venue.currency for venue in self.venues(of_the_feed).values()}
+        if units == {None} and same_exchange(self.clock, "XNYS"):
+            return _NEW_YORK.currency
+        return units.pop() if len(units) == 1 else None
+
+
+def _suffix(symbol: str) -> str:
+    return symbol.partition(".")[2].rpartition(".")[2]
+
 
 def _by_suffix(symbol: str) -> Venue | None:
-    return _BY_SUFFIX.get(symbol.partition(".")[2].rpartition(".")[2])
+    return _BY_SUFFIX.get(_suffix(symbol))

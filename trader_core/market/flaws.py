@@ -67,7 +67,7 @@ def impossible_bars(symbol: str, bars: Bars, real: Collection[date]) -> Iterator
             yield Flaw(day, fault, "Correct the prices, or delete the row.")
         elif day not in real and _is_a_spike(bars, row):
             fault = f"the range is {low[row]:.10g} to {high[row]:.10g}, like a misprint"
-            yield Flaw(day, fault, f"Correct the prices. {_if_real(symbol, day)}")
+            yield Flaw(day, fault, f"Correct the prices. {if_real(symbol, day)}")
 
 
 def _impossible(bars: Bars, row: int) -> str | None:
@@ -101,7 +101,7 @@ def swings(symbol: str, bars: Bars, gaps: Series, real: Collection[date]) -> Ite
     for row in np.flatnonzero(undone | (np.maximum(within, 1 / within) >= _SPIKE)).tolist():
         if row and (day := bars.day(row)) not in real:
             move = f"{_move(bars, row, gaps.item(row))} and closes at {bars.close[row]:.6g}"
-            yield Flaw(day, f"{move}, like a misprint", _if_real(symbol, day))
+            yield Flaw(day, f"{move}, like a misprint", if_real(symbol, day))
 
 
 def _lasts(gaps: Series, closed: Series) -> NDArray[np.bool_]:
@@ -171,7 +171,7 @@ def misfit_splits(
             fault = "the prices before this split are declared to be adjusted for it, and are not"
         else:
             fault = f"the price jumps as by the split that is recorded on {recorded}"
-        remedy = f"Correct the split's date or ratio. {_if_real(symbol, day)}"
+        remedy = f"Correct the split's date or ratio. {if_real(symbol, day)}"
         yield Misfit(Flaw(day, fault, remedy), row, shown, shown is not None and not stays)
 
 
@@ -190,10 +190,10 @@ def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> 
         times, move = round(max(gap, 1 / gap)), _move(bars, row, gap)
         if max(gap, 1 / gap) >= _UNITS:
             fault = f"{move}, {times}-fold, like a change of units"
-            flaw = Flaw(day, fault, f"Correct the data. {_if_real(symbol, day)}")
+            flaw = Flaw(day, fault, f"Correct the data. {if_real(symbol, day)}")
         elif beside:
             fault = f"{move}, which does not fit the split recorded on {bars.day(beside[0])}"
-            flaw = Flaw(day, fault, f"Correct the split's date or ratio. {_if_real(symbol, day)}")
+            flaw = Flaw(day, fault, f"Correct the split's date or ratio. {if_real(symbol, day)}")
         else:
             flaw = _like_a_split(symbol, day, move, *((times, 1) if gap < 1 else (1, times)))
         yield Jump(flaw, row, gap, bool(beside))
@@ -226,11 +226,11 @@ def _like_a_split(symbol: str, day: date, move: str, new: int, old: int) -> Flaw
         day,
         f"{move}, like an unrecorded {new}-for-{old} split",
         f"If it was one, add {day} = {new / old:.6g} to [data.splits.{_key(symbol)}]. "
-        + _if_real(symbol, day),
+        + if_real(symbol, day),
     )
 
 
-def _if_real(symbol: str, day: date) -> str:
+def if_real(symbol: str, day: date) -> str:
     return f'If the move was real, add "{day}" to {_key(symbol)} in [data.real_moves].'
 
 

@@ -18,8 +18,10 @@ from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
 from trader_core.common.notices import LEFT_OUT
 from trader_core.market.cache import BarCache, Window
+from trader_core.market.currencies import is_rate
 from trader_core.market.flaws import Flaw
 from trader_core.market.prices import Prices
+from trader_core.market.rate_screening import RateScreening
 from trader_core.market.screening import Screening
 from trader_core.market.succession import follow_renames, successors
 
@@ -150,7 +152,7 @@ class BarLoader:
 
     def _screening(self, window: Window, symbol: str) -> Screening:
         said = self._corrections
-        return Screening(
+        return (RateScreening if is_rate(symbol) else Screening)(
             symbol,
             not self._feed.remote,
             window.start,

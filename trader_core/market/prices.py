@@ -20,29 +20,27 @@ _BARS_AT_ONCE = 16_000  # Any more would not fit into a core's cache.
 
 
 class Abroad(NamedTuple):
-    """How a symbol that trades on another calendar meets the clock's sessions.
+    """The own bars of a symbol that trades on another calendar than the clock's.
 
-    The arrays have a row for each of its own bars, and hold days as ordinals.
+    The arrays have a row for each of those bars.
     """
 
     session: NDArray[np.int64]
-    """The first session of the clock that closes no earlier than the bar."""
-    decided_by: NDArray[np.int64]
-    """The last session of the clock that closes before the bar opens."""
-    lead: Series
-    """The seconds from that first session's open to the bar's own."""
+    """The ordinal of the first session of the clock that closes no earlier than the bar."""
+    opened: Series
+    """When it opened, as a Unix time."""
     open: Series
+    low: Series
     holidays: Mapping[date, float]
     """Its last close, on each session of the clock that brings no bar since its market was shut."""
 
-    def opening(self, decided: date, day: date) -> tuple[float, float]:
-        """Return the `lead` and the price of the open at which an order fills in that session."""
-        today = day.toordinal()
-        row = max(
-            self.decided_by.searchsorted(decided.toordinal()), self.session.searchsorted(today)
-        )
-        has_one = row < len(self.session) and self.session[row] == today
-        return (self.lead.item(row), self.open.item(row)) if has_one else (0, np.nan)
+    def bars_of(self, day: date) -> list[tuple[float, float, float]]:
+        """Return `opened`, `open` and `low` of each own bar that this session of the clock has."""
+        first, end = self.session.searchsorted([day.toordinal(), day.toordinal() + 1]).tolist()
+        return [
+            (self.opened.item(row), self.open.item(row), self.low.item(row))
+            for row in range(first, end)
+        ]
 
 
 @dataclass(frozen=True)
@@ -105,6 +103,12 @@ class Prices:
         """Return the last close up to a day, with its date."""
         row = row_of(self.bars, day + timedelta(days=1)) - 1
         return (self.bars.close.item(row), self.bars.day(row)) if row >= 0 else None
+
+    def goes_on_from(self, earlier: date, day: date) -> bool:
+        """Tell whether the bar of `day` is of the company that had a bar on the `earlier` day."""
+        last = self.last_close(earlier)
+        has_ended = any(earlier < end <= day for end in self.endings)
+        return last is not None and last[1] == earlier and not has_ended
 
     def until(self, row: int) -> Bars:
         """Return what `seen_on` does. The bars are adjusted once for all rows up to an ex-date."""

@@ -66,6 +66,8 @@ def no_such_calendar(name: str) -> str | None:
 
 
 def same_exchange(one: str, other: str) -> bool:
+    if one == other:
+        return True
     import exchange_calendars
 
     aliases = exchange_calendars.aliases_to_names()

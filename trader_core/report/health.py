@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from datetime import date, datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 from trader_core.books.book import Book
@@ -15,7 +15,6 @@ from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, m
 _RECENT_SESSIONS = 30
 _LOST_ORDERS = ("order_failed", "order_expired", "order_lost")
 """Faults of which a later run of the same day says nothing, though the trade may be gone."""
-_A_RUN_OF_THE_PAST = timedelta(days=7)
 
 
 class Alert(NamedTuple):
@@ -45,7 +44,8 @@ def alerts(journal: Journal, books: Mapping[str, Book], now: datetime) -> Iterat
     for problem in dict.fromkeys([*lost, *(run.problems if run else ())]):
         if problem.fault and problem.code not in told:
             yield Alert(problem.code, str(problem))
-    if missed := _missed_lately(journal, now):
+    missed, recent = missed_days(journal, now), journal.days.all()[-_RECENT_SESSIONS:]
+    if missed and missed[-1] >= recent[0]:
         when = f"{len(missed):,} sessions, the last being {missed[-1]}" if missed[1:] else missed[0]
         yield Alert("missed_days", f"Missed: no book decided on {when}.")
     if lacks_run_after_open(journal):
@@ -83,17 +83,3 @@ def _faulted_decisions(journal: Journal) -> Iterator[Alert]:
         share = f"{len(reasons):,} of {counts[book]:,} symbols"
         share = f"all {len(reasons):,} symbols" if 1 < len(reasons) == counts[book] else share
         yield Alert(fault, f"{book} failed to decide on {share} on {day}. {reasons[0]}")
-
-
-def _missed_lately(journal: Journal, now: datetime) -> list[str]:
-    """A journal whose last run was of a day long past is being replayed, and is not behind."""
-    if journal.header.kind != "run" or not (days := journal.days.all()):
-        return []
-    run = journal.runs.last()
-    is_current = run and (
-        datetime.fromisoformat(run.finished).date() - date.fromisoformat(run.day)
-        < _A_RUN_OF_THE_PAST
-    )
-    since = days[-_RECENT_SESSIONS:][0]
-    missed = missed_days(journal, now - timedelta(hours=12) if is_current else None)
-    return [day for day in missed if day >= since]

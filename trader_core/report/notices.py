@@ -9,7 +9,6 @@ from typing import Any
 
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.holdings import with_corrections
-from trader_core.analysis.prices import RecordedPrices
 from trader_core.api import fmt
 from trader_core.common.notices import Notice
 from trader_core.journal.events import EventRow
@@ -87,19 +86,11 @@ def _of_events(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[N
         if kind == "delisting" and symbol:
             text = (
                 f"It had had no price for {SESSIONS_UNTIL_GONE} sessions, so {names} closed it "
-                f"at its last, {fmt.price(amount)}. {_traded_again(comparison, symbol, day)}"
-                f"`trader settle {symbol} --price` corrects that."
+                f"at its last, {fmt.price(amount)}. That is taken back if it trades again, and "
+                f"`trader settle {symbol} --price` corrects it."
             )
         elif symbol:
             text = f"It was settled at {fmt.price(amount)} in {names}, with no trade."
         else:
             text = f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, is no return."
         yield Notice(date.fromisoformat(day), kind, text, symbol)
-
-
-def _traded_again(comparison: Comparison, symbol: str, since: str) -> str:
-    prices = RecordedPrices(comparison.journal, [symbol])
-    for day, close in zip(prices.days, prices.closes[:, 0].tolist(), strict=True):
-        if day > since and close > 0:
-            return f"It has traded again since, first at {fmt.price(close)} on {day}. "
-    return ""

@@ -62,16 +62,20 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
     }
 
 
-def missed_days(journal: Journal, now: datetime | None) -> list[str]:
-    """Return the sessions on which nothing was decided: up to `now`, or to the journal's last."""
+def missed_days(journal: Journal, now: datetime) -> list[str]:
+    """Return the sessions on which nothing was decided before the next open.
+
+    A rehearsal has missed none after its last day.
+    """
     span = journal.days.span()
     if not span or journal.header.kind != "run":
         return []
     decided, sessions = {day for day, _ in journal.days.universes()}, journal.days.all()
-    if now:
+    if not journal.header.rehearsal:
         name, today = str(journal.header.calendar), max(span[1], now.date())
         calendar = calendar_of(name, span[0], today, as_far_as_known=True)
-        sessions = list(map(str, calendar.between(span[0], calendar.last_closed(now))))
+        over = calendar.between(span[0], calendar.last_opened(now))[:-1]
+        sessions = sorted({*sessions, *map(str, over)})
     return [day for day in sessions if day not in decided]
 
 
@@ -86,6 +90,7 @@ def standing(journal: Journal, name: str, book: Book, bare: Collection[str]) -> 
         "equity": plain(book.mark.equity),
         "cash": plain(book.cash),
         "frozen": book.frozen,
+        "transfers": [{"date": move.day, "amount": plain(move.amount)} for move in book.transfers],
         "positions": [
             {
                 "symbol": symbol,
@@ -108,7 +113,11 @@ def standing(journal: Journal, name: str, book: Book, bare: Collection[str]) -> 
                 "quantity": plain(order.quantity),
                 "stop": plain(order.stop),
             }
-            for side, orders in (("sell", book.sells), ("buy", book.buys))
+            for side, orders in (
+                ("sell", book.sells),
+                ("buy", book.buys),
+                ("sell", book.queued_sells),
+            )
             for symbol, order in orders.items()
         ],
     }

@@ -1,10 +1,23 @@
-"""Chooses the books that a user's command changes."""
+"""Chooses the books that a user's command changes, and the moment at which it acts."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
+from trader_core.analysis.timing import timetable_of
 from trader_core.api.errors import InputError, suggest
 from trader_core.books.book import Book
 from trader_core.journal.journal import Journal
+from trader_core.market.timetable import Timetable
+
+
+def moment_of(journal: Journal, book: Book, now: datetime) -> tuple[Timetable, float]:
+    """Return the markets' hours, and the Unix time of a command: in a rehearsal, the last close."""
+    assert book.mark
+    day = book.mark.day
+    if journal.header.rehearsal:
+        timetable = timetable_of(journal, day)
+        return timetable, timetable.moment(day)
+    return timetable_of(journal, max(day, now.date())), now.timestamp()
 
 
 def chosen_books(journal: Journal, named: Sequence[str]) -> dict[str, Book]:

@@ -106,7 +106,9 @@ def start_folder(
             shutil.rmtree(folder / ".trader-cache", ignore_errors=True)
         raise
     with writing(journal) as opened:
-        opened.header = replace(opened.header, kind="run", began_as_backtest=str(days[1]))
+        opened.header = replace(
+            opened.header, kind="run", began_as_backtest=str(days[1]), rehearsal=True
+        )
         opened.commit()
         return open_journal(journal), opened.decisions.latest_of_a_model() or 1
 

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
-from trader_core.books.book import Book
 from trader_core.common.notices import Notice
-from trader_core.execution.simulated import buys_were_due
+from trader_core.execution.commands import cancel_buys_at
 from trader_core.journal.file import Busy, locked, reading, writing
 from trader_core.journal.journal import Journal
-from trader_core.market.calendar import calendar_of
+from trader_core.tools.books import moment_of
 
 
 @dataclass(slots=True)
@@ -44,12 +43,13 @@ def halt(
         if live:
             with suppress(Busy), locked(path):  # Or else the next run cancels them.
                 book = journal.books.load()[live]
-                if simulated and book.buys and _were_due(book, journal, now):
+                if simulated:
+                    result.cancelled += cancel_buys_at(book, *moment_of(journal, book, now))
                     result.filled = list(book.buys)
                 else:
                     sent = {order.decision for order in journal.broker.open_orders()}
                     result.cancelled += book.cancel_buys(except_for=sent)
-                    journal.books.save(live, book)
+                journal.books.save(live, book)
                 journal.commit()
         if result.cancelled and (span := journal.days.span()):
             text = (
@@ -58,15 +58,6 @@ def halt(
             journal.notices.add([Notice(span[1], "cancelled", text, book=live)])
             journal.commit()
     return result
-
-
-def _were_due(book: Book, journal: Journal, now: datetime) -> bool:
-    """A journal that is over a week behind is being run through the past, with --as-of."""
-    assert book.mark
-    name, today = journal.header.calendar, now.date()
-    if not name or today - book.mark.day > timedelta(days=7):
-        return False
-    return buys_were_due(book, calendar_of(name, book.mark.day, today, as_far_as_known=True), now)
 
 
 def resume(path: Path) -> None:

@@ -105,15 +105,18 @@ def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decima
     if sale.shares > 0:
         return []
     so_far = sum(
-        e.cash for n, e in events if n == number or (n > number and e.kind == "correction")
+        e.cash
+        for n, e in events
+        if n == number or (n > number and e.kind == "correction" and not e.cause)
     )
     due = converted(-sale.shares * price, sale.rate)
     correction = Event(sale.day, "correction", symbol, ZERO, due - so_far, price)
+    book.write_offs = [one for one in book.write_offs if one.symbol != symbol]
     book.cash += correction.cash
     book.events.append(correction)
     if sale.gain is not None:
         journal.events.restate_gain(number, sale.gain + correction.cash)
-    revalue(journal, name, book, [correction], lambda *_: 0)
+    revalue(journal, name, book, [correction])
     return [f"{name} now has {price:f} for each {symbol} that it closed on {sale.day}."]
 
 

@@ -51,7 +51,7 @@ class SectorCap(Guard):
 
 
 class VolatilitySize(Guard):
-    """Shrinks a buy so that a move of one ATR is at most a share of equity."""
+    """Shrinks a buy so that one ATR of the whole position is at most a share of equity."""
 
     name = "volatility_size"
     version = "1"
@@ -73,4 +73,5 @@ class VolatilitySize(Guard):
         reason = (
             f"One ATR is {fmt.price(usual_range)}, and may cost {self.config.risk_pct:g}% of equity"
         )
-        return _at_most(shares * moment.close, moment, decision, reason)
+        room = shares * moment.close - float(moment.book.value(moment.symbol))
+        return _at_most(room, moment, decision, reason)

@@ -96,15 +96,38 @@ class Momentum(PortfolioStrategy):
 
 
 class BuyAndHold(PortfolioStrategy):
-    """Buys the universe in equal weights, once."""
+    """Buys the universe in equal weights, never sells, and invests each deposit."""
 
     name = "buy_and_hold"
     version = "1"
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
-        if portfolio.last_allocated or not (portfolio.symbols and portfolio.is_due("daily")):
+        if portfolio.last_allocated and (portfolio.deposited <= 0 or portfolio.orders):
             return None
+        if not (portfolio.symbols and portfolio.is_due("daily")):
+            return None
+        if portfolio.last_allocated:
+            return _invest_deposit(portfolio)
         return portfolio.rebalance(_equal(portfolio.symbols), "Equal weights, to be kept")
+
+
+def _invest_deposit(portfolio: PortfolioMoment) -> dict[str, Decision]:
+    """Return the buys that spread a deposit over the holdings, in proportion to their worth."""
+    held = [symbol for symbol in portfolio.symbols if symbol in portfolio.holdings]
+    weights = {symbol: portfolio.weight_pct(symbol) for symbol in held}
+    shares = weights or _equal(portfolio.symbols)
+    amount = min(portfolio.deposited, portfolio.cash)
+    if amount <= 0 or portfolio.equity <= 0:
+        return {}
+    each = float(amount / portfolio.equity) * 100 / sum(shares.values())
+    return {
+        symbol: Decision(
+            "buy",
+            "The deposit, spread like the holdings",
+            weight_pct=min(weights.get(symbol, 0) + share * each, 100),
+        )
+        for symbol, share in shares.items()
+    }
 
 
 def _equal(symbols: Sequence[str]) -> dict[str, float]:

@@ -1,0 +1,78 @@
+"""Finds the first open after each recorded decision, from which alone it may be scored."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trader_core.api.bars import Series
+from trader_core.journal.database import IsoDay
+from trader_core.journal.journal import Journal
+from trader_core.market.exchanges import Exchanges
+from trader_core.market.timetable import Timetable
+
+Delays = Mapping[int, NDArray[np.intp]]
+"""By column, for each day: how many sessions after the next one its first open is recorded."""
+
+
+def timetable_of(journal: Journal, last: date) -> Timetable:
+    """Return the hours of the journal's markets, from its first day to `last`."""
+    first = (journal.days.span() or [last])[0]
+    return Timetable(str(journal.header.calendar), _abroad(journal), min(first, last), last)
+
+
+def _abroad(journal: Journal) -> Mapping[str, str]:
+    """Return the recorded calendars or, until a run has recorded them, those of the suffixes."""
+    header = journal.header
+    if header.abroad is not None or not header.currency:
+        return header.abroad or {}
+    currencies, symbols = journal.rates.load().currencies, journal.days.symbols()
+    exchanges = Exchanges(str(header.calendar), symbols)
+    if currencies:
+        exchanges = Exchanges(exchanges.clock, symbols, header.currency)
+    return exchanges.abroad(
+        exchanges.venues({s: currencies.get(s, header.currency) for s in symbols})
+    )
+
+
+def delays_of(
+    journal: Journal, books: Collection[str], days: Sequence[IsoDay], column: Mapping[str, int]
+) -> Delays:
+    """Return the delays of the symbols abroad. Any other opens first in the next session."""
+    symbols = sorted(column.keys() & _abroad(journal).keys())
+    if not (symbols and days):
+        return {}
+    timetable = timetable_of(journal, date.fromisoformat(days[-1]))
+    closes = timetable.clock.hours(np.array(days, "datetime64[D]"))[1]
+    moments, row = {symbol: closes.copy() for symbol in symbols}, {d: n for n, d in enumerate(days)}
+    for day, symbol, decided in journal.decisions.moments(books):
+        if symbol in moments:
+            moments[symbol][row[day]] = decided
+    delays = {}
+    for symbol, decided_at in moments.items():
+        # After each close comes a bar that is the first of the next session, and is recorded.
+        recorded = timetable.calendar_of(symbol).open_of_next_close(closes)
+        due = recorded.searchsorted(timetable.first_open_after(symbol, decided_at))
+        if (late := (due - np.arange(len(days))).clip(min=0)).any():
+            delays[column[symbol]] = late
+    return delays
+
+
+def delayed(on_time: Series, delays: Delays, *, each_once: bool = False) -> Series:
+    """Return the returns from each day's first open, given those from the next session's.
+
+    With `each_once`, of two days that have the same first open, only the later gets a return.
+    """
+    returns, count = on_time.copy() if delays else on_time, len(on_time)
+    for column, late in delays.items():
+        rows = np.arange(count) + late[:count]
+        is_known = rows < count
+        if each_once:
+            is_known[:-1] &= rows[:-1] != rows[1:]
+        returns[:, column] = np.where(is_known, on_time[rows.clip(max=count - 1), column], np.nan)
+    return returns
+
+
+def same_delays(one: Delays, other: Delays) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[at], other[at]) for at in one)

@@ -1,0 +1,75 @@
+"""What the user's commands do to a book, whose journal may be days behind the market.
+
+Each acts at its moment, which is a Unix time. None stands for the book's last close.
+"""
+
+from collections.abc import Iterator
+from datetime import date, datetime
+
+from trader_core.books.book import Book
+from trader_core.books.sizing import Proposal, sell_for_the_user
+from trader_core.journal.journal import Journal
+from trader_core.market.timetable import Timetable
+
+
+def orders_under_way(book: Book, timetable: Timetable, moment: float) -> set[str]:
+    """Return the symbols whose order has met an open by that moment, and so may have filled."""
+    return {
+        symbol
+        for orders in (book.buys, book.sells)
+        for symbol, order in orders.items()
+        if timetable.first_open_after(symbol, timetable.moment(order.day, order.decided)) <= moment
+    }
+
+
+def cancel_buys_at(book: Book, timetable: Timetable, moment: float) -> list[str]:
+    """Cancel the buys that have met no open, and return their symbols.
+
+    The others can still be filled at an open before that moment, and at none after it.
+    """
+    under_way = [book.buys[s] for s in orders_under_way(book, timetable, moment) if s in book.buys]
+    for order in under_way:
+        order.expires = min(order.expires or moment, moment)
+    return book.cancel_buys(except_for=[order.decision for order in under_way])
+
+
+def order_sales(
+    journal: Journal,
+    book: Book,
+    symbol: str | None,
+    ids: Iterator[int],
+    timetable: Timetable,
+    moment: float | None,
+) -> list[Proposal]:
+    """Order the live book's holding sold at its first open after that moment; with None, all."""
+    assert book.mark
+    day, under_way = book.mark.day, set[str]()
+    if moment and journal.header.broker != "sim":
+        day = max(day, last_opened(timetable, moment))
+    elif moment:
+        under_way = orders_under_way(book, timetable, moment)
+    symbols = [symbol] if symbol else sorted({*book.positions, *under_way})
+    sent = journal.broker.sent_decisions()
+    return sell_for_the_user(
+        book, symbols, ids, day=day, decided=moment, sent=sent, under_way=under_way
+    )
+
+
+def last_opened(timetable: Timetable, moment: float) -> date:
+    """Return the clock's last session to have opened by that moment."""
+    return timetable.clock.last_opened(datetime.fromtimestamp(moment, timetable.clock.zone))
+
+
+def date_back_commands(book: Book, timetable: Timetable, present: float) -> None:
+    """Make the commands that were given after `present` hold from the book's last close.
+
+    In a rehearsal the present is the day that is rehearsed, so that is all of them.
+    """
+    assert book.mark
+    for sale in (*book.sells.values(), *book.queued_sells.values()):
+        if sale.decided and sale.decided > present:
+            sale.decided = None
+    book.transfers = [
+        move._replace(day=book.mark.day) if timetable.clock.opened(move.day) > present else move
+        for move in book.transfers
+    ]

@@ -1,0 +1,116 @@
+"""Brings what has come to light about past days to every book that rests on them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+
+from trader_core.books.book import CENT, ZERO, Book, Event, Mark, Position
+from trader_core.books.rates import Rates
+from trader_core.books.session import to_price
+from trader_core.books.valuation import Valuation
+from trader_core.common.notices import Notice
+from trader_core.execution.ledger import Ledger
+from trader_core.execution.listing import Listing
+from trader_core.execution.restatements import Rescalings, follow_late_actions
+from trader_core.execution.revaluation import marks_since
+from trader_core.journal.decisions import Filter
+from trader_core.journal.handovers import Term
+from trader_core.journal.journal import Journal
+
+_NOTABLE_CHANGE = Decimal("0.002")
+
+
+def correct_ended_terms(
+    name: str, book: Book, journal: Journal, listing: Listing, rescalings: Rescalings
+) -> None:
+    """Correct the record of what the book had simulated before it took the account over.
+
+    Whatever that adds or takes is written off at the handover, as the rest was.
+    """
+    for term in journal.handovers.terms(name):
+        if term.end is None or term.end.day <= listing.since:
+            continue
+        day = term.end.day
+        journal.books.save(name, book)
+        then = Book(rates=book.rates)
+        then.add_mark(Mark(day, ZERO, ZERO, 0))
+        for symbol, position in _positions_at_the_end(term, day, journal, listing):
+            then.hold(symbol, position)
+        before = dict(then.positions)
+        ledger = Ledger(
+            name, then, Valuation(then, listing.snapshot.column), journal, listing, term
+        )
+        follow_late_actions(then, ledger, listing, rescalings)
+
+        moves = [Event(day, "handover", None, ZERO, -then.cash)] if then.cash else []
+        for symbol in sorted({*before, *then.positions}):
+            was = before[symbol].quantity if symbol in before else ZERO
+            if extra := then.shares(symbol) - was:
+                moves.append(Event(day, "handover", symbol, -extra, ZERO))
+        journal.handovers.add_late(term._replace(start=None), moves)
+        for mark in then.marks:
+            if mark.day < day:
+                book.restate(mark)
+        if then.mark and then.mark.equity:
+            at_handover = marks_since(journal, name, book, day)[0]
+            book.restate(at_handover._replace(transfer=at_handover.transfer - then.mark.equity))
+
+
+def _positions_at_the_end(
+    term: Term, day: date, journal: Journal, listing: Listing
+) -> Iterator[tuple[str, Position]]:
+    """Yield what a term wrote off. Only the shares matter, and since when they were held."""
+    events = journal.handovers.events(term, listing.since)
+    last_closed = {event.symbol: event.day for _, event in events if event.gain is not None}
+    for symbol, shares in journal.handovers.written_off(term).items():
+        if last := listing.last_close(symbol, day):
+            opened = last_closed.get(symbol)
+            yield symbol, Position(shares, to_price(last[0]), None, opened, None, ZERO, *last)
+
+
+def follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+    """Record the rates of past days that the feed has changed, and value the books by those."""
+    recorded, rates, span = journal.rates.load(), listing.snapshot.rates, journal.days.span()
+    if not (span and (days := rates.changed_since(recorded, span[1]))):
+        return
+    journal.rates.record(rates, days)
+    for name, book in books.items():
+        _revalue_holdings(name, book, journal, recorded, days[0])
+    for currency, by_day in recorded.known.items():
+        changes = {
+            day: rates.known[currency][day] / by_day[day] - 1 for day in days if day in by_day
+        }
+        if large := [day for day, change in changes.items() if abs(change) >= _NOTABLE_CHANGE]:
+            text = (
+                f"The rate of {currency} has been corrected for {len(large):,} session(s) from "
+                f"this one, here by {changes[large[0]]:+.1%}. Holdings and trades are revalued."
+            )
+            listing.tell(Notice(large[0], "late_rate", text, currency))
+
+
+def _revalue_holdings(
+    name: str, book: Book, journal: Journal, recorded: Rates, first: date
+) -> None:
+    """Correct the marks from that day on for the difference between the book's rates and those."""
+    rates, held = book.rates, defaultdict[str, Decimal](Decimal)
+    events = journal.events.find(Filter([name], list(rates.currencies)))
+    event = next(events, None) if rates.currencies else None
+    for mark in marks_since(journal, name, book, first):
+        day, handed = mark.day, defaultdict[str, Decimal](Decimal)
+        while event and event.day <= str(day):
+            held[str(event.symbol)] += Decimal(event.shares)
+            if event.kind == "handover" and event.day == str(day):
+                handed[str(event.symbol)] += Decimal(event.shares)
+            event = next(events, None)
+        equity, transfer, stale = mark.equity, mark.transfer, mark.stale
+        for symbol in (symbol for symbol in held if held[symbol] or handed[symbol]):
+            if change := rates.factor(symbol, day) - recorded.factor(symbol, day):
+                each = Decimal(change * (journal.days.close_up_to(symbol, day) or 0))
+                equity, transfer = equity + held[symbol] * each, transfer + handed[symbol] * each
+            if held[symbol] and recorded.lacks(symbol, day) and not rates.lacks(symbol, day):
+                stale = max(stale - 1, 0)
+        if (equity, transfer, stale) != (mark.equity, mark.transfer, mark.stale):
+            book.restate(
+                Mark(day, mark.cash, equity.quantize(CENT), stale, transfer.quantize(CENT))
+            )

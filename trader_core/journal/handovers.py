@@ -1,0 +1,114 @@
+"""Each change of `live`, and the events that were booked later for the days before one.
+
+A handover ends a book's term: what it had simulated is written off, and a new term goes on from
+the events of the book that had the account. A late fact is booked in each term that it touches.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+from trader_core.books.book import ZERO, Event
+from trader_core.journal.database import Database
+from trader_core.journal.events import Events
+
+_LAST_ID = 2**62
+
+
+class Handover(NamedTuple):
+    event: int
+    """The id of its first event."""
+    day: date
+    follows: int | None
+    """The id of the account's last event before it; None if only cash was handed over."""
+
+
+class Term(NamedTuple):
+    """A book's life between two handovers to it."""
+
+    book: str
+    start: Handover | None
+    end: Handover | None
+
+
+class Handovers:
+    def __init__(self, database: Database) -> None:
+        self._db, self._events = database, Events(database)
+
+    def record(self, book: str, former: str | None) -> None:
+        """Note the handover whose events the book has just been given, after all of `former`'s."""
+        cash_moves = "book = ? AND kind = 'handover' AND symbol ISNULL"
+        first = self._db.value(
+            f"SELECT id FROM events WHERE {cash_moves} ORDER BY id DESC LIMIT 1 OFFSET 1", book
+        )
+        follows = self._db.value("SELECT max(id) FROM events WHERE book = ?", former)
+        self._db.put("handovers", [{"event": first, "follows": follows}])
+
+    def terms(self, book: str) -> list[Term]:
+        """Return the book's terms, oldest first. The last has no end."""
+        rows = self._db.rows(
+            "SELECT event, day, follows FROM handovers JOIN events ON id = event"
+            " WHERE book = ? ORDER BY event",
+            book,
+        )
+        handovers = [Handover(event, date.fromisoformat(day), of) for event, day, of in rows]
+        return [
+            Term(book, *ends) for ends in zip([None, *handovers], [*handovers, None], strict=True)
+        ]
+
+    def events(
+        self, term: Term, since: date, after_id: int = 0, until_id: int = _LAST_ID
+    ) -> Iterator[tuple[int, Event]]:
+        """Yield the term's own events from that day on, with their ids, as they happened."""
+        first, end = term.start.event if term.start else 0, term.end and term.end.event
+        late = {row["event"]: row for row in self._db.records("late_events")}
+        for number, event in self._events.since(term.book, since, max(after_id, first)):
+            row = late.get(number)
+            in_term = (
+                row["ended_by"] == end if row and row["ended_by"] else number < (end or _LAST_ID)
+            )
+            if row and row["kind"]:
+                day = date.fromisoformat(row["day"])
+                event = event._replace(day=day, kind=row["kind"], cause=row["cause"])
+            if in_term and number <= until_id and event.kind != "handover":
+                yield number, event
+
+    def inherited(self, term: Term, since: date) -> tuple[list[tuple[int, Event]], date]:
+        """Return the account's events before the term, and the day after which none is missing."""
+        start = term.start
+        if start is None or start.day < since:
+            return [], date.min
+        if start.follows is None:
+            return [], start.day
+        book = self._db.value("SELECT book FROM events WHERE id = ?", start.follows)
+        former = next(t for t in self.terms(book) if not t.end or t.end.event > start.follows)
+        earlier, whole_after = self.inherited(former, since)
+        return [*earlier, *self.events(former, since, until_id=start.follows)], whole_after
+
+    def add_late(self, term: Term, events: Iterable[Event]) -> None:
+        """Add events to a term. One of before its start is stored as a part of that handover."""
+        for event in events:
+            row: dict[str, object] = {"ended_by": term.end and term.end.event}
+            if term.start and event.day <= term.start.day and (event.shares or event.cash):
+                row |= {"day": str(event.day), "kind": event.kind, "cause": event.cause}
+                event = event._replace(
+                    day=term.start.day, kind="handover", cause=None, transfer=event.cash
+                )
+            self._events.add(term.book, [event])
+            if any(row.values()):
+                self._db.put("late_events", [{"event": self._events.last_id(), **row}])
+
+    def written_off(self, term: Term) -> dict[str, Decimal]:
+        """Return the shares that a term had at its end."""
+        assert term.end
+        shares: dict[str, Decimal] = defaultdict(Decimal)
+        for symbol, moved in self._db.each(
+            "SELECT symbol, shares FROM events LEFT JOIN late_events ON event = id"
+            " WHERE book = ? AND symbol NOTNULL AND (id < ? OR ended_by = ?"
+            " AND coalesce(late_events.kind, events.kind) != 'handover')",
+            *(term.book, term.end.event, term.end.event),
+        ):
+            shares[symbol] += Decimal(moved)
+        return {symbol: count for symbol, count in shares.items() if count > ZERO}

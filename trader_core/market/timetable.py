@@ -1,0 +1,43 @@
+"""The one rule for time: nothing fills, is cancelled or is scored before it was decided.
+
+The simulator, the user's commands and the score all ask `Timetable.first_open_after`.
+A moment is a Unix time.
+"""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import TypeVar
+
+import numpy as np
+
+from trader_core.api.bars import Series
+from trader_core.market.calendar import Calendar, calendar_of
+
+Moments = TypeVar("Moments", float, Series)
+
+
+class Timetable:
+    """When each symbol's market opens, from `first` to `last` and for a year on both sides."""
+
+    def __init__(self, clock: str, abroad: Mapping[str, str], first: date, last: date) -> None:
+        """`abroad` names the calendar of each symbol that does not trade on the clock's."""
+        self.abroad = abroad
+        calendars = {
+            name: calendar_of(name, first, last, as_far_as_known=True)
+            for name in {clock, *abroad.values()}
+        }
+        self.clock = calendars[clock]
+        self._calendars = {symbol: calendars[name] for symbol, name in abroad.items()}
+
+    def calendar_of(self, symbol: str) -> Calendar:
+        return self._calendars.get(symbol, self.clock)
+
+    def moment(self, day: date, decided: float | None = None) -> float:
+        """Return the moment of a decision on that session: its own, or else the close."""
+        return decided or self.clock.close(self.clock.on_or_before(day)).timestamp()
+
+    def first_open_after(self, symbol: str, moment: Moments) -> Moments:
+        """Return the symbol's first open after a moment, or infinity if none is known."""
+        opens = self.calendar_of(symbol).opens
+        first: Moments = opens[np.searchsorted(opens, moment, "right")]
+        return first
