@@ -91,10 +91,28 @@ def test_a_guards_whole_sale_goes_before_the_strategys_part_and_is_not_repeated(
     assert len(trader.decisions()) == 5
 
 
-@pytest.mark.parametrize(("ahead", "action"), [(0, "hold"), (3, "hold"), (4, "buy"), (-1, "hold")])
-def test_the_blackout_counts_sessions_and_blocks_without_a_coming_date(ahead, action):
+@pytest.mark.parametrize(("ahead", "action"), [(0, "hold"), (3, "hold"), (4, "buy")])
+def test_the_blackout_counts_sessions(ahead, action):
     moment = make_moment(flat_bars(10), earnings=[DAYS[9 + ahead]])
     assert EarningsBlackout(EarningsBlackout.Config(days=3)).review(moment, BUY).action == action
+
+
+@pytest.mark.parametrize(
+    ("days_ago", "action"), [([1], "buy"), ([60, 150], "buy"), ([61], "hold"), ([], "hold")]
+)
+def test_without_a_coming_date_the_blackout_goes_by_the_last(days_ago, action):
+    moment = make_moment(flat_bars(10), earnings=[DAYS[9] - timedelta(days) for days in days_ago])
+    assert EarningsBlackout().review(moment, BUY).action == action
+
+
+def test_a_file_of_earnings_blocks_nothing_just_after_them(project):
+    project.prices(A=make_bars([100] * 30 + [110]))
+    project.write("earnings.csv", f"symbol,date\nA,{DAYS[29]}\nA,{DAYS[29] + timedelta(days=98)}")
+    data = '[data]\nbars = "files"\nearnings = "files"\n[feeds.files]\nbars = "prices"\n'
+    books = '[books.a]\nstrategy = "turtle"\n[guards.earnings_blackout]'
+    project.configure(data + 'earnings = "earnings.csv"', books)
+    project.run(DAYS[30])
+    assert [(d["action"], d["detail"]) for d in project.json("decisions")] == [("buy", None)]
 
 
 def test_a_failed_fetch_of_earnings_blocks_and_no_coverage_does_not(project):

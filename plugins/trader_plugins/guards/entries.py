@@ -1,16 +1,20 @@
 """Guards that keep a book out at bad times."""
 
+from datetime import timedelta
+
 import numpy as np
 from pydantic import Field
 
 from trader_core import Decision, Guard, Moment, NoCoverage, Series, ServiceError, Settings
 
+_JUST_REPORTED = timedelta(days=60)
+
 
 class EarningsBlackout(Guard):
-    """Blocks an entry shortly before earnings, or if their date is unknown."""
+    """Blocks an entry shortly before earnings, or if they may be near and have no date."""
 
     name = "earnings_blackout"
-    version = "1"
+    version = "2"
     uses = ("earnings",)
 
     class Config(Settings):
@@ -22,14 +26,15 @@ class EarningsBlackout(Guard):
         if decision.action != "buy":
             return decision
         try:
-            coming = min(
-                (day for day in moment.feeds.earnings() if day >= moment.day), default=None
-            )
+            dates = moment.feeds.earnings()
         except NoCoverage:
             return decision
         except ServiceError as error:
             return Decision("hold", f"The next earnings date is unknown: {error}")
+        coming = min((day for day in dates if day >= moment.day), default=None)
         if coming is None:
+            if dates and moment.day - max(dates) <= _JUST_REPORTED:
+                return decision
             return Decision("hold", "The next earnings date is unknown")
         if (sessions := moment.market.sessions_until(coming)) <= self.config.days:
             return Decision("hold", f"Earnings are due on {coming}, in {sessions} session(s)")
