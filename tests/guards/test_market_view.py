@@ -129,6 +129,30 @@ def test_sectors_come_from_a_file_or_from_yahoo(project):
     assert seen == (["Technology", None], [])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'A made-up fund\nHoldings as of,"Jan 2, 2020"\n\xa0\nTicker,Name,Sector\n'
+        "BRKB,Berkshire,Financials\n-,Futures,Cash and/or Derivatives\n--,Margin,Cash\n",
+        "Symbol,Subsector,GICS Sector\nBRK.B,Insurance,Financials\n",
+        "Symbol,Sub-Sector,Sector ID,GICS Sector Name\nBRK B,Insurance,40,Financials\n",
+        "Fund Ticker,Holding Ticker,Sector\nFUND,BRK/B US,Financials\nFUND,XOM US,Energy\n",
+        "tic,Subsector\nBRK-B,Financials\n",
+    ],
+)
+def test_a_funds_holdings_give_the_sector(project, text):
+    project.prices(**{"BRK-B": flat_bars(5)})
+    project.write("s.csv", text)
+    project.configure('[universe]\nsectors = "s.csv"', LOOKING)
+    assert seen_by_a_strategy(project, lambda m: m.market.sector(m.symbol)) == (["Financials"], [])
+
+
+def test_a_share_class_does_not_take_another_companys_sector(project):
+    project.prices(**{"AB-C": flat_bars(5), "ABC": flat_bars(5)})
+    project.configure('[universe]\nsectors = { ABC = "Energy" }', LOOKING)
+    assert seen_by_a_strategy(project, lambda m: m.market.sector(m.symbol))[0] == [None, "Energy"]
+
+
 def test_the_three_sections_show_what_is_known_and_no_more(trader):
     rising = make_bars(np.linspace(100, 129.5, 60))
     trader.bars.update(A=rising, B=flat_bars(60), C=flat_bars(60), SPY=flat_bars(60))

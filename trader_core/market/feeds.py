@@ -1,6 +1,6 @@
 """The sources beside bars. Each is asked once for a symbol and day, and gives nothing later."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, tzinfo
@@ -45,12 +45,17 @@ class Sources:
                 self.in_use[kind] = on_behalf_of(None, partial(self._build, kind))
             return self.in_use[kind]
 
-    def sector(self, symbol: str) -> str | None:
-        """Names that differ only in letter case are one sector, or one watched symbol."""
+    def sector(self, symbol: str, others: Collection[str] = ()) -> str | None:
+        """Return a symbol's sector. Names that differ only in letter case are one.
+
+        Funds list BRK-B as BRKB, which counts unless that is a symbol of its own among `others`.
+        """
         if symbol not in self._sector_of:
             sector = None
             if not isinstance(self._sectors, Feed):
                 sector = self._sectors.get(symbol)
+                if sector is None and (joined := symbol.replace("-", "")) not in others:
+                    sector = self._sectors.get(joined)
             else:
                 with suppress(NoCoverage):
                     sector = on_behalf_of(None, partial(self._sectors.sector, symbol))

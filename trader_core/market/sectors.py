@@ -10,7 +10,12 @@ from trader_core.api.files import read_text
 from trader_core.api.symbols import canonical_symbol
 
 _MAX_BYTES = 16 * 2**20
-_ABSENT = ("", "n/a", "#n/a", "nan", "none", "null", "-")
+_SYMBOL = "symbol|ticker|^tic$"
+_ABSENT = ("", "n/a", "#n/a", "nan", "none", "null", "-", "--")
+_BESIDE_THE_POINT = re.compile(r"sub|super|code|id$|weight|%|fund|etf|index", re.IGNORECASE)
+"""Marks a heading such as Subsector, Sector Code or Fund Ticker."""
+_US_LISTING = re.compile(r" U[NQSW]( EQUITY)?$", re.IGNORECASE)
+_SPACED_CLASS = re.compile(r" (?=[A-Za-z]{1,2}$)")
 
 
 def read_sectors(path: Path) -> dict[str, str]:
@@ -23,16 +28,16 @@ def read_sectors(path: Path) -> dict[str, str]:
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
         for number, (_, cells) in enumerate(rows[:50]):
-            symbols, sectors = (_named(word, cells) for word in ("symbol|ticker", "sector"))
+            symbols, sectors = (_named(word, cells) for word in (_SYMBOL, "sector"))
             if symbols and sectors and symbols[0] != sectors[0]:
                 return _sectors(path, rows[number + 1 :], symbols[0], sectors[0])
     raise InputError(f"{path} has no header row. Put one at the top: symbol,sector.")
 
 
 def _named(word: str, cells: list[str]) -> list[int]:
-    """Return the columns that have the word in their heading, the shortest heading first."""
+    """Return the columns that have the word in their heading, the plainest heading first."""
     found = (at for at, cell in enumerate(cells) if re.search(word, cell, re.IGNORECASE))
-    return sorted(found, key=lambda at: len(cells[at]))
+    return sorted(found, key=lambda at: (bool(_BESIDE_THE_POINT.search(cells[at])), len(cells[at])))
 
 
 def _sectors(
@@ -42,10 +47,17 @@ def _sectors(
     for line, cells in rows:
         if len(cells) <= max(of_symbols, of_sectors) or cells[of_sectors].lower() in _ABSENT:
             continue
+        if cells[of_symbols] in ("", "-", "--"):  # A fund lists its cash and its futures too.
+            continue
         try:
-            symbol, sector = canonical_symbol(cells[of_symbols]), cells[of_sectors]
+            symbol, sector = _symbol(cells[of_symbols]), cells[of_sectors]
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}.") from None
         if sectors.setdefault(symbol, sector).casefold() != sector.casefold():
             raise InputError(f"{path}, line {line}: {symbol} already has another sector.")
     return sectors
+
+
+def _symbol(cell: str) -> str:
+    """Read a symbol as funds write it, such as `BRK B` or `AAPL US`."""
+    return canonical_symbol(_SPACED_CLASS.sub("-", _US_LISTING.sub("", cell)))

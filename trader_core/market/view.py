@@ -133,7 +133,7 @@ class CutMarket:
         return self._view.bars(symbol, self._shown_from)
 
     def sector(self, symbol: str) -> str | None:
-        return self._view.feeds.sources.sector(canonical_symbol(symbol))
+        return self._view.feeds.sources.sector(canonical_symbol(symbol), self._view.snapshot.column)
 
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
         now = self._view.as_of.time
