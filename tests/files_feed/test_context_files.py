@@ -72,6 +72,29 @@ def test_a_time_without_a_zone_needs_a_setting(titles, content):
     assert titles(content, "2024-01-16", timezone="America/New_York") == []
 
 
+@pytest.mark.parametrize(
+    ("heading", "day", "moment"),
+    [
+        ("time", "2024-01-16", "2024-01-16T14:30:00Z"),
+        ("time", "2024-01-17", "2024-01-16 09:30:00-05:00"),
+        ("time", "2024-01-16 00:00:00", "01/16/2024 2:30 PM"),
+        ("time", "2024-01-16T00:00:00Z", "Jan 16 2024 14:30"),
+        ("time", "2024-01-16 00:00:00", "14:30"),
+        ("time", "2024-01-16", "1900-01-01 14:30:00"),
+        ("time", "2024-01-16 14:30", "2024-02-20 10:00"),
+        ("timestamp", "2024-01-16", "1705415400"),
+        ("datetime", "16.01.2024", "16.01.2024 14:30"),
+    ],
+)
+def test_a_second_column_has_the_time_or_the_whole_stamp(save, feed, heading, day, moment):
+    content = f"symbol,date,{heading},title\nACME,{day},{moment},timed\nACME,2024-01-15,,bare\n"
+    files = feed(news=save("news.csv", content), timezone="UTC")
+    assert [item.published for item in files.news("ACME", close_of("2024-01-16"), 9)] == [
+        datetime(2024, 1, 16, 14, 30, tzinfo=UTC),
+        datetime(2024, 1, 16, 4, 59, 59, tzinfo=UTC),
+    ]
+
+
 def test_lines_are_counted_through_a_cell_with_line_breaks(titles):
     with pytest.raises(InputError, match="line 4: published_at 'soon'"):
         titles(NEWS + 'ACME,2024-01-16,"a\nb"\nACME,soon,c\n', "2024-01-16")

@@ -80,7 +80,7 @@ def test_date_spellings(read, stamp):
 
 @pytest.mark.parametrize(
     "stamp",
-    ["Total", "", "Jan 2024", "31 Jan", "24-01-31", "2024-02-30", "0024-01-31", "2024-01-31/12",
+    ["Total", "", "Jan 2024", "31 Jan", "32-13-32", "2024-02-30", "0024-01-31", "2024-01-31/12",
      "2024-01-31 10:00 XYZ", "2024-01-31 10:00 AM +9900"],
 )  # fmt: skip
 def test_what_is_no_date_is_named(read, stamp):
@@ -207,3 +207,27 @@ def test_weekly_rows_are_refused_unless_confirmed(read):
     with pytest.raises(InputError, match=r"7 days apart.*thinly_traded"):
         read(content)
     assert len(read(content, thinly_traded=["acme"]).bars) == 3
+
+
+@pytest.mark.parametrize(
+    ("stamps", "settings", "first"),
+    [
+        (["31-12-13"], {}, "2013-12-31"),
+        (["12-31-13"], {}, "2013-12-31"),
+        (["24-01-31"], {}, "2024-01-31"),
+        (["27-12-13", "30-12-13"], {"date_order": "ymd"}, "2013-12-27"),
+        (["24-03-04"], {"date_order": "ymd"}, "2024-03-04"),
+        (["24-03-04"], {"date_order": "dmy"}, "2004-03-24"),
+    ],
+)
+def test_a_short_year_between_dashes_is_not_in_the_future(
+    read, monkeypatch, stamps, settings, first
+):
+    monkeypatch.setattr("trader_plugins.feeds.files.dates.this_year", lambda: 2026)
+    content = "Date,Open,High,Low,Close\n" + "".join(f"{stamp},1,1,1,1\n" for stamp in stamps)
+    assert str(read(content, **settings).bars.day(0)) == first
+
+
+def test_a_year_that_may_be_at_either_end_needs_the_setting(read):
+    with pytest.raises(InputError, match=r'(?s)the day or the year first.*date_order = "ymd"'):
+        read("Date,Open,High,Low,Close\n24-03-04,1,1,1,1\n")

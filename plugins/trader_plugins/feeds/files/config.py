@@ -9,7 +9,7 @@ from trader_core import Basis, ConfigPath, Settings, canonical_symbol, suggest
 from trader_plugins.feeds.files.schemas import FIELDS
 
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 KINDS = ("bars", "news", "analyst", "earnings")
 
@@ -25,7 +25,7 @@ class FilesConfig(Settings):
     """Any file with a known_at column, under the name by which plugins ask for it."""
 
     date_order: DateOrder | None = None
-    """How to read 03/04/2024 in a file whose other dates do not show it."""
+    """How to read 03/04/2024 or 03-04-24 in a file whose other dates do not show it."""
     decimal: DecimalMark | None = None
     """How to read 1,234 or 1.234 in a file whose other numbers do not show it."""
     timezone: ZoneInfo | None = None

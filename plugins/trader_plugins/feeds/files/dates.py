@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import date, datetime, time, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +18,21 @@ from trader_plugins.feeds.files.cells import (
 )
 from trader_plugins.feeds.files.config import DateOrder, FilesConfig
 from trader_plugins.feeds.files.problems import refuse_any, setting
-from trader_plugins.feeds.files.stamps import YEAR_LAST, YEARS, parse_epoch, parse_stamp
+from trader_plugins.feeds.files.stamps import (
+    YEAR_AT_EITHER_END,
+    YEAR_LAST,
+    YEARS,
+    parse_epoch,
+    parse_stamp,
+)
 from trader_plugins.feeds.files.table import Table
 
 TIMEZONE_SETTING = setting('timezone = "America/New_York", or another zone,')
 _FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (YEARS.start, YEARS.stop))
 _DAY_ZERO = date(1970, 1, 1).toordinal()
 _PADDED_YEAR_LAST = r"^(\d\d)[/.-](\d\d)[/.-](\d{4})$"
+_AFTER_THE_DATE = r"[T ,]+\d\d?:\d\d.*"
+_FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
 
 
@@ -34,9 +42,9 @@ def read_stamps(
     """Return the different stamps, and which of them each row has. Every `needed` row has one."""
     texts, rows = distinct(table.columns[field])
     if ticks_per_second := _epoch_unit(texts):
-        stamps = [parse_epoch(text, ticks_per_second) for text in texts]
+        stamps = [parse_epoch(text, ticks_per_second) or parse_stamp(text, "ymd") for text in texts]
     else:
-        order = _date_order(table, field, texts, rows, config)
+        order = date_order(table, field, config)
         stamps = [parse_stamp(text, order) for text in texts]
     unread = np.array([stamp is None for stamp in stamps], dtype=bool)[rows]
     faults = table.faults(field, unread & needed, "is not a date")
@@ -120,18 +128,32 @@ def _epoch_unit(texts: Sequence[str]) -> int | None:
     return next((unit for unit in (1, 10**3, 10**6, 10**9) if 3e8 < latest / unit < 4e9), None)
 
 
-def _date_order(
-    table: Table, field: str, texts: Sequence[str], rows: Indices, config: FilesConfig
-) -> DateOrder:
-    found = map(YEAR_LAST.fullmatch, texts)
-    pairs = [(int(parts[1]), int(parts[3])) if parts else (0, 0) for parts in found]
-    first, second = np.array(pairs, dtype=int).reshape(-1, 2).T
-    day_first, month_first = (first > 12).sum(), (second > 12).sum()
-    if day_first or month_first:
-        return "dmy" if day_first > month_first else "mdy"
-    if config.date_order:
+def date_order(table: Table, field: str, config: FilesConfig) -> DateOrder:
+    """Return the order in which most of a column's dates can be read. A tie needs the setting."""
+    texts, rows = distinct(substitute(table.columns[field], _AFTER_THE_DATE, ""))
+    doubtful = list(filter(YEAR_LAST.fullmatch, texts))
+    orders: list[DateOrder] = ["dmy", "mdy"]
+    last_year = YEARS.stop
+    if any(map(YEAR_AT_EITHER_END.fullmatch, doubtful)):
+        orders.append("ymd")
+        last_year = this_year() + 1  # Nothing is known yet of 2031, so 31-12-13 is of 2013.
+
+    def readable(order: DateOrder) -> int:
+        stamps = (parse_stamp(text, order) for text in doubtful)
+        return sum(bool(stamp and stamp.year <= last_year) for stamp in stamps)
+
+    counts = {order: readable(order) for order in orders}
+    best = [order for order in orders if counts[order] == max(counts.values())]
+    if config.date_order in best:
         return config.date_order
-    faults = table.faults(field, (first != second)[rows], "may have the day or the month first")
-    advice = setting('date_order = "dmy" or date_order = "mdy"')
-    refuse_any(table.path, faults, f"To say which, {advice}.")
-    return "dmy"
+    if len(best) > 1:
+        differ = np.array([len({parse_stamp(text, o) for o in best}) > 1 for text in texts], bool)
+        firsts = " or ".join(f"the {_FIRST[order]}" for order in best)
+        advice = setting(" or ".join(f'date_order = "{order}"' for order in best))
+        faults = table.faults(field, differ[rows], f"may have {firsts} first")
+        refuse_any(table.path, faults, f"To say which, {advice}.")
+    return best[0]
+
+
+def this_year() -> int:
+    return datetime.now(UTC).year

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trader_core import Headline, fmt
-from trader_plugins.feeds.files.cells import matches
+from trader_plugins.feeds.files.cells import matches, substitute
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.context import UNDATED, ContextFiles
 from trader_plugins.feeds.files.coverage import Pace, is_collecting
@@ -25,6 +25,14 @@ _WEEKEND = timedelta(days=3)
 """A file that ends on a Friday still serves Monday."""
 _TIME_ONLY = r"^\s*\d\d?:\d\d[\d:.]*\s*([A-Za-z]{1,4}\s*){0,2}([+-][\d:]{2,5})?\s*$"
 _TIME_OF_DAY = re.compile(r"[T ,]+\d\d?:\d\d.*")
+_MIDNIGHT = r"[T ](0?0:00(:00(\.0+)?)?|12:00(:00)? ?AM) ?(Z|UTC|[+-][\d:]+)?\s*$"
+_DUMMY_DAY = r"^\s*(1899-12-3[01]|1900-01-01|1970-01-01)[T ]"
+"""What spreadsheets and pandas put before a time that has no date."""
+_HAS_TIME = r":|^\s*\d{9}"
+_HAS_DATE = (
+    r"(?i)\d[/-]\d+[/-]\d|\d\.\d+\.(\d{4}|\d\d,? \d)|^\s*(\d{8}|\d{5}[.,]\d)"
+    r"|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+)
 
 Story = tuple[datetime, str, str, str, str]
 """A stamp as written, a title, a source, a URL and a summary."""
@@ -122,15 +130,15 @@ def _is_blank(text: str) -> bool:
 
 
 def _with_time_of_day(table: Table) -> Table:
-    """Join a separate time column to bare dates."""
-    dates = table.columns["published_at"]
-    if "time" not in table.columns or matches(dates, ":").any():
+    """Complete bare dates from a separate column, which has the time of day or the whole stamp."""
+    if "time" not in table.columns:
         return table
-    dates, times = (
-        pc.replace_substring_regex(cells, UNDATED, "") for cells in (dates, table.columns["time"])
-    )
-    joined = pc.binary_join_element_wise(dates, times, " ")
-    return replace(table, columns={**table.columns, "published_at": joined})
+    dates, times = (substitute(table.columns[f], UNDATED, "") for f in ("published_at", "time"))
+    days, times = substitute(dates, _MIDNIGHT, ""), substitute(times, _DUMMY_DAY, "")
+    joined = pc.binary_join_element_wise(days, times, " ")
+    completed = pc.if_else(pc.match_substring_regex(times, _HAS_DATE), times, joined)
+    stands = pc.or_(pc.match_substring_regex(days, _HAS_TIME), pc.equal(times, ""))
+    return table.with_column("published_at", pc.if_else(stands, dates, completed))
 
 
 def _with_dates_carried_down(table: Table) -> Table:
@@ -145,4 +153,4 @@ def _with_dates_carried_down(table: Table) -> Table:
             texts[row] = day and f"{day} {texts[row]}"
         else:
             day = _TIME_OF_DAY.sub("", texts[row])
-    return replace(table, columns={**table.columns, "published_at": pa.chunked_array([texts])})
+    return table.with_column("published_at", pa.chunked_array([texts]))

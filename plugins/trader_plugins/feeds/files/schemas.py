@@ -102,7 +102,7 @@ NEWS = Schema(
         "symbol": _SYMBOL,
         "published_at": f"publishedat published publishedutc publisheddate timepublished pubdate"
         f" createdat {_DATE}",
-        "time": "time uhrzeit",
+        "time": "time uhrzeit datetime timestamp",
         "headline": "headline title headlines schlagzeile titel titre summary",
         "source": "source publisher provider quelle",
         "url": "url link articleurl",

@@ -11,8 +11,10 @@ from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 from trader_plugins.feeds.files.config import DateOrder
 
 YEARS = range(1800, 2200)
-YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|(?<!-)\d\d)(?!\d)(.*)", re.ASCII)
-"""03/04/2024 or 3.4.24, but not 24-03-04, whose year may as well come first."""
+YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.ASCII)
+"""03/04/2024 or 3.4.24."""
+YEAR_AT_EITHER_END = re.compile(r"(\d\d)-(\d\d?)-(\d\d)(?!\d)(.*)", re.ASCII)
+"""24-03-04."""
 
 _YEAR_FIRST = re.compile(r"(\d{4})([/.-])(\d\d?)\2(\d\d?)(?!\d)(.*)", re.ASCII)
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
@@ -56,7 +58,10 @@ def parse_epoch(text: str, ticks_per_second: int) -> datetime | None:
 def _parse(text: str, order: DateOrder) -> datetime:
     if _SERIAL.fullmatch(text):
         return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
-    if found := YEAR_LAST.fullmatch(text):
+    if order == "ymd" and (found := YEAR_AT_EITHER_END.fullmatch(text)):
+        year, month, day, time = found.groups()
+        return _on_day(date(_full_year(int(year)), int(month), int(day)), time)
+    if order != "ymd" and (found := YEAR_LAST.fullmatch(text)):
         first, _, second, year, time = found.groups()
         day, month = (first, second) if order == "dmy" else (second, first)
         return _on_day(date(_full_year(int(year)), int(month), int(day)), time)

@@ -1,7 +1,7 @@
 """A file as columns of text, with the line or row that each cell came from."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -26,6 +26,9 @@ class Table:
     ticker_is_labelled: bool
     numeric: frozenset[str]
     """The fields that the file stored as numbers, so that their decimal mark is a point."""
+
+    def with_column(self, field: str, cells: Cells) -> "Table":
+        return replace(self, columns={**self.columns, field: cells})
 
     def texts(self, field: str) -> list[str]:
         """Return a column's cells, trimmed. They are blank if the file has no such column."""
