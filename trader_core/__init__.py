@@ -22,7 +22,7 @@ from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.decision import Decision, GuardChange, Holding, Limits, Permissions
 from trader_core.api.errors import AccessDenied, InputError, NoCoverage, ServiceError, suggest
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
-from trader_core.api.files import read_text
+from trader_core.api.files import read_text, read_utf8
 from trader_core.api.guard import Guard
 from trader_core.api.hookspecs import hookimpl
 from trader_core.api.market import Market
@@ -42,6 +42,7 @@ from trader_core.api.section import (
 )
 from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
+from trader_core.api.tables import Columns
 from trader_core.common.deadlines import within
 from trader_core.prompt.reply import parse_decision
 
@@ -57,6 +58,7 @@ __all__ = [
     "BookSummary",
     "BookView",
     "Broker",
+    "Columns",
     "ConfigPath",
     "Context",
     "CorporateAction",
@@ -108,6 +110,7 @@ __all__ = [
     "hookimpl",
     "parse_decision",
     "read_text",
+    "read_utf8",
     "redact_parts",
     "secret",
     "suggest",

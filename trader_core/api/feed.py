@@ -109,7 +109,8 @@ class Feed(Plugin):
     def table(self, name: str) -> Sequence[Mapping[str, Any]]:
         """Return all rows of a table that its setting `tables` names. The core cuts them.
 
-        Each has `known_at`, a date or a time with a zone, and may have a `symbol`.
+        Each has `known_at`, a date or a time with a zone, and may have a `symbol`. A large
+        table is best returned as `Columns`, which are read only if a plugin asks for them.
         """
         raise NotImplementedError
 

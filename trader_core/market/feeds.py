@@ -12,9 +12,10 @@ from trader_core.api.errors import InputError, NoCoverage, suggest
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.secrets import describe
 from trader_core.api.section import NewsAnswer
+from trader_core.api.tables import Columns
 from trader_core.common.deadlines import in_background
 from trader_core.common.own_data import on_behalf_of
-from trader_core.market.tables import Table
+from trader_core.market.tables import Row, Table
 
 T = TypeVar("T")
 FEED_KINDS = ("news", "analyst", "earnings")
@@ -31,9 +32,12 @@ class Sources:
         watched: Sequence[str] = (),
     ) -> None:
         """`feeds` returns those of one of `FEED_KINDS`."""
-        self._build, self._sectors, self._table_feeds = feeds, sectors or {}, tables or {}
-        self.in_use: dict[str, Sequence[Feed]] = {"table": list(self._table_feeds.values())}
-        self._tables: dict[str, Table] = {}
+        self._build, self._sectors, self.table_feeds = feeds, sectors or {}, tables or {}
+        self.in_use: dict[str, Sequence[Feed]] = {"table": list(self.table_feeds.values())}
+        self.tables_asked: set[str] = set()
+        """Those that a plugin has asked for under a check."""
+        self._table_rows: dict[str, Sequence[Row]] = {}
+        self._tables: dict[str, Table | InputError] = {}
         self._sector_of: dict[str, str | None] = {}
         listed = () if isinstance(self._sectors, Feed) else self._sectors.values()
         self._spellings = {name.casefold(): name for name in (*listed, *watched)}
@@ -63,18 +67,31 @@ class Sources:
         return self._sector_of[symbol]
 
     def table(self, name: str, zone: tzinfo | None) -> Table:
-        if name not in self._table_feeds:
-            hint = suggest(name, self._table_feeds) if self._table_feeds else ""
+        if name not in self.table_feeds:
+            hint = suggest(name, self.table_feeds) if self.table_feeds else ""
             raise InputError(f"There is no table {name!r} in [feeds.files.tables]. {hint}".strip())
         with self._lock:
             if name not in self._tables:
-                rows = on_behalf_of(None, lambda: list(self._table_feeds[name].table(name)))
-                self._tables[name] = Table(name, rows, zone)
-            return self._tables[name]
+                try:
+                    table = on_behalf_of(None, lambda: Table(name, self._rows_of(name), zone))
+                    self._tables[name] = table
+                except InputError as error:
+                    self._tables[name] = InputError(str(error))
+        if isinstance(found := self._tables[name], InputError):
+            raise InputError(str(found))
+        return found
 
     def read_tables(self, zone: tzinfo | None) -> None:
-        for name in self._table_feeds:
-            self.table(name, zone)
+        """Read every table but those that their feed leaves for their first use."""
+        for name in self.table_feeds:
+            if not isinstance(on_behalf_of(None, self._rows_of, name), Columns):
+                self.table(name, zone)
+
+    def _rows_of(self, name: str) -> Sequence[Row]:
+        if name not in self._table_rows:
+            rows = self.table_feeds[name].table(name)
+            self._table_rows[name] = rows if isinstance(rows, Columns) else list(rows)
+        return self._table_rows[name]
 
 
 @dataclass(slots=True)

@@ -1,45 +1,136 @@
 """The user's own tables, of which a plugin gets only the rows that were known at the time."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
+from functools import lru_cache
+from itertools import repeat
 from types import MappingProxyType
-from typing import Any
+from typing import Any, overload
+
+import numpy as np
 
 from trader_core.api.errors import InputError
+from trader_core.api.tables import Columns
 
 Row = Mapping[str, Any]
 
 _END_OF_DAY = time(23, 59, 59)
+_CELLS_KEPT = 250_000
+"""Rows that were built are kept up to this many cells, which is about 20 MB."""
+_ANY_SYMBOL = object()
 
 
 class Table:
-    def __init__(self, name: str, rows: Iterable[Row], zone: tzinfo | None) -> None:
+    """A feed's rows, in the order in which they became known."""
+
+    def __init__(self, name: str, rows: Sequence[Row], zone: tzinfo | None) -> None:
+        self._name, self._rows, self._zone = name, rows, zone
+        seconds = lru_cache(2**12)(lambda stamp: self._known_at(stamp).timestamp())
+        times = np.fromiter(map(seconds, self._column("known_at")), float, len(rows))
+        order = times.argsort(kind="stable")
+        self._times, self._all = times.data, order.data
+
+        numbers: dict[object, int] = {}
+        symbols = self._column("symbol", _ANY_SYMBOL)
+        number_of = np.fromiter((numbers.setdefault(s, len(numbers)) for s in symbols), np.int32)
+        grouped = order[number_of[order].argsort(kind="stable")]
+        groups = np.split(grouped, np.bincount(number_of).cumsum())
+        self._by_symbol = {symbol: groups[number].data for symbol, number in numbers.items()}
+        width = len(rows[0]) if rows else 1
+        self._row = lru_cache(_CELLS_KEPT // width)(self._build)
+        self._symbols_heading: str | None = None
+
+    def known(
+        self, now: datetime, symbol: str | None, loaded: Collection[str] = ()
+    ) -> Sequence[Row]:
+        """Return the rows known by now. A table without a column of symbols is about all."""
+        if symbol is None:
+            rows = self._all
+        elif symbol in self._by_symbol:
+            rows = self._by_symbol[symbol]
+        else:
+            self._refuse_unnamed_symbols(loaded)
+            rows = self._by_symbol.get(_ANY_SYMBOL, self._all[:0])
+        end = bisect_right(rows, now.timestamp(), key=self._times.__getitem__)
+        return _Rows(rows[:end], self._row)
+
+    def _refuse_unnamed_symbols(self, loaded: Collection[str]) -> None:
+        """Under a heading that is not known, each symbol would get the rows of all the others."""
+        if self._by_symbol.keys() != {_ANY_SYMBOL}:
+            return
+        if self._symbols_heading is None:
+            headings = (name for name in self._rows[0] if self._lists_any(name, loaded))
+            self._symbols_heading = next(headings, "")
+        if heading := self._symbols_heading:
+            raise InputError(
+                f"The table {self._name} has no symbol column, but {heading!r} holds symbols. "
+                "Rename that column to symbol or, for all rows, ask without a symbol."
+            )
+
+    def _lists_any(self, heading: str, symbols: Collection[str]) -> bool:
+        for cell in self._column(heading):
+            if isinstance(cell, float):
+                return False
+            if isinstance(cell, str) and cell.upper() in symbols:
+                return True
+        return False
+
+    def _column(self, name: str, absent: object = None) -> Iterable[Any]:
+        if isinstance(self._rows, Columns):
+            return self._rows.by_name.get(name) or repeat(absent, len(self._rows))
+        return (row.get(name, absent) for row in self._rows)
+
+    def _build(self, number: int) -> Row:
+        row = self._rows[number]
+        return MappingProxyType({**row, "known_at": self._known_at(row["known_at"])})
+
+    def _known_at(self, given: object) -> datetime:
         """A bare date counts as the end of that day, as the row may have come after the close."""
-        timed = [MappingProxyType({**row, "known_at": _known_at(name, row, zone)}) for row in rows]
-        self._all: Sequence[Row] = tuple(sorted(timed, key=_time_of))
-        by_symbol = defaultdict(list)
-        for row in self._all:
-            by_symbol[row.get("symbol", ...)].append(row)
-        self._of_none = tuple(by_symbol.pop(..., ()))
-        self._by_symbol = {symbol: tuple(own) for symbol, own in by_symbol.items()}
-
-    def known(self, now: datetime, symbol: str | None) -> Sequence[Row]:
-        """A table without a column of symbols is about all of them."""
-        rows = self._all if symbol is None else self._by_symbol.get(symbol, self._of_none)
-        return rows[: bisect_right(rows, now, key=_time_of)]
+        stamp = _from_iso(given) if isinstance(given, str) else given
+        if isinstance(stamp, datetime) and stamp.tzinfo:
+            return stamp.astimezone(self._zone)
+        if isinstance(stamp, date) and not isinstance(stamp, datetime):
+            return datetime.combine(stamp, _END_OF_DAY, self._zone)
+        raise InputError(
+            f"A row of the table {self._name} has {given!r} for its known_at. Give a date, or a "
+            "time with a zone, such as 2024-01-31 or 2024-01-31T16:30-05:00."
+        )
 
 
-def _time_of(row: Row) -> datetime:
-    known_at: datetime = row["known_at"]
-    return known_at
+def _from_iso(text: str) -> date | None:
+    for kind in (date, datetime):
+        with suppress(ValueError):
+            return kind.fromisoformat(text.strip())
+    return None
 
 
-def _known_at(name: str, row: Row, zone: tzinfo | None) -> datetime:
-    stamp = row.get("known_at")
-    if isinstance(stamp, datetime) and stamp.tzinfo:
-        return stamp.astimezone(zone)
-    if isinstance(stamp, date) and not isinstance(stamp, datetime):
-        return datetime.combine(stamp, _END_OF_DAY, zone)
-    raise InputError(f"A row of the table {name} has no known_at: a date, or a time with a zone.")
+class _Rows(Sequence[Row]):
+    """Some of a table's rows. It compares as a tuple of them does."""
+
+    __slots__ = ("_numbers", "_row")
+
+    def __init__(self, numbers: Sequence[int], row: Callable[[int], Row]) -> None:
+        self._numbers, self._row = numbers, row
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self._row, self._numbers)
+
+    @overload
+    def __getitem__(self, at: int) -> Row: ...
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[Row]: ...
+    def __getitem__(self, at: int | slice) -> Row | Sequence[Row]:
+        if isinstance(at, slice):
+            return tuple(map(self._row, self._numbers[at]))
+        return self._row(self._numbers[at])
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == other
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))

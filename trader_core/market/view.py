@@ -138,7 +138,7 @@ class CutMarket:
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
         now = self._view.as_of.time
         table = self._view.feeds.sources.table(name, now.tzinfo)
-        return table.known(now, symbol and canonical_symbol(symbol))
+        return table.known(now, symbol and canonical_symbol(symbol), self._view.snapshot.column)
 
     def sessions_until(self, day: date) -> int:
         calendar = self._view.stage.calendar

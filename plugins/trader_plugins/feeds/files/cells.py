@@ -1,5 +1,6 @@
-"""From Arrow columns of text to numpy, without the pandas import that `to_numpy` costs."""
+"""Between Arrow columns of text and numpy, without the pandas import that Arrow's way costs."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,8 @@ Days = NDArray[np.datetime64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_CELLS_AT_ONCE = 2**17
+
 
 def to_numpy(column: Cells, dtype: str) -> NDArray[Any]:
     chunks = [np.from_dlpack(chunk) for chunk in column.cast(dtype).chunks if len(chunk)]
@@ -20,6 +23,13 @@ def to_numpy(column: Cells, dtype: str) -> NDArray[Any]:
 
 def matches(cells: Cells, pattern: str) -> Mask:
     return to_numpy(pc.match_substring_regex(cells, pattern), "uint8").view(np.bool_)
+
+
+def only(cells: Cells, rows: Mask) -> Cells:
+    if rows.all():
+        return cells
+    bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
+    return cells.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits]))
 
 
 def substitute(cells: Cells, pattern: str, replacement: str) -> Cells:
@@ -31,3 +41,13 @@ def distinct(cells: Cells) -> tuple[list[str], Indices]:
     texts = pc.unique(cells)
     rows = to_numpy(pc.index_in(cells, value_set=texts), "int64")
     return [text.strip() for text in texts.to_pylist()], rows
+
+
+def by_text(cells: Cells, work: Callable[[Cells], NDArray[Any]], dtype: str) -> NDArray[Any]:
+    """Return a value for each cell. `work` sees a part's different texts, and each only once."""
+    values = np.empty(len(cells), dtype)
+    for start in range(0, len(cells), _CELLS_AT_ONCE):
+        part = pc.dictionary_encode(cells.slice(start, _CELLS_AT_ONCE).combine_chunks())
+        of_texts = work(pa.chunked_array([part.dictionary]))
+        values[start : start + len(part)] = of_texts[np.from_dlpack(part.indices)]
+    return values

@@ -55,7 +55,7 @@ class ContextFiles:
 
     def _by_symbol(self, table: Table, usable: Mask) -> dict[str, list[int]]:
         if "symbol" in table.columns:
-            return rows_by_listed_symbol(table, usable)
+            return {s: rows.tolist() for s, rows in rows_by_listed_symbol(table, usable).items()}
         return {table.ticker: np.flatnonzero(usable).tolist()} if table.ticker else {}
 
     def _no_coverage(self, fact: str) -> NoCoverage:

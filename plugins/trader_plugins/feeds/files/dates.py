@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, time, tzinfo
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from trader_plugins.feeds.files.cells import (
     Cells,
@@ -103,6 +104,16 @@ def _read_iso(cells: Cells) -> Days | None:
     except pa.ArrowInvalid:
         return None
     return days if ((days >= _FIRST_DAY) & (days < _LAST_DAY)).all() else None
+
+
+def read_instants(cells: Cells) -> NDArray[np.int64] | None:
+    """Read, quickly, a column that is all like 2024-01-31T16:30Z, as microseconds since 1970."""
+    try:
+        ticks = to_numpy(cells.cast(pa.timestamp("us", "UTC")), "int64")
+    except pa.ArrowInvalid:
+        return None
+    times = ticks.view("datetime64[us]")
+    return ticks if ((times >= _FIRST_DAY) & (times < _LAST_DAY)).all() else None
 
 
 def _is_instant(stamp: datetime) -> bool:

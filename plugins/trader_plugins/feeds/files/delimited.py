@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from trader_core import InputError, read_text
+from trader_core import InputError, read_utf8
 from trader_plugins.feeds.files.cells import Indices, to_numpy
 from trader_plugins.feeds.files.header import Header, find_header
 from trader_plugins.feeds.files.problems import refuse_any
@@ -28,7 +28,7 @@ _LONE_SYMBOL = re.compile(r"[A-Z][A-Z0-9.-]{0,11}")
 
 def read_delimited(path: Path, schema: Schema) -> tuple[Header, Indices, pa.Table]:
     """Return the header, each row's line, and the used columns, named by their positions."""
-    data = read_text(path, MAX_BYTES).encode()
+    data = read_utf8(path, MAX_BYTES)
     if len(data) > MAX_LINES and max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise InputError(f"{path} has more lines than the limit of {MAX_LINES:,}.")
     header = find_header(path, _lines(data), schema)

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from trader_core import AsOf, Feed, Headline, History, InputError, Ratings, suggest
+from trader_core import AsOf, Columns, Feed, Headline, History, InputError, Ratings, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
 from trader_plugins.feeds.files.once import once
 from trader_plugins.feeds.files.prices import PriceFiles
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from trader_plugins.feeds.files.analyst import AnalystFiles
     from trader_plugins.feeds.files.earnings import EarningsFiles
     from trader_plugins.feeds.files.news import NewsFiles
+    from trader_plugins.feeds.files.own_table import OwnTable
+
+_SMALL_TABLE = 2**18
 
 
 class _Reader(Protocol):
@@ -69,9 +72,10 @@ class FilesFeed(Feed):
         return self._earnings().known(symbol, as_of.day)
 
     def table(self, name: str) -> Sequence[Mapping[str, Any]]:
-        from trader_plugins.feeds.files.own_table import OwnTable
-
-        return self._opened(OwnTable(self.config.tables[name], self.config)).rows
+        """Read a small table now, so that a mistake in it stops the command."""
+        path = self.config.tables[name]
+        columns = Columns(lambda: self._read_table(path).columns)
+        return list(columns) if path.stat().st_size <= _SMALL_TABLE else columns
 
     def warnings(self) -> Sequence[str]:
         """Return what the user should know of the files read so far, such as rows left out."""
@@ -102,6 +106,11 @@ class FilesFeed(Feed):
         from trader_plugins.feeds.files.earnings import EarningsFiles
 
         return self._opened(EarningsFiles(self._path("earnings"), self.config))
+
+    def _read_table(self, path: Path) -> "OwnTable":
+        from trader_plugins.feeds.files.own_table import OwnTable
+
+        return self._opened(OwnTable(path, self.config))
 
 
 def _require(key: str, path: Path) -> None:

@@ -1,24 +1,38 @@
 """Numbers as people write them: 1,234.5, 1.234,5, $12, 80.22M, n/a."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from trader_core import Series
-from trader_plugins.feeds.files.cells import Cells, Mask, matches, substitute, to_numpy
+from trader_plugins.feeds.files.cells import (
+    Cells,
+    Mask,
+    by_text,
+    matches,
+    only,
+    substitute,
+    to_numpy,
+)
 from trader_plugins.feeds.files.config import DecimalMark
 from trader_plugins.feeds.files.problems import FaultyLines, refuse_any, setting
 from trader_plugins.feeds.files.table import Table
 
-_BLANK = r"(?i)^[\s\pZ]*(|nan|null|none|na|#?n/a|\p{Pd}+)[\s\pZ]*$"
+_BLANK = r"(?i)^[\s\pZ]*(|nan|null|none|na|#?n/a|\p{Pd}+|\.)[\s\pZ]*$"
+_ACCOUNTANTS_DASH = r"^[\s\pZ]*\p{Sc}[\s\pZ]*-[\s\pZ]*$"
 _CURRENCY = r"(?i:(US|HK|[ACR])?\p{Sc}|USD|EUR|GB[PX]|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"
 _PADDING = rf"^([\s\pZ]|{_CURRENCY})+|([\s\pZ]|{_CURRENCY})+$"
 _SCALES = {"K": "e3", "M|Mio": "e6", "B|Mrd": "e9", "T": "e12"}
 _SPACER = r"\pZ'\x{2019}"
 _GROUPING = {".": f"[,{_SPACER}]", ",": f"[.{_SPACER}]"}
+_FITS: dict[DecimalMark, int] = {".": 1, ",": 2}
+_EMPTY = 4
 
 
 def read_numbers(
@@ -41,41 +55,58 @@ def read_numbers(
     return numbers
 
 
+class Mixed(NamedTuple):
+    """A column that may hold numbers, text and blanks."""
+
+    numbers: Series | None
+    """NaN where a cell is none. None if the column is text."""
+    is_text: Mask
+
+
 def numbers_among(
     table: Table, fields: Iterable[str], decimal: DecimalMark | None
-) -> dict[str, tuple[Series, Mask]]:
-    """Return each field's numbers, and which cells are blank or a number. The rest are text.
-
-    So is all of a column that is mostly text, since 3M is then a name.
-    """
-    bare = {field: _with_plain_minus(table.columns[field]) for field in fields}
-    texts = {field for field, cells in bare.items() if _is_mostly_text(cells)}
-    written = {f: cells for f, cells in bare.items() if f not in texts | table.numeric}
-    marks = {field: own for field, cells in written.items() if (own := _shown_mark([cells]))}
+) -> Iterator[tuple[str, Mixed]]:
+    """Yield each field's numbers. All of a column that is mostly text is text: 3M is a name."""
+    forms = {field: by_text(table.columns[field], _forms, "uint8") for field in fields}
+    texts = {f for f, form in forms.items() if 2 * (form == 0).sum() > (form != _EMPTY).sum()}
+    written = [field for field in forms if field not in texts | table.numeric]
+    leads = {f: (forms[f] == _FITS["."]).sum() - (forms[f] == _FITS[","]).sum() for f in written}
+    marks = {field: own for field, lead in leads.items() if (own := _leading_mark(lead))}
     by_default: DecimalMark | None = decimal or ("." if table.separator == "," else None)
     shown = set[DecimalMark | None](marks.values()) or {by_default}
     usual = (shown.pop() if len(shown) == 1 else decimal) or _immaterial_mark(
-        table, {field: cells for field, cells in written.items() if field not in marks}
+        table, ((f, _with_plain_minus(table.columns[f])) for f in written if f not in marks)
     )
-    found = {}
-    for field, cells in bare.items():
+    for field in list(forms):
+        form = forms.pop(field)
+        if field in texts:
+            yield field, Mixed(None, form != _EMPTY)
+            continue
         mark: DecimalMark = marks.get(field, usual) if field in written else "."
-        usable = matches(cells, "^nan$") if field in texts else _are_numbers(cells, mark)
-        found[field] = _to_numbers(pc.if_else(pa.array(usable), cells, "nan"), mark), usable
-    return found
+        is_number = (form & _FITS[mark]).astype(bool)
+        numbers = np.full(len(form), np.nan)
+        cells = only(table.columns[field], is_number)
+        numbers[is_number] = by_text(cells, partial(_signed_numbers, mark=mark), "float64")
+        yield field, Mixed(numbers, ~is_number & (form != _EMPTY))
 
 
-def _are_numbers(cells: Cells, mark: DecimalMark) -> Mask:
-    return matches(cells, _number(mark)) & ~matches(cells, r"^0\d|\dE\d{3}$")
+def _forms(cells: Cells) -> NDArray[np.uint8]:
+    """Tell for each cell under which marks it is a number, or that it is blank. 0 is text."""
+    bare = _with_plain_minus(cells)
+    fits = sum(matches(bare, _number(mark)) * bit for mark, bit in _FITS.items())
+    is_blank = matches(cells, rf"{_BLANK}|{_ACCOUNTANTS_DASH}")
+    is_code = matches(bare, r"^0\d|\dE\d{3}$|^nan$")  # Without its unit, USD would be blank.
+    return np.select([is_blank, is_code], [_EMPTY, 0], fits).astype(np.uint8)
 
 
-def _is_mostly_text(cells: Cells) -> bool:
-    are_text = ~(_are_numbers(cells, ".") | _are_numbers(cells, ","))
-    return bool(2 * are_text.sum() > (~matches(cells, "^nan$")).sum())
+def _signed_numbers(cells: Cells, mark: DecimalMark) -> Series:
+    return _to_numbers(_with_plain_minus(cells), mark)
 
 
 def _with_plain_minus(cells: Cells) -> Cells:
     """Read the negative numbers of accounts and of typesetters: (1.5), 1.5- and a long minus."""
+    if matches(cells, r"^-?[\d.,]*$").all():
+        return cells
     cells = substitute(pc.utf8_normalize(cells, "NFKC"), _PADDING, "")
     cells = substitute(cells, r"^(?:\((.+)\)|(.*\d)-)$", r"-\1\2")
     return _without_units(substitute(cells, r"^[-\x{2212}\x{2013}]\p{Sc}?", "-"))
@@ -99,7 +130,7 @@ def _read_formatted(
     table: Table, columns: Mapping[str, Cells], decimal: DecimalMark | None
 ) -> dict[str, Series]:
     bare = {field: _without_units(cells) for field, cells in columns.items()}
-    mark = _shown_mark(bare.values()) or decimal or _immaterial_mark(table, bare)
+    mark = _shown_mark(bare.values()) or decimal or _immaterial_mark(table, bare.items())
     problems = FaultyLines(table.path)
     for field, cells in bare.items():
         problems.add(
@@ -127,17 +158,22 @@ def _number(mark: DecimalMark) -> str:
 
 def _shown_mark(columns: Iterable[Cells]) -> DecimalMark | None:
     """Return the decimal mark under which more of the cells are numbers."""
-    lead = sum(
-        int(matches(cells, _number(".")).sum()) - int(matches(cells, _number(",")).sum())
-        for cells in columns
+    return _leading_mark(
+        sum(
+            int(matches(cells, _number(".")).sum()) - int(matches(cells, _number(",")).sum())
+            for cells in columns
+        )
     )
+
+
+def _leading_mark(lead: int) -> DecimalMark | None:
     return "." if lead > 0 else "," if lead < 0 else None
 
 
-def _immaterial_mark(table: Table, columns: Mapping[str, Cells]) -> DecimalMark:
+def _immaterial_mark(table: Table, columns: Iterable[tuple[str, Cells]]) -> DecimalMark:
     """Return any mark, provided that no cell's value depends on it."""
     advice = setting('decimal = "." or decimal = ","')
-    for field, cells in columns.items():
+    for field, cells in columns:
         doubtful = matches(cells, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}([eE]|$)")
         faults = table.faults(field, doubtful, "may have decimals or thousands")
         refuse_any(table.path, faults, f"To say which is the decimal mark, {advice}.")

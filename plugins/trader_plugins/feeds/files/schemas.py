@@ -71,7 +71,8 @@ class Schema:
         return found
 
 
-_SYMBOL = "symbol ticker tickersymbol stocksymbol symbols tickers stock symbole simbolo"
+_SURELY_SYMBOL = "symbol ticker tickersymbol stocksymbol symbols tickers symbole simbolo tic sym"
+_SYMBOL = f"{_SURELY_SYMBOL} stock"
 _DATE = "date datetime timestamp day datum fecha data dato time"
 
 BARS = Schema(
@@ -131,7 +132,7 @@ EARNINGS = Schema(
 )
 
 OWN_TABLE = Schema(
-    {"symbol": "symbol ticker tickersymbol stocksymbol", "known_at": "knownat"},
+    {"symbol": _SURELY_SYMBOL, "known_at": "knownat"},
     required=("known_at",),
     date_field="known_at",
     keeps_other_columns=True,

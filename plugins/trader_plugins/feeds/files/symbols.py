@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -59,31 +59,37 @@ def lacks_symbol(table: Table) -> Mask:
     return np.array([_listed_symbols(text) == set() for text in texts], dtype=bool)[rows]
 
 
-def rows_by_listed_symbol(table: Table, needed: Mask) -> dict[str, list[int]]:
+def rows_by_listed_symbol(table: Table, needed: Mask) -> dict[str, Indices]:
     """Return the `needed` rows of each symbol. A row counts for every symbol in its cell."""
-    texts, text_of_row = distinct(table.columns["symbol"])
-    lists = list(map(_listed_symbols, texts))
-    unread = np.array([symbols is None for symbols in lists], dtype=bool)[text_of_row]
-    faults = table.faults("symbol", unread & needed, "is not a symbol")
-    refuse_any(table.path, faults, "Write it like AAPL or BRK-B, with commas between several.")
-    by_symbol = defaultdict(list)
-    for row in np.flatnonzero(needed).tolist():
-        for symbol in lists[text_of_row[row]] or ():
-            by_symbol[symbol].append(row)
-    return by_symbol
+    remedy = "Write it like AAPL or BRK-B, with commas between several."
+    return _rows_by_symbol(table, needed, _listed_symbols, remedy)
 
 
 def rows_by_symbol(table: Table, needed: Mask) -> dict[str, Indices]:
-    """Return the `needed` rows of each symbol, in the file's order."""
-    texts, text_of_row = distinct(table.columns["symbol"])
-    symbols, symbol_of_text = np.unique(
-        np.array([parse_symbol(text) or "" for text in texts], dtype=str), return_inverse=True
+    """Return the `needed` rows of each symbol, where every row must have exactly one."""
+
+    def only_symbol(cell: str) -> set[str] | None:
+        return {symbol} if (symbol := parse_symbol(cell)) else None
+
+    return _rows_by_symbol(
+        table, needed, only_symbol, "Give each row one symbol, like AAPL or BRK-B."
     )
-    symbol_of_row = symbol_of_text[text_of_row]
-    faults = table.faults("symbol", (symbols == "")[symbol_of_row] & needed, "is not a symbol")
-    refuse_any(table.path, faults, "Give each row one symbol, like AAPL or BRK-B.")
+
+
+def _rows_by_symbol(
+    table: Table, needed: Mask, parse: Callable[[str], set[str] | None], remedy: str
+) -> dict[str, Indices]:
+    texts, text_of_row = distinct(table.columns["symbol"])
+    lists = list(map(parse, texts))
+    unread = np.array([symbols is None for symbols in lists], dtype=bool)[text_of_row]
+    refuse_any(table.path, table.faults("symbol", unread & needed, "is not a symbol"), remedy)
 
     rows = np.flatnonzero(needed)
-    rows = rows[np.argsort(symbol_of_row[rows], kind="stable")]
-    present, starts = np.unique(symbol_of_row[rows], return_index=True)
-    return dict(zip(symbols[present].tolist(), np.split(rows, starts)[1:], strict=True))
+    rows = rows[np.argsort(text_of_row[rows], kind="stable")]
+    ends = np.bincount(text_of_row[rows], minlength=len(texts)).cumsum()
+    parts = defaultdict(list)
+    for symbols, of_text in zip(lists, np.split(rows, ends), strict=False):
+        if symbols and len(of_text):
+            for symbol in sorted(symbols):
+                parts[symbol].append(of_text)
+    return {symbol: np.sort(np.concatenate(some)) for symbol, some in parts.items()}

@@ -19,13 +19,17 @@ class Table:
     path: Path
     separator: str
     lines: Indices
-    columns: Mapping[str, Cells]
+    columns: dict[str, Cells]
     headings: Mapping[str, str]
     ticker: str | None
     """The symbol that the header, or the file's name, gives these columns."""
     ticker_is_labelled: bool
     numeric: frozenset[str]
     """The fields that the file stored as numbers, so that their decimal mark is a point."""
+
+    def __getitem__(self, rows: slice) -> "Table":
+        columns = {field: cells[rows] for field, cells in self.columns.items()}
+        return replace(self, lines=self.lines[rows], columns=columns)
 
     def with_column(self, field: str, cells: Cells) -> "Table":
         return replace(self, columns={**self.columns, field: cells})
