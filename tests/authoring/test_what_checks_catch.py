@@ -1,8 +1,9 @@
 """Reading files, hidden state, chance and hangs: each is named for what it is."""
 
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import date
 
 import pytest
@@ -301,3 +302,59 @@ def test_a_section_with_nothing_for_made_up_data_gets_the_configs_or_is_not_test
     assert ("partly  section mine (mine.py)\n- facts survive JSON: not tested" in shown) != (
         passed is False
     )
+
+
+class ByItsTable(Strategy):
+    name, version = "by_its_table", "1"
+
+    def decide(self, moment):
+        rows = moment.market.table("facts", moment.symbol)
+        return Decision("buy" if rows and rows[-1]["eps"] > 0 else "hold", "")
+
+
+def test_a_strategy_that_gets_no_rows_of_its_table_is_not_tested():
+    for tables in (None, {"facts": [{"symbol": "OTHER", "known_at": "2020-06-01", "eps": 1}]}):
+        with pytest.warns(UserWarning, match="not tested: it reads the table 'facts'"):
+            check_plugin(ByItsTable, tables=tables)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_strategy_is_tested_on_the_rows_that_it_is_given():
+    check_plugin(ByItsTable, tables={"facts": [{"known_at": "2020-06-01", "eps": 1}]})
+    with pytest.raises(AssertionError, match="KeyError"):
+        check_plugin(ByItsTable, tables={"facts": [{"known_at": "2020-06-01", "EPS": 1}]})
+
+
+@pytest.mark.parametrize(("symbol", "passed"), [("A", True), ("OTHER", None)])
+def test_the_command_tries_a_strategy_on_the_configs_table(project, symbol, passed):
+    install(project, buy='moment.market.table("facts", moment.symbol)')
+    project.write("facts.csv", f"symbol,known_at\n{symbol},2020-06-01\n")
+    config = project.folder / "trader.toml"
+    config.write_text(config.read_text() + 'tables.facts = "facts.csv"')
+    assert project.json("check", "mine")[0]["passed"] is passed
+
+
+@pytest.mark.parametrize(
+    "ask", [lambda f: f.news()[0].headlines, lambda f: f.analyst(), lambda f: f.earnings()]
+)
+def test_a_strategy_that_acts_only_on_a_feed_is_tested(ask):
+    class ByChance(Strategy):
+        name, version = "by_chance", "1"
+
+        def decide(self, moment):
+            with suppress(NoCoverage):
+                if ask(moment.feeds):
+                    return Decision("buy", "", random.random())
+            return Decision("hold", "")
+
+    with pytest.raises(AssertionError, match="depends on chance"):
+        check_plugin(ByChance)
+
+
+def test_the_fixture_reads_a_known_at_that_is_text(trader):
+    trader.bars["A"] = BARS[:5]
+    trader.tables["facts"] = [{"symbol": "A", "known_at": "2020-01-03", "eps": 1}]
+    trader.install(ByItsTable)
+    trader.configure('[books.a]\nstrategy = "by_its_table"')
+    trader.backtest()
+    assert next(d["date"] for d in trader.decisions() if d["action"] == "buy") == "2020-01-06"

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -188,7 +188,7 @@ def make_portfolio(
 
 
 class _Invented(CutMarket):
-    """Has bars for any symbol that a plugin under a check names, and tables without rows."""
+    """Has bars for any symbol that a plugin under a check names. An unknown table is empty."""
 
     @property
     def benchmark(self) -> str:
@@ -209,7 +209,9 @@ class _Invented(CutMarket):
         return _SECTOR
 
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
-        return ()
+        sources = self._view.feeds.sources
+        sources.tables_asked.add(name)
+        return super().table(name, symbol) if name in sources.table_feeds else ()
 
 
 @cache
@@ -226,10 +228,24 @@ def _with_any_symbol(view: MarketView) -> MarketView:
     return _WithAnySymbol(view.stage, view.feeds)
 
 
-def made_up_benches(days: int, count: int, others: Sequence[str] = ()) -> list[Bench]:
+def made_up_benches(
+    days: int,
+    count: int,
+    others: Sequence[str] = (),
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
+) -> list[Bench]:
+    """Return random walks for ACME, which has news each month, ratings and quarterly earnings."""
     walks = [random_walk(days, seed=seed) for seed in range(count)]
     bars = {SYMBOL: walks[0], **{symbol: _walk(days, symbol) for symbol in others}}
-    views, usable = _views(MadeUpData(), bars), dict.fromkeys(walks[0].dates.tolist())
+    dates = walks[0].dates.tolist()
+    noons = [datetime.combine(day, time(12), UTC) for day in dates[::21]]
+    data = MadeUpData(
+        news={SYMBOL: [Headline("A made-up headline", noon, "Sample") for noon in noons[::-1]]},
+        ratings={SYMBOL: Ratings(dates[0], 3, 8, 5, 1, 0, 2.2, 110)},
+        earnings={SYMBOL: dates[30::63]},
+        tables=dict(tables or {}),
+    )
+    views, usable = _views(data, bars), dict.fromkeys(dates)
     market_on = cache(lambda day: _with_any_symbol(views(day)))
     return [Bench(SYMBOL, bars, usable, market_on) for bars in walks]
 

@@ -1,7 +1,8 @@
 """The checks behind `trader check` and `check_plugin`."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.broker import Broker
@@ -37,15 +38,19 @@ def check_plugin(
     orders: bool = False,
     seconds: float = 20,
     context: Context | None = None,
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
 ) -> None:
     """Raise AssertionError, saying what to change, unless the plugin passes every check.
 
     A class is built with its default settings. A feed, model or broker is really called: about
     `symbol`, and with `orders` a paper broker is sent a buy of one share, which is then cancelled.
-    A section is also tried on `context`. What could not be tested gives a warning.
+    A section is also tried on `context`, and a strategy or a guard on `tables`, whose rows are
+    about ACME from 2020 on. What could not be tested gives a warning.
     """
     __tracebackhide__ = True
-    probe = Probe(symbol, orders, seconds, contexts=lambda: [context] if context else [])
+    probe = Probe(
+        symbol, orders, seconds, contexts=lambda: [context] if context else [], tables=tables
+    )
     results = run_checks(build(plugin) if isinstance(plugin, type) else plugin, probe)
     if failures := [
         f"{result.check}: {result.detail}" for result in results if result.passed is False

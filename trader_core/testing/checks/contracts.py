@@ -2,13 +2,14 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,8 @@ class Probe:
     """The user's own data, for a section that finds nothing in made-up data."""
     benches: Callable[[], list[Bench]] = list
     """The same, for a strategy or a guard."""
+    tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None
+    """Rows for a strategy or a guard that reads a table."""
 
 
 def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.decision import Decision
-from trader_core.api.errors import ServiceError
+from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
 from trader_core.common.own_data import on_behalf_of, own_data_of
@@ -36,7 +36,7 @@ def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
     warmup = warmup_of(plugin)
     days = max(warmup + 700, 3 * warmup + COMPARED_DAYS)
     others = ("BOLT", "COG") if isinstance(plugin, PortfolioStrategy) else ()
-    benches = cache(lambda: made_up_benches(days, _WALKS, others))
+    benches = cache(lambda: made_up_benches(days, _WALKS, others, probe.tables))
     own = cache(lambda: on_behalf_of(None, probe.benches)[:1])
     cheat = cache(lambda: _cheat(plugin, benches()) or _own_cheat(plugin, own()))
 
@@ -51,6 +51,11 @@ def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
             )
         if flaw := on_behalf_of(type(plugin), find):
             raise Failed(f"{flaw} {remedy(flaw)}".strip())
+        if name := _table_without_rows(benches()[0], own()):
+            raise NotTested(
+                f"it reads the table {name!r}, and got no rows. Pass some about ACME in 2020 as "
+                "check_plugin(..., tables=), or run `trader check` with a config that has them"
+            )
 
     yield "no chance", partial(check, "chance")
     yield "no hidden state", partial(check, "hidden_state")
@@ -74,6 +79,19 @@ def _cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
 
 def _own_cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
     return find_cheat(plugin, benches) if benches else None
+
+
+def _table_without_rows(made_up: Bench, own: list[Bench]) -> str | None:
+    """Return a table that the plugin has asked for, and that has no rows for any bench's symbol."""
+
+    def has_rows(bench: Bench, name: str) -> bool:
+        with suppress(InputError):
+            return bool(bench.market_on(max(bench.days)).for_strategies.table(name, bench.symbol))
+        return False
+
+    asked = sorted(made_up.market_on(max(made_up.days)).feeds.sources.tables_asked)
+    empty = (name for name in asked if not any(has_rows(b, name) for b in (made_up, *own)))
+    return next(empty, None)
 
 
 def _first(find: Callable[[Bench], str | None], benches: Callable[[], list[Bench]]) -> str | None:
