@@ -1,13 +1,22 @@
-"""Which files of a folder are read, and which symbol each holds, going by their names."""
+"""Which files of a folder are read, and which symbols each holds."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from trader_core import InputError, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
-from trader_plugins.feeds.files.names import candidates, kind_in_name, obvious_symbol, spelling
+from trader_plugins.feeds.files.contents import Contents
+from trader_plugins.feeds.files.names import (
+    candidates,
+    day_in_name,
+    kind_in_name,
+    obvious_symbol,
+    spelling,
+)
 from trader_plugins.feeds.files.problems import MAX_PLACES, is_parquet, setting
+from trader_plugins.feeds.files.rates import as_listed, is_rate
 
 
 def name_the_file(symbol: str = "SYMBOL") -> str:
@@ -22,7 +31,8 @@ def price_files(config: FilesConfig) -> list[Path]:
     taken = {None, *(obvious_symbol(path.stem) for path in paths if not is_parquet(path))}
 
     def adds_a_symbol(path: Path) -> bool:
-        return obvious_symbol(path.stem) not in taken and not path.stem.islower()
+        symbol = obvious_symbol(path.stem)
+        return symbol not in taken and (not path.stem.islower() or is_rate(symbol or ""))
 
     return [path for path in paths if not is_parquet(path) or adds_a_symbol(path)]
 
@@ -55,23 +65,45 @@ def files_of(kind: str, config: FilesConfig) -> list[Path]:
 
 
 class Catalog:
-    def __init__(self, paths: Iterable[Path]) -> None:
-        self._obvious = {path: obvious_symbol(path.stem) for path in paths}
+    """A file holds the symbol in its name, unless its `Contents` show others."""
+
+    def __init__(self, files: Mapping[Path, Contents]) -> None:
+        self.files = files
+        self.joined = _to_join(files)
+        """The files that are read as one table."""
+        self.in_headers: defaultdict[str, list[Path]] = defaultdict(list)
+        self._obvious: dict[Path, str | None] = {}
         self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_symbol: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_word: defaultdict[str, list[Path]] = defaultdict(list)
-        for path, symbol in self._obvious.items():
-            self._by_name[spelling(path.stem)].append(path)
-            if symbol:
-                self._by_symbol[spelling(symbol)].append(path)
-            for word in set(map(spelling, candidates(path.stem))):
-                self._by_word[word].append(path)
+        for path in sorted(files.keys() - self.joined):
+            if files[path].symbols and not _is_named_for_it(path, files[path]):
+                for symbol in files[path].symbols:
+                    self.in_headers[symbol].append(path)
+            elif not files[path].doubt:
+                self._add_by_name(path)
+
+    def _add_by_name(self, path: Path) -> None:
+        self._obvious[path] = symbol = obvious_symbol(path.stem)
+        self._by_name[spelling(path.stem)].append(path)
+        if symbol:
+            self._by_symbol[spelling(symbol)].append(path)
+        words = set(candidates(path.stem))
+        if symbol and is_rate(symbol):  # EUR_USD is not the fund USD.
+            words = {word for word in words if as_listed(word) == symbol}
+        for word in set(map(spelling, words)):
+            self._by_word[word].append(path)
 
     def known_symbols(self) -> set[str]:
-        return set(filter(None, self._obvious.values()))
+        return {*filter(None, self._obvious.values()), *self.in_headers}
+
+    def refuse_unclear_rates(self) -> None:
+        if doubts := [contents.doubt for contents in self.files.values() if contents.doubt]:
+            raise InputError("\n".join(doubts[:MAX_PLACES]))
 
     def symbols(self) -> set[str]:
-        """Return the symbol of every file."""
+        """Return the symbol of every file but the `joined` ones."""
+        self.refuse_unclear_rates()
         if unclear := self._unclear():
             raise InputError(
                 f"{unclear} "
@@ -91,11 +123,49 @@ class Catalog:
         return listed and f"The name does not say which symbol is in {listed}."
 
     def find(self, symbol: str) -> Path | None:
-        key = spelling(symbol)
-        paths = self._by_name.get(key) or self._by_symbol.get(key) or self._by_word.get(key, [])
+        key, listed = spelling(symbol), as_listed(symbol) if is_rate(symbol) else symbol
+        paths = (
+            self._by_name.get(key)
+            or self._by_symbol.get(spelling(listed))
+            or self._by_word.get(key)
+            or self.in_headers.get(listed, [])
+        )
         if len(paths) > 1:
             raise InputError(
                 f"{symbol} could be in {' or '.join(map(str, paths[:MAX_PLACES]))}. "
                 f"Name the right one {symbol}.csv, or {name_the_file(symbol)}."
             )
         return paths[0] if paths else None
+
+
+def _is_named_for_it(path: Path, contents: Contents) -> bool:
+    """Tell whether a file shows one symbol, which is a word of its name, exchange aside."""
+    if len(contents.symbols) != 1:
+        return False
+    (symbol,) = contents.symbols
+    if is_rate(symbol):
+        return symbol == obvious_symbol(path.stem)
+    words = {spelling(word).partition("-")[0] for word in candidates(path.stem)}
+    return spelling(symbol).partition("-")[0] in words
+
+
+def _to_join(files: Mapping[Path, Contents]) -> list[Path]:
+    """Return the files with a column of symbols that are not named for theirs.
+
+    A day's file counts with those named like it, so that a fault in it is not a missing day.
+    """
+    listing = {
+        path
+        for path, contents in files.items()
+        if contents.has_symbol_column and not _is_named_for_it(path, contents)
+    }
+    patterns = set(map(_pattern, listing))
+    return [
+        path
+        for path in files
+        if path in listing or (patterns and day_in_name(path.stem) and _pattern(path) in patterns)
+    ]
+
+
+def _pattern(path: Path) -> str:
+    return re.sub(r"\d", "0", path.stem)

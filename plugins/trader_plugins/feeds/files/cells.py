@@ -25,6 +25,13 @@ def matches(cells: Cells, pattern: str) -> Mask:
     return to_numpy(pc.match_substring_regex(cells, pattern), "uint8").view(np.bool_)
 
 
+def repeated(text: str, count: int) -> Cells:
+    data = text.encode()
+    offsets = np.arange(count + 1, dtype=np.int32) * len(data)
+    buffers = pa.py_buffer(offsets), pa.py_buffer(data * count)
+    return pa.chunked_array([pa.StringArray.from_buffers(count, *buffers)])
+
+
 def only(cells: Cells, rows: Mask) -> Cells:
     if rows.all():
         return cells
@@ -49,5 +56,5 @@ def by_text(cells: Cells, work: Callable[[Cells], NDArray[Any]], dtype: str) -> 
     for start in range(0, len(cells), _CELLS_AT_ONCE):
         part = pc.dictionary_encode(cells.slice(start, _CELLS_AT_ONCE).combine_chunks())
         of_texts = work(pa.chunked_array([part.dictionary]))
-        values[start : start + len(part)] = of_texts[np.from_dlpack(part.indices)]
+        values[start : start + len(part)] = of_texts[np.from_dlpack(part.indices).astype(np.intp)]
     return values

@@ -17,7 +17,8 @@ def in_order(quotes: Quotes) -> Quotes:
     quotes = quotes[np.argsort(quotes.days, kind="stable")]
     repeat = quotes.days[1:] == quotes.days[:-1]
     for column in quotes.values.values():
-        repeat &= (column[1:] == column[:-1]) | (np.isnan(column[1:]) & np.isnan(column[:-1]))
+        is_nan = column != column
+        repeat &= (column[1:] == column[:-1]) | (is_nan[1:] & is_nan[:-1])
     return quotes[np.append(True, ~repeat)]
 
 
@@ -51,7 +52,7 @@ def _traded(quotes: Quotes) -> Quotes:
     """Leave out days without trades, which have at most a close, and an unfinished last day."""
     blank = {field: np.isnan(quotes.values[field]) for field in OHLC}
     idle = blank["open"] & blank["high"] & blank["low"]
-    idle[-1] |= blank["close"][-1]
+    idle[-1:] |= blank["close"][-1:]
     return quotes[~idle] if idle.any() else quotes
 
 

@@ -16,7 +16,7 @@ KINDS = ("bars", "news", "analyst", "earnings")
 
 class FilesConfig(Settings):
     bars: ConfigPath | None = None
-    """A folder with a CSV or Parquet file per symbol, or one file. So are the next three."""
+    """A folder with CSV or Parquet files, or one file. So are the next three."""
     news: ConfigPath | None = None
     analyst: ConfigPath | None = None
     earnings: ConfigPath | None = None
@@ -30,6 +30,8 @@ class FilesConfig(Settings):
     """How to read 1,234 or 1.234 in a file whose other numbers do not show it."""
     timezone: ZoneInfo | None = None
     """The zone of news times that name none, and of the days that bars' timestamps fall on."""
+    rates_per: str | None = Field(None, pattern="^[A-Z]{3}$", exclude_if=lambda code: code is None)
+    """The currency of which one unit buys the amounts in columns that are headed like JPY."""
     basis: Basis | None = None
     """What the prices are adjusted for, in place of what the columns suggest."""
     columns: dict[str, str] = Field(default_factory=dict)

@@ -10,6 +10,7 @@ from pathlib import Path
 from trader_core import InputError
 from trader_plugins.feeds.files.headings import plain_headings
 from trader_plugins.feeds.files.problems import place, quote, setting
+from trader_plugins.feeds.files.rates import refuse_unclear_rates
 from trader_plugins.feeds.files.schemas import OHLC, Schema, fold
 
 MAX_TITLE_LINES = 50
@@ -45,7 +46,7 @@ def find_header(path: Path, lines: Iterable[str], schema: Schema) -> Header:
     for number, line in enumerate(top[: MAX_TITLE_LINES + 1], start=1):
         for separator in [*filter(line.__contains__, _SEPARATORS)] or ["\t"]:
             refuse_too_wide(path, line.count(separator) + 1)
-            header = match_header(_cells(line, separator), schema, separator, number)
+            header = match_header(cells_of(line, separator), schema, separator, number)
             if "close" in header.columns:
                 header = _with_index(_with_ticker_row(header, top, schema))
             if not header.missing(schema):
@@ -76,9 +77,11 @@ def checked(path: Path, header: Header, schema: Schema) -> Header:
     where = place(path, header.last_line) if header.last_line else str(path)
     if missing := [field for field in header.missing(schema) if field not in schema.excused]:
         raise InputError(f"{where}: {_what_is_missing(header, missing)}")
+    if schema.rates_in and "open" not in header.columns:
+        refuse_unclear_rates(where, header.tickers)
     for field, columns in header.columns.items():
         owners = {header.tickers[column] if header.tickers else None for column in columns}
-        if len(owners) < len(columns) and field not in ("summary", "series"):
+        if len(owners) < len(columns) and field not in ("summary", "series", "currency"):
             raise InputError(
                 f"{where}: more than one column is named "
                 f"{quote(header.headings[columns[0]])}. Rename or delete all but one."
@@ -86,7 +89,7 @@ def checked(path: Path, header: Header, schema: Schema) -> Header:
     return header
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     try:
         row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
@@ -104,7 +107,7 @@ def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Head
         return header
 
     def row(number: int) -> list[str]:
-        cells = _cells(top[number - 1], header.separator) if 0 < number <= len(top) else []
+        cells = cells_of(top[number - 1], header.separator) if 0 < number <= len(top) else []
         return cells if len(cells) == len(header.headings) else []
 
     headings = [h if schema.field_of(h) else _COPY_NUMBER.sub("", h) for h in header.headings]
@@ -181,6 +184,8 @@ def _what_is_missing(header: Header, missing: Sequence[str]) -> str:
     more = ", ..." if len(header.headings) > _SHOWN_HEADINGS else ""
     example = ", ".join(f'columns.{field} = "ITS HEADING"' for field in missing)
     rename = " A file on one symbol can be named like AAPL.csv." if "symbol" in missing else ""
+    if set(missing) == set(OHLC) - {"close"}:
+        rename = " A file of exchange rates must name its pair, like EURUSD.csv for USD per EUR."
     return (
         f"there is no {' or '.join(missing)} column among {shown}{more}. "
         f"Correct the header, or {setting(example)}.{rename}"

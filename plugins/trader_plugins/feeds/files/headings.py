@@ -27,6 +27,10 @@ def plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Seq
         return next(wanted, cell)
 
     headings = list(map(plain, cells))
+    if schema.rates_in and "close" not in found and ("date" in found or "" in cells[:1]):
+        rates = schema.rates_in(cells)
+        if any(rates):
+            return ["close" if rate else h for h, rate in zip(headings, rates, strict=True)], rates
     if "close" not in schema.headings or _has_prices(headings, schema):
         return headings, ()
     return _without_affixes(headings, schema)

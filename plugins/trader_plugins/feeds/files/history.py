@@ -9,6 +9,7 @@ import numpy as np
 from trader_core import Bars, Basis, History, Series
 from trader_plugins.feeds.files.checks import daily_bars, flawed_cells, in_order
 from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.currency import currency_of
 from trader_plugins.feeds.files.events import (
     adjustment_steps,
     implied_events,
@@ -19,6 +20,7 @@ from trader_plugins.feeds.files.events import (
 )
 from trader_plugins.feeds.files.problems import refuse_any, setting
 from trader_plugins.feeds.files.quotes import Quotes
+from trader_plugins.feeds.files.rates import is_rate
 from trader_plugins.feeds.files.schemas import OHLC, fold
 
 _AS_TRADED_HEADINGS = ("splitcoefficient", "splitfactor")  # Alpha Vantage, Tiingo
@@ -29,6 +31,11 @@ _VISIBLE_SPLIT = np.log(1.19)
 
 def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
     """Rows that the core will refuse are passed on to it, and play no part in what is inferred."""
+    if is_rate(symbol):
+        close = quotes.values["close"]
+        quotes = replace(quotes, values=dict.fromkeys(OHLC, close))[~np.isnan(close)]
+        rates = daily_bars(symbol, in_order(quotes), thinly_traded=symbol in config.thinly_traded)
+        return History(_bars(rates), "as_traded", lists_splits=True)
     quotes = in_order(quotes)
     rows = daily_bars(symbol, quotes, thinly_traded=symbol in config.thinly_traded)
     flaws = flawed_cells(quotes, rows)
@@ -39,7 +46,7 @@ def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
         columns = zip(history.bars.columns(), _bars(rows[~priced]).columns(), strict=True)
         days = np.append(history.bars.dates, rows.days[~priced])
         history = replace(history, bars=Bars(days, *(np.append(*pair) for pair in columns)))
-    return replace(history, flaws={**history.flaws, **flaws})
+    return replace(history, flaws={**history.flaws, **flaws}, currency=currency_of(symbol, rows))
 
 
 def _history(quotes: Quotes, bars: Quotes, config: FilesConfig) -> History:

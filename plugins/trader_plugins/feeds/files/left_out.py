@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trader_plugins.feeds.files.problems import unit
+from trader_plugins.feeds.files.problems import Source, origin, unit
 
 if TYPE_CHECKING:
     from trader_plugins.feeds.files.cells import Indices
@@ -17,9 +17,10 @@ class LeftOut:
         self._rows: dict[str, dict[Path, tuple[int, int]]] = {}
         """For each reason and file, how many there are, and the line of the first."""
 
-    def add(self, path: Path, lines: "Indices", reason: str) -> None:
+    def add(self, source: Source, lines: "Indices", reason: str) -> None:
         if len(lines):
-            self._rows.setdefault(reason, {})[path] = len(lines), int(lines.min())
+            path, first = origin(source, int(lines.min()))
+            self._rows.setdefault(reason, {})[path] = len(lines), first
 
     def warnings(self) -> list[str]:
         counts = ", ".join(map(self._count, self._rows))

@@ -1,8 +1,10 @@
-"""The symbols in a file's name."""
+"""The symbol in a cell, and the symbols and the day in a file's name."""
 
 import re
+import unicodedata
 
 from trader_core import canonical_symbol
+from trader_plugins.feeds.files.rates import as_listed, may_name_rates, rate_in_name
 
 _VENDOR_NAMES = (
     re.compile(r"[A-Z]+(?:_DLY)?_(.+), 1?[DWM0-9].*"),  # TradingView: NASDAQ_AAPL, 1D
@@ -38,6 +40,38 @@ _CONTEXT_FILLER = re.compile(
     re.IGNORECASE,
 )
 _BARE_SYMBOL = re.compile(r"\^?[A-Z0-9][A-Z0-9&=]{0,11}([.-][A-Z]{1,4}){0,2}")
+_PLAIN_SYMBOL = re.compile(r"\^?[A-Z]{1,5}([.-][A-Z]{1,4}){0,2}|\d+\.[A-Z]{1,2}")
+_DECORATION = re.compile(r"^(\$|(NASDAQ|NYSE|AMEX): ?)|\.(US)?$", re.IGNORECASE)
+_DAY = re.compile(
+    r"""(?<!\d)(?:
+        (?:19|20)\d\d ([_.-]?) [01]\d \1 [0-3]\d
+        | [0-3]\d ([_.-]?) (?:[0-3]\d|[a-z]{3}) \2 (?:19|20)\d\d
+    )(?!\d)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def parse_symbol(text: str) -> str | None:
+    """Return the symbol in aapl, $AAPL, NASDAQ:AAPL, Stooq's AAPL.US or EUR/USD."""
+    text = _DECORATION.sub("", unicodedata.normalize("NFKC", text).strip())
+    try:
+        return canonical_symbol(as_listed(text) if "/" in text else text)
+    except ValueError:
+        return None
+
+
+def is_plain_symbol(stem: str) -> bool:
+    """Tell whether a name such as AAPL or MC.PA can be trusted without a look inside the file."""
+    return bool(_PLAIN_SYMBOL.fullmatch(stem)) and not may_name_rates(stem)
+
+
+def day_in_name(stem: str) -> str | None:
+    """Return the only date in a name, spelled as a cell could have it."""
+    days = [found[0] for found in _DAY.finditer(stem)]
+    if len(days) != 1:
+        return None
+    year_last = r"^(\d\d)(\d\d)((?:19|20)\d\d)$"
+    return re.sub(year_last, r"\1-\2-\3", days[0]).replace("_", "-")
 
 
 def spelling(symbol: str) -> str:
@@ -58,7 +92,9 @@ def candidates(stem: str) -> list[str]:
 
 
 def obvious_symbol(stem: str) -> str | None:
-    """Return a name's only candidate, or else its only one in capitals."""
+    """Return a name's exchange rate, its only candidate, or else its only one in capitals."""
+    if rate := rate_in_name(stem):
+        return rate
     words = candidates(stem)
     if len(words) > 1:
         words = [word for word in words if word.isupper()]

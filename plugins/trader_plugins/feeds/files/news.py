@@ -17,6 +17,7 @@ from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.context import UNDATED, ContextFiles
 from trader_plugins.feeds.files.coverage import Pace, is_collecting
 from trader_plugins.feeds.files.dates import lacks_zone, read_times
+from trader_plugins.feeds.files.problems import Source
 from trader_plugins.feeds.files.schemas import NEWS
 from trader_plugins.feeds.files.table import Table
 
@@ -57,9 +58,9 @@ class NewsFiles(ContextFiles):
     def __init__(self, path: Path, config: FilesConfig) -> None:
         super().__init__("news", path, NEWS, config)
         self._stories: defaultdict[str, list[Story]] = defaultdict(list)
-        self._files: defaultdict[str, list[Path]] = defaultdict(list)
-        self._stamps: dict[Path, set[datetime]] = {}
-        self._paces: dict[tuple[tuple[Path, ...], tzinfo | None], Pace] = {}
+        self._files: defaultdict[str, list[Source]] = defaultdict(list)
+        self._stamps: dict[Source, set[datetime]] = {}
+        self._paces: dict[tuple[tuple[Source, ...], tzinfo | None], Pace] = {}
         self._timelines: dict[tuple[str, tzinfo | None], _Timeline] = {}
         for table in self._tables():
             self._read(_with_dates_carried_down(_with_time_of_day(table)))
@@ -109,7 +110,7 @@ class NewsFiles(ContextFiles):
         first, last = (datetime.fromtimestamp(files.times[n], exchange).date() for n in (0, -1))
         return _Timeline(headlines, Pace(sorted(timed.values())), files, first, last)
 
-    def _pace(self, paths: tuple[Path, ...], exchange: tzinfo | None) -> Pace:
+    def _pace(self, paths: tuple[Source, ...], exchange: tzinfo | None) -> Pace:
         if (paths, exchange) not in self._paces:
             stamps = (stamp for path in paths for stamp in self._stamps[path])
             times = sorted(self._instant(stamp, exchange).timestamp() for stamp in stamps)

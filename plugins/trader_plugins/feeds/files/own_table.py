@@ -81,7 +81,7 @@ def _rows_and_symbols(table: Table, dated: Mask) -> tuple[Indices, Sequence[str 
     groups = [*listed.values(), np.flatnonzero(unlisted)]
     rows = np.concatenate(groups)
     order = rows.argsort(kind="stable")
-    numbers = np.repeat(np.arange(len(groups), dtype=np.int32), list(map(len, groups)))
+    numbers = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     return rows[order], _Column([*listed, None].__getitem__, numbers[order])
 
 

@@ -1,6 +1,7 @@
 """A Parquet file's columns as text, so that they meet the same checks as a CSV file's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,13 +17,13 @@ from trader_plugins.feeds.files.problems import quote
 from trader_plugins.feeds.files.schemas import Schema
 from trader_plugins.feeds.files.table import MAX_BYTES, MAX_LINES
 
-_DISPENSABLE = ("source", "url", "summary")
+_DISPENSABLE = ("source", "url", "summary", "currency")
 _LEAST_BYTES_PER_CELL = 4
 
 
 def read_parquet(path: Path, schema: Schema) -> tuple[Header, Indices, pa.Table, set[int]]:
     """Return the header, each row's number, the used columns, and which of them hold numbers."""
-    try:
+    with _readable(path):
         with path.open("rb") as file:
             metadata = pq.read_metadata(file)
             if metadata.num_rows > MAX_LINES:
@@ -37,11 +38,28 @@ def read_parquet(path: Path, schema: Schema) -> tuple[Header, Indices, pa.Table,
         _refuse_too_large(path, sum(_text_bytes(c) for cells in table for c in cells.chunks))
         periods = _periods(stored)
         texts = {str(n): _to_text(path, name, table[name], periods) for n, name in names.items()}
+    numeric = {n for n, name in names.items() if _is_number(table[name].type)}
+    return header, np.arange(len(table)) + 1, pa.table(texts), numeric
+
+
+def top_of_parquet(path: Path, schema: Schema) -> tuple[Header, str]:
+    """Return the header, and the first cell in the column of symbols."""
+    with _readable(path), path.open("rb") as file:
+        reader = pq.ParquetFile(file)
+        header = _header(path, reader.schema_arrow, schema)
+        if "symbol" not in header.columns or not reader.metadata.num_rows:
+            return header, ""
+        name = reader.schema_arrow.names[header.columns["symbol"][0]]
+        return header, str(next(reader.iter_batches(1, columns=[name]))[0][0].as_py())
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError, ValueError, LookupError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"{path} cannot be read as Parquet: {cause.rstrip('.')}.") from None
-    numeric = {n for n, name in names.items() if _is_number(table[name].type)}
-    return header, np.arange(len(table)) + 1, pa.table(texts), numeric
 
 
 def _header(path: Path, stored: pa.Schema, schema: Schema) -> Header:

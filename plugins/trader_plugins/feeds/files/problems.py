@@ -1,12 +1,14 @@
 """One message for all that is wrong in a file."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from trader_core import InputError
 
 MAX_PLACES = 10
+_LINES_APART = 2**32
 
 
 def quote(cell: str) -> str:
@@ -21,19 +23,45 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".parq", ".pq")
 
 
-def unit(path: Path) -> str:
-    """Return what the file's records are called."""
-    return "row" if is_parquet(path) else "line"
+@dataclass(frozen=True)
+class Joined:
+    """Files that are read as one table. The lines of each are numbered from its `offset`."""
+
+    paths: tuple[Path, ...]
+
+    def __str__(self) -> str:
+        return str(self.paths[0].parent)
+
+    @staticmethod
+    def offset(number: int) -> int:
+        return number * _LINES_APART
 
 
-def place(path: Path, line: int) -> str:
+Source = Path | Joined
+
+
+def origin(source: Source, line: int) -> tuple[Path, int]:
+    """Return the file that a table's line came from, and its line there."""
+    if isinstance(source, Path):
+        return source, line
+    number, line = divmod(line, _LINES_APART)
+    return source.paths[number], line
+
+
+def unit(source: Source) -> str:
+    """Return what the records are called."""
+    return "row" if is_parquet(origin(source, 0)[0]) else "line"
+
+
+def place(source: Source, line: int) -> str:
+    path, line = origin(source, line)
     return f"{path}, {unit(path)} {line}"
 
 
 class FaultyLines:
     """Collects faulty lines, grouped by their remedy."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Source) -> None:
         self._path = path
         self._report: list[str] = []
 
@@ -52,7 +80,7 @@ class FaultyLines:
             raise InputError("\n".join(self._report))
 
 
-def refuse_any(path: Path, faults: Iterable[tuple[int, str]], remedy: str) -> None:
+def refuse_any(path: Source, faults: Iterable[tuple[int, str]], remedy: str) -> None:
     problems = FaultyLines(path)
     problems.add(faults, remedy)
     problems.raise_any()

@@ -1,12 +1,22 @@
-"""From a CSV or Parquet file to its tables."""
+"""From CSV or Parquet files to their tables."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from trader_core import InputError
+from trader_plugins.feeds.files.cells import repeated
 from trader_plugins.feeds.files.delimited import read_delimited
-from trader_plugins.feeds.files.problems import is_parquet
+from trader_plugins.feeds.files.names import day_in_name
+from trader_plugins.feeds.files.problems import Joined, is_parquet
 from trader_plugins.feeds.files.schemas import Schema
 from trader_plugins.feeds.files.table import MAX_BYTES, Table
+
+_OF_EVERY_SYMBOL = {"date", "symbol", "series", "currency"}
 
 
 def read_tables(path: Path, schema: Schema) -> list[Table]:
@@ -28,7 +38,7 @@ def read_tables(path: Path, schema: Schema) -> list[Table]:
             owners.setdefault(ticker or None, {})[field] = column
     shared = owners.pop(None, {}) if header.tickers else {}
     if len(owners) > 1:
-        shared = {field: shared[field] for field in shared.keys() & {"date", "symbol", "series"}}
+        shared = {field: shared[field] for field in shared.keys() & _OF_EVERY_SYMBOL}
 
     def table(ticker: str | None, fields: dict[str, int]) -> Table:
         if ticker and (missing := [field for field in schema.required if field not in fields]):
@@ -45,3 +55,29 @@ def read_tables(path: Path, schema: Schema) -> list[Table]:
         )
 
     return [table(ticker, shared | fields) for ticker, fields in owners.items()]
+
+
+def read_joined(schemas: Mapping[Path, Schema]) -> list[Table]:
+    """Return a table for each layout among the files, so that what one file shows holds for all.
+
+    A file with no column of dates has the day in its name.
+    """
+    source, alike = Joined(tuple(schemas)), defaultdict(list)
+    for number, (path, schema) in enumerate(schemas.items()):
+        day = day_in_name(path.stem)
+        required = tuple(f for f in ("symbol", *schema.required) if not (day and f == "date"))
+        for table in read_tables(path, replace(schema, required=required)):
+            if day and "date" not in table.columns:
+                table.columns["date"] = repeated(day, len(table.lines))
+            layout = table.separator, table.numeric, frozenset(table.headings.items())
+            alike[layout].append(replace(table, lines=table.lines + source.offset(number)))
+    return [_join(source, tables) for tables in alike.values()]
+
+
+def _join(source: Joined, tables: list[Table]) -> Table:
+    columns = {}
+    for field in list(tables[0].columns):
+        chunks = [chunk for table in tables for chunk in table.columns.pop(field).chunks]
+        columns[field] = pa.chunked_array(chunks, pa.string())
+    lines = np.concatenate([table.lines for table in tables])
+    return replace(tables[0], path=source, lines=lines, columns=columns)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -29,6 +29,8 @@ class Schema:
     """Required fields that the file's name can give, if no row of the file names them."""
     keeps_other_columns: bool = False
     """Each column that is no field becomes one, named `OTHER` and its heading."""
+    rates_in: Callable[[Sequence[str]], list[str]] | None = None
+    """Gives the exchange rate that each heading names, in a file with a column for each."""
 
     @cached_property
     def _fields(self) -> dict[str, str]:
@@ -94,8 +96,18 @@ BARS = Schema(
         "dividend": "dividend dividends dividendamount divcash exdividend div dividende",
         "split": "split splits stocksplit stocksplits splitcoefficient splitfactor splitratio",
         "series": "series",
+        "currency": "currency currencycode ccy curcdd wahrung devise divisa moneda valuta",
     },
     required=("date", *OHLC),
+)
+
+RATES = Schema(
+    {
+        **BARS.headings,
+        "date": f"{BARS.headings['date']} observationdate timeperiod",
+        "close": f"{BARS.headings['close']} rate exchangerate fxrate value obsvalue mid kurs",
+    },
+    required=("date", "close"),
 )
 
 NEWS = Schema(

@@ -1,18 +1,16 @@
 """A column of symbols."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from trader_core import canonical_symbol
 from trader_plugins.feeds.files.cells import Indices, Mask, distinct
+from trader_plugins.feeds.files.names import parse_symbol
 from trader_plugins.feeds.files.problems import refuse_any
 from trader_plugins.feeds.files.table import Table
 
-_DECORATION = re.compile(r"^(\$|(NASDAQ|NYSE|AMEX): ?)|\.(US)?$", re.IGNORECASE)
 # NA and NAN are symbols.
 _ABSENT = ("", "nan", "NaN", "None", "null", "NULL", "n/a", "N/A", "#N/A", "<NA>", "-", "--")
 _BRACKETS = "[](){} "
@@ -21,14 +19,6 @@ _OTHER_MARKET = re.compile(r"[A-Z]+: ?[A-Z0-9.]+")
 _SHORT_SYMBOL = re.compile(r"([A-Z]+:|\$)?[A-Z0-9]{1,5}([.-][A-Z]{1,3})?")
 _NAME_ENDINGS = {"INC", "CORP", "LTD", "PLC", "LLC"}
 _SUFFIXES = {"A", "B", "CO", "US", "AG", "SA", "NV"}
-
-
-def parse_symbol(text: str) -> str | None:
-    """Return the symbol in aapl, $AAPL, NASDAQ:AAPL or Stooq's AAPL.US."""
-    try:
-        return canonical_symbol(_DECORATION.sub("", unicodedata.normalize("NFKC", text).strip()))
-    except ValueError:
-        return None
 
 
 def _listed_symbols(cell: str) -> set[str] | None:

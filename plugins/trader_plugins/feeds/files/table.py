@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
 
 from trader_plugins.feeds.files.cells import Cells, Indices, Mask
-from trader_plugins.feeds.files.problems import quote
+from trader_plugins.feeds.files.problems import Source, quote
 
 MAX_BYTES = 512 * 2**20
 MAX_LINES = 10_000_000
@@ -16,7 +15,7 @@ MAX_LINES = 10_000_000
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    path: Source
     separator: str
     lines: Indices
     columns: dict[str, Cells]

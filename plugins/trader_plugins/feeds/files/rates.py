@@ -1,0 +1,110 @@
+"""Which exchange rate a name or a heading means. EURUSD=X is dollars per euro."""
+
+import re
+from collections.abc import Sequence
+
+from trader_core import InputError
+
+_CURRENCIES = """
+    EUR GBP AUD NZD USD CAD CHF AED ARS BGN BRL CLP CNH CNY CZK DKK EGP HKD HRK HUF IDR ILS INR ISK
+    KRW KWD LKR MXN MYR NOK PHP PKR PLN QAR RON RUB SAR SEK SGD THB TRY TWD VND ZAR JPY
+""".split()  # noqa: SIM905
+"""The market names a pair in this order."""
+_ANY = "|".join(_CURRENCIES)
+_PAIR = rf"(?P<base>{_ANY})(?P<joint>[ _/.-]?(?:to|per)?[ _-]?)(?P<quote>{_ANY})(?:[=_]X)?"
+_YAHOO = r"(?P<yahoo>[A-Z]{3}|[A-Z]{6})=X"
+_FRED = r"DEX(?P<fred>[A-Z]{4})"
+_ECB_SERIES = r"EXR\.D\.(?P<per_euro>[A-Z]{3})\.EUR\.SP00\.A"
+_RATE = re.compile(rf"(?<![a-z])(?:{_YAHOO}|{_FRED}|{_ECB_SERIES}|{_PAIR})(?![a-z])", re.IGNORECASE)
+_AT_FRED = {
+    "AL": "AUD", "BZ": "BRL", "CA": "CAD", "CH": "CNY", "DN": "DKK", "EU": "EUR", "HK": "HKD",
+    "IN": "INR", "JP": "JPY", "KO": "KRW", "MA": "MYR", "MX": "MXN", "NO": "NOK", "NZ": "NZD",
+    "SD": "SEK", "SF": "ZAR", "SI": "SGD", "SL": "LKR", "SZ": "CHF", "TA": "TWD", "TH": "THB",
+    "UK": "GBP", "US": "USD",
+}  # fmt: skip
+_ECB_NAME = re.compile(r"eurofxref|(?<![a-z])ecb(?![a-z])", re.IGNORECASE)
+_ONLY_AT_THE_ECB = {"CYP", "EEK", "LTL", "SIT"}
+"""Its history keeps a column for each currency that the euro has replaced since."""
+_RATES_NAME = re.compile(rf"FX|FOREX|RATES?|ECB|FRED|{_ANY}")
+_SHARES_NAME = re.compile(r"(?<![A-Za-z])(?!FX\b|FX_)[A-Z]{1,5}(?![A-Za-z])")
+
+
+class UnclearRateError(InputError):
+    """A heading leaves open which way round its rate is."""
+
+
+def is_rate(symbol: str) -> bool:
+    return symbol.endswith("=X")
+
+
+def as_listed(symbol: str) -> str:
+    """Return USDJPY=X for JPY=X, USD/JPY or DEXJPUS, and any other symbol as it is."""
+    return _pair(_RATE.fullmatch(symbol.strip())) or symbol
+
+
+def rate_in_name(stem: str) -> str | None:
+    """Return the rate that a file is named for. AAPL_USD_EUR is a share's file."""
+    found = _RATE.search(stem)
+    if found and found["joint"] and _SHARES_NAME.search(_RATE.sub(" ", stem)):
+        return None
+    return _pair(found)
+
+
+def may_name_rates(stem: str) -> bool:
+    return bool(_RATES_NAME.fullmatch(stem))
+
+
+def _pair(found: re.Match[str] | None) -> str | None:
+    if not found:
+        return None
+    part = {name: text.upper() for name, text in found.groupdict("").items()}
+    if pair := part["yahoo"]:
+        return f"USD{pair}=X" if len(pair) == len("JPY") else f"{pair}=X"
+    if countries := part["fred"]:
+        quote, base = _AT_FRED.get(countries[:2]), _AT_FRED.get(countries[2:])
+        return base and quote and f"{base}{quote}=X"
+    base, quote = ("EUR", part["per_euro"]) if part["per_euro"] else (part["base"], part["quote"])
+    # USD/EUR is euros per dollar to a dealer, and dollars per euro to everyone else.
+    if part["joint"] == "/" and _CURRENCIES.index(base) > _CURRENCIES.index(quote):
+        return None
+    return f"{quote}{base}=X" if "PER" in part["joint"] else f"{base}{quote}=X"
+
+
+def rates_in_headings(
+    headings: Sequence[str], stem: str, named: str | None, rates_per: str | None
+) -> list[str]:
+    """Return each column's rate, a blank if it has none, or its heading if that is unclear.
+
+    `named` is the rate that the file is named for.
+    """
+    codes = [heading.strip().upper() for heading in headings]
+    if _ECB_NAME.search(stem) or (_ONLY_AT_THE_ECB.issubset(codes) and "EUR" not in codes):
+        rates_per = "EUR"
+
+    def rate(code: str) -> str:
+        if code not in _CURRENCIES:
+            found = _RATE.search(code) if "EXR." in code else _RATE.fullmatch(code)
+            return (_pair(found) or code) if found and (found["base"] or _pair(found)) else ""
+        if named and named[3:6] == code:
+            return named
+        if code == rates_per:
+            return ""
+        return f"{rates_per}{code}=X" if rates_per else code
+
+    return list(map(rate, codes))
+
+
+def refuse_unclear_rates(where: str, rates: Sequence[str]) -> None:
+    for heading in (rate for rate in rates if rate and not is_rate(rate)):
+        one, _, other = heading.partition("/")
+        advice = ""
+        if not other:
+            other = "EUR" if one == "USD" else "USD"
+            advice = (
+                f" If every column is so much per {other}, "
+                f'set rates_per = "{other}" under [feeds.files].'
+            )
+        raise UnclearRateError(
+            f"{where}: the heading {heading} does not say which way round its rate is. Head it "
+            f"like {other}{one} for {one} per {other}, or {one}{other} for the inverse.{advice}"
+        )
