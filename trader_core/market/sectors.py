@@ -15,7 +15,7 @@ _ABSENT = ("", "n/a", "#n/a", "nan", "none", "null", "-", "--")
 _BESIDE_THE_POINT = re.compile(r"sub|super|code|id$|weight|%|fund|etf|index", re.IGNORECASE)
 """Marks a heading such as Subsector, Sector Code or Fund Ticker."""
 _US_LISTING = re.compile(r" U[NQSW]( EQUITY)?$", re.IGNORECASE)
-_SPACED_CLASS = re.compile(r" (?=[A-Za-z]{1,2}$)")
+_SPACED_CLASS = re.compile(r" (?=[A-Za-z]$)")
 
 
 def read_sectors(path: Path) -> dict[str, str]:
