@@ -9,7 +9,7 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.llm.prompts import gather_blocks, prompts_from
+from trader_core.deciders.llm.prompts import gather_blocks, past_decisions, prompts_from
 from trader_core.deciders.rules import RuleDecider
 from trader_core.engine.changes import halt_began, present_of
 from trader_core.engine.day import Engine, Turn
@@ -47,7 +47,8 @@ class _Previewer(RuleDecider):
         if self._template.is_of_a_portfolio:
             everything = sorted({*day.market.universe, *day.book.positions})
             symbols = [symbol for symbol in everything if day.market.close(symbol) > 0]
-        gathered = gather_blocks(self._template, day, symbols, self._journal, Gatherer())
+        past = past_decisions(day, symbols, self._journal)
+        gathered = gather_blocks(self._template, day, past, Gatherer())
         [self.prompt] = prompts_from(self._template, day, gathered).values()
         failed = ((name, b) for own in gathered.values() for name, b in own.items() if b.failed)
         self._notes += dict.fromkeys(f"Section {name}: {block.error}" for name, block in failed)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from itertools import islice, product, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trader_core.api.decision import Decision
 from trader_core.api.errors import AccessDenied
@@ -137,6 +137,10 @@ class ModelClient:
             collect()
         self._journal.commit()
         return [answers[_place(question)] for question in questions]
+
+    def is_silent_until(self, work: Future[Any]) -> bool:
+        """Wait for other work, but stop and return False as soon as one of the calls ends."""
+        return wait([work, *self._pending], return_when=FIRST_COMPLETED).done == {work}
 
     def _stays_silent(self) -> bool:
         seconds = self._endpoint.model.config.timeout_seconds * _SILENT_AFTER

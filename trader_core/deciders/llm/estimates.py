@@ -16,7 +16,7 @@ from trader_core.common.problems import FatalError
 from trader_core.config.setup import Endpoint, ModelBookSetup, Setup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.llm.budget import Cap, total_cap
-from trader_core.deciders.llm.prompts import gather_blocks, prompts_from
+from trader_core.deciders.llm.prompts import gather_blocks, past_decisions, prompts_from
 from trader_core.journal.calls import Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
@@ -197,7 +197,8 @@ class Consent:
         gate = Gate(book.limits, market.day, {market.day: 0}, sample)
         day = BookDay(book.name, Book(self._setup.cash), gate, market, np.zeros(0, dtype=bool), ())
         try:
-            blocks = gather_blocks(book.template, day, sample, self._journal, Gatherer())
+            past = past_decisions(day, sample, self._journal)
+            blocks = gather_blocks(book.template, day, past, Gatherer())
             prompts = prompts_from(book.template, day, blocks).values()
         except (Exception, SystemExit):
             return None  # That book fails, and says why, when it decides.

@@ -14,6 +14,7 @@ class PortfolioModelDecider(ModelDecider, PortfolioDecider):
     _strategy: PortfolioStrategy
 
     def propose(self, day: BookDay) -> list[Proposal]:
+        self._session.begin_turn(day)
         answers = self._answers(day, symbols := self._flagged(day))
         if whole := answers.pop(ALL_SYMBOLS, None):
             entries = dict(whole.entries or {})

@@ -1,11 +1,11 @@
 """Builds a book's prompts about a day's symbols, and checks that they may be sent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from trader_core.api.decision import Decision
-from trader_core.api.section import BookView, Context, Section
+from trader_core.api.section import BookView, Context, PastDecision, Section
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.deadlines import within
 from trader_core.deciders.decider import BookDay
@@ -14,20 +14,30 @@ from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
 from trader_core.prompt.sections import Block, Gatherer, assemble_each, assemble_portfolio
 from trader_core.prompt.template import ALL_SYMBOLS, Prompt, Template
 
+Past = Mapping[str, Sequence[PastDecision]]
+"""A book's latest decisions on each symbol."""
+Fingerprint = tuple[str, str, str]
+"""A contributor's kind, its stamp, and the hash of its wording."""
+
 _FINGERPRINT_SECONDS = 10
 
 
+def past_decisions(day: BookDay, symbols: Iterable[str], journal: Journal) -> Past:
+    today = day.market.day
+    former = day.market.snapshot.former_names(today)
+    return {s: journal.decisions.recent(day.name, s, today, former.get(s)) for s in symbols}
+
+
 def gather_blocks(
-    template: Template, day: BookDay, symbols: Sequence[str], journal: Journal, gatherer: Gatherer
+    template: Template, day: BookDay, past: Past, gatherer: Gatherer
 ) -> dict[str, dict[str, Block]]:
-    """Return each symbol's blocks, by section."""
-    book, market = day.book, day.market
-    former = market.snapshot.former_names(market.day)
+    """Return the blocks of each symbol in `past`, by section. Any thread may call this."""
+    book, market, symbols = day.book, day.market, list(past)
     views = {
         symbol: BookView(
             book.positions[symbol].view() if symbol in book.positions else None,
             day.permissions(symbol),
-            journal.decisions.recent(day.name, symbol, market.day, former.get(symbol)),
+            past[symbol],
             day.portfolio(),
         )
         for symbol in symbols
@@ -66,8 +76,7 @@ def missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision
     return None
 
 
-def changed_wording(template: Template, journal: Journal) -> Decision | None:
-    """Return a faulted HOLD if the journal knows one of these stamps with other wording."""
+def fingerprints_of(template: Template) -> list[Fingerprint]:
     fingerprints = [("frame", *frame_fingerprint(template.frame_stamp))]
     contributors: list[tuple[str, Section | ModelStrategy]] = [("strategy", template.strategy)]
     contributors += [("section", slot.section) for slot in template.slots]
@@ -75,6 +84,11 @@ def changed_wording(template: Template, journal: Journal) -> Decision | None:
         with suppress(Exception):  # One that cannot render fails where it is used.
             found = within(_FINGERPRINT_SECONDS, partial(fingerprint, contributor))
             fingerprints.append((kind, *found))
+    return fingerprints
+
+
+def changed_wording(fingerprints: Iterable[Fingerprint], journal: Journal) -> Decision | None:
+    """Return a faulted HOLD if the journal knows one of these stamps with other wording."""
     for kind, stamp, current in fingerprints:
         if journal.calls.first_wording(key := f"{kind} {stamp}", current) != current:
             reason = f"The wording of {key} has changed. Raise its version, or restore the wording."
