@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from support.portfolios import both_ways, traded
+from support.http import Fault
+from support.portfolios import allocate_as, both_ways, buy, sell, traded
 from support.project import STAND_IN
-from trader_core import Reply
+from trader_core import PortfolioModelStrategy, Reply
 from trader_core.testing import answer_all, flat_bars, random_walk
 
 DAYS = flat_bars(10).dates.tolist()
@@ -166,3 +167,139 @@ def test_an_unknown_counter_shows_as_blocked(project):
     ]
     assert "Trading days held: n/a" in line
     assert "Selling: blocked" in line
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_a_kill_during_the_call_leaves_faulted_holds_that_a_repeat_retries(
+    project, model, repeated
+):
+    project.prices(**{symbol: flat_bars(3) for symbol in "ABC"})
+    project.configure(model.table(extra="retries = 0"), BOOK.replace("scripted", "m"))
+    model.script = lambda _: answer_all({"A": ("buy", 17)})
+    model.fail(Fault(400))
+    project.run(DAYS[0], exits=1)
+    process = project.spawn("run", "--as-of", DAYS[0])
+    model.fail(Fault(then=process.kill))
+    process.communicate()
+    model.fault = None
+    project.run(*DAYS[0 if repeated else 1 : 3])
+
+    of_the_day = project.json("decisions", "--to", DAYS[0])
+    killed = [decision for decision in of_the_day if decision["fault"] == "interrupted"]
+    assert [(d["symbol"], d["action"], d["retried"]) for d in killed] == [
+        (symbol, "hold", repeated) for symbol in "ABC"
+    ]
+    standing = [decision["outcome"] for decision in of_the_day if not decision["retried"]]
+    assert standing == (["filled", "hold", "hold"] if repeated else ["faulted"] * 3)
+    assert project.json("why", killed[0]["id"])["user"] == model.prompts[1]
+    assert project.json("compare")["books"][0]["faulted"] == (0 if repeated else 3)
+    assert project.json("verify")["mismatched"] == 0
+
+
+def answer_in_turn(trader, *replies):
+    """Run a day for each reply, and return what became of the last one's entries."""
+    for day, reply in zip(DAYS, replies, strict=False):
+        trader.model.script = lambda _, reply=reply: answer_all(reply)
+        trader.run(day)
+    last = [d for d in trader.decisions() if d["date"] == str(day) and d["symbol"] in reply]
+    return {d["symbol"]: d["fault"] or d["detail"] or d["outcome"] for d in last}
+
+
+@pytest.mark.parametrize(
+    "weights", [[0.25] * 4, [0.33] * 3, [0.2, 0.15], [0.17], [0.4] * 4], ids=str
+)
+def test_fractions_in_place_of_percents_are_a_fault(manager, weights):
+    manager.bars["D"] = flat_bars(6)
+    reply = {symbol: ("buy", weight) for symbol, weight in zip("ABCD", weights, strict=False)}
+    assert answer_in_turn(manager, reply, reply) == dict.fromkeys(reply, "invalid_weight")
+    assert "read as fractions" in manager.decisions()[0]["reason"]
+    assert manager.trades() == []
+
+
+def test_a_fraction_sells_nothing_and_a_weight_of_zero_sells_all(manager):
+    bought, sold = {"A": ("buy", 20), "B": ("buy", 20)}, {"A": ("sell", 0.1), "B": ("sell", 0)}
+    assert answer_in_turn(manager, bought, sold) == {"A": "invalid_weight", "B": "pending"}
+
+
+@pytest.mark.parametrize(
+    ("symbols", "replies"),
+    [
+        (3, [{"S0": ("buy", 17), "S1": ("buy", 0.5)}]),
+        (3, [{"S0": ("buy", 1)}]),
+        (9, [{f"S{number}": ("buy", 0.9) for number in range(8)}, {"S8": ("buy", 0.9)}]),
+        (110, [{"S0": ("buy", 0.9)}]),
+    ],
+    ids=["beside a large one", "one percent", "among small holdings", "among many symbols"],
+)
+def test_a_small_weight_that_is_meant_is_bought(trader, symbols, replies):
+    trader.bars.update({f"S{number}": flat_bars(3) for number in range(symbols)})
+    roomy = '[models.scripted]\nprovider = "scripted"\nmax_tokens = 9000'
+    trader.configure(f'{BOOK}sections = ["prices"]\n{roomy}')
+    assert set(answer_in_turn(trader, *replies).values()) == {"pending"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "result"),
+    [
+        (("sell", 100), "invalid_weight"),
+        (("sell", 50), "invalid_weight"),
+        (("buy", 5), "invalid_weight"),
+        (("buy", 0), "invalid_weight"),
+        (("sell", 20.4), "at_target"),
+        (("buy", 19), "at_target"),
+        (("sell", 5), "pending"),
+        (("buy", 24), "pending"),
+    ],
+    ids=str,
+)
+def test_a_weight_on_the_wrong_side_of_the_holding_is_a_fault(manager, entry, result):
+    results = answer_in_turn(manager, {"A": ("buy", 20)}, {"A": entry, "B": ("buy", 10)})
+    assert results == {"A": result, "B": "pending"}
+    [decision] = [d for d in manager.decisions()[3:] if d["symbol"] == "A"]
+    assert ("20.0% is held" in decision["reason"]) == (result == "invalid_weight")
+
+
+def test_a_replay_counts_such_weights_as_faults_too(project, model):
+    project.prices(**{symbol: flat_bars(3) for symbol in "ABC"})
+    project.configure(model.table(), BOOK.replace("scripted", "m"))
+    for day, reply in zip(DAYS, [{"A": ("buy", 20)}, {"A": ("sell", 50)}], strict=False):
+        model.script = lambda _, reply=reply: answer_all(reply)
+        project.run(day, exits=(0, 1))
+    model.script = lambda _: answer_all({"B": ("buy", 0.5), "C": ("buy", 0.5)})
+    report = project.json("replay", "--without", "news", "--no-floor", "--yes", exits=(0, 1))
+    assert (report["original_faults"], report["faults"]) == (1, 4)
+
+
+def test_a_plugin_may_make_its_own_weights_of_the_advice(manager):
+    class Scaled(PortfolioModelStrategy):
+        name, version = "scaled", "1"
+
+        def instructions(self):
+            return "Give each weight as a fraction."
+
+        def allocate(self, portfolio):
+            wanted = {s: 100 * d.weight_pct for s, d in portfolio.advice.items() if d.weight_pct}
+            return portfolio.rebalance(wanted, "As advised.")
+
+    manager.install(Scaled)
+    manager.configure(BOOK.replace("llm_portfolio", "scaled") + 'sections = ["prices"]')
+    answer_in_turn(manager, {"A": ("buy", 0.25)}, {"A": ("buy", 0.1)}, {"A": ("buy", 0.1)})
+    assert traded(manager) == [(1, "A", 250), (2, "A", -150)]
+
+
+@pytest.mark.parametrize(
+    ("plan", "results"),
+    [
+        (dict.fromkeys("BC", buy(0.5)), {"B": "invalid_weight", "C": "invalid_weight"}),
+        ({"B": buy(0.5)}, {"B": "filled"}),
+        ({"A": buy(5)}, {"A": "above_target"}),
+        ({"A": sell(50)}, {"A": "below_target"}),
+        ({"A": buy(20)}, {"A": "at_target"}),
+    ],
+)
+def test_the_weights_of_a_plugins_code(manager, plan, results):
+    """There a buy means "at least" and a sell "at most", so the wrong side is no fault."""
+    allocate_as(manager, {0: {"A": buy(20)}, 1: plan})
+    for _ in both_ways(manager):
+        made = [d for d in manager.decisions() if d["date"] == str(DAYS[1]) and d["symbol"] in plan]
+        assert {d["symbol"]: d["fault"] or d["detail"] or d["outcome"] for d in made} == results

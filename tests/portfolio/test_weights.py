@@ -137,7 +137,7 @@ def test_the_cap_makes_no_sale_of_a_weight_above_the_holding(trader):
     trader.bars["A"] = make_bars([100, 100, 130, 130])
     allocate_as(trader, {0: {"A": buy(25)}, 2: {"A": sell(100)}}, "[limits]\nmax_position_pct = 25")
     trader.backtest()
-    assert details(trader)[1] == ("A", "no_trade", "at_target")
+    assert details(trader)[1] == ("A", "no_trade", "below_target")
 
 
 def test_guards_cut_an_add_and_go_on_watching_the_holding(trader):

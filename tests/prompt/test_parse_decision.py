@@ -68,7 +68,7 @@ def test_a_size_counts_on_a_trade_and_a_hold_has_none():
         (BUY.replace('"r"', "5"), "invalid_reason"),
         *(
             (BUY.replace("}", f', "size_pct": {bad}}}'), "invalid_size")
-            for bad in ("0", "101", "false", '"50"')
+            for bad in ("0", "0.5", "101", "false", '"50"')
         ),
     ],
     ids=lambda value: value[-40:],
@@ -155,7 +155,7 @@ def test_no_reply_raises_and_no_malformed_one_trades(text):
     assert type(said["confidence"]) in (int, float)
     assert 0 <= said["confidence"] <= 1
     assert isinstance(said["reason"], str)
-    assert decision.size_pct is None or 0 < decision.size_pct <= 100
+    assert decision.size_pct is None or 1 <= decision.size_pct <= 100
 
 
 @needs_data

@@ -102,13 +102,22 @@ def _wanted_shares(book: Book, gate: Gate, proposal: Proposal) -> Decimal | None
     wanted = shares_at(weight)
     if wanted - held < 1 if is_buy else wanted >= held:
         del book.targets[symbol]
-        is_too_dear = is_buy and weight and not held
-        return (
-            no_order("blocked", "under_one_share")
-            if is_too_dear
-            else no_order("no_trade", "at_target")
-        )
+        if is_buy and weight and not held:
+            return no_order("blocked", "under_one_share")
+        held_pct = float(100 * held * _price(book, gate, proposal) / (equity or 1))
+        if is_on_the_wrong_side(decision.action, weight, held_pct):
+            return no_order("no_trade", "above_target" if is_buy else "below_target")
+        return no_order("no_trade", "at_target")
     return wanted
+
+
+def is_on_the_wrong_side(action: str, weight_pct: float, held_pct: float) -> bool:
+    """Tell whether a buy asks for clearly less than is held, or a sale for clearly more.
+
+    A tenth of the holding allows for drift, and a tenth of a point for rounding.
+    """
+    beyond = held_pct - weight_pct if action == "buy" else weight_pct - held_pct
+    return held_pct > 0 and beyond > max(held_pct / 10, 0.1)
 
 
 def _buy(

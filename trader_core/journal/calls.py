@@ -13,9 +13,10 @@ from trader_core.api.decision import Decision
 from trader_core.api.model import Reply
 from trader_core.common.json_text import digest
 from trader_core.journal.database import Database, IsoDay
-from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Filter
+from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Decisions, Filter
 from trader_core.prompt.reply import parse_decision, parse_entries
 from trader_core.prompt.template import ALL_SYMBOLS, Messages, Prompt
+from trader_core.prompt.weights import faults_in_a_reply
 
 Purpose = Literal["run", "backtest", "replay"]
 ModelRecord = Mapping[str, Any]
@@ -56,6 +57,13 @@ class Answer:
         if isinstance(found := parse(reply.text, reply.stop_reason), Decision):
             return cls(call, found, reply, cost)
         return cls(call, _LEFT_OUT, reply, cost, entries=found)
+
+    def checked_against(self, prompt: Prompt) -> "Answer":
+        """Return it with a fault for each weight that makes no sense for the prompt's book."""
+        if not self.entries:
+            return self
+        held = dict.fromkeys(prompt.inputs["symbols"], 0.0) | prompt.inputs["weights"]
+        return replace(self, entries={**self.entries, **faults_in_a_reply(self.entries, held)})
 
     def about(self, symbol: str) -> "Answer":
         """Return it with that symbol's entry as its decision, if it has entries."""
@@ -165,14 +173,13 @@ class Calls:
         self._db.update("calls", answer.call, **Outcome.of(answer)._asdict(), error=error)
 
     def close_interrupted(self) -> None:
-        """Mark each call that a crash cut short. One about a symbol gets its faulted HOLD."""
+        """Mark each call that a crash cut short, and give each of its symbols a faulted HOLD."""
         unanswered, hold = "reply IS NULL AND fault IS NULL", _INTERRUPTED
-        self._db.execute(
-            "INSERT INTO decisions (book, day, symbol, action, reason, fault, outcome, call)"
-            f" SELECT book, day, symbol, 'hold', ?, ?, 'faulted', id FROM calls WHERE {unanswered}"
-            f" AND purpose = 'run' AND symbol != '{ALL_SYMBOLS}'",
-            *(hold.reason, hold.fault),
-        )
+        for call in list(self._select(f"{unanswered} AND purpose = 'run'")):
+            symbols = [call.symbol]
+            if call.symbol == ALL_SYMBOLS:
+                symbols = list(self.prompt(call).inputs["symbols"])
+            Decisions(self._db).add_fault(call.book, call.day, symbols, hold, call.id)
         sql = f"UPDATE calls SET fault = ?, error = ? WHERE {unanswered}"
         self._db.execute(sql, hold.fault, hold.reason)
 

@@ -6,7 +6,7 @@ from datetime import date
 from functools import cache
 from typing import Any, NamedTuple
 
-from trader_core.api.decision import Action
+from trader_core.api.decision import Action, Decision
 from trader_core.api.section import PastDecision
 from trader_core.books.sizing import BY_USER, STANDING, Proposal
 from trader_core.journal.database import NULL, Database, IsoDay, placeholders
@@ -126,6 +126,19 @@ class Decisions:
             f" AND book IN ({placeholders(books)}) AND {_OF_THE_STRATEGY} GROUP BY 1, 2",
             *books,
         )
+
+    def add_fault(
+        self, book: str, day: IsoDay, symbols: Iterable[str], hold: Decision, call: int
+    ) -> None:
+        """Record a call's faulted HOLD for each open symbol, in place of any earlier fault."""
+        on = date.fromisoformat(day)
+        unsettled = set(symbols) - self.settled_symbols(book, on)
+        self.mark_retried(book, on, unsettled)
+        for symbol in sorted(unsettled):
+            self._db.insert(
+                "decisions", book=book, day=day, symbol=symbol, action="hold", reason=hold.reason,
+                fault=hold.fault, outcome="faulted", call=call,
+            )  # fmt: skip
 
     def get(self, decision: int) -> DecisionRow | None:
         return next(iter(self._select("d.id = ?", decision)), None)

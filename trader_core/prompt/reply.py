@@ -158,6 +158,9 @@ def _sized(answer: _Object) -> Decision:
         return decision
     if not (size := _number(size, 100)):
         raise _Fault("invalid_size", "The reply's size_pct is not above 0 and at most 100.")
+    if size < 1:
+        message = "The reply's size_pct reads as a fraction. It must be a percent: 50, not 0.5."
+        raise _Fault("invalid_size", message)
     return decision._replace(size_pct=size)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
 from trader_core.config.registry import Registry
-from trader_core.journal.calls import Answer
+from trader_core.journal.calls import Answer, Call
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.journal import Journal
 from trader_core.prompt.template import Prompt
@@ -64,7 +64,11 @@ def select(
     # The decisions of a portfolio share their call.
     check = lru_cache(_CALLS_AT_HAND)(Verifier(journal, registry).check)
     prompt_of = lru_cache(_CALLS_AT_HAND)(journal.calls.prompt)
-    answer_of = lru_cache(_CALLS_AT_HAND)(lambda call: call.outcome.answer(call.id, call.symbol))
+
+    @lru_cache(_CALLS_AT_HAND)
+    def answer_of(call: Call) -> Answer:
+        return call.outcome.answer(call.id, call.symbol).checked_against(prompt_of(call))
+
     for decision in chosen:
         call, row = calls[decision], journal.decisions.get(decision)
         assert row

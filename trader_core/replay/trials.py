@@ -106,8 +106,10 @@ class Replay:
             turn = _TURN if caps and len(clients) > 1 else _PROMPTS_AT_HAND
             for start, (model, queue) in product(range(0, most, turn), queues.items()):
                 part = queue[start : start + turn]
-                answers = clients[model].ask([self.question(one) for one in part], tick)
-                self.answers |= zip((one.key for one in part), answers, strict=True)
+                questions = [self.question(one) for one in part]
+                answers = clients[model].ask(questions, tick)
+                for planned, question, answer in zip(part, questions, answers, strict=True):
+                    self.answers[planned.key] = answer.checked_against(question.prompt)
         self.stopped = any(cap.reached for cap in caps)
 
     def question(self, planned: Planned) -> Question:
