@@ -128,7 +128,7 @@ class Decisions:
         )
 
     def add_fault(
-        self, book: str, day: IsoDay, symbols: Iterable[str], hold: Decision, call: int
+        self, book: str, day: IsoDay, symbols: Collection[str], hold: Decision, call: int
     ) -> None:
         """Record a call's faulted HOLD for each open symbol, in place of any earlier fault."""
         on = date.fromisoformat(day)
