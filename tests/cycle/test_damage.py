@@ -1,5 +1,6 @@
 """Damaged journals, full disks, read-only folders and killed backtests."""
 
+import json
 import os
 import random
 import shutil
@@ -11,7 +12,8 @@ import time
 
 import pytest
 
-from support.project import LLM_BOOK, RULE_BOOKS, STAND_IN
+from support.floor import at, run_at
+from support.project import LLM_BOOK, RULE_BOOKS, STAND_IN, Project
 from trader_core.testing import answer, random_walk
 
 BARS = {symbol: random_walk(70, seed=seed) for seed, symbol in enumerate("AB")}
@@ -45,24 +47,94 @@ def test_the_last_three_days_have_a_backup(running):
     assert sorted(path.name[-10:] for path in running.folder.glob("*backup*")) == DAYS[2:5]
 
 
-def test_a_flipped_bit_is_a_message_or_changes_no_money(running):
-    def money():
-        results = [running(*command, "--json", exits=(0, 2)) for command in REPORTS[2:]]
-        results.append(running("export", "equity", exits=(0, 2)))
-        return [
-            r.stdout if r.exit_code == 0 else "damaged" in r.stderr or r.stderr for r in results
-        ]
+def write_the_same_journal(project):
+    """Leave the bytes of a journal that depend on nothing but the versions of the libraries."""
+    project.prices(**BARS)
+    limits = "[limits]\nstop_loss_pct = 5\n[guards.trailing_stop]\npct = 4"
+    project.configure('live = "llm"', limits, STAND_IN, LLM_BOOK, RULE_BOOKS)
+    for day in BARS["A"].dates[-10:-5].tolist():
+        run_at(project.folder, at(day, 18))
+    project.tamper("UPDATE calls SET seconds = 0.25")
+    project.tamper("VACUUM INTO 'same.db'")  # Replies fill their rows in the order of arrival.
+    return (project.folder / "same.db").read_bytes()
 
-    sound, data, rng = money(), running.journal.read_bytes(), random.Random(0)
-    noticed = 0
-    for at in rng.sample([at for at, byte in enumerate(data) if byte], 150):
-        flipped = bytes([data[at] ^ 1 << rng.randrange(8)])
-        running.journal.write_bytes(data[:at] + flipped + data[at + 1 :])
-        found = money()
-        assert all(now in (then, True) for now, then in zip(found, sound, strict=True)), at
-        noticed += True in found
-        running("compare", exits=(0, 2))
+
+def money(project):
+    """Return each table of money, or None where the command says that the journal is damaged."""
+    tables = []
+    for kind in ("trades", "positions", "equity"):
+        result = project("export", kind, "--json", exits=(0, 2))
+        if result.exit_code:
+            assert (result.stderr.count("Error:"), "damaged" in result.stderr) == (1, True)
+            tables.append(None)
+        else:
+            tables.append([row | {"decision": None} for row in json.loads(result.stdout)])
+    return tables
+
+
+def assert_a_message_or_the_same_money(project, sound, where):
+    """Return whether the damage was noticed. A traceback fails the test too."""
+    found = money(project)
+    assert [table or then for table, then in zip(found, sound, strict=True)] == sound, where
+    assert [] not in found, where
+    project("compare", exits=(0, 2))
+    return None in found
+
+
+def test_the_journal_whose_bits_are_flipped_is_always_the_same(tmp_path, monkeypatch):
+    journals = []
+    for name in ("one", "other"):
+        (folder := tmp_path / name).mkdir()
+        monkeypatch.chdir(folder)
+        journals.append(write_the_same_journal(Project(folder)))
+    assert journals[0] == journals[1]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 8))]
+)
+def test_a_flipped_bit_is_a_message_or_changes_no_money(project, seed):
+    data, rng = write_the_same_journal(project), random.Random(seed)
+    sound, noticed = money(project), 0
+    for place in rng.sample([place for place, byte in enumerate(data) if byte], 150):
+        flipped = bytes([data[place] ^ 1 << rng.randrange(8)])
+        project.journal.write_bytes(data[:place] + flipped + data[place + 1 :])
+        noticed += assert_a_message_or_the_same_money(project, sound, place)
     assert noticed > 20
+
+
+@pytest.mark.parametrize("table", ["runs", "events", "decisions", "calls", "code", "guard_changes"])
+def test_a_garbled_text_in_any_column_is_a_message_or_changes_no_money(project, table):
+    """These tables have no checksums, and flipped bits would seldom hit each of their columns."""
+    data, sound = write_the_same_journal(project), money(project)
+    columns = project.tamper("SELECT name FROM pragma_table_info(?) WHERE type = 'TEXT'", table)
+    for (column,) in columns:
+        project.journal.write_bytes(data)
+        last = f"SELECT max(rowid) FROM {table} WHERE {column} NOTNULL"
+        project.tamper(
+            f"UPDATE {table} SET {column} = 'p' || substr({column}, 2) WHERE rowid = ({last})"
+        )
+        assert_a_message_or_the_same_money(project, sound, column)
+        project("status", exits=(0, 2))
+    assert len(columns) > 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "runs SET finished = replace(finished, 'T', 'U')",
+        "runs SET finished = replace(finished, '+00', '+0p') WHERE id = 1",
+        "runs SET problems = '[' WHERE id = 1",
+        "calls SET day = replace(day, '-', '/')",
+        "decisions SET stop = replace(stop, '.', ',')",
+        "events SET kind = 'bux' WHERE kind = 'buy'",
+        "events SET fee = fee || ' '",
+    ],
+)
+def test_a_value_that_is_not_as_it_is_written_is_named(running, damage):
+    running.tamper(f"UPDATE {damage}")
+    for command in (["compare"], ["status"], ["run", "--as-of", DAYS[5]]):
+        assert "is damaged" in running(*command, exits=2).stderr
 
 
 @pytest.mark.parametrize("key", ["equity", "cash"])
@@ -142,7 +214,7 @@ class Stalls(Strategy):
             return Decision("hold", "")
         Path("draft").write_text(str(os.getpid()))
         Path("draft").rename("stalled")
-        time.sleep(60)
+        time.sleep(120)
 
 @hookimpl
 def trader_strategies():
@@ -184,7 +256,7 @@ def test_a_killed_backtest_leaves_the_old_results_and_nothing_else(large, victim
     while not stalled.exists() and process.poll() is None:
         time.sleep(0.02)
     os.kill(process.pid if victim == "the command" else int(stalled.read_text()), signal.SIGKILL)
-    message = process.communicate(timeout=30)[1]
+    message = process.communicate(timeout=55)[1]
     assert victim == "the command" or (process.returncode, "stalls died" in message) == (2, True)
     stalled.unlink()
     assert (large.files(), list(large.temporary.iterdir())) == (before, [])

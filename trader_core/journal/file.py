@@ -12,6 +12,7 @@ from trader_core.journal.backups import advice_after_damage, back_up_before_migr
 from trader_core.journal.database import Damaged, Database, Unavailable
 from trader_core.journal.integrity import (
     SIGNS_OF_DAMAGE,
+    check_checksums,
     check_pages,
     check_state,
     check_whole,
@@ -203,6 +204,7 @@ def _is_journal(db: Database, path: Path) -> bool:
 
 
 def _migrate(db: Database) -> None:
+    check_checksums(db)
     try:
         migrate(db)
         read_everything(db)

@@ -1,7 +1,9 @@
 """Finds damage in a journal. Each check raises `Damaged`."""
 
 from collections import defaultdict
-from datetime import date
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from operator import itemgetter
 
@@ -11,7 +13,7 @@ from trader_core.journal.database import Database, checksum
 from trader_core.journal.days import Days
 from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL
 from trader_core.journal.events import IS_FILL
-from trader_core.journal.runs import Runs
+from trader_core.journal.runs import read_problems
 
 SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """The errors that decoding a damaged row can raise."""
@@ -24,6 +26,36 @@ _HISTORY = (
 _SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
 
 
+def _is_an_amount(text: str) -> bool:
+    return (amount := Decimal(text)).is_finite() and str(amount) == text
+
+
+def _is_a_day(text: str) -> bool:
+    return date.fromisoformat(text).isoformat() == text
+
+
+def _is_a_time(text: str) -> bool:
+    return datetime.fromisoformat(text).astimezone(UTC).isoformat() == text
+
+
+def _is_problems(text: str) -> bool:
+    return read_problems(text) is not None
+
+
+_ENCODED: Mapping[str, Mapping[str, Callable[[str], bool]]] = {
+    "calls": {"day": _is_a_day, "cost": _is_an_amount},
+    "code": {"day": _is_a_day},
+    "decisions": {"quantity": _is_an_amount, "stop": _is_an_amount},
+    "events": dict.fromkeys(
+        ("shares", "cash", "price", "fee", "market_price", "gain", "stop", "transfer", "rate"),
+        _is_an_amount,
+    ),
+    "guard_changes": {},
+    "runs": {"day": _is_a_day, "finished": _is_a_time, "problems": _is_problems},
+}
+"""The tables whose rows have no checksum, with a test for each text that has to be decoded."""
+
+
 def size_of(db: Database) -> int:
     return int(db.value("PRAGMA page_count") * db.value("PRAGMA page_size"))
 
@@ -32,6 +64,12 @@ def check_pages(db: Database) -> None:
     """Check what SQLite itself can, which holds for every format."""
     if db.value("PRAGMA integrity_check(1)") != "ok":
         raise db.damaged("its tables and indexes do not fit together")
+
+
+def check_checksums(db: Database) -> None:
+    """Check them in a journal of any format, before a migration works any of them out anew."""
+    tables = db.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+    _check_rows(db, tuple(name for (name,) in tables if "checksum" in db.columns(name)))
 
 
 def check_state(db: Database) -> None:
@@ -44,11 +82,12 @@ def check_whole(db: Database) -> None:
     _check_rows(db, _STATE + _HISTORY)
     if db.value(
         f"SELECT count(*) FROM events WHERE date(day) IS NOT day"
+        f" OR fee NOTNULL AND NOT {IS_FILL}"
         f" OR ordinal != julianday(day) - julianday('0001-01-01') + 1 OR {IS_FILL}"
         " AND abs(cash + shares * price * coalesce(rate, 1) + fee)"
         " > 1e-9 * abs(cash) + 1e-6 + 0.005 * (rate NOTNULL)"
     ):
-        raise db.damaged("an event has a wrong date, or a price that does not fit its cash")
+        raise db.damaged("an event has a wrong date or kind, or a price that does not fit its cash")
     if db.value(
         "SELECT count(*) FROM decisions WHERE action NOT IN ('buy', 'sell', 'hold')"
         " OR book NOT IN (SELECT name FROM books) OR date(day) IS NOT day"
@@ -85,25 +124,23 @@ def _check_rows(db: Database, tables: tuple[str, ...]) -> None:
 
 def _check_unsummed_rows(db: Database) -> None:
     """Check what can be checked in the tables whose rows have no checksum."""
-    for table in ("decisions", "guard_changes", "events", "calls", "runs", "code"):
+    for table, encoded in _ENCODED.items():
         columns = db.rows("SELECT name, lower(type) FROM pragma_table_info(?)", table)
         wrong = " OR ".join(f"typeof(\"{name}\") NOT IN (?, 'null')" for name, _ in columns)
         if db.value(f"SELECT count(*) FROM {table} WHERE {wrong}", *(kind for _, kind in columns)):
             raise db.damaged(f"a row of its table of {table} has been altered")
+        for column, is_sound in encoded.items():
+            texts = db.each(f"SELECT DISTINCT {column} FROM {table} WHERE {column} NOTNULL")
+            with suppress(*SIGNS_OF_DAMAGE):
+                if all(is_sound(text) for (text,) in texts):
+                    continue
+            raise db.damaged(f"the column {column} in its table of {table} has been altered")
     named = db.rows(
         f"SELECT symbol FROM decisions WHERE {OF_A_KNOWN_SYMBOL} UNION SELECT symbol FROM events"
     )
     dated = "SELECT count(*) FROM decisions WHERE day NOT IN (SELECT day FROM days)"
     if db.value(dated) or not {symbol for (symbol,) in named} <= {None, *Days(db).symbols()}:
         raise db.damaged("a decision or an event is of a symbol or a day that it does not know")
-    try:
-        Runs(db).last()
-        for (cost,) in db.each("SELECT cost FROM calls WHERE cost IS NOT NULL"):
-            Decimal(cost)
-        for amounts in db.each("SELECT price, fee, market_price, gain FROM events"):
-            list(map(Decimal, filter(None, amounts)))
-    except SIGNS_OF_DAMAGE:
-        raise db.damaged("a run, a cost or a price has been altered") from None
 
 
 def _check_sums(db: Database) -> None:

@@ -42,5 +42,8 @@ class Runs:
     def _select(self, clause: str, *parameters: object) -> Iterator[Run]:
         sql = f"SELECT id, day, finished, problems FROM runs {clause}"
         for run, day, finished, text in self._db.rows(sql, *parameters):
-            problems = [Problem(**{**p, "symbols": tuple(p["symbols"])}) for p in json.loads(text)]
-            yield Run(run, day, finished, problems)
+            yield Run(run, day, finished, read_problems(text))
+
+
+def read_problems(text: str) -> list[Problem]:
+    return [Problem(**{**one, "symbols": tuple(one["symbols"])}) for one in json.loads(text)]
