@@ -193,7 +193,7 @@ def test_a_section_that_times_out_for_a_day_is_back_on_the_next(trader, symbols)
     trader.install(Slow)
     trader.bars.update({f"S{number:02}": flat_bars(3) for number in range(symbols)})
     book = LLM_BOOK.replace('"m"', '"scripted"') + 'sections = ["slow"]'
-    trader.configure(f"{book}\n[sections.slow]\ntimeout_seconds = 0.5")
+    trader.configure(f"{book}\n[sections.slow]\ntimeout_seconds = 2")
     try:
         assert_runs_equal_a_backtest(trader, days)
     finally:
@@ -202,7 +202,7 @@ def test_a_section_that_times_out_for_a_day_is_back_on_the_next(trader, symbols)
     assert shown == 2 * ([True] * symbols + [False] * symbols + [True] * symbols)
 
 
-@settings(max_examples=6)
+@settings(max_examples=12)
 @given(st.integers(0, 10**6))
 def test_runs_equal_a_backtest_whatever_fails(tmp_path_factory, seed):
     rng = random.Random(seed)

@@ -202,6 +202,7 @@ def test_halt_works_while_a_run_waits_for_a_model_after_reusing_a_reply(project,
     finally:
         release.set()
         run.communicate()
+    assert (run.returncode, bool(project.json("status")["halted"])) == (0, True)
 
 
 def test_a_damaged_store_stops_a_backtest_and_no_run(project, model):

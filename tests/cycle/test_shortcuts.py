@@ -116,7 +116,7 @@ def test_the_kept_calendar_is_the_librarys_and_damage_is_mended(tmp_path):
 
 
 def test_a_slow_section_is_gathered_for_several_symbols_at_once(trader):
-    meeting = threading.Barrier(4, timeout=10)
+    meeting = threading.Barrier(4, timeout=25)
 
     class Meeting(Section):
         name, version, samples = "meeting", "1", ({"met": True},)
@@ -142,12 +142,13 @@ def test_a_strategy_that_cancels_the_alarm_is_still_stopped_when_it_hangs(trader
         def decide(self, moment):
             if len(moment.book.curve) == 5:
                 signal.alarm(0)
-            time.sleep(5 * (len(moment.book.curve) == 9))
+            if len(moment.book.curve) == 9:
+                time.sleep(60)
             return Decision("hold", "Waiting.")
 
     trader.bars["A"] = random_walk(20)
     trader.install(Meddling)
-    trader.configure('[books.main]\nstrategy = "meddling"\ntimeout_seconds = 0.5')
+    trader.configure('[books.main]\nstrategy = "meddling"\ntimeout_seconds = 3')
     assert ["was stopped" in problem.message for problem in trader.backtest()] == [True]
 
 

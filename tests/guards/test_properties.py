@@ -27,7 +27,7 @@ ANSWERS = st.sampled_from([None, "buy", RuntimeError(), SystemExit()]) | st.buil
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=150)
 @given(st.lists(ANSWERS, min_size=2, max_size=2), st.sampled_from([None, 40]))
 def test_no_guard_can_enlarge_a_buy_lower_a_stop_or_block_a_sale(answers, size):
     """On the second day the book buys C, holds A and sells B, and leaves D alone."""
@@ -153,5 +153,6 @@ def observe(cut, seed):
 def test_no_later_bar_row_or_headline_changes_what_any_plugin_sees(cut, seed):
     seen, prompts = observe(cut, 0)
     assert {kind.split()[0] for kind, _, _ in seen} == {"strategy", "guard", "section"}
+    assert len(prompts) >= 2 * cut
     assert "News 0" in seen["strategy", DAYS[cut], "A"]
     assert observe(cut, seed) == (seen, prompts)

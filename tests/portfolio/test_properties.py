@@ -31,7 +31,7 @@ LIMITS = st.lists(
 )  # fmt: skip
 
 
-@settings(max_examples=12)
+@settings(max_examples=20)
 @given(
     st.lists(st.lists(ENTRY, min_size=2, max_size=5), min_size=LENGTH, max_size=LENGTH),
     LIMITS,

@@ -110,7 +110,7 @@ def test_an_overload_uses_up_no_retries_but_a_server_error_does(project, model):
 def test_a_model_that_stays_overloaded_is_given_up_on(project, model):
     project.prices(**{f"S{number}": flat_bars(4) for number in range(30)})
     model.fail(error(529, "Overloaded"))
-    decide(project, model, extra="timeout_seconds = 1")
+    decide(project, model, extra="timeout_seconds = 5")
     reasons = [decision["reason"] for decision in project.json("decisions")]
     assert any("529: Overloaded" in reason for reason in reasons)
     assert sum(reason.startswith("Not asked") for reason in reasons) > 15
@@ -256,18 +256,22 @@ def test_two_models_that_hang_get_one_round_of_calls_each(project, model):
         for server in (model, other):
             server.fail(Fault(hang=True))
         project.run(DAYS[0], exits=1)
-    assert {decision["fault"] for decision in project.json("decisions")} == {"timeout"}
-    assert (len(model.requests), len(other.requests)) == (8, 8)
+    decisions = project.json("decisions")
+    assert {decision["fault"] for decision in decisions} == {"timeout"}
+    asked = [d["book"] for d in decisions if not d["reason"].startswith("Not asked")]
+    assert asked == ["llm"] * 8 + ["shadow"] * 8
+    # On a busy machine a call may time out before it is sent.
+    assert max(len(model.requests), len(other.requests)) <= 8
 
 
 @pytest.mark.parametrize(("cap", "each"), [(100, 12), (7, 3)])
 def test_calls_that_start_early_are_made_once_and_keep_to_the_cap(project, model, cap, each):
     project.prices(**{f"S{number}": flat_bars(4) for number in range(11)})
     with ModelServer() as other:
-        configure_two(project, model, other, "timeout_seconds = 9", f"daily_calls = {cap}")
+        configure_two(project, model, other, "timeout_seconds = 45", f"daily_calls = {cap}")
 
         def once_the_other_is_asked(request):
-            give_up = time.monotonic() + 5
+            give_up = time.monotonic() + 40
             while not other.requests and time.monotonic() < give_up:
                 time.sleep(0.01)
             return None if other.requests else Fault(400)

@@ -92,7 +92,7 @@ def test_a_401_sells_nothing_is_named_once_leaks_no_key_and_is_retried(project, 
 def test_whatever_the_service_does_is_a_hold(project, model, provider, fault, code):
     project.configure(
         model.table(
-            provider=provider, extra=f"timeout_seconds = {0.3 if fault.hang else 9}\nretries = 1"
+            provider=provider, extra=f"timeout_seconds = {0.3 if fault.hang else 60}\nretries = 1"
         ),
         LLM_BOOK,
     )
@@ -114,13 +114,20 @@ def test_a_model_that_hangs_is_given_up_on(project, model):
     model.fail(Fault(hang=True))
     project.run(DAYS[0], exits=1)
     assert faults(project) == ["timeout"] * 33
+    reasons = [decision["reason"] for decision in project.json("decisions")]
+    assert sum(reason.startswith("Not asked") for reason in reasons) == 29
     assert len(model.requests) <= 4
 
 
 def test_calls_run_in_parallel(trader):
     together = threading.Barrier(3, timeout=30)
     trader.bars.update({symbol: flat_bars(2) for symbol in "ABC"})
-    trader.model.script = lambda request: together.wait() * "" + answer("hold")
+
+    def once_all_are_asked(request):
+        together.wait()
+        return answer("hold")
+
+    trader.model.script = once_all_are_asked
     trader.configure('[books.llm]\nstrategy = "llm"\nmodel = "scripted"')
     assert trader.run().problems == []
 

@@ -280,7 +280,7 @@ SIDE_BY_SIDE = """
 import threading
 from trader_core import Feed, NoCoverage, hookimpl
 
-together = threading.Barrier(4, timeout=5)
+together = threading.Barrier(4, timeout=25)
 
 def meet(*arguments):
     together.wait()

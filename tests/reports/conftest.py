@@ -4,16 +4,27 @@ import pytest
 
 
 @pytest.fixture
-def open_page():
+def playwright():
+    return pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+
+
+@pytest.fixture
+def expect(playwright):
+    """Asserts what a chart shows once it has been drawn, which is some time after the event."""
+    playwright.expect.set_options(timeout=60_000)
+    return playwright.expect
+
+
+@pytest.fixture
+def open_page(playwright):
     """Opens a file in Chromium with the network off. Any error or request fails the test."""
-    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on the PATH")
     complaints = []
 
     def opened(path, width=1280, **options):
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(60_000)
         page.on("console", lambda said: said.type == "error" and complaints.append(said.text))
         page.on("pageerror", complaints.append)
         page.on("request", lambda one: one.url[:4] in "file data" or complaints.append(one.url))

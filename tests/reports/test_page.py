@@ -66,15 +66,17 @@ def test_a_click_on_a_trade_shows_its_reason_prompt_and_reply(folder, open_page)
     assert all(story[key] in shown for key in ("reason", "user", "reply", "prompt_hash"))
 
 
-def test_the_keyboard_toggles_zooms_sorts_and_opens(folder, open_page):
+def test_the_keyboard_toggles_zooms_sorts_and_opens(folder, open_page, expect):
     page = open_page(folder / "page.html", color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 28)"
     lines = page.locator("#curves .scatterlayer .trace")
-    before, whole = lines.count(), page.text_content("#curves .xaxislayer-above >> nth=-1")
+    axis = page.locator("#curves .xaxislayer-above").last
+    expect(lines).to_have_count(10)
+    whole = axis.text_content()
     page.locator("#toggles input").first.press("Space")
-    assert (before, lines.count()) == (10, 8)
+    expect(lines).to_have_count(8)
     page.get_by_role("button", name="1 month").press("Enter")
-    assert page.text_content("#curves .xaxislayer-above >> nth=-1") != whole
+    expect(axis).not_to_have_text(whole)
 
     page.locator("#equity").get_by_role("button", name="Total return").press("Enter")
     cells = page.locator("#equity table").first.locator("td:nth-child(2)").all_inner_texts()

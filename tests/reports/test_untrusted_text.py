@@ -41,7 +41,7 @@ def test_in_the_terminal_and_in_csv(project, journal):
     assert project.json("decisions", *journal)[0]["reason"] == HOSTILE
 
 
-def test_in_a_browser(project, journal, open_page):
+def test_in_a_browser(project, journal, open_page, expect):
     name = '</script><img src=x onerror="document.title=1">'
     with writing(journal[1]) as opened:
         rename_book(opened.database, "turtle", name)
@@ -57,5 +57,5 @@ def test_in_a_browser(project, journal, open_page):
     assert "u003cscript" in story
     page.keyboard.press("Escape")
     page.locator("#curves").hover()
-    assert name in page.text_content("#curves .hoverlayer")
+    expect(page.locator("#curves .hoverlayer")).to_contain_text(name)
     assert (page.title(), page.locator("img").count()) == ("trader compare", 0)

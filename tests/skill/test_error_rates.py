@@ -93,13 +93,15 @@ def informed(signal, traits, random):
 
 @pytest.mark.parametrize(
     ("symbols", "days", "least"),
-    [(100, 126, (0.9, 0.75))]
-    + [
-        pytest.param(*size, (0, 0), marks=pytest.mark.long)
-        for size in [(100, 252), (30, 126), (30, 252)]
+    [
+        (100, 126, (0.97, 0.75)),
+        (30, 126, (0.27, 0.07)),
+        (30, 252, (0.78, 0.36)),
+        pytest.param(100, 252, (0.98, 0.97), marks=pytest.mark.long),
     ],
 )
 def test_a_planted_edge_is_found(symbols, days, least):
+    """The least rates are about three standard errors under those in docs/skill.md."""
     _, outcome, _, *all_traits = market()
     random, found, correlations = np.random.default_rng(0), np.zeros(2), []
     for _ in range(RUNS):

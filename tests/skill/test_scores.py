@@ -1,7 +1,6 @@
 """The skill score as `compare` gives it, in made-up markets."""
 
 import json
-from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -173,7 +172,7 @@ def test_days_that_a_model_may_remember_are_labelled_and_give_no_verdict(
     assert (found["verdict"], found["days"]) == (verdict, after_cutoff)
     assert found["before_cutoff"]["days"] == 39 - after_cutoff
     assert found["before_cutoff"]["score"] > 0.4
-    assert found["from"] is None or found["from"] >= str(cutoff + timedelta(days=1))
+    assert found["from"] == (str(DAYS[339 - after_cutoff]) if after_cutoff else None)
     assert "before the knowledge cut-off" in report["skill_notes"][0]
 
 

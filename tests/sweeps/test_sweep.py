@@ -258,7 +258,7 @@ class Shifted(Strategy):
         if self.config.trouble == "raises":
             raise ZeroDivisionError("on purpose")
         if self.config.trouble == "hangs" and moment.permissions.limits.max_positions == 1:
-            time.sleep(30)
+            time.sleep(60)
         if self.config.trouble == "counts" and self.config.behind == 2:
             self.calls = getattr(self, "calls", 0) + 1
             return Decision("buy", f"Call {self.calls}.")
@@ -291,7 +291,7 @@ def test_a_fault_of_many_settings_is_told_once(shifted):
 
 
 def test_a_setting_that_hangs_is_left_out_and_costs_no_other(shifted):
-    grid = {"trouble": "hangs", "timeout_seconds": 1, "limits.max_positions": [2, 1, 3]}
+    grid = {"trouble": "hangs", "timeout_seconds": 3, "limits.max_positions": [2, 1, 3]}
     swept = shifted.sweep(FIRST, LAST, grid=grid, warn=False)
     assert [values[2] for values in swept.settings().index] == [2, 3]
     assert swept.settings()["exposure"].min() > 0
