@@ -4,6 +4,7 @@ import webbrowser
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from support.curl_guard import guard_curl
 from support.model_server import ModelServer
@@ -17,6 +18,31 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws constants from whatever modules are loaded, so its examples would depend on
+# which tests ran earlier. It has no setting for that.
+providers._get_local_constants = lambda: providers._local_constants
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--share",
+        nargs=2,
+        type=int,
+        metavar=("K", "N"),
+        help="Run the Kth of every N selected tests. K counts from 1.",
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """A share takes its part of each test's cases, and N shares together take all."""
+    if share := config.getoption("--share"):
+        number, shares = share
+        if not 1 <= number <= shares:
+            raise pytest.UsageError(f"--share needs a K from 1 to {shares}, not {number}.")
+        chosen = items[number - 1 :: shares]
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
 
 
 @pytest.fixture(autouse=True, scope="session")
