@@ -80,7 +80,7 @@ def test_status_shows_positions_stops_and_missed_days(buying):
     buying.run(DAYS[0], DAYS[3])
     status = buying.json("status")
     assert status["last_run"]["day"] == DAYS[3]
-    assert status["missed_days"][:3] == [DAYS[1], DAYS[2], DAYS[4]]
+    assert status["missed_days"] == DAYS[1:3]
     assert [position["stop"] for position in status["books"][0]["positions"]] == ["90.0000"] * 4
     assert "90.00" in buying("status").stdout
 

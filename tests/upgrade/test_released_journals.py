@@ -1,5 +1,6 @@
 """What the release of each journal format wrote still reads the same, and still runs."""
 
+import json
 import sqlite3
 import subprocess
 import sys
@@ -48,6 +49,8 @@ def assert_reports_are_as_pinned(released, but=()):
             old, new = (up_to_the_last_run(command, report) for report in (old, new))
             if command.startswith("compare") and released.format == 1:
                 old, new = comparable(released, command, old, new)
+            if command == "compare --config pence.toml":
+                old = as_corrected_since(old)
             assert as_in(old, new) == to_nine_places(old), command
 
 
@@ -59,6 +62,15 @@ def up_to_the_last_run(command, report):
     if "alerts" in report and "pence" not in command:  # Runs with --as-of are never behind.
         return report | {"alerts": [a for a in report["alerts"] if a["code"] != "missed_days"]}
     return report
+
+
+def as_corrected_since(report):
+    """Format 2's release kept an ended symbol's proceeds as cash, and its write-off for good."""
+    advice = "`trader settle JJJ.L --price` corrects"
+    text = json.dumps(report).replace(
+        f"{advice} that.", f"That is taken back if it trades again, and {advice} it."
+    )
+    return json.loads(text) | {"equal_weight": {"symbols": report["equal_weight"]["symbols"]}}
 
 
 def comparable(released, command, old, new):
