@@ -56,7 +56,9 @@ def write_the_same_journal(project):
         run_at(project.folder, at(day, 18))
     project.tamper("UPDATE calls SET seconds = 0.25")
     project.tamper("VACUUM INTO 'same.db'")  # Replies fill their rows in the order of arrival.
-    return (project.folder / "same.db").read_bytes()
+    data = (project.folder / "same.db").replace(project.journal).read_bytes()
+    assert all(money(project))
+    return data
 
 
 def money(project):
@@ -100,7 +102,7 @@ def test_a_flipped_bit_is_a_message_or_changes_no_money(project, seed):
         flipped = bytes([data[place] ^ 1 << rng.randrange(8)])
         project.journal.write_bytes(data[:place] + flipped + data[place + 1 :])
         noticed += assert_a_message_or_the_same_money(project, sound, place)
-    assert noticed > 20
+    assert 20 < noticed < 130
 
 
 @pytest.mark.parametrize("table", ["runs", "events", "decisions", "calls", "code", "guard_changes"])
