@@ -20,7 +20,14 @@ from trader_core.api.broker import (
 )
 from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.decision import Decision, GuardChange, Holding, Limits, Permissions
-from trader_core.api.errors import AccessDenied, InputError, NoCoverage, ServiceError, suggest
+from trader_core.api.errors import (
+    AccessDenied,
+    InputError,
+    NoCoverage,
+    RateLimited,
+    ServiceError,
+    suggest,
+)
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.files import read_text, read_utf8
 from trader_core.api.guard import Guard
@@ -43,7 +50,8 @@ from trader_core.api.section import (
 from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
 from trader_core.api.tables import Columns
-from trader_core.common.deadlines import within
+from trader_core.common.deadlines import outside_deadlines, within
+from trader_core.common.rate_limit import RateLimit
 from trader_core.prompt.reply import parse_decision
 
 __all__ = [
@@ -94,6 +102,8 @@ __all__ = [
     "PortfolioStrategy",
     "Price",
     "Problem",
+    "RateLimit",
+    "RateLimited",
     "Ratings",
     "Reply",
     "Request",
@@ -108,6 +118,7 @@ __all__ = [
     "canonical_symbol",
     "fmt",
     "hookimpl",
+    "outside_deadlines",
     "parse_decision",
     "read_text",
     "read_utf8",

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from support.project import LLM_BOOK, STAND_IN, prompt_hashes, without_ids
 from trader_core import Bars, Decision, History, ModelStrategy, Section, Strategy, Study
+from trader_core.common.fair_order import fair_order
 from trader_core.testing import Scratch, answer, flat_bars, random_walk
 
 SPAN = ("--from", "2020-01-02", "--to", "2020-01-10")
@@ -178,12 +179,13 @@ def test_a_study_that_needs_twenty_bars_and_an_early_dividend(trader):
 @pytest.mark.parametrize("symbols", [8, 20])
 def test_a_section_that_times_out_for_a_day_is_back_on_the_next(trader, symbols):
     days, over = flat_bars(3).dates.tolist(), threading.Event()
+    first_ten = fair_order((f"S{number:02}" for number in range(symbols)), days[1])[:10]
 
     class Slow(Section):
         name, version, samples = "slow", "1", ({},)
 
         def gather(self, context):
-            if context.as_of.day == days[1] and context.symbol < "S10":
+            if context.as_of.day == days[1] and context.symbol in first_ten:
                 over.wait(60)
             return {}
 

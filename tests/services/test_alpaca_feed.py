@@ -108,7 +108,11 @@ def test_screens(alpaca, feed):
     ("fault", "message", "requests"),
     [
         (Fault(504), "Alpaca failed (HTTP 504)", 3),
-        (Fault(429), "Alpaca is limiting requests (HTTP 429)", 3),
+        (
+            Fault(429, headers=(("Retry-After", "3600"),)),
+            "Alpaca is limiting requests (HTTP 429)",
+            1,
+        ),
         (Fault(), "Alpaca could not be reached", 3),
         (Fault(200, "<html>"), "Alpaca sent a reply that could not be read", 3),
         (Fault(200, {}), "Alpaca sent a reply that could not be read", 3),

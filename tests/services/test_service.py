@@ -5,10 +5,9 @@ import time
 import pytest
 from pydantic import ValidationError
 
-from trader_core import NoCoverage, ServiceError
+from trader_core import NoCoverage, RateLimit, ServiceError
 from trader_plugins.http import Outage, Refusal, Service, ServiceSettings
 from trader_plugins.http.breaker import CircuitBreaker
-from trader_plugins.http.rate_limit import RateLimit
 
 
 @pytest.fixture(autouse=True)

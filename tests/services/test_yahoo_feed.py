@@ -204,7 +204,9 @@ def test_a_past_date_has_no_coverage_and_sends_nothing(yahoo, feed):
         (Fault(), "Yahoo could not be reached"),
     ],
 )
-def test_a_failure_is_named_and_not_remembered(yahoo, feed, call, fault, message):
+@pytest.mark.usefixtures("feed")
+def test_a_failure_is_named_and_not_remembered(yahoo, yahoo_feed, call, fault, message):
+    feed = yahoo_feed(rate_limit_seconds=0.1)
     yahoo.fail(fault)
     with pytest.raises(ServiceError) as raised:
         call(feed)

@@ -5,6 +5,7 @@ import math
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,6 +53,39 @@ DRIPS = {
 }
 
 
+def limited(requests, seconds=60, *, says_until=False):
+    """A hook that answers 429 past that many requests in any stretch of that length."""
+    served = deque(maxlen=requests)
+
+    def hook(request):
+        now = time.time()
+        if len(served) == requests and (reset := served[0] + seconds) > now:
+            return _too_many(reset if says_until else None)
+        served.append(now)
+        return None
+
+    return hook
+
+
+def refusing(seconds, after=0, on="", *, says_until=False):
+    """A hook that serves `after` requests, and then answers 429 for that long."""
+    reset = None
+
+    def hook(request):
+        nonlocal after, reset
+        if on not in str(request) or (after := after - 1) >= 0:
+            return None
+        reset = reset or time.time() + seconds
+        return _too_many(reset if says_until else None) if time.time() < reset else None
+
+    return hook
+
+
+def _too_many(reset):
+    headers = (("X-RateLimit-Reset", str(math.ceil(reset))),) if reset else ()
+    return Fault(429, {"message": "too many requests."}, headers=headers)
+
+
 class ErrorReply(Exception):
     """Raised while answering, to reply with this status and body."""
 
@@ -66,6 +100,8 @@ class LoopbackServer:
     def __init__(self):
         self.requests: list[Request] = []
         self.fault: Callable[[Request], Fault | None] | None = None
+        self.latency = 0
+        """The seconds that each reply takes."""
         self.lock = threading.RLock()
         self._http = _Server(self)
         self.url = f"http://127.0.0.1:{self._http.server_port}"
@@ -148,6 +184,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.command, unquote(url.path), dict(parse_qsl(url.query)), headers, body
         )
         outcome = self.server.owner._serve(request)
+        if latency := self.server.owner.latency:
+            time.sleep(latency)
         if isinstance(outcome, Fault):
             self._misbehave(outcome)
         else:

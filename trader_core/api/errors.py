@@ -1,7 +1,13 @@
 """The failures that plugins and the core tell apart."""
 
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
+from typing import Self
+
+_UNIX_TIME_FROM = 1e9  # Services give their reset as a Unix time, or as the seconds until it.
 
 
 class InputError(Exception):
@@ -18,6 +24,38 @@ class ServiceError(Exception):
 
 class AccessDenied(ServiceError):
     """The key is refused, or its credit is spent. No call will work until the user sees to it."""
+
+
+class RateLimited(ServiceError):
+    """The service refuses requests for now, as with HTTP 429. `RateLimit.call` waits for it."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """The seconds that the service has asked to be left alone for."""
+
+    @classmethod
+    def from_headers(cls, message: str, headers: Mapping[str, str]) -> Self:
+        """Take the wait from `Retry-After` or `X-RateLimit-Reset`, by the service's own clock."""
+        sent = {name.lower(): value for name, value in headers.items()}
+        now = _time_in(sent.get("date", "")) or time.time()
+        for name in ("retry-after", "x-ratelimit-reset"):
+            stated = _time_in(sent.get(name, ""))
+            seconds = stated - now if stated >= _UNIX_TIME_FROM else stated
+            if 0 < seconds < math.inf:
+                return cls(message, seconds)
+        return cls(message)
+
+
+def _time_in(header: str) -> float:
+    """Return a header's number, or its date as a Unix time. Anything else is 0."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(header).timestamp()
+    return 0
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -3,9 +3,11 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
 from typing import TypeVar
@@ -25,6 +27,61 @@ class DeadlinePassed(ServiceError, TimeoutError):
         super().__init__(f"no answer within {seconds:g} seconds")
 
 
+class Stopwatch:
+    """The time of some work under a deadline, without what it spends `outside_deadlines`."""
+
+    __slots__ = ("_state", "outer")
+
+    def __init__(self) -> None:
+        self.outer = running_under.get()
+        """That of the enclosing deadline, for as long as that waits for this work."""
+        self._state = (0, 0.0, 0.0)
+        """Threads that wait, since when, and earlier waits. A signal handler reads it unlocked."""
+
+    def waited(self) -> float:
+        waiting, since, earlier = self._state
+        return earlier + (time.monotonic() - since if waiting else 0)
+
+    def now(self) -> float:
+        return time.monotonic() - self.waited()
+
+    def add_waiting(self, threads: int) -> None:
+        with _stopping:
+            self._state = (self._state[0] + threads, time.monotonic(), self.waited())
+
+
+running_under = ContextVar[Stopwatch | None]("running_under", default=None)
+"""The innermost deadline's stopwatch. Work that this module starts on a thread inherits it."""
+_stopping = Lock()
+
+
+@contextmanager
+def outside_deadlines() -> Iterator[None]:
+    """Stop the clock of every deadline over this code, while it waits for a rate limit.
+
+    Nothing interrupts the block, so it must bound its own wait.
+    """
+    stopped = []
+    try:
+        stopwatch = running_under.get()
+        while stopwatch:
+            stopwatch.add_waiting(1)
+            stopped.append(stopwatch)
+            stopwatch = stopwatch.outer
+        yield
+    finally:
+        for stopwatch in stopped:
+            stopwatch.add_waiting(-1)
+
+
+def timed_by(stopwatch: Stopwatch | None, work: Callable[[], T]) -> T:
+    token = running_under.set(stopwatch)
+    try:
+        return work()
+    finally:
+        running_under.reset(token)
+
+
 def in_background(work: Callable[[], T], future: Future[T] | None = None) -> Future[T]:
     """Start the work, and return the future that gets its outcome."""
     future = future or Future()
@@ -35,7 +92,7 @@ def in_background(work: Callable[[], T], future: Future[T] | None = None) -> Fut
         else:
             future.set_result(outcome)
 
-    _start(run)
+    _start(run, running_under.get())
     return future
 
 
@@ -81,24 +138,26 @@ def overlapping(work: Callable[[int], T], count: int, most_threads: int) -> list
 
 def _until_one_hangs(jobs: Sequence[Job[T]]) -> list[T | Exception]:
     outcomes: list[T | Exception] = []
-    starts, waiting, busy = [time.monotonic()], iter(jobs), Lock()
+    stopwatch = Stopwatch()
+    starts, waiting, busy = [stopwatch.now()], iter(jobs), Lock()
 
     def run() -> None:
         for _, work in waiting:
             outcome = _outcome_of(work)
-            starts.append(time.monotonic())
+            starts.append(stopwatch.now())
             outcomes.append(outcome)
         busy.release()
 
     busy.acquire()
-    _start(run)
+    _start(run, stopwatch)
     shortest = min(seconds for seconds, _ in jobs)
     while (ended := len(outcomes)) < len(jobs):
         seconds = jobs[ended][0]
-        if (left := starts[ended] + seconds - time.monotonic()) <= 0:
+        if (left := starts[ended] + seconds - stopwatch.now()) <= 0:
             deque(waiting, maxlen=0)
+            stopwatch.outer = None
             return [*outcomes[:ended], DeadlinePassed(seconds)]
-        busy.acquire(timeout=min(left, shortest))
+        busy.acquire(timeout=max(min(left, shortest), _LOOK_SECONDS))
     return outcomes
 
 
@@ -117,12 +176,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _start(work: Callable[[], None]) -> None:
+def _start(work: Callable[[], None], stopwatch: Stopwatch | None) -> None:
     try:
         inbox = _idle.pop()
     except IndexError:
         Thread(target=_serve, args=[inbox := SimpleQueue()], daemon=True).start()
-    inbox.put(work)
+    inbox.put(partial(timed_by, stopwatch, work))
 
 
 def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:

@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from trader_core.api.errors import ServiceError
-from trader_core.common.deadlines import in_background
+from trader_core.common.deadlines import Stopwatch, in_background, running_under, timed_by
 
 T = TypeVar("T")
 _LOOKS = 4
@@ -39,16 +39,21 @@ class _Pulse:
 pulse = _Pulse()
 
 
-class _Watch:
-    __slots__ = ("_calls", "_looks", "has_rung")
+class _Watch(Stopwatch):
+    __slots__ = ("_calls", "_every", "_looks", "_waited_before", "has_rung")
 
-    def __init__(self) -> None:
+    def __init__(self, every: float) -> None:
+        super().__init__()
         self._calls, self._looks, self.has_rung = pulse.calls, 0, False
+        self._every, self._waited_before = every, 0.0
 
     def has_stalled(self) -> bool:
-        self._looks = self._looks + 1 if pulse.calls == self._calls else 0
-        self._calls = pulse.calls
-        return self._looks >= _LOOKS
+        """Look at the pulse. A call gets more looks for the time that it waits for a rate limit."""
+        if pulse.calls != self._calls:
+            self._calls, self._looks, self._waited_before = pulse.calls, 0, self.waited()
+            return False
+        self._looks += 1
+        return self._looks >= _LOOKS + (self.waited() - self._waited_before) / self._every
 
 
 class _Alarm:
@@ -81,16 +86,18 @@ def keeping_the_alarm() -> Iterator[None]:
 
 def watched(seconds: float, work: Callable[..., T], *arguments: object) -> T:
     """Return the result of `work`, or raise `Hung` once `pulse` has stood still for that long."""
-    watch, every = _Watch(), seconds / _LOOKS
+    every = seconds / _LOOKS
+    watch = _Watch(every)
     if _alarm.kept_by and _alarm.every and not signal.getitimer(signal.ITIMER_REAL)[1]:
         _alarm.kept_by, _alarm.every = None, 0  # A plugin has used the alarm itself.
     if _alarm.kept_by != threading.get_ident() and not _has_the_alarm():
-        future = in_background(partial(work, *arguments))
+        future = in_background(partial(timed_by, watch, partial(work, *arguments)))
         while not wait([future], every).done:
             if watch.has_stalled():
+                watch.outer = None
                 raise Hung(seconds)
         return future.result()
-    tracer = sys.gettrace()
+    tracer, token = sys.gettrace(), running_under.set(watch)
     try:
         _alarmed.append(watch)
         if _alarm.every != every and len(_alarmed) == 1:
@@ -103,6 +110,8 @@ def watched(seconds: float, work: Callable[..., T], *arguments: object) -> T:
                 _alarm.set(0)
     except _Interrupt:
         watch.has_rung = True
+    finally:
+        running_under.reset(token)
     if watch.has_rung:  # Also if the plugin has caught the interrupt, and answered after all.
         sys.settrace(tracer)
         raise Hung(seconds)

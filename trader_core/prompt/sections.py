@@ -16,6 +16,7 @@ from trader_core.api.secrets import describe, redact
 from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
 from trader_core.common.deadlines import DeadlinePassed, each_within, in_background, overlapping
+from trader_core.common.fair_order import fair_order
 from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
@@ -118,9 +119,25 @@ class Gatherer:
     ) -> list[dict[str, Block]]:
         """Return each symbol's blocks by section name. Slow symbols are gathered in parallel.
 
-        `context_of(None)` is that of the whole day.
+        `context_of(None)` is that of the whole day. If a source fails on the way, the symbols
+        that come last go without, so the order changes from day to day.
         """
-        of_the_book = self._gather_once(template, symbols, context_of)
+        if not symbols:
+            return []
+        of_the_day = context_of(None)
+        order = fair_order(symbols, of_the_day.as_of.day)
+        gathered = self._gather_in_order(template, order, context_of, of_the_day)
+        by_symbol = dict(zip(order, gathered, strict=True))
+        return [by_symbol[symbol] for symbol in symbols]
+
+    def _gather_in_order(
+        self,
+        template: Template,
+        symbols: Sequence[str],
+        context_of: Callable[[str], Context],
+        of_the_day: Context,
+    ) -> list[dict[str, Block]]:
+        of_the_book = self._gather_once(template, symbols, of_the_day)
         timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
         def gather_symbol(index: int) -> dict[str, Block]:
@@ -147,12 +164,12 @@ class Gatherer:
         return gathered
 
     def _gather_once(
-        self, template: Template, symbols: Sequence[str], context_of: Callable[[None], Context]
+        self, template: Template, symbols: Sequence[str], context: Context
     ) -> dict[str, Block]:
         """Keep the day's blocks for all books, and return those of this one."""
         new = [s for s in template.slots if s.is_shown_once and s.section.name not in self._day]
         of_the_book: dict[str, Block] = {}
-        for slot, outcome in _gather_slots(new, context_of(None)) if symbols and new else ():
+        for slot, outcome in _gather_slots(new, context):
             kept = self._day if slot.section.scope == "day" else of_the_book
             kept[slot.section.name] = _block_of(outcome)
         for name, block in self._day.items():

@@ -38,7 +38,7 @@ class AlpacaSession(requests.Session):
         options["timeout"] = deadline.seconds_left
         with naming(proxy):
             response = deadline.run(partial(self._exchange, request, deadline, options))
-            Outage.check_status(name, response.status_code)
+            Outage.check_status(name, response.status_code, response.headers)
             if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
                 raise self._refusal(response)
         return response

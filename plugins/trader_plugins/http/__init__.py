@@ -1,6 +1,6 @@
 """What feeds, brokers and models share: deadlines, pacing, retries, proxies and giving up."""
 
-from trader_plugins.http.errors import Busy, NoAnswer, Outage, Refusal
+from trader_plugins.http.errors import Busy, NoAnswer, Outage, Refusal, TooManyRequests
 from trader_plugins.http.limits import Body, Deadline
 from trader_plugins.http.metered import MeteredService
 from trader_plugins.http.service import Service
@@ -17,4 +17,5 @@ __all__ = [
     "Refusal",
     "Service",
     "ServiceSettings",
+    "TooManyRequests",
 ]

@@ -1,9 +1,10 @@
 """Failures in words that name no symbol or address, so that one cause reads the same each time."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Self
 
-from trader_core import ServiceError
+from trader_core import RateLimited, ServiceError
 
 
 class Outage(ServiceError):
@@ -27,9 +28,10 @@ class Outage(ServiceError):
         return cls(f"{service} sent a reply that could not be read")
 
     @classmethod
-    def check_status(cls, service: str, status: int) -> None:
+    def check_status(cls, service: str, status: int, headers: Mapping[str, str]) -> None:
         if status == HTTPStatus.TOO_MANY_REQUESTS:
-            raise Busy(f"{service} is limiting requests (HTTP {status})")
+            message = f"{service} is limiting requests (HTTP {status})"
+            raise TooManyRequests.from_headers(message, headers)
         if status == HTTPStatus.REQUEST_TIMEOUT or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise cls(f"{service} failed (HTTP {status})")
 
@@ -40,6 +42,10 @@ class NoAnswer(Outage):
 
 class Busy(Outage):
     """The service is overloaded, or is limiting requests."""
+
+
+class TooManyRequests(Busy, RateLimited):
+    """HTTP 429."""
 
 
 class Refusal(ServiceError):

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import TypeVar
 
-from trader_core import NoCoverage
+from trader_core import NoCoverage, RateLimit, RateLimited
 from trader_plugins.http.breaker import CircuitBreaker
 from trader_plugins.http.errors import NoAnswer, Outage, Refusal
-from trader_plugins.http.rate_limit import RateLimit
 from trader_plugins.http.retries import Backoff, retried
 from trader_plugins.http.settings import ServiceSettings
 
@@ -21,7 +21,7 @@ _in_a_hurry = ContextVar("in_a_hurry", default=False)
 
 
 class Service:
-    """Retries calls that raise `Outage`, until a breaker opens.
+    """Retries calls that raise `Outage`, until a breaker opens. A 429 is waited for instead.
 
     Each topic has a breaker besides the service's own: news can be down while prices are up.
     A service that times out before it has ever answered is likely down, so those retries come at
@@ -31,7 +31,9 @@ class Service:
     def __init__(self, name: str, settings: ServiceSettings, *, down_after: int = 5) -> None:
         self.name = name
         self.settings = settings
-        self.rate_limit = RateLimit(settings.requests_per_minute)
+        self.rate_limit = RateLimit(
+            settings.requests_per_minute, settings.rate_limit_seconds, settings.retry_seconds
+        )
         self._down_after = down_after
         self._breakers: dict[str, CircuitBreaker] = {}
         self._has_answered = False
@@ -57,18 +59,27 @@ class Service:
                 has_failed = True
                 for breaker in breakers:
                     breaker.call_failed()
+            if isinstance(outage, RateLimited):  # It has been waited for as long as is allowed.
+                return None
             _in_a_hurry.set(isinstance(outage, NoAnswer) and not self._has_answered)
             seconds = backoff.take()
             return 0 if seconds and _in_a_hurry.get() else seconds
 
+        def attempt() -> T:
+            return self.rate_limit.call(partial(self._ask, topic, fetch), topic)
+
         try:
-            return copy_context().run(retried, lambda: self.call_once(topic, fetch), pause)
+            return copy_context().run(retried, attempt, pause)
         except Outage as outage:
             for breaker in breakers:
                 breaker.call_gave_up(str(outage))
             raise
 
     def call_once(self, topic: str, fetch: Callable[[], T]) -> T:
+        """Return the result of `fetch`, which must not be repeated. A 429 delays later calls."""
+        return self.rate_limit.call(partial(self._ask, topic, fetch), topic, repeat=False)
+
+    def _ask(self, topic: str, fetch: Callable[[], T]) -> T:
         breakers = self._breaker(_WHOLE_SERVICE), self._breaker(topic)
         for breaker in breakers:
             breaker.check()

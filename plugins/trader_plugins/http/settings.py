@@ -25,5 +25,7 @@ class ServiceSettings(Settings):
     retry_seconds: float = Field(default=0.5, ge=0)
     """The wait before the first retry. It doubles for each further one."""
     requests_per_minute: int = Field(default=180, gt=0)
+    rate_limit_seconds: float = Field(default=90, ge=0, le=86_400)
+    """The longest wait for a 429 to end."""
     pause_seconds: float = Field(default=60, ge=0)
     """How long a service that is down is left alone."""

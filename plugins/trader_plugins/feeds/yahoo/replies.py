@@ -1,6 +1,7 @@
 """Tell "Yahoo has nothing on this" from "Yahoo failed"."""
 
 import json
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -8,9 +9,9 @@ from trader_core import NoCoverage
 from trader_plugins.http import Outage, Refusal
 
 
-def check_reply(service: str, status: int, text: str) -> None:
+def check_reply(service: str, status: int, headers: Mapping[str, str], text: str) -> None:
     """Raise unless the reply carries data."""
-    Outage.check_status(service, status)
+    Outage.check_status(service, status, headers)
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         raise Outage(str(Refusal(service, status)))  # The next attempt may get a good crumb.
     try:

@@ -12,13 +12,15 @@ from curl_cffi.requests import Response
 from curl_cffi.requests.exceptions import RequestException, Timeout
 
 from trader_plugins.feeds.yahoo.replies import check_reply
-from trader_plugins.http import Body, Outage, Service
+from trader_plugins.http import Body, Outage, Service, TooManyRequests
 from trader_plugins.http.proxy import is_local, naming, proxy_for
 
 _CONSENT_HOST = "consent.yahoo.com"
 _COOKIE_HOST = "fc.yahoo.com"
 _CRUMB_PATH = "/getcrumb"
 _HANDSHAKE_HOSTS = (_COOKIE_HOST, "guce.yahoo.com", _CONSENT_HOST)
+_HANDSHAKE_PAUSE_IN_RETRIES = 10
+_STALE = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 class _Attempt(threading.local):
@@ -41,6 +43,8 @@ class YahooSession(requests.Session[Response]):
         """On each address of the handshake, since it last gave a cookie or a crumb."""
         self._handshake_hangs = False
         self._cookie: Response | None = None
+        self._handshake_limit: tuple[str, float] | None = None
+        """The message and the end of the last 429 in the handshake, until a crumb is given."""
 
     def begin_attempt(self) -> None:
         self._attempt.may_renew_crumb = True
@@ -58,7 +62,8 @@ class YahooSession(requests.Session[Response]):
 
         yfinance asks for the cookie before every request, and starts over while it has no crumb,
         one thread at a time. So the cookie is kept, and an address that has wasted a timeout is
-        not asked again in this run.
+        not asked again in this run. A 429 only pauses the handshake: bars need no crumb, so
+        nothing waits for it here.
         """
         is_cookie, is_crumb = address == _COOKIE_HOST, address.endswith(_CRUMB_PATH)
         if is_cookie and (kept := self._cookie) is not None:
@@ -69,6 +74,8 @@ class YahooSession(requests.Session[Response]):
         if self._handshake_hangs or self._seconds_spent[address] >= timeout:
             raise Timeout("the handshake has had its time")
         started = time.monotonic()
+        if (limit := self._handshake_limit) and started < limit[1]:
+            raise RequestException(limit[0])
         try:
             response = self._exchange(method, url, options, timeout)
         except Timeout:
@@ -76,13 +83,21 @@ class YahooSession(requests.Session[Response]):
             self._seconds_spent[address] = timeout
             raise
         finally:
-            self._seconds_spent[address] += time.monotonic() - started
+            self._seconds_spent[address] += (seconds := time.monotonic() - started)
         try:
-            Outage.check_status(self._service.name, response.status_code)
+            Outage.check_status(self._service.name, response.status_code, _headers(response))
+        except TooManyRequests as refusal:
+            self._seconds_spent[address] -= seconds
+            usual = _HANDSHAKE_PAUSE_IN_RETRIES * self._service.settings.retry_seconds
+            pause = refusal.retry_after or usual
+            self._handshake_limit = str(refusal), time.monotonic() + pause
+            raise RequestException(str(refusal)) from None
         except Outage as outage:  # yfinance would keep the error page as its crumb.
             raise RequestException(str(outage)) from None
         if is_cookie:
             self._cookie = response
+        if is_crumb:
+            self._handshake_limit = None
         if is_cookie or is_crumb:
             self._seconds_spent[address] = 0
         return response
@@ -98,7 +113,10 @@ class YahooSession(requests.Session[Response]):
             except RequestException:
                 raise Outage.unreachable(name) from None
             if not self._yfinance_recovers_from(response):
-                check_reply(name, response.status_code, response.text)
+                if response.status_code in _STALE and (limit := self._handshake_limit):
+                    message, end = limit
+                    raise TooManyRequests(message, max(end - time.monotonic(), 0))
+                check_reply(name, response.status_code, _headers(response), response.text)
         return response
 
     def _exchange(self, method: Any, url: str, options: dict[str, Any], seconds: float) -> Response:
@@ -115,7 +133,7 @@ class YahooSession(requests.Session[Response]):
 
     def _yfinance_recovers_from(self, response: Response) -> bool:
         """Tell whether yfinance handles this itself, as it does a consent form or old crumb."""
-        is_stale = response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+        is_stale = response.status_code in _STALE
         if is_stale:
             self._cookie = None
         if is_stale and self._attempt.may_renew_crumb:
@@ -123,3 +141,7 @@ class YahooSession(requests.Session[Response]):
             self._handshake_hangs = False  # Yahoo is up, so its other way to a crumb may work.
             return True
         return urlsplit(response.url).hostname == _CONSENT_HOST
+
+
+def _headers(response: Response) -> dict[str, str]:
+    return {name: value or "" for name, value in response.headers.items()}

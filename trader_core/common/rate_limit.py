@@ -1,0 +1,104 @@
+"""Waits for a service's rate limit, outside every deadline."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from trader_core.api.errors import NoCoverage, RateLimited
+from trader_core.common.deadlines import outside_deadlines
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 10
+_ALL_TOPICS = None
+
+
+class RateLimit:
+    """Keeps all threads to a number of requests a minute, and holds them back after a 429.
+
+    `most_seconds` bounds the wait for a 429 to end: that of one call, and that of a topic or of
+    the whole service since it last answered. So one that never ends is waited for only once.
+    """
+
+    def __init__(
+        self, per_minute: int, most_seconds: float = 90, first_pause_seconds: float = 0.5
+    ) -> None:
+        if per_minute < 1:
+            raise ValueError(f"per_minute must be at least 1, not {per_minute}")
+        self._turns: deque[float] = deque(maxlen=per_minute)
+        self._most_seconds = most_seconds
+        self._first_pause = max(first_pause_seconds, _SHORTEST_PAUSE_SECONDS)
+        self._paused_until = 0.0
+        self._paused_in_all = 0.0
+        """The length of all pauses so far, to the end of the present one."""
+        self._refused_at: dict[str | None, float] = {}
+        """For each topic that is being refused, the seconds paused before its first refusal."""
+        self._lock = threading.Lock()
+
+    def wait(self) -> None:
+        """Wait until one more request may be sent. Turns are given in the order of asking."""
+        _sleep_until(self._paused_until)
+        with self._lock:
+            now = time.monotonic()
+            is_full = len(self._turns) == self._turns.maxlen
+            turn = max(now, self._turns[0] + 60) if is_full else now
+            self._turns.append(turn)
+        _sleep_until(turn)
+
+    def call(self, fetch: Callable[[], T], topic: str = "", *, repeat: bool = True) -> T:
+        """Return the result of `fetch`. While it raises `RateLimited`, pause and call it again.
+
+        Without `repeat`, as for an order, the error is raised and only later requests wait.
+        """
+        began = self._paused_in_all
+        while True:
+            _sleep_until(self._paused_until)
+            try:
+                result = fetch()
+            except RateLimited as refusal:
+                if not (self._pause(refusal, topic, began) and repeat):
+                    raise
+            except NoCoverage:
+                self._answered(topic)
+                raise
+            else:
+                self._answered(topic)
+                return result
+
+    def _answered(self, topic: str) -> None:
+        with self._lock:
+            self._refused_at.pop(topic, None)
+            self._refused_at.pop(_ALL_TOPICS, None)
+
+    def _pause(self, refusal: RateLimited, topic: str, began: float) -> bool:
+        """Hold all requests back. Return False instead if that would pass the bound.
+
+        Where the service names no time, each pause is as long as all before it.
+        """
+        with self._lock:
+            now = time.monotonic()
+            pending = max(self._paused_until - now, 0)
+            paused = self._paused_in_all - pending
+            since = [self._refused_at.setdefault(key, paused) for key in (topic, _ALL_TOPICS)]
+            waited = paused - min(began, *since)
+            left = self._most_seconds - waited
+            if left <= 0 or (refusal.retry_after or 0) > left:
+                return False
+            if pending and not refusal.retry_after:
+                return True
+            wanted = refusal.retry_after or min(waited, _LONGEST_PAUSE_SECONDS, left)
+            seconds = max(wanted, self._first_pause, pending)
+            self._paused_until, self._paused_in_all = now + seconds, paused + seconds
+        if not pending:
+            log.info("%s. Waiting %.1f seconds.", refusal, seconds)
+        return True
+
+
+def _sleep_until(moment: float) -> None:
+    if (seconds := moment - time.monotonic()) > 0:
+        with outside_deadlines():
+            time.sleep(seconds)
