@@ -149,3 +149,13 @@ def test_who_goes_without_news_changes_by_the_day_and_not_with_the_alphabet(proj
     assert [len(day) for day in lucky] == [15, 15]
     assert all(day.intersection(symbols[-10:]) and set(symbols[:10]) - day for day in lucky)
     assert lucky[0] != lucky[1]
+
+
+def test_who_goes_without_bars_does_not_depend_on_the_alphabet(project, yahoo, alpaca):
+    symbols = configure(project, yahoo, alpaca, 40, settings="rate_limit_seconds = 0")
+    yahoo.fault = refusing(3600, after=15, on="/chart/")
+    run_at(project.folder, at(DAYS[-1], 18))
+    decided = {decision["symbol"] for decision in project.json("decisions")}
+    assert len(decided) == 15
+    assert decided.intersection(symbols[-10:])
+    assert set(symbols[:10]) - decided

@@ -16,6 +16,7 @@ from trader_core.api.bars import Bars, History
 from trader_core.api.errors import InputError, NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
+from trader_core.common.fair_order import fair_order
 from trader_core.common.notices import LEFT_OUT
 from trader_core.market.cache import BarCache, Window
 from trader_core.market.currencies import is_rate
@@ -82,16 +83,21 @@ class BarLoader:
         """`at_broker` is what a broker lists. Its mergers, renames and spin-offs count for all."""
         loaded = Loaded(window)
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
+        # If a service fails on the way, the last go without: those that are not held, by lot.
+        order = sorted(fair_order(symbols, window.last), key=lambda s: s not in window.held)
         try:
-            results = pool.map(lambda symbol: self._load(symbol, window, at_broker), symbols)
-            for symbol, (prices, failure) in zip(symbols, results, strict=True):
-                if prices:
-                    loaded.prices[symbol] = prices
-                if failure:
-                    loaded.failures[symbol] = failure
+            loading = {s: pool.submit(self._load, s, window, at_broker) for s in order}
+            for future in loading.values():
+                future.result()
                 tick()
         finally:
             pool.shutdown(cancel_futures=True)
+        for symbol in symbols:
+            prices, failure = loading[symbol].result()
+            if prices:
+                loaded.prices[symbol] = prices
+            if failure:
+                loaded.failures[symbol] = failure
         return loaded
 
     def add_successors(
