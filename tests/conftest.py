@@ -1,6 +1,8 @@
 import os
 import socket
 import webbrowser
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -77,6 +79,22 @@ def _sealed(monkeypatch):
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
+
+
+class Clock:
+    """The present, as every command sees it. Set `now`."""
+
+    now = None
+
+    def read(self, zone):
+        return self.now.astimezone(zone) if self.now else datetime.now(zone)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr("trader_core.common.clock.datetime", SimpleNamespace(now=clock.read))
+    return clock
 
 
 @pytest.fixture

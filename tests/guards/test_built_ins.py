@@ -8,7 +8,7 @@ import pytest
 
 from support.portfolios import both_ways
 from support.scripts import BUY, SELL, fills, follow, outcomes
-from trader_core import Decision, Holding, ServiceError
+from trader_core import Bars, Decision, Holding, ServiceError
 from trader_core.testing import answer, flat_bars, make_bars, make_market, make_moment
 from trader_plugins.guards import EarningsBlackout, SectorCap
 
@@ -235,3 +235,19 @@ def test_a_mistake_is_named(project, table, message):
     project.prices(A=flat_bars(3))
     project.configure('[books.a]\nstrategy = "turtle"', table)
     assert message in project.run(DAYS[0], exits=2).stderr
+
+
+@pytest.mark.parametrize("strategy_says", [{}, {2: SELL}], ids=["hold", "sell"])
+def test_no_minimum_hold_blocks_a_guards_sale(trader, strategy_says):
+    trader.bars["A"] = make_bars([100, 100, 130, 130])
+    follow(trader, {0: BUY, **strategy_says}, "[limits]\nmin_hold_days = 9\n[guards.take_profit]")
+    for _ in both_ways(trader):
+        assert fills(trader)[-1][:3] == (ISO[3], "sell", 100)
+
+
+def test_volatility_size_bounds_a_position_however_often_it_is_rebalanced(trader):
+    trader.bars["A"] = Bars(DAYS[:30], *np.outer([100, 102, 98, 100, 1e7], np.ones(30)))
+    book = '[books.a]\nstrategy = "fixed_weights"\nweights = { A = 90 }\nrebalance = "daily"'
+    trader.configure(f"{book}\n[guards.volatility_size]")
+    trader.backtest()
+    assert [fill[1:3] for fill in fills(trader)] == [("buy", 50)]

@@ -5,9 +5,11 @@ import sys
 from decimal import Decimal
 
 import pytest
+from click.testing import CliRunner
 
 from support.portfolios import allocate_as, both_ways, buy, sell, traded
 from trader_core import Decision, Guard, InputError, PortfolioStrategy, Study
+from trader_core.cli import main
 from trader_core.testing import check_plugin, flat_bars, make_bars
 
 DAYS = flat_bars(130).dates.tolist()
@@ -247,3 +249,15 @@ def test_a_new_portfolio_plugin_passes_its_own_tests(project):
     project("new-plugin", "calm", "--kind", "portfolio")
     command = [sys.executable, "-m", "pytest", "-o", "pythonpath=src"]
     assert "3 passed" in subprocess.run(command, cwd="calm", capture_output=True, text=True).stdout
+
+
+def test_buy_and_hold_invests_a_deposit_like_its_holdings(trader):
+    trader.bars.update(A=make_bars([100, 100, *[150] * 6]), B=flat_bars(8))
+    trader.configure('[books.a]\nstrategy = "buy_and_hold"')
+    for day in DAYS[:4]:
+        trader.run(day)
+    result = CliRunner().invoke(main, ["deposit", "50000", "--journal", str(trader.journal)])
+    assert result.exit_code == 0, result.output
+    for day in DAYS[4:8]:
+        trader.run(day)
+    assert traded(trader) == [(1, "A", 500), (1, "B", 500), (5, "A", 200), (5, "B", 200)]

@@ -37,7 +37,9 @@ def one_price(price, volume):
 class Market:
     """The book `main` has 100,000, buys a fifth of it at a time, and has a stop 10% down."""
 
-    def __init__(self, folder, *, remote):
+    def __init__(self, folder, *, remote, clock=None):
+        """With the `clock` fixture, commands are given at the time of the last run."""
+        self.clock = clock
         self.folder, self.histories, self.plan, self.today = folder, {}, {}, date.max
         self.settings = {
             "universe": {"symbols": ["AAA"]},
@@ -90,6 +92,8 @@ class Market:
         """Run on the evening of each of these days, and return the last cycle."""
         for row in rows:
             self.today = DAYS[row]
+            if self.clock:
+                self.clock.now = at(self.today, hour)
             cycle = self.project.run(clock=lambda: at(self.today, hour))
         return cycle
 

@@ -340,3 +340,27 @@ def test_the_manuals_example(project):
     exec(blocks["python"], names := {})
     assert " ".join(str(names["sweep"]).split()[:12]) in said
     assert [name for name in dir(names["sweep"]) if name[0] != "_" and f"`{name}" not in page] == []
+
+
+def test_a_setting_that_holds_a_symbol_whose_prices_end_has_its_backtests_result(tmp_path):
+    bars = walks(3, 3, 120)
+    bars["S0"] = bars["S0"][:40]
+    bars["S1"] = bars["S1"][np.r_[:30, 70:120]]
+    project = project_on(bars, tmp_path, {"strategy": "buy_and_hold"})
+    swept = project.sweep(FIRST, LAST, grid={"limits.cooldown_days": [0, 1]}).equity()
+    marks = project.backtest(FIRST, LAST, warn=False).records("equity")
+    assert swept.iloc[:, 0].tolist() == [float(mark["equity"]) for mark in marks]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_symbols_that_end_early_make_no_winner_of_holding_the_others(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    market = np.cumprod(rng.normal(1.002, 0.005, 750))
+    bars = {
+        f"S{n}": make_bars((100 * market * np.cumprod(rng.normal(1, 0.002, 750))).round(4))
+        for n in range(6)
+    }
+    bars |= {symbol: bars[symbol][:30] for symbol in ("S3", "S4", "S5")}
+    book = {"strategy": "fixed_weights", "weights": {"S0": 33, "S1": 33, "S2": 33}}
+    grid = {"rebalance": ["monthly", "quarterly"]}
+    assert project_on(bars, tmp_path, book).sweep(FIRST, LAST, grid=grid).winner is None

@@ -3,21 +3,21 @@ import pytest
 from support.made_up_market import Market
 
 
-def buying_on_the_first_day(folder, *, remote):
+def buying_on_the_first_day(folder, clock, *, remote):
     """With AAA at 100, the book gets 200 shares on day 1, with a stop at 90."""
-    market = Market(folder, remote=remote)
+    market = Market(folder, remote=remote, clock=clock)
     market.plan[0, "AAA"] = "buy"
     return market
 
 
 @pytest.fixture
-def service(tmp_path):
-    return buying_on_the_first_day(tmp_path, remote=True)
+def service(tmp_path, clock):
+    return buying_on_the_first_day(tmp_path, clock, remote=True)
 
 
 @pytest.fixture
-def local(tmp_path):
-    return buying_on_the_first_day(tmp_path, remote=False)
+def local(tmp_path, clock):
+    return buying_on_the_first_day(tmp_path, clock, remote=False)
 
 
 @pytest.fixture(params=["service", "local"])

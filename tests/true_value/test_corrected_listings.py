@@ -222,9 +222,9 @@ def test_a_bad_bar_on_an_ex_date_leaves_no_false_mark_once_corrected(service, pr
 
 def test_a_note_on_a_write_off_says_what_has_become_of_it(service, project):
     service.beside()
-    service.quote([100, 100] + [None] * 24 + [20] * 3)
+    service.quote([100, 100])
     service.run(0, 1, 25, 26)
-    assert f"traded again since, first at 20.00 on {ISO[26]}" in notes(service.results)
+    assert "closed it at its last, 100.00" in notes(service.results)
     project("settle", "AAA", "--price", 20)
     assert "settled at 20.00" in notes(service.results)
     assert "corrects that" not in notes(service.results)

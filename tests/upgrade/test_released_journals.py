@@ -1,6 +1,5 @@
 """What the release of each journal format wrote still reads the same, and still runs."""
 
-import json
 import sqlite3
 import subprocess
 import sys
@@ -65,12 +64,8 @@ def up_to_the_last_run(command, report):
 
 
 def as_corrected_since(report):
-    """Format 2's release kept an ended symbol's proceeds as cash, and its write-off for good."""
-    advice = "`trader settle JJJ.L --price` corrects"
-    text = json.dumps(report).replace(
-        f"{advice} that.", f"That is taken back if it trades again, and {advice} it."
-    )
-    return json.loads(text) | {"equal_weight": {"symbols": report["equal_weight"]["symbols"]}}
+    """Format 2's release kept an ended symbol's proceeds as cash in the baseline."""
+    return report | {"equal_weight": {"symbols": report["equal_weight"]["symbols"]}}
 
 
 def comparable(released, command, old, new):

@@ -1,12 +1,12 @@
 """`doctor` and `status`."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from trader_core.api import fmt
 from trader_core.api.cycle import Problem
 from trader_core.cli.app import App, command
+from trader_core.common.clock import utc_now
 from trader_core.common.notices import HALTED
 
 
@@ -16,7 +16,7 @@ def doctor(app: App) -> bool:
     from trader_core.report.table import Table
     from trader_core.tools.doctor import Doctor
 
-    visit = Doctor(app.builder, app.journal, datetime.now(UTC))
+    visit = Doctor(app.builder, app.journal, utc_now())
     visit.examine()
     if app.json:
         app.out.json({"checks": visit.checks, "symbols": visit.symbols})
@@ -70,6 +70,11 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         out.say(NO_RUN_AFTER_OPEN)
     out.items(
         f"{s} is frozen in {b['name']}: {cause}." for b in books for s, cause in b["frozen"].items()
+    )
+    out.items(
+        f"{b['name']} has {fmt.number(move['amount'])} to move at the close of {move['date']}."
+        for b in books
+        for move in b["transfers"]
     )
     totals = [
         [

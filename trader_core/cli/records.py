@@ -1,7 +1,7 @@
 """`decisions`, `trades`, `export`, `why`, `prompt` and `verify`."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +10,7 @@ from trader_core.api import fmt
 from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, ID, SYMBOL, by_book_and_dates, by_symbol
+from trader_core.common.clock import utc_now
 
 if TYPE_CHECKING:
     from trader_core.report.records import Kind
@@ -234,7 +235,7 @@ def prompt(
             symbol,
             app.journal,
             as_of,
-            datetime.now(UTC),
+            utc_now(),
         )
         messages = built.messages
         for note in notes:

@@ -111,9 +111,7 @@ class MarketData:
                 problems.warn("more_flaws", message, symbol=symbol)
         for gap in self.markets.gaps[-_MOST_OF_A_SYMBOL:]:
             problems.fault(gap.kind, gap.text)
-        for feed in self._setup.feeds:
-            for warning in feed.warnings():
-                problems.warn("feed_warning", str(warning))
+        self.report_feed_warnings(problems)
         for symbol, prices in snapshot.prices.items():
             if strays := [str(day) for day in prices.strays if day >= first]:
                 message = f"Weekend rows without a volume are left out: {', '.join(strays[-3:])}."
@@ -124,6 +122,12 @@ class MarketData:
                 "Check [universe] calendar."
             )
             problems.warn("off_calendar", message, symbol=symbol)
+
+    def report_feed_warnings(self, problems: Problems) -> None:
+        """Name what the feeds have left out so far. A large table is read only once it is used."""
+        for feed in self._setup.feeds:
+            for warning in feed.warnings():
+                problems.warn("feed_warning", str(warning))
 
 
 def find_day(

@@ -78,17 +78,27 @@ class Roster:
     def resume(
         self, stored: Mapping[str, Book], listing: Listing, halted: float | None, present: float
     ) -> None:
-        """Take the journal's books along, with what has come to light about their past.
+        """Take the `stored` books along, and correct the past of those and of any retired since.
 
         `halted` is the Unix time of the user's halt, and `present` that of the run.
         """
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
         rescalings, ledgers = Rescalings(snapshot, journal.days), []
-        for book in stored.values():
+        retired = {
+            name: book
+            for name, book in journal.books.load().items()
+            if name not in {*stored, header.live} and book.mark and book.mark.day > listing.since
+        }
+        for book in (*stored.values(), *retired.values()):
             book.rates = snapshot.rates
             date_back_commands(book, self.timetable, present)
-        follow_corrected_rates(stored, journal, listing)
+        follow_corrected_rates({**stored, **retired}, journal, listing)
+        for name, book in retired.items():
+            if book.positions.keys() <= snapshot.column.keys():
+                correct_ended_terms(name, book, journal, listing, rescalings)
+                valuation = Valuation(book, snapshot.column)
+                ledgers.append((book, Ledger(name, book, valuation, journal, listing)))
         for name, book in stored.items():
             correct_ended_terms(name, book, journal, listing, rescalings)
             if name != at_broker:
@@ -102,6 +112,8 @@ class Roster:
         # All have read their past first, so a successor sees the account's as it was handed over.
         for book, ledger in ledgers:
             follow_late_actions(book, ledger, listing, rescalings)
+        for name, book in retired.items():
+            journal.books.save(name, book)
         if halted and header.live in stored and not at_broker:
             cancel_buys_at(stored[str(header.live)], self.timetable, halted)
 

@@ -120,6 +120,7 @@ def _run(
                 engine.run(recording_prices([plan.turn], plan.data, journal))
                 roster.flag_unpriced(plan.day, problems)
                 roster.flag_overdrafts(problems)
+                plan.data.report_feed_warnings(problems)
                 listed = problems.listed()
                 journal.runs.add(plan.day, clock(), listed)
                 journal.commit()

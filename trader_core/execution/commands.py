@@ -69,7 +69,7 @@ def date_back_commands(book: Book, timetable: Timetable, present: float) -> None
     for sale in (*book.sells.values(), *book.queued_sells.values()):
         if sale.decided and sale.decided > present:
             sale.decided = None
+    today = last_opened(timetable, present) if book.transfers else date.max
     book.transfers = [
-        move._replace(day=book.mark.day) if timetable.clock.opened(move.day) > present else move
-        for move in book.transfers
+        move._replace(day=book.mark.day) if move.day > today else move for move in book.transfers
     ]

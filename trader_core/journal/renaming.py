@@ -1,7 +1,5 @@
 """Gives everything that a book has recorded another name."""
 
-from datetime import date
-
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database, IsoDay
 
@@ -33,7 +31,6 @@ def rename_book(db: Database, old: str, new: str) -> None:
 
 def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     """Prepare for `old` to be renamed `new`, which opened on `day` to take its account over."""
-    _keep_what_was_inherited(db, new)
     handed = "SELECT min(id) FROM events WHERE book = ? AND kind = 'handover'"
     db.execute(f"DELETE FROM events WHERE book = ? AND id > ({handed}) AND {_BY_USER}", old, new)
     opening = "SELECT min(id) FROM events WHERE book = ?"
@@ -55,16 +52,3 @@ def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     db.execute("DELETE FROM marks WHERE book = ? AND day = ?", old, day)
     for table in ("late_events", "handovers"):
         db.execute(f"DELETE FROM {table} WHERE event NOT IN (SELECT id FROM events)")
-
-
-def _keep_what_was_inherited(db: Database, book: str) -> None:
-    """Turn each late fact that came to the book through a handover into an event of its own."""
-    of_the_book = "WHERE kind NOTNULL AND event IN (SELECT id FROM events WHERE book = ?)"
-    for row in list(db.records("late_events", of_the_book, book)):
-        moved = db.value("SELECT cash FROM events WHERE id = ?", row["event"])
-        db.update(
-            "events", row["event"], day=row["day"], kind=row["kind"], cause=row["cause"],
-            ordinal=date.fromisoformat(row["day"]).toordinal(),
-            transfer=moved if row["kind"] == "transfer" else None,
-        )  # fmt: skip
-        db.execute("DELETE FROM late_events WHERE event = ?", row["event"])

@@ -113,7 +113,13 @@ def is_doubtful_dividend(cash: float, before: float, opened: float, closed: floa
     return cash >= _LARGE_DIVIDEND * before and before - min(opened, closed) < cash / 3
 
 
-def doubtful_dividends(symbol: str, prices: Prices, real: Collection[date]) -> Iterator[Flaw]:
+def doubtful_dividends(
+    symbol: str, prices: Prices, real: Collection[date], splits_are_sure: bool
+) -> Iterator[Flaw]:
+    """Yield each large dividend that the prices do not show.
+
+    Until the splits are sure, one passes that the prices would show if its day had no split.
+    """
     bars = prices.bars
     for row, ex in prices.ex_dates.items():
         before, cash = bars.close.item(row - 1) / ex.split, ex.dividend
@@ -123,7 +129,10 @@ def doubtful_dividends(symbol: str, prices: Prices, real: Collection[date]) -> I
         fault = f"the dividend of {cash:.6g} is {cash / before:.0%} of the price"
         if cash >= before:
             yield Flaw(day, fault, "Correct or clear it.")
-        elif day not in real and is_doubtful_dividend(cash, before, opened, bars.close.item(row)):
+        elif day not in real and all(
+            is_doubtful_dividend(cash, close, opened, bars.close.item(row))
+            for close in ([before] if splits_are_sure else [before, before * ex.split])
+        ):
             yield Flaw(
                 day,
                 f"{fault}, which does not fall with it ({before:.6g} to {opened:.6g})",
@@ -154,7 +163,12 @@ def misfit_splits(
         size, recorded = math.log(ratio), bars.day(row)
         moves = gaps[row], gaps[row] + math.log(bars.close[row] / bars.open[row])
         stays = recorded not in real and all(abs(move / size - 1) < 1 / 3 for move in moves)
-        if not (stays or recovered):
+        # Whatever else moved the price that day, it fits clearly better without the split.
+        is_absent = stays or (
+            recorded not in real
+            and all(abs(move) > abs(move - size) + abs(size) / 3 for move in moves)
+        )
+        if not (is_absent or recovered):
             continue
         reach = _FAR_FROM_A_SPLIT if stays else _NEAR_A_SPLIT
         near = range(max(row - reach, 1), min(row + reach + 1, len(bars)))
@@ -172,7 +186,7 @@ def misfit_splits(
         else:
             fault = f"the price jumps as by the split that is recorded on {recorded}"
         remedy = f"Correct the split's date or ratio. {if_real(symbol, day)}"
-        yield Misfit(Flaw(day, fault, remedy), row, shown, shown is not None and not stays)
+        yield Misfit(Flaw(day, fault, remedy), row, shown, shown is not None and not is_absent)
 
 
 def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> Iterator[Jump]:

@@ -46,8 +46,10 @@ class Screening:
         ]
         bars, strays = _without_strays(history.bars.until(last))
         history = self._without_bad_bars(replace(history, bars=bars), last)
-        history, prices = self._without_doubtful_dividends(history, Prices.of(history))
-        history, prices = self._with_fitting_splits(history, prices)
+        history, prices = self._without_doubtful_dividends(history, Prices.of(history), False)
+        if any(ex.split != 1 for ex in prices.ex_dates.values()):
+            history, prices = self._with_fitting_splits(history, prices)
+            history, prices = self._without_doubtful_dividends(history, prices, True)
 
         gaps = flaws.overnight_gaps(prices)
         for flaw in flaws.small_splits(self.symbol, prices.bars, gaps, self.real_moves):
@@ -110,11 +112,11 @@ class Screening:
         return history, Prices.of(history) if misfits else prices
 
     def _without_doubtful_dividends(
-        self, history: History, prices: Prices
+        self, history: History, prices: Prices, splits_are_sure: bool
     ) -> tuple[History, Prices]:
         bars = history.bars
         confirmed = [bars.day(row) for row in _rows(bars, self.real_dividends)]
-        found = list(flaws.doubtful_dividends(self.symbol, prices, confirmed))
+        found = list(flaws.doubtful_dividends(self.symbol, prices, confirmed, splits_are_sure))
         for flaw in found:
             remedy = flaw.remedy if "real_dividends" in flaw.remedy else ""
             self._report("doubtful_dividend", flaw, f"It is not credited. {remedy}".strip())

@@ -86,8 +86,8 @@ def _of_events(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[N
         if kind == "delisting" and symbol:
             text = (
                 f"It had had no price for {SESSIONS_UNTIL_GONE} sessions, so {names} closed it "
-                f"at its last, {fmt.price(amount)}. That is taken back if it trades again, and "
-                f"`trader settle {symbol} --price` corrects it."
+                f"at its last, {fmt.price(amount)}. "
+                f"`trader settle {symbol} --price` corrects that."
             )
         elif symbol:
             text = f"It was settled at {fmt.price(amount)} in {names}, with no trade."

@@ -1,7 +1,6 @@
 """Keeps the page that the config's `report` names up to date."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from trader_core.analysis.skill import Skills
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
+from trader_core.common.clock import utc_now
 from trader_core.common.files import replacing
 from trader_core.journal.file import Busy, locked, reading, writing
 from trader_core.journal.journal import Journal
@@ -26,7 +26,7 @@ def report_of(
     failure: str | None = None,
 ) -> dict[str, Any]:
     """Return the report, and write its page if one is named."""
-    comparison, now = Comparison(journal, scope), datetime.now(UTC)
+    comparison, now = Comparison(journal, scope), utc_now()
     skills = Skills(comparison) if skill and comparison.books else None
     report = summary(comparison, skills, now) | (details(comparison) if detail or page else {})
     if failure:

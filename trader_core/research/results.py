@@ -4,7 +4,6 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, islice
 from os import PathLike
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from trader_core.analysis.comparison import Scope
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError, suggest
+from trader_core.common.clock import utc_now
 from trader_core.common.json_text import dump
 from trader_core.journal.decisions import Filter
 from trader_core.journal.drafts import Draft
@@ -159,7 +159,7 @@ class Results:
     def status(self) -> dict[str, Any]:
         """Return positions, stops, open orders and missed days, as `trader status --json` does."""
         with self._read() as journal:
-            return dict(json.loads(dump(status(journal, datetime.now(UTC)))))
+            return dict(json.loads(dump(status(journal, utc_now()))))
 
     @property
     def problems(self) -> list[Problem]:
