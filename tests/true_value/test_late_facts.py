@@ -181,3 +181,13 @@ def test_a_gap_in_a_symbols_prices_leaves_it_in_the_baseline(local):
     local.beside()
     local.quote([100] * 5 + [None] * 25 + [70] * 5)
     assert local.backtest(34).report()["equal_weight"]["total_return"] == pytest.approx(-0.15)
+
+
+@pytest.mark.parametrize(("cash", "shares", "gain"), [(0, 0, -0.5), (130, 0, 0.15), (20, 2, 0.1)])
+def test_the_baseline_gets_what_a_merger_pays(market, cash, shares, gain):
+    market.beside()
+    merger = CorporateAction.merger("AAA", DAYS[3], cash, "BBB" if shares else None, shares)
+    market.quote([100] * 3, actions=[merger])
+    market.run(*range(6))
+    for results in (market.results, market.backtest(30)):
+        assert results.report()["equal_weight"]["total_return"] == pytest.approx(gain)

@@ -19,7 +19,7 @@ def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) 
             journal.rates.record(snapshot.rates, turn.sessions)
         for day in turn.sessions:
             at = snapshot.index[day]
-            bars = snapshot.open[at], snapshot.close[at], snapshot.growth[at]
+            bars = snapshot.open[at], snapshot.close[at], snapshot.growth_on(day)
             is_latest = day == snapshot.days[-1]
             journal.days.record(day, DayPrices(snapshot.symbols, *bars), correcting=is_latest)
         if turn.market:

@@ -28,8 +28,9 @@ class Rescalings:
             if recorded := days.get(day):
                 columns = np.array([snapshot.column.get(s, -1) for s in recorded.symbols], int)
                 known = columns >= 0
+                recorded_growth = np.where(recorded.closes > 0, recorded.growth, np.nan)
                 self._closes[row, columns[known]] = recorded.closes[known]
-                growth[row, columns[known]] = recorded.growth[known]
+                growth[row, columns[known]] = recorded_growth[known]
         self._scale = np.log(self._closes / snapshot.close)
         # A past that is rescaled whole keeps its returns. One that is corrected in part does not.
         moved = np.nan_to_num(np.log(growth)) - np.nan_to_num(np.log(snapshot.growth))

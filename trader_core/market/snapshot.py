@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -98,6 +98,23 @@ class Snapshot:
     def growth(self) -> Series:
         """What holding since a symbol's last session multiplied a stake by."""
         return self._fill(np.empty(self.rows.shape), self._session_growth)
+
+    def growth_on(self, day: date) -> Series:
+        """Return a session's `growth`, with what the holders of a company that has ended got."""
+        index = self.index[day]
+        growth = self.growth[index]
+        for symbol, ex in self._ex_dates.get(index, {}).items():
+            last = ex.payout is not None and self.prices[symbol].last_close(day - timedelta(days=1))
+            if last and self.row(symbol, day) is None:
+                closes = [(n, self._last_close(new, day)) for new, n in ex.new_shares]
+                worth = (ex.payout or 0) + ex.dividend + sum(n * close for n, close in closes)
+                growth = growth.copy()
+                growth[self.column[symbol]] = worth * ex.shares / last[0]
+        return growth
+
+    def _last_close(self, symbol: str, day: date) -> float:
+        last = self.prices[symbol].last_close(day) if symbol in self.prices else None
+        return last[0] if last else np.nan
 
     def span(self, symbol: str, since: int = 0) -> Span | None:
         """Return where its bars are, from that session on; None if it has none there."""
