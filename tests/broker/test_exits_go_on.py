@@ -134,3 +134,10 @@ def test_a_mistake_in_a_new_shadow_does_not_keep_a_guard_from_selling(holding):
     cycle = evening(holding, WED, 130)
     assert (faults(cycle), "periodd" in str(cycle.problems)) == (["book_failed"], True)
     assert [order.quantity for order in holding.orders("sell")] == [10]
+
+
+def test_a_deposit_into_a_restored_journal_waits_and_stops_no_run(holding):
+    restore_a_backup_that_lacks_a_buy(holding)
+    holding.project("deposit", 1000)
+    assert faults(evening(holding, THU)) == ["unknown_orders"]
+    assert [move["amount"] for move in holding.book()["transfers"]] == ["1000"]

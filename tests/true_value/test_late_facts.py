@@ -191,3 +191,88 @@ def test_the_baseline_gets_what_a_merger_pays(market, cash, shares, gain):
     market.run(*range(6))
     for results in (market.results, market.backtest(30)):
         assert results.report()["equal_weight"]["total_return"] == pytest.approx(gain)
+
+
+def rename_the_live_book_in_the_config(market):
+    books = market.settings["books"]
+    books["new"], market.settings["live"] = books.pop("main"), "new"
+
+
+def test_a_rename_after_a_late_merger_of_a_write_off_leaves_a_whole_book(handing, project):
+    handing.quote([100, 100])
+    handing.run(0, 1, 23)
+    rename_the_live_book_in_the_config(handing)
+    handing.run(24)
+    handing.quote([100, 100], actions=[CorporateAction.merger("AAA", DAYS[2], 110)])
+    handing.run(25)
+    project("rename", "main", "new")
+    handing.run(26)
+    assert equities(handing.results, "new") == equities(handing.results, "twin")
+    assert equities(handing.results, "new")[-1] == 109_520
+
+
+@pytest.mark.parametrize("successor", ["idle", "twin"])
+def test_settling_a_write_off_reaches_the_book_that_has_the_account(handing, project, successor):
+    handing.settings["books"]["twin"]["limits"] = {"max_positions": 5}
+    handing.quote([100, 100])
+    handing.run(0, 1, 23)
+    handing.settings["live"] = successor
+    handing.run(24)
+    project("settle", "AAA", "--price", 0)
+    handing.run(25)
+    assert equities(handing.results, successor)[-1] == equities(handing.results)[-1] == 4800
+
+
+@pytest.mark.parametrize("split", [10, 23])
+def test_bars_that_are_filled_in_bring_a_write_off_back_with_their_split(service, split):
+    service.beside()
+    service.quote([100, 100])
+    service.run(0, 1, 22, 24)
+    service.quote([100] * split + [50] * 20, splits={split: 2})
+    service.run(25, 26)
+    assert holdings(service.results) == {"AAA": (400, 45)}
+    assert_is_whole(service, "main")
+
+
+@pytest.mark.parametrize(("price", "codes"), [(100, []), (50, ["overdraft"])])
+def test_a_holding_that_comes_back_is_sold_if_its_cash_was_spent(local, price, codes):
+    local.beside()
+    local.settings["limits"] = {"max_positions": 1}
+    local.quote([100, 100] + [None] * 24 + [price] * 10 + [110] * 3)
+    local.plan[23, "BBB"] = "buy"
+    results = local.backtest(38)
+    assert fills(results)[-1] == (26, "sell", 952, price)
+    assert [problem.code for problem in results.problems] == codes
+
+
+def test_a_sale_outlives_a_write_off(handing, project):
+    handing.quote([100, 100] + [None] * 24 + [60] * 5)
+    handing.run(0, 1, 5)
+    project("sell", "AAA")
+    handing.run(24)
+    assert handing.results.status()["books"][0]["orders"] == []
+    handing.run(28)
+    assert fills(handing.results)[-1] == (26, "sell", 952, 60)
+
+
+def test_a_write_off_comes_back_months_after_its_symbol_has_left_the_universe(handing):
+    handing.quote([100, 100] + [None] * 150 + [60] * 5)
+    handing.run(0, 1, 23)
+    handing.settings["universe"]["symbols"] = ["BBB"]
+    handing.run(130, 153)
+    assert equities(handing.results)[-1] == 61_920
+
+
+def test_no_return_is_measured_on_an_equity_below_zero(service, project):
+    service.plan |= {(2, "AAA"): "sell", (0, "BBB"): "buy"}
+    service.settings["universe"] |= {"symbols": ["AAA", "BBB"], "benchmark": "BBB"}
+    service.settings["books"]["twin"] = {"strategy": "planned"}
+    service.quote([50 + row / 10 for row in range(30)], "BBB")
+    service.quote([100, 100] + [1000] * 30)
+    service.run(0, 1, 2, 3)
+    project("withdraw", 200_000, "--book", "main")
+    service.quote([100, 100] + [1000] * 30, splits={2: 0.1})
+    service.run(4, 25)
+    project("compare", "--detail", "--html", "page.html")
+    main, twin = project.json("compare")["books"]
+    assert (main["total_return"], twin["total_return"] > 0) == (None, True)

@@ -8,7 +8,7 @@ import pytest
 
 from support.floor import at
 from support.made_up_market import DAYS, ISO, equities, fills, holdings
-from trader_core import Bars, Decision, History, InputError, Strategy
+from trader_core import Bars, CorporateAction, Decision, History, InputError, Strategy
 
 FALLING = [100, 100, 100, 100, 80, 80, 80, 80, 80, 80, 80]
 
@@ -132,6 +132,31 @@ def test_status_and_compare_count_the_same_missed_days(live, project):
     assert project.json("status")["missed_days"] == [ISO[n] for n in (2, 3, 4, 7, 8, 9, 10)]
     [alert] = project.json("compare")["alerts"]
     assert "7 sessions" in alert["text"]
+
+
+@pytest.mark.parametrize(("words", "kept"), [(["halt"], 1), (["sell", "AAA"], 2)])
+def test_a_command_leaves_a_buy_whose_bar_comes_late(service, project, words, kept):
+    service.beside()
+    service.settings["live"] = "main"
+    service.quote([100])
+    service.run(0)
+    command(service, project, 1, 12, *words)
+    service.run(1, 2)
+    service.quote([100] * 9)
+    service.run(3)
+    assert fills(service.results) == [(1, "buy", 200, 100), (2, "sell", 200, 100)][:kept]
+
+
+def test_selling_all_reaches_no_day_that_is_caught_up_later(live, project):
+    spin_off = CorporateAction.spin_off("AAA", DAYS[2], "NEW", 1)
+    live.quote([100] * 2 + [80] * 12, actions=[spin_off])
+    live.quote([None] * 2 + [20, 19] + [15] * 9, "NEW")
+    live.run(0, 1)
+    command(live, project, 6, 20, "sell", "--all")
+    live.today = date.max
+    live.project.run(DAYS[2])
+    live.run(8)
+    assert sorted(fills(live.results)[1:]) == [(7, "sell", 200, 15), (7, "sell", 200, 80)]
 
 
 # Two markets.

@@ -60,9 +60,9 @@ def test_a_devaluation_that_lasts_counts(market):
 
 
 def test_a_rate_in_another_unit_is_a_fault_and_never_counts(service):
-    quote_rate(in_euros(service), **{f"s{row}": 110 for row in (3, 4, 5, 6)})
+    quote_rate(in_euros(service), s3=110)
     service.run(0, 1)
-    assert "like a change of units" in said(service.run(3).problems, faults=True)
+    assert "like a change of units" in said(service.run(2).problems, faults=True)
     service.run(8)
     assert as_floats(service.results) == pytest.approx([100_000] * 9, abs=0.01)
 
@@ -154,3 +154,30 @@ def test_seven_years_of_a_real_rate_have_no_flaw(project):
         '[books.main]\nstrategy = "buy_and_hold"',
     )
     assert project("backtest", "--from", "2018-02-01", "--to", "2025-04-30").stderr == ""
+
+
+def test_a_rename_after_a_corrected_rate_leaves_a_whole_book(service, project):
+    quote_rate(in_euros(service), s1=1.13)
+    service.settings["live"] = "main"
+    service.run(0, 1, 2)
+    service.settings |= {"live": "new", "books": {"new": {"strategy": "planned"}}}
+    service.run(3)
+    quote_rate(service)
+    service.run(4)
+    project("rename", "main", "new")
+    service.run(5)
+    assert as_floats(service.results, "new") == pytest.approx([100_000] * 6, abs=0.02)
+
+
+def test_a_write_off_at_a_corrected_rate_comes_back_whole_to_the_successor(service):
+    quote_rate(in_euros(service), s21=1.13, s22=1.13)
+    service.beside()
+    service.quote([100, 100] + [None] * 24 + [100] * 5)
+    service.settings["live"] = "main"
+    service.run(0, 1, 23)
+    service.settings["books"]["new"], service.settings["live"] = {"strategy": "planned"}, "new"
+    service.run(24)
+    quote_rate(service)
+    service.run(25, 26, 27, 28)
+    for book in ("main", "new"):
+        assert as_floats(service.results, book)[-1] == pytest.approx(100_000, abs=0.02)

@@ -41,7 +41,7 @@ def sortino(returns: Series) -> float | None:
 
 def alpha_and_beta(returns: Series, market: Series) -> tuple[float | None, float | None]:
     """Regress the returns on the market's. Alpha is the daily intercept times 252."""
-    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or np.ptp(market) < 1e-12:
+    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or np.ptp(market) < 1e-12 or np.isnan(returns).any():
         return None, None
     beta, alpha = np.polyfit(market, returns, 1)
     return float(alpha * TRADING_DAYS), float(beta)
@@ -49,7 +49,8 @@ def alpha_and_beta(returns: Series, market: Series) -> tuple[float | None, float
 
 def exposure(cash: Series, equity: Series) -> float | None:
     """Return the mean share of equity that was invested, at the closes after the first."""
-    invested = (1 - cash / equity)[1:]
+    has_equity = equity[1:] > 0
+    invested = 1 - cash[1:][has_equity] / equity[1:][has_equity]
     return max(round(float(invested.mean()), 6), 0.0) if len(invested) else None
 
 

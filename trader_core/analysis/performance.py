@@ -17,6 +17,8 @@ from trader_core.books.rates import Rates
 from trader_core.journal.calls import Usage
 from trader_core.journal.journal import Journal
 
+_HALF_A_CENT = 0.005
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Performance:
@@ -99,7 +101,8 @@ class Performance:
         """Return close-to-close returns after trading costs. A transfer is no return."""
         rows = self.rows(first, last)
         equity = self.equity[rows]
-        return (equity[1:] - self.transfer[rows][1:]) / equity[:-1] - 1
+        before, after = equity[:-1], equity[1:] - self.transfer[rows][1:]
+        return _share_of(after - before, before)
 
     def model_cost(self, first: str, last: str) -> Decimal | None:
         costs = [used.cost for used in self.usage if first <= used.day <= last]
@@ -113,11 +116,17 @@ class Performance:
         by_day = {used.day: used.cost for used in self.usage}
         costs = np.array([float(by_day.get(day) or 0) for day in self.days[rows]])
         costs[1:2] += costs[:1].sum()
-        return np.asarray(self.returns(first, last) - costs[1:] / self.equity[rows][:-1])
+        return np.asarray(self.returns(first, last) - _share_of(costs[1:], self.equity[rows][:-1]))
 
     def exposure(self, first: str, last: str) -> float | None:
         rows = self.rows(first, last)
         return metrics.exposure(self.cash[rows], self.equity[rows])
+
+
+def _share_of(amounts: Series, equity: Series) -> Series:
+    """Divide by the equity. Of an equity of zero or less, only nothing is a share; else NaN."""
+    shares = np.where(abs(amounts) < _HALF_A_CENT, 0, np.nan)
+    return np.divide(amounts, equity, out=shares, where=equity > 0)
 
 
 def _in_the_account(used: Usage, dollar: Rates) -> Decimal | None:

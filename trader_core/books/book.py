@@ -183,7 +183,7 @@ class Book:
     buys: dict[str, Order] = field(default_factory=dict)
     sells: dict[str, Order] = field(default_factory=dict)
     queued_sells: dict[str, Order] = field(default_factory=dict)
-    """The user's sales of whole holdings that wait behind an earlier order on their symbol."""
+    """Sales of whole holdings that wait for an earlier order, or for a write-off's return."""
     raised_stops: dict[str, RaisedStop] = field(default_factory=dict)
     write_offs: list[WriteOff] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
@@ -337,6 +337,9 @@ class Book:
         self.events[-1] = self.events[-1]._replace(fee=None, decision=None)
         if symbol in self.sells and symbol not in self.positions:
             self.cancel(day, symbol)
+
+    def has_written_off(self, symbol: str) -> bool:
+        return any(one.symbol == symbol for one in self.write_offs)
 
     def correct_write_offs(self, corrections: Iterable[Event]) -> None:
         """Follow these corrections of past sales, so that no share comes back that never was."""

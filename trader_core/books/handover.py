@@ -33,7 +33,6 @@ def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -
             setattr(successor, part.name, deepcopy(getattr(account, part.name)))
     successor.changed.update(successor.positions)
     successor.allocated = None  # So that a portfolio strategy puts its own weights in place.
-    successor.write_offs = [one._replace(day=day) for one in successor.write_offs]
     successor.targets = {s: t for s, t in successor.targets.items() if s in successor.buys}
     account.frozen = {}
     after = valuation.mark(day)

@@ -154,6 +154,7 @@ class _Simulation:
             turns = self._turns(tick)
             engine.run(recording_prices(turns, data, draft) if journal is draft else turns)
         roster.flag_unpriced(self._reached, problems)
+        roster.flag_overdrafts(problems)
         data.report_feed_warnings(problems)
         return problems.listed()
 

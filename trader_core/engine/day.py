@@ -201,7 +201,8 @@ class Engine:
         for managed in self._roster.books:
             if managed.name == self._journal.header.live and (book := managed.book).mark:
                 book.targets.clear()
-                timetable, decided = self._roster.timetable, self._roster.decided
+                roster, timetable = self._roster, self._roster.timetable
+                decided = max(timetable.moment(book.mark.day, roster.decided), roster.halted or 0)
                 managed.unsaved += order_sales(
                     self._journal, book, None, self._ids, timetable, decided
                 )

@@ -112,6 +112,7 @@ def plan_run(
     followed.update(buy.symbol for buy in (survey.others_buys if survey else ()) if not buy.amount)
     held.update(ticket.symbol for ticket in journal.broker.open_orders())
     owed = held | journal.events.symbols_since(as_of.day - _OWED_FOR)
+    owed.update(one.symbol for book in books.values() for one in book.write_offs)
     window = window_of(calendar, (first, as_of.day), setup.warmup, now, owed)
     at_broker = None
     if setup.broker:

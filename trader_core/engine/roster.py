@@ -19,7 +19,11 @@ from trader_core.engine.market_data import MarketData
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.commands import cancel_buys_at, date_back_commands
 from trader_core.execution.executor import Executor
-from trader_core.execution.late_facts import correct_ended_terms, follow_corrected_rates
+from trader_core.execution.late_facts import (
+    correct_ended_terms,
+    follow_corrected_rates,
+    take_back_write_offs,
+)
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
@@ -28,7 +32,6 @@ from trader_core.execution.restatements import (
     follow_late_actions,
     follow_rescaling,
 )
-from trader_core.execution.revaluation import take_back
 from trader_core.execution.simulated import SimulatedExecutor
 from trader_core.journal.journal import Journal
 from trader_core.journal.outlooks import DayOutlooks
@@ -73,6 +76,7 @@ class Roster:
         self.books: Sequence[ManagedBook] = ()
         """The live book comes first, and the others as in the config."""
         self.notes: list[str] = []
+        self.halted: float | None = None
         self._ready = False
 
     def resume(
@@ -84,7 +88,7 @@ class Roster:
         """
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
-        rescalings, ledgers = Rescalings(snapshot, journal.days), []
+        rescalings, ledgers, self.halted = Rescalings(snapshot, journal.days), [], halted
         retired = {
             name: book
             for name, book in journal.books.load().items()
@@ -94,13 +98,15 @@ class Roster:
             book.rates = snapshot.rates
             date_back_commands(book, self.timetable, present)
         follow_corrected_rates({**stored, **retired}, journal, listing)
-        for name, book in retired.items():
-            if book.positions.keys() <= snapshot.column.keys():
-                correct_ended_terms(name, book, journal, listing, rescalings)
-                valuation = Valuation(book, snapshot.column)
-                ledgers.append((book, Ledger(name, book, valuation, journal, listing)))
-        for name, book in stored.items():
+        for name, book in {**stored, **retired}.items():
+            assert book.mark
             correct_ended_terms(name, book, journal, listing, rescalings)
+            take_back_write_offs(name, book, journal, snapshot, book.mark.day)
+        for name, book in retired.items():
+            symbols = {*snapshot.symbols, *book.positions}
+            valuation = Valuation(book, {symbol: at for at, symbol in enumerate(symbols)})
+            ledgers.append((book, Ledger(name, book, valuation, journal, listing)))
+        for name, book in stored.items():
             if name != at_broker:
                 follow_rescaling(book, rescalings, listing)
             follow_corrected_closes(book, snapshot)
@@ -183,9 +189,11 @@ class Roster:
                     f"It is overdrawn by {short:,.2f}, with an equity of {book.mark.equity:,.2f}. "
                     f"What it had booked for {cause} was corrected, by a late corporate action, "
                     "price or rate, after that cash had been spent or withdrawn. It buys nothing "
-                    "until sales cover that, or you run "
-                    f"`trader deposit {short.quantize(CENT, ROUND_UP)} --book {name}`."
+                    "until sales cover that."
                 )
+                if self._journal.header.kind == "run":
+                    amount = short.quantize(CENT, ROUND_UP)
+                    message += f" To cover it now, run `trader deposit {amount} --book {name}`."
                 problems.fault("overdraft", message, name)
 
     def in_config(self) -> list[ManagedBook]:
@@ -261,5 +269,6 @@ class Roster:
         return books[name]
 
     def _simulator(self, name: str, book: Book, valuation: Valuation) -> SimulatedExecutor:
-        undo, costs = partial(take_back, self._journal, name, book), self._setup.costs
+        undo = partial(take_back_write_offs, name, book, self._journal, self._snapshot)
+        costs = self._setup.costs
         return SimulatedExecutor(book, valuation, self._snapshot, self.timetable, costs, undo)

@@ -2,23 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
-from trader_core.books.book import CENT, ZERO, Book, Event, Mark, Position
+from trader_core.books.book import CENT, ZERO, Book, Event, Mark, Order, Position, WriteOff
 from trader_core.books.rates import Rates
 from trader_core.books.session import to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.notices import Notice
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
+from trader_core.execution.past import Past
 from trader_core.execution.restatements import Rescalings, follow_late_actions
 from trader_core.execution.revaluation import marks_since
 from trader_core.journal.decisions import Filter
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
+from trader_core.market.prices import Prices
+from trader_core.market.snapshot import Snapshot
 
 _NOTABLE_CHANGE = Decimal("0.002")
+_RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be another company's.
 
 
 def correct_ended_terms(
@@ -67,6 +71,49 @@ def _positions_at_the_end(
         if last := listing.last_close(symbol, day):
             opened = last_closed.get(symbol)
             yield symbol, Position(shares, to_price(last[0]), None, opened, None, ZERO, *last)
+
+
+def take_back_write_offs(
+    name: str, book: Book, journal: Journal, snapshot: Snapshot, day: date
+) -> None:
+    """Give the book back each holding that it has written off, and that has traded by that day."""
+    for write_off in list(book.write_offs):
+        prices, priced_on = snapshot.prices.get(write_off.symbol), write_off.position.priced_on
+        last = prices and prices.last_close(min(day, priced_on + _RETURNS_WITHIN))
+        if prices and last and last[1] > priced_on:
+            book.write_offs.remove(write_off)
+            if prices.goes_on_from(priced_on, last[1]):
+                _take_back(name, book, journal, write_off, prices)
+        elif day > priced_on + _RETURNS_WITHIN:
+            book.write_offs.remove(write_off)
+
+
+def _take_back(
+    name: str, book: Book, journal: Journal, write_off: WriteOff, prices: Prices
+) -> None:
+    """Undo a write-off on its own day. If its cash is spent, the holding goes at the next open."""
+    assert book.mark
+    symbol, day, position, proceeds = write_off
+
+    def last_price(on: date) -> tuple[float, date]:
+        last = prices.last_close(on)
+        return last if last and last[1] > position.priced_on else position[-2:]
+
+    past = Past(journal.handovers.terms(name)[-1], book, journal, day)
+    if closing := past.closing(day, symbol):
+        past.restate_gain(closing, symbol, None)
+    book.add(symbol, position.priced(*last_price(book.mark.day)))
+    if book.exits.get(symbol) == day:
+        del book.exits[symbol]
+    rate = book.rates.of(symbol, day)
+    event = Event(day, "delisting", symbol, position.quantity, -proceeds, rate=rate)
+    past.book_late(event, lambda on: last_price(on)[0])
+    for mark in marks_since(journal, name, book, max(day, past.took_over)):
+        if last_price(mark.day)[1] < mark.day:
+            book.restate(mark._replace(stale=mark.stale + 1))
+    if book.cash < 0:
+        sale = Order(0, book.mark.day, position.quantity, position.price)
+        book.queued_sells.setdefault(symbol, sale)
 
 
 def follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:

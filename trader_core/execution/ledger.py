@@ -76,7 +76,9 @@ class Ledger:
         """Move value in or out because of a split, at the close before it, as no return."""
         eve = self._journal.books.marked_before(self._name, day, self._book.marks) or day - _DAY
         cause = f"split:{day}"
-        self._book_cash(Event(eve, "transfer", symbol, ZERO, amount, cause=cause, transfer=amount))
+        self.past.book_late(
+            Event(eve, "transfer", symbol, ZERO, amount, cause=cause, transfer=amount)
+        )
 
     def follow_rates(self) -> None:
         """Put each trade in another currency at its day's rate, where that has been corrected."""
@@ -90,7 +92,7 @@ class Ledger:
             for (day, cause), events in trades.items():
                 if owed := self._owed_at_the_rate(day, symbol, events):
                     self._add_to_result(day, self.past.continued_as(day, symbol), owed)
-                    self._book_cash(Event(day, "correction", symbol, ZERO, owed, cause=cause))
+                    self.past.book_late(Event(day, "correction", symbol, ZERO, owed, cause=cause))
 
     def _owed_at_the_rate(self, day: date, symbol: str, events: Sequence[Event]) -> Decimal:
         """Return the cash that one day's buys, or its sales, lack at the rate that is known now."""
@@ -101,12 +103,6 @@ class Ledger:
         amount = sum((event.cash + (event.fee or ZERO) for event in trades), ZERO)
         corrected = sum((event.cash for event in events if is_rate_correction(event.cause)), ZERO)
         return converted(amount, rate / booked_at - 1) - corrected
-
-    def _book_cash(self, event: Event) -> None:
-        self._book.cash += event.cash
-        self._book.events.append(event)
-        self.past.add_late()
-        revalue(self._journal, self._name, self._book, [event], took_over=self.past.took_over)
 
     def _credible(
         self, day: date, symbol: str, ex: ExDate | None, booked: Sequence[Event]

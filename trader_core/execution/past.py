@@ -1,7 +1,7 @@
 """A book's recent events, and what they say about the shares that it held on a day."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from itertools import groupby
@@ -10,6 +10,7 @@ from trader_core.books.actions import ACTION, booked_terms, is_ending
 from trader_core.books.book import SALES, ZERO, Book, Event
 from trader_core.books.rates import is_rate_correction
 from trader_core.execution.listing import Key
+from trader_core.execution.revaluation import revalue
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 
@@ -42,6 +43,17 @@ class Past:
         self._journal.handovers.add_late(self._term, self._book.events)
         self._book.events.clear()
         self._read()
+
+    def book_late(self, event: Event, price: Callable[[date], float] = lambda day: 0) -> None:
+        """Book an event of a past day, with its cash. `price` values its shares on each day."""
+        self._catch_up()
+        self._book.cash += event.cash
+        self._book.events.append(event)
+        self.add_late()
+        revalue(
+            self._journal, self._term.book, self._book, [event],
+            lambda _, day: price(day), took_over=self.took_over,
+        )  # fmt: skip
 
     def of(self, symbol: str, since: date = date.min) -> dict[int, Event]:
         """Return a symbol's events, by id."""

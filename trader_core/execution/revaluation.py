@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 
-from trader_core.books.book import CENT, ZERO, Book, Event, Mark, WriteOff
+from trader_core.books.book import CENT, ZERO, Book, Event, Mark
 from trader_core.journal.journal import Journal
 
 
@@ -51,24 +51,9 @@ def book_transfers(journal: Journal, name: str, book: Book) -> None:
     """Move the cash of each deposit and withdrawal whose close the book has reached."""
     assert book.mark
     for move in [move for move in book.transfers if move.day <= book.mark.day]:
+        if not (marks := marks_since(journal, name, book, move.day)):
+            continue  # A restored journal records no marks until it is recovered.
         book.transfers.remove(move)
-        book.deposit(marks_since(journal, name, book, move.day)[0].day, move.amount)
+        book.deposit(marks[0].day, move.amount)
         book.deposited = max(book.deposited + move.amount, ZERO)
         revalue(journal, name, book, [book.events[-1]._replace(transfer=move.amount)])
-
-
-def take_back(journal: Journal, name: str, book: Book, write_off: WriteOff) -> None:
-    """Undo a write-off on its own day. The position has then stood at its last price since."""
-    symbol, day, position, proceeds = write_off
-    rate = book.rates.of(symbol, day)
-    event = Event(day, "delisting", symbol, position.quantity, -proceeds, rate=rate)
-    journal.events.add(name, book.events)
-    journal.events.reopen(name, symbol, day)
-    book.events[:] = [event]
-    book.cash -= proceeds
-    book.add(symbol, position)
-    if book.exits.get(symbol) == day:
-        del book.exits[symbol]
-    revalue(journal, name, book, [event], lambda *_: position.price)
-    for mark in marks_since(journal, name, book, day):
-        book.restate(mark._replace(stale=mark.stale + 1))

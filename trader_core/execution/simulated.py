@@ -17,7 +17,6 @@ from trader_core.market.snapshot import Snapshot
 from trader_core.market.timetable import Timetable
 
 _BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy frees its slot.
-_RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be another company's.
 _NO_OPENING = math.inf, math.nan
 
 
@@ -29,9 +28,9 @@ class SimulatedExecutor:
         snapshot: Snapshot,
         timetable: Timetable,
         costs: Costs,
-        take_back: Callable[[WriteOff], None],
+        take_back: Callable[[date], None],
     ) -> None:
-        """`take_back` undoes a write-off, in the book and in its record."""
+        """`take_back` undoes the write-offs whose symbols have traded again by a day."""
         self._book, self._valuation, self._snapshot, self._costs = book, valuation, snapshot, costs
         self._timetable, self._take_back = timetable, take_back
         self._sold_today: dict[str, Decimal] = {}
@@ -43,7 +42,7 @@ class SimulatedExecutor:
         book = self._book
         for day in sessions:
             if book.write_offs and book.mark and day > book.mark.day:
-                self._take_back_what_trades_again(day)
+                self._take_back(day)
             self._trade(self._snapshot.session(day))
             marked = book.mark
             if (marked is None or day >= marked.day) and self._valuation.mark(day).stale:
@@ -113,21 +112,28 @@ class SimulatedExecutor:
                 fill(day, symbol, order, market)
         if book.buys:
             for symbol, order in list(book.buys.items()):
-                if day - order.day > _BUY_PATIENCE or (order.expires or opened) < opened:
+                has_expired = order.expires and any(
+                    time > order.expires for time, _ in self._opens(session, symbol)
+                )
+                if has_expired or day - order.day > _BUY_PATIENCE:
                     book.cancel(day, symbol)
 
     def _opening(self, session: Session, symbol: str, order: Order) -> tuple[float, float]:
         """Return the time and the price of the session's first open at which an order may fill."""
-        timetable, day = self._timetable, session.day
-        if abroad := self._snapshot.abroad.get(symbol):
+        timetable = self._timetable
+        if symbol in self._snapshot.abroad:
             # `day` moves on when a sale fills in part, and its moment must not.
             order.decided = timetable.moment(order.day, order.decided)
-            opens = [bar[:2] for bar in abroad.bars_of(day)]
-        else:
-            opens = [(timetable.clock.opened(day), session.open.item(session.column[symbol]))]
         first = timetable.first_open_after(symbol, timetable.moment(order.day, order.decided))
-        last = order.expires or math.inf
+        last, opens = order.expires or math.inf, self._opens(session, symbol)
         return next((one for one in opens if first <= one[0] <= last), _NO_OPENING)
+
+    def _opens(self, session: Session, symbol: str) -> list[tuple[float, float]]:
+        """Return the time and the price of each open that the symbol has in this session."""
+        if abroad := self._snapshot.abroad.get(symbol):
+            return [bar[:2] for bar in abroad.bars_of(session.day)]
+        price = session.open.item(session.column[symbol])
+        return [(self._timetable.clock.opened(session.day), price)] if price > 0 else []
 
     def _release_queued_sells(self, session: Session, *, if_due: bool) -> None:
         """Make an order of each queued sale that no earlier order holds up.
@@ -136,6 +142,8 @@ class SimulatedExecutor:
         """
         book, day = self._book, session.day
         for symbol, sale in list(book.queued_sells.items()):
+            if book.has_written_off(symbol):
+                continue
             earlier = book.sells.get(symbol) or book.buys.get(symbol)
             if earlier and not (if_due and self._is_next(session, symbol, sale, earlier)):
                 continue
@@ -146,7 +154,9 @@ class SimulatedExecutor:
                 sale.quantity = book.shares(symbol)
                 book.sells[symbol] = sale
             else:
-                book.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=sale.decision))
+                book.events.append(
+                    Event(day, "cancel", symbol, ZERO, ZERO, decision=sale.decision or None)
+                )
 
     def _is_next(self, session: Session, symbol: str, sale: Order, earlier: Order) -> bool:
         """Tell whether a sale has an open in this session, and the earlier order none before it."""
@@ -264,20 +274,11 @@ class SimulatedExecutor:
         for symbol, priced_on in valuation.unpriced(day):
             if self._snapshot.is_gone(symbol, priced_on, day):
                 valuation.store_prices(symbol)
-                position, cash = book.positions[symbol], book.cash
+                position, cash, sale = book.positions[symbol], book.cash, book.sells.get(symbol)
+                if sale and sale.quantity >= position.quantity:  # It waits for the symbol's return.
+                    book.queued_sells.setdefault(symbol, book.sells.pop(symbol))
                 book.write_off(
                     day, symbol, position.quantity, to_price(position.price), "delisting"
                 )
                 book.write_offs.append(WriteOff(symbol, day, position, book.cash - cash))
                 valuation.mark(day)
-
-    def _take_back_what_trades_again(self, day: date) -> None:
-        book, snapshot = self._book, self._snapshot
-        for one in list(book.write_offs):
-            symbol, priced_on = one.symbol, one.position.priced_on
-            if day - priced_on > _RETURNS_WITHIN:
-                book.write_offs.remove(one)
-            elif symbol in snapshot.column and snapshot.row(symbol, day) is not None:
-                book.write_offs.remove(one)
-                if snapshot.prices[symbol].goes_on_from(priced_on, day):
-                    self._take_back(one)

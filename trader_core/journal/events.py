@@ -111,11 +111,6 @@ class Events:
         where = "book = ? AND symbol NOTNULL AND kind != 'buy' AND cash + 0 < 0"
         return next(self._select(f"{where} ORDER BY id DESC LIMIT 1", book), None)
 
-    def reopen(self, book: str, symbol: str, day: date) -> None:
-        """Take the result off that day's write-off, as its position is open after all."""
-        where = "book = ? AND symbol = ? AND day = ? AND kind = 'delisting'"
-        self._db.execute(f"UPDATE events SET gain = NULL WHERE {where}", book, symbol, str(day))
-
     def of_kinds(self, kinds: Collection[str], first: IsoDay, last: IsoDay) -> list[EventRow]:
         where = f"kind IN ({placeholders(kinds)}) AND day BETWEEN ? AND ? ORDER BY day, id"
         return list(self._select(where, *kinds, first, last))

@@ -63,7 +63,10 @@ class Handovers:
     ) -> Iterator[tuple[int, Event]]:
         """Yield the term's own events from that day on, with their ids, as they happened."""
         first, end = term.start.event if term.start else 0, term.end and term.end.event
-        late = {row["event"]: row for row in self._db.records("late_events")}
+        late = {
+            row["event"]: row
+            for row in self._db.records("late_events", "WHERE event > ?", after_id)
+        }
         for number, event in self._events.since(term.book, since, max(after_id, first)):
             row = late.get(number)
             in_term = (
@@ -71,7 +74,10 @@ class Handovers:
             )
             if row and row["kind"]:
                 day = date.fromisoformat(row["day"])
-                event = event._replace(day=day, kind=row["kind"], cause=row["cause"])
+                moved = event.cash if row["kind"] == "transfer" else None
+                event = event._replace(
+                    day=day, kind=row["kind"], cause=row["cause"], transfer=moved
+                )
             if in_term and number <= until_id and event.kind != "handover":
                 yield number, event
 

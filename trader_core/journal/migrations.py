@@ -6,7 +6,7 @@ Each step spells out the formats that it knows, and uses no class that a later r
 import json
 import struct
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 
 from trader_core.journal.database import Database, checksum
@@ -169,6 +169,14 @@ def _find_moments(db: Database) -> None:
     db.put_settings(rehearsal=not runs)
     for day, finished in runs:
         db.execute("UPDATE decisions SET decided = ? WHERE day = ?", finished, day)
+    foreign, times = db.setting("currencies") or {}, dict(runs)
+    orders = list(db.records("orders", "ORDER BY rowid"))
+    db.execute("DELETE FROM orders")
+    for row in orders:
+        del row["checksum"]
+        if "." in row["symbol"] or row["symbol"] in foreign:  # Only their markets may have opened.
+            row["decided"] = times.get(row["day"])
+    db.put("orders", orders)
 
 
 def _find_handovers(db: Database) -> None:
@@ -218,11 +226,10 @@ def _add_up(sums: dict[str | None, Decimal], symbol: str | None, shares: str, ca
 
 
 def _find_write_offs(db: Database) -> None:
-    """Take each write-off after which nothing has happened in its symbol, or to its book."""
+    """Give each write-off to the books that go on from it, and have not traded its symbol since."""
     for number, book, symbol, day, shares, cash, price, gain, stop in db.rows(
-        "SELECT id, book, symbol, day, shares, cash, price, gain, stop FROM events e"
-        " WHERE kind = 'delisting' AND NOT EXISTS (SELECT 1 FROM events WHERE id > e.id"
-        " AND book = e.book AND (symbol = e.symbol AND kind != 'cancel' OR kind = 'handover'))"
+        "SELECT id, book, symbol, day, shares, cash, price, gain, stop FROM events"
+        " WHERE kind = 'delisting'"
     ):
         buys = db.rows(
             "SELECT day, price, decision FROM events WHERE book = ? AND symbol = ? AND id < ?"
@@ -232,13 +239,32 @@ def _find_write_offs(db: Database) -> None:
         opened, paid, decision = buys[0] if buys else (None, price, None)
         priced_on = _last_priced(db, symbol, day)
         row = {
-            "book": book, "symbol": symbol, "day": day, "proceeds": cash,
+            "symbol": symbol, "day": day, "proceeds": cash,
             "quantity": shares.removeprefix("-"), "average_price": paid, "stop": stop,
             "opened": opened, "decision": decision,
             "net_cash": str(Decimal(gain or 0) - Decimal(cash)), "price": float(price),
             "priced_on": priced_on,
         }  # fmt: skip
-        db.put("write_offs", [row] if priced_on else [])
+        heirs = _heirs(db, book, number, symbol) if priced_on else ()
+        db.put("write_offs", [{"book": heir, **row} for heir in heirs])
+
+
+def _heirs(db: Database, book: str, event: int, symbol: str) -> Iterator[str]:
+    """Yield the books whose past has that event, and no later one in the symbol."""
+    end = db.value(
+        "SELECT min(id) FROM events WHERE book = ? AND id > ? AND (id IN (SELECT event FROM"
+        " handovers) OR symbol = ? AND kind NOT IN ('cancel', 'handover'))",
+        *(book, event, symbol),
+    )
+    if end is None:
+        yield book
+    for handover, successor in db.rows(
+        "SELECT event, taking.book FROM handovers JOIN events taking ON taking.id = event"
+        " JOIN events giving ON giving.id = follows"
+        " WHERE giving.book = ? AND follows >= ? AND follows < coalesce(?, follows + 1)",
+        *(book, event, end),
+    ):
+        yield from _heirs(db, successor, handover, symbol)
 
 
 def _last_priced(db: Database, symbol: str, before: str) -> str | None:
@@ -260,7 +286,8 @@ def _find_deposits(db: Database) -> None:
             *(row["name"], row["allocated"]),
         ):
             deposited = max(deposited + Decimal(cash), Decimal(0))
-        if deposited and row.pop("checksum") == checksum(row):  # Or it would hide damage.
+        if deposited:
+            del row["checksum"]
             db.put("books", [row | {"deposited": str(deposited)}], key="name")
 
 

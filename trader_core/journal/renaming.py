@@ -1,11 +1,12 @@
 """Gives everything that a book has recorded another name."""
 
+from datetime import date
+
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database, IsoDay
 
 _CHECKSUMMED = (*STATE_TABLES, "segments", "marks", "outlooks", "notices")
 _PLAIN = ("code", "decisions", "events", "calls")
-_BY_USER = "kind IN ('deposit', 'withdrawal', 'settlement', 'correction')"
 
 
 def rename_book(db: Database, old: str, new: str) -> None:
@@ -31,8 +32,7 @@ def rename_book(db: Database, old: str, new: str) -> None:
 
 def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     """Prepare for `old` to be renamed `new`, which opened on `day` to take its account over."""
-    handed = "SELECT min(id) FROM events WHERE book = ? AND kind = 'handover'"
-    db.execute(f"DELETE FROM events WHERE book = ? AND id > ({handed}) AND {_BY_USER}", old, new)
+    _keep_the_accounts_events(db, old, new)
     opening = "SELECT min(id) FROM events WHERE book = ?"
     db.execute(
         f"DELETE FROM events WHERE book = ? AND (id = ({opening}) OR kind = 'handover')", new, new
@@ -52,3 +52,24 @@ def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     db.execute("DELETE FROM marks WHERE book = ? AND day = ?", old, day)
     for table in ("late_events", "handovers"):
         db.execute(f"DELETE FROM {table} WHERE event NOT IN (SELECT id FROM events)")
+
+
+def _keep_the_accounts_events(db: Database, old: str, new: str) -> None:
+    """Of what both books have booked since the handover, keep the version that `new` has."""
+    last = db.value(
+        "SELECT coalesce(follows, event) FROM handovers JOIN events ON id = event WHERE book = ?",
+        new,
+    )
+    written_off = "SELECT event FROM late_events WHERE ended_by NOTNULL"
+    db.execute(
+        f"DELETE FROM events WHERE book = ? AND id > ? AND id NOT IN ({written_off})", old, last
+    )
+    inherited = "WHERE kind NOTNULL AND event IN (SELECT id FROM events WHERE book = ?)"
+    for row in list(db.records("late_events", inherited, new)):
+        cash = db.value("SELECT cash FROM events WHERE id = ?", row["event"])
+        db.update(
+            "events", row["event"], day=row["day"], kind=row["kind"], cause=row["cause"],
+            ordinal=date.fromisoformat(row["day"]).toordinal(),
+            transfer=cash if row["kind"] == "transfer" else None,
+        )  # fmt: skip
+        db.execute("DELETE FROM late_events WHERE event = ?", row["event"])

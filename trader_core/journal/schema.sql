@@ -72,7 +72,7 @@ CREATE TABLE positions (
 CREATE TABLE orders (
     book TEXT NOT NULL,
     symbol TEXT NOT NULL,
-    side TEXT NOT NULL,  -- buy, sell, or queued for the user's sale behind another order
+    side TEXT NOT NULL,  -- buy, sell, or queued for a sale that waits behind something
     decision INTEGER NOT NULL REFERENCES decisions,
     day TEXT NOT NULL,
     quantity TEXT NOT NULL,

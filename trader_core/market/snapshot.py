@@ -102,7 +102,7 @@ class Snapshot:
     def growth_on(self, day: date) -> Series:
         """Return a session's `growth`, with what the holders of a company that has ended got."""
         index = self.index[day]
-        growth = self.growth[index]
+        growth: Series = self.growth[index]
         for symbol, ex in self._ex_dates.get(index, {}).items():
             last = ex.payout is not None and self.prices[symbol].last_close(day - timedelta(days=1))
             if last and self.row(symbol, day) is None:

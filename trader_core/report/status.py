@@ -119,5 +119,6 @@ def standing(journal: Journal, name: str, book: Book, bare: Collection[str]) -> 
                 ("sell", book.queued_sells),
             )
             for symbol, order in orders.items()
+            if not book.has_written_off(symbol)
         ],
     }

@@ -17,6 +17,7 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.execution.broker.survey import fetch_account
+from trader_core.execution.past import Past
 from trader_core.execution.revaluation import revalue
 from trader_core.journal.days import Days
 from trader_core.journal.file import changing
@@ -97,7 +98,9 @@ def _close(
 
 def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decimal) -> list[str]:
     """Give the symbol's last write-off another price, on its own day."""
-    events = [(n, e) for n, e in journal.events.since(name, date.min, 0) if e.symbol == symbol]
+    first = (journal.days.span() or [date.max])[0]
+    past = Past(journal.handovers.terms(name)[-1], book, journal, first)
+    events = list(past.of(symbol).items())
     moves = [(number, event) for number, event in events if event.shares]
     if not moves or moves[-1][1].kind not in ("delisting", "settlement") or moves[-1][1].transfer:
         return []
@@ -112,11 +115,9 @@ def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decima
     due = converted(-sale.shares * price, sale.rate)
     correction = Event(sale.day, "correction", symbol, ZERO, due - so_far, price)
     book.write_offs = [one for one in book.write_offs if one.symbol != symbol]
-    book.cash += correction.cash
-    book.events.append(correction)
     if sale.gain is not None:
-        journal.events.restate_gain(number, sale.gain + correction.cash)
-    revalue(journal, name, book, [correction])
+        past.restate_gain(number, symbol, sale.gain + correction.cash)
+    past.book_late(correction)
     return [f"{name} now has {price:f} for each {symbol} that it closed on {sale.day}."]
 
 
