@@ -276,3 +276,23 @@ def test_no_return_is_measured_on_an_equity_below_zero(service, project):
     project("compare", "--detail", "--html", "page.html")
     main, twin = project.json("compare")["books"]
     assert (main["total_return"], twin["total_return"] > 0) == (None, True)
+
+
+@pytest.mark.parametrize("later", [5, 40])
+def test_a_corrected_close_corrects_the_equity_of_its_day(local, later):
+    local.settings["limits"] = {"max_positions": 5}
+    local.quote([100, 100, 100, 112] + [100] * 40)
+    local.run(*range(later))
+    local.quote([100] * 44)
+    assert "corrected from 112 to 100" in said(local.run(later).problems)
+    assert_is_whole(local, "main")
+    assert local.run(later + 1).problems == []
+
+
+@pytest.mark.parametrize("settled_on", [6, 30])
+def test_the_baseline_takes_the_price_at_which_a_symbol_is_settled(service, project, settled_on):
+    service.beside()
+    service.quote([100] * 3)
+    service.run(0, 1, settled_on)
+    project("settle", "AAA", "--price", 10)
+    assert service.results.report()["equal_weight"]["total_return"] == pytest.approx(-0.45)

@@ -159,6 +159,28 @@ def test_selling_all_reaches_no_day_that_is_caught_up_later(live, project):
     assert sorted(fills(live.results)[1:]) == [(7, "sell", 200, 15), (7, "sell", 200, 80)]
 
 
+def test_a_sale_calls_off_a_buy_that_would_add_at_the_same_open(live, project):
+    book = {"strategy": "fixed_weights", "weights": {"AAA": 50}, "rebalance": "daily"}
+    live.settings["books"]["main"] = book
+    live.run(*range(5))
+    assert [order["side"] for order in live.results.status()["books"][0]["orders"]] == ["buy"]
+    project("sell", "AAA")
+    live.run(5)
+    assert fills(live.results) == [(1, "buy", 500, 100), (5, "sell", 500, 80)]
+
+
+def test_a_late_sale_says_when_it_was_given(live, project):
+    live.run(0, 1)
+    command(live, project, 6, 20, "sell", "AAA")
+    assert f"on {ISO[6]}" in project.json("decisions")[-1]["reason"]
+
+
+def test_settling_cannot_erase_a_loss_that_the_journal_has_yet_to_see(live, project):
+    live.run(0, 1)
+    live.clock.now = at(DAYS[6], 20)
+    assert "trader run" in project("settle", "AAA", "--price", 80, "--book", "main", exits=2).stderr
+
+
 # Two markets.
 
 
@@ -229,6 +251,15 @@ def test_a_stop_that_is_raised_during_a_session_holds_from_the_next_open(paris, 
     paris.run(MARCH + 3, hour=8)
     paris.run(MARCH + 5)
     assert [fill[3] for fill in fills(paris.results)[1:]] == sold_at
+
+
+def test_a_journal_refuses_a_clock_that_would_move_its_symbols_bars(paris):
+    paris.run(MARCH, MARCH + 1)
+    paris.settings["universe"]["calendar"] = "XPAR"
+    paris.run(MARCH + 2)
+    paris.settings["universe"]["calendar"] = "XTKS"
+    with pytest.raises(InputError, match=r"MC\.PA on the clock of XPAR"):
+        paris.run(MARCH + 4)
 
 
 def scored_market(market, name, *, seen, suffix=""):

@@ -137,6 +137,19 @@ def test_a_dollar_journal_that_holds_nothing_cannot_become_one_in_euros(local, s
     assert local.run(1).problems == []
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_other_symbols_on_their_own_clock_do_not_change_a_journals_currency(local, order):
+    local.plan.clear()
+    for symbol in ("AAA", "MC.PA"):
+        local.quote([100] * 5, symbol)
+    first, then = [{"symbols": ["AAA"]}, {"symbols": ["MC.PA"], "calendar": "XPAR"}][::order]
+    local.settings["universe"] = first
+    local.run(0)
+    local.settings["universe"] = then
+    with pytest.raises(InputError, match=r"are in (USD|EUR), and this config is in"):
+        local.run(1)
+
+
 def test_london_symbols_are_traded_from_an_account_in_pounds(local):
     local.quote([1000] * 5, "SHEL.L")
     local.settings["universe"] = {"symbols": ["SHEL.L"], "calendar": "XLON"}

@@ -110,10 +110,12 @@ class RecordedPrices:
             for at in set(np.flatnonzero(symbols).tolist()).difference(joining[0]):
                 for row in np.flatnonzero(values[start : end + 1, at] > 0)[:1].tolist():
                     joining.setdefault(row, []).append(at)
-        leaving = self._last_bars(start, end)
+        leaving, settled = self._last_bars(start, end), self._settlements(start, end)
         stakes, count, worth = np.zeros(len(symbols)), 0, np.ones(end - start + 1)
         for row, growth in enumerate(self.account_growth[start : end + 1]):
             if count:
+                for column, factor in settled.get(row, ()):
+                    stakes[column] *= factor
                 worth[row] = np.multiply(stakes, growth, out=stakes, where=growth >= 0).sum()
             if new := joining.get(row):
                 held = np.count_nonzero(stakes)
@@ -124,14 +126,30 @@ class RecordedPrices:
                 stakes[ended] = 0
         return (worth[1:] / worth[:-1] - 1, count) if count else None
 
+    def _settlements(self, start: int, end: int) -> dict[int, list[tuple[int, float]]]:
+        """Return what `trader settle` has made of each ended symbol's last close, by that row."""
+        prices = {
+            self.column[event.symbol]: event
+            for event in self._journal.events.of_kinds(("settlement", "correction"), "", "9999")
+            if event.price and event.symbol in self.column and not event.transfer
+        }
+        settled: dict[int, list[tuple[int, float]]] = {}
+        for column, event in prices.items():
+            last = int(np.flatnonzero(self.closes[:, column] > 0).max(initial=-1))
+            is_paid = (self.growth[last + 1 :, column] >= 0).any()
+            if start <= last < end and self.days[last] < event.day and not is_paid:
+                factor = float(event.price or 0) / self.closes[last, column]
+                settled.setdefault(last + 1 - start, []).append((column, factor))
+        return settled
+
     def _last_bars(self, start: int, end: int) -> dict[int, list[int]]:
-        """Return the columns whose prices have ended by `end`, by their last row after `start`."""
+        """Return the columns whose prices have ended by `end`, by the row after their last."""
         has_bar = self.growth[: end + 1] >= 0
         has_bar[0] = True  # A symbol's very first bar has no growth.
         last_rows = end - has_bar[::-1].argmax(axis=0)
         ended: dict[int, list[int]] = {}
         for column in np.flatnonzero(last_rows <= end - SESSIONS_UNTIL_GONE).tolist():
-            ended.setdefault(max(int(last_rows[column]) - start, 0), []).append(column)
+            ended.setdefault(max(int(last_rows[column]) + 1 - start, 0), []).append(column)
         return ended
 
     def share_value(self, symbol: str, day: str) -> float | None:

@@ -131,17 +131,19 @@ def sell_for_the_user(
     ids: Iterator[int],
     *,
     day: date,
-    decided: float | None,
+    decided: float,
+    given: date,
     sent: Collection[int | None] = (),
     under_way: Collection[str] = (),
 ) -> list[Proposal]:
     """Order these holdings sold whole, past any limit. `day` and `decided` are as in `Order`.
 
-    A smaller sale gives way, unless its decision is among those `sent` to a broker. Where a
-    simulated order is `under_way`, the sale is queued behind it.
+    The command was `given` on that date. A smaller sale gives way, unless its decision is among
+    those `sent` to a broker. Where a simulated order is `under_way`, the sale is queued behind it.
     """
     assert book.mark
-    proposals, decision = [], Decision("sell", "Sold by the user, with `trader sell`.")
+    when = f" on {given}" if given > book.mark.day else ""
+    proposals, decision = [], Decision("sell", f"Sold by the user{when}, with `trader sell`.")
     for symbol in symbols:
         book.targets.pop(symbol, None)
         shares, sale = book.shares(symbol), book.sells.get(symbol)

@@ -1,12 +1,13 @@
 """Puts a command's symbols on one clock, and finds the rates that value them in one currency."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
+from trader_core.analysis.timing import timetable_of
 from trader_core.api.bars import Bars
 from trader_core.api.errors import InputError
 from trader_core.api.symbols import canonical_symbol
@@ -21,6 +22,7 @@ from trader_core.market.currencies import pairs_for, rates_of, whole_unit
 from trader_core.market.exchanges import Venue
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
+from trader_core.market.timetable import Timetable
 
 _RATES_BEFORE = timedelta(days=45)  # A rate's jump is judged by the moves of the month before.
 
@@ -101,7 +103,10 @@ def _account_currency(
     found = exchanges.account_currency(venues, in_hundredths=setup.at_a_broker)
     if was and found and not exchanges.currency and whole_unit(was) == whole_unit(found):
         return was
-    return found or (journal.header.currency if journal else None)
+    if journal and journal.header.currency and not found:
+        traded = dict.fromkeys(venues.keys() & set(exchanges.traded))
+        return exchanges.currency_of(traded) or journal.header.currency
+    return found
 
 
 def currency_of_books(
@@ -111,7 +116,7 @@ def currency_of_books(
     last = journal.days.last_decided()
     if journal.header.currency or not (day := last and journal.days.get(last)):
         return journal.header.currency
-    return setup.exchanges.currency_of(
+    return replace(setup.exchanges, clock=str(journal.header.calendar)).currency_of(
         {
             symbol: prices[symbol].currency if symbol in prices else None
             for symbol in day.universe or ()
@@ -137,6 +142,23 @@ def _gaps(
     return gaps
 
 
+def refuse_another_clock(journal: Journal, timetable: Timetable, symbols: Collection[str]) -> None:
+    """Refuse calendars that would date the bars and actions of the books' symbols anew."""
+    if not (span := journal.days.span()):
+        return
+    recorded = timetable_of(journal, span[1])
+    for symbol in sorted(symbols):
+        is_same = recorded.names_of(symbol) == timetable.names_of(symbol)
+        if not is_same and recorded.closes_later(symbol, span[1]) != timetable.closes_later(
+            symbol, span[1]
+        ):
+            raise InputError(
+                f"The books of {journal.path} have had {symbol} on the clock of "
+                f"{journal.header.calendar}, and this config's calendars would move its bars by a "
+                "day. Set them as they were in [universe], or name another journal."
+            )
+
+
 def refuse_another_currency(
     setup: Setup, journal: Journal, books: Mapping[str, Book], markets: Markets
 ) -> None:
@@ -152,8 +174,9 @@ def refuse_another_currency(
             if book.rates.currencies.get(symbol) != markets.rates.currencies.get(symbol):
                 old, new = (r.currencies.get(symbol, now) for r in (book.rates, markets.rates))
                 raise InputError(
-                    f"{name} has bought {symbol} in {old}, and it is now priced in {new}. Give "
-                    "its currency in [universe.markets], or name another journal."
+                    f"{name} has bought {symbol} in {old}, and it is now priced in {new}. If "
+                    f"{old} is right, give that in [universe.markets]. If {new} is, this journal's "
+                    "figures are wrong since that buy: name another journal, and start afresh."
                 )
     live = next((book for book in setup.books if book.name == setup.live), None)
     for symbol in (live.universe or setup.market.symbols) if live and setup.broker else ():

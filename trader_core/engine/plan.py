@@ -13,7 +13,7 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.registry import PluginError
 from trader_core.config.setup import Setup
-from trader_core.engine.abroad import refuse_another_currency
+from trader_core.engine.abroad import refuse_another_clock, refuse_another_currency
 from trader_core.engine.day import Turn
 from trader_core.engine.market_data import (
     CATCH_UP,
@@ -134,6 +134,7 @@ def plan_run(
         )
     data = MarketData(market, calendar, (first, as_of.day), loaded, universe, journal=journal)
     refuse_another_currency(setup, journal, books, data.markets)
+    refuse_another_clock(journal, data.timetable, owed & data.snapshot.prices.keys())
     data.report(problems, held, set(journal.notices.between(str(window.start), str(as_of.day))))
 
     sessions = data.snapshot.priced_days()

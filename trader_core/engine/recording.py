@@ -30,19 +30,6 @@ def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) 
         yield turn
 
 
-def restate_returns(data: MarketData, journal: Journal, since: date) -> None:
-    """Correct the recorded returns of the days before the run's own, for actions listed since.
-
-    The benchmark, the baseline and the score all rest on those.
-    """
-    span, prices = journal.days.span(), data.snapshot.prices
-    if not (span and data.snapshot.days):
-        return
-    sessions = data.calendar.between(max(since, span[0]), data.snapshot.days[0])[:-1]
-    past = Snapshot(sessions, prices, prices)
-    journal.days.restate_growth(sessions, past.column, past.growth)
-
-
 def _record_histories(data: MarketData, journal: Journal, day: date) -> None:
     """Keep the year before this day, for each symbol that the journal has not followed in it."""
     end, prices = data.calendar.number[day], data.snapshot.prices

@@ -21,6 +21,7 @@ from trader_core.execution.commands import cancel_buys_at, date_back_commands
 from trader_core.execution.executor import Executor
 from trader_core.execution.late_facts import (
     correct_ended_terms,
+    follow_corrected_prices,
     follow_corrected_rates,
     take_back_write_offs,
 )
@@ -98,6 +99,7 @@ class Roster:
             book.rates = snapshot.rates
             date_back_commands(book, self.timetable, present)
         follow_corrected_rates({**stored, **retired}, journal, listing)
+        follow_corrected_prices({**stored, **retired}, journal, listing)
         for name, book in {**stored, **retired}.items():
             assert book.mark
             correct_ended_terms(name, book, journal, listing, rescalings)

@@ -23,7 +23,7 @@ from trader_core.engine.changes import halt_began, note_changes, present_of
 from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
-from trader_core.engine.recording import recording_prices, restate_returns
+from trader_core.engine.recording import recording_prices
 from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listing import Listing
@@ -114,7 +114,6 @@ def _run(
             decided = plan.as_of.time.timestamp() if plan.as_of.live else None
             roster = Roster(setup, journal, plan.data, deciders, broker, decided)
             roster.resume(plan.books, listing, halted, present.timestamp())
-            restate_returns(plan.data, journal, plan.since)
             engine = Engine(setup, journal, calendar, roster, FullLog(journal), problems)
             with _telling_what_is_left_undone(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))

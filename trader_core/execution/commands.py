@@ -1,6 +1,6 @@
 """What the user's commands do to a book, whose journal may be days behind the market.
 
-Each acts at its moment, which is a Unix time. None stands for the book's last close.
+Each acts at its moment, which is a Unix time.
 """
 
 from collections.abc import Iterator
@@ -39,19 +39,20 @@ def order_sales(
     symbol: str | None,
     ids: Iterator[int],
     timetable: Timetable,
-    moment: float | None,
+    moment: float,
 ) -> list[Proposal]:
     """Order the live book's holding sold at its first open after that moment; with None, all."""
     assert book.mark
     day, under_way = book.mark.day, set[str]()
-    if moment and journal.header.broker != "sim":
+    if journal.header.broker != "sim":
         day = max(day, last_opened(timetable, moment))
-    elif moment:
+    else:
         under_way = orders_under_way(book, timetable, moment)
     symbols = [symbol] if symbol else sorted({*book.positions, *under_way})
     sent = journal.broker.sent_decisions()
+    given = datetime.fromtimestamp(moment, timetable.clock.zone).date()
     return sell_for_the_user(
-        book, symbols, ids, day=day, decided=moment, sent=sent, under_way=under_way
+        book, symbols, ids, day=day, decided=moment, given=given, sent=sent, under_way=under_way
     )
 
 

@@ -1,12 +1,12 @@
 """Brings what has come to light about past days to every book that rests on them."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
 
 from trader_core.books.book import CENT, ZERO, Book, Event, Mark, Order, Position, WriteOff
-from trader_core.books.rates import Rates
 from trader_core.books.session import to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.notices import Notice
@@ -21,7 +21,7 @@ from trader_core.journal.journal import Journal
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 
-_NOTABLE_CHANGE = Decimal("0.002")
+_NOTABLE_RATE, _NOTABLE_CLOSE = Decimal("0.002"), 0.01
 _RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be another company's.
 
 
@@ -122,13 +122,21 @@ def follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing:
     if not (span and (days := rates.changed_since(recorded, span[1]))):
         return
     journal.rates.record(rates, days)
+
+    def change(symbol: str, day: date) -> float:
+        difference = rates.factor(symbol, day) - recorded.factor(symbol, day)
+        return difference and difference * (journal.days.close_up_to(symbol, day) or 0)
+
+    def is_rated_now(symbol: str, day: date) -> bool:
+        return recorded.lacks(symbol, day) and not rates.lacks(symbol, day)
+
     for name, book in books.items():
-        _revalue_holdings(name, book, journal, recorded, days[0])
+        _revalue_holdings(name, book, journal, rates.currencies, days[0], change, is_rated_now)
     for currency, by_day in recorded.known.items():
         changes = {
             day: rates.known[currency][day] / by_day[day] - 1 for day in days if day in by_day
         }
-        if large := [day for day, change in changes.items() if abs(change) >= _NOTABLE_CHANGE]:
+        if large := [day for day, change in changes.items() if abs(change) >= _NOTABLE_RATE]:
             text = (
                 f"The rate of {currency} has been corrected for {len(large):,} session(s) from "
                 f"this one, here by {changes[large[0]]:+.1%}. Holdings and trades are revalued."
@@ -136,13 +144,52 @@ def follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing:
             listing.tell(Notice(large[0], "late_rate", text, currency))
 
 
+def follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+    """Record the past closes and returns that the feed has changed, and value the books by those.
+
+    The benchmark, the baseline and the score all rest on those returns.
+    """
+    snapshot, span = listing.snapshot, journal.days.span()
+    if not (span and snapshot.days):
+        return
+    sessions = listing.calendar.between(max(listing.since, span[0]), span[1])
+    past = Snapshot(sessions, snapshot.prices, snapshot.prices)
+    earlier = bisect_left(sessions, snapshot.days[0])  # The run records its own days anew.
+    journal.days.restate_growth(sessions[:earlier], past.column, past.growth[:earlier])
+    if not (corrected := journal.days.correct_closes(sessions, past.column, past.close)):
+        return
+
+    def change(symbol: str, day: date) -> float:
+        old, new = corrected.get((day, symbol), (0, 0))
+        return (new - old) * snapshot.rates.factor(symbol, day) if new else 0
+
+    symbols = {symbol for _, symbol in corrected}
+    for name, book in books.items():
+        _revalue_holdings(name, book, journal, symbols, min(corrected)[0], change)
+        for symbol, held in list(book.positions.items()):
+            if closes := corrected.get((held.priced_on, symbol)):
+                book.hold(symbol, held._replace(price=closes[1]))
+    for (day, symbol), (old, new) in corrected.items():
+        if abs(new / old - 1) >= _NOTABLE_CLOSE:
+            text = (
+                f"Its close has been corrected from {old:.6g} to {new:.6g}. That day is revalued."
+            )
+            listing.tell(Notice(day, "late_price", text, symbol))
+
+
 def _revalue_holdings(
-    name: str, book: Book, journal: Journal, recorded: Rates, first: date
+    name: str,
+    book: Book,
+    journal: Journal,
+    symbols: Collection[str],
+    first: date,
+    change: Callable[[str, date], float],
+    is_rated_now: Callable[[str, date], bool] = lambda symbol, day: False,
 ) -> None:
-    """Correct the marks from that day on for the difference between the book's rates and those."""
-    rates, held = book.rates, defaultdict[str, Decimal](Decimal)
-    events = journal.events.find(Filter([name], list(rates.currencies)))
-    event = next(events, None) if rates.currencies else None
+    """Correct the marks from that day on, given the `change` in what a share was worth on each."""
+    held = defaultdict[str, Decimal](Decimal)
+    events = journal.events.find(Filter([name], list(symbols)))
+    event = next(events, None) if symbols else None
     for mark in marks_since(journal, name, book, first):
         day, handed = mark.day, defaultdict[str, Decimal](Decimal)
         while event and event.day <= str(day):
@@ -152,10 +199,9 @@ def _revalue_holdings(
             event = next(events, None)
         equity, transfer, stale = mark.equity, mark.transfer, mark.stale
         for symbol in (symbol for symbol in held if held[symbol] or handed[symbol]):
-            if change := rates.factor(symbol, day) - recorded.factor(symbol, day):
-                each = Decimal(change * (journal.days.close_up_to(symbol, day) or 0))
-                equity, transfer = equity + held[symbol] * each, transfer + handed[symbol] * each
-            if held[symbol] and recorded.lacks(symbol, day) and not rates.lacks(symbol, day):
+            each = Decimal(change(symbol, day))
+            equity, transfer = equity + held[symbol] * each, transfer + handed[symbol] * each
+            if held[symbol] and is_rated_now(symbol, day):
                 stale = max(stale - 1, 0)
         if (equity, transfer, stale) != (mark.equity, mark.transfer, mark.stale):
             book.restate(

@@ -106,7 +106,8 @@ class SimulatedExecutor:
         if abroad:
             due.sort(key=itemgetter(0))
         for time, market, fill, symbol, order in due:
-            if market > 0:
+            # A sale of the whole holding cancels a buy that would have added to it.
+            if market > 0 and (symbol in book.buys or symbol in book.sells):
                 if symbol in abroad and symbol not in book.positions:
                     self._entered[symbol] = time
                 fill(day, symbol, order, market)

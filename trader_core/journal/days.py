@@ -1,6 +1,6 @@
 """Each day's universe and prices, kept so that reports need nothing but the journal."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from functools import lru_cache
 from itertools import islice
@@ -14,7 +14,7 @@ from trader_core.journal.blobs import fill_table, packed, unpacked
 from trader_core.journal.database import Database, IsoDay
 
 _DAYS_AT_ONCE = 50
-_SAME_RETURN = 1e-6
+_SAME_RETURN, _SAME_CLOSE = 1e-6, 1e-5
 _WITH_OPENS = "days LEFT JOIN opens USING (day)"
 
 
@@ -156,13 +156,7 @@ class Days:
 
         `growth` has a row for each of them. A recorded return spans the bars that were missing.
         """
-        unrecorded = np.full(len(column), np.nan)
-
-        @lru_cache
-        def columns_of(symbols: tuple[str, ...]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-            ours = [at for at, symbol in enumerate(symbols) if symbol in column]
-            return np.array(ours, np.intp), np.array([column[symbols[at]] for at in ours], np.intp)
-
+        unrecorded, columns_of = np.full(len(column), np.nan), _matching(column)
         for day, of_the_day in zip(days, growth, strict=True):
             if not (recorded := self.get(day)):
                 unrecorded.fill(np.nan)
@@ -179,6 +173,31 @@ class Days:
             carried = np.where(in_the_feed, np.where(has_bar, 1, now), unsettled)
             unrecorded.fill(1)
             unrecorded[theirs] = carried
+
+    def correct_closes(
+        self, days: Sequence[date], column: Mapping[str, int], closes: Series
+    ) -> dict[tuple[date, str], tuple[float, float]]:
+        """Take the feed's corrected closes, and return the old and the new by day and symbol.
+
+        Closes that differ all the way back are a rescaled history, and stay as they were.
+        """
+        has_agreed, columns_of, corrected = np.zeros(len(column), bool), _matching(column), {}
+        for day, of_the_day in zip(days, closes, strict=True):
+            if not (recorded := self.get(day)):
+                continue
+            ours, theirs = columns_of(tuple(recorded.symbols))
+            change = abs(of_the_day[theirs] / recorded.closes[ours] - 1)
+            if (differs := (change > _SAME_CLOSE) & has_agreed[theirs]).any():
+                restated = recorded.closes.copy()
+                restated[ours[differs]] = of_the_day[theirs[differs]]
+                self._waiting[day] = recorded._replace(closes=restated)
+                for at in ours[differs].tolist():
+                    corrected[day, recorded.symbols[at]] = (
+                        recorded.closes.item(at),
+                        restated.item(at),
+                    )
+            has_agreed[theirs] |= change <= _SAME_CLOSE
+        return corrected
 
     def record_universe(self, day: date, symbols: Sequence[str]) -> None:
         if recorded := self.get(day):
@@ -209,3 +228,16 @@ class Days:
             self._db.put("opens", opens, key="day")
         self._last_written = max([self._last_written, *self._waiting])
         self._waiting.clear()
+
+
+def _matching(
+    column: Mapping[str, int],
+) -> Callable[[tuple[str, ...]], tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """Return a function that gives, for the symbols that have a column, both of their places."""
+
+    @lru_cache
+    def places(symbols: tuple[str, ...]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        ours = [at for at, symbol in enumerate(symbols) if symbol in column]
+        return np.array(ours, np.intp), np.array([column[symbols[at]] for at in ours], np.intp)
+
+    return places

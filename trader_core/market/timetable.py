@@ -5,7 +5,7 @@ A moment is a Unix time.
 """
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, timedelta
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ class Timetable:
 
     def __init__(self, clock: str, abroad: Mapping[str, str], first: date, last: date) -> None:
         """`abroad` names the calendar of each symbol that does not trade on the clock's."""
-        self.abroad = abroad
+        self._clock_name, self._abroad = clock, abroad
         calendars = {
             name: calendar_of(name, first, last, as_far_as_known=True)
             for name in {clock, *abroad.values()}
@@ -32,9 +32,21 @@ class Timetable:
     def calendar_of(self, symbol: str) -> Calendar:
         return self._calendars.get(symbol, self.clock)
 
+    def names_of(self, symbol: str) -> tuple[str, str]:
+        """Return the names of the clock and of the symbol's own calendar."""
+        return self._clock_name, self._abroad.get(symbol, self._clock_name)
+
     def moment(self, day: date, decided: float | None = None) -> float:
         """Return the moment of a decision on that session: its own, or else the close."""
         return decided or self.clock.close(self.clock.on_or_before(day)).timestamp()
+
+    def closes_later(self, symbol: str, day: date) -> bool:
+        """Tell whether its market usually closes after the clock, so its bars count a day later."""
+        days = self.clock.between(day - timedelta(days=30), day)
+        own, clock = (
+            calendar.hours(days)[1] for calendar in (self.calendar_of(symbol), self.clock)
+        )
+        return bool(np.median(own - clock) > 0)
 
     def first_open_after(self, symbol: str, moment: Moments) -> Moments:
         """Return the symbol's first open after a moment, or infinity if none is known."""

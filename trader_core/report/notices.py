@@ -1,6 +1,6 @@
 """What has happened to the books or their prices that a reader of the comparison must know."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date
 from decimal import Decimal
@@ -74,14 +74,17 @@ def _halts(comparison: Comparison) -> Iterator[Notice]:
 
 
 def _of_events(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[Notice]:
-    alike: dict[tuple[str, str, str | None, str], list[str]] = defaultdict(list)
+    alike: dict[tuple[str, str, str | None, str, int], list[str]] = defaultdict(list)
+    seen = Counter[object]()
     opening = {(book.name, book.days[0], "deposit") for book in comparison.books}
     for event in events:
         if (place := (event.book, event.day, event.kind)) in opening:
             opening.remove(place)
         elif event.price or not event.symbol:
-            alike[event.day, event.kind, event.symbol, event.price or event.cash].append(event.book)
-    for (day, kind, symbol, amount), books in alike.items():
+            key = event.day, event.kind, event.symbol, event.price or event.cash
+            alike[*key, seen[event.book, key]].append(event.book)
+            seen[event.book, key] += 1
+    for (day, kind, symbol, amount, _), books in alike.items():
         names = ", ".join(books)
         if kind == "delisting" and symbol:
             text = (

@@ -18,6 +18,7 @@ from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe, secret
 from trader_core.api.strategy import MIN_WARMUP, ModelStrategy
 from trader_core.books.session import to_price
+from trader_core.common.clock import utc_now
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
@@ -37,7 +38,7 @@ from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 from trader_core.prompt.size import TOKENS_PER_ENTRY, usual_tokens
 from trader_core.report.power import what_can_be_learnt
-from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open
+from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 
 Status = Literal["ok", "warning", "failed"]
 _SECONDS = 45
@@ -289,6 +290,10 @@ class Doctor:
 def _schedule(journal: Journal) -> str:
     if lacks_run_after_open(journal):
         raise _Warning(NO_RUN_AFTER_OPEN)
+    if missed := missed_days(journal, utc_now()):
+        raise _Warning(
+            f"no book decided on {len(missed):,} session(s), the last being {missed[-1]}"
+        )
     account = journal.broker.account()
     last = account and account.run_after_open
     return f"the last run after the open was on {last}" if last else "nothing is missed so far"

@@ -14,15 +14,17 @@ from trader_core.books.actions import Eve, cross, post
 from trader_core.books.book import ZERO, Book, Event, Position, scale_price
 from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, to_price
+from trader_core.common.clock import utc_now
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.execution.broker.survey import fetch_account
+from trader_core.execution.commands import last_opened
 from trader_core.execution.past import Past
 from trader_core.execution.revaluation import revalue
 from trader_core.journal.days import Days
 from trader_core.journal.file import changing
 from trader_core.journal.journal import Journal
-from trader_core.tools.books import chosen_books
+from trader_core.tools.books import chosen_books, moment_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ def settle(
             elif symbol not in book.positions:
                 done += _correct(journal, name, book, symbol, said.price)
             elif (ended := _has_no_price(journal, book.positions[symbol])) or named:
+                if not ended:
+                    _refuse_if_behind(journal, book, symbol)
                 done.append(_close(journal, name, book, symbol, said.price, ended))
             journal.books.save(name, book)
         if not done:
@@ -72,6 +76,17 @@ def _nothing_to_settle(
     if symbol in known or said.price is None:
         return f"{symbol} is not frozen. In a simulated book, close or correct it with --price."
     return f"No book holds {symbol}, or has written it off. {suggest(symbol, known)}"
+
+
+def _refuse_if_behind(journal: Journal, book: Book, symbol: str) -> None:
+    """Closing it at the last recorded close would erase what it has gained or lost since."""
+    assert book.mark
+    timetable, moment = moment_of(journal, book, utc_now())
+    if last_opened(timetable, moment) > book.mark.day:
+        raise InputError(
+            f"{symbol} has traded since {book.mark.day}, the journal's last day. Run `trader run` "
+            "after the close, and then settle it."
+        )
 
 
 def _has_no_price(journal: Journal, position: Position) -> bool:
