@@ -137,6 +137,7 @@ def test_sectors_come_from_a_file_or_from_yahoo(project):
         "Symbol,Subsector,GICS Sector\nBRK.B,Insurance,Financials\n",
         "Symbol,Sub-Sector,Sector ID,GICS Sector Name\nBRK B,Insurance,40,Financials\n",
         "Fund Ticker,Holding Ticker,Sector\nFUND,BRK/B US,Financials\nFUND,XOM US,Energy\n",
+        "Ticker,Sector\nESH4 Index,Other\nBRK-B,Financials\nUSD CASH,Cash and/or Derivatives\n",
         "tic,Subsector\nBRK-B,Financials\n",
     ],
 )
@@ -145,6 +146,13 @@ def test_a_funds_holdings_give_the_sector(project, text):
     project.write("s.csv", text)
     project.configure('[universe]\nsectors = "s.csv"', LOOKING)
     assert seen_by_a_strategy(project, lambda m: m.market.sector(m.symbol)) == (["Financials"], [])
+
+
+def test_a_sectors_fund_is_as_good_as_its_name(project):
+    project.prices(A=flat_bars(5))
+    project.write("s.csv", "Ticker,Sector ETF,Sector Description\nA,XLK,Tech\n")
+    project.configure('[universe]\nsectors = "s.csv"', LOOKING)
+    assert seen_by_a_strategy(project, lambda m: m.market.sector(m.symbol)) == (["XLK"], [])
 
 
 def test_a_share_class_does_not_take_another_companys_sector(project):

@@ -12,8 +12,11 @@ from trader_core.api.symbols import canonical_symbol
 _MAX_BYTES = 16 * 2**20
 _SYMBOL = "symbol|ticker|^tic$"
 _ABSENT = ("", "n/a", "#n/a", "nan", "none", "null", "-", "--")
-_BESIDE_THE_POINT = re.compile(r"sub|super|code|id$|weight|%|fund|etf|index", re.IGNORECASE)
-"""Marks a heading such as Subsector, Sector Code or Fund Ticker."""
+_NOT_THE_HOLDING = re.compile(r"fund|etf|index", re.IGNORECASE)
+_NOT_THE_SECTOR = re.compile(r"sub|super|code|id$|weight|%", re.IGNORECASE)
+_NO_SHARE = re.compile(r"^-*$| (index|comdty|curncy|govt|corp)$", re.IGNORECASE)
+"""A fund lists its cash and its futures too, with no symbol or like ESH4 Index."""
+_NO_SECTOR = re.compile(r"cash|derivative|futures", re.IGNORECASE)
 _US_LISTING = re.compile(r" U[NQSW]( EQUITY)?$", re.IGNORECASE)
 _SPACED_CLASS = re.compile(r" (?=[A-Za-z]$)")
 
@@ -28,16 +31,17 @@ def read_sectors(path: Path) -> dict[str, str]:
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
         for number, (_, cells) in enumerate(rows[:50]):
-            symbols, sectors = (_named(word, cells) for word in (_SYMBOL, "sector"))
+            symbols = _named(_SYMBOL, _NOT_THE_HOLDING, cells)
+            sectors = _named("sector", _NOT_THE_SECTOR, cells)
             if symbols and sectors and symbols[0] != sectors[0]:
                 return _sectors(path, rows[number + 1 :], symbols[0], sectors[0])
     raise InputError(f"{path} has no header row. Put one at the top: symbol,sector.")
 
 
-def _named(word: str, cells: list[str]) -> list[int]:
-    """Return the columns that have the word in their heading, the plainest heading first."""
+def _named(word: str, last: re.Pattern[str], cells: list[str]) -> list[int]:
+    """Return the columns that have the word in their heading, shortest first but for the `last`."""
     found = (at for at, cell in enumerate(cells) if re.search(word, cell, re.IGNORECASE))
-    return sorted(found, key=lambda at: (bool(_BESIDE_THE_POINT.search(cells[at])), len(cells[at])))
+    return sorted(found, key=lambda at: (bool(last.search(cells[at])), len(cells[at])))
 
 
 def _sectors(
@@ -47,11 +51,13 @@ def _sectors(
     for line, cells in rows:
         if len(cells) <= max(of_symbols, of_sectors) or cells[of_sectors].lower() in _ABSENT:
             continue
-        if cells[of_symbols] in ("", "-", "--"):  # A fund lists its cash and its futures too.
+        if _NO_SHARE.search(cells[of_symbols]):
             continue
         try:
             symbol, sector = _symbol(cells[of_symbols]), cells[of_sectors]
         except ValueError as error:
+            if _NO_SECTOR.search(cells[of_sectors]):
+                continue
             raise InputError(f"{path}, line {line}: {error}.") from None
         if sectors.setdefault(symbol, sector).casefold() != sector.casefold():
             raise InputError(f"{path}, line {line}: {symbol} already has another sector.")
