@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+import time
 from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.project import FILES
-from trader_core import Decision, InputError, Strategy
+from trader_core import Columns, Decision, Feed, InputError, Strategy, within
+from trader_core.market.feeds import Sources
 from trader_core.research import Project
 from trader_core.testing import flat_bars, make_market
 
@@ -64,12 +66,65 @@ def test_each_symbol_gets_its_own_rows(seen, heading):
 
 
 def test_symbols_under_an_unknown_heading_are_a_fault_and_not_everyones_rows(seen):
-    content = "firm,known_at,eps\nXOM,2019-12-31,3\nAAPL,2019-12-31,1\n"
+    content = "firm,known_at,eps\nMSFT,2019-12-31,3\nAAPL,2019-12-31,1\n"
     answers, problems = seen(content)
     assert not answers
     assert "no symbol column, but 'firm' holds symbols" in problems
     assert seen(content, lambda m: len(m.market.table("t"))) == ([2, 2], "")
     assert seen("land,known_at,eps\nUS,2019-12-31,3\n") == ([[3], [3]], "")
+
+
+def rows_for(symbol, cells):
+    table = [{"known_at": "2019-12-31", "what": cell} for cell in cells]
+    bars = dict.fromkeys(["AAPL", "BRK-B", "LOW", "ON"], flat_bars(5))
+    return make_market(bars, tables={"t": table}).table("t", symbol)
+
+
+@pytest.mark.parametrize(
+    "cells", [["low", "high"], ["low", "low", "on"], ["LOW", "HIGH"], ["ON", "OFF", None, "OFF"]]
+)
+def test_ordinary_text_is_not_taken_for_symbols(cells):
+    assert [row["what"] for row in rows_for("AAPL", cells)] == cells
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["AAPL.US", "MSFT.US"],
+        ["AAPL.O", "MSFT.O"],
+        ["AAPL US Equity", "MSFT US Equity"],
+        ["BRK/B US Equity", "MSFT US Equity"],
+        ["NASDAQ:AAPL", "NASDAQ:MSFT"],
+        ["AAPL", "BRK.B", "XOM", "XOM", "XOM"],
+        ["AAPL", "AAPL", "XOM"],
+        ["AAPL", *(f"S{n}" for n in range(30))],
+    ],
+)
+def test_symbols_are_noticed_as_vendors_write_them(cells):
+    with pytest.raises(InputError, match="'what' holds symbols"):
+        rows_for("AAPL", cells)
+
+
+@pytest.mark.parametrize("heading", ["tickers", "Symbols", "symbole", "simbolo", "tic", "sym"])
+def test_a_rarer_heading_of_symbols_is_kept_too(rows, heading):
+    found = rows(f"known_at,{heading}\n2020-01-02,A;B\n")
+    assert [(row["symbol"], row[heading]) for row in found] == [("A", "A;B"), ("B", "A;B")]
+
+
+def test_reading_a_table_counts_against_no_deadline():
+    def slowly():
+        time.sleep(1.2)
+        return {"known_at": DAYS[:1]}
+
+    class Slow(Feed):
+        name, version = "slow", "1"
+
+        def table(self, name):
+            return Columns(slowly)
+
+    sources = Sources(tables={"t": Slow()})
+    table = within(1, lambda: sources.table("t", UTC))
+    assert len(table.known(datetime(2021, 1, 1, tzinfo=UTC), None)) == 1
 
 
 def test_a_date_with_a_short_year(rows, monkeypatch):

@@ -13,7 +13,7 @@ from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.secrets import describe
 from trader_core.api.section import NewsAnswer
 from trader_core.api.tables import Columns
-from trader_core.common.deadlines import in_background
+from trader_core.common.deadlines import in_background, outside_deadlines
 from trader_core.common.own_data import on_behalf_of
 from trader_core.market.tables import Row, Table
 
@@ -41,7 +41,7 @@ class Sources:
         self._sector_of: dict[str, str | None] = {}
         listed = () if isinstance(self._sectors, Feed) else self._sectors.values()
         self._spellings = {name.casefold(): name for name in (*listed, *watched)}
-        self._lock = RLock()
+        self._lock, self._reading_a_table = RLock(), RLock()
 
     def of(self, kind: str) -> Sequence[Feed]:
         with self._lock:
@@ -70,16 +70,21 @@ class Sources:
         if name not in self.table_feeds:
             hint = suggest(name, self.table_feeds) if self.table_feeds else ""
             raise InputError(f"There is no table {name!r} in [feeds.files.tables]. {hint}".strip())
-        with self._lock:
+        if name not in self._tables:
+            self._read_table(name, zone)
+        if isinstance(found := self._tables[name], InputError):
+            raise InputError(str(found))
+        return found
+
+    def _read_table(self, name: str, zone: tzinfo | None) -> None:
+        """Read it once. The time that takes is not held against the plugins that wait for it."""
+        with outside_deadlines(), self._reading_a_table:
             if name not in self._tables:
                 try:
                     table = on_behalf_of(None, lambda: Table(name, self._rows_of(name), zone))
                     self._tables[name] = table
                 except InputError as error:
                     self._tables[name] = InputError(str(error))
-        if isinstance(found := self._tables[name], InputError):
-            raise InputError(str(found))
-        return found
 
     def read_tables(self, zone: tzinfo | None) -> None:
         """Read every table but those that their feed leaves for their first use."""

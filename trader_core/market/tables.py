@@ -1,11 +1,13 @@
 """The user's own tables, of which a plugin gets only the rows that were known at the time."""
 
+import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, tzinfo
 from functools import lru_cache
-from itertools import repeat
+from itertools import repeat, takewhile
 from types import MappingProxyType
 from typing import Any, overload
 
@@ -13,6 +15,7 @@ import numpy as np
 
 from trader_core.api.errors import InputError
 from trader_core.api.tables import Columns
+from trader_core.common.deadlines import outside_deadlines
 
 Row = Mapping[str, Any]
 
@@ -20,6 +23,12 @@ _END_OF_DAY = time(23, 59, 59)
 _CELLS_KEPT = 250_000
 """Rows that were built are kept up to this many cells, which is about 20 MB."""
 _ANY_SYMBOL = object()
+_LISTING = re.compile(
+    r"(?P<exchange>[A-Z]+:)?(?P<symbol>[A-Z0-9^][A-Z0-9&=./-]{0,15}?)"
+    r"(?P<suffix>\.(US|OQ?|N|K|P)|( [A-Z]{2})? (Equity|EQUITY)| U[NQSW])?"
+)
+"""AAPL, NASDAQ:AAPL, AAPL.US, AAPL.O or AAPL US Equity."""
+_MANY_CODES = 20
 
 
 class Table:
@@ -61,21 +70,28 @@ class Table:
         if self._by_symbol.keys() != {_ANY_SYMBOL}:
             return
         if self._symbols_heading is None:
-            headings = (name for name in self._rows[0] if self._lists_any(name, loaded))
-            self._symbols_heading = next(headings, "")
+            with outside_deadlines():
+                headings = (name for name in self._rows[0] if self._holds_symbols(name, loaded))
+                self._symbols_heading = next(headings, "")
         if heading := self._symbols_heading:
             raise InputError(
                 f"The table {self._name} has no symbol column, but {heading!r} holds symbols. "
                 "Rename that column to symbol or, for all rows, ask without a symbol."
             )
 
-    def _lists_any(self, heading: str, symbols: Collection[str]) -> bool:
-        for cell in self._column(heading):
-            if isinstance(cell, float):
-                return False
-            if isinstance(cell, str) and cell.upper() in symbols:
-                return True
-        return False
+    def _holds_symbols(self, heading: str, loaded: Collection[str]) -> bool:
+        """Tell whether a column has loaded symbols. One bare word, such as LOW, may be chance."""
+        cells = takewhile(lambda cell: not isinstance(cell, float), self._column(heading))
+        codes = Counter(c for c in cells if isinstance(c, str) and _LISTING.fullmatch(c))
+        found = []
+        for code in filter(None, map(_LISTING.fullmatch, codes)):
+            if code[0] in loaded or re.sub("[./]", "-", code["symbol"]) in loaded:
+                if code["exchange"] or code["suffix"]:
+                    return True
+                found.append(code[0])
+        if len(found) != 1:
+            return bool(found)
+        return 2 * codes[found[0]] > len(self._rows) or len(codes) >= _MANY_CODES
 
     def _column(self, name: str, absent: object = None) -> Iterable[Any]:
         if isinstance(self._rows, Columns):

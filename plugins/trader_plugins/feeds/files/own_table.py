@@ -18,7 +18,7 @@ from trader_plugins.feeds.files.dates import date_order, lacks_zone, read_instan
 from trader_plugins.feeds.files.left_out import LeftOut
 from trader_plugins.feeds.files.numbers import Mixed, numbers_among
 from trader_plugins.feeds.files.reading import read_tables
-from trader_plugins.feeds.files.schemas import OTHER, OWN_TABLE
+from trader_plugins.feeds.files.schemas import OTHER, OWN_TABLE, fold
 from trader_plugins.feeds.files.symbols import rows_by_listed_symbol
 from trader_plugins.feeds.files.table import Table
 
@@ -40,6 +40,9 @@ class OwnTable:
         self.columns: dict[str, Sequence[Any]] = {"known_at": _Column(known_at, rows)}
         if "symbol" in table.columns:
             self.columns["symbol"] = symbols
+            heading = table.headings["symbol"].strip()
+            if not fold(heading).endswith(("symbol", "ticker")):
+                table.columns[OTHER + heading] = table.columns["symbol"]
             del table.columns["symbol"]
         del table.columns["known_at"]
         pa.default_memory_pool().release_unused()
