@@ -21,6 +21,11 @@ def priced_in(*currencies):
         (["GBp", "GBX", "GBx"], "GBp"),
         (["ZAc", "ZAC"], "ZAc"),
         (["", "NaN"], None),
+        (["US Dollar", "$"], "USD"),
+        (["Yen"], "JPY"),
+        (["$"], None),
+        (["USDT"], None),
+        (["04.01.2024", "05.01.2024"], None),
     ],
 )
 def test_the_column_gives_the_currency(read, cells, currency):
@@ -32,10 +37,9 @@ def test_the_column_gives_the_currency(read, cells, currency):
     [
         (["GBp", "GBp", "GBP"], "line 4: ACME is in GBP here, and in GBp before"),
         (["USD", "EUR"], "line 3: ACME is in EUR here, and in USD before"),
-        (["$"], r"line 2: currency '\$' is not a currency's code"),
     ],
 )
-def test_several_currencies_or_an_unclear_one_are_refused(read, cells, message):
+def test_several_currencies_are_refused(read, cells, message):
     with pytest.raises(InputError, match=message):
         read(priced_in(*cells))
 
