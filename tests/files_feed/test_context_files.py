@@ -95,6 +95,32 @@ def test_a_second_column_has_the_time_or_the_whole_stamp(save, feed, heading, da
     ]
 
 
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "2024-12-01 10:00",
+        "2023-06-01T10:00Z",
+        "1733047200",
+        "2024-01-15T00:00Z",
+        "03/04/2024 10:00",
+        "2 hours ago",
+    ],
+)
+def test_a_stamp_that_gives_no_time_of_that_date_is_ignored(save, feed, moment):
+    content = f"symbol,published_at,timestamp,title\nACME,2024-01-15,{moment},x\n"
+    [item] = feed(news=save("news.csv", content)).news("ACME", close_of("2024-01-16"), 9)
+    assert item.published == datetime(2024, 1, 16, 4, 59, 59, tzinfo=UTC)
+
+
+def test_a_blank_among_unix_times_leaves_the_date_in_the_order_of_its_column(save, feed):
+    content = "symbol,date,timestamp,title\nACME,01/16/2024,1705415400,a\nACME,01/12/2024,,b\n"
+    news = feed(news=save("news.csv", content)).news("ACME", close_of("2024-01-16"), 9)
+    assert [item.published for item in news] == [
+        datetime(2024, 1, 16, 14, 30, tzinfo=UTC),
+        datetime(2024, 1, 13, 4, 59, 59, tzinfo=UTC),
+    ]
+
+
 def test_lines_are_counted_through_a_cell_with_line_breaks(titles):
     with pytest.raises(InputError, match="line 4: published_at 'soon'"):
         titles(NEWS + 'ACME,2024-01-16,"a\nb"\nACME,soon,c\n', "2024-01-16")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, tzinfo
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +34,7 @@ _FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (YEARS.star
 _DAY_ZERO = date(1970, 1, 1).toordinal()
 _PADDED_YEAR_LAST = r"^(\d\d)[/.-](\d\d)[/.-](\d{4})$"
 _AFTER_THE_DATE = r"[T ,]+\d\d?:\d\d.*"
-_FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
+_FIRST: dict[DateOrder, str] = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
 
 
@@ -42,15 +43,24 @@ def read_stamps(
 ) -> tuple[list[datetime | None], Indices]:
     """Return the different stamps, and which of them each row has. Every `needed` row has one."""
     texts, rows = distinct(table.columns[field])
-    if ticks_per_second := _epoch_unit(texts):
-        stamps = [parse_epoch(text, ticks_per_second) or parse_stamp(text, "ymd") for text in texts]
-    else:
-        order = date_order(table, field, config)
-        stamps = [parse_stamp(text, order) for text in texts]
+    unit, order = _epoch_unit(texts), date_order(table, field, config)
+    stamps = [(parse_epoch(t, unit) if unit else None) or parse_stamp(t, order) for t in texts]
     unread = np.array([stamp is None for stamp in stamps], dtype=bool)[rows]
     faults = table.faults(field, unread & needed, "is not a date")
     refuse_any(table.path, faults, "Write it like 2024-01-31, or delete the row.")
     return stamps, rows
+
+
+def stamps_near(texts: Sequence[str], dates: Sequence[datetime | None]) -> list[datetime | None]:
+    """Return each text's reading that is within a day of its date, if it has one."""
+    unit = _epoch_unit(texts)
+
+    def near(text: str, day: datetime) -> datetime | None:
+        in_any_order = (parse_stamp(text, order) for order in _FIRST)
+        readings = filter(None, chain([parse_epoch(text, unit)] if unit else [], in_any_order))
+        return next((at for at in readings if abs(at.toordinal() - day.toordinal()) <= 1), None)
+
+    return [day and near(text, day) for text, day in zip(texts, dates, strict=True)]
 
 
 def read_times(

@@ -16,9 +16,9 @@ from trader_plugins.feeds.files.cells import matches, substitute
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.context import UNDATED, ContextFiles
 from trader_plugins.feeds.files.coverage import Pace, is_collecting
-from trader_plugins.feeds.files.dates import lacks_zone, read_times
+from trader_plugins.feeds.files.dates import lacks_zone, read_stamps, read_times, stamps_near
 from trader_plugins.feeds.files.problems import Source
-from trader_plugins.feeds.files.schemas import NEWS
+from trader_plugins.feeds.files.schemas import NEWS, fold
 from trader_plugins.feeds.files.table import Table
 
 _END_OF_DAY = time(23, 59, 59)
@@ -63,7 +63,8 @@ class NewsFiles(ContextFiles):
         self._paces: dict[tuple[tuple[Source, ...], tzinfo | None], Pace] = {}
         self._timelines: dict[tuple[str, tzinfo | None], _Timeline] = {}
         for table in self._tables():
-            self._read(_with_dates_carried_down(_with_time_of_day(table)))
+            timed = _with_dates_carried_down(_with_time_of_day(table))
+            self._read(_with_whole_stamps(timed, config))
 
     def latest(self, symbol: str, moment: datetime, limit: int) -> list[Headline]:
         """Return the latest headlines, newest first."""
@@ -131,15 +132,30 @@ def _is_blank(text: str) -> bool:
 
 
 def _with_time_of_day(table: Table) -> Table:
-    """Complete bare dates from a separate column, which has the time of day or the whole stamp."""
+    """Complete bare dates from a separate column that has the time of day."""
     if "time" not in table.columns:
         return table
     dates, times = (substitute(table.columns[f], UNDATED, "") for f in ("published_at", "time"))
     days, times = substitute(dates, _MIDNIGHT, ""), substitute(times, _DUMMY_DAY, "")
-    joined = pc.binary_join_element_wise(days, times, " ")
-    completed = pc.if_else(pc.match_substring_regex(times, _HAS_DATE), times, joined)
     stands = pc.or_(pc.match_substring_regex(days, _HAS_TIME), pc.equal(times, ""))
-    return table.with_column("published_at", pc.if_else(stands, dates, completed))
+    if fold(table.headings["time"]) in ("datetime", "timestamp"):
+        stands = pc.or_(stands, pc.invert(pc.match_substring_regex(times, _TIME_ONLY)))
+    stands = pc.or_(stands, pc.match_substring_regex(times, _HAS_DATE))
+    joined = pc.binary_join_element_wise(days, times, " ")
+    return table.with_column("published_at", pc.if_else(stands, dates, joined))
+
+
+def _with_whole_stamps(table: Table, config: FilesConfig) -> Table:
+    """Replace each bare date by the stamp in a separate column, if that is within a day of it."""
+    if "time" not in table.columns or not matches(table.columns["time"], _HAS_DATE).any():
+        return table
+    stamps, rows = read_stamps(table, "published_at", config, np.zeros(len(table.lines), bool))
+    dates, texts = [stamps[n] for n in rows], table.texts("published_at")
+    for row, whole in enumerate(stamps_near(table.texts("time"), dates)):
+        if day := dates[row]:
+            is_better = whole and whole.time() != time.min and day.time() == time.min
+            texts[row] = str(whole if is_better else day)
+    return table.with_column("published_at", pa.chunked_array([texts]))
 
 
 def _with_dates_carried_down(table: Table) -> Table:
