@@ -36,7 +36,7 @@ def closes(files, symbol):
 @pytest.mark.parametrize(
     "name",
     ["%F.csv", "%Y%m%d.txt", "AMEX_%Y%m%d.csv", "prices %Y_%m_%d.csv", "cm%d%b%Ybhav.csv",
-     "full_%d%m%Y.csv"],
+     "full_%d%m%Y.csv", "EQ%y%m%d.csv", "EQ%d%m%y.CSV", "%y%m%d.csv"],
 )  # fmt: skip
 def test_the_files_are_one_table(folder, feed, name, stamp):
     files = feed(bars=folder(name, stamp))
@@ -44,6 +44,32 @@ def test_the_files_are_one_table(folder, feed, name, stamp):
     assert closes(files, "MSFT") == dict(zip(DAYS, [1, 2, 3], strict=True))
     with pytest.raises(InputError, match=r"no prices for APPL\. Did you mean 'AAPL'"):
         closes(files, "APPL")
+
+
+@pytest.mark.parametrize("content", ["", "\r\n", "\ufeff"])
+def test_a_holidays_file_may_be_empty(folder, save, feed, content):
+    save("2024-01-15.csv", content)
+    files = feed(bars=folder())
+    assert files.symbols() == ["AAPL", "MSFT"]
+    assert list(closes(files, "MSFT")) == DAYS
+
+
+@pytest.mark.parametrize("first", ["Ticker,Date,", "Ticker,", "Date,", ""])
+def test_a_file_for_each_symbol_and_day(save, feed, tmp_path, first):
+    for price, day in enumerate(DAYS, start=1):
+        for symbol in ("AAPL", "MSFT"):
+            cells = first.replace("Ticker", symbol).replace("Date", str(day))
+            save(f"{symbol}_{day}.csv", f"{first}Open,High,Low,Close\n{cells}1,9,1,{price}\n")
+    save("MSFT_2024-01-17.csv", "Too many requests")
+    files = feed(bars=tmp_path)
+    assert files.symbols() == ["AAPL", "MSFT"]
+    assert closes(files, "AAPL") == dict(zip(DAYS, [1, 2, 3], strict=True))
+    assert files.locate("AAPL", DAYS[1]) == f"{tmp_path / 'AAPL_2024-01-12.csv'}, line 2"
+    with pytest.raises(InputError, match=r"MSFT_2024-01-17\.csv has no header row"):
+        closes(files, "MSFT")
+    before = files.bars_revision("AAPL")
+    save("AAPL_2024-01-16.csv", "")
+    assert feed(bars=tmp_path).bars_revision("AAPL") != before
 
 
 def test_layouts_may_change_and_other_files_may_lie_there(folder, save, feed):
@@ -76,9 +102,9 @@ def test_a_fault_names_its_own_file(folder, save, feed, content, message):
 
 def test_a_day_in_two_files_is_located_in_both(folder, save, feed):
     path = folder()
-    save("late.csv", f"{HEADER}\nAAPL,2024-01-12,1,9,1,7")
+    save("late rows.csv", f"{HEADER}\nAAPL,2024-01-12,1,9,1,7")
     where = feed(bars=path).locate("AAPL", DAYS[1])
-    assert where == f"{path / '2024-01-12.csv'}, line 2 and {path / 'late.csv'}, line 2"
+    assert where == f"{path / '2024-01-12.csv'}, line 2 and {path / 'late rows.csv'}, line 2"
 
 
 def test_a_new_day_changes_the_revision(folder, save, feed):

@@ -121,6 +121,29 @@ def test_a_files_own_symbol_outranks_its_name(save, feed, tmp_path):
         closes(feed(bars=tmp_path), "AAPL")
 
 
+def listed_as(*symbols, price):
+    rows = (f"{symbol},2024-01-{16 + n},1,9,1,{price}\n" for n, symbol in enumerate(symbols))
+    return "Symbol,Date,Open,High,Low,Close\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("name", ["{}.csv", "{}_daily.csv", "{}_2024-01-19.csv"])
+def test_a_renamed_companys_file_stays_its_own(save, feed, tmp_path, name):
+    save(name.format("meta"), listed_as("FB", "META", "META", price=4))
+    save(name.format("metv"), listed_as("META", "METV", "METV", price=9))
+    save(name.format("elv"), listed_as("ANTM", price=2) + "ANTM,oops,1,9,1,2\n")
+    save("2024-01-19.csv", "Symbol,Open,High,Low,Close\nMETA,1,9,1,7\nIBM,1,9,1,7\n")
+    files = feed(bars=tmp_path)
+    assert files.symbols() == ["ELV", "IBM", "META", "METV"]
+    assert [closes(files, symbol) for symbol in ("META", "METV", "IBM")] == [[4, 4], [9, 9], [7]]
+
+
+def test_a_file_of_many_symbols_is_not_the_own_of_the_one_that_it_seems_named_for(save, feed):
+    rows = (f"{s},2024-01-{day},1,9,1,5\n" for s in ("AAPL", "ALL", "XOM") for day in (16, 17))
+    files = feed(bars=save("all.csv", listed_as(price=5) + "".join(rows)).parent)
+    assert files.symbols() == ["AAPL", "ALL", "XOM"]
+    assert closes(files, "XOM") == [5, 5]
+
+
 def test_missing_paths_and_symbols_get_suggestions(save, feed, tmp_path):
     save("prices/AAPL.csv", closing_at(7))
     with pytest.raises(InputError, match=r"feeds\.files\.bars: .*Did you mean 'prices'"):

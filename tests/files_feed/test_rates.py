@@ -45,6 +45,12 @@ FILES = [
     ("JPY=X.csv", YFINANCE, "USDJPY=X"),
     ("yen.csv", YFINANCE, "USDJPY=X"),
     ("eurusd.csv", column("date,rate"), "EURUSD=X"),
+    ("FX_EURUSD, 1D_3f2a.csv", column("time,close"), "EURUSD=X"),
+    ("EURUSD1440.csv", column("Date,Close"), "EURUSD=X"),
+    ("eur-usd exchange rates 2020-2024.csv", column("Date,Close"), "EURUSD=X"),
+    ("NOK_USD.csv", column("Date,Close"), "NOKUSD=X"),
+    ("NOK_USD Historical Data.csv", INVESTING, "NOKUSD=X"),
+    ("EUR_USD.csv", INVESTING, "EURUSD=X"),
     ("eurusd_d.csv", column("Date,Close"), "EURUSD=X"),
     ("EURUSD=X.csv", column("Date,USD"), "EURUSD=X"),
     ("usd_per_eur.csv", column("Date,Value"), "EURUSD=X"),
@@ -135,6 +141,30 @@ def test_a_share_is_not_taken_for_a_rate(save, feed, tmp_path, name, symbol):
     save("EUR_USD Historical Data.csv", INVESTING)
     assert feed(bars=tmp_path).symbols() == sorted([symbol, "EURUSD=X"])
     assert feed(bars=tmp_path).bars(symbol, date.min).bars.close.tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol", "rate"),
+    [
+        ("SAP_EURUSD.csv", "SAP", "EURUSD=X"),
+        ("sap_EURUSD.csv", "SAP", "EURUSD=X"),
+        ("sap_eur_usd.csv", "SAP", "EURUSD=X"),
+        ("RELIANCE_INR_USD.csv", "RELIANCE", "INRUSD=X"),
+        ("7203.T_JPY_to_USD.csv", "7203.T", "JPYUSD=X"),
+        ("NOK_USD.csv", "NOK", "NOKUSD=X"),
+        ("nok_sek_daily.csv", "NOK", "NOKSEK=X"),
+        ("USD_EUR.csv", "USD", "USDEUR=X"),
+    ],
+)
+def test_a_share_with_currencies_in_its_name_never_serves_as_a_rate(save, feed, name, symbol, rate):
+    path = save(name, SHARE)
+    save("AAPL_CAD.csv", SHARE)
+    for files in (feed(bars=path), feed(bars=path.parent)):
+        assert files.bars(symbol, date.min).bars.close.tolist() == [5]
+        with pytest.raises(InputError, match=f"no file is named for {rate}"):
+            files.bars(rate, date.min)
+        with pytest.raises(InputError, match=f"does not say which symbol is in .*{name}"):
+            files.symbols()
 
 
 @pytest.mark.parametrize("symbols", ["", 'symbols = ["SPY"]'])

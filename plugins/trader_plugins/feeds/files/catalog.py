@@ -1,13 +1,13 @@
 """Which files of a folder are read, and which symbols each holds."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 from trader_core import InputError, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
-from trader_plugins.feeds.files.contents import Contents
+from trader_plugins.feeds.files.contents import Contents, has_several_symbols_a_day
 from trader_plugins.feeds.files.names import (
     candidates,
     day_in_name,
@@ -67,9 +67,9 @@ def files_of(kind: str, config: FilesConfig) -> list[Path]:
 class Catalog:
     """A file holds the symbol in its name, unless its `Contents` show others."""
 
-    def __init__(self, files: Mapping[Path, Contents]) -> None:
+    def __init__(self, files: Mapping[Path, Contents], config: FilesConfig) -> None:
         self.files = files
-        self.joined = _to_join(files)
+        self.joined = _to_join(files, config)
         """The files that are read as one table."""
         self.in_headers: defaultdict[str, list[Path]] = defaultdict(list)
         self._obvious: dict[Path, str | None] = {}
@@ -77,14 +77,17 @@ class Catalog:
         self._by_symbol: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_word: defaultdict[str, list[Path]] = defaultdict(list)
         for path in sorted(files.keys() - self.joined):
-            if files[path].symbols and not _is_named_for_it(path, files[path]):
-                for symbol in files[path].symbols:
+            contents = files[path]
+            has_tickers = contents.symbols and not contents.has_symbol_column
+            if has_tickers and not _is_named_for_it(path, contents):
+                for symbol in contents.symbols:
                     self.in_headers[symbol].append(path)
-            elif not files[path].doubt:
+            elif not contents.doubt:
                 self._add_by_name(path)
 
     def _add_by_name(self, path: Path) -> None:
-        self._obvious[path] = symbol = obvious_symbol(path.stem)
+        symbol = obvious_symbol(path.stem, has_bars=self.files[path].has_bars)
+        self._obvious[path] = symbol
         self._by_name[spelling(path.stem)].append(path)
         if symbol:
             self._by_symbol[spelling(symbol)].append(path)
@@ -122,7 +125,8 @@ class Catalog:
         listed = ", ".join(paths[:MAX_PLACES])
         return listed and f"The name does not say which symbol is in {listed}."
 
-    def find(self, symbol: str) -> Path | None:
+    def find(self, symbol: str) -> tuple[Path, ...]:
+        """Return the symbol's own file, its files of one day each, or none."""
         key, listed = spelling(symbol), as_listed(symbol) if is_rate(symbol) else symbol
         paths = (
             self._by_name.get(key)
@@ -130,12 +134,12 @@ class Catalog:
             or self._by_word.get(key)
             or self.in_headers.get(listed, [])
         )
-        if len(paths) > 1:
+        if len({_day_pattern(path) or path for path in paths}) > 1:
             raise InputError(
                 f"{symbol} could be in {' or '.join(map(str, paths[:MAX_PLACES]))}. "
                 f"Name the right one {symbol}.csv, or {name_the_file(symbol)}."
             )
-        return paths[0] if paths else None
+        return tuple(paths)
 
 
 def _is_named_for_it(path: Path, contents: Contents) -> bool:
@@ -149,23 +153,27 @@ def _is_named_for_it(path: Path, contents: Contents) -> bool:
     return spelling(symbol).partition("-")[0] in words
 
 
-def _to_join(files: Mapping[Path, Contents]) -> list[Path]:
-    """Return the files with a column of symbols that are not named for theirs.
+def _to_join(files: Mapping[Path, Contents], config: FilesConfig) -> list[Path]:
+    """Return the files with a column of symbols that are no one symbol's own.
 
     A day's file counts with those named like it, so that a fault in it is not a missing day.
     """
-    listing = {
-        path
-        for path, contents in files.items()
-        if contents.has_symbol_column and not _is_named_for_it(path, contents)
-    }
-    patterns = set(map(_pattern, listing))
-    return [
-        path
-        for path in files
-        if path in listing or (patterns and day_in_name(path.stem) and _pattern(path) in patterns)
-    ]
+    patterns = {path: _day_pattern(path) for path in files}
+    alike = Counter(filter(None, patterns.values()))
+
+    def is_listing(path: Path, contents: Contents) -> bool:
+        if not contents.has_symbol_column or _is_named_for_it(path, contents):
+            return False
+        symbol = obvious_symbol(path.stem)
+        if not symbol or symbol.isdigit() or contents.only_rates or alike[patterns[path]] > 1:
+            return True
+        return has_several_symbols_a_day(path, config)
+
+    listing = {path for path, contents in files.items() if is_listing(path, contents)}
+    of_days = {patterns[path] for path in listing} - {""}
+    return [path for path in files if path in listing or patterns[path] in of_days]
 
 
-def _pattern(path: Path) -> str:
-    return re.sub(r"\d", "0", path.stem)
+def _day_pattern(path: Path) -> str:
+    """Return what the names of a series of days have in common, or a blank if it has no day."""
+    return re.sub(r"\d", "0", path.stem) if day_in_name(path.stem) else ""

@@ -9,13 +9,12 @@ from pathlib import Path
 from trader_core import InputError, read_utf8
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.header import MAX_TITLE_LINES, Header, cells_of, find_header
-from trader_plugins.feeds.files.names import day_in_name, parse_symbol
+from trader_plugins.feeds.files.names import day_in_name, parse_symbol, rate_in_name
 from trader_plugins.feeds.files.problems import is_parquet
 from trader_plugins.feeds.files.rates import (
     UnclearRateError,
     as_listed,
     is_rate,
-    rate_in_name,
     rates_in_headings,
 )
 from trader_plugins.feeds.files.schemas import BARS, OHLC, RATES, Schema
@@ -28,6 +27,7 @@ class Contents:
     symbols: set[str] = field(default_factory=set)
     """Those in its header, or the first in its column of symbols."""
     has_symbol_column: bool = False
+    has_bars: bool = False
     only_rates: bool = False
     doubt: str = ""
     """Why its rates cannot be read."""
@@ -61,8 +61,22 @@ def contents_of(path: Path, config: FilesConfig) -> Contents:
         has_bars = header.columns.keys() >= set(OHLC)
         only_rates = not has_bars and bool(symbols) and all(map(is_rate, symbols))
         if has_bars or only_rates or is_of_one_day:
-            return Contents(symbols, "symbol" in header.columns, only_rates)
+            return Contents(symbols, "symbol" in header.columns, has_bars, only_rates)
     return Contents()
+
+
+def has_several_symbols_a_day(path: Path, config: FilesConfig) -> bool:
+    """Tell a file of many symbols from that of one company, which may have changed its symbol."""
+    from trader_plugins.feeds.files.cells import distinct
+    from trader_plugins.feeds.files.reading import read_tables
+
+    fields = {field: BARS.headings[field] for field in ("symbol", "date")}
+    try:
+        (table,) = read_tables(path, Schema(fields, ("symbol",)).preferring(config.columns))
+    except InputError:
+        return False
+    counts = {field: len(distinct(cells)[0]) for field, cells in table.columns.items()}
+    return counts["symbol"] > 1 and len(table.lines) >= 1.5 * counts.get("date", 1)
 
 
 def _top(path: Path, schema: Schema) -> tuple[Header, str]:

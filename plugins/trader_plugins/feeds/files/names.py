@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from trader_core import canonical_symbol
-from trader_plugins.feeds.files.rates import as_listed, may_name_rates, rate_in_name
+from trader_plugins.feeds.files.rates import as_listed, is_rate, may_name_rates, split_off_rate
 
 _VENDOR_NAMES = (
     re.compile(r"[A-Z]+(?:_DLY)?_(.+), 1?[DWM0-9].*"),  # TradingView: NASDAQ_AAPL, 1D
@@ -17,6 +17,10 @@ _FILLER = re.compile(
         |ohlcv?|export|download|copy|yahoo|yfinance|nasdaq|nyse|csv|\d{1,2}(d|y|wk|mo)
     )(?![a-z0-9])""",
     re.IGNORECASE | re.VERBOSE,
+)
+_RATE_FILLER = re.compile(
+    r"fx|forex|exchange|rates?|close|ecb|fred|oanda|idc|to|d1|\d\d?|(19|20)\d\d(\d{4})?",
+    re.IGNORECASE,
 )
 # A share class, an exchange or a quote currency is part of the word: BRK-B is neither BRK nor B.
 _WORD = re.compile(
@@ -49,6 +53,7 @@ _DAY = re.compile(
     )(?!\d)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_SHORT_DAY = re.compile(r"(?<!\d)(\d\d)(0[1-9]|1[0-2])(\d\d)(?!\d)")
 
 
 def parse_symbol(text: str) -> str | None:
@@ -62,12 +67,13 @@ def parse_symbol(text: str) -> str | None:
 
 def is_plain_symbol(stem: str) -> bool:
     """Tell whether a name such as AAPL or MC.PA can be trusted without a look inside the file."""
-    return bool(_PLAIN_SYMBOL.fullmatch(stem)) and not may_name_rates(stem)
+    return bool(_PLAIN_SYMBOL.fullmatch(stem)) and not (may_name_rates(stem) or rate_in_name(stem))
 
 
 def day_in_name(stem: str) -> str | None:
     """Return the only date in a name, spelled as a cell could have it."""
     days = [found[0] for found in _DAY.finditer(stem)]
+    days = days or ["-".join(parts) for parts in _SHORT_DAY.findall(stem)]
     if len(days) != 1:
         return None
     year_last = r"^(\d\d)(\d\d)((?:19|20)\d\d)$"
@@ -83,22 +89,32 @@ def candidates(stem: str) -> list[str]:
     """Return the words of a name that could be its symbol."""
     if _BARE_SYMBOL.fullmatch(stem) and not _FILLER.search(stem, pos=1):
         return [stem.removesuffix(".US")]
-    for vendor in _VENDOR_NAMES:
-        if found := vendor.fullmatch(stem):
-            stem = found[1]
-            break
-    words = [word for word in _WORD.findall(_FILLER.sub(" ", stem)) if word[0] not in "&="]
+    bare = _FILLER.sub(" ", _without_vendor(stem))
+    words = [word for word in _WORD.findall(bare) if word[0] not in "&="]
     return [word for word in words if not word.isdigit()] or words
 
 
-def obvious_symbol(stem: str) -> str | None:
+def _without_vendor(stem: str) -> str:
+    return next((found[1] for name in _VENDOR_NAMES if (found := name.fullmatch(stem))), stem)
+
+
+def rate_in_name(stem: str, *, has_bars: bool = False) -> str | None:
+    """Return the rate that a file is named for, with nothing but filler. SAP_EURUSD is a share."""
+    rate, rest = split_off_rate(_without_vendor(stem), has_bars)
+    words = re.findall(r"[^\W_]+", _FILLER.sub(" ", rest))
+    return rate if all(map(_RATE_FILLER.fullmatch, words)) else None
+
+
+def obvious_symbol(stem: str, *, has_bars: bool = False) -> str | None:
     """Return a name's exchange rate, its only candidate, or else its only one in capitals."""
-    if rate := rate_in_name(stem):
+    if rate := rate_in_name(stem, has_bars=has_bars):
         return rate
     words = candidates(stem)
     if len(words) > 1:
         words = [word for word in words if word.isupper()]
-    return canonical_symbol(words[0].replace("_", "-")) if len(words) == 1 else None
+    if len(words) != 1 or (as_listed(words[0]) != words[0] and not is_rate(words[0])):
+        return None  # sap_EURUSD is neither a rate nor a share called EURUSD.
+    return canonical_symbol(words[0].replace("_", "-"))
 
 
 def kind_in_name(stem: str) -> str:

@@ -1,6 +1,7 @@
 """The `bars` path, a folder or one file. The readers and Arrow are imported only to parse."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,17 +14,17 @@ from trader_plugins.feeds.files.catalog import Catalog, name_the_file, price_fil
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.contents import Contents, contents_of, price_schema
 from trader_plugins.feeds.files.left_out import LeftOut
-from trader_plugins.feeds.files.names import is_plain_symbol
+from trader_plugins.feeds.files.names import is_plain_symbol, rate_in_name
 from trader_plugins.feeds.files.once import once
 from trader_plugins.feeds.files.problems import MAX_PLACES, origin, place
-from trader_plugins.feeds.files.rates import as_listed, is_rate, rate_in_name
+from trader_plugins.feeds.files.rates import as_listed, is_rate
 
 if TYPE_CHECKING:
     from trader_plugins.feeds.files.quotes import Quotes
 
     BySymbol = dict[str | None, Quotes]
 
-_READING_RULES = 3
+_READING_RULES = 4
 """Raise this when a file that was read before would give other bars, so that caches follow."""
 
 
@@ -42,10 +43,9 @@ class PriceFiles:
         self._catalog = once(self._list_files)
         self._flawed = lru_cache(4)(self._quotes)
         # What serves many symbols is read once, so its token must not move on while its rows stay.
-        self._shared_state = once(self._state_of_shared)
-        self._shared = {
-            of_rates: once(partial(self._read_shared, of_rates)) for of_rates in (False, True)
-        }
+        self._shared_state = once(lambda: _state_of(self._shared_files()))
+        self._shared_bars = once(partial(self._read_shared, of_rates=False))
+        self._shared_rates = once(partial(self._read_shared, of_rates=True))
         self._wide = lru_cache(4)(self._read)
 
     def symbols(self) -> list[str]:
@@ -53,11 +53,9 @@ class PriceFiles:
         if self._is_folder:
             found = catalog.symbols()
             if catalog.joined:
-                found.update(filter(None, self._shared[False]()))
+                found.update(filter(None, self._shared_bars()))
         else:
-            contents = contents_of(self._path, self._config)
-            of_rates = contents.only_rates or contents.doubt or rate_in_name(self._path.stem)
-            rows = self._shared[bool(of_rates)]()
+            rows = self._shared_rates() if self._is_a_file_of_rates() else self._shared_bars()
             if not (found := set(filter(None, rows))):
                 found = catalog.symbols()
             elif None in rows and not self._path.stem.islower():
@@ -70,8 +68,8 @@ class PriceFiles:
         return to_history(symbol, self._quotes(symbol), self._config)
 
     def revision(self, symbol: str) -> str:
-        path = self._file(symbol)
-        state = self._shared_state() if path == self._path else _state(path)
+        paths = self._own_files(symbol)
+        state = _state_of(paths) if paths else self._shared_state()
         return f"{symbol} {state} {self._settings} {_READING_RULES}"
 
     def locate(self, symbol: str, day: date) -> str | None:
@@ -90,27 +88,30 @@ class PriceFiles:
         config = self._config
         if not self._is_folder:
             claimed = {config.news, config.analyst, config.earnings, *config.symbol_files.values()}
-            return Catalog(dict.fromkeys({self._path}.difference(claimed), Contents()))
-        return Catalog(
-            {
-                path: Contents() if is_plain_symbol(path.stem) else contents_of(path, config)
-                for path in price_files(config)
-            }
-        )
+            contents = Contents(has_bars=contents_of(self._path, config).has_bars)
+            return Catalog(dict.fromkeys({self._path}.difference(claimed), contents), config)
+        files = {
+            path: Contents() if is_plain_symbol(path.stem) else contents_of(path, config)
+            for path in price_files(config)
+        }
+        return Catalog(files, config)
 
-    def _file(self, symbol: str) -> Path:
-        """Return the symbol's own file, or else the `bars` path for what all symbols share."""
+    def _is_a_file_of_rates(self) -> bool:
+        contents = contents_of(self._path, self._config)
+        rate = rate_in_name(self._path.stem, has_bars=contents.has_bars)
+        return contents.only_rates or bool(contents.doubt) or rate is not None
+
+    def _own_files(self, symbol: str) -> tuple[Path, ...]:
+        """Return the symbol's own files. One that has none is in those that all symbols share."""
         if path := self._symbol_files.get(symbol):
-            return path
+            return () if path == self._path else (path,)
         if not self._is_folder:
-            return self._path
-        if self._catalog().joined:
-            return self._catalog().find(symbol) or self._path
-        return self._named_file(symbol)
+            return ()
+        return self._catalog().find(symbol) if self._catalog().joined else self._named_files(symbol)
 
-    def _named_file(self, symbol: str) -> Path:
-        if path := self._catalog().find(symbol):
-            return path
+    def _named_files(self, symbol: str) -> tuple[Path, ...]:
+        if paths := self._catalog().find(symbol):
+            return paths
         if is_rate(symbol):
             self._catalog().refuse_unclear_rates()
         raise InputError(
@@ -119,17 +120,15 @@ class PriceFiles:
             f"Name its file {symbol}.csv, or {name_the_file(symbol)}."
         )
 
-    def _state_of_shared(self) -> str:
-        paths = self._catalog().joined if self._is_folder else [self._path]
-        states = "\n".join(f"{path.name!a} {_state(path)}" for path in paths)
-        return hashlib.sha256(states.encode()).hexdigest()
+    def _shared_files(self) -> Sequence[Path]:
+        return self._catalog().joined if self._is_folder else [self._path]
 
-    def _read_shared(self, of_rates: bool) -> "BySymbol":
+    def _read_shared(self, *, of_rates: bool) -> "BySymbol":
         from trader_plugins.feeds.files.quotes import read_quotes
 
         self._shared_state()
         if not self._is_folder:
-            return self._read(self._path, of_rates)
+            return self._read((self._path,), of_rates=of_rates)
         catalog, config = self._catalog(), self._config
         schemas = {
             path: price_schema(path, config, of_rates=catalog.files[path].only_rates)
@@ -137,40 +136,72 @@ class PriceFiles:
         }
         return read_quotes(schemas, config, self._left_out, joined=True)
 
-    def _read(self, path: Path, of_rates: bool) -> "BySymbol":
+    def _read(
+        self, paths: tuple[Path, ...], *, of_rates: bool, owner: str | None = None
+    ) -> "BySymbol":
         from trader_plugins.feeds.files.quotes import read_quotes
 
-        schemas = {path: price_schema(path, self._config, of_rates=of_rates)}
-        return read_quotes(schemas, self._config, self._left_out, joined=False)
+        schemas = {path: price_schema(path, self._config, of_rates=of_rates) for path in paths}
+        joined = len(paths) > 1
+        return read_quotes(schemas, self._config, self._left_out, joined=joined, owner=owner)
 
     def _quotes(self, symbol: str) -> "Quotes":
-        path, of_rates = self._file(symbol), is_rate(symbol)
-        listed = as_listed(symbol) if of_rates else symbol
-        is_in_header = self._is_folder and path in self._catalog().in_headers.get(listed, ())
-        if path == self._path:
-            found = self._shared[of_rates and not self._is_folder]()
-        else:
-            found = (self._wide if is_in_header else self._read)(path, of_rates)
-        if symbol in found:
-            return found[symbol]
+        paths = self._own_files(symbol)
+        found = self._rows_in(paths, symbol)
+        if quotes := _under_its_name(symbol, found) or self._by_the_file(symbol, paths, found):
+            return quotes
+        if self._is_in_header(symbol, paths):
+            raise NoCoverage(f"its column in {paths[0].name} is blank")
+        named = set(filter(None, found))
+        if self._is_folder and not paths:
+            named |= self._catalog().known_symbols()
+        path = paths[0] if paths else self._path
+        raise InputError(f"{path} has no prices for {symbol}. {suggest(symbol, named)}")
+
+    def _rows_in(self, paths: tuple[Path, ...], symbol: str) -> "BySymbol":
+        """Read a symbol's own files or, if it has none, the shared ones."""
+        if self._is_in_header(symbol, paths):
+            return self._wide(paths, of_rates=is_rate(symbol))
+        if paths:
+            return self._read(paths, of_rates=is_rate(symbol), owner=symbol)
+        if is_rate(symbol) and not self._is_folder:
+            return self._shared_rates()
+        return self._shared_bars()
+
+    def _is_in_header(self, symbol: str, paths: tuple[Path, ...]) -> bool:
+        if not (self._is_folder and paths):
+            return False
+        listed = as_listed(symbol) if is_rate(symbol) else symbol
+        return paths[0] in self._catalog().in_headers.get(listed, ())
+
+    def _by_the_file(
+        self, symbol: str, paths: tuple[Path, ...], found: "BySymbol"
+    ) -> "Quotes | None":
+        """Return the rows that are the symbol's by a setting, or by the name of their file."""
         named = list(filter(None, found))
-        for name in named:
-            if as_listed(name) == listed:
-                return found[name]
-        if is_in_header:
-            raise NoCoverage(f"its column in {path.name} is blank")
-        is_another_rate = any(is_rate(as_listed(name)) for name in named) and of_rates
-        if symbol in self._symbol_files and len(named) <= 1 and not is_another_rate:
+        if is_rate(symbol) and any(is_rate(as_listed(name)) for name in named):
+            return None
+        if symbol in self._symbol_files and len(named) <= 1:
             return next(iter(found.values()))
-        if None in found and not is_another_rate and self._named_file(symbol):
+        if None in found:
+            path, *_ = paths or self._named_files(symbol)
             if named and named[0].partition(".")[0] != symbol:
                 self._renamed.add(
                     f"{path.name} is read as {symbol}, though its header names {named[0]}."
                 )
-            return found[None]
-        if path == self._path and self._is_folder:
-            named += self._catalog().known_symbols()
-        raise InputError(f"{path} has no prices for {symbol}. {suggest(symbol, named)}")
+        return found.get(None)
+
+
+def _under_its_name(symbol: str, found: "BySymbol") -> "Quotes | None":
+    """Return the rows that name the symbol. A rate has several spellings."""
+    if symbol in found or not is_rate(symbol):
+        return found.get(symbol)
+    return next((found[n] for n in found if n and as_listed(n) == as_listed(symbol)), None)
+
+
+def _state_of(paths: Sequence[Path]) -> str:
+    states = "\n".join(f"{path.name!a} {_state(path)}" for path in paths)
+    return hashlib.sha256(states.encode()).hexdigest()
 
 
 def _state(path: Path) -> str:

@@ -48,14 +48,19 @@ class Quotes:
 
 
 def read_quotes(
-    schemas: Mapping[Path, Schema], config: FilesConfig, left_out: LeftOut, *, joined: bool
+    schemas: Mapping[Path, Schema],
+    config: FilesConfig,
+    left_out: LeftOut,
+    *,
+    joined: bool,
+    owner: str | None = None,
 ) -> dict[str | None, Quotes]:
     """Return the rows of each symbol that the files name. Under None, a file's name decides.
 
-    Unless they are `joined`, there is one file.
+    Unless they are `joined`, there is one file. Joined files that name no symbol are `owner`'s.
     """
     path, schema = next(iter(schemas.items()))
-    tables = read_joined(schemas) if joined else read_tables(path, schema)
+    tables = read_joined(schemas, owner) if joined else read_tables(path, schema)
     only_closes = not joined and bool(schema.rates_in)
     parts: defaultdict[str | None, list[Quotes]] = defaultdict(list)
     other_series = []

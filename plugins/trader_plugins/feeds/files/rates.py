@@ -10,6 +10,7 @@ _CURRENCIES = """
     KRW KWD LKR MXN MYR NOK PHP PKR PLN QAR RON RUB SAR SEK SGD THB TRY TWD VND ZAR JPY
 """.split()  # noqa: SIM905
 """The market names a pair in this order."""
+_MAJORS = _CURRENCIES[: _CURRENCIES.index("CHF") + 1]
 _ANY = "|".join(_CURRENCIES)
 _PAIR = rf"(?P<base>{_ANY})(?P<joint>[ _/.-]?(?:to|per)?[ _-]?)(?P<quote>{_ANY})(?:[=_]X)?"
 _YAHOO = r"(?P<yahoo>[A-Z]{3}|[A-Z]{6})=X"
@@ -26,7 +27,6 @@ _ECB_NAME = re.compile(r"eurofxref|(?<![a-z])ecb(?![a-z])", re.IGNORECASE)
 _ONLY_AT_THE_ECB = {"CYP", "EEK", "LTL", "SIT"}
 """Its history keeps a column for each currency that the euro has replaced since."""
 _RATES_NAME = re.compile(rf"FX|FOREX|RATES?|ECB|FRED|{_ANY}")
-_SHARES_NAME = re.compile(r"(?<![A-Za-z])(?!FX\b|FX_)[A-Z]{1,5}(?![A-Za-z])")
 
 
 class UnclearRateError(InputError):
@@ -42,12 +42,18 @@ def as_listed(symbol: str) -> str:
     return _pair(_RATE.fullmatch(symbol.strip())) or symbol
 
 
-def rate_in_name(stem: str) -> str | None:
-    """Return the rate that a file is named for. AAPL_USD_EUR is a share's file."""
+def split_off_rate(stem: str, has_bars: bool) -> tuple[str | None, str]:
+    """Return the rate in a name, and the rest of the name.
+
+    A file of bars named NOK_USD may be Nokia's. Two words are a rate only as the market writes
+    it, like EUR_USD, or in a name from Investing.com.
+    """
     found = _RATE.search(stem)
-    if found and found["joint"] and _SHARES_NAME.search(_RATE.sub(" ", stem)):
-        return None
-    return _pair(found)
+    if has_bars and found and len(found["joint"] or "") == 1 and "Historical Data" not in stem:
+        base, quote = (_CURRENCIES.index(found[part].upper()) for part in ("base", "quote"))
+        if _CURRENCIES[base] not in _MAJORS or base > quote:
+            return None, stem
+    return _pair(found), _RATE.sub(" ", stem, count=1)
 
 
 def may_name_rates(stem: str) -> bool:

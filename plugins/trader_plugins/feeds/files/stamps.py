@@ -60,11 +60,11 @@ def _parse(text: str, order: DateOrder) -> datetime:
         return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
     if order == "ymd" and (found := YEAR_AT_EITHER_END.fullmatch(text)):
         year, month, day, time = found.groups()
-        return _on_day(date(_full_year(int(year)), int(month), int(day)), time)
+        return _on_day(date(full_year(int(year)), int(month), int(day)), time)
     if order != "ymd" and (found := YEAR_LAST.fullmatch(text)):
         first, _, second, year, time = found.groups()
         day, month = (first, second) if order == "dmy" else (second, first)
-        return _on_day(date(_full_year(int(year)), int(month), int(day)), time)
+        return _on_day(date(full_year(int(year)), int(month), int(day)), time)
     if found := _YEAR_FIRST.fullmatch(text):
         year, _, month, day, time = found.groups()
         return _on_day(date(int(year), int(month), int(day)), time)
@@ -73,7 +73,7 @@ def _parse(text: str, order: DateOrder) -> datetime:
     return datetime.fromisoformat(text)
 
 
-def _full_year(year: int) -> int:
+def full_year(year: int) -> int:
     if year >= 100:
         return year
     return 2000 + year if year < 50 else 1900 + year
