@@ -111,14 +111,66 @@ def test_an_earlier_ticker_counts_only_while_the_company_had_it(alpaca, add, act
     ]
 
 
-def test_a_company_may_come_back_to_its_ticker(alpaca, add, actions):
-    alpaca.market.bars |= {"AAA": flat(50), "BBB": flat(50, DAYS[20:80])}
+@pytest.mark.parametrize("away_bars", [DAYS, DAYS[20:80], []], ids=["followed", "since", "none"])
+@pytest.mark.parametrize("last_away", ["BBB", "CCC"])
+def test_a_company_may_come_back_to_its_ticker(alpaca, add, actions, away_bars, last_away):
+    prices = flat(50) | flat(30, DAYS[20:])
+    alpaca.market.bars |= {"AAA": prices, "BBB": {day: prices[day] for day in away_bars}}
     rename(add, "AAA", LEFT, "BBB", "OURS")
-    rename(add, "BBB", CAME, "AAA", "OURS")
-    paid = {DAYS[5]: "AAA", DAYS[40]: "BBB", DAYS[100]: "AAA"}
+    if last_away != "BBB":
+        rename(add, "BBB", DAYS[60], last_away, "OURS")
+    rename(add, last_away, CAME, "AAA", "OURS")
+    paid = {DAYS[5]: "AAA", DAYS[40]: "BBB", DAYS[70]: last_away, DAYS[100]: "AAA"}
     for day, ticker in paid.items():
         add("cash_dividends", ticker, day, rate=1, cusip="OURS")
     assert actions("AAA") == [CorporateAction("AAA", day, dividend=1) for day in paid]
+
+
+@pytest.mark.parametrize(
+    ("held", "own_bars", "away_bars"),
+    [("AAA", DAYS, DAYS), ("BBB", DAYS, DAYS), ("AAA", DAYS[:20] + DAYS[80:], DAYS[20:80])],
+    ids=["its ticker", "the one between", "bars by ticker"],
+)
+def test_a_holding_keeps_its_value_there_and_back(project, alpaca, add, held, own_bars, away_bars):
+    alpaca.market.bars |= {"AAA": flat(50, own_bars), "BBB": flat(50, away_bars)}
+    rename(add, "AAA", LEFT, "BBB", "OURS")
+    rename(add, "BBB", CAME, "AAA", "OURS")
+    for ticker, day in (("AAA", DAYS[5]), ("BBB", DAYS[40]), ("AAA", DAYS[100])):
+        add("cash_dividends", ticker, day, rate=0.5, cusip="OURS")
+    assert total_return(project, alpaca, held) == pytest.approx(0.03, abs=1e-3)
+
+
+@pytest.mark.parametrize("ended", [LEFT, DAYS[85], DAYS[-2]], ids=["before", "late", "just now"])
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("cash_mergers", {"rate": 12, "acquiree_cusip": "FUND"}),
+        ("worthless_removals", {"cusip": "FUND"}),
+        ("name_changes", {"new_symbol": "METV", "old_cusip": "FUND", "new_cusip": "FUND"}),
+    ],
+)
+def test_a_gap_on_the_day_of_another_cusips_end_is_only_a_gap(alpaca, actions, ended, kind, fields):
+    add = alpaca.market.add_restructuring
+    alpaca.market.bars["META"] = flat(300) | flat(220, DAYS[DAYS.index(ended) :])
+    add("cash_dividends", "FB", DAYS[5], rate=0.5, cusip="META")
+    add(kind, "META", ended, **fields)
+    rename(add, "FB", CAME, "META", "META")
+    assert actions("META") == [CorporateAction("META", DAYS[5], dividend=0.5)]
+
+
+def test_a_gap_does_not_pay_out_a_share_of_300_at_12(alpaca, add, actions):
+    alpaca.market.bars["META"] = flat(300) | flat(220, DAYS[20:])
+    add("cash_mergers", "META", LEFT, rate=12, acquiree_cusip="FUND")
+    add("cash_dividends", "META", DAYS[90], rate=0.5, cusip="META")
+    assert actions("META") == [CorporateAction("META", DAYS[90], dividend=0.5)]
+
+
+@pytest.mark.parametrize("next_owner", [DAYS[20:], DAYS[80:]], ids=["at once", "later"])
+def test_bars_that_begin_as_the_former_owners_keep_its_merger(alpaca, add, actions, next_owner):
+    alpaca.market.bars["AAA"] = flat(12, DAYS[:20]) | flat(300, next_owner)
+    add("cash_mergers", "AAA", LEFT, rate=12, acquiree_cusip="GONE")
+    rename(add, "ELSE", next_owner[0], "AAA", "NEXT")
+    assert actions("AAA") == [CorporateAction.merger("AAA", LEFT, 12)]
 
 
 def test_two_companies_may_swap_tickers(alpaca, add, actions):
@@ -237,9 +289,17 @@ def test_each_company_gets_its_own_dividends_however_tickers_move(alpaca, add, b
     assert broker.corporate_actions(tickers[:4], DAYS[0], DAYS[-1]) == expected
 
 
+def dividends(*labels):
+    return [("cash_dividends", {"rate": 0.5, **label}) for label in labels]
+
+
 @pytest.mark.parametrize(
     ("rows", "split", "cash"),
     [
+        (dividends({"sub_type": "interest"}, {}), 1, 0.5),
+        (dividends({"sub_type": ""}, {"sub_type": "interest"}, {"special": True}), 1, 0.5),
+        (dividends({}, {"sub_type": "interest"}, {"sub_type": "return_of_capital"}), 1, 1),
+        (dividends({"special": True}, {"sub_type": "interest"}, {"sub_type": "other"}), 1, 1),
         ([("cash_dividends", {"rate": 0.82})] * 2, 1, 0.82),
         ([("cash_dividends", {"rate": 0.5, "special": s}) for s in (True, False)], 1, 1),
         ([("forward_splits", {"new_rate": n, "old_rate": n / 2}) for n in (2, 200)], 2, 0),
@@ -331,6 +391,7 @@ def test_a_real_account_follows_a_reverse_split_into_a_new_symbol(project, alpac
         ("cash_dividends", {"rate": 1, "currency": "CAD"}, "a cash dividend of 1 CAD, but"),
         ("capital_gains_distributions", {"long_term_rate": 2, "currency": "EUR"}, "of 2 EUR"),
         ("reorganizations", {}, "a reorganization with no terms"),
+        ("reorganizations", {"stock_movements": [{}]}, "a reorganization whose terms cannot be"),
         ("spin_offs", {"new_symbol": "", "new_rate": 1, "source_rate": 1}, "a spin off"),
     ],
 )
@@ -342,6 +403,36 @@ def test_what_cannot_be_booked_is_named(alpaca, alpaca_feed, broker, caplog, kin
     assert warning in history.warnings[LEFT]
     assert broker.corporate_actions(["AAA"], DAYS[0], LEFT) == []
     assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        ("reorganizations", {"stock_movements": [{"symbol": "NEW"}]}),
+        ("reorganizations", {"stock_movements": "NEW"}),
+        ("reorganizations", {"cash_rate": "much"}),
+        ("reorganizations", {"cash_rate": 5, "effective_date": "soon"}),
+        ("forward_splits", {"new_rate": 2, "old_rate": 0}),
+        ("forward_splits", {"new_rate": 0, "old_rate": 1}),
+        ("cash_dividends", {"rate": None}),
+        ("cash_dividends", {"rate": -1}),
+        ("cash_dividends", {"rate": 1, "currency": 7}),
+        ("cash_mergers", {"rate": None}),
+        ("redemptions", {}),
+        ("name_changes", {"old_symbol": None, "new_symbol": "NEW"}),
+    ],
+    ids=str,
+)
+def test_a_malformed_row_costs_only_itself(alpaca, broker, caplog, kind, fields):
+    alpaca.market.bars |= {"AAA": flat(50), "BBB": flat(50)}
+    alpaca.market.add_restructuring(kind, "AAA", LEFT, **fields)
+    alpaca.market.add_dividend("AAA", DAYS[5], 1)
+    alpaca.market.add_dividend("BBB", DAYS[6], 2)
+    assert broker.corporate_actions(["AAA", "BBB"], DAYS[0], LEFT) == [
+        CorporateAction("AAA", DAYS[5], dividend=1),
+        CorporateAction("BBB", DAYS[6], dividend=2),
+    ]
+    assert "cannot be read, so it is not booked" in caplog.text
 
 
 @pytest.mark.parametrize(("year", "is_doubted"), [(2018, True), (2022, False)])

@@ -17,6 +17,7 @@ NEARBY = timedelta(days=14)
 """The bars within this of an action show whether a company traded through it."""
 _MOST_LATE_BARS = 3  # An ending can be dated a little before the last trade.
 _ANOTHER_PRICE = math.log(1.25)
+_SAME_CLOSE = 1e-4
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,45 +31,104 @@ class Companies:
 
     def listings_of(self, ticker: str) -> list[Listing]:
         """Return the rows of the company that has this ticker, or that was the last to have it."""
-        named = self.under(ticker)
-        own = [row for row in named if row.ticker == ticker]
-        arrivals = [row for row in named if row.renamed_to == ticker]
-        if not arrivals and not any(row.ends for row in own):
-            return own
-        bars = self.bars(ticker)
-        if len(bars := bars[bars.volume != 0]):
-            arrivals = [row for row in arrivals if row.day <= bars.day(-1)]
-        arrival = _latest(arrivals)
+        own = [row for row in self.under(ticker) if row.ticker == ticker]
+        arrivals = [row for row in self.under(ticker) if row.renamed_to == ticker]
         endings = [row for row in own if row.ends]
-        real = [row for row in endings if self._ends_these_bars(row, bars, arrival)]
-        if (end := _latest(real)) and len(bars) and bars.day(-1) >= end.day + NEARBY:
-            return own  # These bars go by the ticker, through several owners, as the list does.
-        if end and arrival and end.day <= arrival.day:
-            arrival = None
-        former = [row for row in endings if row not in real]
-        left = _latest(former)
-        if left and not (arrival and arrival.day >= left.day):
-            rows = self._without_an_arrival(own, left, _cusips(former), bars)
-        else:
-            own = [row for row in own if row not in former]
-            cusips = arrival.cusips if arrival else frozenset()
-            rows = self._held_from(arrival, own, former, date.max, cusips)
-        return [row for row in rows if not end or row.day <= end.day or row in real]
+        if not arrivals and not endings:
+            return own
 
-    def _ends_these_bars(self, ending: Listing, bars: Bars, arrival: Listing | None) -> bool:
-        """Tell whether the company of these bars is the one that gave up the ticker."""
+        bars = _traded(self.bars(ticker))
+        arrival = _latest([row for row in arrivals if not len(bars) or row.day <= bars.day(-1)])
+        real = [row for row in endings if self._ends_these_bars(row, own, arrival, bars)]
+        former = [row for row in endings if row not in real]
+        end = _latest(real)
+        if end is None:
+            return self._of_the_last_owner(own, former, arrival, bars)
+        if self._go_on_as_another_company(bars, end):
+            return own  # These bars go by the ticker, through several owners, as the list does.
+        its_arrival = arrival if arrival and arrival.day < end.day else None
+        rows = self._of_the_last_owner(own, former, its_arrival, bars)
+        return [row for row in rows if row.day <= end.day or row in real]
+
+    def _ends_these_bars(
+        self, ending: Listing, own: Sequence[Listing], arrival: Listing | None, bars: Bars
+    ) -> bool:
+        """Tell whether the bars before an ending are of the company that it took away for good."""
         if not len(bars):
             return not (arrival and arrival.day > ending.day)
         before = bars.until(ending.day - _DAY)
         after = bars[len(before) :].until(ending.day + NEARBY)
-        if not len(before) or not len(after):
-            return len(before) > 0
-        successor = _closes(self.bars(ending.renamed_to)) if ending.renamed_to else {}
-        if (close := successor.get(before.day(-1))) is not None:
-            return math.isclose(close, before.close[-1], rel_tol=1e-4)
-        if _is_another_price(before.close[-1], after.open[0]):
+        if not len(before):
+            return False
+        if not len(after):
+            return True
+        if arrival and self._undoes(arrival, ending):
+            return False
+
+        last_close = before.close[-1]
+        successor = self._closes_of_the_successor(ending)
+        if before.day(-1) in successor:
+            return math.isclose(successor[before.day(-1)], last_close, rel_tol=_SAME_CLOSE)
+        has_a_gap = _is_another_price(last_close, after.open[0])
+        worth = self._worth_of(ending) if has_a_gap else None
+        if worth and not _is_another_price(worth, last_close):
+            return True  # The bars pass from the price of its terms to that of the next owner.
+        if _has_another_cusip(ending, own, arrival):
+            return False
+        if has_a_gap and not worth:
             return True
         return len(after) <= _MOST_LATE_BARS and after.day(-1) not in successor
+
+    def _undoes(self, arrival: Listing, ending: Listing) -> bool:
+        """Tell whether the company that arrives is the one that left in an earlier rename."""
+        if not ending.renamed_to or arrival.day <= ending.day:
+            return False
+        if arrival.cusips & ending.cusips:
+            return True
+        previous = self._arrival_before(arrival)
+        if previous is None:
+            return False
+        is_that_rename = (previous.ticker, previous.renamed_to) == (
+            ending.ticker,
+            ending.renamed_to,
+        )
+        return is_that_rename or self._undoes(previous, ending)
+
+    def _go_on_as_another_company(self, bars: Bars, end: Listing) -> bool:
+        """Tell whether there are bars long after the end, other than the successor's own."""
+        if not len(bars) or bars.day(-1) < end.day + NEARBY:
+            return False
+        close = self._closes_of_the_successor(end).get(bars.day(-1))
+        return close is None or not math.isclose(close, bars.close[-1], rel_tol=_SAME_CLOSE)
+
+    def _closes_of_the_successor(self, ending: Listing) -> dict[date, float]:
+        if not ending.renamed_to:
+            return {}
+        bars = self.bars(ending.renamed_to)
+        return dict(zip(bars.dates.tolist(), bars.close.tolist(), strict=True))
+
+    def _worth_of(self, ending: Listing) -> float | None:
+        """Return what an ending gives for each share. None if its new shares have no price."""
+        worth = sum(action.payout or 0.0 for action in ending.actions)
+        for action in ending.actions:
+            if action.new_symbol:
+                bars = self.bars(action.new_symbol)
+                first = len(bars.until(ending.day - _DAY))
+                if first == len(bars):
+                    return None
+                worth += action.new_shares * float(bars.open[first])
+        return worth * math.prod(action.split for action in ending.actions)
+
+    def _of_the_last_owner(
+        self, own: Sequence[Listing], former: Sequence[Listing], arrival: Listing | None, bars: Bars
+    ) -> list[Listing]:
+        """Return the rows of the company that had the ticker after the `former` endings."""
+        left = _latest(former)
+        if left and not (arrival and _outlasts(arrival, left, own, bars)):
+            return self._without_an_arrival(own, left, _cusips(former), bars)
+        rows = [row for row in own if row not in former]
+        cusips = arrival.cusips if arrival else frozenset()
+        return self._held_from(arrival, rows, former, date.max, cusips)
 
     def _without_an_arrival(
         self, rows: Sequence[Listing], left: Listing, strangers: frozenset[str], bars: Bars
@@ -113,20 +173,55 @@ class Companies:
 
     def _before(self, rename: Listing, cusips: frozenset[str]) -> list[Listing]:
         """Return what the company did under the ticker that it gave up in this rename."""
-        named = self.under(rename.ticker)
-        rows = [row for row in named if row.ticker == rename.ticker]
-        endings = [row for row in rows if row.ends]
+        rows = [row for row in self.under(rename.ticker) if row.ticker == rename.ticker]
         # One change of ticker can be listed twice, as a name change and with a reverse split.
-        renames = [row for row in endings if row.renamed_to == rename.renamed_to]
-        former = [row for row in endings if row.day < rename.day and row not in renames]
-        arrival = _latest(
-            [row for row in named if row.renamed_to == rename.ticker and row.day < rename.day]
-        )
-        if arrival and any(row.day > arrival.day for row in former):
-            arrival = None
-        cusips |= rename.cusips | (arrival.cusips if arrival else frozenset())
-        rows = [*(row for row in rows if not row.ends), *map(_without_the_rename, renames)]
-        return self._held_from(arrival, rows, former, rename.day, cusips)
+        renames = [row for row in rows if row.ends and row.renamed_to == rename.renamed_to]
+        arrival = self._arrival_before(rename)
+        known = cusips | rename.cusips | (arrival.cusips if arrival else frozenset())
+        past = [*(row for row in rows if not row.ends), *map(_without_the_rename, renames)]
+        return self._held_from(arrival, past, self._endings_before(rename), rename.day, known)
+
+    def _arrival_before(self, rename: Listing) -> Listing | None:
+        """Return the rename by which the company came to the ticker that it gives up in this."""
+        arrivals = [row for row in self.under(rename.ticker) if row.renamed_to == rename.ticker]
+        arrival = _latest([row for row in arrivals if row.day < rename.day])
+        if arrival and any(row.day > arrival.day for row in self._endings_before(rename)):
+            return None
+        return arrival
+
+    def _endings_before(self, rename: Listing) -> list[Listing]:
+        """Return the endings of those who had the ticker before the company that is renamed."""
+        rows = [row for row in self.under(rename.ticker) if row.ticker == rename.ticker]
+        earlier = [row for row in rows if row.ends and row.day < rename.day]
+        return [row for row in earlier if row.renamed_to != rename.renamed_to]
+
+
+def _has_another_cusip(ending: Listing, own: Sequence[Listing], arrival: Listing | None) -> bool:
+    """Tell whether CUSIPs show that the ticker has an owner other than the one that ends."""
+    if arrival and _differ(_cusips_since(arrival, own), ending.cusips):
+        return True
+    return any(_differ(row.cusips, ending.cusips) for row in own if row.day > ending.day)
+
+
+def _outlasts(arrival: Listing, left: Listing, own: Sequence[Listing], bars: Bars) -> bool:
+    """Tell whether the company that arrived still has the ticker after one has `left` it."""
+    if arrival.day >= left.day:
+        return True
+    has_a_past = len(bars) > 0 and bars.day(0) < left.day
+    return has_a_past and _differ(_cusips_since(arrival, own), left.cusips)
+
+
+def _cusips_since(arrival: Listing, own: Sequence[Listing]) -> frozenset[str]:
+    """Return the CUSIPs of the company that arrived, with those that it has changed to."""
+    cusips = arrival.cusips
+    for row in sorted(own, key=lambda row: row.day):
+        if row.cusips & cusips:
+            cusips |= row.cusips
+    return cusips
+
+
+def _differ(cusips: frozenset[str], others: frozenset[str]) -> bool:
+    return bool(cusips and others) and cusips.isdisjoint(others)
 
 
 def _latest(rows: Collection[Listing]) -> Listing | None:
@@ -137,8 +232,8 @@ def _cusips(rows: Collection[Listing]) -> frozenset[str]:
     return frozenset(cusip for row in rows for cusip in row.cusips)
 
 
-def _closes(bars: Bars) -> dict[date, float]:
-    return dict(zip(bars.dates.tolist(), bars.close.tolist(), strict=True))
+def _traded(bars: Bars) -> Bars:
+    return bars[bars.volume != 0]
 
 
 def _is_another_price(one: float, other: float) -> bool:

@@ -96,8 +96,25 @@ def _combined(symbol: str, rows: Iterable[Listing]) -> Actions:
 
 def _cash(listed: Sequence[Listing]) -> float:
     """Return one day's cash per share. A payment that is listed as two kinds counts once."""
-    payments: defaultdict[str, set[tuple[object, float]]] = defaultdict(set)
+    labels: defaultdict[tuple[str, float], list[Mapping[str, object]]] = defaultdict(list)
     for row in listed:
-        payments[row.kind] |= {(row.label, action.dividend) for action in row.actions}
-    totals = {round(math.fsum(cash for _, cash in paid), 10) for paid in payments.values()}
+        for action in row.actions:
+            labels[row.kind, action.dividend].append(row.labels)
+    by_kind: defaultdict[str, list[float]] = defaultdict(list)
+    for (kind, cash), of_its_rows in labels.items():
+        by_kind[kind].append(cash * _count_payments(of_its_rows))
+    totals = {round(math.fsum(paid), 10) for paid in by_kind.values()}
     return round(math.fsum(totals), 10)
+
+
+def _count_payments(rows: Sequence[Mapping[str, object]]) -> int:
+    """Count the payments that rows with these labels stand for. A missing label matches any."""
+    payments: list[dict[str, object]] = []
+    for labels in sorted(rows, key=len, reverse=True):
+        for payment in payments:
+            if all(payment.get(name, value) == value for name, value in labels.items()):
+                payment.update(labels)
+                break
+        else:
+            payments.append(dict(labels))
+    return len(payments)

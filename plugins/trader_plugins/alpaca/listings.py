@@ -1,5 +1,7 @@
 """Alpaca's list of corporate actions. Each row is filed under the ticker of its day."""
 
+import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -9,6 +11,8 @@ from trader_core import CorporateAction
 from trader_plugins.alpaca.connection import Connection
 from trader_plugins.alpaca.symbols import from_alpaca, is_invalid_symbol, is_us_symbol, to_alpaca
 from trader_plugins.http import Refusal
+
+log = logging.getLogger(__name__)
 
 # Alpaca selects by the day it processes an action, which for a dividend is weeks after the ex-date.
 _PROCESSING_MARGIN = timedelta(days=90)
@@ -31,6 +35,7 @@ _SUBJECTS = {
 """For each kind that is read, the prefix of the fields that name the company it happens to."""
 _KEEP_THE_COMPANY = ("reverse_splits", "name_changes")
 _ENDINGS = ("cash_mergers", "stock_mergers", "stock_and_cash_mergers", "redemptions")
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +53,8 @@ class Listing:
     ends: bool
     """The company gives up the ticker."""
     renamed_to: str | None
-    label: tuple[object, ...]
-    """What tells two payments of one amount apart. Ids do not: one payment can have two."""
+    labels: Mapping[str, object]
+    """What it states that tells two payments of one amount apart. One payment can have two ids."""
 
 
 def fetch_listings(
@@ -82,7 +87,7 @@ def _fetch_valid(
             **query,
         )
         reply: Any = data.client(sdk.CorporateActionsClient).get_corporate_actions(request)
-        return [_read(kind, row) for kind in _SUBJECTS for row in reply.get(kind, [])]
+        return list(_readable(reply))
 
     try:
         return data.call("corporate actions", fetch)
@@ -95,14 +100,32 @@ def _fetch_valid(
     return [row for name in names for row in _fetch_valid(data, field, [name], start, end)]
 
 
+def _readable(reply: Mapping[str, Any]) -> Iterator[Listing]:
+    """Yield the rows that say whose they are and when, and warn of the others."""
+    for kind in _SUBJECTS:
+        for row in reply.get(kind, []):
+            try:
+                yield _read(kind, row)
+            except _MALFORMED:
+                message = "Alpaca lists a %s that cannot be read, so it is not booked: %.200r"
+                log.warning(message, in_words(kind), row)
+
+
 def _read(kind: str, row: Mapping[str, Any]) -> Listing:
     subject = _SUBJECTS[kind]
     ticker = from_alpaca(row[f"{subject}symbol"])
     day = date.fromisoformat(row.get("ex_date") or row.get("effective_date") or row["process_date"])
-    actions = tuple(_actions(kind, row, ticker, day))
+    try:
+        actions = tuple(map(_checked, _actions(kind, row, ticker, day)))
+        unbookable = _why_unbookable(kind, row, actions)
+        ends = any(a.payout is not None for a in actions) or (kind in _ENDINGS and not actions)
+    except _MALFORMED:
+        actions, ends = (), False
+        unbookable = (
+            f"Alpaca lists a {in_words(kind)} whose terms cannot be read, so it is not booked."
+        )
     fields = ("old_cusip", "new_cusip") if kind in _KEEP_THE_COMPANY else (f"{subject}cusip",)
     renames = (action.new_symbol for action in actions if kind in _KEEP_THE_COMPANY)
-    unbookable = _why_unbookable(kind, row, actions)
     return Listing(
         kind,
         ticker,
@@ -110,10 +133,25 @@ def _read(kind: str, row: Mapping[str, Any]) -> Listing:
         frozenset(filter(None, map(row.get, fields))),
         () if unbookable else actions,
         unbookable,
-        ends=any(a.payout is not None for a in actions) or (kind in _ENDINGS and not actions),
+        ends,
         renamed_to=next(filter(None, renames), None),
-        label=(bool(row.get("special")), row.get("sub_type"), row.get("long_term_rate")),
+        labels=_labels(row),
     )
+
+
+def _labels(row: Mapping[str, Any]) -> dict[str, object]:
+    stated = {
+        name: row[name] for name in ("special", "sub_type") if row.get(name) not in (None, "")
+    }
+    # A gain that has no long-term rate is all short-term, so there a missing value says something.
+    return stated | {"long_term_rate": row.get("long_term_rate") or 0}
+
+
+def _checked(action: CorporateAction) -> CorporateAction:
+    amounts = action.split, action.dividend, action.new_shares, action.payout or 0
+    if not action.split or not all(0 <= amount < math.inf for amount in amounts):
+        raise ValueError(f"{action} has an impossible amount")
+    return action
 
 
 def in_words(kind: str) -> str:
@@ -154,13 +192,13 @@ def _actions(
                 yield CorporateAction(ticker, day, dividend=round(gains, 10))
         case "spin_offs" if new:
             yield CorporateAction.spin_off(ticker, day, new, row["new_rate"] / row["source_rate"])
-        case "cash_mergers":
-            yield CorporateAction.merger(ticker, day, row["rate"])
-        case "redemptions" | "worthless_removals":
-            yield CorporateAction.merger(ticker, day, row.get("rate", 0))
+        case "cash_mergers" | "redemptions":
+            yield CorporateAction.merger(ticker, day, float(row["rate"]))
+        case "worthless_removals":
+            yield CorporateAction.merger(ticker, day, row.get("rate") or 0)
         case "stock_mergers" | "stock_and_cash_mergers":
             shares = [(row["acquirer_symbol"], row["acquirer_rate"] / row["acquiree_rate"])]
-            yield from _exchanged(ticker, day, row.get("cash_rate", 0), shares)
+            yield from _exchanged(ticker, day, row.get("cash_rate") or 0, shares)
         case "unit_splits":
             shares = [(row["new_symbol"], row["new_rate"] / row["old_rate"])]
             if _tradable(other := row.get("alternate_symbol")):
