@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from requests import HTTPError
 
 from support.floor import at, faults, run_at
 from support.http import Fault, refusing
@@ -24,6 +26,7 @@ from trader_core import (
     within,
 )
 from trader_core.testing import flat_bars
+from trader_plugins.http import Outage, Refusal, Service, ServiceSettings
 
 DAY = date(2024, 6, 3)
 LIVE = AsOf(DAY, at(DAY, 18), live=True)
@@ -103,15 +106,36 @@ def test_answers_on_one_topic_buy_another_no_more_time(sleeps):
     assert sum(sleeps) == 90
 
 
-def test_no_coverage_is_an_answer(sleeps):
-    def nothing_after(moment):
+def failing_after(moment, error):
+    def fetch():
         refused_until(moment)()
-        raise NoCoverage("nothing")
+        raise error
 
-    limit = RateLimit(60)
-    for moment in (60, 140, 220):
-        with pytest.raises(NoCoverage):
-            limit.call(lambda moment=moment: nothing_after(moment))
+    return fetch
+
+
+@pytest.mark.parametrize(
+    "error",
+    [NoCoverage("nothing"), Refusal("Acme", 404), Refusal("Acme", 422), HTTPError("404")],
+    ids=str,
+)
+def test_a_no_is_an_answer(sleeps, error):
+    for call in (RateLimit(60).call, partial(Service("Acme", ServiceSettings()).call, "orders")):
+        for _ in range(3):
+            with pytest.raises(type(error)):
+                call(failing_after(time.monotonic() + 60, error))
+
+
+def test_neither_an_outage_nor_an_open_breaker_is_an_answer(sleeps):
+    service = Service("Acme", ServiceSettings(retries=0))
+    for _ in range(20):
+        for fetch in (refused_until(1e9), failing_after(0, Outage.timeout("Acme"))):
+            with pytest.raises(ServiceError):
+                service.call("bars", fetch)
+    time.sleep(100)
+    with pytest.raises(RateLimited):
+        service.call("bars", refused_until(1e9))
+    assert sum(sleeps) == 90 + 100
 
 
 def test_a_wait_stops_every_deadline_above_it_and_a_hang_after_it_is_still_caught():

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-from trader_core.api.errors import NoCoverage, RateLimited
+from trader_core.api.errors import RateLimited
 from trader_core.common.deadlines import outside_deadlines
 
 T = TypeVar("T")
@@ -22,16 +22,23 @@ class RateLimit:
 
     `most_seconds` bounds the wait for a 429 to end: that of one call, and that of a topic or of
     the whole service since it last answered. So one that never ends is waited for only once.
+    Any other error is an answer, as a 404 is, unless it is one of `outages`.
     """
 
     def __init__(
-        self, per_minute: int, most_seconds: float = 90, first_pause_seconds: float = 0.5
+        self,
+        per_minute: int,
+        most_seconds: float = 90,
+        first_pause_seconds: float = 0.5,
+        *,
+        outages: tuple[type[Exception], ...] = (TimeoutError, ConnectionError),
     ) -> None:
         if per_minute < 1:
             raise ValueError(f"per_minute must be at least 1, not {per_minute}")
         self._turns: deque[float] = deque(maxlen=per_minute)
         self._most_seconds = most_seconds
         self._first_pause = max(first_pause_seconds, _SHORTEST_PAUSE_SECONDS)
+        self._outages = outages
         self._paused_until = 0.0
         self._paused_in_all = 0.0
         """The length of all pauses so far, to the end of the present one."""
@@ -62,8 +69,9 @@ class RateLimit:
             except RateLimited as refusal:
                 if not (self._pause(refusal, topic, began) and repeat):
                     raise
-            except NoCoverage:
-                self._answered(topic)
+            except Exception as error:
+                if not isinstance(error, self._outages):
+                    self._answered(topic)
                 raise
             else:
                 self._answered(topic)

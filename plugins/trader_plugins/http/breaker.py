@@ -7,6 +7,10 @@ import time
 from trader_core import ServiceError
 
 
+class CircuitOpen(ServiceError):
+    """The service was not asked, because it is down."""
+
+
 class CircuitBreaker:
     """Opens when a call runs out of retries and `threshold` calls have failed with no answer since.
 
@@ -25,7 +29,7 @@ class CircuitBreaker:
     def check(self) -> None:
         with self._lock:
             if time.monotonic() < self._open_until:
-                raise ServiceError(self._cause)
+                raise CircuitOpen(self._cause)
 
     def answered(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from trader_core import NoCoverage, RateLimit, RateLimited
-from trader_plugins.http.breaker import CircuitBreaker
+from trader_plugins.http.breaker import CircuitBreaker, CircuitOpen
 from trader_plugins.http.errors import NoAnswer, Outage, Refusal
 from trader_plugins.http.retries import Backoff, retried
 from trader_plugins.http.settings import ServiceSettings
@@ -32,7 +32,10 @@ class Service:
         self.name = name
         self.settings = settings
         self.rate_limit = RateLimit(
-            settings.requests_per_minute, settings.rate_limit_seconds, settings.retry_seconds
+            settings.requests_per_minute,
+            settings.rate_limit_seconds,
+            settings.retry_seconds,
+            outages=(Outage, CircuitOpen),
         )
         self._down_after = down_after
         self._breakers: dict[str, CircuitBreaker] = {}
