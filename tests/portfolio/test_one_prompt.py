@@ -206,7 +206,7 @@ def answer_in_turn(trader, *replies):
 
 
 @pytest.mark.parametrize(
-    "weights", [[0.25] * 4, [0.33] * 3, [0.2, 0.15], [0.17], [0.4] * 4], ids=str
+    "weights", [[0.25] * 4, [0.33] * 3, [0.2, 0.15], [0.17], [0.4] * 4, [1.0]], ids=str
 )
 def test_fractions_in_place_of_percents_are_a_fault(manager, weights):
     manager.bars["D"] = flat_bars(6)
@@ -221,21 +221,53 @@ def test_a_fraction_sells_nothing_and_a_weight_of_zero_sells_all(manager):
     assert answer_in_turn(manager, bought, sold) == {"A": "invalid_weight", "B": "pending"}
 
 
+def buys(*weights, first=0):
+    return {f"S{number}": ("buy", weight) for number, weight in enumerate(weights, first)}
+
+
+def among(trader, symbols):
+    trader.bars.update({f"S{number}": flat_bars(3) for number in range(symbols)})
+    roomy = '[models.scripted]\nprovider = "scripted"\nmax_tokens = 40000'
+    trader.configure(f'{BOOK}sections = ["position"]\n{roomy}')
+    return trader
+
+
 @pytest.mark.parametrize(
     ("symbols", "replies"),
     [
-        (3, [{"S0": ("buy", 17), "S1": ("buy", 0.5)}]),
-        (3, [{"S0": ("buy", 1)}]),
-        (9, [{f"S{number}": ("buy", 0.9) for number in range(8)}, {"S8": ("buy", 0.9)}]),
-        (110, [{"S0": ("buy", 0.9)}]),
+        (502, [buys(0.25, 0.25, 0.25, 0.2)]),
+        (502, [buys(20, 0.3, first=8), buys(0.25, 0.25, 0.25, 0.25)]),
+        (110, [buys(*[0.009] * 110)]),
+        (9, [buys(20, 0.7, 0.7, first=4), buys(0.25, 0.25, 0.25, 0.2)]),
+        (3, [buys(20), buys(1.0)]),
     ],
-    ids=["beside a large one", "one percent", "among small holdings", "among many symbols"],
+    ids=["short of 1", "beside a small holding", "many", "beside two", "all in what is held"],
 )
-def test_a_small_weight_that_is_meant_is_bought(trader, symbols, replies):
-    trader.bars.update({f"S{number}": flat_bars(3) for number in range(symbols)})
-    roomy = '[models.scripted]\nprovider = "scripted"\nmax_tokens = 9000'
-    trader.configure(f'{BOOK}sections = ["prices"]\n{roomy}')
-    assert set(answer_in_turn(trader, *replies).values()) == {"pending"}
+def test_fractions_are_a_fault_in_any_universe(trader, symbols, replies):
+    assert set(answer_in_turn(among(trader, symbols), *replies).values()) == {"invalid_weight"}
+
+
+def test_selling_all_for_a_weight_of_1_reads_as_all_in(manager):
+    results = answer_in_turn(manager, {"A": ("buy", 20)}, {"A": ("sell", 0), "B": ("buy", 1)})
+    assert results == {"A": "pending", "B": "invalid_weight"}
+
+
+@pytest.mark.parametrize(
+    ("symbols", "replies"),
+    [
+        pytest.param(3, [buys(17, 0.5)], id="beside a large one"),
+        pytest.param(3, [buys(1, 1)], id="one percent each"),
+        pytest.param(3, [buys(20, 20), buys(1, first=2)], id="one percent beside large holdings"),
+        pytest.param(3, [buys(20, 20), {"S0": ("sell", 1)}], id="a trim to one percent"),
+        pytest.param(3, [buys(20, 20), {"S0": ("sell", 0.5)}], id="a trim to less than that"),
+        pytest.param(9, [buys(*[0.9] * 8), buys(0.9, first=8)], id="among small holdings"),
+        pytest.param(502, [buys(*[0.2] * 502)], id="many small ones"),
+    ],
+)
+def test_a_small_weight_that_is_meant_is_traded(trader, symbols, replies):
+    results = answer_in_turn(among(trader, symbols), *replies)
+    assert set(results.values()) <= {"pending", "scaled_to_cash"}
+    assert results.keys() == replies[-1].keys()
 
 
 @pytest.mark.parametrize(

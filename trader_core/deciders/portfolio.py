@@ -16,7 +16,7 @@ from trader_core.deciders.decider import BookDay
 from trader_core.deciders.moment import read
 from trader_core.deciders.rules import RuleDecider
 from trader_core.deciders.studies import read_study
-from trader_core.prompt.weights import faults_in_a_reply, fractions_of_a_whole
+from trader_core.prompt.weights import faulty_weights
 
 
 class PortfolioDecider(RuleDecider):
@@ -52,7 +52,8 @@ class PortfolioDecider(RuleDecider):
             portfolio = BookAllocation(day, partial(self._reading, day), sound)
             decisions = self._call(day.market.as_of, partial(allocate, self._strategy, portfolio))
             if decisions:
-                decisions |= _faulty_weights(portfolio, decisions)
+                held = {symbol: portfolio.weight_pct(symbol) for symbol in portfolio.holdings}
+                decisions |= faulty_weights(decisions, sound, held)
         if not advice and decisions and any(symbol in day.settled for symbol in decisions):
             return []  # A part of it would be no allocation. The next day's run makes it whole.
         if decisions is not None and not any(one.fault for one in decisions.values()):
@@ -76,22 +77,6 @@ class PortfolioDecider(RuleDecider):
         if market.close(symbol) > 0:  # Its own market is shut.
             return read(read_study(self._strategy, market.bars(symbol, None)).columns, column, -1)
         return math.nan
-
-
-def _faulty_weights(
-    portfolio: BookAllocation, decisions: Mapping[str, Decision]
-) -> dict[str, Decision]:
-    """A model's weight is judged only where the strategy has passed it on as it is."""
-    if not portfolio.advice and any((one.weight_pct or 0) >= 1 for one in decisions.values()):
-        return {}
-    held = dict.fromkeys(portfolio.symbols, 0.0)
-    held |= {symbol: portfolio.weight_pct(symbol) for symbol in portfolio.holdings}
-    faults = fractions_of_a_whole(decisions, held)
-    for symbol, fault in faults_in_a_reply(portfolio.advice, held).items():
-        advised, made = portfolio.advice[symbol], decisions.get(symbol)
-        if made and (made.action, made.weight_pct) == (advised.action, advised.weight_pct):
-            faults[symbol] = fault
-    return faults
 
 
 def _proposal(day: BookDay, symbol: str, decision: Decision) -> Proposal:

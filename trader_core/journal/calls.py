@@ -62,8 +62,8 @@ class Answer:
         """Return it with a fault for each weight that makes no sense for the prompt's book."""
         if not self.entries:
             return self
-        held = dict.fromkeys(prompt.inputs["symbols"], 0.0) | prompt.inputs["weights"]
-        return replace(self, entries={**self.entries, **faults_in_a_reply(self.entries, held)})
+        faults = faults_in_a_reply(self.entries, prompt.inputs["weights"])
+        return replace(self, entries={**self.entries, **faults})
 
     def about(self, symbol: str) -> "Answer":
         """Return it with that symbol's entry as its decision, if it has entries."""

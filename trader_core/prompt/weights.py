@@ -8,52 +8,77 @@ from trader_core.books.weights import is_on_the_wrong_side
 
 Decisions = Mapping[str, Decision]
 Held = Mapping[str, float]
-"""The percent of equity in each symbol that the book may decide on, with 0 where it has none."""
+"""The percent of equity in each holding."""
 
 _MOST_AS_FRACTIONS = 2
 """Fractions that a model gives need not add up to 1."""
 _FRACTIONS = Decision.faulted(
     "invalid_weight",
-    "The weights are all below 1, so they read as fractions. They must be percents: 25, not 0.25.",
+    "No weight is above 1, so they read as fractions. They must be percents: 25, not 0.25.",
 )
 
 
-def faults_in_a_reply(entries: Decisions, held: Held) -> dict[str, Decision]:
+def faulty_weights(decisions: Decisions, reply: Decisions, held: Held) -> dict[str, Decision]:
+    """Return a fault for each of a strategy's weights that can hardly be meant.
+
+    An entry of the model's `reply` is judged only where the strategy has passed it on as it is.
+    """
+    faults = _fractions_of_a_whole(decisions, held)
+    for symbol, fault in faults_in_a_reply(reply, held).items():
+        advised, made = reply[symbol], decisions.get(symbol)
+        if made and (made.action, made.weight_pct) == (advised.action, advised.weight_pct):
+            faults[symbol] = fault
+    return faults
+
+
+def faults_in_a_reply(reply: Decisions, held: Held) -> dict[str, Decision]:
     """Return a fault for each of a model's weights that is a fraction or contradicts its action."""
     faults = {}
-    for symbol, (action, weight) in _weighted(entries).items():
-        if is_on_the_wrong_side(action, weight, held.get(symbol, 0)):
+    for symbol, entry in reply.items():
+        weight = entry.weight_pct
+        if weight is not None and is_on_the_wrong_side(entry.action, weight, held.get(symbol, 0)):
             faults[symbol] = Decision.faulted(
                 "invalid_weight",
-                f"The reply says to {action} to {weight:g}% of equity, but {held[symbol]:.1f}% is "
-                "held. A weight is what to hold afterwards, not how much to trade.",
+                f"The reply says to {entry.action} to {weight:g}% of equity, but "
+                f"{held[symbol]:.1f}% is held. "
+                "A weight is what to hold afterwards, not how much to trade.",
             )
-    total = _total_of_small_weights(entries, held)
-    is_equal_share_small = len(held) > 100
-    if total is not None and total <= _MOST_AS_FRACTIONS and not is_equal_share_small:
-        return faults | _as_fractions(entries)
-    return faults | fractions_of_a_whole(entries, held)
+    return faults | _fractions_in_a_reply(reply, held) | _fractions_of_a_whole(reply, held)
 
 
-def fractions_of_a_whole(decisions: Decisions, held: Held) -> dict[str, Decision]:
+def _fractions_in_a_reply(reply: Decisions, held: Held) -> dict[str, Decision]:
+    """Return a fault for each weight, if they are too few to be so small."""
+    weights = _above_zero(reply)
+    if max(weights.values(), default=0) > 1 or _holds_many_small_positions(held):
+        return {}
+    # Read as a fraction, a sale from 20% to 0.5 would raise the holding. So that is a percent.
+    doubted = {
+        symbol: weight
+        for symbol, weight in weights.items()
+        if reply[symbol].action == "buy"
+        or not is_on_the_wrong_side("sell", 100 * weight, held.get(symbol, 0))
+    }
+    if 1 in doubted.values():
+        kept = [held[s] for s in held if s not in reply or reply[s].weight_pct is None]
+        are_fractions = len(weights) == 1 and max(kept, default=0) < 1
+    else:
+        are_fractions = sum(doubted.values()) <= _MOST_AS_FRACTIONS
+    return dict.fromkeys(doubted, _FRACTIONS) if are_fractions else {}
+
+
+def _fractions_of_a_whole(decisions: Decisions, held: Held) -> dict[str, Decision]:
     """Return a fault for each weight, if they are all below 1 and add up to 1."""
-    total = _total_of_small_weights(decisions, held)
-    is_whole = total is not None and math.isclose(total, 1, abs_tol=0.02)
-    return _as_fractions(decisions) if is_whole else {}
+    weights = _above_zero(decisions)
+    is_whole = math.isclose(sum(weights.values()), 1, abs_tol=0.02)
+    if is_whole and max(weights.values()) < 1 and not _holds_many_small_positions(held):
+        return dict.fromkeys(weights, _FRACTIONS)
+    return {}
 
 
-def _total_of_small_weights(decisions: Decisions, held: Held) -> float | None:
-    """Sum the weights, with the other holdings that are as small. None unless all are below 1."""
-    weights = {symbol: weight for symbol, (_, weight) in _weighted(decisions).items()}
-    if not 0 < max(weights.values(), default=0) < 1:
-        return None
-    return sum(weight for weight in {**held, **weights}.values() if weight < 1)
+def _holds_many_small_positions(held: Held) -> bool:
+    return sum(weight for weight in held.values() if weight < 1) > _MOST_AS_FRACTIONS
 
 
-def _as_fractions(decisions: Decisions) -> dict[str, Decision]:
-    """A weight of 0 means the same either way, and stands."""
-    return {symbol: _FRACTIONS for symbol, one in decisions.items() if one.weight_pct}
-
-
-def _weighted(decisions: Decisions) -> dict[str, tuple[str, float]]:
-    return {s: (d.action, d.weight_pct) for s, d in decisions.items() if d.weight_pct is not None}
+def _above_zero(decisions: Decisions) -> dict[str, float]:
+    """Return the weights other than 0, which means the same as a fraction and as a percent."""
+    return {symbol: one.weight_pct for symbol, one in decisions.items() if one.weight_pct}
