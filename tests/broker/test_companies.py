@@ -188,6 +188,25 @@ def test_halt_cancels_a_buy_at_the_broker_and_says_if_it_cannot(floor):
     assert floor.account.positions == {}
 
 
+@pytest.mark.parametrize("fills", ["before the halt", "during the cancel"])
+def test_halt_says_that_the_shares_of_a_partly_filled_buy_have_no_stop(floor, fills):
+    floor.evening(MON, "buy")
+    [buy] = floor.orders("buy")
+    moment = "GET" if fills == "before the halt" else "DELETE"
+
+    def fill(request):
+        if request.method == moment and not buy.filled:
+            floor.account.fill(buy, 100, 4)
+
+    floor.server.fault = fill
+    result = floor.project("halt", exits=1)
+    assert "are cancelled" not in result.stdout
+    assert "4 of 10 shares" in result.stderr
+    assert "no stop" in result.stderr
+    floor.morning(TUE)
+    assert floor.stops() == [(4, 90)]
+
+
 def test_halt_leaves_the_stop_of_a_buy_that_has_filled(floor):
     floor.evening(MON, "buy")
     floor.session(TUE, AAA=100)

@@ -131,6 +131,20 @@ def test_two_folders_trade_one_account_only_if_it_is_shared(floor):
     assert floor.account.cash > 0
 
 
+def test_a_newcomer_needs_the_consent_of_a_folder_that_has_no_open_trades(floor):
+    for day, action in ((MON, "buy"), (TUE, "sell"), (WED, "hold")):
+        floor.session(day, AAA=100, BBB=50)
+        floor.plan(AAA=action)
+        floor.run()
+    other = second_folder(floor, broker="shared = true")
+    refused(other, "which does not share")
+    other.project("recover", "--config", "second/trader.toml", "--yes")
+    refused(other, "which does not share")
+    floor.configure(broker="shared = true")
+    assert faults(other.run()) == []
+    assert floor.orders("buy")[-1].symbol == "BBB"
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_waits_until_the_symbol_is_finished(holding, number):
     def stop(*_):

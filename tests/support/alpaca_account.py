@@ -131,6 +131,7 @@ class Account:
         """They stay `pending_replace` until the next morning."""
         self.replacing_renews = True
         self.margin = MARGIN
+        self.refuses_wash_trades = True
         self.wash_trade_status = 403
         self._held_back: dict[Order, int] = {}
 
@@ -204,7 +205,7 @@ class Account:
 
     def _check_against_holdings(self, order):
         working = [other for other in self.open_orders(order.symbol) if other.is_working]
-        if any(other.side != order.side for other in working):
+        if self.refuses_wash_trades and any(other.side != order.side for other in working):
             raise error(
                 self.wash_trade_status,
                 40310000,
@@ -379,7 +380,7 @@ class Account:
         self.prices.update(opens)
 
     def close_session(self, bars):
-        """Stops that the low touches fill. Other orders wait."""
+        """Stops that the low touches fill, and the day's limit orders end. Other orders wait."""
         for order in self.open_orders():
             if order.is_working and order.stop and order.symbol in bars:
                 fired = any(
@@ -388,7 +389,7 @@ class Account:
                 if decimal(bars[order.symbol][2]) <= order.stop and not fired:
                     self._execute(order, min(self.prices[order.symbol], order.stop))
         for order in self.open_orders():
-            if order.expires == self.today:
+            if order.expires == self.today or (order.limit and order.time_in_force == "day"):
                 self.end(order)
         self.prices.update({symbol: decimal(bar[3]) for symbol, bar in bars.items()})
         self.is_open = False

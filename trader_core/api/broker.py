@@ -40,7 +40,10 @@ class OrderRequest:
     stop: Decimal | None = None
     """On a buy, a stop that the broker arms once the buy has filled."""
     limit: Decimal | None = None
-    """On a buy, the most to pay for a share. It is set only after `last_price` gave a price."""
+    """On a buy, the most to pay for a share. It is set only after `last_price` gave a price.
+
+    Such an order must end with the session. The core attaches no stop to it.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -102,8 +102,8 @@ def unprotected(book: Book, orders: Sequence[BrokerOrder]) -> list[str]:
         ]
         leaving = [sale for sale in sales if sale.order_id and not sale.cancelling]
         # The leg of a buy is armed only once the buy has filled whole.
-        buying = any(o.open and (o.kind, o.symbol) == ("buy", symbol) for o in orders)
-        stops = [] if buying else resting_stops(orders, symbol)
+        buying = {o.client_id for o in orders if o.open and o.kind == "buy"}
+        stops = [stop for stop in resting_stops(orders, symbol) if stop.parent not in buying]
         return sum((order.unfilled for order in (*stops, *leaving)), ZERO)
 
     return [

@@ -74,15 +74,25 @@ def _refuse_a_backtest(path: Path, may_create: bool) -> None:
 
 
 def _cancel_at_broker(journal: Journal, connect: Callable[[], Broker | None], result: Halt) -> None:
-    """The next run books what became of them. A buy that has filled keeps its stop."""
+    """The next run books what became of them. Only a buy that has filled whole has its stop."""
     for order in journal.broker.open_orders():
         if order.kind != "buy":
             continue
         try:
             if (broker := connect()) is None:
                 raise InputError("the config names no broker")
-            if (status := order.status(broker.find)) and not status.final:
-                broker.cancel(status.id)
+            if not (status := order.status(broker.find)) or status.final:
+                continue
+            broker.cancel(status.id)
+            with suppress(Exception):  # It may have filled further meanwhile.
+                status = order.status(broker.find) or status
+            if status.filled:
+                result.failures.append(
+                    f"The buy of {order.symbol} had filled {status.filled:f} of "
+                    f"{status.quantity:f} shares, and only the rest is cancelled. They may have no "
+                    "stop until the next run, so run `trader run` now."
+                )
+            else:
                 result.cancelled.append(order.symbol)
         except Exception as error:
             result.failures.append(

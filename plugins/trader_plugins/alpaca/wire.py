@@ -33,8 +33,9 @@ def order_body(request: OrderRequest) -> dict[str, Any]:
     stop = {"stop_price": _text(request.stop)}
     if request.side == "sell":
         return {**body, "type": "stop", "time_in_force": "gtc", **stop}
-    # The leg takes its parent's time in force, and must outlast the day.
-    return {**body, "time_in_force": "gtc", "order_class": "oto", "stop_loss": stop}
+    # The leg takes its parent's time in force, and must outlast the day. A limit must not.
+    lasts = "gtc" if request.limit is None else "day"
+    return {**body, "time_in_force": lasts, "order_class": "oto", "stop_loss": stop}
 
 
 def replacement_body(client_id: str, stop: Decimal) -> dict[str, str]:

@@ -22,7 +22,7 @@ from trader_core.journal.broker import BrokerOrder
 log = logging.getLogger(__name__)
 
 _LIMIT_OVER_PRICE = Decimal("1.04")  # The rest of the cash cushion is for fees.
-_UNSEEN_RISE = 3
+_UNSEEN_RISE, _UNSEEN_RISE_OF_A_PROBE = 3, Decimal("1.5")
 
 
 def limit_for(price: Decimal) -> Decimal:
@@ -31,9 +31,9 @@ def limit_for(price: Decimal) -> Decimal:
     return limit.quantize(tick_of(limit), ROUND_DOWN)
 
 
-def _cash_per_share(price: Decimal | None, close: Decimal) -> Decimal:
-    """While the market is open, a share whose price is unknown may cost a multiple of its close."""
-    return price * CASH_CUSHION if price else close * _UNSEEN_RISE
+def unseen_cost_of_a_probe(order: Order) -> Decimal:
+    """Return the cash that must be free to buy one share at an unknown price."""
+    return to_price(order.close) * _UNSEEN_RISE_OF_A_PROBE
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +55,26 @@ class Funds:
             log.info("No present price of %s: %s", symbol, describe(error))
             return None
 
-    def shares_now(self, symbol: str, order: Order, price: Decimal | None) -> Decimal:
+    def probed_price(self, symbol: str) -> Decimal | None:
+        """Return what the probe of the symbol's buy has paid in the session that is open."""
+        probe = self.store.filled_probe(symbol)
+        is_of_today = probe and probe.day == self.sender.last_closed
+        return probe.notional / probe.filled if probe and is_of_today else None
+
+    def shares_now(self, symbol: str, order: Order, price: Decimal) -> Decimal:
         """Return how many of a buy's shares the cash covers while the market is open."""
+        return min(order.quantity, self.cash_now(symbol) // (price * CASH_CUSHION))
+
+    def unseen_cost_of_unsent_buys(self) -> Decimal:
+        """Return the cash that must be free to send every waiting buy at an unknown price."""
+        sent = {t.symbol for t in self._open_buys() if t.order_id and not self.store.is_probe(t)}
+        unsent = (order for symbol, order in self.store.book.buys.items() if symbol not in sent)
+        return (
+            sum((order.quantity * to_price(order.close) for order in unsent), ZERO) * _UNSEEN_RISE
+        )
+
+    def cash_now(self, symbol: str) -> Decimal:
+        """Return the cash for this symbol that the open buys leave, while the market is open."""
         others = self._others_buys_now()
         own = sum(
             (
@@ -70,8 +88,7 @@ class Funds:
             (buy.amount or _unfilled(buy) * self._cost_now(buy.symbol) for buy in others), ZERO
         )
         cash = min(self._accounts_cash() - theirs, self._books_cash()) - own
-        each = _cash_per_share(price, to_price(order.close))
-        return min(order.quantity, max(cash, ZERO) // each)
+        return max(cash, ZERO)
 
     def shares_overnight(self, order: Order) -> Decimal:
         """Return how many of a buy's shares the cash covers at the last close, for the next open.
@@ -107,9 +124,11 @@ class Funds:
             order.close = last[0]
 
     def _cost_now(self, symbol: str) -> Decimal:
+        """Return the cash to keep for one share. Unseen, it may cost a multiple of its close."""
+        if price := self.present_price(symbol) or self.probed_price(symbol):
+            return price * CASH_CUSHION
         order = self.store.book.buys.get(symbol)
-        close = to_price(order.close) if order else self._close(symbol)
-        return _cash_per_share(self.present_price(symbol), close)
+        return (to_price(order.close) if order else self._close(symbol)) * _UNSEEN_RISE
 
     def _close(self, symbol: str) -> Decimal:
         if not (last := self.listing.last_close(symbol, self.sender.today)):

@@ -1,7 +1,8 @@
 """Makes the broker's orders what the book wants: its sales, its buys and its stops."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
@@ -14,13 +15,14 @@ from trader_core.books.book import ZERO, Book, Order, split_shares
 from trader_core.common.problems import FatalError
 from trader_core.common.signals import uninterrupted
 from trader_core.execution.broker.exposure import Exposure, resting_price
-from trader_core.execution.broker.funds import Funds, limit_for
+from trader_core.execution.broker.funds import Funds, limit_for, unseen_cost_of_a_probe
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.sender import CancelPending, Sender
 from trader_core.execution.broker.stops import StopKeeper
 from trader_core.journal.broker import BrokerOrder, Kind
 
 _GIVE_UP_A_REFUSED_SALE = timedelta(days=7)
+_NO_PRICE = "The broker gives no present price, and the cash would not cover a large rise"
 
 
 @dataclass(slots=True)
@@ -33,6 +35,8 @@ class OrderManager:
     funds: Funds
     failed: set[tuple[str, str]] = field(default_factory=set)
     """What has been tried in vain during this run, by step and symbol."""
+    _until_protected: ExitStack = field(default_factory=ExitStack, init=False)
+    """Holds Ctrl-C back from a buy's first request that changes anything, until it has its stop."""
 
     @property
     def _book(self) -> Book:
@@ -49,13 +53,47 @@ class OrderManager:
                 self._attempt("end", self._end_overdue, symbol)
                 self._attempt("sell", self._sell, symbol)
                 self._attempt("protect", protect, symbol)
-        for symbol in [symbol for symbol in book.buys if symbol not in except_for]:
-            with uninterrupted():
-                self._attempt("buy", self._buy, symbol)
-                if symbol in book.positions:
-                    self._attempt("end", self._end_overdue, symbol)
-                    self._attempt("protect", protect, symbol)
+        buys = [symbol for symbol in book.buys if symbol not in except_for]
+        for symbol in buys:
+            self._buy_and_protect(symbol, protect)
+        self._follow_slow_probes(buys, protect)
+        for symbol in self.store.unprotected():
+            if symbol not in except_for and self.store.open_for(symbol, "buy"):
+                self.failed.discard(("end", symbol))  # The broker may take the cancel by now.
+                self._end_and_protect(symbol, protect)
         self.store.commit()
+
+    def _buy_and_protect(self, symbol: str, protect: Callable[[str], None]) -> None:
+        with self._until_protected:
+            self._attempt("buy", self._buy, symbol)
+            if symbol in self._book.positions:
+                self._end_and_protect(symbol, protect)
+
+    def _end_and_protect(self, symbol: str, protect: Callable[[str], None]) -> None:
+        with uninterrupted():
+            self._attempt("end", self._end_overdue, symbol)
+            self._attempt("protect", protect, symbol)
+
+    def _follow_slow_probes(self, symbols: Collection[str], protect: Callable[[str], None]) -> None:
+        """Wait longer for the probes that have not filled, and send the rest of their buys."""
+        if not self.sender.market_is_open:
+            return
+        probes = [
+            ticket
+            for symbol in symbols
+            for ticket in self.store.open_for(symbol, "buy")
+            if self.store.is_probe(ticket) and ("buy", symbol) not in self.failed
+        ]
+        for probe in self.sender.wait_for_slow_fills(probes):
+            if probe.open:
+                self.failed.add(("buy", probe.symbol))
+                message = (
+                    "The broker gives no present price, and the buy's first share has not filled. "
+                    "The first run after that fill sends the rest."
+                )
+                self.store.fault("buy_waits", message, probe.symbol)
+            else:
+                self._buy_and_protect(probe.symbol, protect)
 
     def _attempt(self, step: str, work: Callable[[str], None], symbol: str) -> None:
         if (step, symbol) in self.failed:
@@ -80,11 +118,11 @@ class OrderManager:
                 self.store.fault("order_failed", describe(error), symbol)
 
     def _end_overdue(self, symbol: str) -> None:
-        """A market order gets one session. Until a buy ends, shares that are held have no stop."""
+        """A market order gets one session. Until a buy ends, the broker may refuse a stop."""
         sender = self.sender
         for ticket in self.store.open_for(symbol, "buy", "sell", "stop_sale"):
             unwanted = ticket.kind == "buy" and (
-                ticket.filled or self.store.journal.halted_since or self._has_a_stop(symbol)
+                ticket.filled or self.store.journal.halted_since or self._adds_under_a_stop(ticket)
             )
             if ticket.order_id:
                 if unwanted or ticket.cancelling or sender.last_closed > ticket.day:
@@ -110,7 +148,7 @@ class OrderManager:
         if ticket in self.store.orders:
             self.sender.drop(ticket)
         if self._order_of(ticket):
-            self._book.cancel(self.sender.today, ticket.symbol)
+            self.store.end_order(ticket, self.sender.today)
 
     def _buy(self, symbol: str) -> None:
         order, sender, ex = self._book.buys.get(symbol), self.sender, self.exposure.ex(symbol)
@@ -129,7 +167,7 @@ class OrderManager:
             pass
         elif ticket not in self.store.orders and (cause := self._cause_to_wait(symbol, order)):
             self._wait_for_the_open(symbol, order, cause)
-        elif self._has_a_stop(symbol) and not sender.market_is_open:
+        elif self._adds_under_a_stop(ticket) and not sender.market_is_open:
             self._give_up(ticket)
             self._book.targets.pop(symbol, None)
             message = "Only a run after the open can add to a holding that has a stop."
@@ -149,31 +187,37 @@ class OrderManager:
 
     def _buy_now(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
         """Send a buy while the market is open, cut to what the cash covers at the present price."""
-        price = self.funds.present_price(symbol)
-        ticket.quantity = self.funds.shares_now(symbol, order, price)
-        if price is None and 0 < ticket.quantity < order.quantity:
-            self._buy_one_share_first(symbol, order, ticket)
-            return
-        self._tell_if_cut(symbol, order, ticket.quantity, price)
-        limit = limit_for(price) if price else None
-        if self._send_buy(symbol, order, ticket, limit) and limit:
-            self.sender.withdraw(ticket)  # Left resting, it could fill in part, with no stop.
+        quote = self.funds.present_price(symbol)
+        price = quote or self.funds.probed_price(symbol)
+        if price and order.stop and price <= order.stop:
+            self._give_up(ticket)
+            raise ServiceError(
+                f"The buy is dropped: the price of {fmt.price(price)} is through its stop of "
+                f"{fmt.price(order.stop)}."
+            )
+        if price:
+            ticket.quantity = self.funds.shares_now(symbol, order, price)
+            self._tell_if_cut(symbol, order, ticket.quantity, price)
+            self._send_buy(symbol, order, ticket, limit_for(price) if quote else None)
+        else:
+            self._buy_without_a_price(symbol, order, ticket)
 
-    def _buy_one_share_first(self, symbol: str, order: Order, first: BrokerOrder) -> None:
-        """Learn the price from the fill of one share, and size the rest on that."""
-        first.quantity = Decimal(1)
-        if self._send_buy(symbol, order, first, with_stop=False):
-            self.sender.withdraw(first)
-        if not first.filled or first.notional / first.filled <= (order.stop or ZERO):
-            return
-        price = first.notional / first.filled
-        rest = replace(order, quantity=order.quantity - first.quantity)
-        quantity = self.funds.shares_now(symbol, rest, price)
-        self._tell_if_cut(symbol, order, first.filled + quantity, price)
-        if quantity > 0:
-            self._book.buys[symbol] = rest
-            ticket = self.sender.ticket("buy", symbol, quantity, decision=order.decision)
-            self._send_buy(symbol, rest, ticket)
+    def _buy_without_a_price(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
+        """Send the buy whole if the cash is ample, or else a probe to size the rest on."""
+        cash = self.funds.cash_now(symbol)
+        if cash >= self.funds.unseen_cost_of_unsent_buys():
+            ticket.quantity = order.quantity
+            self._send_buy(symbol, order, ticket)
+        elif cash >= unseen_cost_of_a_probe(order):
+            ticket.quantity = Decimal(1)
+            if self._send_buy(symbol, order, ticket, is_probe=True) and ticket.filled:
+                self._buy(symbol)
+        elif self._adds_under_a_stop(ticket) or ticket in self.store.orders:
+            self._tell_if_cut(symbol, order, ZERO, None)
+            self._give_up(ticket)
+        else:
+            message = f"{_NO_PRICE}, so the evening run sizes the buy on the close."
+            self.store.warn("buy_waits", message, symbol)
 
     def _send_buy(
         self,
@@ -182,19 +226,36 @@ class OrderManager:
         ticket: BrokerOrder,
         limit: Decimal | None = None,
         *,
-        with_stop: bool = True,
+        is_probe: bool = False,
     ) -> bool:
-        """Send the ticket unless nothing is left to buy, and tell whether it was sent."""
+        """Send the ticket unless nothing is left to buy, and tell whether it was sent.
+
+        An add has no leg, as one stop for all the shares follows the fill. Nor has a buy with a
+        limit: it must end with the session, and its leg would end with it.
+        """
+        self._until_protected.enter_context(uninterrupted())
+        has_leg = not (limit or self._adds_under_a_stop(ticket))
         if ticket.quantity > 0 and self._has_a_stop(symbol):
             self.stops.withdraw_all(symbol)  # Beside it, a buy is refused as a wash trade.
-            with_stop = False  # One stop for all the shares follows the fill.
         if ticket.quantity <= 0 or self._book.buys.get(symbol) is not order:
             self._give_up(ticket)
             return False
+        if not is_probe:
+            order.quantity = ticket.quantity
         stop = resting_price(order.stop, order.close, self.exposure.ex(symbol))
-        ticket.stop = stop if with_stop else None
+        ticket.stop = stop if has_leg else None
         self.sender.wait_for_fill(self.sender.send(ticket, limit))
+        if limit:
+            self._withdraw_limit_buy(ticket)
         return True
+
+    def _withdraw_limit_buy(self, ticket: BrokerOrder) -> None:
+        try:
+            self.sender.withdraw(ticket)
+        except ServiceError as error:
+            raise ServiceError(
+                f"{error} It ends at the close. What it buys has no stop until the next run."
+            ) from None
 
     def _tell_if_cut(
         self, symbol: str, order: Order, quantity: Decimal, price: Decimal | None
@@ -203,10 +264,16 @@ class OrderManager:
             cause = (
                 f"At its price of {fmt.price(price)}, the cash covers no more"
                 if price
-                else "The broker gives no present price, and the cash would not cover a large rise"
+                else _NO_PRICE
             )
-            message = f"The buy of {order.quantity:f} is cut to {quantity:f}. {cause}."
-            self.store.warn("buy_cut", message, symbol)
+            bought = probe.filled if (probe := self.store.filled_probe(symbol)) else ZERO
+            message = f"The buy of {order.quantity + bought:f} is cut to {quantity + bought:f}."
+            self.store.warn("buy_cut", f"{message} {cause}.", symbol)
+
+    def _adds_under_a_stop(self, buy: BrokerOrder) -> bool:
+        """Tell whether an earlier decision opened the holding, and it has a stop."""
+        symbol = buy.symbol
+        return self._has_a_stop(symbol) and self._book.positions[symbol].decision != buy.decision
 
     def _has_a_stop(self, symbol: str) -> bool:
         return symbol in self._book.positions and self._book.positions[symbol].stop is not None
@@ -215,6 +282,8 @@ class OrderManager:
         target = self._book.targets.get(symbol)
         if order.weighted and (target is None or target.decision != order.decision):
             return False
+        if self.store.filled_probe(symbol) and symbol not in self._book.positions:
+            return False  # Its first share has been stopped out.
         is_closed = symbol in self._book.frozen or self.exposure.ex(symbol).restructures
         return not is_closed and self.entries_allowed()
 

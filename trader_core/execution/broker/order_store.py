@@ -28,6 +28,7 @@ class OrderStore:
     """The account's open orders, and the book that they belong to.
 
     A ticket is an order at the broker, as opposed to the book's `Order` that it carries out.
+    A probe is the first share of a larger buy, which is sent alone to learn the price.
     """
 
     def __init__(
@@ -53,6 +54,25 @@ class OrderStore:
 
     def resting_stops(self, symbol: str) -> list[BrokerOrder]:
         return resting_stops(self.orders, symbol)
+
+    def is_probe(self, buy: BrokerOrder) -> bool:
+        order = self.book.buys.get(buy.symbol)
+        return bool(order and order.decision == buy.decision and buy.quantity == 1 < order.quantity)
+
+    def filled_probe(self, symbol: str) -> BrokerOrder | None:
+        """Return the probe of the symbol's pending buy, if this run has seen it fill."""
+        order = self.book.buys.get(symbol)
+        ended = (t for t in self.orders if t.kind == "buy" and t.filled and not t.open)
+        return next((t for t in ended if order and t.decision == order.decision), None)
+
+    def end_order(self, ticket: BrokerOrder, day: date) -> None:
+        """Take the ticket's order from the book, as cancelled unless a probe has begun it."""
+        symbol, held = ticket.symbol, self.book.positions.get(ticket.symbol)
+        opened_it = held is not None and held.decision == ticket.decision
+        if ticket.kind == "buy" and (opened_it or self.filled_probe(symbol)):
+            del self.book.buys[symbol]
+        else:
+            self.book.cancel(day, symbol)
 
     def stop_was_raised(self, resting: BrokerOrder) -> bool:
         return self.journal.guards.has_raised(self._name, resting.symbol, resting.day)
@@ -115,6 +135,8 @@ class OrderStore:
         if ticket.kind == "buy":
             if (pending := book.buys.get(symbol)) and pending.decision == ticket.decision:
                 order = pending
+            elif not (ticket.decision or ticket.stop):
+                order.stop = self._stop_sent_after(ticket)
             book.bought(fill.day, symbol, order, fill.quantity, fill.price, fill.fee, market_price)
         elif position := book.positions.get(symbol):
             quantity, sale = min(fill.quantity, position.quantity), ticket.kind == "sell"
@@ -129,7 +151,10 @@ class OrderStore:
             )
 
     def release_orders(self, day: date) -> None:
-        """Take from the book each order whose ticket has ended. A sale that never got out stays."""
+        """Take from the book each order whose ticket has ended.
+
+        A sale that never got out stays, and so does the rest of a buy after its probe.
+        """
         book = self.book
         for ticket in self.orders:
             if ticket.open or ticket.client_id in self._released:
@@ -149,16 +174,24 @@ class OrderStore:
             ):
                 order.quantity = rest  # Shares of a split, which came after the sale.
                 order.day = day
+            elif ticket.kind == "buy" and ticket.filled and self.is_probe(ticket):
+                order.quantity = rest
             elif ticket.filled:
                 del orders[ticket.symbol]
             else:
-                book.cancel(day, ticket.symbol)
+                self.end_order(ticket, day)
             halted = ticket.kind == "buy" and not ticket.filled and self.journal.halted_since
             if ticket.order_id and ticket.unfilled > 0 and not halted:
                 message = (
                     f"The {ticket.kind} of {ticket.quantity} ended with {ticket.filled} filled."
                 )
                 self.warn("unfilled", message, ticket.symbol)
+
+    def _stop_sent_after(self, buy: BrokerOrder) -> Decimal | None:
+        """Return the stop of a recovered buy with no leg: the symbol's next order, if a stop."""
+        later = (t for t in self.orders[self.orders.index(buy) + 1 :] if t.symbol == buy.symbol)
+        following = next(later, None)
+        return following.stop if following and following.kind == "stop" else None
 
     def _day_of_fill(self, ticket: BrokerOrder, status: OrderStatus, today: date) -> date:
         """Return the broker's date, or else the order's first session; for a stop, the latest.

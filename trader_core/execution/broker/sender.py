@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
@@ -18,6 +18,7 @@ from trader_core.api.broker import (
 )
 from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
+from trader_core.common.signals import uninterrupted
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.reads import with_retries
 from trader_core.journal.broker import BrokerOrder, Kind
@@ -25,6 +26,7 @@ from trader_core.journal.broker import BrokerOrder, Kind
 log = logging.getLogger(__name__)
 
 _SENDS, _POLLS, _POLLS_AFTER_A_STALL = 3, 20, 3
+_POLLS_FOR_SLOW_FILLS = 120
 _IGNORES_STOPS = (
     "The {} broker plugin sends a stop as a plain sale, so it gets no more stops until its "
     "version changes."
@@ -148,6 +150,21 @@ class Sender:
             if not ticket.open:
                 return
 
+    def wait_for_slow_fills(self, tickets: Sequence[BrokerOrder]) -> Iterator[BrokerOrder]:
+        """Yield each ticket as it ends, and the open ones when time is up or the broker fails."""
+        waiting = deque(tickets)
+        for _ in self._polling(_POLLS_FOR_SLOW_FILLS if waiting else 0):
+            with uninterrupted():
+                if not self._refresh(waiting[0]):
+                    break
+            if waiting[0].open:
+                waiting.rotate(-1)
+            else:
+                yield waiting.popleft()
+            if not waiting:
+                break
+        yield from waiting
+
     def drop(self, ticket: BrokerOrder) -> None:
         """Give up an intent that the broker is known not to have."""
         ticket.open = False
@@ -226,12 +243,15 @@ class Sender:
             time.sleep(self._broker.poll_seconds if poll else 0)
             yield
 
-    def _refresh(self, ticket: BrokerOrder) -> None:
-        status = None
-        with suppress(ServiceError):
+    def _refresh(self, ticket: BrokerOrder) -> bool:
+        """Bring a ticket up to date, and tell whether the broker answered."""
+        try:
             status = ticket.status(self._broker.find)
+        except ServiceError:
+            return False
         if status:
             self._take(ticket, status)
+        return True
 
     def _look_up(self, ticket: BrokerOrder) -> OrderStatus | None:
         self.unknown.add(ticket.client_id)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
-from trader_core.api.broker import StopAboveMarket
+from trader_core.api.broker import OrderRejected, StopAboveMarket
 from trader_core.api.errors import ServiceError
 from trader_core.books.book import ZERO
 from trader_core.books.session import ExDate
@@ -35,8 +35,9 @@ class StopKeeper:
 
     def protect(self, symbol: str, *, adjusting: bool) -> None:
         """Unless `adjusting`, leave alone what rests: a sale may be about to follow."""
-        if any(ticket.order_id for ticket in self.store.open_for(symbol, "buy")):
-            return  # Its leg is the protection, and a second stop would be refused as a wash trade.
+        if buy := next((t for t in self.store.open_for(symbol, "buy") if t.order_id), None):
+            self._protect_beside(buy)
+            return
         self._clear_intents(symbol)
         ex = self._allowed_for(symbol)
         shares, price = self._wanted(symbol, ex)
@@ -69,6 +70,30 @@ class StopKeeper:
         """A stop that is being replaced may give way to its successor meanwhile."""
         while stops := self.store.open_for(symbol, "stop"):
             self.sender.withdraw(stops[0])
+
+    def _protect_beside(self, buy: BrokerOrder) -> None:
+        """Place a stop under the shares that are held while a buy is open, or raise.
+
+        Its leg is armed only once it has filled whole, and then sells all that it has bought.
+        """
+        symbol = buy.symbol
+        for stop in self.store.open_for(symbol, "stop"):
+            if stop.order_id is None:
+                self.sender.withdraw(stop)
+        shares, price = self._wanted(symbol, self._allowed_for(symbol))
+        if price is None:
+            return
+        armed = [stop for stop in self.store.resting_stops(symbol) if stop.parent != buy.client_id]
+        left_to_the_leg = buy.filled if buy.stop else ZERO
+        bare = shares - left_to_the_leg - sum(stop.unfilled for stop in armed)
+        cause = "While its buy is open, shares that are held have none."
+        if bare >= 1:
+            try:
+                self.sender.send(self.sender.ticket("stop", symbol, bare // 1, price))
+            except OrderRejected as error:
+                raise ServiceError(f"{cause} {error}") from None
+        if left_to_the_leg:
+            raise ServiceError(cause)
 
     def _clear_intents(self, symbol: str) -> None:
         """Send a stop that was committed and never placed under its own id, if it still fits."""

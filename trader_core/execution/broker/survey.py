@@ -79,18 +79,22 @@ def survey_account(
         problems.fault("broker_error", f"The {name} broker failed: {describe(error)}", live)
         return None
     book = journal.books.load().get(journal.header.live or "") if state and shares else None
-    if not (unknown := unknown_orders(journal, book, others, shares)):
-        return Survey(account, [], [], open_buys(others), [])
+    unknown = unknown_orders(journal, book, others, shares)
     own = (claimed,) if claimed else own_tags(journal)
     lost = [order for order in unknown if order.client_id.startswith(own)]
     if not (shared or claimed):
         return Survey(account, unknown, lost, open_buys(others), [])
-    found = (tag_of(order.client_id) for order in unknown)
-    tags = sorted({tag for tag in found if tag and not tag.startswith(own)})
-    # A newcomer may join only those that agree to it.
-    unwilling = [tag for tag in tags if not known and unsharing_config(account.id, place_of(tag))]
-    unknown = [order for order in unknown if order.client_id.startswith((*own, *unwilling))]
-    return Survey(account, unknown, lost, open_buys(others), tags)
+    # A newcomer may join only those that agree to it, even while they have no open trade.
+    met = [] if known else _other_tags(others, own)
+    unwilling = tuple(tag for tag in met if unsharing_config(account.id, place_of(tag)))
+    barring = [*lost, *(order for order in others if order.client_id.startswith(unwilling))]
+    barring.sort(key=lambda order: order.submitted)
+    return Survey(account, barring, lost, open_buys(others), _other_tags(unknown, own))
+
+
+def _other_tags(orders: Sequence[AccountOrder], own: tuple[str, ...]) -> list[str]:
+    found = (tag_of(order.client_id) for order in orders)
+    return sorted({tag for tag in found if tag and not tag.startswith(own)})
 
 
 def open_buys(orders: Sequence[AccountOrder]) -> list[AccountOrder]:
