@@ -104,7 +104,9 @@ class Ledger:
             self._open(session, time, opening)
         for symbol, buy in list(self.buys.items()):
             is_old = (world.home[session].day - world.home[buy.session].day).days > 14
-            if is_old or self._is_cancelled(buy, world.home[session].open):
+            hours = world.abroad if companies[symbol].abroad else world.home
+            first_open = next(one.open for one in hours if one.open > buy.time)
+            if is_old or self._is_cancelled(buy, min(first_open, world.home[session].close)):
                 del self.buys[symbol]
         for symbol, row in bars:
             self._stop(session, symbol, row)
@@ -128,7 +130,8 @@ class Ledger:
         before = _close_before(company, row)
         factor = _factor(company, row)
         if buy := self.buys.get(symbol):
-            buy.shares, buy.close = int(buy.shares * ratio + 1e-9), buy.close * factor
+            paid_out = before / ratio - before * factor
+            buy.shares, buy.close = int(buy.shares * ratio + 1e-9), buy.close / ratio - paid_out
         if symbol in shares:
             shares[symbol] *= ratio
             self.cash += round(shares[symbol] * dividend * self.world.rate(symbol, session), 2)

@@ -239,3 +239,14 @@ def test_a_late_merger_takes_the_place_of_a_write_off_and_of_its_correction(serv
     service.run(26)
     assert equities(service.results)[-1] == 106_000
     assert "settled" not in notes(service.results)
+
+
+def test_a_late_reverse_split_leaves_no_short_although_a_dividend_came_before_the_sale(service):
+    service.beside()
+    service.plan[4, "AAA"] = "sell"
+    prices = [100, 100, 400] + [396] * 9
+    service.quote(prices, dividends={3: 4})
+    service.run(*range(7))
+    service.quote(prices, dividends={3: 4}, splits={2: 0.25})
+    service.run(7)
+    assert (holdings(service.results), equities(service.results)[-1]) == ({}, 100_000)

@@ -114,9 +114,17 @@ class Past:
     def corrections(self, day: date, symbol: str, extra: Decimal) -> Iterator[Event]:
         """Take back the sales of shares that never existed, given `extra` ones at a day's open.
 
-        Those that turn out to have existed count again. It looks as far as the next action.
+        Those that turn out to have existed count again. It looks as far as the next action that
+        changes the count of shares.
         """
-        until = self.next_booked(day, symbol) or date.max
+        until = min(
+            (
+                later
+                for (later, name), booked in self._booked.items()
+                if name == symbol and later > day and any(e.shares for e in booked)
+            ),
+            default=date.max,
+        )
         events = sorted(self.of(symbol, day).values(), key=lambda event: event.day)
         count = self.held_before(day, symbol) + extra
         for today, group in groupby((e for e in events if e.day < until), lambda e: e.day):

@@ -74,14 +74,14 @@ class SimulatedExecutor:
             self._release_queued_sells(session, if_due=True)
         if book.sells or book.buys:
             self._fill_orders(session)
+        if book.queued_sells and self._release_queued_sells(session, if_due=False):
+            self._fill_orders(session)  # A symbol abroad can have two opens in one session.
         for at in self._valuation.reprice(session):
             symbol = session.symbols[at]
             if symbol in self._snapshot.abroad:
                 self._stop_out_abroad(day, symbol)
             else:
                 self._stop_out(day, symbol, book.positions[symbol].stop, session.open.item(at))
-        if book.queued_sells:
-            self._release_queued_sells(session, if_due=False)
         if book.raised_stops:
             self._forget_earlier_stops(day)
 
@@ -136,12 +136,12 @@ class SimulatedExecutor:
         price = session.open.item(session.column[symbol])
         return [(self._timetable.clock.opened(session.day), price)] if price > 0 else []
 
-    def _release_queued_sells(self, session: Session, *, if_due: bool) -> None:
-        """Make an order of each queued sale that no earlier order holds up.
+    def _release_queued_sells(self, session: Session, *, if_due: bool) -> bool:
+        """Make an order of each queued sale that nothing holds up, and tell if there was one.
 
         With `if_due`, one whose own open is in this session takes the earlier order's place.
         """
-        book, day = self._book, session.day
+        book, day, queued = self._book, session.day, len(self._book.queued_sells)
         for symbol, sale in list(book.queued_sells.items()):
             if book.has_written_off(symbol):
                 continue
@@ -158,6 +158,7 @@ class SimulatedExecutor:
                 book.events.append(
                     Event(day, "cancel", symbol, ZERO, ZERO, decision=sale.decision or None)
                 )
+        return len(book.queued_sells) < queued
 
     def _is_next(self, session: Session, symbol: str, sale: Order, earlier: Order) -> bool:
         """Tell whether a sale has an open in this session, and the earlier order none before it."""

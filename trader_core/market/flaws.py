@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Collection, Iterator
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trader_core.api.bars import Bars, Series
+from trader_core.api.bars import Bars, History, Series
 from trader_core.books.session import VISIBLE_SPLIT
 from trader_core.market.prices import Prices
 
@@ -140,6 +140,22 @@ def doubtful_dividends(
             )
 
 
+def unseen_dividends(symbol: str, history: History, real: Collection[date]) -> Iterator[Flaw]:
+    """Yield each large dividend between a company's last bar and its end, which no price shows."""
+    ends = [action.ex_date for action in history.actions if action.payout is not None]
+    for end in ends:
+        if not (bars := history.bars.until(end - timedelta(days=1))):
+            continue
+        for day, cash in history.dividends.items():
+            share = cash / bars.close.item(-1)
+            if bars.day(-1) < day < end and share >= _LARGE_DIVIDEND and day not in real:
+                yield Flaw(
+                    day,
+                    f"the dividend of {cash:.6g} is {share:.0%} of the price, with no bar after it",
+                    f'If it was real, add "{day}" to {_key(symbol)} in [data.real_dividends].',
+                )
+
+
 def overnight_gaps(prices: Prices) -> Series:
     """Return each open over the close before it, allowing for what is listed. The first is 1."""
     bars = prices.bars
@@ -163,16 +179,14 @@ def misfit_splits(
         size, recorded = math.log(ratio), bars.day(row)
         moves = gaps[row], gaps[row] + math.log(bars.close[row] / bars.open[row])
         stays = recorded not in real and all(abs(move / size - 1) < 1 / 3 for move in moves)
-        # Whatever else moved the price that day, it fits clearly better without the split.
-        is_absent = stays or (
-            recorded not in real
-            and all(abs(move) > abs(move - size) + abs(size) / 3 for move in moves)
-        )
-        if not (is_absent or recovered):
+        # Something else may have moved the price that day. Then only a jump nearby tells.
+        misfits = recorded not in real and all(abs(move / size) > 1 / 3 for move in moves)
+        if not (misfits or recovered):
             continue
         reach = _FAR_FROM_A_SPLIT if stays else _NEAR_A_SPLIT
         near = range(max(row - reach, 1), min(row + reach + 1, len(bars)))
         jumps = [at for at in near if abs(gaps[at] / size + 1) < 0.1 and bars.day(at) not in real]
+        jumps = [at for at in jumps if recovered or at != row]
         shown = min(jumps, key=lambda at: abs(at - row), default=None)
         if shown is not None:
             gaps[shown] = 0
@@ -186,7 +200,8 @@ def misfit_splits(
         else:
             fault = f"the price jumps as by the split that is recorded on {recorded}"
         remedy = f"Correct the split's date or ratio. {if_real(symbol, day)}"
-        yield Misfit(Flaw(day, fault, remedy), row, shown, shown is not None and not is_absent)
+        counted_twice = shown == row or (shown is not None and not misfits)
+        yield Misfit(Flaw(day, fault, remedy), row, shown, counted_twice)
 
 
 def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> Iterator[Jump]:

@@ -117,13 +117,16 @@ class Screening:
         bars = history.bars
         confirmed = [bars.day(row) for row in _rows(bars, self.real_dividends)]
         found = list(flaws.doubtful_dividends(self.symbol, prices, confirmed, splits_are_sure))
-        for flaw in found:
+        unseen = list(flaws.unseen_dividends(self.symbol, history, self.real_dividends))
+        for flaw in (*found, *unseen):
             remedy = flaw.remedy if "real_dividends" in flaw.remedy else ""
             self._report("doubtful_dividend", flaw, f"It is not credited. {remedy}".strip())
-        if not found:
+        if not (found or unseen):
             return history, prices
         rows = _rows(bars, (flaw.day for flaw in found))
         kept = {day: n for day, n in history.dividends.items() if row_of(bars, day) not in rows}
+        for flaw in unseen:
+            kept.pop(flaw.day, None)
         history = replace(history, dividends=kept)
         return history, Prices.of(history)
 
