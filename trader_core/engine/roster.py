@@ -1,6 +1,6 @@
 """The books that a command works on, each with its decider and executor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import ROUND_UP, Decimal
@@ -19,12 +19,7 @@ from trader_core.engine.market_data import MarketData
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.commands import cancel_buys_at, date_back_commands
 from trader_core.execution.executor import Executor
-from trader_core.execution.late_facts import (
-    correct_ended_terms,
-    follow_corrected_prices,
-    follow_corrected_rates,
-    take_back_write_offs,
-)
+from trader_core.execution.late_facts import correct_records, take_back_write_offs
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
@@ -89,25 +84,14 @@ class Roster:
         """
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
-        rescalings, ledgers, self.halted = Rescalings(snapshot, journal.days), [], halted
-        retired = {
-            name: book
-            for name, book in journal.books.load().items()
-            if name not in {*stored, header.live} and book.mark and book.mark.day > listing.since
-        }
+        rescalings, retired = Rescalings(snapshot, journal.days), self._retired(stored, listing)
+        self.halted = halted
         for book in (*stored.values(), *retired.values()):
             book.rates = snapshot.rates
             date_back_commands(book, self.timetable, present)
-        follow_corrected_rates({**stored, **retired}, journal, listing)
-        follow_corrected_prices({**stored, **retired}, journal, listing)
-        for name, book in {**stored, **retired}.items():
-            assert book.mark
-            correct_ended_terms(name, book, journal, listing, rescalings)
-            take_back_write_offs(name, book, journal, snapshot, book.mark.day)
-        for name, book in retired.items():
-            symbols = {*snapshot.symbols, *book.positions}
-            valuation = Valuation(book, {symbol: at for at, symbol in enumerate(symbols)})
-            ledgers.append((book, Ledger(name, book, valuation, journal, listing)))
+        correct_records({**stored, **retired}, journal, listing, rescalings)
+
+        ledgers = []
         for name, book in stored.items():
             if name != at_broker:
                 follow_rescaling(book, rescalings, listing)
@@ -117,6 +101,9 @@ class Roster:
                 self._connect(managed)
             else:
                 ledgers.append((book, Ledger(name, book, managed.valuation, journal, listing)))
+        for name, book in retired.items():
+            column = {s: at for at, s in enumerate({*snapshot.symbols, *book.positions})}
+            ledgers.append((book, Ledger(name, book, Valuation(book, column), journal, listing)))
         # All have read their past first, so a successor sees the account's as it was handed over.
         for book, ledger in ledgers:
             follow_late_actions(book, ledger, listing, rescalings)
@@ -124,6 +111,15 @@ class Roster:
             journal.books.save(name, book)
         if halted and header.live in stored and not at_broker:
             cancel_buys_at(stored[str(header.live)], self.timetable, halted)
+
+    def _retired(self, running: Collection[str], listing: Listing) -> dict[str, Book]:
+        """Return the books that no longer run, and whose last days a late fact can still touch."""
+        return {
+            name: book
+            for name, book in self._journal.books.load().items()
+            if name not in running and name != self._journal.header.live
+            if book.mark and book.mark.day > listing.since
+        }
 
     def open_books(self, day: date) -> None:
         """Get the books ready for their first decision. All must have settled that day."""

@@ -25,7 +25,22 @@ _NOTABLE_RATE, _NOTABLE_CLOSE = Decimal("0.002"), 0.01
 _RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be another company's.
 
 
-def correct_ended_terms(
+def correct_records(
+    books: Mapping[str, Book], journal: Journal, listing: Listing, rescalings: Rescalings
+) -> None:
+    """Follow corrected rates and prices, in each book's earlier terms and its write-offs too.
+
+    The corporate actions of a book's present term are for its `Ledger`.
+    """
+    _follow_corrected_rates(books, journal, listing)
+    _follow_corrected_prices(books, journal, listing)
+    for name, book in books.items():
+        assert book.mark
+        _correct_ended_terms(name, book, journal, listing, rescalings)
+        take_back_write_offs(name, book, journal, listing.snapshot, book.mark.day)
+
+
+def _correct_ended_terms(
     name: str, book: Book, journal: Journal, listing: Listing, rescalings: Rescalings
 ) -> None:
     """Correct the record of what the book had simulated before it took the account over.
@@ -116,7 +131,7 @@ def _take_back(
         book.queued_sells.setdefault(symbol, sale)
 
 
-def follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+def _follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
     """Record the rates of past days that the feed has changed, and value the books by those."""
     recorded, rates, span = journal.rates.load(), listing.snapshot.rates, journal.days.span()
     if not (span and (days := rates.changed_since(recorded, span[1]))):
@@ -144,7 +159,7 @@ def follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing:
             listing.tell(Notice(large[0], "late_rate", text, currency))
 
 
-def follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+def _follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
     """Record the past closes and returns that the feed has changed, and value the books by those.
 
     The benchmark, the baseline and the score all rest on those returns.
