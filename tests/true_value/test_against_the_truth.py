@@ -116,7 +116,10 @@ class Service:
                 for row in candidates[kind]:
                     if row < LENGTH - 6 and rng.random() < 0.5:
                         self.flaws.append((kind, symbol, row))
-                        self.lateness[symbol, row] = rng.choice([1, 2, 5, LENGTH - 4 - row])
+                        late = rng.choice([1, 2, 5, LENGTH - 4 - row])
+                        self.lateness[symbol, row] = (
+                            min(late, max(company.bars) - row) if company.abroad else late
+                        )
 
     def serve(self, now):
         for symbol, company in self.world.companies.items():

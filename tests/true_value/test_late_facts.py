@@ -296,3 +296,14 @@ def test_the_baseline_takes_the_price_at_which_a_symbol_is_settled(service, proj
     service.run(0, 1, settled_on)
     project("settle", "AAA", "--price", 10)
     assert service.results.report()["equal_weight"]["total_return"] == pytest.approx(-0.45)
+
+
+@pytest.mark.parametrize("missing", [1, 3], ids=["a buy", "a stop"])
+def test_a_fill_on_a_bar_that_comes_late_corrects_the_days_since(service, missing):
+    service.beside()
+    prices = [100, 100, 104, 80, 85, 70, 75]
+    service.quote(prices[:missing])
+    service.run(*range(6))
+    service.quote(prices)
+    service.run(6)
+    assert equities(service.results) == equities(service.backtest(6))

@@ -19,7 +19,11 @@ from trader_core.engine.market_data import MarketData
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.commands import cancel_buys_at, date_back_commands
 from trader_core.execution.executor import Executor
-from trader_core.execution.late_facts import correct_records, take_back_write_offs
+from trader_core.execution.late_facts import (
+    correct_records,
+    revalue_for_a_late_bar,
+    take_back_write_offs,
+)
 from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
@@ -267,6 +271,13 @@ class Roster:
         return books[name]
 
     def _simulator(self, name: str, book: Book, valuation: Valuation) -> SimulatedExecutor:
-        undo = partial(take_back_write_offs, name, book, self._journal, self._snapshot)
-        costs = self._setup.costs
-        return SimulatedExecutor(book, valuation, self._snapshot, self.timetable, costs, undo)
+        record = name, book, self._journal, self._snapshot
+        return SimulatedExecutor(
+            book,
+            valuation,
+            self._snapshot,
+            self.timetable,
+            self._setup.costs,
+            partial(take_back_write_offs, *record),
+            partial(revalue_for_a_late_bar, *record),
+        )

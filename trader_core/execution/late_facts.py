@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -14,7 +14,7 @@ from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.execution.past import Past
 from trader_core.execution.restatements import Rescalings, follow_late_actions
-from trader_core.execution.revaluation import marks_since
+from trader_core.execution.revaluation import marks_since, revalue
 from trader_core.journal.decisions import Filter
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
@@ -86,6 +86,21 @@ def _positions_at_the_end(
         if last := listing.last_close(symbol, day):
             opened = last_closed.get(symbol)
             yield symbol, Position(shares, to_price(last[0]), None, opened, None, ZERO, *last)
+
+
+def revalue_for_a_late_bar(
+    name: str, book: Book, journal: Journal, snapshot: Snapshot, events: Sequence[Event]
+) -> None:
+    """Correct the marks that were made before the simulator could book these events."""
+    past = Past(journal.handovers.terms(name)[-1], book, journal, min(e.day for e in events))
+
+    def price(symbol: str, day: date) -> float:
+        prices, held = snapshot.prices.get(symbol), book.positions.get(symbol)
+        if last := prices and prices.last_close(day):
+            return last[0]
+        return held.price if held else journal.days.close_up_to(symbol, day) or 0
+
+    revalue(journal, name, book, events, price, past.holdings, past.took_over)
 
 
 def take_back_write_offs(

@@ -29,10 +29,14 @@ class SimulatedExecutor:
         timetable: Timetable,
         costs: Costs,
         take_back: Callable[[date], None],
+        revalue: Callable[[Sequence[Event]], None],
     ) -> None:
-        """`take_back` undoes the write-offs whose symbols have traded again by a day."""
+        """`take_back` undoes the write-offs whose symbols have traded again by a day.
+
+        `revalue` corrects the book's marks for the events of a bar that has come late.
+        """
         self._book, self._valuation, self._snapshot, self._costs = book, valuation, snapshot, costs
-        self._timetable, self._take_back = timetable, take_back
+        self._timetable, self._take_back, self._revalue = timetable, take_back, revalue
         self._sold_today: dict[str, Decimal] = {}
         """Of the positions that a sale has left open, and whose stop may fire on the same day."""
         self._entered: dict[str, float] = {}
@@ -43,9 +47,12 @@ class SimulatedExecutor:
         for day in sessions:
             if book.write_offs and book.mark and day > book.mark.day:
                 self._take_back(day)
+            booked = len(book.events)
             self._trade(self._snapshot.session(day))
-            marked = book.mark
-            if (marked is None or day >= marked.day) and self._valuation.mark(day).stale:
+            if book.mark and day < book.mark.day:
+                if late := [event for event in book.events[booked:] if event.shares or event.cash]:
+                    self._revalue(late)
+            elif self._valuation.mark(day).stale:
                 self._close_what_is_gone(day)
 
     def restrict(self, gate: Gate) -> Gate:

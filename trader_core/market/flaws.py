@@ -185,8 +185,16 @@ def misfit_splits(
             continue
         reach = _FAR_FROM_A_SPLIT if stays else _NEAR_A_SPLIT
         near = range(max(row - reach, 1), min(row + reach + 1, len(bars)))
-        jumps = [at for at in near if abs(gaps[at] / size + 1) < 0.1 and bars.day(at) not in real]
-        jumps = [at for at in jumps if recovered or at != row]
+        errors = {
+            at: abs(gaps[at] / size + 1)
+            for at in near
+            if bars.day(at) not in real and (recovered or at != row)
+        }
+        jumps = [at for at, error in errors.items() if error < 0.1]
+        if stays and not jumps:  # The night of the split has had a move of its own.
+            jumps = [
+                a for a, error in errors.items() if error < 0.25 and abs(a - row) <= _NEAR_A_SPLIT
+            ]
         shown = min(jumps, key=lambda at: abs(at - row), default=None)
         if shown is not None:
             gaps[shown] = 0
