@@ -221,7 +221,8 @@ def test_one_corrected_bar_is_not_taken_for_a_dividend(trader):
         trader.run(day)
     trader.bars["A"] = make_bars([100, 100, 95, 100])
     trader.run(DAYS[3])
-    assert set(equities(trader)) == {100_000}
+    assert equities(trader) == [100_000, 100_000, 99_500, 100_000]
+    assert [event["kind"] for event in trader.results.records("events")] == ["deposit", "buy"]
 
 
 def test_a_held_symbol_that_stops_trading_is_flagged_and_gets_no_decision(trader):

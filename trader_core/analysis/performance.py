@@ -98,11 +98,15 @@ class Performance:
         return np.array([before, *values])[starts.searchsorted(days, "right")]
 
     def returns(self, first: str, last: str) -> Series:
-        """Return close-to-close returns after trading costs. A transfer is no return."""
+        """Return close-to-close returns after trading costs. A transfer is no return.
+
+        On an equity of zero or less, any gain or loss is NaN.
+        """
         rows = self.rows(first, last)
         equity = self.equity[rows]
         before, after = equity[:-1], equity[1:] - self.transfer[rows][1:]
-        return _share_of(after - before, before)
+        growth = np.where(abs(after - before) < _HALF_A_CENT, 1, np.nan)
+        return np.asarray(np.divide(after, before, out=growth, where=before > 0) - 1)
 
     def model_cost(self, first: str, last: str) -> Decimal | None:
         costs = [used.cost for used in self.usage if first <= used.day <= last]
