@@ -9,7 +9,7 @@ from trader_core.api.decision import Limits, Permissions
 from trader_core.books.book import Book, week_of
 
 
-class Gate(NamedTuple):
+class Restrictions(NamedTuple):
     """The limits as they apply to one book on one day."""
 
     limits: Limits
@@ -36,42 +36,47 @@ class Gate(NamedTuple):
         return None if number is None else self.session_number[self.day] - number
 
 
-def permit(gate: Gate, book: Book, symbol: str) -> Permissions:
+def permit(restrictions: Restrictions, book: Book, symbol: str) -> Permissions:
     """Return what `buy_blocked_by` and `sell_blocked_by` say, with the counters behind it."""
     position, exited = book.positions.get(symbol), book.exits.get(symbol)
     return Permissions(
-        limits=gate.limits,
-        buy_blocked_by=buy_blocked_by(gate, book, symbol, gate.by_weight),
-        sell_blocked_by=sell_blocked_by(gate, book, symbol),
+        limits=restrictions.limits,
+        buy_blocked_by=buy_blocked_by(restrictions, book, symbol, restrictions.by_weight),
+        sell_blocked_by=sell_blocked_by(restrictions, book, symbol),
         held=bool(position),
-        days_held=gate.days_since(position.opened) if position else None,
+        days_held=restrictions.days_since(position.opened) if position else None,
         ever_sold=bool(exited),
-        days_since_exit=gate.days_since(exited),
-        trades_this_week=_trades_this_week(gate, book),
+        days_since_exit=restrictions.days_since(exited),
+        trades_this_week=_trades_this_week(restrictions, book),
         slots_used=book.slots_used,
     )
 
 
-def buy_blocked_by(gate: Gate, book: Book, symbol: str, by_weight: bool = False) -> str | None:
-    limits = gate.limits
+def buy_blocked_by(
+    restrictions: Restrictions, book: Book, symbol: str, by_weight: bool = False
+) -> str | None:
+    limits = restrictions.limits
     if symbol in book.positions and not by_weight:
         return "already_held"
     if symbol in book.buys or symbol in book.sells:
         return "order_pending"
-    if gate.closed:
-        return gate.closed
+    if restrictions.closed:
+        return restrictions.closed
     if symbol in book.frozen:
         return "frozen"
-    if symbol not in gate.universe:
+    if symbol not in restrictions.universe:
         return "not_in_universe"
-    if symbol in gate.paused:
+    if symbol in restrictions.paused:
         return "price_jump"
-    if book.rates.currencies and book.rates.lacks(symbol, gate.day):
+    if book.rates.currencies and book.rates.lacks(symbol, restrictions.day):
         return "no_rate"
     wait = limits.cooldown_days
-    if wait and symbol in book.exits and _too_soon(gate, book.exits[symbol], wait):
+    if wait and symbol in book.exits and _too_soon(restrictions, book.exits[symbol], wait):
         return "cooldown_days"
-    if limits.weekly_trades is not None and _trades_this_week(gate, book) >= limits.weekly_trades:
+    if (
+        limits.weekly_trades is not None
+        and _trades_this_week(restrictions, book) >= limits.weekly_trades
+    ):
         return "weekly_trades"
     if not by_weight:
         return "max_positions" if book.slots_used >= limits.max_positions else None
@@ -86,22 +91,24 @@ def caps_positions(limits: Limits) -> bool:
     return "max_positions" in limits.model_fields_set
 
 
-def sell_blocked_by(gate: Gate, book: Book, symbol: str) -> str | None:
+def sell_blocked_by(restrictions: Restrictions, book: Book, symbol: str) -> str | None:
     if symbol not in book.positions:
         return "not_held"
     if symbol in book.sells:
         return "order_pending"
-    wait = gate.limits.min_hold_days
+    wait = restrictions.limits.min_hold_days
     return (
-        "min_hold_days" if wait and _too_soon(gate, book.positions[symbol].opened, wait) else None
+        "min_hold_days"
+        if wait and _too_soon(restrictions, book.positions[symbol].opened, wait)
+        else None
     )
 
 
-def _trades_this_week(gate: Gate, book: Book) -> int:
-    return book.week_trades if book.week == week_of(gate.day) else 0
+def _trades_this_week(restrictions: Restrictions, book: Book) -> int:
+    return book.week_trades if book.week == week_of(restrictions.day) else 0
 
 
-def _too_soon(gate: Gate, since: date | None, wait: int) -> bool:
+def _too_soon(restrictions: Restrictions, since: date | None, wait: int) -> bool:
     """Tell whether the wait is not over. An unknown number of days counts as too few."""
-    days = gate.days_since(since)
+    days = restrictions.days_since(since)
     return days is None or days < wait

@@ -8,7 +8,7 @@ from math import inf
 
 from trader_core.api.decision import Decision, GuardChange
 from trader_core.books.book import ZERO, Book, Order, RaisedStop
-from trader_core.books.limits import Gate, buy_blocked_by, sell_blocked_by
+from trader_core.books.limits import Restrictions, buy_blocked_by, sell_blocked_by
 from trader_core.books.session import to_price
 
 BY_USER, STANDING = "by_user", "standing_target"
@@ -44,7 +44,10 @@ Review = Callable[[Proposal, Decimal], Decision]
 
 
 def place_orders(
-    book: Book, gate: Gate, proposals: Sequence[Proposal], review: Review | None = None
+    book: Book,
+    restrictions: Restrictions,
+    proposals: Sequence[Proposal],
+    review: Review | None = None,
 ) -> None:
     """Raise stops, and turn decisions into orders: sales first, then buys in order of rank.
 
@@ -56,7 +59,7 @@ def place_orders(
         if decision.action == "hold":
             proposal.outcome = "faulted" if decision.fault else "hold"
             if decision.stop is not None:
-                proposal.detail = raise_stop(book, gate, proposal, decision.stop)
+                proposal.detail = raise_stop(book, restrictions, proposal, decision.stop)
         elif decision.weight_pct is not None:
             pass
         elif not proposal.close > 0:
@@ -64,41 +67,46 @@ def place_orders(
         elif (proposal.symbol in book.positions) == (decision.action == "buy"):
             proposal.outcome = "no_trade"
             proposal.detail = "already_held" if decision.action == "buy" else "not_held"
-        elif decision.confidence is not None and not can_trade(book, gate, proposal):
+        elif decision.confidence is not None and not can_trade(book, restrictions, proposal):
             proposal.outcome, proposal.detail = "blocked", "min_confidence"
         elif decision.action == "sell":
             held, share = book.shares(proposal.symbol), decision.size_pct or 100
-            sell(book, gate, proposal, held * Decimal(str(share)) // 100 if share < 100 else held)
+            sell(
+                book,
+                restrictions,
+                proposal,
+                held * Decimal(str(share)) // 100 if share < 100 else held,
+            )
         else:
             buys.append(proposal)
         for change in proposal.changes:
             if change.change == "raised" and change.to:
-                raise_stop(book, gate, proposal, change.to)
+                raise_stop(book, restrictions, proposal, change.to)
     if buys:
-        _buy(book, gate, sorted(buys, key=rank) if len(buys) > 1 else buys, review)
+        _buy(book, restrictions, sorted(buys, key=rank) if len(buys) > 1 else buys, review)
 
 
-def can_trade(book: Book, gate: Gate, proposal: Proposal) -> bool:
+def can_trade(book: Book, restrictions: Restrictions, proposal: Proposal) -> bool:
     """Tell whether `place_orders` will try to make an order of it."""
-    decision, floor = proposal.decision, gate.limits.min_confidence
+    decision, floor = proposal.decision, restrictions.limits.min_confidence
     is_timid = floor is not None and decision.confidence is not None and decision.confidence < floor
     wanted = "sell" if proposal.symbol in book.positions else "buy"
     is_an_add = decision.action == "buy" and decision.weight_pct is not None
     return (decision.action == wanted or is_an_add) and not is_timid
 
 
-def budget_of(book: Book, gate: Gate) -> Decimal:
+def budget_of(book: Book, restrictions: Restrictions) -> Decimal:
     """Return the most that a buy may spend, given what the pending ones will."""
-    return _Purse(book, gate).budget
+    return _Purse(book, restrictions).budget
 
 
 class _Purse:
     __slots__ = ("_free", "_usual", "budget")
 
-    def __init__(self, book: Book, gate: Gate) -> None:
+    def __init__(self, book: Book, restrictions: Restrictions) -> None:
         assert book.mark
-        self._usual = (book.mark.equity - gate.unpaid) / gate.limits.max_positions
-        self._free = book.cash if gate.spendable is None else gate.spendable
+        self._usual = (book.mark.equity - restrictions.unpaid) / restrictions.limits.max_positions
+        self._free = book.cash if restrictions.spendable is None else restrictions.spendable
         self.commit(book.committed)
 
     def commit(self, amount: Decimal) -> None:
@@ -107,7 +115,9 @@ class _Purse:
         self.budget = self._usual if is_ample else min(self._usual, self._free / CASH_CUSHION)
 
 
-def raise_stop(book: Book, gate: Gate, proposal: Proposal, price: float) -> str | None:
+def raise_stop(
+    book: Book, restrictions: Restrictions, proposal: Proposal, price: float
+) -> str | None:
     """Raise a position's stop, and return what came of that, as a decision's `detail`."""
     symbol = proposal.symbol
     if (position := book.positions.get(symbol)) is None:
@@ -116,11 +126,11 @@ def raise_stop(book: Book, gate: Gate, proposal: Proposal, price: float) -> str 
     if stop <= now:
         return "lower_stop_refused" if stop < now else None
     book.hold(symbol, position._replace(stop=stop))
-    if symbol in gate.abroad:
+    if symbol in restrictions.abroad:
         earlier = float(now / stop)
-        if (raised := book.raised_stops.get(symbol)) and raised.day == gate.day:
+        if (raised := book.raised_stops.get(symbol)) and raised.day == restrictions.day:
             earlier *= raised.earlier
-        book.raised_stops[symbol] = RaisedStop(gate.day, gate.decided, earlier)
+        book.raised_stops[symbol] = RaisedStop(restrictions.day, restrictions.decided, earlier)
     proposal.stop = stop
     return "stop_raised"
 
@@ -171,34 +181,39 @@ def rank(proposal: Proposal) -> tuple[float, float, str]:
     )
 
 
-def sell(book: Book, gate: Gate, proposal: Proposal, quantity: Decimal) -> None:
+def sell(book: Book, restrictions: Restrictions, proposal: Proposal, quantity: Decimal) -> None:
     if proposal.decision.stop is not None:
-        raise_stop(book, gate, proposal, proposal.decision.stop)
+        raise_stop(book, restrictions, proposal, proposal.decision.stop)
     position, blocked_by = (
         book.positions[proposal.symbol],
-        sell_blocked_by(gate, book, proposal.symbol),
+        sell_blocked_by(restrictions, book, proposal.symbol),
     )
     if blocked_by == "min_hold_days" and proposal.guard:
         blocked_by = None
-    elif blocked_by == "min_hold_days" and gate.days_since(position.opened) is None:
+    elif blocked_by == "min_hold_days" and restrictions.days_since(position.opened) is None:
         blocked_by, proposal.detail = None, "days_held_unknown"
     if blocked_by or not quantity:
         proposal.outcome, proposal.detail = "blocked", blocked_by or "under_one_share"
         return
     book.sells[proposal.symbol] = Order(
-        proposal.id, gate.day, quantity, proposal.close, decided=gate.decided
+        proposal.id, restrictions.day, quantity, proposal.close, decided=restrictions.decided
     )
     book.week_trades += 1
     proposal.outcome, proposal.quantity = "pending", quantity
 
 
-def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | None) -> None:
-    purse, any_won = _Purse(book, gate), False
+def _buy(
+    book: Book, restrictions: Restrictions, ranked: Sequence[Proposal], review: Review | None
+) -> None:
+    purse, any_won = _Purse(book, restrictions), False
     budget = budget_at_first = purse.budget
     for proposal in ranked:
-        decision, blocked_by = proposal.decision, buy_blocked_by(gate, book, proposal.symbol)
+        decision, blocked_by = (
+            proposal.decision,
+            buy_blocked_by(restrictions, book, proposal.symbol),
+        )
         if not blocked_by:
-            close = book.rates.price(to_price(proposal.close), proposal.symbol, gate.day)
+            close = book.rates.price(to_price(proposal.close), proposal.symbol, restrictions.day)
             quantity = _shares(budget, close, decision)
             if quantity <= ZERO:
                 ever_enough = _shares(budget_at_first, close, decision) > 0
@@ -211,9 +226,14 @@ def _buy(book: Book, gate: Gate, ranked: Sequence[Proposal], review: Review | No
             lost = any_won and blocked_by in _CONTESTED
             proposal.outcome, proposal.detail = "outranked" if lost else "blocked", blocked_by
             continue
-        stop = stop_of(decision, proposal.close, gate.limits.stop_loss_pct)
+        stop = stop_of(decision, proposal.close, restrictions.limits.stop_loss_pct)
         book.buys[proposal.symbol] = Order(
-            proposal.id, gate.day, quantity, proposal.close, stop, decided=gate.decided
+            proposal.id,
+            restrictions.day,
+            quantity,
+            proposal.close,
+            stop,
+            decided=restrictions.decided,
         )
         book.week_trades += 1
         purse.commit(quantity * close)

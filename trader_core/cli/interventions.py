@@ -12,7 +12,7 @@ from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.options import AMOUNT, SYMBOL, allowing_real_money, by_book
 from trader_core.common.clock import utc_now
-from trader_core.common.notices import HALTED
+from trader_core.common.problems import HALTED
 
 
 @command("trader halt", reports=False, changes_books=True)

@@ -7,7 +7,7 @@ from trader_core.api import fmt
 from trader_core.api.cycle import Problem
 from trader_core.cli.app import App, command
 from trader_core.common.clock import utc_now
-from trader_core.common.notices import HALTED
+from trader_core.common.problems import HALTED
 
 
 @command("trader doctor\ntrader doctor --json")

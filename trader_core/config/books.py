@@ -13,8 +13,8 @@ from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
+from trader_core.common.deadlines import Hung, watched
 from trader_core.common.json_text import digest, dump
-from trader_core.common.watchdog import Hung, watched
 from trader_core.config.file import Place
 from trader_core.config.likes import merged
 from trader_core.config.market import MarketFactory

@@ -13,7 +13,7 @@ from trader_core.api.market import Market
 from trader_core.api.secrets import describe
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.book import week_of
-from trader_core.common.watchdog import pulse
+from trader_core.common.deadlines import pulse
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.moment import BookMoment, checked
 from trader_core.deciders.portfolio_view import BookPortfolio
@@ -55,7 +55,7 @@ class BookAllocation(BookPortfolio):
         last, number, after = (
             self._book.allocated,
             _PERIODS[period],
-            self._market.stage.calendar.after,
+            self._market.dataset.calendar.after,
         )
         has_ended = last is None or number(after(last)) != number(after(self.day))
         return has_ended and not any(
@@ -66,7 +66,7 @@ class BookAllocation(BookPortfolio):
         """Tell whether today is the first day for which it lacks a bar."""
         market = self._market
         last = None if market.close(symbol) > 0 else market.snapshot.last_bar(symbol, self.day)
-        return last is not None and market.stage.calendar.after(last) == self.day
+        return last is not None and market.dataset.calendar.after(last) == self.day
 
     def weight_pct(self, symbol: str) -> float:
         return float(self.value(symbol) / self.equity) * 100 if self.equity > 0 else math.nan

@@ -6,8 +6,8 @@ from typing import TypeVar, TypeVarTuple
 from trader_core.api.errors import ServiceError
 from trader_core.api.feed import AsOf
 from trader_core.api.plugin import Plugin
+from trader_core.common.deadlines import Hung, watched
 from trader_core.common.own_data import on_behalf_of
-from trader_core.common.watchdog import Hung, watched
 from trader_core.config.setup import BookSetup, stopped
 
 T = TypeVar("T")

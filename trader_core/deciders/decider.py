@@ -12,7 +12,7 @@ from trader_core.api.bars import Series
 from trader_core.api.decision import Decision, GuardChange, Permissions
 from trader_core.api.portfolio import Portfolio
 from trader_core.books.book import Book
-from trader_core.books.limits import Gate, permit
+from trader_core.books.limits import Restrictions, permit
 from trader_core.books.sizing import Proposal
 from trader_core.deciders.portfolio_view import BookPortfolio
 from trader_core.market.view import MarketView
@@ -25,7 +25,7 @@ class BookDay(NamedTuple):
 
     name: str
     book: Book
-    gate: Gate
+    restrictions: Restrictions
     market: MarketView
     held: NDArray[np.bool_]
     """Which of the snapshot's columns the book holds."""
@@ -39,7 +39,7 @@ class BookDay(NamedTuple):
     """That of the buy which the guards are reviewing."""
 
     def permissions(self, symbol: str) -> Permissions:
-        permitted = permit(self.gate, self.book, symbol)
+        permitted = permit(self.restrictions, self.book, symbol)
         if not self.foresee or (permitted.buy_blocked_by and not permitted.held):
             return permitted
         changes = tuple(self.foresee(self, symbol))

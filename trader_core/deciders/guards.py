@@ -11,8 +11,8 @@ from trader_core.api.secrets import describe
 from trader_core.books.limits import sell_blocked_by
 from trader_core.books.session import to_price
 from trader_core.books.sizing import Proposal, can_trade
+from trader_core.common.deadlines import pulse
 from trader_core.common.problems import Problems
-from trader_core.common.watchdog import pulse
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import Caller
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
@@ -71,7 +71,7 @@ class Guards:
         if not day.market.close(symbol) > 0:
             return []
         changes = self._review(day, symbol, NO_SIGNAL if is_held else _FULL_BUY)[1]
-        if is_held and day.gate.by_weight:
+        if is_held and day.restrictions.by_weight:
             changes += [c for c in self._review(day, symbol, _FULL_BUY)[1] if c.change == "blocked"]
         return [one for one in changes if one.change not in ("refused", "failed")]
 
@@ -135,9 +135,9 @@ def _will_trade(day: BookDay, proposal: Proposal) -> bool:
     """Tell whether a decision gets past the limits. One that does not must hide no guard's sale."""
     is_too_soon = (
         proposal.decision.action == "sell"
-        and sell_blocked_by(day.gate, day.book, proposal.symbol) == "min_hold_days"
+        and sell_blocked_by(day.restrictions, day.book, proposal.symbol) == "min_hold_days"
     )
-    return can_trade(day.book, day.gate, proposal) and not is_too_soon
+    return can_trade(day.book, day.restrictions, proposal) and not is_too_soon
 
 
 def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:

@@ -18,7 +18,7 @@ from trader_core.api.secrets import describe
 from trader_core.api.section import Feeds
 from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import budget_of
-from trader_core.common.watchdog import pulse
+from trader_core.common.deadlines import pulse
 from trader_core.deciders.decider import BookDay
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
@@ -69,7 +69,7 @@ class BookMoment:
     @property
     def budget(self) -> float:
         book, budget = self._day.book, self._day.budget
-        return max(float(budget or budget_of(book, self._day.gate)), 0.0)
+        return max(float(budget or budget_of(book, self._day.restrictions)), 0.0)
 
     @property
     def rate(self) -> float:

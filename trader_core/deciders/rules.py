@@ -64,7 +64,11 @@ class RuleDecider:
         np.putmask(flags, day.held, signals.exits[index])
         if not (columns := flags.nonzero()[0].tolist()):
             return ()
-        symbols, held, universe = day.market.snapshot.symbols, day.book.positions, day.gate.universe
+        symbols, held, universe = (
+            day.market.snapshot.symbols,
+            day.book.positions,
+            day.restrictions.universe,
+        )
         exits, entries = [], []
         for at in columns:
             if (symbol := symbols[at]) in held:

@@ -14,7 +14,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, warmup_of
-from trader_core.common.watchdog import pulse
+from trader_core.common.deadlines import pulse
 from trader_core.market.snapshot import Snapshot, Span
 from trader_core.market.stretches import Stretch, stretches_of
 from trader_core.market.view import MarketView

@@ -13,7 +13,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.book import Book
 from trader_core.books.rates import Rates
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.config.setup import MarketSetup, Setup
 from trader_core.journal.journal import Journal
 from trader_core.market.abroad import on_the_clock

@@ -12,21 +12,21 @@ from pathlib import Path
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.clock import utc_now
+from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
-from trader_core.common.watchdog import keeping_the_alarm
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.budget import Access
 from trader_core.deciders.llm.decider import ModelSession
 from trader_core.deciders.llm.estimates import Confirm, Consent
+from trader_core.engine.book_manager import BookManager
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import is_large, share_out, simulate_shares
 from trader_core.engine.recording import recording_prices
-from trader_core.engine.roster import Roster
 from trader_core.engine.vetting import Vetting
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft
@@ -145,16 +145,16 @@ class _Simulation:
         setup, data, problems = self._setup, self._data, Problems()
         setup = replace(setup, live=setup.live if setup.live in names else None)
         deciders = {name: self._deciders.pop(name) for name in names}
-        roster = Roster(setup, journal, data, deciders)
+        manager = BookManager(setup, journal, data, deciders)
         engine = Engine(
-            setup, journal, data.calendar, roster, SparseLog(), problems, self._turns_per_commit
+            setup, journal, data.calendar, manager, SparseLog(), problems, self._turns_per_commit
         )
         progress = self._asked.progress if journal is draft else silently
         with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
             turns = self._turns(tick)
             engine.run(recording_prices(turns, data, draft) if journal is draft else turns)
-        roster.flag_unpriced(self._reached, problems)
-        roster.flag_overdrafts(problems)
+        manager.flag_unpriced(self._reached, problems)
+        manager.flag_overdrafts(problems)
         data.report_feed_warnings(problems)
         return problems.listed()
 

@@ -7,8 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 from trader_core.api.feed import AsOf
-from trader_core.common.notices import Notice
-from trader_core.common.problems import Problems
+from trader_core.common.problems import Notice, Problems
 from trader_core.config.setup import Setup
 from trader_core.engine.day import Turn
 from trader_core.journal.journal import Journal

@@ -13,17 +13,16 @@ from itertools import count
 from typing import NamedTuple
 
 from trader_core.api.secrets import describe
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Restrictions
 from trader_core.books.sizing import Proposal, place_orders
 from trader_core.books.weights import place_weights, unmet_targets
-from trader_core.common.notices import Notice
 from trader_core.common.own_data import own_data_of, sightings
-from trader_core.common.problems import FatalError, Problems
+from trader_core.common.problems import FatalError, Notice, Problems
 from trader_core.config.setup import Setup
 from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
+from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.decision_log import DecisionLog
-from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.engine.setups import has_another_aim, record_setup
 from trader_core.execution.commands import order_sales
 from trader_core.execution.revaluation import book_transfers
@@ -50,13 +49,18 @@ class Engine:
         setup: Setup,
         journal: Journal,
         calendar: Calendar,
-        roster: Roster,
+        manager: BookManager,
         decision_log: DecisionLog,
         problems: Problems,
         turns_per_commit: int | None = None,
     ) -> None:
         """Without `turns_per_commit`, it commits after each step, as real orders need."""
-        self._setup, self._journal, self._calendar, self._roster = setup, journal, calendar, roster
+        self._setup, self._journal, self._calendar, self._manager = (
+            setup,
+            journal,
+            calendar,
+            manager,
+        )
         self._log, self._problems, self._turns_per_commit = decision_log, problems, turns_per_commit
         self._books = {book.name: book for book in setup.books}
         self._ids = count(journal.decisions.last_id() + 1)
@@ -66,19 +70,19 @@ class Engine:
         self._sightings: dict[str, int] = {}
 
     def run(self, turns: Iterable[Turn]) -> None:
-        roster, every_step = self._roster, self._turns_per_commit is None
+        manager, every_step = self._manager, self._turns_per_commit is None
         for number, (sessions, market) in enumerate(turns, start=1):
-            for managed in roster.books:
+            for managed in manager.books:
                 managed.executor.settle(sessions)
                 if managed.book.transfers:
                     book_transfers(self._journal, managed.name, managed.book)
             if market:
-                roster.open_books(market.day)
+                manager.open_books(market.day)
             if self._journal.selling_all:
                 self._sell_all()
             if number % (self._turns_per_commit or 1) == 0:
-                self._commit(roster.books)
-            for managed in roster.books:
+                self._commit(manager.books)
+            for managed in manager.books:
                 if market and managed.decider:
                     managed.executor.protect()
                 else:
@@ -90,12 +94,12 @@ class Engine:
                     self._commit([managed])
                 managed.executor.send()
         if not every_step:
-            self._commit(roster.books)
+            self._commit(manager.books)
 
     def _deciding(self, market: MarketView) -> list[tuple[ManagedBook, Decider, BookDay, bool]]:
         """Return the books that may decide, each with whether its schedule has it do so today."""
         deciding = []
-        for managed in self._roster.books:
+        for managed in self._manager.books:
             if managed.decider and (day := self._book_day(managed, market)):
                 if is_due := self._books[day.name].is_due(market.day, self._calendar):
                     managed.decider.announce(day)
@@ -147,27 +151,27 @@ class Engine:
         name, day, book = managed.name, market.day, self._books[managed.name]
         market = market.within(book.universe) if book.universe else market
         closed = "halted" if name == self._setup.live and self._journal.halted_since else None
-        limits = Gate(
+        limits = Restrictions(
             book.limits, day, self._calendar.number, market.universe, closed,
             market.snapshot.paused.get(day, ()), book.by_weight,
-            decided=self._roster.decided, abroad=market.snapshot.abroad,
+            decided=self._manager.decided, abroad=market.snapshot.abroad,
         )  # fmt: skip
-        if (gate := managed.executor.restrict(limits)) is None:
+        if (restrictions := managed.executor.restrict(limits)) is None:
             return None
         settled = self._log.settled(name, market.day)
         foresee = self._guards[name].foresee if name in self._guards else None
         held = managed.valuation.held()
         return BookDay(
-            name, managed.book, gate, market, held, settled, managed.curve.growth, foresee
+            name, managed.book, restrictions, market, held, settled, managed.curve.growth, foresee
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
-        book, gate, standing = managed.book, day.gate, []
-        book.start_week(gate.day)
+        book, restrictions, standing = managed.book, day.restrictions, []
+        book.start_week(restrictions.day)
         if not (proposals or book.targets):
             return
         if book.targets and not day.settled:
-            standing = unmet_targets(book, gate, day.market.close)
+            standing = unmet_targets(book, restrictions, day.market.close)
         by_weight = False
         for proposal in proposals + standing:
             proposal.id = next(self._ids)
@@ -179,9 +183,9 @@ class Engine:
         if guards := self._guards.get(day.name):
             proposals = sorted(proposals, key=lambda proposal: not proposal.guard)
             review = partial(guards.review_buy, day)
-        place_orders(book, gate, proposals, review)
+        place_orders(book, restrictions, proposals, review)
         if by_weight:
-            place_weights(book, gate, proposals + standing, review)
+            place_weights(book, restrictions, proposals + standing, review)
             managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
 
     def _note_own_data(self, name: str, day: date) -> None:
@@ -198,18 +202,18 @@ class Engine:
 
     def _sell_all(self) -> None:
         """The user wants out, also of what has filled since they said so."""
-        for managed in self._roster.books:
+        for managed in self._manager.books:
             if managed.name == self._journal.header.live and (book := managed.book).mark:
                 book.targets.clear()
-                roster, timetable = self._roster, self._roster.timetable
-                decided = max(timetable.moment(book.mark.day, roster.decided), roster.halted or 0)
+                manager, timetable = self._manager, self._manager.timetable
+                decided = max(timetable.moment(book.mark.day, manager.decided), manager.halted or 0)
                 managed.unsaved += order_sales(
                     self._journal, book, None, self._ids, timetable, decided
                 )
 
     def _commit(self, books: Iterable[ManagedBook]) -> None:
         for managed in books:
-            self._roster.save(managed)
+            self._manager.save(managed)
         self._journal.commit()
 
     def _book_failed(self, name: str, error: BaseException) -> None:

@@ -10,8 +10,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
 from trader_core.api.strategy import MIN_WARMUP
 from trader_core.books.book import Book
-from trader_core.common.notices import Notice
-from trader_core.common.problems import Problems
+from trader_core.common.problems import Notice, Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import MarketSetup, Setup
 from trader_core.engine.abroad import join_markets
@@ -24,7 +23,7 @@ from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.succession import successors
 from trader_core.market.timetable import Timetable
-from trader_core.market.view import MarketView, Stage
+from trader_core.market.view import Dataset, MarketView
 
 CATCH_UP = timedelta(days=30)
 """How far back a run goes through its sessions again, for bars that have come late."""
@@ -61,13 +60,13 @@ class MarketData:
         self.timetable = Timetable(setup.calendar, markets.abroad, loaded.window.start, span[1])
         self.traded = sorted({*self.universe, *setup.exchanges.traded})
         """The universe, with the symbols that books have of their own."""
-        self._stage = Stage(
+        self._dataset = Dataset(
             self.snapshot, calendar, dict.fromkeys(self.universe), setup.benchmark, setup.watched,
             shown_from,
         )  # fmt: skip
 
     def view(self, feeds: DayFeeds) -> MarketView:
-        return MarketView(self._stage, feeds)
+        return MarketView(self._dataset, feeds)
 
     def at_close(self, day: date) -> MarketView:
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))

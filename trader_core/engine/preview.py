@@ -11,6 +11,7 @@ from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.llm.prompts import gather_blocks, past_decisions, prompts_from
 from trader_core.deciders.rules import RuleDecider
+from trader_core.engine.book_manager import BookManager
 from trader_core.engine.changes import halt_began, present_of
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
@@ -22,7 +23,6 @@ from trader_core.engine.market_data import (
     probe_sources,
     window_of,
 )
-from trader_core.engine.roster import Roster
 from trader_core.execution.listing import Listing
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.journal import Journal
@@ -90,12 +90,12 @@ def preview(
             _Previewer(setup.books[0], template, symbol, journal, notes),
             Problems(),
         )
-        roster = Roster(setup, journal, data, {name: previewer})
+        manager = BookManager(setup, journal, data, {name: previewer})
         listing = Listing(data.snapshot, calendar, window.start, lambda notice: None)
         present = present_of(journal, as_of, now)
-        roster.resume(stored, listing, halt_began(journal, present), present.timestamp())
+        manager.resume(stored, listing, halt_began(journal, present), present.timestamp())
         turn = Turn(data.snapshot.days, data.view(DayFeeds(market.sources, as_of)))
-        Engine(setup, journal, calendar, roster, SparseLog(), problems).run([turn])
+        Engine(setup, journal, calendar, manager, SparseLog(), problems).run([turn])
     if previewer.prompt is None:
         raise InputError(str(problems.listed()[0]))
     return previewer.prompt, notes

@@ -13,18 +13,17 @@ from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.clock import Clock
-from trader_core.common.notices import HALTED, Notice
-from trader_core.common.problems import CutShort, Problems
+from trader_core.common.problems import HALTED, CutShort, Notice, Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.llm.decider import ModelSession
+from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.changes import halt_began, note_changes, present_of
 from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.recording import recording_prices
-from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listing import Listing
 from trader_core.journal.backups import back_up_after_run, keep_an_earlier_journals
@@ -112,22 +111,22 @@ def _run(
             models = ModelSession("run", journal, replies, setup.budget, problems, progress)
             deciders = {book.name: decider_for(book, models) for book in setup.books}
             decided = plan.as_of.time.timestamp() if plan.as_of.live else None
-            roster = Roster(setup, journal, plan.data, deciders, broker, decided)
-            roster.resume(plan.books, listing, halted, present.timestamp())
-            engine = Engine(setup, journal, calendar, roster, FullLog(journal), problems)
+            manager = BookManager(setup, journal, plan.data, deciders, broker, decided)
+            manager.resume(plan.books, listing, halted, present.timestamp())
+            engine = Engine(setup, journal, calendar, manager, FullLog(journal), problems)
             with _telling_what_is_left_undone(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
-                roster.flag_unpriced(plan.day, problems)
-                roster.flag_overdrafts(problems)
+                manager.flag_unpriced(plan.day, problems)
+                manager.flag_overdrafts(problems)
                 plan.data.report_feed_warnings(problems)
                 listed = problems.listed()
                 journal.runs.add(plan.day, clock(), listed)
                 journal.commit()
 
-            notes = [*plan.notes, *roster.notes]
+            notes = [*plan.notes, *manager.notes]
             if plan.turn.market and journal.halted_since:
                 notes.append(HALTED)
-            books = [_summary(m, setup, journal, plan.day, last_event) for m in roster.in_config()]
+            books = [_summary(m, setup, journal, plan.day, last_event) for m in manager.in_config()]
             if not dry_run:
                 listed += _back_up(journal)
             return Cycle(plan.day, dry_run, books, listed, notes)

@@ -13,19 +13,19 @@ import numpy as np
 from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.strategy import warmup_of
+from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
-from trader_core.common.watchdog import keeping_the_alarm
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import rule_decider
 from trader_core.deciders.decider import Decider
+from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import NoLog
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_processes, processes_for
 from trader_core.engine.recording import recording_prices
-from trader_core.engine.roster import ManagedBook, Roster
 from trader_core.engine.vetting import Vetting, identity_of
 from trader_core.journal.drafts import Draft
 from trader_core.journal.journal import Journal
@@ -109,12 +109,14 @@ class _Settings:
         self, book: BookSetup, decider: Decider, journal: Journal, problems: Problems
     ) -> Series:
         setup, data = replace(self._setup, books=[book]), self._data
-        roster = _MarksOnly(setup, journal, data, {book.name: decider})
-        engine = Engine(setup, journal, data.calendar, roster, NoLog(), problems, TURNS_PER_COMMIT)
+        manager = _MarksOnly(setup, journal, data, {book.name: decider})
+        engine = Engine(setup, journal, data.calendar, manager, NoLog(), problems, TURNS_PER_COMMIT)
         with without_gc(), keeping_the_alarm():
             engine.run(self.turns)
-        roster.flag_unpriced(self.turns[-1].sessions[-1], problems)
-        marks = {mark.day: mark for mark in roster.books[0].book.marks}.values()  # Each day's last.
+        manager.flag_unpriced(self.turns[-1].sessions[-1], problems)
+        marks = {
+            mark.day: mark for mark in manager.books[0].book.marks
+        }.values()  # Each day's last.
         return np.array([[float(m.equity) for m in marks], [float(m.cash) for m in marks]])
 
 
@@ -122,7 +124,7 @@ def _study_of(book: BookSetup) -> object:
     return type(book.strategy), book.strategy.config, book.weekly, book.timeout_seconds
 
 
-class _MarksOnly(Roster):
+class _MarksOnly(BookManager):
     def save(self, managed: ManagedBook) -> None:
         """The marks stay in the book, and all else is dropped."""
         managed.valuation.store_prices()

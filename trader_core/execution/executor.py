@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Protocol
 
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Restrictions
 
 
 class Executor(Protocol):
@@ -16,7 +16,7 @@ class Executor(Protocol):
         A session may be given again. Only what was missing the first time is booked then.
         """
 
-    def restrict(self, gate: Gate) -> Gate | None:
+    def restrict(self, restrictions: Restrictions) -> Restrictions | None:
         """Add what the account does not allow to the limits. None means that it may not decide."""
 
     def save(self) -> None:

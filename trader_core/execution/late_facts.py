@@ -9,8 +9,8 @@ from decimal import Decimal
 from trader_core.books.book import CENT, ZERO, Book, Event, Mark, Order, Position, WriteOff
 from trader_core.books.session import to_price
 from trader_core.books.valuation import Valuation
-from trader_core.common.notices import Notice
-from trader_core.execution.ledger import Ledger
+from trader_core.common.problems import Notice
+from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.listing import Listing
 from trader_core.execution.past import Past
 from trader_core.execution.restatements import Rescalings, follow_late_actions
@@ -30,7 +30,7 @@ def correct_records(
 ) -> None:
     """Follow corrected rates and prices, in each book's earlier terms and its write-offs too.
 
-    The corporate actions of a book's present term are for its `Ledger`.
+    The corporate actions of a book's present term are for its `ActionReconciler`.
     """
     _follow_corrected_rates(books, journal, listing)
     _follow_corrected_prices(books, journal, listing)
@@ -57,10 +57,10 @@ def _correct_ended_terms(
         for symbol, position in _positions_at_the_end(term, day, journal, listing):
             then.hold(symbol, position)
         before = dict(then.positions)
-        ledger = Ledger(
+        reconciler = ActionReconciler(
             name, then, Valuation(then, listing.snapshot.column), journal, listing, term
         )
-        follow_late_actions(then, ledger, listing, rescalings)
+        follow_late_actions(then, reconciler, listing, rescalings)
 
         moves = [Event(day, "handover", None, ZERO, -then.cash)] if then.cash else []
         for symbol in sorted({*before, *then.positions}):

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from functools import cached_property
 
 from trader_core.books.session import ExDate
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.market.adjustment import row_of
 from trader_core.market.calendar import Calendar
 from trader_core.market.snapshot import Snapshot

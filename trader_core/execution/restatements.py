@@ -8,8 +8,8 @@ import numpy as np
 from trader_core.books.actions import cross, post
 from trader_core.books.book import Book
 from trader_core.books.session import ExDate
-from trader_core.common.notices import Notice
-from trader_core.execution.ledger import RESTATED, Ledger
+from trader_core.common.problems import Notice
+from trader_core.execution.action_reconciler import RESTATED, ActionReconciler
 from trader_core.execution.listing import Key, Listing
 from trader_core.journal.days import Days
 from trader_core.market.snapshot import Snapshot
@@ -84,19 +84,19 @@ def follow_corrected_closes(book: Book, snapshot: Snapshot) -> None:
 
 
 def follow_late_actions(
-    book: Book, ledger: Ledger, listing: Listing, rescalings: Rescalings
+    book: Book, reconciler: ActionReconciler, listing: Listing, rescalings: Rescalings
 ) -> None:
     """Book what is new about the days that the book has been through."""
     assert book.mark
     gaps = rescalings.closed_gaps
-    for day, symbol in ledger.past.keys([*listing.actions, *gaps]):
+    for day, symbol in reconciler.past.keys([*listing.actions, *gaps]):
         ex, position = listing.actions.get((day, symbol)), book.positions.get(symbol)
         if day > book.mark.day:
             break
         # The simulator has yet to meet a bar that comes late, and books its ex-date then.
         unmet = position and position.priced_on < day and ex and ex.payout is None
         if gap := gaps.get((day, symbol)):
-            ledger.follow(day, symbol, gap.then(ex) if ex else gap, sure=True)
+            reconciler.follow(day, symbol, gap.then(ex) if ex else gap, sure=True)
         elif not unmet:
-            ledger.follow(day, symbol, ex)
-    ledger.follow_rates()
+            reconciler.follow(day, symbol, ex)
+    reconciler.follow_rates()

@@ -9,7 +9,7 @@ from operator import itemgetter
 from trader_core.books.actions import cross, post
 from trader_core.books.book import ZERO, Book, Event, Order, WriteOff
 from trader_core.books.costs import Costs
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Restrictions
 from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, Session, to_price
 from trader_core.books.valuation import Valuation
@@ -55,8 +55,8 @@ class SimulatedExecutor:
             elif self._valuation.mark(day).stale:
                 self._close_what_is_gone(day)
 
-    def restrict(self, gate: Gate) -> Gate:
-        return gate
+    def restrict(self, restrictions: Restrictions) -> Restrictions:
+        return restrictions
 
     def save(self) -> None:
         """The book is the simulator's only record."""

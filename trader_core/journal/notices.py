@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import date
 
-from trader_core.common.notices import OF_PRICES, Notice
+from trader_core.common.problems import OF_PRICES, Notice
 from trader_core.journal.database import Database, IsoDay, placeholders
 
 

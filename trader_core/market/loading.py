@@ -17,7 +17,7 @@ from trader_core.api.errors import InputError, NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
 from trader_core.common.fair_order import fair_order
-from trader_core.common.notices import LEFT_OUT
+from trader_core.common.problems import LEFT_OUT
 from trader_core.market.cache import BarCache, Window
 from trader_core.market.currencies import is_rate
 from trader_core.market.flaws import Flaw

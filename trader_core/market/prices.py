@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, Basis, History, Series
 from trader_core.books.session import ExDate
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.market.adjustment import days_of, row_of
 
 _BARS_AT_ONCE = 16_000  # Any more would not fit into a core's cache.

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, History
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.market import flaws
 from trader_core.market.adjustment import Recovered, row_of
 from trader_core.market.flaws import Flaw, Jump

@@ -22,7 +22,7 @@ _NO_BARS = Bars([], [], [], [], [], [])
 _MOST_SESSIONS_AHEAD = 250
 
 
-class Stage(NamedTuple):
+class Dataset(NamedTuple):
     """What stays the same on all days of a command."""
 
     snapshot: Snapshot
@@ -37,9 +37,9 @@ class Stage(NamedTuple):
 class MarketView:
     """All books that decide on a day share one, so each feed is asked once for a symbol."""
 
-    def __init__(self, stage: Stage, feeds: DayFeeds) -> None:
-        self.stage, self.feeds = stage, feeds
-        self.snapshot, self.universe = stage.snapshot, stage.universe
+    def __init__(self, dataset: Dataset, feeds: DayFeeds) -> None:
+        self.dataset, self.feeds = dataset, feeds
+        self.snapshot, self.universe = dataset.snapshot, dataset.universe
         self.as_of: AsOf = feeds.as_of
         self.day: date = feeds.as_of.day
         self.index = self.snapshot.index[self.day]
@@ -47,7 +47,7 @@ class MarketView:
 
     def within(self, universe: Collection[str]) -> "MarketView":
         """Return it for a book with a universe of its own. Sections keep the shared one."""
-        view = type(self)(self.stage._replace(universe=universe), self.feeds)
+        view = type(self)(self.dataset._replace(universe=universe), self.feeds)
         view.for_sections = self.for_sections
         return view
 
@@ -68,7 +68,7 @@ class MarketView:
 
     @cached_property
     def for_sections(self) -> Market:
-        return self.cut(self.stage.shown_from)
+        return self.cut(self.dataset.shown_from)
 
     def cut(self, first: date | None) -> Market:
         """Return the market with no bar before that day."""
@@ -87,9 +87,9 @@ class MarketView:
         books: Mapping[str, BookView] | None = None,
     ) -> Context:
         """Return what a section may know about a symbol or, with None, about the day."""
-        symbol = symbol or self.stage.benchmark or ""
+        symbol = symbol or self.dataset.benchmark or ""
         return Context(
-            symbol, self.as_of, self.bars(symbol, self.stage.shown_from), self._benchmark,
+            symbol, self.as_of, self.bars(symbol, self.dataset.shown_from), self._benchmark,
             self.feeds_of(symbol), book, market=self.for_sections,
             books=books or ({symbol: book} if book else {}),
         )  # fmt: skip
@@ -100,8 +100,8 @@ class MarketView:
 
     @cached_property
     def _benchmark(self) -> Benchmark | None:
-        symbol = self.stage.benchmark
-        bars = self.bars(symbol, self.stage.shown_from) if symbol else None
+        symbol = self.dataset.benchmark
+        bars = self.bars(symbol, self.dataset.shown_from) if symbol else None
         return Benchmark(symbol, bars) if symbol and bars else None
 
 
@@ -119,11 +119,11 @@ class CutMarket:
 
     @property
     def benchmark(self) -> str | None:
-        return self._view.stage.benchmark
+        return self._view.dataset.benchmark
 
     @property
     def watched(self) -> Sequence[str]:
-        return self._view.stage.watched
+        return self._view.dataset.watched
 
     def bars(self, symbol: str) -> Bars:
         loaded = self._view.snapshot.column
@@ -141,6 +141,6 @@ class CutMarket:
         return table.known(now, symbol and canonical_symbol(symbol), self._view.snapshot.column)
 
     def sessions_until(self, day: date) -> int:
-        calendar = self._view.stage.calendar
+        calendar = self._view.dataset.calendar
         ahead = bisect_right(calendar.days, day) - 1 - calendar.number[self._view.day]
         return min(max(ahead, 0), _MOST_SESSIONS_AHEAD)

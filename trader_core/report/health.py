@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from trader_core.books.book import Book
-from trader_core.common.notices import HALTED
+from trader_core.common.problems import HALTED
 from trader_core.journal.broker import unprotected
 from trader_core.journal.decisions import Filter
 from trader_core.journal.journal import Journal

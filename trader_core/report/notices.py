@@ -10,7 +10,7 @@ from typing import Any
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.holdings import with_corrections
 from trader_core.api import fmt
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.journal.events import EventRow
 from trader_core.market.snapshot import SESSIONS_UNTIL_GONE
 

@@ -26,7 +26,7 @@ from trader_core.deciders.vetting.bench import Bench, made_up_day
 from trader_core.market.feeds import DayFeeds, Sources
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
-from trader_core.market.view import CutMarket, MarketView, Stage
+from trader_core.market.view import CutMarket, Dataset, MarketView
 from trader_core.testing.builders import close_of, new_york, random_walk
 
 SYMBOL, _INDEX, _SECTOR = "ACME", "INDEX", "SECTOR"
@@ -89,9 +89,9 @@ def _views(
     calendar, feed = new_york(days[0].year, days[-1].year), data.feed()()
     snapshot = Snapshot(days, bars, {symbol: Prices(one, {}) for symbol, one in bars.items()})
     universe = [symbol for symbol in snapshot.symbols if symbol not in (benchmark, *watch)]
-    stage = Stage(snapshot, calendar, universe, benchmark, tuple(watch))
+    dataset = Dataset(snapshot, calendar, universe, benchmark, tuple(watch))
     sources = Sources(lambda kind: [feed], sectors, dict.fromkeys(data.tables, feed), watch)
-    return lambda day: MarketView(stage, DayFeeds(sources, replace(close_of(day), day=day)))
+    return lambda day: MarketView(dataset, DayFeeds(sources, replace(close_of(day), day=day)))
 
 
 def make_market(
@@ -183,7 +183,7 @@ def make_portfolio(
     held = {symbol: (one, view.close(symbol)) for symbol, one in (holdings or {}).items()}
     day = made_up_day(view, view.universe, held, Decimal(str(cash)))
     day.book.allocated = last_allocated
-    day = day._replace(gate=day.gate._replace(by_weight=True))
+    day = day._replace(restrictions=day.restrictions._replace(by_weight=True))
     return BookAllocation(day, lambda s, column: (readings or {}).get(s, {}).get(column, np.nan))
 
 
@@ -225,7 +225,7 @@ class _WithAnySymbol(MarketView):
 
 
 def _with_any_symbol(view: MarketView) -> MarketView:
-    return _WithAnySymbol(view.stage, view.feeds)
+    return _WithAnySymbol(view.dataset, view.feeds)
 
 
 def made_up_benches(

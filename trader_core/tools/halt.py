@@ -9,7 +9,7 @@ from pathlib import Path
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.execution.commands import cancel_buys_at
 from trader_core.journal.file import Busy, locked, reading, writing
 from trader_core.journal.journal import Journal

@@ -11,7 +11,7 @@ import numpy as np
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.books.book import Book
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Restrictions
 from trader_core.common.problems import FatalError
 from trader_core.config.setup import Endpoint, ModelBookSetup, Setup
 from trader_core.deciders.decider import BookDay
@@ -194,8 +194,10 @@ class Consent:
         """Measure prompts of the last day, which has the most history to show."""
         sample = list(filter(market.has_bar, market.universe))
         sample = sample if book.by_weight else sample[:_SYMBOLS_SAMPLED]
-        gate = Gate(book.limits, market.day, {market.day: 0}, sample)
-        day = BookDay(book.name, Book(self._setup.cash), gate, market, np.zeros(0, dtype=bool), ())
+        restrictions = Restrictions(book.limits, market.day, {market.day: 0}, sample)
+        day = BookDay(
+            book.name, Book(self._setup.cash), restrictions, market, np.zeros(0, dtype=bool), ()
+        )
         try:
             past = past_decisions(day, sample, self._journal)
             blocks = gather_blocks(book.template, day, past, Gatherer())

@@ -17,7 +17,7 @@ from trader_core.api.market import Market
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO, Book, Position
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Restrictions
 from trader_core.books.session import to_price
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
@@ -127,8 +127,8 @@ def made_up_day(
         book.hold(symbol, Position(quantity, paid, stop, opened, None, ZERO, close, day))
     worth = [float(p.quantity) * p.price * rates.factor(s, day) for s, p in book.positions.items()]
     book.mark_at(day, sum(filter(math.isfinite, worth)), 0)
-    gate = Gate(_USUAL_LIMITS, day, market.stage.calendar.number, symbols)
-    return BookDay("test", book, gate, market, np.zeros(0, dtype=bool), ())
+    restrictions = Restrictions(_USUAL_LIMITS, day, market.dataset.calendar.number, symbols)
+    return BookDay("test", book, restrictions, market, np.zeros(0, dtype=bool), ())
 
 
 def _allocation(
@@ -137,8 +137,8 @@ def _allocation(
     """The bench's symbol has the readings of its study, and the others get theirs on demand."""
     day = moment.book_day
     symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHERS)])
-    gate = day.gate._replace(universe=symbols, by_weight=True)
-    day = day._replace(market=day.market.within(symbols), gate=gate)
+    restrictions = day.restrictions._replace(universe=symbols, by_weight=True)
+    day = day._replace(market=day.market.within(symbols), restrictions=restrictions)
 
     def reading(symbol: str, column: str) -> float:
         if symbol == moment.symbol:

@@ -10,11 +10,10 @@ from trader_core.api.secrets import describe
 from trader_core.books.actions import ACTION, booked_terms
 from trader_core.books.book import ZERO, Event, split_shares
 from trader_core.books.session import ExDate, to_price
-from trader_core.common.notices import Notice
-from trader_core.common.problems import Problems
+from trader_core.common.problems import Notice, Problems
+from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.execution.broker.reads import with_retries
-from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Key, Listing
 from trader_core.market.flaws import is_doubtful_dividend
 
@@ -70,29 +69,29 @@ class AccountActions:
     def __init__(
         self,
         store: OrderStore,
-        ledger: Ledger,
+        reconciler: ActionReconciler,
         listing: Listing,
         at_broker: Mapping[Key, ExDate],
         shares: Mapping[str, Decimal],
         unbooked: Sequence[Fill],
     ) -> None:
         """`shares` are the account's. The caller takes a fill out of `unbooked` once booked."""
-        self._store, self._ledger, self._listing = store, ledger, listing
+        self._store, self._reconciler, self._listing = store, reconciler, listing
         self._shares, self._unbooked = shares, unbooked
         self._at_broker = {
             (listing.session_of(day), symbol): ex for (day, symbol), ex in at_broker.items()
         }
         self._listed = self._merged()
-        self.keys = ledger.past.keys(self._listed)
+        self.keys = reconciler.past.keys(self._listed)
         self._given: dict[str, bool] = {}
         """The symbols whose count has changed, and whether they came from another."""
 
     def book(self, day: date, symbol: str) -> None:
-        book, state, ledger = self._store.book, self._store.account, self._ledger
+        book, state, reconciler = self._store.book, self._store.account, self._reconciler
         listed = self._listed.get((day, symbol))
         if listed and listed.payout is None and (order := book.buys.get(symbol)):
             order.cross_ex_date(day, listed)
-        held, booked = ledger.past.held_before(day, symbol), ledger.past.booked(day, symbol)
+        held, booked = reconciler.past.held_before(day, symbol), reconciler.past.booked(day, symbol)
         shown = self._as_shown(day, symbol, listed, held, booked) if listed and held > 0 else listed
         if listed and not shown:
             return
@@ -100,7 +99,7 @@ class AccountActions:
         if held <= 0 and listed and (theirs := state.others.get(symbol)):
             after = split_shares(theirs, listed)
             state.others[symbol] = after if abs(self._beyond(symbol) - after) < DUST else theirs
-        if not (events := ledger.follow(day, symbol, shown, sure=bool(sure))):
+        if not (events := reconciler.follow(day, symbol, shown, sure=bool(sure))):
             return
         state.unpaid += [(str(e.symbol), e.day, e.cash) for e in events if e.kind == "dividend"]
         state.in_kind += sum(event.cash for event in events if event.kind == "in_kind")
@@ -111,11 +110,11 @@ class AccountActions:
 
     def _write_off_unapplied(self, day: date, symbol: str, listed_at_broker: bool) -> None:
         """A paper account ignores a split that its broker lists. That is a transfer, no return."""
-        ledger = self._ledger
-        booked = ledger.past.booked(day, symbol) if listed_at_broker else ()
+        reconciler = self._reconciler
+        booked = reconciler.past.booked(day, symbol) if listed_at_broker else ()
         in_kind = sum(event.cash for event in booked if event.kind == "in_kind")
-        if amount := -in_kind - ledger.transferred(day, symbol):
-            ledger.transfer(day, symbol, amount)
+        if amount := -in_kind - reconciler.transferred(day, symbol):
+            reconciler.transfer(day, symbol, amount)
             self._store.account.in_kind += amount
             if in_kind:
                 text = (
@@ -170,7 +169,7 @@ class AccountActions:
         was = booked_terms(booked)
         if ex.split == 1 or was.split != 1:
             return ex
-        now = self._ledger.past.continued_as(day, symbol)
+        now = self._reconciler.past.continued_as(day, symbol)
         theirs, beyond = self._store.account.others.get(now, ZERO), self._beyond(now)
         if self._given.get(now) and theirs > beyond:
             theirs = ZERO  # They were the book's, and came before their cause was listed.
@@ -200,7 +199,7 @@ class AccountActions:
                 )
                 self._store.warn("not_applied", message, symbol)
             return False
-        sold = any(sale.fee is not None for sale in self._ledger.past.sales_since(day, symbol))
+        sold = any(sale.fee is not None for sale in self._reconciler.past.sales_since(day, symbol))
         selling = any(fill.ticket.symbol == symbol for fill in self._unbooked)
         return not sold and (ex.is_rename or not selling)
 

@@ -8,10 +8,11 @@ from trader_core.api.broker import Broker
 from trader_core.api.errors import ServiceError
 from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Book
-from trader_core.books.limits import Gate
+from trader_core.books.limits import Restrictions
 from trader_core.books.session import ExDate
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
+from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.corporate_actions import BrokerListing
 from trader_core.execution.broker.exposure import Exposure
 from trader_core.execution.broker.funds import Funds
@@ -27,7 +28,6 @@ from trader_core.execution.broker.reconcile import (
 from trader_core.execution.broker.sender import Sender
 from trader_core.execution.broker.stops import StopKeeper
 from trader_core.execution.broker.survey import Survey
-from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.journal.broker import AccountState
 from trader_core.journal.journal import Journal
@@ -89,10 +89,12 @@ class BrokerExecutor:
             return
         involved = {*book.positions, *book.buys, *(t.symbol for t in store.orders if t.open)}
         self._fetch_actions(involved)
-        ledger = Ledger(self._name, book, self._valuation, store.journal, self._listing)
+        reconciler = ActionReconciler(
+            self._name, book, self._valuation, store.journal, self._listing
+        )
         book_statement(
-            store, self._valuation, statement, ledger, self._listing, self._actions.by_ex_date(),
-            sessions, self._today,
+            store, self._valuation, statement, reconciler, self._listing,
+            self._actions.by_ex_date(), sessions, self._today,
         )  # fmt: skip
         if self._lost:
             self._withhold_marks()
@@ -126,10 +128,10 @@ class BrokerExecutor:
         book.marks.clear()
         state.booked_through = max(state.booked_through, book.mark.day)
 
-    def restrict(self, gate: Gate) -> Gate | None:
+    def restrict(self, restrictions: Restrictions) -> Restrictions | None:
         if not self.reconciled:
             return None
-        closed, spendable = gate.closed or self._closed(), self._own_cash()
+        closed, spendable = restrictions.closed or self._closed(), self._own_cash()
         try:
             theirs = self._funds.cost_overnight(self._others_buys)
             spendable = min(spendable, self.account.cash - theirs)
@@ -137,7 +139,7 @@ class BrokerExecutor:
             self._store.fault("cash_unknown", f"No entries: {error}.")
             closed = closed or "cash_unknown"
         unpaid = self._store.account.unpaid_total()
-        return gate._replace(closed=closed, spendable=spendable, unpaid=unpaid)
+        return restrictions._replace(closed=closed, spendable=spendable, unpaid=unpaid)
 
     def save(self) -> None:
         if self.reconciled:
@@ -216,7 +218,7 @@ class UnreachableBroker:
     def settle(self, sessions: Sequence[date]) -> None:
         pass
 
-    def restrict(self, gate: Gate) -> None:
+    def restrict(self, restrictions: Restrictions) -> None:
         return None
 
     def save(self) -> None:

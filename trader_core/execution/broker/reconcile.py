@@ -11,10 +11,10 @@ from trader_core.api.broker import Broker, OrderStatus
 from trader_core.books.book import ZERO, split_shares
 from trader_core.books.session import ExDate, to_price
 from trader_core.books.valuation import Valuation
+from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.corporate_actions import DUST, AccountActions
 from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.execution.broker.reads import with_retries
-from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Key, Listing
 from trader_core.market.snapshot import Snapshot
 
@@ -45,7 +45,7 @@ def book_statement(
     store: OrderStore,
     valuation: Valuation,
     statement: Statement,
-    ledger: Ledger,
+    reconciler: ActionReconciler,
     listing: Listing,
     at_broker: Mapping[Key, ExDate],
     days: Sequence[date],
@@ -56,7 +56,7 @@ def book_statement(
     book, state = store.book, store.account
     assert book.mark
     sessions = {day for day in days if day >= book.mark.day}
-    actions = AccountActions(store, ledger, listing, at_broker, statement.shares, fills)
+    actions = AccountActions(store, reconciler, listing, at_broker, statement.shares, fills)
     ex_dates: dict[date, list[str]] = defaultdict(list)
     for day, symbol in actions.keys:
         if day <= today:

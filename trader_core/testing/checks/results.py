@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trader_core.api.secrets import describe
-from trader_core.common.deadlines import DeadlinePassed, within
-from trader_core.common.watchdog import Hung, watched
+from trader_core.common.deadlines import DeadlinePassed, Hung, watched, within
 
 Check = tuple[str, Callable[[], str | None]]
 """What must hold, and a function that raises unless it does. It may return a remark."""

@@ -16,6 +16,7 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.decider import Decider
 from trader_core.deciders.portfolio_view import EquityCurve
 from trader_core.engine.market_data import MarketData
+from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
 from trader_core.execution.commands import cancel_buys_at, date_back_commands
 from trader_core.execution.executor import Executor
@@ -24,7 +25,6 @@ from trader_core.execution.late_facts import (
     revalue_for_a_late_bar,
     take_back_write_offs,
 )
-from trader_core.execution.ledger import Ledger
 from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
     Rescalings,
@@ -53,7 +53,7 @@ class ManagedBook:
     unsaved_outlooks: list[DayOutlooks] = field(default_factory=list)
 
 
-class Roster:
+class BookManager:
     """Opens the books that are new, and gives the account to the one that is `live`."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Roster:
             date_back_commands(book, self.timetable, present)
         correct_records({**stored, **retired}, journal, listing, rescalings)
 
-        ledgers = []
+        reconcilers = []
         for name, book in stored.items():
             if name != at_broker:
                 follow_rescaling(book, rescalings, listing)
@@ -104,13 +104,17 @@ class Roster:
             if name == at_broker:
                 self._connect(managed)
             else:
-                ledgers.append((book, Ledger(name, book, managed.valuation, journal, listing)))
+                reconcilers.append(
+                    (book, ActionReconciler(name, book, managed.valuation, journal, listing))
+                )
         for name, book in retired.items():
             column = {s: at for at, s in enumerate({*snapshot.symbols, *book.positions})}
-            ledgers.append((book, Ledger(name, book, Valuation(book, column), journal, listing)))
+            reconcilers.append(
+                (book, ActionReconciler(name, book, Valuation(book, column), journal, listing))
+            )
         # All have read their past first, so a successor sees the account's as it was handed over.
-        for book, ledger in ledgers:
-            follow_late_actions(book, ledger, listing, rescalings)
+        for book, reconciler in reconcilers:
+            follow_late_actions(book, reconciler, listing, rescalings)
         for name, book in retired.items():
             journal.books.save(name, book)
         if halted and header.live in stored and not at_broker:

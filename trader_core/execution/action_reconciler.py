@@ -12,7 +12,7 @@ from trader_core.books.book import SALES, ZERO, Book, Event, Position, scale_pri
 from trader_core.books.rates import OF_A_BUY, OF_A_SALE, converted, is_rate_correction
 from trader_core.books.session import VISIBLE_SPLIT, ExDate, to_price
 from trader_core.books.valuation import Valuation
-from trader_core.common.notices import Notice
+from trader_core.common.problems import Notice
 from trader_core.execution.listing import Listing
 from trader_core.execution.past import Past
 from trader_core.execution.revaluation import revalue
@@ -25,7 +25,7 @@ RESTATED = "restated"
 _DAY = timedelta(days=1)
 
 
-class Ledger:
+class ActionReconciler:
     def __init__(
         self,
         name: str,
