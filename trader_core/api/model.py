@@ -25,18 +25,51 @@ class Reply:
     stop_reason: str = "end_turn"
     """Only `end_turn` counts as a normal end. Use `max_tokens` and `refusal` for those two."""
     input_tokens: int | None = None
+    """The whole prompt, cached or not. Each count is None where the provider gives none."""
     output_tokens: int | None = None
+    """The whole reply, thinking included."""
+    cached_tokens: int | None = None
+    """The part of `input_tokens` that was read from the provider's cache."""
+    cache_write_tokens: int | None = None
+    """The part of `input_tokens` that was written to the provider's cache."""
 
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """Dollars per million tokens."""
+    """A model's rates, in dollars per million tokens."""
 
     input: Decimal
     output: Decimal
+    cached_input: Decimal | None = None
+    """For input that is read from the provider's cache. None bills it as any other input."""
+    cache_write: Decimal | None = None
+    """For input that is written to the provider's cache. None bills it as any other input."""
+    long_prompt: "tuple[int, Price] | None" = None
+    """A count of tokens, and the rates for the whole of a call whose prompt is longer than that."""
 
-    def of(self, input_tokens: int, output_tokens: int) -> Decimal:
-        return (self.input * input_tokens + self.output * output_tokens) / 1_000_000
+    def of(
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        cached_tokens: int = 0,
+        cache_write_tokens: int = 0,
+    ) -> Decimal:
+        """Return the dollars that one call costs. The counts are those of a `Reply`.
+
+        Never pass the sums of several calls, which would be priced as one long prompt.
+        """
+        if self.long_prompt is not None:
+            threshold, dearer = self.long_prompt
+            if input_tokens > threshold:
+                return dearer.of(input_tokens, output_tokens, cached_tokens, cache_write_tokens)
+        read_rate = self.input if self.cached_input is None else self.cached_input
+        write_rate = self.input if self.cache_write is None else self.cache_write
+        # A server may report parts that exceed the whole. The cheap part gives way.
+        written = min(cache_write_tokens, input_tokens)
+        read = min(cached_tokens, input_tokens - written)
+        uncached = input_tokens - written - read
+        prompt = self.input * uncached + read_rate * read + write_rate * written
+        return (prompt + self.output * output_tokens) / 1_000_000
 
 
 class ModelSettings(Settings):
@@ -46,7 +79,15 @@ class ModelSettings(Settings):
     max_tokens: int = Field(4096, ge=1, description="The longest reply, thinking included.")
     context_tokens: int = Field(128_000, ge=1, description="The most for a prompt and its reply.")
     concurrency: int = Field(8, ge=1, le=256, description="Calls at once.")
-    timeout_seconds: float = Field(60, gt=0, le=3600, description="For one call, with its retries.")
+    timeout_seconds: float = Field(
+        60, gt=0, le=3600, description="For one call and its retries, without rate-limit waits."
+    )
+    max_wait_seconds: float = Field(
+        90,
+        gt=0,
+        le=3600,
+        description="How long calls wait on a rate limit while the model answers none.",
+    )
     input_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")
     output_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")
     knowledge_cutoff: date | None = Field(None, description="The last day the model may know of.")
@@ -68,7 +109,8 @@ class Model(Plugin):
     def ask(self, request: Request) -> Reply:
         """Return the reply, or raise `TimeoutError`, `AccessDenied` or `ServiceError`.
 
-        Several threads call this.
+        Raise `RateLimited` when the service says to slow down: the core then sends fewer calls
+        at once, waits, and asks again. Several threads call this.
         """
         raise NotImplementedError
 
