@@ -42,11 +42,11 @@ def sweep(
     from trader_core.cli.output import tell_problems
     from trader_core.config.grid import parse_grid
     from trader_core.report.sweep import settings_table, years_table
-    from trader_core.research.arguments import page_of
+    from trader_core.research.arguments import check_page_path
 
     if app.journal_option:
         raise InputError("A sweep writes no journal. Leave --journal out.")
-    values, page, out = parse_grid([*grid, *more]), html and page_of(html), app.out
+    values, page, out = parse_grid([*grid, *more]), html and check_page_path(html), app.out
     swept = app.project.sweep(
         first, last, book=book, grid=values, progress=out.progress, warn=False
     )

@@ -1,4 +1,4 @@
-"""Takes days, names and amounts in the forms that people write them in Python."""
+"""Checks and converts the days, names, paths and amounts that the Python API is given."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
@@ -19,7 +19,8 @@ Names = str | Iterable[str]
 _MOST_VALUES = 100_000
 
 
-def day_of(value: Day) -> date:
+def parse_day(value: Day) -> date:
+    """Return the date of a date, a datetime or ISO text. Refuse one before 1900."""
     try:
         day = datetime.fromisoformat(str(value)).date()
     except ValueError:
@@ -29,46 +30,61 @@ def day_of(value: Day) -> date:
     return day
 
 
-def span_of(first: Day | None, last: Day | None) -> tuple[date | None, date | None]:
-    start, end = (None if day is None else day_of(day) for day in (first, last))
+def parse_span(first: Day | None, last: Day | None) -> tuple[date | None, date | None]:
+    """Return both days as dates, and refuse them in the wrong order. None is an open end."""
+    start = None if first is None else parse_day(first)
+    end = None if last is None else parse_day(last)
     if start and end and start > end:
         raise InputError(f"The first day, {start}, is after the last, {end}. Swap them.")
     return start, end
 
 
-def listed(value: Any) -> list[Any]:
-    """Return one value, several or None as a list."""
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    return list(value) if several else [] if value is None else [value]
+def as_list(value: Any) -> list[Any]:
+    """Return one value, several or None as a list. Text is one value, and None gives []."""
+    if value is None:
+        return []
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [value]
 
 
-def names_of(what: str, names: Names | None) -> tuple[str, ...]:
-    """An empty list is refused, so that a filter which found nothing never means everything."""
-    if not (found := tuple(map(str, listed(names)))) and names is not None:
-        raise InputError(f"{what} is empty. Name at least one, or leave it out.")
+def parse_names(argument: str, names: Names | None) -> tuple[str, ...]:
+    """Return one name or several as a tuple, which is empty for None.
+
+    An empty list is refused, so that a filter which found nothing never means everything.
+    """
+    found = tuple(map(str, as_list(names)))
+    if not found and names is not None:
+        raise InputError(f"{argument} is empty. Name at least one, or leave it out.")
     return found
 
 
-def symbols_of(names: Names | None) -> tuple[str, ...]:
+def parse_symbols(names: Names | None) -> tuple[str, ...]:
+    """Return one symbol or several in their canonical spelling. None gives an empty tuple."""
     try:
-        return tuple(map(canonical_symbol, names_of("symbols", names)))
+        return tuple(map(canonical_symbol, parse_names("symbols", names)))
     except ValueError as error:
         raise InputError(f"{error}.") from None
 
 
-def count_of(what: str, value: object) -> int:
+def parse_count(argument: str, value: object) -> int:
+    """Return a whole number from 1 up as an int, or refuse it with the `argument`'s name."""
     if not isinstance(value, Real) or not 1 <= float(value) < 2**62 or float(value) % 1:
-        raise InputError(f"{what} must be a whole number from 1 up, not {value!r:.40}.")
+        raise InputError(f"{argument} must be a whole number from 1 up, not {value!r:.40}.")
     return int(float(value))
 
 
-def path_of(value: str | PathLike[str]) -> Path:
+def parse_path(value: str | PathLike[str]) -> Path:
+    """Return a Path, with a leading ~ expanded."""
     return Path(value).expanduser()
 
 
-def page_of(value: str | PathLike[str]) -> Path:
-    """Return the path of a page to write, which must not take the place of any other file."""
-    page = path_of(value)
+def check_page_path(value: str | PathLike[str]) -> Path:
+    """Return the path of an HTML page to write.
+
+    Refuse it if its folder is missing, or if it would replace anything but an HTML file.
+    """
+    page = parse_path(value)
     if page.is_dir() or (page.exists() and page.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"{page} exists and is not a page. Name a file that ends in .html.")
     if not page.parent.is_dir():
@@ -76,31 +92,34 @@ def page_of(value: str | PathLike[str]) -> Path:
     return page
 
 
-def grid_of(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Return each key's values as a list."""
+def grid_as_lists(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return a sweep's grid with each key's values as a list of plain Python values."""
     if not isinstance(grid, Mapping):
         raise InputError('The grid should be a dict, such as {"period": [10, 14, 20]}.')
-    return {str(key): plain_settings(_values(values)) for key, values in grid.items()}
+    return {str(key): without_numpy(_grid_values(values)) for key, values in grid.items()}
 
 
-def _values(given: Any) -> list[Any]:
+def _grid_values(given: Any) -> list[Any]:
+    """Return one key's values as a list, cut off if endless. Text or a dict is one value."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         return [given]
     return list(islice(given, _MOST_VALUES))
 
 
-def plain_settings(value: Any) -> Any:
+def without_numpy(value: Any) -> Any:
     """Return a copy of settings in which numpy's numbers and arrays are Python's own."""
     if isinstance(value, Mapping):
-        return {key: plain_settings(item) for key, item in value.items()}
+        return {key: without_numpy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain_settings(item) for item in value]
+        return [without_numpy(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def dollars_of(value: Decimal | float | str) -> Decimal:
+def parse_dollars(value: Decimal | float | str) -> Decimal:
+    """Return an amount as a Decimal. Refuse one that is negative, or a trillion or more."""
     try:
-        if 0 <= (amount := Decimal(str(value))) < 10**12:
+        amount = Decimal(str(value))
+        if 0 <= amount < 10**12:
             return amount
     except InvalidOperation:
         pass

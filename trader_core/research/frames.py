@@ -23,31 +23,40 @@ _DTYPES: Mapping[ColumnType, str] = {
 _ROWS_AT_ONCE = 100_000
 
 
-def of_rows(columns: Mapping[str, ColumnType], rows: Iterable[Row]) -> "DataFrame":
-    """Convert in batches, as a row of Python objects takes many times the memory."""
+def from_rows(columns: Mapping[str, ColumnType], rows: Iterable[Row]) -> "DataFrame":
+    """Return the rows as a DataFrame with these columns and types.
+
+    They are converted in batches, as a row of Python objects takes many times the memory.
+    """
     import pandas as pd
 
-    rows, parts = iter(rows), list[pd.DataFrame]()
+    rows = iter(rows)
+    parts: list[pd.DataFrame] = []
     dtypes = {name: _DTYPES[kind] for name, kind in columns.items()}
-    while (batch := list(islice(rows, _ROWS_AT_ONCE))) or not parts:
+    while True:
+        batch = list(islice(rows, _ROWS_AT_ONCE))
+        if parts and not batch:  # With no rows at all, one empty part supplies the columns.
+            return pd.concat(parts, ignore_index=True)
         parts.append(pd.DataFrame(batch, columns=list(columns), dtype=object).astype(dtypes))
-    return pd.concat(parts, ignore_index=True)
 
 
 def by_book(marks: "DataFrame", column: str, first: date | None, last: date | None) -> "DataFrame":
+    """Pivot one column of the marks to a row for each day in range and a column for each book."""
     table = marks.pivot(index="date", columns="book", values=column)
     table = table[(table.index >= str(first or date.min)) & (table.index <= str(last or date.max))]
     return table.reindex(columns=marks["book"].unique())
 
 
-def of_settings(settings: Sequence[Mapping[str, Any]]) -> "DataFrame":
+def from_settings(settings: Sequence[Mapping[str, Any]]) -> "DataFrame":
+    """Return the `settings` of a sweep's report as rows of measures, indexed by their values."""
     columns: dict[str, ColumnType] = {key: "number" for key in settings[0] if key != "values"}
     columns["faulted"] = "flag"
-    frame = of_rows(columns, (tuple(map(one.get, columns)) for one in settings))
+    frame = from_rows(columns, (tuple(map(one.get, columns)) for one in settings))
     return frame.set_axis(_index_of([one["values"] for one in settings]))
 
 
 def by_setting(days: Sequence[date], values: Sequence[Values], table: Series) -> "DataFrame":
+    """Return a sweep's array as a row for each day and a column for each setting."""
     import pandas as pd
 
     index = pd.DatetimeIndex(list(days), name="date").as_unit("us")
@@ -55,7 +64,10 @@ def by_setting(days: Sequence[date], values: Sequence[Values], table: Series) ->
 
 
 def _index_of(settings: Sequence[Values]) -> "Index[Any]":
-    """A list or a table cannot be a label, so it becomes text."""
+    """Return an index that labels each setting by its values, with a level for each key.
+
+    A list or a table cannot be a label, so it becomes text.
+    """
     import pandas as pd
 
     levels = [
@@ -67,18 +79,24 @@ def _index_of(settings: Sequence[Values]) -> "Index[Any]":
 
 
 def comparison(report: Mapping[str, Any]) -> "DataFrame":
-    columns: dict[str, ColumnType] = {"book": "text", "live": "flag", "stand_in": "flag"}
-    columns["unchecked"] = "flag"
-    columns |= dict.fromkeys(MEASURES, "number")
-    columns |= {"verdict": "text", "gap": "number", "gap_low": "number", "gap_high": "number"}
-    columns |= {"since": "date", **dict.fromkeys(SKILL_COLUMNS, "number"), "skill_verdict": "text"}
+    """Return the report as a row of measures and verdicts for each book and each baseline."""
+    columns: dict[str, ColumnType] = {
+        "book": "text",
+        **dict.fromkeys(("live", "stand_in", "unchecked"), "flag"),
+        **dict.fromkeys(MEASURES, "number"),
+        "verdict": "text",
+        **dict.fromkeys(("gap", "gap_low", "gap_high"), "number"),
+        "since": "date",
+        **dict.fromkeys(SKILL_COLUMNS, "number"),
+        "skill_verdict": "text",
+    }
     records = []
     for book in report["books"]:
         gap = book["gap"] or {}
         bounds = {"gap": gap.get("annual"), "gap_low": gap.get("low"), "gap_high": gap.get("high")}
         records.append({**book, **bounds, **skill_columns(book), "book": book["name"]})
     records += ({**baseline, "book": name} for name, baseline in baselines(report))
-    frame = of_rows(columns, (tuple(map(r.get, columns)) for r in records)).set_index("book")
+    frame = from_rows(columns, (tuple(map(r.get, columns)) for r in records)).set_index("book")
     frame.attrs = {key: report[key] for key in ("from", "to", "against", "skill_pairs")}
     frame.attrs["notes"] = cautions(report)
     return frame

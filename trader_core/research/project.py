@@ -28,18 +28,18 @@ from trader_core.report.power import what_can_be_learnt
 from trader_core.research.arguments import (
     Day,
     Names,
-    day_of,
-    dollars_of,
-    grid_of,
-    listed,
-    names_of,
-    path_of,
-    plain_settings,
-    span_of,
+    as_list,
+    grid_as_lists,
+    parse_day,
+    parse_dollars,
+    parse_names,
+    parse_path,
+    parse_span,
+    without_numpy,
 )
 from trader_core.research.publishing import rewrite_page
-from trader_core.research.results import Results, open_journal, results_of
-from trader_core.research.sweeps import Sweep, sweep_of
+from trader_core.research.results import Results, backtest_results, open_journal
+from trader_core.research.sweeps import Sweep, run_sweep
 
 AnyPath = str | PathLike[str]
 
@@ -65,10 +65,10 @@ class Project:
         if not isinstance(settings, Mapping | ConfigFile):
             raise InputError("Project takes a dict of settings. For a file, use Project.load.")
         if isinstance(settings, Mapping):
-            settings = ConfigFile(plain_settings(settings), path_of(folder))
+            settings = ConfigFile(without_numpy(settings), parse_path(folder))
         self._config = settings
-        self._plugins = listed(plugins)
-        class_source(self._plugins)
+        self._plugins = as_list(plugins)
+        class_source(self._plugins)  # Raises now if one of them is not a plugin class.
 
     def __repr__(self) -> str:
         return f"<Project with the books {', '.join(self.books)}>"
@@ -76,7 +76,7 @@ class Project:
     @classmethod
     def load(cls, path: AnyPath = "trader.toml", *, plugins: Sequence[type[Plugin]] = ()) -> Self:
         """Read a config file."""
-        return cls(ConfigFile.read(path_of(path)), plugins=plugins)
+        return cls(ConfigFile.read(parse_path(path)), plugins=plugins)
 
     @property
     def books(self) -> list[str]:
@@ -109,19 +109,29 @@ class Project:
         New calls need `max_cost`, in dollars, or else `confirm`, which gets the estimates first
         and returns True to go ahead. Faults give a warning, unless `warn` is false.
         """
-        span_of(first, last)
-        confirm = confirm or (_refuse_to_spend if max_cost is None else lambda estimates: True)
+        parse_span(first, last)
+
+        def confirm_spending(estimates: Estimates) -> bool:
+            estimates.notes = _notes_on_power(estimates, setup)
+            if confirm:
+                return confirm(estimates)
+            if max_cost is None:
+                advice = "This needs new model calls. Allow them with max_cost or confirm."
+                raise InputError(f"{estimates}\n{advice}")
+            return True
+
         asked = Backtest(
-            day_of(first),
-            day_of(last),
-            frozenset(map(day_of, listed(skip))),
-            None if max_cost is None else dollars_of(max_cost),
-            fresh,
-            lambda estimates: confirm(_with_what_it_can_show(estimates, setup)),
-            progress,
+            first=parse_day(first),
+            last=parse_day(last),
+            skip=frozenset(map(parse_day, as_list(skip))),
+            max_cost=None if max_cost is None else parse_dollars(max_cost),
+            fresh=fresh,
+            confirm=confirm_spending,
+            progress=progress,
         )
-        setup = self._builder().for_backtest(names_of("books", books) or None)
-        results = results_of(backtest(setup, asked, None if journal is None else path_of(journal)))
+        setup = self._builder().for_backtest(parse_names("books", books) or None)
+        path = None if journal is None else parse_path(journal)
+        results = backtest_results(backtest(setup, asked, path))
         if warn:
             _warn_of_faults("backtest", results.problems)
         return results
@@ -141,9 +151,9 @@ class Project:
         A key is any of the book's table, as in `{"period": [7, 14], "limits.stop_loss_pct": [5]}`.
         `book` may be left out if only one follows a rule. Nothing is saved.
         """
-        span_of(first, last)
-        settings = settings_of(self._builder(), book, grid_of(grid))
-        swept = sweep_of(settings, day_of(first), day_of(last), progress)
+        parse_span(first, last)
+        settings = settings_of(self._builder(), book, grid_as_lists(grid))
+        swept = run_sweep(settings, parse_day(first), parse_day(last), progress)
         if warn:
             _warn_of_faults("sweep", swept.problems)
         return swept
@@ -162,11 +172,12 @@ class Project:
 
         `clock` gives the present, with a time zone. Set it only to test against a mock broker.
         """
-        builder, day = self._builder(), None if as_of is None else day_of(as_of)
+        builder = self._builder()
+        day = None if as_of is None else parse_day(as_of)
+        path = parse_path(journal or self.journal)
+        page = self._config.tables.report
 
-        path, page = path_of(journal or self.journal), self._config.tables.report
-
-        def one_day() -> Cycle:
+        def run_day() -> Cycle:
             return run(
                 builder.for_run(write_cache=not dry_run),
                 path,
@@ -177,50 +188,51 @@ class Project:
                 progress=progress,
             )
 
-        def with_its_page() -> Cycle:
+        def run_day_and_rewrite_page() -> Cycle:
             try:
-                cycle = one_day()
+                cycle = run_day()
             except Exception as error:
                 rewrite_page(path, page, error)
                 raise
             return replace(cycle, problems=[*cycle.problems, *rewrite_page(path, page)])
 
         if dry_run:
-            return one_day()
-        return observed(builder.observers(), day or clock().date(), with_its_page)
+            return run_day()
+        return observed(builder.observers(), day or clock().date(), run_day_and_rewrite_page)
 
     def results(self) -> Results:
         """Open the journal of daily runs."""
         return open_journal(self.journal)
 
     def _builder(self) -> Builder:
+        """Return a new builder of setups from the config, with the plugins loaded afresh."""
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
 
 
-def _warn_of_faults(what: str, problems: Sequence[Problem]) -> None:
-    if faults := [problem for problem in problems if problem.fault]:
-        more = f" `problems` has {len(faults) - 1:,} more." * (len(faults) > 1)
-        warnings.warn(f"The {what} had faults. {faults[0]}{more}", stacklevel=3)
+def _warn_of_faults(command: str, problems: Sequence[Problem]) -> None:
+    """Issue one Python warning that gives the first fault and counts the rest, if there are any."""
+    faults = [problem for problem in problems if problem.fault]
+    if not faults:
+        return
+    message = f"The {command} had faults. {faults[0]}"
+    if len(faults) > 1:
+        message += f" `problems` has {len(faults) - 1:,} more."
+    warnings.warn(message, stacklevel=3)
 
 
-def _with_what_it_can_show(estimates: Estimates, setup: Setup) -> Estimates:
+def _notes_on_power(estimates: Estimates, setup: Setup) -> list[str]:
+    """Return sentences on how small a skill this backtest could detect, to show with its cost."""
     tests = len(tests_among([book.name for book in setup.books]))
-    asking = [book for book in setup.books if isinstance(book, ModelBookSetup)]
-    one_by_one, yearly = (
-        sum(not book.by_weight for book in asking),
-        estimates.cost_for(TRADING_DAYS),
-    )
-    asked = setup.budget.daily_calls // one_by_one if one_by_one else None
-    symbols = max(len(book.universe or setup.market.symbols) for book in asking)
-    estimates.notes = [what_can_be_learnt(symbols, tests, yearly, asked)]
-    if remembered := [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]:
-        estimates.notes.append(
+    model_books = [book for book in setup.books if isinstance(book, ModelBookSetup)]
+    books_by_symbol = sum(not book.by_weight for book in model_books)
+    calls_per_book = setup.budget.daily_calls // books_by_symbol if books_by_symbol else None
+    symbols = max(len(book.universe or setup.market.symbols) for book in model_books)
+    yearly_cost = estimates.cost_for(TRADING_DAYS)
+    notes = [what_can_be_learnt(symbols, tests, yearly_cost, calls_per_book)]
+    remembered = [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]
+    if remembered:
+        notes.append(
             "Days before a model's knowledge cut-off count towards no verdict on its skill: "
             f"{', '.join(remembered)}."
         )
-    return estimates
-
-
-def _refuse_to_spend(estimates: Estimates) -> bool:
-    advice = "This needs new model calls. Allow them with max_cost or confirm."
-    raise InputError(f"{estimates}\n{advice}")
+    return notes

@@ -1,4 +1,4 @@
-"""Keeps the page that the config's `report` names up to date."""
+"""Builds the report and writes its page, also the one that the config's `report` names."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ from trader_core.journal.journal import Journal
 from trader_core.report.comparison import details, summary
 
 
-def report_of(
+def build_report(
     journal: Journal,
     scope: Scope,
     page: Path | None,
@@ -25,10 +25,16 @@ def report_of(
     skill: bool = True,
     failure: str | None = None,
 ) -> dict[str, Any]:
-    """Return the report, and write its page if one is named."""
-    comparison, now = Comparison(journal, scope), utc_now()
+    """Return the report, and write its page if one is named.
+
+    `failure` is the error that ended the last run, which then heads the report's alerts.
+    """
+    comparison = Comparison(journal, scope)
+    now = utc_now()
     skills = Skills(comparison) if skill and comparison.books else None
-    report = summary(comparison, skills, now) | (details(comparison) if detail or page else {})
+    report = summary(comparison, skills, now)
+    if detail or page:
+        report |= details(comparison)
     if failure:
         report["alerts"].insert(
             0, {"code": "run_failed", "text": f"The last run failed. {failure}"}
@@ -41,20 +47,22 @@ def report_of(
 
 
 def write_page(page: Path, text: str) -> None:
+    """Write the text to a draft file, and then put that in the page's place in one step."""
     with replacing(page) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def rewrite_page(path: Path, page: Path | None, error: Exception | None = None) -> list[Problem]:
-    """Return a fault if that fails, since the command's own work is done by now.
+    """Rewrite the page from the journal at `path`, after a command. Return a fault if that fails.
 
-    A run that ends in an `error` changes no journal, so only the page can tell of it.
+    It does not raise, since the command's own work is done by now. `error` is what ended a run:
+    such a run changes no journal, so only the page can tell of it.
     """
     if page is None or not path.exists() or isinstance(error, Busy):
         return []
     try:
         with reading(path) as journal:
-            report_of(journal, Scope(), page, failure=describe(error) if error else None)
+            build_report(journal, Scope(), page, failure=describe(error) if error else None)
     except Exception as cause:
         fault = Problem("report_failed", f"The page was not rewritten. {describe(cause)}")
         if not error:

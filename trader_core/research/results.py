@@ -26,28 +26,30 @@ from trader_core.research import frames
 from trader_core.research.arguments import (
     Day,
     Names,
-    count_of,
-    names_of,
-    page_of,
-    path_of,
-    span_of,
-    symbols_of,
+    check_page_path,
+    parse_count,
+    parse_names,
+    parse_path,
+    parse_span,
+    parse_symbols,
 )
-from trader_core.research.publishing import report_of
+from trader_core.research.publishing import build_report
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Window(TypedDict, total=False):
-    """Chooses books and days. What is left out matches everything."""
+class BookFilter(TypedDict, total=False):
+    """The keyword arguments that choose books and days. What is left out matches everything."""
 
     books: Names | None
     first: Day | None
     last: Day | None
 
 
-class Selection(Window, total=False):
+class RowFilter(BookFilter, total=False):
+    """The keyword arguments that choose books, days and symbols."""
+
     symbols: Names | None
 
 
@@ -66,53 +68,59 @@ class Results:
 
     def __repr__(self) -> str:
         with self._read() as journal:
-            days = " from {} to {}".format(*span) if (span := journal.days.span()) else ""
-        faults = sum(problem.fault for problem in self.problems)
-        state = ", unfinished" * bool(self.unfinished) + f", {faults} fault(s)" * bool(faults)
-        return f"<Results of {', '.join(self.books) or 'no books'}{days}{state}>"
+            span = journal.days.span()
+        text = f"Results of {', '.join(self.books) or 'no books'}"
+        if span:
+            text += f" from {span[0]} to {span[1]}"
+        if self.unfinished:
+            text += ", unfinished"
+        if faults := sum(problem.fault for problem in self.problems):
+            text += f", {faults} fault(s)"
+        return f"<{text}>"
 
     @property
     def books(self) -> list[str]:
+        """The names of all books in the journal."""
         with self._read() as journal:
             return journal.books.names()
 
-    def equity(self, **window: Unpack[Window]) -> "DataFrame":
+    def equity(self, **window: Unpack[BookFilter]) -> "DataFrame":
         """Return the worth at each close, with a row for each day and a column for each book."""
-        return self._by_book("equity", _filter(Window, window))
+        return self._by_book("equity", _parse_filter(BookFilter, window))
 
-    def returns(self, **window: Unpack[Window]) -> "DataFrame":
+    def returns(self, **window: Unpack[BookFilter]) -> "DataFrame":
         """Return each day's return after trading costs, laid out like `equity`.
 
         Value that was moved into a book is no return, and a book's first day has none.
         """
-        return self._by_book("return", _filter(Window, window))
+        return self._by_book("return", _parse_filter(BookFilter, window))
 
-    def positions(self, **selection: Unpack[Selection]) -> "DataFrame":
+    def positions(self, **selection: Unpack[RowFilter]) -> "DataFrame":
         """Return a row for each book, day and symbol held, valued at its last close."""
         return self._frame("positions", **selection)
 
-    def trades(self, **selection: Unpack[Selection]) -> "DataFrame":
+    def trades(self, **selection: Unpack[RowFilter]) -> "DataFrame":
         """Return a row for each fill."""
         return self._frame("trades", **selection)
 
-    def round_trips(self, **selection: Unpack[Selection]) -> "DataFrame":
+    def round_trips(self, **selection: Unpack[RowFilter]) -> "DataFrame":
         """Return a row for each position that was closed in these days."""
         return self._frame("round-trips", **selection)
 
-    def decisions(self, **selection: Unpack[Selection]) -> "DataFrame":
+    def decisions(self, **selection: Unpack[RowFilter]) -> "DataFrame":
         """Return a row for each recorded decision, with what became of it."""
         return self._frame("decisions", **selection)
 
-    def outlooks(self, **selection: Unpack[Selection]) -> "DataFrame":
+    def outlooks(self, **selection: Unpack[RowFilter]) -> "DataFrame":
         """Return a row for each outlook, whether a decision or a study gave it."""
         return self._frame("outlooks", **selection)
 
-    def events(self, **selection: Unpack[Selection]) -> "DataFrame":
+    def events(self, **selection: Unpack[RowFilter]) -> "DataFrame":
         """Return a row for each change of a book. Summed, they give its cash and its shares."""
         return self._frame("events", **selection)
 
     def compare(
-        self, *, against: str | None = None, pool: bool = False, **window: Unpack[Window]
+        self, *, against: str | None = None, pool: bool = False, **window: Unpack[BookFilter]
     ) -> "DataFrame":
         """Return the table of `trader compare`, with a row for each book and the benchmark.
 
@@ -128,33 +136,34 @@ class Results:
         detail: bool = True,
         skill: bool = True,
         html: str | PathLike[str] | None = None,
-        **window: Unpack[Window],
+        **window: Unpack[BookFilter],
     ) -> dict[str, Any]:
         """Return what `trader compare --json` prints and, with `html`, write its page there.
 
         Without `detail` it leaves out where the books differ, and without `skill` their skill.
         Those are the slow parts.
         """
-        wanted, page = _filter(Window, window), None if html is None else page_of(html)
+        wanted = _parse_filter(BookFilter, window)
+        page = None if html is None else check_page_path(html)
         scope = Scope(wanted.books, against, wanted.first, wanted.last, pool)
         with self._read() as journal:
-            return report_of(journal, scope, page, detail=detail, skill=skill)
+            return build_report(journal, scope, page, detail=detail, skill=skill)
 
     def records(
-        self, kind: Kind, *, latest: int | None = None, **selection: Unpack[Selection]
+        self, kind: Kind, *, latest: int | None = None, **selection: Unpack[RowFilter]
     ) -> Iterator[dict[str, Any]]:
         """Yield exact records as a command's JSON has them, or only the `latest` of them."""
         if kind not in RECORDS:
             raise InputError(f"There are no records of {kind!r}. {suggest(str(kind), RECORDS)}")
-        wanted = _filter(Window if kind == "equity" else Selection, selection)
-        rows = self._rows(kind, wanted, None if latest is None else count_of("latest", latest))
+        wanted = _parse_filter(BookFilter if kind == "equity" else RowFilter, selection)
+        rows = self._rows(kind, wanted, None if latest is None else parse_count("latest", latest))
         first = list(islice(rows, 1))  # A mistake is raised now, and not on first use.
         return map(RECORDS[kind].record, chain(first, rows))
 
     def why(self, decision: int) -> dict[str, Any]:
         """Return one decision, from its inputs to its fills, as `trader why --json` does."""
         with self._read() as journal:
-            return explain_decision(journal, count_of("A decision's id", decision))
+            return explain_decision(journal, parse_count("A decision's id", decision))
 
     def status(self) -> dict[str, Any]:
         """Return positions, stops, open orders and missed days, as `trader status --json` does."""
@@ -165,7 +174,8 @@ class Results:
     def problems(self) -> list[Problem]:
         """The faults and warnings of the backtest, or of the last run."""
         with self._read() as journal:
-            return list(run.problems) if (run := journal.runs.last()) else []
+            run = journal.runs.last()
+        return list(run.problems) if run else []
 
     @property
     def size(self) -> int:
@@ -182,18 +192,23 @@ class Results:
             return unfinished_note(journal)
 
     def _rows(self, kind: Kind, wanted: Filter, latest: int | None = None) -> Iterator[Row]:
+        """Yield the journal's rows of one kind that match the filter, or the `latest` of them."""
         with self._read() as journal:
             rows = RECORDS[kind].rows(journal, check_filter(journal, wanted), latest)
             yield from deque(rows, latest) if latest else rows
 
-    def _frame(self, kind: Kind, **selection: Unpack[Selection]) -> "DataFrame":
-        return frames.of_rows(
-            RECORDS[kind].columns, self._rows(kind, _filter(Selection, selection))
+    def _frame(self, kind: Kind, **selection: Unpack[RowFilter]) -> "DataFrame":
+        """Return the journal's rows of one kind that match the filter, as a DataFrame."""
+        return frames.from_rows(
+            RECORDS[kind].columns, self._rows(kind, _parse_filter(RowFilter, selection))
         )
 
     def _by_book(self, column: str, wanted: Filter) -> "DataFrame":
-        """A return needs the day before, so the days are chosen last."""
-        marks = frames.of_rows(
+        """Return "equity" or "return" with a row for each day and a column for each book.
+
+        A return needs the day before, so all days are read and the wanted ones are chosen last.
+        """
+        marks = frames.from_rows(
             RECORDS["equity"].columns, self._rows("equity", Filter(wanted.books))
         )
         before = marks.groupby("book")["equity"].shift()
@@ -203,23 +218,28 @@ class Results:
 
 def open_journal(path: str | PathLike[str] = "trader.db") -> Results:
     """Open a journal for reading. It needs no config and no plugin."""
-    require_journal(file := path_of(path))
+    file = parse_path(path)
+    require_journal(file)
     return Results(partial(reading, file.absolute()), file)
 
 
-def results_of(draft: Draft) -> Results:
+def backtest_results(draft: Draft) -> Results:
     """Return a backtest's results, which stay the same whatever replaces its file."""
-    return Results(partial(_as_it_is, draft), draft.path if draft.published else None)
+    return Results(partial(_left_open, draft), draft.path if draft.published else None)
 
 
-def _as_it_is(journal: Journal) -> AbstractContextManager[Journal]:
+def _left_open(journal: Journal) -> AbstractContextManager[Journal]:
+    """Return a context manager that gives an open journal, and does not close it."""
     return nullcontext(journal)
 
 
-def _filter(allowed: type, given: Mapping[str, Any]) -> Filter:
-    for name in given.keys() - allowed.__annotations__:
-        raise InputError(
-            f"{name!r} does not choose rows here. {suggest(name, allowed.__annotations__)}"
-        )
-    books, symbols = names_of("books", given.get("books")), symbols_of(given.get("symbols"))
-    return Filter(books, symbols, *span_of(given.get("first"), given.get("last")))
+def _parse_filter(allowed: type, given: Mapping[str, Any]) -> Filter:
+    """Turn keyword arguments into a journal filter. Refuse any that are not keys of `allowed`."""
+    known = allowed.__annotations__
+    unknown = [name for name in given if name not in known]
+    if unknown:
+        raise InputError(f"{unknown[0]!r} does not choose rows here. {suggest(unknown[0], known)}")
+    books = parse_names("books", given.get("books"))
+    symbols = parse_symbols(given.get("symbols"))
+    first, last = parse_span(given.get("first"), given.get("last"))
+    return Filter(books, symbols, first, last)

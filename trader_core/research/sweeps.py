@@ -1,10 +1,11 @@
-"""The results of a sweep."""
+"""Runs a sweep, and holds its results."""
 
 from collections.abc import Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
 from datetime import date
+from itertools import chain
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from trader_core.config.grid import GridSetup, Values, label
 from trader_core.engine.sweep import sweep
 from trader_core.report.sweep import sweep_report
 from trader_core.research import frames
-from trader_core.research.arguments import page_of
+from trader_core.research.arguments import check_page_path
 from trader_core.research.publishing import write_page
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Sweep:
     """How each setting of a book did, and whether the best was more than lucky."""
 
     def __init__(self, trial: Trial, problems: Sequence[Problem]) -> None:
-        self._trial, self._report = trial, sweep_report(trial)
+        self._trial = trial
+        self._report = sweep_report(trial)
         self.problems = list(problems)
         """Its faults and warnings. A cause that several settings share is listed once."""
         self.p_value: float | None = self._report["p_value"]
@@ -46,7 +48,7 @@ class Sweep:
 
     def settings(self) -> "DataFrame":
         """Return a row for each setting, in the grid's order, with its values as the index."""
-        return frames.of_settings(self._report["settings"])
+        return frames.from_settings(self._report["settings"])
 
     def equity(self) -> "DataFrame":
         """Return the worth at each close, with a row for each day and a column for each setting."""
@@ -57,11 +59,16 @@ class Sweep:
         if html is not None:
             from trader_core.report.page import render_sweep
 
-            write_page(page_of(html), render_sweep(self._report, self.problems))
+            write_page(check_page_path(html), render_sweep(self._report, self.problems))
         return deepcopy(self._report)
 
 
-def sweep_of(settings: GridSetup, first: date, last: date, progress: Progress) -> Sweep:
+def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) -> Sweep:
+    """Backtest each setting, and judge them against holding the book's symbols.
+
+    The settings on which an answer rests get all the checks of a strategy. Any that fails them is
+    dropped, and the rest are judged again. Raise InputError if no setting is left.
+    """
     setup = settings.setup
     swept = sweep(setup, first, last, progress, meanwhile=spa_test)
     with closing(swept.prices.database):
@@ -69,33 +76,50 @@ def sweep_of(settings: GridSetup, first: date, last: date, progress: Progress) -
         held = prices.holding(np.ones(len(swept.symbols), bool), prices.days[0], prices.days[-1])
     if held is None or len(swept.days) < 2:
         raise InputError(f"The book's symbols have no two days of prices from {first} to {last}.")
-    found, tried = swept.problems_of_settings, np.flatnonzero(swept.equity[:, 0] >= 0).tolist()
-    while tried:
+    holding_returns, symbols_held = held
+    found = swept.problems_of_settings
+    kept = np.flatnonzero(swept.equity[:, 0] >= 0).tolist()  # A setting that failed has NaN.
+    while kept:
         trial = Trial(
-            setup.books[0].name, swept.days, [settings.values[at] for at in tried],
-            [any(problem.fault for problem in found[at].listed()) for at in tried],
-            swept.equity[tried], swept.cash[tried], *held, setup.made_up,
-        )  # fmt: skip
-        named = [tried[at] for at in trial.named]
-        if not (
-            refused := [n for n in named if not swept.vetting.passes(setup.books[n], found[n])]
-        ):
-            problems = [*swept.problems, *_once_each(settings.values, found)]
+            book=setup.books[0].name,
+            days=swept.days,
+            values=[settings.values[at] for at in kept],
+            faulted=[any(problem.fault for problem in found[at].listed()) for at in kept],
+            equity=swept.equity[kept],
+            cash=swept.cash[kept],
+            holding=holding_returns,
+            symbols=symbols_held,
+            made_up=setup.made_up,
+        )
+        named = [kept[at] for at in trial.named]
+        refused = [at for at in named if not swept.vetting.passes(setup.books[at], found[at])]
+        if not refused:
+            problems = [*swept.problems, *_merge_problems(settings.values, found)]
             return Sweep(trial, sorted(problems, key=lambda problem: not problem.fault))
-        tried = [at for at in tried if at not in refused]
-    raise InputError("\n".join(map(str, _once_each(settings.values, found)[:_MOST_CAUSES])))
+        kept = [at for at in kept if at not in refused]
+    causes = _merge_problems(settings.values, found)[:_MOST_CAUSES]
+    raise InputError("\n".join(map(str, causes)))
 
 
-def _once_each(values: Sequence[Values], of_each: Sequence[Problems]) -> list[Problem]:
-    """Name each cause with the first setting that met it, and the number of others."""
-    met: dict[Problem, list[Values]] = {}
-    merged, found = Problems(), [problems.listed() for problems in of_each]
+def _merge_problems(values: Sequence[Values], of_each: Sequence[Problems]) -> list[Problem]:
+    """Merge the problems of all settings into one list, in which each cause appears once.
+
+    Each is labelled with the first setting that met it, and the number of others.
+    """
+    found = [problems.listed() for problems in of_each]
+    settings_by_cause: dict[Problem, list[Values]] = {}
     for setting, problems in zip(values, found, strict=True):
         for problem in problems:
-            met.setdefault(replace(problem, symbols=()), []).append(setting)
-    for problem in (problem for problems in found for problem in problems):
-        first, *others = met[replace(problem, symbols=())]
-        more = f", and {len(others):,} more" * bool(others)
-        which = "all settings" if len(others) + 1 == len(values) else label(first) + more
-        merged.extend([replace(problem, book=problem.book and f"{problem.book} ({which})")])
+            settings_by_cause.setdefault(replace(problem, symbols=()), []).append(setting)
+    merged = Problems()
+    for problem in chain.from_iterable(found):
+        first, *others = settings_by_cause[replace(problem, symbols=())]
+        if len(others) + 1 == len(values):
+            which = "all settings"
+        elif others:
+            which = f"{label(first)}, and {len(others):,} more"
+        else:
+            which = label(first)
+        book = f"{problem.book} ({which})" if problem.book else problem.book
+        merged.extend([replace(problem, book=book)])
     return merged.listed()
