@@ -27,16 +27,22 @@ Kind = Literal["decisions", "trades", "equity", "positions", "round-trips", "out
 
 @dataclass(frozen=True, slots=True)
 class RecordKind:
+    """One kind of record, such as trades: its columns, and the function that reads its rows."""
+
     columns: Mapping[str, ColumnType]
     rows: Callable[[Journal, Filter, int | None], Iterable[Row]]
     """Takes what to match and, where it can use that, how many of the latest are wanted."""
 
     def record(self, row: Row) -> dict[str, Any]:
+        """Return a row as a dict by column name."""
         return dict(zip(self.columns, row, strict=True))
 
 
 def check_filter(journal: Journal, wanted: Filter) -> Filter:
-    """A mistyped name must not pass for one with nothing recorded."""
+    """Return the filter, or raise InputError if the journal lacks a book or symbol that it names.
+
+    Otherwise a mistyped name would pass for one with nothing recorded.
+    """
     symbols = journal.days.symbols() if wanted.symbols else set()
     for kind, names, known in (
         ("book", wanted.books, journal.books.names()),
@@ -55,60 +61,86 @@ def plain(number: str | Decimal | None) -> str | None:
     return f"{Decimal(number):f}"
 
 
-def _decisions(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
-    """A decision without an outlook of its own has that of its book's study."""
+def _decision_rows(journal: Journal, wanted: Filter, latest: int | None) -> Iterator[Row]:
+    return _decisions_as_rows(journal, journal.decisions.find(wanted, latest))
+
+
+def _decisions_as_rows(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
+    """Yield each decision as a row. One without an outlook of its own gets its book's study's."""
     studied = lru_cache(journal.outlooks.on)
-    for d in rows:
-        outlook = d.outlook
-        if outlook is None and not d.fault and d.detail not in (BY_USER, STANDING):
-            outlook = studied(d.book, d.day).get(d.symbol)
+    for row in rows:
+        outlook = row.outlook
+        if outlook is None and not row.fault and row.detail not in (BY_USER, STANDING):
+            outlook = studied(row.book, row.day).get(row.symbol)
         yield (
-            d.id, d.book, d.day, d.symbol, d.action, d.confidence, d.reason, d.fault, d.outcome,
-            d.detail, d.size_pct, d.quantity, d.stop, bool(d.retried), outlook, d.guard,
-            d.weight_pct,
-        )  # fmt: skip
+            row.id,
+            row.book,
+            row.day,
+            row.symbol,
+            row.action,
+            row.confidence,
+            row.reason,
+            row.fault,
+            row.outcome,
+            row.detail,
+            row.size_pct,
+            row.quantity,
+            row.stop,
+            bool(row.retried),
+            outlook,
+            row.guard,
+            row.weight_pct,
+        )
 
 
-def _fill(e: EventRow) -> Row:
-    side, quantity = "buy" if e.kind == "buy" else "sell", plain(e.shares.lstrip("-"))
-    stopped = e.kind == "stop"
+def _trade_row(event: EventRow) -> Row:
+    """Return the event of a buy, a sale or a stop as a row of trades."""
+    side = "buy" if event.kind == "buy" else "sell"
+    quantity = plain(event.shares.lstrip("-"))
+    stopped = event.kind == "stop"
     return (
-        e.book,
-        e.day,
-        e.symbol,
+        event.book,
+        event.day,
+        event.symbol,
         side,
         quantity,
-        plain(e.price),
-        plain(e.fee),
+        plain(event.price),
+        plain(event.fee),
         stopped,
-        e.decision,
+        event.decision,
     )
 
 
-def _books(journal: Journal, wanted: Filter) -> Iterable[str]:
+def _chosen_books(journal: Journal, wanted: Filter) -> Iterable[str]:
+    """Return the names of the books that the filter chooses, each once."""
     return dict.fromkeys(wanted.books or journal.books.names())
 
 
-def _span(wanted: Filter) -> tuple[str, str]:
+def _chosen_span(wanted: Filter) -> tuple[str, str]:
+    """Return the filter's first and last day as ISO text. An open end is the extreme date."""
     return str(wanted.first or date.min), str(wanted.last or date.max)
 
 
-def _equity(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
-    first, last = _span(wanted)
-    for book in _books(journal, wanted):
+def _equity_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
+    """Yield a row for each book and day, with its equity and cash at the close."""
+    first, last = _chosen_span(wanted)
+    for book in _chosen_books(journal, wanted):
         for day, equity, cash, transfer, stale in journal.books.marks(book):
             if first <= day <= last:
                 yield book, day, plain(equity), plain(cash), plain(transfer), stale
 
 
-def _events(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
+def _event_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
+    """Yield a row for each change of a book's cash or shares."""
     for e in journal.events.find(wanted):
         yield e.book, e.day, e.kind, e.symbol, plain(e.shares), plain(e.cash), e.decision
 
 
-def _positions(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
-    (first, last), prices = _span(wanted), RecordedPrices(journal)
-    for book in _books(journal, wanted):
+def _position_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
+    """Yield a row for each book, day and symbol held, valued at its last close."""
+    first, last = _chosen_span(wanted)
+    prices = RecordedPrices(journal)
+    for book in _chosen_books(journal, wanted):
         days = [mark.day for mark in journal.books.marks(book) if first <= mark.day <= last]
         for day, shares, closes in holdings.daily_holdings(journal, prices, book, days):
             for (symbol, quantity), close in zip(shares.items(), closes, strict=True):
@@ -117,18 +149,26 @@ def _positions(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]
                     yield book, day, symbol, f"{quantity:f}", value
 
 
-def _round_trips(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
-    first, last = _span(wanted)
-    for book in _books(journal, wanted):
+def _round_trip_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
+    """Yield a row for each position that was closed in the filter's days.
+
+    Where its entry is not in the journal, its amounts and its return are None.
+    """
+    first, last = _chosen_span(wanted)
+    for book in _chosen_books(journal, wanted):
         for trip in holdings.round_trips(journal, book):
             assert trip.exit
-            if first <= trip.exit.day <= last and trip.symbol in (wanted.symbols or [trip.symbol]):
-                amounts = [trip.bought, trip.cost, trip.proceeds, trip.dividends]
-                known = [plain(amount) if trip.entered else None for amount in amounts]
-                gain = trip.gain
-                result = float(gain / trip.cost) if trip.entered and gain is not None else None
-                days, stopped = (trip.entered, trip.exit.day), trip.exit.kind == "stop"
-                yield book, trip.symbol, *days, *known, plain(gain), result, stopped, trip.decision
+            if not first <= trip.exit.day <= last:
+                continue
+            if wanted.symbols and trip.symbol not in wanted.symbols:
+                continue
+            amounts = [trip.bought, trip.cost, trip.proceeds, trip.dividends]
+            known = [plain(amount) if trip.entered else None for amount in amounts]
+            gain = trip.gain
+            result = float(gain / trip.cost) if trip.entered and gain is not None else None
+            days = trip.entered, trip.exit.day
+            stopped = trip.exit.kind == "stop"
+            yield book, trip.symbol, *days, *known, plain(gain), result, stopped, trip.decision
 
 
 RECORDS: Mapping[Kind, RecordKind] = {
@@ -139,25 +179,25 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "detail": "text", "size_pct": "number", "quantity": "number", "stop": "number",
             "retried": "flag", "outlook": "number", "guard": "text", "weight_pct": "number",
         },
-        lambda journal, wanted, latest: _decisions(journal, journal.decisions.find(wanted, latest)),
+        _decision_rows,
     ),
     "trades": RecordKind(
         {
             "book": "text", "date": "date", "symbol": "text", "side": "text", "quantity": "number",
             "price": "number", "fee": "number", "stop": "flag", "decision": "integer",
         },
-        lambda journal, wanted, latest: map(_fill, journal.events.fills(wanted, latest)),
+        lambda journal, wanted, latest: map(_trade_row, journal.events.fills(wanted, latest)),
     ),
     "equity": RecordKind(
         {
             "book": "text", "date": "date", "equity": "number", "cash": "number",
             "transfer": "number", "stale": "integer",
         },
-        _equity,
+        _equity_rows,
     ),
     "positions": RecordKind(
         {"book": "text", "date": "date", "symbol": "text", "quantity": "number", "value": "number"},
-        _positions,
+        _position_rows,
     ),
     "round-trips": RecordKind(
         {
@@ -165,7 +205,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "quantity": "number", "cost": "number", "proceeds": "number", "dividends": "number",
             "gain": "number", "return": "number", "stop": "flag", "decision": "integer",
         },
-        _round_trips,
+        _round_trip_rows,
     ),
     "outlooks": RecordKind(
         {"book": "text", "date": "date", "symbol": "text", "outlook": "number"},
@@ -176,14 +216,15 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "book": "text", "date": "date", "kind": "text", "symbol": "text", "shares": "number",
             "cash": "number", "decision": "integer",
         },
-        _events,
+        _event_rows,
     ),
 }  # fmt: skip
 
 
 def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
     """Return one decision from its inputs to its fills. What a rule's decision lacks is None."""
-    if not (row := journal.decisions.get(decision_id)):
+    row = journal.decisions.get(decision_id)
+    if not row:
         raise InputError(
             f"{journal.path} has no decision {decision_id}. `trader decisions` lists them."
         )
@@ -191,12 +232,12 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
     answered = ("reply", "stop_reason", "input_tokens", "output_tokens", "cost", "seconds")
     fills = journal.events.of_decision(row.book, decision_id)
     story = {
-        **RECORDS["decisions"].record(*_decisions(journal, [row])),
+        **RECORDS["decisions"].record(*_decisions_as_rows(journal, [row])),
         "close": str(row.close) if row.close else None,
         "priority": row.priority,
         "guards": [one._asdict() for one in journal.guards.on(row.book, row.day, row.symbol)],
         "unchecked": journal.notices.unchecked(row.book, str(date.max)),
-        "fills": [RECORDS["trades"].record(_fill(fill)) for fill in fills],
+        "fills": [RECORDS["trades"].record(_trade_row(fill)) for fill in fills],
         "inputs": load(row.readings or "null"),
         **dict.fromkeys([*asked, *answered]),
     }
