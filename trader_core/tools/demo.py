@@ -20,8 +20,10 @@ from trader_core.journal.file import writing
 from trader_core.research import Project, Results, open_journal
 
 BASKET = "EQUAL-WEIGHT"
-LAST_DAY, NEXT_DAY = date(2013, 1, 31), date(2013, 2, 1)
-_FIRST_DAY, _FIRST_PAID_DAY = date(2012, 2, 1), date(2013, 1, 2)
+_FIRST_DAY = date(2012, 2, 1)
+_FIRST_PAID_DAY = date(2013, 1, 2)
+LAST_DAY = date(2013, 1, 31)
+NEXT_DAY = date(2013, 2, 1)
 
 _CONFIG = """\
 # Written by `trader demo`. The prices are real: see prices.md.
@@ -64,9 +66,10 @@ strategy = "turtle"
 def run_demo(
     folder: Path, model: Mapping[str, str] | None, confirm: Confirm, progress: Progress
 ) -> tuple[Results, int]:
-    """Return the results, and a decision of the model's to show.
+    """Write the demo's folder and backtest its books. Return the results and a decision's id.
 
-    `model` is a [models] table. Without one the stand-in answers, over a whole year.
+    `model` is a [models] table, whose model is asked over one month. With None the stand-in
+    answers, over a whole year.
     """
     data = files(__package__) / "demo_data"
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in (model or {}).items())
@@ -76,8 +79,8 @@ def run_demo(
         "prices.csv": _with_basket(gzip.decompress((data / "stocks.csv.gz").read_bytes()).decode()),
         "prices.md": (data / "README.md").read_text(encoding="utf-8"),
     }
-    days = _FIRST_PAID_DAY if model else _FIRST_DAY, LAST_DAY
-    return start_folder(folder, contents, days, confirm, progress)
+    first_day = _FIRST_PAID_DAY if model else _FIRST_DAY
+    return start_folder(folder, contents, (first_day, LAST_DAY), confirm, progress)
 
 
 def start_folder(
@@ -87,7 +90,10 @@ def start_folder(
     confirm: Confirm,
     progress: Progress,
 ) -> tuple[Results, int]:
-    """Write these files, and backtest all books into a journal that `trader run` can continue."""
+    """Write these files, and backtest all books into a journal that `trader run` can continue.
+
+    Return the results, and the id of a model's latest decision, as one to show.
+    """
     require_empty_folder(folder)
     journal = folder / "trader.db"
     folder.mkdir(parents=True, exist_ok=True)
@@ -96,9 +102,13 @@ def start_folder(
     try:
         project = Project.load(folder / "trader.toml")
         project.backtest(
-            *days, books=project.books, journal=journal, confirm=confirm, warn=False,
+            *days,
+            books=project.books,
+            journal=journal,
+            confirm=confirm,
+            warn=False,
             progress=progress,
-        )  # fmt: skip
+        )
     except InputError:
         if not journal.exists():  # Leave the folder empty, as it was, for the next try.
             for name in [*contents, f"{journal.name}.lock"]:
@@ -114,13 +124,17 @@ def start_folder(
 
 
 def _with_basket(prices: str) -> str:
+    """Return the CSV of prices with bars added for an equal-weight index of its symbols."""
     closes: dict[str, dict[str, float]] = defaultdict(dict)
     for row in csv.DictReader(prices.splitlines()):
         closes[row["Date"]][row["Symbol"]] = float(row["Close"])
-    level, before, lines = 100.0, None, []
+    level = 100.0
+    before = None
+    lines = []
     for day, today in sorted(closes.items()):
         if before:
             level *= fmean(today[symbol] / before[symbol] for symbol in today)
-        lines.append(f"{BASKET},{day},{f'{level:.4f},' * 4}\n")
+        price = f"{level:.4f}"
+        lines.append(f"{BASKET},{day},{price},{price},{price},{price},\n")
         before = today
     return prices + "".join(lines)

@@ -16,7 +16,10 @@ from trader_core.journal.replies import ReplyStore
 
 
 def rename(path: Path, reply_store: Path, old: str, new: str) -> list[str]:
-    """Return what was done. A run may have opened the new name already."""
+    """Rename a book in the journal and the reply store. Return sentences on what was done.
+
+    A run may have opened a book under the new name already, which is then merged or set aside.
+    """
     try:
         TypeAdapter(Name).validate_python(new)
     except ValidationError:
@@ -28,27 +31,33 @@ def rename(path: Path, reply_store: Path, old: str, new: str) -> list[str]:
             raise InputError(f"{path} has no book {old!r}. {suggest(old, names)}")
         done = [f"{old} is now {new}, with its whole record. The config must call it that too."]
         if new in names:
-            done += _make_way(journal, old, new)
+            done += _free_the_name(journal, old, new)
         rename_book(journal.database, old, new)
-        live, configured = journal.header.live, journal.header.books
-        journal.header = replace(
-            journal.header,
-            live=new if live == old else live,
-            books=configured and [new if name == old else name for name in configured],
-        )
+        if journal.header.live == old:
+            journal.header = replace(journal.header, live=new)
+        if journal.header.books:
+            books = [new if name == old else name for name in journal.header.books]
+            journal.header = replace(journal.header, books=books)
         replies.rename_book(old, new)
         journal.commit()
     return done
 
 
-def _make_way(journal: Journal, old: str, new: str) -> list[str]:
-    ended, began = journal.books.span(old), journal.books.span(new)
-    if old == new or not (ended and began) or began[0] < ended[1]:
+def _free_the_name(journal: Journal, old: str, new: str) -> list[str]:
+    """Clear away the book `new` that a run opened after `old` ended. Return a sentence on how.
+
+    If it took the account over from `old`, that handover is undone. A shadow gets a name of its
+    own. Any other book of that name is refused.
+    """
+    old_span = journal.books.span(old)
+    new_span = journal.books.span(new)
+    if old == new or not old_span or not new_span or new_span[0] < old_span[1]:
         raise InputError(f"{journal.path} has a book {new} already. Choose another name.")
+    ended = str(old_span[1])
     handovers = {e.day for e in journal.events.find(Filter([new])) if e.kind == "handover"}
-    if handovers == {str(ended[1])}:
-        undo_handover(journal.database, old, new, str(ended[1]))
-        return [f"It goes on from the account that it handed over on {ended[1]}."]
+    if handovers == {ended}:
+        undo_handover(journal.database, old, new, ended)
+        return [f"It goes on from the account that it handed over on {ended}."]
     if journal.header.live == new:
         raise InputError(
             f"{new} has the account, and did not get it from {old}. Choose another name."
@@ -57,4 +66,4 @@ def _make_way(journal: Journal, old: str, new: str) -> list[str]:
     aside = next(name for name in names if name not in journal.books.names())
     rename_book(journal.database, new, aside)
     journal.books.save(aside, journal.books.load()[aside], "")
-    return [f"What {new} has done afresh since {began[0]} is kept apart, as {aside}."]
+    return [f"What {new} has done afresh since {new_span[0]} is kept apart, as {aside}."]
