@@ -58,6 +58,10 @@ class Handovers:
             Term(book, *ends) for ends in zip([None, *handovers], [*handovers, None], strict=True)
         ]
 
+    def current_term(self, book: str) -> Term:
+        """Return the term that the book is in now."""
+        return self.terms(book)[-1]
+
     def events(
         self, term: Term, since: date, after_id: int = 0, until_id: int = _LAST_ID
     ) -> Iterator[tuple[int, Event]]:
