@@ -242,9 +242,7 @@ def test_a_full_folder_is_named_and_the_old_results_stay(large, books):
     before = large.files()
     process = large.spawn(*LARGE, *books, largest_file=1_000_000)
     message = process.communicate()[1]
-    assert message.startswith(
-        (f"Error: The temporary folder {large.temporary} ", "Error: The folder of backtest.db ")
-    )
+    assert message.startswith(f"Error: The temporary folder {large.temporary} ")
     assert (process.returncode, large.files(), list(large.temporary.iterdir())) == (2, before, [])
 
 

@@ -135,6 +135,12 @@ def test_a_killed_backtest_is_unfinished_and_a_killed_repeat_loses_nothing(proje
     assert project.json("compare", *IN_BACKTEST) == finished
 
 
+def test_a_kill_between_two_saves_leaves_most_days_and_every_reply(project, model):
+    kill_on(DAYS[7], project, model)
+    assert f"Unfinished, to {DAYS[6]}" in project("compare", *IN_BACKTEST, exits=1).stdout
+    assert "up to 3 calls" in project(*BACKTEST, "--yes").stderr
+
+
 @pytest.mark.parametrize(
     ("budget", "served"), [("daily_calls = 50", 16), ("daily_calls = 300\ndaily_cost = 25", 8)]
 )

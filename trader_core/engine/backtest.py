@@ -2,12 +2,13 @@
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
@@ -25,11 +26,11 @@ from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
-from trader_core.engine.processes import is_large, share_out, simulate_shares
+from trader_core.engine.processes import in_workers, is_large, processes_for
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.vetting import Vetting
 from trader_core.journal.calls import Question
-from trader_core.journal.drafts import Draft
+from trader_core.journal.drafts import Draft, indexing_afterwards, merge_part, new_part
 from trader_core.journal.file import has_old_format, locked, reading
 from trader_core.journal.journal import Header, Journal
 from trader_core.journal.replies import ReplyStore
@@ -88,7 +89,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         def before_call(question: Question, new_today: int) -> None:
             consent.require(question, new_today)
             if path and not has_results:  # So that a kill leaves what there is to see.
-                draft.go_on_in_place()
+                draft.publish_progress(days.index(question.day) + 1)
 
         access = Access()
         stops = [access, *filter(None, [consent.cap(asked.max_cost)])]
@@ -98,7 +99,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         simulation = _Simulation(
             setup, data, days, asked, models, lambda: any(cap.reached for cap in stops)
         )
-        problems.extend(simulation.run(draft, saved=bool(path)))
+        problems.extend(simulation.run(draft))
         if access.cause and not any(problem.code == "no_access" for problem in problems.listed()):
             problems.fault("no_access", access.cause)
 
@@ -109,8 +110,6 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             replies.end_fresh()
         if path and not (has_results and draft.header.unfinished):
             draft.publish()
-        if draft.in_place:
-            draft.leave_place()
         on_failure.pop_all()
         return draft
 
@@ -131,17 +130,50 @@ class _Simulation:
         self._turns_per_commit = 1 if self._reads_history else TURNS_PER_COMMIT
         self.stopped = stopped
 
-    def run(self, draft: Draft, *, saved: bool) -> list[Problem]:
+    def run(self, draft: Draft) -> list[Problem]:
+        """Simulate every book into the draft, and return the problems."""
         names = list(self._deciders)
         bars = len(names) * self._data.snapshot.rows.size
         if self._reads_history or not is_large(bars):
-            return self._simulate(draft, draft, names)
-        if saved:
-            draft.go_on_beside()
-        return simulate_shares(draft, share_out(names, bars), partial(self._simulate, draft))
+            return self._simulate(draft, names, is_main=True)
+        count, total = processes_for(len(names), bars), len(names)
+        shares = [names[n * total // count : (n + 1) * total // count] for n in range(count)]
+        with indexing_afterwards(draft), TemporaryDirectory(prefix="trader-") as folder:
+            return self._simulate_shares(draft, shares, Path(folder))
 
-    def _simulate(self, draft: Journal, journal: Journal, names: Sequence[str]) -> list[Problem]:
-        """Only the process that has the draft records the prices, and shows its progress."""
+    def _simulate_shares(
+        self, draft: Draft, shares: Sequence[Sequence[str]], folder: Path
+    ) -> list[Problem]:
+        """Simulate the first share of the books here, and each other in a worker.
+
+        The workers write to files in `folder`, which are merged into the draft in order.
+        """
+        own, *others = shares
+        parts = {folder / f"{number}.db": names for number, names in enumerate(others)}
+        jobs = [
+            (", ".join(names), partial(self._simulate_part, part, names))
+            for part, names in parts.items()
+        ]
+        with in_workers(jobs, scratch=folder) as results:
+            problems = self._simulate(draft, own, is_main=True)
+            finished: dict[Path, list[Problem]] = {}
+            for part in parts:
+                while part not in finished:
+                    finished.update([next(results)])
+                problems += finished[part]
+                merge_part(draft, part)
+        return problems
+
+    def _simulate_part(
+        self, part: Path, names: Sequence[str]
+    ) -> Iterator[tuple[Path, list[Problem]]]:
+        """In a worker, simulate these books into the file `part`. Yield it with the problems."""
+        with closing(new_part(part)) as journal:
+            problems = self._simulate(journal, names, is_main=False)
+        yield part, problems
+
+    def _simulate(self, journal: Journal, names: Sequence[str], *, is_main: bool) -> list[Problem]:
+        """Take these books through all days. The main process also records prices and progress."""
         setup, data, problems = self._setup, self._data, Problems()
         setup = replace(setup, live=setup.live if setup.live in names else None)
         deciders = {name: self._deciders.pop(name) for name in names}
@@ -149,10 +181,10 @@ class _Simulation:
         engine = Engine(
             setup, journal, data.calendar, manager, SparseLog(), problems, self._turns_per_commit
         )
-        progress = self._asked.progress if journal is draft else silently
+        progress = self._asked.progress if is_main else silently
         with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
             turns = self._turns(tick)
-            engine.run(recording_prices(turns, data, draft) if journal is draft else turns)
+            engine.run(recording_prices(turns, data, journal) if is_main else turns)
         manager.flag_unpriced(self._reached, problems)
         manager.flag_overdrafts(problems)
         data.report_feed_warnings(problems)

@@ -46,10 +46,10 @@ def write_copy(db: Database, path: Path, *, durable: bool = True) -> None:
             copy.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
             db.copy_to(copy)
             copy.execute("PRAGMA journal_mode = WAL")
-        remove_logs(path)
+        _remove_logs(path)
 
 
-def remove_logs(path: Path) -> None:
+def _remove_logs(path: Path) -> None:
     """What is left of a journal that is being replaced must not be applied to the new one."""
     for log in ("wal", "shm"):
         Path(f"{path.resolve()}-{log}").unlink(missing_ok=True)
