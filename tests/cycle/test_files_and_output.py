@@ -3,19 +3,25 @@
 import csv
 import gzip
 import io
+import pickle
+import random
 import re
 import shutil
 import struct
 import subprocess
 import sys
 import tracemalloc
+from datetime import date
 
+import numpy as np
 import pytest
 
 from support.http import Fault
 from support.project import LLM_BOOK, RULE_BOOKS
 from trader_core import read_text
+from trader_core.market.cache import BarCache, Window
 from trader_core.testing import answer, flat_bars, random_walk
+from trader_plugins.feeds.files import FilesFeed
 
 DAYS = [str(day) for day in flat_bars(10).dates]
 
@@ -63,7 +69,7 @@ def test_reading_a_huge_reply_stops_at_a_cap(project, model, provider, status, z
 
 
 def zeroed(data, close):
-    head = data.index(b"}\n") + 2
+    head = data.index(b"\n") + 1
     return data[:head] + bytes(len(data) - head)
 
 
@@ -75,6 +81,10 @@ def zeroed(data, close):
         lambda data, close: data.replace(struct.pack("d", close), struct.pack("d", close * 1.01)),
         lambda data, close: data.replace(b'"dividends": {}', b'"dividends": {"2020-01-07": 1}'),
         lambda data, close: data[:-48],
+        lambda data, close: b"",
+        lambda data, close: data.replace(b"<f8", b">f8"),
+        lambda data, close: data.replace(b"[D]", b"[W]"),
+        lambda data, close: pickle.dumps(close),
     ],
 )
 def test_a_damaged_cache_file_is_rebuilt(project, damage):
@@ -83,7 +93,7 @@ def test_a_damaged_cache_file_is_rebuilt(project, damage):
     project.configure('[models.m]\nprovider = "stand_in"', LLM_BOOK)
     project.run(DAYS[0])
     before = project.json("prompt", "A", "--as-of", DAYS[5])
-    [cached] = project.folder.rglob("*.bars")
+    [cached] = project.folder.rglob("symbol-*.npy")
     sound = cached.read_bytes()
     cached.write_bytes(damage(sound, bars.close[5]))
     assert cached.read_bytes() != sound
@@ -92,13 +102,57 @@ def test_a_damaged_cache_file_is_rebuilt(project, damage):
     assert cached.read_bytes() == sound
 
 
+def test_no_damage_to_a_cache_file_gives_other_bars(project):
+    bars = random_walk(10)
+    project.prices(A=bars)
+    feed = FilesFeed(FilesFeed.Config(bars=project.folder / "prices"))
+    cache, window = BarCache(feed, project.folder, writable=True), Window(*[date.min] * 3)
+
+    def load():
+        history = cache.history("A", window)
+        return history.bars.dates.tolist(), np.array(history.bars.columns()).tolist(), history.basis
+
+    expected = load()
+    [cached] = project.folder.rglob("symbol-*.npy")
+    sound, draw = cached.read_bytes(), random.Random(0)
+    for at in [*range(sound.index(b"\n") + 1), *draw.sample(range(len(sound)), 30)]:
+        flipped = bytearray(sound)
+        flipped[at] ^= 1 << draw.randrange(8)
+        cached.write_bytes(sound[:at] if at % 8 == 7 else flipped)
+        assert load() == expected
+
+
+def test_numpy_can_map_a_cache_file_into_memory(project):
+    bars = random_walk(10)
+    project.prices(A=bars)
+    project.configure(RULE_BOOKS)
+    project.run(DAYS[0])
+    [cached] = project.folder.rglob("symbol-*.npy")
+    record = np.load(cached, mmap_mode="r")
+    assert record["dates"].tolist() == bars.dates.tolist()
+    assert np.allclose(record["columns"], bars.columns())
+    assert record["columns"].ctypes.data % 8 == record["dates"].ctypes.data % 8 == 0
+
+
+def test_cache_files_of_earlier_versions_are_deleted(project):
+    cache = project.folder / ".trader-cache"
+    for name in ("old/symbol-A.bars", "old/symbol-B.bars-draft7", "x/symbol-A.bars", "x/notes"):
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).write_text("old")
+    project.prices(A=flat_bars(10))
+    project.configure(RULE_BOOKS)
+    project.run(DAYS[0])
+    assert {path.name for path in cache.glob("*/*")} == {"symbol-A.npy", "notes"}
+    assert not (cache / "old").exists()
+
+
 def test_no_cache_file_has_a_name_that_windows_reserves(project):
     symbols = ["CON", "PRN", "AUX", "NUL.L", "COM1"]
     rows = [f"{symbol},{DAYS[0]},9,9,9,9,1" for symbol in symbols]
     project.write("prices", "\n".join(["Symbol,Date,Open,High,Low,Close,Volume", *rows]))
     project.configure('[universe.markets]\n"NUL.L" = { currency = "USD" }', RULE_BOOKS)
     project.run(DAYS[0])
-    stems = [path.name.split(".")[0].upper() for path in project.folder.rglob("*.bars")]
+    stems = [path.name.split(".")[0].upper() for path in project.folder.rglob("symbol-*.npy")]
     assert len(stems) == len(symbols)
     assert not any(re.fullmatch(r"CON|PRN|AUX|NUL|COM\d|LPT\d", stem) for stem in stems)
 

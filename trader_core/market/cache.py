@@ -1,18 +1,21 @@
 """Bars kept on disk: a remote feed is asked only for new ones, and a file is parsed once."""
 
 import hashlib
+import io
 import json
 import logging
-import os
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import date, timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
@@ -23,10 +26,12 @@ from trader_core.market.adjustment import Recovered, as_traded, row_of, tidy
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 3
+_FORMAT = 4
 _OVERLAP = 5  # Bars fetched again, to notice a history that was restated.
 _REREAD_AFTER = timedelta(days=7)
 _BY_DATE = ("splits", "dividends", "warnings", "flaws")
+
+_Fields = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +63,10 @@ class _Entry:
 
 class BarCache:
     def __init__(self, feed: Feed, folder: Path, *, writable: bool) -> None:
-        identity = f"{_FORMAT} {feed.stamp()} {feed.config.model_dump_json()}"
+        identity = f"{feed.stamp()} {feed.config.model_dump_json()}"
         self._folder = folder / f"{feed.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
         self._feed, self._writable = feed, writable
+        self._has_written = False
 
     def history(self, symbol: str, window: Window) -> History:
         """Return as-traded history that covers the window."""
@@ -112,79 +118,144 @@ class BarCache:
 
     def _path(self, symbol: str) -> Path:
         # Without the prefix, Windows would take CON or PRN for a device.
-        return self._folder / f"symbol-{symbol}.bars"
+        return self._folder / f"symbol-{symbol}.npy"
 
     def _read(self, symbol: str) -> _Entry | None:
-        """Return None if the file is absent or damaged.
-
-        It holds a checksum, a line of JSON, and six columns of eight-byte values.
-        """
-        with (
-            suppress(OSError, ValueError, KeyError, TypeError),
-            self._path(symbol).open("rb") as file,
-        ):
-            checksum, line = file.readline(), file.readline()
-            size = os.fstat(file.fileno()).st_size - file.tell()
-            dates, body = file.read(size // 6), file.read(size - size // 6)
-            if checksum != _checksum(symbol, [line, dates, body]):
-                log.info("The cached bars of %s are damaged; fetching them again.", symbol)
-                return None
-            head = json.loads(line)
-            table = np.frombuffer(body).reshape(5, head["rows"])
-            by_date: dict[str, Any] = {
-                kind: {date.fromisoformat(day): value for day, value in head[kind].items()}
-                for kind in _BY_DATE
-            }
-            history = (Recovered if head["recovered"] else History)(
-                Bars(np.frombuffer(dates, "datetime64[D]"), *table),
-                head["basis"],
-                lists_splits=head["lists_splits"],
-                lists_splits_from=date.fromisoformat(head["lists_splits_from"]),
-                currency=head["currency"],
-                actions=[
-                    CorporateAction(**{**one, "ex_date": date.fromisoformat(one["ex_date"])})
-                    for one in head["actions"]
-                ],
-                **by_date,
-            )
-            start, reread = (date.fromisoformat(head[key]) for key in ("start", "reread"))
-            return _Entry(history, start, head["revision"], head["fetched"], reread)
-        return None
+        """Return what is cached of a symbol; None if its file is absent, damaged or outdated."""
+        try:
+            fields = _read_fields(self._path(symbol))
+            if fields.pop("checksum").item() != _checksum(symbol, fields):
+                raise ValueError("the checksum differs")
+            return _from_fields(fields)
+        except FileNotFoundError:
+            return None
+        except Exception as error:  # A damaged header can make numpy raise almost anything.
+            log.info("The cached bars of %s are damaged (%s); fetching them again.", symbol, error)
+            return None
 
     def _write(self, symbol: str, entry: _Entry) -> None:
+        """Replace a symbol's file. A cache that cannot be written is no error."""
         if not self._writable:
             return
-        history = entry.history
-        head = {
-            "rows": len(history.bars),
-            "start": entry.start,
-            "revision": entry.revision,
-            "fetched": entry.fetched,
-            "reread": entry.reread,
-            "basis": history.basis,
-            "recovered": isinstance(history, Recovered),
-            **{k: {str(day): v for day, v in getattr(history, k).items()} for k in _BY_DATE},
-            "actions": list(map(asdict, history.actions)),
-            "lists_splits": history.lists_splits,
-            "lists_splits_from": history.lists_splits_from,
-            "currency": history.currency,
-        }
-        columns = (history.bars.dates, *history.bars.columns())
-        parts: list[bytes | memoryview] = [json.dumps(head, default=str).encode() + b"\n"]
-        parts += [column.view(np.uint8).data for column in columns]
+        if not self._has_written:
+            self._has_written = True
+            _delete_old_formats(self._folder.parent)
+        fields = _to_fields(entry)
+        fields["checksum"] = np.array(_checksum(symbol, fields), np.uint32)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with replacing(self._path(symbol)) as draft, draft.open("wb") as file:
-                file.writelines([_checksum(symbol, parts), *parts])
+            _write_fields(self._path(symbol), fields)
         except OSError as error:
             log.info("The bars of %s were not cached: %s", symbol, error)
 
 
-def _checksum(symbol: str, parts: Iterable[bytes | memoryview]) -> bytes:
-    checksum = zlib.crc32(symbol.encode())
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return b"%08x\n" % checksum
+def _delete_old_formats(cache_folder: Path) -> None:
+    """Delete the `.bars` files of earlier versions, and each folder that this leaves empty."""
+    with suppress(OSError):
+        old_files = list(cache_folder.glob("*/symbol-*.bars*"))
+        for path in old_files:
+            path.unlink(missing_ok=True)
+        for folder in {path.parent for path in old_files}:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def _write_fields(path: Path, fields: _Fields) -> None:
+    """Save the arrays as one record in numpy's format, which `np.load` can map into memory."""
+    layout = [(name, array.dtype, array.shape) for name, array in fields.items()]
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, np.array(tuple(fields.values()), layout), allow_pickle=False)
+
+
+def _read_fields(path: Path) -> _Fields:
+    """Read each field of a saved record into an array of its own.
+
+    `np.load` gives them one buffer, which would hold on to the dates that most symbols share.
+    """
+    with path.open("rb") as file:
+        layout = _parse_header(file.readline())
+        return {
+            name: np.ndarray(field.shape, field.base, file.read(field.itemsize))
+            for name, field in layout
+        }
+
+
+@lru_cache(maxsize=16)
+def _parse_header(line: bytes) -> list[tuple[str, np.dtype[Any]]]:
+    """Return the name and type of each field, given a file's first line.
+
+    Numpy takes longer to parse that line than the bars take to read, and most files have the same.
+    """
+    header = io.BytesIO(line)
+    npy.read_magic(header)
+    _, _, record = npy.read_array_header_1_0(header)
+    return [(name, record[name]) for name in record.names or ()]
+
+
+def _to_fields(entry: _Entry) -> _Fields:
+    """Return the arrays that store an entry. The bars come first, where they are aligned."""
+    history = entry.history
+    details = {
+        "start": entry.start,
+        "revision": entry.revision,
+        "fetched": entry.fetched,
+        "reread": entry.reread,
+        "basis": history.basis,
+        "recovered": isinstance(history, Recovered),
+        **{k: {str(day): v for day, v in getattr(history, k).items()} for k in _BY_DATE},
+        "actions": list(map(asdict, history.actions)),
+        "lists_splits": history.lists_splits,
+        "lists_splits_from": history.lists_splits_from,
+        "currency": history.currency,
+    }
+    text = json.dumps(details, default=str).encode()
+    width = 2 ** len(text).bit_length()  # Rounded up, so that files share their header.
+    return {
+        "columns": np.array(history.bars.columns()),
+        "dates": history.bars.dates,
+        "details": np.array(text, f"S{width}"),
+    }
+
+
+def _from_fields(fields: _Fields) -> _Entry:
+    """Return the entry that `_to_fields` stored."""
+    details = json.loads(fields["details"].item())
+    by_date: dict[str, Any] = {
+        kind: {date.fromisoformat(day): value for day, value in details[kind].items()}
+        for kind in _BY_DATE
+    }
+    history_class = Recovered if details["recovered"] else History
+    history = history_class(
+        Bars(fields["dates"], *fields["columns"]),
+        details["basis"],
+        lists_splits=details["lists_splits"],
+        lists_splits_from=date.fromisoformat(details["lists_splits_from"]),
+        currency=details["currency"],
+        actions=[
+            CorporateAction(**{**action, "ex_date": date.fromisoformat(action["ex_date"])})
+            for action in details["actions"]
+        ],
+        **by_date,
+    )
+    return _Entry(
+        history,
+        start=date.fromisoformat(details["start"]),
+        revision=details["revision"],
+        fetched=details["fetched"],
+        reread=date.fromisoformat(details["reread"]),
+    )
+
+
+def _checksum(symbol: str, fields: _Fields) -> int:
+    """Return a CRC of the format's number, the symbol, and each array's type, shape and bytes.
+
+    Without type and shape, a damaged header could make sound bytes read as other numbers.
+    """
+    layout = [(name, array.dtype.str, array.shape) for name, array in fields.items()]
+    checksum = zlib.crc32(f"{_FORMAT} {symbol} {layout}".encode())
+    for array in fields.values():
+        checksum = zlib.crc32(array, checksum)  # type: ignore[arg-type]
+    return checksum
 
 
 def _events(history: History, first: date, last: date) -> dict[str, Any]:
