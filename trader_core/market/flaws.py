@@ -55,13 +55,14 @@ class Jump(NamedTuple):
 def impossible_bars(symbol: str, bars: Bars, real: Collection[date]) -> Iterator[Flaw]:
     """Yield one flaw for each day whose bar no market can have made."""
     opens, high, low, close, _ = bars.columns()
-    repeated = bars.dates[1:] == bars.dates[:-1]
+    days = bars.dates.view(np.int64)  # Numpy compares integers far faster than dates.
+    repeated = days[1:] == days[:-1]
     lower, upper = np.minimum(opens, close), np.maximum(opens, close)
     odd = (low <= 0) | (high < low) | (np.maximum(upper, high) > _STRAY * np.minimum(lower, low))
-    for row in np.flatnonzero(repeated).tolist():
+    for row in _rows_where(repeated):
         day = bars.day(row)
         yield Flaw(day, "there are two different bars", "Keep one row for each date.")
-    for row in np.flatnonzero(odd).tolist():
+    for row in _rows_where(odd):
         day = bars.day(row)
         if fault := _impossible(bars, row):
             yield Flaw(day, fault, "Correct the prices, or delete the row.")
@@ -94,11 +95,11 @@ def _is_a_spike(bars: Bars, row: int) -> bool:
 def swings(symbol: str, bars: Bars, gaps: Series, real: Collection[date]) -> Iterator[Flaw]:
     """Yield each jump that is undone by the close, and each threefold move within a day."""
     within = bars.close / bars.open
-    moves = np.append(gaps, within)
+    moves = np.concatenate([gaps, within])
     if moves.min(initial=1) > _OPEN_GAP and moves.max(initial=1) < 1 / _OPEN_GAP:
         return
     undone = (np.minimum(gaps, 1 / gaps) <= _OPEN_GAP) & ~_lasts(gaps, gaps * within)
-    for row in np.flatnonzero(undone | (np.maximum(within, 1 / within) >= _SPIKE)).tolist():
+    for row in _rows_where(undone | (np.maximum(within, 1 / within) >= _SPIKE)):
         if row and (day := bars.day(row)) not in real:
             move = f"{_move(bars, row, gaps.item(row))} and closes at {bars.close[row]:.6g}"
             yield Flaw(day, f"{move}, like a misprint", if_real(symbol, day))
@@ -159,7 +160,7 @@ def unseen_dividends(symbol: str, history: History, real: Collection[date]) -> I
 def overnight_gaps(prices: Prices) -> Series:
     """Return each open over the close before it, allowing for what is listed. The first is 1."""
     bars = prices.bars
-    before = np.append(bars.open[:1], bars.close[:-1])
+    before = np.concatenate([bars.open[:1], bars.close[:-1]])
     rows, scales, _ = prices.steps
     before[rows] *= scales
     return bars.open / before
@@ -218,7 +219,7 @@ def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> 
     large = (gaps <= _OPEN_GAP) | (gaps >= 1 / _OPEN_GAP)
     if large.any():
         large &= _lasts(gaps, gaps * bars.close / bars.open)
-    for row in np.flatnonzero(large).tolist():
+    for row in _rows_where(large):
         day, gap = bars.day(row), gaps.item(row)
         if day in real:
             continue
@@ -238,7 +239,7 @@ def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> 
 
 def small_splits(symbol: str, bars: Bars, gaps: Series, real: Collection[date]) -> Iterator[Flaw]:
     """Yield each lasting gap within 1% of a common ratio below 2, unless its volume shows news."""
-    for row in np.flatnonzero((gaps < 0.81) | (gaps > 1.23)).tolist():
+    for row in _rows_where((gaps < 0.81) | (gaps > 1.23)):
         day, gap = bars.day(row), gaps.item(row)
         lasts = math.log(gap * bars.close[row] / bars.open[row]) / math.log(gap) > 0.5
         for pair in _SMALL_SPLITS if lasts and day not in real else ():
@@ -251,6 +252,11 @@ def _shows_news(bars: Bars, row: int, ratio: float) -> bool:
     """A split multiplies the volume by its ratio. News of that size multiplies it far more."""
     usual = np.median(bars.volume[max(row - _USUAL_VOLUME_DAYS, 0) : row])
     return bool(bars.volume[row] > _NEWS_VOLUME * max(ratio, 1) * usual > 0)
+
+
+def _rows_where(mask: NDArray[np.bool_]) -> list[int]:
+    rows: list[int] = mask.nonzero()[0].tolist()
+    return rows
 
 
 def _move(bars: Bars, row: int, gap: float) -> str:

@@ -71,7 +71,7 @@ class BarLoader:
     ) -> None:
         self._feed, self._corrections = feed, corrections
         self._cache = BarCache(feed, cache_folder, writable=write_cache)
-        self._dates: dict[bytes, NDArray[np.datetime64]] = {}
+        self._dates: dict[tuple[int, date, date], NDArray[np.datetime64]] = {}
 
     def load(
         self,
@@ -147,14 +147,23 @@ class BarLoader:
         actions = [*(a for a in history.actions if a.ex_date not in days), *listed]
         spun_off = {action.ex_date for action in listed if action.payout is None}
         splits = {day: ratio for day, ratio in history.splits.items() if day not in spun_off}
-        dates = history.bars.dates  # Most symbols have the same ones, which need be held only once.
         return replace(
             history,
-            bars=Bars(self._dates.setdefault(dates.tobytes(), dates), *history.bars.columns()),
+            bars=self._with_shared_dates(history.bars),
             splits={**splits, **self._corrections.splits.get(symbol, {})},
             actions=[action for action in actions if action.ex_date <= window.last],
             lists_splits=history.lists_splits or symbol.startswith("^"),  # An index has none.
         )
+
+    def _with_shared_dates(self, bars: Bars) -> Bars:
+        """Return the bars over the date array of an earlier symbol that has the same dates."""
+        if not len(bars):
+            return bars
+        key = len(bars), bars.day(0), bars.day(-1)
+        shared = self._dates.setdefault(key, bars.dates)
+        if shared is bars.dates or shared.tobytes() != bars.dates.tobytes():
+            return bars
+        return Bars(shared, *bars.columns())
 
     def _screening(self, window: Window, symbol: str) -> Screening:
         said = self._corrections

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -74,7 +75,7 @@ class Prices:
             *((day, ExDate(dividend=cash)) for day, cash in history.dividends.items()),
             *((action.ex_date, ExDate.of(action)) for action in history.actions),
         ]
-        listed.sort(key=lambda item: item[0])
+        listed.sort(key=itemgetter(0))
         rows = bars.dates.searchsorted(days_of([day for day, _ in listed]))
         events: dict[int, ExDate] = {}
         ends = sorted({day for day, ex in listed if ex.payout is not None})
