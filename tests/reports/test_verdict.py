@@ -73,6 +73,6 @@ def test_samples_of_one_group_count_as_one():
     means = np.array([1.0, 2, 3, 4, 5])
     expected = 2.776445 * means.std(ddof=1) / math.sqrt(5)  # Student's t with 4 degrees of freedom.
     assert clustered_interval(means.repeat(40), means.repeat(40).tolist()) == pytest.approx(
-        (3 - expected, 3 + expected), rel=1e-4
+        (3 - expected, 3 + expected), rel=1e-6
     )
     assert clustered_interval([1, 2], ["one day", "one day"]) is None

@@ -13,19 +13,12 @@ def clustered_interval(
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     if (count := len(numbers)) < 2:
         return None
+    from scipy.special import stdtrit  # On first use: it takes 0.2 s, and scipy.stats far longer.
+
     samples = np.asarray(values, dtype=float)
     residuals = np.bincount([numbers[group] for group in groups], samples - samples.mean())
     between = np.sqrt(count / (count - 1) * np.sum(residuals**2)) / len(samples)
     within = samples.std(ddof=1) / np.sqrt(len(samples))
-    reach = _student_t(1 - error_rate, count - 1) * max(between, within, least_error)
+    quantile = stdtrit(count - 1, 1 - error_rate / 2)
+    reach = quantile * max(between, within, least_error)
     return float(samples.mean() - reach), float(samples.mean() + reach)
-
-
-def _student_t(coverage: float, freedom: int) -> float:
-    """Return the two-sided quantile.
-
-    With t = sqrt(n) tan(x), the density of x is cos(x) ** (n - 1).
-    """
-    angles = np.linspace(0, np.pi / 2, 20_001)
-    mass = np.append(0, np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)))
-    return float(np.sqrt(freedom) * np.tan(np.interp(coverage, mass / mass[-1], angles)))
