@@ -90,12 +90,21 @@ class ModelSettings(Settings):
     )
     input_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")
     output_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")
+    cached_input_price: Decimal | None = Field(
+        None, ge=0, description="The same, for input that is read from the provider's cache."
+    )
+    cache_write_price: Decimal | None = Field(
+        None, ge=0, description="The same, for input that is written to the provider's cache."
+    )
     knowledge_cutoff: date | None = Field(None, description="The last day the model may know of.")
 
     @model_validator(mode="after")
-    def _both_prices_or_neither(self) -> Self:
+    def _require_complete_prices(self) -> Self:
         if (self.input_price is None) != (self.output_price is None):
             raise ValueError("set both input_price and output_price, or neither")
+        cache_prices = (self.cached_input_price, self.cache_write_price)
+        if self.input_price is None and cache_prices != (None, None):
+            raise ValueError("the prices of cached input need input_price and output_price too")
         return self
 
 
@@ -122,9 +131,15 @@ class Model(Plugin):
         raise NotImplementedError
 
     def price(self) -> Price | None:
-        if self.config.input_price is None:
+        config = self.config
+        if config.input_price is None:
             return None
-        return Price(self.config.input_price, self.config.output_price)
+        return Price(
+            input=config.input_price,
+            output=config.output_price,
+            cached_input=config.cached_input_price,
+            cache_write=config.cache_write_price,
+        )
 
     def knowledge_cutoff(self) -> date | None:
         cutoff: date | None = self.config.knowledge_cutoff

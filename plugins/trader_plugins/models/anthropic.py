@@ -1,7 +1,6 @@
 """Claude, or any server that speaks the Messages API."""
 
 from datetime import date
-from decimal import Decimal
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
@@ -10,17 +9,10 @@ from pydantic import Field
 
 from trader_core import Model, NoCoverage, Price, Reply, Request, ServiceError, Settings, hookimpl
 from trader_plugins.models.failures import Rejected
+from trader_plugins.models.price_lists import ANTHROPIC, price_in_force
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.anthropic.com"
-
-# List prices and knowledge cut-offs as published in December 2026.
-_KNOWN = {
-    "claude-sonnet-5-6": (Price(Decimal(2), Decimal(10)), date(2026, 10, 31)),
-    "claude-opus-5-6": (Price(Decimal(4), Decimal(20)), date(2026, 10, 31)),
-    "claude-fable-5-2": (Price(Decimal(8), Decimal(40)), date(2026, 6, 30)),
-    "claude-haiku-5-5": (Price(Decimal("0.10"), Decimal("0.50")), date(2026, 6, 30)),
-}
 
 
 class AnthropicModel(Model):
@@ -38,6 +30,9 @@ class AnthropicModel(Model):
             pattern=r"^[A-Za-z0-9_-]+$",
             exclude=True,  # It changes no answer, so it stays out of the model's identity.
             description="For a key that is not scoped to one workspace.",
+        )
+        list_prices: bool = Field(
+            True, exclude=True, description="False for a server that does not bill as Anthropic."
         )
 
     config: Config
@@ -86,10 +81,12 @@ class AnthropicModel(Model):
             raise NoCoverage(f"the server answers, but does not list {model}") from None
 
     def price(self) -> Price | None:
-        return super().price() or _KNOWN.get(self.config.model, (None, None))[0]
+        listed = ANTHROPIC.get(self.config.model) if self.config.list_prices else None
+        return price_in_force(super().price(), listed)
 
     def knowledge_cutoff(self) -> date | None:
-        return super().knowledge_cutoff() or _KNOWN.get(self.config.model, (None, None))[1]
+        listed = ANTHROPIC.get(self.config.model)
+        return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
 
 
 def _names_the_model(said: str, model: str) -> bool:
@@ -101,11 +98,19 @@ def _reply(message: Any) -> Reply:
     if not isinstance(message, dict) or not isinstance(message.get("content"), list):
         raise ServiceError("the server's answer is not a message")
     count = partial(token_count, message.get("usage"))
-    sent = count("input_tokens")
-    if sent is not None:
-        sent += sum(count(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
-    ending = message.get("stop_reason") or "unknown"
-    return Reply(text_of(message["content"]), ending, sent, count("output_tokens"))
+    read = count("cache_read_input_tokens")
+    written = count("cache_creation_input_tokens")
+    whole_prompt = count("input_tokens")
+    if whole_prompt is not None:  # Anthropic's count leaves out the cached tokens.
+        whole_prompt += (read or 0) + (written or 0)
+    return Reply(
+        text=text_of(message["content"]),
+        stop_reason=message.get("stop_reason") or "unknown",
+        input_tokens=whole_prompt,
+        output_tokens=count("output_tokens"),
+        cached_tokens=read,
+        cache_write_tokens=written,
+    )
 
 
 @hookimpl

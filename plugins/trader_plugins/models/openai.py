@@ -2,10 +2,11 @@
 
 import json
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from http import HTTPStatus
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +14,7 @@ from trader_core import (
     InputError,
     Model,
     NoCoverage,
+    Price,
     Reply,
     Request,
     ServiceError,
@@ -20,6 +22,7 @@ from trader_core import (
     hookimpl,
 )
 from trader_plugins.models.failures import Rejected
+from trader_plugins.models.price_lists import OPENAI, price_in_force
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.openai.com/v1"
@@ -40,6 +43,16 @@ class OpenAiModel(Model):
     class Config(ServedSettings):
         json_schema: bool = Field(True, description="False for a server that refuses a schema.")
         temperature: float | None = Field(None, ge=0, le=2, description="Left out, the server's.")
+        effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = Field(
+            None,
+            exclude_if=lambda effort: effort is None,  # Unset, it is no part of the identity.
+            description="How hard the model thinks; left out, the server decides.",
+        )
+        list_prices: bool | None = Field(
+            None,
+            exclude=True,
+            description="Whether OpenAI's list prices apply; left out, at its own address only.",
+        )
 
     config: Config
 
@@ -86,11 +99,24 @@ class OpenAiModel(Model):
         if _bare(model) not in map(_bare, ids):
             raise ServiceError(f"the server lists no model {model!r}")
 
+    def price(self) -> Price | None:
+        has_list_prices = self.config.list_prices
+        if has_list_prices is None:
+            has_list_prices = (self.config.base_url or _OWN_ADDRESS).rstrip("/") == _OWN_ADDRESS
+        listed = OPENAI.get(self.config.model) if has_list_prices else None
+        return price_in_force(super().price(), listed)
+
+    def knowledge_cutoff(self) -> date | None:
+        listed = OPENAI.get(self.config.model)
+        return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
+
     def _ask(self, request: Request, limit: str) -> Reply:
         config = self.config
         options: dict[str, Any] = {limit: config.max_tokens}
         if config.temperature is not None:
             options["temperature"] = config.temperature
+        if config.effort is not None:
+            options["reasoning_effort"] = config.effort
         if config.json_schema:
             schema = {"name": "decision", "strict": True, "schema": dict(request.schema)}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -116,12 +142,16 @@ def _reply(completion: Any) -> Reply:
     match completion:
         case {"choices": [{"message": dict(message)} as choice, *_]}:
             ending = str(choice.get("finish_reason") or "unknown").lower()
-            refusal, count = message.get("refusal"), partial(token_count, completion.get("usage"))
+            refusal = message.get("refusal")
+            usage = completion.get("usage")
+            cache = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
             return Reply(
-                text_of(refusal) or _answer_in(message),
-                "refusal" if refusal else _STOP_REASONS.get(ending, ending),
-                count("prompt_tokens"),
-                count("completion_tokens"),
+                text=text_of(refusal) or _answer_in(message),
+                stop_reason="refusal" if refusal else _STOP_REASONS.get(ending, ending),
+                input_tokens=token_count(usage, "prompt_tokens"),
+                output_tokens=token_count(usage, "completion_tokens"),
+                cached_tokens=token_count(cache, "cached_tokens"),
+                cache_write_tokens=token_count(cache, "cache_write_tokens"),
             )
     raise ServiceError("the server's answer is not a chat completion")
 
