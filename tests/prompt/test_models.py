@@ -1,5 +1,6 @@
 """The model plugins, through the real SDKs, against a scripted server."""
 
+import json
 import re
 import threading
 from decimal import Decimal
@@ -10,7 +11,10 @@ from support.http import Fault
 from support.model_server import ModelServer, symbol_of
 from support.project import LLM_BOOK, STAND_IN
 from trader_core import Reply
+from trader_core.common.json_text import digest
 from trader_core.testing import answer, flat_bars, make_bars
+from trader_plugins.strategies.llm import LlmStrategy
+from trader_plugins.strategies.llm_portfolio import LlmPortfolio
 
 DAYS = [str(day) for day in flat_bars(8).dates]
 KEY = "sk-made-up-0123456789"
@@ -210,3 +214,49 @@ def test_a_reply_that_once_was_a_fault_never_becomes_that_days_opinion(project, 
     assert faults(project) == ["invalid_json"] * 3
     report = project.json("replay", "--without", "news", "--yes")
     assert (report["original_faults"], report["faults"], report["change_rate"]) == (3, 0, None)
+
+
+OWN_STRATEGY = """
+from trader_core import ModelStrategy, hookimpl
+
+class Mine(ModelStrategy):
+    name, version = "mine", "1"
+
+    def instructions(self):
+        return "Answer in JSON with action, confidence, reason and an outlook from -5 to 5."
+
+@hookimpl
+def trader_strategies():
+    return [Mine]
+"""
+
+
+@both_providers
+def test_the_default_schema_lets_a_plugins_model_give_an_outlook_or_none(project, model, provider):
+    hold = {"action": "hold", "confidence": 0.5, "reason": "Made up.", "size_pct": None}
+    replies = {"A": {**hold, "outlook": -3}, "B": {**hold, "outlook": None}, "C": hold}
+    model.script = lambda user: json.dumps(replies[symbol_of(user)])
+    project.write("mine.py", OWN_STRATEGY)
+    book = '[books.mine]\nstrategy = "mine"\nmodel = "m"\nsections = ["prices"]'
+    project.configure('plugins = ["mine.py"]', model.table(provider=provider), book)
+    project.run(DAYS[0])
+    body = model.requests[0].json
+    if provider == "openai":
+        schema = body["response_format"]["json_schema"]["schema"]
+    else:
+        schema = body["output_config"]["format"]["schema"]
+    whole_number, null = schema["properties"]["outlook"]["anyOf"]
+    assert (whole_number["enum"], null) == (list(range(-5, 6)), {"type": "null"})
+    # Strict structured output takes only a closed object that requires all its keys.
+    assert schema["required"] == list(schema["properties"])
+    assert schema["additionalProperties"] is False
+    outcomes = [(decision["outlook"], decision["fault"]) for decision in project.json("decisions")]
+    assert outcomes == [(-3, None), (None, None), (None, None)]
+
+
+def test_the_schemas_of_the_built_in_strategies_are_as_released():
+    schemas = [kind(kind.Config(model="m")).reply_schema() for kind in (LlmStrategy, LlmPortfolio)]
+    assert [digest(json.dumps(schema)) for schema in schemas] == [
+        "71794d8572e01641",
+        "9aaa3ea684f9629b",
+    ]

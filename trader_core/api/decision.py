@@ -22,10 +22,18 @@ DECISION_SCHEMA: dict[str, Any] = {
             "anyOf": [{"type": "number"}, {"type": "null"}],
             "description": "Above 0 and at most 100, or null for all of it.",
         },
+        "outlook": {
+            "anyOf": [{"type": "integer", "enum": list(range(-5, 6))}, {"type": "null"}],
+            "description": "The coming week against other stocks, from -5 to 5, or null.",
+        },
     },
-    "required": ["action", "confidence", "reason", "size_pct"],
+    "required": ["action", "confidence", "reason", "size_pct", "outlook"],
     "additionalProperties": False,
 }
+"""The default schema of a reply on one symbol.
+
+Strict structured output requires every key, so one that is optional may be null.
+"""
 
 
 class Decision(NamedTuple):
