@@ -127,11 +127,11 @@ def test_it_is_one_call_under_the_daily_cap(manager):
 @pytest.mark.parametrize(
     ("key", "message"),
     [
-        ("max_tokens = 150", "fits 2 symbols, not 3"),
-        ("context_tokens = 6000", r"a context of 6,000 tokens fits 1 symbols, not 3"),
+        ("max_tokens = 150", "Set max_tokens = 2210 in the model"),
+        ("context_tokens = 6000", "Set context_tokens = "),
     ],
 )
-def test_too_many_symbols_are_refused_with_the_number_that_fits(project, key, message):
+def test_too_many_symbols_are_refused_with_the_setting_that_they_need(project, key, message):
     project.prices(**{symbol: flat_bars(3) for symbol in "ABC"})
     project.configure(STAND_IN + key, BOOK.replace("scripted", "m"))
     assert message in " ".join(project.run(DAYS[0], exits=2).stderr.split())

@@ -10,6 +10,8 @@ from pydantic import Field, model_validator
 
 from trader_core.api.plugin import Plugin, Settings
 
+MAX_TIMEOUT_SECONDS = 3600
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -80,7 +82,10 @@ class ModelSettings(Settings):
     context_tokens: int = Field(128_000, ge=1, description="The most for a prompt and its reply.")
     concurrency: int = Field(8, ge=1, le=256, description="Calls at once.")
     timeout_seconds: float = Field(
-        60, gt=0, le=3600, description="For one call and its retries, without rate-limit waits."
+        60,
+        gt=0,
+        le=MAX_TIMEOUT_SECONDS,
+        description="For one call and its retries, without rate-limit waits.",
     )
     max_wait_seconds: float = Field(
         90,

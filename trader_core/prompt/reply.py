@@ -9,12 +9,15 @@ from trader_core.api.decision import Decision
 from trader_core.api.fmt import one_line
 from trader_core.api.symbols import canonical_symbol
 
-MAX_REPLY_CHARS = 100_000
+MAX_REPLY_CHARS = 1_000_000
+"""The longest reply on a portfolio, and so the most of any reply that is worth storing."""
+_MAX_SINGLE_REPLY_CHARS = 100_000
 MAX_REASON_CHARS = 2000
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _THOUGHT = "think|thinking|thought|reasoning"
 _OPENING = re.compile(rf"[<\[]({_THOUGHT})[>\]]", re.IGNORECASE)
+_SPACED_OPENING = re.compile(rf"\s*{_OPENING.pattern}", re.IGNORECASE)
 _CLOSING = re.compile(rf"[<\[]/({_THOUGHT})[>\]]", re.IGNORECASE)
 _PROSE_HINT = (
     " It has prose around its code fence. Use a server that enforces the schema, or another model."
@@ -60,7 +63,7 @@ class _Object(dict[str, Any]):
 def parse_decision(text: str, stop_reason: str = "end_turn") -> Decision:
     """Return the decision in a reply, or a faulted HOLD. It never raises."""
     try:
-        return _sized(_only_object(text, stop_reason))
+        return _sized(_only_object(text, stop_reason, _MAX_SINGLE_REPLY_CHARS))
     except _Fault as fault:
         return Decision.faulted(*fault.args)
 
@@ -71,7 +74,7 @@ def parse_entries(text: str, stop_reason: str) -> dict[str, Decision] | Decision
     An entry that names no symbol is a fault under the empty one.
     """
     try:
-        answer = _only_object(text, stop_reason)
+        answer = _only_object(text, stop_reason, MAX_REPLY_CHARS)
         answer.require_sound()
         if not isinstance(entries := answer.get("decisions"), list):
             raise _Fault("invalid_json", 'The reply has no list named "decisions".')
@@ -101,15 +104,15 @@ def _symbols_in(entry: object) -> list[str]:
     return symbols or [""]
 
 
-def _only_object(text: str, stop_reason: str) -> _Object:
+def _only_object(text: str, stop_reason: str, max_chars: int) -> _Object:
     if stop_reason != "end_turn":
         ending = one_line(str(stop_reason), 40)
         fault = _ABNORMAL_ENDS.get(ending, "unfinished")
         raise _Fault(fault, f"The reply did not end normally ({ending}).")
     if not isinstance(text, str) or not text.strip():
         raise _Fault("empty_reply", "The reply was empty.")
-    if len(text) > MAX_REPLY_CHARS:
-        raise _Fault("invalid_json", f"The reply is longer than {MAX_REPLY_CHARS:,} characters.")
+    if len(text) > max_chars:
+        raise _Fault("invalid_json", f"The reply is longer than {max_chars:,} characters.")
     answer = _object(text)
     if answer is None:
         if not (text := _after_thoughts(text)):
@@ -124,19 +127,20 @@ def _only_object(text: str, stop_reason: str) -> _Object:
 def _after_thoughts(text: str) -> str:
     """Drop the closed thoughts that a reply starts with. The first may lack its opening tag."""
     text = text.strip()
+    start = 0
     first = _CLOSING.search(text)
     if first and not _OPENING.search(text, 0, first.start()):
-        text = text[first.end() :].strip()
-    while opening := _OPENING.match(text):
+        start = first.end()
+    while opening := _SPACED_OPENING.match(text, start):
         closing = _CLOSING.search(text, opening.end())
         if (
             not closing
             or closing[1].lower() != opening[1].lower()
-            or opening[0] in text[opening.end() : closing.start()]
+            or opening[0].lstrip() in text[opening.end() : closing.start()]
         ):
             raise _Fault("invalid_json", _UNCLOSED)
-        text = text[closing.end() :].strip()
-    return text
+        start = closing.end()
+    return text[start:].strip()
 
 
 def _object(text: str) -> _Object | None:

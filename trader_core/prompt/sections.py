@@ -20,6 +20,7 @@ from trader_core.common.fair_order import fair_order
 from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
+    MAX_BLOCK_CHARS,
     NOT_AVAILABLE,
     Messages,
     Prompt,
@@ -27,6 +28,7 @@ from trader_core.prompt.template import (
     Template,
     frame,
     render_block,
+    require_length,
 )
 
 MAX_FACTS_CHARS = 64_000
@@ -58,7 +60,10 @@ _GIVEN_UP = Block(error="skipped after it timed out again and again", failed=Tru
 
 
 def gather_block(slot: Slot, context: Context) -> Block:
-    """Gather and render one block. This raises whatever the section raises."""
+    """Gather and render one block. This raises whatever the section raises.
+
+    A section about the whole portfolio has each limit on size once for every symbol.
+    """
     owner = None if context.as_of.live else type(slot.section)
     gathered = on_behalf_of(owner, slot.section.gather, context)
     if gathered is None:
@@ -66,11 +71,13 @@ def gather_block(slot: Slot, context: Context) -> Block:
     if not isinstance(gathered, Mapping):
         raise TypeError(f"gather returned {type(gathered).__name__}, not a dict or None")
     stored = redact(json_text.dump(dict(gathered)))
-    if len(stored) > MAX_FACTS_CHARS:
-        raise ValueError(
-            f"the facts take {len(stored):,} characters; the limit is {MAX_FACTS_CHARS:,}"
-        )
-    return Block(render_block(slot.section, json_text.load(stored)), from_json(stored))
+    is_of_all_symbols = slot.section.scope == "portfolio"
+    symbols = max(len(context.books), 1) if is_of_all_symbols else 1
+    require_length("the facts take", stored, MAX_FACTS_CHARS * symbols)
+    text = render_block(slot.section, json_text.load(stored))
+    if is_of_all_symbols:
+        require_length("the block has", text, MAX_BLOCK_CHARS * symbols)
+    return Block(text, from_json(stored))
 
 
 _Gathered = list[tuple[Slot, Block | Exception]]

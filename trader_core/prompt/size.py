@@ -1,40 +1,120 @@
-"""How many tokens a prompt and its reply are likely to take."""
+"""How many tokens a prompt and its reply are likely to take, and whether a model has room."""
 
-from trader_core.api.model import ModelSettings
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+
+from trader_core.api.model import MAX_TIMEOUT_SECONDS, ModelSettings
 from trader_core.prompt.sections import sample_messages
 from trader_core.prompt.template import Messages, Prompt, Template
 
 CHARS_PER_TOKEN = 3  # Prompts are dense with figures, which take more tokens than prose.
-ASSUMED_REPLY_TOKENS, TOKENS_PER_ENTRY = 400, 70
-_REAL_TO_SAMPLE_PROMPT = 1.25  # A real prompt has more closes and headlines than the sample.
+ASSUMED_REPLY_TOKENS = 400
+TOKENS_PER_ENTRY = 70
+"""The length of one symbol's entry in a reply on a portfolio."""
+
+# A real prompt has more closes, headlines and earlier decisions than the sample.
+_USUAL_TO_SAMPLE = 1.25
+_FULL_TO_USUAL = 1.5
+_LEAST_THINKING_TOKENS = 2000
+# The pace of a slow hosted model, in tokens a second.
+_WRITING_PACE = 50
+_READING_PACE = 10_000
+_SMALL_PORTFOLIO = ModelSettings.model_fields["max_tokens"].default // TOKENS_PER_ENTRY
+"""The most symbols whose entries fit the default `max_tokens`."""
 
 
 def estimated_tokens(messages: Messages) -> int:
+    """Estimate the input tokens of a prompt from its length in characters."""
     return (len(messages.system) + len(messages.user)) // CHARS_PER_TOKEN
 
 
 def reply_tokens(prompt: Prompt) -> int:
+    """Estimate the output tokens of the reply to a prompt, without thinking."""
     return TOKENS_PER_ENTRY * len(prompt.inputs.get("symbols") or ()) or ASSUMED_REPLY_TOKENS
 
 
 def usual_tokens(template: Template, symbols: int = 1) -> int:
-    """Return the size of one prompt, going by the sections' samples."""
-    one, two = (estimated_tokens(sample_messages(template, count)) for count in (1, 2))
-    return round((one + (two - one) * (symbols - 1)) * _REAL_TO_SAMPLE_PROMPT)
+    """Estimate the input tokens of one prompt on that many symbols, from the sections' samples."""
+    return _Capacity(template).usual_prompt(symbols)
 
 
 def too_many_symbols(template: Template, model: ModelSettings, symbols: int) -> str | None:
-    """Say how many fit into one prompt and its reply, if these do not."""
-    if symbols > (fitting := model.max_tokens // TOKENS_PER_ENTRY):
-        return (
-            f"a reply of {model.max_tokens:,} tokens fits {fitting:,} symbols, not {symbols:,}. "
-            f"Name fewer, or raise the model's max_tokens to {symbols * TOKENS_PER_ENTRY:,}."
-        )
-    shared, needed = usual_tokens(template, 0), usual_tokens(template, symbols)
-    if needed <= (room := model.context_tokens - model.max_tokens):
+    """Return why a portfolio's book is refused and what to change; None if it may run.
+
+    A small portfolio need only fit without thinking. Any other needs what `lack_of_room` asks for.
+    """
+    capacity = _Capacity(template)
+    if capacity.accepts(model, symbols):
         return None
-    fitting = max((room - shared) * symbols // max(needed - shared, 1), 0)
-    return (
-        f"a context of {model.context_tokens:,} tokens fits {fitting:,} symbols, not {symbols:,}. "
-        "Name fewer, show fewer sections, or set the model's context_tokens if it takes more."
-    )
+    return capacity.advice(model, symbols)
+
+
+def lack_of_room(template: Template, model: ModelSettings, symbols: int) -> str | None:
+    """Return what to change so that a slow model that thinks can answer; None if nothing."""
+    capacity = _Capacity(template)
+    return capacity.advice(model, symbols) if capacity.shortfalls(model, symbols) else None
+
+
+class _Capacity:
+    """Works out which model settings one call on a portfolio needs, by its number of symbols."""
+
+    def __init__(self, template: Template) -> None:
+        self._first = estimated_tokens(sample_messages(template, 1))
+        self._each_further = estimated_tokens(sample_messages(template, 2)) - self._first
+
+    def usual_prompt(self, symbols: int) -> int:
+        """Estimate the input tokens on an ordinary day."""
+        return round((self._first + self._each_further * (symbols - 1)) * _USUAL_TO_SAMPLE)
+
+    def full_prompt(self, symbols: int) -> int:
+        """Estimate the input tokens when each symbol has all its headlines and history."""
+        return round(self.usual_prompt(symbols) * _FULL_TO_USUAL)
+
+    def seconds(self, symbols: int) -> int:
+        """Estimate how long a slow model takes, if it thinks for as long as it answers."""
+        writing = 2 * TOKENS_PER_ENTRY * symbols / _WRITING_PACE
+        return math.ceil(writing + self.full_prompt(symbols) / _READING_PACE)
+
+    def shortfalls(self, model: ModelSettings, symbols: int) -> dict[str, int]:
+        """Return the least value of each setting that is too low. Together they are enough."""
+        entries = TOKENS_PER_ENTRY * symbols
+        reply = entries + max(entries, _LEAST_THINKING_TOKENS)
+        needed = {
+            "max_tokens": reply,
+            "context_tokens": self.full_prompt(symbols) + max(reply, model.max_tokens),
+            "timeout_seconds": self.seconds(symbols),
+        }
+        return {key: least for key, least in needed.items() if getattr(model, key) < least}
+
+    def accepts(self, model: ModelSettings, symbols: int) -> bool:
+        """Tell whether a book of that many symbols may run with these settings."""
+        if symbols > _SMALL_PORTFOLIO:
+            return not self.shortfalls(model, symbols)
+        return (
+            TOKENS_PER_ENTRY * symbols <= model.max_tokens
+            and self.usual_prompt(symbols) + model.max_tokens <= model.context_tokens
+        )
+
+    def advice(self, model: ModelSettings, symbols: int) -> str:
+        """Return a message with the settings that so many symbols need, and how many fit now."""
+        if self.seconds(symbols) > MAX_TIMEOUT_SECONDS:
+            most = _largest_count(symbols, lambda n: self.seconds(n) <= MAX_TIMEOUT_SECONDS)
+            return (
+                f"one call on {symbols:,} symbols can take longer than any timeout. "
+                f'Name at most {most:,} symbols, or ask about each alone with strategy = "llm".'
+            )
+        settings = ", ".join(f"{k} = {v}" for k, v in self.shortfalls(model, symbols).items())
+        message = (
+            f"one call on {symbols:,} symbols needs more room, with the model's thinking. "
+            f"Set {settings} in the model's table, if the model takes that much."
+        )
+        fitting = _largest_count(symbols, lambda n: not self.shortfalls(model, n))
+        if fitting:
+            message += f" Or name fewer symbols: the present settings have room for {fitting:,}."
+        return message
+
+
+def _largest_count(limit: int, fits: Callable[[int], bool]) -> int:
+    """Return the largest count from 1 to `limit` that fits, or 0. All smaller ones must fit too."""
+    return bisect_left(range(1, limit + 1), True, key=lambda count: not fits(count))

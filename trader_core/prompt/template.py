@@ -115,18 +115,25 @@ class Template:
 
 
 def render_block(section: Section, facts: Facts | None) -> str:
-    """Return a section's text, which cannot close its block or open another."""
+    """Return a section's text, which cannot close its block or open another.
+
+    The limit on a block about the whole portfolio depends on its symbols: `gather_block` has it.
+    """
     if facts is None:
         return NOT_AVAILABLE
     text = section.render(facts)
     if not isinstance(text, str):
         raise TypeError(f"render returned {type(text).__name__}, not text")
-    if len(text) > MAX_BLOCK_CHARS:
-        raise ValueError(
-            f"the block has {len(text):,} characters; the limit is {MAX_BLOCK_CHARS:,}"
-        )
+    if section.scope != "portfolio":
+        require_length("the block has", text, MAX_BLOCK_CHARS)
     text = text.encode(errors="replace").decode().strip()
     return _TAG_START.sub(r"\\u003c", text) or NOT_AVAILABLE
+
+
+def require_length(subject: str, text: str, limit: int) -> None:
+    """Raise `ValueError` if the text has over `limit` characters. `subject` starts the message."""
+    if len(text) > limit:
+        raise ValueError(f"{subject} {len(text):,} characters; the limit is {limit:,}")
 
 
 def frame(

@@ -36,7 +36,7 @@ from trader_core.market.calendar import Calendar, calendar_ending, calendar_of
 from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
-from trader_core.prompt.size import TOKENS_PER_ENTRY, usual_tokens
+from trader_core.prompt.size import TOKENS_PER_ENTRY, lack_of_room, usual_tokens
 from trader_core.report.power import what_can_be_learnt
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 
@@ -95,17 +95,27 @@ class Doctor:
 
     def _book(self, name: str) -> str:
         strategy, guards = self.builder.strategy(name), self.builder.guards(name)
-        for lack in self.builder.lacks_of(guards):
-            raise _Warning(lack)
-        stamps = ", ".join(plugin.stamp() for plugin in (strategy, *guards))
-        if not isinstance(strategy, ModelStrategy):
-            return stamps
-        self.builder.model_table(strategy.config.model, ["books", name, "model"])
-        template = self.builder.template(name)
-        within(_SECONDS, lambda: (template.instructions(), template.reply_schema()))
-        if template.is_of_a_portfolio:
-            self.builder.book(name)  # It refuses more symbols than one prompt can take.
-        return f"{stamps}, template {template.id}"
+        summary = ", ".join(plugin.stamp() for plugin in (strategy, *guards))
+        warnings = list(self.builder.lacks_of(guards))
+        if isinstance(strategy, ModelStrategy):
+            self.builder.model_table(strategy.config.model, ["books", name, "model"])
+            template = self.builder.template(name)
+            within(_SECONDS, lambda: (template.instructions(), template.reply_schema()))
+            summary += f", template {template.id}"
+            if template.is_of_a_portfolio and (advice := self._room_for_portfolio(name)):
+                warnings.append(advice)
+        if warnings:
+            raise _Warning(" ".join(warnings))
+        return summary
+
+    def _room_for_portfolio(self, name: str) -> str | None:
+        """Raise if a run would refuse the book's symbols. Return advice if they only just fit."""
+        book = self.builder.book(name)
+        assert isinstance(book, ModelBookSetup)
+        if book.stand_in:
+            return None
+        symbols = self.builder.most_symbols(name)
+        return lack_of_room(book.template, book.endpoint.model.config, symbols)
 
     def _model(self, name: str) -> str:
         model = self.builder.endpoint(name).model

@@ -23,6 +23,7 @@ class WholePortfolio(Section):
             "holdings": [{"symbol": "MADEUP", "shares": "200", "weight": 0.2, "return": 0.0125}],
             "left_out": 2,
             "orders": [{"symbol": "OTHER", "side": "buy", "weight": 0.1}],
+            "orders_left_out": None,
         },
         {"equity": "5000.00", "cash": "5000.00", "cash_weight": 1, "holdings": [], "orders": []},
     )
@@ -56,6 +57,7 @@ class WholePortfolio(Section):
                 {"symbol": order.symbol, "side": order.side, "weight": weight(order.value)}
                 for order in book.orders[:_MOST_LISTED]
             ],
+            "orders_left_out": len(book.orders[_MOST_LISTED:]),
         }
 
     def render(self, facts: Facts) -> str:
@@ -72,6 +74,8 @@ class WholePortfolio(Section):
         for order in facts["orders"] or ():
             side, symbol = fmt.text(order["side"]), fmt.text(order["symbol"])
             lines.append(f"Pending: {side} {symbol}, {_share(order['weight'])}")
+        if facts["orders_left_out"]:
+            lines.append(f"More pending orders, not shown: {fmt.count(facts['orders_left_out'])}")
         return "\n".join(lines)
 
 
