@@ -1,12 +1,16 @@
-"""Between Arrow columns of text and numpy, without the pandas import that Arrow's way costs."""
+"""A file's cells as Arrow columns of text, and ways to numpy that do not import pandas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from trader_plugins.feeds.files.messages import Source, quote
 
 Cells: TypeAlias = pa.ChunkedArray
 Days = NDArray[np.datetime64]
@@ -14,6 +18,9 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 _CELLS_AT_ONCE = 2**17
+
+MAX_BYTES = 512 * 2**20
+MAX_LINES = 10_000_000
 
 
 def to_numpy(column: Cells, dtype: str) -> NDArray[Any]:
@@ -58,3 +65,35 @@ def by_text(cells: Cells, work: Callable[[Cells], NDArray[Any]], dtype: str) -> 
         of_texts = work(pa.chunked_array([part.dictionary]))
         values[start : start + len(part)] = of_texts[np.from_dlpack(part.indices).astype(np.intp)]
     return values
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Source
+    separator: str
+    lines: Indices
+    columns: dict[str, Cells]
+    headings: Mapping[str, str]
+    ticker: str | None
+    """The symbol that the header, or the file's name, gives these columns."""
+    ticker_is_labelled: bool
+    numeric: frozenset[str]
+    """The fields that the file stored as numbers, so that their decimal mark is a point."""
+
+    def __getitem__(self, rows: slice) -> "Table":
+        columns = {field: cells[rows] for field, cells in self.columns.items()}
+        return replace(self, lines=self.lines[rows], columns=columns)
+
+    def with_column(self, field: str, cells: Cells) -> "Table":
+        return replace(self, columns={**self.columns, field: cells})
+
+    def texts(self, field: str) -> list[str]:
+        """Return a column's cells, trimmed. They are blank if the file has no such column."""
+        if field not in self.columns:
+            return [""] * len(self.lines)
+        return [normalize("NFC", cell.strip()) for cell in self.columns[field].to_pylist()]
+
+    def faults(self, field: str, rows: Mask, fault: str) -> Iterator[tuple[int, str]]:
+        for row in np.flatnonzero(rows):
+            cell = self.columns[field][row].as_py()
+            yield int(self.lines[row]), f"{field} {quote(cell)} {fault}"

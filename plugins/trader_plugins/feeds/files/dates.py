@@ -1,12 +1,20 @@
-"""A column of dates. What one cell leaves open, the others or a setting must settle."""
+"""Reads dates and times in any common spelling.
+
+What one cell leaves open, such as the order of day and month, the rest of its column or a setting
+must settle.
+"""
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, tzinfo
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
 from itertools import chain
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+from dateutil import parser  # type: ignore[import-untyped, unused-ignore]
 from numpy.typing import NDArray
 
 from trader_plugins.feeds.files.cells import (
@@ -14,28 +22,44 @@ from trader_plugins.feeds.files.cells import (
     Days,
     Indices,
     Mask,
+    Table,
     distinct,
     substitute,
     to_numpy,
 )
 from trader_plugins.feeds.files.config import DateOrder, FilesConfig
-from trader_plugins.feeds.files.problems import refuse_any, setting
-from trader_plugins.feeds.files.stamps import (
-    YEAR_AT_EITHER_END,
-    YEAR_LAST,
-    YEARS,
-    parse_epoch,
-    parse_stamp,
-)
-from trader_plugins.feeds.files.table import Table
+from trader_plugins.feeds.files.messages import refuse_any, setting
 
 TIMEZONE_SETTING = setting('timezone = "America/New_York", or another zone,')
+YEARS = range(1800, 2200)
 _FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (YEARS.start, YEARS.stop))
 _DAY_ZERO = date(1970, 1, 1).toordinal()
 _PADDED_YEAR_LAST = r"^(\d\d)[/.-](\d\d)[/.-](\d{4})$"
 _AFTER_THE_DATE = r"[T ,]+\d\d?:\d\d.*"
 _FIRST: dict[DateOrder, str] = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
+
+YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.ASCII)
+"""03/04/2024 or 3.4.24."""
+YEAR_AT_EITHER_END = re.compile(r"(\d\d)-(\d\d?)-(\d\d)(?!\d)(.*)", re.ASCII)
+"""24-03-04."""
+
+_YEAR_FIRST = re.compile(r"(\d{4})([/.-])(\d\d?)\2(\d\d?)(?!\d)(.*)", re.ASCII)
+_MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+_SERIAL = re.compile(r"[2-5]\d{4}([.,]\d+)?", re.ASCII)
+_SERIAL_ZERO = datetime.fromisoformat("1899-12-30")
+_UNLIKE_DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02")
+_UTC_OFFSETS = {
+    "EST": -5,
+    "EDT": -4,
+    "CDT": -5,
+    "PST": -8,
+    "PDT": -7,
+    "CET": 1,
+    "CEST": 2,
+    "JST": 9,
+}
+_MAX_LENGTH = 64
 
 
 def read_stamps(
@@ -178,3 +202,81 @@ def date_order(table: Table, field: str, config: FilesConfig) -> DateOrder:
 
 def this_year() -> int:
     return datetime.now(UTC).year
+
+
+@lru_cache(maxsize=2**15)
+def parse_stamp(text: str, order: DateOrder) -> datetime | None:
+    """Return the stamp as written, or None if it is not one.
+
+    A bare date is midnight, with no zone.
+    """
+    with suppress(ValueError, ArithmeticError):
+        if len(text) <= _MAX_LENGTH and (stamp := _parse(text, order)).year in YEARS:
+            stamp.utcoffset()  # raises for an offset of a day or more
+            return stamp
+    return None
+
+
+def parse_epoch(text: str, ticks_per_second: int) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        stamp = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(text) / ticks_per_second)
+        if stamp.year in YEARS:
+            return stamp
+    return None
+
+
+def _parse(text: str, order: DateOrder) -> datetime:
+    if _SERIAL.fullmatch(text):
+        return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+    if order == "ymd" and (found := YEAR_AT_EITHER_END.fullmatch(text)):
+        year, month, day, time = found.groups()
+        return _on_day(date(full_year(int(year)), int(month), int(day)), time)
+    if order != "ymd" and (found := YEAR_LAST.fullmatch(text)):
+        first, _, second, year, time = found.groups()
+        day, month = (first, second) if order == "dmy" else (second, first)
+        return _on_day(date(full_year(int(year)), int(month), int(day)), time)
+    if found := _YEAR_FIRST.fullmatch(text):
+        year, _, month, day, time = found.groups()
+        return _on_day(date(int(year), int(month), int(day)), time)
+    if _MONTH_NAME.search(text):
+        return _parse_words(text)
+    return datetime.fromisoformat(text)
+
+
+def full_year(year: int) -> int:
+    if year >= 100:
+        return year
+    return 2000 + year if year < 50 else 1900 + year
+
+
+def _on_day(day: date, time: str) -> datetime:
+    # Unchecked, the ISO parser would take the 12 of "2024-01-02/12" for an hour.
+    if time and not re.match(r"[T ,]+\d\d?(:\d\d|\d\d| ?[AaPp][Mm])", time):
+        raise ValueError(time)
+    try:
+        return datetime.fromisoformat(f"{day}{time}")
+    except ValueError:
+        return _parse_words(f"{day}{time}")
+
+
+def _parse_words(text: str) -> datetime:
+    # dateutil reads GMT+2 the POSIX way, as two hours behind.
+    text = re.sub(r"(UTC|GMT)(?=[+-])", "", text)
+    readings: list[datetime] = [
+        parser.parse(text, default=fill, tzinfos=_zone) for fill in _UNLIKE_DEFAULTS
+    ]
+    if readings[0].date() != readings[1].date():
+        raise ValueError("the day, month or year is missing")
+    return readings[0]
+
+
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    if offset is not None:
+        return timezone(timedelta(seconds=offset))
+    if name is None:
+        return None
+    if name == "ET":
+        return ZoneInfo("America/New_York")
+    if name not in _UTC_OFFSETS:
+        raise ValueError(f"{name} names no one time zone")
+    return timezone(timedelta(hours=_UTC_OFFSETS[name]))

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trader_core import AsOf, Columns, Feed, Headline, History, InputError, Ratings, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
-from trader_plugins.feeds.files.once import once
-from trader_plugins.feeds.files.prices import PriceFiles
-from trader_plugins.feeds.files.problems import setting
+from trader_plugins.feeds.files.messages import setting
+from trader_plugins.feeds.files.prices import PriceFiles, once
 
 if TYPE_CHECKING:
-    from trader_plugins.feeds.files.analyst import AnalystFiles
-    from trader_plugins.feeds.files.earnings import EarningsFiles
+    from trader_plugins.feeds.files.context import AnalystFiles, EarningsFiles
     from trader_plugins.feeds.files.news import NewsFiles
     from trader_plugins.feeds.files.own_table import OwnTable
 
@@ -98,12 +96,12 @@ class FilesFeed(Feed):
         return self._opened(NewsFiles(self._path("news"), self.config))
 
     def _read_analyst(self) -> "AnalystFiles":
-        from trader_plugins.feeds.files.analyst import AnalystFiles
+        from trader_plugins.feeds.files.context import AnalystFiles
 
         return self._opened(AnalystFiles(self._path("analyst"), self.config))
 
     def _read_earnings(self) -> "EarningsFiles":
-        from trader_plugins.feeds.files.earnings import EarningsFiles
+        from trader_plugins.feeds.files.context import EarningsFiles
 
         return self._opened(EarningsFiles(self._path("earnings"), self.config))
 

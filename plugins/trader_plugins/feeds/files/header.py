@@ -1,15 +1,15 @@
-"""Finds a file's header, below any title rows, and the separator that it uses."""
+"""Finds a file's header below any title rows, its separator, and the field in each column."""
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from trader_core import InputError
-from trader_plugins.feeds.files.headings import plain_headings
-from trader_plugins.feeds.files.problems import place, quote, setting
+from trader_plugins.feeds.files.messages import place, quote, setting
 from trader_plugins.feeds.files.rates import refuse_unclear_rates
 from trader_plugins.feeds.files.schemas import OHLC, Schema, fold
 
@@ -22,6 +22,14 @@ _NO_NAME = re.compile(r"(?i)[\W\d_]*|nan|null|none|#?n/?a|.*\d[.,]\d.*")
 _VALUE = re.compile(r"\W*\d[\d\W]*|.*\d[/.-]\d+[/.-]\d.*")
 _COPY_NUMBER = re.compile(r"(?<=\D)\.\d+$")
 _SHOWN_HEADINGS = 12
+
+_NUMBERING = re.compile(r"^\W*[xX]?\d{1,2}(?:[a-z]?[.)]|[ _:-])")
+_BRACKETS_AND_OTHER_SCRIPTS = re.compile(r"[()\[\]]|[^\0-\u024f]")
+_PAIR = re.compile(r"\('([^']*)', ?'([^']*)'\)")
+"""How pandas writes a column of a MultiIndex."""
+_JOINT = re.compile(r"[ _.:/|-]+")
+_TICKER = re.compile(r"[A-Z0-9^][A-Z0-9.=&_-]*")
+_LONGEST_HEADING = 80
 
 
 @dataclass(frozen=True)
@@ -190,3 +198,58 @@ def _what_is_missing(header: Header, missing: Sequence[str]) -> str:
         f"there is no {' or '.join(missing)} column among {shown}{more}. "
         f"Correct the header, or {setting(example)}.{rename}"
     )
+
+
+def plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Sequence[str]]:
+    """Return the headings without decoration, and each one's symbol if they carry any."""
+    found = set(map(schema.field_of, cells))
+
+    def plain(cell: str) -> str:
+        if schema.field_of(cell) or len(cell) > _LONGEST_HEADING:
+            return cell
+        readings = _NUMBERING.sub("", cell), _BRACKETS_AND_OTHER_SCRIPTS.sub("", cell)
+        wanted = (text for text in readings if schema.field_of(text) not in {None, *found})
+        return next(wanted, cell)
+
+    headings = list(map(plain, cells))
+    if schema.rates_in and "close" not in found and ("date" in found or "" in cells[:1]):
+        rates = schema.rates_in(cells)
+        if any(rates):
+            return ["close" if rate else h for h, rate in zip(headings, rates, strict=True)], rates
+    if "close" not in schema.headings or _has_prices(headings, schema):
+        return headings, ()
+    return _without_affixes(headings, schema)
+
+
+def _has_prices(headings: Sequence[str], schema: Schema) -> bool:
+    return set(map(schema.field_of, headings)).issuperset(OHLC)
+
+
+def _without_affixes(headings: list[str], schema: Schema) -> tuple[list[str], Sequence[str]]:
+    """Take off what an open, a high, a low and a close have in common. Several such are symbols."""
+    by_affix: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    for column, heading in enumerate(headings):
+        for name, affix in _halves(heading):
+            if len(fold(name)) > 1 and schema.field_of(name):
+                by_affix[affix][column] = name
+    groups = {
+        affix: names for affix, names in by_affix.items() if _has_prices([*names.values()], schema)
+    }
+    are_pairs = any(map(_PAIR.fullmatch, headings))
+    if len(groups) > 1 and not are_pairs:
+        groups = {affix: names for affix, names in groups.items() if _TICKER.fullmatch(affix)}
+    plain, tickers = list(headings), [""] * len(headings)
+    for affix, names in groups.items():
+        for column, name in names.items():
+            plain[column], tickers[column] = name, affix
+    return plain, tickers if any(tickers) and (are_pairs or len(groups) > 1) else ()
+
+
+def _halves(heading: str) -> Iterator[tuple[str, str]]:
+    """Yield each way to cut a heading in two, in both orders."""
+    if pair := _PAIR.fullmatch(heading):
+        yield from ((pair[1], pair[2]), (pair[2], pair[1]))
+    elif len(heading) <= _LONGEST_HEADING:
+        for joint in _JOINT.finditer(heading):
+            left, right = heading[: joint.start()], heading[joint.end() :]
+            yield from ((left, right), (right, left))

@@ -1,16 +1,14 @@
-"""From one symbol's rows to a `History`: what the prices are adjusted for, and the events."""
+"""Checks one symbol's rows, and makes a `History` of them: bars, basis, actions and currency."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 
 import numpy as np
 
-from trader_core import Bars, Basis, History, Series
-from trader_plugins.feeds.files.checks import daily_bars, flawed_cells, in_order
-from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.currency import currency_of
-from trader_plugins.feeds.files.events import (
+from trader_core import Bars, Basis, History, InputError, Series
+from trader_plugins.feeds.files.adjustments import (
     adjustment_steps,
     implied_events,
     listed_dividends,
@@ -18,8 +16,9 @@ from trader_plugins.feeds.files.events import (
     omits_a_split,
     with_usable_adjusted_close,
 )
-from trader_plugins.feeds.files.problems import refuse_any, setting
-from trader_plugins.feeds.files.quotes import Quotes
+from trader_plugins.feeds.files.config import FilesConfig
+from trader_plugins.feeds.files.messages import place, refuse_any, setting
+from trader_plugins.feeds.files.price_rows import Quotes
 from trader_plugins.feeds.files.rates import is_rate
 from trader_plugins.feeds.files.schemas import OHLC, fold
 
@@ -27,6 +26,14 @@ _AS_TRADED_HEADINGS = ("splitcoefficient", "splitfactor")  # Alpha Vantage, Tiin
 _YFINANCE_HEADING = "stocksplits"
 _VISIBLE_SPLIT = np.log(1.19)
 """A smaller split cannot be told from an ordinary move in the price."""
+
+_CODE = re.compile("(?!NAN)[A-Z]{2}[A-Za-z]")
+_HUNDREDTHS = ("GBp", "ZAc")
+_SPELLINGS = {
+    "GBX": "GBp", "P": "GBp", "PENCE": "GBp", "ZAC": "ZAc", "ZAX": "ZAc", "ILX": "ILA",
+    "€": "EUR", "EURO": "EUR", "£": "GBP", "US$": "USD", "US DOLLAR": "USD", "YEN": "JPY",
+    "RMB": "CNY",
+}  # fmt: skip
 
 
 def to_history(symbol: str, quotes: Quotes, config: FilesConfig) -> History:
@@ -137,3 +144,93 @@ def _refuse_unclear_splits(bars: Quotes, jumps: Mapping[int, bool | None]) -> No
     )
     advice = setting('basis = "as_traded", "split_adjusted" or "adjusted"')
     refuse_any(bars.path, faults, f"Correct the splits or, to say what the prices are, {advice}.")
+
+
+def in_order(quotes: Quotes) -> Quotes:
+    """Return the rows oldest first, without exact repeats."""
+    if (quotes.days[1:] > quotes.days[:-1]).all():
+        return quotes
+    quotes = quotes[np.argsort(quotes.days, kind="stable")]
+    repeat = quotes.days[1:] == quotes.days[:-1]
+    for column in quotes.values.values():
+        is_nan = column != column
+        repeat &= (column[1:] == column[:-1]) | (is_nan[1:] & is_nan[:-1])
+    return quotes[np.append(True, ~repeat)]
+
+
+def daily_bars(symbol: str, quotes: Quotes, thinly_traded: bool) -> Quotes:
+    """Return the rows that are meant as bars, out of rows that are in order."""
+    bars = _traded(quotes)
+    if not len(bars):
+        raise InputError(
+            f"{quotes.path} has no rows with an open, high, low and close for {symbol}."
+        )
+    _refuse_intraday(symbol, bars)
+    if not thinly_traded:
+        _refuse_weekly(symbol, bars)
+    return bars
+
+
+def flawed_cells(quotes: Quotes, bars: Quotes) -> dict[date, str]:
+    """Return what is wrong in a day's cells that the core could not see in its bar."""
+    flaws = {}
+    for field in quotes.values.keys() & {"volume", "dividend", "split"}:
+        for row in np.flatnonzero(quotes.values[field] < 0):
+            day, value = quotes.days[row].item(), quotes.values[field][row]
+            flaws[day] = f"the {field} {value:.10g} is negative"
+    for field in reversed(OHLC):
+        for day in bars.days[np.isnan(bars.values[field])].tolist():
+            flaws[day] = f"the {field} is missing"
+    return flaws
+
+
+def _traded(quotes: Quotes) -> Quotes:
+    """Leave out days without trades, which have at most a close, and an unfinished last day."""
+    blank = {field: np.isnan(quotes.values[field]) for field in OHLC}
+    idle = blank["open"] & blank["high"] & blank["low"]
+    idle[-1:] |= blank["close"][-1:]
+    return quotes[~idle] if idle.any() else quotes
+
+
+def _refuse_intraday(symbol: str, bars: Quotes) -> None:
+    same_day = bars.days[1:] == bars.days[:-1]
+    if same_day.sum() > max(2, len(bars) / 3):
+        row = same_day.argmax()
+        raise InputError(
+            f"{place(bars.path, bars.lines[row + 1])}: {symbol} has several rows for "
+            f"{bars.days[row]}, and for most days. They look like intraday bars, or like several "
+            "symbols without a symbol column. Export daily bars."
+        )
+
+
+def _refuse_weekly(symbol: str, bars: Quotes) -> None:
+    gaps = np.diff(bars.days).astype(int)
+    long_gaps = gaps > 5
+    if long_gaps.sum() > max(1, len(gaps) / 2):
+        advice = setting(f'thinly_traded = ["{symbol}"]')
+        raise InputError(
+            f"{place(bars.path, bars.lines[long_gaps.argmax() + 1])}: the rows of {symbol} are "
+            f"about {np.median(gaps):.0f} days apart, like weekly or monthly bars. Export daily "
+            f"bars or, if it really trades so seldom, {advice}."
+        )
+
+
+def currency_of(symbol: str, quotes: Quotes) -> str | None:
+    """Return the one currency that a symbol's rows name, if they name any. `$` names none."""
+    if "currency" not in quotes.values:
+        return None
+    cells = quotes.values["currency"].tolist()
+    codes = {cell: code for cell in dict.fromkeys(cells) if _CODE.fullmatch(code := _code(cell))}
+    first = next(iter(codes.values()), None)
+    for cell, code in codes.items():
+        if code != first:
+            line = int(quotes.lines[cells.index(cell)])
+            fault = f"{symbol} is in {code} here, and in {first} before"
+            remedy = "Convert its prices to one currency, or keep only the rows of one listing."
+            refuse_any(quotes.path, [(line, fault)], remedy)
+    return first
+
+
+def _code(cell: str) -> str:
+    """Letter case tells pence from pounds only in GBp."""
+    return cell if cell in _HUNDREDTHS else _SPELLINGS.get(cell.upper(), cell.upper())

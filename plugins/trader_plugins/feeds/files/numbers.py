@@ -14,6 +14,7 @@ from trader_core import Series
 from trader_plugins.feeds.files.cells import (
     Cells,
     Mask,
+    Table,
     by_text,
     matches,
     only,
@@ -21,8 +22,7 @@ from trader_plugins.feeds.files.cells import (
     to_numpy,
 )
 from trader_plugins.feeds.files.config import DecimalMark
-from trader_plugins.feeds.files.problems import FaultyLines, refuse_any, setting
-from trader_plugins.feeds.files.table import Table
+from trader_plugins.feeds.files.messages import FaultyLines, refuse_any, setting
 
 _BLANK = r"(?i)^[\s\pZ]*(|nan|null|none|na|#?n/a|\p{Pd}+|\.)[\s\pZ]*$"
 _ACCOUNTANTS_DASH = r"^[\s\pZ]*\p{Sc}[\s\pZ]*-[\s\pZ]*$"

@@ -11,16 +11,15 @@ from unicodedata import normalize
 import numpy as np
 import pyarrow as pa
 
-from trader_plugins.feeds.files.cells import Cells, Indices, Mask, matches
+from trader_plugins.feeds.files.cells import Cells, Indices, Mask, Table, matches
 from trader_plugins.feeds.files.config import FilesConfig
 from trader_plugins.feeds.files.context import UNDATED
 from trader_plugins.feeds.files.dates import date_order, lacks_zone, read_instants, read_times
-from trader_plugins.feeds.files.left_out import LeftOut
+from trader_plugins.feeds.files.messages import LeftOut
 from trader_plugins.feeds.files.numbers import Mixed, numbers_among
 from trader_plugins.feeds.files.reading import read_tables
 from trader_plugins.feeds.files.schemas import OTHER, OWN_TABLE, fold
 from trader_plugins.feeds.files.symbols import rows_by_listed_symbol
-from trader_plugins.feeds.files.table import Table
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _ROWS_AT_ONCE = 2**16

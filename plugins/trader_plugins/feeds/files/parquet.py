@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trader_core import InputError
-from trader_plugins.feeds.files.cells import Cells, Indices
+from trader_plugins.feeds.files.cells import MAX_BYTES, MAX_LINES, Cells, Indices
 from trader_plugins.feeds.files.header import Header, checked, match_header, refuse_too_wide
-from trader_plugins.feeds.files.problems import quote
+from trader_plugins.feeds.files.messages import quote
 from trader_plugins.feeds.files.schemas import Schema
-from trader_plugins.feeds.files.table import MAX_BYTES, MAX_LINES
 
 _DISPENSABLE = ("source", "url", "summary", "currency")
 _LEAST_BYTES_PER_CELL = 4

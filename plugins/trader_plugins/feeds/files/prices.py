@@ -1,31 +1,38 @@
-"""The `bars` path, a folder or one file. The readers and Arrow are imported only to parse."""
+"""Serves the `bars` path, a folder or one file. Arrow is imported only when a file is parsed."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from threading import Lock
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from trader_core import History, InputError, NoCoverage, suggest
-from trader_plugins.feeds.files.catalog import Catalog, name_the_file, price_files
+from trader_plugins.feeds.files.catalog import (
+    Catalog,
+    Contents,
+    contents_of,
+    name_the_file,
+    price_files,
+    price_schema,
+)
 from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.contents import Contents, contents_of, price_schema
-from trader_plugins.feeds.files.left_out import LeftOut
+from trader_plugins.feeds.files.messages import MAX_PLACES, LeftOut, origin, place
 from trader_plugins.feeds.files.names import is_plain_symbol, rate_in_name
-from trader_plugins.feeds.files.once import once
-from trader_plugins.feeds.files.problems import MAX_PLACES, origin, place
 from trader_plugins.feeds.files.rates import as_listed, is_rate
 
 if TYPE_CHECKING:
-    from trader_plugins.feeds.files.quotes import Quotes
+    from trader_plugins.feeds.files.price_rows import Quotes
 
     BySymbol = dict[str | None, Quotes]
 
 _READING_RULES = 4
 """Raise this when a file that was read before would give other bars, so that caches follow."""
+
+T = TypeVar("T")
 
 
 class PriceFiles:
@@ -124,7 +131,7 @@ class PriceFiles:
         return self._catalog().joined if self._is_folder else [self._path]
 
     def _read_shared(self, *, of_rates: bool) -> "BySymbol":
-        from trader_plugins.feeds.files.quotes import read_quotes
+        from trader_plugins.feeds.files.price_rows import read_quotes
 
         self._shared_state()
         if not self._is_folder:
@@ -139,7 +146,7 @@ class PriceFiles:
     def _read(
         self, paths: tuple[Path, ...], *, of_rates: bool, owner: str | None = None
     ) -> "BySymbol":
-        from trader_plugins.feeds.files.quotes import read_quotes
+        from trader_plugins.feeds.files.price_rows import read_quotes
 
         schemas = {path: price_schema(path, self._config, of_rates=of_rates) for path in paths}
         joined = len(paths) > 1
@@ -210,3 +217,14 @@ def _state(path: Path) -> str:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     return f"{stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def once(compute: Callable[[], T]) -> Callable[[], T]:
+    """Run `compute` on first use, while other threads wait. A failure is not remembered."""
+    lock, cached = Lock(), cache(compute)
+
+    def value() -> T:
+        with lock:
+            return cached()
+
+    return value

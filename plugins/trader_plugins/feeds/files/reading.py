@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from trader_core import InputError, read_utf8
-from trader_plugins.feeds.files.cells import repeated
+from trader_plugins.feeds.files.cells import MAX_BYTES, Table, repeated
+from trader_plugins.feeds.files.dates import YEAR_AT_EITHER_END, full_year
 from trader_plugins.feeds.files.delimited import read_delimited
+from trader_plugins.feeds.files.messages import Joined, is_parquet
 from trader_plugins.feeds.files.names import day_in_name
-from trader_plugins.feeds.files.problems import Joined, is_parquet
 from trader_plugins.feeds.files.schemas import Schema
-from trader_plugins.feeds.files.stamps import YEAR_AT_EITHER_END, full_year
-from trader_plugins.feeds.files.table import MAX_BYTES, Table
 
 _OF_EVERY_SYMBOL = {"date", "symbol", "series", "currency"}
 _BLANK_BYTES = 16

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from trader_plugins.feeds.files.cells import Indices, Mask, distinct
+from trader_plugins.feeds.files.cells import Indices, Mask, Table, distinct
+from trader_plugins.feeds.files.messages import refuse_any
 from trader_plugins.feeds.files.names import parse_symbol
-from trader_plugins.feeds.files.problems import refuse_any
-from trader_plugins.feeds.files.table import Table
 
 # NA and NAN are symbols.
 _ABSENT = ("", "nan", "NaN", "None", "null", "NULL", "n/a", "N/A", "#N/A", "<NA>", "-", "--")

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from trader_core import Series
-from trader_plugins.feeds.files.quotes import Quotes
+from trader_plugins.feeds.files.price_rows import Quotes
 
 Events = dict[date, float]
 

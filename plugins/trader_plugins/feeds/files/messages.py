@@ -1,11 +1,15 @@
-"""One message for all that is wrong in a file."""
+"""Error messages that name a file's faulty lines, and warnings that count the rows left out."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trader_core import InputError
+
+if TYPE_CHECKING:
+    from trader_plugins.feeds.files.cells import Indices
 
 MAX_PLACES = 10
 _LINES_APART = 2**32
@@ -84,3 +88,31 @@ def refuse_any(path: Source, faults: Iterable[tuple[int, str]], remedy: str) -> 
     problems = FaultyLines(path)
     problems.add(faults, remedy)
     problems.raise_any()
+
+
+class LeftOut:
+    """The rows of one file or folder. A file that is read twice counts once."""
+
+    def __init__(self, source: Path) -> None:
+        self._source = source
+        self._rows: dict[str, dict[Path, tuple[int, int]]] = {}
+        """For each reason and file, how many there are, and the line of the first."""
+
+    def add(self, source: Source, lines: "Indices", reason: str) -> None:
+        if len(lines):
+            path, first = origin(source, int(lines.min()))
+            self._rows.setdefault(reason, {})[path] = len(lines), first
+
+    def warnings(self) -> list[str]:
+        counts = ", ".join(map(self._count, self._rows))
+        return [f"{self._source.name}: left out {counts}."] if counts else []
+
+    def _count(self, reason: str) -> str:
+        files = self._rows[reason]
+        total, path = sum(count for count, _ in files.values()), min(files)
+        where = f"{unit(path)} {files[path][1]}"
+        if path != self._source:
+            where += f" of {path.name}"
+        if total == 1:
+            return f"1 row {reason} ({where})"
+        return f"{total:,} rows {reason} (first on {where})"

@@ -1,31 +1,47 @@
-"""A price file as each symbol's rows of numbers, in whichever layout it comes."""
+"""Reads price files, in whichever layout they come, into each symbol's dated rows of numbers."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trader_core import InputError, Series
-from trader_plugins.feeds.files.cells import Days, Indices, Mask, distinct, substitute
+from trader_plugins.feeds.files.cells import Days, Indices, Mask, Table, distinct, substitute
 from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.left_out import LeftOut
+from trader_plugins.feeds.files.dates import (
+    TIMEZONE_SETTING,
+    lacks_zone,
+    read_days,
+    read_stamps,
+    to_days,
+)
+from trader_plugins.feeds.files.messages import LeftOut, Source, quote, refuse_any, setting
 from trader_plugins.feeds.files.names import parse_symbol
 from trader_plugins.feeds.files.numbers import read_numbers
-from trader_plugins.feeds.files.problems import Source, quote
 from trader_plugins.feeds.files.reading import read_joined, read_tables
 from trader_plugins.feeds.files.schemas import OHLC, Schema
-from trader_plugins.feeds.files.series import of_the_share, series_ranks
 from trader_plugins.feeds.files.symbols import rows_by_symbol
-from trader_plugins.feeds.files.table import Table
-from trader_plugins.feeds.files.weeks import read_bar_days
 
 _NUMBERS = (*OHLC, "volume", "adj_close", "dividend", "split")
 _RATIO = r"^\s*([1-9]\d{0,5})[ -]*(?::|/|for)[ -]*([1-9]\d{0,5})\s*$"
+
+_SHARE_SERIES = ("EQ", "BE", "BZ", "SM", "ST", "SZ", "RR", "IV", "")
+"""Best first. A share moves between these, so each day has its own best."""
+_OTHER = len(_SHARE_SERIES)
+
+_TRADING_ON_SUNDAYS = (
+    "Amman", "Baghdad", "Bahrain", "Cairo", "Damascus", "Dhaka", "Dubai", "Hebron", "Jerusalem",
+    "Kathmandu", "Kuwait", "Muscat", "Qatar", "Riyadh", "Tehran", "Tel_Aviv", "Israel", "Egypt",
+)  # fmt: skip
+_MONDAY, _FRIDAY, _SATURDAY, _SUNDAY = 0, 4, 5, 6
+_EPOCH_WEEKDAY = 3
 
 
 @dataclass(frozen=True)
@@ -140,3 +156,69 @@ def _has_price_or_event(values: Mapping[str, Series]) -> Mask:
     for event in values.keys() & {"dividend", "split"}:
         filled |= np.nan_to_num(values[event]) != 0
     return filled
+
+
+def series_ranks(table: Table) -> Indices:
+    codes, rows = distinct(table.columns["series"])
+    ranks = [
+        _SHARE_SERIES.index(c) if c in _SHARE_SERIES else _OTHER for c in map(str.upper, codes)
+    ]
+    return np.array(ranks, dtype=np.intp)[rows]
+
+
+def of_the_share(ranks: Indices, days: Days) -> Mask:
+    """Tell which of one symbol's rows to keep. With no share's series among them, that is all."""
+    if not (ranks < _SHARE_SERIES.index("")).any():
+        return np.ones(len(ranks), dtype=bool)
+    _, day_of_row = np.unique(days, return_inverse=True)
+    best = np.full(len(ranks), _OTHER - 1)
+    np.minimum.at(best, day_of_row, ranks)
+    kept: Mask = ranks == best[day_of_row]
+    return kept
+
+
+def read_bar_days(table: Table, config: FilesConfig, needed: Mask) -> Days:
+    """Return each row's trading day."""
+    days = read_days(table, "date", config, needed)
+    if not any(_weekdays(days)[_SATURDAY:]):
+        return days
+    stamps, rows = read_stamps(table, "date", config, needed)
+    unzoned = np.array([bool(stamp and lacks_zone(stamp)) for stamp in stamps], dtype=bool)[rows]
+    unzoned &= needed
+    if not _is_shifted(days[unzoned]):
+        return days
+    advice = f"To say where the market is, {TIMEZONE_SETTING}."
+    if zone := config.timezone:
+        for written_in, market in ((UTC, zone), (zone, UTC)):
+            moved = to_days([_moved(stamp, written_in, market) for stamp in stamps])[rows]
+            if not _is_shifted(moved[unzoned]) or _is_sunday_week(moved[unzoned], zone):
+                return np.where(unzoned, moved, days)
+        advice = (
+            f"Between UTC and {zone}, these times do not move to Monday to Friday. "
+            f"Write the dates alone, or {setting('timezone')} to the market's zone."
+        )
+    faults = table.faults("date", unzoned & ~np.is_busday(days), "falls on a weekend")
+    refuse_any(table.path, faults, advice)
+    return days
+
+
+def _moved(stamp: datetime | None, written_in: tzinfo, market: tzinfo) -> datetime | None:
+    return stamp and stamp.replace(tzinfo=written_in).astimezone(market)
+
+
+def _weekdays(days: Days) -> Sequence[int]:
+    counts: list[int] = np.bincount((days.view("int64") + _EPOCH_WEEKDAY) % 7, minlength=7).tolist()
+    return counts
+
+
+def _is_shifted(days: Days) -> bool:
+    """Tell whether Sundays take the place of Fridays, or Saturdays that of Mondays."""
+    count = _weekdays(days)
+    return any(
+        count[extra] > 0.05 * len(days) and count[lost] < count[extra] / 2
+        for extra, lost in ((_SUNDAY, _FRIDAY), (_SATURDAY, _MONDAY))
+    )
+
+
+def _is_sunday_week(days: Days, zone: ZoneInfo) -> bool:
+    return zone.key.endswith(_TRADING_ON_SUNDAYS) and not _is_shifted(days + np.timedelta64(1, "D"))
