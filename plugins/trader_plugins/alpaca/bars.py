@@ -4,8 +4,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from trader_core import Bars
-from trader_plugins.alpaca.connection import NEW_YORK, Connection
-from trader_plugins.alpaca.symbols import is_invalid_symbol, to_alpaca
+from trader_plugins.alpaca.connection import NEW_YORK, Connection, is_invalid_symbol, to_alpaca
 from trader_plugins.http import Refusal
 
 FREE_PLAN_DELAY = timedelta(minutes=16)  # Fifteen, and one for a clock that runs fast.

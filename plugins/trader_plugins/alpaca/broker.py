@@ -23,9 +23,14 @@ from trader_core import (
     hookimpl,
 )
 from trader_plugins.alpaca import wire
-from trader_plugins.alpaca.connection import DATA_URL, AlpacaSettings, AlpacaUrl, Connection
+from trader_plugins.alpaca.connection import (
+    DATA_URL,
+    AlpacaSettings,
+    AlpacaUrl,
+    Connection,
+    to_alpaca,
+)
 from trader_plugins.alpaca.corporate_actions import corporate_actions
-from trader_plugins.alpaca.symbols import to_alpaca
 from trader_plugins.http import Refusal
 
 _NOT_FOUND_CODE = 40410000

@@ -1,12 +1,14 @@
-"""Keys, address and patience for one Alpaca host."""
+"""The connection to one Alpaca host, and Alpaca's way of writing symbols."""
 
+import re
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator
 
 from trader_core import secret
-from trader_plugins.http import BaseUrl, Service, ServiceSettings
+from trader_plugins.http import BaseUrl, Refusal, Service, ServiceSettings
 
 if TYPE_CHECKING:
     from alpaca.common.rest import RESTClient
@@ -18,6 +20,8 @@ NEW_YORK = ZoneInfo("America/New_York")
 
 # Alpaca's dashboard shows the address with the version, which the SDK adds again.
 AlpacaUrl = Annotated[BaseUrl, AfterValidator(lambda url: url.removesuffix("/v2"))]
+
+_US_SYMBOL = re.compile(r"[A-Z0-9]+(-[A-Z0-9]+)?")
 
 
 class AlpacaSettings(ServiceSettings):
@@ -43,3 +47,19 @@ class Connection(Service):
             self._clients[kind] = client
         known: Client = self._clients[kind]
         return known
+
+
+def is_us_symbol(symbol: str) -> bool:
+    return _US_SYMBOL.fullmatch(symbol) is not None
+
+
+def to_alpaca(symbol: str) -> str:
+    return symbol.replace("-", ".")
+
+
+def from_alpaca(symbol: str) -> str:
+    return symbol.replace(".", "-")
+
+
+def is_invalid_symbol(refusal: Refusal) -> bool:
+    return refusal.status == HTTPStatus.BAD_REQUEST and "invalid symbol" in refusal.reason.lower()

@@ -12,9 +12,8 @@ from typing import NamedTuple
 from trader_core import Bars, CorporateAction
 from trader_plugins.alpaca.bars import daily_bars
 from trader_plugins.alpaca.companies import NEARBY, Companies
-from trader_plugins.alpaca.connection import NEW_YORK, Connection
+from trader_plugins.alpaca.connection import NEW_YORK, Connection, is_us_symbol
 from trader_plugins.alpaca.listings import Listing, fetch_by_cusip, fetch_listings
-from trader_plugins.alpaca.symbols import is_us_symbol
 
 log = logging.getLogger(__name__)
 

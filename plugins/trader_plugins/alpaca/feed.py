@@ -6,14 +6,17 @@ from typing import Any
 
 from trader_core import AsOf, Feed, Headline, History, NoCoverage, Settings, hookimpl
 from trader_plugins.alpaca.bars import FREE_PLAN_DELAY, daily_bars
-from trader_plugins.alpaca.connection import DATA_URL, NEW_YORK, AlpacaSettings, Connection
-from trader_plugins.alpaca.corporate_actions import actions_by_symbol
-from trader_plugins.alpaca.symbols import (
+from trader_plugins.alpaca.connection import (
+    DATA_URL,
+    NEW_YORK,
+    AlpacaSettings,
+    Connection,
     from_alpaca,
     is_invalid_symbol,
     is_us_symbol,
     to_alpaca,
 )
+from trader_plugins.alpaca.corporate_actions import actions_by_symbol
 from trader_plugins.feeds.screens import check_screen, largest_moves_first, stock_symbols
 from trader_plugins.http import Refusal
 

@@ -8,8 +8,13 @@ from datetime import date, timedelta
 from typing import Any
 
 from trader_core import CorporateAction
-from trader_plugins.alpaca.connection import Connection
-from trader_plugins.alpaca.symbols import from_alpaca, is_invalid_symbol, is_us_symbol, to_alpaca
+from trader_plugins.alpaca.connection import (
+    Connection,
+    from_alpaca,
+    is_invalid_symbol,
+    is_us_symbol,
+    to_alpaca,
+)
 from trader_plugins.http import Refusal
 
 log = logging.getLogger(__name__)

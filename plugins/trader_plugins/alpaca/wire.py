@@ -6,8 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from trader_core import Account, AccountOrder, OrderRequest, OrderStatus
-from trader_plugins.alpaca.connection import NEW_YORK
-from trader_plugins.alpaca.symbols import from_alpaca, to_alpaca
+from trader_plugins.alpaca.connection import NEW_YORK, from_alpaca, to_alpaca
 
 Json = Mapping[str, Any]
 
