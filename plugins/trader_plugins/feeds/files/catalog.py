@@ -11,38 +11,46 @@ from pathlib import Path
 
 from trader_core import InputError, read_utf8, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
-from trader_plugins.feeds.files.header import MAX_TITLE_LINES, Header, cells_of, find_header
-from trader_plugins.feeds.files.messages import MAX_PLACES, is_parquet, setting
+from trader_plugins.feeds.files.header import MAX_TITLE_LINES, FileHeader, cells_of, find_header
+from trader_plugins.feeds.files.messages import MAX_PLACES, is_parquet, setting_advice
 from trader_plugins.feeds.files.names import (
-    candidates,
+    comparable_spelling,
     day_in_name,
     kind_in_name,
-    obvious_symbol,
     parse_symbol,
     rate_in_name,
-    spelling,
+    symbol_candidates,
+    symbol_in_name,
 )
-from trader_plugins.feeds.files.rates import UnclearRateError, as_listed, is_rate, rates_in_headings
+from trader_plugins.feeds.files.rates import (
+    UnclearRateError,
+    canonical_rate,
+    is_rate,
+    rates_in_headings,
+)
 from trader_plugins.feeds.files.schemas import BARS, OHLC, RATES, Schema
 
 _TOP_BYTES = 2**17
 
 
 @dataclass(frozen=True)
-class Contents:
+class FileContents:
+    """What the first lines of a price file show that it holds."""
+
     symbols: set[str] = field(default_factory=set)
     """Those in its header, or the first in its column of symbols."""
     has_symbol_column: bool = False
     has_bars: bool = False
     only_rates: bool = False
-    doubt: str = ""
-    """Why its rates cannot be read."""
+    unclear_rates: str = ""
+    """The error message, if a heading leaves open which way round its rate is."""
 
 
 def price_schema(path: Path, config: FilesConfig, *, of_rates: bool) -> Schema:
+    """Return the schema with which to read a price file, as bars or as exchange rates."""
     if not of_rates:
         return BARS.preferring(config.columns)
-    given = [as_listed(symbol) for symbol, file in config.symbol_files.items() if file == path]
+    given = [canonical_rate(symbol) for symbol, file in config.symbol_files.items() if file == path]
     named = given[0] if len(given) == 1 else rate_in_name(path.stem)
     return replace(
         RATES.preferring(config.columns),
@@ -50,29 +58,39 @@ def price_schema(path: Path, config: FilesConfig, *, of_rates: bool) -> Schema:
     )
 
 
-def contents_of(path: Path, config: FilesConfig) -> Contents:
-    """Look at the top of a file. A faulty one shows nothing, and is refused once it is read."""
+def contents_of(path: Path, config: FilesConfig) -> FileContents:
+    """Read the top of a file, and return what it holds.
+
+    A faulty file gives an empty result here, and is refused once it is read in full.
+    """
     schema = price_schema(path, config, of_rates=True)
     is_of_one_day = bool(day_in_name(path.stem))
-    layouts = [("symbol", "close"), schema.required] if is_of_one_day else [schema.required]
+    layouts = [schema.required]
+    if is_of_one_day:  # The name can stand in for a column of dates.
+        layouts.insert(0, ("symbol", "close"))
     for required in layouts:
         try:
-            header, first = _top(path, replace(schema, required=required))
+            header, first = _read_top(path, replace(schema, required=required))
         except UnclearRateError as error:
-            return Contents(doubt=str(error))
+            return FileContents(unclear_rates=str(error))
         except InputError:
             continue
         cells = header.tickers if header.tickers_are_labelled else ()
-        symbols = {as_listed(symbol) for symbol in map(parse_symbol, [*cells, first]) if symbol}
+        symbols = {
+            canonical_rate(symbol) for symbol in map(parse_symbol, [*cells, first]) if symbol
+        }
         has_bars = header.columns.keys() >= set(OHLC)
         only_rates = not has_bars and bool(symbols) and all(map(is_rate, symbols))
         if has_bars or only_rates or is_of_one_day:
-            return Contents(symbols, "symbol" in header.columns, has_bars, only_rates)
-    return Contents()
+            return FileContents(symbols, "symbol" in header.columns, has_bars, only_rates)
+    return FileContents()
 
 
 def has_several_symbols_a_day(path: Path, config: FilesConfig) -> bool:
-    """Tell a file of many symbols from that of one company, which may have changed its symbol."""
+    """Tell whether a file lists several symbols on a typical day.
+
+    One company's file can have several symbols too, but one after the other.
+    """
     from trader_plugins.feeds.files.cells import distinct
     from trader_plugins.feeds.files.reading import read_tables
 
@@ -85,8 +103,8 @@ def has_several_symbols_a_day(path: Path, config: FilesConfig) -> bool:
     return counts["symbol"] > 1 and len(table.lines) >= 1.5 * counts.get("date", 1)
 
 
-def _top(path: Path, schema: Schema) -> tuple[Header, str]:
-    """Return the header, and the first cell in the column of symbols."""
+def _read_top(path: Path, schema: Schema) -> tuple[FileHeader, str]:
+    """Return a file's header, and the first cell in its column of symbols, or else a blank."""
     if is_parquet(path):
         from trader_plugins.feeds.files.parquet import top_of_parquet
 
@@ -103,8 +121,9 @@ def _top(path: Path, schema: Schema) -> tuple[Header, str]:
     return header, ""
 
 
-def name_the_file(symbol: str = "SYMBOL") -> str:
-    return setting(f'symbol_files = {{ "{symbol}" = "PATH" }}')
+def symbol_files_advice(symbol: str = "SYMBOL") -> str:
+    """Return the advice to name a symbol's file in the `symbol_files` setting."""
+    return setting_advice(f'symbol_files = {{ "{symbol}" = "PATH" }}')
 
 
 def price_files(config: FilesConfig) -> list[Path]:
@@ -112,10 +131,10 @@ def price_files(config: FilesConfig) -> list[Path]:
     paths = files_of("bars", config)
     if all(map(is_parquet, paths)):
         return paths
-    taken = {None, *(obvious_symbol(path.stem) for path in paths if not is_parquet(path))}
+    taken = {None, *(symbol_in_name(path.stem) for path in paths if not is_parquet(path))}
 
     def adds_a_symbol(path: Path) -> bool:
-        symbol = obvious_symbol(path.stem)
+        symbol = symbol_in_name(path.stem)
         return symbol not in taken and (not path.stem.islower() or is_rate(symbol or ""))
 
     return [path for path in paths if not is_parquet(path) or adds_a_symbol(path)]
@@ -137,7 +156,8 @@ def files_of(kind: str, config: FilesConfig) -> list[Path]:
         *config.tables.values(),
     }
     example = "AAPL.csv" if kind == "bars" else f"AAPL_{kind}.csv"
-    if is_shared := folder in others:
+    is_shared = folder in others
+    if is_shared:
         paths = [path for path in paths if kind_in_name(path.stem) == kind]
     tables = [path for path in paths if path.suffix.lower() in (".csv", ".tsv") or is_parquet(path)]
     if found := tables or [path for path in paths if path.suffix.lower() == ".txt"]:
@@ -148,116 +168,131 @@ def files_of(kind: str, config: FilesConfig) -> list[Path]:
     )
 
 
-class Catalog:
-    """A file holds the symbol in its name, unless its `Contents` show others."""
+class PriceCatalog:
+    """An index from symbols to price files.
 
-    def __init__(self, files: Mapping[Path, Contents], config: FilesConfig) -> None:
+    A file holds the symbol in its name, unless its first lines show others.
+    """
+
+    def __init__(self, files: Mapping[Path, FileContents], config: FilesConfig) -> None:
         self.files = files
-        self.joined = _to_join(files, config)
+        self.joined = _files_to_join(files, config)
         """The files that are read as one table."""
         self.in_headers: defaultdict[str, list[Path]] = defaultdict(list)
-        self._obvious: dict[Path, str | None] = {}
+        """For each symbol, the files that name it in their header and not in their name."""
+        self._symbol_of: dict[Path, str | None] = {}
         self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_symbol: defaultdict[str, list[Path]] = defaultdict(list)
         self._by_word: defaultdict[str, list[Path]] = defaultdict(list)
         for path in sorted(files.keys() - self.joined):
             contents = files[path]
             has_tickers = contents.symbols and not contents.has_symbol_column
-            if has_tickers and not _is_named_for_it(path, contents):
+            if has_tickers and not _is_named_for_its_symbol(path, contents):
                 for symbol in contents.symbols:
                     self.in_headers[symbol].append(path)
-            elif not contents.doubt:
+            elif not contents.unclear_rates:
                 self._add_by_name(path)
 
     def _add_by_name(self, path: Path) -> None:
-        symbol = obvious_symbol(path.stem, has_bars=self.files[path].has_bars)
-        self._obvious[path] = symbol
-        self._by_name[spelling(path.stem)].append(path)
+        """Index a file by its whole name, by the symbol in it, and by each word of it."""
+        symbol = symbol_in_name(path.stem, has_bars=self.files[path].has_bars)
+        self._symbol_of[path] = symbol
+        self._by_name[comparable_spelling(path.stem)].append(path)
         if symbol:
-            self._by_symbol[spelling(symbol)].append(path)
-        words = set(candidates(path.stem))
+            self._by_symbol[comparable_spelling(symbol)].append(path)
+        words = set(symbol_candidates(path.stem))
         if symbol and is_rate(symbol):  # EUR_USD is not the fund USD.
-            words = {word for word in words if as_listed(word) == symbol}
-        for word in set(map(spelling, words)):
+            words = {word for word in words if canonical_rate(word) == symbol}
+        for word in set(map(comparable_spelling, words)):
             self._by_word[word].append(path)
 
     def known_symbols(self) -> set[str]:
-        return {*filter(None, self._obvious.values()), *self.in_headers}
+        """Return the symbols that the files' names and headers give clearly."""
+        return {*filter(None, self._symbol_of.values()), *self.in_headers}
 
     def refuse_unclear_rates(self) -> None:
-        if doubts := [contents.doubt for contents in self.files.values() if contents.doubt]:
-            raise InputError("\n".join(doubts[:MAX_PLACES]))
+        """Raise if any file has a heading that leaves open which way round its rate is."""
+        if messages := [
+            contents.unclear_rates for contents in self.files.values() if contents.unclear_rates
+        ]:
+            raise InputError("\n".join(messages[:MAX_PLACES]))
 
     def symbols(self) -> set[str]:
-        """Return the symbol of every file but the `joined` ones."""
+        """Return the symbol of every file but the `joined` ones. Raise if one is unclear."""
         self.refuse_unclear_rates()
-        if unclear := self._unclear():
+        if unclear := self._describe_unclear_names():
             raise InputError(
                 f"{unclear} "
-                f"Rename it like AAPL.csv, list the symbols under [universe], or {name_the_file()}."
+                "Rename it like AAPL.csv, list the symbols under [universe], "
+                f"or {symbol_files_advice()}."
             )
         return self.known_symbols()
 
-    def alternatives(self, symbol: str) -> str:
-        """Return a sentence or two on what there is, for a symbol that has no file."""
+    def describe_alternatives(self, symbol: str) -> str:
+        """Return hints for a symbol with no file: similar symbols, and files of unclear name."""
         known = self.known_symbols()
-        sentences = known and suggest(symbol, known), self._unclear()
-        return " ".join(s for s in sentences if s) or "Other settings name every file there."
+        suggestion = suggest(symbol, known) if known else ""
+        hints = " ".join(filter(None, [suggestion, self._describe_unclear_names()]))
+        return hints or "Other settings name every file there."
 
-    def _unclear(self) -> str:
-        paths = [str(path) for path, symbol in self._obvious.items() if not symbol]
-        listed = ", ".join(paths[:MAX_PLACES])
-        return listed and f"The name does not say which symbol is in {listed}."
+    def _describe_unclear_names(self) -> str:
+        """Return a sentence that lists the files whose names give no symbol, or else a blank."""
+        paths = [str(path) for path, symbol in self._symbol_of.items() if not symbol]
+        if not paths:
+            return ""
+        return f"The name does not say which symbol is in {', '.join(paths[:MAX_PLACES])}."
 
     def find(self, symbol: str) -> tuple[Path, ...]:
-        """Return the symbol's own file, its files of one day each, or none."""
-        key, listed = spelling(symbol), as_listed(symbol) if is_rate(symbol) else symbol
+        """Return the symbol's own file, its files of one day each, or none. Raise on a tie."""
+        key = comparable_spelling(symbol)
+        listed = canonical_rate(symbol) if is_rate(symbol) else symbol
         paths = (
             self._by_name.get(key)
-            or self._by_symbol.get(spelling(listed))
+            or self._by_symbol.get(comparable_spelling(listed))
             or self._by_word.get(key)
             or self.in_headers.get(listed, [])
         )
         if len({_day_pattern(path) or path for path in paths}) > 1:
             raise InputError(
                 f"{symbol} could be in {' or '.join(map(str, paths[:MAX_PLACES]))}. "
-                f"Name the right one {symbol}.csv, or {name_the_file(symbol)}."
+                f"Name the right one {symbol}.csv, or {symbol_files_advice(symbol)}."
             )
         return tuple(paths)
 
 
-def _is_named_for_it(path: Path, contents: Contents) -> bool:
+def _is_named_for_its_symbol(path: Path, contents: FileContents) -> bool:
     """Tell whether a file shows one symbol, which is a word of its name, exchange aside."""
     if len(contents.symbols) != 1:
         return False
     (symbol,) = contents.symbols
     if is_rate(symbol):
-        return symbol == obvious_symbol(path.stem)
-    words = {spelling(word).partition("-")[0] for word in candidates(path.stem)}
-    return spelling(symbol).partition("-")[0] in words
+        return symbol == symbol_in_name(path.stem)
+    words = {comparable_spelling(word).partition("-")[0] for word in symbol_candidates(path.stem)}
+    return comparable_spelling(symbol).partition("-")[0] in words
 
 
-def _to_join(files: Mapping[Path, Contents], config: FilesConfig) -> list[Path]:
-    """Return the files with a column of symbols that are no one symbol's own.
+def _files_to_join(files: Mapping[Path, FileContents], config: FilesConfig) -> list[Path]:
+    """Return the files that have a column of symbols and are no one symbol's own.
 
     A day's file counts with those named like it, so that a fault in it is not a missing day.
     """
     patterns = {path: _day_pattern(path) for path in files}
     alike = Counter(filter(None, patterns.values()))
 
-    def is_listing(path: Path, contents: Contents) -> bool:
-        if not contents.has_symbol_column or _is_named_for_it(path, contents):
+    def is_shared(path: Path, contents: FileContents) -> bool:
+        """Tell whether a file's symbols come from its column, and not from its name."""
+        if not contents.has_symbol_column or _is_named_for_its_symbol(path, contents):
             return False
-        symbol = obvious_symbol(path.stem)
+        symbol = symbol_in_name(path.stem)
         if not symbol or symbol.isdigit() or contents.only_rates or alike[patterns[path]] > 1:
             return True
         return has_several_symbols_a_day(path, config)
 
-    listing = {path for path, contents in files.items() if is_listing(path, contents)}
-    of_days = {patterns[path] for path in listing} - {""}
-    return [path for path in files if path in listing or patterns[path] in of_days]
+    shared = {path for path, contents in files.items() if is_shared(path, contents)}
+    of_days = {patterns[path] for path in shared} - {""}
+    return [path for path in files if path in shared or patterns[path] in of_days]
 
 
 def _day_pattern(path: Path) -> str:
-    """Return what the names of a series of days have in common, or a blank if it has no day."""
+    """Return a dated name with its digits as zeros, such as EQ000000. Blank if it has no date."""
     return re.sub(r"\d", "0", path.stem) if day_in_name(path.stem) else ""

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trader_plugins.feeds.files.messages import Source, quote
+from trader_plugins.feeds.files.messages import TableSource, quote
 
 Cells: TypeAlias = pa.ChunkedArray
 Days = NDArray[np.datetime64]
@@ -24,22 +24,26 @@ MAX_LINES = 10_000_000
 
 
 def to_numpy(column: Cells, dtype: str) -> NDArray[Any]:
+    """Cast a column to `dtype`, and copy it into a numpy array."""
     chunks = [np.from_dlpack(chunk) for chunk in column.cast(dtype).chunks if len(chunk)]
     return np.concatenate([np.empty(0, dtype), *chunks])
 
 
 def matches(cells: Cells, pattern: str) -> Mask:
+    """Tell for each cell whether a regular expression matches any part of it."""
     return to_numpy(pc.match_substring_regex(cells, pattern), "uint8").view(np.bool_)
 
 
-def repeated(text: str, count: int) -> Cells:
+def repeated_text(text: str, count: int) -> Cells:
+    """Return a column of `count` cells that all hold `text`."""
     data = text.encode()
     offsets = np.arange(count + 1, dtype=np.int32) * len(data)
     buffers = pa.py_buffer(offsets), pa.py_buffer(data * count)
     return pa.chunked_array([pa.StringArray.from_buffers(count, *buffers)])
 
 
-def only(cells: Cells, rows: Mask) -> Cells:
+def filter_cells(cells: Cells, rows: Mask) -> Cells:
+    """Return the cells of the rows where the mask is true."""
     if rows.all():
         return cells
     bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
@@ -47,6 +51,7 @@ def only(cells: Cells, rows: Mask) -> Cells:
 
 
 def substitute(cells: Cells, pattern: str, replacement: str) -> Cells:
+    """Replace every match of a regular expression in each cell."""
     return pc.replace_substring_regex(cells, pattern, replacement)
 
 
@@ -57,8 +62,8 @@ def distinct(cells: Cells) -> tuple[list[str], Indices]:
     return [text.strip() for text in texts.to_pylist()], rows
 
 
-def by_text(cells: Cells, work: Callable[[Cells], NDArray[Any]], dtype: str) -> NDArray[Any]:
-    """Return a value for each cell. `work` sees a part's different texts, and each only once."""
+def map_distinct(cells: Cells, work: Callable[[Cells], NDArray[Any]], dtype: str) -> NDArray[Any]:
+    """Return a value for each cell, calling `work` on the distinct texts of a batch at a time."""
     values = np.empty(len(cells), dtype)
     for start in range(0, len(cells), _CELLS_AT_ONCE):
         part = pc.dictionary_encode(cells.slice(start, _CELLS_AT_ONCE).combine_chunks())
@@ -68,8 +73,10 @@ def by_text(cells: Cells, work: Callable[[Cells], NDArray[Any]], dtype: str) -> 
 
 
 @dataclass(frozen=True)
-class Table:
-    path: Source
+class TextTable:
+    """A file's columns as text, by field, with the line or row that each cell came from."""
+
+    path: TableSource
     separator: str
     lines: Indices
     columns: dict[str, Cells]
@@ -77,14 +84,16 @@ class Table:
     ticker: str | None
     """The symbol that the header, or the file's name, gives these columns."""
     ticker_is_labelled: bool
+    """False if `ticker` is a guess from an unlabelled row, which the file's name may overrule."""
     numeric: frozenset[str]
     """The fields that the file stored as numbers, so that their decimal mark is a point."""
 
-    def __getitem__(self, rows: slice) -> "Table":
+    def __getitem__(self, rows: slice) -> "TextTable":
         columns = {field: cells[rows] for field, cells in self.columns.items()}
         return replace(self, lines=self.lines[rows], columns=columns)
 
-    def with_column(self, field: str, cells: Cells) -> "Table":
+    def with_column(self, field: str, cells: Cells) -> "TextTable":
+        """Return a copy in which a field has these cells."""
         return replace(self, columns={**self.columns, field: cells})
 
     def texts(self, field: str) -> list[str]:
@@ -94,6 +103,7 @@ class Table:
         return [normalize("NFC", cell.strip()) for cell in self.columns[field].to_pylist()]
 
     def faults(self, field: str, rows: Mask, fault: str) -> Iterator[tuple[int, str]]:
+        """Yield the line of each marked row, and a phrase like `close 'abc' is not a number`."""
         for row in np.flatnonzero(rows):
             cell = self.columns[field][row].as_py()
             yield int(self.lines[row]), f"{field} {quote(cell)} {fault}"

@@ -15,6 +15,8 @@ KINDS = ("bars", "news", "analyst", "earnings")
 
 
 class FilesConfig(Settings):
+    """Where the files are, and how to read what they leave open."""
+
     bars: ConfigPath | None = None
     """A folder with CSV or Parquet files, or one file. So are the next three."""
     news: ConfigPath | None = None

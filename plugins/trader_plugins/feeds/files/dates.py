@@ -22,24 +22,26 @@ from trader_plugins.feeds.files.cells import (
     Days,
     Indices,
     Mask,
-    Table,
+    TextTable,
     distinct,
     substitute,
     to_numpy,
 )
 from trader_plugins.feeds.files.config import DateOrder, FilesConfig
-from trader_plugins.feeds.files.messages import refuse_any, setting
+from trader_plugins.feeds.files.messages import refuse_lines, setting_advice
 
-TIMEZONE_SETTING = setting('timezone = "America/New_York", or another zone,')
-YEARS = range(1800, 2200)
-_FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (YEARS.start, YEARS.stop))
+UNDATED = r"(?i)^[\s\pZ]*(|nat|nan|null|none|na|#?n/a|tb[acd]|\p{Pd}+)[\s\pZ]*$"
+"""Matches a cell that stands for no date."""
+TIMEZONE_SETTING = setting_advice('timezone = "America/New_York", or another zone,')
+_YEARS = range(1800, 2200)
+_FIRST_DAY, _LAST_DAY = (np.datetime64(date(year, 1, 1)) for year in (_YEARS.start, _YEARS.stop))
 _DAY_ZERO = date(1970, 1, 1).toordinal()
 _PADDED_YEAR_LAST = r"^(\d\d)[/.-](\d\d)[/.-](\d{4})$"
 _AFTER_THE_DATE = r"[T ,]+\d\d?:\d\d.*"
-_FIRST: dict[DateOrder, str] = {"dmy": "day", "mdy": "month", "ymd": "year"}
+_FIRST_PART: dict[DateOrder, str] = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _TICKS = re.compile(r"(\d{9,19})(\.0+)?", re.ASCII)
 
-YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.ASCII)
+_YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)(.*)", re.ASCII)
 """03/04/2024 or 3.4.24."""
 YEAR_AT_EITHER_END = re.compile(r"(\d\d)-(\d\d?)-(\d\d)(?!\d)(.*)", re.ASCII)
 """24-03-04."""
@@ -62,77 +64,108 @@ _UTC_OFFSETS = {
 _MAX_LENGTH = 64
 
 
-def read_stamps(
-    table: Table, field: str, config: FilesConfig, needed: Mask
+def read_timestamps(
+    table: TextTable, field: str, config: FilesConfig, needed: Mask
 ) -> tuple[list[datetime | None], Indices]:
-    """Return the different stamps, and which of them each row has. Every `needed` row has one."""
+    """Return a column's distinct timestamps, and which of them each row has.
+
+    A cell that is no date gives None, and is refused if its row is `needed`.
+    """
     texts, rows = distinct(table.columns[field])
-    unit, order = _epoch_unit(texts), date_order(table, field, config)
-    stamps = [(parse_epoch(t, unit) if unit else None) or parse_stamp(t, order) for t in texts]
-    unread = np.array([stamp is None for stamp in stamps], dtype=bool)[rows]
+    unit = _epoch_unit(texts)
+    order = date_order(table, field, config)
+    if unit:
+        timestamps = [_parse_epoch(text, unit) or parse_timestamp(text, order) for text in texts]
+    else:
+        timestamps = [parse_timestamp(text, order) for text in texts]
+    unread = np.array([timestamp is None for timestamp in timestamps], dtype=bool)[rows]
     faults = table.faults(field, unread & needed, "is not a date")
-    refuse_any(table.path, faults, "Write it like 2024-01-31, or delete the row.")
-    return stamps, rows
+    refuse_lines(table.path, faults, "Write it like 2024-01-31, or delete the row.")
+    return timestamps, rows
 
 
-def stamps_near(texts: Sequence[str], dates: Sequence[datetime | None]) -> list[datetime | None]:
-    """Return each text's reading that is within a day of its date, if it has one."""
+def timestamps_near(
+    texts: Sequence[str], dates: Sequence[datetime | None]
+) -> list[datetime | None]:
+    """Parse each text in the date order that puts it within a day of its date, or give None."""
     unit = _epoch_unit(texts)
 
     def near(text: str, day: datetime) -> datetime | None:
-        in_any_order = (parse_stamp(text, order) for order in _FIRST)
-        readings = filter(None, chain([parse_epoch(text, unit)] if unit else [], in_any_order))
+        in_any_order = (parse_timestamp(text, order) for order in _FIRST_PART)
+        readings = filter(None, chain([_parse_epoch(text, unit)] if unit else [], in_any_order))
         return next((at for at in readings if abs(at.toordinal() - day.toordinal()) <= 1), None)
 
-    return [day and near(text, day) for text, day in zip(texts, dates, strict=True)]
+    return [near(text, day) if day else None for text, day in zip(texts, dates, strict=True)]
 
 
-def read_times(
-    table: Table, field: str, config: FilesConfig, needed: Mask
+def read_zoned_timestamps(
+    table: TextTable, field: str, config: FilesConfig, needed: Mask
 ) -> tuple[list[datetime | None], Indices]:
-    """Like `read_stamps`, but a time of day must have a zone: its own, or else the setting's."""
-    stamps, rows = read_stamps(table, field, config, needed)
+    """Read a column like `read_timestamps`, but refuse a time of day whose zone is unknown.
+
+    A time with no zone of its own stays naive, for the caller to place in the `timezone` setting.
+    """
+    timestamps, rows = read_timestamps(table, field, config, needed)
     if config.timezone is None:
-        unzoned = np.array([bool(stamp and lacks_zone(stamp)) for stamp in stamps], dtype=bool)
-        faults = table.faults(field, unzoned[rows] & needed, "has no time zone")
-        refuse_any(table.path, faults, f"To say which it is, {TIMEZONE_SETTING}.")
-    return stamps, rows
+        faults = table.faults(field, which_lack_zone(timestamps)[rows] & needed, "has no time zone")
+        refuse_lines(table.path, faults, f"To say which it is, {TIMEZONE_SETTING}.")
+    return timestamps, rows
 
 
-def read_days(table: Table, field: str, config: FilesConfig, needed: Mask) -> Days:
+def read_days(table: TextTable, field: str, config: FilesConfig, needed: Mask) -> Days:
     """Return each row's day. It means nothing in a row that is not `needed`."""
-    if (days := _read_uniform(table.columns[field])) is not None:
+    if (days := _read_uniform_days(table.columns[field])) is not None:
         return days
-    stamps, rows = read_stamps(table, field, config, needed)
-    days = to_days([stamp and _day(stamp, config.timezone) for stamp in stamps])[rows]
+    timestamps, rows = read_timestamps(table, field, config, needed)
+    local = [
+        _in_market_zone(timestamp, config.timezone) if timestamp else None
+        for timestamp in timestamps
+    ]
+    days = to_days(local)[rows]
     if config.timezone is None:
-        instants = np.array([bool(stamp and _is_instant(stamp)) for stamp in stamps], dtype=bool)
+        instants = np.array(
+            [bool(timestamp and _is_instant(timestamp)) for timestamp in timestamps], dtype=bool
+        )
         _refuse_shifted_days(table, field, days, instants[rows] & needed)
     return days
 
 
-def to_days(stamps: Sequence[datetime | None]) -> Days:
-    numbers = [stamp.toordinal() if stamp else _DAY_ZERO for stamp in stamps]
+def to_days(timestamps: Sequence[datetime | None]) -> Days:
+    """Return the timestamps' dates as a numpy array. None becomes 1970-01-01."""
+    numbers = [timestamp.toordinal() if timestamp else _DAY_ZERO for timestamp in timestamps]
     return (np.array(numbers, dtype=np.int64) - _DAY_ZERO).astype("datetime64[D]")
 
 
-def lacks_zone(stamp: datetime) -> bool:
-    return stamp.tzinfo is None and stamp.time() != time.min
+def lacks_zone(timestamp: datetime) -> bool:
+    """Tell whether a timestamp has a time of day but no zone. Midnight counts as a bare date."""
+    return timestamp.tzinfo is None and timestamp.time() != time.min
 
 
-def _read_uniform(cells: Cells) -> Days | None:
-    """Read, quickly, a column that is all like 2024-01-31, 01/31/2024 or 31.01.2024."""
+def which_lack_zone(timestamps: Sequence[datetime | None]) -> Mask:
+    """Tell for each timestamp whether it has a time of day but no zone."""
+    return np.array(
+        [bool(timestamp and lacks_zone(timestamp)) for timestamp in timestamps], dtype=bool
+    )
+
+
+def _read_uniform_days(cells: Cells) -> Days | None:
+    """Read, quickly, a column that is all like 2024-01-31, 01/31/2024 or 31.01.2024.
+
+    None for any other column, and for one that reads both day first and month first.
+    """
     if not (len(cells) and re.match(_PADDED_YEAR_LAST, cells[0].as_py())):
-        return _read_iso(cells)
+        return _read_iso_days(cells)
     month_first, day_first = (
-        _read_iso(substitute(cells, _PADDED_YEAR_LAST, iso)) for iso in (r"\3-\1-\2", r"\3-\2-\1")
+        _read_iso_days(substitute(cells, _PADDED_YEAR_LAST, iso))
+        for iso in (r"\3-\1-\2", r"\3-\2-\1")
     )
     if month_first is None:
         return day_first
     return month_first if day_first is None else None
 
 
-def _read_iso(cells: Cells) -> Days | None:
+def _read_iso_days(cells: Cells) -> Days | None:
+    """Read a column that is all like 2024-01-31. None for any other, or for an absurd year."""
     try:
         days = to_numpy(cells.cast("date32"), "int32").astype("datetime64[D]")
     except pa.ArrowInvalid:
@@ -141,7 +174,10 @@ def _read_iso(cells: Cells) -> Days | None:
 
 
 def read_instants(cells: Cells) -> NDArray[np.int64] | None:
-    """Read, quickly, a column that is all like 2024-01-31T16:30Z, as microseconds since 1970."""
+    """Read, quickly, a column that is all like 2024-01-31T16:30Z, as microseconds since 1970.
+
+    None for any other column.
+    """
     try:
         ticks = to_numpy(cells.cast(pa.timestamp("us", "UTC")), "int64")
     except pa.ArrowInvalid:
@@ -150,21 +186,25 @@ def read_instants(cells: Cells) -> NDArray[np.int64] | None:
     return ticks if ((times >= _FIRST_DAY) & (times < _LAST_DAY)).all() else None
 
 
-def _is_instant(stamp: datetime) -> bool:
-    """Midnight is how a day is written, whatever zone follows it."""
-    return stamp.tzinfo is not None and stamp.time() != time.min
+def _is_instant(timestamp: datetime) -> bool:
+    """Tell whether a timestamp has a zone and a time of day. Midnight in any zone is a date."""
+    return timestamp.tzinfo is not None and timestamp.time() != time.min
 
 
-def _day(stamp: datetime, zone: tzinfo | None) -> datetime:
-    return stamp.astimezone(zone) if zone and _is_instant(stamp) else stamp
+def _in_market_zone(timestamp: datetime, zone: tzinfo | None) -> datetime:
+    """Convert an instant to `zone`, if one is given. Dates and naive times stay as they are."""
+    return timestamp.astimezone(zone) if zone and _is_instant(timestamp) else timestamp
 
 
-def _refuse_shifted_days(table: Table, field: str, days: Days, instants: Mask) -> None:
-    """In UTC, Monday in Tokyo begins on Sunday: weekends betray a zone that is not the market's."""
+def _refuse_shifted_days(table: TextTable, field: str, days: Days, instants: Mask) -> None:
+    """Raise if over 5% of the `instants` fall on weekends: their zone is not the market's.
+
+    In UTC, for example, Monday in Tokyo begins on Sunday.
+    """
     weekend = instants & ~np.is_busday(days)
     if weekend.sum() > 0.05 * instants.sum():
         faults = table.faults(field, weekend, "falls on a weekend")
-        refuse_any(table.path, faults, f"To say where the market is, {TIMEZONE_SETTING}.")
+        refuse_lines(table.path, faults, f"To say where the market is, {TIMEZONE_SETTING}.")
 
 
 def _epoch_unit(texts: Sequence[str]) -> int | None:
@@ -173,30 +213,32 @@ def _epoch_unit(texts: Sequence[str]) -> int | None:
     return next((unit for unit in (1, 10**3, 10**6, 10**9) if 3e8 < latest / unit < 4e9), None)
 
 
-def date_order(table: Table, field: str, config: FilesConfig) -> DateOrder:
+def date_order(table: TextTable, field: str, config: FilesConfig) -> DateOrder:
     """Return the order in which most of a column's dates can be read. A tie needs the setting."""
     texts, rows = distinct(substitute(table.columns[field], _AFTER_THE_DATE, ""))
-    doubtful = list(filter(YEAR_LAST.fullmatch, texts))
+    doubtful = list(filter(_YEAR_LAST.fullmatch, texts))
     orders: list[DateOrder] = ["dmy", "mdy"]
-    last_year = YEARS.stop
+    last_year = _YEARS.stop
     if any(map(YEAR_AT_EITHER_END.fullmatch, doubtful)):
         orders.append("ymd")
         last_year = this_year() + 1  # Nothing is known yet of 2031, so 31-12-13 is of 2013.
 
     def readable(order: DateOrder) -> int:
-        stamps = (parse_stamp(text, order) for text in doubtful)
-        return sum(bool(stamp and stamp.year <= last_year) for stamp in stamps)
+        timestamps = (parse_timestamp(text, order) for text in doubtful)
+        return sum(bool(timestamp and timestamp.year <= last_year) for timestamp in timestamps)
 
     counts = {order: readable(order) for order in orders}
     best = [order for order in orders if counts[order] == max(counts.values())]
     if config.date_order in best:
         return config.date_order
     if len(best) > 1:
-        differ = np.array([len({parse_stamp(text, o) for o in best}) > 1 for text in texts], bool)
-        firsts = " or ".join(f"the {_FIRST[order]}" for order in best)
-        advice = setting(" or ".join(f'date_order = "{order}"' for order in best))
+        differ = np.array(
+            [len({parse_timestamp(text, o) for o in best}) > 1 for text in texts], bool
+        )
+        firsts = " or ".join(f"the {_FIRST_PART[order]}" for order in best)
+        advice = setting_advice(" or ".join(f'date_order = "{order}"' for order in best))
         faults = table.faults(field, differ[rows], f"may have {firsts} first")
-        refuse_any(table.path, faults, f"To say which, {advice}.")
+        refuse_lines(table.path, faults, f"To say which, {advice}.")
     return best[0]
 
 
@@ -205,72 +247,80 @@ def this_year() -> int:
 
 
 @lru_cache(maxsize=2**15)
-def parse_stamp(text: str, order: DateOrder) -> datetime | None:
-    """Return the stamp as written, or None if it is not one.
-
-    A bare date is midnight, with no zone.
-    """
+def parse_timestamp(text: str, order: DateOrder) -> datetime | None:
+    """Parse one cell's date and time, or return None. A bare date is midnight, with no zone."""
+    if len(text) > _MAX_LENGTH:
+        return None
     with suppress(ValueError, ArithmeticError):
-        if len(text) <= _MAX_LENGTH and (stamp := _parse(text, order)).year in YEARS:
-            stamp.utcoffset()  # raises for an offset of a day or more
-            return stamp
+        timestamp = _parse_any_spelling(text, order)
+        if timestamp.year in _YEARS:
+            timestamp.utcoffset()  # raises for an offset of a day or more
+            return timestamp
     return None
 
 
-def parse_epoch(text: str, ticks_per_second: int) -> datetime | None:
+def _parse_epoch(text: str, ticks_per_second: int) -> datetime | None:
+    """Parse a Unix time as a moment in UTC, or return None."""
     with suppress(ValueError, OverflowError):
-        stamp = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=float(text) / ticks_per_second)
-        if stamp.year in YEARS:
-            return stamp
+        timestamp = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(
+            seconds=float(text) / ticks_per_second
+        )
+        if timestamp.year in _YEARS:
+            return timestamp
     return None
 
 
-def _parse(text: str, order: DateOrder) -> datetime:
+def _parse_any_spelling(text: str, order: DateOrder) -> datetime:
+    """Parse a spreadsheet serial, or a date in digits or words. Raise `ValueError` for others."""
     if _SERIAL.fullmatch(text):
         return _SERIAL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
     if order == "ymd" and (found := YEAR_AT_EITHER_END.fullmatch(text)):
         year, month, day, time = found.groups()
-        return _on_day(date(full_year(int(year)), int(month), int(day)), time)
-    if order != "ymd" and (found := YEAR_LAST.fullmatch(text)):
+        return _with_time(date(full_year(int(year)), int(month), int(day)), time)
+    if order != "ymd" and (found := _YEAR_LAST.fullmatch(text)):
         first, _, second, year, time = found.groups()
         day, month = (first, second) if order == "dmy" else (second, first)
-        return _on_day(date(full_year(int(year)), int(month), int(day)), time)
+        return _with_time(date(full_year(int(year)), int(month), int(day)), time)
     if found := _YEAR_FIRST.fullmatch(text):
         year, _, month, day, time = found.groups()
-        return _on_day(date(int(year), int(month), int(day)), time)
+        return _with_time(date(int(year), int(month), int(day)), time)
     if _MONTH_NAME.search(text):
-        return _parse_words(text)
+        return _parse_with_dateutil(text)
     return datetime.fromisoformat(text)
 
 
 def full_year(year: int) -> int:
+    """Expand a two-digit year to one from 1950 to 2049."""
     if year >= 100:
         return year
     return 2000 + year if year < 50 else 1900 + year
 
 
-def _on_day(day: date, time: str) -> datetime:
+def _with_time(day: date, time: str) -> datetime:
+    """Combine a day with the text that followed it in its cell: a time of day, or nothing."""
     # Unchecked, the ISO parser would take the 12 of "2024-01-02/12" for an hour.
     if time and not re.match(r"[T ,]+\d\d?(:\d\d|\d\d| ?[AaPp][Mm])", time):
         raise ValueError(time)
     try:
         return datetime.fromisoformat(f"{day}{time}")
     except ValueError:
-        return _parse_words(f"{day}{time}")
+        return _parse_with_dateutil(f"{day}{time}")
 
 
-def _parse_words(text: str) -> datetime:
+def _parse_with_dateutil(text: str) -> datetime:
+    """Parse a date like `Jan 31, 2024 4pm ET`. Raise if it lacks its day, month or year."""
     # dateutil reads GMT+2 the POSIX way, as two hours behind.
     text = re.sub(r"(UTC|GMT)(?=[+-])", "", text)
     readings: list[datetime] = [
-        parser.parse(text, default=fill, tzinfos=_zone) for fill in _UNLIKE_DEFAULTS
+        parser.parse(text, default=fill, tzinfos=_time_zone) for fill in _UNLIKE_DEFAULTS
     ]
     if readings[0].date() != readings[1].date():
         raise ValueError("the day, month or year is missing")
     return readings[0]
 
 
-def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+def _time_zone(name: str | None, offset: int | None) -> tzinfo | None:
+    """Return the zone for the abbreviation or offset (seconds) that dateutil found, if any."""
     if offset is not None:
         return timezone(timedelta(seconds=offset))
     if name is None:

@@ -16,8 +16,8 @@ import pyarrow.csv
 
 from trader_core import InputError, read_utf8
 from trader_plugins.feeds.files.cells import MAX_BYTES, MAX_LINES, Indices, to_numpy
-from trader_plugins.feeds.files.header import Header, find_header
-from trader_plugins.feeds.files.messages import place, refuse_any
+from trader_plugins.feeds.files.header import FileHeader, find_header
+from trader_plugins.feeds.files.messages import describe_line, refuse_lines
 from trader_plugins.feeds.files.schemas import Schema
 
 _BLOCK_BYTES = 8 * 2**20
@@ -25,7 +25,7 @@ _REMARK = re.compile(r"#|\D*$|[A-Za-z]+ [a-z]+ ")
 _LONE_SYMBOL = re.compile(r"[A-Z][A-Z0-9.-]{0,11}")
 
 
-def read_delimited(path: Path, schema: Schema) -> tuple[Header, Indices, pa.Table]:
+def read_delimited(path: Path, schema: Schema) -> tuple[FileHeader, Indices, pa.Table]:
     """Return the header, each row's line, and the used columns, named by their positions."""
     data = read_utf8(path, MAX_BYTES)
     if len(data) > MAX_LINES and max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
@@ -39,28 +39,33 @@ def _lines(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
 
 
-def _used(header: Header) -> list[int]:
+def _used_columns(header: FileHeader) -> list[int]:
     return [column for columns in header.columns.values() for column in columns]
 
 
-def _read_regular(data: bytes, header: Header) -> tuple[Indices, pa.Table] | None:
-    """Read, quickly, a file with no quotes and one full row on every line."""
+def _read_regular(data: bytes, header: FileHeader) -> tuple[Indices, pa.Table] | None:
+    """Read, quickly, a file with no quotes and one full row on every line. None for any other."""
     if b'"' in data or len(header.headings) == 1:
         return None
     try:
-        cells = _to_columns(data, header, range(len(header.headings)), header.last_line)
+        cells = _parse_with_arrow(data, header, range(len(header.headings)), header.last_line)
     except pa.ArrowInvalid:
         return None
-    if not to_numpy(pc.binary_length(pc.ascii_trim_whitespace(cells.column(0))), "int32").all():
+    first_cell_lengths = pc.binary_length(pc.ascii_trim_whitespace(cells.column(0)))
+    if not to_numpy(first_cell_lengths, "int32").all():  # Such a line may be blank.
         return None
     return np.arange(len(cells)) + header.last_line + 1, cells
 
 
 def _read_irregular(
-    path: Path, data: bytes, header: Header, schema: Schema
+    path: Path, data: bytes, header: FileHeader, schema: Schema
 ) -> tuple[Indices, pa.Table]:
-    """Rewrite the used cells, without blank lines and remarks, and read those."""
-    width, used = len(header.headings), _used(header)
+    """Read a file that has quotes, blank lines, remarks or short rows.
+
+    The used cells are rewritten as tidy CSV for Arrow. A row of the wrong length is refused.
+    """
+    width = len(header.headings)
+    used = _used_columns(header)
     named = max(column for column, heading in enumerate(header.headings, start=1) if heading)
     fewest = min(len(schema.required), named) if schema.allows_short_rows else named
     may_lack_all_but_symbol = "close" not in header.columns and header.columns.get("symbol") == [0]
@@ -70,7 +75,7 @@ def _read_irregular(
     text = io.TextIOWrapper(tidy, encoding="utf-8", newline="")
     writer = csv.writer(text, delimiter=header.separator)
     writer.writerow(used)
-    for line, row in read_records(path, islice(_lines(data), header.last_line, None), header):
+    for line, row in _read_rows(path, islice(_lines(data), header.last_line, None), header):
         if may_lack_all_but_symbol and len(row) == 1 and _LONE_SYMBOL.fullmatch(row[0]):
             row += [""] * (width - 1)
         if not _holds_data(row):
@@ -81,26 +86,30 @@ def _read_irregular(
             row += [""] * (width - len(row))
             writer.writerow([row[column] for column in used])
             lines.append(line)
-    refuse_any(
+    refuse_lines(
         path,
         ragged,
         f"Fill in each row, and put quotes around a cell that holds {header.separator!r}.",
     )
     text.flush()
     try:
-        return np.array(lines), _to_columns(tidy.getvalue(), header, used, skip_lines=1)
+        return np.array(lines), _parse_with_arrow(tidy.getvalue(), header, used, skip_lines=1)
     except pa.ArrowInvalid as error:
         raise InputError(f"{path} cannot be read as CSV: {error}") from None
 
 
 def _holds_data(row: Sequence[str]) -> bool:
+    """Tell whether a row is data, and not a blank line or a one-cell remark."""
     if len(row) == 1:
         return not _REMARK.match(row[0])
     return bool("".join(row).strip())
 
 
-def _to_columns(data: bytes, header: Header, present: Sequence[int], skip_lines: int) -> pa.Table:
-    names, used = list(map(str, present)), list(map(str, _used(header)))
+def _parse_with_arrow(
+    data: bytes, header: FileHeader, present: Sequence[int], skip_lines: int
+) -> pa.Table:
+    """Parse CSV into the used columns, as text. `present` numbers the columns in `data`."""
+    names, used = list(map(str, present)), list(map(str, _used_columns(header)))
     return pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(
@@ -115,8 +124,8 @@ def _to_columns(data: bytes, header: Header, present: Sequence[int], skip_lines:
     )
 
 
-class _Lines(Iterator[str]):
-    """Lines that can be put back."""
+class _RewindableLines(Iterator[str]):
+    """An iterator of lines that remembers those `taken`, and can put them back."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         self._lines = iter(lines)
@@ -128,47 +137,53 @@ class _Lines(Iterator[str]):
         self.taken.append(line)
         return line
 
-    def keep_only_the_first(self) -> str:
+    def rewind_to_first(self) -> str:
+        """Put back all the taken lines but the first, and return that one."""
         self._again.extendleft(reversed(self.taken[1:]))
         del self.taken[1:]
         return self.taken[0]
 
 
-def read_records(
-    path: Path, body: Iterable[str], header: Header
+def _read_rows(
+    path: Path, body: Iterable[str], header: FileHeader
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row under the header, with the line that it starts on."""
+    """Yield each row under the header, with the line that it starts on.
+
+    A row that is not strict CSV is read with its quotes as plain text, where that is safe.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    lines, line = _Lines(body), header.last_line + 1
+    lines = _RewindableLines(body)
+    line = header.last_line + 1
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
     while True:
         try:
             row = next(reader)
             if len(lines.taken) > 1 and _are_whole_rows(lines.taken, header):
-                row = _split_as_written(lines.keep_only_the_first(), header.separator)[0]
+                row = _split_leniently(lines.rewind_to_first(), header.separator)[0]
         except StopIteration:
             return
         except csv.Error as error:
-            row, quotes_pair_up = _split_as_written(lines.keep_only_the_first(), header.separator)
+            row, quotes_pair_up = _split_leniently(lines.rewind_to_first(), header.separator)
             # Text holds commas often and tabs hardly ever, so only a tab surely ends a cell.
             if not quotes_pair_up and header.separator != "\t":
                 raise InputError(
-                    f"{place(path, line)}: this row is not valid CSV ({error}). Check that its "
-                    'quotes are closed, and that a quote inside quotes is written twice: "".'
+                    f"{describe_line(path, line)}: this row is not valid CSV ({error}). "
+                    "Check that its quotes are closed, "
+                    'and that a quote inside quotes is written twice: "".'
                 ) from None
         yield line, row
         line += len(lines.taken)
         lines.taken.clear()
 
 
-def _are_whole_rows(lines: Iterable[str], header: Header) -> bool:
+def _are_whole_rows(lines: Iterable[str], header: FileHeader) -> bool:
     """Tell whether two stray quotes have joined rows of a tab-separated file into one."""
     tabs = max(1, len(header.headings) - 1)
     return header.separator == "\t" and all(line.count("\t") >= tabs for line in lines)
 
 
-def _split_as_written(line: str, separator: str) -> tuple[list[str], bool]:
-    """Return one line's cells, and whether the quotes pair up in those that are taken as text."""
+def _split_leniently(line: str, separator: str) -> tuple[list[str], bool]:
+    """Split one line, taking stray quotes as text. Return the cells, and whether those pair up."""
     end = re.escape(separator)
     cell = re.compile(rf' *(?:"((?:[^"]++|"")*+)"|([^{end}]*)){end}')
     found = cell.findall(line.removesuffix("\n") + separator)

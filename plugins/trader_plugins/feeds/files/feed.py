@@ -1,4 +1,4 @@
-"""The feed. Each file is read on first use, and its reader is imported only then."""
+"""The feed's entry: each call goes to a reader, which is imported and built on first use."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trader_core import AsOf, Columns, Feed, Headline, History, InputError, Ratings, suggest
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
-from trader_plugins.feeds.files.messages import setting
+from trader_plugins.feeds.files.messages import setting_advice
 from trader_plugins.feeds.files.prices import PriceFiles, once
 
 if TYPE_CHECKING:
@@ -15,14 +15,16 @@ if TYPE_CHECKING:
     from trader_plugins.feeds.files.news import NewsFiles
     from trader_plugins.feeds.files.own_table import OwnTable
 
-_SMALL_TABLE = 2**18
+_SMALL_TABLE = 2**18  # bytes
 
 
-class _Reader(Protocol):
+class _FileReader(Protocol):
+    """A reader of one kind of file, which may have warnings about what it has read."""
+
     def warnings(self) -> list[str]: ...
 
 
-R = TypeVar("R", bound=_Reader)
+R = TypeVar("R", bound=_FileReader)
 
 
 class FilesFeed(Feed):
@@ -37,13 +39,13 @@ class FilesFeed(Feed):
         super().__init__(config)
         for key in KINDS:
             if path := getattr(self.config, key):
-                _require(key, path)
+                _require_exists(key, path)
         for symbol, path in self.config.symbol_files.items():
-            _require(f"symbol_files.{symbol}", path)
+            _require_exists(f"symbol_files.{symbol}", path)
         for name, path in self.config.tables.items():
-            _require(f"tables.{name}", path)
-        self._readers: list[_Reader] = []
-        self._prices = once(lambda: self._opened(PriceFiles(self._path("bars"), self.config)))
+            _require_exists(f"tables.{name}", path)
+        self._readers: list[_FileReader] = []
+        self._prices = once(lambda: self._register(PriceFiles(self._path("bars"), self.config)))
         self._news = once(self._read_news)
         self._analyst = once(self._read_analyst)
         self._earnings = once(self._read_earnings)
@@ -70,7 +72,11 @@ class FilesFeed(Feed):
         return self._earnings().known(symbol, as_of.day)
 
     def table(self, name: str) -> Sequence[Mapping[str, Any]]:
-        """Read a small table now, so that a mistake in it stops the command."""
+        """Return the rows of one of the user's own tables.
+
+        A small table is read now, so that a mistake in it stops the command. A large one is read on
+        first use.
+        """
         path = self.config.tables[name]
         columns = Columns(lambda: self._read_table(path).columns)
         return list(columns) if path.stat().st_size <= _SMALL_TABLE else columns
@@ -79,39 +85,42 @@ class FilesFeed(Feed):
         """Return what the user should know of the files read so far, such as rows left out."""
         return [warning for reader in self._readers for warning in reader.warnings()]
 
-    def _opened(self, reader: R) -> R:
+    def _register(self, reader: R) -> R:
+        """Add a reader to those whose warnings are reported, and return it."""
         self._readers.append(reader)
         return reader
 
     def _path(self, key: str) -> Path:
+        """Return the path under a key of `[feeds.files]`, or raise if the key is not set."""
         path: Path | None = getattr(self.config, key)
         if path is None:
-            advice = setting(f'{key} = "PATH"')
+            advice = setting_advice(f'{key} = "PATH"')
             raise InputError(f"The files feed has no {key} to read: {advice}.")
         return path
 
     def _read_news(self) -> "NewsFiles":
         from trader_plugins.feeds.files.news import NewsFiles
 
-        return self._opened(NewsFiles(self._path("news"), self.config))
+        return self._register(NewsFiles(self._path("news"), self.config))
 
     def _read_analyst(self) -> "AnalystFiles":
         from trader_plugins.feeds.files.context import AnalystFiles
 
-        return self._opened(AnalystFiles(self._path("analyst"), self.config))
+        return self._register(AnalystFiles(self._path("analyst"), self.config))
 
     def _read_earnings(self) -> "EarningsFiles":
         from trader_plugins.feeds.files.context import EarningsFiles
 
-        return self._opened(EarningsFiles(self._path("earnings"), self.config))
+        return self._register(EarningsFiles(self._path("earnings"), self.config))
 
     def _read_table(self, path: Path) -> "OwnTable":
         from trader_plugins.feeds.files.own_table import OwnTable
 
-        return self._opened(OwnTable(path, self.config))
+        return self._register(OwnTable(path, self.config))
 
 
-def _require(key: str, path: Path) -> None:
+def _require_exists(key: str, path: Path) -> None:
+    """Raise if a setting's path does not exist, and suggest a similar name."""
     place = f"feeds.files.{key}"
     try:
         if path.exists():

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from trader_core import InputError
-from trader_plugins.feeds.files.messages import place, quote, setting
+from trader_plugins.feeds.files.messages import describe_line, quote, setting_advice
 from trader_plugins.feeds.files.rates import refuse_unclear_rates
-from trader_plugins.feeds.files.schemas import OHLC, Schema, fold
+from trader_plugins.feeds.files.schemas import OHLC, Schema, fold_heading
 
 MAX_TITLE_LINES = 50
 MAX_COLUMNS = 50_000
@@ -33,11 +33,13 @@ _LONGEST_HEADING = 80
 
 
 @dataclass(frozen=True)
-class Header:
+class FileHeader:
+    """A file's header: its headings, its separator, and the columns in which each field is."""
+
     separator: str
     headings: Sequence[str]
     last_line: int
-    """0 in a Parquet file."""
+    """The number of the header's last line, from 1. It is 0 in a Parquet file."""
     columns: dict[str, list[int]]
     """Where each field is. It is in several columns only when `tickers` tells them apart."""
     tickers: Sequence[str] = ()
@@ -45,23 +47,29 @@ class Header:
     tickers_are_labelled: bool = True
 
     def missing(self, schema: Schema) -> list[str]:
+        """Return the required fields that this header lacks."""
         return [field for field in schema.required if field not in self.columns]
 
 
-def find_header(path: Path, lines: Iterable[str], schema: Schema) -> Header:
+def find_header(path: Path, lines: Iterable[str], schema: Schema) -> FileHeader:
+    """Return the first of the top lines that has every required field, under any separator.
+
+    Failing that, the line that is most like a header is checked, to say what it lacks.
+    """
     top = list(islice(lines, MAX_TITLE_LINES + 3))
     incomplete = []
     for number, line in enumerate(top[: MAX_TITLE_LINES + 1], start=1):
-        for separator in [*filter(line.__contains__, _SEPARATORS)] or ["\t"]:
+        separators = [separator for separator in _SEPARATORS if separator in line]
+        for separator in separators or ["\t"]:
             refuse_too_wide(path, line.count(separator) + 1)
             header = match_header(cells_of(line, separator), schema, separator, number)
             if "close" in header.columns:
-                header = _with_index(_with_ticker_row(header, top, schema))
+                header = _with_unnamed_dates(_with_ticker_row(header, top, schema))
             if not header.missing(schema):
-                return checked(path, header, schema)
+                return checked_header(path, header, schema)
             incomplete.append(header)
-    if nearest := _nearest(incomplete):
-        return checked(path, nearest, schema)
+    if nearest := _most_like_a_header(incomplete):
+        return checked_header(path, nearest, schema)
     raise InputError(
         f"{path} has no header row. Put one at the top, with the columns "
         f"{', '.join(schema.required)}."
@@ -70,9 +78,10 @@ def find_header(path: Path, lines: Iterable[str], schema: Schema) -> Header:
 
 def match_header(
     cells: Sequence[str], schema: Schema, separator: str = ",", line: int = 0
-) -> Header:
-    headings, tickers = plain_headings(cells, schema)
-    return Header(separator, headings, line, schema.match(headings), tickers)
+) -> FileHeader:
+    """Match one row's cells to the schema's fields, without checking that the header is whole."""
+    headings, tickers = _plain_headings(cells, schema)
+    return FileHeader(separator, headings, line, schema.match(headings), tickers)
 
 
 def refuse_too_wide(path: Path, columns: int) -> None:
@@ -80,11 +89,11 @@ def refuse_too_wide(path: Path, columns: int) -> None:
         raise InputError(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
 
 
-def checked(path: Path, header: Header, schema: Schema) -> Header:
+def checked_header(path: Path, header: FileHeader, schema: Schema) -> FileHeader:
     """Return the header, provided that it has each required field, and no field twice."""
-    where = place(path, header.last_line) if header.last_line else str(path)
+    where = describe_line(path, header.last_line) if header.last_line else str(path)
     if missing := [field for field in header.missing(schema) if field not in schema.excused]:
-        raise InputError(f"{where}: {_what_is_missing(header, missing)}")
+        raise InputError(f"{where}: {_describe_missing(header, missing)}")
     if schema.rates_in and "open" not in header.columns:
         refuse_unclear_rates(where, header.tickers)
     for field, columns in header.columns.items():
@@ -98,6 +107,7 @@ def checked(path: Path, header: Header, schema: Schema) -> Header:
 
 
 def cells_of(line: str, separator: str) -> list[str]:
+    """Split one CSV line into trimmed cells. A line that cannot be split has none."""
     try:
         row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
@@ -105,10 +115,11 @@ def cells_of(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Header:
-    """yfinance writes `Price,Close,...` and `Ticker,AAPL,...` in either order, then `Date,,,`.
+def _with_ticker_row(header: FileHeader, top: Sequence[str], schema: Schema) -> FileHeader:
+    """Add each column's symbol, if the row below or above the headings holds the symbols.
 
-    Saved again by pandas, the labels may be gone, and a second `Close` is `Close.1`.
+    yfinance writes `Price,Close,...` and `Ticker,AAPL,...` in either order, then `Date,,,`. Saved
+    again by pandas, the labels may be gone, and a second `Close` is `Close.1`.
     """
 
     if header.tickers:
@@ -121,30 +132,33 @@ def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Head
     headings = [h if schema.field_of(h) else _COPY_NUMBER.sub("", h) for h in header.headings]
     found = header.columns if headings == header.headings else schema.match(headings)
     label = _label_column(headings, found)
-    columns = {
-        field: kept for field, at in found.items() if (kept := [n for n in at if n != label])
-    }
+    columns = {field: [n for n in at if n != label] for field, at in found.items() if at != [label]}
     is_plain = "date" in found and len(found["close"]) == 1
-    for step in (1,) if is_plain else (1, -1):
-        number = header.last_line + step
-        tickers, last_line = row(number), max(number, header.last_line)
+    neighbours = [header.last_line + 1]
+    if not is_plain:
+        neighbours.append(header.last_line - 1)
+    for number in neighbours:
+        tickers = row(number)
+        last_line = max(number, header.last_line)
         if not tickers:
             continue
         below = row(last_line + 1)[label:]
-        dated = bool(below) and fold(below[0]) in ("date", "datetime") and not any(below[1:])
+        dated = (
+            bool(below) and fold_heading(below[0]) in ("date", "datetime") and not any(below[1:])
+        )
         names = [tickers[column] for field in OHLC for column in columns.get(field, ())]
-        labelled = dated or fold(tickers[label]) in _TICKER_LABELS
-        if not (labelled and any(names)) and not _are_names(tickers[label], names):
+        labelled = dated or fold_heading(tickers[label]) in _TICKER_LABELS
+        if not (labelled and any(names)) and not _is_ticker_row(tickers[label], names):
             continue
         if not labelled and len(set(names)) == 1:
             tickers = [names[0]] * len(tickers)
-        return Header(
-            header.separator,
-            headings,
-            last_line + dated,
-            columns | {"date": [label]},
-            [*tickers[:label], "", *tickers[label + 1 :]],
-            labelled,
+        return FileHeader(
+            separator=header.separator,
+            headings=headings,
+            last_line=last_line + 1 if dated else last_line,
+            columns=columns | {"date": [label]},
+            tickers=[*tickers[:label], "", *tickers[label + 1 :]],
+            tickers_are_labelled=labelled,
         )
     return header
 
@@ -152,42 +166,43 @@ def _with_ticker_row(header: Header, top: Sequence[str], schema: Schema) -> Head
 def _label_column(headings: Sequence[str], columns: dict[str, list[int]]) -> int:
     """Return the column that has the dates, and above them the names of the header's rows."""
     first_price = min(columns[field][0] for field in OHLC if field in columns)
-    before = [fold(heading) for heading in headings[:first_price]]
+    before = [fold_heading(heading) for heading in headings[:first_price]]
     if "date" in columns and (columns["date"][0] < first_price or "price" not in before):
         return columns["date"][0]
     return before.index("price") if "price" in before else 0
 
 
-def _are_names(label: str, cells: Sequence[str]) -> bool:
+def _is_ticker_row(label: str, cells: Sequence[str]) -> bool:
     """Tell whether a row without a date has one name under each symbol's four prices."""
     return (
-        bool(_NO_LABEL.fullmatch(fold(label)))
+        bool(_NO_LABEL.fullmatch(fold_heading(label)))
         and len(cells) == len(OHLC) * len(set(cells)) > 0
         and not any(map(_NO_NAME.fullmatch, cells))
     )
 
 
-def _with_index(header: Header) -> Header:
-    """pandas and R write the dates first, and may leave them unnamed."""
-    if "date" in header.columns or fold(header.headings[0]) not in ("", "index"):
+def _with_unnamed_dates(header: FileHeader) -> FileHeader:
+    """Take an unnamed first column for the dates, as pandas and R write them, if no other is."""
+    if "date" in header.columns or fold_heading(header.headings[0]) not in ("", "index"):
         return header
     return replace(header, columns=header.columns | {"date": [0]})
 
 
-def _nearest(rows: Sequence[Header]) -> Header | None:
-    """Return the row that is most like a header: by its fields, and then by its cells."""
+def _most_like_a_header(rows: Sequence[FileHeader]) -> FileHeader | None:
+    """Return the row with the most known fields, and then cells. None if all look like data."""
 
-    def likeness(row: Header) -> tuple[int, int]:
+    def likeness(row: FileHeader) -> tuple[int, int]:
         return len(row.columns), sum(map(bool, row.headings))
 
-    def is_heading_row(row: Header) -> bool:
+    def is_heading_row(row: FileHeader) -> bool:
         has_values = any(_VALUE.fullmatch(cell[:40]) for cell in row.headings)
         return len(row.columns) > 1 or (not has_values and likeness(row) > (0, 1))
 
     return max(filter(is_heading_row, rows), key=likeness, default=None)
 
 
-def _what_is_missing(header: Header, missing: Sequence[str]) -> str:
+def _describe_missing(header: FileHeader, missing: Sequence[str]) -> str:
+    """Return a message that names the missing columns, and says how to supply them."""
     shown = ", ".join(map(quote, header.headings[:_SHOWN_HEADINGS]))
     more = ", ..." if len(header.headings) > _SHOWN_HEADINGS else ""
     example = ", ".join(f'columns.{field} = "ITS HEADING"' for field in missing)
@@ -196,12 +211,15 @@ def _what_is_missing(header: Header, missing: Sequence[str]) -> str:
         rename = " A file of exchange rates must name its pair, like EURUSD.csv for USD per EUR."
     return (
         f"there is no {' or '.join(missing)} column among {shown}{more}. "
-        f"Correct the header, or {setting(example)}.{rename}"
+        f"Correct the header, or {setting_advice(example)}.{rename}"
     )
 
 
-def plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Sequence[str]]:
-    """Return the headings without decoration, and each one's symbol if they carry any."""
+def _plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Sequence[str]]:
+    """Return the headings without decoration, and each one's symbol if they carry any.
+
+    Decorated headings are like `1. open`, `开盘(Open)`, `AAPL.Open` or `('Open', 'AAPL')`.
+    """
     found = set(map(schema.field_of, cells))
 
     def plain(cell: str) -> str:
@@ -222,15 +240,20 @@ def plain_headings(cells: Sequence[str], schema: Schema) -> tuple[list[str], Seq
 
 
 def _has_prices(headings: Sequence[str], schema: Schema) -> bool:
+    """Tell whether the headings include an open, a high, a low and a close."""
     return set(map(schema.field_of, headings)).issuperset(OHLC)
 
 
 def _without_affixes(headings: list[str], schema: Schema) -> tuple[list[str], Sequence[str]]:
-    """Take off what an open, a high, a low and a close have in common. Several such are symbols."""
+    """Strip the prefix or suffix that an open, a high, a low and a close share, as in `px_open`.
+
+    Return the headings, and each one's affix if those are symbols: when there are several, or when
+    pandas wrote them as pairs.
+    """
     by_affix: defaultdict[str, dict[int, str]] = defaultdict(dict)
     for column, heading in enumerate(headings):
-        for name, affix in _halves(heading):
-            if len(fold(name)) > 1 and schema.field_of(name):
+        for name, affix in _splits_in_two(heading):
+            if len(fold_heading(name)) > 1 and schema.field_of(name):
                 by_affix[affix][column] = name
     groups = {
         affix: names for affix, names in by_affix.items() if _has_prices([*names.values()], schema)
@@ -238,14 +261,16 @@ def _without_affixes(headings: list[str], schema: Schema) -> tuple[list[str], Se
     are_pairs = any(map(_PAIR.fullmatch, headings))
     if len(groups) > 1 and not are_pairs:
         groups = {affix: names for affix, names in groups.items() if _TICKER.fullmatch(affix)}
-    plain, tickers = list(headings), [""] * len(headings)
+    plain = list(headings)
+    tickers = [""] * len(headings)
     for affix, names in groups.items():
         for column, name in names.items():
             plain[column], tickers[column] = name, affix
-    return plain, tickers if any(tickers) and (are_pairs or len(groups) > 1) else ()
+    are_symbols = any(tickers) and (are_pairs or len(groups) > 1)
+    return plain, (tickers if are_symbols else ())
 
 
-def _halves(heading: str) -> Iterator[tuple[str, str]]:
+def _splits_in_two(heading: str) -> Iterator[tuple[str, str]]:
     """Yield each way to cut a heading in two, in both orders."""
     if pair := _PAIR.fullmatch(heading):
         yield from ((pair[1], pair[2]), (pair[2], pair[1]))

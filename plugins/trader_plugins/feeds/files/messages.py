@@ -16,10 +16,12 @@ _LINES_APART = 2**32
 
 
 def quote(cell: str) -> str:
+    """Return a cell in quotes for a message, cut off after 40 characters."""
     return repr(cell if len(cell) <= 40 else f"{cell[:40]}...")
 
 
-def setting(example: str) -> str:
+def setting_advice(example: str) -> str:
+    """Return advice such as `set decimal = "," under [feeds.files]`."""
     return f"set {example} under [feeds.files]"
 
 
@@ -28,7 +30,7 @@ def is_parquet(path: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinedFiles:
     """Files that are read as one table. The lines of each are numbered from its `offset`."""
 
     paths: tuple[Path, ...]
@@ -38,13 +40,14 @@ class Joined:
 
     @staticmethod
     def offset(number: int) -> int:
+        """Return what is added to the line numbers of the file at this position in `paths`."""
         return number * _LINES_APART
 
 
-Source = Path | Joined
+TableSource = Path | JoinedFiles
 
 
-def origin(source: Source, line: int) -> tuple[Path, int]:
+def file_and_line(source: TableSource, line: int) -> tuple[Path, int]:
     """Return the file that a table's line came from, and its line there."""
     if isinstance(source, Path):
         return source, line
@@ -52,30 +55,32 @@ def origin(source: Source, line: int) -> tuple[Path, int]:
     return source.paths[number], line
 
 
-def unit(source: Source) -> str:
-    """Return what the records are called."""
-    return "row" if is_parquet(origin(source, 0)[0]) else "line"
+def line_or_row(source: TableSource) -> str:
+    """Return what a message calls the source's records: "row" in Parquet, and "line" in CSV."""
+    return "row" if is_parquet(file_and_line(source, 0)[0]) else "line"
 
 
-def place(source: Source, line: int) -> str:
-    path, line = origin(source, line)
-    return f"{path}, {unit(path)} {line}"
+def describe_line(source: TableSource, line: int) -> str:
+    """Return a line's location for a message, such as `prices/AAPL.csv, line 7`."""
+    path, line = file_and_line(source, line)
+    return f"{path}, {line_or_row(path)} {line}"
 
 
 class FaultyLines:
-    """Collects faulty lines, grouped by their remedy."""
+    """Collects a file's faulty lines, grouped by their remedy, to raise them as one error."""
 
-    def __init__(self, path: Source) -> None:
+    def __init__(self, path: TableSource) -> None:
         self._path = path
         self._report: list[str] = []
 
     def add(self, faults: Iterable[tuple[int, str]], remedy: str) -> None:
         """Note each line and its fault. Only those that will be shown are drawn from `faults`."""
         places = [
-            f"{place(self._path, line)}: {fault}." for line, fault in islice(faults, MAX_PLACES + 1)
+            f"{describe_line(self._path, line)}: {fault}."
+            for line, fault in islice(faults, MAX_PLACES + 1)
         ]
         if len(places) > MAX_PLACES:
-            places[-1] = f"More {unit(self._path)}s like these follow."
+            places[-1] = f"More {line_or_row(self._path)}s like these follow."
         if places:
             self._report += [*places, remedy]
 
@@ -84,33 +89,38 @@ class FaultyLines:
             raise InputError("\n".join(self._report))
 
 
-def refuse_any(path: Source, faults: Iterable[tuple[int, str]], remedy: str) -> None:
-    problems = FaultyLines(path)
-    problems.add(faults, remedy)
-    problems.raise_any()
+def refuse_lines(path: TableSource, faults: Iterable[tuple[int, str]], remedy: str) -> None:
+    """Raise an `InputError` with each (line, fault) and the remedy, if there are any faults."""
+    faulty = FaultyLines(path)
+    faulty.add(faults, remedy)
+    faulty.raise_any()
 
 
-class LeftOut:
-    """The rows of one file or folder. A file that is read twice counts once."""
+class LeftOutRows:
+    """Counts the rows left out of one file or folder. A file that is read twice counts once."""
 
     def __init__(self, source: Path) -> None:
         self._source = source
         self._rows: dict[str, dict[Path, tuple[int, int]]] = {}
         """For each reason and file, how many there are, and the line of the first."""
 
-    def add(self, source: Source, lines: "Indices", reason: str) -> None:
+    def add(self, source: TableSource, lines: "Indices", reason: str) -> None:
+        """Record that these lines were left out. A `reason` reads like "with no date"."""
         if len(lines):
-            path, first = origin(source, int(lines.min()))
+            path, first = file_and_line(source, int(lines.min()))
             self._rows.setdefault(reason, {})[path] = len(lines), first
 
     def warnings(self) -> list[str]:
-        counts = ", ".join(map(self._count, self._rows))
+        counts = ", ".join(map(self._describe, self._rows))
         return [f"{self._source.name}: left out {counts}."] if counts else []
 
-    def _count(self, reason: str) -> str:
+    def _describe(self, reason: str) -> str:
+        """Describe the rows left out for one reason: `3 rows with no date (first on line 7)`."""
         files = self._rows[reason]
-        total, path = sum(count for count, _ in files.values()), min(files)
-        where = f"{unit(path)} {files[path][1]}"
+        total = sum(count for count, _ in files.values())
+        path = min(files)
+        _, first_line = files[path]
+        where = f"{line_or_row(path)} {first_line}"
         if path != self._source:
             where += f" of {path.name}"
         if total == 1:

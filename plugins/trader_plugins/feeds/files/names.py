@@ -1,10 +1,10 @@
-"""The symbol in a cell, and the symbols and the day in a file's name."""
+"""Finds the symbol in a cell, and the symbol, rate, day or kind of data in a file's name."""
 
 import re
 import unicodedata
 
 from trader_core import canonical_symbol
-from trader_plugins.feeds.files.rates import as_listed, is_rate, may_name_rates, split_off_rate
+from trader_plugins.feeds.files.rates import canonical_rate, is_rate, may_name_rates, split_off_rate
 
 _VENDOR_NAMES = (
     re.compile(r"[A-Z]+(?:_DLY)?_(.+), 1?[DWM0-9].*"),  # TradingView: NASDAQ_AAPL, 1D
@@ -57,10 +57,10 @@ _SHORT_DAY = re.compile(r"(?<!\d)(\d\d)(0[1-9]|1[0-2])(\d\d)(?!\d)")
 
 
 def parse_symbol(text: str) -> str | None:
-    """Return the symbol in aapl, $AAPL, NASDAQ:AAPL, Stooq's AAPL.US or EUR/USD."""
+    """Return the symbol in aapl, $AAPL, NASDAQ:AAPL, Stooq's AAPL.US or EUR/USD, or else None."""
     text = _DECORATION.sub("", unicodedata.normalize("NFKC", text).strip())
     try:
-        return canonical_symbol(as_listed(text) if "/" in text else text)
+        return canonical_symbol(canonical_rate(text) if "/" in text else text)
     except ValueError:
         return None
 
@@ -71,21 +71,22 @@ def is_plain_symbol(stem: str) -> bool:
 
 
 def day_in_name(stem: str) -> str | None:
-    """Return the only date in a name, spelled as a cell could have it."""
+    """Return the one date in a file's name, as text to parse. None if it has none or several."""
     days = [found[0] for found in _DAY.finditer(stem)]
-    days = days or ["-".join(parts) for parts in _SHORT_DAY.findall(stem)]
+    if not days:
+        days = ["-".join(parts) for parts in _SHORT_DAY.findall(stem)]
     if len(days) != 1:
         return None
     year_last = r"^(\d\d)(\d\d)((?:19|20)\d\d)$"
     return re.sub(year_last, r"\1-\2-\3", days[0]).replace("_", "-")
 
 
-def spelling(symbol: str) -> str:
-    """File names spell BRK-B and 7203.T with a dot, a dash or an underscore."""
+def comparable_spelling(symbol: str) -> str:
+    """Return a symbol in one spelling for comparison: BRK.B, brk_b and BRK-B all give BRK-B."""
     return re.sub(r"[._]", "-", symbol.upper())
 
 
-def candidates(stem: str) -> list[str]:
+def symbol_candidates(stem: str) -> list[str]:
     """Return the words of a name that could be its symbol."""
     if _BARE_SYMBOL.fullmatch(stem) and not _FILLER.search(stem, pos=1):
         return [stem.removesuffix(".US")]
@@ -95,37 +96,48 @@ def candidates(stem: str) -> list[str]:
 
 
 def _without_vendor(stem: str) -> str:
-    return next((found[1] for name in _VENDOR_NAMES if (found := name.fullmatch(stem))), stem)
+    """Strip a name of what TradingView, Stooq or MetaTrader write around the symbol."""
+    for pattern in _VENDOR_NAMES:
+        if found := pattern.fullmatch(stem):
+            return found[1]
+    return stem
 
 
 def rate_in_name(stem: str, *, has_bars: bool = False) -> str | None:
-    """Return the rate that a file is named for, with nothing but filler. SAP_EURUSD is a share."""
+    """Return the exchange rate that a file is named for, or None.
+
+    The rest of the name may hold only dates and words such as "daily", so SAP_EURUSD is no rate.
+    """
     rate, rest = split_off_rate(_without_vendor(stem), has_bars)
     words = re.findall(r"[^\W_]+", _FILLER.sub(" ", rest))
     return rate if all(map(_RATE_FILLER.fullmatch, words)) else None
 
 
-def obvious_symbol(stem: str, *, has_bars: bool = False) -> str | None:
-    """Return a name's exchange rate, its only candidate, or else its only one in capitals."""
+def symbol_in_name(stem: str, *, has_bars: bool = False) -> str | None:
+    """Return the symbol that a file is named for, or None if that is unclear.
+
+    It is the name's exchange rate, its only word that could be a symbol, or else the only such word
+    in capitals.
+    """
     if rate := rate_in_name(stem, has_bars=has_bars):
         return rate
-    words = candidates(stem)
+    words = symbol_candidates(stem)
     if len(words) > 1:
         words = [word for word in words if word.isupper()]
-    if len(words) != 1 or (as_listed(words[0]) != words[0] and not is_rate(words[0])):
+    if len(words) != 1 or (canonical_rate(words[0]) != words[0] and not is_rate(words[0])):
         return None  # sap_EURUSD is neither a rate nor a share called EURUSD.
     return canonical_symbol(words[0].replace("_", "-"))
 
 
 def kind_in_name(stem: str) -> str:
-    """Return the key of `[feeds.files]` that a name speaks of: news for AAPL_headlines."""
+    """Return the kind of data that a file is named for: "news" for AAPL_headlines, or "bars"."""
     return next((kind for kind, words in _KINDS.items() if words.search(stem)), "bars")
 
 
 def context_symbol(stem: str) -> str | None:
-    """Return the symbol in the name of a news, analyst or earnings file."""
+    """Return the symbol in the name of a news, analyst or earnings file, or None."""
     for words in (*_KINDS.values(), _CONTEXT_FILLER):
         stem = words.sub(" ", stem)
-    symbol = obvious_symbol(stem.strip(" _.-"))
+    symbol = symbol_in_name(stem.strip(" _.-"))
     is_year_or_count = symbol and re.fullmatch(r"(19|20)\d\d\d*|\d{1,3}", symbol)
     return None if is_year_or_count else symbol

@@ -14,12 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trader_core import Headline, fmt
-from trader_plugins.feeds.files.cells import Table, matches, substitute
+from trader_plugins.feeds.files.cells import TextTable, matches, substitute
 from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.context import UNDATED, ContextFiles
-from trader_plugins.feeds.files.dates import lacks_zone, read_stamps, read_times, stamps_near
-from trader_plugins.feeds.files.messages import Source
-from trader_plugins.feeds.files.schemas import NEWS, fold
+from trader_plugins.feeds.files.context import ContextFiles
+from trader_plugins.feeds.files.dates import (
+    UNDATED,
+    lacks_zone,
+    read_timestamps,
+    read_zoned_timestamps,
+    timestamps_near,
+)
+from trader_plugins.feeds.files.messages import TableSource
+from trader_plugins.feeds.files.schemas import NEWS, fold_heading
 
 _DAY = 86_400
 _STILL_RECENT = 3 * _DAY
@@ -43,11 +49,15 @@ _HAS_DATE = (
 )
 
 Story = tuple[datetime, str, str, str, str]
-"""A stamp as written, a title, a source, a URL and a summary."""
+"""A timestamp as written, a title, a source, a URL and a summary."""
 
 
-class Pace:
-    """Sorted Unix times, and the longest silence among them that is no hole in the data."""
+class HeadlineTimes:
+    """The sorted Unix times of some headlines, which show the holes in the data.
+
+    A hole is a silence of over 90 days, or of over seven times the median gap between days with
+    news.
+    """
 
     def __init__(self, times: Sequence[float]) -> None:
         self.times = times
@@ -56,15 +66,18 @@ class Pace:
         self._longest_quiet = min(_USUAL_GAPS_IN_A_HOLE * usual, _LONGEST_QUIET)
 
     def in_hole(self, moment: float, start: float, end: float) -> bool:
-        """Tell whether the silence around `moment` is too long, counting from `start` to `end`."""
+        """Tell whether `moment` is over a day into a hole. `start` and `end` bound the data."""
         row = bisect_right(self.times, moment)
         before = self.times[row - 1] if row else start
         after = self.times[row] if row < len(self.times) else end
         return moment - before > _DAY and after - before > self._longest_quiet
 
 
-def is_collecting(files: Pace, symbol: Pace, moment: float) -> bool:
-    """Tell whether no recent headline would mean no recent news, within the files' span."""
+def _was_collecting(files: HeadlineTimes, symbol: HeadlineTimes, moment: float) -> bool:
+    """Tell whether a symbol's news was being collected at a moment within the files' span.
+
+    It was if the symbol has a recent headline, or if neither it nor its files are in a hole.
+    """
     row = bisect_right(symbol.times, moment)
     if row and moment - symbol.times[row - 1] <= _STILL_RECENT:
         return True
@@ -73,134 +86,158 @@ def is_collecting(files: Pace, symbol: Pace, moment: float) -> bool:
 
 
 @dataclass(frozen=True)
-class _Timeline:
+class _SymbolNews:
+    """One symbol's headlines, oldest first, and what shows when its files cover it."""
+
     headlines: list[Headline]
-    own: Pace
-    files: Pace
+    own: HeadlineTimes
+    files: HeadlineTimes
     """Of every headline in the files that mention the symbol."""
     first_day: date
     last_day: date
 
     def covers(self, moment: datetime) -> bool:
+        """Tell whether a lack of headlines at this moment would mean that there was no news."""
         if not self.first_day <= moment.date() <= self.last_day + _WEEKEND:
             return False
-        return is_collecting(self.files, self.own, moment.timestamp())
+        return _was_collecting(self.files, self.own, moment.timestamp())
 
 
 class NewsFiles(ContextFiles):
+    """Each symbol's headlines."""
+
     def __init__(self, path: Path, config: FilesConfig) -> None:
         super().__init__("news", path, NEWS, config)
         self._stories: defaultdict[str, list[Story]] = defaultdict(list)
-        self._files: defaultdict[str, list[Source]] = defaultdict(list)
-        self._stamps: dict[Source, set[datetime]] = {}
-        self._paces: dict[tuple[tuple[Source, ...], tzinfo | None], Pace] = {}
-        self._timelines: dict[tuple[str, tzinfo | None], _Timeline] = {}
-        for table in self._tables():
+        self._files: defaultdict[str, list[TableSource]] = defaultdict(list)
+        self._timestamps: dict[TableSource, set[datetime]] = {}
+        self._file_times: dict[tuple[tuple[TableSource, ...], tzinfo | None], HeadlineTimes] = {}
+        self._by_symbol: dict[tuple[str, tzinfo | None], _SymbolNews] = {}
+        for table in self._read_tables():
             timed = _with_dates_carried_down(_with_time_of_day(table))
-            self._read(_with_whole_stamps(timed, config))
+            self._add_stories(_with_full_timestamps(timed, config))
 
     def latest(self, symbol: str, moment: datetime, limit: int) -> list[Headline]:
-        """Return the latest headlines, newest first."""
+        """Return the last headlines by a moment, newest first. Raise if it is not covered."""
         if symbol not in self._stories:
             raise self._no_coverage(f"has no headlines for {symbol}")
         key = symbol, moment.tzinfo
-        if key not in self._timelines:
-            self._timelines[key] = self._timeline(*key)
-        timeline = self._timelines[key]
-        own = timeline.own
-        if not timeline.covers(moment):
+        if key not in self._by_symbol:
+            self._by_symbol[key] = self._news_of(*key)
+        news = self._by_symbol[key]
+        own = news.own
+        if not news.covers(moment):
             first, last = (datetime.fromtimestamp(own.times[n], moment.tzinfo) for n in (0, -1))
             raise self._no_coverage(
                 f"has headlines for {symbol} from {first.date()} to {last.date()}, "
                 f"and does not cover {moment.date()}"
             )
         end = bisect_right(own.times, moment.timestamp())
-        return timeline.headlines[max(0, end - limit) : end][::-1]
+        return news.headlines[max(0, end - limit) : end][::-1]
 
-    def _read(self, table: Table) -> None:
+    def _add_stories(self, table: TextTable) -> None:
+        """File a table's usable rows under their symbols. A summary stands in for a blank title."""
         titles, sources, urls, summaries = map(
             table.texts, ("headline", "source", "url", "summary")
         )
         for row, title in enumerate(titles):
             if _is_blank(title):
                 titles[row], summaries[row] = summaries[row], ""
-        usable = self._usable(table, headline=np.array([*map(_is_blank, titles)], dtype=bool))
-        stamps, stamp_of_row = read_times(table, "published_at", self._config, usable)
-        self._stamps[table.path] = {stamp for n in stamp_of_row[usable] if (stamp := stamps[n])}
-        for symbol, rows in self._by_symbol(table, usable).items():
+        usable = self._usable_rows(table, headline=np.array([*map(_is_blank, titles)], dtype=bool))
+        timestamps, timestamp_of_row = read_zoned_timestamps(
+            table, "published_at", self._config, usable
+        )
+        self._timestamps[table.path] = {
+            timestamp for n in timestamp_of_row[usable] if (timestamp := timestamps[n])
+        }
+        for symbol, rows in self._rows_by_symbol(table, usable).items():
             self._files[symbol].append(table.path)
             for row in rows:
-                if stamp := stamps[stamp_of_row[row]]:
-                    story = stamp, titles[row], sources[row], urls[row], summaries[row]
+                if timestamp := timestamps[timestamp_of_row[row]]:
+                    story = timestamp, titles[row], sources[row], urls[row], summaries[row]
                     self._stories[symbol].append(story)
 
-    def _timeline(self, symbol: str, exchange: tzinfo | None) -> _Timeline:
+    def _news_of(self, symbol: str, exchange: tzinfo | None) -> _SymbolNews:
+        """Build a symbol's sorted headlines, with bare dates placed in its exchange's zone."""
         timed = {}
-        for stamp, title, *details in self._stories[symbol]:
-            published = self._instant(stamp, exchange)
-            timed[Headline(title, published, *(d or None for d in details))] = published.timestamp()
+        for timestamp, title, source, url, summary in self._stories[symbol]:
+            published = self._instant(timestamp, exchange)
+            headline = Headline(title, published, source or None, url or None, summary or None)
+            timed[headline] = published.timestamp()
         headlines = sorted(timed, key=lambda headline: (timed[headline], headline.title))
-        files = self._pace(tuple(self._files[symbol]), exchange)
+        files = self._times_in_files(tuple(self._files[symbol]), exchange)
         first, last = (datetime.fromtimestamp(files.times[n], exchange).date() for n in (0, -1))
-        return _Timeline(headlines, Pace(sorted(timed.values())), files, first, last)
+        return _SymbolNews(headlines, HeadlineTimes(sorted(timed.values())), files, first, last)
 
-    def _pace(self, paths: tuple[Source, ...], exchange: tzinfo | None) -> Pace:
-        if (paths, exchange) not in self._paces:
-            stamps = (stamp for path in paths for stamp in self._stamps[path])
-            times = sorted(self._instant(stamp, exchange).timestamp() for stamp in stamps)
-            self._paces[paths, exchange] = Pace(times)
-        return self._paces[paths, exchange]
+    def _times_in_files(
+        self, paths: tuple[TableSource, ...], exchange: tzinfo | None
+    ) -> HeadlineTimes:
+        """Return the times of all headlines in these files, whatever their symbol. It is cached."""
+        if (paths, exchange) not in self._file_times:
+            timestamps = (timestamp for path in paths for timestamp in self._timestamps[path])
+            times = sorted(
+                self._instant(timestamp, exchange).timestamp() for timestamp in timestamps
+            )
+            self._file_times[paths, exchange] = HeadlineTimes(times)
+        return self._file_times[paths, exchange]
 
-    def _instant(self, stamp: datetime, exchange: tzinfo | None) -> datetime:
-        if stamp.tzinfo:
-            return stamp
-        if lacks_zone(stamp):
-            return stamp.replace(tzinfo=self._config.timezone)
+    def _instant(self, timestamp: datetime, exchange: tzinfo | None) -> datetime:
+        """Give a timestamp a zone: the setting's, or for a bare date the exchange's day's end."""
+        if timestamp.tzinfo:
+            return timestamp
+        if lacks_zone(timestamp):
+            return timestamp.replace(tzinfo=self._config.timezone)
         # News with a bare date may have come after that day's close.
-        return datetime.combine(stamp, _END_OF_DAY, exchange)
+        return datetime.combine(timestamp, _END_OF_DAY, exchange)
 
 
 def _is_blank(text: str) -> bool:
+    """Tell whether a text has nothing to read, or is a program's word for a missing value."""
     return text in ("nan", "NaN", "null", "None") or not fmt.readable(text).strip()
 
 
-def _with_time_of_day(table: Table) -> Table:
+def _with_time_of_day(table: TextTable) -> TextTable:
     """Complete bare dates from a separate column that has the time of day."""
     if "time" not in table.columns:
         return table
     dates, times = (substitute(table.columns[f], UNDATED, "") for f in ("published_at", "time"))
-    days, times = substitute(dates, _MIDNIGHT, ""), substitute(times, _DUMMY_DAY, "")
-    stands = pc.or_(pc.match_substring_regex(days, _HAS_TIME), pc.equal(times, ""))
-    if fold(table.headings["time"]) in ("datetime", "timestamp"):
-        stands = pc.or_(stands, pc.invert(pc.match_substring_regex(times, _TIME_ONLY)))
-    stands = pc.or_(stands, pc.match_substring_regex(times, _HAS_DATE))
+    days = substitute(dates, _MIDNIGHT, "")
+    times = substitute(times, _DUMMY_DAY, "")
+    keeps_date = pc.or_(pc.match_substring_regex(days, _HAS_TIME), pc.equal(times, ""))
+    if fold_heading(table.headings["time"]) in ("datetime", "timestamp"):
+        keeps_date = pc.or_(keeps_date, pc.invert(pc.match_substring_regex(times, _TIME_ONLY)))
+    keeps_date = pc.or_(keeps_date, pc.match_substring_regex(times, _HAS_DATE))
     joined = pc.binary_join_element_wise(days, times, " ")
-    return table.with_column("published_at", pc.if_else(stands, dates, joined))
+    return table.with_column("published_at", pc.if_else(keeps_date, dates, joined))
 
 
-def _with_whole_stamps(table: Table, config: FilesConfig) -> Table:
-    """Replace each bare date by the stamp in a separate column, if that is within a day of it."""
+def _with_full_timestamps(table: TextTable, config: FilesConfig) -> TextTable:
+    """Replace each bare date by the timestamp in the `time` column, if that is within a day."""
     if "time" not in table.columns or not matches(table.columns["time"], _HAS_DATE).any():
         return table
-    stamps, rows = read_stamps(table, "published_at", config, np.zeros(len(table.lines), bool))
-    dates, texts = [stamps[n] for n in rows], table.texts("published_at")
-    for row, whole in enumerate(stamps_near(table.texts("time"), dates)):
+    timestamps, rows = read_timestamps(
+        table, "published_at", config, np.zeros(len(table.lines), bool)
+    )
+    dates = [timestamps[n] for n in rows]
+    texts = table.texts("published_at")
+    for row, whole in enumerate(timestamps_near(table.texts("time"), dates)):
         if day := dates[row]:
             is_better = whole and whole.time() != time.min and day.time() == time.min
             texts[row] = str(whole if is_better else day)
     return table.with_column("published_at", pa.chunked_array([texts]))
 
 
-def _with_dates_carried_down(table: Table) -> Table:
+def _with_dates_carried_down(table: TextTable) -> TextTable:
     """Give a row that has only a time the date of the nearest row above, as Finviz lists news."""
     cells = table.columns["published_at"]
     time_only = matches(cells, _TIME_ONLY)
     if not time_only.any():
         return table
-    texts, day = table.texts("published_at"), ""
+    texts = table.texts("published_at")
+    day = ""
     for row in np.flatnonzero(~matches(cells, UNDATED)):
         if time_only[row]:
-            texts[row] = day and f"{day} {texts[row]}"
+            texts[row] = f"{day} {texts[row]}" if day else ""
         else:
             day = _TIME_OF_DAY.sub("", texts[row])
     return table.with_column("published_at", pa.chunked_array([texts]))

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5, 1.234,5, $12, 80.22M, n/a."""
+"""Reads numbers as people write them: 1,234.5, 1.234,5, $12, 80.22M, n/a."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -14,15 +14,15 @@ from trader_core import Series
 from trader_plugins.feeds.files.cells import (
     Cells,
     Mask,
-    Table,
-    by_text,
+    TextTable,
+    filter_cells,
+    map_distinct,
     matches,
-    only,
     substitute,
     to_numpy,
 )
 from trader_plugins.feeds.files.config import DecimalMark
-from trader_plugins.feeds.files.messages import FaultyLines, refuse_any, setting
+from trader_plugins.feeds.files.messages import FaultyLines, refuse_lines, setting_advice
 
 _BLANK = r"(?i)^[\s\pZ]*(|nan|null|none|na|#?n/a|\p{Pd}+|\.)[\s\pZ]*$"
 _ACCOUNTANTS_DASH = r"^[\s\pZ]*\p{Sc}[\s\pZ]*-[\s\pZ]*$"
@@ -32,13 +32,15 @@ _SCALES = {"K": "e3", "M|Mio": "e6", "B|Mrd": "e9", "T": "e12"}
 _SPACER = r"\pZ'\x{2019}"
 _GROUPING = {".": f"[,{_SPACER}]", ",": f"[.{_SPACER}]"}
 _FITS: dict[DecimalMark, int] = {".": 1, ",": 2}
+"""The bit that a cell's form has if it is a number under that decimal mark."""
+_TEXT = 0
 _EMPTY = 4
 
 
 def read_numbers(
-    table: Table, fields: Iterable[str], decimal: DecimalMark | None
+    table: TextTable, fields: Iterable[str], decimal: DecimalMark | None
 ) -> dict[str, Series]:
-    """Read those of `fields` that the table has. A blank cell is NaN."""
+    """Read as numbers those of `fields` that the table has. A blank is NaN, and text is refused."""
     columns = {field: table.columns[field] for field in fields if field in table.columns}
     stored = {field: _read_plain(columns.pop(field)) for field in table.numeric & columns.keys()}
     numbers = None
@@ -48,63 +50,84 @@ def read_numbers(
     if numbers is None:
         numbers = _read_formatted(table, columns, decimal)
     numbers |= dict(sorted(stored.items()))
-    problems = FaultyLines(table.path)
+    faulty = FaultyLines(table.path)
     for field, values in numbers.items():
-        problems.add(table.faults(field, np.isinf(values), "is not finite"), "Correct or clear it.")
-    problems.raise_any()
+        faulty.add(table.faults(field, np.isinf(values), "is not finite"), "Correct or clear it.")
+    faulty.raise_any()
     return numbers
 
 
-class Mixed(NamedTuple):
+class MixedColumn(NamedTuple):
     """A column that may hold numbers, text and blanks."""
 
     numbers: Series | None
-    """NaN where a cell is none. None if the column is text."""
+    """NaN where a cell is no number. None if the whole column is text."""
     is_text: Mask
 
 
-def numbers_among(
-    table: Table, fields: Iterable[str], decimal: DecimalMark | None
-) -> Iterator[tuple[str, Mixed]]:
-    """Yield each field's numbers. All of a column that is mostly text is text: 3M is a name."""
-    forms = {field: by_text(table.columns[field], _forms, "uint8") for field in fields}
-    texts = {f for f, form in forms.items() if 2 * (form == 0).sum() > (form != _EMPTY).sum()}
+def read_mixed_columns(
+    table: TextTable, fields: Iterable[str], decimal: DecimalMark | None
+) -> Iterator[tuple[str, MixedColumn]]:
+    """Yield each field with its numbers, and which of its cells are text.
+
+    All of a column that is mostly text is text, since 3M may be a name. A column that does not show
+    its decimal mark takes that of the others.
+    """
+    forms = {
+        field: map_distinct(table.columns[field], _classify_cells, "uint8") for field in fields
+    }
+    texts = {f for f, form in forms.items() if 2 * (form == _TEXT).sum() > (form != _EMPTY).sum()}
     written = [field for field in forms if field not in texts | table.numeric]
     leads = {f: (forms[f] == _FITS["."]).sum() - (forms[f] == _FITS[","]).sum() for f in written}
-    marks = {field: own for field, lead in leads.items() if (own := _leading_mark(lead))}
-    by_default: DecimalMark | None = decimal or ("." if table.separator == "," else None)
-    shown = set[DecimalMark | None](marks.values()) or {by_default}
-    usual = (shown.pop() if len(shown) == 1 else decimal) or _immaterial_mark(
-        table, ((f, _with_plain_minus(table.columns[f])) for f in written if f not in marks)
-    )
+    marks = {field: own for field, lead in leads.items() if (own := _mark_for_lead(lead))}
+    usual = _usual_mark(table, set(marks.values()), decimal)
+    if usual is None:
+        undecided = ((f, _with_plain_minus(table.columns[f])) for f in written if f not in marks)
+        usual = _any_mark_if_unambiguous(table, undecided)
     for field in list(forms):
         form = forms.pop(field)
         if field in texts:
-            yield field, Mixed(None, form != _EMPTY)
+            yield field, MixedColumn(None, form != _EMPTY)
             continue
         mark: DecimalMark = marks.get(field, usual) if field in written else "."
         is_number = (form & _FITS[mark]).astype(bool)
         numbers = np.full(len(form), np.nan)
-        cells = only(table.columns[field], is_number)
-        numbers[is_number] = by_text(cells, partial(_signed_numbers, mark=mark), "float64")
-        yield field, Mixed(numbers, ~is_number & (form != _EMPTY))
+        cells = filter_cells(table.columns[field], is_number)
+        numbers[is_number] = map_distinct(cells, partial(_signed_numbers, mark=mark), "float64")
+        yield field, MixedColumn(numbers, ~is_number & (form != _EMPTY))
 
 
-def _forms(cells: Cells) -> NDArray[np.uint8]:
-    """Tell for each cell under which marks it is a number, or that it is blank. 0 is text."""
+def _usual_mark(
+    table: TextTable, shown: set[DecimalMark], decimal: DecimalMark | None
+) -> DecimalMark | None:
+    """Return the decimal mark for columns that show none, or None if nothing settles it.
+
+    It is the only one `shown` by other columns, or else the setting. With none shown, a
+    comma-separated file has points.
+    """
+    if len(shown) == 1:
+        return next(iter(shown))
+    if decimal:
+        return decimal
+    return "." if not shown and table.separator == "," else None
+
+
+def _classify_cells(cells: Cells) -> NDArray[np.uint8]:
+    """Return each cell's form: the `_FITS` bits of the marks that read it, `_EMPTY`, or `_TEXT`."""
     bare = _with_plain_minus(cells)
-    fits = sum(matches(bare, _number(mark)) * bit for mark, bit in _FITS.items())
+    fits = sum(matches(bare, _number_pattern(mark)) * bit for mark, bit in _FITS.items())
     is_blank = matches(cells, rf"{_BLANK}|{_ACCOUNTANTS_DASH}")
     is_code = matches(bare, r"^0\d|\dE\d{3}$|^nan$")  # Without its unit, USD would be blank.
-    return np.select([is_blank, is_code], [_EMPTY, 0], fits).astype(np.uint8)
+    return np.select([is_blank, is_code], [_EMPTY, _TEXT], fits).astype(np.uint8)
 
 
 def _signed_numbers(cells: Cells, mark: DecimalMark) -> Series:
+    """Convert cells to floats, whichever way they write a negative number."""
     return _to_numbers(_with_plain_minus(cells), mark)
 
 
 def _with_plain_minus(cells: Cells) -> Cells:
-    """Read the negative numbers of accounts and of typesetters: (1.5), 1.5- and a long minus."""
+    """Rewrite (1.5), 1.5- and a typographic minus as -1.5, and strip units."""
     if matches(cells, r"^-?[\d.,]*$").all():
         return cells
     cells = substitute(pc.utf8_normalize(cells, "NFKC"), _PADDING, "")
@@ -113,11 +136,13 @@ def _with_plain_minus(cells: Cells) -> Cells:
 
 
 def _to_numbers(cells: Cells, mark: DecimalMark) -> Series:
+    """Convert cells without units to floats, given their decimal mark."""
     bare = substitute(cells, _GROUPING[mark], "")
     return to_numpy(pc.replace_substring(bare, mark, "."), "float64")
 
 
 def _read_plain(cells: Cells) -> Series:
+    """Convert cells like 1234.5 or $12 to floats, quickly. Raise `ArrowInvalid` for other forms."""
     if len(cells) and cells[0].as_py().startswith((" ", "$")):
         cells = pc.ascii_trim(cells, " $")
     try:
@@ -127,21 +152,23 @@ def _read_plain(cells: Cells) -> Series:
 
 
 def _read_formatted(
-    table: Table, columns: Mapping[str, Cells], decimal: DecimalMark | None
+    table: TextTable, columns: Mapping[str, Cells], decimal: DecimalMark | None
 ) -> dict[str, Series]:
+    """Read columns with units, thousands or decimal commas, under one decimal mark for all."""
     bare = {field: _without_units(cells) for field, cells in columns.items()}
-    mark = _shown_mark(bare.values()) or decimal or _immaterial_mark(table, bare.items())
-    problems = FaultyLines(table.path)
+    mark = _majority_mark(bare.values()) or decimal or _any_mark_if_unambiguous(table, bare.items())
+    faulty = FaultyLines(table.path)
     for field, cells in bare.items():
-        problems.add(
-            table.faults(field, ~matches(cells, _number(mark)), "is not a number"),
+        faulty.add(
+            table.faults(field, ~matches(cells, _number_pattern(mark)), "is not a number"),
             f"Write it like 1234{mark}5, as in the rest of the file, or clear the cell.",
         )
-    problems.raise_any()
+    faulty.raise_any()
     return {field: _to_numbers(cells, mark) for field, cells in bare.items()}
 
 
 def _without_units(cells: Cells) -> Cells:
+    """Strip spaces and currencies, write a blank as nan, and write K, M, B or T as an exponent."""
     cells = substitute(substitute(cells, _PADDING, ""), _BLANK, "nan")
     if matches(cells, r"(?i)[KMBTod.]$").any():
         # As an exponent, 80.22M is exactly 80,220,000. As a product it would not be.
@@ -150,31 +177,34 @@ def _without_units(cells: Cells) -> Cells:
     return cells
 
 
-def _number(mark: DecimalMark) -> str:
+def _number_pattern(mark: DecimalMark) -> str:
+    """Return a regular expression for a number with this decimal mark."""
     group = _GROUPING[mark]
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
     return rf"^(nan|[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d{{1,3}})?)$"
 
 
-def _shown_mark(columns: Iterable[Cells]) -> DecimalMark | None:
-    """Return the decimal mark under which more of the cells are numbers."""
-    return _leading_mark(
-        sum(
-            int(matches(cells, _number(".")).sum()) - int(matches(cells, _number(",")).sum())
-            for cells in columns
-        )
-    )
+def _majority_mark(columns: Iterable[Cells]) -> DecimalMark | None:
+    """Return the decimal mark under which more of the cells are numbers. None on a tie."""
+    lead = 0
+    for cells in columns:
+        lead += int(matches(cells, _number_pattern(".")).sum())
+        lead -= int(matches(cells, _number_pattern(",")).sum())
+    return _mark_for_lead(lead)
 
 
-def _leading_mark(lead: int) -> DecimalMark | None:
-    return "." if lead > 0 else "," if lead < 0 else None
+def _mark_for_lead(lead: int) -> DecimalMark | None:
+    """Return the decimal mark that reads more cells, given the point's lead. None on a tie."""
+    if lead == 0:
+        return None
+    return "." if lead > 0 else ","
 
 
-def _immaterial_mark(table: Table, columns: Iterable[tuple[str, Cells]]) -> DecimalMark:
-    """Return any mark, provided that no cell's value depends on it."""
-    advice = setting('decimal = "." or decimal = ","')
+def _any_mark_if_unambiguous(table: TextTable, columns: Iterable[tuple[str, Cells]]) -> DecimalMark:
+    """Return a point as the decimal mark. Raise if a cell, like 1,234, depends on the choice."""
+    advice = setting_advice('decimal = "." or decimal = ","')
     for field, cells in columns:
         doubtful = matches(cells, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}([eE]|$)")
         faults = table.faults(field, doubtful, "may have decimals or thousands")
-        refuse_any(table.path, faults, f"To say which is the decimal mark, {advice}.")
+        refuse_lines(table.path, faults, f"To say which is the decimal mark, {advice}.")
     return "."

@@ -1,4 +1,4 @@
-"""A Parquet file's columns as text, so that they meet the same checks as a CSV file's."""
+"""Reads a Parquet file's columns as text, so that they meet the same checks as a CSV file's."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,48 +12,55 @@ import pyarrow.parquet as pq
 
 from trader_core import InputError
 from trader_plugins.feeds.files.cells import MAX_BYTES, MAX_LINES, Cells, Indices
-from trader_plugins.feeds.files.header import Header, checked, match_header, refuse_too_wide
+from trader_plugins.feeds.files.header import (
+    FileHeader,
+    checked_header,
+    match_header,
+    refuse_too_wide,
+)
 from trader_plugins.feeds.files.messages import quote
 from trader_plugins.feeds.files.schemas import Schema
 
-_DISPENSABLE = ("source", "url", "summary", "currency")
+_SKIPPED_IF_NESTED = ("source", "url", "summary", "currency")
 _LEAST_BYTES_PER_CELL = 4
 
 
-def read_parquet(path: Path, schema: Schema) -> tuple[Header, Indices, pa.Table, set[int]]:
+def read_parquet(path: Path, schema: Schema) -> tuple[FileHeader, Indices, pa.Table, set[int]]:
     """Return the header, each row's number, the used columns, and which of them hold numbers."""
-    with _readable(path):
+    with _as_input_errors(path):
         with path.open("rb") as file:
             metadata = pq.read_metadata(file)
             if metadata.num_rows > MAX_LINES:
                 raise InputError(f"{path} has more rows than the limit of {MAX_LINES:,}.")
             stored = metadata.schema.to_arrow_schema()
-            header = _header(path, stored, schema)
+            header = _read_header(path, stored, schema)
             names = {n: stored.names[n] for columns in header.columns.values() for n in columns}
-            leaves = _leaves(path, metadata, set(names.values()))
+            leaves = _leaf_columns(path, metadata, set(names.values()))
             # As dictionaries, repeated texts take no room until their size has been checked.
             reader = pq.ParquetFile(file, metadata=metadata, read_dictionary=leaves)
             table = reader.read(list(names.values()), use_threads=False)
         _refuse_too_large(path, sum(_text_bytes(c) for cells in table for c in cells.chunks))
-        periods = _periods(stored)
+        periods = _period_columns(stored)
         texts = {str(n): _to_text(path, name, table[name], periods) for n, name in names.items()}
     numeric = {n for n, name in names.items() if _is_number(table[name].type)}
     return header, np.arange(len(table)) + 1, pa.table(texts), numeric
 
 
-def top_of_parquet(path: Path, schema: Schema) -> tuple[Header, str]:
+def top_of_parquet(path: Path, schema: Schema) -> tuple[FileHeader, str]:
     """Return the header, and the first cell in the column of symbols."""
-    with _readable(path), path.open("rb") as file:
+    with _as_input_errors(path), path.open("rb") as file:
         reader = pq.ParquetFile(file)
-        header = _header(path, reader.schema_arrow, schema)
+        header = _read_header(path, reader.schema_arrow, schema)
         if "symbol" not in header.columns or not reader.metadata.num_rows:
             return header, ""
         name = reader.schema_arrow.names[header.columns["symbol"][0]]
-        return header, str(next(reader.iter_batches(1, columns=[name]))[0][0].as_py())
+        first_row = next(reader.iter_batches(1, columns=[name]))
+        return header, str(first_row.column(0)[0].as_py())
 
 
 @contextmanager
-def _readable(path: Path) -> Iterator[None]:
+def _as_input_errors(path: Path) -> Iterator[None]:
+    """Turn any failure to read the file into an `InputError` that names it."""
     try:
         yield
     except (pa.ArrowException, OSError, ValueError, LookupError) as error:
@@ -61,21 +68,22 @@ def _readable(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as Parquet: {cause.rstrip('.')}.") from None
 
 
-def _header(path: Path, stored: pa.Schema, schema: Schema) -> Header:
+def _read_header(path: Path, stored: pa.Schema, schema: Schema) -> FileHeader:
+    """Match the stored columns to the schema's fields. A pandas index can be the date."""
     refuse_too_wide(path, len(stored))
     header = match_header(stored.names, schema)
     columns = {
         field: at
         for field, at in header.columns.items()
-        if field not in _DISPENSABLE or not pa.types.is_nested(stored.field(at[0]).type)
+        if field not in _SKIPPED_IF_NESTED or not pa.types.is_nested(stored.field(at[0]).type)
     }
     for column, field in enumerate(stored):
         if field.name.startswith("__index_level_") and pa.types.is_temporal(field.type):
             columns.setdefault(schema.date_field, [column])
-    return checked(path, replace(header, columns=columns), schema)
+    return checked_header(path, replace(header, columns=columns), schema)
 
 
-def _leaves(path: Path, metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
+def _leaf_columns(path: Path, metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
     """Return the stored columns behind `names`, provided that they unpack within the limit."""
     paths = (metadata.schema.column(n).path for n in range(metadata.num_columns))
     leaves = {
@@ -94,6 +102,7 @@ def _refuse_too_large(path: Path, size: int) -> None:
 
 
 def _text_bytes(cells: pa.Array) -> int:
+    """Return the bytes that dictionary-encoded text will take once unpacked. 0 for other types."""
     if _is_list(cells.type):
         return _text_bytes(cells.flatten())
     if not pa.types.is_dictionary(cells.type) or _is_number(cells.type):
@@ -102,7 +111,7 @@ def _text_bytes(cells: pa.Array) -> int:
     return pc.sum(lengths.take(cells.indices)).as_py() or 0
 
 
-def _periods(stored: pa.Schema) -> dict[str, str]:
+def _period_columns(stored: pa.Schema) -> dict[str, str]:
     """Return the type of each column of pandas periods, which are stored as bare integers."""
     described = (stored.pandas_metadata or {}).get("columns", ())
     types = {column["field_name"]: str(column["numpy_type"]) for column in described}
@@ -121,6 +130,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _to_text(path: Path, name: str, cells: Cells, periods: Mapping[str, str]) -> Cells:
+    """Convert a column to text. Lists are joined by commas, and nulls become blanks."""
     kind = cells.type
     if periods.get(name) == "period[D]":
         cells = cells.cast("int64").cast("int32").cast("date32")

@@ -12,22 +12,28 @@ import numpy as np
 
 from trader_core import History, InputError, NoCoverage, suggest
 from trader_plugins.feeds.files.catalog import (
-    Catalog,
-    Contents,
+    FileContents,
+    PriceCatalog,
     contents_of,
-    name_the_file,
     price_files,
     price_schema,
+    symbol_files_advice,
 )
 from trader_plugins.feeds.files.config import FilesConfig
-from trader_plugins.feeds.files.messages import MAX_PLACES, LeftOut, origin, place
+from trader_plugins.feeds.files.messages import (
+    MAX_PLACES,
+    LeftOutRows,
+    describe_line,
+    file_and_line,
+)
 from trader_plugins.feeds.files.names import is_plain_symbol, rate_in_name
-from trader_plugins.feeds.files.rates import as_listed, is_rate
+from trader_plugins.feeds.files.rates import canonical_rate, is_rate
 
 if TYPE_CHECKING:
-    from trader_plugins.feeds.files.price_rows import Quotes
+    from trader_plugins.feeds.files.price_rows import PriceRows
 
-    BySymbol = dict[str | None, Quotes]
+    BySymbol = dict[str | None, PriceRows]
+    """Under None are the rows whose symbol only the name of their file can give."""
 
 _READING_RULES = 4
 """Raise this when a file that was read before would give other bars, so that caches follow."""
@@ -36,6 +42,8 @@ T = TypeVar("T")
 
 
 class PriceFiles:
+    """The price files of a feed: finds each symbol's files, and reads its history from them."""
+
     def __init__(self, path: Path, config: FilesConfig) -> None:
         self._path = path
         self._config = config
@@ -44,18 +52,19 @@ class PriceFiles:
             exclude={"news", "analyst", "earnings", "symbol_files"}
         )
         given = config.symbol_files
-        self._symbol_files = {as_listed(symbol): given[symbol] for symbol in given} | given
-        self._left_out = LeftOut(path)
-        self._renamed: set[str] = set()
-        self._catalog = once(self._list_files)
-        self._flawed = lru_cache(4)(self._quotes)
+        self._symbol_files = {canonical_rate(symbol): given[symbol] for symbol in given} | given
+        self._left_out = LeftOutRows(path)
+        self._name_warnings: set[str] = set()
+        self._catalog = once(self._build_catalog)
+        self._recent_rows = lru_cache(4)(self._rows_of)
         # What serves many symbols is read once, so its token must not move on while its rows stay.
-        self._shared_state = once(lambda: _state_of(self._shared_files()))
+        self._shared_state = once(lambda: _state_hash(self._shared_files()))
         self._shared_bars = once(partial(self._read_shared, of_rates=False))
         self._shared_rates = once(partial(self._read_shared, of_rates=True))
-        self._wide = lru_cache(4)(self._read)
+        self._read_cached = lru_cache(4)(self._read)
 
     def symbols(self) -> list[str]:
+        """Return every symbol that the files or the `symbol_files` setting hold, sorted."""
         catalog = self._catalog()
         if self._is_folder:
             found = catalog.symbols()
@@ -63,75 +72,85 @@ class PriceFiles:
                 found.update(filter(None, self._shared_bars()))
         else:
             rows = self._shared_rates() if self._is_a_file_of_rates() else self._shared_bars()
-            if not (found := set(filter(None, rows))):
+            found = set(filter(None, rows))
+            if not found:
                 found = catalog.symbols()
             elif None in rows and not self._path.stem.islower():
                 found = catalog.known_symbols() or found
-        return sorted(set(map(as_listed, found | self._symbol_files.keys())))
+        return sorted(set(map(canonical_rate, found | self._symbol_files.keys())))
 
     def history(self, symbol: str) -> History:
         from trader_plugins.feeds.files.history import to_history
 
-        return to_history(symbol, self._quotes(symbol), self._config)
+        return to_history(symbol, self._rows_of(symbol), self._config)
 
     def revision(self, symbol: str) -> str:
+        """Return a token that changes when the symbol's files, or the way to read them, do."""
         paths = self._own_files(symbol)
-        state = _state_of(paths) if paths else self._shared_state()
+        state = _state_hash(paths) if paths else self._shared_state()
         return f"{symbol} {state} {self._settings} {_READING_RULES}"
 
     def locate(self, symbol: str, day: date) -> str | None:
-        quotes = self._flawed(symbol)
-        lines = quotes.lines[quotes.days == np.datetime64(day)].tolist()[:MAX_PLACES]
+        """Return the files and lines of a symbol's rows for a day, or the path if it has none."""
+        price_rows = self._recent_rows(symbol)
+        lines = price_rows.lines[price_rows.days == np.datetime64(day)].tolist()[:MAX_PLACES]
         if not lines:
-            return str(quotes.path)
-        (first, _), *others = (origin(quotes.path, line) for line in lines)
-        more = [str(line) if path == first else place(path, line) for path, line in others]
-        return " and ".join([place(quotes.path, lines[0]), *more])
+            return str(price_rows.path)
+        (first, _), *others = (file_and_line(price_rows.path, line) for line in lines)
+        more = [str(line) if path == first else describe_line(path, line) for path, line in others]
+        return " and ".join([describe_line(price_rows.path, lines[0]), *more])
 
     def warnings(self) -> list[str]:
-        return [*self._left_out.warnings(), *sorted(self._renamed)]
+        return [*self._left_out.warnings(), *sorted(self._name_warnings)]
 
-    def _list_files(self) -> Catalog:
+    def _build_catalog(self) -> PriceCatalog:
+        """Index the price files. In a folder, those with a plain name like AAPL are not opened."""
         config = self._config
         if not self._is_folder:
             claimed = {config.news, config.analyst, config.earnings, *config.symbol_files.values()}
-            contents = Contents(has_bars=contents_of(self._path, config).has_bars)
-            return Catalog(dict.fromkeys({self._path}.difference(claimed), contents), config)
+            contents = FileContents(has_bars=contents_of(self._path, config).has_bars)
+            return PriceCatalog(dict.fromkeys({self._path}.difference(claimed), contents), config)
         files = {
-            path: Contents() if is_plain_symbol(path.stem) else contents_of(path, config)
+            path: FileContents() if is_plain_symbol(path.stem) else contents_of(path, config)
             for path in price_files(config)
         }
-        return Catalog(files, config)
+        return PriceCatalog(files, config)
 
     def _is_a_file_of_rates(self) -> bool:
+        """Tell whether the single `bars` file holds exchange rates, by its name or its top."""
         contents = contents_of(self._path, self._config)
         rate = rate_in_name(self._path.stem, has_bars=contents.has_bars)
-        return contents.only_rates or bool(contents.doubt) or rate is not None
+        return contents.only_rates or bool(contents.unclear_rates) or rate is not None
 
     def _own_files(self, symbol: str) -> tuple[Path, ...]:
-        """Return the symbol's own files. One that has none is in those that all symbols share."""
+        """Return the symbol's own files, or none if it must be looked for in the shared ones."""
         if path := self._symbol_files.get(symbol):
             return () if path == self._path else (path,)
         if not self._is_folder:
             return ()
-        return self._catalog().find(symbol) if self._catalog().joined else self._named_files(symbol)
+        if self._catalog().joined:
+            return self._catalog().find(symbol)
+        return self._named_files(symbol)
 
     def _named_files(self, symbol: str) -> tuple[Path, ...]:
+        """Return the files that are named for a symbol. Raise, with advice, if there are none."""
         if paths := self._catalog().find(symbol):
             return paths
         if is_rate(symbol):
             self._catalog().refuse_unclear_rates()
         raise InputError(
             f"{self._path}: no file is named for {symbol}. "
-            f"{self._catalog().alternatives(symbol)} "
-            f"Name its file {symbol}.csv, or {name_the_file(symbol)}."
+            f"{self._catalog().describe_alternatives(symbol)} "
+            f"Name its file {symbol}.csv, or {symbol_files_advice(symbol)}."
         )
 
     def _shared_files(self) -> Sequence[Path]:
+        """Return the files that hold many symbols: a folder's joined files, or the single file."""
         return self._catalog().joined if self._is_folder else [self._path]
 
     def _read_shared(self, *, of_rates: bool) -> "BySymbol":
-        from trader_plugins.feeds.files.price_rows import read_quotes
+        """Read the shared files, and return each symbol's rows."""
+        from trader_plugins.feeds.files.price_rows import read_price_rows
 
         self._shared_state()
         if not self._is_folder:
@@ -141,22 +160,25 @@ class PriceFiles:
             path: price_schema(path, config, of_rates=catalog.files[path].only_rates)
             for path in catalog.joined
         }
-        return read_quotes(schemas, config, self._left_out, joined=True)
+        return read_price_rows(schemas, config, self._left_out, joined=True)
 
     def _read(
         self, paths: tuple[Path, ...], *, of_rates: bool, owner: str | None = None
     ) -> "BySymbol":
-        from trader_plugins.feeds.files.price_rows import read_quotes
+        """Read files as one table, and return each symbol's rows. See `read_price_rows`."""
+        from trader_plugins.feeds.files.price_rows import read_price_rows
 
         schemas = {path: price_schema(path, self._config, of_rates=of_rates) for path in paths}
         joined = len(paths) > 1
-        return read_quotes(schemas, self._config, self._left_out, joined=joined, owner=owner)
+        return read_price_rows(schemas, self._config, self._left_out, joined=joined, owner=owner)
 
-    def _quotes(self, symbol: str) -> "Quotes":
+    def _rows_of(self, symbol: str) -> "PriceRows":
+        """Return a symbol's rows from whichever files hold them, or raise if none does."""
         paths = self._own_files(symbol)
-        found = self._rows_in(paths, symbol)
-        if quotes := _under_its_name(symbol, found) or self._by_the_file(symbol, paths, found):
-            return quotes
+        found = self._read_files_of(paths, symbol)
+        price_rows = _rows_naming(symbol, found) or self._rows_by_file_name(symbol, paths, found)
+        if price_rows:
+            return price_rows
         if self._is_in_header(symbol, paths):
             raise NoCoverage(f"its column in {paths[0].name} is blank")
         named = set(filter(None, found))
@@ -165,10 +187,10 @@ class PriceFiles:
         path = paths[0] if paths else self._path
         raise InputError(f"{path} has no prices for {symbol}. {suggest(symbol, named)}")
 
-    def _rows_in(self, paths: tuple[Path, ...], symbol: str) -> "BySymbol":
+    def _read_files_of(self, paths: tuple[Path, ...], symbol: str) -> "BySymbol":
         """Read a symbol's own files or, if it has none, the shared ones."""
         if self._is_in_header(symbol, paths):
-            return self._wide(paths, of_rates=is_rate(symbol))
+            return self._read_cached(paths, of_rates=is_rate(symbol))
         if paths:
             return self._read(paths, of_rates=is_rate(symbol), owner=symbol)
         if is_rate(symbol) and not self._is_folder:
@@ -176,42 +198,50 @@ class PriceFiles:
         return self._shared_bars()
 
     def _is_in_header(self, symbol: str, paths: tuple[Path, ...]) -> bool:
+        """Tell whether the first of `paths` names the symbol in its header, not in its name."""
         if not (self._is_folder and paths):
             return False
-        listed = as_listed(symbol) if is_rate(symbol) else symbol
+        listed = canonical_rate(symbol) if is_rate(symbol) else symbol
         return paths[0] in self._catalog().in_headers.get(listed, ())
 
-    def _by_the_file(
+    def _rows_by_file_name(
         self, symbol: str, paths: tuple[Path, ...], found: "BySymbol"
-    ) -> "Quotes | None":
-        """Return the rows that are the symbol's by a setting, or by the name of their file."""
+    ) -> "PriceRows | None":
+        """Return the rows that are the symbol's by their file's name or by `symbol_files`.
+
+        None if there are no such rows. A header that names another symbol adds a warning.
+        """
         named = list(filter(None, found))
-        if is_rate(symbol) and any(is_rate(as_listed(name)) for name in named):
+        if is_rate(symbol) and any(is_rate(canonical_rate(name)) for name in named):
             return None
         if symbol in self._symbol_files and len(named) <= 1:
             return next(iter(found.values()))
         if None in found:
             path, *_ = paths or self._named_files(symbol)
             if named and named[0].partition(".")[0] != symbol:
-                self._renamed.add(
+                self._name_warnings.add(
                     f"{path.name} is read as {symbol}, though its header names {named[0]}."
                 )
         return found.get(None)
 
 
-def _under_its_name(symbol: str, found: "BySymbol") -> "Quotes | None":
-    """Return the rows that name the symbol. A rate has several spellings."""
+def _rows_naming(symbol: str, found: "BySymbol") -> "PriceRows | None":
+    """Return the rows that name the symbol, or None. A rate matches in any of its spellings."""
     if symbol in found or not is_rate(symbol):
         return found.get(symbol)
-    return next((found[n] for n in found if n and as_listed(n) == as_listed(symbol)), None)
+    return next(
+        (found[n] for n in found if n and canonical_rate(n) == canonical_rate(symbol)), None
+    )
 
 
-def _state_of(paths: Sequence[Path]) -> str:
-    states = "\n".join(f"{path.name!a} {_state(path)}" for path in paths)
+def _state_hash(paths: Sequence[Path]) -> str:
+    """Return a hash that changes when any of the files is edited, renamed or replaced."""
+    states = "\n".join(f"{path.name!a} {_file_state(path)}" for path in paths)
     return hashlib.sha256(states.encode()).hexdigest()
 
 
-def _state(path: Path) -> str:
+def _file_state(path: Path) -> str:
+    """Return a file's identity, size and times of change, as text."""
     try:
         stat = path.stat()
     except OSError as error:
@@ -220,7 +250,10 @@ def _state(path: Path) -> str:
 
 
 def once(compute: Callable[[], T]) -> Callable[[], T]:
-    """Run `compute` on first use, while other threads wait. A failure is not remembered."""
+    """Return a function that runs `compute` on its first call, and then gives the same result.
+
+    Other threads wait for that call. A failure is not remembered.
+    """
     lock, cached = Lock(), cache(compute)
 
     def value() -> T:

@@ -17,7 +17,7 @@ _YAHOO = r"(?P<yahoo>[A-Z]{3}|[A-Z]{6})=X"
 _FRED = r"DEX(?P<fred>[A-Z]{4})"
 _ECB_SERIES = r"EXR\.D\.(?P<per_euro>[A-Z]{3})\.EUR\.SP00\.A"
 _RATE = re.compile(rf"(?<![a-z])(?:{_YAHOO}|{_FRED}|{_ECB_SERIES}|{_PAIR})(?![a-z])", re.IGNORECASE)
-_AT_FRED = {
+_FRED_CURRENCIES = {
     "AL": "AUD", "BZ": "BRL", "CA": "CAD", "CH": "CNY", "DN": "DKK", "EU": "EUR", "HK": "HKD",
     "IN": "INR", "JP": "JPY", "KO": "KRW", "MA": "MYR", "MX": "MXN", "NO": "NOK", "NZ": "NZD",
     "SD": "SEK", "SF": "ZAR", "SI": "SGD", "SL": "LKR", "SZ": "CHF", "TA": "TWD", "TH": "THB",
@@ -30,46 +30,50 @@ _RATES_NAME = re.compile(rf"FX|FOREX|RATES?|ECB|FRED|{_ANY}")
 
 
 class UnclearRateError(InputError):
-    """A heading leaves open which way round its rate is."""
+    """Raised for a heading that leaves open which way round its rate is."""
 
 
 def is_rate(symbol: str) -> bool:
     return symbol.endswith("=X")
 
 
-def as_listed(symbol: str) -> str:
+def canonical_rate(symbol: str) -> str:
     """Return USDJPY=X for JPY=X, USD/JPY or DEXJPUS, and any other symbol as it is."""
-    return _pair(_RATE.fullmatch(symbol.strip())) or symbol
+    return _rate_symbol(_RATE.fullmatch(symbol.strip())) or symbol
 
 
 def split_off_rate(stem: str, has_bars: bool) -> tuple[str | None, str]:
-    """Return the rate in a name, and the rest of the name.
+    """Return the rate in a file's name, or None, and the rest of the name.
 
-    A file of bars named NOK_USD may be Nokia's. Two words are a rate only as the market writes
-    it, like EUR_USD, or in a name from Investing.com.
+    A file of bars named NOK_USD may be Nokia's. So if it `has_bars`, two separate currencies are a
+    rate only in the market's order, like EUR_USD, or in a name from Investing.com.
     """
     found = _RATE.search(stem)
     if has_bars and found and len(found["joint"] or "") == 1 and "Historical Data" not in stem:
         base, quote = (_CURRENCIES.index(found[part].upper()) for part in ("base", "quote"))
         if _CURRENCIES[base] not in _MAJORS or base > quote:
             return None, stem
-    return _pair(found), _RATE.sub(" ", stem, count=1)
+    return _rate_symbol(found), _RATE.sub(" ", stem, count=1)
 
 
 def may_name_rates(stem: str) -> bool:
+    """Tell whether a name that looks like a symbol, such as FX or JPY, may be a file of rates."""
     return bool(_RATES_NAME.fullmatch(stem))
 
 
-def _pair(found: re.Match[str] | None) -> str | None:
+def _rate_symbol(found: re.Match[str] | None) -> str | None:
+    """Return a symbol like EURUSD=X for a match of `_RATE`. None if it is absent or unclear."""
     if not found:
         return None
     part = {name: text.upper() for name, text in found.groupdict("").items()}
     if pair := part["yahoo"]:
         return f"USD{pair}=X" if len(pair) == len("JPY") else f"{pair}=X"
     if countries := part["fred"]:
-        quote, base = _AT_FRED.get(countries[:2]), _AT_FRED.get(countries[2:])
-        return base and quote and f"{base}{quote}=X"
-    base, quote = ("EUR", part["per_euro"]) if part["per_euro"] else (part["base"], part["quote"])
+        quote, base = _FRED_CURRENCIES.get(countries[:2]), _FRED_CURRENCIES.get(countries[2:])
+        return f"{base}{quote}=X" if base and quote else None
+    if part["per_euro"]:
+        return f"EUR{part['per_euro']}=X"
+    base, quote = part["base"], part["quote"]
     # USD/EUR is euros per dollar to a dealer, and dollars per euro to everyone else.
     if part["joint"] == "/" and _CURRENCIES.index(base) > _CURRENCIES.index(quote):
         return None
@@ -88,9 +92,12 @@ def rates_in_headings(
         rates_per = "EUR"
 
     def rate(code: str) -> str:
+        """Return one heading's rate, a blank, or the heading itself if it is unclear."""
         if code not in _CURRENCIES:
             found = _RATE.search(code) if "EXR." in code else _RATE.fullmatch(code)
-            return (_pair(found) or code) if found and (found["base"] or _pair(found)) else ""
+            if symbol := _rate_symbol(found):
+                return symbol
+            return code if found and found["base"] else ""
         if named and named[3:6] == code:
             return named
         if code == rates_per:
@@ -101,6 +108,7 @@ def rates_in_headings(
 
 
 def refuse_unclear_rates(where: str, rates: Sequence[str]) -> None:
+    """Raise if `rates_in_headings` left a heading unresolved, and say how to write it."""
     for heading in (rate for rate in rates if rate and not is_rate(rate)):
         one, _, other = heading.partition("/")
         advice = ""

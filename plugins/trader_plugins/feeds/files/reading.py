@@ -1,4 +1,4 @@
-"""From CSV or Parquet files to their tables."""
+"""Reads CSV or Parquet files into tables of text, one file alone or many joined."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from trader_core import InputError, read_utf8
-from trader_plugins.feeds.files.cells import MAX_BYTES, Table, repeated
+from trader_plugins.feeds.files.cells import MAX_BYTES, TextTable, repeated_text
 from trader_plugins.feeds.files.dates import YEAR_AT_EITHER_END, full_year
 from trader_plugins.feeds.files.delimited import read_delimited
-from trader_plugins.feeds.files.messages import Joined, is_parquet
+from trader_plugins.feeds.files.messages import JoinedFiles, is_parquet
 from trader_plugins.feeds.files.names import day_in_name
 from trader_plugins.feeds.files.schemas import Schema
 
@@ -20,7 +20,7 @@ _OF_EVERY_SYMBOL = {"date", "symbol", "series", "currency"}
 _BLANK_BYTES = 16
 
 
-def read_tables(path: Path, schema: Schema) -> list[Table]:
+def read_tables(path: Path, schema: Schema) -> list[TextTable]:
     """Return the file's table or, in yfinance's layout, a table for each symbol."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB.")
@@ -41,30 +41,35 @@ def read_tables(path: Path, schema: Schema) -> list[Table]:
     if len(owners) > 1:
         shared = {field: shared[field] for field in shared.keys() & _OF_EVERY_SYMBOL}
 
-    def table(ticker: str | None, fields: dict[str, int]) -> Table:
-        if ticker and (missing := [field for field in schema.required if field not in fields]):
+    def table(ticker: str | None, fields: dict[str, int]) -> TextTable:
+        """Build one symbol's table, given the column of each of its fields."""
+        missing = [field for field in schema.required if field not in fields]
+        if ticker and missing:
             raise InputError(f"{path}: there is no {' or '.join(missing)} column for {ticker!r}.")
-        return Table(
-            path,
-            header.separator,
-            lines,
-            {field: cells[str(column)] for field, column in fields.items()},
-            {field: header.headings[column] for field, column in fields.items()},
-            ticker,
-            header.tickers_are_labelled or len(owners) > 1,
-            frozenset(field for field, column in fields.items() if column in numeric),
+        return TextTable(
+            path=path,
+            separator=header.separator,
+            lines=lines,
+            columns={field: cells[str(column)] for field, column in fields.items()},
+            headings={field: header.headings[column] for field, column in fields.items()},
+            ticker=ticker,
+            ticker_is_labelled=header.tickers_are_labelled or len(owners) > 1,
+            numeric=frozenset(field for field, column in fields.items() if column in numeric),
         )
 
     return [table(ticker, shared | fields) for ticker, fields in owners.items()]
 
 
-def read_joined(schemas: Mapping[Path, Schema], symbol: str | None) -> list[Table]:
-    """Return a table for each layout among the files, so that what one file shows holds for all.
+def read_joined(schemas: Mapping[Path, Schema], symbol: str | None) -> list[TextTable]:
+    """Read several files, and return one table for each layout among them.
 
-    A file with no column of dates has the day in its name, and one with none of symbols is of
-    `symbol`. A holiday's file may be blank.
+    So the date order or decimal mark that one file shows holds for all. A file with no column of
+    dates has the day in its name, and one with none of symbols is of `symbol`. A holiday's file may
+    be blank.
     """
-    source, alike, days = Joined(tuple(schemas)), defaultdict(list), _days_in_names(schemas)
+    source = JoinedFiles(tuple(schemas))
+    days = _days_in_names(schemas)
+    by_layout = defaultdict(list)
     for number, (path, schema) in enumerate(schemas.items()):
         if path.stat().st_size <= _BLANK_BYTES and not read_utf8(path, _BLANK_BYTES).strip():
             continue
@@ -73,25 +78,29 @@ def read_joined(schemas: Mapping[Path, Schema], symbol: str | None) -> list[Tabl
         for table in read_tables(path, replace(schema, required=required)):
             for field, text in (given | {"symbol": table.ticker or symbol}).items():
                 if text and field not in table.columns:
-                    table.columns[field] = repeated(text, len(table.lines))
+                    table.columns[field] = repeated_text(text, len(table.lines))
             layout = table.separator, table.numeric, frozenset(table.headings.items())
-            alike[layout].append(replace(table, lines=table.lines + source.offset(number)))
-    return [_join(source, tables) for tables in alike.values()]
+            by_layout[layout].append(replace(table, lines=table.lines + source.offset(number)))
+    return [_join(source, tables) for tables in by_layout.values()]
 
 
 def _days_in_names(paths: Iterable[Path]) -> dict[Path, str]:
     """Return each name's day. In names like EQ240102, the year is the end that changes less."""
     days = {path: day for path in paths if (day := day_in_name(path.stem))}
     short = {path: day for path, day in days.items() if YEAR_AT_EITHER_END.fullmatch(day)}
-    firsts, lasts = (len({day.split("-")[end] for day in short.values()}) for end in (0, -1))
-    if 2 * firsts <= lasts:
-        days |= {path: f"{full_year(int(day[:2]))}{day[2:]}" for path, day in short.items()}
-    elif 2 * lasts <= firsts:
-        days |= {path: f"{full_year(int(d[6:]))}{d[2:6]}{d[:2]}" for path, d in short.items()}
+    firsts = {day.split("-")[0] for day in short.values()}
+    lasts = {day.split("-")[-1] for day in short.values()}
+    for path, day in short.items():
+        first, month, last = day.split("-")
+        if 2 * len(firsts) <= len(lasts):
+            days[path] = f"{full_year(int(first))}-{month}-{last}"
+        elif 2 * len(lasts) <= len(firsts):
+            days[path] = f"{full_year(int(last))}-{month}-{first}"
     return days
 
 
-def _join(source: Joined, tables: list[Table]) -> Table:
+def _join(source: JoinedFiles, tables: list[TextTable]) -> TextTable:
+    """Concatenate tables of one layout. Their columns are taken from them, to save memory."""
     columns = {}
     for field in list(tables[0].columns):
         chunks = [chunk for table in tables for chunk in table.columns.pop(field).chunks]

@@ -8,18 +8,21 @@ from functools import cached_property, lru_cache
 
 OHLC = ("open", "high", "low", "close")
 OTHER = "column "
+"""The prefix of a field that stands for one of the user's own columns."""
 RATING_COUNTS = ("strong_buy", "buy", "hold", "sell", "strong_sell")
 
 
 @lru_cache(maxsize=1024)
-def fold(heading: str) -> str:
-    """Strip a heading of case, accents, punctuation and unit: `Clôture (€)` gives cloture."""
+def fold_heading(heading: str) -> str:
+    """Return a heading without case, accents, punctuation or unit: `Clôture (€)` gives cloture."""
     plain = unicodedata.normalize("NFKD", heading.casefold())
     return re.sub(r"\((?!adj)[^()]*\)|\[[^\[\]]*\]|[\W_]", "", plain)
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The fields of one kind of file, the headings that each may have, and which are required."""
+
     headings: Mapping[str, str]
     """Each field's folded headings, best first, with spaces between them."""
     required: tuple[str, ...]
@@ -33,24 +36,25 @@ class Schema:
     """Gives the exchange rate that each heading names, in a file with a column for each."""
 
     @cached_property
-    def _fields(self) -> dict[str, str]:
-        return {h: field for field, usual in self._choices.items() for h in usual}
+    def _field_by_heading(self) -> dict[str, str]:
+        return {h: field for field, usual in self._headings_by_field.items() for h in usual}
 
     @cached_property
-    def _choices(self) -> dict[str, list[str]]:
+    def _headings_by_field(self) -> dict[str, list[str]]:
         return {field: usual.split() for field, usual in self.headings.items()}
 
     def field_of(self, heading: str) -> str | None:
-        return self._fields.get(fold(heading))
+        """Return the field that a heading stands for, or None if it is unknown."""
+        return self._field_by_heading.get(fold_heading(heading))
 
     def preferring(self, chosen: Mapping[str, str]) -> "Schema":
         """Return this schema, with the user's own headings ahead of the usual ones."""
         if not chosen:
             return self
-        taken = {fold(chosen[field]) for field in self.headings if field in chosen}
+        taken = {fold_heading(chosen[field]) for field in self.headings if field in chosen}
         headings = {
             field: " ".join(
-                [fold(chosen.get(field, "")), *(h for h in usual.split() if h not in taken)]
+                [fold_heading(chosen.get(field, "")), *(h for h in usual.split() if h not in taken)]
             )
             for field, usual in self.headings.items()
         }
@@ -60,10 +64,10 @@ class Schema:
         """Return, for each field that a row names, the columns under its best heading."""
         columns: dict[str, list[int]] = {}
         for index, cell in enumerate(cells):
-            columns.setdefault(fold(cell), []).append(index)
+            columns.setdefault(fold_heading(cell), []).append(index)
         found = {
             field: columns.pop(best)
-            for field, headings in self._choices.items()
+            for field, headings in self._headings_by_field.items()
             if (best := next(filter(columns.__contains__, headings), None))
         }
         if self.keeps_other_columns:
@@ -130,7 +134,7 @@ ANALYST = Schema(
     {
         "symbol": _SYMBOL,
         "as_of": f"asof asofdate {_DATE}",
-        **{count: fold(count) for count in RATING_COUNTS},
+        **{count: fold_heading(count) for count in RATING_COUNTS},
         "mean": "mean meanrating recommendationmean",
         "target_price": "targetprice pricetarget targetmeanprice target kursziel",
     },

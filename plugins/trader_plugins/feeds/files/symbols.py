@@ -1,4 +1,4 @@
-"""A column of symbols."""
+"""Reads a column of symbols, and groups a table's rows by them."""
 
 import re
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from trader_plugins.feeds.files.cells import Indices, Mask, Table, distinct
-from trader_plugins.feeds.files.messages import refuse_any
+from trader_plugins.feeds.files.cells import Indices, Mask, TextTable, distinct
+from trader_plugins.feeds.files.messages import refuse_lines
 from trader_plugins.feeds.files.names import parse_symbol
 
 # NA and NAN are symbols.
@@ -37,41 +37,41 @@ def _listed_symbols(cell: str) -> set[str] | None:
 
 
 def _is_spaced_list(words: Sequence[str]) -> bool:
-    """Tell AAA BBB from BRK B, Acme Group and GENERAL MOTORS."""
+    """Tell whether words are a list like AAA BBB, and not one name like BRK B or Acme Group."""
     return all(map(_SHORT_SYMBOL.fullmatch, words)) and _SUFFIXES.isdisjoint(words[1:])
 
 
-def lacks_symbol(table: Table) -> Mask:
+def lacks_symbol(table: TextTable) -> Mask:
+    """Tell for each row whether its symbol is blank. With no such column, none is."""
     if "symbol" not in table.columns:
         return np.zeros(len(table.lines), dtype=bool)
     texts, rows = distinct(table.columns["symbol"])
     return np.array([_listed_symbols(text) == set() for text in texts], dtype=bool)[rows]
 
 
-def rows_by_listed_symbol(table: Table, needed: Mask) -> dict[str, Indices]:
+def rows_by_listed_symbol(table: TextTable, needed: Mask) -> dict[str, Indices]:
     """Return the `needed` rows of each symbol. A row counts for every symbol in its cell."""
     remedy = "Write it like AAPL or BRK-B, with commas between several."
-    return _rows_by_symbol(table, needed, _listed_symbols, remedy)
+    return _group_rows(table, needed, _listed_symbols, remedy)
 
 
-def rows_by_symbol(table: Table, needed: Mask) -> dict[str, Indices]:
+def rows_by_symbol(table: TextTable, needed: Mask) -> dict[str, Indices]:
     """Return the `needed` rows of each symbol, where every row must have exactly one."""
 
     def only_symbol(cell: str) -> set[str] | None:
         return {symbol} if (symbol := parse_symbol(cell)) else None
 
-    return _rows_by_symbol(
-        table, needed, only_symbol, "Give each row one symbol, like AAPL or BRK-B."
-    )
+    return _group_rows(table, needed, only_symbol, "Give each row one symbol, like AAPL or BRK-B.")
 
 
-def _rows_by_symbol(
-    table: Table, needed: Mask, parse: Callable[[str], set[str] | None], remedy: str
+def _group_rows(
+    table: TextTable, needed: Mask, parse: Callable[[str], set[str] | None], remedy: str
 ) -> dict[str, Indices]:
+    """Group the `needed` rows by the symbols that `parse` finds. Raise where it gives None."""
     texts, text_of_row = distinct(table.columns["symbol"])
     lists = list(map(parse, texts))
     unread = np.array([symbols is None for symbols in lists], dtype=bool)[text_of_row]
-    refuse_any(table.path, table.faults("symbol", unread & needed, "is not a symbol"), remedy)
+    refuse_lines(table.path, table.faults("symbol", unread & needed, "is not a symbol"), remedy)
 
     rows = np.flatnonzero(needed)
     rows = rows[np.argsort(text_of_row[rows], kind="stable")]
