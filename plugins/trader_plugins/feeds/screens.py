@@ -1,4 +1,4 @@
-"""The screens that the built-in feeds offer."""
+"""What the Yahoo and Alpaca feeds share to offer their screens, which are lists of symbols."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +9,7 @@ SCREENS = ("most_active", "movers")
 
 
 def check_screen(service: str, screen: str, as_of: AsOf) -> None:
+    """Raise `InputError` for an unknown screen, and `NoCoverage` for a past day."""
     if screen not in SCREENS:
         raise InputError(f"{service} has no screen {screen!r}. {suggest(screen, SCREENS)}")
     if not as_of.live:
@@ -16,6 +17,7 @@ def check_screen(service: str, screen: str, as_of: AsOf) -> None:
 
 
 def largest_moves_first(moves: Iterable[tuple[str, float]]) -> list[str]:
+    """Return the symbols of (symbol, change) pairs, by the size of the change, up or down."""
     return [symbol for symbol, _ in sorted(moves, key=lambda move: -abs(move[1]))]
 
 

@@ -17,7 +17,13 @@ from trader_plugins.feeds.yahoo.session import YahooSession
 from trader_plugins.http import Service
 
 _SUMMARY_URL = "https://query2.finance.yahoo.com/v10/finance/quoteSummary"
-_COUNTS = ("strongBuy", "buy", "hold", "sell", "strongSell")
+_COUNTS = {
+    "strong_buy": "strongBuy",
+    "buy": "buy",
+    "hold": "hold",
+    "sell": "sell",
+    "strong_sell": "strongSell",
+}
 
 _MINOR_UNITS = {
     "GBp": ("GBP", 100),
@@ -34,11 +40,14 @@ Payment = tuple[date, float, str | None]
 
 
 class YahooClient:
+    """Makes one attempt at each kind of request, through yfinance. The feed does the retries."""
+
     def __init__(self, service: Service) -> None:
         _configure_yfinance()
         self.session = YahooSession(service)
 
     def history(self, symbol: str, start: date) -> History:
+        """Fetch split-adjusted bars, splits and dividends, from the day before `start`."""
         ticker = self._ticker(symbol)
         # yfinance would spend a request on the exchange's zone, only to place midnight of `start`.
         ticker._tz = "UTC"
@@ -49,43 +58,49 @@ class YahooClient:
         prices = frame["Open"], frame["High"], frame["Low"], frame["Close"]
         volume = frame["Volume"].replace(0, np.nan)  # yfinance writes a missing volume as 0.
         currency = ticker.history_metadata["currency"]
-        dividends, warnings = in_price_units(_payments(ticker, frame), currency)
-        gains = _events(frame["Capital Gains"]) if "Capital Gains" in frame else {}
+        dividends, warnings = _in_price_units(_dividend_payments(ticker, frame), currency)
+        gains = _positive_by_day(frame["Capital Gains"]) if "Capital Gains" in frame else {}
         gains = {day: amount for day, amount in gains.items() if day not in warnings}
         return History(
             Bars(list(frame.index.date), *prices, volume),
             "split_adjusted",
-            splits=_events(frame["Stock Splits"]),
-            dividends=with_capital_gains(dividends, gains),
+            splits=_positive_by_day(frame["Stock Splits"]),
+            dividends=_with_capital_gains(dividends, gains),
             lists_splits=True,
             currency=currency,
             warnings=warnings,
         )
 
     def headlines(self, symbol: str, limit: int) -> list[Headline]:
+        """Fetch the latest stories, and return those that have a title."""
         stories = (story["content"] for story in self._ticker(symbol).get_news(count=limit))
         return [_headline(story) for story in stories if story["title"]]
 
     def ratings(self, symbol: str, day: date) -> Ratings:
+        """Fetch this month's analyst ratings, and date them `day`."""
         summary = self._summary(symbol, "recommendationTrend", "financialData")
-        months = _within(summary, "recommendationTrend", "trend") or []
+        months = _value_at(summary, "recommendationTrend", "trend") or []
         this_month = next((month for month in months if month["period"] == "0m"), None)
-        counts = [_within(this_month, rating) for rating in _COUNTS]
-        strong_buy, buy, hold, sell, strong_sell = counts if any(counts) else [None] * len(counts)
-        mean = _within(summary, "financialData", "recommendationMean") or None
-        target = _within(summary, "financialData", "targetMeanPrice") or None
-        ratings = Ratings(day, strong_buy, buy, hold, sell, strong_sell, mean, target)
+        counts = {field: _value_at(this_month, key) for field, key in _COUNTS.items()}
+        ratings = Ratings(
+            day,
+            **(counts if any(counts.values()) else {}),
+            mean=_value_at(summary, "financialData", "recommendationMean") or None,
+            target_price=_value_at(summary, "financialData", "targetMeanPrice") or None,
+        )
         if ratings == Ratings(day):
             raise NoCoverage("Yahoo has no analyst ratings for this symbol")
         return ratings
 
     def earnings_dates(self, symbol: str) -> list[date]:
+        """Fetch the dates, in UTC, on Yahoo's earnings calendar. Some may be past."""
         summary = self._summary(symbol, "calendarEvents")
-        stamps = _within(summary, "calendarEvents", "earnings", "earningsDate") or []
-        return sorted({datetime.fromtimestamp(stamp, UTC).date() for stamp in stamps})
+        timestamps = _value_at(summary, "calendarEvents", "earnings", "earningsDate") or []
+        return sorted({datetime.fromtimestamp(timestamp, UTC).date() for timestamp in timestamps})
 
     def sector(self, symbol: str) -> str:
-        if not (sector := _within(self._summary(symbol, "assetProfile"), "assetProfile", "sector")):
+        sector = _value_at(self._summary(symbol, "assetProfile"), "assetProfile", "sector")
+        if not sector:
             raise NoCoverage("Yahoo has no sector for this symbol")
         return str(sector)
 
@@ -93,6 +108,7 @@ class YahooClient:
         return [quote["symbol"] for quote in self._screen("most_actives", 100)]
 
     def movers(self) -> list[str]:
+        """Fetch the day's top gainers and losers, largest move first."""
         quotes = [*self._screen("day_gainers", 50), *self._screen("day_losers", 50)]
         return largest_moves_first(
             (quote["symbol"], quote["regularMarketChangePercent"]) for quote in quotes
@@ -103,7 +119,7 @@ class YahooClient:
         return yfinance.Ticker(symbol, session=self.session)
 
     def _summary(self, symbol: str, *modules: str) -> Any:
-        """Fetch the summary in one request.
+        """Fetch these modules of Yahoo's quote summary, in one request.
 
         A Ticker spends four, and raises on a missing module.
         """
@@ -112,56 +128,66 @@ class YahooClient:
         return reply["quoteSummary"]["result"][0]
 
     def _screen(self, name: str, count: int) -> Any:
+        """Fetch up to `count` quotes from one of Yahoo's predefined screens."""
         return yfinance.screen(name, count=count, session=self.session)["quotes"]
 
 
 def _configure_yfinance() -> None:
-    """Raise failures instead of logging them and returning nothing, and write no files."""
+    """Make yfinance raise its failures instead of logging them, and write no cache files."""
     yfinance.config.debug.hide_exceptions = False
     logging.getLogger("yfinance").setLevel(logging.CRITICAL)
     yfinance.cache.get_tz_cache().dummy = True
     yfinance.cache.get_cookie_cache().dummy = True
 
 
-def _events(column: Any) -> dict[date, float]:
-    return {stamp.date(): float(value) for stamp, value in column[column > 0].items()}
+def _positive_by_day(column: Any) -> dict[date, float]:
+    """Return the positive values of a pandas column, by date."""
+    return {timestamp.date(): float(value) for timestamp, value in column[column > 0].items()}
 
 
-def _payments(ticker: Any, frame: Any) -> Iterator[Payment]:
+def _dividend_payments(ticker: Any, frame: Any) -> Iterator[Payment]:
     """Yield the dividends of the frame's days."""
     # `history` drops the dividends' currencies, and the public way to them costs another request.
     listed = ticker._price_history._dividends
     if "currency" in getattr(listed, "columns", ()):
         days = set(frame.index.date)
-        for stamp, amount, currency in listed[["Dividends", "currency"]].itertuples():
-            if amount > 0 and stamp.date() in days:
-                yield stamp.date(), float(amount), currency if isinstance(currency, str) else None
+        for timestamp, amount, currency in listed[["Dividends", "currency"]].itertuples():
+            if amount > 0 and timestamp.date() in days:
+                yield (
+                    timestamp.date(),
+                    float(amount),
+                    currency if isinstance(currency, str) else None,
+                )
     else:
-        for day, amount in _events(frame["Dividends"]).items():
+        for day, amount in _positive_by_day(frame["Dividends"]).items():
             yield day, amount, None
 
 
 def _headline(story: Mapping[str, Any]) -> Headline:
+    """Convert one of Yahoo's stories to a `Headline`."""
     return Headline(
         story["title"],
         datetime.fromisoformat(story["pubDate"]) if story["pubDate"] else None,
-        _within(story, "provider", "displayName"),
-        _within(story, "canonicalUrl", "url"),
+        _value_at(story, "provider", "displayName"),
+        _value_at(story, "canonicalUrl", "url"),
         story.get("summary") or None,
     )
 
 
-def _within(value: Any, *keys: str) -> Any:
+def _value_at(value: Any, *keys: str) -> Any:
     """Return the value at a path, or None: Yahoo leaves out what it lacks, at any depth."""
     for key in keys:
         value = value.get(key) if value else None
     return value
 
 
-def in_price_units(
+def _in_price_units(
     payments: Iterable[Payment], priced_in: str | None
 ) -> tuple[dict[date, float], dict[date, str]]:
-    """Return each day's cash per share, and a warning where it needs an exchange rate."""
+    """Return each day's dividends in the unit of the price, such as pence, and warnings by day.
+
+    A dividend in another currency is left out, and gets the warning.
+    """
     dividends: dict[date, float] = {}
     warnings = {}
     price_currency, price_units = _currency_and_units(priced_in)
@@ -178,16 +204,21 @@ def in_price_units(
     return dividends, warnings
 
 
-def with_capital_gains(
+def _with_capital_gains(
     dividends: Mapping[date, float], gains: Mapping[date, float]
 ) -> dict[date, float]:
-    """Return each day's whole payment. A dividend includes that day's gains, if it can."""
+    """Return each day's dividend with a fund's capital gains included.
+
+    Yahoo's dividend usually includes them already, so they are added only to a smaller one.
+    """
     paid = dict(dividends)
     for day, amount in gains.items():
-        if (dividend := paid.get(day, 0)) < amount - _ROUNDING:
+        dividend = paid.get(day, 0)
+        if dividend < amount - _ROUNDING:
             paid[day] = dividend + amount
     return paid
 
 
 def _currency_and_units(code: str | None) -> tuple[str | None, int]:
+    """Return a code's currency, and how many of its units make one: ("GBP", 100) for GBp."""
     return _MINOR_UNITS.get(code or "", (code, 1))

@@ -1,4 +1,4 @@
-"""The `Feed` calls. yfinance is imported by the first that needs it."""
+"""The Yahoo feed. yfinance is imported by the first call that needs it."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class YahooSettings(ServiceSettings):
+    """The settings under `[feeds.yahoo]`."""
+
     requests_per_minute: int = Field(default=300, gt=0)
 
 
@@ -64,6 +66,7 @@ class YahooFeed(Feed):
         return stock_symbols(self._ask("screen", lambda yahoo: yahoo.movers()))
 
     def _ask(self, topic: str, question: Callable[["YahooClient"], T]) -> T:
+        """Run `question` on the client, with the service's retries."""
         client = self._connect()
 
         def attempt() -> T:
@@ -73,6 +76,7 @@ class YahooFeed(Feed):
         return self._service.call(topic, attempt)
 
     def _connect(self) -> "YahooClient":
+        """Return the client, which the first call creates."""
         with self._connecting:
             if self._client is None:
                 from trader_plugins.feeds.yahoo.client import YahooClient
@@ -82,5 +86,6 @@ class YahooFeed(Feed):
 
 
 def _require_live(as_of: AsOf, what: str) -> None:
+    """Raise `NoCoverage` for a past day, since Yahoo has `what` only as it is now."""
     if not as_of.live:
         raise NoCoverage(f"Yahoo keeps no past {what}")

@@ -25,8 +25,11 @@ _HANDSHAKE_PAUSE_IN_RETRIES = 10
 _STALE = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
-class _Attempt(threading.local):
-    """The default serves a thread that uses yfinance by itself, and so shares this session."""
+class _CrumbRenewal(threading.local):
+    """Whether this thread's attempt may still get a new crumb, which is Yahoo's access token.
+
+    The default serves a thread that uses yfinance by itself, and so shares this session.
+    """
 
     may_renew_crumb = True
 
@@ -40,7 +43,7 @@ class YahooSession(requests.Session[Response]):
     def __init__(self, service: Service) -> None:
         super().__init__(impersonate="chrome")
         self._service = service
-        self._attempt = _Attempt()
+        self._renewal = _CrumbRenewal()
         self._seconds_spent: defaultdict[str, float] = defaultdict(float)
         """On each address of the handshake, since it last gave a cookie or a crumb."""
         self._handshake_hangs = False
@@ -49,9 +52,11 @@ class YahooSession(requests.Session[Response]):
         """The message and the end of the last 429 in the handshake, until a crumb is given."""
 
     def begin_attempt(self) -> None:
-        self._attempt.may_renew_crumb = True
+        """Allow this thread's next attempt to renew the crumb once."""
+        self._renewal.may_renew_crumb = True
 
     def request(self, method: Any, url: str, *args: Any, **options: Any) -> Response:
+        """Send one of yfinance's requests, to `base_url` if that is set."""
         parts = urlsplit(url)
         if base_url := self._service.settings.base_url:
             url = base_url + parts._replace(scheme="", netloc="").geturl()
@@ -67,7 +72,8 @@ class YahooSession(requests.Session[Response]):
         not asked again in this run. A 429 only pauses the handshake: bars need no crumb, so
         nothing waits for it here.
         """
-        is_cookie, is_crumb = address == _COOKIE_HOST, address.endswith(_CRUMB_PATH)
+        is_cookie = address == _COOKIE_HOST
+        is_crumb = address.endswith(_CRUMB_PATH)
         if is_cookie and (kept := self._cookie) is not None:
             return kept
         if not is_crumb:
@@ -76,16 +82,19 @@ class YahooSession(requests.Session[Response]):
         if self._handshake_hangs or self._seconds_spent[address] >= timeout:
             raise Timeout("the handshake has had its time")
         started = time.monotonic()
-        if (limit := self._handshake_limit) and started < limit[1]:
-            raise RequestException(limit[0])
+        if limit := self._handshake_limit:
+            message, end = limit
+            if started < end:
+                raise RequestException(message)
         try:
-            response = self._exchange(method, url, options, timeout)
+            response = self._send(method, url, options, timeout)
         except Timeout:
             self._handshake_hangs = True
             self._seconds_spent[address] = timeout
             raise
         finally:
-            self._seconds_spent[address] += (seconds := time.monotonic() - started)
+            seconds = time.monotonic() - started
+            self._seconds_spent[address] += seconds
         try:
             Outage.check_status(self._service.name, response.status_code, _headers(response))
         except TooManyRequests as refusal:
@@ -105,11 +114,12 @@ class YahooSession(requests.Session[Response]):
         return response
 
     def _fetch(self, method: Any, url: str, options: dict[str, Any]) -> Response:
+        """Send a request for data, within the rate limit. Raise unless the reply is usable."""
         name = self._service.name
         self._service.rate_limit.wait()
         with naming(proxy_for(url)):
             try:
-                response = self._exchange(method, url, options, self._service.request_seconds)
+                response = self._send(method, url, options, self._service.request_seconds)
             except Timeout:
                 raise Outage.timeout(name) from None
             except RequestException:
@@ -118,11 +128,14 @@ class YahooSession(requests.Session[Response]):
                 if response.status_code in _STALE and (limit := self._handshake_limit):
                     message, end = limit
                     raise TooManyRequests(message, max(end - time.monotonic(), 0))
-                check_reply(name, response.status_code, _headers(response), response.text)
+                _check_reply(name, response.status_code, _headers(response), response.text)
         return response
 
-    def _exchange(self, method: Any, url: str, options: dict[str, Any], seconds: float) -> Response:
-        """curl's timeout covers the whole request, so this needs no `Deadline`."""
+    def _send(self, method: Any, url: str, options: dict[str, Any], seconds: float) -> Response:
+        """Send one request, through a proxy if one applies, and read its whole reply.
+
+        curl's timeout covers the whole request, so this needs no `Deadline`.
+        """
         body = Body()
         options = {**options, "timeout": seconds, "content_callback": body.add}
         if is_local(url):
@@ -138,8 +151,8 @@ class YahooSession(requests.Session[Response]):
         is_stale = response.status_code in _STALE
         if is_stale:
             self._cookie = None
-        if is_stale and self._attempt.may_renew_crumb:
-            self._attempt.may_renew_crumb = False
+        if is_stale and self._renewal.may_renew_crumb:
+            self._renewal.may_renew_crumb = False
             self._handshake_hangs = False  # Yahoo is up, so its other way to a crumb may work.
             return True
         return urlsplit(response.url).hostname == _CONSENT_HOST
@@ -149,7 +162,7 @@ def _headers(response: Response) -> dict[str, str]:
     return {name: value or "" for name, value in response.headers.items()}
 
 
-def check_reply(service: str, status: int, headers: Mapping[str, str], text: str) -> None:
+def _check_reply(service: str, status: int, headers: Mapping[str, str], text: str) -> None:
     """Raise unless the reply carries data."""
     Outage.check_status(service, status, headers)
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
@@ -169,7 +182,10 @@ def check_reply(service: str, status: int, headers: Mapping[str, str], text: str
 
 
 def _says_no_coverage(body: Any) -> bool:
-    """Trust only Yahoo's own words: a bare 404 may be a proxy's, or an address that has moved."""
+    """Tell whether Yahoo's own error says that it has nothing on the symbol.
+
+    A bare 404 does not count: it may be a proxy's, or an address that has moved.
+    """
     match body:
         case {"chart": {"error": error}} | {"quoteSummary": {"error": error}} if error:
             before_listing = "Data doesn't exist" in str(error.get("description"))
@@ -178,6 +194,7 @@ def _says_no_coverage(body: Any) -> bool:
 
 
 def _carries_data(body: Any) -> bool:
+    """Tell whether a JSON reply has a result, and not only an error."""
     match body:
         case {"data": {"lightyearList": {"main": {"edges": [_, *_]}}}}:
             return True  # GraphQL lists an error for each story that it could not serve.
