@@ -13,14 +13,15 @@ FREE_PLAN_DELAY = timedelta(minutes=16)  # Fifteen, and one for a clock that run
 def daily_bars(data: Connection, symbol: str, start: date) -> Bars:
     """Return the bars from `start` on. A symbol that Alpaca does not know has none."""
     try:
-        return data.call("bars", lambda: _fetch(data, symbol, start))
+        return data.call("bars", lambda: _fetch_bars(data, symbol, start))
     except Refusal as refusal:
         if not is_invalid_symbol(refusal):
             raise
         return Bars([], [], [], [], [], [])
 
 
-def _fetch(data: Connection, symbol: str, start: date) -> Bars:
+def _fetch_bars(data: Connection, symbol: str, start: date) -> Bars:
+    """Request unadjusted daily bars, from `start` to the latest that the free plan allows."""
     from trader_plugins.alpaca import sdk
 
     since = datetime.combine(start, time.min, NEW_YORK)

@@ -34,7 +34,8 @@ from trader_plugins.alpaca.corporate_actions import corporate_actions
 from trader_plugins.http import Refusal
 
 _NOT_FOUND_CODE = 40410000
-_ACTIVITIES_PER_PAGE, _ORDERS_PER_PAGE = 100, 500
+_ACTIVITIES_PER_PAGE = 100
+_ORDERS_PER_PAGE = 500
 _DIVIDENDS = "DIV,DIVROC,DIVCGL,DIVCGS,DIVTXEX,CGD"
 _ABOVE_THE_MARKET = re.compile(r"stop.?price must be (<|less|below)", re.IGNORECASE)
 _PAPER_HOST = "paper-api.alpaca.markets"
@@ -42,11 +43,13 @@ _LIVE_HOST = "api.alpaca.markets"
 
 
 class AlpacaBrokerSettings(AlpacaSettings):
+    """The broker's settings: which account, and at which addresses."""
+
     paper: StrictBool = True
     data_url: AlpacaUrl | None = None
 
     @model_validator(mode="after")
-    def _paper_stays_off_the_live_host(self) -> Self:
+    def _refuse_paper_on_live_host(self) -> Self:
         if self.paper and _host(self.trading_address) == _LIVE_HOST:
             raise ValueError("base_url is Alpaca's real-money host, but paper is true")
         return self
@@ -57,7 +60,7 @@ class AlpacaBrokerSettings(AlpacaSettings):
 
     @property
     def data_address(self) -> str:
-        """A stand-in for the trading host stands in for the data host too."""
+        """The URL for market data: `data_url`, Alpaca's own, or the stand-in trading host."""
         is_alpaca = _host(self.trading_address) in (_PAPER_HOST, _LIVE_HOST)
         return self.data_url or (DATA_URL if is_alpaca else self.trading_address)
 
@@ -90,7 +93,10 @@ class AlpacaBroker(Broker):
 
     @property
     def adjusts_stops(self) -> bool | None:
-        """Alpaca says that it does, and that a paper account applies no corporate action."""
+        """Whether a split adjusts open stops: yes with real money, and unknown on paper.
+
+        Alpaca says that it does, and that a paper account applies no corporate action.
+        """
         return None if self.config.paper else True
 
     def account(self) -> Account:
@@ -115,6 +121,7 @@ class AlpacaBroker(Broker):
         )
 
     def last_price(self, symbol: str, since: datetime) -> Decimal | None:
+        """Return the price of the latest trade, or None if there was none since that time."""
         from trader_plugins.alpaca import sdk
 
         def fetch() -> Decimal | None:
@@ -125,13 +132,17 @@ class AlpacaBroker(Broker):
         return self._data.call("trades", fetch)
 
     def orders(self, since: date | None) -> Sequence[AccountOrder]:
+        """Return the open orders and those sent since a day. With None, return all."""
         if since is None:
-            return list(self._listed({"status": "all"}).values())
-        recent = self._listed({"status": "all", "after": f"{since}T00:00:00Z"})
-        return list((recent | self._listed({"status": "open"})).values())
+            return list(self._list_orders({"status": "all"}).values())
+        recent = self._list_orders({"status": "all", "after": f"{since}T00:00:00Z"})
+        return list((recent | self._list_orders({"status": "open"})).values())
 
     def find(self, client_id: str) -> OrderStatus | None:
-        """It can take several requests, each of which has its own retries."""
+        """Return the order with this client id, or None if Alpaca says that there is none.
+
+        It can take several requests, each of which has its own retries.
+        """
         try:
             order = self._fetch_order(lambda: self._client.get_order_by_client_id(client_id))
         except Refusal as refusal:
@@ -144,6 +155,7 @@ class AlpacaBroker(Broker):
         return wire.read_order(order, self._order_by_id)
 
     def cancel(self, order_id: str) -> None:
+        """Ask to cancel an order. It is no error if that is final, or being cancelled already."""
         try:
             self._trading.call("cancel", lambda: self._client.delete(f"/orders/{order_id}"))
         except Refusal as refusal:
@@ -157,6 +169,7 @@ class AlpacaBroker(Broker):
         return corporate_actions(self._data, symbols, start, end)
 
     def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
+        """Return the symbol and day of each dividend paid to the account since a day."""
         payments: list[tuple[str, date]] = []
         query = {"activity_types": _DIVIDENDS, "after": str(since - timedelta(days=1))}
         while True:
@@ -178,6 +191,8 @@ class AlpacaBroker(Broker):
         return self._fetch_order(lambda: self._client.get(f"/orders/{order_id}", query))
 
     def _fetch_order(self, get: Callable[[], wire.Json]) -> wire.Json:
+        """Run `get` with retries, until it returns an order that can be read."""
+
         def readable() -> wire.Json:
             order = get()
             wire.read_order(order)  # One that cannot be read is asked for again.
@@ -186,33 +201,41 @@ class AlpacaBroker(Broker):
         return self._trading.call("find", readable)
 
     def _send_once(self, topic: str, send: Callable[[], Any]) -> OrderStatus:
+        """Send an order without retries. After any error but `OrderRejected`, it may exist."""
         try:
             return self._trading.call_once(topic, lambda: wire.read_order(send()))
         except Refusal as refusal:
-            if not _rules_out_the_order(refusal):
+            if not _is_definite_rejection(refusal):
                 raise
-            is_through = _ABOVE_THE_MARKET.search(refusal.reason)
-            raise (StopAboveMarket if is_through else OrderRejected)(str(refusal)) from None
+            if _ABOVE_THE_MARKET.search(refusal.reason):
+                raise StopAboveMarket(str(refusal)) from None
+            raise OrderRejected(str(refusal)) from None
 
-    def _listed(self, query: dict[str, str]) -> dict[str, AccountOrder]:
-        """Pages run from the newest back. They overlap, since orders can share a time."""
+    def _list_orders(self, query: dict[str, str]) -> dict[str, AccountOrder]:
+        """Fetch every page of the orders that match a query, and return them by client id.
+
+        Pages run from the newest back. They overlap, since orders can share a time.
+        """
         query = {**query, "nested": "true", "limit": str(_ORDERS_PER_PAGE)}
         found: dict[str, AccountOrder] = {}
 
         def fetch_page() -> list[AccountOrder]:
-            if not isinstance(page := self._client.get("/orders", query), list):
+            page = self._client.get("/orders", query)
+            if not isinstance(page, list):
                 raise TypeError("the orders are not a list")
             return list(map(wire.read_listed_order, page))
 
         while True:
-            page, before = self._trading.call("orders", fetch_page), len(found)
+            page = self._trading.call("orders", fetch_page)
+            before = len(found)
             found |= {order.client_id: order for order in page}
             if len(page) < _ORDERS_PER_PAGE or len(found) == before:
                 return found
             query["until"] = (page[-1].submitted + timedelta(microseconds=1)).isoformat()
 
 
-def _rules_out_the_order(refusal: Refusal) -> bool:
+def _is_definite_rejection(refusal: Refusal) -> bool:
+    """Tell whether a refusal proves that no order exists under the id that was sent."""
     if refusal.status == HTTPStatus.UNPROCESSABLE_ENTITY:
         # A duplicate id has no code of its own, so a 422 that gives no reason may be one.
         return bool(refusal.reason) and "must be unique" not in refusal.reason
@@ -220,7 +243,10 @@ def _rules_out_the_order(refusal: Refusal) -> bool:
 
 
 def _says_no_such_order(refusal: Refusal) -> bool:
-    """A proxy's 404, or one for a wrong path, says nothing about the order."""
+    """Tell whether Alpaca itself says that the order does not exist.
+
+    A proxy's 404, or one for a wrong path, says nothing about the order.
+    """
     return refusal.code == _NOT_FOUND_CODE and "endpoint" not in refusal.reason
 
 

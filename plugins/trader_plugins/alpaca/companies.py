@@ -2,6 +2,9 @@
 
 Alpaca's bars follow a company through its renames, and its list of actions does not. So the list
 under META has the rename of a fund that once had that ticker, and lacks what Meta did as FB.
+
+An *arrival* is a rename by which a company takes a ticker. An *ending* is a row by which one gives
+it up: a rename, a merger, a redemption or a removal.
 """
 
 import math
@@ -10,7 +13,7 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from trader_core import Bars
-from trader_plugins.alpaca.listings import Listing, in_words
+from trader_plugins.alpaca.listings import ListedAction, in_words
 
 _DAY = timedelta(days=1)
 NEARBY = timedelta(days=14)
@@ -22,14 +25,14 @@ _SAME_CLOSE = 1e-4
 
 @dataclass(frozen=True, slots=True)
 class Companies:
-    """The look-ups, all over one span of days."""
+    """Traces which company had a ticker when, from three look-ups over one span of days."""
 
-    under: Callable[[str], Sequence[Listing]]
+    under: Callable[[str], Sequence[ListedAction]]
     """The rows that name a ticker."""
-    with_cusips: Callable[[Sequence[str]], Sequence[Listing]]
+    with_cusips: Callable[[Sequence[str]], Sequence[ListedAction]]
     bars: Callable[[str], Bars]
 
-    def listings_of(self, ticker: str) -> list[Listing]:
+    def rows_of(self, ticker: str) -> list[ListedAction]:
         """Return the rows of the company that has this ticker, or that was the last to have it."""
         own = [row for row in self.under(ticker) if row.ticker == ticker]
         arrivals = [row for row in self.under(ticker) if row.renamed_to == ticker]
@@ -37,21 +40,25 @@ class Companies:
         if not arrivals and not endings:
             return own
 
-        bars = _traded(self.bars(ticker))
+        bars = _traded_bars(self.bars(ticker))
         arrival = _latest([row for row in arrivals if not len(bars) or row.day <= bars.day(-1)])
         real = [row for row in endings if self._ends_these_bars(row, own, arrival, bars)]
         former = [row for row in endings if row not in real]
         end = _latest(real)
         if end is None:
-            return self._of_the_last_owner(own, former, arrival, bars)
-        if self._go_on_as_another_company(bars, end):
+            return self._rows_of_last_owner(own, former, arrival, bars)
+        if self._bars_continue_as_another_company(bars, end):
             return own  # These bars go by the ticker, through several owners, as the list does.
         its_arrival = arrival if arrival and arrival.day < end.day else None
-        rows = self._of_the_last_owner(own, former, its_arrival, bars)
+        rows = self._rows_of_last_owner(own, former, its_arrival, bars)
         return [row for row in rows if row.day <= end.day or row in real]
 
     def _ends_these_bars(
-        self, ending: Listing, own: Sequence[Listing], arrival: Listing | None, bars: Bars
+        self,
+        ending: ListedAction,
+        own: Sequence[ListedAction],
+        arrival: ListedAction | None,
+        bars: Bars,
     ) -> bool:
         """Tell whether the bars before an ending are of the company that it took away for good."""
         if not len(bars):
@@ -62,7 +69,7 @@ class Companies:
             return False
         if not len(after):
             return True
-        if arrival and self._undoes(arrival, ending):
+        if arrival and self._is_return_after(arrival, ending):
             return False
 
         last_close = before.close[-1]
@@ -70,7 +77,7 @@ class Companies:
         if before.day(-1) in successor:
             return math.isclose(successor[before.day(-1)], last_close, rel_tol=_SAME_CLOSE)
         has_a_gap = _is_another_price(last_close, after.open[0])
-        worth = self._worth_of(ending) if has_a_gap else None
+        worth = self._value_per_share(ending) if has_a_gap else None
         if worth and not _is_another_price(worth, last_close):
             return True  # The bars pass from the price of its terms to that of the next owner.
         if _has_another_cusip(ending, own, arrival):
@@ -79,7 +86,7 @@ class Companies:
             return True
         return len(after) <= _MOST_LATE_BARS and after.day(-1) not in successor
 
-    def _undoes(self, arrival: Listing, ending: Listing) -> bool:
+    def _is_return_after(self, arrival: ListedAction, ending: ListedAction) -> bool:
         """Tell whether the company that arrives is the one that left in an earlier rename."""
         if not ending.renamed_to or arrival.day <= ending.day:
             return False
@@ -88,26 +95,25 @@ class Companies:
         previous = self._arrival_before(arrival)
         if previous is None:
             return False
-        is_that_rename = (previous.ticker, previous.renamed_to) == (
-            ending.ticker,
-            ending.renamed_to,
-        )
-        return is_that_rename or self._undoes(previous, ending)
+        if previous.ticker == ending.ticker and previous.renamed_to == ending.renamed_to:
+            return True
+        return self._is_return_after(previous, ending)
 
-    def _go_on_as_another_company(self, bars: Bars, end: Listing) -> bool:
+    def _bars_continue_as_another_company(self, bars: Bars, end: ListedAction) -> bool:
         """Tell whether there are bars long after the end, other than the successor's own."""
         if not len(bars) or bars.day(-1) < end.day + NEARBY:
             return False
         close = self._closes_of_the_successor(end).get(bars.day(-1))
         return close is None or not math.isclose(close, bars.close[-1], rel_tol=_SAME_CLOSE)
 
-    def _closes_of_the_successor(self, ending: Listing) -> dict[date, float]:
+    def _closes_of_the_successor(self, ending: ListedAction) -> dict[date, float]:
+        """Return the closes, by day, of the ticker that an ending renames to. Empty if none."""
         if not ending.renamed_to:
             return {}
         bars = self.bars(ending.renamed_to)
         return dict(zip(bars.dates.tolist(), bars.close.tolist(), strict=True))
 
-    def _worth_of(self, ending: Listing) -> float | None:
+    def _value_per_share(self, ending: ListedAction) -> float | None:
         """Return what an ending gives for each share. None if its new shares have no price."""
         worth = sum(action.payout or 0.0 for action in ending.actions)
         for action in ending.actions:
@@ -119,27 +125,38 @@ class Companies:
                 worth += action.new_shares * float(bars.open[first])
         return worth * math.prod(action.split for action in ending.actions)
 
-    def _of_the_last_owner(
-        self, own: Sequence[Listing], former: Sequence[Listing], arrival: Listing | None, bars: Bars
-    ) -> list[Listing]:
+    def _rows_of_last_owner(
+        self,
+        own: Sequence[ListedAction],
+        former: Sequence[ListedAction],
+        arrival: ListedAction | None,
+        bars: Bars,
+    ) -> list[ListedAction]:
         """Return the rows of the company that had the ticker after the `former` endings."""
         left = _latest(former)
         if left and not (arrival and _outlasts(arrival, left, own, bars)):
-            return self._without_an_arrival(own, left, _cusips(former), bars)
+            return self._rows_after_departure(own, left, _cusips(former), bars)
         rows = [row for row in own if row not in former]
         cusips = arrival.cusips if arrival else frozenset()
-        return self._held_from(arrival, rows, former, date.max, cusips)
+        return self._rows_since_arrival(arrival, rows, former, date.max, cusips)
 
-    def _without_an_arrival(
-        self, rows: Sequence[Listing], left: Listing, strangers: frozenset[str], bars: Bars
-    ) -> list[Listing]:
-        """Return the present owner's rows, where the list shows only that another has `left`."""
+    def _rows_after_departure(
+        self,
+        rows: Sequence[ListedAction],
+        left: ListedAction,
+        other_cusips: frozenset[str],
+        bars: Bars,
+    ) -> list[ListedAction]:
+        """Return the present owner's rows, where the list has no arrival for it.
+
+        `left` is the last ending of an earlier owner, and `other_cusips` are the earlier owners'.
+        """
         later = [row for row in rows if row.day > left.day]
         has_a_past = len(bars) > 0 and bars.day(0) < left.day
-        doubted = [_contradicted(left)] if has_a_past and not left.renamed_to else []
+        doubted = [_as_contradicted(left)] if has_a_past and not left.renamed_to else []
         if doubted and left.cusips & _cusips(later):  # It has not left, so that row is wrong.
             return [*(row for row in rows if not row.ends or row in later), *doubted]
-        later = [row for row in later if not row.cusips & strangers]
+        later = [row for row in later if not row.cusips & other_cusips]
         cusips = _cusips(later)
         by_cusip = self.with_cusips(sorted(cusips)) if has_a_past else ()
         return [
@@ -149,29 +166,39 @@ class Companies:
             *doubted,
         ]
 
-    def _held_from(
+    def _rows_since_arrival(
         self,
-        arrival: Listing | None,
-        rows: Sequence[Listing],
-        former: Sequence[Listing],
+        arrival: ListedAction | None,
+        rows: Sequence[ListedAction],
+        former: Sequence[ListedAction],
         until: date,
         cusips: frozenset[str],
-    ) -> list[Listing]:
-        """Return those of one ticker's rows that are the company's, and all from before it came.
+    ) -> list[ListedAction]:
+        """Return those of one ticker's rows that are a company's, and its rows under earlier ones.
 
-        A known CUSIP decides. Otherwise the day does.
+        A row with one of its `cusips` is the company's. Otherwise the day decides: it must lie
+        between the arrival, or the last of the `former` endings, and `until`.
         """
         left = _latest(former)
-        since = arrival.day if arrival else left.day + _DAY if left else date.min
-        strangers = _cusips(former) - cusips
+        if arrival:
+            since = arrival.day
+        elif left:
+            since = left.day + _DAY
+        else:
+            since = date.min
+        other_cusips = _cusips(former) - cusips
         kept = [
             row
             for row in rows
-            if row.cusips & cusips or (since <= row.day <= until and not row.cusips & strangers)
+            if row.cusips & cusips or (since <= row.day <= until and not row.cusips & other_cusips)
         ]
-        return [*kept, *(self._before(arrival, cusips | _cusips(kept)) if arrival else ())]
+        if not arrival:
+            return kept
+        return [*kept, *self._rows_before_rename(arrival, cusips | _cusips(kept))]
 
-    def _before(self, rename: Listing, cusips: frozenset[str]) -> list[Listing]:
+    def _rows_before_rename(
+        self, rename: ListedAction, cusips: frozenset[str]
+    ) -> list[ListedAction]:
         """Return what the company did under the ticker that it gave up in this rename."""
         rows = [row for row in self.under(rename.ticker) if row.ticker == rename.ticker]
         # One change of ticker can be listed twice, as a name change and with a reverse split.
@@ -179,9 +206,11 @@ class Companies:
         arrival = self._arrival_before(rename)
         known = cusips | rename.cusips | (arrival.cusips if arrival else frozenset())
         past = [*(row for row in rows if not row.ends), *map(_without_the_rename, renames)]
-        return self._held_from(arrival, past, self._endings_before(rename), rename.day, known)
+        return self._rows_since_arrival(
+            arrival, past, self._endings_before(rename), rename.day, known
+        )
 
-    def _arrival_before(self, rename: Listing) -> Listing | None:
+    def _arrival_before(self, rename: ListedAction) -> ListedAction | None:
         """Return the rename by which the company came to the ticker that it gives up in this."""
         arrivals = [row for row in self.under(rename.ticker) if row.renamed_to == rename.ticker]
         arrival = _latest([row for row in arrivals if row.day < rename.day])
@@ -189,29 +218,35 @@ class Companies:
             return None
         return arrival
 
-    def _endings_before(self, rename: Listing) -> list[Listing]:
+    def _endings_before(self, rename: ListedAction) -> list[ListedAction]:
         """Return the endings of those who had the ticker before the company that is renamed."""
         rows = [row for row in self.under(rename.ticker) if row.ticker == rename.ticker]
         earlier = [row for row in rows if row.ends and row.day < rename.day]
         return [row for row in earlier if row.renamed_to != rename.renamed_to]
 
 
-def _has_another_cusip(ending: Listing, own: Sequence[Listing], arrival: Listing | None) -> bool:
+def _has_another_cusip(
+    ending: ListedAction, own: Sequence[ListedAction], arrival: ListedAction | None
+) -> bool:
     """Tell whether CUSIPs show that the ticker has an owner other than the one that ends."""
-    if arrival and _differ(_cusips_since(arrival, own), ending.cusips):
+    if arrival and _are_different_companies(_cusips_since(arrival, own), ending.cusips):
         return True
-    return any(_differ(row.cusips, ending.cusips) for row in own if row.day > ending.day)
+    return any(
+        _are_different_companies(row.cusips, ending.cusips) for row in own if row.day > ending.day
+    )
 
 
-def _outlasts(arrival: Listing, left: Listing, own: Sequence[Listing], bars: Bars) -> bool:
+def _outlasts(
+    arrival: ListedAction, left: ListedAction, own: Sequence[ListedAction], bars: Bars
+) -> bool:
     """Tell whether the company that arrived still has the ticker after one has `left` it."""
     if arrival.day >= left.day:
         return True
     has_a_past = len(bars) > 0 and bars.day(0) < left.day
-    return has_a_past and _differ(_cusips_since(arrival, own), left.cusips)
+    return has_a_past and _are_different_companies(_cusips_since(arrival, own), left.cusips)
 
 
-def _cusips_since(arrival: Listing, own: Sequence[Listing]) -> frozenset[str]:
+def _cusips_since(arrival: ListedAction, own: Sequence[ListedAction]) -> frozenset[str]:
     """Return the CUSIPs of the company that arrived, with those that it has changed to."""
     cusips = arrival.cusips
     for row in sorted(own, key=lambda row: row.day):
@@ -220,39 +255,46 @@ def _cusips_since(arrival: Listing, own: Sequence[Listing]) -> frozenset[str]:
     return cusips
 
 
-def _differ(cusips: frozenset[str], others: frozenset[str]) -> bool:
+def _are_different_companies(cusips: frozenset[str], others: frozenset[str]) -> bool:
+    """Tell whether both sets have CUSIPs, and share none."""
     return bool(cusips and others) and cusips.isdisjoint(others)
 
 
-def _latest(rows: Collection[Listing]) -> Listing | None:
+def _latest(rows: Collection[ListedAction]) -> ListedAction | None:
     return max(rows, key=lambda row: row.day, default=None)
 
 
-def _cusips(rows: Collection[Listing]) -> frozenset[str]:
+def _cusips(rows: Collection[ListedAction]) -> frozenset[str]:
     return frozenset(cusip for row in rows for cusip in row.cusips)
 
 
-def _traded(bars: Bars) -> Bars:
+def _traded_bars(bars: Bars) -> Bars:
+    """Return the bars without those whose volume is zero."""
     return bars[bars.volume != 0]
 
 
 def _is_another_price(one: float, other: float) -> bool:
+    """Tell whether two positive prices are over 25% apart."""
     return min(one, other) > 0 and abs(math.log(one / other)) > _ANOTHER_PRICE
 
 
-def _bars_show_its_split(row: Listing, bars: Bars) -> bool:
-    ratio, before = math.prod(a.split for a in row.actions), bars.until(row.day - _DAY)
+def _bars_show_its_split(row: ListedAction, bars: Bars) -> bool:
+    """Tell whether the price jumps on the row's day by about the ratio of its split."""
+    ratio = math.prod(action.split for action in row.actions)
+    before = bars.until(row.day - _DAY)
     if row.ends or not (_is_another_price(ratio, 1) and 0 < len(before) < len(bars)):
         return False
     close, opened = before.close[-1], bars.open[len(before)]
     return _is_another_price(close, opened) and not _is_another_price(close / ratio, opened)
 
 
-def _without_the_rename(row: Listing) -> Listing:
+def _without_the_rename(row: ListedAction) -> ListedAction:
+    """Return a rename's row with only what came with it, such as a reverse split."""
     actions = tuple(action for action in row.actions if action.payout is None)
     return replace(row, actions=actions, ends=False)
 
 
-def _contradicted(row: Listing) -> Listing:
+def _as_contradicted(row: ListedAction) -> ListedAction:
+    """Return an ending's row with no actions, and a warning that the shares trade on."""
     why = f"Alpaca lists a {in_words(row.kind)}, but the shares trade on, so it is not booked."
     return replace(row, actions=(), ends=False, unbookable=why)

@@ -25,10 +25,14 @@ _US_SYMBOL = re.compile(r"[A-Z0-9]+(-[A-Z0-9]+)?")
 
 
 class AlpacaSettings(ServiceSettings):
+    """The settings that the feed and the broker share."""
+
     base_url: AlpacaUrl | None = None
 
 
 class Connection(Service):
+    """One Alpaca host, with the keys, the retries and the SDK's clients for it."""
+
     def __init__(self, settings: ServiceSettings, url: str, *, down_after: int = 5) -> None:
         super().__init__("Alpaca", settings, down_after=down_after)
         self._url = url
@@ -36,7 +40,10 @@ class Connection(Service):
         self._clients: dict[type, Any] = {}
 
     def client(self, kind: type[Client]) -> Client:
-        """Return an SDK client that gives plain JSON. Its models raise on a new status."""
+        """Return the SDK client of this class, made on first use.
+
+        It gives plain JSON, because the SDK's models raise on a status that they do not know.
+        """
         from trader_plugins.alpaca.session import AlpacaSession
 
         if kind not in self._clients:
@@ -50,16 +57,20 @@ class Connection(Service):
 
 
 def is_us_symbol(symbol: str) -> bool:
+    """Tell whether a symbol looks like a US share's, such as AAPL or BRK-B."""
     return _US_SYMBOL.fullmatch(symbol) is not None
 
 
 def to_alpaca(symbol: str) -> str:
+    """Write a share class after a dot, as Alpaca does: BRK-B gives BRK.B."""
     return symbol.replace("-", ".")
 
 
 def from_alpaca(symbol: str) -> str:
+    """Write a share class after a dash, as the core does: BRK.B gives BRK-B."""
     return symbol.replace(".", "-")
 
 
 def is_invalid_symbol(refusal: Refusal) -> bool:
+    """Tell whether Alpaca refused a request because it does not know a symbol in it."""
     return refusal.status == HTTPStatus.BAD_REQUEST and "invalid symbol" in refusal.reason.lower()

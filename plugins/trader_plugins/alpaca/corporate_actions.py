@@ -13,14 +13,16 @@ from trader_core import Bars, CorporateAction
 from trader_plugins.alpaca.bars import daily_bars
 from trader_plugins.alpaca.companies import NEARBY, Companies
 from trader_plugins.alpaca.connection import NEW_YORK, Connection, is_us_symbol
-from trader_plugins.alpaca.listings import Listing, fetch_by_cusip, fetch_listings
+from trader_plugins.alpaca.listings import ListedAction, fetch_by_cusip, fetch_by_ticker
 
 log = logging.getLogger(__name__)
 
 _WARNED_FOR = timedelta(days=7)
 
 
-class Actions(NamedTuple):
+class CompanyActions(NamedTuple):
+    """One company's corporate actions: those to book, and warnings for the rest."""
+
     booked: list[CorporateAction]
     warnings: dict[date, str]
     """What is listed and cannot be booked."""
@@ -41,7 +43,7 @@ def corporate_actions(
 
 def actions_by_symbol(
     data: Connection, symbols: Sequence[str], start: date, end: date, known: Mapping[str, Bars]
-) -> dict[str, Actions]:
+) -> dict[str, CompanyActions]:
     """Return each company's actions under its present symbol. `known` has bars at hand.
 
     This takes one request, and a few more for a ticker that has changed hands.
@@ -49,14 +51,14 @@ def actions_by_symbol(
     tickers = list(dict.fromkeys(filter(is_us_symbol, symbols)))
     # A rename after `end` still tells whose the earlier rows are.
     span = start, max(end, datetime.now(NEW_YORK).date())
-    naming: dict[str | None, list[Listing]] = {ticker: [] for ticker in tickers}
-    for row in fetch_listings(data, tickers, *span):
+    naming: dict[str | None, list[ListedAction]] = {ticker: [] for ticker in tickers}
+    for row in fetch_by_ticker(data, tickers, *span):
         for ticker in {row.ticker, row.renamed_to} & naming.keys():
             naming[ticker].append(row)
 
     @cache
-    def under(ticker: str) -> list[Listing]:
-        return naming[ticker] if ticker in naming else fetch_listings(data, [ticker], *span)
+    def under(ticker: str) -> list[ListedAction]:
+        return naming[ticker] if ticker in naming else fetch_by_ticker(data, [ticker], *span)
 
     @cache
     def bars(ticker: str) -> Bars:
@@ -64,23 +66,26 @@ def actions_by_symbol(
 
     companies = Companies(under, lambda cusips: fetch_by_cusip(data, cusips, *span), bars)
     return {
-        ticker: _combined(
-            ticker, (row for row in companies.listings_of(ticker) if start <= row.day <= end)
+        ticker: _combine_rows(
+            ticker, (row for row in companies.rows_of(ticker) if start <= row.day <= end)
         )
         for ticker in tickers
     }
 
 
-def _combined(symbol: str, rows: Iterable[Listing]) -> Actions:
-    """Count what is listed twice once, and make one action of each day's splits and payments."""
-    by_day: defaultdict[date, list[Listing]] = defaultdict(list)
+def _combine_rows(symbol: str, rows: Iterable[ListedAction]) -> CompanyActions:
+    """Turn a company's rows into its actions, with one for each day's splits and payments.
+
+    What is listed twice counts once.
+    """
+    by_day: defaultdict[date, list[ListedAction]] = defaultdict(list)
     for row in rows:
         by_day[row.day].append(row)
-    actions = Actions([], {})
+    actions = CompanyActions([], {})
     for day, listed in sorted(by_day.items()):
         each = [replace(action, symbol=symbol) for row in listed for action in row.actions]
         split = math.prod(dict.fromkeys(action.split for action in each), start=1.0)
-        cash = _cash(listed)
+        cash = _cash_per_share(listed)
         if split != 1 or cash:
             actions.booked.append(CorporateAction(symbol, day, split, cash))
         endings = [action for action in each if action.payout is not None]
@@ -93,7 +98,7 @@ def _combined(symbol: str, rows: Iterable[Listing]) -> Actions:
     return actions
 
 
-def _cash(listed: Sequence[Listing]) -> float:
+def _cash_per_share(listed: Sequence[ListedAction]) -> float:
     """Return one day's cash per share. A payment that is listed as two kinds counts once."""
     labels: defaultdict[tuple[str, float], list[Mapping[str, object]]] = defaultdict(list)
     for row in listed:

@@ -40,8 +40,10 @@ class AlpacaFeed(Feed):
         self._data = Connection(self.config, self.config.base_url or DATA_URL)
 
     def bars(self, symbol: str, start: date) -> History:
+        """Return the bars as traded, with the corporate actions of the company behind them."""
         _require_us(symbol)
-        bars, today = daily_bars(self._data, symbol, start), datetime.now(NEW_YORK).date()
+        bars = daily_bars(self._data, symbol, start)
+        today = datetime.now(NEW_YORK).date()
         found = actions_by_symbol(self._data, [symbol], start, today, {symbol: bars})
         actions, warnings = found[symbol]
         if not any(action.payout is not None for action in actions):
@@ -61,6 +63,7 @@ class AlpacaFeed(Feed):
         )
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
+        """Return up to `limit` headlines that were known at that moment, newest first."""
         if as_of.time < _FIRST_NEWS:
             raise NoCoverage(f"Alpaca's news begins in {_FIRST_NEWS.year}")
         if limit < 1:  # The SDK would take 0 for no limit, and page through the whole archive.
@@ -79,9 +82,10 @@ class AlpacaFeed(Feed):
         return stock_symbols(map(from_alpaca, self._data.call("screen", fetch)))
 
     def _latest_news(self, symbol: str, until: datetime, limit: int) -> list[Headline]:
-        """Alpaca keeps only a story's last text, so a story is known from its last edit.
+        """Return the latest headlines that were last edited by `until`, newest first.
 
-        It is not documented by which time Alpaca selects, so later edits may fill the first page.
+        Alpaca keeps only a story's last text, so a story is known from its last edit. It is not
+        documented by which time Alpaca selects, so later edits may fill the first page.
         """
         for asked in (limit, limit + _NEWS_PAGE):
             stories = self._fetch_news(symbol, until, asked)
@@ -91,6 +95,7 @@ class AlpacaFeed(Feed):
         return [_headline(story) for story in sorted(known, key=_created, reverse=True)[:limit]]
 
     def _fetch_news(self, symbol: str, until: datetime, limit: int) -> list[Mapping[str, Any]]:
+        """Request a symbol's latest stories up to `until`, as Alpaca's JSON."""
         from trader_plugins.alpaca import sdk
 
         # Without an end, Alpaca gives the latest that the plan allows.
@@ -113,6 +118,7 @@ class AlpacaFeed(Feed):
         return [stock["symbol"] for stock in reply["most_actives"]]
 
     def _fetch_movers(self) -> list[str]:
+        """Request the day's top gainers and losers, and return them largest move first."""
         from trader_plugins.alpaca import sdk
 
         client = self._data.client(sdk.ScreenerClient)
@@ -122,6 +128,7 @@ class AlpacaFeed(Feed):
 
 
 def _require_us(symbol: str) -> None:
+    """Raise `NoCoverage` unless the symbol is a US share's."""
     if not is_us_symbol(symbol):
         raise NoCoverage("Alpaca covers US shares only")
 

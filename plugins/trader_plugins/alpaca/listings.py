@@ -44,8 +44,8 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
-    """One row of the list."""
+class ListedAction:
+    """One row of Alpaca's list of corporate actions, with the core's actions that it stands for."""
 
     kind: str
     ticker: str
@@ -62,26 +62,31 @@ class Listing:
     """What it states that tells two payments of one amount apart. One payment can have two ids."""
 
 
-def fetch_listings(
+def fetch_by_ticker(
     data: Connection, tickers: Sequence[str], start: date, end: date
-) -> list[Listing]:
+) -> list[ListedAction]:
     """Return the rows that name these tickers, from `start` to `end` and some beyond."""
     if not tickers:  # With no symbols, Alpaca would list the whole market.
         return []
-    return _fetch_valid(data, "symbols", [to_alpaca(ticker) for ticker in tickers], start, end)
+    return _fetch_rows(data, "symbols", [to_alpaca(ticker) for ticker in tickers], start, end)
 
 
 def fetch_by_cusip(
     data: Connection, cusips: Sequence[str], start: date, end: date
-) -> list[Listing]:
+) -> list[ListedAction]:
     """Return the rows that name these CUSIPs, under whatever ticker."""
-    return _fetch_valid(data, "cusips", cusips, start, end) if cusips else []
+    return _fetch_rows(data, "cusips", cusips, start, end) if cusips else []
 
 
-def _fetch_valid(
+def _fetch_rows(
     data: Connection, field: str, names: Sequence[str], start: date, end: date
-) -> list[Listing]:
-    def fetch() -> list[Listing]:
+) -> list[ListedAction]:
+    """Fetch the rows whose `field`, "symbols" or "cusips", is among `names`.
+
+    A name that Alpaca calls invalid is left out.
+    """
+
+    def fetch() -> list[ListedAction]:
         from trader_plugins.alpaca import sdk
 
         query: dict[str, Any] = {field: list(names)}
@@ -92,7 +97,7 @@ def _fetch_valid(
             **query,
         )
         reply: Any = data.client(sdk.CorporateActionsClient).get_corporate_actions(request)
-        return list(_readable(reply))
+        return list(_read_rows(reply))
 
     try:
         return data.call("corporate actions", fetch)
@@ -102,49 +107,52 @@ def _fetch_valid(
     if len(names) == 1:
         return []
     # One invalid symbol fails the whole request.
-    return [row for name in names for row in _fetch_valid(data, field, [name], start, end)]
+    return [row for name in names for row in _fetch_rows(data, field, [name], start, end)]
 
 
-def _readable(reply: Mapping[str, Any]) -> Iterator[Listing]:
-    """Yield the rows that say whose they are and when, and warn of the others."""
+def _read_rows(reply: Mapping[str, Any]) -> Iterator[ListedAction]:
+    """Yield the rows that have a readable ticker and day, and log a warning for the others."""
     for kind in _SUBJECTS:
         for row in reply.get(kind, []):
             try:
-                yield _read(kind, row)
+                yield _read_row(kind, row)
             except _MALFORMED:
                 message = "Alpaca lists a %s that cannot be read, so it is not booked: %.200r"
                 log.warning(message, in_words(kind), row)
 
 
-def _read(kind: str, row: Mapping[str, Any]) -> Listing:
+def _read_row(kind: str, row: Mapping[str, Any]) -> ListedAction:
+    """Convert one row of Alpaca's JSON. If its terms cannot be booked, the result says why."""
     subject = _SUBJECTS[kind]
     ticker = from_alpaca(row[f"{subject}symbol"])
     day = date.fromisoformat(row.get("ex_date") or row.get("effective_date") or row["process_date"])
     try:
-        actions = tuple(map(_checked, _actions(kind, row, ticker, day)))
+        actions = tuple(map(_checked_amounts, _actions_in_row(kind, row, ticker, day)))
         unbookable = _why_unbookable(kind, row, actions)
         ends = any(a.payout is not None for a in actions) or (kind in _ENDINGS and not actions)
     except _MALFORMED:
-        actions, ends = (), False
+        actions = ()
+        ends = False
         unbookable = (
             f"Alpaca lists a {in_words(kind)} whose terms cannot be read, so it is not booked."
         )
     fields = ("old_cusip", "new_cusip") if kind in _KEEP_THE_COMPANY else (f"{subject}cusip",)
     renames = (action.new_symbol for action in actions if kind in _KEEP_THE_COMPANY)
-    return Listing(
-        kind,
-        ticker,
-        day,
-        frozenset(filter(None, map(row.get, fields))),
-        () if unbookable else actions,
-        unbookable,
-        ends,
+    return ListedAction(
+        kind=kind,
+        ticker=ticker,
+        day=day,
+        cusips=frozenset(filter(None, map(row.get, fields))),
+        actions=() if unbookable else actions,
+        unbookable=unbookable,
+        ends=ends,
         renamed_to=next(filter(None, renames), None),
         labels=_labels(row),
     )
 
 
 def _labels(row: Mapping[str, Any]) -> dict[str, object]:
+    """Return the fields of a row that tell two payments of one amount apart."""
     stated = {
         name: row[name] for name in ("special", "sub_type") if row.get(name) not in (None, "")
     }
@@ -152,7 +160,8 @@ def _labels(row: Mapping[str, Any]) -> dict[str, object]:
     return stated | {"long_term_rate": row.get("long_term_rate") or 0}
 
 
-def _checked(action: CorporateAction) -> CorporateAction:
+def _checked_amounts(action: CorporateAction) -> CorporateAction:
+    """Return the action. Raise if an amount is negative or not finite, or the split is 0."""
     amounts = action.split, action.dividend, action.new_shares, action.payout or 0
     if not action.split or not all(0 <= amount < math.inf for amount in amounts):
         raise ValueError(f"{action} has an impossible amount")
@@ -160,12 +169,14 @@ def _checked(action: CorporateAction) -> CorporateAction:
 
 
 def in_words(kind: str) -> str:
+    """Return a kind of action as a message names it: "cash merger" for cash_mergers."""
     return kind.removesuffix("s").replace("_", " ")
 
 
 def _why_unbookable(
     kind: str, row: Mapping[str, Any], actions: Sequence[CorporateAction]
 ) -> str | None:
+    """Return a sentence on why a row cannot be booked, or None if it can."""
     cash = sum(action.dividend * action.split + (action.payout or 0) for action in actions)
     if cash and (currency := (row.get("currency") or "USD").upper()) != "USD":
         return (
@@ -180,10 +191,11 @@ def _why_unbookable(
     return None
 
 
-def _actions(
+def _actions_in_row(
     kind: str, row: Mapping[str, Any], ticker: str, day: date
 ) -> Iterator[CorporateAction]:
-    new = _tradable(row.get("new_symbol"))
+    """Yield the splits, dividends, spin-offs, mergers and renames that one row stands for."""
+    new = _us_symbol(row.get("new_symbol"))
     match kind:
         case "forward_splits" | "reverse_splits":
             yield CorporateAction(ticker, day, row["new_rate"] / row["old_rate"])
@@ -203,28 +215,28 @@ def _actions(
             yield CorporateAction.merger(ticker, day, row.get("rate") or 0)
         case "stock_mergers" | "stock_and_cash_mergers":
             shares = [(row["acquirer_symbol"], row["acquirer_rate"] / row["acquiree_rate"])]
-            yield from _exchanged(ticker, day, row.get("cash_rate") or 0, shares)
+            yield from _exchange_actions(ticker, day, row.get("cash_rate") or 0, shares)
         case "unit_splits":
             shares = [(row["new_symbol"], row["new_rate"] / row["old_rate"])]
-            if _tradable(other := row.get("alternate_symbol")):
+            if _us_symbol(other := row.get("alternate_symbol")):
                 shares.append((other, row["alternate_rate"] / row["old_rate"]))
-            yield from _exchanged(ticker, day, 0, shares)
+            yield from _exchange_actions(ticker, day, 0, shares)
         case "reorganizations":
             moves = row.get("stock_movements") or []
             shares = [(move["symbol"], move["new_rate"] / move["source_rate"]) for move in moves]
-            yield from _exchanged(ticker, day, row.get("cash_rate") or 0, shares)
+            yield from _exchange_actions(ticker, day, row.get("cash_rate") or 0, shares)
     if kind in _KEEP_THE_COMPANY and new and new != ticker:
         yield CorporateAction.rename(ticker, day, new)
 
 
-def _exchanged(
+def _exchange_actions(
     ticker: str, day: date, cash: float, shares: Sequence[tuple[str, float]]
 ) -> Iterator[CorporateAction]:
-    """Yield the actions by which each share gives way to that cash and those shares.
+    """Yield the actions that exchange each share for that cash and those shares.
 
     Shares under the same ticker are a split. There are no actions if any cannot be priced.
     """
-    received = [(symbol, count) for name, count in shares if (symbol := _tradable(name))]
+    received = [(symbol, count) for name, count in shares if (symbol := _us_symbol(name))]
     if len(received) < len(shares) or not (cash or received):
         return
     others = [(symbol, count) for symbol, count in received if symbol != ticker]
@@ -238,6 +250,7 @@ def _exchanged(
         yield CorporateAction.spin_off(ticker, day, symbol, count / (kept or 1))
 
 
-def _tradable(spelling: str | None) -> str | None:
+def _us_symbol(spelling: str | None) -> str | None:
+    """Return one of Alpaca's symbols in the core's spelling, or None if it is no US share's."""
     symbol = from_alpaca(spelling or "")
     return symbol if is_us_symbol(symbol) else None

@@ -31,13 +31,15 @@ class AlpacaSession(requests.Session):
         self._service = service
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        name, proxy = self._service.name, proxy_for(str(request.url))
+        """Send one request, within the rate limit and the deadline. Raise unless it succeeds."""
+        name = self._service.name
+        proxy = proxy_for(str(request.url))
         self._service.rate_limit.wait()
         deadline = Deadline(name, self._service.request_seconds)
         options |= {"proxies": {"all": proxy} if proxy else {}, "stream": True}
         options["timeout"] = deadline.seconds_left
         with naming(proxy):
-            response = deadline.run(partial(self._exchange, request, deadline, options))
+            response = deadline.run(partial(self._send_and_read, request, deadline, options))
             Outage.check_status(name, response.status_code, response.headers)
             if response.status_code >= HTTPStatus.MULTIPLE_CHOICES:
                 raise self._refusal(response)
@@ -46,11 +48,12 @@ class AlpacaSession(requests.Session):
     def get_redirect_target(self, resp: object) -> None:
         """Follow no redirect. Even to prepare for one, requests would read the response whole."""
 
-    def _exchange(
+    def _send_and_read(
         self, request: requests.PreparedRequest, deadline: Deadline, options: dict[str, Any]
     ) -> requests.Response:
+        """Send a request and read its whole reply. A network error becomes an `Outage`."""
         if isinstance(request.body, bytes):
-            request.body = _InTime(request.body, deadline)  # type: ignore[assignment]
+            request.body = _DeadlineBody(request.body, deadline)  # type: ignore[assignment]
         try:
             with super().send(request, **options) as response:
                 arrived = partial(response.raw.read1, _CHUNK_BYTES, decode_content=True)
@@ -62,7 +65,9 @@ class AlpacaSession(requests.Session):
         return response
 
     def _refusal(self, response: requests.Response) -> Refusal:
-        name, status = self._service.name, response.status_code
+        """Return the error for a refused request, with Alpaca's reason and code if it gave them."""
+        name = self._service.name
+        status = response.status_code
         if status == HTTPStatus.UNAUTHORIZED:
             return Refusal(name, status, "check APCA_API_KEY_ID and APCA_API_SECRET_KEY")
         try:
@@ -73,14 +78,15 @@ class AlpacaSession(requests.Session):
         return Refusal(name, status, redact_parts(reason), body.get("code"))
 
 
-class _InTime:
+class _DeadlineBody:
     """A request's body, which is withheld if connecting took until the deadline.
 
     By then the caller may have looked the order up, and found that it does not exist.
     """
 
     def __init__(self, body: bytes, deadline: Deadline) -> None:
-        self._body, self._deadline = body, deadline
+        self._body = body
+        self._deadline = deadline
 
     def __iter__(self) -> Iterator[bytes]:
         self._deadline.check()

@@ -16,7 +16,10 @@ _BLOCKS = ("trading_blocked", "account_blocked", "trade_suspended_by_user")
 
 
 def order_body(request: OrderRequest) -> dict[str, Any]:
-    """Build the request by hand, because the SDK's models turn every number into a float."""
+    """Return the JSON that places an order.
+
+    It is built by hand, because the SDK's models turn every number into a float.
+    """
     body = {
         "client_order_id": request.client_id,
         "symbol": to_alpaca(request.symbol),
@@ -38,12 +41,18 @@ def order_body(request: OrderRequest) -> dict[str, Any]:
 
 
 def replacement_body(client_id: str, stop: Decimal) -> dict[str, str]:
-    """The quantity is never changed: in the evening, that reserves every share until morning."""
+    """Return the JSON that moves a stop to a new price, under a new client id.
+
+    The quantity is never changed: in the evening, that reserves every share until morning.
+    """
     return {"client_order_id": client_id, "stop_price": _text(stop)}
 
 
 def read_order(order: Json, fetch: Callable[[str], Json] | None = None) -> OrderStatus:
-    """With `fetch`, which takes an order's id, a replacement is followed."""
+    """Convert an order's JSON to its status, with that of its attached stop.
+
+    With `fetch`, which gets an order by its id, the order that replaced it is read too.
+    """
     expires_at = _time(order.get("expires_at"))
     legs = sorted(order.get("legs") or [], key=lambda leg: bool(leg.get("replaces")))
     stops = (read_order(leg, fetch) for leg in legs if leg.get("stop_price"))
@@ -66,7 +75,9 @@ def read_order(order: Json, fetch: Callable[[str], Json] | None = None) -> Order
 
 
 def read_listed_order(order: Json) -> AccountOrder:
-    status, amount = read_order({**order, "qty": order["qty"] or 0}), order.get("notional")
+    """Convert an entry in the account's list of orders, whoever placed it."""
+    status = read_order({**order, "qty": order["qty"] or 0})
+    amount = order.get("notional")
     if amount is None and (limit := order.get("limit_price")):
         amount = (status.quantity - status.filled) * _number(limit)
     submitted = datetime.fromisoformat(order["submitted_at"] or order["created_at"])
@@ -81,11 +92,13 @@ def read_listed_order(order: Json) -> AccountOrder:
 
 
 def read_available(positions: Sequence[Json], symbol: str) -> Decimal | None:
+    """Return a position's shares that no open order reserves. None if not held, or not stated."""
     held = (one for one in positions if from_alpaca(one["symbol"]) == symbol)
     return next((_optional_number(one.get("qty_available")) for one in held), None)
 
 
 def read_last_price(reply: Json, symbol: str, since: datetime) -> Decimal | None:
+    """Return the price of the latest trade, or None if there was none since that time."""
     trade = reply["trades"].get(to_alpaca(symbol))
     return _number(trade["p"]) if trade and datetime.fromisoformat(trade["t"]) >= since else None
 
@@ -96,6 +109,7 @@ def read_account(account: Json) -> Account:
 
 
 def read_positions(positions: Sequence[Json]) -> dict[str, Decimal]:
+    """Return the shares held of each symbol, without crypto and options."""
     if not isinstance(positions, list):  # An empty object must not read as "nothing is held".
         raise TypeError("the positions are not a list")
     return {
@@ -106,14 +120,17 @@ def read_positions(positions: Sequence[Json]) -> dict[str, Decimal]:
 
 
 def read_payment(activity: Json) -> tuple[str, date]:
+    """Return the symbol and day of a dividend in the account's activities."""
     return from_alpaca(activity["symbol"]), date.fromisoformat(activity["date"][:10])
 
 
 def _text(number: Decimal) -> str:
+    """Write a number with no exponent and no trailing zeros."""
     return f"{number.normalize():f}"
 
 
 def _number(value: str | float | Decimal) -> Decimal:
+    """Convert a JSON amount to a `Decimal`. Raise if it is not finite."""
     number = Decimal(str(value))
     if not number.is_finite():
         raise ValueError(f"{value} is not an amount")
