@@ -38,7 +38,8 @@ class TrailingStop(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
-        if not (position := moment.position):
+        position = moment.position
+        if not position:
             return decision
         bars = moment.bars
         entry = bars.dates.searchsorted(np.datetime64(position.opened or moment.day))
@@ -97,7 +98,8 @@ class EarningsBlackout(Guard):
             if dates and moment.day - max(dates) <= _JUST_REPORTED:
                 return decision
             return Decision("hold", "The next earnings date is unknown")
-        if (sessions := moment.market.sessions_until(coming)) <= self.config.days:
+        sessions = moment.market.sessions_until(coming)
+        if sessions <= self.config.days:
             return Decision("hold", f"Earnings are due on {coming}, in {sessions} session(s)")
         return decision
 
@@ -123,22 +125,27 @@ class MaxDrawdown(Guard):
         return decision
 
     def _pause_left(self, curve: Series) -> int:
-        """Go through the book's past, from one pause to the next. Today counts as one."""
+        """Return the sessions of pause that remain, today included, or 0.
+
+        It goes through the equity curve from one pause to the next, since each resets the peak.
+        """
         start = 0
         while start < len(curve):
             falls = 1 - curve[start:] / np.maximum.accumulate(curve[start:])
-            if not (too_far := falls >= self.config.pct / 100 - 1e-12).any():
+            too_far = falls >= self.config.pct / 100 - 1e-12
+            if not too_far.any():
                 return 0
             start += int(too_far.argmax()) + self.config.pause_days
         return start - len(curve) + 1
 
 
-def _at_most(amount: float, moment: Moment, buy: Decision, reason: str) -> Decision:
-    """Return a buy that spends no more than `amount`, or a hold if that is under one share."""
+def _cap_buy(amount: float, moment: Moment, buy: Decision, reason: str) -> Decision:
+    """Shrink a buy to spend at most `amount`, or return a hold if that is under one share."""
     if amount >= moment.budget * (buy.size_pct or 100) / 100:
         return buy
     price = moment.close * moment.rate
-    if (shares := math.floor(amount / price + 1e-9)) < 1:
+    shares = math.floor(amount / price + 1e-9)
+    if shares < 1:
         return Decision("hold", reason)
     size_pct = 100 * (shares + 0.001) * price / moment.budget  # Just enough to round to it.
     return buy._replace(size_pct=min(size_pct, buy.size_pct or 100), reason=reason)
@@ -159,8 +166,10 @@ class SectorCap(Guard):
     def review(self, moment: Moment, decision: Decision) -> Decision:
         if decision.action != "buy":
             return decision
-        book, sector_of = moment.book, moment.market.sector
-        if (sector := sector_of(moment.symbol)) is None:
+        book = moment.book
+        sector_of = moment.market.sector
+        sector = sector_of(moment.symbol)
+        if sector is None:
             return Decision("hold", "Its sector is unknown")
         amounts = [(symbol, book.value(symbol)) for symbol in book.holdings]
         amounts += [(o.symbol, o.value if o.side == "buy" else -o.value) for o in book.orders]
@@ -170,7 +179,7 @@ class SectorCap(Guard):
             f"{self.config.pct:g}%"
         )
         room = (self.config.pct / 100 - share) * float(book.equity)
-        return _at_most(room, moment, decision, reason)
+        return _cap_buy(room, moment, decision, reason)
 
 
 class VolatilitySize(Guard):
@@ -197,7 +206,7 @@ class VolatilitySize(Guard):
             f"One ATR is {fmt.price(usual_range)}, and may cost {self.config.risk_pct:g}% of equity"
         )
         room = shares * moment.close - float(moment.book.value(moment.symbol))
-        return _at_most(room, moment, decision, reason)
+        return _cap_buy(room, moment, decision, reason)
 
 
 @hookimpl

@@ -18,6 +18,8 @@ _LONGEST_SECONDS = 28  # The core waits 30 for an observer.
 
 
 class Config(Settings):
+    """The settings of the notifications."""
+
     urls_env: str = Field(
         "TRADER_NOTIFY_URLS", description="The variable with Apprise URLs, separated by spaces."
     )
@@ -28,9 +30,13 @@ class Config(Settings):
 
 @hookimpl
 def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
+    """Send the run's digest to every URL at once. Raise if any delivery fails."""
     faults = sum(problem.fault for problem in cycle.problems)
-    missed = any(problem.code == "missed_days" for problem in cycle.problems)
-    findings = [f"{faults} fault(s)"] * bool(faults) + ["missed days"] * missed
+    findings = []
+    if faults:
+        findings.append(f"{faults} fault(s)")
+    if any(problem.code == "missed_days" for problem in cycle.problems):
+        findings.append("missed days")
     if config.only_faults and not findings:
         return
     if not find_spec("apprise"):
@@ -51,15 +57,19 @@ def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
         notify_type=apprise.NotifyType.FAILURE if findings else apprise.NotifyType.INFO,
         body_format=apprise.NotifyFormat.TEXT,
     )
-    with direct_to_loopback(map(_address, senders)), ThreadPoolExecutor(len(urls)) as pool:
+    with direct_to_loopback(map(_proxy_address, senders)), ThreadPoolExecutor(len(urls)) as pool:
         failures = list(filter(None, pool.map(deliver, range(1, len(urls) + 1), senders)))
     if failures:
         raise ServiceError(f"the notification could not be delivered: {'; '.join(failures)}.")
 
 
 def _deliver(number: int, sender: Any, **message: Any) -> str | None:
-    """Return what went wrong, if anything. Each recipient gets the URL's two timeouts together."""
-    name, target = f"URL {number}", sender[0]
+    """Send the message to one URL. Return what went wrong, or None if it was delivered.
+
+    Each recipient gets the URL's connect and read timeouts together.
+    """
+    name = f"URL {number}"
+    target = sender[0]
     seconds = min(sum(target.request_timeout) * max(len(target), 1), _LONGEST_SECONDS)
     try:
         if Deadline(name, seconds).run(partial(sender.notify, **message)):
@@ -67,27 +77,33 @@ def _deliver(number: int, sender: Any, **message: Any) -> str | None:
         failure = f"{name} failed"
     except NoAnswer as silence:
         failure = str(silence)
-    address = _address(sender)
+    address = _proxy_address(sender)
     # A hosted service's URL does not show that it is reached by HTTPS.
     proxy = proxy_for(address) or proxy_for(address.replace("http:", "https:", 1))
     return f"{failure} (web requests go {through(proxy)})" if proxy else failure
 
 
-def _address(sender: Any) -> str:
-    """Return what chooses the proxy. Many URLs have no host, or a token in its place."""
+def _proxy_address(sender: Any) -> str:
+    """Return the scheme and host by which a sender's proxy is chosen.
+
+    Many URLs have no host, or a token in its place. Their host is given as "none".
+    """
     target = sender[0]
     host = target.host if re.fullmatch(r"[\w.-]+|\[[0-9a-f:.]+\]", target.host or "") else "none"
     return f"{'https' if target.secure else 'http'}://{host}"
 
 
 def _digest(cycle: Cycle) -> Iterator[str]:
+    """Yield the message's lines: problems, each book, the live book's trades, and notes."""
     problems = sorted(cycle.problems, key=lambda problem: problem.code != "missed_days")
     for problem in problems[:_MOST_PROBLEMS]:
         yield f"{'FAULT' if problem.fault else 'Warning'}: {problem}"
     if more := len(problems[_MOST_PROBLEMS:]):
         yield f"... and {more} more. See trader status."
     for book in cycle.books:
-        roles = ["live" if book.live else "shadow", *(["stand-in"] if book.stand_in else [])]
+        roles = ["live" if book.live else "shadow"]
+        if book.stand_in:
+            roles.append("stand-in")
         yield f"{book.name} ({', '.join(roles)}): {fmt.count(book.equity)}, {book.positions} held"
         if book.live:
             for fill in book.fills:
