@@ -233,7 +233,7 @@ class PriceCatalog:
         known = self.known_symbols()
         suggestion = suggest(symbol, known) if known else ""
         hints = " ".join(filter(None, [suggestion, self._describe_unclear_names()]))
-        return hints or "Other settings name every file there."
+        return hints or "Every file there is already used by another setting."
 
     def _describe_unclear_names(self) -> str:
         """Return a sentence that lists the files whose names give no symbol, or else a blank."""

@@ -220,7 +220,7 @@ def _read_bar_days(table: TextTable, config: FilesConfig, needed: Mask) -> Days:
             if not _is_shifted(moved[unzoned]) or _is_sunday_week(moved[unzoned], zone):
                 return np.where(unzoned, moved, days)
         advice = (
-            f"Between UTC and {zone}, these times do not move to Monday to Friday. "
+            f"Converting between UTC and {zone} does not put these times on weekdays. "
             f"Write the dates alone, or {setting_advice('timezone')} to the market's zone."
         )
     faults = table.faults("date", unzoned & ~np.is_busday(days), "falls on a weekend")
