@@ -7,7 +7,6 @@ from datetime import date
 import pytest
 
 from support.project import LLM_BOOK, STAND_IN
-from trader_core import Decision, Settings, Strategy
 from trader_core.testing import flat_bars, make_bars, random_walk
 
 DAYS = flat_bars(80).dates.tolist()
@@ -51,21 +50,37 @@ def test_a_mistake_is_named(project, keys, message):
     assert message in project.run(DAYS[0], exits=2).stderr
 
 
-def test_a_plugins_own_setting_named_schedule_stays_its_own(trader):
-    class Monthly(Strategy):
-        name, version = "monthly", "1"
+CLASHING = """
+from trader_core import *
 
-        class Config(Settings):
-            schedule: str
+class Monthly(Strategy):
+    name, version = "monthly", "1"
 
-        def decide(self, moment):
-            return Decision("hold", self.config.schedule)
+    class Config(Settings):
+        {key}: str = ""
 
-    trader.install(Monthly)
-    trader.bars["A"] = flat_bars(1)
-    trader.configure('[books.mine]\nstrategy = "monthly"\nschedule = "monthly"')
-    trader.run()
-    assert trader.decisions()[0]["reason"] == "monthly"
+    def decide(self, moment):
+        return Decision("hold", "")
+
+@hookimpl
+def trader_strategies():
+    return [Monthly]
+"""
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize(
+    "key", ["schedule", "without_sections", "universe", "guards", "timeout_seconds"]
+)
+def test_a_strategy_with_a_setting_named_like_a_core_key_is_told_to_rename_it(project, key, given):
+    project.prices(A=flat_bars(1))
+    project.write("monthly.py", CLASHING.format(key=key))
+    mine = '[books.mine]\nstrategy = "monthly"\n' + (f'{key} = "monthly"' if given else "")
+    project.configure('plugins = ["monthly.py"]', STAND_IN, LLM_BOOK, mine)
+    message = project.run(DAYS[0], exits=1).stderr
+    assert message.count(f"monthly@1 has a setting `{key}`") == 1
+    assert f"`monthly_{key}`" in message
+    assert {decision["book"] for decision in project.json("decisions")} == {"llm"}
 
 
 def test_a_weekly_book_decides_on_each_weeks_last_session_and_its_stops_stay_daily(trader):

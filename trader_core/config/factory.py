@@ -107,7 +107,16 @@ class Factory:
         """Return the class of a book's strategy, the keys that go to it, and the core's own."""
         table, place = self.tables.books[book], ["books", book]
         kind, keys = self._find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
-        ours = (keys.keys() & BookOptions.model_fields.keys()) - kind.Config.model_fields.keys()
+        core_keys = BookOptions.model_fields.keys()
+        if clashes := sorted(core_keys & kind.Config.model_fields.keys()):
+            message = " ".join(
+                f"{kind.stamp()} has a setting `{key}`, but in a book's table that key is the "
+                f"core's. Rename it in the plugin's Config and in this table, such as to "
+                f"`{kind.name.replace('-', '_')}_{key}`."
+                for key in clashes
+            )
+            raise PluginError(self.config.locate([*place, clashes[0]], message))
+        ours = keys.keys() & core_keys
         options = self.config.check(BookOptions, {key: keys.pop(key) for key in ours}, place)
         if options.without_sections and not issubclass(kind, ModelStrategy):
             message = (

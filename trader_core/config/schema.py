@@ -131,7 +131,7 @@ class BookTable(Shared):
 
 
 class BookOptions(Settings):
-    """Keys of a book's table that the core takes, unless its strategy has a setting so named."""
+    """Keys of a book's table that the core takes. No strategy may have a setting so named."""
 
     schedule: Literal["daily", "weekly"] = "daily"
     without_sections: Names = ()
