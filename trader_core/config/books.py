@@ -15,20 +15,24 @@ from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
 from trader_core.common.deadlines import Hung, watched
 from trader_core.common.json_text import digest, dump
+from trader_core.config.factory import PluginFactory
 from trader_core.config.file import Place
 from trader_core.config.likes import merged
 from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError
-from trader_core.config.schema import (
-    BookOptions,
-    BookTable,
-)
+from trader_core.config.schema import BookOptions, BookTable
 from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, stopped
 from trader_core.prompt.size import too_many_symbols
 from trader_core.prompt.template import Template
 
 
-class BookFactory(MarketFactory):
+class BookFactory:
+    """Builds a book from its table: its strategy, guards, limits, universe and prompt."""
+
+    def __init__(self, plugins: PluginFactory, market: MarketFactory) -> None:
+        self._plugins, self._market = plugins, market
+        self.config, self.tables = plugins.config, plugins.tables
+
     @property
     def book_names(self) -> list[str]:
         """The live book comes first, and the others as in the file."""
@@ -41,20 +45,20 @@ class BookFactory(MarketFactory):
         return shared.model_copy(update=own)
 
     def universe_of(self, book: str) -> Sequence[str]:
-        return self.own_universes.get(book) or self.symbols
+        return self._market.own_universes.get(book) or self._market.symbols
 
     def most_symbols(self, book: str) -> int:
-        discovery = None if book in self.own_universes else self.tables.discovery
+        discovery = None if book in self._market.own_universes else self.tables.discovery
         return len(self.universe_of(book)) + (discovery.max_symbols if discovery else 0)
 
     def book(self, name: str) -> BookSetup:
-        book = self._book_without_model(name)
+        book = self.book_without_model(name)
         if not isinstance(book.strategy, ModelStrategy):
             return book
         template = self.template(name)
-        endpoint = self.endpoint(book.strategy.config.model, ["books", name, "model"])
+        endpoint = self._plugins.endpoint(book.strategy.config.model, ["books", name, "model"])
         if book.by_weight:
-            with self._starting(type(book.strategy), ["books", name]):
+            with self._plugins.starting(type(book.strategy), ["books", name]):
                 if cause := too_many_symbols(
                     template, endpoint.model.config, self.most_symbols(name)
                 ):
@@ -63,19 +67,19 @@ class BookFactory(MarketFactory):
         return ModelBookSetup(**shared, template=template, endpoint=endpoint)
 
     def first_model_book(self) -> str:
-        for name in filter(self._asks_a_model, self.book_names):
+        for name in filter(self.asks_a_model, self.book_names):
             return name
         raise InputError('No book asks a model. Add one with strategy = "llm" to see its prompt.')
 
     def only_rule_book(self) -> str:
-        rules = [name for name in self.book_names if not self._asks_a_model(name)]
+        rules = [name for name in self.book_names if not self.asks_a_model(name)]
         if len(rules) > 1:
             raise InputError(f"Name the book to sweep: one of {', '.join(rules)}.")
         return (rules or self.book_names)[0]
 
     def require_a_rule(self, book: str) -> None:
         self._require(book)
-        if self._asks_a_model(book):
+        if self.asks_a_model(book):
             raise InputError(
                 f"{book} asks a model, and a sweep takes only a rule or portfolio book. For each "
                 f'setting to try, add a book with like = "{book}", and backtest those.'
@@ -83,10 +87,10 @@ class BookFactory(MarketFactory):
 
     def strategy(self, book: str) -> Strategy:
         self._require(book)
-        place, (kind, keys, _) = ["books", book], self._book_table(book)
+        place, (kind, keys, _) = ["books", book], self._plugins.book_table(book)
         strategy: Strategy = self._start(book, kind, keys, place, BookTable, BookOptions)
         if isinstance(strategy, PortfolioStrategy):
-            with self._starting(kind, place):
+            with self._plugins.starting(kind, place):
                 needed = set(map(canonical_symbol, strategy.needs))
             if lacking := sorted(needed.difference(self.universe_of(book)) if needed else ()):
                 message = (
@@ -98,11 +102,11 @@ class BookFactory(MarketFactory):
 
     def guards(self, book: str) -> list[Guard]:
         """A book's own keys go on top of the shared ones, and false takes a guard off."""
-        own, guards = self._book_table(book)[2].guards, []
+        own, guards = self._plugins.book_table(book)[2].guards, []
         shared = self.tables.guards if self.tables.books[book].limits.inherit else {}
         for name, keys in merged(shared, own).items():
             place = ["books", book, "guards", name] if name in own else ["guards", name]
-            kind = self._find("guard", name, place)
+            kind = self._plugins.find("guard", name, place)
             if keys is not False:
                 guards.append(self._start(book, kind, {} if keys is True else keys, place))
         return guards
@@ -121,13 +125,15 @@ class BookFactory(MarketFactory):
         if not isinstance(strategy, ModelStrategy):
             raise InputError(f"Book {book!r} follows a rule, and has no prompt.")
         names = dict.fromkeys([*strategy.config.sections, *strategy.config.extra_sections])
-        for name in self._book_table(book)[2].without_sections:
+        for name in self._plugins.book_table(book)[2].without_sections:
             if name not in names:
                 message = f"its prompt has no section {name!r}. {suggest(name, names)}"
                 raise self.config.error(["books", book, "without_sections"], message)
             del names[name]
         place, whole = ["books", book, "sections"], isinstance(strategy, PortfolioStrategy)
-        return Template(strategy, [self.slot(name, place, of_a_portfolio=whole) for name in names])
+        return Template(
+            strategy, [self._plugins.slot(name, place, of_a_portfolio=whole) for name in names]
+        )
 
     def _require(self, book: str) -> None:
         if book not in self.tables.books:
@@ -142,17 +148,17 @@ class BookFactory(MarketFactory):
         *tables: type[Settings],
     ) -> Any:
         """Build a strategy or a guard, within its book's time limit."""
-        seconds = self._book_table(book)[2].timeout_seconds
+        seconds = self._plugins.book_table(book)[2].timeout_seconds
         try:
-            plugin = watched(seconds, partial(self._build, kind, keys, place, *tables))
+            plugin = watched(seconds, partial(self._plugins.build, kind, keys, place, *tables))
         except Hung as error:
             message = stopped(kind.stamp(), error, book)
             raise PluginError(self.config.locate(place, message)) from None
-        with self._starting(kind, place):
+        with self._plugins.starting(kind, place):
             warmup_of(plugin)
         return plugin
 
-    def _books(
+    def build_all(
         self, names: Sequence[str], tolerated: type[InputError]
     ) -> tuple[list[BookSetup], dict[str, InputError]]:
         """Return the books that could be built, and the errors of the shadows that could not."""
@@ -166,13 +172,15 @@ class BookFactory(MarketFactory):
                 broken[name] = error
         return books, broken
 
-    def _book_without_model(self, name: str) -> BookSetup:
+    def book_without_model(self, name: str) -> BookSetup:
         strategy = self.strategy(name)
-        source = self.registry.entries["strategy", self.tables.books[name].strategy][0].source
+        source = self._plugins.registry.entries["strategy", self.tables.books[name].strategy][
+            0
+        ].source
         package = f" of {source.distribution} {source.version}" if source.version else ""
         version = strategy.stamp() + package
-        options, guards = self._book_table(name)[2], self.guards(name)
-        limits, universe = self.limits(name), self.own_universes.get(name)
+        options, guards = self._plugins.book_table(name)[2], self.guards(name)
+        limits, universe = self.limits(name), self._market.own_universes.get(name)
         if isinstance(strategy, ModelStrategy) and limits.max_position_pct is None:
             limits = limits.model_copy(update={"max_position_pct": MODELS_LARGEST_WEIGHT})
         return BookSetup(
@@ -181,15 +189,16 @@ class BookFactory(MarketFactory):
             dict.fromkeys(universe) if universe else None,
         )  # fmt: skip
 
-    def _asks_a_model(self, book: str) -> bool:
+    def asks_a_model(self, book: str) -> bool:
         """A broken plugin does not count as one that asks, so that building it reports it."""
         with suppress(PluginError):
             place = ["books", book, "strategy"]
             return issubclass(
-                self._find("strategy", self.tables.books[book].strategy, place), ModelStrategy
+                self._plugins.find("strategy", self.tables.books[book].strategy, place),
+                ModelStrategy,
             )
         return False
 
-    def _config_hash(self, book: str) -> str:
+    def config_hash(self, book: str) -> str:
         table = self.config.raw["books"][book]
         return digest(dump([table, self.config.raw.get("models", {}).get(str(table.get("model")))]))

@@ -1,32 +1,88 @@
 """Builds the setup of one command from the config."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
+from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
 from trader_core.books.costs import Costs
 from trader_core.config.books import BookFactory
-from trader_core.config.registry import PluginError
-from trader_core.config.schema import (
-    BrokerTable,
-    ModelTable,
-    SectionTable,
-)
+from trader_core.config.factory import PluginFactory
+from trader_core.config.file import ConfigFile
+from trader_core.config.market import MarketFactory
+from trader_core.config.registry import PluginError, Registry, Source, file_source
+from trader_core.config.schema import BrokerTable, ModelTable, SectionTable
 from trader_core.config.setup import BookSetup, MarketSetup, ModelBookSetup, Setup
 from trader_core.market.discovery import Discovery
-from trader_core.market.feeds import FEED_KINDS
+from trader_core.market.feeds import FEED_KINDS, Sources
 from trader_core.prompt.strategy_block import warmup_of_blocks
 
 
-class Builder(BookFactory):
-    """The engine never sees it: each `for_` method hands over a finished `Setup`."""
+class Builder:
+    """Turns a config into the parts that a command needs.
+
+    Each `for_` method returns a finished `Setup`, which is all that the engine sees. Tools that
+    need one part, such as a feed or a strategy, ask for that alone.
+    """
+
+    def __init__(self, config: ConfigFile, extra_plugins: Sequence[Source] = ()) -> None:
+        self.config, self.tables = config, config.tables
+        self.registry = _load_plugins(config, extra_plugins)
+        self.reply_store = config.folder / "replies.db"
+
+        self._plugins = plugins = PluginFactory(config, self.registry)
+        self.endpoint = plugins.endpoint
+        self.feed = plugins.feed
+        self.model_table = plugins.model_table
+        self.models_in_use = plugins.models_in_use
+        self.observers = plugins.observers
+        self.slot = plugins.slot
+
+        self._market = market = MarketFactory(plugins)
+        self.bar_loader = market.bar_loader
+        self.market_of_bars = market.market_of_bars
+        self.table_feeds = market.table_feeds
+
+        self._books = books = BookFactory(plugins, market)
+        self.book_names = books.book_names
+        self.book = books.book
+        self.first_model_book = books.first_model_book
+        self.guards = books.guards
+        self.lacks_of = books.lacks_of
+        self.limits = books.limits
+        self.most_symbols = books.most_symbols
+        self.only_rule_book = books.only_rule_book
+        self.require_a_rule = books.require_a_rule
+        self.strategy = books.strategy
+        self.template = books.template
+        self.universe_of = books.universe_of
+
+    @property
+    def bar_feed(self) -> Feed:
+        return self._market.bar_feed
+
+    @property
+    def sources(self) -> Sources:
+        """The feeds of everything but bars."""
+        return self._market.sources
+
+    @property
+    def symbols(self) -> list[str]:
+        """The fixed part of the universe."""
+        return self._market.symbols
+
+    def with_book(self, name: str, table: Mapping[str, Any], origin: str) -> BookFactory:
+        """Return a factory that builds that book from another table. Errors begin with `origin`."""
+        config = self.config.with_book(name, table, origin)
+        return BookFactory(PluginFactory(config, self.registry), self._market)
 
     def for_run(self, *, write_cache: bool) -> Setup:
         self.check()
         broker = self.broker()
-        books, broken = self._books(self.book_names, tolerated=InputError)
+        books, broken = self._books.build_all(self.book_names, tolerated=InputError)
         discovery = None
         if table := self.tables.discovery:
             screener = self.feed(table.feed, "screen", ["discovery", "feed"])
@@ -34,7 +90,9 @@ class Builder(BookFactory):
             discovery = Discovery(
                 screener, table.screens, table.min_price, table.max_symbols, watched
             )
-        market = self._market(FEED_KINDS if discovery else _used_by(books), write_cache, discovery)
+        market = self._market.build(
+            FEED_KINDS if discovery else _used_by(books), write_cache, discovery
+        )
         setup = self._setup(market, books, broken)
         name, shared = self.tables.broker.name, self.tables.broker.shared
         path = self.config.path and self.config.path.resolve()
@@ -44,15 +102,15 @@ class Builder(BookFactory):
         """Build the named books or, with None, those that follow a rule."""
         self.check()
         if named is None:
-            named = [name for name in self.book_names if not self._asks_a_model(name)]
+            named = [name for name in self.book_names if not self._books.asks_a_model(name)]
         names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
-        return self._for_the_past(*self._books(names, tolerated=PluginError))
+        return self._for_the_past(*self._books.build_all(names, tolerated=PluginError))
 
     def for_sweep(self, settings: Sequence[BookSetup]) -> Setup:
         return replace(self._for_the_past(settings, {}), live=None)
 
     def _for_the_past(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
-        setup = self._setup(self._market(_used_by(books), write_cache=True), books, broken)
+        setup = self._setup(self._market.build(_used_by(books), write_cache=True), books, broken)
         if self.tables.discovery:
             warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."
             setup = replace(setup, warnings=[*setup.warnings, warning])
@@ -62,13 +120,15 @@ class Builder(BookFactory):
         """Build one book without its model. The symbol joins the universe."""
         if symbol in self.tables.universe.watch:
             raise InputError(f"{symbol} is only watched, so no book is asked about it.")
-        market = self._market(FEED_KINDS, write_cache=False, also=[symbol])
-        setup = self._setup(market, [replace(self._book_without_model(book), weekly=False)], {})
+        market = self._market.build(FEED_KINDS, write_cache=False, also=[symbol])
+        setup = self._setup(
+            market, [replace(self._books.book_without_model(book), weekly=False)], {}
+        )
         return replace(setup, live=book if book == setup.live else None)
 
     def for_market(self) -> Setup:
         """Build the feeds, and no book."""
-        return self._setup(self._market(FEED_KINDS, write_cache=False), [], {})
+        return self._setup(self._market.build(FEED_KINDS, write_cache=False), [], {})
 
     def check(self) -> None:
         """Refuse a mistake anywhere in the file, also in a table that nothing uses today."""
@@ -77,14 +137,18 @@ class Builder(BookFactory):
             message = f"there is no book {tables.live!r}. {suggest(tables.live, tables.books)}"
             raise self.config.error(["live"], message)
         for name, model in tables.models.items():
-            self._check_table("model", model.provider, model.rest, ["models", name], ModelTable)
+            self._plugins.check_table(
+                "model", model.provider, model.rest, ["models", name], ModelTable
+            )
         for name, section in tables.sections.items():
-            self._check_table("section", name, section.rest, ["sections", name], SectionTable)
+            self._plugins.check_table(
+                "section", name, section.rest, ["sections", name], SectionTable
+            )
         for name, keys in tables.guards.items():
             if not any(name in str(book.rest.get("guards")) for book in tables.books.values()):
-                self._check_table("guard", name, keys, ["guards", name], Settings)
+                self._plugins.check_table("guard", name, keys, ["guards", name], Settings)
         for name, feed in tables.feeds.items():
-            self._check_table("feed", name, feed, ["feeds", name], Settings)
+            self._plugins.check_table("feed", name, feed, ["feeds", name], Settings)
         if tables.broker.name == "sim":
             self.config.check(
                 Settings, tables.broker.rest, ["broker"], also=BrokerTable.model_fields
@@ -96,7 +160,7 @@ class Builder(BookFactory):
         table, live = self.tables.broker, self.tables.live
         if table.name == "sim":
             return None
-        kind = self._find("broker", table.name, ["broker", "name"])
+        kind = self._plugins.find("broker", table.name, ["broker", "name"])
         if live is None:
             raise self.config.error(["live"], f"name the book that trades at {table.name}.")
         if self.limits(live).stop_loss_pct is None:
@@ -105,7 +169,7 @@ class Builder(BookFactory):
         if self.book(live).stand_in:
             message = "a stand-in is not a model, and can trade only with the sim broker."
             raise self.config.error(["books", live, "model"], message)
-        broker: Broker = self._build(kind, table.rest, ["broker"], BrokerTable)
+        broker: Broker = self._plugins.build(kind, table.rest, ["broker"], BrokerTable)
         return broker
 
     def _setup(
@@ -123,7 +187,7 @@ class Builder(BookFactory):
             ),
             books=books,
             broken=broken,
-            config_hashes={name: self._config_hash(name) for name in self.book_names},
+            config_hashes={name: self._books.config_hash(name) for name in self.book_names},
             live=self.tables.live,
             cash=account.cash,
             costs=Costs(float(account.slippage_bps) / 10_000, account.commission_bps / 10_000),
@@ -135,6 +199,15 @@ class Builder(BookFactory):
                 *(("guard_lacks_source", lack) for lack in self.lacks_of(guards)),
             ],
         )
+
+
+def _load_plugins(config: ConfigFile, extra: Sequence[Source]) -> Registry:
+    """Load the installed plugins, the files that the config lists, and the `extra` ones."""
+    for file in config.tables.plugins:
+        if not file.is_file():
+            near = suggest(file.name, [other.name for other in file.parent.glob("*.py")])
+            raise config.error(["plugins"], f"there is no file {file}. {near}")
+    return Registry.load([*map(file_source, config.tables.plugins), *extra])
 
 
 def _used_by(books: Sequence[BookSetup]) -> Collection[str]:

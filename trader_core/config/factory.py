@@ -1,9 +1,8 @@
 """Builds the plugin that a table of the config names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import copy
-from typing import Any, Self
+from typing import Any
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
@@ -12,40 +11,23 @@ from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import on_behalf_of
 from trader_core.config.file import ConfigFile, Place
-from trader_core.config.registry import Observer, PluginError, Registry, Source, file_source
-from trader_core.config.schema import (
-    BookOptions,
-    ModelTable,
-    SectionTable,
-)
+from trader_core.config.registry import Observer, PluginError, Registry
+from trader_core.config.schema import BookOptions, ModelTable, SectionTable
 from trader_core.config.setup import Endpoint
 from trader_core.prompt.template import Slot, shown_kind
 
 
-class Factory:
+class PluginFactory:
     """Builds each plugin once, and only if the command needs it, since it may need a key."""
 
-    def __init__(self, config: ConfigFile, extra_plugins: Sequence[Source] = ()) -> None:
-        self.config, self.tables = config, config.tables
-        for file in self.tables.plugins:
-            if not file.is_file():
-                near = suggest(file.name, [other.name for other in file.parent.glob("*.py")])
-                raise self.config.error(["plugins"], f"there is no file {file}. {near}")
-        self.registry = Registry.load([*map(file_source, self.tables.plugins), *extra_plugins])
-        self.reply_store = config.folder / "replies.db"
+    def __init__(self, config: ConfigFile, registry: Registry) -> None:
+        self.config, self.tables, self.registry = config, config.tables, registry
         self._built: dict[tuple[str, ...], Any] = {}
 
-    def with_book(self, name: str, table: Mapping[str, Any], origin: str) -> Self:
-        """Return a factory for a config with another table for that book, and the same plugins."""
-        other = copy(self)
-        other.config = self.config.with_book(name, table, origin)
-        other.tables, other._built = other.config.tables, {}
-        return other
-
     def slot(self, name: str, place: Place = (), *, of_a_portfolio: bool = False) -> Slot:
-        kind = self._find("section", name, place)
+        kind = self.find("section", name, place)
         table = self.tables.sections.get(name, SectionTable())
-        section = self._build(kind, table.rest, ["sections", name], SectionTable)
+        section = self.build(kind, table.rest, ["sections", name], SectionTable)
         data = self.tables.data
         sources = {
             "news": sorted(data.news),
@@ -54,7 +36,7 @@ class Factory:
             "benchmark": self.tables.universe.benchmark,
             "watch": list(self.tables.universe.watch),
         }
-        with self._starting(kind, ["sections", name]):
+        with self.starting(kind, ["sections", name]):
             if (shown := shown_kind(kind, of_a_portfolio=of_a_portfolio)) is not kind:
                 section = shown(section.config)
             feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
@@ -72,20 +54,20 @@ class Factory:
 
     def endpoint(self, name: str, place: Place = ("models",)) -> Endpoint:
         table = self.model_table(name, place)
-        kind = self._find("model", table.provider, ["models", name, "provider"])
+        kind = self.find("model", table.provider, ["models", name, "provider"])
         if (key := ("endpoint", name)) not in self._built:
-            model = self._build(kind, table.rest, ["models", name], ModelTable)
-            with self._starting(kind, ["models", name]):
+            model = self.build(kind, table.rest, ["models", name], ModelTable)
+            with self.starting(kind, ["models", name]):
                 self._built[key] = Endpoint(name, model)
         endpoint: Endpoint = self._built[key]
         return endpoint
 
     def feed(self, name: str, method: str | None = None, place: Place = ()) -> Feed:
         place = place or ["data", method or ""]
-        kind = self._find("feed", name, place)
+        kind = self.find("feed", name, place)
         if method and not kind.supplies(method):
             raise self.config.error(place, f"{name} supplies no {method}. Choose another feed.")
-        feed: Feed = self._build(kind, self.tables.feeds.get(name, {}), ["feeds", name], Settings)
+        feed: Feed = self.build(kind, self.tables.feeds.get(name, {}), ["feeds", name], Settings)
         return feed
 
     def observers(self) -> list[tuple[Observer, Settings]]:
@@ -103,10 +85,10 @@ class Factory:
             if (name := observer.source.name) in tables or observer.source.local
         ]
 
-    def _book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
+    def book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
         """Return the class of a book's strategy, the keys that go to it, and the core's own."""
         table, place = self.tables.books[book], ["books", book]
-        kind, keys = self._find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
+        kind, keys = self.find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
         core_keys = BookOptions.model_fields.keys()
         if clashes := sorted(core_keys & kind.Config.model_fields.keys()):
             message = " ".join(
@@ -125,32 +107,32 @@ class Factory:
             raise self.config.error([*place, "without_sections"], message)
         return kind, keys, options
 
-    def _find(self, kind: str, name: str, place: Place) -> type[Any]:
+    def find(self, kind: str, name: str, place: Place) -> type[Any]:
         try:
             return self.registry.find(kind, name)
         except InputError as error:
             raise type(error)(self.config.locate(place, str(error))) from None
 
-    def _check_table(
+    def check_table(
         self, kind: str, name: str, keys: dict[str, Any], place: Place, table: type[Settings]
     ) -> None:
         with suppress(PluginError):  # Whatever uses a broken plugin reports it.
-            plugin = self._find(kind, name, place)
+            plugin = self.find(kind, name, place)
             self.config.check(plugin.Config, keys, place, also=table.model_fields)
 
-    def _build(
+    def build(
         self, kind: type[Any], keys: dict[str, Any], place: Place, *tables: type[Settings]
     ) -> Any:
         key = tuple(map(str, place))
         if key not in self._built:
             also = [name for table in tables for name in table.model_fields]
             settings = self.config.check(kind.Config, keys, place, also)
-            with self._starting(kind, place):
+            with self.starting(kind, place):
                 self._built[key] = on_behalf_of(kind, lambda: kind(settings))
         return self._built[key]
 
     @contextmanager
-    def _starting(self, kind: type[Any], place: Place) -> Iterator[None]:
+    def starting(self, kind: type[Any], place: Place) -> Iterator[None]:
         """Turn whatever a plugin raises into an error that names its place in the config."""
         try:
             yield

@@ -6,12 +6,9 @@ from functools import cached_property
 
 from trader_core.api.feed import Feed
 from trader_core.api.symbols import canonical_symbol
-from trader_core.config.factory import Factory
+from trader_core.config.factory import PluginFactory
 from trader_core.config.registry import PluginError
-from trader_core.config.schema import (
-    SectorsFile,
-    SectorsTable,
-)
+from trader_core.config.schema import SectorsFile, SectorsTable
 from trader_core.config.setup import MarketSetup
 from trader_core.market.currencies import is_rate
 from trader_core.market.discovery import Discovery
@@ -22,10 +19,15 @@ from trader_core.market.sectors import read_sectors
 from trader_core.market.sessions import no_such_calendar
 
 
-class MarketFactory(Factory):
+class MarketFactory:
+    """Builds what all books share: the symbols, their exchanges and the feeds."""
+
+    def __init__(self, plugins: PluginFactory) -> None:
+        self._plugins, self.config, self.tables = plugins, plugins.config, plugins.tables
+
     @property
     def bar_feed(self) -> Feed:
-        return self.feed(self.tables.data.bars, "bars")
+        return self._plugins.feed(self.tables.data.bars, "bars")
 
     def bar_loader(self, *, write_cache: bool = True) -> BarLoader:
         data, folder = self.tables.data, self.config.folder / ".trader-cache"
@@ -48,7 +50,7 @@ class MarketFactory(Factory):
         universes = {}
         for name, table in self.tables.books.items():
             with suppress(PluginError):  # Building that book reports it.
-                if "universe" in table.rest and (own := self._book_table(name)[2].universe):
+                if "universe" in table.rest and (own := self._plugins.book_table(name)[2].universe):
                     universes[name] = sorted(own.symbols)
         return universes
 
@@ -83,7 +85,8 @@ class MarketFactory(Factory):
         def feeds(kind: str) -> list[Feed]:
             named = getattr(self.tables.data, kind) or ()
             return [
-                self.feed(name, kind) for name in ([named] if isinstance(named, str) else named)
+                self._plugins.feed(name, kind)
+                for name in ([named] if isinstance(named, str) else named)
             ]
 
         return Sources(feeds, self._sectors(), self.table_feeds(), self.tables.universe.watch)
@@ -92,7 +95,7 @@ class MarketFactory(Factory):
         return {
             table: feed
             for name, keys in self.tables.feeds.items()
-            if keys.get("tables") and (feed := self.feed(name)).supplies("table")
+            if keys.get("tables") and (feed := self._plugins.feed(name)).supplies("table")
             for table in keys["tables"]
         }
 
@@ -112,17 +115,17 @@ class MarketFactory(Factory):
             return None
         if not isinstance(given, str):
             return self.config.check(SectorsTable, {"sectors": given}, ["universe"]).sectors
-        if given in self.registry.names("feed"):
-            return self.feed(given, "sector", ["universe", "sectors"])
+        if given in self._plugins.registry.names("feed"):
+            return self._plugins.feed(given, "sector", ["universe", "sectors"])
         return read_sectors(
             self.config.check(SectorsFile, {"sectors": given}, ["universe"]).sectors
         )
 
     def market_of_bars(self) -> MarketSetup:
         """Build it with no feed but that of the bars."""
-        return self._market((), write_cache=False)
+        return self.build((), write_cache=False)
 
-    def _market(
+    def build(
         self,
         needed: Collection[str],
         write_cache: bool,
