@@ -14,7 +14,7 @@ from support.alpaca_server import KEYS, AlpacaServer
 from support.floor import Floor, at
 from support.project import Project
 from trader_core.common import clock
-from trader_core.config.likes import merged
+from trader_core.config.file import merged
 
 DOCS = Path(__file__).parents[2] / "docs"
 MON, TUE, WED = (date(2024, 3, day) for day in (4, 5, 6))

@@ -14,7 +14,7 @@ import pytest
 from support.project import LLM_BOOK, RULE_BOOKS, STAND_IN
 from support.sweeps import FIRST, LAST, eventful, project_on, walks, with_an_edge
 from trader_core import Decision, InputError, Settings, Strategy, Study
-from trader_core.config.likes import merged
+from trader_core.config.file import merged
 from trader_core.testing import make_bars
 
 RANGE = ("--from", FIRST, "--to", LAST)

@@ -80,6 +80,7 @@ class Builder:
         return BookFactory(PluginFactory(config, self.registry), self._market)
 
     def for_run(self, *, write_cache: bool) -> Setup:
+        """Build all books, the broker and discovery. A shadow that fails goes into `broken`."""
         self.check()
         broker = self.broker()
         books, broken = self._books.build_all(self.book_names, tolerated=InputError)
@@ -91,26 +92,34 @@ class Builder:
                 screener, table.screens, table.min_price, table.max_symbols, watched
             )
         market = self._market.build(
-            FEED_KINDS if discovery else _used_by(books), write_cache, discovery
+            FEED_KINDS if discovery else _feed_kinds_used_by(books), write_cache, discovery
         )
-        setup = self._setup(market, books, broken)
-        name, shared = self.tables.broker.name, self.tables.broker.shared
-        path = self.config.path and self.config.path.resolve()
-        return replace(setup, broker_name=name, broker=broker, shared=shared, config_path=path)
+        setup = self._assemble(market, books, broken)
+        return replace(
+            setup,
+            broker_name=self.tables.broker.name,
+            broker=broker,
+            shared=self.tables.broker.shared,
+            config_path=self.config.path.resolve() if self.config.path else None,
+        )
 
     def for_backtest(self, named: Sequence[str] | None) -> Setup:
-        """Build the named books or, with None, those that follow a rule."""
+        """Build the setup of the named books or, with None, of those that follow a rule."""
         self.check()
         if named is None:
             named = [name for name in self.book_names if not self._books.asks_a_model(name)]
         names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
-        return self._for_the_past(*self._books.build_all(names, tolerated=PluginError))
+        return self._simulation_setup(*self._books.build_all(names, tolerated=PluginError))
 
     def for_sweep(self, settings: Sequence[BookSetup]) -> Setup:
-        return replace(self._for_the_past(settings, {}), live=None)
+        """Build the setup whose books are these settings of one book. None of them is live."""
+        return replace(self._simulation_setup(settings, {}), live=None)
 
-    def _for_the_past(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
-        setup = self._setup(self._market.build(_used_by(books), write_cache=True), books, broken)
+    def _simulation_setup(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
+        """Build the setup of a backtest or a sweep, which has no broker or discovery."""
+        setup = self._assemble(
+            self._market.build(_feed_kinds_used_by(books), write_cache=True), books, broken
+        )
         if self.tables.discovery:
             warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."
             setup = replace(setup, warnings=[*setup.warnings, warning])
@@ -121,14 +130,14 @@ class Builder:
         if symbol in self.tables.universe.watch:
             raise InputError(f"{symbol} is only watched, so no book is asked about it.")
         market = self._market.build(FEED_KINDS, write_cache=False, also=[symbol])
-        setup = self._setup(
+        setup = self._assemble(
             market, [replace(self._books.book_without_model(book), weekly=False)], {}
         )
         return replace(setup, live=book if book == setup.live else None)
 
     def for_market(self) -> Setup:
         """Build the feeds, and no book."""
-        return self._setup(self._market.build(FEED_KINDS, write_cache=False), [], {})
+        return self._assemble(self._market.build(FEED_KINDS, write_cache=False), [], {})
 
     def check(self) -> None:
         """Refuse a mistake anywhere in the file, also in a table that nothing uses today."""
@@ -156,8 +165,9 @@ class Builder:
         self.observers()
 
     def broker(self) -> Broker | None:
-        """Return None for the simulator."""
-        table, live = self.tables.broker, self.tables.live
+        """Build the broker, after checking that the live book may trade there. None for `sim`."""
+        table = self.tables.broker
+        live = self.tables.live
         if table.name == "sim":
             return None
         kind = self._plugins.find("broker", table.name, ["broker", "name"])
@@ -172,18 +182,19 @@ class Builder:
         broker: Broker = self._plugins.build(kind, table.rest, ["broker"], BrokerTable)
         return broker
 
-    def _setup(
+    def _assemble(
         self, market: MarketSetup, books: Sequence[BookSetup], broken: dict[str, InputError]
     ) -> Setup:
-        account, guards = self.tables.account, [g for book in books for g in book.guards]
-        shown = [
-            s.section for b in books if isinstance(b, ModelBookSetup) for s in b.template.slots
-        ]
+        """Combine a market and books with the account, the budget and the config's warnings."""
+        account = self.tables.account
+        guards = [guard for book in books for guard in book.guards]
+        model_books = [book for book in books if isinstance(book, ModelBookSetup)]
+        shown = [slot.section for book in model_books for slot in book.template.slots]
         return Setup(
             market=replace(
                 market,
                 prompt_warmup=warmup_of_blocks(shown),
-                bills_in_dollars=any(isinstance(book, ModelBookSetup) for book in books),
+                bills_in_dollars=bool(model_books),
             ),
             books=books,
             broken=broken,
@@ -210,7 +221,8 @@ def _load_plugins(config: ConfigFile, extra: Sequence[Source]) -> Registry:
     return Registry.load([*map(file_source, config.tables.plugins), *extra])
 
 
-def _used_by(books: Sequence[BookSetup]) -> Collection[str]:
+def _feed_kinds_used_by(books: Sequence[BookSetup]) -> Collection[str]:
+    """Return the kinds of feed that these books read: all, if one asks a model."""
     if any(isinstance(book, ModelBookSetup) for book in books):
         return FEED_KINDS
     return {kind for book in books for guard in book.guards for kind in guard.uses}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
@@ -17,6 +17,14 @@ from trader_core.config.setup import Endpoint
 from trader_core.prompt.template import Slot, shown_kind
 
 
+class BookKeys(NamedTuple):
+    """A book's table, split between its strategy and the core."""
+
+    strategy: type[Strategy]
+    settings: dict[str, Any]
+    options: BookOptions
+
+
 class PluginFactory:
     """Builds each plugin once, and only if the command needs it, since it may need a key."""
 
@@ -25,6 +33,7 @@ class PluginFactory:
         self._built: dict[tuple[str, ...], Any] = {}
 
     def slot(self, name: str, place: Place = (), *, of_a_portfolio: bool = False) -> Slot:
+        """Build a prompt section, with its feeds and its deadline. `place` is where it is named."""
         kind = self.find("section", name, place)
         table = self.tables.sections.get(name, SectionTable())
         section = self.build(kind, table.rest, ["sections", name], SectionTable)
@@ -37,25 +46,30 @@ class PluginFactory:
             "watch": list(self.tables.universe.watch),
         }
         with self.starting(kind, ["sections", name]):
-            if (shown := shown_kind(kind, of_a_portfolio=of_a_portfolio)) is not kind:
+            shown = shown_kind(kind, of_a_portfolio=of_a_portfolio)
+            if shown is not kind:
                 section = shown(section.config)
             feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
         return Slot(section, feeds, table.required, table.timeout_seconds)
 
     def models_in_use(self) -> list[str]:
+        """Return the names of the [models] tables that some book names."""
         named = [book.rest.get("model") for book in self.tables.books.values()]
         return [name for name in self.tables.models if name in named]
 
     def model_table(self, name: str, place: Place) -> ModelTable:
+        """Return the [models.NAME] table. If there is none, the error points at `place`."""
         if name not in self.tables.models:
             message = f"there is no [models.{name}] table. {suggest(name, self.tables.models)}"
             raise self.config.error(place, message)
         return self.tables.models[name]
 
     def endpoint(self, name: str, place: Place = ("models",)) -> Endpoint:
+        """Build the model of a [models.NAME] table."""
         table = self.model_table(name, place)
         kind = self.find("model", table.provider, ["models", name, "provider"])
-        if (key := ("endpoint", name)) not in self._built:
+        key = ("endpoint", name)
+        if key not in self._built:
             model = self.build(kind, table.rest, ["models", name], ModelTable)
             with self.starting(kind, ["models", name]):
                 self._built[key] = Endpoint(name, model)
@@ -63,6 +77,7 @@ class PluginFactory:
         return endpoint
 
     def feed(self, name: str, method: str | None = None, place: Place = ()) -> Feed:
+        """Build a feed. With `method`, such as "news", refuse one that does not supply that."""
         place = place or ["data", method or ""]
         kind = self.find("feed", name, place)
         if method and not kind.supplies(method):
@@ -71,24 +86,28 @@ class PluginFactory:
         return feed
 
     def observers(self) -> list[tuple[Observer, Settings]]:
+        """Return each enabled observer with its settings. A single-file one is always enabled."""
         tables = self.tables.observers
         known = [observer.source.name for observer in self.registry.observers]
-        for name in tables.keys() - known - {error.source.name for error in self.registry.errors}:
-            message = f"there is no such observer. {suggest(name, known)}"
-            raise self.config.error(["observers", name], message)
-        return [
-            (
-                observer,
-                self.config.check(observer.settings, tables.get(name, {}), ["observers", name]),
-            )
-            for observer in self.registry.observers
-            if (name := observer.source.name) in tables or observer.source.local
-        ]
+        broken = [error.source.name for error in self.registry.errors]
+        for name in tables:
+            if name not in known and name not in broken:
+                message = f"there is no such observer. {suggest(name, known)}"
+                raise self.config.error(["observers", name], message)
+        enabled = []
+        for observer in self.registry.observers:
+            name = observer.source.name
+            if name in tables or observer.source.local:
+                keys = tables.get(name, {})
+                settings = self.config.check(observer.settings, keys, ["observers", name])
+                enabled.append((observer, settings))
+        return enabled
 
-    def book_table(self, book: str) -> tuple[type[Strategy], dict[str, Any], BookOptions]:
-        """Return the class of a book's strategy, the keys that go to it, and the core's own."""
-        table, place = self.tables.books[book], ["books", book]
-        kind, keys = self.find("strategy", table.strategy, [*place, "strategy"]), dict(table.rest)
+    def book_table(self, book: str) -> BookKeys:
+        """Split a book's table between its strategy and the core, and check the core's keys."""
+        table = self.tables.books[book]
+        place = ["books", book]
+        kind = self.find("strategy", table.strategy, [*place, "strategy"])
         core_keys = BookOptions.model_fields.keys()
         if clashes := sorted(core_keys & kind.Config.model_fields.keys()):
             message = " ".join(
@@ -98,6 +117,7 @@ class PluginFactory:
                 for key in clashes
             )
             raise PluginError(self.config.locate([*place, clashes[0]], message))
+        keys = dict(table.rest)
         ours = keys.keys() & core_keys
         options = self.config.check(BookOptions, {key: keys.pop(key) for key in ours}, place)
         if options.without_sections and not issubclass(kind, ModelStrategy):
@@ -105,9 +125,10 @@ class PluginFactory:
                 f"{table.strategy} follows a rule, and has no prompt to leave a section out of."
             )
             raise self.config.error([*place, "without_sections"], message)
-        return kind, keys, options
+        return BookKeys(kind, keys, options)
 
     def find(self, kind: str, name: str, place: Place) -> type[Any]:
+        """Return the plugin class of that kind and name. An error points at `place`."""
         try:
             return self.registry.find(kind, name)
         except InputError as error:
@@ -116,6 +137,7 @@ class PluginFactory:
     def check_table(
         self, kind: str, name: str, keys: dict[str, Any], place: Place, table: type[Settings]
     ) -> None:
+        """Check a plugin's settings without building it. `table` declares the core's keys."""
         with suppress(PluginError):  # Whatever uses a broken plugin reports it.
             plugin = self.find(kind, name, place)
             self.config.check(plugin.Config, keys, place, also=table.model_fields)
@@ -123,6 +145,10 @@ class PluginFactory:
     def build(
         self, kind: type[Any], keys: dict[str, Any], place: Place, *tables: type[Settings]
     ) -> Any:
+        """Return the plugin for this place in the config, built with `keys` on the first call.
+
+        `tables` declare the keys that the core takes from the same table, to suggest for a typo.
+        """
         key = tuple(map(str, place))
         if key not in self._built:
             also = [name for table in tables for name in table.model_fields]

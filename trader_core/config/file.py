@@ -4,7 +4,7 @@ import io
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,19 +17,24 @@ from pydantic_core import ErrorDetails
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.files import read_text
 from trader_core.api.secrets import guard_environment
-from trader_core.config.likes import with_likes_resolved
 from trader_core.config.schema import BookTable, Tables
 
 MAX_CONFIG_BYTES = 2**20
 # A key of over 32 dotted parts, which takes time quadratic in its depth to parse.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
+_MERGED_KEYS = ("limits", "guards")
+"""The tables that a book takes key by key from the one that it is `like`."""
 
 M = TypeVar("M", bound=BaseModel)
 Place = Sequence[str | int]
+"""The keys that lead to a value in the config, such as ["books", "rsi", "period"]."""
 
 
 def load_keys(folder: Path) -> None:
-    """A variable that is set already wins over the .env file, unless it is empty."""
+    """Load the folder's .env file into the environment, and register the secrets to redact.
+
+    A variable that is set already wins over the file, unless it is empty.
+    """
     if (path := folder / ".env").is_file():
         text = read_text(path, MAX_CONFIG_BYTES).replace("\0", "")
         for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
@@ -44,22 +49,24 @@ class ConfigFile:
     def __init__(
         self, raw: Mapping[str, Any], folder: Path, path: Path | None = None, text: str = ""
     ) -> None:
-        """`path` and `text` are those of the file, unless the settings were given in Python."""
-        self.folder, self.path, self._text = folder.resolve(), path, text
+        """Check `raw`. `path` and `text` are the file's; settings from Python have neither."""
+        self.folder = folder.resolve()
+        self.path, self._text = path, text
         self._origin = str(path or "settings")
-        self.raw = with_likes_resolved(raw, self.error)
+        self.raw = _resolve_likes(raw, self.error)
         self.tables = self.check(Tables, self.raw, ())
         load_keys(self.folder)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read and check the config file at `path`."""
         if not path.is_file():
             raise InputError(
                 f"There is no config at {path}. Name one with --config, "
                 "or write one with `trader init`."
             )
         text = read_text(path, MAX_CONFIG_BYTES)
-        return cls(_parse(path, text), path.resolve().parent, path, text)
+        return cls(_parse_toml(path, text), path.resolve().parent, path, text)
 
     def with_book(self, name: str, table: Mapping[str, Any], origin: str) -> Self:
         """Return a copy with another table for that book. Its errors begin with `origin`."""
@@ -79,15 +86,17 @@ class ConfigFile:
             # A misspelt key is also reported as a missing one; the misspelling is the cause.
             details = [d for d in details if d["type"] == "extra_forbidden"] or details
             lines = [
-                self.locate([*place, *detail["loc"]], _explain(model, detail, also))
+                self.locate([*place, *detail["loc"]], _explain_mistake(model, detail, also))
                 for detail in details[:10]
             ]
             raise InputError("\n".join(lines)) from None
 
     def error(self, place: Place, message: str) -> InputError:
+        """Return the error to raise for a mistake at this place."""
         return InputError(self.locate(place, message))
 
     def locate(self, place: Place, message: str) -> str:
+        """Put the file, the nearest known line and the dotted key in front of a message."""
         keys = [key for key in place if isinstance(key, str) and key != "[key]"]
         lines = dict(self._key_lines())
         known = (tuple(keys[:depth]) for depth in range(len(keys), 0, -1))
@@ -95,6 +104,7 @@ class ConfigFile:
         return f"{self._origin}{line}: {'.'.join(keys)}: {message}"
 
     def _key_lines(self) -> Iterator[tuple[tuple[str, ...], int]]:
+        """Yield the full key and the line number of each table and key in the text."""
         table: tuple[str, ...] = ()
         for number, line in enumerate(self._text.split("\n"), start=1):
             if header := re.match(r"\s*\[([\w.-]+)\]", line):
@@ -104,7 +114,59 @@ class ConfigFile:
                 yield (*table, *key[1].split(".")), number
 
 
-def _parse(path: Path, text: str) -> dict[str, Any]:
+def _resolve_likes(
+    raw: Mapping[str, Any], error: Callable[[Sequence[str], str], InputError]
+) -> Mapping[str, Any]:
+    """Return the config with each `like` in a book's table replaced by that book's keys."""
+    books = raw.get("books")
+    if not isinstance(books, Mapping):
+        return raw
+    for name, table in books.items():
+        if not isinstance(table, Mapping):
+            raise error(["books", name], "this should be a [table].")
+    whole = {name: table for name, table in books.items() if "like" not in table}
+    for name in books:
+        chain: dict[str, None] = {}
+        while name not in whole:
+            chain[name] = None
+            base = books[name]["like"]
+            place = ["books", name, "like"]
+            if not isinstance(base, str):
+                raise error(place, "this should be the name of one book, in quotes.")
+            if base not in books:
+                raise error(place, f"there is no book {base!r}. {suggest(base, books)}")
+            if base in chain:
+                raise error(place, f"this leads back to {name}. Name a book that has a strategy.")
+            name = base
+        for one in reversed(chain):
+            whole[one] = _table_like(whole[books[one]["like"]], books[one])
+    return {**raw, "books": {name: whole[name] for name in books}}
+
+
+def _table_like(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the table of a book with the keys `own`, which is `like` the table `base`.
+
+    With another strategy, only the core's keys carry over.
+    """
+    if own.get("strategy", base.get("strategy")) != base.get("strategy"):
+        core_keys = (*_MERGED_KEYS, "schedule", "timeout_seconds", "universe")
+        base = {key: base[key] for key in core_keys if key in base}
+    table = {**base, **own}
+    del table["like"]
+    for key in base.keys() & own.keys() & set(_MERGED_KEYS):
+        table[key] = merged(base[key], own[key])
+    return table
+
+
+def merged(base: Any, own: Any) -> Any:
+    """Put `own` on top of `base`, key by key where both are tables."""
+    if not isinstance(base, Mapping) or not isinstance(own, Mapping):
+        return own
+    return {**base, **{key: merged(base.get(key), value) for key, value in own.items()}}
+
+
+def _parse_toml(path: Path, text: str) -> dict[str, Any]:
+    """Parse the config's text, or raise an error that says what is wrong with it."""
     try:
         if _DEEP_KEY.search(text):
             raise RecursionError
@@ -112,18 +174,18 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path} is nested too deeply.") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.{_hint(text, error)}") from None
+        raise InputError(f"{path} is not valid TOML: {error}.{_toml_hint(text, error)}") from None
 
 
-def _hint(text: str, error: ValueError) -> str:
+def _toml_hint(text: str, error: ValueError) -> str:
+    """Return advice for a common slip in the line that the TOML error names, or no text."""
     number = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(number[1]) - 1] if number else ""
     if re.search("[\u201c\u201d\u2018\u2019]", line):
         return " Replace the curly quotes with straight ones."
-    if odd := next(
-        (char for char in line.strip("\r") if not char.isprintable() and char != "\t"), ""
-    ):
-        return f" That line has an invisible character, U+{ord(odd):04X}. Type it again."
+    for char in line.strip("\r"):
+        if not char.isprintable() and char != "\t":
+            return f" That line has an invisible character, U+{ord(char):04X}. Type it again."
     if "\\" in line:
         return " Write a Windows path with forward slashes, or in 'single quotes'."
     if re.search(r"=\s*[A-Za-z]", line):
@@ -131,7 +193,8 @@ def _hint(text: str, error: ValueError) -> str:
     return ""
 
 
-def _explain(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]) -> str:
+def _explain_mistake(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]) -> str:
+    """Put one of pydantic's errors in plain words. `also` has more keys to suggest."""
     *table, key = detail["loc"] or [""]
     match detail["type"]:
         case "extra_forbidden":
@@ -140,12 +203,9 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]
             return f"unknown key. {suggest(str(key), [*_keys_at(model, table), *also])}"
         case "missing":
             given = detail["input"] if isinstance(detail["input"], Mapping) else ()
-            near = get_close_matches(str(key), list(given), n=1)
-            return (
-                f"this is required. Is {near[0]!r} a misspelling of it?"
-                if near
-                else "this is required."
-            )
+            if near := get_close_matches(str(key), list(given), n=1):
+                return f"this is required. Is {near[0]!r} a misspelling of it?"
+            return "this is required."
         case "string_pattern_mismatch":
             return "a name has at most 40 letters, digits, dashes, dots and underscores."
         case "value_error":
@@ -154,12 +214,12 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]
             return "this should be a [list]."
         case "model_type" | "dict_type":
             return "this should be a [table]."
-    return (
-        f"{detail['msg'].replace('Input should', 'this should')}, not {repr(detail['input'])[:40]}."
-    )
+    expected = detail["msg"].replace("Input should", "this should")
+    return f"{expected}, not {detail['input']!r:.40}."
 
 
 def _keys_at(model: type[BaseModel], table: Place) -> list[str]:
+    """Return the keys that the model allows in one of its nested tables."""
     for key in table:
         if field := model.model_fields.get(str(key)):
             kinds = (field.annotation, *get_args(field.annotation))

@@ -26,10 +26,12 @@ Values = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class GridSetup:
+    """The setup of a sweep, with the values that set its books apart."""
+
     setup: Setup
     """Its books are the settings. All have the name of the book that is swept."""
     values: Sequence[Values]
-    """For each of those books."""
+    """The value of each of the grid's keys, for each of those books."""
 
 
 def parse_grid(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -48,45 +50,59 @@ def parse_grid(texts: Iterable[str]) -> dict[str, list[Any]]:
 
 
 def _parse_values(text: str) -> list[Any]:
-    if (values := _toml(f"[{text}]")) is None:
+    """Read values with commas between them: as TOML if they all are, or else one by one."""
+    values = _toml_value(f"[{text}]")
+    if values is None:
         values = [_parse_value(item.strip()) for item in text.removesuffix(",").split(",")]
-    return list(values[0] if len(values) == 1 and _is_a_list_of_numbers(values[0]) else values)
+    # People write period=[10, 20] as they would in Python, and one value would be no sweep.
+    if len(values) == 1 and _is_a_list_of_numbers(values[0]):
+        return list(values[0])
+    return list(values)
 
 
 def _is_a_list_of_numbers(value: object) -> bool:
-    """People write period=[10, 20] as they would in Python. One value would be no sweep."""
     return isinstance(value, list) and all(isinstance(item, int | float) for item in value)
 
 
 def _parse_value(text: str) -> object:
+    """Read a number or another TOML value, and keep anything else as text. Refuse a range."""
     for number in (int, float):
         with suppress(ValueError):
             return number(text)
     if re.fullmatch(r"\d{1,9}(\.\d{1,9})?(\.\.|:)[\d.:]+", text):
         raise InputError(f"{text:.40} looks like a range. List its values, as in 5,10,15.")
-    value = _toml(text.lower() if text in ("True", "False") else text)
+    value = _toml_value(text.lower() if text in ("True", "False") else text)
     return text if value is None else value
 
 
-def _toml(text: str) -> Any:
+def _toml_value(text: str) -> Any:
+    """Return the one TOML value that the text is, or None if it is not one."""
     with suppress(ValueError, RecursionError):
-        if len(table := tomllib.loads(f"value = {text}")) == 1:
+        table = tomllib.loads(f"value = {text}")
+        if len(table) == 1:
             return table["value"]
     return None
 
 
 def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
-    """Refuse a value that works in no combination. Leave out other combinations that fail."""
+    """Build the book once for each combination of the grid's values.
+
+    A value that works in no combination is refused. Other combinations that fail are left out, with
+    a warning. With `book` None, it takes the config's only rule book.
+    """
     paths = _checked_paths(grid)
     book = book or builder.only_rule_book()
     builder.check()
     builder.require_a_rule(book)
     builder.universe_of(book)  # Listed now, or each variant would list the feed's symbols anew.
-    books, kept, refused = [], [], list[tuple[Values, InputError]]()
+    books = []
+    kept = []
+    refused: list[tuple[Values, InputError]] = []
     for chosen in product(*grid.values()):
-        values, table = dict(zip(grid, chosen, strict=True)), builder.config.raw["books"][book]
+        values = dict(zip(grid, chosen, strict=True))
+        table = builder.config.raw["books"][book]
         for key, value in values.items():
-            table = _with(table, paths[key], value)
+            table = _with_value(table, paths[key], value)
         try:
             variant = builder.with_book(book, table, f"With {label(values)}")
             variant.require_a_rule(book)
@@ -97,7 +113,7 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     usable = {(key, dump(value)) for values in kept for key, value in values.items()}
     for failed, cause in refused:
         if any((key, dump(value)) not in usable for key, value in failed.items()):
-            raise InputError(f"{cause}{_hint(str(cause), paths.values())}")
+            raise InputError(f"{cause}{_key_hint(str(cause), paths.values())}")
     setup = builder.for_sweep(books)
     if refused:
         message = f"{len(refused):,} of the combinations cannot be tried. {refused[0][1]}"
@@ -105,7 +121,8 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     return GridSetup(setup, kept)
 
 
-def _hint(message: str, paths: Iterable[Sequence[str]]) -> str:
+def _key_hint(message: str, paths: Iterable[Sequence[str]]) -> str:
+    """Return advice if a key lacks `limits.`, or has a dotted symbol without quotes."""
     for path in paths:
         if len(path) == 1 and path[0] in Limits.model_fields and f"{path[0]}: unknown" in message:
             return f"\nA limit is written limits.{path[0]}."
@@ -115,6 +132,7 @@ def _hint(message: str, paths: Iterable[Sequence[str]]) -> str:
 
 
 def label(values: Values) -> str:
+    """Name a setting by its values, as in `period=14, buy_below=30`."""
     return ", ".join(f"{key}={shown(value)}" for key, value in values.items())
 
 
@@ -124,16 +142,22 @@ def shown(value: object) -> str:
 
 
 def _as_toml(value: object) -> str:
+    """Write a value as inline TOML."""
     if not isinstance(value, Mapping):
         return dump(value)
-    keys = (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else dump(key) for key in map(str, value))
-    return "{" + ",".join(map("{}={}".format, keys, map(_as_toml, value.values()))) + "}"
+    pairs = []
+    for key, item in value.items():
+        is_bare = re.fullmatch(r"[\w-]+", str(key), re.ASCII)
+        pairs.append(f"{key if is_bare else dump(str(key))}={_as_toml(item)}")
+    return "{" + ",".join(pairs) + "}"
 
 
 def _checked_paths(grid: Grid) -> dict[str, list[str]]:
+    """Refuse a grid that is empty, too large or repetitive. Return each key's parts."""
     if not grid:
         raise InputError("The grid is empty. Name a key and its values, as in period=10,14,20.")
-    if (size := math.prod(map(len, grid.values()))) > MAX_SETTINGS:
+    size = math.prod(map(len, grid.values()))
+    if size > MAX_SETTINGS:
         raise InputError(
             f"The grid has {size:,} settings, and the limit is {MAX_SETTINGS:,}. Take fewer "
             "values. Each setting that is tried makes a true edge harder to show."
@@ -153,14 +177,16 @@ def _checked_paths(grid: Grid) -> dict[str, list[str]]:
 
 
 def _path_of(key: str) -> list[str]:
+    """Split a dotted key, such as limits.stop_loss_pct, into its parts."""
     parts = list(_KEY_PART.finditer(key))
     if not 0 < len(parts) <= _MAX_DEPTH or "".join(part[0] for part in parts) != key:
         raise InputError(f"{key!r:.60} is not a key such as period or limits.stop_loss_pct.")
     return [part[1] or part[2] or part[3] for part in parts]
 
 
-def _with(table: object, path: Sequence[str], value: object) -> Any:
+def _with_value(table: object, path: Sequence[str], value: object) -> Any:
+    """Return a copy of nested tables, with `value` at the end of `path`."""
     if not path:
         return value
     known = table if isinstance(table, Mapping) else {}
-    return {**known, path[0]: _with(known.get(path[0]), path[1:], value)}
+    return {**known, path[0]: _with_value(known.get(path[0]), path[1:], value)}

@@ -30,13 +30,15 @@ class MarketFactory:
         return self._plugins.feed(self.tables.data.bars, "bars")
 
     def bar_loader(self, *, write_cache: bool = True) -> BarLoader:
-        data, folder = self.tables.data, self.config.folder / ".trader-cache"
+        """Build what loads bars, through the cache and with the config's corrections."""
+        data = self.tables.data
+        folder = self.config.folder / ".trader-cache"
         corrections = Corrections(data.splits, data.real_moves, data.real_dividends)
         return BarLoader(self.bar_feed, folder, corrections, write_cache=write_cache)
 
     @property
     def symbols(self) -> list[str]:
-        """The fixed part of the universe."""
+        """The fixed part of the universe. If none is listed, the books' own symbols together."""
         if not self._listed_symbols and not self.tables.discovery:
             if self.own_universes.keys() == self.tables.books.keys():
                 return sorted({symbol for own in self.own_universes.values() for symbol in own})
@@ -50,18 +52,22 @@ class MarketFactory:
         universes = {}
         for name, table in self.tables.books.items():
             with suppress(PluginError):  # Building that book reports it.
-                if "universe" in table.rest and (own := self._plugins.book_table(name)[2].universe):
+                if "universe" not in table.rest:
+                    continue
+                if own := self._plugins.book_table(name).options.universe:
                     universes[name] = sorted(own.symbols)
         return universes
 
     def exchanges(self, symbols: Sequence[str]) -> Exchanges:
+        """Work out the exchange of these symbols and of the books' own. Refuse unknown ones."""
         universe = self.tables.universe
         for symbol, table in universe.markets.items():
             if table.calendar and (mistake := no_such_calendar(table.calendar)):
                 raise self.config.error(["universe", "markets", symbol, "calendar"], mistake)
         given = {symbol: Venue(m.calendar, m.currency) for symbol, m in universe.markets.items()}
         traded = dict.fromkeys(sorted({*symbols}.union(*self.own_universes.values())))
-        for symbol in filter(is_rate, traded):
+        if rates := list(filter(is_rate, traded)):
+            symbol = rates[0]
             owners = [name for name, own in self.own_universes.items() if symbol in own]
             place = ["books", owners[0], "universe"] if owners else ["universe", "symbols"]
             message = (
@@ -72,7 +78,8 @@ class MarketFactory:
         exchanges = Exchanges(universe.calendar, traded, self.tables.account.currency, given)
         named = [*traded, *universe.watch, *filter(None, [universe.benchmark])]
         is_named = "calendar" in universe.model_fields_set
-        for symbol in exchanges.without_a_calendar(named, clock_is_named=is_named):
+        if unknown := list(exchanges.without_a_calendar(named, clock_is_named=is_named)):
+            symbol = unknown[0]
             message = (
                 f"the exchange of {symbol} is not known by its suffix. Add it to "
                 f'[universe.markets], as in "{symbol}" = {{ calendar = "XPAR", currency = "EUR" }}.'
@@ -82,36 +89,42 @@ class MarketFactory:
 
     @cached_property
     def sources(self) -> Sources:
+        """The feeds of everything but bars: news, analysts, earnings, sectors and tables."""
+
         def feeds(kind: str) -> list[Feed]:
             named = getattr(self.tables.data, kind) or ()
-            return [
-                self._plugins.feed(name, kind)
-                for name in ([named] if isinstance(named, str) else named)
-            ]
+            names = [named] if isinstance(named, str) else named
+            return [self._plugins.feed(name, kind) for name in names]
 
         return Sources(feeds, self._sectors(), self.table_feeds(), self.tables.universe.watch)
 
     def table_feeds(self) -> dict[str, Feed]:
-        return {
-            table: feed
-            for name, keys in self.tables.feeds.items()
-            if keys.get("tables") and (feed := self._plugins.feed(name)).supplies("table")
-            for table in keys["tables"]
-        }
+        """Return the feed that supplies each table of data, by the table's name."""
+        feeds: dict[str, Feed] = {}
+        for name, keys in self.tables.feeds.items():
+            if keys.get("tables"):
+                feed = self._plugins.feed(name)
+                if feed.supplies("table"):
+                    feeds |= dict.fromkeys(keys["tables"], feed)
+        return feeds
 
     @cached_property
     def _listed_symbols(self) -> list[str]:
-        symbols, feed = self.tables.universe.symbols, self.bar_feed
+        """The symbols in [universe], or else all that the feed lists, less the watched."""
+        symbols = self.tables.universe.symbols
+        feed = self.bar_feed
         watched = set(self.tables.universe.watch)
-        for symbol in sorted(watched.intersection(symbols or ())):
-            message = f"{symbol} is among the symbols, whose bars plugins see too. Name it once."
+        if both := watched.intersection(symbols or ()):
+            message = f"{min(both)} is among the symbols, whose bars plugins see too. Name it once."
             raise self.config.error(["universe", "watch"], message)
         if symbols is None and feed.supplies("symbols"):
             symbols = tuple(s for s in map(canonical_symbol, feed.symbols()) if not is_rate(s))
         return sorted(set(symbols or ()) - watched)
 
     def _sectors(self) -> Mapping[str, str] | Feed | None:
-        if (given := self.tables.universe.sectors) is None:
+        """Return each symbol's sector, or the feed that knows it; None if none is configured."""
+        given = self.tables.universe.sectors
+        if given is None:
             return None
         if not isinstance(given, str):
             return self.config.check(SectorsTable, {"sectors": given}, ["universe"]).sectors
@@ -122,7 +135,7 @@ class MarketFactory:
         )
 
     def market_of_bars(self) -> MarketSetup:
-        """Build it with no feed but that of the bars."""
+        """Build the market with no feed but that of the bars, and a read-only cache."""
         return self.build((), write_cache=False)
 
     def build(
@@ -132,13 +145,25 @@ class MarketFactory:
         discovery: Discovery | None = None,
         also: Sequence[str] = (),
     ) -> MarketSetup:
-        """Build the `needed` kinds of feed now, so that a missing key stops the command."""
-        universe, loader = self.tables.universe, self.bar_loader(write_cache=write_cache)
-        for kind in filter(needed.__contains__, FEED_KINDS):
-            self.sources.of(kind)
+        """Build the market, with the symbols `also` added to the universe.
+
+        The `needed` kinds of feed are built now, so that a missing key stops the command.
+        """
+        universe = self.tables.universe
+        loader = self.bar_loader(write_cache=write_cache)
+        for kind in FEED_KINDS:
+            if kind in needed:
+                self.sources.of(kind)
         symbols = sorted({*self._listed_symbols, *also}) if also else self.symbols
         return MarketSetup(
-            universe.calendar, symbols, universe.benchmark, self.bar_feed, loader, self.sources,
-            discovery, universe.watch, self.exchanges(symbols),
+            calendar=universe.calendar,
+            symbols=symbols,
+            benchmark=universe.benchmark,
+            feed=self.bar_feed,
+            loader=loader,
+            sources=self.sources,
+            discovery=discovery,
+            watched=universe.watch,
+            exchanges=self.exchanges(symbols),
             at_a_broker=self.tables.broker.name != "sim",
-        )  # fmt: skip
+        )

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, entry_points
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import pluggy
@@ -25,7 +26,6 @@ from trader_core.api.secrets import describe
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import on_behalf_of, pass_on
-from trader_core.config.helpers import helpers
 from trader_core.prompt.strategy_block import section_of
 from trader_core.prompt.template import Slot, Template
 
@@ -37,7 +37,10 @@ KINDS: dict[str, tuple[str, type[Plugin]]] = {
     "broker": ("trader_brokers", Broker),
     "model": ("trader_models", Model),
 }
+"""For each kind of plugin, the hook that offers it and its base class."""
 HOOKS = [name for name in vars(hookspecs) if name.startswith("trader_")]
+_LABELS = (("name", r"[A-Za-z_][\w-]{0,39}", '"my_idea"'), ("version", r"[\w.+-]{1,20}", '"1"'))
+"""Each string that a plugin class must have, with its pattern and an example."""
 
 
 class PluginError(InputError):
@@ -52,6 +55,7 @@ class Source:
     distribution: str
     load: Callable[[], object]
     local: bool = False
+    """True for a single file that the config lists."""
     version: str | None = None
     path: Path | None = None
 
@@ -60,7 +64,7 @@ class Source:
         return self.distribution == "trader-core"
 
     def may_supply(self, name: str) -> bool:
-        """Tell, without loading it, whether it looks as if it has a plugin of that name."""
+        """Guess, without loading the module, whether it has a plugin of that name."""
         code = self.path.read_bytes() if self.path and self.path.is_file() else b""
         declared = rb"""\bname\b[^=\n]*=\s*\(?["']%s["']""" % re.escape(name.encode())
         return self.name == name or bool(re.search(declared, code))
@@ -71,15 +75,19 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A plugin class that has loaded, with its kind and the module that offered it."""
+
     kind: str
     plugin: type[Any]
     source: Source
     derived: bool = False
-    """The section that the core makes of a rule strategy."""
+    """True for the section that the core makes of a rule strategy."""
 
 
 @dataclass(frozen=True, slots=True)
 class LoadError:
+    """A module of plugins that failed to load, and why."""
+
     source: Source
     message: str
 
@@ -89,16 +97,21 @@ class LoadError:
 
 @dataclass(frozen=True, slots=True)
 class Observer:
+    """A module's `trader_cycle_finished` hook, with the class of its settings."""
+
     source: Source
     settings: type[Settings]
     hook: pluggy.HookImpl
 
     def call(self, **arguments: object) -> None:
+        """Call the hook with those of the arguments that it takes."""
         self.hook.function(*(arguments[name] for name in self.hook.argnames))
 
 
 @dataclass(slots=True)
 class Registry:
+    """All plugins that have loaded, by kind and name, and the modules that failed to."""
+
     entries: dict[tuple[str, str], list[Entry]] = field(default_factory=dict)
     observers: list[Observer] = field(default_factory=list)
     errors: list[LoadError] = field(default_factory=list)
@@ -107,19 +120,23 @@ class Registry:
     def load(cls, sources: Sequence[Source] = ()) -> "Registry":
         """Load the installed plugins, and then `sources`."""
         registry = cls()
-        helpers.forget()
-        for source in [*_installed(), *sources]:
+        _siblings.forget()
+        for source in [*_installed_sources(), *sources]:
             try:
-                registry._add(source)
+                registry._load_source(source)
             except (Exception, SystemExit) as error:
                 registry.errors.append(LoadError(source, describe(error)))
         return registry
 
     def names(self, kind: str) -> list[str]:
+        """Return the names of the loaded plugins of one kind."""
         return [name for of_kind, name in self.entries if of_kind == kind]
 
     def find(self, kind: str, name: str) -> type[Any]:
-        """Return a class. A built-in never stands in for a plugin of its name that is broken."""
+        """Return the plugin class of that kind and name, or raise an error that says why not.
+
+        A built-in never stands in for a plugin of its name that is broken.
+        """
         if conflict := self.conflict(kind, name):
             raise PluginError(conflict)
         if claims := self.entries.get((kind, name)):
@@ -147,6 +164,7 @@ class Registry:
         return [] if get_close_matches(name, self.names(kind), cutoff=0.8) else self.errors
 
     def conflict(self, kind: str, name: str) -> str | None:
+        """Return a message if several plugins claim this name, or else None."""
         claims = self.entries.get((kind, name), [])
         if len(claims) < 2:
             return None
@@ -154,23 +172,25 @@ class Registry:
         return f"The {kind} name {name!r} is claimed by {sources}. Rename or remove one."
 
     def complaints(self) -> list[str]:
+        """Return a message for each module that failed to load, and each name claimed twice."""
         conflicts = (self.conflict(kind, name) for kind, name in self.entries)
         return [*map(str, self.errors), *filter(None, conflicts)]
 
-    def _add(self, source: Source) -> None:
+    def _load_source(self, source: Source) -> None:
+        """Load one module, and register its plugins and its observer. Raise if it is broken."""
         module = source.load() if source.built_in else on_behalf_of(source.load, source.load)
-        if (version := getattr(module, "trader_api", API_VERSION)) != API_VERSION:
+        version = getattr(module, "trader_api", API_VERSION)
+        if version != API_VERSION:
             raise PluginError(f"it needs plugin API {version!r}; this core has API {API_VERSION}.")
         hooks = _hooks_of(module)
-        entries = [
-            Entry(kind, plugin, source)
-            for kind, (hook, base) in KINDS.items()
-            if hook in hooks
-            for plugin in _classes(hook, base, hooks[hook].function())
-            if all(
-                plugin is not known.plugin for known in self.entries.get((kind, plugin.name), [])
-            )
-        ]
+        entries = []
+        for kind, (hook_name, base) in KINDS.items():
+            if hook_name not in hooks:
+                continue
+            for plugin in _checked_classes(hook_name, base, hooks[hook_name].function()):
+                known = self.entries.get((kind, plugin.name), [])
+                if not any(plugin is entry.plugin for entry in known):
+                    entries.append(Entry(kind, plugin, source))
         own_sections = {entry.plugin.name for entry in entries if entry.kind == "section"}
         entries += [
             Entry("section", section_of(entry.plugin), source, derived=True)
@@ -191,11 +211,13 @@ class Registry:
 
 
 def file_source(path: Path) -> Source:
+    """Return the source that loads a single-file plugin from `path`."""
+
     def load() -> ModuleType:
-        # Compiled afresh: a cached .pyc can miss an edit made within the same second.
+        """Run the file as a new module. A cached .pyc could miss an edit in the same second."""
         module = sys.modules[f"trader_file_{path.stem}"] = ModuleType(f"trader_file_{path.stem}")
         module.__file__ = str(path)
-        helpers.look_in(path.parent)
+        _siblings.look_in(path.parent)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
         return module
 
@@ -203,8 +225,9 @@ def file_source(path: Path) -> Source:
 
 
 def class_source(classes: Sequence[type[Plugin]]) -> Source:
-    """Offer classes that were defined in a notebook, a script or a test."""
-    module, bases = ModuleType("classes"), tuple(base for _, base in KINDS.values())
+    """Return a source that offers classes from a notebook, a script or a test."""
+    module = ModuleType("classes")
+    bases = tuple(base for _, base in KINDS.values())
     for plugin in classes:
         if not (isinstance(plugin, type) and issubclass(plugin, bases)):
             raise InputError(
@@ -216,9 +239,12 @@ def class_source(classes: Sequence[type[Plugin]]) -> Source:
     return Source("classes", "your code", lambda: module)
 
 
-def _installed() -> Iterator[Source]:
+def _installed_sources() -> Iterator[Source]:
+    """Yield a source for each installed entry point of the group `trader`."""
+
     @cache
     def identity(distribution: Distribution | None) -> tuple[str, str | None]:
+        """Return a distribution's name and version."""
         metadata = distribution and distribution.metadata  # Parsed anew on each access.
         return (metadata["Name"], metadata["Version"]) if metadata else ("unknown", None)
 
@@ -228,6 +254,7 @@ def _installed() -> Iterator[Source]:
 
 
 def _hooks_of(module: object) -> dict[str, pluggy.HookImpl]:
+    """Return a module's hooks by name. Refuse an unknown or unmarked one, or none at all."""
     if isinstance(module, type):
         raise PluginError("its entry point names a class. Name the module that has the hooks.")
     manager = pluggy.PluginManager("trader")
@@ -235,8 +262,9 @@ def _hooks_of(module: object) -> dict[str, pluggy.HookImpl]:
     manager.register(module)
     callers = manager.get_hookcallers(module) or []
     hooks = {caller.name: caller.get_hookimpls()[0] for caller in callers}
-    for name in hooks.keys() - HOOKS:
-        raise PluginError(f"there is no hook named {name}. {suggest(name, HOOKS)}")
+    for name in hooks:
+        if name not in HOOKS:
+            raise PluginError(f"there is no hook named {name}. {suggest(name, HOOKS)}")
     for name in HOOKS:
         if hasattr(module, name) and name not in hooks:
             raise PluginError(f"{name} lacks the @hookimpl decorator.")
@@ -245,17 +273,17 @@ def _hooks_of(module: object) -> dict[str, pluggy.HookImpl]:
     return hooks
 
 
-def _classes(hook: str, base: type[Plugin], returned: object) -> Iterator[type[Plugin]]:
+def _checked_classes(hook: str, base: type[Plugin], returned: object) -> Iterator[type[Plugin]]:
+    """Yield the classes that a hook returned. Refuse any that is not a valid plugin."""
     wanted = f"{hook} must return a list of {base.__name__} subclasses"
     if not isinstance(returned, list | tuple):
         raise PluginError(f"{wanted}, not {returned!r}.")
     for plugin in returned:
         if not (isinstance(plugin, type) and issubclass(plugin, base)):
             raise PluginError(f"{wanted}; {plugin!r} is not one.")
-        for key, pattern in (("name", r"[A-Za-z_][\w-]{0,39}"), ("version", r"[\w.+-]{1,20}")):
+        for key, pattern, example in _LABELS:
             value = getattr(plugin, key, None)
             if not (isinstance(value, str) and re.fullmatch(pattern, value)):
-                example = '"my_idea"' if key == "name" else '"1"'
                 raise PluginError(
                     f"{plugin.__name__} needs a one-word {key} string, such as {example}."
                 )
@@ -272,6 +300,68 @@ def _has_samples(section: type[Section]) -> bool:
 
 
 def _settings_base(plugin: type[Plugin]) -> type[Settings]:
+    """Return the class that this plugin's `Config` must subclass."""
     if issubclass(plugin, ModelStrategy):
         return ModelStrategy.Config
     return ModelSettings if issubclass(plugin, Model) else Settings
+
+
+class _UncachedLoader(SourceFileLoader):
+    """Loads a module from its source, since a .pyc can miss an edit in the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        """Compile the module's source."""
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _SiblingFinder:
+    """Lets a single-file plugin import the modules that lie beside it.
+
+    Python asks it last, so that a user's file can hide no installed module.
+    """
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, None] = {}
+        self._found: dict[str, Path] = {}
+
+    def forget(self) -> None:
+        """Forget all folders, and unload their modules so that they are imported afresh."""
+        self._unload(set(self._found))
+        self._folders.clear()
+
+    def look_in(self, folder: Path) -> None:
+        """Search this folder before the earlier ones, and unload the modules that it now hides."""
+        elsewhere = [name for name, home in self._found.items() if home != folder]
+        self._unload({name for name in elsewhere if _find_module(folder, name)})
+        self._folders.pop(folder, None)
+        self._folders[folder] = None
+        if self not in sys.meta_path:
+            sys.meta_path.append(self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        """Find a top-level module in the folders, newest first. Python's import calls this."""
+        if path is not None:
+            return None
+        for folder in reversed(self._folders):
+            if spec := _find_module(folder, name):
+                self._found[name] = folder
+                return spec
+        return None
+
+    def _unload(self, names: set[str]) -> None:
+        """Remove these modules and their submodules from `sys.modules`."""
+        for name in [name for name in sys.modules if name.partition(".")[0] in names]:
+            del sys.modules[name]
+        for name in names:
+            del self._found[name]
+
+
+def _find_module(folder: Path, name: str) -> ModuleSpec | None:
+    """Find a module or package in a folder. A folder without Python files is no package."""
+    spec = FileFinder(str(folder), (_UncachedLoader, [".py"])).find_spec(name)
+    return spec if spec and (spec.loader or any((folder / name).glob("*.py"))) else None
+
+
+_siblings = _SiblingFinder()
