@@ -231,7 +231,7 @@ class ActionReconciler:
         book, past = self._book, self.past
         closing, successor = past.closing(day, symbol), past.continued_as(day, symbol)
         if successor != symbol and (held := book.positions.get(successor)):
-            cost = to_price(float(held.average_price) / crossing.split.shares)
+            cost = to_price(float(held.average_price) / ExDate(crossing.split).shares)
             stop = scale_price(held.stop, crossing.factor)
             book.hold(successor, held._replace(average_price=cost, stop=stop))
         gain = post(book, symbol, self._without_closed_heirs(day, crossing), replaces=False)
