@@ -1,6 +1,6 @@
 """Values all of a book's positions at once, and finds those whose stop was touched."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from trader_core.books.book import Book, Mark
 from trader_core.books.session import Session
-
-_NONE: Set[int] = frozenset()
 
 
 class Valuation:
@@ -22,14 +20,14 @@ class Valuation:
 
     def __init__(self, book: Book, column: Mapping[str, int]) -> None:
         self._book, self._column = book, column
-        self._shares, self._stops, self._prices, self._zeros = np.zeros((4, len(column)))
+        self._shares, self._stops, self._prices = np.zeros((3, len(column)))
         self._priced_on = np.zeros(len(column), dtype=np.int64)
         self._held = np.zeros(len(column), dtype=bool)
         """A symbol that is not held has no shares and no stop, and its price means nothing."""
         arrays = self._held, self._shares, self._stops, self._prices, self._priced_on
         self._cells: list[Any] = [array.data for array in arrays]
-        self._earliest = self._latest = 0
-        """No position is priced on a day outside these."""
+        self._earliest = 0
+        """No position is priced on a day before this one."""
         self._has_had_stops = False
         book.changed.update(book.positions)
 
@@ -40,31 +38,31 @@ class Valuation:
 
     def reprice(self, session: Session) -> list[int]:
         """Take the session's closes, and return the columns whose stop its low touched."""
-        held, today, unpriced = self.held(), session.day.toordinal(), session.unpriced
-        touched = session.low <= self._stops if self._has_had_stops else None
-        if self._latest < today and (unpriced is None or not held.dot(unpriced)):
-            np.fmax(session.close, self._zeros, self._prices)
-            self._priced_on.fill(today)
-            self._earliest = self._latest = today
+        if self._book.changed:
+            self._follow_changes()
+        today = session.day.toordinal()
+        is_new = self._priced_on < today
+        if session.unpriced is None:
+            self._earliest = today
         else:
-            new = held & (self._priced_on < today) & (session.close > 0)
-            self._prices[new], self._priced_on[new] = session.close[new], today
-            self._latest, touched = (
-                max(self._latest, today),
-                None if touched is None else touched & new,
-            )
-        return [] if touched is None else touched.nonzero()[0].tolist()
+            is_new &= session.close > 0
+        np.putmask(self._prices, is_new, session.close)
+        self._priced_on[is_new] = today
+        if not self._has_had_stops:
+            return []
+        return [at for at in (session.low <= self._stops).nonzero()[0].tolist() if is_new[at]]
 
     def mark(self, day: date) -> Mark:
         if self._book.changed:
             self._follow_changes()
         book, prices = self._book, self._prices
-        stale = set(self._stale(day)) if self._earliest < day.toordinal() else _NONE
+        stale = self._stale(day) if self._earliest < day.toordinal() else []
         if book.rates.currencies:
             prices, foreign = prices.copy(), book.positions.keys() & book.rates.currencies.keys()
             for symbol in foreign:
                 prices[self._column[symbol]] *= book.rates.factor(symbol, day)
-            stale = stale | {self._column[s] for s in foreign if book.rates.lacks(s, day)}
+            unrated = (self._column[symbol] for symbol in foreign if book.rates.lacks(symbol, day))
+            stale = list({*stale, *unrated})
         return book.mark_at(day, float(self._shares.dot(prices)), len(stale))
 
     def unpriced(self, day: date) -> list[tuple[str, date]]:
@@ -85,10 +83,9 @@ class Valuation:
         book.changed.clear()
 
     def _stale(self, day: date) -> list[int]:
-        stale: list[int] = np.flatnonzero(
-            self.held() & (self._priced_on < day.toordinal())
-        ).tolist()
-        return stale
+        is_stale = self.held() & (self._priced_on < day.toordinal())
+        columns: list[int] = is_stale.nonzero()[0].tolist()
+        return columns
 
     def _follow_changes(self) -> None:
         changed, positions, column = self._book.changed, self._book.positions, self._column
@@ -104,8 +101,6 @@ class Valuation:
                 held[at], prices[at], days[at] = True, position.price, priced_on
                 if priced_on < self._earliest:
                     self._earliest = priced_on
-                elif priced_on > self._latest:
-                    self._latest = priced_on
             shares[at], stops[at] = float(position.quantity), float(position.stop or 0)
             if position.stop:
                 self._has_had_stops = True
