@@ -6,6 +6,7 @@ Each acts at its moment, which is a Unix time.
 from collections.abc import Iterator
 from datetime import date, datetime
 
+from trader_core.api.errors import InputError, suggest
 from trader_core.books.book import Book
 from trader_core.books.sizing import Proposal, sell_for_the_user
 from trader_core.journal.journal import Journal
@@ -40,19 +41,33 @@ def order_sales(
     ids: Iterator[int],
     timetable: Timetable,
     moment: float,
+    decided: float | None = None,
 ) -> list[Proposal]:
-    """Order the live book's holding sold at its first open after that moment; with None, all."""
+    """Order the live book's holding sold at its first open after that moment; with None, all.
+
+    The orders record `decided` as their time, which is by default that moment.
+    """
     assert book.mark
     day, under_way = book.mark.day, set[str]()
     if journal.header.broker != "sim":
         day = max(day, last_opened(timetable, moment))
     else:
         under_way = orders_under_way(book, timetable, moment)
-    symbols = [symbol] if symbol else sorted({*book.positions, *under_way})
-    sent = journal.broker.sent_decisions()
-    given = datetime.fromtimestamp(moment, timetable.clock.zone).date()
+    sellable = {*book.positions, *under_way}
+    if symbol and symbol not in sellable:
+        hint = suggest(symbol, book.positions)
+        if symbol in book.buys:
+            hint = "Its buy is pending: `trader halt` cancels that, and `trader run` books a fill."
+        raise InputError(f"{journal.header.live} does not hold {symbol}. {hint}")
     return sell_for_the_user(
-        book, symbols, ids, day=day, decided=moment, given=given, sent=sent, under_way=under_way
+        book,
+        [symbol] if symbol else sorted(sellable),
+        ids,
+        day=day,
+        decided=decided or moment,
+        given=datetime.fromtimestamp(moment, timetable.clock.zone).date(),
+        sent=journal.broker.sent_decisions(),
+        under_way=under_way,
     )
 
 

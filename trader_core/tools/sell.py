@@ -4,8 +4,8 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from trader_core.api.errors import InputError, suggest
-from trader_core.execution.commands import order_sales, orders_under_way
+from trader_core.api.errors import InputError
+from trader_core.execution.commands import order_sales
 from trader_core.journal.file import changing
 from trader_core.tools.books import moment_of
 
@@ -17,20 +17,9 @@ def sell(path: Path, symbol: str | None, now: datetime) -> None:
         if not header.live or not (book := journal.books.load().get(header.live)) or not book.mark:
             raise InputError(f"{path} has no live book, so there is nothing to sell.")
         timetable, moment = moment_of(journal, book, now)
-        bought = orders_under_way(book, timetable, moment) if header.broker == "sim" else ()
-        if symbol and symbol not in book.positions and symbol not in bought:
-            hint = suggest(symbol, book.positions)
-            if symbol in book.buys:
-                hint = (
-                    "Its buy is pending: `trader halt` cancels that, and `trader run` books a fill."
-                )
-            raise InputError(f"{header.live} does not hold {symbol}. {hint}")
         ids = count(journal.decisions.last_id() + 1)
-        sales = order_sales(journal, book, symbol, ids, timetable, moment)
-        for sale in (*book.sells.values(), *book.queued_sells.values()):
-            if sale.decision in (one.id for one in sales):
-                # Should a rehearsal end here, the next run must not sell in the past.
-                sale.decided = now.timestamp()
+        # Should a rehearsal end here, the next run must not sell in the past.
+        sales = order_sales(journal, book, symbol, ids, timetable, moment, decided=now.timestamp())
         journal.decisions.add(header.live, sales, now.timestamp())
         journal.books.save(header.live, book)
         journal.commit()
