@@ -15,7 +15,6 @@ from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Notice
 from trader_core.execution.listing import Listing
 from trader_core.execution.past import Past
-from trader_core.execution.revaluation import revalue
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 from trader_core.market.adjustment import row_of
@@ -38,7 +37,7 @@ class ActionReconciler:
         """Without a `term`, it works on the book's present one."""
         self._name, self._book, self._valuation = name, book, valuation
         self._journal, self._listing = journal, listing
-        self.past = Past(term or journal.handovers.terms(name)[-1], book, journal, listing.since)
+        self.past = Past(name, book, journal, listing.since, term)
 
     def follow(
         self, day: date, symbol: str, ex: ExDate | None, *, sure: bool = False
@@ -162,11 +161,11 @@ class ActionReconciler:
             self._post_to_an_earlier_position(day, symbol, crossing)
         assert book.mark
         if day <= book.mark.day:
-            price = partial(self._price, prices)
-            revalue(
-                self._journal, self._name, book, crossing.events, price, past.holdings,
-                past.took_over,
-            )  # fmt: skip
+            past.revalue(
+                crossing.events,
+                self._listing.snapshot,
+                lambda name, _: prices.get(name) or past.last_sale_price(name),
+            )
 
         events = list(crossing.events)
         for name in dict.fromkeys(str(event.symbol) for event in crossing.events if event.shares):
@@ -249,13 +248,6 @@ class ActionReconciler:
         elif held := self._book.positions.get(symbol):
             self._book.hold(symbol, held._replace(net_cash=held.net_cash + amount))
         return bool(closing or symbol in self._book.positions)
-
-    def _price(self, known: dict[str, float], symbol: str, day: date) -> float:
-        """Return a day's close or, for a symbol without bars, the price that it has stood at."""
-        if last := self._listing.last_close(symbol, day):
-            return last[0]
-        sales = self.past.sales_since(date.min, symbol)
-        return known.get(symbol) or float((sales[-1].price if sales else None) or 0)
 
 
 def _stands_for(event: Event, kind: str, day: date) -> bool:

@@ -1,12 +1,11 @@
 """Brings what has come to light about past days to every book that rests on them."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 
-from trader_core.books.book import CENT, ZERO, Book, Event, Mark, Order, Position, WriteOff
+from trader_core.books.book import ZERO, Book, Event, Mark, Order, Position, WriteOff
 from trader_core.books.session import to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Notice
@@ -14,8 +13,7 @@ from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.listing import Listing
 from trader_core.execution.past import Past
 from trader_core.execution.restatements import Rescalings, follow_late_actions
-from trader_core.execution.revaluation import marks_since, revalue
-from trader_core.journal.decisions import Filter
+from trader_core.execution.revaluation import marks_since, revalue_at_new_prices
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 from trader_core.market.prices import Prices
@@ -92,15 +90,13 @@ def revalue_for_a_late_bar(
     name: str, book: Book, journal: Journal, snapshot: Snapshot, events: Sequence[Event]
 ) -> None:
     """Correct the marks that were made before the simulator could book these events."""
-    past = Past(journal.handovers.terms(name)[-1], book, journal, min(e.day for e in events))
+    past = Past(name, book, journal, min(e.day for e in events))
 
-    def price(symbol: str, day: date) -> float:
-        prices, held = snapshot.prices.get(symbol), book.positions.get(symbol)
-        if last := prices and prices.last_close(day):
-            return last[0]
+    def known_price(symbol: str, day: date) -> float:
+        held = book.positions.get(symbol)
         return held.price if held else journal.days.close_up_to(symbol, day) or 0
 
-    revalue(journal, name, book, events, price, past.holdings, past.took_over)
+    past.revalue(events, snapshot, known_price)
 
 
 def take_back_write_offs(
@@ -129,7 +125,7 @@ def _take_back(
         last = prices.last_close(on)
         return last if last and last[1] > position.priced_on else position[-2:]
 
-    past = Past(journal.handovers.terms(name)[-1], book, journal, day)
+    past = Past(name, book, journal, day)
     if closing := past.closing(day, symbol):
         past.restate_gain(closing, symbol, None)
     book.add(symbol, position.priced(*last_price(book.mark.day)))
@@ -161,7 +157,9 @@ def _follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing
         return recorded.lacks(symbol, day) and not rates.lacks(symbol, day)
 
     for name, book in books.items():
-        _revalue_holdings(name, book, journal, rates.currencies, days[0], change, is_rated_now)
+        revalue_at_new_prices(
+            journal, name, book, rates.currencies, days[0], change=change, is_rated_now=is_rated_now
+        )
     for currency, by_day in recorded.known.items():
         changes = {
             day: rates.known[currency][day] / by_day[day] - 1 for day in days if day in by_day
@@ -195,7 +193,7 @@ def _follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listin
 
     symbols = {symbol for _, symbol in corrected}
     for name, book in books.items():
-        _revalue_holdings(name, book, journal, symbols, min(corrected)[0], change)
+        revalue_at_new_prices(journal, name, book, symbols, min(corrected)[0], change=change)
         for symbol, held in list(book.positions.items()):
             if closes := corrected.get((held.priced_on, symbol)):
                 book.hold(symbol, held._replace(price=closes[1]))
@@ -205,35 +203,3 @@ def _follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listin
                 f"Its close has been corrected from {old:.6g} to {new:.6g}. That day is revalued."
             )
             listing.tell(Notice(day, "late_price", text, symbol))
-
-
-def _revalue_holdings(
-    name: str,
-    book: Book,
-    journal: Journal,
-    symbols: Collection[str],
-    first: date,
-    change: Callable[[str, date], float],
-    is_rated_now: Callable[[str, date], bool] = lambda symbol, day: False,
-) -> None:
-    """Correct the marks from that day on, given the `change` in what a share was worth on each."""
-    held = defaultdict[str, Decimal](Decimal)
-    events = journal.events.find(Filter([name], list(symbols)))
-    event = next(events, None) if symbols else None
-    for mark in marks_since(journal, name, book, first):
-        day, handed = mark.day, defaultdict[str, Decimal](Decimal)
-        while event and event.day <= str(day):
-            held[str(event.symbol)] += Decimal(event.shares)
-            if event.kind == "handover" and event.day == str(day):
-                handed[str(event.symbol)] += Decimal(event.shares)
-            event = next(events, None)
-        equity, transfer, stale = mark.equity, mark.transfer, mark.stale
-        for symbol in (symbol for symbol in held if held[symbol] or handed[symbol]):
-            each = Decimal(change(symbol, day))
-            equity, transfer = equity + held[symbol] * each, transfer + handed[symbol] * each
-            if held[symbol] and is_rated_now(symbol, day):
-                stale = max(stale - 1, 0)
-        if (equity, transfer, stale) != (mark.equity, mark.transfer, mark.stale):
-            book.restate(
-                Mark(day, mark.cash, equity.quantize(CENT), stale, transfer.quantize(CENT))
-            )

@@ -13,6 +13,7 @@ from trader_core.execution.listing import Key
 from trader_core.execution.revaluation import revalue
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
+from trader_core.market.snapshot import Snapshot
 
 _DAY = timedelta(days=1)
 
@@ -23,7 +24,11 @@ class Past:
     It reads from a month before `since`, and follows the book's new events by itself.
     """
 
-    def __init__(self, term: Term, book: Book, journal: Journal, since: date) -> None:
+    def __init__(
+        self, name: str, book: Book, journal: Journal, since: date, term: Term | None = None
+    ) -> None:
+        """Without a `term`, it is of the book's present one."""
+        term = term or journal.handovers.terms(name)[-1]
         self._term, self._book, self._journal = term, book, journal
         self.took_over = term.start.day if term.start else date.min
         self._events: dict[str | None, dict[int, Event]] = defaultdict(dict)
@@ -55,6 +60,30 @@ class Past:
             lambda _, day: price(day), took_over=self.took_over,
         )  # fmt: skip
 
+    def revalue(
+        self, events: Sequence[Event], snapshot: Snapshot, fallback: Callable[[str, date], float]
+    ) -> None:
+        """Correct the book's marks for events that were booked late.
+
+        Shares are valued at the feed's last close, or at their `fallback` price if it has none.
+        """
+
+        def price(symbol: str, day: date) -> float:
+            prices = snapshot.prices.get(symbol)
+            last = prices.last_close(day) if prices else None
+            return last[0] if last else fallback(symbol, day)
+
+        name = self._term.book
+        revalue(
+            self._journal,
+            name,
+            self._book,
+            events,
+            price=price,
+            holdings=self.holdings,
+            took_over=self.took_over,
+        )
+
     def of(self, symbol: str, since: date = date.min) -> dict[int, Event]:
         """Return a symbol's events, by id."""
         self._catch_up()
@@ -79,6 +108,11 @@ class Past:
 
     def sales_since(self, day: date, symbol: str) -> list[Event]:
         return [e for e in self.of(symbol, day).values() if e.kind in SALES and e.shares < 0]
+
+    def last_sale_price(self, symbol: str) -> float:
+        """Return the price at which the symbol was last sold; 0 if it never was."""
+        sales = self.sales_since(date.min, symbol)
+        return float(sales[-1].price or 0) if sales else 0.0
 
     def closing(self, day: date, symbol: str) -> int | None:
         """Return the id of the first event since that day to have closed a position."""

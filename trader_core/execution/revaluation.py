@@ -1,10 +1,12 @@
 """Corrects a book's past marks for what is booked late."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 
 from trader_core.books.book import CENT, ZERO, Book, Event, Mark
+from trader_core.journal.decisions import Filter
 from trader_core.journal.journal import Journal
 
 
@@ -45,6 +47,47 @@ def revalue(
         book.restate(
             mark._replace(cash=mark.cash + cash, equity=equity, transfer=mark.transfer + moved)
         )
+
+
+def revalue_at_new_prices(
+    journal: Journal,
+    name: str,
+    book: Book,
+    symbols: Collection[str],
+    first: date,
+    *,
+    change: Callable[[str, date], float],
+    is_rated_now: Callable[[str, date], bool] = lambda symbol, day: False,
+) -> None:
+    """Correct the marks from day `first` on, given the `change` in a share's worth on each day.
+
+    It reaches back across handovers, where the change in what was handed over is a transfer.
+    `is_rated_now` tells whether a symbol has got the exchange rate that it lacked on a day.
+    """
+    if not symbols:
+        return
+    held = defaultdict[str, Decimal](Decimal)
+    events = journal.events.find(Filter([name], list(symbols)))
+    event = next(events, None)
+    for mark in marks_since(journal, name, book, first):
+        day, handed_over = mark.day, defaultdict[str, Decimal](Decimal)
+        while event and event.day <= str(day):
+            held[str(event.symbol)] += Decimal(event.shares)
+            if event.kind == "handover" and event.day == str(day):
+                handed_over[str(event.symbol)] += Decimal(event.shares)
+            event = next(events, None)
+        equity, transfer, stale = mark.equity, mark.transfer, mark.stale
+        for symbol, shares in held.items():
+            if shares or handed_over[symbol]:
+                each = Decimal(change(symbol, day))
+                equity += shares * each
+                transfer += handed_over[symbol] * each
+            if shares and is_rated_now(symbol, day):
+                stale = max(stale - 1, 0)
+        if (equity, transfer, stale) != (mark.equity, mark.transfer, mark.stale):
+            book.restate(
+                Mark(day, mark.cash, equity.quantize(CENT), stale, transfer.quantize(CENT))
+            )
 
 
 def book_transfers(journal: Journal, name: str, book: Book) -> None:

@@ -114,7 +114,7 @@ def _close(
 def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decimal) -> list[str]:
     """Give the symbol's last write-off another price, on its own day."""
     first = (journal.days.span() or [date.max])[0]
-    past = Past(journal.handovers.terms(name)[-1], book, journal, first)
+    past = Past(name, book, journal, first)
     events = list(past.of(symbol).items())
     moves = [(number, event) for number, event in events if event.shares]
     if not moves or moves[-1][1].kind not in ("delisting", "settlement") or moves[-1][1].transfer:
