@@ -16,6 +16,8 @@ from trader_core.books.book import (
     Book,
     Event,
     Position,
+    new_event,
+    new_position,
     scale_price,
     split_shares,
     tidy,
@@ -130,7 +132,7 @@ def _due(
         if per_share:
             each = to_price(per_share)
             cash = converted(shares * each, rate).quantize(CENT)
-            events.append(Event(day, kind, symbol, ZERO, cash, each, cause=cause, rate=rate))
+            events.append(new_event(day, kind, symbol, ZERO, cash, each, cause=cause, rate=rate))
     for new, each_brings in ex.new_shares:
         if each_brings:
             brought, ratio = split_shares(shares, ExDate(each_brings)), Decimal(repr(each_brings))
@@ -181,18 +183,15 @@ def cross(
             shares += event.shares
         elif event.symbol:
             received[event.symbol] = received.get(event.symbol, ZERO) + event.shares
-    quantity, net_cash = tidy(position.quantity + shares), position.net_cash + cash
-    stop = scale_price(position.stop, factor)
-    price = position.price if priced_since else position.price * factor
-    crossed = Position(
-        quantity,
-        cost,
-        stop,
-        position.opened,
-        position.decision,
-        net_cash,
-        price,
-        position.priced_on,
+    crossed = new_position(
+        quantity=tidy(position.quantity + shares),
+        average_price=cost,
+        stop=scale_price(position.stop, factor),
+        opened=position.opened,
+        decision=position.decision,
+        net_cash=position.net_cash + cash,
+        price=position.price if priced_since else position.price * factor,
+        priced_on=position.priced_on,
     )
 
     heirs: dict[str, Position] = {}
@@ -202,7 +201,7 @@ def cross(
         kept = 1 if was.restructures else 1 - ex.spun_off / whole
         crossed = crossed._replace(
             average_price=to_price(float(cost) * kept),
-            net_cash=net_cash - sum(heir.net_cash for heir in heirs.values()),
+            net_cash=crossed.net_cash - sum(heir.net_cash for heir in heirs.values()),
         )
     return Crossing(events, crossed, heirs, now.split / was.split, factor)
 

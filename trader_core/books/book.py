@@ -1,14 +1,18 @@
 """A book: cash, positions and orders, each change of which is an event."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import NamedTuple
+from types import MethodType
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from trader_core.api.decision import Action, Holding
 from trader_core.books.rates import Rates, converted
 from trader_core.books.session import ExDate, to_price
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 ZERO = Decimal(0)
 CENT = Decimal("0.01")
@@ -141,7 +145,16 @@ class Position(NamedTuple):
         )
 
     def priced(self, price: float, day: date) -> "Position":
-        return Position(*self[:-2], price, day)
+        return new_position(
+            quantity=self.quantity,
+            average_price=self.average_price,
+            stop=self.stop,
+            opened=self.opened,
+            decision=self.decision,
+            net_cash=self.net_cash,
+            price=price,
+            priced_on=day,
+        )
 
     def view(self) -> Holding:
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
@@ -154,6 +167,17 @@ class WriteOff(NamedTuple):
     day: date
     position: Position
     proceeds: Decimal
+
+
+def _constructor(named_tuple: Callable[P, T]) -> Callable[P, T]:
+    """Return a named tuple's constructor, which takes keywords in half the time of the class."""
+    return MethodType(named_tuple.__new__, named_tuple)
+
+
+# For what a backtest makes at each fill, dividend or close.
+new_event = _constructor(Event)
+new_position = _constructor(Position)
+_new_mark = _constructor(Mark)
 
 
 def week_of(day: date) -> int:
@@ -268,14 +292,31 @@ class Book:
         rate, decision = self.rates.of(symbol, day), order.decision or None
         paid = -(converted(quantity * price, rate) + fee)
         self.cash += paid
-        new = Position(quantity, price, order.stop, day, decision, paid, float(price), order.day)
+        new = new_position(
+            quantity=quantity,
+            average_price=price,
+            stop=order.stop,
+            opened=day,
+            decision=decision,
+            net_cash=paid,
+            price=float(price),
+            priced_on=order.day,
+        )
         self.add(symbol, new)
         self.events.append(
-            Event(
-                day, "buy", symbol, quantity, paid, price, fee, market_price, None, decision,
-                None, None, None, rate,
+            new_event(
+                day,
+                "buy",
+                symbol,
+                quantity,
+                paid,
+                price,
+                fee=fee,
+                market_price=market_price,
+                decision=decision,
+                rate=rate,
             )
-        )  # fmt: skip
+        )
         target = self.targets.get(symbol)
         if (
             target
@@ -318,11 +359,21 @@ class Book:
         if order and not order.stop:
             kind, decision = "sell", order.decision or None
         self.events.append(
-            Event(
-                day, kind, symbol, -quantity, received, price, fee, market_price, gain, decision,
-                stop, None, None, rate,
+            new_event(
+                day,
+                kind,
+                symbol,
+                -quantity,
+                received,
+                price,
+                fee=fee,
+                market_price=market_price,
+                gain=gain,
+                decision=decision,
+                stop=stop,
+                rate=rate,
             )
-        )  # fmt: skip
+        )
         if target := self.targets.get(symbol):
             # A stop, or a sale that was decided after it, overrules a buy.
             is_later = kind != "sell" or (decision or 0) > target.decision
@@ -373,7 +424,7 @@ class Book:
         transfer = self.mark.transfer if self.mark and self.mark.day == day else ZERO
         # Four decimals first, so that float noise cannot decide which way half a cent goes.
         equity = (self.cash + Decimal(f"{holdings:.4f}")).quantize(CENT)
-        return self.add_mark(Mark(day, self.cash, equity, stale, transfer))
+        return self.add_mark(_new_mark(day, self.cash, equity, stale, transfer))
 
     def add_mark(self, mark: Mark) -> Mark:
         self.mark = mark

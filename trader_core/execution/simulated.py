@@ -211,7 +211,8 @@ class SimulatedExecutor:
         if (quantity := self._fillable(day, symbol, order.quantity, +1)) is None:
             return
         price, quoted = costs.prices(market, +1)
-        rate, each = book.rates.of(symbol, day), book.rates.price(price, symbol, day)
+        rate = book.rates.of(symbol, day)
+        each = price * rate if rate else price
         fee = costs.fee(quantity, each)
         cash = book.cash - book.withdrawing if book.transfers else book.cash
         while quantity > ZERO and converted(quantity * price, rate) + fee > cash:
