@@ -102,7 +102,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
     Use it after the journal was lost, or restored from a backup. It sends no order.
     """
     from trader_core.cli.output import tell_problems
-    from trader_core.report.table import Table
+    from trader_core.report.tables import TextTable
     from trader_core.tools import recover as tool
 
     def confirm(orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], advice: str) -> None:
@@ -115,9 +115,11 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
             for status in [order.status]
         ]
         header = ["Order", "State", "Shares", "Filled", "Price"]
-        app.out.table(Table("Orders that the journal does not know", header, rows, 2))
+        app.out.table(TextTable("Orders that the journal does not know", header, rows, 2))
         held = [[symbol, f"{count:f}"] for symbol, count in shares.items()]
-        app.out.table(Table("The account's shares of those symbols", ["Symbol", "Shares"], held))
+        app.out.table(
+            TextTable("The account's shares of those symbols", ["Symbol", "Shares"], held)
+        )
         if advice:
             app.out.say(advice.strip())
         question = "Take them into the live book? Not if another config is trading them."

@@ -13,7 +13,7 @@ from trader_core.common.problems import HALTED
 @command("trader doctor\ntrader doctor --json")
 def doctor(app: App) -> bool:
     """Check the config, plugins, keys, services, bars and journal."""
-    from trader_core.report.table import Table
+    from trader_core.report.tables import TextTable
     from trader_core.tools.doctor import Doctor
 
     visit = Doctor(app.builder, app.journal, utc_now())
@@ -21,11 +21,13 @@ def doctor(app: App) -> bool:
     if app.json:
         app.out.json({"checks": visit.checks, "symbols": visit.symbols})
     else:
-        app.out.table(Table("", ["", "", ""], [list(check.values()) for check in visit.checks], 3))
+        app.out.table(
+            TextTable("", ["", "", ""], [list(check.values()) for check in visit.checks], 3)
+        )
         keys = ("symbol", "from", "to", "basis", "bars", "gaps", "splits", "dividends")
         rows = [[str(symbol[key]).replace("_", " ") for key in keys] for symbol in visit.symbols]
         caption = "Gaps are sessions without a bar. Adjusted prices with no events trade as given."
-        app.out.table(Table("Bars", [key.title() for key in keys], rows, 4, caption))
+        app.out.table(TextTable("Bars", [key.title() for key in keys], rows, 4, caption))
     return any(check["status"] == "failed" for check in visit.checks)
 
 
@@ -41,7 +43,7 @@ def status(app: App) -> None:
 
 def _show_status(app: App, report: Mapping[str, Any]) -> None:
     from trader_core.report.status import NO_RUN_AFTER_OPEN
-    from trader_core.report.table import Table, book_label
+    from trader_core.report.tables import TextTable, book_label
 
     out, run, missed, books = app.out, report["last_run"], report["missed_days"], report["books"]
     if report["unfinished"]:
@@ -85,7 +87,7 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         ]
         for b in books
     ]
-    out.table(Table("Books", ["Book", "As of", "Equity", "Cash"], totals, 2))
+    out.table(TextTable("Books", ["Book", "As of", "Equity", "Cash"], totals, 2))
     positions = [
         [
             *(book["name"], p["symbol"], p["quantity"], fmt.price(p["average_price"])),
@@ -98,7 +100,7 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         for p in book["positions"]
     ]
     out.table(
-        Table("Positions", ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"], positions, 2)
+        TextTable("Positions", ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"], positions, 2)
     )
     orders = [
         [b["name"], o["symbol"], o["side"], o["quantity"], _stop(o)]
@@ -106,7 +108,9 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         for o in b["orders"]
     ]
     out.table(
-        Table("Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3)
+        TextTable(
+            "Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3
+        )
     )
     waiting = [
         [book["name"], symbol, f"{weight:g}%"]
@@ -114,7 +118,7 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         for symbol, weight in book["targets"].items()
         if all(order["symbol"] != symbol for order in book["orders"])
     ]
-    out.table(Table("Targets that wait", ["Book", "Symbol", "Weight"], waiting, 2))
+    out.table(TextTable("Targets that wait", ["Book", "Symbol", "Weight"], waiting, 2))
     at_broker = [
         [
             t["symbol"],
@@ -130,7 +134,7 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
         for t in report["broker_orders"]
     ]
     out.table(
-        Table(
+        TextTable(
             f"Open at {report['broker']}",
             ["Symbol", "Kind", "State", "Shares", "Stop"],
             at_broker,

@@ -13,7 +13,7 @@ import click
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table as Grid
+from rich.table import Table
 from rich.text import Text
 
 from trader_core.api.cycle import Problem
@@ -21,10 +21,11 @@ from trader_core.api.errors import InputError
 from trader_core.api.fmt import one_line, printable
 from trader_core.common.json_text import dump
 from trader_core.common.progress import Tick
-from trader_core.report.table import Table
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from trader_core.report.tables import TextTable
 
 _MOST_PROBLEMS, _MOST_ROWS_WRAPPED = 20, 200
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -72,7 +73,7 @@ class Output:
             wrapped = Text(printable(text)).wrap(self._console, self._console.width - 2)
             self.say("- " + "\n  ".join(line.plain.rstrip() for line in wrapped))
 
-    def table(self, table: Table) -> None:
+    def table(self, table: "TextTable") -> None:
         if not table.rows:
             return
         if table.title:
@@ -81,7 +82,7 @@ class Output:
         if table.caption:
             self.say(table.caption, "dim")
 
-    def _lines(self, table: Table) -> None:
+    def _lines(self, table: "TextTable") -> None:
         """Give each row one line, however long. Wrapping thousands would take many seconds."""
         columns = []
         for index, cells in enumerate(zip(table.header, *table.rows, strict=True)):
@@ -92,8 +93,8 @@ class Output:
         head, *lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
         print(head, "-" * cell_len(head), *lines, sep="\n", file=self._stream, flush=True)
 
-    def _grid(self, table: Table) -> None:
-        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    def _grid(self, table: "TextTable") -> None:
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         grid.show_header = any(table.header)
         for index, title in enumerate(table.header):
             cells = [title, *(row[index] for row in table.rows)]

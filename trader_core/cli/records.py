@@ -108,7 +108,7 @@ def _show(
     labels: int,
 ) -> None:
     from trader_core.report.records import RECORDS
-    from trader_core.report.table import Table
+    from trader_core.report.tables import TextTable
 
     if unfinished := app.results.unfinished:
         click.echo(f"Warning: {unfinished}", err=True)
@@ -121,14 +121,14 @@ def _show(
     else:
         cut = not limit and len(records) == _ROWS_IN_A_TERMINAL
         caption = f"The latest {len(records)}. --last N shows more; --csv and --json show all."
-        app.out.table(Table("", header, list(lines), labels, caption if cut else ""))
+        app.out.table(TextTable("", header, list(lines), labels, caption if cut else ""))
 
 
 @command("trader why 1042\ntrader why 1042 --json")
 @click.argument("decision", metavar="ID", type=ID)
 def why(app: App, decision: int) -> None:
     """Show one decision, from its inputs to its fill."""
-    from trader_core.report.table import Table
+    from trader_core.report.tables import TextTable
 
     story = app.results.why(decision)
     if app.json:
@@ -137,7 +137,7 @@ def why(app: App, decision: int) -> None:
     app.out.say(
         f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
     )
-    app.out.table(Table("", ["", ""], list(_story_lines(story)), labels=2))
+    app.out.table(TextTable("", ["", ""], list(_story_lines(story)), labels=2))
     for title, key in (("System", "system"), ("User", "user"), ("Reply", "reply")):
         if story[key] is not None:
             app.out.heading(title)

@@ -106,14 +106,14 @@ def _interval(effect: Mapping[str, Any]) -> str:
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     from trader_core.analysis.prices import HORIZONS
     from trader_core.report.differences import AGAINST_NOISE, LATER, later_returns_start
-    from trader_core.report.table import Table
+    from trader_core.report.tables import TextTable
 
     span = f"{report['from']} to {report['to']}"
     out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")
     out.items(f"New version: {stamps}" for stamps in report["new_versions"])
     actions, old, new = report["actions"], report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
-    out.table(Table("", ["", *(f"now {action}" for action in actions)], counts))
+    out.table(TextTable("", ["", *(f"now {action}" for action in actions)], counts))
     tests = [
         [
             kind,
@@ -125,7 +125,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
         for kind, effect in (("Position", report["position"]), ("Word", report))
     ]
     out.say()
-    out.table(Table("", ["", "Changed", "Noise floor", "Difference", ""], tests, 5, _TWO_KINDS))
+    out.table(TextTable("", ["", "Changed", "Noise floor", "Difference", ""], tests, 5, _TWO_KINDS))
     figures = [
         ("Confidence", f"shifted by {fmt.number(report['confidence_shift'])} on average"),
         (
@@ -140,7 +140,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
         ),
     ]
     out.say()
-    out.table(Table("", ["", ""], figures, labels=2))
+    out.table(TextTable("", ["", ""], figures, labels=2))
 
     def sides(row: Mapping[str, Any], horizon: int) -> str:
         if horizon in row.get("pending", ()):
@@ -160,7 +160,9 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
             f"{later_returns_start(report['from_the_close_until'])}. "
             "A side that does not own the symbol gets 0."
         )
-        out.table(Table("Changed positions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption))
+        out.table(
+            TextTable("Changed positions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption)
+        )
     if report["diffs"] == []:
         out.heading("The prompts are identical to the recorded ones.")
     for entry in (report["diffs"] or [])[:3]:
@@ -169,7 +171,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
 
 
 def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
-    from trader_core.report.table import Table
+    from trader_core.report.tables import TextTable
 
     rows = [
         [
@@ -189,7 +191,7 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
         "The intervals hold together at 95%."
     )
     header = ["Without", "Changed", "Noise", "Beyond", "Interval", "Words", "Tokens"]
-    out.table(Table("", header, rows, 1, caption))
+    out.table(TextTable("", header, rows, 1, caption))
 
 
 def _show_circumstances(out: "Output", report: Mapping[str, Any]) -> None:

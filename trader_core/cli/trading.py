@@ -71,7 +71,7 @@ def daemon(app: App, real_money: bool) -> None:
 
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
-    from trader_core.report.table import Table, book_label
+    from trader_core.report.tables import TextTable, book_label
 
     dry = " (a dry run: nothing was recorded or sent)" if cycle.dry_run else ""
     app.out.say(f"{cycle.day}{dry}", "bold")
@@ -83,7 +83,7 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
         ]
         for book in cycle.books
     ]
-    app.out.table(Table("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
+    app.out.table(TextTable("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
     trades = [
         [book.name, trade.side, trade.symbol, f"{trade.quantity:f}", price]
         for book in cycle.books
@@ -91,7 +91,7 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
         for price in ["next open" if trade.price is None else fmt.price(trade.price)]
     ]
     app.out.table(
-        Table("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
+        TextTable("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
     )
     app.out.items(cycle.notes)
 

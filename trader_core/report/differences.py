@@ -6,8 +6,7 @@ from itertools import groupby
 from trader_core.analysis.confidence import HORIZON
 from trader_core.analysis.prices import HORIZONS
 from trader_core.api import fmt
-from trader_core.report.table import Table
-from trader_core.report.tables import Report, share
+from trader_core.report.tables import Report, TextTable, share
 
 AGAINST_NOISE = {
     True: "more than noise",
@@ -18,7 +17,7 @@ _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are lis
 LATER = [f"{horizon} day{'s' * (horizon > 1)}" for horizon in HORIZONS]
 
 
-def coverage(report: Report) -> Table:
+def coverage(report: Report) -> TextTable:
     """Sections that every prompt had share one row for each book."""
     rows = []
     for book, group in groupby(report["coverage"], key=lambda row: row["book"]):
@@ -32,7 +31,7 @@ def coverage(report: Report) -> Table:
             names = ", ".join(row["section"] for row in whole)
             rows.append([book, names, fmt.count(max(row["prompts"] for row in whole)), "100%"])
     caption = 'In the other prompts, the section read "not available".'
-    return Table(
+    return TextTable(
         "What the prompts had", ["Book", "Section", "Prompts", "Available"], rows, 2, caption
     )
 
@@ -63,10 +62,10 @@ def later_returns_start(from_the_close_until: str | None) -> str:
     return "from the next open" + old * bool(from_the_close_until)
 
 
-def all_tables(report: Report) -> Iterator[Table]:
+def all_tables(report: Report) -> Iterator[TextTable]:
     against, mean = report["against"], f"Mean return {versus(report)}, and of how many."
     yield coverage(report)
-    yield Table(
+    yield TextTable(
         "Agreement on the position to have",
         ["Books", "Decisions", "Agreement", "Either traded", "Agreement when either traded"],
         [
@@ -81,7 +80,7 @@ def all_tables(report: Report) -> Iterator[Table]:
             if len(report["books"]) <= _BOOKS_IN_EVERY_PAIR or against in pair["books"]
         ],
     )
-    yield Table(
+    yield TextTable(
         f"When a shadow and {against} took different sides",
         ["Shadow", "Times", *LATER],
         [
@@ -90,7 +89,7 @@ def all_tables(report: Report) -> Iterator[Table]:
         ],
         caption=f"{mean} Positive: the shadow's side did better.",
     )
-    yield Table(
+    yield TextTable(
         f"Symbols that made the gap to {against}",
         ["Shadow", "Largest parts of the difference in total return"],
         [
@@ -105,7 +104,7 @@ def all_tables(report: Report) -> Iterator[Table]:
         ],
         labels=2,
     )
-    yield Table(
+    yield TextTable(
         "What the limits and guards changed",
         ["Book", "Cause", "Times", *LATER],
         [[r["book"], _cause(r), fmt.count(r["count"]), *later(r)] for r in report["blocked"]],
@@ -115,7 +114,7 @@ def all_tables(report: Report) -> Iterator[Table]:
         * any(row["change"] == "raised" for row in report["blocked"]),
     )
     for book in report["confidence"]:
-        yield Table(
+        yield TextTable(
             f"Confidence of {book['book']}",
             ["Confidence", "Buys and sells", "Right", f"{HORIZON} days"],
             [
@@ -143,7 +142,7 @@ def fresh_disagreements(report: Report, count: int) -> list[Report]:
     ]
 
 
-def recent_disagreements(report: Report, count: int) -> Table:
+def recent_disagreements(report: Report, count: int) -> TextTable:
     rows = [
         [r["date"], r["symbol"], f"{r['book']}: {side(r)}", side(r, "against_"), *later(r)]
         for r in fresh_disagreements(report, count)
@@ -154,7 +153,7 @@ def recent_disagreements(report: Report, count: int) -> Table:
         for row in fresh_disagreements(report, count)
     ]
     caption = f"The symbol's return {versus(report)}."
-    return Table("Latest disagreements", header, rows, 4, caption, ids)
+    return TextTable("Latest disagreements", header, rows, 4, caption, ids)
 
 
 def side(row: Report, prefix: str = "") -> str:
@@ -162,7 +161,7 @@ def side(row: Report, prefix: str = "") -> str:
     return f"stay {row[f'{prefix}wanted']}" if action == "hold" else str(action)
 
 
-def latest_replay(report: Report) -> Table:
+def latest_replay(report: Report) -> TextTable:
     found = report["latest_replay"] or {"effects": ()}
     rows = [
         [
@@ -176,4 +175,4 @@ def latest_replay(report: Report) -> Table:
     header = ["Asked again", "Finding", "Decisions", "Changed position", "Changed by chance"]
     caption = f"Decisions of {found.get('from')} to {found.get('to')}."
     caption += " It was cut short." * bool(found.get("unfinished"))
-    return Table("The latest replay", header, rows, 2, caption)
+    return TextTable("The latest replay", header, rows, 2, caption)

@@ -14,7 +14,7 @@ from trader_core.journal.decisions import Filter
 from trader_core.journal.journal import Journal
 from trader_core.report.records import RECORDS
 from trader_core.report.status import standing
-from trader_core.report.table import Table
+from trader_core.report.tables import TextTable
 
 Record = Mapping[str, Any]
 
@@ -54,7 +54,7 @@ def amount(money: str | None) -> str:
     return fmt.ABSENT if money is None else f"{float(money):z,.2f}"
 
 
-def holdings(live: Record, currency: str | None) -> Table:
+def holdings(live: Record, currency: str | None) -> TextTable:
     rows = [
         [
             held["symbol"],
@@ -75,18 +75,18 @@ def holdings(live: Record, currency: str | None) -> Table:
         for held in sorted(live["positions"], key=lambda held: -float(held["value"]))
     ]
     header = ["Symbol", "Value", "Weight", "Gain", "Stop", "Last price", "Paid", "Shares"]
-    return Table("Holdings", header, rows)
+    return TextTable("Holdings", header, rows)
 
 
-def orders(live: Record) -> Table:
+def orders(live: Record) -> TextTable:
     rows = [
         [one["symbol"], one["side"], one["quantity"], fmt.price(one["stop"]) if one["stop"] else ""]
         for one in live["orders"]
     ]
-    return Table("Orders for the next open", ["Symbol", "Side", "Shares", "Stop"], rows, 2)
+    return TextTable("Orders for the next open", ["Symbol", "Side", "Shares", "Stop"], rows, 2)
 
 
-def last_acted(live: Record) -> Table:
+def last_acted(live: Record) -> TextTable:
     decisions = live["last_acted"]
     rows = [
         [
@@ -99,7 +99,7 @@ def last_acted(live: Record) -> Table:
     ]
     title = f"Its last buys and sells, decided on {decisions[0]['date']}" if decisions else ""
     header, ids = ["Symbol", "Decision", "Outcome", "Reason"], [[d["id"]] for d in decisions]
-    return Table(title, header, rows, 4, decisions=ids)
+    return TextTable(title, header, rows, 4, decisions=ids)
 
 
 def outcome(word: str, detail: str | None) -> str:

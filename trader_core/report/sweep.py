@@ -13,8 +13,7 @@ from trader_core.api import fmt
 from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
 from trader_core.report.sentences import yearly
-from trader_core.report.table import Table
-from trader_core.report.tables import MEASURES, holding_label
+from trader_core.report.tables import MEASURES, TextTable, holding_label
 
 Report = Mapping[str, Any]
 
@@ -133,7 +132,7 @@ def _on_choosing(report: Report) -> str:
     )
 
 
-def settings_table(report: Report, most: int | None = None) -> Table:
+def settings_table(report: Report, most: int | None = None) -> TextTable:
     """The best come first, and the baseline last."""
     settings, baseline = report["settings"], report["baseline"]
     ranked = sorted(
@@ -149,7 +148,7 @@ def settings_table(report: Report, most: int | None = None) -> Table:
     held = [show(baseline[k]) if k in baseline else "" for k, (_, show) in SWEEP_MEASURES.items()]
     rows.append([holding_label(baseline["symbols"]), *held])
     more = len(settings) - len(ranked)
-    return Table(
+    return TextTable(
         f"Settings of {report['book']}, {report['from']} to {report['to']}",
         [", ".join(settings[0]["values"]), *(title for title, _ in SWEEP_MEASURES.values())],
         rows,
@@ -157,7 +156,7 @@ def settings_table(report: Report, most: int | None = None) -> Table:
     )
 
 
-def years_table(report: Report) -> Table:
+def years_table(report: Report) -> TextTable:
     rows = [
         [
             str(year["year"]),
@@ -167,7 +166,9 @@ def years_table(report: Report) -> Table:
         for year in (report["walk_forward"] or {}).get("years", ())
     ]
     caption = "Each year has that setting's own return. Changing over is taken to cost nothing."
-    return Table("Choosing year by year", ["Year", "Chosen", "Return", "Holding"], rows, 2, caption)
+    return TextTable(
+        "Choosing year by year", ["Year", "Chosen", "Return", "Holding"], rows, 2, caption
+    )
 
 
 class HeatMap(NamedTuple):

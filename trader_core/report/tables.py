@@ -1,14 +1,14 @@
-"""A comparison's answers and measures, laid out in tables."""
+"""The table of text that all reports use, and those of a comparison's skill and returns."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
 from trader_core.report.skill import score
-from trader_core.report.table import Table, book_label
 
 Report = Mapping[str, Any]
 
@@ -42,6 +42,27 @@ CSV_COLUMNS = [
 ]
 
 
+@dataclass(frozen=True, slots=True)
+class TextTable:
+    """A titled table of plain text, for the terminal and the page alike."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    """How many leading columns are text. The rest are figures."""
+    caption: str = ""
+    decisions: Sequence[Sequence[int]] = ()
+    """For each row, the ids of the decisions behind it, which the page can open."""
+
+
+def book_label(name: str, live: bool, stand_in: bool, unchecked: bool = False) -> str:
+    """Return a book's name with its roles, such as "claude (live, stand-in)"."""
+    applies = {"live": live, "stand-in": stand_in, "unchecked": unchecked}
+    roles = ", ".join(role for role in applies if applies[role])
+    return f"{name} ({roles})" if roles else name
+
+
 def label(book: Report) -> str:
     return book_label(book["name"], book["live"], book["stand_in"], book["unchecked"])
 
@@ -70,7 +91,7 @@ def skill_columns(book: Report) -> Report:
     return {name: (book["skill"] or {}).get(key) for name, key in SKILL_COLUMNS.items()}
 
 
-def skill(report: Report) -> Table:
+def skill(report: Report) -> TextTable:
     rows = [
         [
             label(book),
@@ -89,10 +110,12 @@ def skill(report: Report) -> Table:
     for book in report["books"]:
         if book["skill"] and (first := book["skill"]["from"]) and first < book["since"]:
             caption += f" That of {book['name']} is since {first}."
-    return Table("", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption)
+    return TextTable(
+        "", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption
+    )
 
 
-def detectable(report: Report) -> Table:
+def detectable(report: Report) -> TextTable:
     """List what is still open: books, and then pairs."""
     books = [(b["name"], b["skill"], "yearly_cost") for b in report["books"] if b["skill"]]
     pairs = [
@@ -108,7 +131,7 @@ def detectable(report: Report) -> Table:
         for name, found, cost in [*books, *pairs]
         if found["detectable"] and found["verdict"] in (None, "undecided")
     ]
-    return Table(
+    return TextTable(
         "The smallest score that these symbols can show",
         ["Undecided", "In 6 months", "In 12 months", "Model cost a year"],
         rows,
@@ -130,7 +153,7 @@ def skill_sentences(report: Report) -> list[str]:
     return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
 
 
-def measures(report: Report) -> Table:
+def measures(report: Report) -> TextTable:
     columns = [*((label(book), book) for book in report["books"]), *baselines(report)]
     rows = [
         [title, *(show(values[key]) if key in values else "" for _, values in columns)]
@@ -138,10 +161,12 @@ def measures(report: Report) -> Table:
     ]
     if any(book["since"] != report["from"] for book in report["books"]):
         rows.insert(0, ["Since", *(values.get("since", report["from"]) for _, values in columns)])
-    return Table(_returns_title(report), ["", *(name for name, _ in columns)], rows)
+    return TextTable(_returns_title(report), ["", *(name for name, _ in columns)], rows)
 
 
-def by_book(report: Report, keys: Sequence[str], books: Sequence[Report] | None = None) -> Table:
+def by_book(
+    report: Report, keys: Sequence[str], books: Sequence[Report] | None = None
+) -> TextTable:
     """Lay some measures out with a row for each book and baseline."""
     named = [*((label(book), book) for book in books or report["books"]), *baselines(report)]
     rows = [
@@ -154,7 +179,7 @@ def by_book(report: Report, keys: Sequence[str], books: Sequence[Report] | None 
         if b["since"] != report["from"]
     ]
     caption = f"Since a later day: {', '.join(late)}." if late else ""
-    return Table(
+    return TextTable(
         _returns_title(report), ["Book", *(MEASURES[k][0] for k in keys)], rows, 1, caption
     )
 
@@ -172,13 +197,13 @@ def leading(report: Report, count: int) -> list[Report]:
     return [book for book in report["books"] if book["name"] in names]
 
 
-def monthly(report: Report, book: str) -> Table:
+def monthly(report: Report, book: str) -> TextTable:
     by_month = report["monthly"][book]
     rows = [
         [year, *(_month(by_month.get(f"{year}-{number:02}")) for number in range(1, 13))]
         for year in dict.fromkeys(month[:4] for month in by_month)
     ]
-    return Table("", ["Year", *_MONTHS], rows)
+    return TextTable("", ["Year", *_MONTHS], rows)
 
 
 def _month(change: float | None) -> str:
@@ -194,10 +219,12 @@ def cautions(report: Report) -> list[str]:
     return [*(f"{', '.join(names)}: {text}" for text, names in models.items()), *report["notes"]]
 
 
-def segments(report: Report) -> Iterator[Table]:
+def segments(report: Report) -> Iterator[TextTable]:
     if len(report["segments"]) > len({segment["book"] for segment in report["segments"]}):
         rows = [
             [s["book"], s["from"], s["to"], s["changed"], fmt.percent(s["total_return"])]
             for s in report["segments"]
         ]
-        yield Table("Segments", ["Book", "From", "To", "What changed", "Return"], rows, labels=4)
+        yield TextTable(
+            "Segments", ["Book", "From", "To", "What changed", "Return"], rows, labels=4
+        )
