@@ -18,7 +18,7 @@ from trader_core.analysis.segments import changed_settings, unversioned_edits
 from trader_core.analysis.skill import Skills
 from trader_core.analysis.slippage import real_slippage
 from trader_core.report import notices, sentences
-from trader_core.report.health import alerts, unfinished_note
+from trader_core.report.health import current_problems, unfinished_note
 from trader_core.report.hindsight import hindsights
 from trader_core.report.live import live_book
 from trader_core.report.records import plain
@@ -44,14 +44,15 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
     running = {*(journal.header.books or comparison.all_books), journal.header.live}
     states = journal.books.load()
     shown = journal.header.live or (books[0].name if books else "")
-    wrong = alerts(journal, {name: book for name, book in states.items() if name in running}, now)
+    running_books = {name: book for name, book in states.items() if name in running}
+    problems = current_problems(journal, running_books, now)
     return {
         "from": comparison.first or None,
         "to": comparison.last or None,
         "against": books[0].name if books else None,
         "unfinished": bool(journal.header.unfinished),
         "made_up": bool(journal.header.made_up),
-        "alerts": [alert._asdict() for alert in wrong],
+        "alerts": [{"code": problem.code, "text": str(problem)} for problem in problems],
         "standing": live_book(journal, shown, states[shown]) if shown in states else None,
         "books": [
             {**_book(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}

@@ -1,10 +1,10 @@
 """Whatever is wrong right now, and needs the user."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import NamedTuple
 
+from trader_core.api.cycle import Problem
 from trader_core.books.book import Book
 from trader_core.common.problems import HALTED
 from trader_core.journal.broker import unprotected
@@ -17,69 +17,97 @@ _LOST_ORDERS = ("order_failed", "order_expired", "order_lost")
 """Faults of which a later run of the same day says nothing, though the trade may be gone."""
 
 
-class Alert(NamedTuple):
-    code: str
-    text: str
-
-
-def alerts(journal: Journal, books: Mapping[str, Book], now: datetime) -> Iterator[Alert]:
-    """Yield what risks money first."""
+def current_problems(
+    journal: Journal, books: Mapping[str, Book], now: datetime
+) -> Iterator[Problem]:
+    """Yield what is wrong now and needs the user, with what risks money first."""
     if unfinished := unfinished_note(journal):
-        yield Alert("unfinished", unfinished)
+        yield Problem("unfinished", unfinished)
     if since := journal.halted_since:
-        selling = " Until then, each run sells all that it holds." * journal.selling_all
-        yield Alert("halted", f"{HALTED}{selling} The halt began on {since[:10]}.")
+        text = f"{halt_note(journal.selling_all)} The halt began on {since[:10]}."
+        yield Problem("halted", text, fault=False)
     live = books.get(journal.header.live or "")
-    if live and (bare := _without_a_stop(journal, live)):
-        yield Alert("no_stop", f"No stop protects some or all shares of {', '.join(bare)}.")
+    if live and (symbols := _unprotected_holdings(journal, live)):
+        yield Problem("no_stop", f"No stop protects some or all shares of {', '.join(symbols)}.")
     for name, book in books.items():
         for symbol, cause in book.frozen.items():
             text = f"{symbol} is frozen in {name}: {cause}. See `trader settle --help`."
-            yield Alert("frozen", text)
+            yield Problem("frozen", text)
     faults = list(_faulted_decisions(journal))
     yield from faults
-    run, told = journal.runs.last(), {alert.code for alert in faults} | {"mismatch"}
-    problems = [p for one in journal.runs.of_day(run.day if run else "") for p in one.problems]
-    lost = [problem for problem in problems if problem.code in _LOST_ORDERS]
-    for problem in dict.fromkeys([*lost, *(run.problems if run else ())]):
-        if problem.fault and problem.code not in told:
-            yield Alert(problem.code, str(problem))
-    missed, recent = missed_days(journal, now), journal.days.all()[-_RECENT_SESSIONS:]
+    told = {fault.code for fault in faults} | {"mismatch"}
+    yield from (fault for fault in _faults_of_last_run(journal) if fault.code not in told)
+    missed = missed_days(journal, now)
+    recent = journal.days.all()[-_RECENT_SESSIONS:]
     if missed and missed[-1] >= recent[0]:
-        when = f"{len(missed):,} sessions, the last being {missed[-1]}" if missed[1:] else missed[0]
-        yield Alert("missed_days", f"Missed: no book decided on {when}.")
+        when = missed[-1]
+        if len(missed) > 1:
+            when = f"{len(missed):,} sessions, the last being {missed[-1]}"
+        yield Problem("missed_days", f"Missed: no book decided on {when}.", fault=False)
     if lacks_run_after_open(journal):
-        yield Alert("no_run_after_open", NO_RUN_AFTER_OPEN)
+        yield Problem("no_run_after_open", NO_RUN_AFTER_OPEN, fault=False)
+
+
+def halt_note(selling_all: bool) -> str:
+    """Return the sentences that say that the live book is halted, and whether it is selling out."""
+    if selling_all:
+        return f"{HALTED} Until then, each run sells all that it holds."
+    return HALTED
 
 
 def unfinished_note(journal: Journal) -> str | None:
+    """Return a sentence on how far a backtest got before it was cut short; None if it was not."""
     if not journal.header.unfinished:
         return None
-    reached = f", to {span[1]}" if (span := journal.days.span()) else ""
+    span = journal.days.span()
+    reached = f", to {span[1]}" if span else ""
     return f"Unfinished{reached}: this backtest was cut short. Repeat its command to go on."
 
 
-def _without_a_stop(journal: Journal, live: Book) -> list[str]:
-    """A holding needs one if it has had one, or if the limits give every buy one."""
-    bare = set(unprotected(live, journal.broker.open_orders()) if journal.broker.account() else ())
+def _faults_of_last_run(journal: Journal) -> list[Problem]:
+    """Return the last run's faults, after the orders that any run of its day lost."""
+    last = journal.runs.last()
+    if not last:
+        return []
+    of_the_day = [problem for run in journal.runs.of_day(last.day) for problem in run.problems]
+    lost = [problem for problem in of_the_day if problem.code in _LOST_ORDERS]
+    return [problem for problem in dict.fromkeys([*lost, *last.problems]) if problem.fault]
+
+
+def _unprotected_holdings(journal: Journal, live: Book) -> list[str]:
+    """Return the symbols of the live book's holdings that need a stop and lack one.
+
+    A holding needs one if it has had one, or if the limits give every buy one.
+    """
+    symbols: set[str] = set()
+    if journal.broker.account():
+        symbols.update(unprotected(live, journal.broker.open_orders()))
     setups = journal.books.setups(str(journal.header.live))
     if setups and setups[-1][1]["limits"].get("stop_loss_pct"):
-        bare.update(
-            s for s, held in live.positions.items() if not held.stop and s not in live.sells
-        )
-    return sorted(bare)
+        for symbol, held in live.positions.items():
+            if not held.stop and symbol not in live.sells:
+                symbols.add(symbol)
+    return sorted(symbols)
 
 
-def _faulted_decisions(journal: Journal) -> Iterator[Alert]:
-    """Those of the last day that was decided, which a later run need not have met again."""
+def _faulted_decisions(journal: Journal) -> Iterator[Problem]:
+    """Yield a problem for each book and cause of faulted decisions on the last day decided.
+
+    They are read from the decisions, since a later run need not have met them again.
+    """
     if journal.header.kind != "run" or not (day := journal.days.last_decided()):
         return
-    counts, alike = defaultdict[str, int](int), defaultdict[tuple[str, str], list[str]](list)
+    decided: Counter[str] = Counter()
+    reasons_by_cause: dict[tuple[str, str], list[str]] = defaultdict(list)
     for row in journal.decisions.find(Filter(first=day, last=day)):
-        counts[row.book] += not row.retried
-        if row.fault and not row.retried:
-            alike[row.book, row.fault].append(row.reason)
-    for (book, fault), reasons in alike.items():
-        share = f"{len(reasons):,} of {counts[book]:,} symbols"
-        share = f"all {len(reasons):,} symbols" if 1 < len(reasons) == counts[book] else share
-        yield Alert(fault, f"{book} failed to decide on {share} on {day}. {reasons[0]}")
+        if row.retried:
+            continue
+        decided[row.book] += 1
+        if row.fault:
+            reasons_by_cause[row.book, row.fault].append(row.reason)
+    for (book, fault), reasons in reasons_by_cause.items():
+        if 1 < len(reasons) == decided[book]:
+            share = f"all {len(reasons):,} symbols"
+        else:
+            share = f"{len(reasons):,} of {decided[book]:,} symbols"
+        yield Problem(fault, f"{book} failed to decide on {share} on {day}. {reasons[0]}")
