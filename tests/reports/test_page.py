@@ -7,7 +7,7 @@ import pytest
 
 from support.project import LLM_BOOK, RULE_BOOKS, STAND_IN
 from support.project import Project as Folder
-from trader_core.report.page import stories
+from trader_core.report.page import trade_chart
 from trader_core.research import Project, open_journal
 from trader_core.testing import flat_bars, random_walk
 
@@ -91,7 +91,7 @@ def test_the_keyboard_toggles_zooms_sorts_and_opens(folder, open_page, expect):
 
 
 def test_it_says_how_far_back_its_prompts_go(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(stories, "_MOST_PROMPT_CHARS", 5000)
+    monkeypatch.setattr(trade_chart, "_MOST_PROMPT_CHARS", 5000)
     open_journal(folder / "a.db").report(html=tmp_path / "short.html")
     assert "Prompts are included for the trades decided after 2021-0" in (
         (tmp_path / "short.html").read_text()

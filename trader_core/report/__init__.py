@@ -1,1 +1,1 @@
-"""Words and lays out what the journal and the analysis say."""
+"""Turns the journal and its analysis into records, sentences, tables and pages."""

@@ -37,10 +37,11 @@ SURVIVORS = (
 
 def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dict[str, Any]:
     """Return what is wrong, the live book, the skill scores, the table, verdicts and notes."""
-    journal, books, benchmark = comparison.journal, comparison.books, comparison.benchmark
+    journal = comparison.journal
+    books = comparison.books
     pairs = {pair.shadow.name: pair for pair in comparison.pairs}
-    happened = notices.notices_of(comparison)
-    skills, of_pairs = skill_report(comparison, scores) if scores else ({}, _NO_SKILL)
+    found_notices = notices.notices_of(comparison)
+    skills, skill_keys = skill_report(comparison, scores) if scores else ({}, _NO_SKILL)
     running = {*(journal.header.books or comparison.all_books), journal.header.live}
     states = journal.books.load()
     shown = journal.header.live or (books[0].name if books else "")
@@ -55,20 +56,18 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
         "alerts": [{"code": problem.code, "text": str(problem)} for problem in problems],
         "standing": live_book(journal, shown, states[shown]) if shown in states else None,
         "books": [
-            {**_book(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}
+            {**_book_record(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}
             for book in books
         ],
-        **of_pairs,
-        "benchmark": benchmark
-        and {"symbol": journal.header.benchmark, **metrics.of_returns(benchmark[1])},
-        "equal_weight": (held := comparison.equal_weight)
-        and {"symbols": held[2], **metrics.of_returns(held[1])},
+        **skill_keys,
+        "benchmark": _benchmark_record(comparison),
+        "equal_weight": _equal_weight_record(comparison),
         "currency": journal.header.currency,
-        "segments": [row for book in books for row in _segments(book, comparison.last)],
+        "segments": [row for book in books for row in _segment_records(book, comparison.last)],
         "code_changes": list(_code_changes(comparison)),
         "coverage": list(section_coverage(comparison)),
-        "notices": [notices.record(notice) for notice in happened],
-        "notes": [*_notes(comparison), *notices.sentences(happened)],
+        "notices": [notices.record(notice) for notice in found_notices],
+        "notes": [*_notes(comparison), *notices.sentences(found_notices)],
     }
 
 
@@ -80,15 +79,33 @@ def details(comparison: Comparison) -> dict[str, Any]:
     for row in report["confidence"]:
         row["sentence"] = sentences.confidence(row)
     slippage = real_slippage(comparison)
+    if slippage:
+        slippage = {**slippage, "sentence": sentences.slippage(slippage)}
     return {
         **report,
-        "monthly": {book.name: _monthly(comparison, book) for book in comparison.books},
+        "monthly": {book.name: _monthly_returns(comparison, book) for book in comparison.books},
         "latest_replay": comparison.journal.latest_replay,
-        "execution": slippage and {**slippage, "sentence": sentences.slippage(slippage)},
+        "execution": slippage,
     }
 
 
-def _monthly(comparison: Comparison, book: Performance) -> dict[str, float]:
+def _benchmark_record(comparison: Comparison) -> dict[str, Any] | None:
+    """Return the benchmark's symbol and measures; None if there is no benchmark."""
+    if not comparison.benchmark:
+        return None
+    _, returns = comparison.benchmark
+    return {"symbol": comparison.journal.header.benchmark, **metrics.of_returns(returns)}
+
+
+def _equal_weight_record(comparison: Comparison) -> dict[str, Any] | None:
+    """Return the measures of holding the reference's symbols; None if that cannot be measured."""
+    if not comparison.equal_weight:
+        return None
+    _, returns, symbols = comparison.equal_weight
+    return {"symbols": symbols, **metrics.of_returns(returns)}
+
+
+def _monthly_returns(comparison: Comparison, book: Performance) -> dict[str, float]:
     """Return each month's return, by its year and month, as far as it lies in the window."""
     window = comparison.since[book.name], comparison.last
     days = zip(book.days[book.rows(*window)][1:], book.returns(*window).tolist(), strict=True)
@@ -98,8 +115,10 @@ def _monthly(comparison: Comparison, book: Performance) -> dict[str, float]:
     }
 
 
-def _book(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[str, Any]:
-    setup, measures = book.setup_on(comparison.last), comparison.measures(book)
+def _book_record(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[str, Any]:
+    """Return a book's entry in the report. `pair` is its pair with the reference, if it has one."""
+    setup = book.setup_on(comparison.last)
+    measures = comparison.measures(book)
     models = book.models_used(comparison.since[book.name], comparison.last)
     return {
         "name": book.name,
@@ -111,13 +130,14 @@ def _book(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[
         **measures,
         "trading_costs": f"{measures['trading_costs']:z.2f}",
         "model_cost": plain(measures["model_cost"]),
-        "verdict": pair and pair.verdict.word,
-        "gap": pair and _gap(pair, comparison.shadows),
+        "verdict": pair.verdict.word if pair else None,
+        "gap": _gap_record(pair, comparison.shadows) if pair else None,
         "hindsight": [asdict(one) for one in hindsights(models)],
     }
 
 
-def _gap(pair: Pair, shadows: int) -> dict[str, Any]:
+def _gap_record(pair: Pair, shadows: int) -> dict[str, Any]:
+    """Return a shadow's yearly gap in returns to the reference, with its interval and sentence."""
     verdict = pair.verdict
     return {
         "from": pair.days[0],
@@ -129,7 +149,8 @@ def _gap(pair: Pair, shadows: int) -> dict[str, Any]:
     }
 
 
-def _segments(book: Performance, last: str) -> Iterator[dict[str, Any]]:
+def _segment_records(book: Performance, last: str) -> Iterator[dict[str, Any]]:
+    """Yield a record of each segment of a book up to `last`, with what changed and its return."""
     segments = [segment for segment in book.segments if segment.first <= last]
     ends = [*(segment.first for segment in segments[1:]), last]
     for segment, end in zip(segments, ends, strict=False):
@@ -143,6 +164,7 @@ def _segments(book: Performance, last: str) -> Iterator[dict[str, Any]]:
 
 
 def _code_changes(comparison: Comparison) -> Iterator[Mapping[str, str]]:
+    """Yield a record of each day on which a book's code changed while its version did not."""
     for book in comparison.books:
         for edit in unversioned_edits(comparison.journal, book.name):
             if edit.day <= comparison.last:
@@ -150,8 +172,12 @@ def _code_changes(comparison: Comparison) -> Iterator[Mapping[str, str]]:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    header, books, last = comparison.journal.header, comparison.books, comparison.last
-    yield from filter(None, [unfinished_note(comparison.journal)])
+    """Yield the sentences that qualify the comparison's figures, other than its notices."""
+    header = comparison.journal.header
+    books = comparison.books
+    last = comparison.last
+    if unfinished := unfinished_note(comparison.journal):
+        yield unfinished
     if not books:
         yield "The journal has no days yet. Run `trader run` or `trader backtest` first."
         return
@@ -163,29 +189,33 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             f"The code of {edit['book']} changed on {edit['date']}, and it stayed "
             f"{edit['version']}. Its days before and after count as one record."
         )
-    yield from _unlike_the_reference(comparison)
+    yield from _setup_notes(comparison)
     if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
         yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
     if header.currency not in (None, "USD") and any(
         book.usage and book.model_cost(comparison.first, last) is None for book in books
     ):
         yield f"A model's bill in {header.currency} needs its price, and a rate for USD."
-    yield from _undecided_notes(comparison)
-    if (benchmark := comparison.benchmark) and benchmark[0][-1:] != [last]:
-        yield (
-            f"The benchmark's bars end on {benchmark[0][-1]}."
-            if benchmark[0]
-            else "The journal lacks the benchmark's bars for some of these days."
-        )
+    yield from _missing_decision_notes(comparison)
+    if comparison.benchmark:
+        days, _ = comparison.benchmark
+        if not days:
+            yield "The journal lacks the benchmark's bars for some of these days."
+        elif days[-1] != last:
+            yield f"The benchmark's bars end on {days[-1]}."
     if header.made_up:
         yield MADE_UP
     elif header.kind == "backtest" or header.began_as_backtest:
         yield SURVIVORS
 
 
-def _unlike_the_reference(comparison: Comparison) -> Iterator[str]:
-    """Books that differ in the same way share a sentence."""
-    reference, alike = comparison.books[0], defaultdict[str, list[str]](list)
+def _setup_notes(comparison: Comparison) -> Iterator[str]:
+    """Yield sentences on the books whose limits, symbols or guards differ from the reference's.
+
+    Books that differ in the same way share a sentence.
+    """
+    reference = comparison.books[0]
+    alike: dict[str, list[str]] = defaultdict(list)
     theirs = reference.setup_on(comparison.last)
     for book in comparison.books:
         ours = book.setup_on(comparison.last)
@@ -201,11 +231,14 @@ def _unlike_the_reference(comparison: Comparison) -> Iterator[str]:
             )
             alike[f"guards than {reference.name}: {guards}"].append(book.name)
     for difference, names in alike.items():
-        yield f"{', '.join(names)} {'have' if names[1:] else 'has'} other {difference}."
+        verb = "have" if len(names) > 1 else "has"
+        yield f"{', '.join(names)} {verb} other {difference}."
 
 
 def _window_notes(comparison: Comparison) -> Iterator[str]:
-    first, last, scope = comparison.first, comparison.last, comparison.scope
+    """Yield sentences on which days the figures cover: late starts, segments and books left out."""
+    first, last = comparison.first, comparison.last
+    scope = comparison.scope
     earliest = min(book.days[0] for book in comparison.books)
     for book in comparison.books:
         since = comparison.since[book.name]
@@ -222,14 +255,19 @@ def _window_notes(comparison: Comparison) -> Iterator[str]:
                 yield f"The {where} segments: {change}."
             elif segment.first == since:
                 yield f"{change}, and its figures start there. --pool includes earlier segments."
+    if scope.books:
+        return
     shown = {book.name for book in comparison.books}
-    for book in () if scope.books else comparison.all_books.values():
+    for book in comparison.all_books.values():
         if book.name not in shown:
             yield f"Left out: {book.name}, which ran from {book.days[0]} to {book.days[-1]}."
 
 
-def _undecided_notes(comparison: Comparison) -> Iterator[str]:
-    """Name whatever kept a book from deciding, so that standing still is not taken for a choice."""
+def _missing_decision_notes(comparison: Comparison) -> Iterator[str]:
+    """Yield sentences on what kept books from deciding: absences, failures and the daily cap.
+
+    Without them, standing still would be taken for a choice.
+    """
     journal = comparison.journal
     for name, days in comparison.absences().items():
         if days:
@@ -237,16 +275,18 @@ def _undecided_notes(comparison: Comparison) -> Iterator[str]:
                 f"{name} did not decide on {len(days)} day(s) on which others did, "
                 f"the last being {days[-1]}. Those days count all the same."
             )
-    run = journal.runs.last() if journal.header.kind == "backtest" else None
-    for problem in run.problems if run else ():
-        if problem.code == "book_failed" and any(b.name == problem.book for b in comparison.books):
-            yield f"{problem.book} failed to decide on some or all days: {problem.message}"
+    if journal.header.kind == "backtest" and (run := journal.runs.last()):
+        shown = {book.name for book in comparison.books}
+        for problem in run.problems:
+            if problem.code == "book_failed" and problem.book in shown:
+                yield f"{problem.book} failed to decide on some or all days: {problem.message}"
     window = comparison.earliest, comparison.last
     capped = {
         b.name: journal.decisions.count_faults(b.name, "spending_cap", *window)
         for b in comparison.books
     }
-    if counts := [f"{name} {sum(by_day.values()):,}" for name, by_day in capped.items() if by_day]:
+    counts = [f"{name} {sum(by_day.values()):,}" for name, by_day in capped.items() if by_day]
+    if counts:
         yield (
             "The daily cap (daily_calls or daily_cost in [budget]) left decisions unasked on "
             f"{len(set().union(*capped.values())):,} day(s): {', '.join(counts)}. "

@@ -6,6 +6,7 @@ from itertools import groupby
 from trader_core.analysis.confidence import HORIZON
 from trader_core.analysis.prices import HORIZONS
 from trader_core.api import fmt
+from trader_core.report.sentences import plural
 from trader_core.report.tables import Report, TextTable, share
 
 AGAINST_NOISE = {
@@ -14,17 +15,25 @@ AGAINST_NOISE = {
     None: "cannot be told from noise",
 }
 _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are listed.
-LATER = [f"{horizon} day{'s' * (horizon > 1)}" for horizon in HORIZONS]
+LATER = [f"{horizon} {plural('day', horizon)}" for horizon in HORIZONS]
 
 
 def coverage(report: Report) -> TextTable:
-    """Sections that every prompt had share one row for each book."""
+    """Return the table of how often each section was available in each book's prompts.
+
+    The sections that every prompt had share one row.
+    """
     rows = []
     for book, group in groupby(report["coverage"], key=lambda row: row["book"]):
         sections = list(group)
         patchy = [row for row in sections if row["available"] < row["prompts"]]
         rows += [
-            [book, r["section"], fmt.count(r["prompts"]), _floored(r["available"] / r["prompts"])]
+            [
+                book,
+                r["section"],
+                fmt.count(r["prompts"]),
+                _floored_percent(r["available"] / r["prompts"]),
+            ]
             for r in patchy
         ]
         if whole := [row for row in sections if row not in patchy]:
@@ -36,132 +45,168 @@ def coverage(report: Report) -> TextTable:
     )
 
 
-def _floored(fraction: float) -> str:
-    """Only all of them may read 100%."""
+def _floored_percent(fraction: float) -> str:
+    """Format a fraction as a whole percentage, rounded down so that only all reads 100%."""
     return f"{int(fraction * 100)}%" if fraction >= 0.01 or not fraction else "under 1%"
 
 
-def later(row: Report) -> list[str]:
-    """A mean comes with the number of outcomes that it is of."""
-    return [
-        "pending"
-        if horizon in row["pending"]
-        else fmt.percent(row["later"][str(horizon)], decimals=2)
-        + (f" ({row['scored'][str(horizon)]:,})" if "scored" in row else "")
-        for horizon in HORIZONS
-    ]
+def _later_return_cells(row: Report) -> list[str]:
+    """Return a cell for each horizon: the return that followed, or "pending".
+
+    A mean return comes with the number of outcomes behind it.
+    """
+    cells = []
+    for horizon in HORIZONS:
+        if horizon in row["pending"]:
+            cells.append("pending")
+            continue
+        cell = fmt.percent(row["later"][str(horizon)], decimals=2)
+        if "scored" in row:
+            cell += f" ({row['scored'][str(horizon)]:,})"
+        cells.append(cell)
+    return cells
 
 
-def versus(report: Report) -> str:
+def _later_returns_basis(report: Report) -> str:
+    """Return a clause on how later returns are measured: from when, and less which benchmark."""
     less = f"less {report['benchmark']['symbol']}'s" if report["benchmark"] else "with no benchmark"
     return f"{later_returns_start(report['from_the_close_until'])}, {less}"
 
 
 def later_returns_start(from_the_close_until: str | None) -> str:
-    old = f" (up to {from_the_close_until} from the close: the journal has no opens of those days)"
-    return "from the next open" + old * bool(from_the_close_until)
+    """Return a clause on where later returns start: at the next open, or on old days the close."""
+    if not from_the_close_until:
+        return "from the next open"
+    return (
+        f"from the next open (up to {from_the_close_until} from the close: "
+        "the journal has no opens of those days)"
+    )
 
 
 def all_tables(report: Report) -> Iterator[TextTable]:
-    against, mean = report["against"], f"Mean return {versus(report)}, and of how many."
+    """Yield the tables that sum up where the books differ, in the order in which they are shown."""
     yield coverage(report)
-    yield TextTable(
-        "Agreement on the position to have",
-        ["Books", "Decisions", "Agreement", "Either traded", "Agreement when either traded"],
-        [
-            [
-                " and ".join(pair["books"]),
-                fmt.count(pair["decisions"]),
-                share(pair["agreed"]),
-                fmt.count(pair["either_acted"]),
-                share(pair["agreed_when_either_acted"]),
-            ]
-            for pair in report["agreement"]
-            if len(report["books"]) <= _BOOKS_IN_EVERY_PAIR or against in pair["books"]
-        ],
-    )
-    yield TextTable(
-        f"When a shadow and {against} took different sides",
-        ["Shadow", "Times", *LATER],
-        [
-            [row["book"], fmt.count(row["count"]), *later(row)]
-            for row in report["disagreement_scores"]
-        ],
-        caption=f"{mean} Positive: the shadow's side did better.",
-    )
-    yield TextTable(
-        f"Symbols that made the gap to {against}",
-        ["Shadow", "Largest parts of the difference in total return"],
-        [
-            [
-                row["book"],
-                ", ".join(
-                    f"{s['symbol']} {fmt.percent(s['gap'], decimals=2)}" for s in row["symbols"][:5]
-                ),
-            ]
-            for row in report["gap_by_symbol"]
-            if row["symbols"]
-        ],
-        labels=2,
-    )
-    yield TextTable(
-        "What the limits and guards changed",
-        ["Book", "Cause", "Times", *LATER],
-        [[r["book"], _cause(r), fmt.count(r["count"]), *later(r)] for r in report["blocked"]],
-        labels=2,
-        caption=f"{mean} Positive: what was blocked, shrunk or sold would have paid."
-        + " A raised stop is scored where it fired."
-        * any(row["change"] == "raised" for row in report["blocked"]),
-    )
-    for book in report["confidence"]:
-        yield TextTable(
-            f"Confidence of {book['book']}",
-            ["Confidence", "Buys and sells", "Right", f"{HORIZON} days"],
-            [
-                [
-                    b["confidence"],
-                    fmt.count(b["count"]),
-                    share(b["right"]),
-                    fmt.percent(b["later"], decimals=2),
-                ]
-                for b in book["bands"]
-            ],
-            caption=book["sentence"],
-        )
+    yield _agreement_table(report)
+    yield _disagreement_scores_table(report)
+    yield _gap_by_symbol_table(report)
+    yield _limits_and_guards_table(report)
+    yield from map(_confidence_table, report["confidence"])
 
 
-def _cause(row: Report) -> str:
+def _agreement_table(report: Report) -> TextTable:
+    """Return the table of how often each pair of books wanted the same position."""
+    rows = [
+        [
+            " and ".join(pair["books"]),
+            fmt.count(pair["decisions"]),
+            share(pair["agreed"]),
+            fmt.count(pair["either_acted"]),
+            share(pair["agreed_when_either_acted"]),
+        ]
+        for pair in report["agreement"]
+        if len(report["books"]) <= _BOOKS_IN_EVERY_PAIR or report["against"] in pair["books"]
+    ]
+    header = ["Books", "Decisions", "Agreement", "Either traded", "Agreement when either traded"]
+    return TextTable("Agreement on the position to have", header, rows)
+
+
+def _disagreement_scores_table(report: Report) -> TextTable:
+    """Return the table of how each shadow's side did when it differed from the reference's."""
+    rows = [
+        [row["book"], fmt.count(row["count"]), *_later_return_cells(row)]
+        for row in report["disagreement_scores"]
+    ]
+    title = f"When a shadow and {report['against']} took different sides"
+    caption = f"{_mean_return_caption(report)} Positive: the shadow's side did better."
+    return TextTable(title, ["Shadow", "Times", *LATER], rows, caption=caption)
+
+
+def _gap_by_symbol_table(report: Report) -> TextTable:
+    """Return the table of the five symbols that made most of each shadow's gap in return."""
+    rows = []
+    for row in report["gap_by_symbol"]:
+        parts = [f"{s['symbol']} {fmt.percent(s['gap'], decimals=2)}" for s in row["symbols"][:5]]
+        if parts:
+            rows.append([row["book"], ", ".join(parts)])
+    header = ["Shadow", "Largest parts of the difference in total return"]
+    return TextTable(f"Symbols that made the gap to {report['against']}", header, rows, labels=2)
+
+
+def _limits_and_guards_table(report: Report) -> TextTable:
+    """Return the table of what each limit and guard changed, and of the returns that followed."""
+    rows = [
+        [r["book"], _cause_cell(r), fmt.count(r["count"]), *_later_return_cells(r)]
+        for r in report["blocked"]
+    ]
+    caption = _mean_return_caption(report)
+    caption += " Positive: what was blocked, shrunk or sold would have paid."
+    if any(row["change"] == "raised" for row in report["blocked"]):
+        caption += " A raised stop is scored where it fired."
+    header = ["Book", "Cause", "Times", *LATER]
+    return TextTable("What the limits and guards changed", header, rows, labels=2, caption=caption)
+
+
+def _confidence_table(book: Report) -> TextTable:
+    """Return the table of how a book's buys and sells turned out, by their stated confidence."""
+    rows = [
+        [
+            band["confidence"],
+            fmt.count(band["count"]),
+            share(band["right"]),
+            fmt.percent(band["later"], decimals=2),
+        ]
+        for band in book["bands"]
+    ]
+    header = ["Confidence", "Buys and sells", "Right", f"{HORIZON} days"]
+    return TextTable(f"Confidence of {book['book']}", header, rows, caption=book["sentence"])
+
+
+def _mean_return_caption(report: Report) -> str:
+    return f"Mean return {_later_returns_basis(report)}, and of how many."
+
+
+def _cause_cell(row: Report) -> str:
+    """Return the limit or guard of a row, with what it did unless that was to block."""
     return f"{row['cause']}" if row["change"] == "blocked" else f"{row['cause']}, {row['change']}"
 
 
-def fresh_disagreements(report: Report, count: int) -> list[Report]:
-    """Leave out the days on which both books said hold, one in and one out."""
-    rows = report["disagreements"]
-    return [row for row in rows if (row["action"], row["against_action"]) != ("hold", "hold")][
-        :count
-    ]
-
-
 def recent_disagreements(report: Report, count: int) -> TextTable:
+    """Return the table of the latest `count` disagreements between a shadow and the reference.
+
+    Days on which both books said hold, one in and one out, are left out.
+    """
+    latest = [
+        row
+        for row in report["disagreements"]
+        if (row["action"], row["against_action"]) != ("hold", "hold")
+    ][:count]
     rows = [
-        [r["date"], r["symbol"], f"{r['book']}: {side(r)}", side(r, "against_"), *later(r)]
-        for r in fresh_disagreements(report, count)
+        [
+            r["date"],
+            r["symbol"],
+            f"{r['book']}: {_action_cell(r)}",
+            _action_cell(r, "against_"),
+            *_later_return_cells(r),
+        ]
+        for r in latest
     ]
     header = ["Date", "Symbol", "Shadow", report["against"], *LATER]
-    ids = [
-        list(filter(None, [row["decision"], row["against_decision"]]))
-        for row in fresh_disagreements(report, count)
-    ]
-    caption = f"The symbol's return {versus(report)}."
-    return TextTable("Latest disagreements", header, rows, 4, caption, ids)
+    ids = [list(filter(None, [row["decision"], row["against_decision"]])) for row in latest]
+    caption = f"The symbol's return {_later_returns_basis(report)}."
+    return TextTable("Latest disagreements", header, rows, 4, caption, decisions=ids)
 
 
-def side(row: Report, prefix: str = "") -> str:
+def _action_cell(row: Report, prefix: str = "") -> str:
+    """Return what the shadow did in a disagreement, or with the prefix "against_" the reference.
+
+    A hold reads "stay in" or "stay out".
+    """
     action = row[f"{prefix}action"]
     return f"stay {row[f'{prefix}wanted']}" if action == "hold" else str(action)
 
 
 def latest_replay(report: Report) -> TextTable:
+    """Return the table of the latest replay's findings. It has no rows if there was none."""
     found = report["latest_replay"] or {"effects": ()}
     rows = [
         [
@@ -174,5 +219,6 @@ def latest_replay(report: Report) -> TextTable:
     ]
     header = ["Asked again", "Finding", "Decisions", "Changed position", "Changed by chance"]
     caption = f"Decisions of {found.get('from')} to {found.get('to')}."
-    caption += " It was cut short." * bool(found.get("unfinished"))
+    if found.get("unfinished"):
+        caption += " It was cut short."
     return TextTable("The latest replay", header, rows, 2, caption)

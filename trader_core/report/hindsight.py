@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, slots=True)
 class Hindsight:
+    """Where a model's days lie relative to its knowledge cut-off, and a sentence that says so."""
+
     model: str
     cutoff: str | None
     days: Literal["before", "after", "both", "unknown", "stand_in"]
@@ -15,8 +17,12 @@ class Hindsight:
 
 
 def hindsights(uses: Iterable[tuple[Mapping[str, Any], str]]) -> list[Hindsight]:
-    """Return one for each model, given its record with each ISO day on which it decided."""
-    models, days = {}, defaultdict(list)
+    """Return, for each model, whether it may remember the days on which it decided.
+
+    Each of `uses` is a model's record with one such day, as ISO text.
+    """
+    models = {}
+    days = defaultdict(list)
     for model, day in uses:
         key = model["name"], model["model"]
         models[key] = model
@@ -25,6 +31,7 @@ def hindsights(uses: Iterable[tuple[Mapping[str, Any], str]]) -> list[Hindsight]
 
 
 def _hindsight(model: Mapping[str, Any], first: str, last: str) -> Hindsight:
+    """Compare the first and last day on which a model decided with its knowledge cut-off."""
     name, cutoff = model["model"], model["knowledge_cutoff"]
     if model["stand_in"]:
         sentence = (

@@ -13,6 +13,7 @@ from trader_core.journal.broker import unprotected
 from trader_core.journal.decisions import Filter
 from trader_core.journal.journal import Journal
 from trader_core.report.records import RECORDS
+from trader_core.report.sentences import plural
 from trader_core.report.status import standing
 from trader_core.report.tables import TextTable
 
@@ -20,55 +21,61 @@ Record = Mapping[str, Any]
 
 
 def live_book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
+    """Return a book's standing, with each holding's value and gain, and its last buys and sells."""
     assert book.mark
     at_broker = name == journal.header.live and journal.broker.account()
-    bare = unprotected(book, journal.broker.open_orders()) if at_broker else []
-    record: dict[str, Any] = json.loads(dump(standing(journal, name, book, bare)))
+    without_stop = unprotected(book, journal.broker.open_orders()) if at_broker else []
+    record: dict[str, Any] = json.loads(dump(standing(journal, name, book, without_stop)))
     for row in record["positions"]:
         held = book.positions[row["symbol"]]
         value = held.quantity * book.rates.price(to_price(held.price), row["symbol"], book.mark.day)
         row["value"] = f"{value:.2f}"
         row["weight"] = float(value / book.mark.equity) if book.mark.equity > 0 else None
         row["return"] = held.price / float(held.average_price) - 1 if held.average_price else None
-    kind, day = RECORDS["decisions"], journal.decisions.last_acted(name)
-    rows = (
-        kind.rows(journal, Filter([name], (), *[date.fromisoformat(day)] * 2), None) if day else ()
-    )
+    record["broker"] = journal.header.broker if at_broker else "sim"
+    record["last_acted"] = _last_buys_and_sells(journal, name)
+    return record
+
+
+def _last_buys_and_sells(journal: Journal, name: str) -> list[dict[str, Any]]:
+    """Return the buys and sells of the last day on which a book had any, those ordered first."""
+    last = journal.decisions.last_acted(name)
+    if not last:
+        return []
+    day = date.fromisoformat(last)
+    kind = RECORDS["decisions"]
+    rows = kind.rows(journal, Filter([name], first=day, last=day), None)
     acted = [d for d in map(kind.record, rows) if d["action"] != "hold" and not d["retried"]]
-    acted.sort(key=lambda decision: not decision["quantity"])
-    return {**record, "broker": journal.header.broker if at_broker else "sim", "last_acted": acted}
+    return sorted(acted, key=lambda decision: not decision["quantity"])
 
 
 def headline(live: Record, currency: str | None) -> str:
+    """Return a sentence with the book's equity and cash, and its counts of holdings and orders."""
     unit = "" if currency in (None, "USD") else f" {currency}"
     held, waiting = len(live["positions"]), len(live["orders"])
     return (
         f"{'' if live['live'] else 'No book is live. '}"
         f"On {live['date']}, {live['name']} had {amount(live['equity'])}{unit}: "
-        f"{amount(live['cash'])} in cash and {held:,} holding{'s' * (held != 1)}, "
-        f"with {waiting or 'no'} order{'s' * (waiting != 1)} for the next open."
+        f"{amount(live['cash'])} in cash and {held:,} {plural('holding', held)}, "
+        f"with {waiting or 'no'} {plural('order', waiting)} for the next open."
     )
 
 
 def amount(money: str | None) -> str:
+    """Format decimal text as "1,234.50", or mark it as absent."""
     return fmt.ABSENT if money is None else f"{float(money):z,.2f}"
 
 
 def holdings(live: Record, currency: str | None) -> TextTable:
+    """Return the table of the book's holdings, the largest first."""
     rows = [
         [
             held["symbol"],
             amount(held["value"]),
             fmt.percent(held["weight"], signed=False),
             fmt.percent(held["return"]),
-            fmt.price(held["stop"])
-            if held["stop"]
-            else "missing"
-            if held["wanted_stop"]
-            else "none",
-            fmt.price(held["price"])
-            + f" {held['currency']}" * (held["currency"] != currency)
-            + f" (of {held['priced_on']})" * held["stale"],
+            _stop_cell(held),
+            _price_cell(held, currency),
             fmt.price(held["average_price"]),
             held["quantity"],
         ]
@@ -78,7 +85,25 @@ def holdings(live: Record, currency: str | None) -> TextTable:
     return TextTable("Holdings", header, rows)
 
 
+def _stop_cell(held: Record) -> str:
+    """Return a holding's stop price, "missing" if the broker lacks it, or else "none"."""
+    if held["stop"]:
+        return fmt.price(held["stop"])
+    return "missing" if held["wanted_stop"] else "none"
+
+
+def _price_cell(held: Record, currency: str | None) -> str:
+    """Return a holding's last price, with its currency if foreign and its day if stale."""
+    text = fmt.price(held["price"])
+    if held["currency"] != currency:
+        text += f" {held['currency']}"
+    if held["stale"]:
+        text += f" (of {held['priced_on']})"
+    return text
+
+
 def orders(live: Record) -> TextTable:
+    """Return the table of the book's orders for the next open."""
     rows = [
         [one["symbol"], one["side"], one["quantity"], fmt.price(one["stop"]) if one["stop"] else ""]
         for one in live["orders"]
@@ -87,6 +112,7 @@ def orders(live: Record) -> TextTable:
 
 
 def last_acted(live: Record) -> TextTable:
+    """Return the table of the book's last buys and sells, with their outcomes and reasons."""
     decisions = live["last_acted"]
     rows = [
         [
@@ -98,9 +124,12 @@ def last_acted(live: Record) -> TextTable:
         for d in decisions
     ]
     title = f"Its last buys and sells, decided on {decisions[0]['date']}" if decisions else ""
-    header, ids = ["Symbol", "Decision", "Outcome", "Reason"], [[d["id"]] for d in decisions]
+    header = ["Symbol", "Decision", "Outcome", "Reason"]
+    ids = [[decision["id"]] for decision in decisions]
     return TextTable(title, header, rows, 4, decisions=ids)
 
 
 def outcome(word: str, detail: str | None) -> str:
-    return f"{word}{f' ({detail})' if detail else ''}".replace("_", " ")
+    """Return a decision's outcome and its detail as words, such as "blocked (min hold)"."""
+    text = f"{word} ({detail})" if detail else word
+    return text.replace("_", " ")

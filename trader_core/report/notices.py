@@ -18,10 +18,14 @@ _SHOWN_OF_A_KIND = 5
 
 
 def notices_of(comparison: Comparison) -> list[Notice]:
-    """Return those of the comparison's days and books."""
+    """Return the notices on the comparison's days and books, oldest first.
+
+    Some are stored. Those of halts, delistings, settlements and transfers are worked out here.
+    """
     if not comparison.books:
         return []
-    journal, window = comparison.journal, (comparison.earliest, comparison.last)
+    journal = comparison.journal
+    window = comparison.earliest, comparison.last
     shown = {None, *(book.name for book in comparison.books)}
     stored = [notice for notice in journal.notices.between(*window) if notice.book in shown]
     kinds = ("delisting", "settlement", "deposit", "withdrawal")
@@ -36,19 +40,20 @@ def notices_of(comparison: Comparison) -> list[Notice]:
     ]
     found = [
         *(notice for notice in stored if notice.kind not in ("halted", "unchecked")),
-        *_halts(comparison),
-        *_of_events(comparison, events),
+        *_halt_notices(comparison),
+        *_event_notices(comparison, events),
     ]
     return sorted(found, key=lambda notice: notice.day)
 
 
 def record(notice: Notice) -> dict[str, Any]:
+    """Return a notice as the report's JSON has it."""
     day, kind, text, symbol, book = notice
     return {"date": str(day), "kind": kind, "symbol": symbol, "book": book, "text": text}
 
 
 def sentences(notices: Sequence[Notice]) -> Iterator[str]:
-    """Yield the latest few of each kind."""
+    """Yield the text of the latest few notices of each kind, and a count of the earlier ones."""
     by_kind = defaultdict(list)
     for notice in notices:
         by_kind[notice.kind].append(notice)
@@ -60,25 +65,33 @@ def sentences(notices: Sequence[Notice]) -> Iterator[str]:
             yield f"{len(earlier):,} earlier like these ({places}) are in `notices` of --json."
 
 
-def _halts(comparison: Comparison) -> Iterator[Notice]:
+def _halt_notices(comparison: Comparison) -> Iterator[Notice]:
+    """Yield a notice for each stretch of days on which a book was halted."""
     for book in comparison.books:
-        days = book.days[book.rows(comparison.earliest, comparison.last)] if book.halted else ()
-        for halted, stretch in groupby(days, book.halted.__contains__):
-            first, *later = stretch
+        if not book.halted:
+            continue
+        days = book.days[book.rows(comparison.earliest, comparison.last)]
+        for halted, group in groupby(days, book.halted.__contains__):
             if halted:
+                stretch = list(group)
                 text = (
-                    f"{book.name} was halted from {first} to {(later or [first])[-1]}. "
-                    f"Verdicts on its returns leave out those {len(later) + 1:,} day(s)."
+                    f"{book.name} was halted from {stretch[0]} to {stretch[-1]}. "
+                    f"Verdicts on its returns leave out those {len(stretch):,} day(s)."
                 )
-                yield Notice(date.fromisoformat(first), "halted", text, book=book.name)
+                yield Notice(date.fromisoformat(stretch[0]), "halted", text, book=book.name)
 
 
-def _of_events(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[Notice]:
+def _event_notices(comparison: Comparison, events: Sequence[EventRow]) -> Iterator[Notice]:
+    """Yield a notice for each delisting, settlement and transfer, but a book's opening deposit.
+
+    Books that had the same event share one notice.
+    """
     alike: dict[tuple[str, str, str | None, str, int], list[str]] = defaultdict(list)
     seen = Counter[object]()
     opening = {(book.name, book.days[0], "deposit") for book in comparison.books}
     for event in events:
-        if (place := (event.book, event.day, event.kind)) in opening:
+        place = event.book, event.day, event.kind
+        if place in opening:
             opening.remove(place)
         elif event.price or not event.symbol:
             key = event.day, event.kind, event.symbol, event.price or event.cash

@@ -1,4 +1,4 @@
-"""Says what a number of symbols can show, before it is paid for."""
+"""Says how small a skill a number of symbols can detect, before any call is paid for."""
 
 from decimal import Decimal
 
@@ -10,31 +10,40 @@ from trader_core.api import fmt
 def what_can_be_learnt(
     symbols: int, tests: int, yearly_cost: Decimal | None, asked: int | None = None
 ) -> str:
-    """`asked` is how many symbols each model book gets under the cap on calls, if there is one."""
-    capped = None
+    """Return sentences on the smallest skill score that these symbols can show, and on the cost.
+
+    `tests` is the number of verdicts that share the error rate. `yearly_cost` is in dollars, and
+    None if unknown. `asked` is how many symbols each model book gets under the cap on calls.
+    """
+    sentences = []
     if asked is not None and asked < symbols:
-        capped = f"Under [budget], each book's model is asked about {asked:,} of the {symbols:,}."
+        sentences.append(
+            f"Under [budget], each book's model is asked about {asked:,} of the {symbols:,}."
+        )
         symbols = asked
-    book, pair = (smallest_scores(symbols, tests, pair=is_pair) for is_pair in (False, True))
-    cost = (
-        "The models' cost is not known."
-        if yearly_cost is None
-        else f"The models cost about {money(yearly_cost)} a year." * bool(yearly_cost)
-    )
+    book = smallest_scores(symbols, tests, pair=False)
+    pair = smallest_scores(symbols, tests, pair=True)
     if not book or not pair:
-        finding = f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}."
+        sentences.append(f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}.")
     else:
-        finding = (
+        sentences.append(
             f"{symbols:,} symbols can show a skill score of {book[0]:.3f} in six months and "
             f"{book[1]:.3f} in twelve, and a gap between two books of {pair[0]:.3f} and "
             f"{pair[1]:.3f}."
         )
-    return " ".join(filter(None, [capped, finding, more_symbols(symbols, tests), cost]))
+    if advice := more_symbols(symbols, tests):
+        sentences.append(advice)
+    if yearly_cost is None:
+        sentences.append("The models' cost is not known.")
+    elif yearly_cost:
+        sentences.append(f"The models cost about {money(yearly_cost)} a year.")
+    return " ".join(sentences)
 
 
 def more_symbols(symbols: int, tests: int) -> str | None:
-    """Return how many it takes, if these are too few."""
-    book, pair = (symbols_needed(tests, pair=is_pair) for is_pair in (False, True))
+    """Return a sentence on how many symbols a useful score takes; None if these are enough."""
+    book = symbols_needed(tests, pair=False)
+    pair = symbols_needed(tests, pair=True)
     if symbols >= pair:
         return None
     needed = f"{book} symbols, and {pair} for a pair"
@@ -42,5 +51,6 @@ def more_symbols(symbols: int, tests: int) -> str | None:
 
 
 def money(amount: Decimal, currency: str | None = None) -> str:
+    """Format an amount as "$12.50" or "12.50 EUR", without cents from 100 up. None is dollars."""
     figure = fmt.count(amount) if abs(amount) >= 100 else fmt.number(amount)
     return f"${figure}" if currency in (None, "USD") else f"{figure} {currency}"

@@ -16,19 +16,31 @@ RELATIONS = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided ag
 _NOTABLE_EXPOSURE_GAP = 0.1
 
 
+def plural(noun: str, count: int) -> str:
+    """Return the noun as it stands after this count: with an "s", unless the count is 1."""
+    return noun if count == 1 else f"{noun}s"
+
+
 def verdict(pair: Pair, shadows: int) -> str:
-    found, name, other = pair.verdict, pair.shadow.name, pair.reference.name
-    since = f"{found.days} day{'s' * (found.days != 1)} since {pair.days[0]}"
-    if halted := len(pair.days) - 1 - found.days:
+    """Return the sentences on whether a shadow's returns are ahead of the reference's.
+
+    `shadows` is the number of books that are compared with the reference.
+    """
+    found = pair.verdict
+    name, other = pair.shadow.name, pair.reference.name
+    since = f"{found.days} {plural('day', found.days)} since {pair.days[0]}"
+    halted = len(pair.days) - 1 - found.days
+    if halted:
         since += f" (without {halted} halted)"
     if found.deviation is None:
         return f"{name} is undecided against {other}: {since}, and a verdict takes {FIRST_DAY}."
     if not pair.differences.any():
         return f"{name} is undecided against {other}: their returns were identical on all {since}."
-    standing, gross = f"{name} is {RELATIONS[found.word]} {other}", pair.before_model_cost
+    standing = f"{name} is {RELATIONS[found.word]} {other}"
+    gross = pair.before_model_cost
     if gross.mean == gross.deviation == 0:
         return (
-            f"{standing}, and the gap is the model's bill: {_bill(pair)}. "
+            f"{standing}, and the gap is the model's bill: {_who_paid_more(pair)}. "
             f"Before that, their returns were identical on all {since}."
         )
     mean, low, high = (fmt.percent(yearly(value)) for value in (found.mean, found.low, found.high))
@@ -37,7 +49,9 @@ def verdict(pair: Pair, shadows: int) -> str:
         least = smallest_mean(found.deviation, found.days + TRADING_DAYS, shadows) * TRADING_DAYS
         parts.append(f"Even a year from now, returns will show only a gap of {least:.1%} or more.")
     elif gross.word != found.word:
-        parts.append(f"That is the model's bill: {_bill(pair)}. Before it, it is {gross.word}.")
+        parts.append(
+            f"That is the model's bill: {_who_paid_more(pair)}. Before it, it is {gross.word}."
+        )
     ours, theirs = (b.exposure(pair.days[0], pair.days[-1]) for b in (pair.shadow, pair.reference))
     if ours is not None and theirs is not None and abs(ours - theirs) >= _NOTABLE_EXPOSURE_GAP:
         parts.append(f"It may only reflect exposure: {ours:.0%} invested against {theirs:.0%}.")
@@ -47,18 +61,20 @@ def verdict(pair: Pair, shadows: int) -> str:
 
 
 def yearly(daily: float | None) -> float | None:
+    """Return a daily mean as a yearly one, without compounding. None stays None."""
     return None if daily is None else daily * TRADING_DAYS
 
 
-def _bill(pair: Pair) -> str:
+def _who_paid_more(pair: Pair) -> str:
+    """Return a clause on which book of the pair paid more for its model, and how much more."""
     books = pair.shadow, pair.reference
     ours, theirs = (book.model_cost(pair.days[0], pair.days[-1]) or Decimal(0) for book in books)
-    return (
-        f"{books[ours < theirs].name} paid {money(abs(ours - theirs), pair.shadow.currency)} more"
-    )
+    dearer = pair.reference if ours < theirs else pair.shadow
+    return f"{dearer.name} paid {money(abs(ours - theirs), pair.shadow.currency)} more"
 
 
 def confidence(score: Mapping[str, Any]) -> str:
+    """Return a sentence on whether a book's stated confidence predicts how its trades turn out."""
     if not score["enough"]:
         count = sum(band["count"] for band in score["bands"])
         finding = f"cannot be judged yet: {count} buys and sells have a {HORIZON}-day outcome"
@@ -66,13 +82,19 @@ def confidence(score: Mapping[str, Any]) -> str:
         finding = "cannot be judged: there is no variation to go by"
     else:
         low, high = score["interval"]
-        how = "better outcomes" if low > 0 else "worse outcomes" if high < 0 else "nothing so far"
+        if low > 0:
+            how = "better outcomes"
+        elif high < 0:
+            how = "worse outcomes"
+        else:
+            how = "nothing so far"
         figures = f"correlation {score['correlation']:+.2f}; {low:+.2f} to {high:+.2f}"
         finding = f"predicts {how} ({figures})"
     return f"The confidence of {score['book']} {finding}."
 
 
 def slippage(found: Mapping[str, Any]) -> str:
+    """Return sentences that compare the cost of the live book's real fills with the simulator's."""
     if found["real_bps"] is None:
         return f"No fill of {found['book']} can be held against the simulator's price yet."
     return (
@@ -84,10 +106,12 @@ def slippage(found: Mapping[str, Any]) -> str:
 
 
 def changes(changed: Iterable[Change], separator: str = "; ") -> str:
-    return separator.join(map(_change, changed))
+    """Describe the changes of a book's setup in one line."""
+    return separator.join(map(_describe_change, changed))
 
 
-def _change(change: Change) -> str:
+def _describe_change(change: Change) -> str:
+    """Describe one change of a book's setup in a few words, such as "period 14 -> 7"."""
     part, key, old, new = change
     match part:
         case "live":
@@ -113,17 +137,22 @@ def _change(change: Change) -> str:
             return (
                 f"template {old_id} -> {new_id} ({' '.join(stamps) or 'settings, feeds or order'})"
             )
-    return f"{key} {_short(old)} -> {_short(new)}"
+    return f"{key} {_short_value(old)} -> {_short_value(new)}"
 
 
 def guards(recorded: Iterable[tuple[str, Mapping[str, Any]]] | None) -> str:
+    """Describe a book's recorded guards by stamp and settings, or return "none"."""
+
     def named(stamp: str, settings: Mapping[str, Any]) -> str:
-        keys = ", ".join(f"{key} {_short(value)}" for key, value in settings.items())
+        keys = ", ".join(f"{key} {_short_value(value)}" for key, value in settings.items())
         return f"{stamp} ({keys})" if keys else stamp
 
     return " and ".join(named(*guard) for guard in recorded or ()) or "none"
 
 
-def _short(value: object) -> str:
-    text = "off" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+def _short_value(value: object) -> str:
+    """Format a setting's value in at most 30 characters. None reads "off"."""
+    if value is None:
+        return "off"
+    text = f"{value:g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 30 else f"{text[:27]}..."

@@ -21,30 +21,36 @@ NO_RUN_AFTER_OPEN = (
 
 
 def lacks_run_after_open(journal: Journal) -> bool:
-    account, span = journal.broker.account(), journal.days.span()
+    """Return True if the book is at a real broker, and its last week had no run after the open."""
+    account = journal.broker.account()
+    span = journal.days.span()
     return bool(account and span and not account.runs_after_open(span[1]))
 
 
 def status(journal: Journal, now: datetime) -> dict[str, Any]:
-    run, account, live = journal.runs.last(), journal.broker.account(), journal.header.live
+    """Return the record that `trader status` shows, with the live book first."""
+    run = journal.runs.last()
+    account = journal.broker.account()
+    live = journal.header.live
     books = sorted(journal.books.load().items(), key=lambda item: item[0] != live)
     orders = journal.broker.open_orders()
-    bare = unprotected(books[0][1], orders) if account and live else []
+    without_stop = unprotected(books[0][1], orders) if account and live else []
     return {
         "halted": journal.halted_since,
         "selling_all": journal.selling_all,
         "broker": journal.header.broker,
         "currency": journal.header.currency,
-        "account": account and account.id,
-        "unpaid_dividends": account and plain(account.unpaid_total()),
-        "last_run": run and asdict(run),
+        "account": account.id if account else None,
+        "unpaid_dividends": plain(account.unpaid_total()) if account else None,
+        "last_run": asdict(run) if run else None,
         "unfinished": bool(journal.header.unfinished),
         "missed_days": missed_days(journal, now),
-        "run_after_open": account and account.run_after_open,
+        "run_after_open": account.run_after_open if account else None,
         "lacks_run_after_open": lacks_run_after_open(journal),
-        "unprotected": bare,
+        "unprotected": without_stop,
         "books": [
-            standing(journal, name, book, bare if name == live else []) for name, book in books
+            standing(journal, name, book, without_stop if name == live else [])
+            for name, book in books
         ],
         "broker_orders": [
             {
@@ -70,16 +76,23 @@ def missed_days(journal: Journal, now: datetime) -> list[str]:
     span = journal.days.span()
     if not span or journal.header.kind != "run":
         return []
-    decided, sessions = {day for day, _ in journal.days.universes()}, journal.days.all()
+    decided = {day for day, _ in journal.days.universes()}
+    sessions = journal.days.all()
     if not journal.header.rehearsal:
-        name, today = str(journal.header.calendar), max(span[1], now.date())
-        calendar = calendar_of(name, span[0], today, as_far_as_known=True)
+        today = max(span[1], now.date())
+        calendar = calendar_of(str(journal.header.calendar), span[0], today, as_far_as_known=True)
         over = calendar.between(span[0], calendar.last_opened(now))[:-1]
         sessions = sorted({*sessions, *map(str, over)})
     return [day for day in sessions if day not in decided]
 
 
-def standing(journal: Journal, name: str, book: Book, bare: Collection[str]) -> dict[str, Any]:
+def standing(
+    journal: Journal, name: str, book: Book, without_stop: Collection[str]
+) -> dict[str, Any]:
+    """Return a record of one book as it stands: its cash, positions, targets and orders.
+
+    The symbols in `without_stop` lack their stop at the broker, so their `stop` is None.
+    """
     assert book.mark
     models = [segment.setup["model"] for segment in segments_of(journal, name)[-1:]]
     return {
@@ -96,7 +109,7 @@ def standing(journal: Journal, name: str, book: Book, bare: Collection[str]) -> 
                 "symbol": symbol,
                 "quantity": plain(position.quantity),
                 "average_price": plain(position.average_price),
-                "stop": None if symbol in bare else plain(position.stop),
+                "stop": None if symbol in without_stop else plain(position.stop),
                 "wanted_stop": plain(position.stop),
                 "price": plain(to_price(position.price)),
                 "currency": book.rates.currencies.get(symbol, journal.header.currency),

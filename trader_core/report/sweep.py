@@ -12,7 +12,7 @@ from trader_core.analysis.tuning import Trial
 from trader_core.api import fmt
 from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
-from trader_core.report.sentences import yearly
+from trader_core.report.sentences import plural, yearly
 from trader_core.report.tables import MEASURES, TextTable, holding_label
 
 Report = Mapping[str, Any]
@@ -30,6 +30,7 @@ _LEAD = (
 
 
 def sweep_report(trial: Trial) -> dict[str, Any]:
+    """Return what `trader sweep --json` prints: each setting's measures, and the two answers."""
     settings = [
         {
             "values": trial.values[at],
@@ -41,7 +42,8 @@ def sweep_report(trial: Trial) -> dict[str, Any]:
         }
         for at, lead in enumerate(trial.excess)
     ]
-    best, p_value = trial.best, tuning.p_value(trial.excess)
+    best = trial.best
+    p_value = tuning.p_value(trial.excess)
     is_more_than_luck = (
         p_value is not None and p_value < tuning.LEVEL and trial.excess[best].mean() > 0
     )
@@ -59,16 +61,21 @@ def sweep_report(trial: Trial) -> dict[str, Any]:
         "made_up": trial.made_up,
         "notes": [MADE_UP if trial.made_up else SURVIVORS],
     }
-    return {"answers": [_on_luck(report), _on_choosing(report)], **report}
+    return {"answers": [_luck_answer(report), _walk_forward_answer(report)], **report}
 
 
 def _walk_forward(trial: Trial) -> dict[str, Any] | None:
-    if not (choices := trial.choices):
+    """Return the results of following, each year, the setting that had done best until then.
+
+    It is None if there are too few years to choose by.
+    """
+    choices = trial.choices
+    if not choices:
         return None
     returns = trial.returns
-    start, invested = choices[0].days.start, trial.invested
+    start = choices[0].days.start
     own = np.concatenate([returns[choice] for choice in choices])
-    exposure = float(np.concatenate([invested[choice] for choice in choices]).mean())
+    exposure = float(np.concatenate([trial.invested[choice] for choice in choices]).mean())
     return {
         "from": str(trial.days[start]),
         **metrics.of_returns(own),
@@ -88,35 +95,42 @@ def _walk_forward(trial: Trial) -> dict[str, Any] | None:
     }
 
 
-def _on_luck(report: Report) -> str:
-    best, count, p_value = report["best"], len(report["settings"]), report["p_value"]
+def _luck_answer(report: Report) -> str:
+    """Return the sentences on whether the best setting beats holding by more than luck."""
+    best = report["best"]
+    count = len(report["settings"])
+    p_value = report["p_value"]
     if report["days"] < tuning.FEWEST_DAYS:
-        days = f"{report['days']} day{'s' * (report['days'] != 1)}"
+        days = f"{report['days']} {plural('day', report['days'])}"
         return f"Nothing can be told from luck in {days}. That takes {tuning.FEWEST_DAYS} or more."
     if p_value is None or best is None:
         return "No setting has traded, so there is nothing to judge."
     symbols = report["baseline"]["symbols"]
     holding = f"holding the same {symbols:,} symbols" if symbols > 1 else "holding the symbol"
-    which = f"{f'The best of {count:,}' if count > 1 else 'The only one'}, {label(best['values'])},"
+    rank = f"The best of {count:,}" if count > 1 else "The only one"
+    which = f"{rank}, {label(best['values'])},"
     lead = fmt.percent(abs(best["lead"]), signed=False)
     chance = f"p = {p_value:.3f}" if p_value else "p < 0.001"
     alike = f"holding with as much invested ({best['exposure']:.0%})"
-    doubt = " It had faults, so it did not always follow its rule." * best["faulted"]
+    doubt = " It had faults, so it did not always follow its rule." if best["faulted"] else ""
     if report["winner"]:
         return (
             f"There is a winner against {holding}. {which} is {lead} a year ahead of {alike}, "
             f"which is more than luck ({chance}). Expect less than that in future, since it was "
             f"picked for doing well.{doubt}"
         )
-    chance += f", and a winner takes under {tuning.LEVEL}" * (tuning.LEVEL <= p_value < 0.1)
+    if tuning.LEVEL <= p_value < 0.1:
+        chance += f", and a winner takes under {tuning.LEVEL}"
     verdict = f"No setting beats {holding} by more than luck ({chance}). {which} is {lead} a year"
     if best["lead"] <= 0:
         return f"{verdict} behind {alike}.{doubt}"
     return f"{verdict} ahead of {alike}, as luck alone could leave it.{doubt}"
 
 
-def _on_choosing(report: Report) -> str:
-    if not (walk := report["walk_forward"]):
+def _walk_forward_answer(report: Report) -> str:
+    """Return the sentences on what choosing a setting year by year would have made."""
+    walk = report["walk_forward"]
+    if not walk:
         return (
             "Choosing year by year cannot be tried. That takes trades in three calendar years to "
             "choose by, and a fourth."
@@ -133,37 +147,44 @@ def _on_choosing(report: Report) -> str:
 
 
 def settings_table(report: Report, most: int | None = None) -> TextTable:
-    """The best come first, and the baseline last."""
-    settings, baseline = report["settings"], report["baseline"]
-    ranked = sorted(
-        settings, key=lambda one: np.inf if (r := one["information_ratio"]) is None else -r
-    )[:most]
-    rows = [
-        [
-            ", ".join(map(shown, one["values"].values())) + " (faults)" * one["faulted"],
-            *(show(one[key]) for key, (_, show) in SWEEP_MEASURES.items()),
-        ]
-        for one in ranked
-    ]
+    """Return the table of the `most` best settings (None for all), followed by the baseline."""
+
+    def best_first(setting: Report) -> float:
+        ratio = setting["information_ratio"]
+        return np.inf if ratio is None else -float(ratio)
+
+    settings = report["settings"]
+    ranked = sorted(settings, key=best_first)[:most]
+    rows = []
+    for setting in ranked:
+        name = ", ".join(map(shown, setting["values"].values()))
+        if setting["faulted"]:
+            name += " (faults)"
+        rows.append([name, *(show(setting[key]) for key, (_, show) in SWEEP_MEASURES.items())])
+    baseline = report["baseline"]
     held = [show(baseline[k]) if k in baseline else "" for k, (_, show) in SWEEP_MEASURES.items()]
     rows.append([holding_label(baseline["symbols"]), *held])
-    more = len(settings) - len(ranked)
+    caption = _LEAD
+    if len(settings) > len(ranked):
+        caption += f" `--detail` has {len(settings) - len(ranked):,} more."
     return TextTable(
         f"Settings of {report['book']}, {report['from']} to {report['to']}",
         [", ".join(settings[0]["values"]), *(title for title, _ in SWEEP_MEASURES.values())],
         rows,
-        caption=_LEAD + f" `--detail` has {more:,} more." * bool(more),
+        caption=caption,
     )
 
 
 def years_table(report: Report) -> TextTable:
+    """Return the table of the setting that was chosen for each year, and of how it did."""
+    years = report["walk_forward"]["years"] if report["walk_forward"] else []
     rows = [
         [
             str(year["year"]),
             label(year["values"]),
             *(fmt.percent(year[key]) for key in ("total_return", "baseline_return")),
         ]
-        for year in (report["walk_forward"] or {}).get("years", ())
+        for year in years
     ]
     caption = "Each year has that setting's own return. Changing over is taken to cost nothing."
     return TextTable(
@@ -172,6 +193,8 @@ def years_table(report: Report) -> TextTable:
 
 
 class HeatMap(NamedTuple):
+    """The settings' lead by the values of two keys. `down` is None where only one is mapped."""
+
     down: str | None
     across: str
     columns: Sequence[str]
@@ -180,7 +203,7 @@ class HeatMap(NamedTuple):
 
 
 def heat_maps(report: Report) -> Iterator[HeatMap]:
-    """Yield one for each pair among the keys with the most values."""
+    """Yield a heat map for each pair among the grid's keys with the most values."""
     settings = [({k: shown(v) for k, v in s["values"].items()}, s) for s in report["settings"]]
     axes = {
         key: list(dict.fromkeys(shown_values[key] for shown_values, _ in settings))
@@ -188,14 +211,16 @@ def heat_maps(report: Report) -> Iterator[HeatMap]:
     }
     longest = sorted(axes, key=lambda key: -len(axes[key]))[:_MOST_KEYS_MAPPED]
     keys = [key for key in axes if key in longest and len(axes[key]) > 1] or longest[:1]
-    for down, across in list(combinations(keys, 2)) or [(None, keys[0])]:
+    pairs: Sequence[tuple[str | None, str]] = list(combinations(keys, 2)) or [(None, keys[0])]
+    for down, across in pairs:
         leads: dict[tuple[str, str], list[float]] = {}
         for values, one in settings:
             if one["lead"] is not None:
-                cell = values[down] if down else "", values[across]
-                leads.setdefault(cell, []).append(one["lead"])
+                row = values[down] if down else ""
+                leads.setdefault((row, values[across]), []).append(one["lead"])
+        row_labels = axes[down] if down else [""]
         rows = {
             row: [fmean(leads[row, c]) if (row, c) in leads else None for c in axes[across]]
-            for row in (axes[down] if down else [""])
+            for row in row_labels
         }
         yield HeatMap(down, across, axes[across], rows)

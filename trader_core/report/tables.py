@@ -64,10 +64,12 @@ def book_label(name: str, live: bool, stand_in: bool, unchecked: bool = False) -
 
 
 def label(book: Report) -> str:
+    """Return the name and roles of a book in the report."""
     return book_label(book["name"], book["live"], book["stand_in"], book["unchecked"])
 
 
 def csv_records(report: Report) -> Iterator[Report]:
+    """Yield a record with the `CSV_COLUMNS` for each book and baseline."""
     window = {"from": report["from"], "to": report["to"]}
     for book in report["books"]:
         yield {**book, **window, "from": book["since"], **skill_columns(book)}
@@ -76,7 +78,7 @@ def csv_records(report: Report) -> Iterator[Report]:
 
 
 def baselines(report: Report) -> Iterator[tuple[str, Report]]:
-    """Yield what every book is shown beside, with its label."""
+    """Yield the label and measures of the benchmark and of holding the symbols, where known."""
     if benchmark := report["benchmark"]:
         yield f"{benchmark['symbol']} (benchmark)", benchmark
     if held := report["equal_weight"]:
@@ -84,22 +86,23 @@ def baselines(report: Report) -> Iterator[tuple[str, Report]]:
 
 
 def holding_label(symbols: int) -> str:
+    """Return the name of the baseline that buys and holds this many symbols."""
     return f"Holding all {symbols:,}" if symbols > 1 else "Holding the one"
 
 
 def skill_columns(book: Report) -> Report:
+    """Return a book's skill under the names of `SKILL_COLUMNS`. What it lacks is None."""
     return {name: (book["skill"] or {}).get(key) for name, key in SKILL_COLUMNS.items()}
 
 
 def skill(report: Report) -> TextTable:
+    """Return the table of the books that have a skill score, with its interval and verdict."""
     rows = [
         [
             label(book),
             found["verdict"],
             score(found["score"]),
-            f"from day {FIRST_DAY}"
-            if found["low"] is None
-            else f"{score(found['low'])} to {score(found['high'])}",
+            _interval_cell(found),
             fmt.count(found["days"]),
             fmt.count(found["symbols"]),
         ]
@@ -108,15 +111,23 @@ def skill(report: Report) -> TextTable:
     ]
     caption = "The score is the daily correlation of a book's outlooks with the next returns."
     for book in report["books"]:
-        if book["skill"] and (first := book["skill"]["from"]) and first < book["since"]:
+        first = book["skill"]["from"] if book["skill"] else None
+        if first and first < book["since"]:
             caption += f" That of {book['name']} is since {first}."
     return TextTable(
         "", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption
     )
 
 
+def _interval_cell(skill: Report) -> str:
+    """Return a skill score's interval, or the day from which it will have one."""
+    if skill["low"] is None:
+        return f"from day {FIRST_DAY}"
+    return f"{score(skill['low'])} to {score(skill['high'])}"
+
+
 def detectable(report: Report) -> TextTable:
-    """List what is still open: books, and then pairs."""
+    """Return the table of the smallest score that each undecided book and pair could show."""
     books = [(b["name"], b["skill"], "yearly_cost") for b in report["books"] if b["skill"]]
     pairs = [
         (f"{pair['book']} against {pair['against']}", pair, "extra_yearly_cost")
@@ -141,19 +152,23 @@ def detectable(report: Report) -> TextTable:
 
 
 def decided_first(findings: Iterable[Report]) -> list[Report]:
+    """Sort records so that those whose verdict is "undecided" come last."""
     return sorted(findings, key=lambda finding: finding["verdict"] == "undecided")
 
 
 def gaps(books: Sequence[Report]) -> list[Report]:
+    """Return each shadow's gap in returns to the reference, those with a decided verdict first."""
     return [book["gap"] for book in decided_first(books) if book["gap"]]
 
 
 def skill_sentences(report: Report) -> list[str]:
+    """Return the sentences on pairs and on twins, followed by the notes on skill."""
     pairs = decided_first(pair for pair in report["skill_pairs"] if pair["days"])
     return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
 
 
 def measures(report: Report) -> TextTable:
+    """Return the table with a row for each measure, and a column for each book and baseline."""
     columns = [*((label(book), book) for book in report["books"]), *baselines(report)]
     rows = [
         [title, *(show(values[key]) if key in values else "" for _, values in columns)]
@@ -167,17 +182,17 @@ def measures(report: Report) -> TextTable:
 def by_book(
     report: Report, keys: Sequence[str], books: Sequence[Report] | None = None
 ) -> TextTable:
-    """Lay some measures out with a row for each book and baseline."""
-    named = [*((label(book), book) for book in books or report["books"]), *baselines(report)]
+    """Return a table of the measures in `keys`, with a row for each book and baseline.
+
+    It has all the report's books, unless `books` chooses some.
+    """
+    books = books or report["books"]
+    named = [*((label(book), book) for book in books), *baselines(report)]
     rows = [
         [name, *(MEASURES[key][1](values[key]) if key in values else "" for key in keys)]
         for name, values in named
     ]
-    late = [
-        f"{b['name']} {b['since']}"
-        for b in books or report["books"]
-        if b["since"] != report["from"]
-    ]
+    late = [f"{b['name']} {b['since']}" for b in books if b["since"] != report["from"]]
     caption = f"Since a later day: {', '.join(late)}." if late else ""
     return TextTable(
         _returns_title(report), ["Book", *(MEASURES[k][0] for k in keys)], rows, 1, caption
@@ -190,7 +205,7 @@ def _returns_title(report: Report) -> str:
 
 
 def leading(report: Report, count: int) -> list[Report]:
-    """Return the reference and the books with the best returns, in the report's order."""
+    """Return the reference and the books with the best returns: `count` in all, in report order."""
     reference, *others = report["books"]
     best = sorted(others, key=lambda book: -(book["total_return"] or 0))[: count - 1]
     names = {book["name"] for book in (reference, *best)}
@@ -198,20 +213,24 @@ def leading(report: Report, count: int) -> list[Report]:
 
 
 def monthly(report: Report, book: str) -> TextTable:
+    """Return the table of a book's returns, with a row a year and a column a month."""
     by_month = report["monthly"][book]
     rows = [
-        [year, *(_month(by_month.get(f"{year}-{number:02}")) for number in range(1, 13))]
+        [year, *(_month_cell(by_month.get(f"{year}-{number:02}")) for number in range(1, 13))]
         for year in dict.fromkeys(month[:4] for month in by_month)
     ]
     return TextTable("", ["Year", *_MONTHS], rows)
 
 
-def _month(change: float | None) -> str:
+def _month_cell(change: float | None) -> str:
     return "" if change is None else fmt.percent(change)
 
 
 def cautions(report: Report) -> list[str]:
-    """Books that share a caution about their model share its line."""
+    """Return the sentences that qualify the report: on what models may remember, then its notes.
+
+    Books that share a caution about their model share its line.
+    """
     models = defaultdict(list)
     for book in report["books"]:
         for one in book["hindsight"]:
@@ -220,7 +239,9 @@ def cautions(report: Report) -> list[str]:
 
 
 def segments(report: Report) -> Iterator[TextTable]:
-    if len(report["segments"]) > len({segment["book"] for segment in report["segments"]}):
+    """Yield the table of each book's segments, but only if some book has more than one."""
+    books = {segment["book"] for segment in report["segments"]}
+    if len(report["segments"]) > len(books):
         rows = [
             [s["book"], s["from"], s["to"], s["changed"], fmt.percent(s["total_return"])]
             for s in report["segments"]

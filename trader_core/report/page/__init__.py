@@ -19,9 +19,10 @@ from trader_core.api import fmt
 from trader_core.api.cycle import Problem
 from trader_core.report import differences, live, sweep, tables
 from trader_core.report.page.series import bands, curves
-from trader_core.report.page.stories import Stories
+from trader_core.report.page.trade_chart import TradeChart
 
-_DISAGREEMENTS_SHOWN, _BOOKS_DRAWN_AT_FIRST = 20, 6
+_DISAGREEMENTS_SHOWN = 20
+_BOOKS_DRAWN_AT_FIRST = 6
 _COSTS = (
     "turnover",
     "trading_costs",
@@ -36,19 +37,21 @@ _COSTS = (
 def render_page(
     comparison: Comparison, skills: Skills | None, report: Mapping[str, Any], now: datetime
 ) -> str:
+    """Return the HTML of a comparison's page, with its styles, scripts and data inside it."""
     context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report), "now": now}
     scripts = []
     if comparison.books:
-        context |= _parts(comparison, skills, report)
+        context |= _page_context(comparison, skills, report)
         # Importing plotly would take longer than all else, and only its script is needed.
         plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
         library = Path(str(plotly)).read_text(encoding="utf-8").replace("</script", r"<\/script")
-        scripts = [library, _own_file("page.js")]
+        scripts = [library, _read_asset("page.js")]
     hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
     return _render("page.html", **context, scripts=scripts, hashes=hashes)
 
 
 def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
+    """Return the HTML of a sweep's page, with its heat maps and tables."""
     maps = list(sweep.heat_maps(report))
     leads = (lead for one in maps for row in one.rows.values() for lead in row if lead)
     return _render(
@@ -62,27 +65,30 @@ def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
 
 
 def _render(template: str, **context: Any) -> str:
+    """Fill one of this package's HTML templates, escaping all text."""
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters.update(printable=fmt.printable, amount=live.amount, percent=fmt.percent)
-    return environment.get_template(template).render(context, style=_own_file("page.css"))
+    return environment.get_template(template).render(context, style=_read_asset("page.css"))
 
 
-def _parts(
+def _page_context(
     comparison: Comparison, skills: Skills | None, report: Mapping[str, Any]
 ) -> dict[str, Any]:
-    standing, labels = report["standing"], {b["name"]: tables.label(b) for b in report["books"]}
+    """Return the tables, sentences and chart data that the page's template takes."""
+    standing = report["standing"]
+    labels = {book["name"]: tables.label(book) for book in report["books"]}
     acted = live.last_acted(standing)
     disagreements = differences.recent_disagreements(report, _DISAGREEMENTS_SHOWN)
     linked = [one for table in (acted, disagreements) for row in table.decisions for one in row]
-    stories = Stories(comparison, linked)
+    trade_chart = TradeChart(comparison, linked)
     scored = [b["skill"] for b in report["books"] if b["skill"] and b["skill"]["verdict"]]
     drawn = {book["name"] for book in tables.leading(report, _BOOKS_DRAWN_AT_FIRST)}
     data = {
         "curves": curves(comparison, labels, drawn),
         "bands": bands(comparison, skills),
-        **stories.data,
+        **trade_chart.data,
     }
     # Packed like this, it is small, and no text in it can end its element.
     packed = gzip.compress(
@@ -101,11 +107,11 @@ def _parts(
         "costs": tables.by_book({**report, "benchmark": None, "equal_weight": None}, _COSTS),
         "details": [*differences.all_tables(report), disagreements],
         "replay": differences.latest_replay(report),
-        "reach": stories.reach(),
+        "limit_notes": trade_chart.limit_notes(),
         "data": data,
         "packed": base64.b64encode(packed).decode(),
     }
 
 
-def _own_file(name: str) -> str:
+def _read_asset(name: str) -> str:
     return (files(__package__) / name).read_text(encoding="utf-8")

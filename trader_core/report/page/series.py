@@ -17,8 +17,13 @@ Line = dict[str, Any]
 
 
 def curves(comparison: Comparison, labels: Mapping[str, str], drawn: Collection[str]) -> list[Line]:
-    """Return each book's and each baseline's. `changes` are the days of a new setup or code."""
-    last, lines = comparison.last, []
+    """Return the gain and drawdown lines of each book and baseline.
+
+    The books in `drawn` are visible at first. A line's `changes` are the days on which its book's
+    setup or code changed.
+    """
+    last = comparison.last
+    lines = []
     for book in comparison.books:
         first = comparison.since[book.name]
         edits = [edit.day for edit in unversioned_edits(comparison.journal, book.name)]
@@ -28,20 +33,26 @@ def curves(comparison: Comparison, labels: Mapping[str, str], drawn: Collection[
         )
         line |= {"book": book.name, "drawn": book.name in drawn}
         lines.append(line | {"changes": [day for day in changes if first <= day <= last]})
-    if (benchmark := comparison.benchmark) and benchmark[0]:
-        lines.append(_curve(f"{comparison.journal.header.benchmark} (benchmark)", *benchmark))
-    if held := comparison.equal_weight:
-        lines.append(_curve(holding_label(held[2]), *held[:2]))
+    if comparison.benchmark:
+        days, returns = comparison.benchmark
+        if days:
+            lines.append(
+                _curve(f"{comparison.journal.header.benchmark} (benchmark)", days, returns)
+            )
+    if comparison.equal_weight:
+        days, returns, symbols = comparison.equal_weight
+        lines.append(_curve(holding_label(symbols), days, returns))
     return lines
 
 
 def _curve(label: str, days: Sequence[str], returns: Series) -> Line:
+    """Return a line with the gain so far and the drawdown on each day, from daily returns."""
     gains, falls = _rounded(growth_curve(returns) - 1), _rounded(drawdowns(returns))
     return {"label": label, "days": days, "gains": gains, "falls": falls, "drawn": True}
 
 
 def bands(comparison: Comparison, skills: Skills | None) -> dict[str, list[Line]]:
-    """Return each mean so far with its interval, from the first day that has one."""
+    """Return the lines of the running mean and interval of each skill score and gap in returns."""
     gaps = (
         _band(
             f"{p.shadow.name} less {p.reference.name}",
@@ -56,14 +67,21 @@ def bands(comparison: Comparison, skills: Skills | None) -> dict[str, list[Line]
 
 
 def _skill_bands(comparison: Comparison, skills: Skills) -> Iterator[Line | None]:
+    """Yield the band of each book's skill, then of each shadow's less the reference's.
+
+    One with too few days is None.
+    """
     reference, *shadows = comparison.books
-    for books in [*([book] for book in comparison.books), *([one, reference] for one in shadows)]:
+    singles = [[book] for book in comparison.books]
+    pairs = [[shadow, reference] for shadow in shadows]
+    for books in singles + pairs:
         if skill := skills.of(*books):
             label = " less ".join(book.name for book in books)
             yield _band(label, skill.days, skill.scores, skills.tests)
 
 
 def _band(label: str, days: Sequence[str], values: Series, tests: int) -> Line | None:
+    """Return the running mean of daily values, and its interval's radius; None for too few days."""
     if len(values) <= FIRST_DAY:
         return None
     mean, radius = (_rounded(series[FIRST_DAY - 1 :]) for series in band(values, tests))
@@ -71,5 +89,6 @@ def _band(label: str, days: Sequence[str], values: Series, tests: int) -> Line |
 
 
 def _rounded(values: Series) -> list[float | None]:
+    """Return the values for JSON: rounded to five places, with None for any that is not finite."""
     rounded: list[float | None] = np.where(np.isfinite(values), values.round(5), None).tolist()  # type: ignore[call-overload]
     return rounded
