@@ -30,6 +30,11 @@ PATH = click.Path(path_type=Path)
 
 @dataclass
 class App:
+    """What a command is given: the common options, the output, and what they lead to.
+
+    The config, the plugins and the journal are loaded only when a command first asks for them.
+    """
+
     config_option: Path | None
     journal_option: Path | None
     json: bool
@@ -41,6 +46,7 @@ class App:
 
     @property
     def has_config(self) -> bool:
+        """Whether --config was given, or trader.toml is in the current folder."""
         return bool(self.config_option) or DEFAULT_CONFIG.exists()
 
     @cached_property
@@ -57,6 +63,7 @@ class App:
 
     @property
     def results(self) -> "Results":
+        """The journal, opened for reading."""
         from trader_core.research import open_journal
 
         return open_journal(self.journal)
@@ -69,6 +76,7 @@ class App:
 
     @property
     def catalogue(self) -> "Catalogue":
+        """The installed plugins, with the config's settings for them if there is a config."""
         from trader_core.tools.catalogue import Catalogue
 
         if self.has_config:
@@ -85,7 +93,10 @@ class App:
 
     @cached_property
     def journal(self) -> Path:
-        """It is found without loading a plugin, so that reports work whatever is installed."""
+        """The journal's path: that of --journal, else the config's, else trader.db.
+
+        It is found without loading a plugin, so that reports work whatever is installed.
+        """
         if self.journal_option:
             return self.journal_option
         return self.config.tables.journal if self.has_config else Path("trader.db")
@@ -94,7 +105,11 @@ class App:
 def command(
     examples: str, name: str | None = None, *, reports: bool = True, changes_books: bool = False
 ) -> Callable[[Callable[..., bool | None]], click.Command]:
-    """Make a command of a function that takes an `App`, and returns True if it found faults."""
+    """Make a command of a function that takes an `App`, and returns True if it found faults.
+
+    The command gets the common options, and `examples` in its help. With `reports` it also takes
+    --json. With `changes_books`, the config's page is rewritten after it.
+    """
 
     def decorate(function: Callable[..., bool | None]) -> click.Command:
         @wraps(function)
@@ -105,17 +120,19 @@ def command(
             try:
                 _refuse_contradictions(app, options)
                 # What a plugin prints must not end up inside JSON or CSV.
-                with _logging(verbose), redirect_stdout(sys.stderr):
+                with _logging_to_stderr(verbose), redirect_stdout(sys.stderr):
                     faults = function(app, **options)
-                    faults = (changes_books and _rewrite_page(app)) or faults
+                    if changes_books and _rewrite_page(app):
+                        faults = True
             except BrokenPipeError:
                 raise
             except CutShort as error:
                 click.echo(f"Fault: {printable(redact(str(error)))}", err=True)
                 sys.exit(1)
             except (InputError, OSError) as error:
-                about_a_file = isinstance(error, OSError) and error.filename
-                message = f"{about_a_file}: {error.args[-1]}." if about_a_file else str(error)
+                message = str(error)
+                if isinstance(error, OSError) and error.filename:
+                    message = f"{error.filename}: {error.args[-1]}."
                 click.echo(f"Error: {printable(redact(message))}", err=True)
                 sys.exit(2)
             sys.exit(1 if faults else 0)
@@ -135,8 +152,11 @@ def command(
 
 
 def _rewrite_page(app: App) -> bool:
-    """Return True if that fails. A config that is gone or broken names no page."""
-    from trader_core.cli.output import tell_problems
+    """Rewrite the page that the config names. If that fails, print the fault and return True.
+
+    A config that is gone or broken names no page.
+    """
+    from trader_core.cli.output import print_problems
 
     try:
         page = app.config.tables.report
@@ -146,10 +166,11 @@ def _rewrite_page(app: App) -> bool:
         return False
     from trader_core.research.publishing import rewrite_page
 
-    return tell_problems(rewrite_page(app.journal, page))
+    return print_problems(rewrite_page(app.journal, page))
 
 
 def _refuse_contradictions(app: App, options: Mapping[str, Any]) -> None:
+    """Raise InputError if --from is after --to, or if both --json and --csv are given."""
     first, last = options.get("first"), options.get("last")
     if first and last and first > last:
         raise InputError(f"--from {first} is after --to {last}. Swap them.")
@@ -157,16 +178,21 @@ def _refuse_contradictions(app: App, options: Mapping[str, Any]) -> None:
         raise InputError("Choose one of --json and --csv.")
 
 
-class _Redacting(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
+    """A log formatter that takes out secrets and control characters."""
+
     def format(self, record: logging.LogRecord) -> str:
         return printable(redact(super().format(record)))
 
 
 @contextmanager
-def _logging(verbosity: int) -> Iterator[None]:
-    """Libraries stay at warnings: below that, some of them log their requests' headers."""
+def _logging_to_stderr(verbosity: int) -> Iterator[None]:
+    """Log to standard error while the block runs: warnings, or with -v info, or with -vv debug.
+
+    Libraries stay at warnings: below that, some of them log their requests' headers.
+    """
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     for package in ("trader_core", "trader_plugins"):
         logging.getLogger(package).setLevel(max(logging.WARNING - 10 * verbosity, logging.DEBUG))
     logging.root.addHandler(handler)

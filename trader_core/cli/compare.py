@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The command `compare`."""
 
 import webbrowser
 from datetime import date
@@ -39,7 +39,8 @@ def compare(
     from trader_core.cli.summary import show_brief, show_detail
     from trader_core.report import tables
 
-    html = html or (app.journal.with_name(f"{app.journal.stem}.html") if opens else None)
+    if opens and not html:
+        html = app.journal.with_name(f"{app.journal.stem}.html")
     report = app.results.report(
         books=books or None,
         first=first,

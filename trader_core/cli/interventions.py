@@ -1,4 +1,4 @@
-"""The commands with which a user steps in."""
+"""The commands with which a user steps in: to halt, sell, recover, settle, move cash or rename."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -25,6 +25,10 @@ def halt(app: App) -> bool:
 
 
 def _halt(app: App, *, selling_all: bool) -> bool:
+    """Halt the live book, and print what became of its buys. Return True if that had faults.
+
+    With `selling_all`, each run also sells all that it holds until it is resumed.
+    """
     from trader_core.tools import halt as tool
 
     done = tool.halt(
@@ -56,7 +60,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
 
     A broker sells at once while the market is open. Otherwise the sale is for the next open.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
     from trader_core.engine.run import reconcile, require_consent, send_orders
     from trader_core.journal.file import Busy, reading
     from trader_core.tools import sell as tool
@@ -70,7 +74,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     try:
         # Whatever can refuse the command does so here, before anything is queued.
         books = reconcile(setup, app.journal, utc_now).books if setup else []
-        faults = everything and _halt(app, selling_all=True)
+        faults = _halt(app, selling_all=True) if everything else False
         tool.sell(app.journal, symbol, utc_now())
     except Busy:
         if symbol:
@@ -86,10 +90,12 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     for trade in (*books[0].fills, *live.fills):
         verb = "Bought" if trade.side == "buy" else "Sold"
         app.out.say(f"{verb} {trade.quantity:f} {trade.symbol} at {fmt.price(trade.price)}.")
-    faults = tell_problems([p for p in cycle.problems if p.book == live.name]) or faults
+    if print_problems([problem for problem in cycle.problems if problem.book == live.name]):
+        faults = True
     state = "is queued, and each run goes on with it" if faults else "is at the broker"
-    for order in (order for order in live.orders if order.side == "sell"):
-        app.out.say(f"The sale of {order.symbol} {state}.")
+    for order in live.orders:
+        if order.side == "sell":
+            app.out.say(f"The sale of {order.symbol} {state}.")
     return faults
 
 
@@ -101,18 +107,21 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
 
     Use it after the journal was lost, or restored from a backup. It sends no order.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
     from trader_core.report.tables import TextTable
     from trader_core.tools import recover as tool
 
     def confirm(orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], advice: str) -> None:
+        """Show the orders and shares that were found, and raise unless the user takes them."""
         rows = [
             [
-                *(order.client_id, "done" if status.final else "open"),
-                *(f"{status.quantity:f}", f"{status.filled:f}", fmt.price(status.average_price)),
+                order.client_id,
+                "done" if order.status.final else "open",
+                f"{order.status.quantity:f}",
+                f"{order.status.filled:f}",
+                fmt.price(order.status.average_price),
             ]
             for order in orders
-            for status in [order.status]
         ]
         header = ["Order", "State", "Shares", "Filled", "Price"]
         app.out.table(TextTable("Orders that the journal does not know", header, rows, 2))
@@ -141,7 +150,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
         f"{live.name} now has {live.positions} holding(s) and {live.cash:,.2f} in cash. The next "
         "run checks its stops. If that cash is not right, use `trader deposit` or `withdraw`."
     )
-    return tell_problems(cycle.problems)
+    return print_problems(cycle.problems)
 
 
 @command("trader resume", reports=False, changes_books=True)

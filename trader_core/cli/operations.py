@@ -1,4 +1,4 @@
-"""`doctor` and `status`."""
+"""The commands `doctor` and `status`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,6 @@ from trader_core.api import fmt
 from trader_core.api.cycle import Problem
 from trader_core.cli.app import App, command
 from trader_core.common.clock import utc_now
-from trader_core.common.problems import HALTED
 
 
 @command("trader doctor\ntrader doctor --json")
@@ -42,28 +41,31 @@ def status(app: App) -> None:
 
 
 def _show_status(app: App, report: Mapping[str, Any]) -> None:
-    from trader_core.report.status import NO_RUN_AFTER_OPEN
-    from trader_core.report.tables import TextTable, book_label
+    """Print the status as text: first what needs attention, and then the tables."""
+    _show_health(app, report)
+    _show_books(app, report)
+    _show_orders(app, report)
 
-    out, run, missed, books = app.out, report["last_run"], report["missed_days"], report["books"]
+
+def _show_health(app: App, report: Mapping[str, Any]) -> None:
+    """Print the last run, missed days, a halt, missing stops, freezes and pending transfers."""
+    from trader_core.report.health import halt_note
+    from trader_core.report.status import NO_RUN_AFTER_OPEN
+
+    out = app.out
     if report["unfinished"]:
         out.say("Unfinished: this backtest was cut short.", "bold")
-    if run:
-        out.say(
-            f"Last run: for {run['day']}, finished {run['finished'][:16].replace('T', ' ')} UTC"
-        )
+    if run := report["last_run"]:
+        finished = run["finished"][:16].replace("T", " ")
+        out.say(f"Last run: for {run['day']}, finished {finished} UTC")
         out.items(str(Problem(**problem)) for problem in run["problems"][:20])
     else:
         out.say("No run has finished yet.")
-    out.say(
-        f"Missed days: {len(missed):,}"
-        + (f", the latest {', '.join(missed[-3:])}" if missed else "")
-    )
+    missed = report["missed_days"]
+    latest = f", the latest {', '.join(missed[-3:])}" if missed else ""
+    out.say(f"Missed days: {len(missed):,}{latest}")
     if report["halted"]:
-        out.say(
-            HALTED + " Until then, each run sells all that it holds." * report["selling_all"],
-            "bold",
-        )
+        out.say(halt_note(report["selling_all"]), "bold")
     out.items(
         f"{symbol} has no stop at the broker, for some or all of its shares."
         for symbol in report["unprotected"]
@@ -71,77 +73,90 @@ def _show_status(app: App, report: Mapping[str, Any]) -> None:
     if report["lacks_run_after_open"]:
         out.say(NO_RUN_AFTER_OPEN)
     out.items(
-        f"{s} is frozen in {b['name']}: {cause}." for b in books for s, cause in b["frozen"].items()
+        f"{symbol} is frozen in {book['name']}: {cause}."
+        for book in report["books"]
+        for symbol, cause in book["frozen"].items()
     )
     out.items(
-        f"{b['name']} has {fmt.number(move['amount'])} to move at the close of {move['date']}."
-        for b in books
-        for move in b["transfers"]
+        f"{book['name']} has {fmt.number(move['amount'])} to move at the close of {move['date']}."
+        for book in report["books"]
+        for move in book["transfers"]
     )
+
+
+def _show_books(app: App, report: Mapping[str, Any]) -> None:
+    """Print the tables of each book's equity and cash, and of its positions."""
+    from trader_core.report.tables import TextTable, book_label
+
     totals = [
         [
-            book_label(b["name"], b["live"], b["stand_in"]),
-            str(b["date"]),
-            fmt.number(b["equity"]),
-            fmt.number(b["cash"]),
+            book_label(book["name"], book["live"], book["stand_in"]),
+            str(book["date"]),
+            fmt.number(book["equity"]),
+            fmt.number(book["cash"]),
         ]
-        for b in books
+        for book in report["books"]
     ]
-    out.table(TextTable("Books", ["Book", "As of", "Equity", "Cash"], totals, 2))
+    app.out.table(TextTable("Books", ["Book", "As of", "Equity", "Cash"], totals, labels=2))
     positions = [
         [
-            *(book["name"], p["symbol"], p["quantity"], fmt.price(p["average_price"])),
-            fmt.price(p["price"])
-            + f" {p['currency']}" * (p["currency"] != report["currency"])
-            + (f" (stale: {p['priced_on']})" if p["stale"] else ""),
-            _stop(p),
+            book["name"],
+            position["symbol"],
+            position["quantity"],
+            fmt.price(position["average_price"]),
+            _price_cell(position, report["currency"]),
+            _stop_cell(position),
         ]
-        for book in books
-        for p in book["positions"]
+        for book in report["books"]
+        for position in book["positions"]
     ]
-    out.table(
-        TextTable("Positions", ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"], positions, 2)
-    )
+    header = ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"]
+    app.out.table(TextTable("Positions", header, positions, labels=2))
+
+
+def _show_orders(app: App, report: Mapping[str, Any]) -> None:
+    """Print the orders for the next open, the targets without one, and the orders at the broker."""
+    from trader_core.report.tables import TextTable
+
     orders = [
-        [b["name"], o["symbol"], o["side"], o["quantity"], _stop(o)]
-        for b in books
-        for o in b["orders"]
+        [book["name"], order["symbol"], order["side"], order["quantity"], _stop_cell(order)]
+        for book in report["books"]
+        for order in book["orders"]
     ]
-    out.table(
-        TextTable(
-            "Orders for the next open", ["Book", "Symbol", "Side", "Shares", "Stop"], orders, 3
-        )
-    )
+    header = ["Book", "Symbol", "Side", "Shares", "Stop"]
+    app.out.table(TextTable("Orders for the next open", header, orders, labels=3))
     waiting = [
         [book["name"], symbol, f"{weight:g}%"]
-        for book in books
+        for book in report["books"]
         for symbol, weight in book["targets"].items()
         if all(order["symbol"] != symbol for order in book["orders"])
     ]
-    out.table(TextTable("Targets that wait", ["Book", "Symbol", "Weight"], waiting, 2))
+    app.out.table(TextTable("Targets that wait", ["Book", "Symbol", "Weight"], waiting, labels=2))
     at_broker = [
-        [
-            t["symbol"],
-            t["kind"],
-            "placed"
-            if t["confirmed"]
-            else "being cancelled"
-            if t["cancelling"]
-            else "not confirmed",
-            t["quantity"],
-            _stop(t),
-        ]
-        for t in report["broker_orders"]
+        [order["symbol"], order["kind"], _state_cell(order), order["quantity"], _stop_cell(order)]
+        for order in report["broker_orders"]
     ]
-    out.table(
-        TextTable(
-            f"Open at {report['broker']}",
-            ["Symbol", "Kind", "State", "Shares", "Stop"],
-            at_broker,
-            3,
-        )
-    )
+    header = ["Symbol", "Kind", "State", "Shares", "Stop"]
+    app.out.table(TextTable(f"Open at {report['broker']}", header, at_broker, labels=3))
 
 
-def _stop(row: Mapping[str, Any]) -> str:
+def _price_cell(position: Mapping[str, Any], currency: str | None) -> str:
+    """Return a position's last price, with its currency if foreign and its day if stale."""
+    text = fmt.price(position["price"])
+    if position["currency"] != currency:
+        text += f" {position['currency']}"
+    if position["stale"]:
+        text += f" (stale: {position['priced_on']})"
+    return text
+
+
+def _state_cell(order: Mapping[str, Any]) -> str:
+    """Return whether an order at the broker is placed, being cancelled or not confirmed."""
+    if order["confirmed"]:
+        return "placed"
+    return "being cancelled" if order["cancelling"] else "not confirmed"
+
+
+def _stop_cell(row: Mapping[str, Any]) -> str:
+    """Return the stop price of a position or an order, or "none"."""
     return fmt.price(row["stop"]) if row["stop"] else "none"

@@ -12,9 +12,13 @@ from trader_core.api.symbols import canonical_symbol
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Parsed(click.ParamType[Any]):
+class _ParsedType(click.ParamType[Any]):
+    """An option type that parses text with a function, and says what was `wanted` if it fails."""
+
     def __init__(self, name: str, parse: Callable[[str], object], wanted: str) -> None:
-        self.name, self._parse, self._wanted = name, parse, wanted
+        self.name = name
+        self._parse = parse
+        self._wanted = wanted
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -23,25 +27,31 @@ class _Parsed(click.ParamType[Any]):
             self.fail(f"{value!r} is not {self._wanted}.", param, ctx)
 
 
-def _day(text: str) -> date:
-    if (day := date.fromisoformat(text)).year < 1900:
+def _parse_day(text: str) -> date:
+    """Return the date of ISO text. Raise ValueError for one before 1900."""
+    day = date.fromisoformat(text)
+    if day.year < 1900:
         raise ValueError
     return day
 
 
-def _amount(text: str) -> Decimal:
-    if not 0 <= (amount := Decimal(text.removeprefix("$"))) < 10**12:
+def _parse_amount(text: str) -> Decimal:
+    """Return the amount in "2.50" or "$2.50". Raise ValueError if it is negative or absurd."""
+    amount = Decimal(text.removeprefix("$"))
+    if not 0 <= amount < 10**12:
         raise ValueError
     return amount
 
 
-DATE = _Parsed("date", _day, "a date such as 2025-03-14")
-SYMBOL = _Parsed("symbol", canonical_symbol, "a stock symbol")
-AMOUNT = _Parsed("amount", _amount, "an amount such as 2.50")
+DATE = _ParsedType("date", _parse_day, "a date such as 2025-03-14")
+SYMBOL = _ParsedType("symbol", canonical_symbol, "a stock symbol")
+AMOUNT = _ParsedType("amount", _parse_amount, "an amount such as 2.50")
 ID = click.IntRange(1, 2**62)
 
 
-def _all(*options: Callable[[F], F]) -> Callable[[F], F]:
+def _combine_options(*options: Callable[[F], F]) -> Callable[[F], F]:
+    """Return one decorator that adds all these options, in this order."""
+
     def decorate(function: F) -> F:
         for option in reversed(options):
             function = option(function)
@@ -51,12 +61,14 @@ def _all(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def by_book(function: F) -> F:
+    """Add the repeatable option --book to a command."""
     help_text = "This book; repeatable."
     return click.option("--book", "books", multiple=True, metavar="NAME", help=help_text)(function)
 
 
 def by_book_and_dates(function: F) -> F:
-    return _all(
+    """Add the options --book, --from and --to to a command."""
+    return _combine_options(
         by_book,
         click.option("--from", "first", type=DATE, help="From this day on."),
         click.option("--to", "last", type=DATE, help="Up to this day."),
@@ -64,12 +76,14 @@ def by_book_and_dates(function: F) -> F:
 
 
 def by_symbol(function: F) -> F:
+    """Add the repeatable option --symbol to a command."""
     help_text = "This symbol; repeatable."
     return click.option("--symbol", "symbols", multiple=True, type=SYMBOL, help=help_text)(function)
 
 
 def spends_money(function: F) -> F:
-    return _all(
+    """Add the options --max-cost and --yes to a command that may call a model."""
+    return _combine_options(
         click.option(
             "--max-cost", type=AMOUNT, help="Stop at this many dollars of new model calls."
         ),

@@ -27,12 +27,15 @@ if TYPE_CHECKING:
 
     from trader_core.report.tables import TextTable
 
-_MOST_PROBLEMS, _MOST_ROWS_WRAPPED = 20, 200
+_MOST_PROBLEMS = 20
+_MOST_ROWS_WRAPPED = 200
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class Output:
+    """Prints a command's results to a stream, as text, tables, JSON or CSV."""
+
     def __init__(self, stream: TextIO) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -41,17 +44,19 @@ class Output:
         self._bar: Progress | None = None
 
     def json(self, value: object) -> None:
+        """Print a value as JSON that is laid out for reading."""
         print(dump(value, for_people=True), file=self._stream, flush=True)
 
     def csv(self, columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
-        """Print UTF-8, whatever the locale."""
+        """Print these columns of the records as CSV, in UTF-8 whatever the locale."""
         if isinstance(self._stream, io.TextIOWrapper):
             self._stream.reconfigure(encoding="utf-8", errors="replace")
         records = iter(records)
         records = chain(list(islice(records, 1)), records)  # An error then leaves nothing printed.
         print(",".join(columns), file=self._stream)
         self._stream.writelines(
-            ",".join([_cell(record.get(column)) for column in columns]) + "\n" for record in records
+            ",".join([_csv_field(record.get(column)) for column in columns]) + "\n"
+            for record in records
         )
         self._stream.flush()
 
@@ -60,40 +65,52 @@ class Output:
         print(printable(text), file=self._stream, flush=True)
 
     def say(self, text: str = "", style: str = "") -> None:
+        """Print text wrapped to the terminal's width, in one of rich's styles such as "bold"."""
         lines = Text(printable(text)).wrap(self._console, self._console.width)
         for line in lines:
             self._console.print(Text(line.plain.rstrip(), style))
 
     def heading(self, text: str) -> None:
+        """Print a blank line, and then the text in bold."""
         self.say()
         self.say(text, "bold")
 
     def items(self, texts: Iterable[str]) -> None:
+        """Print each text as an item of a bulleted list."""
         for text in texts:
             wrapped = Text(printable(text)).wrap(self._console, self._console.width - 2)
             self.say("- " + "\n  ".join(line.plain.rstrip() for line in wrapped))
 
     def table(self, table: "TextTable") -> None:
+        """Print a table with its title and caption, or nothing if it has no rows."""
         if not table.rows:
             return
         if table.title:
             self.heading(table.title)
-        (self._grid if len(table.rows) <= _MOST_ROWS_WRAPPED else self._lines)(table)
+        if len(table.rows) <= _MOST_ROWS_WRAPPED:
+            self._print_wrapped(table)
+        else:
+            self._print_unwrapped(table)
         if table.caption:
             self.say(table.caption, "dim")
 
-    def _lines(self, table: "TextTable") -> None:
-        """Give each row one line, however long. Wrapping thousands would take many seconds."""
+    def _print_unwrapped(self, table: "TextTable") -> None:
+        """Print a table with each row on one line, however long.
+
+        Wrapping thousands of rows would take many seconds.
+        """
         columns = []
         for index, cells in enumerate(zip(table.header, *table.rows, strict=True)):
             texts = list(map(one_line, cells))
             sizes = list(map(cell_len, texts))
-            width, pad = max(sizes), str.ljust if index < table.labels else str.rjust
+            width = max(sizes)
+            pad = str.ljust if index < table.labels else str.rjust
             columns.append([pad(t, len(t) + width - n) for t, n in zip(texts, sizes, strict=True)])
         head, *lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
         print(head, "-" * cell_len(head), *lines, sep="\n", file=self._stream, flush=True)
 
-    def _grid(self, table: "TextTable") -> None:
+    def _print_wrapped(self, table: "TextTable") -> None:
+        """Print a table with its cells wrapped to fit the terminal."""
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         grid.show_header = any(table.header)
         for index, title in enumerate(table.header):
@@ -111,6 +128,7 @@ class Output:
 
     @contextmanager
     def progress(self, label: str, steps: int) -> Iterator[Tick]:
+        """Show a progress bar if standard error is a terminal. Yield a function to advance it."""
         if not steps or not sys.stderr.isatty():
             yield lambda: None
             return
@@ -142,18 +160,25 @@ class Output:
         return True
 
 
-def tell_problems(problems: Sequence[Problem], all_in: str = "trader status --json") -> bool:
-    """Print each cause once, on standard error, and return True if any is a fault."""
+def print_problems(problems: Sequence[Problem], all_in: str = "trader status --json") -> bool:
+    """Print the first problems on standard error, and return True if there is any fault.
+
+    `all_in` is the command or option that lists those which are left out.
+    """
     for problem in problems[:_MOST_PROBLEMS]:
         label = click.style("Fault:", "red") if problem.fault else click.style("Warning:", "yellow")
         click.echo(f"{label} {printable(str(problem))}", err=True)
-    if more := len(problems[_MOST_PROBLEMS:]):
+    more = len(problems) - _MOST_PROBLEMS
+    if more > 0:
         click.echo(f"... and {more} more. `{all_in}` lists them all.", err=True)
     return any(problem.fault for problem in problems)
 
 
-def _cell(value: object) -> str:
-    """Quote any text but a word or a number, and keep a spreadsheet from running it."""
+def _csv_field(value: object) -> str:
+    """Return a value as a CSV field. Any text but a word or a number is quoted.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     if not isinstance(value, str):
         return "" if value is None else str(value).lower()
     if _WORD.fullmatch(value) or _NUMBER.fullmatch(value):

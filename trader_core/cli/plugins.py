@@ -1,4 +1,4 @@
-"""`plugins`, `new-plugin` and `check`."""
+"""The commands `plugins`, `new-plugin` and `check`."""
 
 import shlex
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ def plugins(app: App, name: str | None) -> None:
                 row["kind"],
                 fmt.text(row["version"]),
                 row["distribution"],
-                "yes" * bool(row["used"]),
+                "yes" if row["used"] else "",
             ]
             for row in rows
         ]
@@ -40,6 +40,7 @@ def plugins(app: App, name: str | None) -> None:
 
 
 def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
+    """Print a plugin's description, its settings and its sample block."""
     from trader_core.report.tables import TextTable
 
     app.out.heading(
@@ -86,23 +87,28 @@ def check(app: App, name: str | None, orders: bool, timeout: float | None) -> bo
 
     A model, a broker or a remote feed is called only when it is named and the config uses it.
     """
-
     rows = app.catalogue.check(name, orders=orders, seconds=timeout)
     if app.json:
         app.out.json(rows)
-    for row in [] if app.json else rows:
-        was_tried = any(result["passed"] for result in row["checks"])
-        mark = {True: "ok", False: "FAILED"}.get(
-            row["passed"], "partly" if was_tried else "skipped"
-        )
-        app.out.say(
-            f"{mark:8}{row['kind']} {row['name']} ({row['distribution']})",
-            "bold" * (mark == "FAILED"),
-        )
-        failed = [result for result in row["checks"] if result["passed"] is False]
-        untested = [result for result in row["checks"] if result["passed"] is None]
-        app.out.items(
-            ": ".join(filter(None, [result["check"], result["detail"]]))
-            for result in (row["checks"] if name else failed or untested[:was_tried])
-        )
+    else:
+        for row in rows:
+            _show_checks(app, row, in_full=bool(name))
     return any(row["passed"] is False for row in rows)
+
+
+def _show_checks(app: App, row: Mapping[str, Any], *, in_full: bool) -> None:
+    """Print how a plugin did in its checks, and list those that need a look or, `in_full`, all."""
+    checks = row["checks"]
+    if row["passed"] is None:
+        mark = "partly" if any(result["passed"] for result in checks) else "skipped"
+    else:
+        mark = "ok" if row["passed"] else "FAILED"
+    style = "bold" if mark == "FAILED" else ""
+    app.out.say(f"{mark:8}{row['kind']} {row['name']} ({row['distribution']})", style)
+    if in_full:
+        listed = checks
+    elif mark == "partly":
+        listed = [result for result in checks if result["passed"] is None][:1]
+    else:
+        listed = [result for result in checks if result["passed"] is False]
+    app.out.items(": ".join(filter(None, [result["check"], result["detail"]])) for result in listed)

@@ -1,4 +1,4 @@
-"""`decisions`, `trades`, `export`, `why`, `prompt` and `verify`."""
+"""The commands `decisions`, `trades`, `export`, `why`, `prompt` and `verify`."""
 
 from collections.abc import Iterator, Mapping
 from datetime import date
@@ -29,7 +29,9 @@ _csv = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
     """List what the books decided, and what became of it."""
     records = list(
-        app.results.records("decisions", latest=_most(app, as_csv, limit), **_given(wanted))
+        app.results.records(
+            "decisions", latest=_record_limit(app, as_csv, limit), **_given_options(wanted)
+        )
     )
     header = ["ID", "Date", "Book", "Symbol", "Action", "Outcome", "Reason"]
     lines = (
@@ -39,7 +41,7 @@ def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
         ]
         for record in records
     )
-    _show(app, as_csv, limit, "decisions", records, header, lines, labels=7)
+    _show_records(app, as_csv, limit, "decisions", records, header=header, lines=lines, labels=7)
 
 
 @command("trader trades --book turtle\ntrader trades --symbol MSFT --csv")
@@ -50,7 +52,9 @@ def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
 def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
     """List the fills."""
     records = list(
-        app.results.records("trades", latest=_most(app, as_csv, limit), **_given(wanted))
+        app.results.records(
+            "trades", latest=_record_limit(app, as_csv, limit), **_given_options(wanted)
+        )
     )
     header = ["Date", "Book", "Symbol", "Side", "Shares", "Price", "Decision"]
     lines = (
@@ -63,7 +67,7 @@ def trades(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
         ]
         for record in records
     )
-    _show(app, as_csv, limit, "trades", records, header, lines, labels=4)
+    _show_records(app, as_csv, limit, "trades", records, header=header, lines=lines, labels=4)
 
 
 @command(
@@ -81,32 +85,41 @@ def export(app: App, kind: "Kind", **wanted: Any) -> bool:
         raise InputError("Equity is that of a whole book. Leave --symbol out, or export positions.")
     results = app.results
     if app.json:
-        app.out.json(list(results.records(kind, **_given(wanted))))
+        app.out.json(list(results.records(kind, **_given_options(wanted))))
     else:
-        app.out.csv(list(RECORDS[kind].columns), results.records(kind, **_given(wanted)))
+        app.out.csv(list(RECORDS[kind].columns), results.records(kind, **_given_options(wanted)))
     if unfinished := results.unfinished:
         click.echo(f"Fault: {unfinished}", err=True)
     return bool(unfinished)
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+def _given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that the user gave, without the empty ones."""
     return {name: value for name, value in options.items() if value}
 
 
-def _most(app: App, as_csv: bool, limit: int | None) -> int | None:
-    return limit or (None if app.json or as_csv else _ROWS_IN_A_TERMINAL)
+def _record_limit(app: App, as_csv: bool, limit: int | None) -> int | None:
+    """Return how many of the latest records to read. None means all, as for JSON and CSV."""
+    if limit:
+        return limit
+    return None if app.json or as_csv else _ROWS_IN_A_TERMINAL
 
 
-def _show(
+def _show_records(
     app: App,
     as_csv: bool,
     limit: int | None,
     kind: "Kind",
     records: list[dict[str, Any]],
+    *,
     header: list[str],
     lines: Iterator[list[str]],
     labels: int,
 ) -> None:
+    """Print records as JSON, as CSV, or as a table of `header` and `lines`.
+
+    The table's first `labels` columns are text, and the rest are figures.
+    """
     from trader_core.report.records import RECORDS
     from trader_core.report.tables import TextTable
 
@@ -137,14 +150,15 @@ def why(app: App, decision: int) -> None:
     app.out.say(
         f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
     )
-    app.out.table(TextTable("", ["", ""], list(_story_lines(story)), labels=2))
+    app.out.table(TextTable("", ["", ""], list(_decision_lines(story)), labels=2))
     for title, key in (("System", "system"), ("User", "user"), ("Reply", "reply")):
         if story[key] is not None:
             app.out.heading(title)
             app.out.raw(story[key])
 
 
-def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield a label and a text for each thing that `trader why` shows of a decision."""
     confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
     yield "Action", story["action"] + confidence
     if story["weight_pct"] is not None:
@@ -155,7 +169,10 @@ def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     causes = [story["fault"], story["detail"], "retried later" if story["retried"] else None]
     yield "Outcome", ": ".join(filter(None, [story["outcome"], ", ".join(filter(None, causes))]))
     for change in story["guards"]:
-        yield f"Guard {change['guard']}", f"{_change(change)}: {fmt.one_line(change['reason'])}"
+        yield (
+            f"Guard {change['guard']}",
+            f"{_describe_guard_change(change)}: {fmt.one_line(change['reason'])}",
+        )
     if story["stop"] and not story["quantity"]:
         yield "Stop", f"raised to {fmt.price(story['stop'])}"
     if story["quantity"]:
@@ -190,7 +207,8 @@ def _story_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _change(change: Mapping[str, Any]) -> str:
+def _describe_guard_change(change: Mapping[str, Any]) -> str:
+    """Return what a guard did to a decision, in a few words."""
     match change["change"]:
         case "shrunk":
             return f"shrank the buy to {change['to']:.3g}% of the usual size"
@@ -198,9 +216,11 @@ def _change(change: Mapping[str, Any]) -> str:
             return f"decided to sell {change['to']:.3g}%"
         case "raised":
             return f"raised the stop to {fmt.price(change['to'])}"
-    return {"blocked": "blocked the buy", "refused": "was overruled"}.get(
-        change["change"], "failed"
-    )
+        case "blocked":
+            return "blocked the buy"
+        case "refused":
+            return "was overruled"
+    return "failed"
 
 
 @command("trader prompt AAPL\ntrader prompt AAPL --as-of 2025-03-14\ntrader prompt --sample")
@@ -216,7 +236,9 @@ def prompt(
     from trader_core.prompt.sections import sample_messages
 
     mistake = InputError("Name a symbol, or use --sample.")
-    if (sample and symbol) or not (sample or symbol or app.has_config):
+    if sample and symbol:
+        raise mistake
+    if not sample and not symbol and not app.has_config:
         raise mistake
     if sample and not app.has_config:
         template = app.registry.default_template()

@@ -1,6 +1,6 @@
-"""`replay`."""
+"""The command `replay`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -87,31 +87,36 @@ def replay(
     if app.json:
         app.out.json(report)
     else:
-        if report["replayed"] > report["faults"]:
-            (_show_ablation if ablate else _show_replay)(app.out, report)
-        else:
+        if report["replayed"] <= report["faults"]:
             app.out.say("No replay gave an opinion.")
-        _show_circumstances(app.out, report)
+        elif ablate:
+            _show_ablation(app.out, report)
+        else:
+            _show_replay(app.out, report)
+        _show_notes(app.out, report)
     return bool(report["fault_causes"] or report["refused"] or report["unfinished"])
 
 
 def _rate(fraction: float | None) -> str:
+    """Format a fraction as a percentage without a sign."""
     return fmt.percent(fraction, signed=False)
 
 
 def _interval(effect: Mapping[str, Any]) -> str:
+    """Format the interval of a change beyond the noise floor, or mark it as absent."""
     return " to ".join(map(fmt.percent, effect["interval"])) if effect["interval"] else fmt.ABSENT
 
 
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
-    from trader_core.analysis.prices import HORIZONS
-    from trader_core.report.differences import AGAINST_NOISE, LATER, later_returns_start
+    """Print what one change did: the actions, their test against noise, the costs and the diffs."""
+    from trader_core.report.differences import AGAINST_NOISE
     from trader_core.report.tables import TextTable
 
     span = f"{report['from']} to {report['to']}"
     out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")
     out.items(f"New version: {stamps}" for stamps in report["new_versions"])
-    actions, old, new = report["actions"], report["usage"]["old"], report["usage"]["new"]
+    actions = report["actions"]
+    old, new = report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
     out.table(TextTable("", ["", *(f"now {action}" for action in actions)], counts))
     tests = [
@@ -141,36 +146,58 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     ]
     out.say()
     out.table(TextTable("", ["", ""], figures, labels=2))
+    _show_changed_positions(out, report)
+    _show_diffs(out, report["diffs"])
 
-    def sides(row: Mapping[str, Any], horizon: int) -> str:
+
+def _show_changed_positions(out: "Output", report: Mapping[str, Any]) -> None:
+    """Print the latest decisions whose position changed, with the returns that followed."""
+    from trader_core.analysis.prices import HORIZONS
+    from trader_core.report.differences import LATER, later_returns_start
+    from trader_core.report.tables import TextTable
+
+    def returns_cell(row: Mapping[str, Any], horizon: int) -> str:
         if horizon in row.get("pending", ()):
             return "pending"
         return "/".join(fmt.percent(row[side][str(horizon)]) for side in ("old_later", "new_later"))
 
-    if changes := [row for row in report["changes"] if row["position_changed"]]:
-        rows = [
-            [str(c["id"]), c["symbol"], f"{c['old']}>{c['new']}", *(sides(c, h) for h in HORIZONS)]
-            for c in changes[-_MOST_LISTED:]
+    changes = [row for row in report["changes"] if row["position_changed"]]
+    if not changes:
+        return
+    rows = [
+        [
+            str(row["id"]),
+            row["symbol"],
+            f"{row['old']}>{row['new']}",
+            *(returns_cell(row, horizon) for horizon in HORIZONS),
         ]
-        means = report["position"]
-        rows.append(["Mean", "", "", *(sides(means["later"], h) for h in HORIZONS)])
-        rows.append(["", "", "", *(f"of {count:,}" for count in means["scored"].values())])
-        caption = (
-            f"The return of the old side / the new, "
-            f"{later_returns_start(report['from_the_close_until'])}. "
-            "A side that does not own the symbol gets 0."
-        )
-        out.table(
-            TextTable("Changed positions", ["ID", "Symbol", "Change", *LATER], rows, 3, caption)
-        )
-    if report["diffs"] == []:
+        for row in changes[-_MOST_LISTED:]
+    ]
+    means = report["position"]
+    rows.append(["Mean", "", "", *(returns_cell(means["later"], horizon) for horizon in HORIZONS)])
+    rows.append(["", "", "", *(f"of {count:,}" for count in means["scored"].values())])
+    caption = (
+        f"The return of the old side / the new, "
+        f"{later_returns_start(report['from_the_close_until'])}. "
+        "A side that does not own the symbol gets 0."
+    )
+    header = ["ID", "Symbol", "Change", *LATER]
+    out.table(TextTable("Changed positions", header, rows, labels=3, caption=caption))
+
+
+def _show_diffs(out: "Output", diffs: Sequence[Mapping[str, Any]] | None) -> None:
+    """Print how the first three changed prompts differ. None means that --diff was not given."""
+    if diffs is None:
+        return
+    if not diffs:
         out.heading("The prompts are identical to the recorded ones.")
-    for entry in (report["diffs"] or [])[:3]:
-        out.heading(f"Decision {entry['id']} (one of {len(report['diffs'])} whose prompt differs)")
+    for entry in diffs[:3]:
+        out.heading(f"Decision {entry['id']} (one of {len(diffs)} whose prompt differs)")
         out.raw(entry["diff"])
 
 
 def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
+    """Print the table of how much changes when each section is left out."""
     from trader_core.report.tables import TextTable
 
     rows = [
@@ -194,25 +221,16 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
     out.table(TextTable("", header, rows, 1, caption))
 
 
-def _show_circumstances(out: "Output", report: Mapping[str, Any]) -> None:
+def _show_notes(out: "Output", report: Mapping[str, Any]) -> None:
+    """Print what a replay cost, its faults, the decisions that it refused, and its cautions."""
+    notes = [f"New calls: {report['new_calls']:,}, costing {fmt.number(report['spent'], 4)}."]
+    if report["stopped_at_max_cost"]:
+        notes.append("Stopped at --max-cost. Repeat the command to go on.")
+    notes += [f"Fault, {count} times: {cause}" for cause, count in report["fault_causes"].items()]
+    refused = report["refused"]
+    notes += [f"Refused decision {row['id']}: {row['cause']}" for row in refused[:_MOST_LISTED]]
+    if len(refused) > _MOST_LISTED:
+        notes.append(f"{len(refused)} were refused in all.")
+    notes += [hindsight["sentence"] for hindsight in report["hindsight"]]
     out.say()
-    out.items(
-        [
-            f"New calls: {report['new_calls']:,}, costing {fmt.number(report['spent'], 4)}.",
-            *(
-                ["Stopped at --max-cost. Repeat the command to go on."]
-                * report["stopped_at_max_cost"]
-            ),
-            *(f"Fault, {count} times: {cause}" for cause, count in report["fault_causes"].items()),
-            *(
-                f"Refused decision {row['id']}: {row['cause']}"
-                for row in report["refused"][:_MOST_LISTED]
-            ),
-            *(
-                [f"{len(report['refused'])} were refused in all."]
-                * (len(report["refused"]) > _MOST_LISTED)
-            ),
-            *(verdict["sentence"] for verdict in report["hindsight"]),
-            *report["notes"],
-        ]
-    )
+    out.items([*notes, *report["notes"]])

@@ -1,8 +1,7 @@
-"""`demo` and `init`."""
+"""The commands `demo` and `init`."""
 
 import shlex
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import click
@@ -38,7 +37,7 @@ def demo(
 
     It leaves a config and a journal in DIR, by default a new trader-demo folder.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
     from trader_core.cli.summary import show_brief
     from trader_core.config.file import load_keys
     from trader_core.tools.demo import BASKET, NEXT_DAY, run_demo
@@ -47,21 +46,19 @@ def demo(
         raise InputError("--skill asks only stand-ins. Leave --model out.")
     if base_url and not model:
         raise InputError("--base-url needs --model, to say which model to ask there.")
-    names = ("trader-demo" + (f"-{number}" if number > 1 else "") for number in count(1))
-    folder = folder or next(
-        path for path in map(Path, names) if not any(path.glob("*")) and not path.is_file()
-    )
+    folder = folder or _free_demo_folder()
     if skill:
         return _skill_demo(app, folder)
     load_keys(app.config_path.parent)
-    table = model and {
-        "provider": provider,
-        "model": model,
-        **({"base_url": base_url} if base_url else {}),
-    }
+    table = None
+    if model:
+        table = {"provider": provider, "model": model}
+        if base_url:
+            table["base_url"] = base_url
     confirm = partial(app.out.confirm_spending, yes=yes)
-    results, decision = run_demo(folder, table or None, confirm, app.out.progress)
-    story, summary = results.why(decision), results.report(detail=False)
+    results, decision = run_demo(folder, table, confirm, app.out.progress)
+    story = results.why(decision)
+    summary = results.report(detail=False)
 
     out = app.out
     out.say(f"One prompt, as {model or 'the stand-in'} got it (decision {story['id']})", "bold")
@@ -83,11 +80,22 @@ def demo(
         f"  trader run --as-of {NEXT_DAY}\n"
         "  trader replay --ablate --sample 100"
     )
-    return tell_problems(results.problems)
+    return print_problems(results.problems)
+
+
+def _free_demo_folder() -> Path:
+    """Return the first of trader-demo, trader-demo-2 and so on that is missing or empty."""
+    folder = Path("trader-demo")
+    number = 1
+    while folder.is_file() or any(folder.glob("*")):
+        number += 1
+        folder = Path(f"trader-demo-{number}")
+    return folder
 
 
 def _skill_demo(app: App, folder: Path) -> bool:
-    from trader_core.cli.output import tell_problems
+    """Run `trader demo --skill` and print its report. Return True if it had faults."""
+    from trader_core.cli.output import print_problems
     from trader_core.cli.summary import show_brief
     from trader_core.tools.skill_demo import SYMBOLS, run_skill_demo
 
@@ -106,7 +114,7 @@ def _skill_demo(app: App, folder: Path) -> bool:
         f"  trader why {decision}\n"
         "  trader export outlooks"
     )
-    return tell_problems(results.problems)
+    return print_problems(results.problems)
 
 
 @command("trader init\ntrader init --wide\ntrader init --config paper/trader.toml", reports=False)

@@ -1,4 +1,4 @@
-"""The report in a terminal: in one or two screens, or whole."""
+"""Prints a comparison's report in a terminal: in one or two screens, or whole."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,13 +10,20 @@ from trader_core.report.comparison import MADE_UP, SURVIVORS
 
 Report = Mapping[str, Any]
 
-_BOOKS_ACROSS, _DISAGREEMENTS = 5, 8
-_BOOKS_IN_BRIEF, _SENTENCES_IN_BRIEF, _NOTES_IN_BRIEF = 8, 3, 8
+_BOOKS_ACROSS = 5
+_DISAGREEMENTS = 8
+_BOOKS_IN_BRIEF = 8
+_SENTENCES_IN_BRIEF = 3
+_NOTES_IN_BRIEF = 8
 _MEASURES_IN_BRIEF = ("total_return", "alpha", "beta", "sharpe", "max_drawdown", "model_cost")
 
 
 def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
-    """Without `standing` it has only the answers, for a command that tells its faults itself."""
+    """Print the short report: skill, returns, verdicts and cautions, of the leading books.
+
+    With `standing`, it starts with what is wrong and what the live book holds. A command that
+    prints its own faults leaves that out.
+    """
     if standing:
         _show_standing(out, report, _NOTES_IN_BRIEF)
     if report["books"]:
@@ -28,20 +35,24 @@ def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
             _show_skill(out, chosen, _SENTENCES_IN_BRIEF + 1)
         table = tables.by_book(report, _MEASURES_IN_BRIEF, books)
         out.table(replace(table, header=[title.replace(" ", "\n", 1) for title in table.header]))
-        if (left_out := len(report["books"]) - len(books)) > 0:
+        left_out = len(report["books"]) - len(books)
+        if left_out:
             out.say(f"These are the best by return. {left_out:,} more are left out.", "dim")
         verdicts = [gap["sentence"] for gap in tables.gaps(books)]
         _show_list(out, "Verdicts on returns", verdicts, _SENTENCES_IN_BRIEF)
     cautions = _cautions(report, standing)
-    if cautions[_NOTES_IN_BRIEF:]:  # These two qualify every figure, so they are never left out.
+    if len(cautions) > _NOTES_IN_BRIEF:
+        # These two qualify every figure, so they come first and are never left out.
         cautions.sort(key=lambda caution: caution not in (MADE_UP, SURVIVORS))
     _show_list(out, "Bear in mind", cautions, _NOTES_IN_BRIEF)
 
 
 def show_detail(out: Output, report: Report) -> None:
+    """Print the whole report, as `trader compare --detail` does."""
     _show_standing(out, report)
     if not report["books"]:
-        return _show_list(out, "Bear in mind", _cautions(report, standing=True))
+        _show_list(out, "Bear in mind", _cautions(report, standing=True))
+        return
     book = report["standing"]
     for table in (
         live.holdings(book, report["currency"]),
@@ -60,7 +71,8 @@ def show_detail(out: Output, report: Report) -> None:
     _show_list(
         out, "Verdicts on returns", [b["gap"]["sentence"] for b in report["books"] if b["gap"]]
     )
-    _show_list(out, "Execution", [report["execution"]["sentence"]] if report["execution"] else [])
+    if report["execution"]:
+        _show_list(out, "Execution", [report["execution"]["sentence"]])
     _show_list(out, "Bear in mind", _cautions(report, standing=True))
     for table in (
         *tables.segments(report),
@@ -69,13 +81,14 @@ def show_detail(out: Output, report: Report) -> None:
         differences.latest_replay(report),
     ):
         out.table(table)
-    return None
 
 
 def _show_standing(out: Output, report: Report, most: int | None = None) -> None:
-    if alerts := [alert["text"] for alert in report["alerts"]]:
+    """Print about `most` of the things that are wrong now, and then the live book's headline."""
+    alerts = [alert["text"] for alert in report["alerts"]]
+    if alerts:
         out.say("Needs your attention", "bold")
-        out.items(_at_most(alerts, most))
+        out.items(_truncated(alerts, most))
         out.say()
     if report["standing"]:
         fine = "" if alerts else "Nothing is wrong. "
@@ -83,24 +96,31 @@ def _show_standing(out: Output, report: Report, most: int | None = None) -> None
 
 
 def _show_skill(out: Output, report: Report, most: int | None = None) -> None:
+    """Print the table of skill, about `most` sentences on pairs and twins, and the notes."""
     out.heading("Skill, in a made-up market" if report["made_up"] else "Skill")
     out.table(tables.skill(report))
     pairs = tables.skill_sentences({**report, "skill_notes": ()})
-    out.items([*_at_most(pairs, most), *report["skill_notes"]])
+    out.items([*_truncated(pairs, most), *report["skill_notes"]])
 
 
 def _show_list(out: Output, title: str, texts: Sequence[str], most: int | None = None) -> None:
+    """Print about `most` texts as a list under a heading, or nothing if there are none."""
     if texts:
         out.heading(title)
-        out.items(_at_most(texts, most))
+        out.items(_truncated(texts, most))
 
 
-def _at_most(texts: Sequence[str], most: int | None) -> list[str]:
+def _truncated(texts: Sequence[str], most: int | None) -> list[str]:
+    """Return the first `most` texts, and a line that counts the rest.
+
+    All are returned if `most` is None, or if that line would stand for only one.
+    """
     if most is None or len(texts) <= most + 1:
         return list(texts)
     return [*texts[:most], f"`trader compare --detail` has {len(texts) - most:,} more."]
 
 
 def _cautions(report: Report, standing: bool) -> list[str]:
+    """Return the report's cautions. With `standing`, leave out those already shown as alerts."""
     told = {alert["text"] for alert in report["alerts"]} if standing else ()
     return [caution for caution in tables.cautions(report) if caution not in told]

@@ -1,4 +1,4 @@
-"""`sweep`."""
+"""The command `sweep`."""
 
 from dataclasses import replace
 from datetime import date
@@ -39,14 +39,16 @@ def sweep(
     It backtests every combination of the values. A key is any of the book's table, such as period,
     limits.stop_loss_pct or guards.trailing_stop.pct. No journal is written.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
     from trader_core.config.grid import parse_grid
     from trader_core.report.sweep import settings_table, years_table
     from trader_core.research.arguments import check_page_path
 
     if app.journal_option:
         raise InputError("A sweep writes no journal. Leave --journal out.")
-    values, page, out = parse_grid([*grid, *more]), html and check_page_path(html), app.out
+    values = parse_grid([*grid, *more])
+    page = check_page_path(html) if html else None
+    out = app.out
     swept = app.project.sweep(
         first, last, book=book, grid=values, progress=out.progress, warn=False
     )
@@ -64,4 +66,4 @@ def sweep(
             out.table(years_table(report))
         out.heading("Bear in mind")
         out.items(report["notes"])
-    return tell_problems(swept.problems, "--json")
+    return print_problems(swept.problems, "--json")

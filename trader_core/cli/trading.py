@@ -1,4 +1,4 @@
-"""`run`, `daemon` and `backtest`."""
+"""The commands `run`, `daemon` and `backtest`."""
 
 from dataclasses import replace
 from datetime import date
@@ -27,7 +27,7 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
 
     It is safe to repeat: no order is sent twice, and only lost decisions are asked again.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
 
     cycle = app.project.run(
         as_of,
@@ -40,7 +40,7 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
         app.out.json(cycle)
     else:
         _show_cycle(app, cycle)
-    return tell_problems(cycle.problems)
+    return print_problems(cycle.problems)
 
 
 @command("trader daemon\ntrader daemon --real-money", reports=False)
@@ -51,12 +51,12 @@ def daemon(app: App, real_money: bool) -> None:
     It reads the config anew each time, and repeats a run that had faults. Ctrl-C or SIGTERM
     stops it.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
     from trader_core.engine.run import require_consent
     from trader_core.tools.daemon import Daemon, Schedule
 
     def read_schedule() -> Schedule:
-        builder = replace(app).builder
+        builder = replace(app).builder  # A copy of the App has not cached the config.
         builder.check()
         require_consent(builder.broker(), real_money)
         return Schedule.of(builder)
@@ -65,12 +65,13 @@ def daemon(app: App, real_money: bool) -> None:
         fresh = replace(app)
         cycle = fresh.project.run(real_money=real_money, journal=fresh.journal, clock=utc_now)
         _show_cycle(app, cycle)
-        return tell_problems(cycle.problems)
+        return print_problems(cycle.problems)
 
     Daemon(read_schedule, run_once, app.out.say, utc_now).serve()
 
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
+    """Print a run's results: each book's totals, the fills and orders, and the notes."""
     from trader_core.report.tables import TextTable, book_label
 
     dry = " (a dry run: nothing was recorded or sent)" if cycle.dry_run else ""
@@ -85,10 +86,15 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
     ]
     app.out.table(TextTable("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
     trades = [
-        [book.name, trade.side, trade.symbol, f"{trade.quantity:f}", price]
+        [
+            book.name,
+            trade.side,
+            trade.symbol,
+            f"{trade.quantity:f}",
+            "next open" if trade.price is None else fmt.price(trade.price),
+        ]
         for book in cycle.books
         for trade in [*book.fills, *book.orders]
-        for price in ["next open" if trade.price is None else fmt.price(trade.price)]
     ]
     app.out.table(
         TextTable("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
@@ -123,16 +129,19 @@ def backtest(
     Rule books run by default, and LLM books when named. It writes backtest.db. Replies are kept in
     replies.db, so no backtest pays for a prompt that has been answered.
     """
-    from trader_core.cli.output import tell_problems
+    from trader_core.cli.output import print_problems
     from trader_core.cli.summary import show_brief
 
     if books and all_books:
         raise InputError("Choose one of --all and --book.")
-    project, path = app.project, app.journal_option or app.config_path.with_name("backtest.db")
+    project = app.project
+    path = app.journal_option or app.config_path.with_name("backtest.db")
+    if all_books:
+        books = tuple(project.books)
     results = project.backtest(
         first,
         last,
-        books=project.books if all_books else books or None,
+        books=books or None,
         journal=path,
         confirm=partial(app.out.confirm_spending, yes=yes),
         progress=app.out.progress,
@@ -140,7 +149,8 @@ def backtest(
         **options,
     )
     is_quick = results.size <= _SCORED_AT_ONCE
-    summary, problems = results.report(detail=False, skill=is_quick), results.problems
+    summary = results.report(detail=False, skill=is_quick)
+    problems = results.problems
     if app.json:
         app.out.json({**summary, "problems": problems})
     else:
@@ -150,4 +160,4 @@ def backtest(
             app.out.raw(f"\nFor {wanted}: trader compare --journal {path}")
     if not results.path:
         click.echo(f"{path} keeps its earlier, finished results.", err=True)
-    return tell_problems(problems)
+    return print_problems(problems)
