@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.plugin import Plugin, Settings
@@ -40,24 +41,32 @@ _SPAN = timedelta(days=365)
 
 @dataclass(frozen=True, slots=True)
 class Catalogue:
+    """Lists, describes and checks the installed plugins. `builder` is None without a config."""
+
     registry: Registry
     builder: Builder | None
 
     def listing(self) -> list[Row]:
+        """Return a row for each plugin: its name, kind, version, distribution, use and error."""
         return [row for row, _ in self._rows(None)]
 
     def details(self, name: str) -> list[Row]:
+        """Return the rows that a name picks, each with a description, settings and a sample."""
         rows = []
         for row, entry in self._rows(name):
-            observers = (o.settings for o in self.registry.observers if o.source.name == name)
-            settings = entry.plugin.Config if entry else next(observers, Settings)
-            description = entry and inspect.cleandoc(entry.plugin.__doc__ or "")
-            sample = entry and self._sample(entry)
+            description = sample = None
+            if entry:
+                settings = entry.plugin.Config
+                description = inspect.cleandoc(entry.plugin.__doc__ or "")
+                sample = self._sample(entry)
+            else:
+                observers = (o.settings for o in self.registry.observers if o.source.name == name)
+                settings = next(observers, Settings)
             rows.append(
                 {
                     **row,
                     "description": description,
-                    "settings": _settings(settings),
+                    "settings": _setting_rows(settings),
                     "sample": sample,
                 }
             )
@@ -66,28 +75,44 @@ class Catalogue:
     def check(
         self, name: str | None, *, orders: bool = False, seconds: float | None = None
     ) -> list[Row]:
+        """Check the plugins that a name picks, or all for None. Return a row for each.
+
+        Its `passed` is None if no check failed but some could not be made. `orders` lets a paper
+        broker place orders, and `seconds` replaces the usual time limit.
+        """
         rows = []
         for row, entry in self._rows(name):
             if row["error"]:
                 results = [{"check": "loads", "passed": False, "detail": row["error"]}]
             elif entry and not entry.derived:
-                results = self._results(entry, name is not None, orders, seconds)
+                results = self._check_plugin(entry, name is not None, orders, seconds)
             else:
                 continue
             verdicts = {result["passed"] for result in results}
-            passed = False if False in verdicts else None if None in verdicts else True
+            if False in verdicts:
+                passed = False
+            elif None in verdicts:
+                passed = None
+            else:
+                passed = True
             rows.append({**row, "passed": passed, "checks": results})
         return rows
 
     def _rows(self, name: str | None) -> list[tuple[Row, Entry | None]]:
-        """A name picks a plugin class, or all that an entry point, file or distribution offers."""
+        """Return the row and registry entry of each plugin that a name picks, or of all for None.
+
+        A name picks a plugin class, or else all that an entry point, file or distribution offers.
+        """
         rows = list(self._all_rows())
         if name is None:
             return [(row, entry) for row, entry, _ in rows]
         chosen = [(row, entry) for row, entry, _ in rows if row["name"] == name]
-        chosen = chosen or [
-            (r, e) for r, e, source in rows if name in (source.name, source.distribution)
-        ]
+        if not chosen:
+            chosen = [
+                (row, entry)
+                for row, entry, source in rows
+                if name in (source.name, source.distribution)
+            ]
         if not chosen:
             broken = " ".join(map(str, self.registry.errors))
             hint = suggest(name, {row["name"] for row, _, _ in rows})
@@ -95,7 +120,8 @@ class Catalogue:
         return chosen
 
     def _all_rows(self) -> Iterator[tuple[Row, Entry | None, Source]]:
-        used = set(self._used()) if self.builder else None
+        """Yield each plugin's row, entry and source. Observers and broken sources have no entry."""
+        used = set(self._used_plugins()) if self.builder else None
 
         def row(name: str, kind: str, version: str | None, source: Source, error: object) -> Row:
             return {
@@ -104,7 +130,7 @@ class Catalogue:
                 "version": version,
                 "distribution": source.distribution,
                 "used": None if used is None else (kind, name) in used,
-                "error": error and str(error),
+                "error": str(error) if error else None,
             }
 
         for kind in KINDS:
@@ -123,15 +149,18 @@ class Catalogue:
             source = error.source
             yield row(source.name, "broken", source.version, source, error), None, source
 
-    def _used(self) -> Iterator[tuple[str, str | None]]:
+    def _used_plugins(self) -> Iterator[tuple[str, str | None]]:
+        """Yield the kind and name of each plugin that the config uses."""
         assert self.builder
-        builder, tables = self.builder, self.builder.tables
+        builder = self.builder
+        tables = builder.tables
         for name, book in tables.books.items():
             yield "strategy", book.strategy
             with suppress(InputError):
                 yield from (("guard", guard.name) for guard in builder.guards(name))
             with suppress(InputError):
-                if isinstance(strategy := builder.strategy(name), ModelStrategy):
+                strategy = builder.strategy(name)
+                if isinstance(strategy, ModelStrategy):
                     config = strategy.config
                     yield from (("section", s) for s in (*config.sections, *config.extra_sections))
         yield from (("feed", feed) for feeds in self._feeds_by_kind().values() for feed in feeds)
@@ -140,9 +169,11 @@ class Catalogue:
         yield from (("observer", observer.source.name) for observer, _ in builder.observers())
 
     def _feeds_by_kind(self) -> dict[str, list[str | None]]:
+        """Return the names of the config's feeds for each kind of data. None is an unset one."""
         if not self.builder:
             return {}
-        data, discovery = self.builder.tables.data, self.builder.tables.discovery
+        data = self.builder.tables.data
+        discovery = self.builder.tables.discovery
         sectors = self.builder.tables.universe.sectors
         return {
             "bars": [data.bars],
@@ -154,45 +185,36 @@ class Catalogue:
             "screen": [discovery.feed if discovery else None],
         }
 
-    def _configured(self, entry: Entry) -> Plugin | None:
+    def _configured_plugin(self, entry: Entry) -> Plugin | None:
         """Return the plugin with the config's settings, if the config has any for it."""
-        builder, name = self.builder, entry.plugin.name
+        builder = self.builder
+        name = entry.plugin.name
         if builder is None:
             return None
         tables = builder.tables
         match entry.kind:
             case "strategy":
-                return next(
-                    (builder.strategy(b) for b, t in tables.books.items() if t.strategy == name),
-                    None,
-                )
+                books = [book for book, table in tables.books.items() if table.strategy == name]
+                return builder.strategy(books[0]) if books else None
             case "guard":
                 guards = (guard for book in tables.books for guard in builder.guards(book))
                 return next((guard for guard in guards if guard.name == name), None)
             case "section":
                 return builder.slot(name).section if name in tables.sections else None
             case "feed":
-                return (
-                    builder.feed(name)
-                    if name in tables.feeds or ("feed", name) in self._used()
-                    else None
-                )
+                is_configured = name in tables.feeds or ("feed", name) in self._used_plugins()
+                return builder.feed(name) if is_configured else None
             case "model":
-                return next(
-                    (
-                        builder.endpoint(m).model
-                        for m, t in tables.models.items()
-                        if t.provider == name
-                    ),
-                    None,
-                )
+                models = [key for key, table in tables.models.items() if table.provider == name]
+                return builder.endpoint(models[0]).model if models else None
         return builder.broker() if tables.broker.name == name else None
 
     def _sample(self, entry: Entry) -> str | None:
+        """Return a section's block on made-up facts, a model strategy's instructions, or None."""
         if entry.kind not in ("section", "strategy"):
             return None
         try:
-            plugin = self._configured(entry) or build(entry.plugin)
+            plugin = self._configured_plugin(entry) or build(entry.plugin)
             if isinstance(plugin, Section):
                 slot = Slot(plugin)
                 return within(_SECTION_SECONDS, lambda: sample_block(slot))
@@ -200,17 +222,25 @@ class Catalogue:
         except Exception as error:
             return f"not available: {describe(error)}"
 
-    def _results(self, entry: Entry, named: bool, orders: bool, seconds: float | None) -> list[Row]:
+    def _check_plugin(
+        self, entry: Entry, named: bool, orders: bool, seconds: float | None
+    ) -> list[Row]:
+        """Build one plugin and run its checks. Return a row for each check.
+
+        One that calls a service is checked only if the user `named` it and the config uses it.
+        """
+
         def only(passed: bool | None, detail: str) -> list[Row]:
             return [{"check": "starts", "passed": passed, "detail": detail}]
 
-        kind, name = entry.kind, entry.plugin.name
+        kind = entry.kind
+        name = entry.plugin.name
         calls_out = kind in ("model", "broker") or getattr(entry.plugin, "remote", False)
         calls_out &= not getattr(entry.plugin, "stand_in", False)
         if calls_out and not named:
             return only(None, f"it calls a service; run `trader check {name}` to allow that")
         try:
-            configured = self._configured(entry)
+            configured = self._configured_plugin(entry)
             if calls_out and not configured:
                 return only(None, "it calls a service, and the config does not use it")
             plugin = configured or build(entry.plugin)
@@ -237,51 +267,61 @@ class Catalogue:
 
 
 class OwnMarket:
+    """The config's own market data, on which `trader check` also tries a plugin."""
+
     def __init__(self, builder: Builder | None, *, may_call_services: bool) -> None:
-        self._builder, self._may_call_services = builder, may_call_services
+        self._builder = builder
+        self._may_call_services = may_call_services
 
     def contexts(self) -> Iterator[Context]:
-        """Yield one for each symbol, at the last close that the bars have."""
+        """Yield a section's context for each of the first symbols, at the bars' last close."""
         if data := self._last_year:
             view = data.at_close(data.snapshot.days[-1])
             for symbol in islice(filter(view.has_bar, data.universe), _SYMBOLS_TRIED):
                 yield view.context(symbol, new_book(view, symbol))
 
     def benches(self) -> list[Bench]:
+        """Return the markets on which to try a strategy; none without the config's bars."""
         data = self._last_year
         return benches_of(data, data.snapshot.days) if data else []
 
     @cached_property
     def _last_year(self) -> MarketData | None:
+        """The last year of the config's bars.
+
+        It is None without a config, if the bars cannot be loaded, or if that would call a service
+        which may not be called.
+        """
         with suppress(InputError):
             if not self._builder:
                 return None
-            setup, now = self._builder.for_market(), utc_now()
+            setup = self._builder.for_market()
+            now = utc_now()
             market = setup.market
             if not self._may_call_services and any(feed.remote for feed in market.feeds):
                 return None
             calendar, as_of = find_day(market.calendar, market.feed.delay, (), None, now)
             window = window_of(calendar, (as_of.day, as_of.day), setup.warmup, now)
             loaded = load_bars(setup, (), window, silently)
-            if ends := [one.bars.day(-1) for one in loaded.prices.values() if len(one.bars)]:
+            ends = [one.bars.day(-1) for one in loaded.prices.values() if len(one.bars)]
+            if ends:
                 calendar = calendar_of(market.calendar, max(ends) - _SPAN, max(ends))
                 last = calendar.on_or_before(max(ends))
                 return MarketData(market, calendar, (last - _SPAN, last), loaded, market.symbols)
         return None
 
 
-def _settings(settings: type[Settings]) -> list[Row]:
+def _setting_rows(settings: type[Settings]) -> list[Row]:
+    """Return a row for each of a plugin's settings, with its name, default and description."""
     return [
-        {
-            "name": name,
-            "default": "required"
-            if field.is_required()
-            else _shown(field.get_default(call_default_factory=True)),
-            "description": field.description,
-        }
+        {"name": name, "default": _default_text(field), "description": field.description}
         for name, field in settings.model_fields.items()
     ]
 
 
-def _shown(default: object) -> str:
+def _default_text(field: FieldInfo) -> str:
+    """Return a setting's default as JSON, or else "required" or "unset"."""
+    if field.is_required():
+        return "required"
+    default = field.get_default(call_default_factory=True)
     return "unset" if default is None else dump(default).replace(",", ", ")

@@ -29,12 +29,15 @@ _CHEAP = {"name": "haiku", "model": "claude-haiku-5-5", "daily_calls": 500, "dai
 
 
 def write_first_config(path: Path, *, wide: bool = False) -> list[Path]:
-    """Return the files that were written or added to. Nothing is overwritten."""
+    """Write a starter config and a .env file, and list the private files in .gitignore.
+
+    Return the files that were written or added to. Nothing is overwritten.
+    """
     if path.exists():
         raise InputError(f"{path} exists already. Edit it, or name another with --config.")
     path.parent.mkdir(parents=True, exist_ok=True)
     ignored = _ignore_private_files(path.with_name(".gitignore"))
-    wanted = {path: _starter(wide), path.with_name(".env"): _KEYS}
+    wanted = {path: _starter_config(wide), path.with_name(".env"): _KEYS}
     new = [file for file in wanted if not file.exists()]
     for file in new:
         file.touch(mode=0o600 if file.name == ".env" else 0o666)
@@ -42,20 +45,27 @@ def write_first_config(path: Path, *, wide: bool = False) -> list[Path]:
     return [*new, *ignored]
 
 
-def _starter(wide: bool) -> str:
-    symbols = " ".join(f'"{s}",' for s in sorted((_THIRTY + _SEVENTY_MORE * wide).split()))
-    lines = indent(fill(symbols, 90, break_on_hyphens=False), "    ")
+def _starter_config(wide: bool) -> str:
+    """Return the starter config's text: with 30 symbols, or if `wide` 100 and a cheap model."""
+    symbols = _THIRTY.split()
+    if wide:
+        symbols += _SEVENTY_MORE.split()
+    quoted = " ".join(f'"{symbol}",' for symbol in sorted(symbols))
+    lines = indent(fill(quoted, 90, break_on_hyphens=False), "    ")
     template = files(__package__).joinpath("trader.toml.txt").read_text(encoding="utf-8")
     return Template(template).substitute(_CHEAP if wide else _USUAL, symbols=lines)
 
 
 def _ignore_private_files(path: Path) -> list[Path]:
-    """Keep the keys, the journals and the cache out of git. Return the file if it has changed."""
+    """Add the keys, journals and cache to a .gitignore. Return its path in a list if it changed."""
     text = path.read_bytes() if path.exists() else b""
     # A line that starts with ! can undo any pattern above it.
     in_force = (b"\n" + text).rpartition(b"\n!")[2].splitlines()[1:]
-    if not (missing := [pattern for pattern in _PRIVATE if pattern not in in_force]):
+    missing = [pattern for pattern in _PRIVATE if pattern not in in_force]
+    if not missing:
         return []
     with path.open("ab") as file:
-        file.write(b"\n" * (text[-1:] not in (b"", b"\n")) + b"\n".join(missing) + b"\n")
+        if text and not text.endswith(b"\n"):
+            file.write(b"\n")
+        file.write(b"\n".join(missing) + b"\n")
     return [path]

@@ -1,4 +1,4 @@
-"""`trader new-plugin`: a package that installs, has its entry point and passes its tests."""
+"""`trader new-plugin` writes a package that installs, has its entry point and passes its tests."""
 
 import json
 import keyword
@@ -33,12 +33,12 @@ def write_plugin(folder: Path, kind: str) -> str:
     name = re.sub(r"[-. ]+", "_", folder.resolve().name.lower()).removeprefix("trader_")
     if not re.fullmatch(r"[a-z]([a-z0-9_]{0,28}[a-z0-9])?", name) or keyword.iskeyword(name):
         raise InputError(f"{name!r} cannot name a plugin. Give the folder a name such as my-idea.")
-    package, registry = f"trader_{name}", Registry.load()
+    package = f"trader_{name}"
+    registry = Registry.load()
     registered_as = "strategy" if kind == "portfolio" else kind
-    taken = {
-        *registry.names(registered_as),
-        *(registry.names("section") if kind == "strategy" else ()),
-    }
+    taken = set(registry.names(registered_as))
+    if kind == "strategy":  # A strategy brings a section of the same name.
+        taken.update(registry.names("section"))
     if name in taken or find_spec(package):
         raise InputError(
             f"The name {name!r} is taken by something installed. Name the folder otherwise."

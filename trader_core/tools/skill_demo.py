@@ -16,7 +16,9 @@ SYMBOLS = [f"FAKE{number:02}" for number in range(1, 51)]
 EDGE = 0.15
 """The correlation of a company's hidden prospects with its next return. Real edges are smaller."""
 _INDEX = "FAKE-INDEX"
-_HISTORY_FROM, _FIRST_DAY, _LAST_DAY = date(2022, 12, 1), date(2024, 1, 2), date(2024, 6, 28)
+_HISTORY_FROM = date(2022, 12, 1)
+_FIRST_DAY = date(2024, 1, 2)
+_LAST_DAY = date(2024, 6, 28)
 _PRICES_TO = date(2024, 7, 12)
 _TONES = ("dismal", "weak", "steady", "good", "booming")
 
@@ -60,7 +62,10 @@ model = "coin"
 
 
 def run_skill_demo(folder: Path, progress: Progress) -> tuple[Results, int]:
-    """Return the results, and a decision to show."""
+    """Write a made-up market to the folder, and backtest two stand-ins on it.
+
+    Return the results, and the id of a decision to show.
+    """
     days = calendar_of("XNYS", _HISTORY_FROM, _PRICES_TO).between(_HISTORY_FROM, _PRICES_TO)
     random = np.random.default_rng(0)
     prospects = random.standard_normal((len(days), len(SYMBOLS)))
@@ -70,15 +75,17 @@ def run_skill_demo(folder: Path, progress: Progress) -> tuple[Results, int]:
     contents = {
         "trader.toml": _CONFIG,
         "stand_ins.py": stand_ins.read_text(encoding="utf-8"),
-        "made-up-prices.csv": _prices(days, prospects, random),
-        "made-up-news.csv": _news(days, prospects + 0.5 * random.standard_normal(prospects.shape)),
+        "made-up-prices.csv": _prices_csv(days, prospects, random),
+        "made-up-news.csv": _news_csv(
+            days, prospects + 0.5 * random.standard_normal(prospects.shape)
+        ),
     }
     span = _FIRST_DAY, _LAST_DAY
     return start_folder(folder, contents, span, lambda estimates: False, progress)
 
 
-def _prices(days: list[date], prospects: Series, random: np.random.Generator) -> str:
-    """One evening's prospects move the next session, from its open to its close."""
+def _prices_csv(days: list[date], prospects: Series, random: np.random.Generator) -> str:
+    """Return a CSV of made-up bars, in which each evening's prospects move the next session."""
     own = random.standard_normal(prospects.shape) + EDGE * np.roll(prospects, 1, axis=0)
     sessions = 0.012 * own + 0.006 * random.standard_normal((len(days), 1))
     nights = 0.003 * random.standard_normal(prospects.shape)
@@ -95,7 +102,8 @@ def _prices(days: list[date], prospects: Series, random: np.random.Generator) ->
     )
 
 
-def _news(days: list[date], hints: Series) -> str:
+def _news_csv(days: list[date], hints: Series) -> str:
+    """Return a CSV of made-up headlines, one a day for each symbol, whose tone follows `hints`."""
     tones = np.digitize(hints, [-1.2, -0.4, 0.4, 1.2])
     return "symbol,published_at,headline,source\n" + "".join(
         f"{symbol},{day}T15:00:00Z,Business at {symbol} is {_TONES[tone]} as of {day},Made up\n"

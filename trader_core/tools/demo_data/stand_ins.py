@@ -12,17 +12,28 @@ TONES = {"dismal": -4, "weak": -2, "good": 2, "booming": 4}
 class Coin(Model):
     """A stand-in with no edge: its outlook is random."""
 
-    name, version, stand_in = "coin", "1", True
+    name = "coin"
+    version = "1"
+    stand_in = True
 
     class Config(ModelSettings):
+        """The usual settings of a model, with no need to name one."""
+
         model: str = "stand-in"
 
     def outlook(self, prompt: str) -> int:
+        """Return a random outlook from -4 to 4, which is always the same for one prompt."""
         return random.Random(prompt).randint(-4, 4)
 
     def ask(self, request: Request) -> Reply:
+        """Answer with the outlook: buy at the highest, sell at a low one, and else hold."""
         outlook = self.outlook(request.user)
-        action = "buy" if outlook >= 4 else "sell" if outlook <= -2 else "hold"
+        if outlook >= 4:
+            action = "buy"
+        elif outlook <= -2:
+            action = "sell"
+        else:
+            action = "hold"
         answer = {"action": action, "confidence": 0.6, "reason": f"Stand-in: {self.name}."}
         return Reply(json.dumps({**answer, "outlook": outlook}))
 
@@ -36,6 +47,7 @@ class HeadlineReader(Coin):
     name = "headline_reader"
 
     def outlook(self, prompt: str) -> int:
+        """Return the outlook that goes with the headline's tone, or 0 for a steady one."""
         return next((outlook for tone, outlook in TONES.items() if f" is {tone} " in prompt), 0)
 
 
