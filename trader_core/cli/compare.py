@@ -17,7 +17,7 @@ from trader_core.cli.options import by_book_and_dates
     trader compare --journal backtest.db --html report.html"""
 )
 @by_book_and_dates
-@click.option("--against", metavar="BOOK", help="Hold the others against this book, not live.")
+@click.option("--against", metavar="BOOK", help="Compare with this book, not the live one.")
 @click.option("--pool", is_flag=True, help="Join the segments of books whose setup changed.")
 @click.option("--detail", is_flag=True, help="Every measure, and where the books differ.")
 @click.option("--open", "opens", is_flag=True, help="Write the page, and show it in a browser.")
@@ -35,7 +35,7 @@ def compare(
     html: Path | None,
     as_csv: bool,
 ) -> bool:
-    """Who has skill, who is ahead, and where did it come from?"""
+    """Compare the books' skill and returns, and show where they differ."""
     from trader_core.cli.summary import show_brief, show_detail
     from trader_core.report import tables
 

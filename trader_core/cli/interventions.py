@@ -56,7 +56,7 @@ def _halt(app: App, *, selling_all: bool) -> bool:
 @click.option("--all", "everything", is_flag=True, help="Sell every holding, and halt.")
 @allowing_real_money
 def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bool:
-    """Sell a holding of the live book, past any limit.
+    """Sell a holding of the live book, whatever its limits say.
 
     A broker sells at once while the market is open. Otherwise the sale is for the next open.
     """
@@ -100,7 +100,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
 
 
 @command("trader recover", reports=False, changes_books=True)
-@click.option("-y", "--yes", is_flag=True, help="Do not ask before taking them back.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before changing the journal.")
 @click.option("--tag", help="At a shared account, how the lost journal's client ids begin.")
 def recover(app: App, yes: bool, tag: str | None) -> bool:
     """Take back the account's orders and positions that the journal does not know.
@@ -131,7 +131,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
         )
         if advice:
             app.out.say(advice.strip())
-        question = "Take them into the live book? Not if another config is trading them."
+        question = "Take them into the live book? Say no if another config is trading them."
         try:
             agreed = yes or click.confirm(question, err=True)
         except click.Abort:
@@ -168,11 +168,13 @@ def resume(app: App) -> None:
     changes_books=True,
 )
 @click.argument("symbol", type=SYMBOL)
-@click.option("--price", type=AMOUNT, help="What each missing share fetched.")
+@click.option("--price", type=AMOUNT, help="The price at which each missing share was sold.")
 @click.option(
     "--split", type=click.FloatRange(1e-4, 1e4), help="A split that was missed: new shares per old."
 )
-@click.option("--shares", type=AMOUNT, help="How many are the book's, if more than it has.")
+@click.option(
+    "--shares", type=AMOUNT, help="How many shares are the book's, if more than recorded."
+)
 @by_book
 def settle(app: App, symbol: str, books: tuple[str, ...], **explanation: Any) -> None:
     """End a freeze at the broker, or close a holding that has no prices.
@@ -195,7 +197,7 @@ def settle(app: App, symbol: str, books: tuple[str, ...], **explanation: Any) ->
 @click.argument("amount", type=AMOUNT)
 @by_book
 def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
-    """Add cash to every running book. It is no return."""
+    """Add cash to every running book. It does not count as a return."""
     from trader_core.tools.transfer import transfer
 
     _say_all(app, transfer(app.journal, amount, books, utc_now()))
@@ -205,7 +207,7 @@ def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
 @click.argument("amount", type=AMOUNT)
 @by_book
 def withdraw(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
-    """Take cash out of every running book that has it. It is no loss."""
+    """Take cash out of every running book that has it. It does not count as a loss."""
     from trader_core.tools.transfer import transfer
 
     _say_all(app, transfer(app.journal, -amount, books, utc_now()))

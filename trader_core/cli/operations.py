@@ -78,7 +78,8 @@ def _show_health(app: App, report: Mapping[str, Any]) -> None:
         for symbol, cause in book["frozen"].items()
     )
     out.items(
-        f"{book['name']} has {fmt.number(move['amount'])} to move at the close of {move['date']}."
+        f"The cash of {book['name']} will change by {fmt.number(move['amount'])} "
+        f"at the close of {move['date']}."
         for book in report["books"]
         for move in book["transfers"]
     )

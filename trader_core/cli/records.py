@@ -231,7 +231,7 @@ def _describe_guard_change(change: Mapping[str, Any]) -> str:
 def prompt(
     app: App, symbol: str | None, as_of: date | None, book: str | None, sample: bool
 ) -> None:
-    """Print a prompt, with no call and no record."""
+    """Print a prompt, without asking a model or recording anything."""
     from trader_core.engine.preview import preview
     from trader_core.prompt.sections import sample_messages
 

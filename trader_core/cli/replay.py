@@ -32,7 +32,7 @@ _TWO_KINDS = (
 @click.option("--without", metavar="SECTION", help="Leave this section out.")
 @click.option("--ablate", is_flag=True, help="Leave each section out in turn, and rank them.")
 @click.option("--diff", is_flag=True, help="Show how the prompts differ from the recorded ones.")
-@click.option("--no-floor", is_flag=True, help="Save the calls that measure the noise floor.")
+@click.option("--no-floor", is_flag=True, help="Skip the calls that measure the noise floor.")
 @by_book_and_dates
 @by_symbol
 @click.option(
@@ -57,8 +57,9 @@ def replay(
 ) -> bool:
     """Ask recorded decisions again, changing one thing.
 
-    With no change named, it is today's wording on the old facts. Nothing is fetched or traded.
-    Replies are stored, so a repeat is free and an interrupted replay resumes.
+    With no change named, the prompts are rebuilt with today's wording from the recorded facts.
+    Nothing is fetched or traded. Replies are stored, so a repeat is free and an interrupted replay
+    resumes.
     """
     from trader_core.journal.decisions import Filter
     from trader_core.journal.file import annotating
@@ -88,7 +89,7 @@ def replay(
         app.out.json(report)
     else:
         if report["replayed"] <= report["faults"]:
-            app.out.say("No replay gave an opinion.")
+            app.out.say("No prompt got a usable reply, so there is nothing to compare.")
         elif ablate:
             _show_ablation(app.out, report)
         else:

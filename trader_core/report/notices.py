@@ -102,11 +102,14 @@ def _event_notices(comparison: Comparison, events: Sequence[EventRow]) -> Iterat
         if kind == "delisting" and symbol:
             text = (
                 f"It had had no price for {SESSIONS_UNTIL_GONE} sessions, so {names} closed it "
-                f"at its last, {fmt.price(amount)}. "
+                f"at its last price, {fmt.price(amount)}. "
                 f"`trader settle {symbol} --price` corrects that."
             )
         elif symbol:
             text = f"It was settled at {fmt.price(amount)} in {names}, with no trade."
         else:
-            text = f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, is no return."
+            text = (
+                f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, "
+                "does not count as a return."
+            )
         yield Notice(date.fromisoformat(day), kind, text, symbol)

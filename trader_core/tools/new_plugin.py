@@ -41,7 +41,7 @@ def write_plugin(folder: Path, kind: str) -> str:
         taken.update(registry.names("section"))
     if name in taken or find_spec(package):
         raise InputError(
-            f"The name {name!r} is taken by something installed. Name the folder otherwise."
+            f"The name {name!r} is taken by something installed. Give the folder another name."
         )
 
     config = Template(_CONFIG_LINES[kind]).substitute(name=name)
