@@ -35,7 +35,7 @@ def compare(
     html: Path | None,
     as_csv: bool,
 ) -> bool:
-    """Compare the books' skill and returns, and show where they differ."""
+    """Compare the books' skill, returns and decisions."""
     from trader_core.cli.summary import show_brief, show_detail
     from trader_core.report import tables
 
