@@ -108,7 +108,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
     Use it after the journal was lost, or restored from a backup. It sends no order.
     """
     from trader_core.cli.output import print_problems
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
     from trader_core.tools import recover as tool
 
     def confirm(orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], advice: str) -> None:
@@ -124,10 +124,10 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
             for order in orders
         ]
         header = ["Order", "State", "Shares", "Filled", "Price"]
-        app.out.table(TextTable("Orders that the journal does not know", header, rows, 2))
+        app.out.table(ReportTable("Orders that the journal does not know", header, rows, 2))
         held = [[symbol, f"{count:f}"] for symbol, count in shares.items()]
         app.out.table(
-            TextTable("The account's shares of those symbols", ["Symbol", "Shares"], held)
+            ReportTable("The account's shares of those symbols", ["Symbol", "Shares"], held)
         )
         if advice:
             app.out.say(advice.strip())

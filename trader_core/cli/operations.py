@@ -12,7 +12,7 @@ from trader_core.common.clock import utc_now
 @command("trader doctor\ntrader doctor --json")
 def doctor(app: App) -> bool:
     """Check the config, plugins, keys, services, bars and journal."""
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
     from trader_core.tools.doctor import Doctor
 
     visit = Doctor(app.builder, app.journal, utc_now())
@@ -21,12 +21,12 @@ def doctor(app: App) -> bool:
         app.out.json({"checks": visit.checks, "symbols": visit.symbols})
     else:
         app.out.table(
-            TextTable("", ["", "", ""], [list(check.values()) for check in visit.checks], 3)
+            ReportTable("", ["", "", ""], [list(check.values()) for check in visit.checks], 3)
         )
         keys = ("symbol", "from", "to", "basis", "bars", "gaps", "splits", "dividends")
         rows = [[str(symbol[key]).replace("_", " ") for key in keys] for symbol in visit.symbols]
         caption = "Gaps are sessions without a bar. Adjusted prices with no events trade as given."
-        app.out.table(TextTable("Bars", [key.title() for key in keys], rows, 4, caption))
+        app.out.table(ReportTable("Bars", [key.title() for key in keys], rows, 4, caption))
     return any(check["status"] == "failed" for check in visit.checks)
 
 
@@ -87,7 +87,7 @@ def _show_health(app: App, report: Mapping[str, Any]) -> None:
 
 def _show_books(app: App, report: Mapping[str, Any]) -> None:
     """Print the tables of each book's equity and cash, and of its positions."""
-    from trader_core.report.tables import TextTable, book_label
+    from trader_core.report.tables import ReportTable, book_label
 
     totals = [
         [
@@ -98,7 +98,7 @@ def _show_books(app: App, report: Mapping[str, Any]) -> None:
         ]
         for book in report["books"]
     ]
-    app.out.table(TextTable("Books", ["Book", "As of", "Equity", "Cash"], totals, labels=2))
+    app.out.table(ReportTable("Books", ["Book", "As of", "Equity", "Cash"], totals, labels=2))
     positions = [
         [
             book["name"],
@@ -112,12 +112,12 @@ def _show_books(app: App, report: Mapping[str, Any]) -> None:
         for position in book["positions"]
     ]
     header = ["Book", "Symbol", "Shares", "Paid", "Last", "Stop"]
-    app.out.table(TextTable("Positions", header, positions, labels=2))
+    app.out.table(ReportTable("Positions", header, positions, labels=2))
 
 
 def _show_orders(app: App, report: Mapping[str, Any]) -> None:
     """Print the orders for the next open, the targets without one, and the orders at the broker."""
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     orders = [
         [book["name"], order["symbol"], order["side"], order["quantity"], _stop_cell(order)]
@@ -125,20 +125,20 @@ def _show_orders(app: App, report: Mapping[str, Any]) -> None:
         for order in book["orders"]
     ]
     header = ["Book", "Symbol", "Side", "Shares", "Stop"]
-    app.out.table(TextTable("Orders for the next open", header, orders, labels=3))
+    app.out.table(ReportTable("Orders for the next open", header, orders, labels=3))
     waiting = [
         [book["name"], symbol, f"{weight:g}%"]
         for book in report["books"]
         for symbol, weight in book["targets"].items()
         if all(order["symbol"] != symbol for order in book["orders"])
     ]
-    app.out.table(TextTable("Targets that wait", ["Book", "Symbol", "Weight"], waiting, labels=2))
+    app.out.table(ReportTable("Targets that wait", ["Book", "Symbol", "Weight"], waiting, labels=2))
     at_broker = [
         [order["symbol"], order["kind"], _state_cell(order), order["quantity"], _stop_cell(order)]
         for order in report["broker_orders"]
     ]
     header = ["Symbol", "Kind", "State", "Shares", "Stop"]
-    app.out.table(TextTable(f"Open at {report['broker']}", header, at_broker, labels=3))
+    app.out.table(ReportTable(f"Open at {report['broker']}", header, at_broker, labels=3))
 
 
 def _price_cell(position: Mapping[str, Any], currency: str | None) -> str:

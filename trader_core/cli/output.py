@@ -25,7 +25,7 @@ from trader_core.common.progress import Tick
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
 _MOST_PROBLEMS = 20
 _MOST_ROWS_WRAPPED = 200
@@ -81,7 +81,7 @@ class Output:
             wrapped = Text(printable(text)).wrap(self._console, self._console.width - 2)
             self.say("- " + "\n  ".join(line.plain.rstrip() for line in wrapped))
 
-    def table(self, table: "TextTable") -> None:
+    def table(self, table: "ReportTable") -> None:
         """Print a table with its title and caption, or nothing if it has no rows."""
         if not table.rows:
             return
@@ -94,7 +94,7 @@ class Output:
         if table.caption:
             self.say(table.caption, "dim")
 
-    def _print_unwrapped(self, table: "TextTable") -> None:
+    def _print_unwrapped(self, table: "ReportTable") -> None:
         """Print a table with each row on one line, however long.
 
         Wrapping thousands of rows would take many seconds.
@@ -109,7 +109,7 @@ class Output:
         head, *lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
         print(head, "-" * cell_len(head), *lines, sep="\n", file=self._stream, flush=True)
 
-    def _print_wrapped(self, table: "TextTable") -> None:
+    def _print_wrapped(self, table: "ReportTable") -> None:
         """Print a table with its cells wrapped to fit the terminal."""
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         grid.show_header = any(table.header)

@@ -15,7 +15,7 @@ from trader_core.cli.app import PATH, App, command
 @click.argument("name", required=False)
 def plugins(app: App, name: str | None) -> None:
     """List the plugins, or show one with its settings and sample block."""
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     catalogue = app.catalogue
     rows = catalogue.details(name) if name else catalogue.listing()
@@ -35,20 +35,22 @@ def plugins(app: App, name: str | None) -> None:
             ]
             for row in rows
         ]
-        app.out.table(TextTable("", ["Name", "Kind", "Version", "Distribution", "Used"], lines, 5))
+        app.out.table(
+            ReportTable("", ["Name", "Kind", "Version", "Distribution", "Used"], lines, 5)
+        )
         app.out.items(dict.fromkeys(row["error"] for row in rows if row["error"]))
 
 
 def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
     """Print a plugin's description, its settings and its sample block."""
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     app.out.heading(
         f"{row['name']}@{fmt.text(row['version'])}: {row['kind']} from {row['distribution']}"
     )
     app.out.say("\n".join(filter(None, [row["description"], row["error"]])))
     settings = [[s["name"], s["default"], s["description"] or ""] for s in row["settings"]]
-    app.out.table(TextTable("", ["Setting", "Default", "Meaning"], settings, 3))
+    app.out.table(ReportTable("", ["Setting", "Default", "Meaning"], settings, 3))
     if row["sample"]:
         app.out.say("\nOn made-up facts:", "dim")
         app.out.raw(row["sample"])

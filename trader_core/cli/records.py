@@ -121,7 +121,7 @@ def _show_records(
     The table's first `labels` columns are text, and the rest are figures.
     """
     from trader_core.report.records import RECORDS
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     if unfinished := app.results.unfinished:
         click.echo(f"Warning: {unfinished}", err=True)
@@ -134,14 +134,14 @@ def _show_records(
     else:
         cut = not limit and len(records) == _ROWS_IN_A_TERMINAL
         caption = f"The latest {len(records)}. --last N shows more; --csv and --json show all."
-        app.out.table(TextTable("", header, list(lines), labels, caption if cut else ""))
+        app.out.table(ReportTable("", header, list(lines), labels, caption if cut else ""))
 
 
 @command("trader why 1042\ntrader why 1042 --json")
 @click.argument("decision", metavar="ID", type=ID)
 def why(app: App, decision: int) -> None:
     """Show one decision, from its inputs to its fill."""
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     story = app.results.why(decision)
     if app.json:
@@ -150,7 +150,7 @@ def why(app: App, decision: int) -> None:
     app.out.say(
         f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
     )
-    app.out.table(TextTable("", ["", ""], list(_decision_lines(story)), labels=2))
+    app.out.table(ReportTable("", ["", ""], list(_decision_lines(story)), labels=2))
     for title, key in (("System", "system"), ("User", "user"), ("Reply", "reply")):
         if story[key] is not None:
             app.out.heading(title)

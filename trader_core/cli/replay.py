@@ -111,7 +111,7 @@ def _interval(effect: Mapping[str, Any]) -> str:
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     """Print what one change did: the actions, their test against noise, the costs and the diffs."""
     from trader_core.report.differences import AGAINST_NOISE
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     span = f"{report['from']} to {report['to']}"
     out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")
@@ -119,7 +119,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     actions = report["actions"]
     old, new = report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
-    out.table(TextTable("", ["", *(f"now {action}" for action in actions)], counts))
+    out.table(ReportTable("", ["", *(f"now {action}" for action in actions)], counts))
     tests = [
         [
             kind,
@@ -131,7 +131,9 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
         for kind, effect in (("Position", report["position"]), ("Word", report))
     ]
     out.say()
-    out.table(TextTable("", ["", "Changed", "Noise floor", "Difference", ""], tests, 5, _TWO_KINDS))
+    out.table(
+        ReportTable("", ["", "Changed", "Noise floor", "Difference", ""], tests, 5, _TWO_KINDS)
+    )
     figures = [
         ("Confidence", f"shifted by {fmt.number(report['confidence_shift'])} on average"),
         (
@@ -146,7 +148,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
         ),
     ]
     out.say()
-    out.table(TextTable("", ["", ""], figures, labels=2))
+    out.table(ReportTable("", ["", ""], figures, labels=2))
     _show_changed_positions(out, report)
     _show_diffs(out, report["diffs"])
 
@@ -155,7 +157,7 @@ def _show_changed_positions(out: "Output", report: Mapping[str, Any]) -> None:
     """Print the latest decisions whose position changed, with the returns that followed."""
     from trader_core.analysis.prices import HORIZONS
     from trader_core.report.differences import LATER, later_returns_start
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     def returns_cell(row: Mapping[str, Any], horizon: int) -> str:
         if horizon in row.get("pending", ()):
@@ -183,7 +185,7 @@ def _show_changed_positions(out: "Output", report: Mapping[str, Any]) -> None:
         "A side that does not own the symbol gets 0."
     )
     header = ["ID", "Symbol", "Change", *LATER]
-    out.table(TextTable("Changed positions", header, rows, labels=3, caption=caption))
+    out.table(ReportTable("Changed positions", header, rows, labels=3, caption=caption))
 
 
 def _show_diffs(out: "Output", diffs: Sequence[Mapping[str, Any]] | None) -> None:
@@ -199,7 +201,7 @@ def _show_diffs(out: "Output", diffs: Sequence[Mapping[str, Any]] | None) -> Non
 
 def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
     """Print the table of how much changes when each section is left out."""
-    from trader_core.report.tables import TextTable
+    from trader_core.report.tables import ReportTable
 
     rows = [
         [
@@ -219,7 +221,7 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
         "The intervals hold together at 95%."
     )
     header = ["Without", "Changed", "Noise", "Beyond", "Interval", "Words", "Tokens"]
-    out.table(TextTable("", header, rows, 1, caption))
+    out.table(ReportTable("", header, rows, 1, caption))
 
 
 def _show_notes(out: "Output", report: Mapping[str, Any]) -> None:

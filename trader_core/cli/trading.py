@@ -72,7 +72,7 @@ def daemon(app: App, real_money: bool) -> None:
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
     """Print a run's results: each book's totals, the fills and orders, and the notes."""
-    from trader_core.report.tables import TextTable, book_label
+    from trader_core.report.tables import ReportTable, book_label
 
     dry = " (a dry run: nothing was recorded or sent)" if cycle.dry_run else ""
     app.out.say(f"{cycle.day}{dry}", "bold")
@@ -84,7 +84,7 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
         ]
         for book in cycle.books
     ]
-    app.out.table(TextTable("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
+    app.out.table(ReportTable("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
     trades = [
         [
             book.name,
@@ -97,7 +97,7 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
         for trade in [*book.fills, *book.orders]
     ]
     app.out.table(
-        TextTable("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
+        ReportTable("Fills and orders", ["Book", "Side", "Symbol", "Shares", "Price"], trades, 3)
     )
     app.out.items(cycle.notes)
 

@@ -7,7 +7,7 @@ from trader_core.analysis.confidence import HORIZON
 from trader_core.analysis.prices import HORIZONS
 from trader_core.api import fmt
 from trader_core.report.sentences import plural
-from trader_core.report.tables import Report, TextTable, share
+from trader_core.report.tables import Report, ReportTable, share
 
 AGAINST_NOISE = {
     True: "more than noise",
@@ -18,7 +18,7 @@ _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are lis
 LATER = [f"{horizon} {plural('day', horizon)}" for horizon in HORIZONS]
 
 
-def coverage(report: Report) -> TextTable:
+def coverage(report: Report) -> ReportTable:
     """Return the table of how often each section was available in each book's prompts.
 
     The sections that every prompt had share one row.
@@ -40,7 +40,7 @@ def coverage(report: Report) -> TextTable:
             names = ", ".join(row["section"] for row in whole)
             rows.append([book, names, fmt.count(max(row["prompts"] for row in whole)), "100%"])
     caption = 'In the other prompts, the section read "not available".'
-    return TextTable(
+    return ReportTable(
         "What the prompts had", ["Book", "Section", "Prompts", "Available"], rows, 2, caption
     )
 
@@ -83,7 +83,7 @@ def later_returns_start(from_the_close_until: str | None) -> str:
     )
 
 
-def all_tables(report: Report) -> Iterator[TextTable]:
+def all_tables(report: Report) -> Iterator[ReportTable]:
     """Yield the tables that sum up where the books differ, in the order in which they are shown."""
     yield coverage(report)
     yield _agreement_table(report)
@@ -93,7 +93,7 @@ def all_tables(report: Report) -> Iterator[TextTable]:
     yield from map(_confidence_table, report["confidence"])
 
 
-def _agreement_table(report: Report) -> TextTable:
+def _agreement_table(report: Report) -> ReportTable:
     """Return the table of how often each pair of books wanted the same position."""
     rows = [
         [
@@ -107,10 +107,10 @@ def _agreement_table(report: Report) -> TextTable:
         if len(report["books"]) <= _BOOKS_IN_EVERY_PAIR or report["against"] in pair["books"]
     ]
     header = ["Books", "Decisions", "Agreement", "Either traded", "Agreement when either traded"]
-    return TextTable("Agreement on the position to have", header, rows)
+    return ReportTable("Agreement on the position to have", header, rows)
 
 
-def _disagreement_scores_table(report: Report) -> TextTable:
+def _disagreement_scores_table(report: Report) -> ReportTable:
     """Return the table of how each shadow's side did when it differed from the reference's."""
     rows = [
         [row["book"], fmt.count(row["count"]), *_later_return_cells(row)]
@@ -118,10 +118,10 @@ def _disagreement_scores_table(report: Report) -> TextTable:
     ]
     title = f"When a shadow and {report['against']} took different sides"
     caption = f"{_mean_return_caption(report)} Positive: the shadow's side did better."
-    return TextTable(title, ["Shadow", "Times", *LATER], rows, caption=caption)
+    return ReportTable(title, ["Shadow", "Times", *LATER], rows, caption=caption)
 
 
-def _gap_by_symbol_table(report: Report) -> TextTable:
+def _gap_by_symbol_table(report: Report) -> ReportTable:
     """Return the table of the five symbols that made most of each shadow's gap in return."""
     rows = []
     for row in report["gap_by_symbol"]:
@@ -129,10 +129,10 @@ def _gap_by_symbol_table(report: Report) -> TextTable:
         if parts:
             rows.append([row["book"], ", ".join(parts)])
     header = ["Shadow", "Largest parts of the difference in total return"]
-    return TextTable(f"Symbols that made the gap to {report['against']}", header, rows, labels=2)
+    return ReportTable(f"Symbols that made the gap to {report['against']}", header, rows, labels=2)
 
 
-def _limits_and_guards_table(report: Report) -> TextTable:
+def _limits_and_guards_table(report: Report) -> ReportTable:
     """Return the table of what each limit and guard changed, and of the returns that followed."""
     rows = [
         [r["book"], _cause_cell(r), fmt.count(r["count"]), *_later_return_cells(r)]
@@ -143,10 +143,12 @@ def _limits_and_guards_table(report: Report) -> TextTable:
     if any(row["change"] == "raised" for row in report["blocked"]):
         caption += " A raised stop is scored where it fired."
     header = ["Book", "Cause", "Times", *LATER]
-    return TextTable("What the limits and guards changed", header, rows, labels=2, caption=caption)
+    return ReportTable(
+        "What the limits and guards changed", header, rows, labels=2, caption=caption
+    )
 
 
-def _confidence_table(book: Report) -> TextTable:
+def _confidence_table(book: Report) -> ReportTable:
     """Return the table of how a book's buys and sells turned out, by their stated confidence."""
     rows = [
         [
@@ -158,7 +160,7 @@ def _confidence_table(book: Report) -> TextTable:
         for band in book["bands"]
     ]
     header = ["Confidence", "Buys and sells", "Right", f"{HORIZON} days"]
-    return TextTable(f"Confidence of {book['book']}", header, rows, caption=book["sentence"])
+    return ReportTable(f"Confidence of {book['book']}", header, rows, caption=book["sentence"])
 
 
 def _mean_return_caption(report: Report) -> str:
@@ -170,7 +172,7 @@ def _cause_cell(row: Report) -> str:
     return f"{row['cause']}" if row["change"] == "blocked" else f"{row['cause']}, {row['change']}"
 
 
-def recent_disagreements(report: Report, count: int) -> TextTable:
+def recent_disagreements(report: Report, count: int) -> ReportTable:
     """Return the table of the latest `count` disagreements between a shadow and the reference.
 
     Days on which both books said hold, one in and one out, are left out.
@@ -193,7 +195,7 @@ def recent_disagreements(report: Report, count: int) -> TextTable:
     header = ["Date", "Symbol", "Shadow", report["against"], *LATER]
     ids = [list(filter(None, [row["decision"], row["against_decision"]])) for row in latest]
     caption = f"The symbol's return {_later_returns_basis(report)}."
-    return TextTable("Latest disagreements", header, rows, 4, caption, decisions=ids)
+    return ReportTable("Latest disagreements", header, rows, 4, caption, decisions=ids)
 
 
 def _action_cell(row: Report, prefix: str = "") -> str:
@@ -205,7 +207,7 @@ def _action_cell(row: Report, prefix: str = "") -> str:
     return f"stay {row[f'{prefix}wanted']}" if action == "hold" else str(action)
 
 
-def latest_replay(report: Report) -> TextTable:
+def latest_replay(report: Report) -> ReportTable:
     """Return the table of the latest replay's findings. It has no rows if there was none."""
     found = report["latest_replay"] or {"effects": ()}
     rows = [
@@ -221,4 +223,4 @@ def latest_replay(report: Report) -> TextTable:
     caption = f"Decisions of {found.get('from')} to {found.get('to')}."
     if found.get("unfinished"):
         caption += " It was cut short."
-    return TextTable("The latest replay", header, rows, 2, caption)
+    return ReportTable("The latest replay", header, rows, 2, caption)

@@ -15,7 +15,7 @@ from trader_core.journal.journal import Journal
 from trader_core.report.records import RECORDS
 from trader_core.report.sentences import plural
 from trader_core.report.status import standing
-from trader_core.report.tables import TextTable
+from trader_core.report.tables import ReportTable
 
 Record = Mapping[str, Any]
 
@@ -66,7 +66,7 @@ def amount(money: str | None) -> str:
     return fmt.ABSENT if money is None else f"{float(money):z,.2f}"
 
 
-def holdings(live: Record, currency: str | None) -> TextTable:
+def holdings(live: Record, currency: str | None) -> ReportTable:
     """Return the table of the book's holdings, the largest first."""
     rows = [
         [
@@ -82,7 +82,7 @@ def holdings(live: Record, currency: str | None) -> TextTable:
         for held in sorted(live["positions"], key=lambda held: -float(held["value"]))
     ]
     header = ["Symbol", "Value", "Weight", "Gain", "Stop", "Last price", "Paid", "Shares"]
-    return TextTable("Holdings", header, rows)
+    return ReportTable("Holdings", header, rows)
 
 
 def _stop_cell(held: Record) -> str:
@@ -102,16 +102,16 @@ def _price_cell(held: Record, currency: str | None) -> str:
     return text
 
 
-def orders(live: Record) -> TextTable:
+def orders(live: Record) -> ReportTable:
     """Return the table of the book's orders for the next open."""
     rows = [
         [one["symbol"], one["side"], one["quantity"], fmt.price(one["stop"]) if one["stop"] else ""]
         for one in live["orders"]
     ]
-    return TextTable("Orders for the next open", ["Symbol", "Side", "Shares", "Stop"], rows, 2)
+    return ReportTable("Orders for the next open", ["Symbol", "Side", "Shares", "Stop"], rows, 2)
 
 
-def last_acted(live: Record) -> TextTable:
+def last_acted(live: Record) -> ReportTable:
     """Return the table of the book's last buys and sells, with their outcomes and reasons."""
     decisions = live["last_acted"]
     rows = [
@@ -126,7 +126,7 @@ def last_acted(live: Record) -> TextTable:
     title = f"Its last buys and sells, decided on {decisions[0]['date']}" if decisions else ""
     header = ["Symbol", "Decision", "Outcome", "Reason"]
     ids = [[decision["id"]] for decision in decisions]
-    return TextTable(title, header, rows, 4, decisions=ids)
+    return ReportTable(title, header, rows, 4, decisions=ids)
 
 
 def outcome(word: str, detail: str | None) -> str:

@@ -13,7 +13,7 @@ from trader_core.api import fmt
 from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
 from trader_core.report.sentences import plural, yearly
-from trader_core.report.tables import MEASURES, TextTable, holding_label
+from trader_core.report.tables import MEASURES, ReportTable, holding_label
 
 Report = Mapping[str, Any]
 
@@ -146,7 +146,7 @@ def _walk_forward_answer(report: Report) -> str:
     )
 
 
-def settings_table(report: Report, most: int | None = None) -> TextTable:
+def settings_table(report: Report, most: int | None = None) -> ReportTable:
     """Return the table of the `most` best settings (None for all), followed by the baseline."""
 
     def best_first(setting: Report) -> float:
@@ -167,7 +167,7 @@ def settings_table(report: Report, most: int | None = None) -> TextTable:
     caption = _LEAD
     if len(settings) > len(ranked):
         caption += f" `--detail` has {len(settings) - len(ranked):,} more."
-    return TextTable(
+    return ReportTable(
         f"Settings of {report['book']}, {report['from']} to {report['to']}",
         [", ".join(settings[0]["values"]), *(title for title, _ in SWEEP_MEASURES.values())],
         rows,
@@ -175,7 +175,7 @@ def settings_table(report: Report, most: int | None = None) -> TextTable:
     )
 
 
-def years_table(report: Report) -> TextTable:
+def years_table(report: Report) -> ReportTable:
     """Return the table of the setting that was chosen for each year, and of how it did."""
     years = report["walk_forward"]["years"] if report["walk_forward"] else []
     rows = [
@@ -187,7 +187,7 @@ def years_table(report: Report) -> TextTable:
         for year in years
     ]
     caption = "Each year has that setting's own return. Changing over is taken to cost nothing."
-    return TextTable(
+    return ReportTable(
         "Choosing year by year", ["Year", "Chosen", "Return", "Holding"], rows, 2, caption
     )
 

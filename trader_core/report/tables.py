@@ -43,7 +43,7 @@ CSV_COLUMNS = [
 
 
 @dataclass(frozen=True, slots=True)
-class TextTable:
+class ReportTable:
     """A titled table of plain text, for the terminal and the page alike."""
 
     title: str
@@ -95,7 +95,7 @@ def skill_columns(book: Report) -> Report:
     return {name: (book["skill"] or {}).get(key) for name, key in SKILL_COLUMNS.items()}
 
 
-def skill(report: Report) -> TextTable:
+def skill(report: Report) -> ReportTable:
     """Return the table of the books that have a skill score, with its interval and verdict."""
     rows = [
         [
@@ -114,7 +114,7 @@ def skill(report: Report) -> TextTable:
         first = book["skill"]["from"] if book["skill"] else None
         if first and first < book["since"]:
             caption += f" That of {book['name']} is since {first}."
-    return TextTable(
+    return ReportTable(
         "", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption
     )
 
@@ -126,7 +126,7 @@ def _interval_cell(skill: Report) -> str:
     return f"{score(skill['low'])} to {score(skill['high'])}"
 
 
-def detectable(report: Report) -> TextTable:
+def detectable(report: Report) -> ReportTable:
     """Return the table of the smallest score that each undecided book and pair could show."""
     books = [(b["name"], b["skill"], "yearly_cost") for b in report["books"] if b["skill"]]
     pairs = [
@@ -142,7 +142,7 @@ def detectable(report: Report) -> TextTable:
         for name, found, cost in [*books, *pairs]
         if found["detectable"] and found["verdict"] in (None, "undecided")
     ]
-    return TextTable(
+    return ReportTable(
         "The smallest score that these symbols can show",
         ["Undecided", "In 6 months", "In 12 months", "Model cost a year"],
         rows,
@@ -167,7 +167,7 @@ def skill_sentences(report: Report) -> list[str]:
     return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
 
 
-def measures(report: Report) -> TextTable:
+def measures(report: Report) -> ReportTable:
     """Return the table with a row for each measure, and a column for each book and baseline."""
     columns = [*((label(book), book) for book in report["books"]), *baselines(report)]
     rows = [
@@ -176,12 +176,12 @@ def measures(report: Report) -> TextTable:
     ]
     if any(book["since"] != report["from"] for book in report["books"]):
         rows.insert(0, ["Since", *(values.get("since", report["from"]) for _, values in columns)])
-    return TextTable(_returns_title(report), ["", *(name for name, _ in columns)], rows)
+    return ReportTable(_returns_title(report), ["", *(name for name, _ in columns)], rows)
 
 
 def by_book(
     report: Report, keys: Sequence[str], books: Sequence[Report] | None = None
-) -> TextTable:
+) -> ReportTable:
     """Return a table of the measures in `keys`, with a row for each book and baseline.
 
     It has all the report's books, unless `books` chooses some.
@@ -194,7 +194,7 @@ def by_book(
     ]
     late = [f"{b['name']} {b['since']}" for b in books if b["since"] != report["from"]]
     caption = f"Since a later day: {', '.join(late)}." if late else ""
-    return TextTable(
+    return ReportTable(
         _returns_title(report), ["Book", *(MEASURES[k][0] for k in keys)], rows, 1, caption
     )
 
@@ -212,14 +212,14 @@ def leading(report: Report, count: int) -> list[Report]:
     return [book for book in report["books"] if book["name"] in names]
 
 
-def monthly(report: Report, book: str) -> TextTable:
+def monthly(report: Report, book: str) -> ReportTable:
     """Return the table of a book's returns, with a row a year and a column a month."""
     by_month = report["monthly"][book]
     rows = [
         [year, *(_month_cell(by_month.get(f"{year}-{number:02}")) for number in range(1, 13))]
         for year in dict.fromkeys(month[:4] for month in by_month)
     ]
-    return TextTable("", ["Year", *_MONTHS], rows)
+    return ReportTable("", ["Year", *_MONTHS], rows)
 
 
 def _month_cell(change: float | None) -> str:
@@ -238,7 +238,7 @@ def cautions(report: Report) -> list[str]:
     return [*(f"{', '.join(names)}: {text}" for text, names in models.items()), *report["notes"]]
 
 
-def segments(report: Report) -> Iterator[TextTable]:
+def segments(report: Report) -> Iterator[ReportTable]:
     """Yield the table of each book's segments, but only if some book has more than one."""
     books = {segment["book"] for segment in report["segments"]}
     if len(report["segments"]) > len(books):
@@ -246,6 +246,6 @@ def segments(report: Report) -> Iterator[TextTable]:
             [s["book"], s["from"], s["to"], s["changed"], fmt.percent(s["total_return"])]
             for s in report["segments"]
         ]
-        yield TextTable(
+        yield ReportTable(
             "Segments", ["Book", "From", "To", "What changed", "Return"], rows, labels=4
         )
