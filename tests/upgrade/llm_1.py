@@ -54,6 +54,11 @@ class LlmStrategy(ModelStrategy):
     def instructions(self) -> str:
         return "\n\n".join(filter(None, [_TASK, self.config.guidance, _FORMAT]))
 
+    def reply_schema(self):
+        schema = super().reply_schema()
+        kept = {key: value for key, value in schema["properties"].items() if key != "outlook"}
+        return {**schema, "properties": kept, "required": list(kept)}
+
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
