@@ -2,7 +2,6 @@ import json
 import re
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from support.project import FILES, LLM_BOOK, STAND_IN
 from trader_core import Feed, Headline, History, Ratings, Section
 from trader_core.common.json_text import dump, load
 from trader_core.config.registry import Registry
-from trader_core.prompt.fingerprints import frame_fingerprint
 from trader_core.testing import answer, flat_bars, make_bars, random_walk
 
 BARS = random_walk(320)
@@ -258,7 +256,7 @@ def drop(value, draw):
 @given(data=st.data())
 def test_with_any_facts_missing_no_number_takes_their_place(kind, data):
     section = kind()
-    whole = json.loads(dump(data.draw(st.sampled_from(list(section.samples)))))
+    whole = json.loads(dump(data.draw(st.sampled_from([*section.samples, *section.added_samples]))))
     text = section.render(load(dump(drop(whole, data.draw))))
 
     def numbers(words):
@@ -268,12 +266,6 @@ def test_with_any_facts_missing_no_number_takes_their_place(kind, data):
     assert (
         not numbers(text) - numbers(section.render(load(dump(whole)))) - numbers(json.dumps(whole))
     )
-
-
-def test_the_frames_wording_is_that_of_its_version():
-    recorded = json.loads(Path(__file__).with_name("frame_fingerprints.json").read_text())
-    stamp, current = frame_fingerprint()
-    assert recorded[stamp] == current
 
 
 SIDE_BY_SIDE = """

@@ -99,6 +99,16 @@ class Section(Plugin):
     """The sources, beside bars, whose change makes this block not comparable with earlier ones."""
     samples: ClassVar[Sequence[Facts]] = ()
     """Made-up facts that reach each wording of `render`. Their renders are its fingerprint."""
+    added_samples: ClassVar[Sequence[Facts]] = ()
+    """More of them, for wording that `samples` misses. A subclass does not inherit them."""
+    added_settings: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """Settings that bring out other wording. All samples are also rendered under each of these."""
+    fingerprint_with_added: ClassVar[str | None] = None
+    """The fingerprint with those additions, to be set if the version was recorded without them.
+
+    While the wording has this fingerprint, the recorded one stays valid. To find the value, move
+    `fingerprints.json` aside and run `trader check`.
+    """
 
     def gather(self, context: Context) -> Facts | None:
         """Collect facts, or None if there are none. May do I/O; symbols run in parallel threads."""

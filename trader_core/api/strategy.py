@@ -1,11 +1,11 @@
 """Strategies advise; the core sizes, gates and trades."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,6 +87,11 @@ class Moment(Protocol):
 
 class Strategy(Plugin):
     """Decides on one symbol at a time, and keeps no state."""
+
+    added_settings: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """Settings under which `explain` has other wording, for its fingerprint. See `Section`."""
+    fingerprint_with_added: ClassVar[str | None] = None
+    """As for a `Section`."""
 
     @property
     def warmup(self) -> int:

@@ -1,25 +1,43 @@
 """Fingerprints of wording, which catch a change that was made without a new version."""
 
+from collections.abc import Sequence
+
 from pydantic import ValidationError
 
-from trader_core.api.section import Section
+from trader_core.api.section import Facts, Section
 from trader_core.api.strategy import ModelStrategy
-from trader_core.common import json_text as facts
+from trader_core.common.json_text import digest, dump, load
 from trader_core.prompt.template import (
     BOOK_KEYS,
     FRAME_STAMP,
     NOT_AVAILABLE,
+    PORTFOLIO_FRAME_STAMP,
+    escape_tags,
     frame,
     render_block,
 )
 
+_FRAME_FINGERPRINTS_WITH_ADDED = {
+    FRAME_STAMP: "9f43958da8537743",
+    PORTFOLIO_FRAME_STAMP: "55c52a237a9f8f38",
+}
+"""For each frame, what `Section.fingerprint_with_added` is for a section."""
+
 
 def frame_fingerprint(stamp: str = FRAME_STAMP) -> tuple[str, str]:
+    """Return the frame's stamp, and a hash of what it writes around made-up blocks."""
     texts = {"f": "G", "h": NOT_AVAILABLE}
-    inputs = {"symbol": "A", "today": "B", "last_bar": "C", "sections": texts}
-    if stamp != FRAME_STAMP:
-        inputs["symbols"] = {"I": texts}
-    return stamp, facts.digest(frame(inputs, ["D", "E"], texts, lambda _, name: texts[name]))
+
+    def framed(symbols: Sequence[str]) -> str:
+        inputs = {"symbol": "A", "today": "B", "last_bar": "C", "sections": texts}
+        if stamp != FRAME_STAMP:
+            inputs["symbols"] = dict.fromkeys(symbols, texts)
+        return frame(inputs, ["D", "E"], texts, lambda _, name: texts[name])
+
+    usual = framed(["I"])
+    with_added = digest([usual, framed(["I", "J"]), escape_tags("<k> </k> < 1")])
+    is_as_stated = with_added == _FRAME_FINGERPRINTS_WITH_ADDED.get(stamp)
+    return stamp, digest(usual) if is_as_stated else with_added
 
 
 def fingerprint(contributor: Section | ModelStrategy) -> tuple[str, str]:
@@ -27,13 +45,35 @@ def fingerprint(contributor: Section | ModelStrategy) -> tuple[str, str]:
 
     Where some setting has no default, the settings in use become part of the key.
     """
-    kind, key = type(contributor), contributor.stamp()
+    kind = type(contributor)
+    key = contributor.stamp()
     needed = {"model": "", "sections": ()} if isinstance(contributor, ModelStrategy) else {}
     try:
         contributor = kind(kind.Config.model_validate(needed))
     except ValidationError:
-        key += "+" + facts.digest(contributor.config.model_dump(mode="json", exclude=BOOK_KEYS))
+        key += "+" + digest(contributor.config.model_dump(mode="json", exclude=BOOK_KEYS))
     if isinstance(contributor, ModelStrategy):
-        return key, facts.digest(contributor.instructions())
-    samples = [facts.load(facts.dump(sample)) for sample in contributor.samples]
-    return key, facts.digest([render_block(contributor, sample) for sample in samples])
+        return key, digest(contributor.instructions())
+    return key, _section_fingerprint(contributor)
+
+
+def _section_fingerprint(section: Section) -> str:
+    """Hash the blocks that a section renders from its samples, with the added ones.
+
+    While that hash is the section's `fingerprint_with_added`, return the hash without the added
+    samples, which is the one that journals and `fingerprints.json` hold for its version.
+    """
+    declared = vars(type(section))  # Not inherited: a subclass has recorded its own fingerprint.
+    added_samples = declared.get("added_samples", ())
+    usual = _render_all(section, section.samples)
+    added = _render_all(section, added_samples)
+    for settings in declared.get("added_settings", ()):
+        variant = type(section)(section.config.model_copy(update=settings))
+        added += _render_all(variant, [*variant.samples, *added_samples])
+    with_added = digest(usual + added)
+    return digest(usual) if with_added == declared.get("fingerprint_with_added") else with_added
+
+
+def _render_all(section: Section, samples: Sequence[Facts]) -> list[str]:
+    """Render each sample after a pass through JSON, as stored facts are."""
+    return [render_block(section, load(dump(sample))) for sample in samples]

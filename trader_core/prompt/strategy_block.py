@@ -17,6 +17,8 @@ def section_of(kind: type[Strategy]) -> type[Section]:
     class StrategyBlock(Section):
         name, version, Config = kind.name, kind.version, kind.Config
         uses = ()
+        added_settings = vars(kind).get("added_settings", ())
+        fingerprint_with_added = vars(kind).get("fingerprint_with_added")
 
         @cached_property
         def strategy(self) -> Strategy:

@@ -23,6 +23,7 @@ BOOK_KEYS = set(ModelStrategy.Config.model_fields)
 """The settings that choose a model and sections. They are recorded apart from the rest."""
 
 _TAG_START = re.compile(r"<(?=\s*/|[A-Za-z_])")
+_TAG_ESCAPE = r"\\u003c"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +128,12 @@ def render_block(section: Section, facts: Facts | None) -> str:
     if section.scope != "portfolio":
         require_length("the block has", text, MAX_BLOCK_CHARS)
     text = text.encode(errors="replace").decode().strip()
-    return _TAG_START.sub(r"\\u003c", text) or NOT_AVAILABLE
+    return escape_tags(text) or NOT_AVAILABLE
+
+
+def escape_tags(text: str) -> str:
+    """Replace each `<` that could open or close a tag by its JSON escape."""
+    return _TAG_START.sub(_TAG_ESCAPE, text)
 
 
 def require_length(subject: str, text: str, limit: int) -> None:

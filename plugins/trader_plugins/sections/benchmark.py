@@ -13,6 +13,8 @@ class AgainstBenchmark(Section):
     version = "1"
     uses = ("benchmark",)
     samples = ({"name": "INDEX", "days": 20, "symbol": 0.042, "benchmark": 0.015},)
+    added_samples = ({"name": "INDEX", "days": 20, "symbol": 0.042, "benchmark": None},)
+    fingerprint_with_added = "07e5f9b28c9a46b0"
 
     class Config(Settings):
         days: int = Field(20, ge=1, le=250, description="Trading days to look back.")

@@ -35,6 +35,15 @@ class RecentDecisions(Section):
         },
         {"decisions": []},
     )
+    added_samples = (
+        {
+            "decisions": [
+                {"day": "2024-03-05", "action": "buy", "weight_pct": 17, "outcome": "not_filled"}
+            ]
+        },
+        {"decisions": None},
+    )
+    fingerprint_with_added = "49c9734622d657b8"
 
     class Config(Settings):
         count: int = Field(3, ge=1, le=20, description="How many decisions to show.")

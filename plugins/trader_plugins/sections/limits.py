@@ -31,6 +31,21 @@ _SAMPLE: Facts = {
 
 
 _HELD: Facts = {"buy": "allowed", "sell": "min_hold_days", "held": True, "days_held": 2}
+_GUARDS = [
+    {"guard": "made_up", "change": "blocked", "reason": "A made-up reason."},
+    {"guard": "made_up", "change": "shrunk", "reason": "A made-up reason.", "to": 50},
+    {"guard": "made_up", "change": "sold", "reason": "A made-up reason.", "to": 100},
+    {"guard": "made_up", "change": "raised", "reason": "A made-up reason.", "to": 95.5},
+]
+_OTHER_STANDINGS: tuple[Facts, ...] = (
+    {**_SAMPLE, "buy": "made_up", "guards": _GUARDS},
+    {**_SAMPLE, "buy": "allowed", "days_since_exit": None},
+    {**_SAMPLE, **_HELD, "sell": "allowed", "days_held": None},
+    {**_SAMPLE, "buy": None, "ever_sold": False},
+    *({**_SAMPLE, "buy": cause} for cause in [*CAUSES, "halted"]),
+)
+"""The standings of a symbol that the first samples lack: guards, unknown counters, each cause."""
+_ALL_OFF: Facts = {"min_hold_days": OFF, "cooldown_days": OFF, "weekly_trades": OFF}
 
 
 class PortfolioLimits(Section):
@@ -53,6 +68,12 @@ class PortfolioLimits(Section):
         },
         {**_SAMPLE, "max_positions": OFF, "max_position_pct": OFF, "symbols": []},
     )
+    added_samples = (
+        {**_SAMPLE, "symbols": [{**one, "symbol": "MADE-UP"} for one in _OTHER_STANDINGS]},
+        {**_SAMPLE, **_ALL_OFF, "symbols": [_SAMPLE, _HELD]},
+        {**_SAMPLE, "cooldown_days": OFF, "symbols": [_SAMPLE, _HELD]},
+    )
+    fingerprint_with_added = "2cd52511309d4079"
 
     def gather(self, context: Context) -> Facts | None:
         if context.book is None:
@@ -105,6 +126,8 @@ class LimitsInForce(Section):
         {**_SAMPLE, "buy": "allowed", "cooldown_days": OFF, "min_confidence": OFF},
         *({**_SAMPLE, "buy": cause, "stop_loss_pct": OFF} for cause in [*CAUSES, "halted"]),
     )
+    added_samples = (*_OTHER_STANDINGS, {**_SAMPLE, **_HELD, **_ALL_OFF})
+    fingerprint_with_added = "6453b931688c2543"
 
     def gather(self, context: Context) -> Facts | None:
         if context.book is None:

@@ -61,6 +61,9 @@ class News(Section):
         {"complete": False, "shown": [{"title": "Made-up Corp recalls a product", "minutes": 90}]},
         {"complete": False, "shown": []},
     )
+    added_samples = ({"complete": True, "shown": [{"title": "Made-up Corp", "minutes": None}]},)
+    added_settings = ({"summaries": True},)
+    fingerprint_with_added = "44f41298945257db"
 
     class Config(Settings):
         max_age_hours: int = Field(72, ge=1, le=87_600, description="Older ones are withheld.")

@@ -57,7 +57,7 @@ def symbol_lines(facts: Facts, limits: Facts) -> tuple[str | None, list[str]]:
         wait_line = f"Trading days since the last exit: {_waiting(days, wait, 'cooldown')}"
         buy = _unless_unknown(buy, days, wait, "cooldown_days")
     guards = facts["guards"] or ()
-    by_a_guard = any(change["guard"] == buy for change in guards)
+    by_a_guard = buy is not None and any(change["guard"] == buy for change in guards)
     return wait_line, [
         f"Buying: {f'blocked (the guard {buy})' if by_a_guard else _verdict(buy)}",
         f"Selling: {_verdict(sell)}",
@@ -72,7 +72,8 @@ def _guard_line(change: Facts) -> str:
         "sold": f"wants to sell {fmt.number(change['to'], 0)}% of the position today",
         "raised": f"raises the stop to {fmt.price(change['to'])}",
     }
-    return f"The guard {change['guard']} {does[change['change']]}: {fmt.quote(change['reason'])}"
+    guard, effect = fmt.text(change["guard"]), does.get(change["change"], fmt.ABSENT)
+    return f"The guard {guard} {effect}: {fmt.quote(change['reason'])}"
 
 
 def threshold(value: float | str | None, decimals: int) -> str:

@@ -27,6 +27,8 @@ class WholePortfolio(Section):
         },
         {"equity": "5000.00", "cash": "5000.00", "cash_weight": 1, "holdings": [], "orders": []},
     )
+    added_samples = ({"currency": "EUR", "holdings": None, "orders_left_out": 3},)
+    fingerprint_with_added = "d9779e4476bdbebf"
 
     def gather(self, context: Context) -> Facts | None:
         if not context.book or not (book := context.book.portfolio):

@@ -23,6 +23,8 @@ class HeldPosition(Section):
         {"held": True, "shares": "7.5", "has_stop": False},
         {"held": False, "currency": None},
     )
+    added_samples = ({"held": False, "currency": "EUR"}, {"held": True, "currency": "EUR"})
+    fingerprint_with_added = "47f9deeb59663da6"
 
     def gather(self, context: Context) -> Facts:
         position = context.book.position if context.book else None

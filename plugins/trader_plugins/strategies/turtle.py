@@ -12,6 +12,8 @@ class Turtle(Strategy):
 
     name = "turtle"
     version = "1"
+    added_settings = ({"stop_atr": 0},)
+    fingerprint_with_added = "de4327ee1d791d15"
 
     class Config(Settings):
         entry_period: int = Field(20, ge=1, le=1000, description="Days of highs to break.")
