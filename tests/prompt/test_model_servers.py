@@ -110,7 +110,7 @@ def test_an_overload_uses_up_no_retries_but_a_server_error_does(project, model):
 def test_a_model_that_stays_overloaded_is_given_up_on(project, model):
     project.prices(**{f"S{number}": flat_bars(4) for number in range(30)})
     model.fail(error(529, "Overloaded"))
-    decide(project, model, extra="timeout_seconds = 5")
+    decide(project, model, extra="max_wait_seconds = 2")
     reasons = [decision["reason"] for decision in project.json("decisions")]
     assert any("529: Overloaded" in reason for reason in reasons)
     assert sum(reason.startswith("Not asked") for reason in reasons) > 15

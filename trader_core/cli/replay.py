@@ -64,7 +64,7 @@ def replay(
     from trader_core.journal.decisions import Filter
     from trader_core.journal.file import annotating
     from trader_core.replay.changes import Change
-    from trader_core.replay.originals import Selection
+    from trader_core.replay.originals import DecisionSelection
     from trader_core.replay.report import ablation_report, findings, replay_report
     from trader_core.replay.trials import Replay
     from trader_core.report.records import check_filter
@@ -78,7 +78,7 @@ def replay(
     builder = app.builder
     with annotating(app.journal) as journal:
         work = Replay(builder, journal)
-        selection = Selection(check_filter(journal, Filter(**wanted)), ids, sample, seed)
+        selection = DecisionSelection(check_filter(journal, Filter(**wanted)), ids, sample, seed)
         work.plan(selection, None if ablate else Change(model, without), floor=not no_floor)
         work.ask(max_cost, partial(app.out.confirm_spending, yes=yes), app.out.progress)
         report = ablation_report(work) if ablate else replay_report(work, diff=diff)

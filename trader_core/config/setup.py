@@ -161,7 +161,13 @@ class Setup:
     """None for settings that were given in Python."""
 
     @property
+    def model_books(self) -> list[ModelBookSetup]:
+        """The books that ask a model."""
+        return [book for book in self.books if isinstance(book, ModelBookSetup)]
+
+    @property
     def warmup(self) -> int:
+        """The most bars that any strategy, guard or prompt depends on."""
         return max([self.market.prompt_warmup, *(book.warmup for book in self.books)])
 
 

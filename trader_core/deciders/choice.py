@@ -1,18 +1,16 @@
-"""Chooses the decider for a book. Nothing past this point asks what kind of book it has."""
+"""Chooses the decider for a book. Nothing in the engine asks what kind of book it has."""
 
 from trader_core.config.setup import BookSetup, ModelBookSetup
-from trader_core.deciders.decider import Decider
-from trader_core.deciders.llm.decider import ModelDecider, ModelSession
-from trader_core.deciders.llm.portfolio import PortfolioModelDecider
-from trader_core.deciders.portfolio import PortfolioDecider
-from trader_core.deciders.rules import RuleDecider
+from trader_core.deciders.by_portfolio import PortfolioDecider
+from trader_core.deciders.by_symbol import SymbolDecider
+from trader_core.deciders.decider import Advisor, Decider
+from trader_core.deciders.model_advisor import ModelAdvisors
 
 
-def decider_for(book: BookSetup, models: ModelSession) -> Decider:
-    if isinstance(book, ModelBookSetup):
-        return (PortfolioModelDecider if book.by_weight else ModelDecider)(book, models)
-    return rule_decider(book)
+def decider_for(book: BookSetup, advisors: ModelAdvisors) -> Decider:
+    """Return the book's decider, with an advisor if its strategy asks a model."""
+    return rule_decider(book, advisors.add(book) if isinstance(book, ModelBookSetup) else None)
 
 
-def rule_decider(book: BookSetup) -> Decider:
-    return PortfolioDecider(book) if book.by_weight else RuleDecider(book)
+def rule_decider(book: BookSetup, advisor: Advisor | None = None) -> Decider:
+    return PortfolioDecider(book, advisor) if book.by_weight else SymbolDecider(book, advisor)

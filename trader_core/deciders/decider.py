@@ -36,9 +36,10 @@ class BookDay(NamedTuple):
     foresee: "Callable[[BookDay, str], Sequence[GuardChange]] | None" = None
     """Returns what the book's guards would do to a buy of a symbol or, if it is held, to a hold."""
     budget: Decimal | None = None
-    """That of the buy which the guards are reviewing."""
+    """The most that the buy which the guards are reviewing may spend."""
 
     def permissions(self, symbol: str) -> Permissions:
+        """Return what the limits and the guards allow the book to do with a symbol."""
         permitted = permit(self.restrictions, self.book, symbol)
         if not self.foresee or (permitted.buy_blocked_by and not permitted.held):
             return permitted
@@ -48,8 +49,36 @@ class BookDay(NamedTuple):
             buy_blocked_by=permitted.buy_blocked_by or blocker, guards=changes
         )
 
+    def priced_symbols(self) -> list[str]:
+        """Return the symbols of the universe and the holdings that have a price, sorted."""
+        symbols = sorted({*self.market.universe, *self.book.positions})
+        return [symbol for symbol in symbols if self.market.close(symbol) > 0]
+
     def portfolio(self) -> Portfolio:
+        """Return the book as plugins see it."""
         return BookPortfolio(self.book, self.market, self.growth)
+
+
+class Advice(NamedTuple):
+    """What an advisor says on one day."""
+
+    decisions: Mapping[str, Decision]
+    """By symbol. One that is a fault stands, whatever the strategy says."""
+    calls: Mapping[str, int | None]
+    """The journal's id of the model call behind each; None where no call was made."""
+
+
+NO_ADVICE = Advice({}, {})
+
+
+class Advisor(Protocol):
+    """Gives a book's strategy its advice, as a model does."""
+
+    def advise(self, day: BookDay) -> Advice:
+        """Return advice on the decider's `symbols_to_advise`."""
+
+    def describe(self) -> dict[str, Any]:
+        """Return the strategy's and its own part of the book's recorded setup."""
 
 
 class Decider(Protocol):
@@ -59,8 +88,8 @@ class Decider(Protocol):
     def reads_history(self) -> bool:
         """Whether it reads the journal, which must then be up to date when it decides."""
 
-    def announce(self, day: BookDay) -> None:
-        """Claim a part of what the books share, before any of them decides. This runs no plugin."""
+    def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
+        """Return the symbols on which it wants advice today. This may run the strategy's study."""
 
     def propose(self, day: BookDay) -> list[Proposal]:
         """Return a checked decision on each symbol that is worth one, the held ones first."""

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -18,10 +18,9 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
-from trader_core.deciders.llm.budget import Access
-from trader_core.deciders.llm.decider import ModelSession
-from trader_core.deciders.llm.estimates import Confirm, Consent
+from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.book_manager import BookManager
+from trader_core.engine.consent import BacktestConsent
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import MarketData
@@ -29,16 +28,19 @@ from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_workers, is_large, processes_for
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.vetting import Vetting
+from trader_core.gateway.budget import total_cap
+from trader_core.gateway.estimates import Confirm
+from trader_core.gateway.gateway import Gateway
 from trader_core.journal.calls import Question
 from trader_core.journal.drafts import Draft, indexing_afterwards, merge_part, new_part
-from trader_core.journal.file import has_old_format, locked, reading
+from trader_core.journal.file import locked, reading
 from trader_core.journal.journal import Header, Journal
 from trader_core.journal.replies import ReplyStore
 
 
 @dataclass(frozen=True, slots=True)
 class Backtest:
-    """What the user has asked for."""
+    """The range and the options of a backtest, as the user has given them."""
 
     first: date
     last: date
@@ -63,47 +65,39 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             stack.enter_context(locked(path))
             has_results = _check_earlier_results(path, replies)
         setup, data, days = _prepare(setup, asked, problems)
-        if (usual := setup.reply_store.with_name("backtest.db")) != (path and path.resolve()):
-            _rescue_from_format_1(usual, replies)
+        replies.copy_from_an_older_release(setup.reply_store.with_name("backtest.db"))
         if asked.fresh:
             replies.start_fresh(f"{asked.first} {asked.last} {[b.name for b in setup.books]}")
         draft = Draft(path)
         on_failure.callback(draft.close)
         market = setup.market
         draft.header = Header(
-            "backtest", "sim", benchmark=market.benchmark, calendar=market.calendar,
-            unfinished=True, made_up=setup.made_up, currency=data.markets.currency,
+            kind="backtest",
+            broker="sim",
+            benchmark=market.benchmark,
+            calendar=market.calendar,
+            unfinished=True,
+            made_up=setup.made_up,
+            currency=data.markets.currency,
             abroad=data.markets.abroad,
-        )  # fmt: skip
-        draft.notices.add(data.notices)
-        consent = Consent(
-            setup,
-            data.at_close,
-            data.calendar,
-            [d for d in days if d not in asked.skip],
-            draft,
-            replies,
-            asked.confirm,
         )
+        draft.notices.add(data.notices)
+        deciding_days = [day for day in days if day not in asked.skip]
+        consent = BacktestConsent(setup, data, deciding_days, draft, replies, asked.confirm)
 
-        def before_call(question: Question, new_today: int) -> None:
+        def before_a_new_call(question: Question, new_today: int) -> None:
             consent.require(question, new_today)
             if path and not has_results:  # So that a kill leaves what there is to see.
                 draft.publish_progress(days.index(question.day) + 1)
 
-        access = Access()
-        stops = [access, *filter(None, [consent.cap(asked.max_cost)])]
-        models = ModelSession(
-            "backtest", draft, replies, setup.budget, problems, silently, stops, before_call
-        )
-        simulation = _Simulation(
-            setup, data, days, asked, models, lambda: any(cap.reached for cap in stops)
-        )
-        problems.extend(simulation.run(draft))
-        if access.cause and not any(problem.code == "no_access" for problem in problems.listed()):
-            problems.fault("no_access", access.cause)
+        cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
+        gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap, before_a_new_call)
+        advisors = ModelAdvisors(gateway, draft, setup.budget, problems)
+        problems.extend(_Simulation(setup, data, days, asked, advisors).run(draft))
+        if gateway.denial and not any(one.code == "no_access" for one in problems.listed()):
+            problems.fault("no_access", gateway.denial.reason)
 
-        draft.header = replace(draft.header, unfinished=simulation.stopped())
+        draft.header = replace(draft.header, unfinished=gateway.has_stopped)
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())
         draft.commit()
         if not draft.header.unfinished:
@@ -115,20 +109,24 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
 
 
 class _Simulation:
+    """Takes a backtest's books through its days, in several processes if that pays."""
+
     def __init__(
         self,
         setup: Setup,
         data: MarketData,
         days: Sequence[date],
         asked: Backtest,
-        models: ModelSession,
-        stopped: Callable[[], bool],
+        advisors: ModelAdvisors,
     ) -> None:
-        self._setup, self._data, self._days, self._asked = setup, data, days, asked
-        self._deciders = {book.name: decider_for(book, models) for book in setup.books}
+        self._setup = setup
+        self._data = data
+        self._days = days
+        self._asked = asked
+        self._advisors = advisors
+        self._deciders = {book.name: decider_for(book, advisors) for book in setup.books}
         self._reads_history = any(decider.reads_history for decider in self._deciders.values())
         self._turns_per_commit = 1 if self._reads_history else TURNS_PER_COMMIT
-        self.stopped = stopped
 
     def run(self, draft: Draft) -> list[Problem]:
         """Simulate every book into the draft, and return the problems."""
@@ -179,7 +177,14 @@ class _Simulation:
         deciders = {name: self._deciders.pop(name) for name in names}
         manager = BookManager(setup, journal, data, deciders)
         engine = Engine(
-            setup, journal, data.calendar, manager, SparseLog(), problems, self._turns_per_commit
+            setup,
+            journal,
+            data.calendar,
+            manager,
+            SparseLog(),
+            problems,
+            turns_per_commit=self._turns_per_commit,
+            open_day=self._advisors.open_day,
         )
         progress = self._asked.progress if is_main else silently
         with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
@@ -191,10 +196,11 @@ class _Simulation:
         return problems.listed()
 
     def _turns(self, tick: Callable[[], None]) -> Iterator[Turn]:
+        """Yield a turn for each day, until the gateway stops the backtest."""
         for number, day in enumerate(self._days, start=1):
             self._reached = day
             yield Turn([day], None if day in self._asked.skip else self._data.at_close(day))
-            if self.stopped():
+            if self._advisors.gateway.has_stopped:
                 return
             if number % self._turns_per_commit == 0:
                 gc.collect(0)
@@ -207,15 +213,8 @@ def _check_earlier_results(path: Path, replies: ReplyStore) -> bool:
         header = journal.header
         if (journal.books.names() or journal.halted_since) and header.kind != "backtest":
             raise InputError(f"{path} is a journal of real runs. Name another file with --journal.")
-        replies.rescue(journal)
+        replies.copy_from(journal)
         return header.kind == "backtest" and not header.unfinished
-
-
-def _rescue_from_format_1(path: Path, replies: ReplyStore) -> None:
-    """A backtest of journal format 1 is the only place that has its replies."""
-    with suppress(InputError):
-        if has_old_format(path):
-            _check_earlier_results(path, replies)
 
 
 def _prepare(
@@ -233,6 +232,7 @@ def _prepare(
 
 
 def _require_a_book(books: Sequence[BookSetup], problems: Problems) -> None:
+    """Raise `InputError`, with each book's cause, if no book is left to backtest."""
     if not books:
         causes = [str(problem) for problem in problems.listed() if problem.book]
         none = (

@@ -6,7 +6,7 @@ in the parts that they give it.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from functools import partial
 from itertools import count
@@ -23,7 +23,7 @@ from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.decision_log import DecisionLog
-from trader_core.engine.setups import has_another_aim, record_setup
+from trader_core.engine.setups import aim_has_changed, record_setup
 from trader_core.execution.commands import order_sales
 from trader_core.execution.revaluation import book_transfers
 from trader_core.journal.journal import Journal
@@ -53,8 +53,13 @@ class Engine:
         decision_log: DecisionLog,
         problems: Problems,
         turns_per_commit: int | None = None,
+        open_day: Callable[[Sequence[tuple[Decider, BookDay]]], None] | None = None,
     ) -> None:
-        """Without `turns_per_commit`, it commits after each step, as real orders need."""
+        """Without `turns_per_commit`, it commits after each step, as real orders need.
+
+        `open_day` is given the books that are due, before the first of them decides.
+        """
+        self._open_day = open_day
         self._setup, self._journal, self._calendar, self._manager = (
             setup,
             journal,
@@ -101,9 +106,10 @@ class Engine:
         deciding = []
         for managed in self._manager.books:
             if managed.decider and (day := self._book_day(managed, market)):
-                if is_due := self._books[day.name].is_due(market.day, self._calendar):
-                    managed.decider.announce(day)
+                is_due = self._books[day.name].is_due(market.day, self._calendar)
                 deciding.append((managed, managed.decider, day, is_due))
+        if self._open_day:
+            self._open_day([(decider, day) for _, decider, day, is_due in deciding if is_due])
         return deciding
 
     def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay, is_due: bool) -> None:
@@ -143,7 +149,7 @@ class Engine:
     def _drop_old_targets(self, day: BookDay, decider: Decider) -> None:
         """Nothing that an earlier setup has wanted may trade for this one."""
         book, setup = day.book, self._books[day.name]
-        if (book.targets or book.allocated) and has_another_aim(setup, decider, self._journal):
+        if (book.targets or book.allocated) and aim_has_changed(setup, decider, self._journal):
             book.targets, book.allocated = {}, None
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:

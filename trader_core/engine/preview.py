@@ -8,9 +8,9 @@ from trader_core.books.sizing import Proposal
 from trader_core.common.problems import Problems
 from trader_core.common.progress import silently
 from trader_core.config.setup import BookSetup, Setup
+from trader_core.deciders.by_symbol import SymbolDecider
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.llm.prompts import gather_blocks, past_decisions, prompts_from
-from trader_core.deciders.rules import RuleDecider
+from trader_core.deciders.model_advisor import gather_blocks, past_decisions, prompts_from
 from trader_core.engine.book_manager import BookManager
 from trader_core.engine.changes import halt_began, present_of
 from trader_core.engine.day import Engine, Turn
@@ -31,7 +31,7 @@ from trader_core.prompt.sections import Gatherer
 from trader_core.prompt.template import Prompt, Template
 
 
-class _Previewer(RuleDecider):
+class _Previewer(SymbolDecider):
     """Builds the prompt about one symbol, or a portfolio's about all, and proposes nothing."""
 
     def __init__(
@@ -43,13 +43,10 @@ class _Previewer(RuleDecider):
         self.prompt: Prompt | None = None
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        symbols = [self._symbol]
-        if self._template.is_of_a_portfolio:
-            everything = sorted({*day.market.universe, *day.book.positions})
-            symbols = [symbol for symbol in everything if day.market.close(symbol) > 0]
+        symbols = day.priced_symbols() if self._template.is_of_a_portfolio else [self._symbol]
         past = past_decisions(day, symbols, self._journal)
         gathered = gather_blocks(self._template, day, past, Gatherer())
-        [self.prompt] = prompts_from(self._template, day, gathered).values()
+        [self.prompt] = prompts_from(self._template, day, gathered)
         failed = ((name, b) for own in gathered.values() for name, b in own.items() if b.failed)
         self._notes += dict.fromkeys(f"Section {name}: {block.error}" for name, block in failed)
         return []

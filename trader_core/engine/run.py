@@ -17,7 +17,7 @@ from trader_core.common.problems import HALTED, CutShort, Notice, Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
-from trader_core.deciders.llm.decider import ModelSession
+from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.changes import halt_began, note_changes, present_of
 from trader_core.engine.day import Engine
@@ -26,6 +26,7 @@ from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.recording import recording_prices
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listing import Listing
+from trader_core.gateway.gateway import Gateway
 from trader_core.journal.backups import back_up_after_run, keep_an_earlier_journals
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
@@ -108,12 +109,21 @@ def _run(
                     setup.broker, plan.survey, journal, calendar, listing, plan.at_broker,
                     problems, clock, shared=setup.shared,
                 )  # fmt: skip
-            models = ModelSession("run", journal, replies, setup.budget, problems, progress)
-            deciders = {book.name: decider_for(book, models) for book in setup.books}
+            gateway = Gateway("run", journal, replies, setup.config_hashes)
+            advisors = ModelAdvisors(gateway, journal, setup.budget, problems, progress)
+            deciders = {book.name: decider_for(book, advisors) for book in setup.books}
             decided = plan.as_of.time.timestamp() if plan.as_of.live else None
             manager = BookManager(setup, journal, plan.data, deciders, broker, decided)
             manager.resume(plan.books, listing, halted, present.timestamp())
-            engine = Engine(setup, journal, calendar, manager, FullLog(journal), problems)
+            engine = Engine(
+                setup,
+                journal,
+                calendar,
+                manager,
+                FullLog(journal),
+                problems,
+                open_day=advisors.open_day,
+            )
             with _telling_what_is_left_undone(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
                 manager.flag_unpriced(plan.day, problems)

@@ -16,6 +16,7 @@ from trader_core.journal.journal import Journal
 def record_setup(
     setup: Setup, book: BookSetup, decider: Decider, day: date, journal: Journal, problems: Problems
 ) -> None:
+    """Record the book's setup as of this day, and warn if its code has changed unversioned."""
     name, books = book.name, journal.books
     record = {
         **decider.describe(),
@@ -46,8 +47,8 @@ def record_setup(
             problems.warn("code_changed", message, name)
 
 
-def has_another_aim(book: BookSetup, decider: Decider, journal: Journal) -> bool:
-    """Tell whether its strategy, that one's settings or its own symbols are not those recorded."""
+def aim_has_changed(book: BookSetup, decider: Decider, journal: Journal) -> bool:
+    """Tell whether the book's strategy, its settings or its own symbols differ from the record."""
     now = json.loads(dump(decider.describe()))
     return any(
         was["strategy"].partition("@")[0] != book.strategy.name
@@ -58,7 +59,11 @@ def has_another_aim(book: BookSetup, decider: Decider, journal: Journal) -> bool
 
 
 def _limits_in_force(book: BookSetup) -> dict[str, float | None]:
-    """The usual cap on weights is left out for a strategy that decides on one symbol at a time."""
+    """Return the book's limits as they are recorded. None is a limit that is off.
+
+    A strategy by symbol seldom gives weights, so their cap is left out unless the user has set
+    it. A report would otherwise name it as a difference between every model's book and a rule's.
+    """
     limits = {key: value if value is None else float(value) for key, value in book.limits}
     usual = MODELS_LARGEST_WEIGHT if isinstance(book, ModelBookSetup) else None
     if not book.by_weight and limits["max_position_pct"] == usual:

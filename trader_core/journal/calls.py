@@ -1,9 +1,9 @@
-"""Model calls: each request, stored before it is sent, and what came back."""
+"""Model calls: each request, stored before it is sent, and what came back. No reply is parsed."""
 
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -14,61 +14,48 @@ from trader_core.api.model import Reply
 from trader_core.common.json_text import digest
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Decisions, Filter
-from trader_core.prompt.reply import parse_decision, parse_entries
-from trader_core.prompt.template import ALL_SYMBOLS, Messages, Prompt
-from trader_core.prompt.weights import faults_in_a_reply
+from trader_core.prompt.template import Messages, Prompt
 
 Purpose = Literal["run", "backtest", "replay"]
 ModelRecord = Mapping[str, Any]
 """A model's name in the config, and its settings, as `Endpoint.record` gives them."""
 
-IS_BILLED = "fault IS NOT 'service_error'"
-_LEFT_OUT = Decision("hold", "The reply has no entry for it.")
+MAY_BE_BILLED = "fault IS NOT 'service_error'"
+"""SQL for the calls that count against a cap: all but those that the service turned down."""
+HAS_ONE_SUBJECT = "subjects != '' AND subjects NOT LIKE '% %'"
 _INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """What one book asks a model in one call."""
+
     key: str
-    """A book never asks a question again whose key has a reply in the journal."""
-    purpose: Purpose
+    """Names the question within its book. One whose key has a reply is never asked again."""
     book: str
     day: date
-    symbol: str
+    subjects: tuple[str, ...]
+    """The symbols that it is about, in the order of the prompt."""
     prompt: Prompt
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    call: int | None
-    """Its row in the journal; None if it has none."""
-    decision: Decision
+    """What came of a question: a reply, or else the faulted HOLD that says why there is none."""
+
     reply: Reply | None = None
+    fault: Decision | None = None
     cost: Decimal | None = None
+    """In dollars; None if it is not known."""
     seconds: float | None = None
+    call: int | None = None
+    """Its row in the journal; None if it has none."""
     denied: bool = False
     """The call failed because the key was refused or its credit is spent."""
-    entries: Mapping[str, Decision] | None = None
-    """Of a readable reply about the whole portfolio. `decision` is then a plain HOLD."""
 
-    @classmethod
-    def read(cls, call: int | None, symbol: str, reply: Reply, cost: Decimal | None) -> "Answer":
-        parse = parse_entries if symbol == ALL_SYMBOLS else parse_decision
-        if isinstance(found := parse(reply.text, reply.stop_reason), Decision):
-            return cls(call, found, reply, cost)
-        return cls(call, _LEFT_OUT, reply, cost, entries=found)
-
-    def checked_against(self, prompt: Prompt) -> "Answer":
-        """Return it with a fault for each weight that makes no sense for the prompt's book."""
-        if not self.entries:
-            return self
-        faults = faults_in_a_reply(self.entries, prompt.inputs["weights"])
-        return replace(self, entries={**self.entries, **faults})
-
-    def about(self, symbol: str) -> "Answer":
-        """Return it with that symbol's entry as its decision, if it has entries."""
-        entry = self.entries and self.entries.get(symbol)
-        return replace(self, decision=entry) if entry else self
+    @property
+    def fault_code(self) -> str | None:
+        return self.fault.fault if self.fault else None
 
 
 class Outcome(NamedTuple):
@@ -80,29 +67,49 @@ class Outcome(NamedTuple):
     fault: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     cost: str | None = None
     seconds: float | None = None
 
     @classmethod
     def of(cls, answer: Answer) -> "Outcome":
+        """Return the columns that store this answer."""
+        cost = None if answer.cost is None else str(answer.cost)
         if not (reply := answer.reply):
-            return cls(fault=answer.decision.fault, seconds=answer.seconds)
+            return cls(fault=answer.fault_code, cost=cost, seconds=answer.seconds)
         return cls(
-            reply.text, reply.stop_reason, _check(reply.text, reply.stop_reason), None,
-            reply.input_tokens, reply.output_tokens,
-            None if answer.cost is None else str(answer.cost), answer.seconds,
-        )  # fmt: skip
+            reply=reply.text,
+            stop_reason=reply.stop_reason,
+            reply_check=_reply_checksum(reply.text, reply.stop_reason),
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cached_tokens=reply.cached_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
+            cost=cost,
+            seconds=answer.seconds,
+        )
 
     @property
     def intact(self) -> bool:
-        return self.reply is None or self.reply_check == _check(self.reply, self.stop_reason)
+        """Whether the reply, if there is one, still matches its checksum."""
+        if self.reply is None:
+            return True
+        return self.reply_check == _reply_checksum(self.reply, self.stop_reason)
 
-    def answer(self, call: int | None, symbol: str) -> Answer:
-        """Read the reply again. The call must have got one."""
+    def answer(self, call: int | None = None) -> Answer:
+        """Return the stored answer. The call must have got a reply."""
         assert self.reply is not None
-        reply = Reply(self.reply, str(self.stop_reason), self.input_tokens, self.output_tokens)
+        reply = Reply(
+            self.reply,
+            str(self.stop_reason),
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cached_tokens=self.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+        )
         cost = None if self.cost is None else Decimal(self.cost)
-        return replace(Answer.read(call, symbol, reply, cost), seconds=self.seconds)
+        return Answer(reply, cost=cost, seconds=self.seconds, call=call)
 
 
 class Call(NamedTuple):
@@ -112,7 +119,8 @@ class Call(NamedTuple):
     purpose: Purpose
     book: str
     day: IsoDay
-    symbol: str
+    subjects: str
+    """Its symbols, with spaces between them."""
     prompt_hash: str
     template_id: str
     template: int
@@ -132,6 +140,7 @@ class Usage(NamedTuple):
     prompts: Counter[str]
     """How many had each section. Format 1 did not record what was missing, and is left out."""
     available: Counter[str]
+    """In how many of those the section had something to show."""
 
 
 _HEAD = len(Call._fields) - 1
@@ -139,22 +148,28 @@ _COLUMNS = ", ".join(f"c.{column}" for column in (*Call._fields[:_HEAD], *Outcom
 
 
 class Calls:
+    """The queries on the `calls` table."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
         self._shared = lru_cache(database.kept)
         self._latest: dict[str, tuple[object, int, str]] = {}
         """By column, the very object that the last call has stored there, with its id and hash."""
 
-    def add(self, question: Question, model: ModelRecord, *, reused: bool = False) -> int:
+    def add(
+        self, question: Question, purpose: Purpose, model: ModelRecord, *, reused: bool = False
+    ) -> int:
+        """Store a question as submitted, and return the id of its row."""
         db, prompt = self._db, question.prompt
         template, template_id = self._keep("template", prompt.template)
         return db.insert(
             "calls",
             key=question.key,
-            purpose=question.purpose,
+            purpose=purpose,
             book=question.book,
             day=str(question.day),
-            symbol=question.symbol,
+            subjects=" ".join(question.subjects),
+            state="submitted",
             prompt_hash=prompt.messages.prompt_hash,
             template_id=template_id,
             template=template,
@@ -168,40 +183,45 @@ class Calls:
         )
 
     def finish(self, answer: Answer) -> None:
+        """Store the answer in the row of its call, as answered or failed."""
         assert answer.call
-        error = None if answer.reply else answer.decision.reason
-        self._db.update("calls", answer.call, **Outcome.of(answer)._asdict(), error=error)
+        self._db.update(
+            "calls",
+            answer.call,
+            state="answered" if answer.reply else "failed",
+            error=answer.fault.reason if answer.fault else None,
+            **Outcome.of(answer)._asdict(),
+        )
 
     def close_interrupted(self) -> None:
-        """Mark each call that a crash cut short, and give each of its symbols a faulted HOLD."""
-        unanswered, hold = "reply IS NULL AND fault IS NULL", _INTERRUPTED
-        for call in list(self._select(f"{unanswered} AND purpose = 'run'")):
-            symbols = [call.symbol]
-            if call.symbol == ALL_SYMBOLS:
-                symbols = list(self.prompt(call).inputs["symbols"])
-            Decisions(self._db).add_fault(call.book, call.day, symbols, hold, call.id)
-        sql = f"UPDATE calls SET fault = ?, error = ? WHERE {unanswered}"
-        self._db.execute(sql, hold.fault, hold.reason)
+        """Fail each call that a crash cut short, and give each of its symbols a faulted HOLD."""
+        for call in list(self._select("state = 'submitted'")):
+            if call.purpose == "run":
+                symbols = call.subjects.split()
+                Decisions(self._db).add_fault(call.book, call.day, symbols, _INTERRUPTED, call.id)
+            self.finish(Answer(fault=_INTERRUPTED, call=call.id))
 
     def answer_to(self, question: Question) -> Answer | None:
-        where = "key = ? AND book = ? AND reply IS NOT NULL"
+        """Return the reply that the book has got under this key and schema, if any."""
+        where = "key = ? AND book = ? AND state = 'answered'"
         for call in self._select(where, question.key, question.book):
             if call.schema == self._db.find(question.prompt.schema):
-                return call.outcome.answer(call.id, call.symbol)
+                return call.outcome.answer(call.id)
         return None
 
     def get(self, call: int) -> Call | None:
         return next(self._select("id = ?", call), None)
 
     def with_reply(self) -> Iterator[Call]:
+        """Yield every answered call, oldest first."""
         return self._select("reply IS NOT NULL ORDER BY id")
 
     def of_books(self) -> tuple[int, Iterator[Call]]:
-        """Return the calls that books made, as opposed to replays, after their number."""
+        """Return how many calls books have made, and those calls. Replays are left out."""
         count = self._db.value("SELECT count(*) FROM calls WHERE purpose != 'replay'")
         return count, self._select("purpose != 'replay' ORDER BY id")
 
-    def behind(self, wanted: Filter) -> dict[int, Call]:
+    def by_decision(self, wanted: Filter) -> dict[int, Call]:
         """Return the call of each matching decision that a model replied to, by decision."""
         where, values = wanted.where("d")
         rows = self._db.each(
@@ -209,24 +229,27 @@ class Calls:
             f" WHERE c.reply IS NOT NULL AND {OF_A_KNOWN_SYMBOL} AND {where} ORDER BY d.id",
             *values,
         )
-        return {row[0]: _call(row[1:]) for row in rows}
+        return {row[0]: _call_from_row(row[1:]) for row in rows}
 
     def prompt(self, call: Call) -> Prompt:
+        """Return the call's prompt as it was sent. Raise `Damaged` if a text was altered."""
         body = self._db.kept(call.user_and_inputs)
         messages = Messages(self._shared(call.system), body["user"])
         return Prompt(messages, self._shared(call.template), body["inputs"], self.schema(call))
 
     def schema(self, call: Call) -> Mapping[str, Any]:
+        """Return the JSON schema that the call asked its reply to follow."""
         schema: Mapping[str, Any] = self._shared(call.schema)
         return schema
 
     def model(self, call: Call) -> ModelRecord:
+        """Return the name and the settings of the model that the call went to."""
         record: ModelRecord = self._shared(call.model)
         return record
 
     def billed_on(self, day: date) -> list[str | None]:
         """Return the cost of each call that was made for a day's decisions; None if unknown."""
-        sql = f"SELECT cost FROM calls WHERE day = ? AND purpose != 'replay' AND {IS_BILLED}"
+        sql = f"SELECT cost FROM calls WHERE day = ? AND purpose != 'replay' AND {MAY_BE_BILLED}"
         return [cost for (cost,) in self._db.rows(f"{sql} AND NOT reused", str(day))]
 
     def usage(self, book: str) -> Iterator[Usage]:
@@ -256,32 +279,37 @@ class Calls:
                 if not isinstance(record, Mapping) or record["sections"] is None:
                     raise self._db.damaged("a call points to another text than its template")
                 for section in record["sections"]:
-                    usage.prompts[name := section["stamp"].rpartition("@")[0]] += count
-                    usage.available[name] += count * (name not in missing)
+                    name = section["stamp"].rpartition("@")[0]
+                    usage.prompts[name] += count
+                    usage.available[name] += 0 if name in missing else count
             yield usage
 
     def last_asked(self, before: date, calls: int) -> dict[str, IsoDay]:
-        """Return the last day on which each symbol was asked about, among that many calls."""
+        """Return the last day on which each symbol had a call of its own, among that many calls."""
         latest = (
-            "SELECT symbol, day FROM calls WHERE day < ? AND purpose != 'replay'"
+            "SELECT subjects, day FROM calls WHERE day < ? AND purpose != 'replay'"
             " ORDER BY day DESC, id DESC LIMIT ?"
         )
-        sql = f"SELECT symbol, max(day) FROM ({latest}) GROUP BY symbol"
+        sql = f"SELECT subjects, max(day) FROM ({latest}) WHERE {HAS_ONE_SUBJECT} GROUP BY subjects"
         return dict(self._db.rows(sql, str(before), calls))
 
     def mean_output_tokens(self, model: ModelRecord) -> float | None:
-        """Return the mean length of this model's replies among the last 500 calls."""
+        """Return the mean tokens of this model's one-symbol replies among the last 500 calls."""
         mean: float | None = self._db.value(
             "SELECT avg(output_tokens) FROM (SELECT * FROM calls ORDER BY id DESC LIMIT 500)"
-            f" WHERE model = ? AND symbol != '{ALL_SYMBOLS}'",
+            f" WHERE model = ? AND {HAS_ONE_SUBJECT}",
             self._db.find(model),
         )
         return mean
 
-    def first_wording(self, stamp: str, fingerprint: str) -> str:
-        """Return the fingerprint that a stamp first had here, recording this one if it is new."""
-        self._db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", stamp, fingerprint)
-        return str(self._db.value("SELECT fingerprint FROM wordings WHERE stamp = ?", stamp))
+    def wordings(self) -> dict[str, str]:
+        """Return the fingerprint of the wording that each stamp first had in this journal."""
+        return dict(self._db.rows("SELECT stamp, fingerprint FROM wordings"))
+
+    def add_wordings(self, fingerprints: Mapping[str, str]) -> None:
+        """Record the fingerprint of each stamp that has none yet."""
+        for stamp, fingerprint in fingerprints.items():
+            self._db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", stamp, fingerprint)
 
     def _keep(self, column: str, value: object) -> tuple[int, str]:
         """Return the id and the hash of a text that calls have in common."""
@@ -291,16 +319,17 @@ class Calls:
 
     def _select(self, where: str, *parameters: object) -> Iterator[Call]:
         rows = self._db.each(f"SELECT {_COLUMNS} FROM calls c WHERE {where}", *parameters)
-        return map(_call, rows)
+        return map(_call_from_row, rows)
 
 
 def _counted(listed: str | None) -> Iterable[tuple[str, int]]:
+    """Return each value in a comma-separated list, with how often it occurs."""
     return Counter(listed.split(",") if listed else ()).items()
 
 
-def _call(row: tuple[Any, ...]) -> Call:
+def _call_from_row(row: tuple[Any, ...]) -> Call:
     return Call._make((*row[:_HEAD], Outcome._make(row[_HEAD:])))
 
 
-def _check(text: str, stop_reason: str | None) -> int:
+def _reply_checksum(text: str, stop_reason: str | None) -> int:
     return zlib.crc32(f"{stop_reason}\0{text}".encode())

@@ -7,9 +7,11 @@ import json
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 
-from trader_core.journal.database import Database, checksum
+from trader_core.common.json_text import digest
+from trader_core.journal.database import Damaged, Database, checksum
 
 _TABLES_OF_FORMAT_2 = """
 ALTER TABLE meta ADD checksum INTEGER;
@@ -147,12 +149,25 @@ CREATE TABLE handovers (
 CREATE TABLE late_events (
     event INTEGER PRIMARY KEY REFERENCES events, ended_by INTEGER REFERENCES handovers, day TEXT,
     kind TEXT, cause TEXT, checksum INTEGER);
+ALTER TABLE days ADD sectors INTEGER REFERENCES texts;
+ALTER TABLE calls RENAME symbol TO subjects;
+ALTER TABLE calls ADD state TEXT NOT NULL DEFAULT 'answered';
+ALTER TABLE calls ADD cached_tokens INTEGER;
+ALTER TABLE calls ADD cache_write_tokens INTEGER;
+ALTER TABLE calls ADD batch TEXT;
+ALTER TABLE calls ADD parent INTEGER REFERENCES calls;
+ALTER TABLE calls ADD tools INTEGER REFERENCES texts;
+UPDATE calls SET state = iif(fault IS NULL, 'submitted', 'failed') WHERE reply IS NULL;
+DROP INDEX calls_unanswered;
+CREATE INDEX calls_unanswered ON calls (id) WHERE state = 'submitted';
 """
 
 
 def _to_format_3(db: Database) -> None:
-    """Add moments of decision, handovers, write-offs and deposits, as the records show them."""
+    """Add what format 3 records, as far as the older records show it."""
     db.execute_all(_TABLES_OF_FORMAT_3)
+    _list_subjects(db)
+    _add_schemas_to_setups(db)
     if db.setting("kind") == "run":
         _find_moments(db)
         _find_handovers(db)
@@ -160,8 +175,32 @@ def _to_format_3(db: Database) -> None:
         _find_deposits(db)
 
 
+def _list_subjects(db: Database) -> None:
+    """Replace the "*" of each call about a whole portfolio by the symbols of its prompt."""
+    for call, text in db.rows("SELECT id, user_and_inputs FROM calls WHERE subjects = '*'"):
+        symbols = []
+        with suppress(Damaged, LookupError, TypeError):  # `verify` names such a call.
+            symbols = sorted(db.kept(text)["inputs"]["symbols"])
+        db.update("calls", call, subjects=" ".join(symbols))
+
+
+def _add_schemas_to_setups(db: Database) -> None:
+    """Name format 1's reply schema in each model book's setup that names none."""
+    schema = digest(json.loads(_REPLY_SCHEMA_OF_FORMAT_1))
+    for row in list(db.records("segments")):
+        if row.pop("checksum") != checksum(row):
+            continue  # A new checksum would hide the damage.
+        setup = json.loads(row["setup"])
+        if setup["model"] and "schema" not in setup:
+            text = json.dumps(setup | {"schema": schema}, sort_keys=True)
+            db.put("segments", [row | {"setup": text}], key="book, day")
+
+
 def _find_moments(db: Database) -> None:
-    """Format 2 did not record `--as-of`. A run within a week of its day counts as one without."""
+    """Give decisions the time at which their run ended, and find out if it is a rehearsal.
+
+    Format 2 did not record `--as-of`. A run within a week of its day counts as one without.
+    """
     runs = db.rows(
         "SELECT day, min(strftime('%s', finished)) + 0.0 FROM runs JOIN days USING (day)"
         " WHERE julianday(finished) - julianday(day) < 7 GROUP BY day"
@@ -180,7 +219,10 @@ def _find_moments(db: Database) -> None:
 
 
 def _find_handovers(db: Database) -> None:
-    """Each is two moves of cash, out and then in, and each of those is followed by its shares."""
+    """Record each handover of the account, with the event of the former holder that it follows.
+
+    A handover is two moves of cash, out and then in, and each is followed by its shares.
+    """
     moves = db.rows("SELECT id, book, day, symbol FROM events WHERE kind = 'handover' ORDER BY id")
     firsts = [move for move in moves if move[3] is None][::2]
     for first, book, day, _ in firsts:
@@ -239,14 +281,21 @@ def _find_write_offs(db: Database) -> None:
         opened, paid, decision = buys[0] if buys else (None, price, None)
         priced_on = _last_priced(db, symbol, day)
         row = {
-            "symbol": symbol, "day": day, "proceeds": cash,
-            "quantity": shares.removeprefix("-"), "average_price": paid, "stop": stop,
-            "opened": opened, "decision": decision,
-            "net_cash": str(Decimal(gain or 0) - Decimal(cash)), "price": float(price),
+            "symbol": symbol,
+            "day": day,
+            "proceeds": cash,
+            "quantity": shares.removeprefix("-"),
+            "average_price": paid,
+            "stop": stop,
+            "opened": opened,
+            "decision": decision,
+            "net_cash": str(Decimal(gain or 0) - Decimal(cash)),
+            "price": float(price),
             "priced_on": priced_on,
-        }  # fmt: skip
-        heirs = _heirs(db, book, number, symbol) if priced_on else ()
-        db.put("write_offs", [{"book": heir, **row} for heir in heirs])
+        }
+        if priced_on:
+            heirs = _heirs(db, book, number, symbol)
+            db.put("write_offs", [{"book": heir, **row} for heir in heirs])
 
 
 def _heirs(db: Database, book: str, event: int, symbol: str) -> Iterator[str]:
@@ -268,6 +317,7 @@ def _heirs(db: Database, book: str, event: int, symbol: str) -> Iterator[str]:
 
 
 def _last_priced(db: Database, symbol: str, before: str) -> str | None:
+    """Return the last recorded day before that one on which the symbol had a close."""
     sql = "SELECT day, symbols, closes FROM days WHERE day < ? ORDER BY day DESC LIMIT 300"
     for day, kept, closes in db.rows(sql, before):
         symbols = db.kept(kept)
@@ -296,6 +346,7 @@ FORMAT = len(_STEPS) + 1
 
 
 def format_of(db: Database) -> int:
+    """Return the number of the format that a journal is in."""
     return int(db.value("PRAGMA user_version"))
 
 

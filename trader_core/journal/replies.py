@@ -1,22 +1,31 @@
 """The reply store: a file beside the config in which paid replies outlive any journal."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from trader_core.api.errors import InputError
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError
-from trader_core.journal.calls import IS_BILLED, Answer, ModelRecord, Outcome, Question
+from trader_core.journal.calls import (
+    HAS_ONE_SUBJECT,
+    MAY_BE_BILLED,
+    Answer,
+    ModelRecord,
+    Outcome,
+    Question,
+)
 from trader_core.journal.database import Database, IsoDay
+from trader_core.journal.file import has_old_format, reading
 from trader_core.journal.journal import Journal
-from trader_core.prompt.template import ALL_SYMBOLS
 
 _APPLICATION_ID = int.from_bytes(b"TRRP")
-_SCHEMA = f"""
+_FIRST_FORMAT = f"""
 CREATE TABLE replies (
     id INTEGER PRIMARY KEY,
-    shelf TEXT NOT NULL,  -- What it was asked for. Nothing reads another's shelf.
+    shelf TEXT NOT NULL,
     book TEXT NOT NULL,
     model TEXT NOT NULL,  -- A hash of the settings that can change an answer.
     schema TEXT NOT NULL,  -- A hash too.
@@ -37,13 +46,35 @@ CREATE TABLE fresh (work TEXT PRIMARY KEY, after INTEGER NOT NULL);
 CREATE INDEX replies_by_prompt ON replies (prompt_hash);
 CREATE INDEX replies_by_day ON replies (shelf, day);
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = 1;
 """
+_SECOND_FORMAT = """
+-- What the call was made for, such as a backtest. No reply is reused in another scope.
+ALTER TABLE replies RENAME shelf TO scope;
+-- Its symbols, with spaces. They are not known of the first format's calls about a portfolio.
+ALTER TABLE replies RENAME symbol TO subjects;
+UPDATE replies SET subjects = '' WHERE subjects = '*';
+-- A hash of the book's tables in the config, when it asked.
+ALTER TABLE replies ADD config TEXT;
+ALTER TABLE replies ADD cached_tokens INTEGER;
+ALTER TABLE replies ADD cache_write_tokens INTEGER;
+"""
+_STEPS = (_FIRST_FORMAT, _SECOND_FORMAT)
 _DESCRIPTIVE = ("name", "stand_in", "knowledge_cutoff")
+"""The keys of a model's record that cannot change what it answers."""
+
+
+class StoredReply(NamedTuple):
+    """A reply in the store, and the book that paid for it."""
+
+    row: int
+    book: str
+    config: str | None
+    """The hash of that book's tables in the config, when it asked; None if it is not known."""
+    outcome: Outcome
 
 
 class ReplyStore:
-    """One shelf of the store. The file is created only when there is a reply to keep.
+    """The store's replies of one scope. The file is created only when there is a reply to keep.
 
     A stand-in's answers are not kept: they cost nothing, and a test may change its script.
     """
@@ -51,14 +82,17 @@ class ReplyStore:
     def __init__(
         self,
         path: Path,
-        shelf: str,
+        scope: str,
         *,
         reuse: bool = True,
         keep: bool = True,
         on_error: Callable[[str], None] | None = None,
     ) -> None:
         """With `on_error`, a store that cannot be read is reported there and counts as empty."""
-        self._path, self._shelf, self._reuse, self._keep = path, shelf, reuse, keep
+        self._path = path
+        self._scope = scope
+        self._reuse = reuse
+        self._keep = keep
         self._on_error = on_error
         self._open: Database | None = None
         self._fresh_work: str | None = None
@@ -72,25 +106,32 @@ class ReplyStore:
         if self._open:
             self._open.close()
 
-    def answer_to(self, question: Question, model: ModelRecord) -> Answer | None:
+    def replies_to(self, question: Question, model: ModelRecord) -> list[StoredReply]:
+        """Return each book's newest reply to this very prompt, in the order of first asking."""
         if not self._reuse or model["stand_in"]:
-            return None
-        outcome = self._newest(self._key(question, model))
-        return outcome and outcome.answer(None, question.symbol)
+            return []
+        return self._find(self._key_of(question, model))
 
-    def add(self, question: Question, model: ModelRecord) -> int | None:
-        """Note a call before it is made, and return its row if its reply will be kept."""
+    def add(self, question: Question, model: ModelRecord, config: str | None) -> int | None:
+        """Note a call before it is made, and return its row; None if its reply will not be kept."""
         if not self._keep or model["stand_in"]:
             return None
-        place = {"day": str(question.day), "symbol": question.symbol}
+        db = self._database()
         if self._fresh_work:
-            sql = "INSERT OR IGNORE INTO fresh VALUES (?, ?)"
-            self._database().execute(sql, self._fresh_work, self._after)
-        row = self._database().insert("replies", **self._key(question, model), **place)
-        self._database().commit()
+            db.execute("INSERT OR IGNORE INTO fresh VALUES (?, ?)", self._fresh_work, self._after)
+        row = db.insert(
+            "replies",
+            **self._key_of(question, model),
+            book=question.book,
+            config=config,
+            day=str(question.day),
+            subjects=" ".join(question.subjects),
+        )
+        db.commit()
         return row
 
     def finish(self, row: int, answer: Answer) -> None:
+        """Store the answer in the row that `add` returned, and commit it."""
         self._database().update("replies", row, **Outcome.of(answer)._asdict())
         self._database().commit()
 
@@ -101,73 +142,91 @@ class ReplyStore:
         self._fresh_work, self._after = work, rows[0][0] or 0
 
     def end_fresh(self) -> None:
+        """Mark the work of `start_fresh` as finished, so that a repeat asks everything again."""
         if self._fresh_work and self._open:
             self._open.execute("DELETE FROM fresh WHERE work = ?", self._fresh_work)
             self._open.commit()
 
-    def rescue(self, journal: Journal) -> None:
+    def copy_from(self, journal: Journal) -> None:
         """Take in the replies that a backtest's journal has and the store lacks."""
         for call in journal.calls.with_reply():
             model = journal.calls.model(call)
             if model["stand_in"] or not call.outcome.intact:
                 continue
             schema = journal.calls.schema(call)
-            key = _key(call.purpose, call.purpose, call.book, model, schema, call.prompt_hash)
-            if not self._newest(key):
-                place = {"day": call.day, "symbol": call.symbol}
+            key = _key(call.purpose, model, schema, call.prompt_hash)
+            if not any(
+                stored.book == call.book or stored.outcome == call.outcome
+                for stored in self._find(key)
+            ):
+                place = {"book": call.book, "day": call.day, "subjects": call.subjects}
                 self._database().insert("replies", **key, **place, **call.outcome._asdict())
         if self._open:
             self._open.commit()
 
+    def copy_from_an_older_release(self, backtest: Path) -> None:
+        """Take in the replies of a backtest in an older format, which may be their only copy."""
+        with suppress(InputError):
+            if has_old_format(backtest):
+                with reading(backtest) as journal:
+                    if journal.header.kind == "backtest":
+                        self.copy_from(journal)
+
     def rename_book(self, old: str, new: str) -> None:
-        """This holds for every shelf."""
+        """Give a book's replies, in every scope, to its new name."""
         if self._rows("SELECT 1 FROM replies WHERE book = ? LIMIT 1", old):
             db = self._database()
             db.execute("UPDATE replies SET book = ? WHERE book = ?", new, old)
             db.commit()
 
     def billed_on(self, day: date) -> list[str | None]:
-        """Return the cost of each call on this shelf for a day; None where it is unknown."""
-        sql = f"SELECT cost FROM replies WHERE shelf = ? AND day = ? AND {IS_BILLED}"
-        return [cost for (cost,) in self._rows(sql, self._shelf, str(day))]
+        """Return the cost of each call in this scope for a day; None where it is unknown."""
+        sql = f"SELECT cost FROM replies WHERE scope = ? AND day = ? AND {MAY_BE_BILLED}"
+        return [cost for (cost,) in self._rows(sql, self._scope, str(day))]
 
-    def answered(self, book: str, model: ModelRecord) -> set[tuple[IsoDay, str]]:
-        """Return the days and symbols on which a reply, to whatever prompt, could be reused."""
+    def answered(self, book: str, model: ModelRecord) -> set[tuple[IsoDay, tuple[str, ...]]]:
+        """Return the day and the subjects of each of the book's replies that could be reused."""
+        if not self._reuse:
+            return set()
         rows = self._rows(
-            "SELECT day, symbol FROM replies"
-            " WHERE shelf = ? AND book = ? AND model = ? AND reply IS NOT NULL AND id > ?",
-            *(self._shelf, book, _model_hash(model), self._after),
+            "SELECT day, subjects FROM replies"
+            " WHERE scope = ? AND book = ? AND model = ? AND reply IS NOT NULL AND id > ?",
+            *(self._scope, book, _model_hash(model), self._after),
         )
-        return set(rows) if self._reuse else set()
+        return {(day, tuple(subjects.split())) for day, subjects in rows}
 
     def mean_output_tokens(self, model: ModelRecord) -> float | None:
-        """Return the mean length of this model's last 500 replies."""
+        """Return the mean tokens of this model's last 500 replies about one symbol."""
         rows = self._rows(
-            "SELECT avg(output_tokens) FROM"
-            " (SELECT output_tokens FROM replies WHERE model = ? AND symbol != ?"
-            " ORDER BY id DESC LIMIT 500)",
-            *(_model_hash(model), ALL_SYMBOLS),
+            "SELECT avg(output_tokens) FROM (SELECT output_tokens FROM replies"
+            f" WHERE model = ? AND {HAS_ONE_SUBJECT} ORDER BY id DESC LIMIT 500)",
+            _model_hash(model),
         )
         return rows[0][0] if rows else None
 
-    def _key(self, question: Question, model: ModelRecord) -> dict[str, str]:
+    def _key_of(self, question: Question, model: ModelRecord) -> dict[str, str]:
+        """Return the columns that say what the question asks."""
         prompt = question.prompt
-        hashed = prompt.messages.prompt_hash
-        return _key(self._shelf, question.purpose, question.book, model, prompt.schema, hashed)
+        prompt_hash = prompt.messages.prompt_hash
+        return _key(self._scope, model, prompt.schema, prompt_hash)
 
-    def _newest(self, key: Mapping[str, str]) -> Outcome | None:
+    def _find(self, key: Mapping[str, str]) -> list[StoredReply]:
+        """Return each book's newest intact reply among the rows that have these columns."""
         rows = self._rows(
-            f"SELECT {', '.join(Outcome._fields)} FROM replies INDEXED BY replies_by_prompt"
-            f" WHERE {' = ? AND '.join(key)} = ? AND reply IS NOT NULL AND id > ?"
-            " ORDER BY id DESC",
+            f"SELECT id, book, config, {', '.join(Outcome._fields)}"
+            " FROM replies INDEXED BY replies_by_prompt"
+            f" WHERE {' = ? AND '.join(key)} = ? AND reply IS NOT NULL AND id > ? ORDER BY id",
             *(*key.values(), self._after),
         )
-        return next((one for one in map(Outcome._make, rows) if one.intact), None)
+        replies = [StoredReply(row[0], row[1], row[2], Outcome._make(row[3:])) for row in rows]
+        return list({one.book: one for one in replies if one.outcome.intact}.values())
 
     def _rows(self, sql: str, *parameters: object) -> list[Any]:
-        exists = self._open or self._path.is_file()
+        """Run a query. A store that does not exist has no rows, and is not created."""
+        if not self._open and not self._path.is_file():
+            return []
         try:
-            return self._database().rows(sql, *parameters) if exists else []
+            return self._database().rows(sql, *parameters)
         except FatalError as error:
             if self._on_error is None:
                 raise
@@ -175,34 +234,47 @@ class ReplyStore:
             return []
 
     def _database(self) -> Database:
+        """Return the open store. On first use, create it or bring it to the current format."""
         if self._open is None:
             remedy = "Move it away, and its replies will be asked for again."
-            db = Database(
-                self._path.resolve().as_uri(), f"The reply store {self._path}", lambda: remedy
-            )
+            name = f"The reply store {self._path}"
+            db = Database(self._path.resolve().as_uri(), name, lambda: remedy)
+            try:
+                _upgrade(db)
+            except FatalError:
+                db.close()
+                raise
             self._open = db
-            if not db.value("SELECT count(*) FROM sqlite_master"):
-                db.execute("PRAGMA journal_mode = WAL")
-                db.execute("BEGIN IMMEDIATE")
-                if not db.value("SELECT count(*) FROM sqlite_master"):
-                    db.execute_all(_SCHEMA)
-                db.commit()
-            if db.value("PRAGMA application_id") != _APPLICATION_ID:
-                raise db.damaged("it is a database of another kind")
-            db.execute("PRAGMA synchronous = NORMAL")
         return self._open
 
 
-def _key(
-    shelf: str, purpose: str, book: str, model: ModelRecord, schema: object, prompt_hash: str
-) -> dict[str, str]:
-    """Two books never share a reply, so that a twin shows the model's noise.
+def _upgrade(db: Database) -> None:
+    """Bring a new or an older store to the current format, in one transaction."""
+    is_new = not db.value("SELECT count(*) FROM sqlite_master")
+    if is_new:
+        db.execute("PRAGMA journal_mode = WAL")
+    elif db.value("PRAGMA application_id") != _APPLICATION_ID:
+        raise db.damaged("it is a database of another kind")
+    found = db.value("PRAGMA user_version")
+    if found > len(_STEPS):
+        raise FatalError(f"{db.name} was written by a later release. Upgrade trader.")
+    if found < len(_STEPS):
+        db.execute("BEGIN IMMEDIATE")
+        # Another process may have done it while this one waited for the lock.
+        for step in _STEPS[db.value("PRAGMA user_version") :]:
+            db.execute_all(step)
+        db.execute(f"PRAGMA user_version = {len(_STEPS)}")
+        db.commit()
+    db.execute("PRAGMA synchronous = NORMAL")
 
-    Nor do two [models] tables in a replay, where one of them may be measuring that noise.
+
+def _key(scope: str, model: ModelRecord, schema: object, prompt_hash: str) -> dict[str, str]:
+    """Return the columns that say what was asked.
+
+    In a replay each [models] table has a scope of its own, as one may be measuring the noise.
     """
     return {
-        "shelf": f"{shelf} by {model['name']}" if purpose == "replay" else shelf,
-        "book": book,
+        "scope": f"{scope} by {model['name']}" if scope == "replay" else scope,
         "model": _model_hash(model),
         "schema": digest(schema),
         "prompt_hash": prompt_hash,
@@ -210,4 +282,5 @@ def _key(
 
 
 def _model_hash(model: ModelRecord) -> str:
+    """Return a hash of the model's settings that can change what it answers."""
     return digest({key: value for key, value in model.items() if key not in _DESCRIPTIVE})

@@ -15,7 +15,8 @@ CREATE TABLE days (
     universe INTEGER REFERENCES texts,  -- Null if nothing was decided.
     closes BLOB NOT NULL,  -- As traded.
     growth BLOB NOT NULL,  -- The total return since the last bar, as a factor.
-    checksum INTEGER
+    checksum INTEGER,
+    sectors INTEGER REFERENCES texts  -- For each symbol's sector on that day. Nothing writes it yet.
 );
 
 -- As traded, in the order of that day's symbols. A day that format 1 recorded has none.
@@ -248,7 +249,7 @@ CREATE TABLE calls (
     purpose TEXT NOT NULL,  -- run, backtest or replay
     book TEXT NOT NULL,
     day TEXT NOT NULL,
-    symbol TEXT NOT NULL,
+    subjects TEXT NOT NULL,  -- The symbols that it is about, with spaces.
     prompt_hash TEXT NOT NULL,
     template_id TEXT NOT NULL,
     template INTEGER NOT NULL REFERENCES texts,
@@ -266,11 +267,18 @@ CREATE TABLE calls (
     seconds REAL,
     schema INTEGER REFERENCES texts,
     reused INTEGER NOT NULL DEFAULT 0,  -- The reply came from the reply store.
-    missing TEXT  -- The sections that were not available, with spaces. Null in format 1.
+    missing TEXT,  -- The sections that were not available, with spaces. Null in format 1.
+    state TEXT NOT NULL DEFAULT 'answered',  -- Or queued, submitted or failed.
+    cached_tokens INTEGER,  -- The part of input_tokens that was read from the provider's cache,
+    cache_write_tokens INTEGER,  -- and the part that was written to it.
+    -- Nothing writes the next three yet. They are for batches, and for several calls to a decision.
+    batch TEXT,  -- The provider's id of the batch that it was sent in.
+    parent INTEGER REFERENCES calls,  -- The call that it follows in a conversation.
+    tools INTEGER REFERENCES texts  -- The tools that it offered.
 );
 CREATE INDEX calls_by_key ON calls (key);
 CREATE INDEX calls_by_day ON calls (day);
-CREATE INDEX calls_unanswered ON calls (id) WHERE reply IS NULL AND fault IS NULL;
+CREATE INDEX calls_unanswered ON calls (id) WHERE state = 'submitted';
 
 CREATE TABLE wordings (stamp TEXT PRIMARY KEY, fingerprint TEXT NOT NULL) WITHOUT ROWID;
 

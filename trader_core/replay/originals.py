@@ -2,40 +2,54 @@
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
 from trader_core.config.registry import Registry
+from trader_core.deciders.model_advisor import read_answer
 from trader_core.journal.calls import Answer, Call
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.journal import Journal
+from trader_core.prompt.parsed_reply import ParsedReply
 from trader_core.prompt.template import Prompt
+from trader_core.prompt.weights import faults_in_a_reply
 from trader_core.replay.verify import Verifier
 
 _CALLS_AT_HAND = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class DecisionSelection:
+    """The decisions to ask again: those with these ids or else all that match, or a sample."""
+
     filter: Filter
     ids: Sequence[int] = ()
     sample: int | None = None
     seed: int = 0
 
 
+class Opinion(NamedTuple):
+    """A model's decision on one symbol, with the answer that it is from."""
+
+    decision: Decision
+    answer: Answer
+
+
 @dataclass(frozen=True, slots=True)
 class Original:
+    """A recorded decision of a model, with all that is needed to ask it again."""
+
     id: int
     book: str
     day: date
     symbol: str
     template: Mapping[str, Any]
     model: Mapping[str, Any]
-    answer: Answer
+    opinion: Opinion
     weight_pct: float | None
     """Of the symbol in the book, where the prompt was about the whole portfolio."""
     prompt: Callable[[], Prompt]
@@ -43,16 +57,17 @@ class Original:
 
     @property
     def sections(self) -> list[str]:
+        """The names of the sections in its prompt."""
         return [part["stamp"].rpartition("@")[0] for part in self.template["sections"]]
 
 
 def select(
-    journal: Journal, registry: Registry, selection: Selection, refused: dict[int, str]
+    journal: Journal, registry: Registry, selection: DecisionSelection, refused: dict[int, str]
 ) -> Iterator[Original]:
     """Yield the decisions that a model replied to. Those that fail their check are `refused`."""
-    calls = journal.calls.behind(selection.filter)
-    for missing in sorted(set(selection.ids) - calls.keys()):
-        raise InputError(f"Decision {missing} is not among those that a model replied to.")
+    calls = journal.calls.by_decision(selection.filter)
+    if missing := set(selection.ids) - calls.keys():
+        raise InputError(f"Decision {min(missing)} is not among those that a model replied to.")
     if not (chosen := sorted(set(selection.ids) or calls)):
         raise InputError(
             f"{journal.path} has no such decision of a model. A rule's cannot be replayed."
@@ -66,8 +81,9 @@ def select(
     prompt_of = lru_cache(_CALLS_AT_HAND)(journal.calls.prompt)
 
     @lru_cache(_CALLS_AT_HAND)
-    def answer_of(call: Call) -> Answer:
-        return call.outcome.answer(call.id, call.symbol).checked_against(prompt_of(call))
+    def answer_of(call: Call) -> tuple[Answer, ParsedReply]:
+        answer = call.outcome.answer(call.id)
+        return answer, read_and_check(prompt_of(call), answer)
 
     for decision in chosen:
         call, row = calls[decision], journal.decisions.get(decision)
@@ -77,17 +93,34 @@ def select(
             continue
         prompt = prompt_of(call)
         weights = prompt.inputs.get("weights")
+        answer, parsed = answer_of(call)
         yield Original(
-            decision, call.book, date.fromisoformat(call.day), row.symbol, prompt.template,
-            journal.calls.model(call), _as_recorded(row, answer_of(call)),
-            None if weights is None else float(weights.get(row.symbol) or 0),
-            partial(prompt_of, call),
-        )  # fmt: skip
+            id=decision,
+            book=call.book,
+            day=date.fromisoformat(call.day),
+            symbol=row.symbol,
+            template=prompt.template,
+            model=journal.calls.model(call),
+            opinion=Opinion(_as_recorded(row, parsed), answer),
+            weight_pct=None if weights is None else float(weights.get(row.symbol) or 0),
+            prompt=partial(prompt_of, call),
+        )
 
 
-def _as_recorded(row: DecisionRow, reply: Answer) -> Answer:
-    """A reply that could not be read at the time stays a fault, though it can be read today."""
-    answer = reply.about(row.symbol)
+def read_and_check(prompt: Prompt, answer: Answer) -> ParsedReply:
+    """Read an answer, with a fault for each weight that makes no sense for the prompt's book."""
+    parsed = read_answer(prompt, answer)
+    if not parsed.entries:
+        return parsed
+    faults = faults_in_a_reply(parsed.entries, prompt.inputs["weights"])
+    return parsed._replace(entries={**parsed.entries, **faults})
+
+
+def _as_recorded(row: DecisionRow, parsed: ParsedReply) -> Decision:
+    """Return the reply's decision on the row's symbol.
+
+    A reply that could not be read at the time stays a fault, though it can be read today.
+    """
     if row.fault in ("invalid_json", "repeated_key"):
-        return replace(answer, decision=Decision.faulted(row.fault, row.reason))
-    return answer
+        return Decision.faulted(row.fault, row.reason)
+    return parsed.about(row.symbol)

@@ -15,6 +15,7 @@ from trader_core.analysis.verdict import ERROR_RATE
 from trader_core.api.decision import Action
 from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
+from trader_core.replay.originals import Opinion
 from trader_core.replay.sides import Sides
 from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
@@ -28,11 +29,13 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
     [(change, trials)] = replay.trials.items()
     asked = _answered(replay, trials)
     opinions = _with_two_opinions(asked)
-    moves = Counter((t.original.answer.decision.action, new.decision.action) for t, new in opinions)
+    moves = Counter(
+        (t.original.opinion.decision.action, new.decision.action) for t, new in opinions
+    )
     shifts = [
         new.decision.confidence - old
         for trial, new in opinions
-        if (old := trial.original.answer.decision.confidence) is not None
+        if (old := trial.original.opinion.decision.confidence) is not None
         and new.decision.confidence is not None
     ]
     sides = Sides(replay)
@@ -45,12 +48,12 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
     return {
         **effect,
         "new_versions": _new_versions(trials),
-        "original_faults": sum(not _opinion(trial.original.answer) for trial, _ in asked),
+        "original_faults": sum(not _is_sound(trial.original.opinion) for trial, _ in asked),
         "actions": {old: {new: moves[old, new] for new in ACTIONS} for old in ACTIONS},
         "confidence_shift": fmean(shifts) if shifts else None,
         "usage": {
-            "old": _usage([trial.original.answer for trial, _ in asked]),
-            "new": _usage([new for _, new in asked]),
+            "old": _usage([trial.original.opinion.answer for trial, _ in asked]),
+            "new": _usage([new.answer for _, new in asked]),
         },
         **_later(changes),
         "position": {**effect["position"], **_later([c for c in changes if c["position_changed"]])},
@@ -112,11 +115,11 @@ def _effect(
     repeated = [
         (trial, new, again)
         for trial, new in opinions
-        if (again := replay.answer(trial.repeated)) and _opinion(again)
+        if (again := replay.opinion(trial.repeated)) and _is_sound(again)
     ]
     days = [trial.original.day for trial, _, _ in repeated]
 
-    def tested(differs: Callable[[Trial, Answer], bool]) -> dict[str, Any]:
+    def tested(differs: Callable[[Trial, Opinion], bool]) -> dict[str, Any]:
         excess = [differs(trial, new) - differs(trial, again) for trial, new, again in repeated]
         # However alike the answers, n decisions cannot measure a rate more finely than 1 / n.
         interval = clustered_interval(excess, days, error_rate, 1 / len(days)) if days else None
@@ -133,7 +136,7 @@ def _effect(
     return {
         "change": str(change),
         "replayed": len(asked),
-        "faults": sum(not _opinion(new) for _, new in asked),
+        "faults": sum(not _is_sound(new) for _, new in asked),
         **tested(_other_word),
         "position": tested(sides.differ),
         "days": len(set(days)),
@@ -157,9 +160,9 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
     asked = [one for trial in trials for one in (trial.changed, trial.repeated) if one]
     verdicts = hindsights([*uses, *((a.endpoint.record, str(a.original.day)) for a in asked)])
     failures = Counter(
-        a.decision.reason
-        for a in replay.answers.values()
-        if a.decision.fault and not is_left_over(a)
+        parsed.decision.reason
+        for key, parsed in replay.parsed.items()
+        if parsed.decision.fault and not is_left_over(replay.answers[key])
     )
     paid_for = [answer for key in replay.new_keys if (answer := replay.answers[key]).reply]
     return {
@@ -167,17 +170,17 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
         "to": days[-1],
         "new_calls": len(paid_for),
         "spent": _usage(paid_for)["cost"],
-        "stopped_at_max_cost": replay.stopped,
-        "unfinished": replay.stopped or replay.access.reached,
+        "stopped_at_max_cost": replay.reached_max_cost,
+        "unfinished": replay.reached_max_cost or replay.denial is not None,
         "fault_causes": dict(failures.most_common()),
         "refused": [{"id": decision, "cause": cause} for decision, cause in replay.refused.items()],
         "hindsight": [asdict(verdict) for verdict in verdicts],
-        "notes": [*filter(None, [replay.access.cause]), *replay.notes],
+        "notes": [*filter(None, [replay.denial]), *replay.notes],
     }
 
 
-def _outcome(sides: Sides, trial: Trial, new: Answer) -> dict[str, Any]:
-    original, day, old = trial.original, str(trial.original.day), trial.original.answer.decision
+def _outcome(sides: Sides, trial: Trial, new: Opinion) -> dict[str, Any]:
+    original, day, old = trial.original, str(trial.original.day), trial.original.opinion.decision
     return {
         "id": original.id,
         "book": original.book,
@@ -207,16 +210,18 @@ def _usage(answers: Sequence[Answer]) -> dict[str, Any]:
 def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
     """Return what a section adds to a prompt, by the provider's own counts with it and without."""
 
-    def sent(answer: Answer | None) -> int | None:
-        return answer.reply.input_tokens if answer and answer.reply else None
+    def sent(opinion: Opinion | None) -> int | None:
+        return opinion.answer.reply.input_tokens if opinion and opinion.answer.reply else None
 
-    counts = [(sent(trial.original.answer), sent(replay.answer(trial.changed))) for trial in trials]
+    counts = [
+        (sent(trial.original.opinion), sent(replay.opinion(trial.changed))) for trial in trials
+    ]
     return _mean(whole - rest for whole, rest in counts if whole is not None and rest is not None)
 
 
 def _diffs(replay: Replay, trials: Sequence[Trial]) -> list[dict[str, Any]]:
     diffs = []
-    for trial in {trial.original.answer.call: trial for trial in trials}.values():
+    for trial in {trial.original.opinion.answer.call: trial for trial in trials}.values():
         old, new = (
             f"{prompt.messages.system}\n\n{prompt.messages.user}".split("\n")
             for prompt in (trial.original.prompt(), replay.question(trial.changed).prompt)
@@ -226,20 +231,22 @@ def _diffs(replay: Replay, trials: Sequence[Trial]) -> list[dict[str, Any]]:
     return diffs
 
 
-def _answered(replay: Replay, trials: Sequence[Trial]) -> list[tuple[Trial, Answer]]:
-    return [(trial, new) for trial in trials if (new := replay.answer(trial.changed))]
+def _answered(replay: Replay, trials: Sequence[Trial]) -> list[tuple[Trial, Opinion]]:
+    return [(trial, new) for trial in trials if (new := replay.opinion(trial.changed))]
 
 
-def _with_two_opinions(asked: Sequence[tuple[Trial, Answer]]) -> list[tuple[Trial, Answer]]:
-    return [(t, new) for t, new in asked if _opinion(t.original.answer) and _opinion(new)]
+def _with_two_opinions(asked: Sequence[tuple[Trial, Opinion]]) -> list[tuple[Trial, Opinion]]:
+    return [(t, new) for t, new in asked if _is_sound(t.original.opinion) and _is_sound(new)]
 
 
-def _opinion(answer: Answer) -> bool:
-    return answer.decision.fault is None
+def _is_sound(opinion: Opinion) -> bool:
+    """Tell whether the model gave a decision, as opposed to a fault."""
+    return opinion.decision.fault is None
 
 
-def _other_word(trial: Trial, answer: Answer) -> bool:
-    return answer.decision.action != trial.original.answer.decision.action
+def _other_word(trial: Trial, opinion: Opinion) -> bool:
+    """Tell whether the opinion's action (buy, sell or hold) is not the recorded one."""
+    return opinion.decision.action != trial.original.opinion.decision.action
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

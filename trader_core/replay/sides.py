@@ -6,8 +6,7 @@ from functools import cache, partial
 from trader_core.analysis.opinions import holdings
 from trader_core.analysis.prices import HORIZONS, RecordedPrices, known
 from trader_core.api.decision import Decision
-from trader_core.journal.calls import Answer
-from trader_core.replay.originals import Original
+from trader_core.replay.originals import Opinion, Original
 from trader_core.replay.trials import Replay, Trial
 
 
@@ -18,9 +17,9 @@ class Sides:
         self._held = cache(partial(holdings, replay.journal, self._prices))
         self._later = cache(self._prices.later)
 
-    def differ(self, trial: Trial, answer: Answer) -> bool:
+    def differ(self, trial: Trial, opinion: Opinion) -> bool:
         original = trial.original
-        was, now = (self._part(original, a.decision) for a in (original.answer, answer))
+        was, now = (self._part(original, a.decision) for a in (original.opinion, opinion))
         return was != now
 
     def later(self, original: Original, decision: Decision) -> dict[str, float | None]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import product
@@ -14,26 +15,33 @@ from trader_core.common.problems import FatalError
 from trader_core.common.progress import Progress
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
-from trader_core.deciders.llm.budget import STOPPED, Access, total_cap
-from trader_core.deciders.llm.client import ModelClient
-from trader_core.deciders.llm.estimates import Confirm, Estimate, estimate, require_consent
+from trader_core.gateway.budget import Cap, total_cap
+from trader_core.gateway.estimates import Confirm, Estimate, estimate, require_consent
+from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT, Gateway
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
+from trader_core.prompt.parsed_reply import ParsedReply
 from trader_core.prompt.size import estimated_tokens, reply_tokens
-from trader_core.prompt.template import ALL_SYMBOLS
 from trader_core.replay.changes import Change, Key, ModelQuestion, unchanged
-from trader_core.replay.originals import Original, Selection, select
+from trader_core.replay.originals import (
+    DecisionSelection,
+    Opinion,
+    Original,
+    read_and_check,
+    select,
+)
 
-_TURN, _PROMPTS_AT_HAND = 8, 400
+_QUESTIONS_PER_TURN, _PROMPTS_AT_HAND = 8, 400
 
 
 def is_left_over(answer: Answer) -> bool:
-    return answer.denied or answer.decision.fault in STOPPED
+    """Tell whether the replay stopped before this question, and leaves it for its repeat."""
+    return answer.denied or answer.fault_code in LEFT_FOR_A_REPEAT
 
 
 @dataclass(frozen=True, slots=True)
-class Planned:
+class PlannedQuestion:
     """A question, without its prompt. That is built again when its turn comes."""
 
     endpoint: Endpoint
@@ -43,46 +51,54 @@ class Planned:
     stamps: tuple[str, ...]
     tokens: int
     reply_tokens: int
-    is_about_all: bool
+    subjects: int
+    """How many symbols it is about."""
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
+    """One recorded decision, with the questions that test one change on it."""
+
     original: Original
-    changed: Planned
-    repeated: Planned | None
+    changed: PlannedQuestion
+    repeated: PlannedQuestion | None
     """The same prompt for the same model, if the noise floor is measured."""
 
 
 def stamps_of(template: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the stamps of a recorded template's strategy and sections."""
     return tuple(intern(part["stamp"]) for part in (template["strategy"], *template["sections"]))
 
 
 @dataclass(slots=True)
 class Replay:
+    """Plans and asks the trials of one command, and holds their answers."""
+
     builder: Builder
     journal: Journal
     trials: dict[Change, list[Trial]] = field(default_factory=dict)
     refused: dict[int, str] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     answers: dict[Key, Answer] = field(default_factory=dict)
+    parsed: dict[Key, ParsedReply] = field(default_factory=dict)
     new_keys: set[Key] = field(default_factory=set)
     """The keys that had no stored reply."""
-    stopped: bool = False
-    """It has reached --max-cost."""
-    access: Access = field(default_factory=Access)
+    reached_max_cost: bool = False
+    denial: str | None = None
+    """Why it has stopped, if a key was refused or its credit is spent."""
 
-    def plan(self, selection: Selection, change: Change | None, *, floor: bool) -> None:
-        """Without a change, drop each section in turn."""
+    def plan(self, selection: DecisionSelection, change: Change | None, *, floor: bool) -> None:
+        """Make a trial of each selected decision. Without a change, drop each section in turn."""
         if change and change.model:
             self.builder.endpoint(change.model)
         sections: dict[str, None] = {}
-        with self._store() as store:
+        with self._gateway() as gateway:
             for original in select(self.journal, self.builder.registry, selection, self.refused):
-                sections |= (own := dict.fromkeys(original.sections))
+                own = dict.fromkeys(original.sections)
+                sections |= own
                 changes = [change] if change else [Change(without=name) for name in own]
                 fitting = [one for one in changes if not one.without or one.without in own]
-                self._add_trials(original, fitting, store, floor)
+                self._add_trials(original, fitting, gateway, floor)
         if change and change.without and sections and change.without not in sections:
             hint = suggest(change.without, sections)
             raise InputError(f"These prompts have no section {change.without!r}. {hint}")
@@ -91,54 +107,59 @@ class Replay:
             raise InputError(f"Nothing can be replayed. Decision {decision}: {cause}")
 
     def ask(self, max_cost: Decimal | None, confirm: Confirm, progress: Progress) -> None:
+        """Get consent to the new calls, and then an answer to every planned question."""
         queues = self._by_model()
-        caps = [] if max_cost is None else [total_cap(max_cost, queues)]
+        cap = total_cap(max_cost, queues)
         if estimates := list(self._estimates(queues)):
             require_consent(confirm, estimates)
-        with (
-            self._store() as store,
-            progress("Asking again", sum(map(len, queues.values()))) as tick,
-        ):
-            stops = [self.access, *caps]
-            clients = {model: ModelClient(model, self.journal, store, stops) for model in queues}
-            most = max(map(len, queues.values()))
-            # Under a cap the models take turns, or the first would leave nothing for the floor.
-            turn = _TURN if caps and len(clients) > 1 else _PROMPTS_AT_HAND
-            for start, (model, queue) in product(range(0, most, turn), queues.items()):
-                part = queue[start : start + turn]
+        lengths = [len(queue) for queue in queues.values()]
+        # Under a cap the models take turns, or the first would leave nothing for the floor.
+        size = _QUESTIONS_PER_TURN if cap and len(queues) > 1 else _PROMPTS_AT_HAND
+        with self._gateway(cap) as gateway, progress("Asking again", sum(lengths)) as tick:
+            for start, (model, queue) in product(range(0, max(lengths), size), queues.items()):
+                part = queue[start : start + size]
                 questions = [self.question(one) for one in part]
-                answers = clients[model].ask(questions, tick)
+                answers = gateway.ask(model, questions, tick)
                 for planned, question, answer in zip(part, questions, answers, strict=True):
-                    self.answers[planned.key] = answer.checked_against(question.prompt)
-        self.stopped = any(cap.reached for cap in caps)
+                    self.answers[planned.key] = answer
+                    self.parsed[planned.key] = read_and_check(question.prompt, answer)
+        self.reached_max_cost = gateway.reached_max_cost
+        self.denial = gateway.denial.reason if gateway.denial else None
 
-    def question(self, planned: Planned) -> Question:
+    def question(self, planned: PlannedQuestion) -> Question:
+        """Build a planned question's prompt again."""
         return planned.build(self.builder, planned.original).question
 
-    def answer(self, asked: Planned | None) -> Answer | None:
-        """Return None if it is left for a repeat of the command."""
+    def opinion(self, asked: PlannedQuestion | None) -> Opinion | None:
+        """Return what the model says now; None if that is left for a repeat of the command."""
         if not asked or not (answer := self.answers.get(asked.key)) or is_left_over(answer):
             return None
-        return answer.about(asked.original.symbol)
+        return Opinion(self.parsed[asked.key].about(asked.original.symbol), answer)
 
-    def _store(self) -> ReplyStore:
-        """A backtest's journal will be replaced, so its replays go into the reply store too."""
+    @contextmanager
+    def _gateway(self, cap: Cap | None = None) -> Iterator[Gateway]:
+        """Open a gateway. A backtest's journal will be replaced, so its replays are stored too."""
         in_store = self.journal.header.kind == "backtest"
-        return ReplyStore(self.builder.reply_store, "replay", reuse=in_store, keep=in_store)
+        # Every book of the journal keeps its own replies, whatever has become of the config.
+        configs = dict.fromkeys(self.journal.books.names(), "")
+        path = self.builder.reply_store
+        with ReplyStore(path, "replay", reuse=in_store, keep=in_store) as store:
+            yield Gateway("replay", self.journal, store, configs, cap)
 
     def _add_trials(
-        self, original: Original, changes: Sequence[Change], store: ReplyStore, floor: bool
+        self, original: Original, changes: Sequence[Change], gateway: Gateway, floor: bool
     ) -> None:
+        """Plan each change on a decision, and its unchanged repeat. Note what cannot be built."""
         changed, repeated = {}, None
         for change in changes:
             try:
-                changed[change] = self._planned(change.apply, original, store)
+                changed[change] = self._planned(change.apply, original, gateway)
             except FatalError:
                 raise
             except InputError as error:
                 self.refused[original.id] = str(error)
         try:
-            repeated = self._planned(unchanged, original, store) if floor and changed else None
+            repeated = self._planned(unchanged, original, gateway) if floor and changed else None
         except FatalError:
             raise
         except InputError as error:
@@ -150,26 +171,34 @@ class Replay:
         self,
         build: Callable[[Builder, Original], ModelQuestion],
         original: Original,
-        store: ReplyStore,
-    ) -> Planned:
+        gateway: Gateway,
+    ) -> PlannedQuestion:
+        """Build a question once to measure it, and note whether it needs a new call."""
         endpoint, question = asked = build(self.builder, original)
-        if not ModelClient(endpoint, self.journal, store, ()).stored_answer(question):
+        if not gateway.stored_answer(endpoint, question):
             self.new_keys.add(asked.key)
         prompt = question.prompt
-        return Planned(
-            endpoint, asked.key, original, build, stamps_of(prompt.template),
-            estimated_tokens(prompt.messages), reply_tokens(prompt), question.symbol == ALL_SYMBOLS,
-        )  # fmt: skip
+        return PlannedQuestion(
+            endpoint=endpoint,
+            key=asked.key,
+            original=original,
+            build=build,
+            stamps=stamps_of(prompt.template),
+            tokens=estimated_tokens(prompt.messages),
+            reply_tokens=reply_tokens(prompt),
+            subjects=len(question.subjects),
+        )
 
-    def _estimates(self, queues: Mapping[Endpoint, list[Planned]]) -> Iterator[Estimate]:
+    def _estimates(self, queues: Mapping[Endpoint, list[PlannedQuestion]]) -> Iterator[Estimate]:
+        """Yield an estimate for each real model that needs new calls."""
         for model, queue in queues.items():
             new = [one for one in queue if one.key in self.new_keys]
             if new and not model.model.stand_in:
                 usual = self.journal.calls.mean_output_tokens(model.record)
-                replies = [usual if usual and not q.is_about_all else q.reply_tokens for q in new]
-                yield estimate(model, len(new), sum(one.tokens for one in new), fmean(replies))
+                replies = [usual if usual and q.subjects == 1 else q.reply_tokens for q in new]
+                yield estimate(model, [(one.tokens, 1) for one in new], fmean(replies))
 
-    def _by_model(self) -> Mapping[Endpoint, list[Planned]]:
+    def _by_model(self) -> Mapping[Endpoint, list[PlannedQuestion]]:
         """Queue each question once, decision by decision, so that a cap leaves whole ones."""
         trials = sorted(
             (t for group in self.trials.values() for t in group), key=lambda t: t.original.id

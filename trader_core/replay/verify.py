@@ -14,7 +14,9 @@ from trader_core.config.registry import Registry
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
 from trader_core.journal.journal import Journal
+from trader_core.prompt.parsed_reply import subjects_of
 from trader_core.prompt.template import (
+    ALL_SYMBOLS,
     FRAME_STAMP,
     PORTFOLIO_FRAME_STAMP,
     Messages,
@@ -127,7 +129,7 @@ def _altered(call: Call, prompt: Prompt) -> str | None:
         return "its stored reply was altered"
     if digest(prompt.template) != call.template_id:
         return "its stored template does not give its template_id"
-    if (prompt.inputs["symbol"], prompt.inputs["last_bar"]) != (call.symbol, call.day):
+    if (" ".join(subjects_of(prompt)), prompt.inputs["last_bar"]) != (call.subjects, call.day):
         return "its stored prompt is of another symbol or day"
     return None
 
@@ -159,7 +161,9 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
             counts[finding.standing] += 1
             in_part += finding.in_part
             if finding.mismatch:
-                place = {"book": call.book, "date": call.day, "symbol": call.symbol}
+                symbols = call.subjects.split()
+                symbol = symbols[0] if len(symbols) == 1 else ALL_SYMBOLS
+                place = {"book": call.book, "date": call.day, "symbol": symbol}
                 mismatches.append(
                     {"id": decisions.get(call.id), **place, "cause": finding.mismatch}
                 )

@@ -20,10 +20,10 @@ from trader_core.config.file import ConfigFile
 from trader_core.config.grid import settings_of
 from trader_core.config.registry import class_source
 from trader_core.config.setup import ModelBookSetup, Setup
-from trader_core.deciders.llm.estimates import Confirm, Estimates
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.observers import observed
 from trader_core.engine.run import run
+from trader_core.gateway.estimates import Confirm, Estimates
 from trader_core.report.power import what_can_be_learnt
 from trader_core.research.arguments import (
     Day,

@@ -15,7 +15,7 @@ from statistics import fmean
 from trader_core.api.errors import InputError
 from trader_core.common.files import require_empty_folder
 from trader_core.common.progress import Progress
-from trader_core.deciders.llm.estimates import Confirm
+from trader_core.gateway.estimates import Confirm
 from trader_core.journal.file import writing
 from trader_core.research import Project, Results, open_journal
 

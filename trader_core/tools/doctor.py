@@ -23,11 +23,11 @@ from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
-from trader_core.deciders.llm.estimates import Estimates, estimate
 from trader_core.engine.abroad import join_markets
 from trader_core.engine.market_data import find_day, window_of
 from trader_core.execution.broker.ownership import refuse_unknown_orders
 from trader_core.execution.broker.survey import survey_account
+from trader_core.gateway.estimates import Estimates, estimate
 from trader_core.journal.file import reading
 from trader_core.journal.integrity import check_whole
 from trader_core.journal.journal import Journal
@@ -291,8 +291,8 @@ class Doctor:
                 measured = journal.calls.mean_output_tokens(book.endpoint.record)
                 if book.by_weight:
                     calls, measured = 1, TOKENS_PER_ENTRY * symbols
-                tokens = calls * usual_tokens(book.template, symbols)
-                one = estimate(book.endpoint, calls, tokens, measured, book.name)
+                tokens = usual_tokens(book.template, symbols)
+                one = estimate(book.endpoint, [(tokens, calls)], measured, book.name)
                 estimates.append(replace(one, sessions=book.sessions_per_decision))
         return estimates
 

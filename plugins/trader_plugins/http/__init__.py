@@ -1,17 +1,14 @@
-"""What feeds, brokers and models share: deadlines, pacing, retries, proxies and giving up."""
+"""What feeds, brokers and models share: deadlines, retries, proxies and giving up."""
 
-from trader_plugins.http.errors import Busy, NoAnswer, Outage, Refusal, TooManyRequests
+from trader_plugins.http.errors import NoAnswer, Outage, Refusal, TooManyRequests
 from trader_plugins.http.limits import Body, Deadline
-from trader_plugins.http.metered import MeteredService
 from trader_plugins.http.service import Service
 from trader_plugins.http.settings import BaseUrl, ServiceSettings
 
 __all__ = [
     "BaseUrl",
     "Body",
-    "Busy",
     "Deadline",
-    "MeteredService",
     "NoAnswer",
     "Outage",
     "Refusal",

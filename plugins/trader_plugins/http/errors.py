@@ -40,11 +40,7 @@ class NoAnswer(Outage):
     """The deadline passed. The request may have taken effect all the same."""
 
 
-class Busy(Outage):
-    """The service is overloaded, or is limiting requests."""
-
-
-class TooManyRequests(Busy, RateLimited):
+class TooManyRequests(Outage, RateLimited):
     """HTTP 429."""
 
 

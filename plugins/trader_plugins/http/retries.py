@@ -1,5 +1,6 @@
 """The one retry loop, for feeds, brokers and models."""
 
+import random
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,6 +16,12 @@ Pause = Callable[[Outage], float | None]
 """Takes each failure in turn, and returns the seconds until the next attempt, or None to stop."""
 
 _LONGEST_BACKOFF_SECONDS = 30
+_chance = random.Random()
+
+
+def jittered(seconds: float) -> float:
+    """Lengthen a pause by up to a quarter, so that clients do not come back in step."""
+    return seconds * _chance.uniform(1, 1.25)
 
 
 class Backoff:

@@ -4,8 +4,8 @@ import re
 from http import HTTPStatus
 from typing import Any
 
-from trader_core import AccessDenied, ServiceError, redact_parts
-from trader_plugins.http import Busy, Outage
+from trader_core import AccessDenied, RateLimited, ServiceError, redact_parts
+from trader_plugins.http import Outage
 
 _MOST_CHARS = 200
 _BUSY = (429, 503, 529)
@@ -46,14 +46,14 @@ def failure(status: int, body: Any, retry_after: str = "") -> ServiceError:
     if _denies_access(status, str(error)):
         return AccessDenied(message)
     if status in _BUSY:
-        return Busy(message, _seconds(retry_after))
+        return RateLimited(message, _seconds(retry_after))
     if status in _PASSING or status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         return Outage(message, _seconds(retry_after))
     return Rejected(message, status, said)
 
 
 def raise_if_error(body: Any) -> None:
-    """A gateway reports the failure of the server behind it in a response with HTTP 200."""
+    """Raise the error in a response with HTTP 200, as a router reports its upstream's failure."""
     match body:
         case {"error": error} | {"choices": [{"error": error}, *_]} if error:
             raise failure(_status_of(error), {"error": error})
@@ -62,6 +62,7 @@ def raise_if_error(body: Any) -> None:
 
 
 def _error_in(body: Any) -> Any:
+    """Return the part of a response's JSON that describes the error; None if there is none."""
     match body:
         case [first, *_]:
             return _error_in(first)
@@ -71,6 +72,7 @@ def _error_in(body: Any) -> Any:
 
 
 def _status_of(error: Any) -> int:
+    """Return the HTTP status that an error object names or stands for; 502 if it is unclear."""
     fields = error if isinstance(error, dict) else {}
     codes = " ".join(str(fields.get(key)) for key in ("code", "status", "type"))
     if number := re.search(r"\b[45]\d\d\b", codes):
@@ -80,6 +82,7 @@ def _status_of(error: Any) -> int:
 
 
 def _denies_access(status: int, error: str) -> bool:
+    """Tell whether the error means that the key is refused or its credit is spent."""
     if status == HTTPStatus.FORBIDDEN:
         return not _ABOUT_THE_PROMPT.search(error)
     by_status = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED)
@@ -87,4 +90,5 @@ def _denies_access(status: int, error: str) -> bool:
 
 
 def _seconds(retry_after: str) -> float | None:
+    """Return the number in a Retry-After header; None if it has none."""
     return float(retry_after) if re.fullmatch(r"\d+(\.\d+)?", retry_after) else None

@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from trader_core import InputError, ModelSettings, Reply, Request, ServiceError, secret
-from trader_plugins.http import BaseUrl, Deadline, MeteredService, NoAnswer, Outage
+from trader_core import InputError, ModelSettings, RateLimited, Reply, Request, ServiceError, secret
+from trader_plugins.http import BaseUrl, Deadline, NoAnswer, Outage
 from trader_plugins.http.proxy import is_local, naming, proxy_for, through
+from trader_plugins.http.retries import Backoff, jittered, retried
 from trader_plugins.models.context import ContextCheck
 from trader_plugins.models.failures import failure, raise_if_error
 
@@ -18,12 +19,14 @@ NO_KEY = "none"
 """Given to an SDK so that it looks for no key of its own. The header is then left out."""
 _SERVER = "the server"
 _LOOK_UP_SECONDS, _CONTEXT_SECONDS = 10, 2
+_FIRST_PAUSE_SECONDS = 0.5
 
 Send = Callable[..., Any]
 """An SDK's method `with_raw_response`, which has all its arguments but `timeout`."""
 
 
-def _plain_url(url: str) -> str:
+def _without_credentials(url: str) -> str:
+    """Return the URL, or raise `ValueError` if it has a user, a password or a query."""
     parts = urlsplit(url)
     if parts.username or parts.password or parts.query:
         raise ValueError("keep keys out of the URL, which is recorded; use api_key_env")
@@ -31,14 +34,16 @@ def _plain_url(url: str) -> str:
 
 
 class ServedSettings(ModelSettings):
-    base_url: Annotated[BaseUrl, AfterValidator(_plain_url)] | None = Field(
+    """The keys of a [models.NAME] table whose provider is reached over HTTP."""
+
+    base_url: Annotated[BaseUrl, AfterValidator(_without_credentials)] | None = Field(
         None, description="Another server. It gets no key unless api_key_env names one."
     )
     api_key_env: str | None = Field(None, description="The variable that holds the key.")
     retries: int = Field(2, ge=0, le=10, description="After a server error or a lost connection.")
 
     def key(self, usual_variable: str) -> str | None:
-        """The provider's usual key goes to the provider's own address alone."""
+        """Return the key to send, or None. The usual one goes only to the provider's address."""
         variable = self.api_key_env or (None if self.base_url else usual_variable)
         if variable and not variable.replace("_", "").isalnum():
             raise InputError("api_key_env takes the name of a variable, not the key itself.")
@@ -52,7 +57,6 @@ class Server:
         import httpx2
 
         self._sdk, self._settings, self._address = sdk, settings, address
-        self._service = MeteredService(settings.retries)
         self._context = ContextCheck(settings.model, self._loaded_models)
         self._proxy = proxy_for(address)
         # A client that is given a transport takes no proxy from the environment.
@@ -69,10 +73,18 @@ class Server:
         return {"base_url": self._address, "max_retries": 0, "http_client": self._http}
 
     def ask(self, request: Request, send: Send, read: Callable[[Any], Reply]) -> Reply:
-        """Return the reply that `read` finds in the JSON of the response."""
+        """Send a request, and return the reply that `read` finds in the response's JSON.
+
+        An outage is retried within the one timeout. A rate limit is raised, for the core to wait.
+        """
         deadline = Deadline(_SERVER, self._settings.timeout_seconds)
+        backoff = Backoff(self._settings.retries, _FIRST_PAUSE_SECONDS)
         try:
-            body = self._service.call(deadline, partial(self._fetch, send, deadline))
+            body = retried(partial(self._fetch, send, deadline), partial(_pause, backoff), deadline)
+        except RateLimited as refusal:
+            if self._settings.retries:
+                raise
+            raise ServiceError(str(refusal)) from None
         except NoAnswer:
             raise TimeoutError(through(self._proxy) if self._proxy else "") from None
         reply = read(body)
@@ -85,12 +97,14 @@ class Server:
         return self._fetch(send, Deadline(_SERVER, _LOOK_UP_SECONDS))
 
     def _fetch(self, send: Send, deadline: Deadline) -> Any:
+        """Send once within the deadline, and return the JSON unless it holds an error."""
         with naming(self._proxy):
             body = deadline.run(partial(self._exchange, send, deadline))
             raise_if_error(body)
         return body
 
     def _exchange(self, send: Send, deadline: Deadline) -> Any:
+        """Call the SDK, and return the response's JSON. Its exceptions become ours."""
         try:
             response = send(timeout=deadline.seconds_left).http_response
         except self._sdk.APITimeoutError:
@@ -105,6 +119,7 @@ class Server:
         return _json(response)
 
     def _loaded_models(self) -> Any:
+        """Return Ollama's list of loaded models; None if the server gives none."""
         import httpx2
 
         url = f"{self._address.removesuffix('/v1')}/api/ps"
@@ -115,7 +130,16 @@ class Server:
             return None
 
 
+def _pause(backoff: Backoff, outage: Outage) -> float | None:
+    """Return the seconds to the next attempt, or None. A timeout may be billed, so it is final."""
+    seconds = None if isinstance(outage, NoAnswer) else backoff.take()
+    if seconds is None:
+        return None
+    return jittered(seconds) if outage.retry_after is None else outage.retry_after
+
+
 def token_count(usage: Any, key: str) -> int | None:
+    """Return a count from a response's `usage`; None if it is missing or no whole number."""
     count = usage.get(key) if isinstance(usage, dict) else None
     return count if type(count) is int else None
 
@@ -133,6 +157,7 @@ def text_of(content: Any) -> str:
 
 
 def _json(response: Any) -> Any:
+    """Return a response's JSON; None if it has none."""
     try:
         return response.json()
     except (ValueError, RecursionError):
@@ -140,5 +165,6 @@ def _json(response: Any) -> Any:
 
 
 def _read_within_limits(response: Any) -> None:
+    """Read a response's body for the SDK, within the request's time and the limit on size."""
     deadline = Deadline(_SERVER, response.request.extensions["timeout"]["read"])
     response._content = deadline.read(response.iter_bytes())

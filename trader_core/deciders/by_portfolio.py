@@ -1,0 +1,118 @@
+"""The decider for a strategy that allocates the whole portfolio."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from trader_core.api.allocation import PortfolioStrategy
+from trader_core.api.bars import Series
+from trader_core.api.decision import Decision
+from trader_core.api.errors import ServiceError
+from trader_core.api.strategy import Strategy
+from trader_core.books.book import ZERO
+from trader_core.books.sizing import Proposal
+from trader_core.config.setup import BookSetup
+from trader_core.deciders.allocation import BookAllocation, allocate
+from trader_core.deciders.decider import NO_ADVICE, Advice, Advisor, BookDay
+from trader_core.deciders.moment import read
+from trader_core.deciders.studied import StudiedStrategy
+from trader_core.deciders.studies import read_study
+from trader_core.prompt.weights import faulty_weights
+
+
+class PortfolioDecider:
+    """Any advisor gives its advice on all symbols at once, and `allocate` answers."""
+
+    def __init__(self, book: BookSetup, advisor: Advisor | None = None) -> None:
+        assert isinstance(book.strategy, PortfolioStrategy)
+        self._strategy = book.strategy
+        self._studied = StudiedStrategy(book)
+        self._advisor = advisor
+        self.reads_history = advisor is not None
+
+    def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
+        """Return the universe and the holdings, as far as they have a price."""
+        return day.priced_symbols() if _has_more_to_decide(day) else []
+
+    def propose(self, day: BookDay) -> list[Proposal]:
+        """Return the strategy's allocation. A book with an advisor makes none without advice."""
+        if self._advisor:
+            advice = self._advisor.advise(day)
+            return self._allocate(day, advice) if advice.decisions else []
+        return self._allocate(day, NO_ADVICE) if _has_more_to_decide(day) else []
+
+    def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
+        priced = [proposal for proposal in proposals if proposal.close > 0]
+        return self._studied.outlooks(day.market, priced)
+
+    def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
+        has_a_study = type(self._strategy).study is not Strategy.study
+        if has_a_study and symbol in day.market.snapshot.column and day.market.has_bar(symbol):
+            return self._studied.readings(day.market, symbol)
+        return {}
+
+    def describe(self) -> dict[str, Any]:
+        return (self._advisor or self._studied).describe()
+
+    def _allocate(self, day: BookDay, advice: Advice) -> list[Proposal]:
+        """Call `allocate`, and return its decisions. A fault in the advice overrules them."""
+        faults = {symbol: one for symbol, one in advice.decisions.items() if one.fault}
+        sound = {symbol: one for symbol, one in advice.decisions.items() if not one.fault}
+        decisions = self._ask_the_strategy(day, sound) if sound or not faults else None
+        if not advice.decisions and decisions and any(s in day.settled for s in decisions):
+            return []  # A part of it would be no allocation. The next day's run makes it whole.
+        if decisions is not None and not any(one.fault for one in decisions.values()):
+            day.book.allocated = day.market.day
+            day.book.deposited = ZERO
+
+        not_followed = {symbol: Decision("hold", one.reason) for symbol, one in sound.items()}
+        shared_call = next(filter(None, advice.calls.values()), None)
+        proposals = []
+        for symbol, decision in (not_followed | (decisions or {}) | faults).items():
+            if symbol in sound and decision.outlook is None and not decision.fault:
+                decision = decision._replace(outlook=sound[symbol].outlook)
+            if symbol not in day.settled:
+                proposal = _proposal(day, symbol, decision)
+                proposal.call = advice.calls.get(symbol, shared_call)
+                proposals.append(proposal)
+        return proposals
+
+    def _ask_the_strategy(
+        self, day: BookDay, advice: Mapping[str, Decision]
+    ) -> dict[str, Decision] | None:
+        """Return what `allocate` answers, with a fault for each weight that can hardly be meant."""
+        portfolio = BookAllocation(day, partial(self._reading, day), advice)
+        decisions = self._studied.call(day.market.as_of, allocate, self._strategy, portfolio)
+        if decisions:
+            held = {symbol: portfolio.weight_pct(symbol) for symbol in portfolio.holdings}
+            decisions |= faulty_weights(decisions, advice, held)
+        return decisions
+
+    def _reading(self, day: BookDay, symbol: str, column: str) -> float:
+        """Return a symbol's latest value in a column of its study; NaN if it has no price."""
+        market = day.market
+        signals, at = self._studied.signals(market), market.snapshot.column.get(symbol)
+        if at is not None and market.snapshot.rows.item(market.index, at) >= 0:
+            if signals.errors and (error := self._studied.study_error(market, symbol)):
+                raise ServiceError(f"{symbol}: {error}")
+            return read(signals.columns[symbol], column, signals.places.item(market.index, at))
+        if market.close(symbol) > 0:  # Its own market is shut.
+            return read(read_study(self._strategy, market.bars(symbol, None)).columns, column, -1)
+        return math.nan
+
+
+def _has_more_to_decide(day: BookDay) -> bool:
+    """Tell whether the day's earlier runs, if any, have left a symbol with a bar undecided."""
+    if not day.settled:
+        return True
+    undecided = {*day.market.universe, *day.book.positions}.difference(day.settled)
+    return any(map(day.market.has_bar, undecided))
+
+
+def _proposal(day: BookDay, symbol: str, decision: Decision) -> Proposal:
+    """Return a decision as a proposal. One about a symbol that the book may not trade says so."""
+    if symbol in day.market.universe or symbol in day.book.positions or symbol in day.book.buys:
+        return Proposal(day.market.day, symbol, decision, day.market.close(symbol))
+    outside = decision._replace(stop=None)
+    return Proposal(day.market.day, symbol, outside, math.nan, detail="not_in_universe")

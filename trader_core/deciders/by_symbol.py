@@ -1,0 +1,84 @@
+"""The decider for a strategy that decides on one symbol at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trader_core.api.bars import Series
+from trader_core.api.decision import Decision
+from trader_core.books.sizing import Proposal
+from trader_core.config.setup import BookSetup
+from trader_core.deciders.decider import NO_ADVICE, Advice, Advisor, BookDay
+from trader_core.deciders.moment import BookMoment, decide
+from trader_core.deciders.studied import StudiedStrategy
+
+
+class SymbolDecider:
+    """The study flags symbols, any advisor gives its advice on them, and `decide` answers."""
+
+    def __init__(self, book: BookSetup, advisor: Advisor | None = None) -> None:
+        self._studied = StudiedStrategy(book)
+        self._advisor = advisor
+        self.reads_history = advisor is not None
+
+    def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
+        """Return the flagged symbols, without those whose study has failed."""
+        return [s for s in self._flagged(day) if not self._studied.study_error(day.market, s)]
+
+    def propose(self, day: BookDay) -> list[Proposal]:
+        """Return the strategy's decision on each flagged symbol, the held ones first."""
+        advice = self._advisor.advise(day) if self._advisor else NO_ADVICE
+        if not (flagged := self._flagged(day)):
+            return []
+        return self._studied.call(day.market.as_of, self._decide_each, day, flagged, advice)
+
+    def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
+        return self._studied.outlooks(day.market, proposals)
+
+    def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
+        return self._studied.readings(day.market, symbol)
+
+    def describe(self) -> dict[str, Any]:
+        return (self._advisor or self._studied).describe()
+
+    def _flagged(self, day: BookDay) -> Sequence[str]:
+        """Return the holdings that the study flags to exit, then the symbols it flags to enter."""
+        signals, index = self._studied.signals(day.market), day.market.index
+        flags = signals.entries[index].copy()
+        np.putmask(flags, day.held, signals.exits[index])
+        symbols, universe = day.market.snapshot.symbols, day.restrictions.universe
+        held = day.book.positions
+        exits, entries = [], []
+        for column in flags.nonzero()[0].tolist():
+            if (symbol := symbols[column]) in held:
+                exits.append(symbol)
+            elif symbol in universe:
+                entries.append(symbol)
+        flagged = exits + entries
+        return [s for s in flagged if s not in day.settled] if day.settled else flagged
+
+    def _decide_each(self, day: BookDay, symbols: Sequence[str], advice: Advice) -> list[Proposal]:
+        """Call `decide` on each symbol, except where its study failed or the advice is a fault."""
+        market, strategy = day.market, self._studied.strategy
+        signals, snapshot = self._studied.signals(market), market.snapshot
+        today, index = market.day, market.index
+        advised_on = advice.decisions.get
+        proposals = []
+        for symbol in symbols:
+            column, advised = snapshot.column[symbol], advised_on(symbol)
+            close = snapshot.close.item(index, column)
+            if signals.errors and (error := self._studied.study_error(market, symbol)):
+                decision = Decision.faulted("strategy_error", error)
+            elif advised and advised.fault:
+                decision = advised
+            else:
+                study, place = signals.columns[symbol], signals.places.item(index, column)
+                decision = decide(strategy, BookMoment(day, symbol, close, study, place, advised))
+                if advised and decision.outlook is None and not decision.fault:
+                    decision = decision._replace(outlook=advised.outlook)
+            proposal = Proposal(today, symbol, decision, close)
+            if advised:
+                proposal.call = advice.calls.get(symbol)
+            proposals.append(proposal)
+        return proposals

@@ -1,1 +1,0 @@
-"""The decider that asks a model, with its prompts, calls and budget."""

@@ -1,0 +1,350 @@
+"""Gets a book's advice from a model: builds its prompts, asks the gateway, reads the replies."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from trader_core.api.decision import Decision
+from trader_core.api.plugin import at_default
+from trader_core.api.section import BookView, Context, PastDecision, Section
+from trader_core.api.strategy import ModelStrategy
+from trader_core.common.deadlines import in_background, within
+from trader_core.common.json_text import digest
+from trader_core.common.problems import FatalError, Problems
+from trader_core.common.progress import Progress, silently
+from trader_core.config.schema import BudgetTable
+from trader_core.config.setup import ModelBookSetup
+from trader_core.deciders.decider import Advice, BookDay, Decider
+from trader_core.gateway.budget import Subjects
+from trader_core.gateway.gateway import Gateway
+from trader_core.journal.calls import Answer, Question
+from trader_core.journal.journal import Journal
+from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
+from trader_core.prompt.parsed_reply import ParsedReply, parse_reply, subjects_of
+from trader_core.prompt.sections import Block, Gatherer, assemble_each, assemble_portfolio
+from trader_core.prompt.template import ALL_SYMBOLS, BOOK_KEYS, Prompt, Template
+
+PastDecisions = Mapping[str, Sequence[PastDecision]]
+"""A book's latest decisions on each symbol."""
+Blocks = Mapping[str, Mapping[str, Block]]
+"""For each symbol, its blocks by the section's name."""
+
+_PLANNING_SECONDS = 30
+_FINGERPRINT_SECONDS = 10
+
+
+class ModelAdvisors:
+    """The advisors of the books that ask a model in one command, and what they share."""
+
+    def __init__(
+        self,
+        gateway: Gateway,
+        journal: Journal,
+        budget: BudgetTable,
+        problems: Problems,
+        progress: Progress = silently,
+    ) -> None:
+        self.gateway = gateway
+        self.journal = journal
+        self.problems = problems
+        self.progress = progress
+        self.gatherer = Gatherer()
+        """The day's blocks, which all books share. Only one book may gather at a time."""
+        self.building: list[Future[Any]] = []
+        """The questions that are being built ahead of their books' turns."""
+        self._budget = budget
+        self._advisors: dict[str, ModelAdvisor] = {}
+
+    def add(self, book: ModelBookSetup) -> "ModelAdvisor":
+        """Return a new advisor for the book."""
+        self._advisors[book.name] = ModelAdvisor(book, self)
+        return self._advisors[book.name]
+
+    def open_day(self, due: Sequence[tuple[Decider, BookDay]]) -> None:
+        """Tell the gateway which of the books that decide today may ask it. This runs no plugin."""
+        asking = [(decider, day) for decider, day in due if day.name in self._advisors]
+        if not asking:
+            return
+        self.gatherer = Gatherer()
+        books = [self._advisors[day.name].open_day(decider, day) for decider, day in asking]
+        symbols = max(len(day.market.universe) for _, day in asking)
+        self.gateway.open_day(asking[0][1].market.day, books, self._budget, symbols)
+
+
+class ModelAdvisor:
+    """Advises one book with its model's replies."""
+
+    def __init__(self, book: ModelBookSetup, shared: ModelAdvisors) -> None:
+        self._book = book
+        self._shared = shared
+        self._wording = _WordingCheck(book.template, shared.journal)
+        self._today: _DayQuestions | None = None
+
+    def open_day(self, decider: Decider, day: BookDay) -> "_DayQuestions":
+        """Return the book's questions of the day, which are not built until they are needed."""
+        symbols = partial(decider.symbols_to_advise, day)
+        self._today = _DayQuestions(self._book, day, symbols, self._wording, self._shared)
+        return self._today
+
+    def advise(self, day: BookDay) -> Advice:
+        """Return the model's decision on each symbol that the decider wants advice on.
+
+        Where no question can be put, or it gets no sound reply, that is a faulted HOLD.
+        """
+        assert self._today
+        shared, endpoint = self._shared, self._book.endpoint
+        questions, faults = self._today.build()
+        with shared.progress(f"Asking {endpoint.name}", len(questions)) as tick:
+            answers = shared.gateway.ask(endpoint, questions, tick)
+
+        decisions, calls = {}, {}
+        for question, answer in zip(questions, answers, strict=True):
+            parsed = read_answer(question.prompt, answer)
+            for symbol in dict.fromkeys([*question.subjects, *parsed.entries]):
+                decisions[symbol] = parsed.about(symbol)
+                calls[symbol] = answer.call
+        if nameless := decisions.pop("", None):
+            shared.problems.fault(str(nameless.fault), nameless.reason, day.name)
+        return Advice(decisions | faults, calls | dict.fromkeys(faults))
+
+    def describe(self) -> dict[str, Any]:
+        """Return the strategy's, the prompt's and the model's part of the book's recorded setup."""
+        template, endpoint = self._book.template, self._book.endpoint
+        return {
+            "strategy": template.strategy.stamp(),
+            "settings": template.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS),
+            "model": endpoint.record,
+            "template_id": template.id,
+            "stamps": template.stamps(),
+            "sections": template.record()["sections"],
+            "schema": digest(template.reply_schema()),
+            "defaults": {
+                "settings": at_default(template.strategy.config),
+                "model": at_default(endpoint.model.config),
+                "sections": [at_default(slot.section.config) for slot in template.slots],
+            },
+        }
+
+
+class _Built(NamedTuple):
+    """A book's questions of one day, and a faulted HOLD for each symbol that can have none."""
+
+    questions: list[Question]
+    faults: dict[str, Decision]
+
+
+class _DayQuestions:
+    """Builds one book's questions of one day. It is the gateway's `BookQuestions`."""
+
+    def __init__(
+        self,
+        book: ModelBookSetup,
+        day: BookDay,
+        symbols: Callable[[], Sequence[str]],
+        wording: "_WordingCheck",
+        shared: ModelAdvisors,
+    ) -> None:
+        self.book = book.name
+        self.endpoint = book.endpoint
+        self._template = book.template
+        self._day = day
+        self._symbols = symbols
+        self._wording = wording
+        self._shared = shared
+        self._all_symbols = {*day.market.universe, *day.book.positions}
+        # A portfolio's one call covers its holdings, whether it has any yet or not.
+        in_one_call = book.template.is_of_a_portfolio
+        self.served_first: Set[str] = self._all_symbols if in_one_call else set(day.book.positions)
+        self._ahead: Future[Sequence[Question]] | None = None
+        self._built_ahead: _Built | None = None
+
+    def possible(self) -> Sequence[Subjects]:
+        """Return a call for every symbol that has a bar and no decision that stands."""
+        undecided = self._all_symbols.difference(self._day.settled)
+        return self._as_calls(sorted(filter(self._day.market.has_bar, undecided)))
+
+    def planned(self) -> Sequence[Subjects]:
+        """Return the calls that the book will make; none if its strategy fails or hangs."""
+
+        def plan() -> Sequence[str]:
+            self._template.instructions()
+            self._template.reply_schema()
+            return [] if self._wording.fault() else self._symbols()
+
+        try:
+            return self._as_calls(within(_PLANNING_SECONDS, plan))
+        except FatalError:
+            raise
+        except Exception:
+            return []  # It fails again, and says why, in its own turn.
+
+    def build_ahead(self) -> Future[Sequence[Question]]:
+        """Build the questions on another thread, before the book's turn. Errors wait for that."""
+        if self._ahead is None:
+            past = past_decisions(self._day, self._all_symbols, self._shared.journal)
+            self._ahead = in_background(partial(self._build_quietly, past))
+            self._shared.building.append(self._ahead)
+        return self._ahead
+
+    def build(self) -> _Built:
+        """Return the questions in the book's turn, building them unless that was done ahead."""
+        wait(self._shared.building)
+        self._shared.building.clear()
+        symbols = self._symbols()
+        self._wording.record()
+        if self._built_ahead:
+            return self._built_ahead
+        return self._build(past_decisions(self._day, symbols, self._shared.journal))
+
+    def _as_calls(self, symbols: Sequence[str]) -> list[Subjects]:
+        """Group the symbols into calls: one for each, or one for a whole portfolio."""
+        if symbols and self._template.is_of_a_portfolio:
+            return [tuple(symbols)]
+        return [(symbol,) for symbol in symbols]
+
+    def _build_quietly(self, past: PastDecisions) -> Sequence[Question]:
+        """Build and keep the questions, or return none after an error. This reads no journal."""
+        with suppress(Exception):
+            symbols = within(_PLANNING_SECONDS, self._symbols)
+            self._built_ahead = self._build({symbol: past[symbol] for symbol in symbols})
+            return self._built_ahead.questions
+        return []
+
+    def _build(self, past: PastDecisions) -> _Built:
+        """Gather the blocks of the symbols in `past`, and make questions of the whole ones."""
+        day, template = self._day, self._template
+        if fault := self._wording.fault():
+            return _Built([], dict.fromkeys(past, fault))
+        gathered = gather_blocks(template, day, past, self._shared.gatherer)
+        faults = {}
+        for symbol, blocks in gathered.items():
+            self._warn_of_failures(symbol, blocks)
+            if fault := _missing_section(template, blocks):
+                faults[symbol] = fault
+        whole = {symbol: blocks for symbol, blocks in gathered.items() if symbol not in faults}
+        questions = [
+            Question(
+                key=f"{day.name}/{day.market.day}/{prompt.inputs['symbol']}",
+                book=day.name,
+                day=day.market.day,
+                subjects=subjects_of(prompt),
+                prompt=prompt,
+            )
+            for prompt in prompts_from(template, day, whole)
+        ]
+        return _Built(questions, faults)
+
+    def _warn_of_failures(self, symbol: str, blocks: Mapping[str, Block]) -> None:
+        """Warn of each feed and each section that has failed for a symbol."""
+        problems = self._shared.problems
+        for failure in self._day.market.feeds.of(symbol).failures:
+            problems.warn("feed_failed", failure, symbol=symbol)
+        for name, block in blocks.items():
+            if block.failed:
+                problems.warn("section_failed", f"Section {name}: {block.error}", symbol=symbol)
+
+
+class _WordingCheck:
+    """Compares the wording of a template's parts with what the journal knows under their stamps."""
+
+    def __init__(self, template: Template, journal: Journal) -> None:
+        self._template = template
+        self._journal = journal
+        self._known = journal.calls.wordings()
+        self._current: dict[str, str] | None = None
+        self._is_recorded = False
+
+    def fault(self) -> Decision | None:
+        """Return a faulted HOLD if a part's wording has changed. Any thread may call this."""
+        for part, current in self._fingerprints().items():
+            if self._known.get(part, current) != current:
+                remedy = "Raise its version, or restore the wording."
+                reason = f"The wording of {part} has changed. {remedy}"
+                return Decision.faulted("wording_changed", reason)
+        return None
+
+    def record(self) -> None:
+        """Store the fingerprints that the journal does not have yet."""
+        if not self._is_recorded:
+            self._journal.calls.add_wordings(self._fingerprints())
+            self._journal.commit()  # Gathering is slow, and `halt` must be able to write.
+            self._is_recorded = True
+
+    def _fingerprints(self) -> dict[str, str]:
+        """Return the hash of each part's wording, by its kind and stamp."""
+        if self._current is None:
+            stamp, wording = frame_fingerprint(self._template.frame_stamp)
+            found = {f"frame {stamp}": wording}
+            parts: list[tuple[str, Section | ModelStrategy]] = [
+                ("strategy", self._template.strategy),
+                *(("section", slot.section) for slot in self._template.slots),
+            ]
+            for kind, part in parts:
+                with suppress(Exception):  # One that cannot render fails where it is used.
+                    stamp, wording = within(_FINGERPRINT_SECONDS, partial(fingerprint, part))
+                    found[f"{kind} {stamp}"] = wording
+            self._current = found
+        return self._current
+
+
+def read_answer(prompt: Prompt, answer: Answer) -> ParsedReply:
+    """Return the decisions in an answer's reply or, if it has none, its fault."""
+    if answer.reply:
+        return parse_reply(prompt, answer.reply)
+    assert answer.fault
+    return ParsedReply(answer.fault)
+
+
+def past_decisions(day: BookDay, symbols: Iterable[str], journal: Journal) -> PastDecisions:
+    """Return the book's latest decisions on each symbol, under any name that it has had."""
+    today = day.market.day
+    former = day.market.snapshot.former_names(today)
+    return {s: journal.decisions.recent(day.name, s, today, former.get(s)) for s in symbols}
+
+
+def gather_blocks(
+    template: Template, day: BookDay, past: PastDecisions, gatherer: Gatherer
+) -> Blocks:
+    """Run the sections for each symbol in `past`. Any thread may call this."""
+    book, market, symbols = day.book, day.market, list(past)
+    views = {
+        symbol: BookView(
+            book.positions[symbol].view() if symbol in book.positions else None,
+            day.permissions(symbol),
+            past[symbol],
+            day.portfolio(),
+        )
+        for symbol in symbols
+    }
+    whole = BookView(None, day.permissions(ALL_SYMBOLS), (), day.portfolio())
+
+    def context_of(symbol: str | None) -> Context:
+        if symbol:
+            return market.context(symbol, views[symbol])
+        return market.context(None, whole, views)
+
+    return dict(zip(symbols, gatherer.gather(template, symbols, context_of), strict=True))
+
+
+def prompts_from(template: Template, day: BookDay, blocks: Blocks) -> list[Prompt]:
+    """Return a prompt for each symbol or, for a portfolio's template, one for all of them."""
+    as_of, book = day.market.as_of, day.portfolio()
+    if not blocks:
+        return []
+    if not template.is_of_a_portfolio:
+        return list(assemble_each(template, as_of, blocks).values())
+    weights = {s: round(float(book.value(s) / (book.equity or 1)) * 100, 4) for s in book.holdings}
+    return [assemble_portfolio(template, as_of, blocks, weights)]
+
+
+def _missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision | None:
+    """Return a faulted HOLD if a required section has nothing to show."""
+    for slot in template.slots:
+        block = blocks[slot.section.name]
+        if slot.required and not block.available:
+            cause = block.error or "it has nothing to show"
+            reason = f"The required section {slot.section.name} is not available: {cause}"
+            return Decision.faulted("section_missing", reason)
+    return None

@@ -1,0 +1,67 @@
+"""A book's strategy together with its study, which both deciders consult."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trader_core.api.bars import Series
+from trader_core.api.plugin import at_default
+from trader_core.books.sizing import Proposal
+from trader_core.config.setup import BookSetup
+from trader_core.deciders.calling import Caller
+from trader_core.deciders.studies import Signals
+from trader_core.market.view import MarketView
+
+
+class StudiedStrategy:
+    """Calls one book's strategy under its time limit, and keeps the results of its study."""
+
+    def __init__(self, book: BookSetup) -> None:
+        self.strategy = book.strategy
+        self.call = Caller(book.strategy, book)
+        self._signals: Signals | None = None
+
+    def signals(self, market: MarketView) -> Signals:
+        """Return the study of every symbol and day. It is run on first use."""
+        if self._signals is None:
+            self._signals = self.call(market.as_of, Signals, self.strategy, market)
+        return self._signals
+
+    def study_error(self, market: MarketView, symbol: str) -> str | None:
+        """Return why the study of a symbol has failed on this day; None if it has not."""
+        errors = self.signals(market).errors.get(symbol)
+        row = market.snapshot.row(symbol, market.day)
+        return errors.get(row) if errors and row is not None else None
+
+    def outlooks(self, market: MarketView, proposals: Sequence[Proposal]) -> Series | None:
+        """Return the day's outlook on each of the snapshot's symbols, or None if there is none.
+
+        A decision's own outlook goes before the study's, and a fault has none.
+        """
+        table, snapshot = self.signals(market).outlooks, market.snapshot
+        studied = None if table is None else table[market.index]
+        own = [p for p in proposals if p.decision.outlook is not None or p.decision.fault]
+        if not own:
+            return studied
+        outlooks = np.full(len(snapshot.symbols), np.nan) if studied is None else studied.copy()
+        outlooks[[snapshot.column[p.symbol] for p in own]] = [p.decision.outlook for p in own]
+        return None if np.isnan(outlooks).all() else outlooks
+
+    def readings(self, market: MarketView, symbol: str) -> Mapping[str, float]:
+        """Return a symbol's close, and the day's value in each column of its study."""
+        signals, snapshot = self.signals(market), market.snapshot
+        cell = market.index, snapshot.column[symbol]
+        place, columns = signals.places.item(cell), signals.columns[symbol]
+        return {"close": snapshot.close.item(cell)} | {n: v.item(place) for n, v in columns.items()}
+
+    def describe(self) -> dict[str, Any]:
+        """Return the strategy's part of the book's recorded setup, for a book with no advisor."""
+        return {
+            "strategy": self.strategy.stamp(),
+            "settings": self.strategy.config.model_dump(mode="json"),
+            "model": None,
+            "template_id": None,
+            "stamps": None,
+            "defaults": {"settings": at_default(self.strategy.config)},
+        }

@@ -1,0 +1,132 @@
+"""Gets the user's consent to a backtest's new model calls, with an estimate of their cost."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from trader_core.books.book import Book
+from trader_core.books.limits import Restrictions
+from trader_core.config.setup import ModelBookSetup, Setup
+from trader_core.deciders.decider import BookDay
+from trader_core.deciders.model_advisor import gather_blocks, past_decisions, prompts_from
+from trader_core.engine.market_data import MarketData
+from trader_core.gateway.estimates import Confirm, Estimate, estimate, require_consent
+from trader_core.journal.calls import Question
+from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
+from trader_core.market.view import MarketView
+from trader_core.prompt.sections import Gatherer
+from trader_core.prompt.size import TOKENS_PER_ENTRY, estimated_tokens
+
+_SYMBOLS_SAMPLED = 3
+
+
+class BacktestConsent:
+    """Asks for a backtest's new calls just before the first one, when it is known what is new.
+
+    An answer can change each later prompt of its book, so the estimate runs from there to the end.
+    It also covers the other books from where their stored replies end.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        data: MarketData,
+        days: Sequence[date],
+        journal: Journal,
+        replies: ReplyStore,
+        confirm: Confirm,
+    ) -> None:
+        self._setup = setup
+        self._data = data
+        self._days = days
+        self._journal = journal
+        self._replies = replies
+        self._confirm = confirm
+        self._books = {book.name: book for book in setup.model_books}
+        self._due = {
+            name: [day for day in days if book.is_due(day, data.calendar)]
+            for name, book in self._books.items()
+        }
+        self._allowed_from: dict[str, date] = {}
+
+    def require(self, question: Question, new_today: int) -> None:
+        """Raise `FatalError` unless the user has agreed to this call, or does so now."""
+        book, today = self._books[question.book], question.day
+        if book.stand_in or self._allowed_from.get(book.name, date.max) <= today:
+            return
+        others = dict(self._other_books_starts(question))
+        estimates = [self._estimate(book, today, question, new_today)]
+        estimates += [self._estimate(self._books[n], day, question) for n, day in others.items()]
+        require_consent(self._confirm, estimates)
+        self._allowed_from |= {book.name: today, **others}
+
+    def _other_books_starts(self, question: Question) -> Iterator[tuple[str, date]]:
+        """Yield each other book that will need new calls, with the day of its first."""
+        answered = {
+            name: self._replies.answered(name, book.endpoint.record)
+            for name, book in self._books.items()
+        }
+        # What has changed one book's prompt has likely changed the others' too.
+        prompt_changed = (str(question.day), question.subjects) in answered[question.book]
+        for name, book in self._books.items():
+            if name == question.book or name in self._allowed_from or book.stand_in:
+                continue
+            known = set() if prompt_changed else {day for day, _ in answered[name]}
+            new = [day for day in self._due[name] if day >= question.day and str(day) not in known]
+            if new:
+                yield name, new[0]
+
+    def _estimate(
+        self, book: ModelBookSetup, start: date, question: Question, on_first_day: int | None = None
+    ) -> Estimate:
+        """Estimate a book's calls from `start` on, within its share of each day's cap.
+
+        `on_first_day` is their number on that day, if known. `question` stands in for the book's
+        prompts if those cannot be measured.
+        """
+        market = self._data.at_close(self._days[-1])
+        market = market.within(book.universe) if book.universe else market
+        snapshot = market.snapshot
+        rows = [snapshot.index[day] for day in self._due[book.name] if day >= start]
+        columns = [snapshot.column[symbol] for symbol in market.universe]
+        per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
+        per_day[0] = on_first_day or per_day[0]
+        sample = list(filter(market.has_bar, market.universe))
+        reply_tokens: float | None
+        if book.by_weight:
+            per_day = per_day.clip(max=1)
+            reply_tokens = TOKENS_PER_ENTRY * len(columns)
+        else:
+            sample = sample[:_SYMBOLS_SAMPLED]
+            reply_tokens = self._replies.mean_output_tokens(book.endpoint.record)
+
+        books_asking = Counter(day for due in self._due.values() for day in due)
+        shares = [self._setup.budget.daily_calls / books_asking[snapshot.days[r]] for r in rows]
+        calls = int(np.minimum(per_day, np.ceil(shares)).sum())
+        tokens = self._prompt_tokens(book, market, sample)
+        tokens = tokens or estimated_tokens(question.prompt.messages)
+        cutoff = book.endpoint.model.knowledge_cutoff() or date.min
+        return replace(
+            estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name),
+            sessions=len(rows) * book.sessions_per_decision,
+            remembered=sum(day <= cutoff for day in self._days),
+        )
+
+    def _prompt_tokens(
+        self, book: ModelBookSetup, market: MarketView, symbols: Sequence[str]
+    ) -> int | None:
+        """Return the size of a new book's longest prompt about these symbols; None if it fails."""
+        restrictions = Restrictions(book.limits, market.day, {market.day: 0}, symbols)
+        held = np.zeros(0, dtype=bool)
+        day = BookDay(book.name, Book(self._setup.cash), restrictions, market, held, settled=())
+        try:
+            past = past_decisions(day, symbols, self._journal)
+            blocks = gather_blocks(book.template, day, past, Gatherer())
+            prompts = prompts_from(book.template, day, blocks)
+        except (Exception, SystemExit):
+            return None  # That book fails, and says why, when it decides.
+        return max((estimated_tokens(prompt.messages) for prompt in prompts), default=None)

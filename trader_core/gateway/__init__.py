@@ -1,0 +1,1 @@
+"""The only way to a model, for runs, backtests and replays."""

@@ -1,0 +1,209 @@
+"""The caps on what model calls may cost: the day's, which all books share, and --max-cost."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence, Set
+from concurrent.futures import Future
+from decimal import Decimal
+from typing import Protocol
+
+from trader_core.api.decision import Decision
+from trader_core.api.errors import InputError
+from trader_core.config.setup import Endpoint
+from trader_core.journal.calls import Answer, Question
+from trader_core.prompt.size import estimated_tokens, reply_tokens
+
+Subjects = tuple[str, ...]
+"""The symbols that one call is about."""
+Rank = tuple[int, int | str, str]
+"""A call's place in the day's order. Where the cap is short, the lowest are served."""
+
+
+class BookQuestions(Protocol):
+    """What one book will ask its model on a day, as the gateway sees it before that book's turn."""
+
+    book: str
+    endpoint: Endpoint
+    served_first: Set[str]
+    """A call about any of these symbols goes before all others, as one about a holding does."""
+
+    def possible(self) -> Sequence[Subjects]:
+        """Return every call that it might make. This runs no plugin."""
+
+    def planned(self) -> Sequence[Subjects]:
+        """Return the calls that it will make. This may run its strategy's study."""
+
+    def build_ahead(self) -> Future[Sequence[Question]]:
+        """Build its questions on another thread. If that fails, there are none until its turn."""
+
+
+def cost_of(endpoint: Endpoint, question: Question, output_tokens: int) -> Decimal:
+    """Return what a call would cost with a reply of that length; 0 if the price is unknown."""
+    tokens = estimated_tokens(question.prompt.messages)
+    return endpoint.price.of(tokens, output_tokens) if endpoint.price else Decimal(0)
+
+
+class Cap:
+    """The calls and the dollars that may still be spent."""
+
+    def __init__(self, refusal: Decision, cost: Decimal, calls: float = math.inf) -> None:
+        self._refusal = refusal
+        self._cost = cost
+        self._calls = calls
+        self._dearest: dict[tuple[str, bool], Decimal] = {}
+        """The cost of the dearest call so far, by model and by whether it had several subjects."""
+        self.reached = False
+        """Whether it has refused a call."""
+
+    def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
+        """Tell whether a call fits. `under_way` is the most that the unfinished calls can cost."""
+        return self._fits([(endpoint, 1)], question, under_way)
+
+    def likely_cost(self, endpoint: Endpoint, question: Question) -> Decimal:
+        """Return the cost of the model's dearest such call so far or, before any, an estimate."""
+        dearest = self._dearest.get(_kind_of_call(endpoint, question))
+        if dearest is not None:
+            return dearest
+        longest = endpoint.model.config.max_tokens
+        return cost_of(endpoint, question, min(reply_tokens(question.prompt), longest))
+
+    def refuse(self, question: Question) -> Decision:
+        """Note that a call did not fit, and return the faulted HOLD for it."""
+        self.reached = True
+        return self._refusal
+
+    def count_call(self, question: Question) -> None:
+        """Take one call off the cap. `charge` takes its cost off once that is known."""
+        self._calls -= 1
+
+    def charge(self, endpoint: Endpoint, question: Question, answer: Answer) -> None:
+        """Take a call's cost off the cap, or its likely cost if it may have been billed."""
+        if answer.cost is not None:
+            self._cost -= answer.cost
+            kind = _kind_of_call(endpoint, question)
+            self._dearest[kind] = max(answer.cost, self._dearest.get(kind, answer.cost))
+        elif answer.reply or answer.fault_code == "timeout":
+            self._cost -= self.likely_cost(endpoint, question)
+
+    def _fits(
+        self, calls: Sequence[tuple[Endpoint, int]], question: Question, under_way: Decimal
+    ) -> bool:
+        """Tell whether there is room for so many calls like this one to each of these models."""
+        cost = sum(count * self.likely_cost(endpoint, question) for endpoint, count in calls)
+        return sum(count for _, count in calls) <= self._calls and under_way + cost <= self._cost
+
+
+def _kind_of_call(endpoint: Endpoint, question: Question) -> tuple[str, bool]:
+    return endpoint.name, len(question.subjects) > 1
+
+
+class DailyCap(Cap):
+    """The cap of [budget], allotted once a day by putting all books' calls into one order.
+
+    Held symbols come first, book by book. The others follow, those that have waited longest
+    first. A call fits if there is also room for every open call that ranks as well, so a symbol
+    is served in all the books that want it or in none, and no book looks worse for deciding later.
+    """
+
+    def __init__(
+        self,
+        cost: Decimal,
+        calls: int,
+        books: Sequence[BookQuestions],
+        last_asked: Mapping[str, str],
+        paid_for: Set[tuple[str, Subjects]],
+    ) -> None:
+        """`books` are in the order of deciding. `paid_for` has the calls that need no room."""
+        reason = (
+            "The day's cap on model calls or cost is used up. Raise it in [budget], and run again."
+        )
+        super().__init__(Decision.faulted("spending_cap", reason), max(cost, Decimal(0)), calls)
+        self._books = {one.book: one for one in books}
+        self._position = {name: number for number, name in enumerate(self._books)}
+        self._last_asked = last_asked
+        self._paid_for = paid_for
+        self._open = {one.book: self._ranks(one.book, one.possible()) for one in books}
+        """For each book whose turn is not over, the ranks of the calls that it has yet to make."""
+        self._not_planned = set(self._books)
+        self._first_refused: Rank | None = None
+
+    def rank(self, book: str, subjects: Subjects) -> Rank:
+        """Return the place of a book's call in the day's order."""
+        if not self._books[book].served_first.isdisjoint(subjects):
+            return 0, self._position[book], ""
+        return 1, self._last_asked.get(subjects[0], ""), subjects[0]
+
+    def begin_turn(self, book: str, questions: Iterable[Question]) -> None:
+        """Take these as all of a book's calls, and keep no more room for the books before it."""
+        for earlier in list(self._books)[: self._position[book]]:
+            self._open.pop(earlier, None)
+        self._open[book] = self._ranks(book, (question.subjects for question in questions))
+        self._not_planned.discard(book)
+
+    def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
+        """Tell whether a call of the deciding book fits, beside the other books' better calls.
+
+        Room is kept for all that they might ask. Their plugins are consulted only if it is short.
+        """
+        if self._is_past_a_refusal(question):
+            return False
+        if not under_way and not self._fits_in_order(endpoint, question, under_way):
+            for book in [book for book in self._open if book in self._not_planned]:
+                self._open[book] = self._ranks(book, self._books[book].planned())
+            self._not_planned.clear()
+        return self._fits_in_order(endpoint, question, under_way)
+
+    def has_room_ahead(self, question: Question, under_way: Decimal) -> bool:
+        """Tell whether a later book's call fits, whatever any book may yet ask before it."""
+        calls = self._open_calls_up_to(question, self._open)
+        return not self._is_past_a_refusal(question) and self._fits(calls, question, under_way)
+
+    def count_call(self, question: Question) -> None:
+        """Take one call off the cap, and off those that its book has yet to make."""
+        super().count_call(question)
+        ranks, rank = self._open[question.book], self.rank(question.book, question.subjects)
+        if rank in ranks:
+            ranks.remove(rank)
+
+    def refuse(self, question: Question) -> Decision:
+        """Refuse a call. Unless it is about a holding, all that rank no better are refused too."""
+        rank = self.rank(question.book, question.subjects)
+        is_held = rank[0] == 0
+        if not is_held:
+            self._first_refused = min(rank, self._first_refused or rank)
+        return super().refuse(question)
+
+    def _ranks(self, book: str, calls: Iterable[Subjects]) -> list[Rank]:
+        """Return the sorted ranks of those of a book's calls that are not paid for already."""
+        return sorted(self.rank(book, one) for one in calls if (book, one) not in self._paid_for)
+
+    def _is_past_a_refusal(self, question: Question) -> bool:
+        refused = self._first_refused
+        return refused is not None and self.rank(question.book, question.subjects) >= refused
+
+    def _fits_in_order(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
+        """Tell whether the call fits together with the other books' that rank as well."""
+        others = [book for book in self._open if book != question.book]
+        calls = [(endpoint, 1), *self._open_calls_up_to(question, others)]
+        return self._fits(calls, question, under_way)
+
+    def _open_calls_up_to(
+        self, question: Question, books: Iterable[str]
+    ) -> list[tuple[Endpoint, int]]:
+        """Return each book's model, and how many of its open calls rank as well as this one."""
+        rank = self.rank(question.book, question.subjects)
+        return [(self._books[b].endpoint, bisect_right(self._open[b], rank)) for b in books]
+
+
+def total_cap(max_cost: Decimal | None, endpoints: Iterable[Endpoint]) -> Cap | None:
+    """Return the cap of --max-cost, if one was given. Refuse a model whose price is unknown."""
+    if max_cost is None:
+        return None
+    for endpoint in endpoints:
+        if endpoint.price is None:
+            raise InputError(
+                f"--max-cost needs the price of {endpoint.name}. "
+                f"Set input_price and output_price in [models.{endpoint.name}]."
+            )
+    reason = f"Stopped at --max-cost {max_cost}. Repeat the command to go on from here."
+    return Cap(Decision.faulted("max_cost", reason), max_cost)

@@ -1,0 +1,98 @@
+"""Estimates what model calls will cost, and gets the user's consent to that."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from trader_core.api.errors import InputError
+from trader_core.api.secrets import describe
+from trader_core.common.problems import FatalError
+from trader_core.config.setup import Endpoint
+from trader_core.prompt.size import ASSUMED_REPLY_TOKENS
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """The most new calls that a piece of work can take, and their likely cost."""
+
+    model: str
+    calls: int
+    cost: Decimal | None
+    """In dollars; None where the price is unknown."""
+    book: str | None = None
+    sessions: int = 1
+    """How many trading days the work spans."""
+    remembered: int = 0
+    """How many of a backtest's days lie before the model's knowledge cut-off."""
+
+    def __str__(self) -> str:
+        who = f"{self.book} ({self.model})" if self.book else self.model
+        return f"{who}: {_calls_and_cost(self.calls, self.cost)}"
+
+
+class Estimates(list[Estimate]):
+    """One for each book of a backtest, or model of a replay. As text it has a line for each."""
+
+    def __init__(self, estimates: Sequence[Estimate] = ()) -> None:
+        super().__init__(estimates)
+        self.notes: list[str] = []
+        """What the work can show, and what it cannot."""
+
+    def __str__(self) -> str:
+        lines = [f"Estimate for {estimate}" for estimate in self]
+        if len(self) > 1:
+            calls, cost = sum(one.calls for one in self), _total([one.cost for one in self])
+            lines.append(f"Total: {_calls_and_cost(calls, cost)}")
+        return "\n".join([*lines, *self.notes])
+
+    def cost_for(self, sessions: int) -> Decimal | None:
+        """Return what the work would cost over that many trading days; None if it is unknown."""
+        return _total([e.cost and e.cost * sessions / e.sessions for e in self])
+
+
+def _total(costs: Sequence[Decimal | None]) -> Decimal | None:
+    """Add the costs up. If one is unknown, so is the total."""
+    return None if None in costs else sum(filter(None, costs), Decimal(0))
+
+
+def _calls_and_cost(calls: int, cost: Decimal | None) -> str:
+    """Return a phrase such as "up to 24 calls, cost about $0.10"."""
+    dollars = "n/a (a price is not known)" if cost is None else f"about ${cost:,.2f}"
+    return f"up to {calls:,} calls, cost {dollars}"
+
+
+Confirm = Callable[[Estimates], bool]
+"""Is shown the estimates before any money is spent. Only a result of True lets that happen."""
+
+
+def require_consent(confirm: Confirm, estimates: Sequence[Estimate]) -> None:
+    """Show the estimates to `confirm`, and raise `FatalError` unless it agrees."""
+    try:
+        agreed = confirm(Estimates(estimates))
+    except Exception as error:
+        raise FatalError(
+            str(error) if isinstance(error, InputError) else describe(error)
+        ) from error
+    if not isinstance(agreed, bool | np.bool_) or not agreed:
+        raise FatalError("Not confirmed, so no more calls were made.")
+
+
+def estimate(
+    endpoint: Endpoint,
+    prompt_tokens: Iterable[tuple[int, int]],
+    reply_tokens: float | None,
+    book: str | None = None,
+) -> Estimate:
+    """Return the estimate for calls, given as pairs of a prompt's tokens and a number of calls.
+
+    `reply_tokens` is the mean length of the model's latest replies, if there are any. Each prompt
+    is priced by itself, since a long one can have a dearer rate.
+    """
+    sizes, price = list(prompt_tokens), endpoint.price
+    reply = round(reply_tokens or ASSUMED_REPLY_TOKENS)
+    cost = None
+    if price:
+        cost = sum((calls * price.of(tokens, reply) for tokens, calls in sizes), Decimal(0))
+    return Estimate(endpoint.name, sum(calls for _, calls in sizes), cost, book)
