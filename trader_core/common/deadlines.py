@@ -1,20 +1,28 @@
-"""Calls plugin code that may never return. Daemon threads cannot keep the process from ending."""
+"""Time limits for code that may never return, such as a plugin's.
 
+Each limit is a `_Deadline`, and ends in `DeadlinePassed`. The work runs on a daemon thread while
+the caller checks the deadline. Work that passes it is abandoned, and does not hold up the exit.
+
+Strategies and guards are the exception, where the system allows it. They are called very often, and
+may hold things that belong to one thread, such as a SQLite connection. So `within_each_call` runs
+them on the main thread itself, and an alarm signal checks the deadline and interrupts them.
+"""
+
+import math
 import os
 import signal
-import sys
-import threading
-import time
-from collections import deque
+from _signal import SIG_DFL, getsignal  # type: ignore[import-not-found]
+from _thread import interrupt_main
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from queue import Empty, SimpleQueue
-from threading import Lock, Thread
+from queue import SimpleQueue
+from threading import Lock, Thread, get_ident, main_thread
+from time import monotonic
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from trader_core.api.errors import ServiceError
 
@@ -22,41 +30,110 @@ T = TypeVar("T")
 Job = tuple[float, Callable[[], T]]
 """The seconds that some work may take, and that work."""
 
-_IDLE_SECONDS = 0.5
-_LOOK_SECONDS, _BRISK_PER_LOOK = 0.025, 4
+_HAS_ALARM = hasattr(signal, "setitimer")
+_PACE_SECONDS = 0.025
+_FEWEST_RESULTS_AT_PACE = 4
+"""`overlapping` adds threads once fewer results than this arrive in `_PACE_SECONDS`."""
 
 
 class DeadlinePassed(ServiceError, TimeoutError):
-    def __init__(self, seconds: float) -> None:
+    """Some work took too long. `per_call` is true if the limit was that of `within_each_call`."""
+
+    def __init__(self, seconds: float, per_call: bool = False) -> None:
         super().__init__(f"no answer within {seconds:g} seconds")
+        self.per_call = per_call
 
 
-class Stopwatch:
-    """The time of some work under a deadline, without what it spends `outside_deadlines`."""
+class _Deadline:
+    """A countdown for one piece of work, which any thread may pause."""
 
-    __slots__ = ("_state", "outer")
+    __slots__ = (
+        "_ends_at",
+        "_lock",
+        "_paused_at",
+        "_pauses",
+        "interrupted_at",
+        "outer",
+        "per_call",
+        "seconds",
+    )
 
-    def __init__(self) -> None:
-        self.outer = running_under.get()
-        """That of the enclosing deadline, for as long as that waits for this work."""
-        self._state = (0, 0.0, 0.0)
-        """Threads that wait, since when, and earlier waits. A signal handler reads it unlocked."""
+    def __init__(self, seconds: float, per_call: bool = False) -> None:
+        self.seconds = seconds
+        self.per_call = per_call
+        self.outer = _current.get()
+        """The deadline that the caller is under, for as long as the caller waits for this work."""
+        self.interrupted_at: tuple[object, ...] | None = None
+        """The code and instruction at which the alarm last interrupted it. None if it never has."""
+        self._ends_at = math.inf
+        self._pauses = 0
+        self._paused_at = 0.0
+        self._lock = Lock()
 
-    def waited(self) -> float:
-        waiting, since, earlier = self._state
-        return earlier + (time.monotonic() - since if waiting else 0)
+    def start(self) -> None:
+        """Count down from the full time, even if some of it has been used."""
+        self._ends_at = monotonic() + self.seconds
 
-    def now(self) -> float:
-        return time.monotonic() - self.waited()
+    def pause(self) -> None:
+        with self._lock:
+            if self._pauses == 0:
+                self._paused_at = monotonic()
+            self._pauses += 1
 
-    def add_waiting(self, threads: int) -> None:
-        with _stopping:
-            self._state = (self._state[0] + threads, time.monotonic(), self.waited())
+    def resume(self) -> None:
+        """End one pause. The countdown goes on once all have ended."""
+        with self._lock:
+            if self._pauses == 1:
+                self._ends_at += monotonic() - self._paused_at
+            self._pauses -= 1
+
+    def seconds_left(self) -> float:
+        """Return infinity before the start and in a pause. It takes no lock, for the alarm."""
+        return math.inf if self._pauses else self._ends_at - monotonic()
 
 
-running_under = ContextVar[Stopwatch | None]("running_under", default=None)
-"""The innermost deadline's stopwatch. Work that this module starts on a thread inherits it."""
-_stopping = Lock()
+_current = ContextVar[_Deadline | None]("deadline", default=None)
+"""The innermost deadline that this thread works under."""
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Return the result of `work`, or stop waiting for it and raise `TimeoutError`."""
+    return _run_on_a_thread(_Deadline(seconds), work)
+
+
+def each_within(jobs: Sequence[Job[T]]) -> list[T | Exception]:
+    """Run the jobs in turn, each with its own limit, and return the result or error of each."""
+    outcomes: list[T | Exception] = []
+    while len(outcomes) < len(jobs):
+        remaining = [(_Deadline(seconds), work) for seconds, work in jobs[len(outcomes) :]]
+        outcomes += _run_until_one_hangs(remaining)
+    return outcomes
+
+
+def within_each_call(seconds: float, work: Callable[..., T], *arguments: object) -> T:
+    """Return the result of `work`, which may call a strategy or a guard many times.
+
+    It calls `restart_deadline` before each, and `DeadlinePassed` is raised if one takes too long.
+    When a strategy asks what its guards allow, their time does not count against the strategy.
+    """
+    deadline = _Deadline(seconds, True)
+    asker = deadline.outer if deadline.outer and deadline.outer.per_call else None
+    if asker:
+        asker.pause()
+    try:
+        if _start_alarm(seconds):
+            return _run_under_the_alarm(deadline, work, arguments)
+        return _run_on_a_thread(deadline, partial(work, *arguments))
+    finally:
+        if asker:
+            asker.resume()
+
+
+def restart_deadline() -> None:
+    """Give the next call of a plugin the full time of the `within_each_call` that it is under."""
+    deadline = _current.get()
+    if deadline and deadline.per_call:
+        deadline.start()
 
 
 @contextmanager
@@ -65,107 +142,116 @@ def outside_deadlines() -> Iterator[None]:
 
     Nothing interrupts the block, so it must bound its own wait.
     """
-    stopped = []
+    paused = []
     try:
-        stopwatch = running_under.get()
-        while stopwatch:
-            stopwatch.add_waiting(1)
-            stopped.append(stopwatch)
-            stopwatch = stopwatch.outer
+        deadline = _current.get()
+        while deadline:
+            deadline.pause()
+            paused.append(deadline)
+            deadline = deadline.outer
         yield
     finally:
-        for stopwatch in stopped:
-            stopwatch.add_waiting(-1)
-
-
-def timed_by(stopwatch: Stopwatch | None, work: Callable[[], T]) -> T:
-    token = running_under.set(stopwatch)
-    try:
-        return work()
-    finally:
-        running_under.reset(token)
+        for deadline in paused:
+            deadline.resume()
 
 
 def in_background(work: Callable[[], T], future: Future[T] | None = None) -> Future[T]:
-    """Start the work, and return the future that gets its outcome."""
+    """Start `work` on another thread, and return the future that gets its result or error.
+
+    It has no limit of its own. Its waits `outside_deadlines` pause the caller's deadlines.
+    """
     future = future or Future()
+    deadline = _current.get()
 
     def run() -> None:
-        if isinstance(outcome := _outcome_of(work), Exception):
+        outcome = _outcome_of(work, deadline)
+        if isinstance(outcome, Exception):
             future.set_exception(outcome)
         else:
             future.set_result(outcome)
 
-    _start(run, running_under.get())
+    _hand_to_a_thread(run)
     return future
 
 
-def within(seconds: float, work: Callable[[], T]) -> T:
-    """Return the result of `work`, or stop waiting for it and raise `TimeoutError`."""
-    [outcome] = each_within([(seconds, lambda: [work()])])
+def overlapping(work: Callable[[int], T], count: int, most_threads: int) -> list[T]:
+    """Return `[work(0), ..., work(count - 1)]`, worked out on several threads if it is slow.
+
+    While results come quickly one thread does all, since more would only slow each other down.
+    """
+    numbers = iter(range(count))
+    results: dict[int, T] = {}
+    is_wanted = True
+
+    def take_numbers() -> None:
+        for number in numbers:
+            if not is_wanted:
+                return
+            results[number] = work(number)
+
+    try:
+        workers = [in_background(take_numbers)]
+        counted = 0
+        while not wait(workers, _PACE_SECONDS).done:
+            if len(results) - counted < _FEWEST_RESULTS_AT_PACE:
+                workers += [in_background(take_numbers) for _ in range(most_threads - 1)]
+                break
+            counted = len(results)
+        for worker in workers:
+            worker.result()
+    finally:
+        is_wanted = False
+    return [results[number] for number in range(count)]
+
+
+def _seconds_between_checks(limit: float) -> float:
+    return limit / 4 if limit < 4 else 1.0
+
+
+def _run_on_a_thread(deadline: _Deadline, work: Callable[[], T]) -> T:
+    """Return the result of `work`, or raise its error or `DeadlinePassed`."""
+    # The list tells an exception that `work` returns from one that it raises.
+    [outcome] = _run_until_one_hangs([(deadline, lambda: [work()])])
     if isinstance(outcome, Exception):
         raise outcome
     return outcome[0]
 
 
-def each_within(jobs: Sequence[Job[T]]) -> list[T | Exception]:
-    """Run jobs in turn on one thread, or on another after a hang. Return each result or error."""
-    outcomes: list[T | Exception] = []
-    while len(outcomes) < len(jobs):
-        outcomes += _until_one_hangs(jobs[len(outcomes) :])
-    return outcomes
+def _run_until_one_hangs(jobs: Sequence[tuple[_Deadline, Callable[[], T]]]) -> list[T | Exception]:
+    """Run the jobs in turn on one other thread, and return the result or error of each.
 
-
-def overlapping(work: Callable[[int], T], count: int, most_threads: int) -> list[T]:
-    """Return `work` of each number below `count`.
-
-    One thread does all while that is brisk, since several would only get in each other's way.
+    If one passes its deadline, the thread is abandoned, and the list ends with `DeadlinePassed`.
     """
-    numbers, results = iter(range(count)), dict[int, T]()
-
-    def drain() -> None:
-        for number in numbers:
-            results[number] = work(number)
-
-    try:
-        running, done = [in_background(drain)], 0
-        while len(running) == 1 and not wait(running, _LOOK_SECONDS).done:
-            if len(results) < done + _BRISK_PER_LOOK:
-                running += [in_background(drain) for _ in range(most_threads - 1)]
-            done = len(results)
-        for future in running:
-            future.result()
-    finally:
-        deque(numbers, maxlen=0)
-    return [results[number] for number in range(count)]
-
-
-def _until_one_hangs(jobs: Sequence[Job[T]]) -> list[T | Exception]:
     outcomes: list[T | Exception] = []
-    stopwatch = Stopwatch()
-    starts, waiting, busy = [stopwatch.now()], iter(jobs), Lock()
+    is_wanted = True
+    running = Lock()
 
-    def run() -> None:
-        for _, work in waiting:
-            outcome = _outcome_of(work)
-            starts.append(stopwatch.now())
-            outcomes.append(outcome)
-        busy.release()
+    def run_jobs() -> None:
+        for deadline, work in jobs:
+            if is_wanted:
+                deadline.start()
+                outcomes.append(_outcome_of(work, deadline))
+        running.release()
 
-    busy.acquire()
-    _start(run, stopwatch)
-    shortest = min(seconds for seconds, _ in jobs)
-    while (ended := len(outcomes)) < len(jobs):
-        seconds = jobs[ended][0]
-        if (left := starts[ended] + seconds - stopwatch.now()) <= 0:
-            deque(waiting, maxlen=0)
-            stopwatch.outer = None
-            return [*outcomes[:ended], DeadlinePassed(seconds)]
-        busy.acquire(timeout=max(min(left, shortest), _LOOK_SECONDS))
+    interval = _seconds_between_checks(min(deadline.seconds for deadline, _ in jobs))
+    running.acquire()
+    _hand_to_a_thread(run_jobs)
+    try:
+        while (finished := len(outcomes)) < len(jobs):
+            deadline, _ = jobs[finished]
+            seconds_left = deadline.seconds_left()
+            if seconds_left <= 0:
+                deadline.outer = None
+                return [*outcomes[:finished], DeadlinePassed(deadline.seconds, deadline.per_call)]
+            running.acquire(timeout=min(seconds_left, interval))
+    finally:
+        is_wanted = False
     return outcomes
 
 
-def _outcome_of(work: Callable[[], T]) -> T | Exception:
+def _outcome_of(work: Callable[[], T], deadline: _Deadline | None) -> T | Exception:
+    """Put this thread under `deadline`, and return what `work` returns or raises."""
+    _current.set(deadline)
     try:
         return work()
     except Exception as error:
@@ -174,158 +260,99 @@ def _outcome_of(work: Callable[[], T]) -> T | Exception:
         return RuntimeError(f"the plugin raised {error!r}")
 
 
-_idle: list[SimpleQueue[Callable[[], None]]] = []
-"""The inboxes of threads that wait for more work. Starting one takes longer than most work does."""
+_idle_threads: list[SimpleQueue[Callable[[], None]]] = []
+"""The inbox of each thread that has finished its work, and waits for more."""
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_idle_threads.clear)
 
 
-def _start(work: Callable[[], None], stopwatch: Stopwatch | None) -> None:
+def _hand_to_a_thread(work: Callable[[], None]) -> None:
+    """Start `work` at once, on an idle daemon thread or else on a new one.
+
+    New threads alone would add a fifth to each decision of a model in a backtest, and those of a
+    `ThreadPoolExecutor` keep the process alive when they hang.
+    """
     try:
-        inbox = _idle.pop()
+        inbox = _idle_threads.pop()
     except IndexError:
-        Thread(target=_serve, args=[inbox := SimpleQueue()], daemon=True).start()
-    inbox.put(partial(timed_by, stopwatch, work))
+        inbox = SimpleQueue()
+        Thread(target=_work_through, args=[inbox], daemon=True).start()
+    inbox.put(work)
 
 
-def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+def _work_through(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    """Run each piece of work that arrives, and list this thread as idle after it."""
     while True:
-        try:
-            inbox.get(timeout=_IDLE_SECONDS)()
-            _idle.append(inbox)
-        except Empty:
-            with suppress(ValueError):  # It has just been taken, and its work is on the way.
-                _idle.remove(inbox)
-                return
-
-
-_LOOKS = 4
-
-
-class Hung(ServiceError):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"one call had no answer within {seconds:g} seconds")
+        inbox.get()()
+        _idle_threads.append(inbox)
 
 
 class _Interrupt(BaseException):
-    """A plugin's `except Exception` does not stop it."""
+    """Unwinds work on the main thread. A plugin's `except Exception` does not catch it."""
 
 
-class _Pulse:
-    """Whatever calls a plugin adds to `calls` first."""
-
-    calls = 0
+_under_the_alarm: list[_Deadline] = []
+"""The deadlines of the work that the main thread is doing itself, the innermost last."""
 
 
-pulse = _Pulse()
+def _start_alarm(limit: float) -> bool:
+    """Have the alarm ring at intervals. Return False if this thread cannot use it.
 
-
-class _Watch(Stopwatch):
-    __slots__ = ("_calls", "_every", "_looks", "_waited_before", "has_rung")
-
-    def __init__(self, every: float) -> None:
-        super().__init__()
-        self._calls, self._looks, self.has_rung = pulse.calls, 0, False
-        self._every, self._waited_before = every, 0.0
-
-    def has_stalled(self) -> bool:
-        """Look at the pulse. A call gets more looks for the time that it waits for a rate limit."""
-        if pulse.calls != self._calls:
-            self._calls, self._looks, self._waited_before = pulse.calls, 0, self.waited()
+    That is so on Windows, off the main thread, and if the program has its own use for the alarm.
+    """
+    if not _HAS_ALARM or get_ident() != main_thread().ident:
+        return False
+    handler = getsignal(signal.SIGALRM)  # `signal.getsignal` takes longer than most strategies do.
+    if handler is not _on_alarm:
+        if handler != SIG_DFL or signal.getitimer(signal.ITIMER_REAL)[0]:
             return False
-        self._looks += 1
-        return self._looks >= _LOOKS + (self.waited() - self._waited_before) / self._every
+        signal.signal(signal.SIGALRM, _on_alarm)
+    if not _under_the_alarm:
+        interval = _seconds_between_checks(limit)
+        signal.setitimer(signal.ITIMER_REAL, interval, interval)
+    return True
 
 
-class _Alarm:
-    every = 0.0
-    kept_by: int | None = None
-    """The thread that lets it run on between calls."""
-
-    def set(self, every: float) -> None:
-        signal.setitimer(signal.ITIMER_REAL, every, every)
-        self.every = every
-
-
-_alarm = _Alarm()
-_alarmed: list[_Watch] = []
-
-
-@contextmanager
-def keeping_the_alarm() -> Iterator[None]:
-    """Let it run on between calls, since setting it takes longer than most of those do."""
-    if _alarmed or _alarm.kept_by or not _has_the_alarm():
-        yield
-        return
-    _alarm.kept_by = threading.get_ident()
+def _run_under_the_alarm(
+    deadline: _Deadline, work: Callable[..., T], arguments: Sequence[object]
+) -> T:
+    """Return the result of `work`, or raise its error or `DeadlinePassed`. Then stop the alarm."""
+    token = _current.set(deadline)
+    deadline.start()
+    _under_the_alarm.append(deadline)
     try:
-        yield
+        return work(*arguments)
     finally:
-        _alarm.kept_by = None
-        _alarm.set(0)
+        _under_the_alarm.pop()
+        _current.reset(token)
+        if not _under_the_alarm:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        if deadline.interrupted_at is not None:  # Also if the plugin caught that, and answered.
+            raise DeadlinePassed(deadline.seconds, per_call=True) from None
 
 
-def watched(seconds: float, work: Callable[..., T], *arguments: object) -> T:
-    """Return the result of `work`, or raise `Hung` once `pulse` has stood still for that long."""
-    every = seconds / _LOOKS
-    watch = _Watch(every)
-    if _alarm.kept_by and _alarm.every and not signal.getitimer(signal.ITIMER_REAL)[1]:
-        _alarm.kept_by, _alarm.every = None, 0  # A plugin has used the alarm itself.
-    if _alarm.kept_by != threading.get_ident() and not _has_the_alarm():
-        future = in_background(partial(timed_by, watch, partial(work, *arguments)))
-        while not wait([future], every).done:
-            if watch.has_stalled():
-                watch.outer = None
-                raise Hung(seconds)
-        return future.result()
-    tracer, token = sys.gettrace(), running_under.set(watch)
-    try:
-        _alarmed.append(watch)
-        if _alarm.every != every and len(_alarmed) == 1:
-            _alarm.set(every)
-        try:
-            result = work(*arguments)
-        finally:
-            _alarmed.pop()
-            if not (_alarmed or _alarm.kept_by):
-                _alarm.set(0)
-    except _Interrupt:
-        watch.has_rung = True
-    finally:
-        running_under.reset(token)
-    if watch.has_rung:  # Also if the plugin has caught the interrupt, and answered after all.
-        sys.settrace(tracer)
-        raise Hung(seconds)
-    return result
-
-
-def _has_the_alarm() -> bool:
-    """Take the alarm, unless the program that runs trader has its own use for it."""
-    if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
-        return False
-    if not _alarmed and signal.getitimer(signal.ITIMER_REAL)[0]:
-        return False
-    handler = signal.getsignal(signal.SIGALRM)
-    if handler is signal.SIG_DFL:
-        signal.signal(signal.SIGALRM, _ring)
-    return handler is _ring or handler is signal.SIG_DFL
-
-
-def _ring(_: int, frame: FrameType | None) -> None:
-    """The innermost work is to blame, as when a strategy asks what its guards allow."""
-    if not _alarmed:
+def _on_alarm(number: int, frame: FrameType | None) -> None:
+    """Interrupt the main thread's innermost work, if it has passed its deadline."""
+    if not _under_the_alarm or frame is None or frame.f_code is _run_under_the_alarm.__code__:
         return
-    watch = _alarmed[-1]
-    if watch.has_rung:  # A bare `except` has caught the last one, so interrupt that clause too.
-        sys.settrace(lambda *_: None)
-        while frame and frame.f_code is not watched.__code__:
-            frame.f_trace, frame = _interrupt_the_next_line, frame.f_back
-    if watch.has_rung or watch.has_stalled():
-        watch.has_rung = True
+    deadline = _under_the_alarm[-1]
+    place = (frame.f_code, frame.f_lasti)
+    if deadline.interrupted_at is None:
+        if deadline.seconds_left() <= 0:
+            deadline.interrupted_at = place
+            raise _Interrupt
+        return
+    # The plugin has caught the interrupt. Leave another signal pending, so that it is interrupted
+    # again as soon as it leaves its `except`, until it has left them all. Python handles pending
+    # signals after each direct call, so this call is made through `map`. Python 3.12 counts the
+    # end of an `except` as part of its `try`, so a place where it was just caught is skipped once.
+    was_caught_here = place == deadline.interrupted_at
+    deadline.interrupted_at = () if was_caught_here else place
+    [_] = map(interrupt_main, [signal.SIGALRM])
+    if not was_caught_here:
         raise _Interrupt
 
 
-def _interrupt_the_next_line(frame: FrameType, event: str, _: object) -> Any:
-    if event == "line" and not frame.f_globals.get("__name__", "").startswith("trader_core."):
-        raise _Interrupt
-    return _interrupt_the_next_line
+Hung = DeadlinePassed
+watched = within_each_call
+keeping_the_alarm = nullcontext

@@ -13,7 +13,7 @@ from trader_core.api.market import Market
 from trader_core.api.secrets import describe
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.book import week_of
-from trader_core.common.deadlines import pulse
+from trader_core.common.deadlines import restart_deadline
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.moment import BookMoment, checked
 from trader_core.deciders.portfolio_view import BookPortfolio
@@ -98,7 +98,7 @@ class BookAllocation(BookPortfolio):
 
 
 def allocate(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str, Decision] | None:
-    pulse.calls += 1
+    restart_deadline()
     try:
         answer: object = strategy.allocate(portfolio)
     except (Exception, SystemExit) as error:

@@ -6,7 +6,7 @@ from typing import TypeVar, TypeVarTuple
 from trader_core.api.errors import ServiceError
 from trader_core.api.feed import AsOf
 from trader_core.api.plugin import Plugin
-from trader_core.common.deadlines import Hung, watched
+from trader_core.common.deadlines import DeadlinePassed, within_each_call
 from trader_core.common.own_data import on_behalf_of
 from trader_core.config.setup import BookSetup, stopped
 
@@ -14,25 +14,30 @@ T = TypeVar("T")
 _Arguments = TypeVarTuple("_Arguments")
 
 
-class PluginHung(ServiceError):
-    """The message names the plugin, and says how to allow it more time."""
-
-
 class Caller:
-    """A plugin that has hung is not called again in this command."""
+    """Runs work that calls one strategy or guard, under its book's time limit.
+
+    A plugin that has hung once is not called again.
+    """
 
     def __init__(self, plugin: Plugin, book: BookSetup) -> None:
-        self._plugin, self._book = plugin, book
-        self._hang: str | None = None
+        self._plugin = plugin
+        self._book = book
+        self._why_stopped: str | None = None
 
     def __call__(self, as_of: AsOf, work: Callable[[*_Arguments], T], *arguments: *_Arguments) -> T:
-        """Only on a past day can the plugin's own reading be of the future."""
-        if self._hang is None:
+        """Run `work` under the time limit. On a past day, note any file that it opens.
+
+        Raises `ServiceError` if the plugin hangs, or has hung before.
+        """
+        if self._why_stopped is None:
             owner = None if as_of.live else type(self._plugin)
+            seconds = self._book.timeout_seconds
             try:
-                seconds = self._book.timeout_seconds
-                result: T = watched(seconds, on_behalf_of, owner, work, *arguments)
+                result: T = within_each_call(seconds, on_behalf_of, owner, work, *arguments)
                 return result
-            except Hung as error:
-                self._hang = stopped(self._plugin.stamp(), error, self._book.name)
-        raise PluginHung(self._hang)
+            except DeadlinePassed as error:
+                if not error.per_call:  # It comes from the plugin's own use of `within`.
+                    raise
+                self._why_stopped = stopped(self._plugin.stamp(), error, self._book.name)
+        raise ServiceError(self._why_stopped)

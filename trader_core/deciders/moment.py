@@ -18,7 +18,7 @@ from trader_core.api.secrets import describe
 from trader_core.api.section import Feeds
 from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import budget_of
-from trader_core.common.deadlines import pulse
+from trader_core.common.deadlines import restart_deadline
 from trader_core.deciders.decider import BookDay
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
@@ -100,7 +100,7 @@ def read(columns: Mapping[str, Series], column: str, place: int) -> float:
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:
-    pulse.calls += 1
+    restart_deadline()
     try:
         decision = strategy.decide(moment)
     except (Exception, SystemExit) as error:

@@ -14,7 +14,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, warmup_of
-from trader_core.common.deadlines import pulse
+from trader_core.common.deadlines import restart_deadline
 from trader_core.market.snapshot import Snapshot, Span
 from trader_core.market.stretches import Stretch, stretches_of
 from trader_core.market.view import MarketView
@@ -32,7 +32,7 @@ class Readings(NamedTuple):
 
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
-    pulse.calls += 1
+    restart_deadline()
     study = _copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")

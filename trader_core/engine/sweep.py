@@ -13,7 +13,6 @@ import numpy as np
 from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.strategy import warmup_of
-from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import BookSetup, Setup
@@ -111,7 +110,7 @@ class _Settings:
         setup, data = replace(self._setup, books=[book]), self._data
         manager = _MarksOnly(setup, journal, data, {book.name: decider})
         engine = Engine(setup, journal, data.calendar, manager, NoLog(), problems, TURNS_PER_COMMIT)
-        with without_gc(), keeping_the_alarm():
+        with without_gc():
             engine.run(self.turns)
         manager.flag_unpriced(self.turns[-1].sessions[-1], problems)
         marks = {

@@ -5,11 +5,12 @@ from contextlib import suppress
 from datetime import date
 from functools import cache
 
+from trader_core.api.errors import ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
 from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.calling import Caller, PluginHung
+from trader_core.deciders.calling import Caller
 from trader_core.deciders.vetting.bench import Bench
 from trader_core.deciders.vetting.cheats import Cheat, find_cheat
 from trader_core.deciders.vetting.flaws import dependence_on_old_bars, error_on_odd_bars
@@ -49,7 +50,7 @@ class Vetting:
             trial = _lookahead if values and values <= self._cleared else _findings
             try:
                 self._found[key] = Caller(plugin, book)(self._as_of, trial, plugin, self._benches)
-            except PluginHung as error:
+            except ServiceError as error:
                 problems.fault("book_failed", str(error), book.name)
                 return False
         cheat, flaws = self._found[key]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trader_core.api.secrets import describe
-from trader_core.common.deadlines import DeadlinePassed, Hung, watched, within
+from trader_core.common.deadlines import DeadlinePassed, within, within_each_call
 
 Check = tuple[str, Callable[[], str | None]]
 """What must hold, and a function that raises unless it does. It may return a remark."""
@@ -47,12 +47,13 @@ def outcome_of(check: Check, seconds: float, *, for_each_call: bool) -> Result:
     """The limit holds for each call of a strategy or a guard, or else for the whole check."""
     name, work = check
     try:
-        return Result(name, True, (watched if for_each_call else within)(seconds, work))
+        run = within_each_call if for_each_call else within
+        return Result(name, True, run(seconds, work))
     except Failed as failure:
         return Result(name, False, str(failure))
     except NotTested as cause:
         return Result(name, None, f"not tested: {cause}")
-    except (DeadlinePassed, Hung) as error:
+    except DeadlinePassed as error:
         advice = "If it is only slow, raise that limit with --timeout, or `seconds=` in Python."
         return Result(name, False, f"{STOPPED}: {error}. {advice}")
     except (Exception, SystemExit) as error:
