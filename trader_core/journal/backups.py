@@ -10,31 +10,35 @@ from trader_core.journal.database import Database
 from trader_core.journal.integrity import check_whole, size_of
 
 _KEPT = 3
-_LARGE_BYTES, _LARGE_INTERVAL = 64 * 2**20, timedelta(days=7)
+_LARGE_BYTES = 64 * 2**20
+_LARGE_INTERVAL = timedelta(days=7)
 _DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
 def back_up_after_run(db: Database, path: Path, day: date) -> None:
-    """Keep a copy of each of the last three days' runs or, of a large journal, of each week's."""
-    earlier = [copy for copy in _backups(path, _DAY) if copy <= _backup(path, day)]
-    recent = earlier and earlier[-1] > _backup(path, day - _LARGE_INTERVAL)
+    """Check the journal, back it up under this day, and keep the last three backups.
+
+    A large journal is backed up only once a week.
+    """
+    earlier = [copy for copy in _backups_matching(path, _DAY) if copy <= _backup_path(path, day)]
+    recent = earlier and earlier[-1] > _backup_path(path, day - _LARGE_INTERVAL)
     if recent and size_of(db) > _LARGE_BYTES:
         return
     check_whole(db)
-    write_copy(db, _backup(path, day))
-    for old in sorted({*earlier, _backup(path, day)})[:-_KEPT]:
+    write_copy(db, _backup_path(path, day))
+    for old in sorted({*earlier, _backup_path(path, day)})[:-_KEPT]:
         old.unlink()
 
 
 def back_up_before_migration(db: Database, path: Path, old_format: int) -> None:
-    """This copy is never rotated away: it is the way back to the older release."""
+    """Back up a journal in its old format. This copy is never rotated away."""
     day = db.value("SELECT max(day) FROM days") or date.min
-    write_copy(db, _backup(path, f"{day}-format-{old_format}"))
+    write_copy(db, _backup_path(path, f"{day}-format-{old_format}"))
 
 
 def keep_an_earlier_journals(path: Path) -> None:
-    """Before a new journal begins, take the last one's newest backup out of the rotation."""
-    if copies := _backups(path, _DAY):
+    """Rename the last journal's newest backup, so that a new journal's rotation spares it."""
+    if copies := _backups_matching(path, _DAY):
         copies[-1].replace(f"{copies[-1]}-earlier")
 
 
@@ -50,22 +54,26 @@ def write_copy(db: Database, path: Path, *, durable: bool = True) -> None:
 
 
 def _remove_logs(path: Path) -> None:
-    """What is left of a journal that is being replaced must not be applied to the new one."""
+    """Delete a journal's -wal and -shm files, which SQLite would apply to its replacement."""
     for log in ("wal", "shm"):
         Path(f"{path.resolve()}-{log}").unlink(missing_ok=True)
 
 
 def backups_of(path: Path) -> list[Path]:
+    """Return all backups that lie beside a journal, of any kind."""
     labels = f"{_DAY}-format-[0-9]", f"{_DAY}-earlier", _DAY
-    return [copy for label in labels for copy in _backups(path, label)]
+    return [copy for label in labels for copy in _backups_matching(path, label)]
 
 
 def newest_backup(path: Path) -> Path | None:
+    """Return the backup that was written last, or None if there is none."""
     return max(backups_of(path), key=lambda copy: (copy.stat().st_mtime_ns, copy), default=None)
 
 
 def advice_after_damage(path: Path) -> str:
-    if not (newest := newest_backup(path)):
+    """Return the sentences that tell the user how to restore a damaged journal."""
+    newest = newest_backup(path)
+    if not newest:
         return "No backup lies beside it. Restore your own copy, or move it away to start again."
     return (
         f"Move it away, with any {path.name}-wal, and copy the backup {newest} to its place. "
@@ -73,9 +81,10 @@ def advice_after_damage(path: Path) -> str:
     )
 
 
-def _backup(path: Path, label: object) -> Path:
+def _backup_path(path: Path, label: object) -> Path:
     return path.with_name(f"{path.name}-backup-{label}")
 
 
-def _backups(path: Path, pattern: str) -> list[Path]:
+def _backups_matching(path: Path, pattern: str) -> list[Path]:
+    """Return the backups whose label matches a glob pattern, oldest day first."""
     return sorted(path.parent.glob(f"{glob.escape(path.name)}-backup-{pattern}"))

@@ -1,7 +1,8 @@
-"""Each book's state, its marks, and the setups that it has run with."""
+"""Each book's state, its marks, the setups that it has run with, and the exchange rates."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -18,10 +19,10 @@ from trader_core.books.book import (
     Transfer,
     WriteOff,
 )
+from trader_core.books.rates import Rates
 from trader_core.common.json_text import dump
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.events import Events
-from trader_core.journal.rates import RateRecords
 
 STATE_TABLES = (
     "positions",
@@ -33,12 +34,17 @@ STATE_TABLES = (
     "transfers",
 )
 
-_POSITION, _ORDER, _MARK = TypeAdapter(Position), TypeAdapter(Order), TypeAdapter(Mark)
-_TARGET, _RAISED_STOP = TypeAdapter(Target), TypeAdapter(RaisedStop)
+_POSITION = TypeAdapter(Position)
+_ORDER = TypeAdapter(Order)
+_MARK = TypeAdapter(Mark)
+_TARGET = TypeAdapter(Target)
+_RAISED_STOP = TypeAdapter(RaisedStop)
 _TRANSFER = TypeAdapter(Transfer)
 
 
 class MarkRow(NamedTuple):
+    """A book's worth at one close, as it is stored, with its amounts as decimal text."""
+
     day: IsoDay
     equity: str
     cash: str
@@ -47,16 +53,21 @@ class MarkRow(NamedTuple):
 
 
 class CodeRow(NamedTuple):
+    """The version and fingerprint that the code of a book's strategy had from `day` on."""
+
     day: IsoDay
     version: str
     fingerprint: str
 
 
 class Books:
+    """Reads and writes each book's state, its daily marks and its setups."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def names(self) -> list[str]:
+        """Return the names of all books, in the order in which they were opened."""
         return [name for (name,) in self._db.rows("SELECT name FROM books ORDER BY rowid")]
 
     def config_hash(self, name: str) -> str:
@@ -72,7 +83,7 @@ class Books:
                 exits={s: date.fromisoformat(day) for s, day in json.loads(row["exits"]).items()},
                 week=row["week"],
                 week_trades=row["week_trades"],
-                allocated=row["allocated"] and date.fromisoformat(row["allocated"]),
+                allocated=date.fromisoformat(row["allocated"]) if row["allocated"] else None,
                 deposited=Decimal(row["deposited"] or 0),
                 rates=rates,
                 mark=self._last_mark(row["name"]),
@@ -80,58 +91,71 @@ class Books:
             for row in self._db.records("books", "ORDER BY rowid")
         }
 
-        def parts(table: str) -> Iterator[tuple[Book, str, dict[str, Any]]]:
+        def state_rows(table: str) -> Iterator[tuple[Book, str, dict[str, Any]]]:
+            """Yield the book, the symbol and the other columns of each row of a table."""
             for row in self._db.records(table, "ORDER BY rowid"):
                 del row["checksum"]
                 yield books[row.pop("book")], row.pop("symbol", ""), row
 
-        for book, symbol, row in parts("positions"):
+        for book, symbol, row in state_rows("positions"):
             book.hold(symbol, _POSITION.validate_python(row))
-        for book, symbol, row in parts("orders"):
-            orders = _orders_of(book)[row.pop("side")]
+        for book, symbol, row in state_rows("orders"):
+            orders = _orders_by_side(book)[row.pop("side")]
             orders[symbol] = _ORDER.validate_python(row)
-        for book, symbol, row in parts("freezes"):
+        for book, symbol, row in state_rows("freezes"):
             book.frozen[symbol] = row["reason"]
-        for book, symbol, row in parts("targets"):
+        for book, symbol, row in state_rows("targets"):
             book.targets[symbol] = _TARGET.validate_python(row)
-        for book, symbol, row in parts("raised_stops"):
+        for book, symbol, row in state_rows("raised_stops"):
             book.raised_stops[symbol] = _RAISED_STOP.validate_python(row)
-        for book, symbol, row in parts("write_offs"):
-            day, proceeds = date.fromisoformat(row.pop("day")), Decimal(row.pop("proceeds"))
+        for book, symbol, row in state_rows("write_offs"):
+            day = date.fromisoformat(row.pop("day"))
+            proceeds = Decimal(row.pop("proceeds"))
             book.write_offs.append(WriteOff(symbol, day, _POSITION.validate_python(row), proceeds))
-        for book, _, row in parts("transfers"):
+        for book, _, row in state_rows("transfers"):
             book.transfers.append(_TRANSFER.validate_python(row))
         return books
 
     def save(self, name: str, book: Book, config_hash: str | None = None) -> None:
-        """Write the book's state, and move its new events and marks into the journal."""
-        db, config_hash = self._db, self.config_hash(name) if config_hash is None else config_hash
+        """Write the book's state, and move its new events and marks into the journal.
+
+        With `config_hash` None, the stored hash stays.
+        """
+        db = self._db
+        if config_hash is None:
+            config_hash = self.config_hash(name)
         Events(db).add(name, book.events)
         marks = [
             {
-                "book": name, "day": str(day), "cash": str(cash), "equity": str(equity),
-                "stale": stale, "transfer": str(transfer),
+                "book": name,
+                "day": str(day),
+                "cash": str(cash),
+                "equity": str(equity),
+                "stale": stale,
+                "transfer": str(transfer),
             }
             for day, cash, equity, stale, transfer in book.marks
-        ]  # fmt: skip
+        ]
         db.put("marks", marks, key="book, day")
         book.events.clear()
         book.marks.clear()
 
-        head: dict[str, object] = {"cash": str(book.cash), "week": book.week}
-        head["week_trades"] = book.week_trades
-        head["allocated"] = book.allocated and str(book.allocated)
-        head["deposited"] = str(book.deposited) if book.deposited else None
-        db.put(
-            "books",
-            [{"name": name, "config": config_hash, **head, "exits": dump(book.exits)}],
-            key="name",
-        )
+        row = {
+            "name": name,
+            "config": config_hash,
+            "cash": str(book.cash),
+            "week": book.week,
+            "week_trades": book.week_trades,
+            "allocated": str(book.allocated) if book.allocated else None,
+            "deposited": str(book.deposited) if book.deposited else None,
+            "exits": dump(book.exits),
+        }
+        db.put("books", [row], key="name")
         state: dict[str, list[dict[str, object]]] = {
             "positions": [_row(p, book=name, symbol=s) for s, p in book.positions.items()],
             "orders": [
                 {"book": name, "symbol": symbol, "side": side, **_ORDER.dump_python(o, mode="json")}
-                for side, orders in _orders_of(book).items()
+                for side, orders in _orders_by_side(book).items()
                 for symbol, o in orders.items()
             ],
             "freezes": [{"book": name, "symbol": s, "reason": r} for s, r in book.frozen.items()],
@@ -148,20 +172,23 @@ class Books:
             db.put(table, rows)
 
     def marks(self, name: str) -> list[MarkRow]:
+        """Return the book's worth at each close, oldest first."""
         sql = f"SELECT {', '.join(MarkRow._fields)} FROM marks WHERE book = ? ORDER BY day"
         return list(map(MarkRow._make, self._db.rows(sql, name)))
 
     def span(self, name: str) -> tuple[date, date] | None:
-        """Return the days of the book's first mark and its last."""
+        """Return the days of the book's first mark and its last; None if it has none."""
         first = self._db.value("SELECT min(day) FROM marks WHERE book = ?", name)
         last = self._last_mark(name)
         return (date.fromisoformat(first), last.day) if last else None
 
     def marked_before(self, name: str, day: date, unsaved: Iterable[Mark]) -> date | None:
+        """Return the day of the book's last mark before `day`, saved or not; None if none."""
         saved = self._marks("book = ? AND day < ? ORDER BY day DESC LIMIT 1", name, str(day))
         return max((mark.day for mark in (*saved, *unsaved) if mark.day < day), default=None)
 
     def marks_since(self, name: str, day: date) -> list[Mark]:
+        """Return the book's marks from that day on, oldest first."""
         return self._marks("book = ? AND day >= ? ORDER BY day", name, str(day))
 
     def setups(self, name: str) -> list[tuple[IsoDay, dict[str, Any]]]:
@@ -183,7 +210,9 @@ class Books:
         return list(map(CodeRow._make, self._db.rows(sql, name)))
 
     def record_code(self, name: str, day: date, version: str, fingerprint: str) -> None:
-        if [row[1:] for row in self.code(name)[-1:]] != [(version, fingerprint)]:
+        """Record the version and fingerprint of the book's strategy, if either has changed."""
+        known = self.code(name)
+        if not known or (known[-1].version, known[-1].fingerprint) != (version, fingerprint):
             self._db.insert(
                 "code", book=name, day=str(day), version=version, fingerprint=fingerprint
             )
@@ -192,16 +221,48 @@ class Books:
         return next(iter(self._marks("book = ? ORDER BY day DESC LIMIT 1", name)), None)
 
     def _marks(self, where: str, *parameters: object) -> list[Mark]:
+        """Return the marks that an SQL condition selects."""
         sql = f"SELECT {', '.join(Mark._fields)} FROM marks WHERE {where}"
         return list(map(_MARK.validate_python, self._db.rows(sql, *parameters)))
 
 
-def _orders_of(book: Book) -> dict[str, dict[str, Order]]:
+def _orders_by_side(book: Book) -> dict[str, dict[str, Order]]:
+    """Return the book's waiting orders, under the names that the column `side` has."""
     return {"sell": book.sells, "buy": book.buys, "queued": book.queued_sells}
 
 
-def _row(record: Position | Target | RaisedStop | Transfer, **place: object) -> dict[str, object]:
-    """Every field becomes a column, so one that the table lacks is an error and is never lost."""
+def _row(record: Position | Target | RaisedStop | Transfer, **columns: object) -> dict[str, object]:
+    """Return a table row with these `columns` and every field of the record.
+
+    So a field that the table lacks is an error, and is never lost.
+    """
     for name, value in zip(record._fields, record, strict=True):
-        place[name] = str(value) if isinstance(value, (Decimal, date)) else value
-    return place
+        columns[name] = str(value) if isinstance(value, (Decimal, date)) else value
+    return columns
+
+
+class RateRecords:
+    """Reads and writes the exchange rates by which the books were valued."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def load(self) -> Rates:
+        """Return all recorded rates, with each foreign symbol's currency."""
+        known: dict[str, dict[date, Decimal]] = defaultdict(dict)
+        for currency, day, rate in self._db.rows("SELECT currency, day, rate FROM rates"):
+            known[currency][date.fromisoformat(day)] = Decimal(rate)
+        return Rates(self._db.setting("currencies") or {}, dict(known))
+
+    def record(self, rates: Rates, days: Collection[date]) -> None:
+        """Record the rates of these days. The symbols of earlier days keep their currencies."""
+        if rates.currencies:
+            earlier = self._db.setting("currencies") or {}
+            self._db.put_settings(currencies={**earlier, **rates.currencies})
+        rows = [
+            {"currency": currency, "day": str(day), "rate": str(by_day[day])}
+            for currency, by_day in rates.known.items()
+            for day in days
+            if day in by_day
+        ]
+        self._db.put("rates", rows, key="currency, day")

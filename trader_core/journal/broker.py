@@ -38,26 +38,35 @@ class BrokerOrder:
     fees: Decimal = ZERO
     expires: date | None = None
     cancelling: bool | None = None
+    """True from just before its cancel is sent."""
     replaces: str | None = None
     """The client id of the stop whose place it takes."""
     was_a_leg: bool | None = None
+    """True if the stop whose place it takes was the leg of a buy."""
 
     @property
     def is_leg(self) -> bool:
+        """Whether it is a stop that was attached to a buy, or has taken the place of one."""
         return bool(self.parent or self.was_a_leg)
 
     @property
     def unfilled(self) -> Decimal:
+        """The shares that have yet to fill."""
         return self.quantity - self.filled
 
     def status(self, find: Callable[[str], OrderStatus | None]) -> OrderStatus | None:
-        """Look the order up with `find`. A leg is found through its buy."""
+        """Look the order up at the broker with `find`; None if unknown.
+
+        A leg is found through its buy.
+        """
         found = find(self.parent or self.client_id)
         return found.leg if found and self.parent else found
 
 
 @dataclass(slots=True)
 class AccountState:
+    """What the journal keeps about the account at a real broker, between runs."""
+
     id: str
     tag: str
     """It sets this journal's client ids apart from another's on the same account."""
@@ -80,9 +89,11 @@ class AccountState:
     """The stamp of a broker plugin that has sent a stop as a plain sale."""
 
     def runs_after_open(self, today: date) -> bool:
+        """Tell whether a run took place during a session in the last seven days."""
         return self.run_after_open is not None and (today - self.run_after_open).days <= 7
 
     def unpaid_total(self) -> Decimal:
+        """Return the worth of the dividends and shares that the book has and the account lacks."""
         return sum((amount for _, _, amount in self.unpaid), self.in_kind)
 
 
@@ -96,7 +107,8 @@ def resting_stops(orders: Sequence[BrokerOrder], symbol: str) -> list[BrokerOrde
 def unprotected(book: Book, orders: Sequence[BrokerOrder]) -> list[str]:
     """Return the holdings of which a whole share lacks the stop that it should have."""
 
-    def covered(symbol: str) -> Decimal:
+    def covered_shares(symbol: str) -> Decimal:
+        """Count the shares that an armed stop covers, or that are being sold."""
         sales = [
             o for o in orders if o.open and o.symbol == symbol and o.kind in ("sell", "stop_sale")
         ]
@@ -107,7 +119,9 @@ def unprotected(book: Book, orders: Sequence[BrokerOrder]) -> list[str]:
         return sum((order.unfilled for order in (*stops, *leaving)), ZERO)
 
     return [
-        s for s, held in book.positions.items() if held.stop and covered(s) < int(held.quantity)
+        s
+        for s, held in book.positions.items()
+        if held.stop and covered_shares(s) < int(held.quantity)
     ]
 
 
@@ -115,10 +129,13 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class BrokerRecords:
+    """Reads and writes the orders sent to a real broker, and the state of its account."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def account(self) -> AccountState | None:
+        """Return the account's state, or None if no real broker has been used."""
         stored = self._db.setting("account")
         return _adapter(AccountState).validate_python(stored) if stored else None
 
@@ -126,9 +143,11 @@ class BrokerRecords:
         return self._select("WHERE open ORDER BY rowid")
 
     def order(self, client_id: str) -> BrokerOrder | None:
+        """Return the order with this client id, open or not; None if there is none."""
         return next(iter(self._select("WHERE client_id = ?", client_id)), None)
 
     def client_ids(self) -> set[str]:
+        """Return the client id of every order on record."""
         return {client_id for (client_id,) in self._db.rows("SELECT client_id FROM broker_orders")}
 
     def sent_decisions(self) -> set[int | None]:
@@ -139,10 +158,12 @@ class BrokerRecords:
         return int(self._db.value("SELECT count(*) FROM broker_orders"))
 
     def save(self, account: AccountState, orders: Iterable[BrokerOrder] = ()) -> None:
+        """Write the account's state, and add or update these orders."""
         self._db.put_settings(account=account)
         rows = [_adapter(BrokerOrder).dump_python(order, mode="json") for order in orders]
         self._db.put("broker_orders", rows, key="client_id")
 
     def _select(self, where: str, *parameters: object) -> list[BrokerOrder]:
+        """Return the orders that an SQL clause selects."""
         rows = self._db.records("broker_orders", where, *parameters)
         return [_adapter(BrokerOrder).validate_python(row) for row in rows]

@@ -17,8 +17,14 @@ NULL = float("nan")
 
 _VALUES_PER_STATEMENT = 999
 _SYSTEM_FAILURES = {
-    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
-    *(sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PERM, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_READONLY),
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
 }
 
 
@@ -31,8 +37,10 @@ class Damaged(FatalError):
 
 
 class Database:
+    """A SQLite connection that raises `Unavailable` or `Damaged` in place of SQLite's errors."""
+
     def __init__(self, address: str, name: str, remedy: Callable[[], str] = str) -> None:
-        """`address` is a SQLite URI. `name` starts each message; `remedy` follows damage."""
+        """Open the SQLite URI `address`. `name` starts each message; `remedy` follows damage."""
         self.name, self._remedy = name, remedy
         try:
             self.connection = sqlite3.connect(
@@ -45,6 +53,7 @@ class Database:
         self.connection.close()
 
     def damaged(self, cause: object) -> Damaged:
+        """Return the error that says that this database is damaged, why, and what to do."""
         return Damaged(f"{self.name} is damaged: {cause}. {self._remedy()}".strip())
 
     def explain(self, error: Exception) -> Exception:
@@ -71,6 +80,7 @@ class Database:
             self.execute("COMMIT")
 
     def each(self, sql: str, *parameters: object) -> Iterator[Any]:
+        """Yield a query's rows without holding all of them in memory."""
         cursor = self.execute(sql, *parameters)
         try:
             while rows := cursor.fetchmany(256):
@@ -79,6 +89,7 @@ class Database:
             raise self.explain(error) from error
 
     def rows(self, sql: str, *parameters: object) -> list[Any]:
+        """Return all rows of a query."""
         try:
             return self.execute(sql, *parameters).fetchall()
         except sqlite3.Error as error:
@@ -90,6 +101,7 @@ class Database:
         return rows[0][0] if rows else None
 
     def columns(self, table: str) -> list[str]:
+        """Return the names of a table's columns; none if there is no such table."""
         return [name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)]
 
     def records(
@@ -101,19 +113,26 @@ class Database:
             yield dict(zip(names, row, strict=True))
 
     def insert(self, table: str, **columns: object) -> int:
+        """Insert one row, without a checksum, and return its id."""
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({placeholders(columns)})"
         return self.execute(sql, *columns.values()).lastrowid or 0
 
     def update(self, table: str, row: int, **columns: object) -> None:
+        """Set these columns in the row whose id is `row`."""
         sql = f"UPDATE {table} SET {' = ?, '.join(columns)} = ? WHERE id = ?"
         self.execute(sql, *columns.values(), row)
 
     def insert_many(
         self, table: str, columns: Sequence[str], values: Sequence[object], then: str = ""
     ) -> None:
-        """`values` are the rows, end to end. This takes a third of executemany's time."""
-        width, row = len(columns), f"({placeholders(columns)})"
-        into, batch = f"{table} ({', '.join(columns)})", _VALUES_PER_STATEMENT // width * width
+        """Insert rows, given end to end in one flat list. `then` is SQL to end each statement.
+
+        This takes a third of executemany's time.
+        """
+        width = len(columns)
+        row = f"({placeholders(columns)})"
+        into = f"{table} ({', '.join(columns)})"
+        batch = _VALUES_PER_STATEMENT // width * width
         for start in range(0, len(values), batch):
             part = values[start : start + batch]
             rows = ", ".join([row] * (len(part) // width))
@@ -123,14 +142,14 @@ class Database:
         """Write whole rows with their checksums, in place of any that have the same `key`."""
         if not records:
             return
-        columns, values = [*records[0], "checksum"], list[object]()
+        columns = [*records[0], "checksum"]
+        values: list[object] = []
         for record in records:
             values += record.values()
             values.append(checksum(record))
         changes = ", ".join(f"{column} = excluded.{column}" for column in columns)
-        self.insert_many(
-            table, columns, values, key and f"ON CONFLICT ({key}) DO UPDATE SET {changes}"
-        )
+        upsert = f"ON CONFLICT ({key}) DO UPDATE SET {changes}" if key else ""
+        self.insert_many(table, columns, values, upsert)
 
     def setting(self, key: str) -> Any:
         """Return a value from the meta table, or None."""
@@ -138,15 +157,16 @@ class Database:
         return None if text is None else load(text)
 
     def put_settings(self, **values: object) -> None:
+        """Store each value as JSON in the meta table, under its keyword."""
         self.put("meta", [{"key": k, "value": dump(v)} for k, v in values.items()], key="key")
 
     def keep(self, value: object) -> int:
         """Store a JSON value once, and return its id."""
         data = dump(value).encode()
         digest = hashlib.sha256(data).digest()
-        return self._id_of(digest) or self.insert(
-            "texts", digest=digest, body=zlib.compress(data, 9)
-        )
+        if known := self._id_of(digest):
+            return known
+        return self.insert("texts", digest=digest, body=zlib.compress(data, 9))
 
     def find(self, value: object) -> int | None:
         """Return the id of a JSON value, if it is stored."""
@@ -169,19 +189,26 @@ class Database:
             self.connection.backup(target.connection)
         except sqlite3.Error as error:
             failure = target.explain(error)
-            raise failure if isinstance(failure, Unavailable) else self.explain(error) from error
+            if isinstance(failure, Unavailable):
+                raise failure from error
+            raise self.explain(error) from error
 
     def _id_of(self, digest: bytes) -> int | None:
+        """Return the id of the stored text with this SHA-256, or None."""
         known: int | None = self.value("SELECT id FROM texts WHERE digest = ?", digest)
         return known
 
 
 def placeholders(values: Iterable[object]) -> str:
+    """Return "?, ?, ?", with a question mark for each value."""
     return ", ".join("?" for _ in values)
 
 
 def checksum(record: Mapping[str, object]) -> int:
-    """Depend neither on the order of the columns nor on null ones, so that a table can grow."""
+    """Return the CRC-32 of a row's names and values.
+
+    It depends neither on the order of the columns nor on null ones, so that a table can grow.
+    """
     parts = []
     for name, value in record.items():
         if type(value) is str:

@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
-from trader_core.journal.blobs import fill_table, packed, unpacked
 from trader_core.journal.database import Database, IsoDay
 
 _DAYS_AT_ONCE = 50
-_SAME_RETURN, _SAME_CLOSE = 1e-6, 1e-5
+_DOUBLES = "<f8"
+_SAME_RETURN = 1e-6
+_SAME_CLOSE = 1e-5
+_OPEN, _CLOSE, _GROWTH = range(3)
 _WITH_OPENS = "days LEFT JOIN opens USING (day)"
 
 
 class DayPrices(NamedTuple):
-    """The arrays are in the order of `symbols`, with NaN where there was no bar."""
+    """One day's prices, in arrays in the order of `symbols`, with NaN where there was no bar."""
 
     symbols: Sequence[str]
     opens: Series
@@ -31,7 +33,11 @@ class DayPrices(NamedTuple):
 
 
 class Days:
-    """What is recorded waits in memory until `flush`, and only `get` and `bar` see it there."""
+    """Reads and writes each day's prices and universe.
+
+    What is recorded waits in memory until `flush`. Until then, only `get` and the methods that call
+    it see it.
+    """
 
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -39,37 +45,45 @@ class Days:
         self._waiting: dict[date, DayPrices] = {}
         self._bars_lost: set[str] = set()
         """Symbols of which the feed now lacks a recorded bar, so its next return spans that day."""
-        self._last_written = (self.span() or (date.min, date.min))[1]
+        span = self.span()
+        self._last_written = span[1] if span else date.min
 
     def span(self) -> tuple[date, date] | None:
+        """Return the first and the last recorded day, or None if there is none."""
         first = self._db.value("SELECT min(day) FROM days")
         last = self._db.value("SELECT max(day) FROM days")
         return (date.fromisoformat(first), date.fromisoformat(last)) if first else None
 
     def last_decided(self) -> date | None:
+        """Return the last day on which the books decided, or None."""
         day = self._db.value(
             "SELECT day FROM days WHERE universe NOTNULL ORDER BY day DESC LIMIT 1"
         )
         return date.fromisoformat(day) if day else None
 
     def all(self) -> list[IsoDay]:
+        """Return every recorded day, oldest first."""
         return [day for (day,) in self._db.rows("SELECT day FROM days ORDER BY day")]
 
     def get(self, day: date) -> DayPrices | None:
+        """Return a day's prices, or None if the day is not recorded."""
         if day in self._waiting or day > self._last_written:
             return self._waiting.get(day)
         sql = f"SELECT symbols, opens, closes, growth, universe FROM {_WITH_OPENS} WHERE day = ?"
-        for symbols, *blobs, universe in self._db.rows(sql, str(day)):
-            names = self._names(symbols)
-            opens, closes, growth = (
-                np.full(len(names), np.nan) if blob is None else unpacked(blob) for blob in blobs
-            )
-            return DayPrices(names, opens, closes, growth, universe and self._names(universe))
-        return None
+        rows = self._db.rows(sql, str(day))
+        if not rows:
+            return None
+        symbols, *blobs, universe = rows[0]
+        names = self._names(symbols)
+        opens, closes, growth = (
+            np.full(len(names), np.nan) if blob is None else unpacked(blob) for blob in blobs
+        )
+        return DayPrices(names, opens, closes, growth, self._names(universe) if universe else None)
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
         """Return the recorded close and growth, or NaN."""
-        if not (recorded := self.get(day)) or symbol not in recorded.symbols:
+        recorded = self.get(day)
+        if not recorded or symbol not in recorded.symbols:
             return np.nan, np.nan
         at = recorded.symbols.index(symbol)
         return recorded.closes.item(at), recorded.growth.item(at)
@@ -82,23 +96,24 @@ class Days:
     def universes(self) -> Iterator[tuple[IsoDay, Sequence[str]]]:
         """Yield each day on which the books decided, with its universe."""
         sql = "SELECT day, universe FROM days WHERE universe IS NOT NULL ORDER BY day"
-        return ((day, self._names(kept)) for day, kept in self._db.rows(sql))
+        return ((day, self._names(list_id)) for day, list_id in self._db.rows(sql))
 
     def symbol_lists(self, first: IsoDay = "", last: IsoDay = "9999") -> list[Sequence[str]]:
         """Return each different list of symbols whose bars were sought on one of these days."""
         sql = "SELECT DISTINCT symbols FROM days WHERE day BETWEEN ? AND ?"
-        return [self._names(kept) for (kept,) in self._db.rows(sql, first, last)]
+        return [self._names(list_id) for (list_id,) in self._db.rows(sql, first, last)]
 
     def symbols(self) -> set[str]:
+        """Return every symbol whose bar was sought on any day."""
         return set().union(*self.symbol_lists())
 
     def table(
         self, name: Literal["opens", "closes", "growth"], column: Mapping[str, int]
     ) -> Series:
-        """Return an array with a row for each recorded day, and these columns."""
+        """Return one kind of price, with a row for each day and each symbol in its `column`."""
         table = np.full((self._db.value("SELECT count(*) FROM days"), len(column)), np.nan)
         rows = self._db.each(f"SELECT symbols, {name} FROM {_WITH_OPENS} ORDER BY day")
-        placed = ((row, kept, blob) for row, (kept, blob) in enumerate(rows))
+        placed = ((row, list_id, blob) for row, (list_id, blob) in enumerate(rows))
         return fill_table(table, column, placed, self._names)
 
     def histories(self) -> Iterator[tuple[str, IsoDay, Series, Series]]:
@@ -108,16 +123,21 @@ class Days:
             yield symbol, day, unpacked(closes), unpacked(growth)
 
     def lacking_history(self, symbols: Iterable[str], since: date) -> list[str]:
-        """Return those that have none, or that were left out after it on a day from `since` on."""
+        """Return those of the symbols whose earlier prices have to be recorded.
+
+        That is so if a symbol has no history yet, or has been missing since its last history from a
+        recorded day that is `since` or later.
+        """
         latest = dict(self._db.rows("SELECT symbol, max(day) FROM histories GROUP BY symbol"))
         sql = "SELECT symbols, max(day) FROM days WHERE day >= ? GROUP BY symbols"
-        for kept, day in self._db.rows(sql, str(since)):
-            for symbol in latest.keys() - self._names(kept):
+        for list_id, day in self._db.rows(sql, str(since)):
+            for symbol in latest.keys() - self._names(list_id):
                 if latest[symbol] <= day:
                     del latest[symbol]
         return [symbol for symbol in symbols if symbol not in latest]
 
     def record_histories(self, day: date, histories: Iterable[tuple[str, Series, Series]]) -> None:
+        """Store each symbol's closes and growth in the sessions before `day`."""
         rows = [
             {"symbol": symbol, "day": str(day), "closes": packed(closes), "growth": packed(growth)}
             for symbol, closes, growth in histories
@@ -125,24 +145,25 @@ class Days:
         self._db.put("histories", rows, key="symbol, day")
 
     def record(self, day: date, new: DayPrices, *, correcting: bool = False) -> None:
-        """Add a day, or fill its gaps. Only when `correcting` does a recorded close change.
+        """Add a day's prices, or fill the gaps in a recorded day.
 
-        Its returns do follow the feed, which may have listed a dividend or a missing bar since.
+        A recorded open or close changes only when `correcting`. The returns always follow the feed,
+        which may have listed a dividend or a missing bar since.
         """
         if old := self.get(day):
-            bars = dict(zip(new.symbols, np.array(new[1:4]).T, strict=True))
-            for symbol, bar in zip(old.symbols, np.array(old[1:4]).T, strict=True):
+            bars = _bars_by_symbol(new)
+            for symbol, bar in _bars_by_symbol(old).items():
                 now = bars.setdefault(symbol, bar)
-                if np.isnan(bar[1]):
+                if np.isnan(bar[_CLOSE]):
                     continue
-                if np.isnan(now[1]):
+                if np.isnan(now[_CLOSE]):
                     bars[symbol] = bar
                     self._bars_lost.add(symbol)
                     continue
-                if symbol in self._bars_lost or np.isnan(now[2]):
-                    now[2] = bar[2]
+                if symbol in self._bars_lost or np.isnan(now[_GROWTH]):
+                    now[_GROWTH] = bar[_GROWTH]
                 if not correcting:
-                    now[:2] = bar[:2]
+                    now[_OPEN], now[_CLOSE] = bar[_OPEN], bar[_CLOSE]
                 self._bars_lost.discard(symbol)
             symbols = sorted(bars)
             opens, closes, growth = np.array([bars[s] for s in symbols]).reshape(-1, 3).T
@@ -152,19 +173,25 @@ class Days:
     def restate_growth(
         self, days: Sequence[date], column: Mapping[str, int], growth: Series
     ) -> None:
-        """Follow the feed's returns on these consecutive sessions, on which prices do not change.
+        """Replace the recorded returns of consecutive sessions with the feed's. Prices stay.
 
-        `growth` has a row for each of them. A recorded return spans the bars that were missing.
+        `growth` has a row for each of the days, and `column` places the symbols in it. A recorded
+        return spans the bars before it that the journal lacks.
         """
-        unrecorded, columns_of = np.full(len(column), np.nan), _matching(column)
+        # For each symbol, the feed's growth since its last recorded bar; NaN if that is unknown.
+        unrecorded = np.full(len(column), np.nan)
+        columns_of = _symbol_matcher(column)
         for day, of_the_day in zip(days, growth, strict=True):
-            if not (recorded := self.get(day)):
+            recorded = self.get(day)
+            if not recorded:
                 unrecorded.fill(np.nan)
                 continue
             ours, theirs = columns_of(tuple(recorded.symbols))
-            was, has_bar = recorded.growth[ours], recorded.closes[ours] > 0
+            was = recorded.growth[ours]
+            has_bar = recorded.closes[ours] > 0
             now = unrecorded[theirs] * of_the_day[theirs]
-            if (differs := has_bar & (abs(now - was) > _SAME_RETURN)).any():
+            differs = has_bar & (abs(now - was) > _SAME_RETURN)
+            if differs.any():
                 restated = recorded.growth.copy()
                 restated[ours[differs]] = now[differs]
                 self._waiting[day] = recorded._replace(growth=restated)
@@ -181,13 +208,17 @@ class Days:
 
         Closes that differ all the way back are a rescaled history, and stay as they were.
         """
-        has_agreed, columns_of, corrected = np.zeros(len(column), bool), _matching(column), {}
+        has_agreed = np.zeros(len(column), bool)
+        columns_of = _symbol_matcher(column)
+        corrected = {}
         for day, of_the_day in zip(days, closes, strict=True):
-            if not (recorded := self.get(day)):
+            recorded = self.get(day)
+            if not recorded:
                 continue
             ours, theirs = columns_of(tuple(recorded.symbols))
             change = abs(of_the_day[theirs] / recorded.closes[ours] - 1)
-            if (differs := (change > _SAME_CLOSE) & has_agreed[theirs]).any():
+            differs = (change > _SAME_CLOSE) & has_agreed[theirs]
+            if differs.any():
                 restated = recorded.closes.copy()
                 restated[ours[differs]] = of_the_day[theirs[differs]]
                 self._waiting[day] = recorded._replace(closes=restated)
@@ -200,16 +231,19 @@ class Days:
         return corrected
 
     def record_universe(self, day: date, symbols: Sequence[str]) -> None:
+        """Note the symbols that the books decided on, if the day is recorded."""
         if recorded := self.get(day):
             self._waiting[day] = recorded._replace(universe=symbols)
 
     def flush(self) -> None:
-        kept: dict[int, int] = {}
+        """Write the days that wait in memory to the database."""
+        stored: dict[int, int] = {}
 
         def keep(names: Sequence[str]) -> int:
-            if id(names) not in kept:
-                kept[id(names)] = self._db.keep(names)
-            return kept[id(names)]
+            """Store a list of symbols and return its id, without hashing the same list twice."""
+            if id(names) not in stored:
+                stored[id(names)] = self._db.keep(names)
+            return stored[id(names)]
 
         items = iter(self._waiting.items())
         while waiting := list(islice(items, _DAYS_AT_ONCE)):
@@ -230,10 +264,19 @@ class Days:
         self._waiting.clear()
 
 
-def _matching(
+def _bars_by_symbol(prices: DayPrices) -> dict[str, Series]:
+    """Return each symbol's open, close and growth, in a new array."""
+    bars = np.array([prices.opens, prices.closes, prices.growth]).T
+    return dict(zip(prices.symbols, bars, strict=True))
+
+
+def _symbol_matcher(
     column: Mapping[str, int],
 ) -> Callable[[tuple[str, ...]], tuple[NDArray[np.intp], NDArray[np.intp]]]:
-    """Return a function that gives, for the symbols that have a column, both of their places."""
+    """Return a function that matches a day's symbols with those in `column`.
+
+    For the symbols in both, it gives their places in the day's list, and their columns.
+    """
 
     @lru_cache
     def places(symbols: tuple[str, ...]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -241,3 +284,40 @@ def _matching(
         return np.array(ours, np.intp), np.array([column[symbols[at]] for at in ours], np.intp)
 
     return places
+
+
+def packed(values: Series) -> bytes:
+    """Pack a day's numbers, one for each symbol, into a blob."""
+    return values.astype(_DOUBLES, copy=False).tobytes()
+
+
+def unpacked(blob: bytes) -> Series:
+    """Return the numbers in a blob, as a read-only array."""
+    return np.frombuffer(blob, _DOUBLES)
+
+
+def fill_table(
+    table: Series,
+    column: Mapping[str, int],
+    rows: Iterable[tuple[int, int, bytes | None]],
+    names: Callable[[int], Sequence[str]],
+) -> Series:
+    """Unpack blobs into the rows of `table`, with each symbol in its `column`, and return it.
+
+    Each of `rows` has a row number, the id of the blob's list of symbols, and the blob. `names`
+    returns the list for an id.
+    """
+
+    @lru_cache
+    def placement(list_id: int) -> NDArray[np.intp] | tuple[slice, slice]:
+        """Return where to take the numbers from in a blob, and where to put them in a row."""
+        pairs = [(at, column[s]) for at, s in enumerate(names(list_id)) if s in column]
+        if pairs == [(at, at) for at in range(len(pairs))]:
+            return slice(len(pairs)), slice(len(pairs))
+        return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+
+    for row, list_id, blob in rows:
+        if blob is not None:
+            source, target = placement(list_id)
+            table[row, target] = unpacked(blob)[source]
+    return table

@@ -1,25 +1,43 @@
-"""What each book has decided, and what became of it."""
+"""What each book has decided, what its guards changed, and what became of it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from typing import Any, NamedTuple
 
-from trader_core.api.decision import Action, Decision
+from trader_core.api.decision import Action, Decision, GuardChange
 from trader_core.api.section import PastDecision
 from trader_core.books.sizing import BY_USER, STANDING, Proposal
 from trader_core.journal.database import NULL, Database, IsoDay, placeholders
 
-_WRITTEN = (
-    *("id", "book", "day", "symbol", "action", "reason", "confidence", "priority", "size_pct"),
-    *("fault", "outlook", "outcome", "detail", "close", "quantity", "stop", "readings", "call"),
+_COLUMNS = (
+    "id",
+    "book",
+    "day",
+    "symbol",
+    "action",
+    "reason",
+    "confidence",
+    "priority",
+    "size_pct",
+    "fault",
+    "outlook",
+    "outcome",
+    "detail",
+    "close",
+    "quantity",
+    "stop",
+    "readings",
+    "call",
     "weight_pct",
 )
 _THWARTED = "outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried"
 _OF_THE_STRATEGY = f"coalesce(detail, '') NOT IN ('{BY_USER}', '{STANDING}')"
 OF_A_KNOWN_SYMBOL = "(close NOTNULL OR detail IS NOT 'not_in_universe')"
-"""A portfolio strategy may name any symbol, also one of which the journal has no prices."""
+"""Leaves out decisions on symbols without prices, which a portfolio strategy is free to name."""
+
+_CHANGES_WITH_DECISIONS = "guard_changes g JOIN decisions d ON d.id = g.decision"
 
 # An order is filled or cancelled in its own book, or else in the one that took the account over.
 _WITH_EVENT = """decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.id = (
@@ -28,7 +46,7 @@ _WITH_EVENT = """decisions d LEFT JOIN events e ON d.outcome = 'pending' AND e.i
 _OUTCOME = """CASE WHEN e.kind IS NULL THEN d.outcome WHEN e.kind = 'cancel' THEN 'cancelled'
     ELSE 'filled' END, e.price"""
 _WITH_OUTCOME = f"""
-    SELECT {", ".join(f"d.{column}" for column in _WRITTEN if column != "outcome")}, d.retried,
+    SELECT {", ".join(f"d.{column}" for column in _COLUMNS if column != "outcome")}, d.retried,
         d.guard, {_OUTCOME}
     FROM {_WITH_EVENT}
 """
@@ -44,6 +62,7 @@ class Filter:
     last: date | None = None
 
     def where(self, table: str) -> tuple[str, list[object]]:
+        """Return the filter as an SQL condition on `table`, with its parameters."""
         clauses = [f"{table}.day BETWEEN ? AND ?"]
         values: list[object] = [str(self.first or date.min), str(self.last or date.max)]
         for column, wanted in (("book", self.books), ("symbol", self.symbols)):
@@ -54,6 +73,8 @@ class Filter:
 
 
 class DecisionRow(NamedTuple):
+    """A decision as it is stored, with what became of its order."""
+
     id: int
     book: str
     day: IsoDay
@@ -95,32 +116,49 @@ class Alike(NamedTuple):
 
 
 class Decisions:
+    """Reads and writes the books' decisions. One "stands" unless a repeated run replaced it."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def last_id(self) -> int:
+        """Return the highest id of any decision, or 0 if there is none."""
         return self._db.value("SELECT max(id) FROM decisions") or 0
 
     def add(self, book: str, proposals: Sequence[Proposal], decided: float | None = None) -> None:
         """Record decisions. `decided` is their Unix time, unless that is their day's close."""
-        iso, values = cache(date.isoformat), list[object]()
+        iso = cache(date.isoformat)
+        values: list[object] = []
         for p in proposals:
             action, reason, confidence, priority, _, size_pct, fault, outlook, weight = p.decision
             values += (
-                p.id, book, iso(p.day), p.symbol, action, reason,
-                NULL if confidence is None else confidence, NULL if priority is None else priority,
-                size_pct or NULL, fault or NULL, NULL if outlook is None else outlook,
-                p.outcome, p.detail or NULL, p.close,
-                str(p.quantity) if p.quantity else NULL, str(p.stop) if p.stop else NULL,
-                p.readings or NULL, p.call or NULL, NULL if weight is None else weight,
-            )  # fmt: skip
-        self._db.insert_many("decisions", _WRITTEN, values)
+                p.id,
+                book,
+                iso(p.day),
+                p.symbol,
+                action,
+                reason,
+                NULL if confidence is None else confidence,
+                NULL if priority is None else priority,
+                size_pct or NULL,
+                fault or NULL,
+                NULL if outlook is None else outlook,
+                p.outcome,
+                p.detail or NULL,
+                p.close,
+                str(p.quantity) if p.quantity else NULL,
+                str(p.stop) if p.stop else NULL,
+                p.readings or NULL,
+                p.call or NULL,
+                NULL if weight is None else weight,
+            )
+        self._db.insert_many("decisions", _COLUMNS, values)
         if decided and proposals:
             sql = "UPDATE decisions SET decided = ? WHERE id IN (SELECT value FROM json_each(?))"
             self._db.execute(sql, decided, str([proposal.id for proposal in proposals]))
 
     def moments(self, books: Collection[str]) -> Iterator[tuple[IsoDay, str, float]]:
-        """Yield the day, symbol and latest Unix time of what they decided after a close."""
+        """Yield the day, symbol and latest Unix time of these books' decisions after a close."""
         return self._db.each(
             "SELECT day, symbol, max(decided) FROM decisions WHERE decided NOTNULL AND NOT retried"
             f" AND book IN ({placeholders(books)}) AND {_OF_THE_STRATEGY} GROUP BY 1, 2",
@@ -130,26 +168,34 @@ class Decisions:
     def add_fault(
         self, book: str, day: IsoDay, symbols: Collection[str], hold: Decision, call: int
     ) -> None:
-        """Record a call's faulted HOLD for each open symbol, in place of any earlier fault."""
+        """Record a failed call's HOLD for each unsettled symbol, replacing earlier faults."""
         on = date.fromisoformat(day)
         unsettled = set(symbols) - self.settled_symbols(book, on)
         self.mark_retried(book, on, unsettled)
         for symbol in sorted(unsettled):
             self._db.insert(
-                "decisions", book=book, day=day, symbol=symbol, action="hold", reason=hold.reason,
-                fault=hold.fault, outcome="faulted", call=call,
-            )  # fmt: skip
+                "decisions",
+                book=book,
+                day=day,
+                symbol=symbol,
+                action="hold",
+                reason=hold.reason,
+                fault=hold.fault,
+                outcome="faulted",
+                call=call,
+            )
 
     def get(self, decision: int) -> DecisionRow | None:
+        """Return the decision with this id, or None."""
         return next(iter(self._select("d.id = ?", decision)), None)
 
     def among(self, decisions: Collection[int]) -> list[DecisionRow]:
-        """Return those with these ids, newest first."""
+        """Return the decisions with these ids, newest first."""
         where = "d.id IN (SELECT value FROM json_each(?)) ORDER BY d.day DESC, d.id DESC"
         return self._select(where, str(sorted(decisions)))
 
     def last_acted(self, book: str) -> IsoDay | None:
-        """Return the last day on which the book decided to buy or to sell."""
+        """Return the last day on which the book decided to buy or to sell, or None."""
         day: IsoDay | None = self._db.value(
             "SELECT day FROM decisions WHERE +book = ? AND action != 'hold' AND NOT retried"
             " ORDER BY day DESC LIMIT 1",
@@ -181,7 +227,7 @@ class Decisions:
         return [PastDecision(date.fromisoformat(row[0]), *row[1:]) for row in rows]
 
     def latest_of_a_model(self) -> int | None:
-        """Return the id of the latest that a model was asked about, preferring one that traded."""
+        """Return the id of a model's latest decision that made an order, or else of its latest."""
         latest: int | None = self._db.value(
             "SELECT id FROM decisions WHERE call IS NOT NULL"
             " ORDER BY outcome = 'pending' DESC, id DESC LIMIT 1"
@@ -189,11 +235,14 @@ class Decisions:
         return latest
 
     def by_call(self) -> dict[int, int]:
-        """Return the id of each call's decision."""
+        """Return the id of each model call's decision, by the call's id."""
         return dict(self._db.rows("SELECT call, id FROM decisions WHERE call IS NOT NULL"))
 
     def settled_symbols(self, book: str, day: date) -> set[str]:
-        """Return the symbols whose decision stands: an opinion, or a reply however bad."""
+        """Return the symbols that a repeat of the day does not decide again.
+
+        Those have a decision without a fault, or a model's reply, however bad.
+        """
         rows = self._db.rows(
             "SELECT d.symbol FROM decisions d LEFT JOIN calls c ON c.id = d.call"
             " WHERE d.day = ? AND d.book = ? AND (d.fault IS NULL OR c.reply IS NOT NULL)"
@@ -203,6 +252,7 @@ class Decisions:
         return {symbol for (symbol,) in rows}
 
     def mark_retried(self, book: str, day: date, symbols: Collection[str]) -> None:
+        """Mark the day's decisions on these symbols as replaced by a repeated run."""
         sql = "SELECT id, symbol FROM decisions WHERE day = ? AND book = ?"
         sql += f" AND {_OF_THE_STRATEGY}"
         for decision, symbol in self._db.rows(sql, str(day), book):
@@ -228,7 +278,7 @@ class Decisions:
         return dict(rows)
 
     def count_faults(self, book: str, fault: str, first: IsoDay, last: IsoDay) -> dict[IsoDay, int]:
-        """Count one kind of fault, by day."""
+        """Count the book's decisions that have this fault, by day."""
         rows = self._db.rows(
             "SELECT day, count(*) FROM decisions WHERE book = ? AND outcome = 'faulted'"
             f" AND day BETWEEN ? AND ? AND {_THWARTED} AND fault = ? GROUP BY day",
@@ -237,7 +287,7 @@ class Decisions:
         return dict(rows)
 
     def other_than_holds(self, first: IsoDay, last: IsoDay) -> Iterator[Alike]:
-        """Yield the buys, sells and faults that stand."""
+        """Yield the strategies' buys, sells and faults that stand, grouped where they are alike."""
         for *alike, symbols in self._db.each(
             "SELECT book, day, action, coalesce(size_pct < 100, weight_pct > 0, 0), confidence,"
             " outcome = 'faulted',"
@@ -279,5 +329,55 @@ class Decisions:
         return {symbol for (symbol,) in self._db.rows(sql, days)}
 
     def _select(self, where: str, *parameters: object) -> list[DecisionRow]:
+        """Return the decisions that an SQL condition on `d` selects."""
         rows = self._db.rows(f"{_WITH_OUTCOME} WHERE {where}", *parameters)
         return list(map(DecisionRow._make, rows))
+
+
+class GuardRecords:
+    """Reads and writes the changes that guards made to decisions."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, proposals: Iterable[Proposal]) -> None:
+        """Record the guards' changes to these proposals, whose decisions are already stored."""
+        values: list[object] = []
+        for proposal in proposals:
+            if not proposal.changes:
+                continue
+            for change in proposal.changes:
+                values += proposal.id, *change
+            if proposal.guard:
+                self._db.update("decisions", proposal.id, guard=proposal.guard)
+        columns = "decision", "guard", "change", "reason", "value"
+        self._db.insert_many("guard_changes", columns, values)
+
+    def on(self, book: str, day: IsoDay, symbol: str) -> list[GuardChange]:
+        """Return the guards' changes to a book's decisions on one day and symbol, in order."""
+        rows = self._db.rows(
+            f"SELECT g.guard, change, g.reason, value FROM {_CHANGES_WITH_DECISIONS}"
+            " WHERE day = ? AND book = ? AND symbol = ? ORDER BY g.rowid",
+            *(day, book, symbol),
+        )
+        return list(map(GuardChange._make, rows))
+
+    def carried_out(self, first: IsoDay, last: IsoDay) -> list[tuple[str, str, str, IsoDay, str]]:
+        """Return the book, guard, change, day and symbol of each change that took effect.
+
+        Those are raised stops, and shrunk buys and forced sales that became orders.
+        """
+        return self._db.rows(
+            f"SELECT book, g.guard, change, day, symbol FROM {_CHANGES_WITH_DECISIONS}"
+            " WHERE +day BETWEEN ? AND ? AND (change = 'raised' AND stop NOTNULL"
+            " OR change IN ('shrunk', 'sold') AND outcome = 'pending') ORDER BY g.rowid",
+            *(first, last),
+        )
+
+    def has_raised(self, book: str, symbol: str, since: date) -> bool:
+        """Tell whether a guard or the strategy has raised a position's stop since that day."""
+        sql = (
+            "SELECT 1 FROM decisions WHERE day >= ? AND book = ? AND symbol = ?"
+            " AND stop NOTNULL AND (action != 'buy' OR quantity ISNULL) LIMIT 1"
+        )
+        return bool(self._db.value(sql, str(since), book, symbol))

@@ -1,10 +1,10 @@
 """Everything that has changed a book's cash or shares."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date
 from decimal import Decimal
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from trader_core.books.actions import ACTION
 from trader_core.books.book import Event
@@ -36,15 +36,22 @@ class EventRow(NamedTuple):
 
 
 class FillTotals(NamedTuple):
+    """The sums over a book's fills between two closes."""
+
     fills: int
     traded: float
+    """The worth of all fills, in the account's currency."""
     costs: float
     """Fees, and slippage where the market's price is known."""
     closed: int
+    """How many positions were closed."""
     won: int
+    """How many of those made a gain."""
 
 
 class Slippage(NamedTuple):
+    """What a book's fills between two closes cost, in fees and against the market's price."""
+
     fills: int
     measured: int
     """How many fills have a market price. The next two fields cover only those."""
@@ -53,7 +60,7 @@ class Slippage(NamedTuple):
 
 
 class SymbolFlow(NamedTuple):
-    """What one symbol did for a book between two closes."""
+    """The cash that one symbol brought a book between two closes, and the shares at each."""
 
     symbol: str
     cash: float
@@ -62,26 +69,54 @@ class SymbolFlow(NamedTuple):
 
 
 class Events:
+    """Reads and writes the events: fills, dividends and all else that changes cash or shares."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def add(self, book: str, events: Iterable[Event]) -> None:
-        iso, values = cache(date.isoformat), list[object]()
+        """Append events to a book's record."""
+        iso = cache(date.isoformat)
+        values: list[object] = []
+        # Unpacking is faster than reading each field by name.
         for (
-            day, kind, symbol, shares, cash, price, fee, market, gain, decision, stop, cause, moved,
+            day,
+            kind,
+            symbol,
+            shares,
+            cash,
+            price,
+            fee,
+            market_price,
+            gain,
+            decision,
+            stop,
+            cause,
+            transfer,
             rate,
-        ) in events:  # fmt: skip
+        ) in events:
             values += (
-                book, iso(day), kind, symbol, str(shares), str(cash),
-                NULL if price is None else str(price), NULL if fee is None else str(fee),
-                NULL if market is None else str(market), NULL if gain is None else str(gain),
-                decision, NULL if stop is None else str(stop), cause or NULL,
-                NULL if moved is None else str(moved), NULL if rate is None else str(rate),
+                book,
+                iso(day),
+                kind,
+                symbol,
+                str(shares),
+                str(cash),
+                NULL if price is None else str(price),
+                NULL if fee is None else str(fee),
+                NULL if market_price is None else str(market_price),
+                NULL if gain is None else str(gain),
+                decision,
+                NULL if stop is None else str(stop),
+                cause or NULL,
+                NULL if transfer is None else str(transfer),
+                NULL if rate is None else str(rate),
                 day.toordinal(),
-            )  # fmt: skip
+            )
         self._db.insert_many("events", (*EventRow._fields, "ordinal"), values)
 
     def last_id(self) -> int:
+        """Return the highest id of any event, or 0 if there is none."""
         return self._db.value("SELECT max(id) FROM events") or 0
 
     def find(self, wanted: Filter) -> Iterator[EventRow]:
@@ -90,37 +125,39 @@ class Events:
         return self._select(f"{where} ORDER BY day, coalesce({_IS_ACTION}, 0) DESC, id", *values)
 
     def since(self, book: str, day: date, after_id: int) -> Iterator[tuple[int, Event]]:
-        """Yield the book's events from that day on, with their ids, as they were recorded."""
-        sql = f"SELECT id, {', '.join(Event._fields)} FROM events WHERE id > ? AND book = ?"
+        """Yield the book's events from `day` on and past `after_id`, with their ids, by id."""
+        sql = f"SELECT id, {', '.join(EventRow._fields)} FROM events WHERE id > ? AND book = ?"
         for number, *row in self._db.each(
             f"{sql} AND day >= ? ORDER BY id", after_id, book, str(day)
         ):
-            yield number, _event(row)
+            yield number, _decode(EventRow._make(row))
 
     def last_buy(self, book: str, symbol: str, before: date) -> Event | None:
+        """Return the book's last buy of a symbol before that day, or None."""
         where = "book = ? AND symbol = ? AND kind = 'buy' AND day < ? ORDER BY id DESC LIMIT 1"
-        sql = f"SELECT {', '.join(Event._fields)} FROM events WHERE {where}"
-        return next(map(_event, self._db.rows(sql, book, symbol, str(before))), None)
+        return next(map(_decode, self._select(where, book, symbol, str(before))), None)
 
     def restate_gain(self, event_id: int, gain: Decimal | None) -> None:
         """Set the result of the position that an event closed; None if it is open after all."""
         self._db.update("events", event_id, gain=None if gain is None else str(gain))
 
     def last_taken_back(self, book: str) -> EventRow | None:
-        """Return the latest event that took cash from the book, and was no trade or withdrawal."""
+        """Return the latest event of a symbol that took cash from the book and was no buy."""
         where = "book = ? AND symbol NOTNULL AND kind != 'buy' AND cash + 0 < 0"
         return next(self._select(f"{where} ORDER BY id DESC LIMIT 1", book), None)
 
     def of_kinds(self, kinds: Collection[str], first: IsoDay, last: IsoDay) -> list[EventRow]:
+        """Return all books' events of these kinds, from `first` to `last` inclusive."""
         where = f"kind IN ({placeholders(kinds)}) AND day BETWEEN ? AND ? ORDER BY day, id"
         return list(self._select(where, *kinds, first, last))
 
     def symbols_since(self, day: date) -> set[str]:
+        """Return the symbols that any book has an event of, from that day on."""
         sql = "SELECT DISTINCT symbol FROM events WHERE day >= ? AND symbol IS NOT NULL"
         return {symbol for (symbol,) in self._db.rows(sql, str(day))}
 
     def origins(self, book: str, kinds: Collection[str]) -> dict[str, str]:
-        """Return each symbol that came to the book by these actions, with its origin."""
+        """Return each symbol that came to the book by these kinds of action, and from which."""
         where = f"book = ? AND kind IN ({placeholders(kinds)}) AND cause != ? || symbol ORDER BY id"
         rows = self._db.rows(
             f"SELECT symbol, cause FROM events WHERE {where}", book, *kinds, ACTION
@@ -128,6 +165,7 @@ class Events:
         return {symbol: cause.removeprefix(ACTION) for symbol, cause in rows}
 
     def of_decision(self, book: str, decision: int) -> list[EventRow]:
+        """Return the book's events that a decision led to, other than cancellations."""
         where = "decision = ? AND book = ? AND kind != 'cancel' ORDER BY id"
         return list(self._select(where, decision, book))
 
@@ -138,6 +176,7 @@ class Events:
         return list(self._select(latest, *values, last or -1))[::-1]
 
     def fills_after(self, event_id: int, book: str) -> list[EventRow]:
+        """Return the book's fills that were recorded after the event with this id."""
         return list(self._select(f"id > ? AND book = ? AND {IS_FILL}", event_id, book))
 
     def handovers(self, book: str, first: IsoDay, last: IsoDay) -> list[EventRow]:
@@ -146,7 +185,7 @@ class Events:
         return list(self._select(where, book, first, last))
 
     def fill_totals(self, book: str, first: IsoDay, last: IsoDay) -> FillTotals:
-        """Sum the fills between two closes."""
+        """Sum the book's fills after the close of `first`, up to that of `last`."""
         sums = (
             "count(fee), total(abs(shares * price) * coalesce(rate, 1) * (fee NOTNULL)),"
             " total(fee) + total((price - market_price) * shares * coalesce(rate, 1)),"
@@ -155,6 +194,7 @@ class Events:
         return FillTotals._make(self._sum(sums, f"({IS_FILL} OR gain NOTNULL)", book, first, last))
 
     def slippage(self, book: str, first: IsoDay, last: IsoDay) -> Slippage:
+        """Sum the costs of the book's fills after the close of `first`, up to that of `last`."""
         sums = (
             "count(*), count(market_price), total(abs(shares * market_price)),"
             " total((price - market_price) * shares + fee)"
@@ -162,6 +202,7 @@ class Events:
         return Slippage._make(self._sum(sums, IS_FILL, book, first, last))
 
     def flows(self, book: str, first: IsoDay, last: IsoDay) -> list[SymbolFlow]:
+        """Return each symbol's cash flow between two closes, and the book's shares at each."""
         rows = self._db.rows(
             "SELECT symbol, total((cash - coalesce(transfer, 0)) * (day > ?)),"
             " total(shares * (day <= ?)), total(shares)"
@@ -171,24 +212,42 @@ class Events:
         return list(map(SymbolFlow._make, rows))
 
     def share_changes(self, book: str) -> list[tuple[IsoDay, str, float]]:
+        """Return the day, symbol and change in shares of each of the book's events."""
         sql = "SELECT day, symbol, shares + 0.0 FROM events WHERE book = ? AND symbol NOTNULL"
         return self._db.rows(sql, book)
 
     def _sum(self, sums: str, of: str, book: str, first: IsoDay, last: IsoDay) -> Iterable[object]:
+        """Return the SQL `sums` over the book's events between two closes that meet `of`."""
         where = f"book = ? AND {of} AND day > ? AND day <= ?"
         return tuple(
             self._db.rows(f"SELECT {sums} FROM events WHERE {where}", book, first, last)[0]
         )
 
     def _select(self, where: str, *parameters: object) -> Iterator[EventRow]:
+        """Yield the events that an SQL condition selects."""
         sql = f"SELECT {', '.join(EventRow._fields)} FROM events WHERE {where}"
         return map(EventRow._make, self._db.each(sql, *parameters))
 
 
-def _event(row: Sequence[Any]) -> Event:
-    day, kind, symbol, *amounts, decision, stop, cause, transfer, rate = row
-    amounts += stop, transfer, rate
-    *numbers, stop, transfer, rate = (text and Decimal(text) for text in amounts)
-    return Event._make(
-        (date.fromisoformat(day), kind, symbol, *numbers, decision, stop, cause, transfer, rate)
+def _decode(row: EventRow) -> Event:
+    """Turn a stored event back into an `Event`, with a date and with decimal amounts."""
+    return Event(
+        day=date.fromisoformat(row.day),
+        kind=row.kind,
+        symbol=row.symbol,
+        shares=Decimal(row.shares),
+        cash=Decimal(row.cash),
+        price=_amount(row.price),
+        fee=_amount(row.fee),
+        market_price=_amount(row.market_price),
+        gain=_amount(row.gain),
+        decision=row.decision,
+        stop=_amount(row.stop),
+        cause=row.cause,
+        transfer=_amount(row.transfer),
+        rate=_amount(row.rate),
     )
+
+
+def _amount(text: str | None) -> Decimal | None:
+    return None if text is None else Decimal(text)

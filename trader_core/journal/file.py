@@ -27,18 +27,21 @@ _CHECKED_WHOLE_BYTES = 16 * 2**20
 
 
 class Busy(InputError):
-    """Another command holds the lock."""
+    """Another command holds the journal's lock."""
 
 
 def require_journal(path: Path) -> None:
+    """Raise an error that says how to get a journal, unless there is a file at `path`."""
     if not path.is_file():
         hint = "Make one with `trader run` or `trader backtest`, or name one with --journal."
-        if (backtest := path.parent / "backtest.db").is_file():
+        backtest = path.parent / "backtest.db"
+        if backtest.is_file():
             hint = f"For the backtest, add --journal {backtest}."
         raise InputError(f"There is no journal at {path}. {hint}")
 
 
 def has_old_format(path: Path) -> bool:
+    """Tell whether there is a journal at `path` that needs a migration."""
     if not path.is_file():
         return False
     with closing(_connect_to_read(path)) as db:
@@ -61,15 +64,17 @@ def reading(path: Path, *, missing_ok: bool = False) -> Iterator[Journal]:
         if db is None or not _is_journal(db, path):
             db = stack.enter_context(closing(_in_memory(path)))
             create_tables(db)
-        elif migrated := format_of(db) < FORMAT:
-            original, db = db, stack.enter_context(closing(_in_memory(path)))
+        elif format_of(db) < FORMAT:
+            migrated = True
+            original = db
+            db = stack.enter_context(closing(_in_memory(path)))
             original.copy_to(db)
             _migrate(db)
             db.commit()
         db.execute("PRAGMA query_only = ON")
         db.execute("PRAGMA temp_store = MEMORY")
         db.execute("BEGIN")
-        yield stack.enter_context(_checked(db, path, already=migrated))
+        yield stack.enter_context(_checked_journal(db, path, is_checked=migrated))
 
 
 @contextmanager
@@ -81,20 +86,21 @@ def writing(path: Path) -> Iterator[Journal]:
         elif format_of(db) < FORMAT:
             db.execute("PRAGMA journal_mode = WAL")  # A user's copy may not be, and would block.
             db.execute("BEGIN IMMEDIATE")
-            if (old_format := format_of(db)) < FORMAT:  # Another command may have been faster.
+            old_format = format_of(db)
+            if old_format < FORMAT:  # Another command may have been faster.
                 check_pages(db)
                 _migrate(db)
                 # Another connection still sees the old format, now known to be sound.
                 with closing(connect(path)) as unchanged:
                     back_up_before_migration(unchanged, path, old_format)
             db.commit()
-        with _checked(db, path) as journal:
+        with _checked_journal(db, path) as journal:
             yield journal
 
 
 @contextmanager
 def changing(path: Path) -> Iterator[Journal]:
-    """Yield a journal of runs that exists, for a user's command that changes its books."""
+    """Lock an existing journal of runs, and yield it for a command that changes its books."""
     require_journal(path)
     with locked(path), writing(path) as journal:
         if journal.header.kind == "backtest":
@@ -104,7 +110,7 @@ def changing(path: Path) -> Iterator[Journal]:
 
 @contextmanager
 def annotating(path: Path) -> Iterator[Journal]:
-    """Yield the journal to add replays to. A run may go on meanwhile, but no backtest."""
+    """Lock a journal, and yield it to add replays to. A run may go on, but no backtest."""
     with reading(path) as journal:
         is_backtest = journal.header.kind == "backtest"
     with locked(path, "lock" if is_backtest else "replay.lock"), writing(path) as journal:
@@ -113,7 +119,7 @@ def annotating(path: Path) -> Iterator[Journal]:
 
 @contextmanager
 def locked(path: Path, suffix: str = "lock") -> Iterator[None]:
-    """Keep other writers out. The system frees the lock of a process that dies."""
+    """Hold the journal's lock file, or raise `Busy`. The system frees a dead process's lock."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(f"{path.resolve()}.{suffix}", blocking=False)
@@ -130,11 +136,13 @@ def locked(path: Path, suffix: str = "lock") -> Iterator[None]:
 
 
 def connect(path: Path, options: str = "") -> Database:
+    """Open a journal's database without any check. `options` is the query of a SQLite URI."""
     address = f"{path.resolve().as_uri()}?{options}"
     return Database(address, f"The journal {path}", partial(advice_after_damage, path))
 
 
 def create_tables(db: Database, log: str = "OFF") -> None:
+    """Give an empty database the current schema. `log` is SQLite's journal mode."""
     # A prompt takes about 2 KB, so pages of the usual 4 KB would often be half empty.
     db.execute("PRAGMA page_size = 16384")
     db.execute(f"PRAGMA journal_mode = {log}")
@@ -146,11 +154,16 @@ def create_tables(db: Database, log: str = "OFF") -> None:
 
 
 def _in_memory(path: Path) -> Database:
+    """Open an empty database in memory, whose errors name the journal at `path`."""
     return Database(":memory:", f"The journal {path}", partial(advice_after_damage, path))
 
 
 def _connect_to_read(path: Path) -> Database:
-    """SQLite makes two small files beside a journal even to read it, which may not be possible."""
+    """Open a journal's database to read it, even in a read-only folder or on a full disk.
+
+    SQLite usually makes two small files beside a journal even to read it. Where it cannot, this
+    opens the file in a mode that needs neither.
+    """
     if _has_log(path) or all(os.access(place, os.W_OK) for place in (path, path.resolve().parent)):
         db = connect(path, "mode=rw")
         try:
@@ -184,7 +197,10 @@ def _has_log(path: Path) -> bool:
 
 
 def _is_journal(db: Database, path: Path) -> bool:
-    """Return False for an empty database, such as a kill during creation leaves."""
+    """Return True for a journal, and False for an empty database. Raise for anything else.
+
+    A kill while a journal is being created leaves an empty database.
+    """
     if path.stat().st_size % db.value("PRAGMA page_size") and not _has_log(path):
         raise db.damaged("it is not a database, or its end is missing")
     if not db.value("SELECT count(*) FROM sqlite_master"):
@@ -193,7 +209,8 @@ def _is_journal(db: Database, path: Path) -> bool:
         if db.columns("wordings"):
             raise db.damaged("its header has been altered")
         raise InputError(f"{path} is a database, but not a trader journal. Name another file.")
-    if (version := format_of(db)) > FORMAT:
+    version = format_of(db)
+    if version > FORMAT:
         raise InputError(
             f"{path} has journal format {version}, and this trader reads up to {FORMAT}. "
             "Upgrade trader. If no later one has written it, it is damaged."
@@ -204,6 +221,7 @@ def _is_journal(db: Database, path: Path) -> bool:
 
 
 def _migrate(db: Database) -> None:
+    """Bring a journal to the current format, checking it before and after. It does not commit."""
     check_checksums(db)
     try:
         migrate(db)
@@ -214,13 +232,17 @@ def _migrate(db: Database) -> None:
 
 
 @contextmanager
-def _checked(db: Database, path: Path, *, already: bool = False) -> Iterator[Journal]:
-    """Check a large journal whole only after an error that damage might explain.
+def _checked_journal(db: Database, path: Path, *, is_checked: bool = False) -> Iterator[Journal]:
+    """Check the database for damage, unless it `is_checked`, and yield it as a journal.
 
-    A copy that was just migrated has `already` been checked whole.
+    Of a large one only the books' state is checked, and the rest after an error that damage might
+    explain.
     """
-    if not already:
-        (check_whole if size_of(db) <= _CHECKED_WHOLE_BYTES else check_state)(db)
+    if not is_checked:
+        if size_of(db) <= _CHECKED_WHOLE_BYTES:
+            check_whole(db)
+        else:
+            check_state(db)
     try:
         yield Journal(db, path)
     except SIGNS_OF_DAMAGE:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Decimal
+from itertools import pairwise
 from typing import NamedTuple
 
 from trader_core.books.book import ZERO, Event
@@ -18,6 +19,8 @@ _LAST_ID = 2**62
 
 
 class Handover(NamedTuple):
+    """The moment at which a book became live, and took over the account."""
+
     event: int
     """The id of its first event."""
     day: date
@@ -26,7 +29,10 @@ class Handover(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A book's life between two handovers to it."""
+    """A stretch of a book's record between two handovers to it.
+
+    `start` is None for the book's first term, and `end` is None for its current one.
+    """
 
     book: str
     start: Handover | None
@@ -34,11 +40,13 @@ class Term(NamedTuple):
 
 
 class Handovers:
+    """Reads and writes the handovers, and finds the events of each term."""
+
     def __init__(self, database: Database) -> None:
         self._db, self._events = database, Events(database)
 
     def record(self, book: str, former: str | None) -> None:
-        """Note the handover whose events the book has just been given, after all of `former`'s."""
+        """Record that `book` took the account from `former`, once both books' events are stored."""
         cash_moves = "book = ? AND kind = 'handover' AND symbol ISNULL"
         first = self._db.value(
             f"SELECT id FROM events WHERE {cash_moves} ORDER BY id DESC LIMIT 1 OFFSET 1", book
@@ -54,9 +62,7 @@ class Handovers:
             book,
         )
         handovers = [Handover(event, date.fromisoformat(day), of) for event, day, of in rows]
-        return [
-            Term(book, *ends) for ends in zip([None, *handovers], [*handovers, None], strict=True)
-        ]
+        return [Term(book, start, end) for start, end in pairwise([None, *handovers, None])]
 
     def current_term(self, book: str) -> Term:
         """Return the term that the book is in now."""
@@ -66,16 +72,18 @@ class Handovers:
         self, term: Term, since: date, after_id: int = 0, until_id: int = _LAST_ID
     ) -> Iterator[tuple[int, Event]]:
         """Yield the term's own events from that day on, with their ids, as they happened."""
-        first, end = term.start.event if term.start else 0, term.end and term.end.event
+        first = term.start.event if term.start else 0
+        end = term.end.event if term.end else None
         late = {
             row["event"]: row
             for row in self._db.records("late_events", "WHERE event > ?", after_id)
         }
         for number, event in self._events.since(term.book, since, max(after_id, first)):
             row = late.get(number)
-            in_term = (
-                row["ended_by"] == end if row and row["ended_by"] else number < (end or _LAST_ID)
-            )
+            if row and row["ended_by"]:
+                in_term = row["ended_by"] == end
+            else:
+                in_term = number < (end or _LAST_ID)
             if row and row["kind"]:
                 day = date.fromisoformat(row["day"])
                 moved = event.cash if row["kind"] == "transfer" else None
@@ -86,7 +94,11 @@ class Handovers:
                 yield number, event
 
     def inherited(self, term: Term, since: date) -> tuple[list[tuple[int, Event]], date]:
-        """Return the account's events before the term, and the day after which none is missing."""
+        """Return the account's events from `since` to the term's start, from its former books.
+
+        Also return the day after which that list is complete: `date.min`, unless only cash was
+        handed over.
+        """
         start = term.start
         if start is None or start.day < since:
             return [], date.min
@@ -98,9 +110,9 @@ class Handovers:
         return [*earlier, *self.events(former, since, until_id=start.follows)], whole_after
 
     def add_late(self, term: Term, events: Iterable[Event]) -> None:
-        """Add events to a term. One of before its start is stored as a part of that handover."""
+        """Add events to a term. One from before its start is stored as part of that handover."""
         for event in events:
-            row: dict[str, object] = {"ended_by": term.end and term.end.event}
+            row: dict[str, object] = {"ended_by": term.end.event if term.end else None}
             if term.start and event.day <= term.start.day and (event.shares or event.cash):
                 row |= {"day": str(event.day), "kind": event.kind, "cause": event.cause}
                 event = event._replace(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from operator import itemgetter
 
 from trader_core.journal.books import STATE_TABLES, Books
 from trader_core.journal.broker import BrokerRecords
@@ -20,14 +19,25 @@ SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, Valu
 
 _STATE = ("meta", "books", *STATE_TABLES, "segments", "broker_orders")
 _HISTORY = (
-    *("days", "opens", "histories", "marks", "outlooks", "notices", "rates"),
-    *("handovers", "late_events"),
+    "days",
+    "opens",
+    "histories",
+    "marks",
+    "outlooks",
+    "notices",
+    "rates",
+    "handovers",
+    "late_events",
 )
-_SHARE_DUST, _CASH_DUST = Decimal("1e-6"), Decimal("0.005")
+_SETUP_KEYS = {"live", "strategy", "settings", "limits", "costs", "model", "stamps"}
+_SHARE_TOLERANCE = Decimal("1e-6")
+_CASH_TOLERANCE = Decimal("0.005")
 
 
 def _is_an_amount(text: str) -> bool:
-    return (amount := Decimal(text)).is_finite() and str(amount) == text
+    """Tell whether the text is a finite decimal, written as the journal writes one."""
+    amount = Decimal(text)
+    return amount.is_finite() and str(amount) == text
 
 
 def _is_a_day(text: str) -> bool:
@@ -38,7 +48,7 @@ def _is_a_time(text: str) -> bool:
     return datetime.fromisoformat(text).astimezone(UTC).isoformat() == text
 
 
-def _is_problems(text: str) -> bool:
+def _is_a_list_of_problems(text: str) -> bool:
     return read_problems(text) is not None
 
 
@@ -51,35 +61,37 @@ _ENCODED: Mapping[str, Mapping[str, Callable[[str], bool]]] = {
         _is_an_amount,
     ),
     "guard_changes": {},
-    "runs": {"day": _is_a_day, "finished": _is_a_time, "problems": _is_problems},
+    "runs": {"day": _is_a_day, "finished": _is_a_time, "problems": _is_a_list_of_problems},
 }
 """The tables whose rows have no checksum, with a test for each text that has to be decoded."""
 
 
 def size_of(db: Database) -> int:
+    """Return the size of a database in bytes."""
     return int(db.value("PRAGMA page_count") * db.value("PRAGMA page_size"))
 
 
 def check_pages(db: Database) -> None:
-    """Check what SQLite itself can, which holds for every format."""
+    """Run SQLite's own check of the file's structure, which works for every format."""
     if db.value("PRAGMA integrity_check(1)") != "ok":
         raise db.damaged("its tables and indexes do not fit together")
 
 
 def check_checksums(db: Database) -> None:
-    """Check them in a journal of any format, before a migration works any of them out anew."""
+    """Check every row that has a checksum, in a journal of any format."""
     tables = db.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
-    _check_rows(db, tuple(name for (name,) in tables if "checksum" in db.columns(name)))
+    _check_row_checksums(db, tuple(name for (name,) in tables if "checksum" in db.columns(name)))
 
 
 def check_state(db: Database) -> None:
     """Check the rows from which the next run trades. This does not grow with the history."""
-    _check_rows(db, _STATE)
+    _check_row_checksums(db, _STATE)
 
 
 def check_whole(db: Database) -> None:
+    """Check the file's structure, every checksum, and that the records agree."""
     check_pages(db)
-    _check_rows(db, _STATE + _HISTORY)
+    _check_row_checksums(db, _STATE + _HISTORY)
     if db.value(
         f"SELECT count(*) FROM events WHERE date(day) IS NOT day"
         f" OR fee NOTNULL AND NOT {IS_FILL}"
@@ -94,20 +106,25 @@ def check_whole(db: Database) -> None:
         " OR NOT json_valid(coalesce(readings, '0'))"
     ):
         raise db.damaged("a decision has been altered")
-    _check_unsummed_rows(db)
-    _check_sums(db)
+    _check_rows_without_checksums(db)
+    _check_books_against_events(db)
 
 
 def read_everything(db: Database) -> None:
-    """Decode the rows that a migration gives their first checksum. Damage raises any error."""
+    """Decode the rows that a migration gives their first checksum.
+
+    On damage it raises one of `SIGNS_OF_DAMAGE`.
+    """
     books, days = Books(db), Days(db)
     for name in books.load():
         for mark in books.marks(name):
             date.fromisoformat(mark.day)
-            list(map(Decimal, (mark.equity, mark.cash, mark.transfer, str(mark.stale))))
+            for amount in (mark.equity, mark.cash, mark.transfer, str(mark.stale)):
+                Decimal(amount)
         for day, setup in books.setups(name):
             date.fromisoformat(day)
-            itemgetter("live", "strategy", "settings", "limits", "costs", "model", "stamps")(setup)
+            if not setup.keys() >= _SETUP_KEYS:
+                raise ValueError(day)
     for day in days.all():
         prices = days.get(date.fromisoformat(day))
         if not prices or not len(prices.symbols) == len(prices.closes) == len(prices.growth):
@@ -116,14 +133,14 @@ def read_everything(db: Database) -> None:
     BrokerRecords(db).open_orders()
 
 
-def _check_rows(db: Database, tables: tuple[str, ...]) -> None:
+def _check_row_checksums(db: Database, tables: tuple[str, ...]) -> None:
     for table in tables:
         if any(row.get("checksum") != checksum(row) for row in db.records(table)):
             raise db.damaged(f"a row of its table of {table} has been altered")
 
 
-def _check_unsummed_rows(db: Database) -> None:
-    """Check what can be checked in the tables whose rows have no checksum."""
+def _check_rows_without_checksums(db: Database) -> None:
+    """Check the types, encodings, days and symbols of rows that have no checksum."""
     for table, encoded in _ENCODED.items():
         columns = db.rows("SELECT name, lower(type) FROM pragma_table_info(?)", table)
         wrong = " OR ".join(f"typeof(\"{name}\") NOT IN (?, 'null')" for name, _ in columns)
@@ -143,8 +160,8 @@ def _check_unsummed_rows(db: Database) -> None:
         raise db.damaged("a decision or an event is of a symbol or a day that it does not know")
 
 
-def _check_sums(db: Database) -> None:
-    """A book's cash and shares are the sums of its events."""
+def _check_books_against_events(db: Database) -> None:
+    """Check that each book's cash and shares are the sums of its events."""
     cash: dict[str, Decimal] = defaultdict(Decimal)
     shares: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
     try:
@@ -157,7 +174,7 @@ def _check_sums(db: Database) -> None:
         cash[book] -= Decimal(amount)
     for book, symbol, quantity in db.rows("SELECT book, symbol, quantity FROM positions"):
         shares[book, symbol] -= Decimal(quantity)
-    if any(abs(rest) > _CASH_DUST for rest in cash.values()) or any(
-        abs(rest) > _SHARE_DUST for rest in shares.values()
-    ):
+    cash_differs = any(abs(rest) > _CASH_TOLERANCE for rest in cash.values())
+    shares_differ = any(abs(rest) > _SHARE_TOLERANCE for rest in shares.values())
+    if cash_differs or shares_differ:
         raise db.damaged("a book is not the sum of its events")

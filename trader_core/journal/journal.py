@@ -6,24 +6,22 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from trader_core.journal.books import Books
+from trader_core.journal.books import Books, RateRecords
 from trader_core.journal.broker import BrokerRecords
 from trader_core.journal.calls import Calls
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.days import Days
-from trader_core.journal.decisions import Decisions
+from trader_core.journal.decisions import Decisions, GuardRecords
 from trader_core.journal.events import Events
-from trader_core.journal.guards import GuardRecords
 from trader_core.journal.handovers import Handovers
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
-from trader_core.journal.rates import RateRecords
 from trader_core.journal.runs import Runs
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """What a journal is of. All of it is None until the first book opens."""
+    """The facts about a journal as a whole. All are None until the first book opens."""
 
     kind: Literal["run", "backtest"] | None = None
     broker: str | None = None
@@ -56,7 +54,10 @@ class Header:
 
 
 class Journal:
-    """Nothing that is written lasts, or is seen by another command, until `commit`."""
+    """An open journal. Each attribute, such as `books`, has the queries on one subject.
+
+    Nothing that is written lasts, or is seen by another command, until `commit`.
+    """
 
     def __init__(self, database: Database, path: Path) -> None:
         self.database, self.path = database, path
@@ -86,27 +87,31 @@ class Journal:
 
     @property
     def halted_since(self) -> str | None:
-        """It is read anew each time, since `trader halt` may write it during a run."""
+        """When trading was halted, or None. It is read anew, since `halt` may come during a run."""
         since: str | None = self.database.setting("halted")
         return since
 
     @property
     def selling_all(self) -> bool:
+        """Whether trading is halted with the order to sell every holding."""
         return bool(self.halted_since and self.database.setting("selling_all"))
 
     @property
     def latest_replay(self) -> dict[str, Any] | None:
+        """The findings of the last replay, or None if there has been none."""
         findings: dict[str, Any] | None = self.database.setting("replay")
         return findings
 
     def record_replay(self, findings: Mapping[str, Any]) -> None:
+        """Store a replay's findings in place of the last one's."""
         self.database.put_settings(replay=findings)
 
     def halt(self, since: datetime | None, *, selling_all: bool = False) -> None:
         """Record a halt or, with None, its end. While `selling_all`, each run sells all."""
-        selling_all = bool(since) and (selling_all or self.selling_all)
+        selling_all = since is not None and (selling_all or self.selling_all)
         self.database.put_settings(halted=since, selling_all=selling_all)
 
     def commit(self) -> None:
+        """Write the prices that wait in memory, and make all changes last."""
         self.days.flush()
         self.database.commit()

@@ -8,18 +8,27 @@ from trader_core.journal.database import Database, IsoDay, placeholders
 
 
 class Notices:
+    """Reads and writes the notices: dated facts that qualify a book's numbers."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def add(self, notices: Iterable[Notice]) -> None:
+        """Store notices, in place of any of the same day, kind, symbol and book."""
         rows = [
-            {"day": str(n.day), "kind": n.kind, "symbol": n.symbol or "", "book": n.book or ""}
-            | {"text": n.text}
-            for n in notices
+            {
+                "day": str(notice.day),
+                "kind": notice.kind,
+                "symbol": notice.symbol or "",
+                "book": notice.book or "",
+                "text": notice.text,
+            }
+            for notice in notices
         ]
         self._db.put("notices", rows, key="day, kind, symbol, book")
 
     def between(self, first: IsoDay, last: IsoDay) -> list[Notice]:
+        """Return the notices from `first` to `last` inclusive, oldest first."""
         sql = "SELECT day, kind, text, symbol, book FROM notices WHERE day BETWEEN ? AND ?"
         return [
             Notice(date.fromisoformat(day), kind, text, symbol or None, book or None)
@@ -27,17 +36,18 @@ class Notices:
         ]
 
     def unchecked(self, book: str, last: IsoDay) -> str | None:
-        """Return the latest word that a plugin of the book has read data by itself."""
+        """Return the latest notice, up to `last`, that the book's plugin read data by itself."""
         sql = "SELECT text FROM notices WHERE kind = 'unchecked' AND book = ? AND day <= ?"
         text: str | None = self._db.value(f"{sql} ORDER BY day DESC LIMIT 1", book, last)
         return text
 
     def halted_days(self, book: str) -> set[IsoDay]:
+        """Return the days on which a halt kept the book from deciding."""
         rows = self._db.rows("SELECT day FROM notices WHERE kind = 'halted' AND book = ?", book)
         return {day for (day,) in rows}
 
     def forget_prices(self, symbols: Collection[str], since: date) -> None:
-        """Drop what was said about these symbols' prices, which have been checked again."""
+        """Delete the notices about these symbols' prices from `since` on, to record them anew."""
         where = f"day >= ? AND kind IN ({placeholders(OF_PRICES)})"
         values = str(since), *OF_PRICES
         for (symbol,) in self._db.rows(

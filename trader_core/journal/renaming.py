@@ -10,16 +10,22 @@ _PLAIN = ("code", "decisions", "events", "calls")
 
 
 def rename_book(db: Database, old: str, new: str) -> None:
-    """No row of `new` may be in the way."""
-    for table, column in [("books", "name"), *((table, "book") for table in _CHECKSUMMED)]:
-        order = "ORDER BY rowid" if table in ("books", *STATE_TABLES) else ""
-        # The books are written again in their order, which is that of every report.
-        where, values = ("", ()) if table == "books" else ("WHERE book = ?", (old,))
-        rows = list(db.records(table, f"{where} {order}", *values))
+    """Move all records of the book `old` to the name `new`. No row of `new` may clash."""
+    # All books are written again in their order, which is that of every report.
+    books = list(db.records("books", "ORDER BY rowid"))
+    for row in books:
+        del row["checksum"]
+        if row["name"] == old:
+            row["name"] = new
+    db.execute("DELETE FROM books")
+    db.put("books", books)
+    for table in _CHECKSUMMED:
+        order = "ORDER BY rowid" if table in STATE_TABLES else ""
+        rows = list(db.records(table, f"WHERE book = ? {order}", old))
         for row in rows:
             del row["checksum"]
-            row[column] = new if row[column] == old else row[column]
-        db.execute(f"DELETE FROM {table} {where}", *values)
+            row["book"] = new
+        db.execute(f"DELETE FROM {table} WHERE book = ?", old)
         db.put(table, rows)
     db.execute(
         "UPDATE calls SET key = ? || substr(key, length(book) + 1)"
@@ -31,8 +37,12 @@ def rename_book(db: Database, old: str, new: str) -> None:
 
 
 def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
-    """Prepare for `old` to be renamed `new`, which opened on `day` to take its account over."""
-    _keep_the_accounts_events(db, old, new)
+    """Undo the handover of the account from `old` to `new`, which opened for it on `day`.
+
+    It deletes the handover's events, and what `old` has recorded as a shadow since. `rename_book`
+    can then join the two records into one.
+    """
+    _drop_duplicate_events(db, old, new)
     opening = "SELECT min(id) FROM events WHERE book = ?"
     db.execute(
         f"DELETE FROM events WHERE book = ? AND (id = ({opening}) OR kind = 'handover')", new, new
@@ -43,19 +53,21 @@ def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     for table in ("segments", "outlooks"):
         db.execute(f"DELETE FROM {table} WHERE book = ? AND day >= ?", old, day)
     db.execute("DELETE FROM notices WHERE book = ? AND day > ?", old, day)
-    [ours], [theirs] = (
-        list(db.records("marks", "WHERE book = ? AND day = ?", name, day)) for name in (old, new)
-    )
-    del theirs["checksum"]
-    moved = float(theirs["equity"]) - float(ours["equity"]) + float(ours["transfer"])
-    db.put("marks", [theirs | {"transfer": f"{moved:z.2f}"}], key="book, day")
+    [old_mark] = db.records("marks", "WHERE book = ? AND day = ?", old, day)
+    [new_mark] = db.records("marks", "WHERE book = ? AND day = ?", new, day)
+    del new_mark["checksum"]
+    moved = float(new_mark["equity"]) - float(old_mark["equity"]) + float(old_mark["transfer"])
+    db.put("marks", [new_mark | {"transfer": f"{moved:z.2f}"}], key="book, day")
     db.execute("DELETE FROM marks WHERE book = ? AND day = ?", old, day)
     for table in ("late_events", "handovers"):
         db.execute(f"DELETE FROM {table} WHERE event NOT IN (SELECT id FROM events)")
 
 
-def _keep_the_accounts_events(db: Database, old: str, new: str) -> None:
-    """Of what both books have booked since the handover, keep the version that `new` has."""
+def _drop_duplicate_events(db: Database, old: str, new: str) -> None:
+    """Delete what `old` has booked since the handover, and keep the version that `new` has.
+
+    Late events that `new` stored as part of the handover get their own day and kind back.
+    """
     last = db.value(
         "SELECT coalesce(follows, event) FROM handovers JOIN events ON id = event WHERE book = ?",
         new,
@@ -68,8 +80,12 @@ def _keep_the_accounts_events(db: Database, old: str, new: str) -> None:
     for row in list(db.records("late_events", inherited, new)):
         cash = db.value("SELECT cash FROM events WHERE id = ?", row["event"])
         db.update(
-            "events", row["event"], day=row["day"], kind=row["kind"], cause=row["cause"],
+            "events",
+            row["event"],
+            day=row["day"],
+            kind=row["kind"],
+            cause=row["cause"],
             ordinal=date.fromisoformat(row["day"]).toordinal(),
             transfer=cash if row["kind"] == "transfer" else None,
-        )  # fmt: skip
+        )
         db.execute("DELETE FROM late_events WHERE event = ?", row["event"])

@@ -12,6 +12,8 @@ from trader_core.journal.database import Database, IsoDay
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """A finished run or backtest: the session it was for, when it ended (UTC), and its problems."""
+
     id: int
     day: IsoDay
     finished: str
@@ -19,31 +21,37 @@ class Run:
 
 
 class Runs:
+    """Reads and writes how each run or backtest ended."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def add(self, day: date, finished: datetime, problems: Sequence[Problem]) -> None:
+        """Record that a run for this session has finished, with these problems."""
         when = finished.astimezone(UTC).isoformat(timespec="seconds")
         self._db.insert("runs", day=str(day), finished=when, problems=dump(problems))
 
     def amend(self, problems: Sequence[Problem]) -> None:
-        """Add to the last run what has gone wrong after its end."""
+        """Add problems to the last run, which came up after it had ended."""
         if run := self.last():
             every = dict.fromkeys([*run.problems, *problems])
             self._db.update("runs", run.id, problems=dump(list(every)))
 
     def last(self) -> Run | None:
+        """Return the latest run, or None."""
         return next(self._select("ORDER BY id DESC LIMIT 1"), None)
 
     def of_day(self, day: IsoDay) -> list[Run]:
-        """Return that evening's, its repeats, and the run after the next open."""
+        """Return a session's runs: its evening's, any repeats, and one after the next open."""
         return list(self._select("WHERE day = ? ORDER BY id", day))
 
     def _select(self, clause: str, *parameters: object) -> Iterator[Run]:
+        """Yield the runs that an SQL clause selects."""
         sql = f"SELECT id, day, finished, problems FROM runs {clause}"
         for run, day, finished, text in self._db.rows(sql, *parameters):
             yield Run(run, day, finished, read_problems(text))
 
 
 def read_problems(text: str) -> list[Problem]:
+    """Decode the JSON list of problems that a run is stored with."""
     return [Problem(**{**one, "symbols": tuple(one["symbols"])}) for one in json.loads(text)]
