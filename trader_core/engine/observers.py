@@ -17,16 +17,20 @@ _OBSERVER_SECONDS = 30
 
 
 def observed(observers: Observers, today: date, run: Callable[[], Cycle]) -> Cycle:
-    """Run, and tell the observers how it went, also when it could not finish."""
+    """Call `run`, and tell the observers its result, even if it raises.
+
+    Return that result, with a problem added for each observer that failed.
+    """
     try:
         cycle = run()
     except Exception as error:
-        _tell(observers, Cycle(today, False, [], [Problem("run_failed", describe(error))], []))
+        _notify(observers, Cycle(today, False, [], [Problem("run_failed", describe(error))], []))
         raise
-    return replace(cycle, problems=[*cycle.problems, *_tell(observers, cycle)])
+    return replace(cycle, problems=[*cycle.problems, *_notify(observers, cycle)])
 
 
-def _tell(observers: Observers, cycle: Cycle) -> list[Problem]:
+def _notify(observers: Observers, cycle: Cycle) -> list[Problem]:
+    """Call each observer within its time limit, and return a problem for each that failed."""
     problems = []
     for observer, config in observers:
         try:

@@ -30,22 +30,30 @@ def load_past(
     progress: Progress,
     problems: Problems,
 ) -> tuple[MarketData, list[date]]:
-    """Load the bars, and return them with the sessions from the first decision on."""
+    """Load the bars of a past range, and return them with its sessions.
+
+    The sessions begin with the first that has prices and is not in `skip`. The config's warnings
+    and the problems of the data are added to `problems`.
+    """
     for code, message in setup.warnings:
         problems.warn(code, message)
-    market, now = setup.market, utc_now()
+    market = setup.market
+    now = utc_now()
     last = min(until, now.date())
     calendar = calendar_of(market.calendar, min(first, last), last)
     last = min(last, calendar.last_closed(now - market.feed.delay))
     loaded = load_bars(setup, (), window_of(calendar, (first, last), setup.warmup, now), progress)
-    # How far back a service's bars go depends on the other books and the cache. No prompt may.
+    # How far back a service's bars go depends on the other books and the cache. A prompt must not
+    # depend on those, so it sees bars only from a fixed day on.
     shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
     data = MarketData(market, calendar, (first, last), loaded, market.symbols, shown_from)
-    if not (days := data.snapshot.priced_days(data.traded)):
+    days = data.snapshot.priced_days(data.traded)
+    if not days:
         data.report(problems)
         cause = _why_no_bars(first, data, problems)
         raise InputError(f"There are no bars from {first} to {until}. {cause}".strip())
-    if not (decided := [day for day in days if day not in skip]):
+    decided = [day for day in days if day not in skip]
+    if not decided:
         raise InputError("--skip leaves no day to decide on.")
     probe_sources(market, calendar.at_close(decided[0]))
     data.report(problems)
@@ -53,6 +61,7 @@ def load_past(
 
 
 def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:
+    """Return a sentence that says why a range of days has no bars."""
     if first > utc_now().date():
         return "Those days are in the future."
     if not data.snapshot.days:
@@ -64,7 +73,10 @@ def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:
 
 @contextmanager
 def without_gc() -> Iterator[None]:
-    """The collector would walk the buffered records again and again, so it runs only afterwards."""
+    """Turn the garbage collector off during the block.
+
+    It would walk a simulation's buffered records again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -12,8 +12,9 @@ from trader_core.market.snapshot import Snapshot
 
 
 def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) -> Iterator[Turn]:
-    """Pass the turns on, and record each one's prices and universe."""
-    snapshot, has_decided = data.snapshot, False
+    """Yield the turns unchanged, first recording each one's prices, rates and universe."""
+    snapshot = data.snapshot
+    has_decided = False
     for turn in turns:
         if snapshot.rates.known:
             journal.rates.record(snapshot.rates, turn.sessions)
@@ -31,8 +32,9 @@ def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) 
 
 
 def _record_histories(data: MarketData, journal: Journal, day: date) -> None:
-    """Keep the year before this day, for each symbol that the journal has not followed in it."""
-    end, prices = data.calendar.number[day], data.snapshot.prices
+    """Record the year of prices before this day, where the journal lacks them."""
+    end = data.calendar.number[day]
+    prices = data.snapshot.prices
     sessions = data.calendar.days[max(end - LOOK_BACK, 0) : end]
     wanted = [s for s in (*data.traded, journal.header.benchmark) if s and s in prices]
     if sessions and (lacking := journal.days.lacking_history(wanted, sessions[0])):
