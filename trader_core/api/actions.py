@@ -1,4 +1,4 @@
-"""What a company does to its shares. Feeds and brokers both list it this way."""
+"""Corporate actions: splits, dividends, spin-offs, mergers and renames."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -7,7 +7,10 @@ from typing import Self
 
 @dataclass(frozen=True, slots=True)
 class CorporateAction:
-    """It takes effect at the open of `ex_date`, for the shares held at the close before."""
+    """One thing that a company does to its shares, as feeds and brokers list it.
+
+    It takes effect at the open of `ex_date`, for the shares held at the close before.
+    """
 
     symbol: str
     ex_date: date
@@ -23,21 +26,28 @@ class CorporateAction:
 
     @classmethod
     def spin_off(cls, symbol: str, ex_date: date, new_symbol: str, shares: float) -> Self:
-        """Each share stays, and brings that many of another company."""
+        """Return a spin-off: each share stays, and brings `shares` shares of `new_symbol`."""
         return cls(symbol, ex_date, new_symbol=new_symbol, new_shares=shares)
 
     @classmethod
     def merger(
         cls, symbol: str, ex_date: date, cash: float = 0, into: str | None = None, shares: float = 0
     ) -> Self:
-        """Each share gives way to cash, to another company's shares, to both or to nothing."""
+        """Return a merger: each share is exchanged for `cash` and for `shares` shares of `into`.
+
+        With neither, the shares become worthless.
+        """
         return cls(symbol, ex_date, new_symbol=into, new_shares=shares, payout=cash)
 
     @classmethod
     def rename(cls, symbol: str, ex_date: date, new_symbol: str) -> Self:
+        """Return a change of ticker: each share becomes one share of `new_symbol`."""
         return cls.merger(symbol, ex_date, into=new_symbol, shares=1)
 
     @property
     def restructures(self) -> bool:
-        """True for anything but a plain split or dividend."""
+        """Whether it brings shares of another symbol or ends this one's.
+
+        That is so for anything but a plain split or dividend.
+        """
         return self.new_symbol is not None or self.payout is not None

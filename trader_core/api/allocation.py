@@ -27,8 +27,13 @@ _ENTRY = {
 
 
 def _object_of(properties: Mapping[str, Any]) -> dict[str, Any]:
-    required = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "properties": properties, **required}
+    """Return the JSON schema of an object that has all these properties and no other."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 PORTFOLIO_SCHEMA = _object_of({"decisions": {"type": "array", "items": _object_of(_ENTRY)}})
@@ -38,17 +43,20 @@ class PortfolioMoment(Portfolio, Protocol):
     """One book at one close, with the market that it may choose from."""
 
     @property
-    def day(self) -> date: ...
+    def day(self) -> date:
+        """The session whose close is decided on."""
 
     @property
-    def as_of(self) -> AsOf: ...
+    def as_of(self) -> AsOf:
+        """The moment of the decision."""
 
     @property
-    def market(self) -> Market: ...
+    def market(self) -> Market:
+        """The bars, sectors and tables of all symbols, as known at that moment."""
 
     @property
     def symbols(self) -> Sequence[str]:
-        """Those of the book's universe that have a price: today's, or that before a holiday."""
+        """The book's symbols that have a price: today's, or the last before a holiday."""
 
     @property
     def last_allocated(self) -> date | None:
@@ -56,11 +64,11 @@ class PortfolioMoment(Portfolio, Protocol):
 
     @property
     def deposited(self) -> Decimal:
-        """The cash that the user has moved in since then, and not moved out again."""
+        """The cash that the user has moved in since `last_allocated`, less any moved out."""
 
     @property
     def advice(self) -> Mapping[str, Decision]:
-        """For a `PortfolioModelStrategy`, the model's well-formed entries."""
+        """The model's well-formed entries by symbol, for a `PortfolioModelStrategy`."""
 
     def is_due(self, period: Period) -> bool:
         """Tell whether the book is new, or such a period has ended since it last allocated.
@@ -71,17 +79,21 @@ class PortfolioMoment(Portfolio, Protocol):
     def weight_pct(self, symbol: str) -> float:
         """Return the percent of equity that is in a symbol now."""
 
-    def permissions(self, symbol: str) -> Permissions: ...
+    def permissions(self, symbol: str) -> Permissions:
+        """Return what the book's limits and guards permit for a symbol today."""
 
     def reading(self, symbol: str, column: str) -> float:
         """Return the latest value in a column of the symbol's study; NaN where there is none."""
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
-        """Return the decisions that lead to these percents, and sell all else that has a price."""
+        """Return the decisions that bring the book to these percents of equity.
+
+        They also sell every other holding that has a price.
+        """
 
 
 class PortfolioStrategy(Strategy):
-    """Decides on all symbols at once, and keeps no state. Its `study` is optional, as always."""
+    """A strategy that decides on all symbols at once, in `allocate`. It keeps no state."""
 
     @property
     def needs(self) -> Sequence[str]:
@@ -103,4 +115,5 @@ class PortfolioModelStrategy(ModelStrategy, PortfolioStrategy):
         return PORTFOLIO_SCHEMA
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        """Return the model's advice as it is. Override this to check or change it."""
         return portfolio.advice

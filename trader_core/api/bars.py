@@ -12,9 +12,11 @@ from trader_core.api.actions import CorporateAction
 
 Series = NDArray[np.float64]
 Basis = Literal["as_traded", "split_adjusted", "adjusted"]
+"""What prices are adjusted for: nothing, splits, or splits and dividends."""
 
 
 def _read_only(values: ArrayLike, dtype: str) -> NDArray[np.generic]:
+    """Return the values as an array of that type which cannot be written to."""
     array = np.ascontiguousarray(values, dtype=dtype)
     # An array over a read-only buffer cannot be made writeable again with setflags.
     return np.frombuffer(array.view(np.uint8).data.toreadonly(), dtype=dtype)
@@ -52,6 +54,7 @@ class Bars:
         return len(self.dates)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Bars":
+        """Return the bars that a slice, a mask or an array of row numbers selects."""
         if not isinstance(rows, slice) or rows.step:
             return Bars(self.dates[rows], *(column[rows] for column in self.columns()))
         part = object.__new__(Bars)  # A slice needs no checks, which would take ten times as long.
@@ -60,9 +63,11 @@ class Bars:
         return part
 
     def columns(self) -> tuple[Series, Series, Series, Series, Series]:
+        """Return the open, high, low, close and volume, in that order."""
         return self.open, self.high, self.low, self.close, self.volume
 
     def day(self, row: int) -> date:
+        """Return the date of the bar in that row. -1 is the latest."""
         day: date = self.dates[row].item()
         return day
 
@@ -72,6 +77,7 @@ class Bars:
 
 
 _SLOTS = [(vars(Bars)[name].__get__, vars(Bars)[name].__set__) for name in Bars.__slots__]
+"""The getter and the setter of each field. The setter works although `Bars` is frozen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,16 +91,18 @@ class History:
     dividends: Mapping[date, float] = field(default_factory=dict)
     """Cash per share, by ex-date. Split-adjusted, unless the basis is `as_traded`."""
     lists_splits: bool = False
-    """The source would have shown a split, so a halving without one is a real fall."""
+    """Whether `splits` is complete. If so, a price that halves without one has really fallen."""
     currency: str | None = None
+    """The currency of the prices; None if the source does not say."""
     warnings: Mapping[date, str] = field(default_factory=dict)
-    """A sentence on each day of which the feed has had to leave something out."""
+    """By day, a sentence that tells the user what the feed had to leave out."""
     actions: Sequence[CorporateAction] = ()
     """Spin-offs, mergers and renames, in shares and cash as they traded then."""
     flaws: Mapping[date, str] = field(default_factory=dict)
-    """What is wrong in a day's row that the bars cannot show. It counts as a bad bar does."""
+    """By day, an error in the source's row that `bars` cannot show. That bar counts as bad."""
     lists_splits_from: date = date.min
     """Before this day the source's list has holes, and `lists_splits` does not hold."""
 
     def would_list_a_split(self, day: date) -> bool:
+        """Tell whether a split on that day would be in `splits`."""
         return self.lists_splits and day >= self.lists_splits_from

@@ -1,4 +1,4 @@
-"""A broker plugin translates. The core decides what to send, and reconciles."""
+"""The interface of a broker plugin. It only translates: the core decides what to send."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,9 +23,11 @@ class StopAboveMarket(OrderRejected):
 
 @dataclass(frozen=True, slots=True)
 class Account:
+    """A broker's account: its id, its cash, and whether trading is blocked."""
+
     id: str
     cash: Decimal
-    """Without margin."""
+    """The cash balance, without any margin."""
     blocked: bool = False
 
 
@@ -52,14 +54,14 @@ class OrderStatus:
 
     id: str
     final: bool
-    """Nothing more can fill."""
+    """Whether the order has ended, so that nothing more can fill."""
     quantity: Decimal
     filled: Decimal
     average_price: Decimal | None = None
     filled_at: datetime | None = None
     fees: Decimal = Decimal(0)
     stop: Decimal | None = None
-    """It must be given for a stop, or the core takes the order for a plain sale."""
+    """The stop price. Without it, the core takes a stop order for a plain sale."""
     expires: date | None = None
     leg: "OrderStatus | None" = None
     """The stop that is attached to a buy."""
@@ -88,28 +90,35 @@ class Broker(Plugin):
 
     @property
     def poll_seconds(self) -> float:
-        """The pause before the core asks about an order again."""
+        """The seconds that the core waits before it asks about an order again."""
         return 0.5
 
     @property
     def real_money(self) -> bool:
-        """True unless the account is known to be a paper one."""
+        """Whether orders spend real money. It is True unless the account is known to be paper."""
         return True
 
     @property
     def adjusts_stops(self) -> bool | None:
-        """Whether it adjusts a resting stop for a split, unless that is a leg. None is "maybe"."""
+        """Whether the broker adjusts a resting stop for a split; None if that is not known.
+
+        This does not cover a stop that is attached to a buy.
+        """
         return False
 
     def account(self) -> Account:
+        """Return the account as it stands now."""
         raise NotImplementedError
 
     def positions(self) -> Mapping[str, Decimal]:
-        """Return shares by canonical symbol, whoever bought them."""
+        """Return the account's shares by canonical symbol, whoever bought them."""
         raise NotImplementedError
 
     def submit(self, request: OrderRequest) -> OrderStatus:
-        """Send once, without retries. After any error but `OrderRejected` its fate is unknown."""
+        """Send an order once, without retries, and return its status.
+
+        After any error but `OrderRejected` its fate is unknown.
+        """
         raise NotImplementedError
 
     def find(self, client_id: str) -> OrderStatus | None:
@@ -125,7 +134,7 @@ class Broker(Plugin):
         raise NotImplementedError
 
     def available(self, symbol: str) -> Decimal | None:
-        """Optional: return the shares that no order reserves."""
+        """Optional: return the held shares that no open order reserves; None if unknown."""
         return None
 
     def last_price(self, symbol: str, since: datetime) -> Decimal | None:
@@ -146,7 +155,7 @@ class Broker(Plugin):
     def corporate_actions(
         self, symbols: Sequence[str], start: date, end: date
     ) -> Sequence[CorporateAction]:
-        """Return the actions, announced ones too, with an ex-date in this range."""
+        """Return these symbols' actions, announced ones too, with an ex-date in this range."""
         raise NotImplementedError
 
     def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:

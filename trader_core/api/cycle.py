@@ -8,7 +8,10 @@ from decimal import Decimal
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """One cause, named once, with everything that it touched."""
+    """What went wrong in one command, or is wrong now: a fault or a warning.
+
+    Each cause is named once, with the book and all the symbols that it affected.
+    """
 
     code: str
     message: str
@@ -37,9 +40,12 @@ class Trade:
 
 @dataclass(frozen=True, slots=True)
 class BookSummary:
+    """One book after a run: its money, its counts, and what it has traded and ordered."""
+
     name: str
     live: bool
     stand_in: bool
+    """Whether its model only imitates one."""
     equity: Decimal | None
     cash: Decimal
     positions: int
@@ -51,6 +57,8 @@ class BookSummary:
 
 @dataclass(frozen=True, slots=True)
 class Cycle:
+    """The result of one run: a summary of each book, and what went wrong."""
+
     day: date
     dry_run: bool
     books: Sequence[BookSummary]

@@ -42,22 +42,23 @@ class Decision(NamedTuple):
     action: Action
     reason: str
     confidence: float | None = None
-    """From 0 to 1. Held against `min_confidence` when given."""
+    """From 0 to 1. If it is given and below the book's `min_confidence`, nothing trades."""
     priority: float | None = None
     """When buys compete, the higher wins."""
     stop: float | None = None
     """A price below the close: the stop of a buy or, on a hold, a higher one for the position."""
     size_pct: float | None = None
-    """Above 0 and at most 100: of the usual slice on a buy, of the position on a sell."""
+    """The percent of the usual size to buy, or of the position to sell: above 0, at most 100."""
     fault: str | None = None
-    """Set on a HOLD that is a failure and not an opinion."""
+    """The code of the failure, on a HOLD that is no opinion."""
     outlook: float | None = None
     """The view of the symbol against the others, on any scale. It is recorded, and never trades."""
     weight_pct: float | None = None
-    """The share of equity to hold afterwards. A buy raises the holding to it, a sell lowers it."""
+    """The percent of equity to hold afterwards. A buy raises the holding, a sell lowers it."""
 
     @classmethod
     def faulted(cls, fault: str, reason: str) -> "Decision":
+        """Return a HOLD that stands for a failure. `fault` is its code, such as `timeout`."""
         return cls("hold", reason, fault=fault)
 
 
@@ -87,7 +88,7 @@ class GuardChange(NamedTuple):
 
     guard: str
     change: Literal["blocked", "shrunk", "sold", "raised", "refused", "failed"]
-    """`refused` is what it asked for and did not get, since that would have added risk."""
+    """`refused` means that the core ignored the guard, whose change would have added risk."""
     reason: str
     to: float | None = None
     """The new `size_pct` or, where it has `raised` the stop, the new stop."""
@@ -98,6 +99,7 @@ class Permissions(NamedTuple):
 
     limits: Limits
     buy_blocked_by: str | None
+    """The limit, guard or state that blocks a buy, such as `max_positions`; None if nothing."""
     sell_blocked_by: str | None
     held: bool
     days_held: int | None
@@ -105,5 +107,6 @@ class Permissions(NamedTuple):
     days_since_exit: int | None
     trades_this_week: int | None
     slots_used: int
+    """The positions and pending buys that count against `max_positions`."""
     guards: Sequence[GuardChange] = ()
     """What the guards would do to a full buy or, if the symbol is held, to a hold."""

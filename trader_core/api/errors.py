@@ -1,4 +1,4 @@
-"""The failures that plugins and the core tell apart."""
+"""The exceptions that plugins and the core tell apart."""
 
 import math
 import time
@@ -27,16 +27,23 @@ class AccessDenied(ServiceError):
 
 
 class RateLimited(ServiceError):
-    """The service refuses requests for now, as with HTTP 429. `RateLimit.call` waits for it."""
+    """The service refuses requests for now, as with HTTP 429.
+
+    `RateLimit.call` waits and tries again, and so does the core when `Model.ask` raises it.
+    """
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-        """The seconds that the service has asked to be left alone for."""
+        """The seconds that the service asks callers to wait; None if it does not say."""
 
     @classmethod
     def from_headers(cls, message: str, headers: Mapping[str, str]) -> Self:
-        """Take the wait from `Retry-After` or `X-RateLimit-Reset`, by the service's own clock."""
+        """Return the error for a response, with the wait that its headers ask for.
+
+        That is `Retry-After` or `X-RateLimit-Reset`. A time is compared with the service's own
+        `Date`.
+        """
         sent = {name.lower(): value for name, value in headers.items()}
         now = _time_in(sent.get("date", "")) or time.time()
         for name in ("retry-after", "x-ratelimit-reset"):
@@ -65,4 +72,5 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean {nearest[0]!r}?"
     if not known:
         return "There are none to choose from."
-    return f"Choose from: {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}."
+    shown = [*known[:20], "..."] if len(known) > 20 else known
+    return f"Choose from: {', '.join(shown)}."

@@ -24,7 +24,7 @@ class AsOf:
 
 @dataclass(frozen=True, slots=True)
 class Headline:
-    """One story. Its title, source and summary are kept as a reader sees them."""
+    """One news story. HTML entities and invisible characters are cleaned out of its text."""
 
     title: str
     published: datetime | None
@@ -35,8 +35,9 @@ class Headline:
 
     def __post_init__(self) -> None:
         for name in ("title", "source", "summary"):
-            if isinstance(text := getattr(self, name), str) and (read := readable(text)) != text:
-                object.__setattr__(self, name, read)
+            text = getattr(self, name)
+            if isinstance(text, str) and (cleaned := readable(text)) != text:
+                object.__setattr__(self, name, cleaned)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +80,10 @@ class Feed(Plugin):
         raise NotImplementedError
 
     def bars_revision(self, symbol: str) -> str | None:
-        """Return a token that changes with a local source's bars. The core caches them under it."""
+        """Return a token that changes whenever a local source's bars do; None if there is none.
+
+        The core caches the bars under it.
+        """
         return None
 
     def locate(self, symbol: str, day: date) -> str | None:
@@ -87,7 +91,7 @@ class Feed(Plugin):
         return None
 
     def warnings(self) -> Sequence[str]:
-        """Return a sentence on each thing that it has left out so far, for the user to see."""
+        """Return a sentence for the user on each thing that the feed has left out so far."""
         return ()
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
@@ -107,10 +111,11 @@ class Feed(Plugin):
         raise NotImplementedError
 
     def table(self, name: str) -> Sequence[Mapping[str, Any]]:
-        """Return all rows of a table that its setting `tables` names. The core cuts them.
+        """Return all rows of a table that the feed's setting `tables` names.
 
-        Each has `known_at`, a date or a time with a zone, and may have a `symbol`. A large
-        table is best returned as `Columns`, which are read only if a plugin asks for them.
+        Each row has `known_at`, a date or a time with a zone, and may have a `symbol`. The core
+        hides the rows that are not known yet. A large table is best returned as `Columns`, which
+        are read only if a plugin asks for them.
         """
         raise NotImplementedError
 
@@ -120,4 +125,5 @@ class Feed(Plugin):
 
     @classmethod
     def supplies(cls, method: str) -> bool:
+        """Tell whether this feed overrides the method of that name, such as `news`."""
         return getattr(cls, method) is not getattr(Feed, method)

@@ -16,10 +16,14 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def read_utf8(path: Path, max_bytes: int, *, top: bool = False) -> bytes:
-    """Return that text in UTF-8, which takes less room. With `top`, a larger file is cut short."""
+    """Return a file's text as UTF-8 bytes, whichever encoding of `read_text` it was saved in.
+
+    A file over `max_bytes` raises `InputError` or, with `top`, is cut short.
+    """
     try:
         with path.open("rb") as file:
-            data = file.read(min(path.stat().st_size or max_bytes, max_bytes) + (not top))
+            size = min(path.stat().st_size or max_bytes, max_bytes)
+            data = file.read(size if top else size + 1)  # One more byte shows a larger file.
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     if len(data) > max_bytes:
@@ -38,6 +42,7 @@ def read_utf8(path: Path, max_bytes: int, *, top: bool = False) -> bytes:
 
 
 def _is_utf8(data: bytes, *, is_whole: bool) -> bool:
+    """Tell whether the bytes are UTF-8. Unless `is_whole`, they may end within a character."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     try:
         for part in iter(partial(io.BytesIO(data).read, 2**20), b""):

@@ -24,38 +24,44 @@ _INVISIBLE = re.compile(
 
 
 def measured(value: Number) -> float | None:
-    """Return the value as a finite float, or None."""
+    """Return the value as a finite float; None if it is absent, NaN or infinite."""
     if value is None or value == ABSENT:
         return None
-    return known if math.isfinite(known := float(value)) else None
+    known = float(value)
+    return known if math.isfinite(known) else None
 
 
 def number(value: Number, decimals: int = 2) -> str:
+    """Format a number with that many decimals: 1234.5 as 1234.50."""
     known = measured(value)
     return ABSENT if known is None else f"{known:z.{decimals}f}"
 
 
 def count(value: Number) -> str:
+    """Format a number as a whole one with separators: 1234.6 as 1,235."""
     known = measured(value)
     return ABSENT if known is None else f"{known:z,.0f}"
 
 
 def price(value: Number) -> str:
-    """Print two decimals, or four for a price under 1."""
-    if type(value) is float and 1 <= value < math.inf:  # Backtests word reasons by the million.
+    """Format a price with two decimals, or four if it is under 1."""
+    if type(value) is float and 1 <= value < math.inf:  # Fast: a backtest calls it very often.
         return f"{value:.2f}"
     known = measured(value)
-    return ABSENT if known is None else format(known, ".4f" if 0 < known < 1 else "z.2f")
+    if known is None:
+        return ABSENT
+    return format(known, ".4f" if 0 < known < 1 else "z.2f")
 
 
 def percent(fraction: Number, *, signed: bool = True, decimals: int = 1) -> str:
-    """0.031 prints as +3.1%."""
+    """Format a fraction as a percent: 0.031 as +3.1%."""
     known = measured(fraction)
-    return ABSENT if known is None else f"{known:{'+' if signed else ''}z.{decimals}%}"
+    sign = "+" if signed else ""
+    return ABSENT if known is None else f"{known:{sign}z.{decimals}%}"
 
 
 def text(value: object) -> str:
-    """Print a value of your own, such as a date or a name. For text from elsewhere, use `quote`."""
+    """Format a value of your own, such as a date or a name. For untrusted text, use `quote`."""
     absent = value is None or (isinstance(value, float) and not math.isfinite(value))
     return ABSENT if absent else str(value)
 
@@ -68,13 +74,16 @@ def readable(value: str) -> str:
 
 
 def _decode_entity(found: re.Match[str]) -> str:
-    """Decode whole names only: `html.unescape` would find `&not` in "cash&notes"."""
+    """Return the character of a matched HTML entity, or the entity if its name is unknown.
+
+    Only whole names count: `html.unescape` would find `&not` in "cash&notes".
+    """
     name = found[1]
     return html.unescape(f"&{name}") if name[0] == "#" else html5.get(name, f"&{name}")
 
 
 def printable(value: str) -> str:
-    """Return text with its line breaks, but with a space for each escape or invisible character."""
+    """Replace each control or invisible character by a space, but keep the line breaks."""
     if value.isprintable():
         return value
     return "".join(char if char.isprintable() or char == "\n" else " " for char in value)

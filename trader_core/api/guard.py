@@ -9,13 +9,13 @@ from trader_core.api.strategy import MIN_WARMUP, Moment
 
 
 class Guard(Plugin):
-    """Reviews each decision and each holding, every day, and keeps no state.
+    """A risk rule that reviews each decision and each holding, every day. It keeps no state.
 
     It can only lower risk. One that fails blocks the book's entries for the rest of that day.
     """
 
     uses: ClassVar[Sequence[str]] = ()
-    """Which of `earnings`, `news`, `analyst` and `sectors` it needs, to warn if one is not set."""
+    """Which of `earnings`, `news`, `analyst` and `sectors` it needs. An unset one is a warning."""
 
     @property
     def warmup(self) -> int:

@@ -15,7 +15,8 @@ class Market(Protocol):
         """The symbols of the day's universe that have a bar on that day."""
 
     @property
-    def benchmark(self) -> str | None: ...
+    def benchmark(self) -> str | None:
+        """The benchmark's symbol; None if the config names none."""
 
     @property
     def watched(self) -> Sequence[str]:
@@ -28,7 +29,7 @@ class Market(Protocol):
         """
 
     def sector(self, symbol: str) -> str | None:
-        """Return None if it has none. A feed that fails to say raises."""
+        """Return a symbol's sector; None if it has none. If the feed fails, this raises."""
 
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
         """Return the rows of a user's table that are known by now, oldest first."""

@@ -1,4 +1,4 @@
-"""Models answer prompts."""
+"""The interface of a model provider: requests, replies, prices and settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ MAX_TIMEOUT_SECONDS = 3600
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One prompt for a model: its system text, its user text and the schema of its reply."""
+
     system: str
     user: str
     schema: Mapping[str, Any]
@@ -23,6 +25,8 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """What a model answered, why it stopped, and the tokens that the call used."""
+
     text: str
     stop_reason: str = "end_turn"
     """Only `end_turn` counts as a normal end. Use `max_tokens` and `refusal` for those two."""
@@ -105,6 +109,7 @@ class ModelSettings(Settings):
 
     @model_validator(mode="after")
     def _require_complete_prices(self) -> Self:
+        """Refuse any price that is set without both `input_price` and `output_price`."""
         if (self.input_price is None) != (self.output_price is None):
             raise ValueError("set both input_price and output_price, or neither")
         cache_prices = (self.cached_input_price, self.cache_write_price)
@@ -121,10 +126,10 @@ class Model(Plugin):
     """True for something that only imitates a model. It is labelled, and refused at a broker."""
 
     def ask(self, request: Request) -> Reply:
-        """Return the reply, or raise `TimeoutError`, `AccessDenied` or `ServiceError`.
+        """Send one request and return the reply. Several threads call this.
 
-        Raise `RateLimited` when the service says to slow down: the core then sends fewer calls
-        at once, waits, and asks again. Several threads call this.
+        On failure, raise `TimeoutError`, `AccessDenied` or `ServiceError`. Raise `RateLimited` when
+        the service says to slow down: the core then slows down and asks again.
         """
         raise NotImplementedError
 
@@ -136,6 +141,7 @@ class Model(Plugin):
         raise NotImplementedError
 
     def price(self) -> Price | None:
+        """Return the model's rates, by default those in its settings; None if unknown."""
         config = self.config
         if config.input_price is None:
             return None
@@ -147,5 +153,6 @@ class Model(Plugin):
         )
 
     def knowledge_cutoff(self) -> date | None:
+        """Return the last day that the model may know of; None if unknown."""
         cutoff: date | None = self.config.knowledge_cutoff
         return cutoff

@@ -21,6 +21,7 @@ def at_default(settings: Settings) -> list[str]:
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    """Resolve a path against the config file's folder, and expand a leading `~`."""
     folder: Path = info.context["folder"] if info.context else Path()
     return folder / Path(str(path).replace("\\", "/")).expanduser()
 
@@ -42,4 +43,5 @@ class Plugin:
 
     @classmethod
     def stamp(cls) -> str:
+        """Return `name@version`, by which prompts and journals identify the plugin."""
         return f"{cls.name}@{cls.version}"

@@ -15,17 +15,19 @@ class PendingOrder(NamedTuple):
     side: Literal["buy", "sell"]
     quantity: Decimal
     value: Decimal
-    """At the close that it was decided on."""
+    """What its shares were worth at the close that it was decided on."""
 
 
 class Portfolio(Protocol):
     """A read-only view of one book, at the close that is decided on."""
 
     @property
-    def cash(self) -> Decimal: ...
+    def cash(self) -> Decimal:
+        """The book's cash, in the account's currency."""
 
     @property
-    def equity(self) -> Decimal: ...
+    def equity(self) -> Decimal:
+        """The cash plus the value of all holdings, in the account's currency."""
 
     @property
     def peak(self) -> Decimal:
@@ -36,11 +38,15 @@ class Portfolio(Protocol):
         """Its equity at each close so far, scaled so that no deposit or withdrawal shows in it."""
 
     @property
-    def holdings(self) -> Mapping[str, Holding]: ...
+    def holdings(self) -> Mapping[str, Holding]:
+        """The positions, by symbol."""
 
     @property
     def orders(self) -> Sequence[PendingOrder]:
-        """A guard that reviews a buy also sees today's sales, and the buys that rank above it."""
+        """The orders that wait for the next open.
+
+        A guard that reviews a buy also sees today's sales, and the buys that rank above it.
+        """
 
     def value(self, symbol: str) -> Decimal:
         """Return what a holding is worth at its last close; 0 if it is not held."""
@@ -49,4 +55,7 @@ class Portfolio(Protocol):
         """Return a holding's last close, in the currency of its own prices."""
 
     def currency(self, symbol: str | None = None) -> str | None:
-        """Return a symbol's or else the account's. None while all are in one and the same."""
+        """Return the currency of a symbol's prices or, without a symbol, of the account.
+
+        It is None while the account and all symbols share one currency.
+        """

@@ -12,15 +12,16 @@ _SHORTEST_KEY = 6  # Redacting a placeholder such as "x" would shred every messa
 _WORD = re.compile(r"[\w*.…+/=-]+")
 _MASK = re.compile(r"\*{2,}|\.{3,}|…|x{4,}|X{4,}")
 _PART_OF_A_NAME = re.compile(r"([A-Z]{0,15}|[A-Z]?[a-z]{1,14})\d{0,3}[A-Za-z]?")
-_handed_out: set[str] = set()
+_secrets: set[str] = set()
 _keys: set[str] = set()
-"""Those that are one word. A part of an address or of a path is no secret."""
+"""The secrets that are one word, whose parts are redacted too. Those of a URL or path are not."""
 
 
 def secret(variable: str) -> str:
     """Return an environment variable, and from now on redact it in errors, logs and journals."""
     value = os.environ.get(variable, "").strip()
-    if not value and not all(map(_PART_OF_A_NAME.fullmatch, variable.split("_"))):
+    looks_like_a_name = all(map(_PART_OF_A_NAME.fullmatch, variable.split("_")))
+    if not value and not looks_like_a_name:
         raise InputError(
             "A setting such as api_key_env takes the name of a variable that is set. "
             "This one may hold the key itself, so it is not shown."
@@ -30,42 +31,51 @@ def secret(variable: str) -> str:
             f"{variable} is not set. Put it in the environment, or in .env beside the config."
         )
     if len(value) >= _SHORTEST_KEY:
-        _hand_out(value)
+        _mark_secret(value)
     if not value.isprintable():
         raise InputError(f"{variable} holds a line break or a control character. Paste it again.")
     return value
 
 
 def guard_environment() -> None:
-    """Also redact the keys that a plugin may read from the environment by itself."""
+    """Mark for redaction each environment variable whose name suggests a key.
+
+    A plugin may read such a variable by itself, without `secret`.
+    """
     for name, value in os.environ.items():
         if (
             re.search(r"(KEY|KEY_ID|SECRET|TOKEN|PASSWORD)$", name)
             and len(value) >= 2 * _SHORTEST_KEY
         ):
-            _hand_out(value)
+            _mark_secret(value)
 
 
-def _hand_out(value: str) -> None:
-    _handed_out.add(value)
+def _mark_secret(value: str) -> None:
+    """Mark a value for redaction from now on."""
+    _secrets.add(value)
     if _WORD.fullmatch(value) and not value.startswith(("/", ".")):
         _keys.add(value)
 
 
 def redact(text: str) -> str:
-    for value in sorted(_handed_out, key=len, reverse=True):
+    """Replace each known secret in the text by `[redacted]`."""
+    for value in sorted(_secrets, key=len, reverse=True):
         text = text.replace(value, "[redacted]")
     return text
 
 
 def redact_parts(text: str) -> str:
-    """Also redact the words that show a part of a key, as a service's error may."""
+    """Redact the known secrets, and also each word that shows a part of a key.
+
+    A service's error may quote one, such as `sk-ab****cd`.
+    """
     if not _keys:
         return redact(text)
     return _WORD.sub(lambda word: "[redacted]" if _shows_a_key(word[0]) else word[0], redact(text))
 
 
 def _shows_a_key(word: str) -> bool:
+    """Tell whether a word holds a long stretch of a key, or its start or end beside a mask."""
     keys = tuple(_keys)
     head, *hidden = _MASK.split(word)
     if hidden:
@@ -74,11 +84,14 @@ def _shows_a_key(word: str) -> bool:
             return True
         if len(tail) > 2 and any(key.endswith(tail) for key in keys):
             return True
-    return any(part in key for part in _telling_parts(word) for key in keys)
+    return any(part in key for part in _long_stretches(word) for key in keys)
 
 
-def _telling_parts(word: str) -> Iterator[str]:
-    """Yield the stretches that are too long to be in a key by chance. Plain words can be."""
+def _long_stretches(word: str) -> Iterator[str]:
+    """Yield each stretch of a word that is too long to be in a key by chance.
+
+    That is 8 characters, or 12 where they are lower-case letters, as in a plain word.
+    """
     for start in range(len(word) - 7):
         part = word[start : start + 8]
         if not re.fullmatch("[a-z_-]+", part):
@@ -97,12 +110,23 @@ def describe(error: BaseException) -> str:
 
 
 def _place_in_plugin(error: BaseException) -> str:
-    """Return the deepest line in the first file that is neither the core's nor Python's own."""
-    own = (str(Path(__file__).parents[1]), str(Path(os.__file__).parent), "<")
+    """Return " (FILE, line N)" for where a plugin raised the error; empty if none did.
+
+    It is the deepest line of the first file in the traceback that is neither the core's nor
+    Python's own.
+    """
+    core = str(Path(__file__).parents[1])
+    standard_library = str(Path(os.__file__).parent)
+
+    def is_foreign(file: str) -> bool:
+        if file.startswith(core):
+            return False
+        return "-packages" in file or not file.startswith((standard_library, "<"))
+
     frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
-    installed = [f for f in frames if "-packages" in f[0] and not f[0].startswith(own[0])]
-    foreign = [frame for frame in frames if frame in installed or not frame[0].startswith(own)]
-    places = [
-        f" ({Path(file).name}, line {line})" for file, line in foreign if file == foreign[0][0]
-    ]
-    return places[-1] if places else ""
+    foreign = [(file, line) for file, line in frames if is_foreign(file)]
+    if not foreign:
+        return ""
+    first_file = foreign[0][0]
+    lines = [line for file, line in foreign if file == first_file]
+    return f" ({Path(first_file).name}, line {lines[-1]})"

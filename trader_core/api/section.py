@@ -33,20 +33,24 @@ class Feeds(Protocol):
         """Return one answer per news feed, without anything published after the as-of time."""
 
     def analyst(self) -> Ratings:
-        """Return what the feed has, or raise `NoCoverage`."""
+        """Return the symbol's latest analyst ratings, or raise `NoCoverage`."""
 
     def earnings(self) -> Sequence[date]:
-        """Return what the feed has, or raise `NoCoverage`."""
+        """Return the symbol's known earnings dates, past ones too, or raise `NoCoverage`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Benchmark:
+    """The benchmark's symbol, and its bars up to the day decided on."""
+
     symbol: str
     bars: Bars
 
 
 @dataclass(frozen=True, slots=True)
 class PastDecision:
+    """A book's decision on a symbol on an earlier day, and what became of it."""
+
     day: date
     action: Action
     reason: str
@@ -60,7 +64,7 @@ class PastDecision:
 
 @dataclass(frozen=True, slots=True)
 class BookView:
-    """One book's standing in one symbol."""
+    """One book's position, permissions and latest decisions for one symbol."""
 
     position: Holding | None
     permissions: Permissions
@@ -72,7 +76,7 @@ class BookView:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """What a section may know."""
+    """All that a section may know when it gathers its facts."""
 
     symbol: str
     """With the scope `day` or `portfolio` it is the benchmark or, without one, empty."""
@@ -85,18 +89,22 @@ class Context:
     """Only for a section whose scope is `book` or `portfolio`."""
     market: Market = field(kw_only=True)
     books: Mapping[str, BookView] = field(default_factory=dict, kw_only=True)
-    """With the scope `portfolio`, the book's standing in each symbol that is asked about."""
+    """With the scope `portfolio`, the book's view of each symbol that is asked about."""
 
 
 class Section(Plugin):
     """One block of the prompt. Raise `version` whenever its wording changes."""
 
     scope: ClassVar[Literal["market", "book", "day", "portfolio"]] = "market"
-    """It is gathered for each symbol, for each symbol and book, once a day, or for each book."""
+    """How often it is gathered.
+
+    `market` is once for each symbol, `book` for each symbol and book, `day` once for all, and
+    `portfolio` once for each book.
+    """
     for_portfolio: ClassVar["type[Section] | None"] = None
     """A section of the same name and `Config` that takes its place in a prompt on all symbols."""
     uses: ClassVar[Sequence[str]] = ("news", "analyst", "earnings", "benchmark")
-    """The sources, beside bars, whose change makes this block not comparable with earlier ones."""
+    """The sources that it reads, beside bars. A change of one gives a new `template_id`."""
     samples: ClassVar[Sequence[Facts]] = ()
     """Made-up facts that reach each wording of `render`. Their renders are its fingerprint."""
     added_samples: ClassVar[Sequence[Facts]] = ()

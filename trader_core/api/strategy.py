@@ -20,7 +20,8 @@ from trader_core.api.plugin import Plugin, Settings
 from trader_core.api.portfolio import Portfolio
 from trader_core.api.section import Feeds
 
-MIN_WARMUP, MAX_WARMUP = 300, 100_000
+MIN_WARMUP = 300
+MAX_WARMUP = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Study:
     """Readings for every bar, and the days worth a look. A mask left out means every day."""
 
     columns: Mapping[str, Series]
-    """One named `outlook` is each day's view of the symbol against the others, on any scale."""
+    """One value for each bar, by name. A column `outlook` is scored as the strategy's view."""
     entries: NDArray[np.bool_] | None = None
     """The days on which to call `decide` while the symbol is not held."""
     exits: NDArray[np.bool_] | None = None
@@ -42,23 +43,28 @@ class Moment(Protocol):
         """Return that day's value in a column of the study; NaN where there is none."""
 
     @property
-    def symbol(self) -> str: ...
+    def symbol(self) -> str:
+        """The symbol to decide on, in its canonical spelling."""
 
     @property
-    def day(self) -> date: ...
+    def day(self) -> date:
+        """The session whose close is decided on."""
 
     @property
-    def close(self) -> float: ...
+    def close(self) -> float:
+        """That session's closing price, in the symbol's currency."""
 
     @property
     def bars(self) -> Bars:
         """Adjusted bars up to this day. Far slower than a column of the study."""
 
     @property
-    def position(self) -> Holding | None: ...
+    def position(self) -> Holding | None:
+        """What the book holds of the symbol; None if nothing."""
 
     @property
-    def permissions(self) -> Permissions: ...
+    def permissions(self) -> Permissions:
+        """What the book's limits permit for the symbol today."""
 
     @property
     def budget(self) -> float:
@@ -69,24 +75,28 @@ class Moment(Protocol):
         """What one unit of the symbol's currency is in the account's; NaN if that is not known."""
 
     @property
-    def market(self) -> Market: ...
+    def market(self) -> Market:
+        """The bars, sectors and tables of all symbols, as known at this moment."""
 
     @property
-    def book(self) -> Portfolio: ...
+    def book(self) -> Portfolio:
+        """The whole book: its cash, holdings and pending orders."""
 
     @property
-    def feeds(self) -> Feeds: ...
+    def feeds(self) -> Feeds:
+        """The symbol's news, analyst ratings and earnings dates."""
 
     @property
-    def as_of(self) -> AsOf: ...
+    def as_of(self) -> AsOf:
+        """The moment of the decision."""
 
     @property
     def advice(self) -> Decision | None:
-        """For a `ModelStrategy`, the model's well-formed answer."""
+        """The model's well-formed answer for a `ModelStrategy`; None for any other."""
 
 
 class Strategy(Plugin):
-    """Decides on one symbol at a time, and keeps no state."""
+    """A rule that decides on one symbol at a time, in `decide`. It keeps no state."""
 
     added_settings: ClassVar[Sequence[Mapping[str, Any]]] = ()
     """Settings under which `explain` has other wording, for its fingerprint. See `Section`."""
@@ -103,6 +113,7 @@ class Strategy(Plugin):
         return Study({})
 
     def decide(self, moment: Moment) -> Decision:
+        """Return the advice for one symbol at one close. The core sizes it, and may block it."""
         raise NotImplementedError
 
     def explain(self, readings: Mapping[str, Any]) -> str:
@@ -127,6 +138,8 @@ class ModelStrategy(Strategy):
     """
 
     class Config(Settings):
+        """The keys that choose the model and the prompt's sections."""
+
         model: str = Field(description="The name of a [models.NAME] table.")
         sections: tuple[str, ...] = Field(description="The prompt's blocks, in order.")
         extra_sections: tuple[str, ...] = Field(default=(), description="More blocks, after those.")
@@ -140,4 +153,5 @@ class ModelStrategy(Strategy):
         return DECISION_SCHEMA
 
     def decide(self, moment: Moment) -> Decision:
+        """Return the model's advice as it is. Override this to check or change it."""
         return moment.advice or Decision.faulted("no_reply", "The model was not asked.")

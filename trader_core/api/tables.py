@@ -6,14 +6,15 @@ from typing import Any, overload
 
 
 class Columns(Sequence[dict[str, Any]]):
-    """Rows that are held by column, and read on first use. A row is built when it is asked for."""
+    """A table that is held by column and read on first use. It acts as a sequence of rows."""
 
     def __init__(self, read: Callable[[], Mapping[str, Sequence[Any]]]) -> None:
-        """`read` returns the columns by name, all of one length."""
+        """Wrap `read`, which returns the columns by name, all of one length."""
         self._read = read
 
     @cached_property
     def by_name(self) -> Mapping[str, Sequence[Any]]:
+        """The columns by name. The first use reads them."""
         return self._read()
 
     def __len__(self) -> int:
