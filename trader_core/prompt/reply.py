@@ -29,103 +29,119 @@ _OUTLOOKS = range(-5, 6)
 _ABNORMAL_ENDS = {"max_tokens": "truncated", "refusal": "refused"}
 
 
-class _Fault(Exception):
-    """Carries a fault code and a reason."""
+class _BadReply(Exception):
+    """The reply cannot be used. Its arguments are the fault's code and the reason."""
 
 
-class _Constant(str):
-    """NaN or Infinity, which JSON does not have."""
+class _NonFinite(str):
+    """The text NaN or Infinity, where a reply has it as a number. JSON allows neither."""
 
 
-class _Object(dict[str, Any]):
-    """A JSON object that keeps what a dict would lose, so that each can be judged alone."""
+class _JsonObject(dict[str, Any]):
+    """A parsed JSON object that also keeps its pairs, so that a repeated key can be seen."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
         self.pairs = pairs
 
-    def require_sound(self, *, deeply: bool = False) -> None:
-        """Nothing that is wrong with the outlook is a fault."""
+    def require_strict_json(self, *, deeply: bool = False) -> None:
+        """Raise `_BadReply` on a repeated key, NaN or Infinity; `deeply`, in nested objects too.
+
+        The key `outlook` is passed over, since a bad outlook is never a fault.
+        """
         parts: list[object] = [self]
         for part in parts:  # It grows meanwhile.
             if isinstance(part, list):
                 parts += part
-            elif isinstance(part, _Object):
+            elif isinstance(part, _JsonObject):
                 others = [value for key, value in part.pairs if key != "outlook"]
                 if len(others) > len(part.keys() - {"outlook"}):
-                    raise _Fault("repeated_key", "The reply gives one key twice.")
-                for value in (value for value in others if isinstance(value, _Constant)):
-                    message = f"The reply holds {value}, which is not a JSON number."
-                    raise _Fault("invalid_json", message)
-                parts += others * deeply
+                    raise _BadReply("repeated_key", "The reply gives one key twice.")
+                non_finite = [value for value in others if isinstance(value, _NonFinite)]
+                if non_finite:
+                    message = f"The reply holds {non_finite[0]}, which is not a JSON number."
+                    raise _BadReply("invalid_json", message)
+                if deeply:
+                    parts += others
 
 
 def parse_decision(text: str, stop_reason: str = "end_turn") -> Decision:
     """Return the decision in a reply, or a faulted HOLD. It never raises."""
     try:
-        return _sized(_only_object(text, stop_reason, _MAX_SINGLE_REPLY_CHARS))
-    except _Fault as fault:
+        return _decision_with_size(_only_object(text, stop_reason, _MAX_SINGLE_REPLY_CHARS))
+    except _BadReply as fault:
         return Decision.faulted(*fault.args)
 
 
 def parse_entries(text: str, stop_reason: str) -> dict[str, Decision] | Decision:
-    """Return each symbol's decision in a reply about many, or one fault for all of them.
+    """Return each symbol's decision in a reply on a portfolio, or one fault for the whole reply.
 
-    An entry that names no symbol is a fault under the empty one.
+    An entry that names no symbol is a fault under the key "".
     """
     try:
         answer = _only_object(text, stop_reason, MAX_REPLY_CHARS)
-        answer.require_sound()
-        if not isinstance(entries := answer.get("decisions"), list):
-            raise _Fault("invalid_json", 'The reply has no list named "decisions".')
-    except _Fault as fault:
+        answer.require_strict_json()
+        entries = answer.get("decisions")
+        if not isinstance(entries, list):
+            raise _BadReply("invalid_json", 'The reply has no list named "decisions".')
+    except _BadReply as fault:
         return Decision.faulted(*fault.args)
     decisions: dict[str, Decision] = {}
     for entry in entries:
         for symbol in _symbols_in(entry):
             try:
                 if not symbol:
-                    raise _Fault("invalid_symbol", "An entry of the reply names no symbol.")
+                    raise _BadReply("invalid_symbol", "An entry of the reply names no symbol.")
                 if symbol in decisions:
-                    raise _Fault("repeated_symbol", "The reply has two entries for this symbol.")
-                decisions[symbol] = _weighted(entry)
-            except _Fault as fault:
+                    raise _BadReply("repeated_symbol", "The reply has two entries for this symbol.")
+                decisions[symbol] = _decision_with_weight(entry)
+            except _BadReply as fault:
                 decisions[symbol] = Decision.faulted(*fault.args)
     return decisions
 
 
 def _symbols_in(entry: object) -> list[str]:
-    """An entry that gives the key twice is at fault for both."""
+    """Return the valid symbols that an entry names, or `[""]` if there is none.
+
+    There are several if it repeats the key, and then each of them gets the fault.
+    """
+    if not isinstance(entry, _JsonObject):
+        return [""]
     symbols = []
-    for key, value in entry.pairs if isinstance(entry, _Object) else ():
+    for key, value in entry.pairs:
         with suppress(ValueError):
             if key == "symbol" and type(value) is str:
                 symbols.append(canonical_symbol(value))
     return symbols or [""]
 
 
-def _only_object(text: str, stop_reason: str, max_chars: int) -> _Object:
+def _only_object(text: str, stop_reason: str, max_chars: int) -> _JsonObject:
+    """Return the one JSON object of a reply that ended normally, or raise `_BadReply`."""
     if stop_reason != "end_turn":
         ending = one_line(str(stop_reason), 40)
         fault = _ABNORMAL_ENDS.get(ending, "unfinished")
-        raise _Fault(fault, f"The reply did not end normally ({ending}).")
+        raise _BadReply(fault, f"The reply did not end normally ({ending}).")
     if not isinstance(text, str) or not text.strip():
-        raise _Fault("empty_reply", "The reply was empty.")
+        raise _BadReply("empty_reply", "The reply was empty.")
     if len(text) > max_chars:
-        raise _Fault("invalid_json", f"The reply is longer than {max_chars:,} characters.")
-    answer = _object(text)
+        raise _BadReply("invalid_json", f"The reply is longer than {max_chars:,} characters.")
+    answer = _load_object(text)
     if answer is None:
-        if not (text := _after_thoughts(text)):
-            raise _Fault("empty_reply", "The reply was empty after its thinking.")
-        answer = _object(text)
+        text = _strip_thoughts(text)
+        if not text:
+            raise _BadReply("empty_reply", "The reply was empty after its thinking.")
+        answer = _load_object(text)
     if answer is None:
         hint = _PROSE_HINT if _FENCED.search(text) and not _FENCED.fullmatch(text) else ""
-        raise _Fault("invalid_json", f"The reply is not exactly one JSON object.{hint}")
+        raise _BadReply("invalid_json", f"The reply is not exactly one JSON object.{hint}")
     return answer
 
 
-def _after_thoughts(text: str) -> str:
-    """Drop the closed thoughts that a reply starts with. The first may lack its opening tag."""
+def _strip_thoughts(text: str) -> str:
+    """Return the text after the closed thoughts that a reply starts with.
+
+    The first may lack its opening tag. An unclosed one raises `_BadReply`.
+    """
     text = text.strip()
     start = 0
     first = _CLOSING.search(text)
@@ -138,54 +154,62 @@ def _after_thoughts(text: str) -> str:
             or closing[1].lower() != opening[1].lower()
             or opening[0].lstrip() in text[opening.end() : closing.start()]
         ):
-            raise _Fault("invalid_json", _UNCLOSED)
+            raise _BadReply("invalid_json", _UNCLOSED)
         start = closing.end()
     return text[start:].strip()
 
 
-def _object(text: str) -> _Object | None:
+def _load_object(text: str) -> _JsonObject | None:
+    """Parse text that is exactly one JSON object, with or without a code fence; else None."""
     fenced = _FENCED.fullmatch(text.strip())
     try:
         answer = json.loads(
             fenced[1] if fenced else text,
-            object_pairs_hook=_Object,
-            parse_constant=_Constant,
+            object_pairs_hook=_JsonObject,
+            parse_constant=_NonFinite,
         )
     except (ValueError, RecursionError):
         return None
-    return answer if isinstance(answer, _Object) else None
+    return answer if isinstance(answer, _JsonObject) else None
 
 
-def _sized(answer: _Object) -> Decision:
-    decision, size = _decision(answer), answer.get("size_pct")
-    if decision.action == "hold" or size is None:
+def _decision_with_size(answer: _JsonObject) -> Decision:
+    """Return the decision in a reply on one symbol, with its `size_pct`, or raise `_BadReply`."""
+    decision = _read_decision(answer)
+    if decision.action == "hold" or answer.get("size_pct") is None:
         return decision
-    if not (size := _number(size, 100)):
-        raise _Fault("invalid_size", "The reply's size_pct is not above 0 and at most 100.")
+    size = _number_up_to(answer["size_pct"], 100)
+    if not size:
+        raise _BadReply("invalid_size", "The reply's size_pct is not above 0 and at most 100.")
     if size < 1:
         message = "The reply's size_pct reads as a fraction. It must be a percent: 50, not 0.5."
-        raise _Fault("invalid_size", message)
+        raise _BadReply("invalid_size", message)
     return decision._replace(size_pct=size)
 
 
-def _weighted(entry: _Object) -> Decision:
-    if (decision := _decision(entry)).action == "hold":
+def _decision_with_weight(entry: _JsonObject) -> Decision:
+    """Return the decision in a portfolio's entry, with its `weight_pct`, or raise `_BadReply`."""
+    decision = _read_decision(entry)
+    if decision.action == "hold":
         return decision
-    if (weight := _number(entry.get("weight_pct"), 100)) is None:
-        raise _Fault("invalid_weight", "The reply's weight_pct is not a number from 0 to 100.")
+    weight = _number_up_to(entry.get("weight_pct"), 100)
+    if weight is None:
+        raise _BadReply("invalid_weight", "The reply's weight_pct is not a number from 0 to 100.")
     return decision._replace(weight_pct=weight)
 
 
-def _decision(answer: _Object) -> Decision:
-    answer.require_sound(deeply=True)
+def _read_decision(answer: _JsonObject) -> Decision:
+    """Return the action, confidence, reason and outlook as a decision, or raise `_BadReply`."""
+    answer.require_strict_json(deeply=True)
     action, confidence, reason = map(answer.get, ("action", "confidence", "reason"))
     action = action.lower() if isinstance(action, str) else None
     if action not in ("buy", "sell", "hold"):
-        raise _Fault("invalid_action", "The reply's action is not buy, sell or hold.")
-    if (confidence := _number(confidence, 1)) is None:
-        raise _Fault("invalid_confidence", "The reply's confidence is not a number from 0 to 1.")
+        raise _BadReply("invalid_action", "The reply's action is not buy, sell or hold.")
+    confidence = _number_up_to(confidence, 1)
+    if confidence is None:
+        raise _BadReply("invalid_confidence", "The reply's confidence is not a number from 0 to 1.")
     if not isinstance(reason, str):
-        raise _Fault("invalid_reason", "The reply's reason is not text.")
+        raise _BadReply("invalid_reason", "The reply's reason is not text.")
     outlooks = [value for key, value in answer.pairs if key == "outlook"]
     is_usable = (
         len(outlooks) == 1 and type(outlooks[0]) in (int, float) and outlooks[0] in _OUTLOOKS
@@ -194,10 +218,11 @@ def _decision(answer: _Object) -> Decision:
     return Decision(action, storable(reason), confidence, outlook=outlook)  # type: ignore[arg-type]
 
 
-def _number(value: Any, most: int) -> float | None:
+def _number_up_to(value: Any, most: int) -> float | None:
+    """Return a JSON number from 0 to `most` as a float; None for any other value."""
     return float(value) if type(value) in (int, float) and 0 <= value <= most else None
 
 
 def storable(reason: str) -> str:
-    """Cap a reason, and remove the zero bytes and half characters that JSON can spell."""
+    """Return a reason cut to length, without the zero bytes and half characters of JSON text."""
     return reason[:MAX_REASON_CHARS].replace("\0", " ").encode(errors="replace").decode()

@@ -32,7 +32,8 @@ from trader_core.prompt.template import (
 )
 
 MAX_FACTS_CHARS = 64_000
-_THREADS = _TIMEOUTS_BEFORE_GIVING_UP = 8
+_THREADS = 8
+_TIMEOUTS_BEFORE_GIVING_UP = 8
 OF_A_BOOK = ("book", "portfolio")
 """The scopes whose sections see the book."""
 _FETCHED = ("news", "analyst", "earnings")
@@ -40,17 +41,20 @@ _FETCHED = ("news", "analyst", "earnings")
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """One section's part of a prompt: its text and facts, or the error that left it without any."""
+
     text: str = NOT_AVAILABLE
     facts: Facts | None = None
     error: str | None = None
     failed: bool = False
-    """The section broke, as opposed to having nothing to show."""
+    """True if the section broke, and False if it only had nothing to show."""
 
     @property
     def available(self) -> bool:
         return self.text != NOT_AVAILABLE
 
     def record(self) -> dict[str, Any]:
+        """Return what is stored with the prompt: the facts, or the error and its status."""
         if self.error is None:
             return {"facts": self.facts}
         return {"error": self.error, "status": "failed" if self.failed else "no_coverage"}
@@ -84,27 +88,32 @@ _Gathered = list[tuple[Slot, Block | Exception]]
 
 
 def _gather_slots(slots: Sequence[Slot], context: Context) -> _Gathered:
-    """Today's sections that use different feeds run side by side, so two that hang cost as one."""
-    contexts = {True: context, False: replace(context, book=None, books={})}
+    """Gather each slot within its deadline, and pair it with its block or its exception.
 
-    def in_turn(lane: Sequence[Slot]) -> _Gathered:
-        jobs = [
-            (s.timeout_seconds, partial(gather_block, s, contexts[s.section.scope in OF_A_BOOK]))
-            for s in lane
-        ]
+    In a run for today, sections that use different feeds run side by side, so that two which hang
+    cost one timeout.
+    """
+    without_book = replace(context, book=None, books={})
+
+    def gather_in_turn(lane: Sequence[Slot]) -> _Gathered:
+        jobs = []
+        for slot in lane:
+            visible = context if slot.section.scope in OF_A_BOOK else without_book
+            jobs.append((slot.timeout_seconds, partial(gather_block, slot, visible)))
         return list(zip(lane, each_within(jobs), strict=True))
 
     if not context.as_of.live:
-        return in_turn(slots)
+        return gather_in_turn(slots)
     lanes: dict[str | None, list[Slot]] = {}
     for slot in slots:
         kind = next((kind for kind in _FETCHED if slot.feeds.get(kind)), None)
         lanes.setdefault(kind, []).append(slot)
-    running = [in_background(partial(in_turn, lane)) for lane in lanes.values()]
+    running = [in_background(partial(gather_in_turn, lane)) for lane in lanes.values()]
     return [gathered for lane in running for gathered in lane.result()]
 
 
 def _block_of(outcome: Block | Exception) -> Block:
+    """Return the block as it is, or turn an exception into a block that is not available."""
     if isinstance(outcome, Block):
         return outcome
     return Block(error=describe(outcome), failed=not isinstance(outcome, NoCoverage))
@@ -126,8 +135,8 @@ class Gatherer:
     ) -> list[dict[str, Block]]:
         """Return each symbol's blocks by section name. Slow symbols are gathered in parallel.
 
-        `context_of(None)` is that of the whole day. If a source fails on the way, the symbols
-        that come last go without, so the order changes from day to day.
+        `context_of` takes a symbol, or None for the context of the whole day. If a source fails on
+        the way, the symbols that come last go without, so the order changes from day to day.
         """
         if not symbols:
             return []
@@ -144,10 +153,12 @@ class Gatherer:
         context_of: Callable[[str], Context],
         of_the_day: Context,
     ) -> list[dict[str, Block]]:
-        of_the_book = self._gather_once(template, symbols, of_the_day)
+        """Return the blocks of each symbol, starting on them in the order given."""
+        of_the_book = self._gather_shown_once(template, symbols, of_the_day)
         timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
         def gather_symbol(index: int) -> dict[str, Block]:
+            """Return the blocks of the symbol at this index, gathering those not yet kept."""
             symbol = symbols[index]
             blocks = {name: self._market.get((name, symbol), _GIVEN_UP) for name in timeouts}
             blocks |= of_the_book
@@ -167,13 +178,16 @@ class Gatherer:
         gathered = overlapping(gather_symbol, len(symbols), _THREADS)
         for slot in template.slots:
             if not slot.is_shown_once:
-                self._settle(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
+                self._keep_blocks(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)
         return gathered
 
-    def _gather_once(
+    def _gather_shown_once(
         self, template: Template, symbols: Sequence[str], context: Context
     ) -> dict[str, Block]:
-        """Keep the day's blocks for all books, and return those of this one."""
+        """Gather the sections about the day or the portfolio, and return the portfolio's blocks.
+
+        Those about the day are kept for all books.
+        """
         new = [s for s in template.slots if s.is_shown_once and s.section.name not in self._day]
         of_the_book: dict[str, Block] = {}
         for slot, outcome in _gather_slots(new, context):
@@ -183,10 +197,14 @@ class Gatherer:
             self._market |= {(name, symbol): block for symbol in symbols}
         return of_the_book
 
-    def _settle(
+    def _keep_blocks(
         self, slot: Slot, symbols: Sequence[str], gathered: list[dict[str, Block]], end: float
     ) -> None:
-        """Drop what a thread got past the point of giving up, so that timing changes no prompt."""
+        """Keep one section's blocks for later books, unless they depend on the book.
+
+        `end` is the index at which the section was given up. A block from there on is dropped even
+        if a thread has got it, so that timing changes no prompt.
+        """
         name = slot.section.name
         if end <= len(symbols):
             self._given_up.add(name)
@@ -198,7 +216,7 @@ class Gatherer:
 
 
 class _Timeouts:
-    """Where one section has timed out, by the position of the symbol."""
+    """Records at which symbols one section timed out, and from which index to give it up."""
 
     def __init__(self) -> None:
         self._at: set[int] = set()
@@ -206,18 +224,23 @@ class _Timeouts:
         self.give_up_at = math.inf
 
     def add(self, index: int) -> None:
+        """Record a timeout at this index. Enough of them in a row set `give_up_at`."""
         with self._lock:
             self._at.add(index)
             for start in range(index - _TIMEOUTS_BEFORE_GIVING_UP + 1, index + 1):
-                if self._at.issuperset(range(start, end := start + _TIMEOUTS_BEFORE_GIVING_UP)):
+                end = start + _TIMEOUTS_BEFORE_GIVING_UP
+                if self._at.issuperset(range(start, end)):
                     self.give_up_at = min(self.give_up_at, end)
 
 
 def assemble_each(
     template: Template, as_of: AsOf, by_symbol: Mapping[str, Mapping[str, Block]]
 ) -> dict[str, Prompt]:
-    prompt = _prompter(template)
-    return {s: prompt(_inputs(s, as_of, blocks), {s: blocks}) for s, blocks in by_symbol.items()}
+    """Return one prompt for each symbol, built from its blocks."""
+    prompt = _prompt_builder(template)
+    return {
+        s: prompt(_prompt_inputs(s, as_of, blocks), {s: blocks}) for s, blocks in by_symbol.items()
+    }
 
 
 def assemble_portfolio(
@@ -226,7 +249,10 @@ def assemble_portfolio(
     by_symbol: Mapping[str, Mapping[str, Block]],
     weights: Mapping[str, float],
 ) -> Prompt:
-    """`weights` are the holdings' percents of equity. They are stored, for a replay to score by."""
+    """Return one prompt on all symbols, in which the blocks that they share come once.
+
+    `weights` are the holdings' percents of equity. They are stored, for a replay to score by.
+    """
     once = [slot.section.name for slot in template.slots if slot.is_shown_once]
     shared = {name: next(iter(by_symbol.values()))[name] for name in once}
     own = {
@@ -234,29 +260,43 @@ def assemble_portfolio(
         for symbol, blocks in by_symbol.items()
     }
     inputs = {
-        **_inputs(ALL_SYMBOLS, as_of, shared),
+        **_prompt_inputs(ALL_SYMBOLS, as_of, shared),
         "symbols": {symbol: _records(blocks) for symbol, blocks in own.items()},
         "weights": weights,
     }
-    return _prompter(template)(inputs, {ALL_SYMBOLS: shared, **own})
+    return _prompt_builder(template)(inputs, {ALL_SYMBOLS: shared, **own})
 
 
-def _inputs(symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Facts:
-    today, last_bar = str(as_of.time.date()), str(as_of.day)
-    return {"symbol": symbol, "today": today, "last_bar": last_bar, "sections": _records(blocks)}
+def _prompt_inputs(symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Facts:
+    """Return the inputs that are stored with a prompt, from which it can be rebuilt."""
+    return {
+        "symbol": symbol,
+        "today": str(as_of.time.date()),
+        "last_bar": str(as_of.day),
+        "sections": _records(blocks),
+    }
 
 
 def _records(blocks: Mapping[str, Block]) -> Facts:
+    """Return the stored form of each block, by section name."""
     return {name: block.record() for name, block in blocks.items()}
 
 
-def _prompter(template: Template) -> Callable[[Facts, Mapping[str, Mapping[str, Block]]], Prompt]:
-    """Work out once what all prompts of a template share."""
-    names, stamps = [slot.section.name for slot in template.slots], template.stamps()
-    system, record, schema = template.instructions(), template.record(), template.reply_schema()
+def _prompt_builder(
+    template: Template,
+) -> Callable[[Facts, Mapping[str, Mapping[str, Block]]], Prompt]:
+    """Return a function that builds a template's prompt from its inputs and blocks.
+
+    What all its prompts share is worked out once.
+    """
+    names = [slot.section.name for slot in template.slots]
+    stamps = template.stamps()
+    system = template.instructions()
+    record = template.record()
+    schema = template.reply_schema()
 
     def prompt(inputs: Facts, blocks: Mapping[str, Mapping[str, Block]]) -> Prompt:
-        """A section counts as missing if it is for any of the symbols."""
+        """Build one prompt. A section counts as missing if any symbol lacks it."""
         user = frame(inputs, stamps, names, lambda symbol, name: blocks[symbol][name].text)
         missing = {n: None for own in blocks.values() for n, b in own.items() if not b.available}
         return Prompt(Messages(system, user), record, inputs, schema, list(missing))
@@ -276,5 +316,6 @@ def sample_messages(template: Template, symbols: int = 1) -> Messages:
 
 
 def sample_block(slot: Slot) -> str:
+    """Return the text that a section renders from its first sample."""
     facts = next(iter(slot.section.samples), None)
     return render_block(slot.section, json_text.load(json_text.dump(facts)))

@@ -12,10 +12,14 @@ from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
 
 
 def section_of(kind: type[Strategy]) -> type[Section]:
-    """Return a section that shows the last row of the strategy's own study, in its own words."""
+    """Return a section class that shows a rule's latest readings, as its `explain` words them."""
 
     class StrategyBlock(Section):
-        name, version, Config = kind.name, kind.version, kind.Config
+        """The block of one rule strategy."""
+
+        name = kind.name
+        version = kind.version
+        Config = kind.Config
         uses = ()
         added_settings = vars(kind).get("added_settings", ())
         fingerprint_with_added = vars(kind).get("fingerprint_with_added")
@@ -26,6 +30,7 @@ def section_of(kind: type[Strategy]) -> type[Section]:
 
         @cached_property
         def samples(self) -> list[Facts]:  # type: ignore[override]
+            """The readings on made-up bars, and the same keys with every value absent."""
             readings = self._readings(_sample_bars(warmup_of(self.strategy) + 1))
             return [readings, dict.fromkeys(readings)]
 
@@ -36,6 +41,7 @@ def section_of(kind: type[Strategy]) -> type[Section]:
             return self.strategy.explain(facts)
 
         def _readings(self, bars: Bars) -> Facts:
+            """Return the last close and the last row of the study, to eight digits."""
             columns = {"close": bars.close, **self.strategy.study(bars).columns}
             return {
                 name: float(f"{np.asarray(values, float)[-1]:.8g}")
@@ -51,15 +57,14 @@ def warmup_of_blocks(sections: Iterable[Section]) -> int:
     """Return the longest warm-up of the strategies whose blocks are among these sections."""
     warmups = [MIN_WARMUP]
     for section in sections:
-        with suppress(
-            Exception
-        ):  # Other sections have no strategy, and a broken one shows nothing.
+        # Other sections have no strategy, and a broken one shows nothing.
+        with suppress(Exception):
             warmups.append(warmup_of(section.strategy))  # type: ignore[attr-defined]
     return max(warmups)
 
 
 def _sample_bars(count: int) -> Bars:
-    """Make up prices from whole numbers alone, so that they are the same on every machine."""
+    """Return made-up bars, computed from whole numbers so that every machine gets the same."""
     steps = np.arange(count)[::-1]
     close = 100 + np.abs(steps % 46 - 23) / 2 + steps * 7 % 5 / 4
     dates = np.busday_offset(np.full(count, "2024-03-08", dtype="datetime64[D]"), -steps)

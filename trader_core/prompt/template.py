@@ -28,6 +28,8 @@ _TAG_ESCAPE = r"\\u003c"
 
 @dataclass(frozen=True, slots=True)
 class Messages:
+    """The two texts that are sent to a model."""
+
     system: str
     user: str
 
@@ -51,7 +53,7 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """A section as a book's prompt includes it."""
+    """A section in a book's prompt, with its feeds, its deadline and whether it is required."""
 
     section: Section
     feeds: Mapping[str, Any] = field(default_factory=dict)
@@ -60,16 +62,19 @@ class Slot:
 
     @property
     def is_shown_once(self) -> bool:
-        """In a prompt on all symbols, as opposed to once for each."""
+        """Whether a prompt on all symbols shows it once, and not once for each symbol."""
         return self.section.scope in ("day", "portfolio")
 
 
 @dataclass(frozen=True, slots=True)
 class Template:
+    """The recipe of a book's prompts: its strategy, and its sections in order."""
+
     strategy: ModelStrategy
     slots: Sequence[Slot]
 
     def instructions(self) -> str:
+        """Return the strategy's system text. Raise `TypeError` if it gives anything else."""
         text = self.strategy.instructions()
         if not isinstance(text, str):
             raise TypeError(f"instructions returned {type(text).__name__}, not text")
@@ -81,6 +86,7 @@ class Template:
 
     @property
     def is_of_a_portfolio(self) -> bool:
+        """Whether one prompt covers all symbols."""
         return isinstance(self.strategy, PortfolioStrategy)
 
     @property
@@ -88,6 +94,7 @@ class Template:
         return PORTFOLIO_FRAME_STAMP if self.is_of_a_portfolio else FRAME_STAMP
 
     def stamps(self) -> list[str]:
+        """Return the `name@version` of the frame, the strategy and each section, in order."""
         return [
             self.frame_stamp,
             self.strategy.stamp(),
@@ -112,6 +119,7 @@ class Template:
 
     @property
     def id(self) -> str:
+        """The `template_id`: a hash of `record`."""
         return digest(self.record())
 
 
@@ -145,14 +153,17 @@ def require_length(subject: str, text: str, limit: int) -> None:
 def frame(
     inputs: Facts, stamps: Sequence[str], names: Collection[str], text_of: Callable[[str, str], str]
 ) -> str:
-    """Put together the blocks of the sections that have these `names`.
+    """Return a prompt's user text: a header, and a tagged block for each section in `names`.
 
     `text_of` takes the symbol and the section's name. It is called in the order of the text.
     """
 
     def blocks(symbol: str) -> list[str]:
-        shown = filter(records_of(inputs, symbol).__contains__, names)
-        return [f"<{name}>\n{text_of(symbol, name)}\n</{name}>" for name in shown]
+        """Return the tagged block of each section that has a record for this symbol."""
+        records = records_of(inputs, symbol)
+        return [
+            f"<{name}>\n{text_of(symbol, name)}\n</{name}>" for name in names if name in records
+        ]
 
     symbols = sorted(inputs.get("symbols") or ())
     about = f"Symbols: {', '.join(symbols)}" if symbols else f"Symbol: {inputs['symbol']}"
@@ -180,9 +191,9 @@ def blocks_in(user: str) -> list[str]:
 
 
 def drop_block(user: str, stamp: str) -> str:
-    """Return the text that `frame` would have given without one section.
+    """Return a prompt's user text without the stamp and the blocks of one section.
 
-    No block can hold a tag.
+    That is what `frame` would have given without it, since no block can hold a tag.
     """
     name = stamp.rpartition("@")[0]
     head, gap, blocks = user.partition("\n\n")
@@ -191,7 +202,7 @@ def drop_block(user: str, stamp: str) -> str:
 
 
 def build_messages(template: Template, inputs: Facts) -> Messages:
-    """Return the exact text for a set of inputs. Pure, so stored inputs give the stored hash."""
+    """Render a prompt from its inputs. Stored inputs give the stored hash again."""
     sections = {slot.section.name: slot.section for slot in template.slots}
 
     def text_of(symbol: str, name: str) -> str:
@@ -201,4 +212,5 @@ def build_messages(template: Template, inputs: Facts) -> Messages:
 
 
 def shown_kind(section: type[Section], *, of_a_portfolio: bool) -> type[Section]:
+    """Return the section class that a prompt shows: in a portfolio's, its `for_portfolio`."""
     return section.for_portfolio if of_a_portfolio and section.for_portfolio else section

@@ -1,4 +1,4 @@
-"""Finds the weights that are well formed, but can hardly mean what they say."""
+"""Finds weights that are well formed but almost surely a mistake, such as 0.25 for 25%."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ Held = Mapping[str, float]
 """The percent of equity in each holding."""
 
 _MOST_AS_FRACTIONS = 2
-"""Fractions that a model gives need not add up to 1."""
+"""The largest sum of weights that is still taken for fractions. A model's may exceed 1."""
 _FRACTIONS = Decision.faulted(
     "invalid_weight",
     "No weight is above 1, so they read as fractions. They must be percents: 25, not 0.25.",
@@ -19,13 +19,14 @@ _FRACTIONS = Decision.faulted(
 
 
 def faulty_weights(decisions: Decisions, reply: Decisions, held: Held) -> dict[str, Decision]:
-    """Return a fault for each of a strategy's weights that can hardly be meant.
+    """Return a faulted HOLD for each symbol whose weight in `decisions` looks like a mistake.
 
     An entry of the model's `reply` is judged only where the strategy has passed it on as it is.
     """
     faults = _fractions_of_a_whole(decisions, held)
     for symbol, fault in faults_in_a_reply(reply, held).items():
-        advised, made = reply[symbol], decisions.get(symbol)
+        advised = reply[symbol]
+        made = decisions.get(symbol)
         if made and (made.action, made.weight_pct) == (advised.action, advised.weight_pct):
             faults[symbol] = fault
     return faults
@@ -47,7 +48,7 @@ def faults_in_a_reply(reply: Decisions, held: Held) -> dict[str, Decision]:
 
 
 def _fractions_in_a_reply(reply: Decisions, held: Held) -> dict[str, Decision]:
-    """Return a fault for each weight, if they are too few to be so small."""
+    """Return a fault for each weight that reads as a fraction, in a reply with none above 1."""
     weights = _above_zero(reply)
     if max(weights.values(), default=0) > 1 or _holds_many_small_positions(held):
         return {}
@@ -76,6 +77,7 @@ def _fractions_of_a_whole(decisions: Decisions, held: Held) -> dict[str, Decisio
 
 
 def _holds_many_small_positions(held: Held) -> bool:
+    """Tell whether the holdings under 1% add up to over 2%, so that small weights are usual."""
     return sum(weight for weight in held.values() if weight < 1) > _MOST_AS_FRACTIONS
 
 
