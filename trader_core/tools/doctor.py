@@ -44,12 +44,17 @@ Status = Literal["ok", "warning", "failed"]
 _SECONDS = 45
 
 
-class _Warning(Exception):
-    """Worth a look, but no reason to stop."""
+class _CheckWarning(Exception):
+    """Ends a check with the status `warning`: worth a look, but no reason to stop."""
 
 
 @dataclass(slots=True)
 class Doctor:
+    """Runs the checks, and collects their results in `checks` and each symbol's bars in `symbols`.
+
+    Each `_check_` function returns the detail of a pass, and raises to warn or to fail.
+    """
+
     builder: Builder
     path: Path
     now: datetime
@@ -58,42 +63,46 @@ class Doctor:
     _feeds: list[Feed] = field(default_factory=list)
 
     def examine(self) -> None:
+        """Run every check. Only a config that cannot be used at all raises."""
         builder = self.builder
         builder.check()
-        self._note("config", "ok", str(builder.config.path))
+        self._add_result("config", "ok", str(builder.config.path))
         for complaint in builder.registry.complaints():
-            self._note("plugins", "warning", complaint)
+            self._add_result("plugins", "warning", complaint)
         for name in builder.book_names:
-            self._try(f"book {name}", partial(self._book, name))
+            self._run_check(f"book {name}", partial(self._check_book, name))
         for name in builder.models_in_use():
-            self._try(f"model {name}", partial(self._model, name))
+            self._run_check(f"model {name}", partial(self._check_model, name))
         for observer, config in builder.observers():
-            self._try(f"observer {observer.source.name}", partial(_keys_are_set, config))
-        self._try("journal", partial(self._with_journal, self._journal))
-        self._try("broker", partial(self._with_journal, self._broker))
-        self._try("schedule", partial(self._with_journal, _schedule))
-        self._try("bars", partial(self._with_journal, self._data))
-        self._try("daily cost", partial(self._with_journal, self._cost))
-        self._try("skill", partial(self._with_journal, self._skill))
+            self._run_check(f"observer {observer.source.name}", partial(_check_keys, config))
+        self._run_check("journal", partial(self._with_journal, self._check_journal))
+        self._run_check("broker", partial(self._with_journal, self._check_broker))
+        self._run_check("schedule", partial(self._with_journal, _check_schedule))
+        self._run_check("bars", partial(self._with_journal, self._check_bars))
+        self._run_check("daily cost", partial(self._with_journal, self._check_cost))
+        self._run_check("skill", partial(self._with_journal, self._check_skill))
 
-    def _note(self, check: str, status: Status, detail: str) -> None:
+    def _add_result(self, check: str, status: Status, detail: str) -> None:
         self.checks.append({"check": check, "status": status, "detail": detail})
 
-    def _try(self, check: str, work: Callable[[], str]) -> None:
+    def _run_check(self, check: str, work: Callable[[], str]) -> None:
+        """Run one check, and record it as ok, a warning or failed, by what it raises."""
         try:
-            self._note(check, "ok", work())
-        except (_Warning, NoCoverage) as warning:
-            self._note(check, "warning", str(warning))
+            self._add_result(check, "ok", work())
+        except (_CheckWarning, NoCoverage) as warning:
+            self._add_result(check, "warning", str(warning))
         except (Exception, SystemExit) as error:
-            self._note(
+            self._add_result(
                 check, "failed", str(error) if isinstance(error, InputError) else describe(error)
             )
 
     def _with_journal(self, work: Callable[[Journal], str]) -> str:
+        """Run a check on the journal, opened for reading. A missing one reads as empty."""
         with reading(self.path, missing_ok=True) as journal:
             return work(journal)
 
-    def _book(self, name: str) -> str:
+    def _check_book(self, name: str) -> str:
+        """Check that a book's strategy, guards and prompt can be built. Return their stamps."""
         strategy, guards = self.builder.strategy(name), self.builder.guards(name)
         summary = ", ".join(plugin.stamp() for plugin in (strategy, *guards))
         warnings = list(self.builder.lacks_of(guards))
@@ -105,11 +114,14 @@ class Doctor:
             if template.is_of_a_portfolio and (advice := self._room_for_portfolio(name)):
                 warnings.append(advice)
         if warnings:
-            raise _Warning(" ".join(warnings))
+            raise _CheckWarning(" ".join(warnings))
         return summary
 
     def _room_for_portfolio(self, name: str) -> str | None:
-        """Raise if a run would refuse the book's symbols. Return advice if they only just fit."""
+        """Return advice if the model's settings leave a portfolio's call no room to think.
+
+        Raise `InputError` if a run would refuse the book.
+        """
         book = self.builder.book(name)
         assert isinstance(book, ModelBookSetup)
         if book.stand_in:
@@ -117,17 +129,19 @@ class Doctor:
         symbols = self.builder.most_symbols(name)
         return lack_of_room(book.template, book.endpoint.model.config, symbols)
 
-    def _model(self, name: str) -> str:
+    def _check_model(self, name: str) -> str:
+        """Check, at no cost, that a model's service accepts the key and knows the model."""
         model = self.builder.endpoint(name).model
         if model.stand_in:
-            raise _Warning("a stand-in, not a model")
+            raise _CheckWarning("a stand-in, not a model")
         try:
             within(_SECONDS, model.ping)
         except NotImplementedError:
-            raise _Warning("its provider offers no free check") from None
+            raise _CheckWarning("its provider offers no free check") from None
         return f"{model.config.model} answers"
 
-    def _journal(self, journal: Journal) -> str:
+    def _check_journal(self, journal: Journal) -> str:
+        """Check that the journal is undamaged or can be created. Warn of a freeze or a halt."""
         if not self.path.exists():
             if not os.access(self.path.parent, os.W_OK):
                 raise InputError(f"{self.path} cannot be created. Check its folder.")
@@ -135,31 +149,36 @@ class Doctor:
         check_whole(journal.database)
         for name, book in journal.books.load().items():
             if book.frozen:
-                raise _Warning(
+                raise _CheckWarning(
                     f"{', '.join(book.frozen)} frozen in {name}: see `trader settle --help`"
                 )
         if journal.halted_since:
-            raise _Warning("halted: the live book makes no entries until `trader resume`")
-        return (
-            "sound, {} to {}".format(*span) if (span := journal.days.span()) else "sound, and empty"
-        )
+            raise _CheckWarning("halted: the live book makes no entries until `trader resume`")
+        span = journal.days.span()
+        return f"sound, {span[0]} to {span[1]}" if span else "sound, and empty"
 
-    def _broker(self, journal: Journal) -> str:
-        broker, problems = self.builder.broker(), Problems()
+    def _check_broker(self, journal: Journal) -> str:
+        """Check that the broker answers, allows trading, and has no order the journal has lost."""
+        broker = self.builder.broker()
+        problems = Problems()
         table = self.builder.tables.broker
         survey = survey_account(table.name, broker, journal, problems, None, shared=table.shared)
         account = survey.account if survey else None
         if broker is None:
             return "sim"
-        if account is None or account.blocked:
-            raise ServiceError(
-                problems.listed()[0].message if account is None else "trading is blocked"
-            )
+        if account is None:
+            raise ServiceError(problems.listed()[0].message)
+        if account.blocked:
+            raise ServiceError("trading is blocked")
         refuse_unknown_orders(journal, account.id, survey.unknown if survey else ())
         kind = "REAL MONEY" if broker.real_money else "paper"
         return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
 
-    def _data(self, journal: Journal) -> str:
+    def _check_bars(self, journal: Journal) -> str:
+        """Check that every configured symbol has bars up to the last session.
+
+        This also fills `symbols`, checks the other feeds, and records the warnings on the data.
+        """
         builder, tables = self.builder, self.builder.tables
         today, as_of = find_day(
             tables.universe.calendar,
@@ -171,7 +190,7 @@ class Doctor:
         market = builder.market_of_bars()
         symbols = sorted(market.configured)
         window = window_of(today, (as_of.day, as_of.day), MIN_WARMUP, self.now)
-        loaded = self._load(symbols, window)
+        loaded = self._load_bars(symbols, window)
         self._feeds.append(builder.bar_feed)
         priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
         first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
@@ -182,42 +201,49 @@ class Doctor:
             _describe_bars(symbol, prices, calendar_for(str(venues[symbol].calendar)))
             for symbol, prices in priced.items()
         ]
-        self._sources(as_of, next(iter(builder.symbols), "AAPL"))
+        self._check_sources(as_of, next(iter(builder.symbols), "AAPL"))
         for symbol, prices in priced.items():
             for notice in prices.notices[-3:]:
-                self._note(f"prices of {symbol}", "warning", notice.dated)
+                self._add_result(f"prices of {symbol}", "warning", notice.dated)
         if ending := calendar_ending(tables.universe.calendar, today, as_of.day):
-            self._note("calendar", "warning", ending)
+            self._add_result("calendar", "warning", ending)
         for warning in dict.fromkeys(text for feed in self._feeds for text in feed.warnings()):
-            self._note("data", "warning", warning)
+            self._add_result("data", "warning", warning)
 
         loaded.refuse_bad_input(symbols)
         markets = join_markets(market, replace(loaded, window=window), [as_of.day], journal)
         for gap in markets.gaps:
-            self._note("rates", "warning", gap.text)
-        for symbol, failure in loaded.failures.items():
+            self._add_result("rates", "warning", gap.text)
+        if loaded.failures:
+            symbol, failure = next(iter(loaded.failures.items()))
             raise ServiceError(f"{len(loaded.failures)} failed. {symbol}: {failure.message}")
         snapshot = Snapshot([as_of.day], symbols, markets.prices)
         shut = snapshot.holidays.get(as_of.day, ())
         if stale := [s for s in symbols if snapshot.row(s, as_of.day) is None and s not in shut]:
-            raise _Warning(f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}")
+            raise _CheckWarning(
+                f"{len(stale)} of {len(symbols)} symbols have no bar for {as_of.day}"
+            )
         return f"{len(symbols)} symbols from {tables.data.bars}, up to {as_of.day}"
 
-    def _load(self, symbols: list[str], window: Window) -> Loaded:
-        """Check files whole. A flaw that only a backtest of the past would meet is a warning."""
+    def _load_bars(self, symbols: list[str], window: Window) -> Loaded:
+        """Load bars without writing the cache: a remote feed's for the window, and files whole.
+
+        An error in a file that lies before the window is only a warning, as no run would meet it.
+        """
         loader = self.builder.bar_loader(write_cache=False)
         if self.builder.bar_feed.remote:
             return loader.load(symbols, window)
         loaded = loader.load(symbols, replace(window, start=date.min))
         for symbol, prices in loader.load(list(loaded.failures), window).prices.items():
             if len(prices.bars) and prices.bars.day(-1) >= window.start:
-                self._note(
+                self._add_result(
                     f"old prices of {symbol}", "warning", loaded.failures.pop(symbol).message
                 )
                 loaded.prices[symbol] = prices
         return loaded
 
-    def _sources(self, as_of: AsOf, symbol: str) -> None:
+    def _check_sources(self, as_of: AsOf, symbol: str) -> None:
+        """Check each configured source beside bars, by asking it once."""
         data, discovery = self.builder.tables.data, self.builder.tables.discovery
 
         def ask(name: str, kind: str, *arguments: object) -> str:
@@ -227,63 +253,74 @@ class Doctor:
             return f"{name} answers"
 
         for name in data.news:
-            self._try("news", partial(ask, name, "news", symbol, as_of, 1))
+            self._run_check("news", partial(ask, name, "news", symbol, as_of, 1))
         for kind, chosen in (("analyst", data.analyst), ("earnings", data.earnings)):
             if chosen:
-                self._try(kind, partial(ask, chosen, kind, symbol, as_of))
+                self._run_check(kind, partial(ask, chosen, kind, symbol, as_of))
         if self.builder.tables.universe.sectors:
-            self._try("sectors", self._sectors)
+            self._run_check("sectors", self._check_sectors)
         for name in self.builder.table_feeds():
-            self._try(f"table {name}", partial(self._table, name, as_of))
-        for screen in discovery.screens if discovery else ():
-            assert discovery
-            self._try(f"screen {screen}", partial(ask, discovery.feed, "screen", screen, as_of))
+            self._run_check(f"table {name}", partial(self._check_table, name, as_of))
+        if discovery:
+            for screen in discovery.screens:
+                ask_screen = partial(ask, discovery.feed, "screen", screen, as_of)
+                self._run_check(f"screen {screen}", ask_screen)
 
-    def _sectors(self) -> str:
+    def _check_sectors(self) -> str:
+        """Warn of the symbols of the universe that have no sector."""
         symbols, sources = self.builder.symbols, self.builder.sources
         if lacking := [s for s in symbols if not within(_SECONDS, partial(sources.sector, s))]:
-            raise _Warning(
+            raise _CheckWarning(
                 f"{len(lacking):,} of {len(symbols):,} have none: {', '.join(lacking[:8])}"
             )
         return f"all {len(symbols):,} symbols have one"
 
-    def _table(self, name: str, as_of: AsOf) -> str:
+    def _check_table(self, name: str, as_of: AsOf) -> str:
+        """Check that a user's table can be read, and warn if no row is known yet."""
         rows = self.builder.sources.table(name, as_of.time.tzinfo).known(as_of.time, None)
         if not rows:
-            raise _Warning("no row is known so far")
+            raise _CheckWarning("no row is known so far")
         return f"{len(rows):,} rows, the last known at {rows[-1]['known_at']:%Y-%m-%d %H:%M}"
 
-    def _cost(self, journal: Journal) -> str:
-        budget, estimates = self.builder.tables.budget, self._daily_estimates(journal)
+    def _check_cost(self, journal: Journal) -> str:
+        """Estimate a day's calls and cost, and warn if they exceed `[budget]`."""
+        budget = self.builder.tables.budget
+        estimates = self._daily_estimates(journal)
         summary = "; ".join(map(str, estimates)) or "no book asks a model"
         if (
             sum(e.calls for e in estimates) > budget.daily_calls
             or sum(e.cost or 0 for e in estimates) > budget.daily_cost
         ):
-            raise _Warning(f"{summary}. That is over [budget], so some symbols would go unasked")
+            raise _CheckWarning(
+                f"{summary}. That is over [budget], so some symbols would go unasked"
+            )
         return summary
 
-    def _skill(self, journal: Journal) -> str:
-        estimates, symbols = self._daily_estimates(journal), self._most_symbols()
-        cost, asked = estimates.cost_for(TRADING_DAYS), symbols
-        if one_by_one := sum(one.calls > 1 for one in estimates):
-            asked = min(self.builder.tables.budget.daily_calls // one_by_one, symbols)
+    def _check_skill(self, journal: Journal) -> str:
+        """Say what skill this many symbols can show. Warn if too few get asked about."""
+        estimates = self._daily_estimates(journal)
+        cost = estimates.cost_for(TRADING_DAYS)
+        asked = symbols = self._most_symbols()
+        books_by_symbol = sum(one.calls > 1 for one in estimates)
+        if books_by_symbol:
+            asked = min(self.builder.tables.budget.daily_calls // books_by_symbol, symbols)
         books = [Performance.load(journal, name) for name in journal.books.names()]
         tests = len(judged_in(journal, books) | tests_among(self.builder.book_names))
         finding = what_can_be_learnt(symbols, tests, cost and cost * asked / symbols, asked)
         if asked < max(symbols, FEWEST_SYMBOLS):
-            raise _Warning(finding)
+            raise _CheckWarning(finding)
         return finding
 
     def _most_symbols(self) -> int:
+        """Return the most symbols that any one book can decide on in a day."""
         return max(map(self.builder.most_symbols, self.builder.book_names))
 
     def _daily_estimates(self, journal: Journal) -> Estimates:
-        """Return one for each book that asks a model, for a day on which it decides."""
+        """Estimate the calls and cost of one deciding day, for each book that asks a model."""
         try:
             books = [self.builder.book(name) for name in self.builder.book_names]
         except InputError:
-            raise _Warning("n/a until the failures above are mended") from None
+            raise _CheckWarning("n/a until the failures above are mended") from None
         estimates = Estimates()
         for book in books:
             if isinstance(book, ModelBookSetup):
@@ -297,11 +334,12 @@ class Doctor:
         return estimates
 
 
-def _schedule(journal: Journal) -> str:
+def _check_schedule(journal: Journal) -> str:
+    """Warn if sessions were missed, or if the broker's run after the open is lacking."""
     if lacks_run_after_open(journal):
-        raise _Warning(NO_RUN_AFTER_OPEN)
+        raise _CheckWarning(NO_RUN_AFTER_OPEN)
     if missed := missed_days(journal, utc_now()):
-        raise _Warning(
+        raise _CheckWarning(
             f"no book decided on {len(missed):,} session(s), the last being {missed[-1]}"
         )
     account = journal.broker.account()
@@ -309,7 +347,8 @@ def _schedule(journal: Journal) -> str:
     return f"the last run after the open was on {last}" if last else "nothing is missed so far"
 
 
-def _keys_are_set(config: Settings) -> str:
+def _check_keys(config: Settings) -> str:
+    """Check that each variable named by a setting that ends in `_env` is set."""
     for setting, variable in config:
         if setting.endswith("_env") and variable:
             secret(variable)
@@ -317,6 +356,7 @@ def _keys_are_set(config: Settings) -> str:
 
 
 def _describe_bars(symbol: str, prices: Prices, calendar: Calendar) -> dict[str, Any]:
+    """Summarise one symbol's bars for the report: their span, gaps, basis and events."""
     bars = prices.bars
     present = set(bars.dates.tolist())
     gaps = [day for day in calendar.between(bars.day(0), bars.day(-1)) if day not in present]
