@@ -30,7 +30,7 @@ SECTIONS = [
 ]
 FRAMES = [template.FRAME_STAMP, template.PORTFOLIO_FRAME_STAMP]
 # A portfolio's block leaves out the line of a wait that is off. `limits@1` writes and covers it.
-NEVER_WRITTEN = {"limits@1-portfolio": [("_waiting", " (the "), ("_waiting", " is off)")]}
+NEVER_WRITTEN = {"limits@1-portfolio": [("_wait_text", " (the "), ("_wait_text", " is off)")]}
 
 
 def definitions_used_by(function):

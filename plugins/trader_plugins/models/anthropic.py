@@ -55,6 +55,7 @@ class AnthropicModel(Model):
         self._client, self._messages = client, client.messages.with_raw_response
 
     def ask(self, request: Request) -> Reply:
+        """Send one message, with the reply held to the request's schema."""
         output: Any = {"format": {"type": "json_schema", "schema": dict(request.schema)}}
         if self.config.effort:
             output["effort"] = self.config.effort
@@ -67,9 +68,10 @@ class AnthropicModel(Model):
             output_config=output,
             extra_headers=self._headers,
         )
-        return self._server.ask(request, send, _reply)
+        return self._server.ask(request, send, _read_reply)
 
     def ping(self) -> None:
+        """Look the model up at the server, which checks the key and costs nothing."""
         model, retrieve = self.config.model, self._client.models.with_raw_response.retrieve
         try:
             self._server.look_up(partial(retrieve, model, extra_headers=self._headers))
@@ -90,11 +92,15 @@ class AnthropicModel(Model):
 
 
 def _names_the_model(said: str, model: str) -> bool:
-    """Another server may lack the path, which holds the name too."""
+    """Tell whether an error's text names the model, other than as part of a URL's path.
+
+    If it does not, the 404 may only mean that the server has no such path.
+    """
     return model in said.replace(f"/{model}", "")
 
 
-def _reply(message: Any) -> Reply:
+def _read_reply(message: Any) -> Reply:
+    """Turn the JSON of a message into a `Reply`, or raise `ServiceError` if it is none."""
     if not isinstance(message, dict) or not isinstance(message.get("content"), list):
         raise ServiceError("the server's answer is not a message")
     count = partial(token_count, message.get("usage"))

@@ -12,22 +12,24 @@ _MOST_CHARS_PER_TOKEN = 4.5  # These prompts are dense with figures, and have un
 
 
 class ContextCheck:
-    """Holds a reply's token counts against the size of the server's context.
+    """Detects a cut prompt, by comparing a reply's token counts with the server's context size.
 
-    Ollama counts a prompt that it has cut as exactly its context. A low count alone proves
-    nothing, as a server may leave out a prefix that it had cached.
+    Ollama counts a prompt that it has cut as exactly its context. A low count alone proves nothing,
+    as a server may leave out a prefix that it had cached.
     """
 
     def __init__(self, model: str, loaded_models: Callable[[], Any]) -> None:
-        """`loaded_models` returns Ollama's `/api/ps`."""
+        """Set up the check for one model. `loaded_models` fetches Ollama's `/api/ps`."""
         self._names = {model.lower(), f"{model.lower()}:latest"}
         self._loaded_models = loaded_models
         self._known_size: int | None = None
 
     def require_whole(self, request: Request, body: Mapping[str, Any], reply: Reply) -> None:
-        if not (sent := reply.input_tokens):
+        """Raise `ServiceError` if the server has cut the prompt. `body` is the response's JSON."""
+        sent = reply.input_tokens
+        if not sent:
             return
-        size = (self._size() if _is_ollama(body) else None) or _apparent_size(request, sent)
+        size = (self._ollama_size() if _is_ollama(body) else None) or _apparent_size(request, sent)
         # When a reply fills the context, Ollama drops the start of the prompt and goes on.
         if size and (sent >= size or sent + (reply.output_tokens or 0) > size):
             self._known_size = None
@@ -37,7 +39,8 @@ class ContextCheck:
                 "OLLAMA_CONTEXT_LENGTH or the model's num_ctx), or show fewer sections."
             )
 
-    def _size(self) -> int | None:
+    def _ollama_size(self) -> int | None:
+        """Return the context size in tokens that Ollama reports for the model; None if unknown."""
         if self._known_size is None:
             with suppress(ServiceError, TimeoutError, LookupError, TypeError, ValueError):
                 for model in self._loaded_models()["models"]:
@@ -47,12 +50,15 @@ class ContextCheck:
 
 
 def _is_ollama(body: Mapping[str, Any]) -> bool:
-    """Its Messages API has no fingerprint, but ids of its own form."""
+    """Tell whether a response is from Ollama, by its fingerprint or the form of its id."""
     has_its_id = re.fullmatch("msg_[0-9a-f]{24}", str(body.get("id")))
     return body.get("system_fingerprint") == "fp_ollama" or bool(has_its_id)
 
 
 def _apparent_size(request: Request, sent: int) -> int | None:
-    """A count that is a power of two, and far too low for the text, is the size of a context."""
+    """Return the count of input tokens if it looks like a context's size; else None.
+
+    That is a power of two which is far too low for the length of the text.
+    """
     is_round = sent >= _SMALLEST_CONTEXT and sent.bit_count() == 1
     return sent if is_round and len(request.user) > _MOST_CHARS_PER_TOKEN * sent else None

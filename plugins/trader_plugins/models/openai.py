@@ -77,6 +77,7 @@ class OpenAiModel(Model):
         self._client, self._completions = client, client.chat.completions.with_raw_response
 
     def ask(self, request: Request) -> Reply:
+        """Send one request, and again if the server wants `max_completion_tokens` as its limit."""
         limit = self._limit
         try:
             return self._ask(request, limit)
@@ -87,6 +88,7 @@ class OpenAiModel(Model):
         return self._ask(request, _NEW_LIMIT)
 
     def ping(self) -> None:
+        """Look for the model in the server's list, which checks the key and costs nothing."""
         model, listing = self.config.model, self._client.models.with_raw_response.list
         try:
             body = self._server.look_up(partial(listing, extra_headers=self._headers))
@@ -96,7 +98,7 @@ class OpenAiModel(Model):
             raise NoCoverage(f"the server answers, but does not list {model}") from None
         served = body.get("data") if isinstance(body, dict) else body
         ids = [one.get("id") for one in served or () if isinstance(one, dict)]
-        if _bare(model) not in map(_bare, ids):
+        if _bare_id(model) not in map(_bare_id, ids):
             raise ServiceError(f"the server lists no model {model!r}")
 
     def price(self) -> Price | None:
@@ -111,6 +113,7 @@ class OpenAiModel(Model):
         return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
 
     def _ask(self, request: Request, limit: str) -> Reply:
+        """Send one chat completion. `limit` is the name under which `max_tokens` is sent."""
         config = self.config
         options: dict[str, Any] = {limit: config.max_tokens}
         if config.temperature is not None:
@@ -130,15 +133,16 @@ class OpenAiModel(Model):
             extra_headers=self._headers,
             **options,
         )
-        return self._server.ask(request, send, _reply)
+        return self._server.ask(request, send, _read_reply)
 
 
-def _bare(model_id: object) -> str:
-    """Gemini lists `models/NAME`, and Ollama `NAME:latest`."""
+def _bare_id(model_id: object) -> str:
+    """Return a model's id without Gemini's prefix `models/` or Ollama's suffix `:latest`."""
     return str(model_id).removeprefix("models/").removesuffix(":latest")
 
 
-def _reply(completion: Any) -> Reply:
+def _read_reply(completion: Any) -> Reply:
+    """Turn the JSON of a chat completion into a `Reply`, or raise `ServiceError` if it is none."""
     match completion:
         case {"choices": [{"message": dict(message)} as choice, *_]}:
             ending = str(choice.get("finish_reason") or "unknown").lower()
@@ -146,7 +150,7 @@ def _reply(completion: Any) -> Reply:
             usage = completion.get("usage")
             cache = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
             return Reply(
-                text=text_of(refusal) or _answer_in(message),
+                text=text_of(refusal) or _answer_text(message),
                 stop_reason="refusal" if refusal else _STOP_REASONS.get(ending, ending),
                 input_tokens=token_count(usage, "prompt_tokens"),
                 output_tokens=token_count(usage, "completion_tokens"),
@@ -156,9 +160,13 @@ def _reply(completion: Any) -> Reply:
     raise ServiceError("the server's answer is not a chat completion")
 
 
-def _answer_in(message: dict[str, Any]) -> str:
-    """Held to a schema, a server may file the answer as reasoning. It counts if that is all."""
-    if (content := text_of(message.get("content"))).strip():
+def _answer_text(message: dict[str, Any]) -> str:
+    """Return a message's content or, if that is blank, reasoning that is one JSON object.
+
+    Some servers file the answer as reasoning when they enforce a schema.
+    """
+    content = text_of(message.get("content"))
+    if content.strip():
         return content
     reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"))
     with suppress(ValueError, RecursionError):

@@ -21,7 +21,9 @@ class StandIn(Model):
         model: str = "stand-in"
 
     def ask(self, request: Request) -> Reply:
-        if not (parts := re.findall(r"\n<symbol (\S+)>(.*?)\n</symbol>", request.user, re.DOTALL)):
+        """Answer by the fixed rules: for one symbol, or for each in a portfolio's prompt."""
+        parts = re.findall(r"\n<symbol (\S+)>(.*?)\n</symbol>", request.user, re.DOTALL)
+        if not parts:
             return Reply(json.dumps({**_answer(request.user), "size_pct": None}))
         weights = {"buy": round(100 / len(parts), 2), "sell": 0, "hold": None}
         entries = [{"symbol": symbol, **_answer(blocks)} for symbol, blocks in parts]
@@ -29,19 +31,21 @@ class StandIn(Model):
         return Reply(json.dumps({"decisions": entries}))
 
     def ping(self) -> None:
-        """There is nothing to reach."""
+        """Pass at once, as there is no service to reach."""
 
     def price(self) -> Price:
         return Price(Decimal(0), Decimal(0))
 
 
 def _answer(prompt: str) -> dict[str, Any]:
+    """Return the action, confidence, reason and outlook for one symbol's blocks."""
     action, confidence, reason = _judge(prompt)
     answer = {"action": action, "confidence": confidence, "reason": f"Stand-in: {reason}."}
     return {**answer, "outlook": _outlook(prompt)}
 
 
 def _judge(prompt: str) -> tuple[str, float, str]:
+    """Return an action, a confidence and a reason from the trend and RSI in the prompt."""
     trend, rsi = _reading(prompt, _TREND), _reading(prompt, "RSI(14)")
     if trend is None or rsi is None:
         return "hold", 0.5, "the prompt shows no trend or no RSI"
@@ -53,11 +57,12 @@ def _judge(prompt: str) -> tuple[str, float, str]:
 
 
 def _outlook(prompt: str) -> int:
-    """Give a point for each 2% from the average."""
+    """Return an outlook from -5 to 5: a point for each 2% from the 50-day average."""
     return max(-5, min(round((_reading(prompt, _TREND) or 0) / 2), 5))
 
 
 def _reading(prompt: str, label: str) -> float | None:
+    """Return the number after `label` at the start of a line; None if there is none."""
     found = re.search(rf"^{re.escape(label)}: ([-+]?[\d.]+)", prompt, re.MULTILINE)
     return float(found[1]) if found else None
 

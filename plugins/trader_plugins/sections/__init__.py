@@ -17,6 +17,7 @@ from trader_plugins.sections.technicals import Technicals
 
 @hookimpl
 def trader_sections() -> list[type[Section]]:
+    """Return the built-in section classes."""
     return [
         RecentPrices,
         HeldPosition,

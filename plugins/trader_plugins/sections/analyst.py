@@ -24,6 +24,10 @@ class Analyst(Section):
     )
 
     def gather(self, context: Context) -> Facts:
+        """Return the ratings, with the mean derived from the counts if the feed has none.
+
+        A mean outside 1 to 5, or a target that is not above 0, counts as absent.
+        """
         ratings = context.feeds.analyst()
         counts = {grade: getattr(ratings, grade) for grade in _GRADES}
         mean, derived = fmt.measured(ratings.mean), False

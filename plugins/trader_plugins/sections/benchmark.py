@@ -1,9 +1,10 @@
 """The symbol's recent return against the benchmark's."""
 
+from datetime import date
+
 from pydantic import Field
 
-from trader_core import Context, Facts, NoCoverage, Section, Settings, fmt
-from trader_plugins.sections.returns import return_between
+from trader_core import Bars, Context, Facts, NoCoverage, Section, Settings, fmt
 
 
 class AgainstBenchmark(Section):
@@ -22,13 +23,16 @@ class AgainstBenchmark(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
-        bars, benchmark, days = context.bars, context.benchmark, self.config.days
+        """Return both returns, or raise `NoCoverage` if either lacks a bar that it needs."""
+        bars, benchmark = context.bars, context.benchmark
+        days = self.config.days
         if benchmark is None:
             raise NoCoverage("there are no benchmark bars")
         if len(bars) <= days:
             raise NoCoverage(f"the symbol has fewer than {days + 1} bars")
         first, last = bars.day(-1 - days), bars.day(-1)
-        if (market := return_between(benchmark.bars, first, last)) is None:
+        market = return_between(benchmark.bars, first, last)
+        if market is None:
             raise NoCoverage(f"the benchmark has no bar on {first}, or none on {last}")
         return {
             "name": benchmark.symbol,
@@ -46,3 +50,11 @@ class AgainstBenchmark(Section):
             f"against {fmt.percent(market)} for {fmt.text(facts['name'])}\n"
             f"Difference: {fmt.percent(own - market)}"
         )
+
+
+def return_between(bars: Bars, first: date, last: date) -> float | None:
+    """Return the close's change from `first` to `last` as a fraction; None if either has no bar."""
+    start, end = bars.until(first), bars.until(last)
+    if not start or start.day(-1) != first or end.day(-1) != last:
+        return None
+    return round(float(end.close[-1] / start.close[-1]) - 1, 6)

@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from pydantic import Field
 
-from trader_core import Context, Facts, Section, Settings, fmt
+from trader_core import Context, Facts, PastDecision, Section, Settings, fmt
 
 _REASON_LENGTH = 160
 
@@ -53,23 +53,27 @@ class RecentDecisions(Section):
     def gather(self, context: Context) -> Facts | None:
         if context.book is None:
             return None
-        return {
-            "decisions": [
-                {"day": past.day, "fault": past.fault}
-                if past.fault
-                else {field.name: getattr(past, field.name) for field in fields(past)}
-                | {"reason": fmt.one_line(past.reason, _REASON_LENGTH)}
-                for past in context.book.recent[: self.config.count]
-            ]
-        }
+        return {"decisions": [_facts_of(past) for past in context.book.recent[: self.config.count]]}
 
     def render(self, facts: Facts) -> str:
         if facts["decisions"] is None:
             return ""
-        return "\n".join(map(_line, facts["decisions"])) or "No earlier decisions on this symbol."
+        return (
+            "\n".join(map(_decision_line, facts["decisions"]))
+            or "No earlier decisions on this symbol."
+        )
 
 
-def _line(past: Facts) -> str:
+def _facts_of(past: PastDecision) -> Facts:
+    """Return a past decision's fields, with a short reason. Of a fault, only its day and code."""
+    if past.fault:
+        return {"day": past.day, "fault": past.fault}
+    facts = {field.name: getattr(past, field.name) for field in fields(past)}
+    return facts | {"reason": fmt.one_line(past.reason, _REASON_LENGTH)}
+
+
+def _decision_line(past: Facts) -> str:
+    """Return the line on one past decision: its day, action, size, outcome and reason."""
     day = fmt.text(past["day"])
     if past["fault"]:
         return f"- {day}: no decision was made (a technical fault)"

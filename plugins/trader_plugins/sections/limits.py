@@ -37,14 +37,14 @@ _GUARDS = [
     {"guard": "made_up", "change": "sold", "reason": "A made-up reason.", "to": 100},
     {"guard": "made_up", "change": "raised", "reason": "A made-up reason.", "to": 95.5},
 ]
-_OTHER_STANDINGS: tuple[Facts, ...] = (
+_OTHER_STATUSES: tuple[Facts, ...] = (
     {**_SAMPLE, "buy": "made_up", "guards": _GUARDS},
     {**_SAMPLE, "buy": "allowed", "days_since_exit": None},
     {**_SAMPLE, **_HELD, "sell": "allowed", "days_held": None},
     {**_SAMPLE, "buy": None, "ever_sold": False},
     *({**_SAMPLE, "buy": cause} for cause in [*CAUSES, "halted"]),
 )
-"""The standings of a symbol that the first samples lack: guards, unknown counters, each cause."""
+"""The statuses of a symbol that the first samples lack: guards, unknown counters, each cause."""
 _ALL_OFF: Facts = {"min_hold_days": OFF, "cooldown_days": OFF, "weekly_trades": OFF}
 
 
@@ -69,13 +69,14 @@ class PortfolioLimits(Section):
         {**_SAMPLE, "max_positions": OFF, "max_position_pct": OFF, "symbols": []},
     )
     added_samples = (
-        {**_SAMPLE, "symbols": [{**one, "symbol": "MADE-UP"} for one in _OTHER_STANDINGS]},
+        {**_SAMPLE, "symbols": [{**one, "symbol": "MADE-UP"} for one in _OTHER_STATUSES]},
         {**_SAMPLE, **_ALL_OFF, "symbols": [_SAMPLE, _HELD]},
         {**_SAMPLE, "cooldown_days": OFF, "symbols": [_SAMPLE, _HELD]},
     )
     fingerprint_with_added = "2cd52511309d4079"
 
     def gather(self, context: Context) -> Facts | None:
+        """Return the book's limits and counters, and each symbol's permissions."""
         if context.book is None:
             return None
         whole = context.book.permissions
@@ -92,12 +93,13 @@ class PortfolioLimits(Section):
         }
 
     def render(self, facts: Facts) -> str:
-        alike: dict[str, list[str]] = {}
+        """Write the limits, and then one line for each group of symbols with the same status."""
+        symbols_by_status: dict[str, list[str]] = {}
         for one in facts["symbols"] or ():
             wait, allowed = symbol_lines(one, facts)
             has_a_wait = facts["cooldown_days" if one["held"] is False else "min_hold_days"] != OFF
             text = ". ".join([wait, *allowed] if wait and has_a_wait else allowed)
-            alike.setdefault(text, []).append(fmt.text(one["symbol"]))
+            symbols_by_status.setdefault(text, []).append(fmt.text(one["symbol"]))
         cap = threshold(facts["max_position_pct"], 1)
         return "\n".join(
             [
@@ -106,7 +108,7 @@ class PortfolioLimits(Section):
                 f"(cap: {threshold(facts['max_positions'], 0)})",
                 trades_line(facts),
                 *threshold_lines(facts),
-                *(f"- {', '.join(symbols)}. {text}" for text, symbols in alike.items()),
+                *(f"- {', '.join(symbols)}. {text}" for text, symbols in symbols_by_status.items()),
             ]
         )
 
@@ -126,7 +128,7 @@ class LimitsInForce(Section):
         {**_SAMPLE, "buy": "allowed", "cooldown_days": OFF, "min_confidence": OFF},
         *({**_SAMPLE, "buy": cause, "stop_loss_pct": OFF} for cause in [*CAUSES, "halted"]),
     )
-    added_samples = (*_OTHER_STANDINGS, {**_SAMPLE, **_HELD, **_ALL_OFF})
+    added_samples = (*_OTHER_STATUSES, {**_SAMPLE, **_HELD, **_ALL_OFF})
     fingerprint_with_added = "6453b931688c2543"
 
     def gather(self, context: Context) -> Facts | None:

@@ -35,7 +35,8 @@ class WholeMarket(Section):
         market, day = context.market, context.as_of.day
         if not market.benchmark and not market.watched:
             raise NoCoverage("[universe] names no benchmark, and nothing to watch")
-        name, watched = market.benchmark, [s for s in market.watched if s != market.benchmark]
+        name = market.benchmark
+        watched = [symbol for symbol in market.watched if symbol != name]
         return {
             "benchmark": name and _trend(name, market.bars(name), day),
             "watched": [_trend(one, market.bars(one), day) for one in watched[:_MOST_WATCHED]],
@@ -43,33 +44,40 @@ class WholeMarket(Section):
         }
 
     def render(self, facts: Facts) -> str:
-        lines = [f"Benchmark {_line(facts['benchmark'])}"] if facts["benchmark"] else []
-        lines += [f"Watched {_line(trend)}" for trend in facts["watched"] or ()]
+        lines = [f"Benchmark {_trend_line(facts['benchmark'])}"] if facts["benchmark"] else []
+        lines += [f"Watched {_trend_line(trend)}" for trend in facts["watched"] or ()]
         if facts["left_out"]:
             lines.append(f"More watched symbols, not shown: {fmt.count(facts['left_out'])}")
         return "\n".join(lines)
 
 
 def _trend(symbol: str, bars: Bars, day: date) -> Facts:
-    """An older bar never stands in for today's."""
+    """Return a symbol's close, returns and distances from its averages on that day.
+
+    Without a bar on that day, return only the date of its last one.
+    """
     if not bars or bars.day(-1) != day:
         return {"symbol": symbol, "last_bar": bars.day(-1) if bars else None}
     closes, count = bars.close, len(bars)
     return {
         "symbol": symbol,
         "close": closes[-1],
-        "returns": [_from(closes[-1], closes[-1 - n]) if n < count else None for n in _RETURNS],
+        "returns": [
+            _change_from(closes[-1], closes[-1 - n]) if n < count else None for n in _RETURNS
+        ],
         "from_averages": [
-            _from(closes[-1], closes[-n:].mean()) if n <= count else None for n in _AVERAGES
+            _change_from(closes[-1], closes[-n:].mean()) if n <= count else None for n in _AVERAGES
         ],
     }
 
 
-def _from(close: float, base: float) -> float:
+def _change_from(close: float, base: float) -> float:
+    """Return how far the close is above `base`, as a fraction."""
     return round(close / base - 1, 6)
 
 
-def _line(trend: Facts) -> str:
+def _trend_line(trend: Facts) -> str:
+    """Return the line on one symbol's trend, or on its last bar if it has none today."""
     name = fmt.text(trend["symbol"])
     if trend["returns"] is None or trend["from_averages"] is None:
         return f"{name}: {fmt.ABSENT} (its last bar: {fmt.text(trend['last_bar'])})"

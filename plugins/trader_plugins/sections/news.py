@@ -8,10 +8,13 @@ from pydantic import Field
 
 from trader_core import Context, Facts, Headline, NoCoverage, Section, Settings, fmt
 
-_TITLE_LENGTH, _SOURCE_LENGTH, _SUMMARY_LENGTH = 200, 40, 300
+_TITLE_LENGTH = 200
+_SOURCE_LENGTH = 40
+_SUMMARY_LENGTH = 300
 _BLOCK_LENGTH = 8000
 """The core refuses a longer block."""
-_NO_LETTERS, _MINUTE = re.compile(r"\W+"), timedelta(minutes=1)
+_NO_LETTERS = re.compile(r"\W+")
+_MINUTE = timedelta(minutes=1)
 
 
 def partition_by_age(
@@ -27,10 +30,13 @@ def partition_by_age(
     withheld: list[Headline] = []
     seen = set()
     for published, headline in dated:
-        story = _letters(headline.title)
+        story = _comparable(headline.title)
         if story and story not in seen:
             seen.add(story)
-            (recent if now - published <= max_age else withheld).append(headline)
+            if now - published <= max_age:
+                recent.append(headline)
+            else:
+                withheld.append(headline)
     return recent, withheld
 
 
@@ -77,7 +83,9 @@ class News(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
-        now, cap = context.as_of.time, self.config.max_items
+        """Return the headlines to show, those withheld, and how each feed answered."""
+        now = context.as_of.time
+        cap = self.config.max_items
         answers = context.feeds.news(limit=max(20, 2 * cap))
         if not answers:
             raise NoCoverage("[data] names no news feed")
@@ -87,31 +95,36 @@ class News(Section):
             "feeds": [{"feed": a.feed, "status": a.status, "cause": a.cause} for a in answers],
             "complete": all(answer.status == "ok" for answer in answers),
             "max_age_hours": self.config.max_age_hours,
-            "shown": [self._shown(headline, now) for headline in recent[:cap]],
+            "shown": [self._shown_facts(headline, now) for headline in recent[:cap]],
             "over_cap": len(recent[cap:]),
             "withheld_count": len(old),
-            "withheld": [_item(headline, now) for headline in recent[cap:] + old],
+            "withheld": [_headline_facts(headline, now) for headline in recent[cap:] + old],
         }
 
-    def _shown(self, headline: Headline, now: datetime) -> Facts:
-        item, summary = _item(headline, now), headline.summary or ""
-        if self.config.summaries and _letters(summary) not in ("", _letters(headline.title)):
+    def _shown_facts(self, headline: Headline, now: datetime) -> Facts:
+        """Return a headline's facts, with its summary if that is wanted and no mere repeat."""
+        item = _headline_facts(headline, now)
+        summary = headline.summary or ""
+        if self.config.summaries and _comparable(summary) not in ("", _comparable(headline.title)):
             return {**item, "summary": fmt.one_line(summary, _SUMMARY_LENGTH)}
         return item
 
     def render(self, facts: Facts) -> str:
+        """Write the block, with the summaries cut as short as its limit on length requires."""
         if self.config.summaries:
             for summary_length in range(_SUMMARY_LENGTH, 0, -50):
-                if len(text := _block(facts, summary_length)) <= _BLOCK_LENGTH:
+                text = _news_text(facts, summary_length)
+                if len(text) <= _BLOCK_LENGTH:
                     return text
-        return _block(facts, summary_length=0)
+        return _news_text(facts, summary_length=0)
 
 
-def _block(facts: Facts, summary_length: int) -> str:
+def _news_text(facts: Facts, summary_length: int) -> str:
+    """Return the block's text. Summaries are cut to `summary_length`, and 0 leaves them out."""
     shown, complete = facts["shown"], facts["complete"]
     if shown is None or not (shown or complete):
         return ""
-    lines = [_story(item, summary_length) for item in shown] or ["No recent news."]
+    lines = [_story_lines(item, summary_length) for item in shown] or ["No recent news."]
     if not complete:
         lines.append("This list is partial: not every news source answered.")
     if facts["over_cap"]:
@@ -124,7 +137,8 @@ def _block(facts: Facts, summary_length: int) -> str:
     return "\n".join(lines)
 
 
-def _story(item: Facts, summary_length: int) -> str:
+def _story_lines(item: Facts, summary_length: int) -> str:
+    """Return a story's line with its age, source and title, and one with its summary if shown."""
     line = (
         f"- {_age(item['minutes'])}, {fmt.quote(item['source'], _SOURCE_LENGTH)}: "
         f"{fmt.quote(item['title'], _TITLE_LENGTH)}"
@@ -134,11 +148,13 @@ def _story(item: Facts, summary_length: int) -> str:
     return line
 
 
-def _letters(text: str) -> str:
+def _comparable(text: str) -> str:
+    """Return text in lower case without spaces or punctuation, to recognise a repeated story."""
     return _NO_LETTERS.sub("", text.casefold())
 
 
-def _item(headline: Headline, now: datetime) -> Facts:
+def _headline_facts(headline: Headline, now: datetime) -> Facts:
+    """Return a headline's title and source, cut to length, and its age in minutes."""
     return {
         "title": fmt.one_line(headline.title, _TITLE_LENGTH),
         "source": fmt.one_line(headline.source, _SOURCE_LENGTH) if headline.source else None,
@@ -147,6 +163,7 @@ def _item(headline: Headline, now: datetime) -> Facts:
 
 
 def _age(minutes: int | None) -> str:
+    """Format an age in minutes as 35m ago, 5h ago or, from 48 hours, 2d ago."""
     if minutes is None:
         return f"age {fmt.ABSENT}"
     if minutes < 60:

@@ -27,18 +27,21 @@ def facts_of(permissions: Permissions) -> dict[str, object]:
 
 
 def limits_of(permissions: Permissions) -> dict[str, object]:
+    """Return the book's limits by name, with `OFF` for each that is not in force."""
     limits = permissions.limits.model_dump()
     limits["stop_loss_pct"] = limits["stop_loss_pct"] or None
     return {name: OFF if value is None else value for name, value in limits.items()}
 
 
 def trades_line(facts: Facts) -> str:
+    """Return the line on this week's trades and their cap."""
     cap = facts["weekly_trades"]
     of = " (the weekly cap is off)" if cap == OFF else f" of {fmt.count(cap)}"
     return f"Trades this week: {fmt.count(facts['trades_this_week'])}{of}"
 
 
 def threshold_lines(facts: Facts) -> list[str]:
+    """Return the lines on the minimum confidence and on the stop loss."""
     return [
         f"Minimum confidence to trade: {threshold(facts['min_confidence'], 2)}",
         f"Stop loss on a buy, in percent: {threshold(facts['stop_loss_pct'], 1)}",
@@ -46,26 +49,31 @@ def threshold_lines(facts: Facts) -> list[str]:
 
 
 def symbol_lines(facts: Facts, limits: Facts) -> tuple[str | None, list[str]]:
-    """Return the line on its wait, if one applies, and those on what is allowed."""
-    buy, sell, wait_line = facts["buy"], facts["sell"], None
+    """Return the line on a symbol's minimum hold or cooldown, and those on what is allowed.
+
+    The first is None if the book neither holds the symbol nor has ever sold it.
+    """
+    buy, sell = facts["buy"], facts["sell"]
+    wait_line = None
     if facts["held"] is not False:
         days, wait = facts["days_held"], limits["min_hold_days"]
-        wait_line = f"Trading days held: {_waiting(days, wait, 'minimum hold')}"
-        sell = _unless_unknown(sell, days, wait, "min_hold_days")
+        wait_line = f"Trading days held: {_wait_text(days, wait, 'minimum hold')}"
+        sell = _block_if_unknown(sell, days, wait, "min_hold_days")
     elif facts["ever_sold"] is not False:
         days, wait = facts["days_since_exit"], limits["cooldown_days"]
-        wait_line = f"Trading days since the last exit: {_waiting(days, wait, 'cooldown')}"
-        buy = _unless_unknown(buy, days, wait, "cooldown_days")
+        wait_line = f"Trading days since the last exit: {_wait_text(days, wait, 'cooldown')}"
+        buy = _block_if_unknown(buy, days, wait, "cooldown_days")
     guards = facts["guards"] or ()
     by_a_guard = buy is not None and any(change["guard"] == buy for change in guards)
     return wait_line, [
-        f"Buying: {f'blocked (the guard {buy})' if by_a_guard else _verdict(buy)}",
-        f"Selling: {_verdict(sell)}",
+        f"Buying: {f'blocked (the guard {buy})' if by_a_guard else _permission_text(buy)}",
+        f"Selling: {_permission_text(sell)}",
         *map(_guard_line, guards),
     ]
 
 
 def _guard_line(change: Facts) -> str:
+    """Return the line on what one guard would do today, and its reason."""
     does = {
         "blocked": "blocks a buy",
         "shrunk": f"cuts a buy to {fmt.number(change['to'], 0)}% of the usual size",
@@ -77,22 +85,27 @@ def _guard_line(change: Facts) -> str:
 
 
 def threshold(value: float | str | None, decimals: int) -> str:
+    """Format a limit with that many decimals, or as `off`."""
     return OFF if value == OFF else fmt.number(value, decimals)
 
 
-def _waiting(days: int | None, wait: int | str | None, limit: str) -> str:
+def _wait_text(days: int | None, wait: int | str | None, limit: str) -> str:
+    """Format the days that have passed, with the wait that `limit` names and the days left."""
     if isinstance(wait, str):
         return f"{fmt.count(days)} (the {limit} is off)"
     left = None if days is None or wait is None else max(wait - days, 0)
     return f"{fmt.count(days)} ({limit}: {fmt.count(wait)}; days to wait: {fmt.count(left)})"
 
 
-def _unless_unknown(state: str | None, days: int | None, wait: object, cause: str) -> str | None:
+def _block_if_unknown(state: str | None, days: int | None, wait: object, cause: str) -> str | None:
+    """Return `cause` in place of "allowed" if the wait, or the days that it counts, is unknown."""
     unknown = wait is None or (days is None and wait not in (OFF, 0))
     return cause if unknown and state == "allowed" else state
 
 
-def _verdict(state: str | None) -> str:
+def _permission_text(state: str | None) -> str:
+    """Format a permission as "allowed", or as "blocked" with its cause in words."""
     if state == "allowed":
         return state
-    return f"blocked ({CAUSES.get(state, 'entries are suspended') if state else fmt.ABSENT})"
+    cause = CAUSES.get(state, "entries are suspended") if state else fmt.ABSENT
+    return f"blocked ({cause})"

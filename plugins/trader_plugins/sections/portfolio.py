@@ -31,23 +31,26 @@ class WholePortfolio(Section):
     fingerprint_with_added = "d9779e4476bdbebf"
 
     def gather(self, context: Context) -> Facts | None:
-        if not context.book or not (book := context.book.portfolio):
+        """Return the book's cash, its largest holdings and its orders, with their weights."""
+        book = context.book.portfolio if context.book else None
+        if not book:
             return None
 
         def weight(value: Decimal) -> float | None:
             return round(float(value / book.equity), 6) if book.equity > 0 else None
 
         values = {symbol: book.value(symbol) for symbol in book.holdings}
-        holdings = [
-            {
-                "symbol": symbol,
-                "shares": held.quantity,
-                "weight": weight(values[symbol]),
-                "return": round(float(book.price(symbol) / paid) - 1, 6) if paid else None,
-            }
-            for symbol, held in sorted(book.holdings.items(), key=lambda item: -values[item[0]])
-            for paid in [held.average_price]
-        ]
+        holdings = []
+        for symbol, held in sorted(book.holdings.items(), key=lambda item: -values[item[0]]):
+            paid = held.average_price
+            holdings.append(
+                {
+                    "symbol": symbol,
+                    "shares": held.quantity,
+                    "weight": weight(values[symbol]),
+                    "return": round(float(book.price(symbol) / paid) - 1, 6) if paid else None,
+                }
+            )
         return {
             "currency": book.currency(),
             "equity": fmt.number(book.equity),
@@ -65,28 +68,30 @@ class WholePortfolio(Section):
     def render(self, facts: Facts) -> str:
         lines = [
             f"Equity: {fmt.number(facts['equity'])} {facts['currency'] or ''}".rstrip(),
-            f"Cash: {fmt.number(facts['cash'])} ({_share(facts['cash_weight'])})",
+            f"Cash: {fmt.number(facts['cash'])} ({_weight_text(facts['cash_weight'])})",
         ]
         if facts["holdings"] is None:
             lines.append(f"Holdings: {fmt.ABSENT}")
+        elif facts["holdings"]:
+            lines += map(_holding_line, facts["holdings"])
         else:
-            lines += map(_holding, facts["holdings"]) if facts["holdings"] else ["Nothing is held."]
+            lines.append("Nothing is held.")
         if facts["left_out"]:
             lines.append(f"Smaller holdings, not shown: {fmt.count(facts['left_out'])}")
         for order in facts["orders"] or ():
             side, symbol = fmt.text(order["side"]), fmt.text(order["symbol"])
-            lines.append(f"Pending: {side} {symbol}, {_share(order['weight'])}")
+            lines.append(f"Pending: {side} {symbol}, {_weight_text(order['weight'])}")
         if facts["orders_left_out"]:
             lines.append(f"More pending orders, not shown: {fmt.count(facts['orders_left_out'])}")
         return "\n".join(lines)
 
 
-def _share(weight: float | None) -> str:
+def _weight_text(weight: float | None) -> str:
     return f"{fmt.percent(weight, signed=False)} of equity"
 
 
-def _holding(held: Facts) -> str:
+def _holding_line(held: Facts) -> str:
     return (
         f"- {fmt.text(held['symbol'])}: {fmt.text(held['shares'])} shares, "
-        f"{_share(held['weight'])}, {fmt.percent(held['return'])} from the average price"
+        f"{_weight_text(held['weight'])}, {fmt.percent(held['return'])} from the average price"
     )

@@ -45,8 +45,9 @@ class HeldPosition(Section):
         }
 
     def render(self, facts: Facts) -> str:
-        unit = f"\nThis symbol's prices and results are in {facts['currency']}."
-        unit *= bool(facts["currency"])
+        unit = ""
+        if facts["currency"]:
+            unit = f"\nThis symbol's prices and results are in {facts['currency']}."
         if facts["held"] is False:
             return f"No shares are held.{unit}"
         return (

@@ -6,6 +6,7 @@ from trader_core import Bars, Context, Facts, Section, Settings, fmt
 
 
 def build_bar_summary(bars: Bars, days: int = 30) -> Facts:
+    """Return the last `days` closes, with their range, their change and the volume."""
     recent = bars[-days:]
     close = recent.close
     return {

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from trader_core import Context, Facts, NoCoverage, Section, Settings, fmt
-from trader_plugins.sections.returns import return_between
+from trader_plugins.sections.benchmark import return_between
 
 _FUNDS = {
     "Basic Materials": "XLB",
@@ -40,8 +40,11 @@ class AgainstSector(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
-        bars, market, days = context.bars, context.market, self.config.days
-        if (sector := market.sector(context.symbol)) is None:
+        """Return the sector, the loaded symbol that stands for it, and both returns."""
+        bars, market = context.bars, context.market
+        days = self.config.days
+        sector = market.sector(context.symbol)
+        if sector is None:
             raise NoCoverage("its sector is unknown")
         loaded = {*market.watched, *market.symbols, market.benchmark} - {context.symbol}
         fund = next((s for s in (sector, self.config.funds.get(sector)) if s and s in loaded), None)

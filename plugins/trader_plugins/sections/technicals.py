@@ -5,6 +5,7 @@ from trader_core.indicators import atr, bollinger, donchian, rsi, sma
 
 
 def build_technical_summary(bars: Bars) -> Facts:
+    """Return the latest value of each indicator; NaN where there are too few bars."""
     close = bars.close
     readings = {
         "rsi": rsi(close, 14),

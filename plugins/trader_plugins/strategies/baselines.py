@@ -1,4 +1,4 @@
-"""The portfolios that any other should be held against."""
+"""Simple portfolios to compare any other with: fixed weights, momentum, and buy and hold."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -35,7 +35,8 @@ class FixedWeights(PortfolioStrategy):
         rebalance: Period = Field("monthly", description="On each period's last session.")
 
         @model_validator(mode="after")
-        def _in_percent(self) -> Self:
+        def _require_percents(self) -> Self:
+            """Refuse weights that add up to over 100, or to so little that they are fractions."""
             total = round(sum(self.weights.values()), 6)
             if total > 100:
                 raise ValueError(f"the weights add up to {total:g}%, and can be at most 100")
@@ -68,7 +69,7 @@ class Momentum(PortfolioStrategy):
         rebalance: Period = Field("monthly", description="On each period's last session.")
 
         @model_validator(mode="after")
-        def _in_order(self) -> Self:
+        def _require_skip_below_lookback(self) -> Self:
             if self.skip >= self.lookback:
                 raise ValueError("skip must be less than lookback")
             return self
@@ -80,19 +81,23 @@ class Momentum(PortfolioStrategy):
         return self.config.lookback
 
     def study(self, bars: Bars) -> Study:
-        lookback, span = self.config.lookback, self.config.lookback - self.config.skip
-        growth, count = np.full(len(bars), np.nan), max(len(bars) - lookback, 0)
+        """Return the close `skip` sessions ago over that `lookback` ago, as the outlook."""
+        lookback = self.config.lookback
+        span = lookback - self.config.skip
+        count = max(len(bars) - lookback, 0)
+        growth = np.full(len(bars), np.nan)
         growth[lookback:] = bars.close[span : span + count] / bars.close[:count]
         return Study({"outlook": growth})
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        """When a rebalance is due, move to equal weights in the `top` by that ratio."""
         if not portfolio.is_due(self.config.rebalance):
             return None
         growth = {symbol: portfolio.reading(symbol, "outlook") for symbol in portfolio.symbols}
         ranked = sorted((-rise, symbol) for symbol, rise in growth.items() if not math.isnan(rise))
         best = [symbol for _, symbol in ranked[: self.config.top]]
         reason = f"Equal weights in the best {len(best)} of {len(ranked)} by momentum"
-        return portfolio.rebalance(_equal(best), reason)
+        return portfolio.rebalance(_equal_weights(best), reason)
 
 
 class BuyAndHold(PortfolioStrategy):
@@ -102,20 +107,21 @@ class BuyAndHold(PortfolioStrategy):
     version = "1"
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        """Buy equal weights on the first day. After that, only invest deposits."""
         if portfolio.last_allocated and (portfolio.deposited <= 0 or portfolio.orders):
             return None
         if not (portfolio.symbols and portfolio.is_due("daily")):
             return None
         if portfolio.last_allocated:
             return _invest_deposit(portfolio)
-        return portfolio.rebalance(_equal(portfolio.symbols), "Equal weights, to be kept")
+        return portfolio.rebalance(_equal_weights(portfolio.symbols), "Equal weights, to be kept")
 
 
 def _invest_deposit(portfolio: PortfolioMoment) -> dict[str, Decision]:
     """Return the buys that spread a deposit over the holdings, in proportion to their worth."""
     held = [symbol for symbol in portfolio.symbols if symbol in portfolio.holdings]
     weights = {symbol: portfolio.weight_pct(symbol) for symbol in held}
-    shares = weights or _equal(portfolio.symbols)
+    shares = weights or _equal_weights(portfolio.symbols)
     amount = min(portfolio.deposited, portfolio.cash)
     if amount <= 0 or portfolio.equity <= 0:
         return {}
@@ -130,7 +136,7 @@ def _invest_deposit(portfolio: PortfolioMoment) -> dict[str, Decision]:
     }
 
 
-def _equal(symbols: Sequence[str]) -> dict[str, float]:
+def _equal_weights(symbols: Sequence[str]) -> dict[str, float]:
     return {symbol: 100 / len(symbols) for symbol in symbols}
 
 

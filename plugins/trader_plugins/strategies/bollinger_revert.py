@@ -23,6 +23,7 @@ class BollingerRevert(Strategy):
         return self.config.period
 
     def study(self, bars: Bars) -> Study:
+        """Return the lower and middle bands, and flag the closes that pass them."""
         band = bollinger(bars.close, self.config.period, self.config.width)
         outlook = ratio(band.middle - bars.close, band.middle - band.lower)
         return Study(
@@ -32,6 +33,7 @@ class BollingerRevert(Strategy):
         )
 
     def decide(self, moment: Moment) -> Decision:
+        """Buy below the lower band, the deepest first. Sell at or above the middle one."""
         close, lower, middle = moment.close, moment["lower"], moment["middle"]
         if close < lower:
             reason = f"Close {fmt.price(close)} is below the lower band, {fmt.price(lower)}"

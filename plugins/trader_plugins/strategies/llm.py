@@ -1,4 +1,4 @@
-"""Do as the language model says."""
+"""The `llm` strategy, which asks a language model about each symbol and does as it says."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -68,6 +68,7 @@ class LlmStrategy(ModelStrategy):
         return "\n\n".join(filter(None, [_TASK, self.config.guidance, _FORMAT]))
 
     def reply_schema(self) -> Mapping[str, Any]:
+        """Return the default schema, but with an outlook that cannot be null."""
         usual = super().reply_schema()
         properties = {**usual["properties"], "outlook": _OUTLOOK}
         return {**usual, "properties": properties, "required": list(properties)}

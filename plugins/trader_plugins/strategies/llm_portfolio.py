@@ -1,4 +1,4 @@
-"""Give the language model the whole portfolio, and do as it says."""
+"""The `llm_portfolio` strategy, which asks a language model about all symbols at once."""
 
 from pydantic import Field
 

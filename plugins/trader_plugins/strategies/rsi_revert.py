@@ -20,7 +20,7 @@ class RsiRevert(Strategy):
         sell_above: float = Field(70, ge=0, le=100, description="Sell at an RSI above this.")
 
         @model_validator(mode="after")
-        def _ordered(self) -> Self:
+        def _require_buy_below_sell(self) -> Self:
             if self.buy_below > self.sell_above:
                 raise ValueError("buy_below must not be above sell_above")
             return self
@@ -32,6 +32,7 @@ class RsiRevert(Strategy):
         return 22 * self.config.period  # Wilder's average takes this long to forget its start.
 
     def study(self, bars: Bars) -> Study:
+        """Return the RSI, and flag the days on which it is beyond a threshold."""
         values = rsi(bars.close, self.config.period)
         return Study(
             {"rsi": values, "outlook": 50 - values},
@@ -40,6 +41,7 @@ class RsiRevert(Strategy):
         )
 
     def decide(self, moment: Moment) -> Decision:
+        """Buy below `buy_below`, the lowest RSI first. Sell above `sell_above`."""
         value, low, high = moment["rsi"], self.config.buy_below, self.config.sell_above
         if value < low:
             return Decision("buy", f"RSI {value:.2f} is below {low:g}", priority=low - value)

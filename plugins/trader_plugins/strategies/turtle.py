@@ -29,6 +29,7 @@ class Turtle(Strategy):
         return max(config.entry_period, config.exit_period, 22 * config.atr_period)
 
     def study(self, bars: Bars) -> Study:
+        """Return the prior high and low and the ATR, and flag the closes that break out."""
         high = lag(highest(bars.high, self.config.entry_period))
         low = lag(lowest(bars.low, self.config.exit_period))
         ranges = atr(bars, self.config.atr_period)
@@ -40,6 +41,7 @@ class Turtle(Strategy):
         return Study(columns, entries, exits=bars.close < low)
 
     def decide(self, moment: Moment) -> Decision:
+        """Buy above the prior high, with a stop `stop_atr` ATRs down. Sell below the prior low."""
         config, close, high, low = self.config, moment.close, moment["high"], moment["low"]
         if close > high:
             reason = f"Close {fmt.price(close)} is above the prior high, {fmt.price(high)}"
