@@ -16,7 +16,7 @@ from trader_core.books.rates import Rates
 from trader_core.common.problems import Notice
 from trader_core.config.setup import MarketSetup, Setup
 from trader_core.journal.journal import Journal
-from trader_core.market.abroad import on_the_clock
+from trader_core.market.abroad import align_to_clock
 from trader_core.market.calendar import calendar_of
 from trader_core.market.currencies import pairs_for, rates_of, whole_unit
 from trader_core.market.exchanges import Venue
@@ -58,7 +58,7 @@ def join_markets(
     for symbol, name in abroad.items():
         if symbol in prices and len(prices[symbol].bars):
             own, clock = (calendar_of(n, *span) for n in (name, setup.calendar))
-            prices[symbol] = on_the_clock(prices[symbol], own, clock, span)
+            prices[symbol] = align_to_clock(prices[symbol], own, clock, span)
     if account is None or not sessions:
         return Markets(prices, account, abroad, Rates(), {}, [])
 

@@ -18,10 +18,9 @@ from trader_core.journal.journal import Journal
 from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.market.feeds import FEED_KINDS, DayFeeds
-from trader_core.market.loading import Loaded
+from trader_core.market.loading import Loaded, successors
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
-from trader_core.market.succession import successors
 from trader_core.market.timetable import Timetable
 from trader_core.market.view import Dataset, MarketView
 

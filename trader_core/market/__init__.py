@@ -1,1 +1,1 @@
-"""From feeds to one frozen snapshot of the market."""
+"""Loads and checks bars and feeds, and freezes them into one snapshot of the market."""

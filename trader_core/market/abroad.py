@@ -1,4 +1,4 @@
-"""Puts the bars of another exchange on the clock, so that none is seen before it has closed."""
+"""Dates the bars of another exchange by the clock, which is the universe's main calendar."""
 
 from dataclasses import replace
 from datetime import date
@@ -15,10 +15,13 @@ from trader_core.market.prices import Abroad, Prices
 _EPOCH = date(1970, 1, 1).toordinal()
 
 
-def on_the_clock(prices: Prices, own: Calendar, clock: Calendar, span: tuple[date, date]) -> Prices:
-    """Date each bar by the first session of the clock that closes no earlier than it does.
+def align_to_clock(
+    prices: Prices, own: Calendar, clock: Calendar, span: tuple[date, date]
+) -> Prices:
+    """Date each bar by the first session of the main calendar that closes no earlier than it does.
 
-    Bars that fall to one session, as after a holiday of the clock, become one.
+    So no bar is seen before it has closed. Bars that fall to one session, as after a holiday of the
+    `clock`, become one. Only those within `span` are kept.
     """
     days = np.array(clock.days, "datetime64[D]")
     clock_closes = clock.hours(days)[1]
@@ -37,7 +40,8 @@ def on_the_clock(prices: Prices, own: Calendar, clock: Calendar, span: tuple[dat
         return replace(prices, bars=bars, ex_dates={})
     _, starts, group = np.unique(sessions, return_index=True, return_inverse=True)
     ends = np.append(starts[1:], len(bars)) - 1
-    columns, ex_dates = np.array(bars.columns()), dict[int, ExDate]()
+    columns = np.array(bars.columns())
+    ex_dates: dict[int, ExDate] = {}
     for row, ex in prices.ex_dates.items():
         if first <= row < first + len(bars):
             at = int(group[row - first])
@@ -46,16 +50,22 @@ def on_the_clock(prices: Prices, own: Calendar, clock: Calendar, span: tuple[dat
             ex_dates[at] = ex_dates[at].then(ex) if at in ex_dates else ex
     opens, highs, lows, closes, volumes = columns
     merged = Bars(
-        days[sessions[starts]], opens[starts], np.maximum.reduceat(highs, starts),
-        np.minimum.reduceat(lows, starts), closes[ends], np.add.reduceat(volumes, starts),
-    )  # fmt: skip
+        dates=days[sessions[starts]],
+        open=opens[starts],
+        high=np.maximum.reduceat(highs, starts),
+        low=np.minimum.reduceat(lows, starts),
+        close=closes[ends],
+        volume=np.add.reduceat(volumes, starts),
+    )
 
     due = set(sessions_of(own.between(span[0], own.after(span[1]))).tolist())
-    holidays, close_on = {}, dict(zip(sessions.tolist(), closes.tolist(), strict=True))
+    holidays = {}
+    close_on = dict(zip(sessions.tolist(), closes.tolist(), strict=True))
     for session in range(sessions[0] + 1, clock.number[clock.on_or_before(span[1])] + 1):
         if session not in due and session not in close_on and session - 1 in close_on:
             holidays[clock.days[session]] = close_on[session] = close_on[session - 1]
-    opened, ordinals = own.hours(bars.dates)[0], days.astype(np.int64) + _EPOCH
+    opened, _ = own.hours(bars.dates)
+    ordinals = days.astype(np.int64) + _EPOCH
     lowest = np.minimum.reduce([lows, opens, closes])
     return replace(
         prices,

@@ -21,6 +21,7 @@ class Recovered(History):
 
     @classmethod
     def of(cls, history: History) -> Self:
+        """Return the same history, marked as worked out from adjusted prices."""
         return cls(*(getattr(history, part.name) for part in fields(History)))
 
 
@@ -30,7 +31,7 @@ def row_of(bars: Bars, day: date) -> int:
 
 
 def days_of(days: Sequence[date]) -> NDArray[np.datetime64]:
-    """Numpy's own conversion takes twenty times as long."""
+    """Convert dates to a numpy array, twenty times as fast as numpy's own conversion."""
     return (np.array([day.toordinal() for day in days], np.int64) - _EPOCH).view("datetime64[D]")
 
 
@@ -51,16 +52,17 @@ def tidy(history: History) -> History:
         bars=bars,
         splits={day: float(n) for day, n in history.splits.items() if 0 < n < np.inf and n != 1},
         dividends={day: float(n) for day, n in history.dividends.items() if 0 < n < np.inf},
-        actions=[_sound_action(action) for action in history.actions],
+        actions=[_checked_action(action) for action in history.actions],
     )
 
 
-def _last_price(bars: Bars, row: int) -> float:
-    """Return the last close above zero before a row. The bars have not been checked yet."""
+def _close_before(bars: Bars, row: int) -> float:
+    """Return the last close above zero before a row, or infinity if there is none."""
     return float(next((close for close in bars.close[row - 1 :: -1] if close > 0), np.inf))
 
 
-def _sound_action(action: CorporateAction) -> CorporateAction:
+def _checked_action(action: CorporateAction) -> CorporateAction:
+    """Return the action with its new symbol in canonical form. Raise if an amount is impossible."""
     amounts = (action.dividend, action.new_shares, action.payout or 0)
     if not (0 < action.split < np.inf and all(0 <= amount < np.inf for amount in amounts)):
         raise ValueError(f"the corporate action of {action.ex_date} has an impossible amount")
@@ -68,7 +70,10 @@ def _sound_action(action: CorporateAction) -> CorporateAction:
 
 
 def as_traded(history: History) -> History:
-    """Undo a tidy history's adjustments. One that is adjusted without events trades as given."""
+    """Undo the adjustments for splits and dividends in a history that `tidy` has returned.
+
+    An adjusted history that lists no events is returned as it is.
+    """
     if history.basis == "as_traded":
         return history
     if not history.splits and not history.dividends:
@@ -78,7 +83,7 @@ def as_traded(history: History) -> History:
     if history.basis == "adjusted":
         for day, cash in sorted(history.dividends.items(), reverse=True):
             if row := row_of(bars, day):
-                less_dividend = _last_price(bars, row) * for_dividends[row - 1]
+                less_dividend = _close_before(bars, row) * for_dividends[row - 1]
                 for_dividends[:row] *= 1 + cash / less_dividend
     for day, ratio in history.splits.items():
         for_splits[: row_of(bars, day)] *= ratio

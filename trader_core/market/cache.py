@@ -1,4 +1,8 @@
-"""Bars kept on disk: a remote feed is asked only for new ones, and a file is parsed once."""
+"""Keeps bars on disk, so that a remote feed is asked only for new ones and a file is parsed once.
+
+Each symbol has one `.npy` file. Its single record holds the five `columns` (open, high, low, close
+and volume), the `dates`, all other `details` as JSON, and a `checksum`.
+"""
 
 import hashlib
 import io
@@ -36,15 +40,16 @@ _Fields = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """The bars that a command wants."""
+    """The range of bars that a command asks for, and how fresh they must be."""
 
     start: date
-    """The first that anything reads."""
+    """The first day that anything reads, warm-up included."""
     first: date
-    """The first that is traded on."""
+    """The first day that is traded on."""
     last: date
-    """A session that has closed."""
+    """The last day, which is a session that has closed."""
     now: float = 0
+    """The present, in Unix seconds."""
     fresh_from: float = 0
     """A service's last bar is fetched again if it was cached before this time, in Unix seconds."""
     held: Collection[str] = ()
@@ -52,16 +57,23 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _CachedHistory:
+    """One symbol's history, with what is needed to tell whether it is still current."""
+
     history: History
     start: date
+    """The first day that the feed was asked for."""
     revision: str | None = None
+    """A local feed's token for the state of its files; None for a remote feed."""
     fetched: float = 0
+    """When a remote feed was last asked, in Unix seconds."""
     reread: date = date.min
-    """The last day that it had when more than its end was last fetched."""
+    """The last day of the latest fetch that covered the warm-up, and not only the newest bars."""
 
 
 class BarCache:
+    """Fetches one feed's bars, through a folder of cached files."""
+
     def __init__(self, feed: Feed, folder: Path, *, writable: bool) -> None:
         identity = f"{feed.stamp()} {feed.config.model_dump_json()}"
         self._folder = folder / f"{feed.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
@@ -71,7 +83,7 @@ class BarCache:
     def history(self, symbol: str, window: Window) -> History:
         """Return as-traded history that covers the window."""
         if self._feed.remote:
-            return self._topped_up(symbol, window)
+            return self._remote_history(symbol, window)
         revision = self._feed.bars_revision(symbol)
         if revision is None:
             return self._fetch(symbol, window.start)
@@ -79,13 +91,17 @@ class BarCache:
         if kept and kept.revision == revision:
             return kept.history
         history = self._fetch(symbol, date.min)
-        self._write(symbol, _Entry(history, date.min, revision))
+        self._write(symbol, _CachedHistory(history, date.min, revision))
         return history
 
-    def _topped_up(self, symbol: str, window: Window) -> History:
-        kept, history = self._read(symbol), None
-        start, last, reread = window.start, window.last, window.last
-        if kept and kept.start <= start and len(bars := kept.history.bars):
+    def _remote_history(self, symbol: str, window: Window) -> History:
+        """Return a remote feed's history, fetching only what the cache lacks or may have wrong."""
+        kept = self._read(symbol)
+        history = None
+        start, last = window.start, window.last
+        reread = last
+        if kept and kept.start <= start and len(kept.history.bars):
+            bars = kept.history.bars
             if (bars.day(-1), kept.fetched) >= (last, window.fresh_from):
                 return kept.history
             since = bars.day(max(len(bars) - _OVERLAP, 0))
@@ -94,23 +110,25 @@ class BarCache:
             else:
                 reread = kept.reread
             try:
-                latest = _until(self._fetch(symbol, since), last)
+                latest = _history_until(self._fetch(symbol, since), last)
             except NoCoverage:  # A service forgets a company that is gone. Its past still holds.
                 return kept.history
-            start, history = kept.start, _join(kept.history, latest, since)
+            start = kept.start
+            history = _join(kept.history, latest, since)
             if history is None and since <= start:
                 history = latest
         if history is None:
-            history = _until(self._fetch(symbol, start), last)
-        self._write(symbol, _Entry(history, start, None, window.now, reread))
+            history = _history_until(self._fetch(symbol, start), last)
+        self._write(symbol, _CachedHistory(history, start, fetched=window.now, reread=reread))
         return history
 
     def forget(self, symbol: str) -> None:
-        """Drop a remote feed's flawed bars, so that its correction is picked up."""
+        """Delete a remote feed's cached bars of a symbol, so that all are fetched again."""
         if self._writable and self._feed.remote:
             self._path(symbol).unlink(missing_ok=True)
 
     def _fetch(self, symbol: str, start: date) -> History:
+        """Ask the feed for the bars from `start` on, and return them sorted and as traded."""
         history = self._feed.bars(symbol, start)
         if not isinstance(history, History):
             raise TypeError(f"bars returned {type(history).__name__}, not a History")
@@ -120,7 +138,7 @@ class BarCache:
         # Without the prefix, Windows would take CON or PRN for a device.
         return self._folder / f"symbol-{symbol}.npy"
 
-    def _read(self, symbol: str) -> _Entry | None:
+    def _read(self, symbol: str) -> _CachedHistory | None:
         """Return what is cached of a symbol; None if its file is absent, damaged or outdated."""
         try:
             fields = _read_fields(self._path(symbol))
@@ -133,7 +151,7 @@ class BarCache:
             log.info("The cached bars of %s are damaged (%s); fetching them again.", symbol, error)
             return None
 
-    def _write(self, symbol: str, entry: _Entry) -> None:
+    def _write(self, symbol: str, entry: _CachedHistory) -> None:
         """Replace a symbol's file. A cache that cannot be written is no error."""
         if not self._writable:
             return
@@ -192,7 +210,7 @@ def _parse_header(line: bytes) -> list[tuple[str, np.dtype[Any]]]:
     return [(name, record[name]) for name in record.names or ()]
 
 
-def _to_fields(entry: _Entry) -> _Fields:
+def _to_fields(entry: _CachedHistory) -> _Fields:
     """Return the arrays that store an entry. The bars come first, where they are aligned."""
     history = entry.history
     details = {
@@ -217,7 +235,7 @@ def _to_fields(entry: _Entry) -> _Fields:
     }
 
 
-def _from_fields(fields: _Fields) -> _Entry:
+def _from_fields(fields: _Fields) -> _CachedHistory:
     """Return the entry that `_to_fields` stored."""
     details = json.loads(fields["details"].item())
     by_date: dict[str, Any] = {
@@ -237,7 +255,7 @@ def _from_fields(fields: _Fields) -> _Entry:
         ],
         **by_date,
     )
-    return _Entry(
+    return _CachedHistory(
         history,
         start=date.fromisoformat(details["start"]),
         revision=details["revision"],
@@ -258,7 +276,7 @@ def _checksum(symbol: str, fields: _Fields) -> int:
     return checksum
 
 
-def _events(history: History, first: date, last: date) -> dict[str, Any]:
+def _events_between(history: History, first: date, last: date) -> dict[str, Any]:
     """Return the fields that hold events, with only those from `first` to `last`."""
     events: dict[str, Any] = {
         kind: {day: value for day, value in getattr(history, kind).items() if first <= day <= last}
@@ -267,8 +285,11 @@ def _events(history: History, first: date, last: date) -> dict[str, Any]:
     return events | {"actions": [a for a in history.actions if first <= a.ex_date <= last]}
 
 
-def _until(history: History, last: date) -> History:
-    return replace(history, bars=history.bars.until(last), **_events(history, date.min, last))
+def _history_until(history: History, last: date) -> History:
+    """Return the history without the bars and events after `last`."""
+    return replace(
+        history, bars=history.bars.until(last), **_events_between(history, date.min, last)
+    )
 
 
 def _join(old: History, new: History, since: date) -> History | None:
@@ -285,7 +306,7 @@ def _join(old: History, new: History, since: date) -> History | None:
         log.info("The feed restated its history; fetching all of it again.")
         return None
     columns = zip(old.bars[:cut].columns(), tail.columns(), strict=True)
-    earlier = _events(old, date.min, since - timedelta(days=1))
+    earlier = _events_between(old, date.min, since - timedelta(days=1))
     events: dict[str, Any] = {kind: {**earlier[kind], **getattr(new, kind)} for kind in _BY_DATE}
     return replace(
         Recovered.of(new) if isinstance(old, Recovered) else new,

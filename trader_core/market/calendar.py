@@ -15,14 +15,19 @@ from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
 from trader_core.market.sessions import Sessions, sessions_of
 
-_MARGIN, _NOTICE_AHEAD = timedelta(days=400), timedelta(days=30)
+_MARGIN = timedelta(days=400)
+_NOTICE_AHEAD = timedelta(days=30)
+_FRIDAY, _SATURDAY = 4, 5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Calendar:
+    """One exchange's sessions over some years, with the time of each open and close."""
+
     zone: ZoneInfo
     days: Sequence[date]
     number: Mapping[date, int]
+    """Each session's place in `days`."""
     opens: Series
     """Each session's open as a Unix time, and then infinity."""
     _closes: Sequence[int]
@@ -30,19 +35,23 @@ class Calendar:
     """The last day for which the library knows the exchange's holidays."""
 
     def between(self, first: date, last: date) -> list[date]:
+        """Return the sessions from `first` to `last`, both included."""
         return list(self.days[bisect_left(self.days, first) : bisect_right(self.days, last)])
 
     def on_or_before(self, day: date) -> date:
+        """Return the day if it is a session, or else the last session before it."""
         return self.days[bisect_right(self.days, day) - 1]
 
     def after(self, day: date) -> date:
-        """Past the last session that is known, the next weekday is the earliest there can be."""
+        """Return the first session after a day or, beyond the known sessions, the next weekday."""
         if (number := bisect_right(self.days, day)) < len(self.days):
             return self.days[number]
         later = max(day, self.known_until)
-        return later + timedelta(days={4: 3, 5: 2}.get(later.weekday(), 1))
+        days_to_a_weekday = {_FRIDAY: 3, _SATURDAY: 2}.get(later.weekday(), 1)
+        return later + timedelta(days=days_to_a_weekday)
 
     def open(self, day: date) -> datetime:
+        """Return when a session opens, in the exchange's time zone."""
         return datetime.fromtimestamp(self.opened(day), self.zone)
 
     def opened(self, day: date) -> float:
@@ -50,10 +59,11 @@ class Calendar:
         return self.opens.item(self.number[day])
 
     def close(self, day: date) -> datetime:
+        """Return when a session closes, in the exchange's time zone."""
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
 
     def hours(self, dates: Sequence[date] | NDArray[np.datetime64]) -> tuple[Series, Series]:
-        """Return the open and the close of each, as timestamps.
+        """Return the open and the close of each day, as Unix times.
 
         A day that is no session gets the hours of the session before it.
         """
@@ -67,17 +77,24 @@ class Calendar:
         return self.opens[np.searchsorted(self._closes, moments, "right")]
 
     def last_closed(self, now: datetime) -> date:
+        """Return the latest session that has closed by `now`."""
         return self.days[bisect_right(self._closes, now.timestamp()) - 1]
 
     def last_opened(self, now: datetime) -> date:
+        """Return the latest session that has opened by `now`."""
         return self.days[bisect_right(self.opens, now.timestamp()) - 1]
 
     def at_close(self, day: date) -> AsOf:
+        """Return the moment of a session's close, as a past moment of decision."""
         return AsOf(day, self.close(day), live=False)
 
 
 def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = False) -> Calendar:
-    """Return the sessions from `first` to `last`, and over a year on both sides."""
+    """Return an exchange's sessions from `first` to `last`, and over a year on both sides.
+
+    Raise `InputError` if its holidays are not known for those days. With `as_far_as_known`, `last`
+    may lie beyond what is known.
+    """
     years = (
         (max(first, date.min + _MARGIN) - _MARGIN).year,
         (min(last, date.max - _MARGIN) + _MARGIN).year,
@@ -88,17 +105,17 @@ def calendar_of(name: str, first: date, last: date, *, as_far_as_known: bool = F
             f"The {name} calendar covers only {sessions.earliest} to {sessions.latest}."
         )
     if last > sessions.latest and not as_far_as_known:
-        raise InputError(_running_out(name, sessions.latest))
-    return _of_the_years(sessions, *years)
+        raise InputError(_running_out_message(name, sessions.latest))
+    return _calendar_for_years(sessions, *years)
 
 
 def calendar_ending(name: str, calendar: Calendar, today: date) -> str | None:
-    """Return a warning if the calendar is about to run out."""
+    """Return a warning if the known holidays end within 30 days; otherwise None."""
     is_near = calendar.known_until - today <= _NOTICE_AHEAD
-    return _running_out(name, calendar.known_until) if is_near else None
+    return _running_out_message(name, calendar.known_until) if is_near else None
 
 
-def _running_out(name: str, known_until: date) -> str:
+def _running_out_message(name: str, known_until: date) -> str:
     return (
         f"The {name} calendar knows the holidays only up to {known_until}, and no later day can "
         "be run. Get the next year's with `pip install --upgrade exchange-calendars`."
@@ -106,7 +123,8 @@ def _running_out(name: str, known_until: date) -> str:
 
 
 @cache
-def _of_the_years(sessions: Sessions, first: int, last: int) -> Calendar:
+def _calendar_for_years(sessions: Sessions, first: int, last: int) -> Calendar:
+    """Return the calendar of the sessions in the years from `first` to `last`."""
     years = sessions.days.astype("datetime64[Y]").astype(int) + 1970
     wanted = (first <= years) & (years <= last)
     days, opens, closes = (

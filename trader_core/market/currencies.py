@@ -27,7 +27,10 @@ def whole_unit(currency: str) -> str:
 
 
 def pairs_for(currency: str, account: str) -> list[str]:
-    """Return the two symbols that would give its rate, the inverse one first."""
+    """Return the two symbols that quote a currency against the account's, the inverse one first.
+
+    The list is empty if the two are the same but for their unit, such as pence and pounds.
+    """
     theirs, ours = whole_unit(currency), whole_unit(account)
     return [] if theirs == ours else [f"{ours}{theirs}=X", f"{theirs}{ours}=X"]
 
@@ -35,21 +38,29 @@ def pairs_for(currency: str, account: str) -> list[str]:
 def rates_of(
     currency: str, account: str, sessions: Sequence[date], load: Loader
 ) -> dict[date, Decimal]:
-    """Return what one unit is in the account's currency, on each session that has a rate.
+    """Return what one unit of `currency` is worth in the account's, on each session with a rate.
 
     Where the feed has no series for the two, the rate is crossed through the dollar or the euro.
     """
     days = np.array(sessions, "datetime64[D]")
     rates = _direct_rates(currency, account, days, load)
     for third in _CROSSED_THROUGH:
-        if rates is None and (first := _direct_rates(currency, third, days, load)) is not None:
+        if rates is not None:
+            break
+        first = _direct_rates(currency, third, days, load)
+        if first is not None:
             second = _direct_rates(third, account, days, load)
             rates = None if second is None else first * second
     if rates is None:
         return {}
-    scale = 100.0 ** ((account in _HUNDREDTHS) - (currency in _HUNDREDTHS))
+    scale = _units_per_whole(account) / _units_per_whole(currency)
     known = zip(sessions, (rates * scale).tolist(), strict=True)
     return {day: Decimal(f"{rate:.8g}") for day, rate in known if rate > 0}
+
+
+def _units_per_whole(currency: str) -> int:
+    """Return 100 for a currency such as pence, and 1 for any other."""
+    return 100 if currency in _HUNDREDTHS else 1
 
 
 def _direct_rates(

@@ -20,6 +20,8 @@ _LOOKED_AT_PER_PLACE = 5
 
 @dataclass(frozen=True, slots=True)
 class Discovery:
+    """The settings of [discovery], and the search for symbols that they describe."""
+
     screener: Feed
     screens: Sequence[str]
     min_price: float
@@ -35,13 +37,21 @@ class Discovery:
         feeds: DayFeeds,
         problems: Problems,
     ) -> list[str]:
-        """Return the best that pass, up to the cap, and add their bars to `loaded`."""
-        cap, day = self.max_symbols, feeds.as_of.day
+        """Return up to `max_symbols` screened symbols to add to the `fixed` universe today.
+
+        Each needs a bar today, the minimum price, the universe's currency and ratings that are not
+        negative. Their bars are added to `loaded`.
+        """
+        cap = self.max_symbols
+        day = feeds.as_of.day
         currencies = {loaded.prices[s].currency for s in fixed if s in loaded.prices} - {None}
-        waiting = [s for s in self._screened(feeds, problems) if s not in (*fixed, *self.watched)]
+        waiting = [
+            s for s in self._run_screens(feeds, problems) if s not in (*fixed, *self.watched)
+        ]
         del waiting[cap * _LOOKED_AT_PER_PLACE :]
         chosen: list[str] = []
-        while waiting and (places := cap - len(chosen)):
+        while waiting and len(chosen) < cap:
+            places = cap - len(chosen)
             batch, waiting = waiting[:places], waiting[places:]
             for symbol, prices in loader.load(batch, window).prices.items():
                 bars = prices.bars
@@ -58,8 +68,8 @@ class Discovery:
                     currencies |= {prices.currency} - {None}
         return chosen
 
-    def _screened(self, feeds: DayFeeds, problems: Problems) -> list[str]:
-        """Return the screens' symbols, taken from each in turn."""
+    def _run_screens(self, feeds: DayFeeds, problems: Problems) -> list[str]:
+        """Ask the screener for each screen, and return their symbols, taken from each in turn."""
         lists = []
         with ThreadPoolExecutor(FETCH_THREADS) as pool:
             asked = [pool.submit(self.screener.screen, one, feeds.as_of) for one in self.screens]
@@ -77,8 +87,9 @@ class Discovery:
         return list(dict.fromkeys(symbols))
 
     def _consensus_allows(self, symbol: str, feeds: DayFeeds, problems: Problems) -> bool:
+        """Tell whether the analysts' ratings are absent or not negative. A failed feed means no."""
         try:
-            return not _net_negative(feeds.of(symbol).analyst())
+            return not _is_net_negative(feeds.of(symbol).analyst())
         except NoCoverage:
             return True
         except Exception as error:
@@ -87,7 +98,8 @@ class Discovery:
             return False
 
 
-def _net_negative(ratings: Ratings) -> bool:
+def _is_net_negative(ratings: Ratings) -> bool:
+    """Tell whether sell ratings outnumber buys or, without counts, the mean is worse than hold."""
     counts = (ratings.strong_sell, ratings.sell, ratings.buy, ratings.strong_buy)
     known = [count for count in counts if count is not None]
     if len(known) == len(counts) and any(known):

@@ -1,4 +1,4 @@
-"""Each symbol's calendar and currency: by the config, by its feed, or by its suffix."""
+"""Finds each symbol's calendar and currency: from the config, its feed, or its suffix."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from trader_core.market.sessions import same_exchange
 
 
 class Venue(NamedTuple):
+    """The calendar on which a symbol trades and the currency of its prices. None means unknown."""
+
     calendar: str | None = None
     currency: str | None = None
 
@@ -43,30 +45,36 @@ _BY_SUFFIX = {
 
 @dataclass(frozen=True, slots=True)
 class Exchanges:
+    """What the config says about the markets, from which each symbol's `Venue` follows."""
+
     clock: str
+    """The name of the main calendar, on whose sessions the books decide."""
     traded: Collection[str] = ()
     currency: str | None = None
     """The account's, if the config names it."""
     given: Mapping[str, Venue] = field(default_factory=dict)
+    """What [universe.markets] says, by symbol."""
 
     def venues(self, of_the_feed: Mapping[str, str | None]) -> dict[str, Venue]:
-        """Take each symbol with the currency that its feed gives. A calendar is never None.
+        """Return each symbol's calendar and currency, given the currency that its feed reports.
 
-        A symbol without a suffix is American, unless nothing points to more than one market.
+        A calendar is never None. A symbol without a suffix counts as American only if something
+        points to more than one market; otherwise it trades on the main calendar.
         """
         has_suffixes = any(map(_by_suffix, self.traded))
         venues = {}
         for symbol, currency in of_the_feed.items():
-            given, usual = self.given.get(symbol, Venue()), _by_suffix(symbol) or Venue()
-            several = (
+            given = self.given.get(symbol, Venue())
+            usual = _by_suffix(symbol) or Venue()
+            has_several_markets = (
                 self.currency
                 or self.given
                 or (has_suffixes and (currency or symbol in self.traded))
             )
             is_bare = not set(symbol) & set(".^=") or symbol in _US_INDICES
-            if several and is_bare and (given.currency or currency or "USD") == "USD":
+            if has_several_markets and is_bare and (given.currency or currency or "USD") == "USD":
                 usual = _NEW_YORK
-            elif several and is_rate(symbol):
+            elif has_several_markets and is_rate(symbol):
                 usual = Venue("24/5")
             venues[symbol] = Venue(
                 given.calendar or usual.calendar or self.clock,
@@ -75,15 +83,15 @@ class Exchanges:
         return venues
 
     def abroad(self, venues: Mapping[str, Venue]) -> dict[str, str]:
-        """Return the calendar of each symbol that does not trade on the clock's."""
+        """Return the calendar of each symbol that does not trade on the main calendar."""
         others = {str(venue.calendar) for venue in venues.values()} - {self.clock}
         others = {name for name in others if not same_exchange(name, self.clock)}
         return {s: str(venue.calendar) for s, venue in venues.items() if venue.calendar in others}
 
     def without_a_calendar(self, symbols: Collection[str], *, clock_is_named: bool) -> list[str]:
-        """Return those whose suffix is unknown, and whose calendar the config does not give.
+        """Return the symbols whose suffix is unknown, and whose calendar the config does not give.
 
-        A clock that the config names is the calendar of a suffix that all traded symbols share.
+        If the config names the main calendar, that covers a suffix which all traded symbols share.
         """
         suffixes = set(map(_suffix, self.traded))
         of_the_clock = suffixes if clock_is_named and len(suffixes) == 1 else set()
@@ -95,9 +103,10 @@ class Exchanges:
         ]
 
     def account_currency(self, venues: Mapping[str, Venue], *, in_hundredths: bool) -> str | None:
-        """Return the config's, or else the one in which all traded symbols are priced.
+        """Return the currency that the config names, or else the one of all traded symbols.
 
         For prices in pence that is the pound, unless the account is to be kept `in_hundredths`.
+        None means that no currency is known. Raise `InputError` if the config must say more.
         """
         by_currency: dict[str | None, list[str]] = {}
         for symbol in sorted(venues.keys() & {*self.traded}):
@@ -119,7 +128,7 @@ class Exchanges:
         return self.currency or next(iter(by_currency), None)
 
     def currency_of(self, of_the_feed: Mapping[str, str | None]) -> str | None:
-        """Return the one currency of these symbols, if they have one. In New York it is USD."""
+        """Return the currency that these symbols share, or None. In New York it defaults to USD."""
         units = {venue.currency for venue in self.venues(of_the_feed).values()}
         if units == {None} and same_exchange(self.clock, "XNYS"):
             return _NEW_YORK.currency
@@ -127,8 +136,10 @@ class Exchanges:
 
 
 def _suffix(symbol: str) -> str:
+    """Return what follows a symbol's last dot, such as PA in MC.PA; empty if it has no dot."""
     return symbol.partition(".")[2].rpartition(".")[2]
 
 
 def _by_suffix(symbol: str) -> Venue | None:
+    """Return the calendar and currency that a symbol's suffix stands for; None if it is unknown."""
     return _BY_SUFFIX.get(_suffix(symbol))

@@ -1,4 +1,7 @@
-"""The sources beside bars. Each is asked once for a symbol and day, and gives nothing later."""
+"""Gives plugins news, ratings, earnings, sectors and tables, with nothing from a later time.
+
+A feed is asked once for each symbol and day.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -15,14 +18,14 @@ from trader_core.api.section import NewsAnswer
 from trader_core.api.tables import Columns
 from trader_core.common.deadlines import in_background, outside_deadlines
 from trader_core.common.own_data import on_behalf_of
-from trader_core.market.tables import Row, Table
+from trader_core.market.tables import DatedTable, Row
 
 T = TypeVar("T")
 FEED_KINDS = ("news", "analyst", "earnings")
 
 
 class Sources:
-    """What plugins can ask for beside bars. A feed is built on first use: it may need a key."""
+    """A command's feeds of everything but bars. Each is built on first use: it may need a key."""
 
     def __init__(
         self,
@@ -31,26 +34,30 @@ class Sources:
         tables: Mapping[str, Feed] | None = None,
         watched: Sequence[str] = (),
     ) -> None:
-        """`feeds` returns those of one of `FEED_KINDS`."""
-        self._build, self._sectors, self.table_feeds = feeds, sectors or {}, tables or {}
+        """Take a function that builds the feeds of one of `FEED_KINDS`, and the other sources."""
+        self._build = feeds
+        self._sectors = sectors or {}
+        self.table_feeds = tables or {}
         self.in_use: dict[str, Sequence[Feed]] = {"table": list(self.table_feeds.values())}
         self.tables_asked: set[str] = set()
-        """Those that a plugin has asked for under a check."""
+        """The tables that a plugin has asked for while it was being checked."""
         self._table_rows: dict[str, Sequence[Row]] = {}
-        self._tables: dict[str, Table | InputError] = {}
+        self._tables: dict[str, DatedTable | InputError] = {}
         self._sector_of: dict[str, str | None] = {}
         listed = () if isinstance(self._sectors, Feed) else self._sectors.values()
         self._spellings = {name.casefold(): name for name in (*listed, *watched)}
-        self._lock, self._reading_a_table = RLock(), RLock()
+        self._lock = RLock()
+        self._reading_a_table = RLock()
 
     def of(self, kind: str) -> Sequence[Feed]:
+        """Return the feeds of one of `FEED_KINDS`, building them on the first call."""
         with self._lock:
             if kind not in self.in_use:
                 self.in_use[kind] = on_behalf_of(None, partial(self._build, kind))
             return self.in_use[kind]
 
     def sector(self, symbol: str, others: Collection[str] = ()) -> str | None:
-        """Return a symbol's sector. Names that differ only in letter case are one.
+        """Return a symbol's sector, or None. Names that differ only in letter case are one.
 
         Funds list BRK-B as BRKB, which counts unless that is a symbol of its own among `others`.
         """
@@ -58,15 +65,19 @@ class Sources:
             sector = None
             if not isinstance(self._sectors, Feed):
                 sector = self._sectors.get(symbol)
-                if sector is None and (joined := symbol.replace("-", "")) not in others:
+                joined = symbol.replace("-", "")
+                if sector is None and joined not in others:
                     sector = self._sectors.get(joined)
             else:
                 with suppress(NoCoverage):
                     sector = on_behalf_of(None, partial(self._sectors.sector, symbol))
-            self._sector_of[symbol] = sector and self._spellings.get(sector.casefold(), sector)
+            if sector:
+                sector = self._spellings.get(sector.casefold(), sector)
+            self._sector_of[symbol] = sector
         return self._sector_of[symbol]
 
-    def table(self, name: str, zone: tzinfo | None) -> Table:
+    def table(self, name: str, zone: tzinfo | None) -> DatedTable:
+        """Return one of the user's tables. Raise `InputError` if it is unknown or unreadable."""
         if name not in self.table_feeds:
             hint = suggest(name, self.table_feeds) if self.table_feeds else ""
             raise InputError(f"There is no table {name!r} in [feeds.files.tables]. {hint}".strip())
@@ -77,11 +88,11 @@ class Sources:
         return found
 
     def _read_table(self, name: str, zone: tzinfo | None) -> None:
-        """Read it once. The time that takes is not held against the plugins that wait for it."""
+        """Read a table once and keep it, or its error. No plugin's time limit runs meanwhile."""
         with outside_deadlines(), self._reading_a_table:
             if name not in self._tables:
                 try:
-                    table = on_behalf_of(None, lambda: Table(name, self._rows_of(name), zone))
+                    table = on_behalf_of(None, lambda: DatedTable(name, self._rows_of(name), zone))
                     self._tables[name] = table
                 except InputError as error:
                     self._tables[name] = InputError(str(error))
@@ -93,6 +104,7 @@ class Sources:
                 self.table(name, zone)
 
     def _rows_of(self, name: str) -> Sequence[Row]:
+        """Return a table's rows as its feed gives them, asking the feed only once."""
         if name not in self._table_rows:
             rows = self.table_feeds[name].table(name)
             self._table_rows[name] = rows if isinstance(rows, Columns) else list(rows)
@@ -101,7 +113,7 @@ class Sources:
 
 @dataclass(slots=True)
 class SymbolFeeds:
-    """The `Feeds` that plugins get."""
+    """One symbol's news, ratings and earnings as of one moment: the `Feeds` that plugins get."""
 
     _sources: Sources
     _symbol: str
@@ -111,12 +123,14 @@ class SymbolFeeds:
     _answers: dict[object, Any] = field(default_factory=dict)
 
     def news(self, limit: int = 20) -> Sequence[NewsAnswer]:
+        """Return each news feed's answer: the headlines published so far, or why it has none."""
         asks = [partial(self._news, feed, limit) for feed in self._sources.of("news")]
         if self._as_of.live and len(asks) > 1:  # Side by side, two feeds that hang cost as one.
             return [answer.result() for answer in list(map(in_background, asks))]
         return [ask() for ask in asks]
 
     def analyst(self) -> Ratings:
+        """Return the analysts' ratings, with the target price adjusted for the splits since."""
         ratings = self._ask("analyst", None, lambda feed: feed.analyst(self._symbol, self._as_of))
         if ratings.day > self._as_of.time.date():
             raise NoCoverage("the only ratings are of a later day")
@@ -125,6 +139,7 @@ class SymbolFeeds:
         return replace(ratings, target_price=ratings.target_price / self.splits_since(ratings.day))
 
     def earnings(self) -> Sequence[date]:
+        """Return the earnings dates that the feed lists."""
         return self._ask(
             "earnings",
             None,
@@ -132,6 +147,8 @@ class SymbolFeeds:
         )
 
     def _news(self, feed: Feed, limit: int) -> NewsAnswer:
+        """Ask one feed for the headlines published so far. An error becomes the answer's cause."""
+
         def fetch(feed: Feed) -> tuple[Headline, ...]:
             return tuple(
                 item
@@ -149,8 +166,12 @@ class SymbolFeeds:
             return NewsAnswer(feed.name, "failed", cause=cause)
 
     def _ask(self, kind: str, feed: Feed | None, fetch: Callable[[Feed], T], *key: object) -> T:
-        """Without a `feed`, ask the only one of that kind."""
-        if not (feed := feed or next(iter(self._sources.of(kind)), None)):
+        """Call `fetch` on a feed once, and from then on return its answer or raise its error again.
+
+        Without a `feed`, the first of that kind is asked.
+        """
+        feed = feed or next(iter(self._sources.of(kind)), None)
+        if not feed:
             raise NoCoverage(f"[data] names no {kind} feed")
         key = (kind, feed.name, *key)
         if key not in self._answers:
@@ -173,6 +194,7 @@ class DayFeeds:
     by_symbol: dict[str, SymbolFeeds] = field(default_factory=dict)
 
     def of(self, symbol: str) -> SymbolFeeds:
+        """Return a symbol's feeds, which all books share."""
         return self.by_symbol.get(symbol) or self.by_symbol.setdefault(
             symbol, SymbolFeeds(self.sources, symbol, self.as_of)
         )

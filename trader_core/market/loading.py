@@ -1,6 +1,6 @@
-"""Fetches and checks the bars of many symbols."""
+"""Fetches and checks the bars of many symbols, and of the companies that they turn into."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,22 +13,23 @@ from numpy.typing import NDArray
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
+from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError, NoCoverage
 from trader_core.api.feed import Feed
 from trader_core.api.secrets import describe
 from trader_core.common.fair_order import fair_order
 from trader_core.common.problems import LEFT_OUT
+from trader_core.market.adjustment import row_of
 from trader_core.market.cache import BarCache, Window
 from trader_core.market.currencies import is_rate
-from trader_core.market.flaws import Flaw
+from trader_core.market.flaws import SuspectBar
 from trader_core.market.prices import Prices
-from trader_core.market.rate_screening import RateScreening
-from trader_core.market.screening import Screening
-from trader_core.market.succession import follow_renames, successors
+from trader_core.market.screening import RateScreening, Screening
 
 FETCH_THREADS = 8
 _PARSING_THREADS = 2
-_MOST_FLAWS_OF_A_SYMBOL, _MOST_LINES = 10, 40
+_MOST_SUSPECTS_OF_A_SYMBOL = 10
+_MOST_LINES = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,17 +41,13 @@ class Corrections:
     real_dividends: Mapping[str, Collection[date]]
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    code: str
-    message: str
-
-
 @dataclass(slots=True)
 class Loaded:
+    """The result of a load: each symbol's prices, or the problem that kept them from loading."""
+
     window: Window
     prices: dict[str, Prices] = field(default_factory=dict)
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, Problem] = field(default_factory=dict)
 
     def refuse_bad_input(self, symbols: Collection[str]) -> None:
         """Stop with one message if the user must correct something about any of `symbols`."""
@@ -59,13 +56,16 @@ class Loaded:
             for symbol, failure in self.failures.items()
             if failure.code == "bad_input" and symbol in symbols
         ]
-        if lines := "\n".join(dict.fromkeys(causes)).splitlines():
-            if (more := len(lines) - _MOST_LINES) > 0:
-                lines[_MOST_LINES:] = [f"... and {more} more."]
+        lines = "\n".join(dict.fromkeys(causes)).splitlines()
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more."]
+        if lines:
             raise InputError("\n".join(lines))
 
 
 class BarLoader:
+    """Loads one feed's bars through the cache, applies the user's corrections, and checks them."""
+
     def __init__(
         self, feed: Feed, cache_folder: Path, corrections: Corrections, *, write_cache: bool = True
     ) -> None:
@@ -80,10 +80,13 @@ class BarLoader:
         tick: Callable[[], None] = lambda: None,
         at_broker: Sequence[CorporateAction] = (),
     ) -> Loaded:
-        """`at_broker` is what a broker lists. Its mergers, renames and spin-offs count for all."""
+        """Load and check the symbols side by side, and call `tick` after each.
+
+        `at_broker` is what a broker lists. Its mergers, renames and spin-offs count for all books.
+        """
         loaded = Loaded(window)
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
-        # If a service fails on the way, the last go without: those that are not held, by lot.
+        # Held symbols go first, and the rest in a fair order, in case a service fails midway.
         order = sorted(fair_order(symbols, window.last), key=lambda s: s not in window.held)
         try:
             loading = {s: pool.submit(self._load, s, window, at_broker) for s in order}
@@ -107,11 +110,12 @@ class BarLoader:
         traded: Collection[str],
         at_broker: Sequence[CorporateAction] = (),
     ) -> None:
-        """Load whatever the loaded companies have turned into, or spun off."""
-        while new := successors(loaded.prices.values(), window.start) - {
-            *loaded.prices,
-            *loaded.failures,
-        }:
+        """Add to `loaded` whatever its companies have turned into or spun off, and join renames."""
+        while True:
+            new = successors(loaded.prices.values(), window.start)
+            new -= {*loaded.prices, *loaded.failures}
+            if not new:
+                break
             more = self.load(sorted(new), window, at_broker=at_broker)
             loaded.prices |= more.prices
             loaded.failures |= more.failures
@@ -119,30 +123,40 @@ class BarLoader:
 
     def _load(
         self, symbol: str, window: Window, at_broker: Sequence[CorporateAction]
-    ) -> tuple[Prices | None, Failure | None]:
-        """One that fails to load still has prices, with no bars, if the broker lists its end."""
-        feed, history, failure = self._feed, None, None
+    ) -> tuple[Prices | None, Problem | None]:
+        """Return one symbol's checked prices, and the problem if it did not load.
+
+        One that fails to load still has prices, with no bars, if the broker lists its end.
+        """
+        feed = self._feed
+        history = failure = None
         try:
             history = self._cache.history(symbol, window)
         except InputError as error:
-            failure = Failure("bad_input", str(error))
+            failure = Problem("bad_input", str(error))
         except NoCoverage as error:
-            failure = Failure("no_coverage", f"{feed.name} has no bars: {describe(error)}")
+            failure = Problem("no_coverage", f"{feed.name} has no bars: {describe(error)}")
         except Exception as error:
             message = f"Fetching from {feed.name} failed: {describe(error)}"
-            failure = Failure("fetch_failed", message)
+            failure = Problem("fetch_failed", message)
         listed = [action for action in at_broker if action.symbol == symbol and action.restructures]
         if history is None:
             if not any(action.payout is not None for action in listed):
                 return None, failure
             history = History(Bars([], [], [], [], [], []), "as_traded")
-        prices = self._screened(symbol, self._completed(symbol, history, listed, window), window)
-        return (None, prices) if isinstance(prices, Failure) else (prices, failure)
+        history = self._with_corrections(symbol, history, listed, window)
+        checked = self._check(symbol, history, window)
+        if isinstance(checked, Problem):
+            return None, checked
+        return checked, failure
 
-    def _completed(
+    def _with_corrections(
         self, symbol: str, history: History, listed: Sequence[CorporateAction], window: Window
     ) -> History:
-        """Add what the user and the broker know. A feed's split may be the broker's spin-off."""
+        """Return the history with the user's splits and the broker's `listed` actions.
+
+        On the day of a broker's spin-off the feed's split is dropped, as it is the same event.
+        """
         days = {action.ex_date for action in listed}
         actions = [*(a for a in history.actions if a.ex_date not in days), *listed]
         spun_off = {action.ex_date for action in listed if action.payout is None}
@@ -166,32 +180,86 @@ class BarLoader:
         return Bars(shared, *bars.columns())
 
     def _screening(self, window: Window, symbol: str) -> Screening:
-        said = self._corrections
-        return (RateScreening if is_rate(symbol) else Screening)(
+        """Return the checker for a symbol, which differs for shares and exchange rates."""
+        corrections = self._corrections
+        screening_class = RateScreening if is_rate(symbol) else Screening
+        return screening_class(
             symbol,
-            not self._feed.remote,
-            window.start,
-            window.first,
-            said.real_moves.get(symbol, ()),
-            said.real_dividends.get(symbol, ()),
+            correctable=not self._feed.remote,
+            start=window.start,
+            first=window.first,
+            real_moves=corrections.real_moves.get(symbol, ()),
+            real_dividends=corrections.real_dividends.get(symbol, ()),
         )
 
-    def _screened(self, symbol: str, history: History, window: Window) -> Prices | Failure:
+    def _check(self, symbol: str, history: History, window: Window) -> Prices | Problem:
+        """Return the prices that pass the checks, or the problem if the user must correct them."""
         screening = self._screening(window, symbol)
         prices = screening.prices(history, window.last)
         if screening.refusals:
-            return Failure("bad_input", self._refusal(symbol, sorted(screening.refusals)))
+            return Problem("bad_input", self._describe_suspects(symbol, sorted(screening.refusals)))
         if any(notice.kind in LEFT_OUT for notice in prices.notices):
             self._cache.forget(symbol)
         return prices
 
-    def _refusal(self, symbol: str, flaws: Sequence[Flaw]) -> str:
+    def _describe_suspects(self, symbol: str, suspects: Sequence[SuspectBar]) -> str:
+        """Return a line for each of the first suspect bars: where it is, why, and what to do."""
         lines = []
-        for day, fault, remedy in flaws[:_MOST_FLAWS_OF_A_SYMBOL]:
+        for day, reason, remedy in suspects[:_MOST_SUSPECTS_OF_A_SYMBOL]:
             place = ""
-            with suppress(Exception):  # The flaw matters more than where it is.
-                place = f"{found}: " if (found := self._feed.locate(symbol, day)) else ""
-            lines.append(f"{place}{symbol} {day}: {fault}. {remedy}")
-        if more := len(flaws[_MOST_FLAWS_OF_A_SYMBOL:]):
+            with suppress(Exception):  # What is wrong matters more than where it is.
+                if found := self._feed.locate(symbol, day):
+                    place = f"{found}: "
+            lines.append(f"{place}{symbol} {day}: {reason}. {remedy}")
+        if more := len(suspects[_MOST_SUSPECTS_OF_A_SYMBOL:]):
             lines.append(f"{symbol} has {more:,} more like these.")
         return "\n".join(lines)
+
+
+def successors(prices: Iterable[Prices], since: date) -> set[str]:
+    """Return the symbols whose shares a rename, merger or spin-off has given out since that day."""
+    return {
+        symbol
+        for one in prices
+        for day, ex in one.actions().items()
+        if day >= since
+        for symbol, _ in ex.new_shares
+    }
+
+
+def follow_renames(
+    prices: Mapping[str, Prices], traded: Collection[str], screening: Callable[[str], Screening]
+) -> dict[str, Prices]:
+    """Return the prices with each renamed company's old bars put before those of its new symbol.
+
+    A split or dividend on the new symbol's first day is added to the rename. A new symbol that is
+    `traded` beside its old one gets no old bars, or a book could buy it twice.
+    """
+    joined = dict(prices)
+    renames = [(d, s) for s, p in prices.items() for d, ex in p.endings.items() if ex.is_rename]
+    for day, symbol in sorted(renames):
+        old = joined[symbol]
+        ending = old.endings[day]
+        [(name, _)] = ending.new_shares
+        if name not in joined:
+            continue
+        new = joined[name]
+        row = row_of(new.bars, day)
+        same_open = new.ex_dates.get(row) if row else new.opening
+        if row < len(new.bars) and same_open:
+            ending = ending._replace(
+                split=same_open.split if ending.split == 1 else ending.split,
+                dividend=ending.dividend or same_open.dividend,
+            )
+            joined[symbol] = replace(old, endings={**old.endings, day: ending})
+        past = old.bars[: row_of(old.bars, day)]
+        if row == 0 and len(past) and not (symbol in traded and name in traded):
+            columns = zip(past.columns(), new.bars.columns(), strict=True)
+            bars = Bars(np.append(past.dates, new.bars.dates), *(np.append(*c) for c in columns))
+            ex_dates = {at: ex for at, ex in old.ex_dates.items() if at < len(past)}
+            if len(new.bars) and (ending.split != 1 or ending.dividend):
+                ex_dates[len(past)] = ending._replace(new_shares=(), payout=None)
+            ex_dates |= {at + len(past): ex for at, ex in new.ex_dates.items()}
+            whole = replace(new, bars=bars, ex_dates=ex_dates)
+            joined[name] = screening(name).check_join(whole, len(past))
+    return joined

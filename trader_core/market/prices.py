@@ -21,7 +21,7 @@ _BARS_AT_ONCE = 16_000  # Any more would not fit into a core's cache.
 
 
 class Abroad(NamedTuple):
-    """The own bars of a symbol that trades on another calendar than the clock's.
+    """The original bars of a symbol that does not trade on the main calendar (the clock).
 
     The arrays have a row for each of those bars.
     """
@@ -36,7 +36,7 @@ class Abroad(NamedTuple):
     """Its last close, on each session of the clock that brings no bar since its market was shut."""
 
     def bars_of(self, day: date) -> list[tuple[float, float, float]]:
-        """Return `opened`, `open` and `low` of each own bar that this session of the clock has."""
+        """Return the opening time, open and low of each original bar of that session."""
         first, end = self.session.searchsorted([day.toordinal(), day.toordinal() + 1]).tolist()
         return [
             (self.opened.item(row), self.open.item(row), self.low.item(row))
@@ -46,6 +46,8 @@ class Abroad(NamedTuple):
 
 @dataclass(frozen=True)
 class Prices:
+    """One symbol's checked, as-traded bars, with its corporate actions placed on them."""
+
     bars: Bars
     ex_dates: Mapping[int, ExDate]
     """By row, in rising order."""
@@ -55,7 +57,7 @@ class Prices:
     basis: Basis = "as_traded"
     """`adjusted` where the feed listed no events to undo its adjustments with."""
     opening: ExDate = field(default_factory=ExDate)
-    """What is listed for the first bar. It counts where a rename has brought shares to that."""
+    """The events of the first bar. They count only for shares that a rename has brought here."""
     strays: Sequence[date] = ()
     """Weekend rows without a volume, as some vendors' files have a few of. They are no bars."""
     paused: Collection[date] = ()
@@ -68,8 +70,9 @@ class Prices:
 
     @classmethod
     def of(cls, history: History) -> Self:
-        """Place the events of an as-traded history on the first bar that follows each."""
-        bars, count = history.bars, len(history.bars)
+        """Build prices from an as-traded history, placing each event on its first bar."""
+        bars = history.bars
+        count = len(bars)
         listed = [
             *((day, ExDate(split=ratio)) for day, ratio in history.splits.items()),
             *((day, ExDate(dividend=cash)) for day, cash in history.dividends.items()),
@@ -79,7 +82,8 @@ class Prices:
         rows = bars.dates.searchsorted(days_of([day for day, _ in listed]))
         events: dict[int, ExDate] = {}
         ends = sorted({day for day, ex in listed if ex.payout is not None})
-        endings, opening = dict.fromkeys(ends, ExDate()), ExDate()
+        endings = dict.fromkeys(ends, ExDate())
+        opening = ExDate()
         for (day, ex), row in zip(listed, rows.tolist(), strict=True):
             end = next((end for end in ends if end >= day), None) if ends else None
             if end and (row == count or bars.day(row) >= end):
@@ -101,7 +105,7 @@ class Prices:
         return {**dict(zip(days, self.ex_dates.values(), strict=True)), **self.endings}
 
     def last_close(self, day: date) -> tuple[float, date] | None:
-        """Return the last close up to a day, with its date."""
+        """Return the last close up to a day, with its date; None if there is none."""
         row = row_of(self.bars, day + timedelta(days=1)) - 1
         return (self.bars.close.item(row), self.bars.day(row)) if row >= 0 else None
 
@@ -112,12 +116,16 @@ class Prices:
         return last is not None and last[1] == earlier and not has_ended
 
     def until(self, row: int) -> Bars:
-        """Return what `seen_on` does. The bars are adjusted once for all rows up to an ex-date."""
+        """Return all bars up to `row`, adjusted for the events up to `row` and no later.
+
+        Unlike `seen_on`, it keeps the adjusted bars for the other rows before the next ex-date.
+        """
         first, end, bars = self._stretch[0] if self._stretch else (0, 0, self.bars)
         if not first <= row < end:
             first = max((at for at in self.ex_dates if at <= row), default=0)
             end = min((at for at in self.ex_dates if at > row), default=len(self.bars))
-            self._stretch[:] = [(first, end, bars := self.seen_on(end - 1))]
+            bars = self.seen_on(end - 1)
+            self._stretch[:] = [(first, end, bars)]
         return bars[: row + 1]
 
     def seen_on(self, row: int, first: int = 0) -> Bars:
@@ -125,7 +133,10 @@ class Prices:
         return next(self.each_seen_on([(row, first)]))
 
     def each_seen_on(self, spans: Sequence[tuple[int, int]]) -> Iterator[Bars]:
-        """Yield `seen_on` for each row and first row. Many at once take a tenth of the time."""
+        """Yield the adjusted bars of each (last row, first row) span, as `seen_on` returns them.
+
+        Many at once take a tenth of the time.
+        """
         rows = list(self.ex_dates)
         if not rows or not any(bisect(rows, first) < bisect(rows, row) for row, first in spans):
             yield from (self.bars[first : row + 1] for row, first in spans)
@@ -133,12 +144,14 @@ class Prices:
         at_once = max(_BARS_AT_ONCE // max(row + 1 - first for row, first in spans), 1)
         for number in range(0, len(spans), at_once):
             last, first = np.array(spans[number : number + at_once]).T
-            bars, ends = self._adjusted(first, last + 1), (last + 1 - first).cumsum().tolist()
+            bars = self._adjusted(first, last + 1)
+            ends = (last + 1 - first).cumsum().tolist()
             yield from (bars[start:end] for start, end in pairwise([0, *ends]))
 
     def _adjusted(self, starts: NDArray[np.intp], ends: NDArray[np.intp]) -> Bars:
         """Return these spans of rows end to end, each adjusted for the events within it."""
-        bars, lengths = self.bars, ends - starts
+        bars = self.bars
+        lengths = ends - starts
         ex_rows, scales, splits = self.steps
         # For each span a row of tables, with a column for each of its ex-dates, the latest last.
         after, until = ex_rows.searchsorted(starts, "right"), ex_rows.searchsorted(ends)
@@ -148,6 +161,7 @@ class Prices:
         counts = np.diff(np.column_stack([starts, edges, ends])).ravel()
 
         def factor(steps: Series) -> Series:
+            """Return, for each bar, the product of the steps that follow it within its span."""
             table = np.ones((len(starts), events.shape[1] + 1))
             np.copyto(table[:, :-1], steps.take(events, mode="clip"), where=is_within)
             return table[:, ::-1].cumprod(axis=1)[:, ::-1].ravel().repeat(counts)
@@ -163,18 +177,22 @@ class Prices:
 
     @cached_property
     def steps(self) -> tuple[NDArray[np.intp], Series, Series]:
-        """Each ex-date's row, what carries an earlier price across it, and its split."""
-        rows, events = np.array(list(self.ex_dates), np.intp), self.ex_dates.values()
+        """Return three arrays: each ex-date's row, its factor for earlier prices, and its split."""
+        rows = np.array(list(self.ex_dates), np.intp)
+        events = self.ex_dates.values()
         scales = map(ExDate.scale, events, self.bars.close[rows - 1].tolist())
         return rows, np.array(list(scales)), np.array([ex.split for ex in events])
 
     def growth(self) -> Series:
         """Return each day's total return as a factor, with dividends."""
-        close, growth = self.bars.close, np.empty(len(self.bars))
-        growth[:1], growth[1:] = np.nan, close[1:] / close[:-1]
+        close = self.bars.close
+        growth = np.empty(len(self.bars))
+        growth[:1] = np.nan
+        growth[1:] = close[1:] / close[:-1]
         if self.ex_dates:
             terms = [(ex.dividend, ex.spun_off, ex.shares) for ex in self.ex_dates.values()]
-            rows, (dividends, spun_off, shares) = self.steps[0], np.array(terms).T
+            rows = self.steps[0]
+            dividends, spun_off, shares = np.array(terms).T
             growth[rows] = (close[rows] + dividends + spun_off) * shares / close[rows - 1]
         return growth
 

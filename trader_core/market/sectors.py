@@ -31,32 +31,36 @@ def read_sectors(path: Path) -> dict[str, str]:
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
         for number, (_, cells) in enumerate(rows[:50]):
-            symbols = _named(_SYMBOL, _NOT_THE_HOLDING, cells)
-            sectors = _named("sector", _NOT_THE_SECTOR, cells)
+            symbols = _matching_columns(_SYMBOL, _NOT_THE_HOLDING, cells)
+            sectors = _matching_columns("sector", _NOT_THE_SECTOR, cells)
             if symbols and sectors and symbols[0] != sectors[0]:
-                return _sectors(path, rows[number + 1 :], symbols[0], sectors[0])
+                return _sectors_by_symbol(path, rows[number + 1 :], symbols[0], sectors[0])
     raise InputError(f"{path} has no header row. Put one at the top: symbol,sector.")
 
 
-def _named(word: str, last: re.Pattern[str], cells: list[str]) -> list[int]:
-    """Return the columns that have the word in their heading, shortest first but for the `last`."""
+def _matching_columns(word: str, least_wanted: re.Pattern[str], cells: list[str]) -> list[int]:
+    """Return the columns whose heading has the word: shortest first, and `least_wanted` last."""
     found = (at for at, cell in enumerate(cells) if re.search(word, cell, re.IGNORECASE))
-    return sorted(found, key=lambda at: (bool(last.search(cells[at])), len(cells[at])))
+    return sorted(found, key=lambda at: (bool(least_wanted.search(cells[at])), len(cells[at])))
 
 
-def _sectors(
-    path: Path, rows: list[tuple[int, list[str]]], of_symbols: int, of_sectors: int
+def _sectors_by_symbol(
+    path: Path, rows: list[tuple[int, list[str]]], symbol_column: int, sector_column: int
 ) -> dict[str, str]:
+    """Return each symbol's sector from numbered rows, skipping cash, futures and empty cells."""
     sectors: dict[str, str] = {}
     for line, cells in rows:
-        if len(cells) <= max(of_symbols, of_sectors) or cells[of_sectors].lower() in _ABSENT:
+        if (
+            len(cells) <= max(symbol_column, sector_column)
+            or cells[sector_column].lower() in _ABSENT
+        ):
             continue
-        if _NO_SHARE.search(cells[of_symbols]):
+        if _NO_SHARE.search(cells[symbol_column]):
             continue
         try:
-            symbol, sector = _symbol(cells[of_symbols]), cells[of_sectors]
+            symbol, sector = _parse_symbol(cells[symbol_column]), cells[sector_column]
         except ValueError as error:
-            if _NO_SECTOR.search(cells[of_sectors]):
+            if _NO_SECTOR.search(cells[sector_column]):
                 continue
             raise InputError(f"{path}, line {line}: {error}.") from None
         if sectors.setdefault(symbol, sector).casefold() != sector.casefold():
@@ -64,6 +68,6 @@ def _sectors(
     return sectors
 
 
-def _symbol(cell: str) -> str:
+def _parse_symbol(cell: str) -> str:
     """Read a symbol as funds write it, such as `BRK B` or `AAPL US`."""
     return canonical_symbol(_SPACED_CLASS.sub("-", _US_LISTING.sub("", cell)))

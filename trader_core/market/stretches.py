@@ -10,7 +10,7 @@ _MOST_BARS_KEPT = 5_000_000
 
 
 class Stretch(NamedTuple):
-    """Rows of a symbol's bars with no ex-date after the first."""
+    """A run of a symbol's bars from one ex-date up to the next, adjusted as they looked then."""
 
     first: int
     last: int
@@ -21,7 +21,10 @@ class Stretch(NamedTuple):
 
 
 def stretches_of(prices: Prices, first: int, last: int, warmup: int) -> Iterator[Stretch]:
-    """Yield those that cover the rows from `first` to `last`."""
+    """Split the rows from `first` to `last` at the ex-dates, and yield each part's adjusted bars.
+
+    Those bars begin `warmup` rows before the part's ex-date.
+    """
     ex_rows = [row for row in prices.ex_dates if row <= last]
     spans = [
         (max(since, first), until - 1, max(since - warmup, 0))
@@ -33,31 +36,37 @@ def stretches_of(prices: Prices, first: int, last: int, warmup: int) -> Iterator
 
 
 class Stretches:
-    """Adjusts the bars anew for each study, but for those that it has been told to keep."""
+    """Supplies each symbol's adjusted stretches, and keeps those that many studies will share."""
 
     def __init__(self, prices: Mapping[str, Prices]) -> None:
-        self._prices, self._warmup, self._room = prices, 0, _MOST_BARS_KEPT
+        self._prices = prices
+        self._warmup = 0
+        self._room = _MOST_BARS_KEPT
         self._kept: dict[tuple[str, int, int], list[Stretch]] = {}
 
     def keep(self, symbol: str, first: int, last: int, warmup: int) -> None:
-        """Prepare them for all studies with up to that warm-up, as long as there is room."""
+        """Adjust and keep a symbol's stretches for studies up to that warm-up, given room."""
         if self._room > 0 and self._prices[symbol].ex_dates:
             kept = list(stretches_of(self._prices[symbol], first, last, warmup))
-            self._kept[symbol, first, last], self._warmup = kept, warmup
+            self._kept[symbol, first, last] = kept
+            self._warmup = warmup
             self._room -= sum(len(stretch.bars) for stretch in kept)
 
     def of(self, symbol: str, first: int, last: int, warmup: int) -> Iterable[Stretch]:
-        prices, kept = self._prices[symbol], self._kept.get((symbol, first, last))
+        """Return a symbol's stretches from row `first` to `last`: those kept, or else new ones."""
+        prices = self._prices[symbol]
+        kept = self._kept.get((symbol, first, last))
         if kept is None or warmup > self._warmup:
             return stretches_of(prices, first, last, warmup)
         if warmup == self._warmup:
             return kept
         since = max((row for row in prices.ex_dates if row <= first), default=0)
         return [
-            _from(stretch, max((stretch.first if number else since) - warmup, 0))
+            _trimmed(stretch, max((stretch.first if number else since) - warmup, 0))
             for number, stretch in enumerate(kept)
         ]
 
 
-def _from(stretch: Stretch, start: int) -> Stretch:
+def _trimmed(stretch: Stretch, start: int) -> Stretch:
+    """Return the stretch without its bars before row `start`."""
     return Stretch(stretch.first, stretch.last, start, stretch.bars[start - stretch.start :])

@@ -31,15 +31,18 @@ _LISTING = re.compile(
 _MANY_CODES = 20
 
 
-class Table:
-    """A feed's rows, in the order in which they became known."""
+class DatedTable:
+    """One of the user's tables, with its rows indexed by symbol and by when they became known."""
 
     def __init__(self, name: str, rows: Sequence[Row], zone: tzinfo | None) -> None:
-        self._name, self._rows, self._zone = name, rows, zone
+        self._name = name
+        self._rows = rows
+        self._zone = zone
         seconds = lru_cache(2**12)(lambda stamp: self._known_at(stamp).timestamp())
         times = np.fromiter(map(seconds, self._column("known_at")), float, len(rows))
         order = times.argsort(kind="stable")
-        self._times, self._all = times.data, order.data
+        self._times = times.data
+        self._all = order.data
 
         numbers: dict[object, int] = {}
         symbols = self._column("symbol", _ANY_SYMBOL)
@@ -48,13 +51,16 @@ class Table:
         groups = np.split(grouped, np.bincount(number_of).cumsum())
         self._by_symbol = {symbol: groups[number].data for symbol, number in numbers.items()}
         width = len(rows[0]) if rows else 1
-        self._row = lru_cache(_CELLS_KEPT // width)(self._build)
+        self._row = lru_cache(_CELLS_KEPT // width)(self._build_row)
         self._symbols_heading: str | None = None
 
     def known(
         self, now: datetime, symbol: str | None, loaded: Collection[str] = ()
     ) -> Sequence[Row]:
-        """Return the rows known by now. A table without a column of symbols is about all."""
+        """Return the rows known by `now`, oldest first: those of a symbol or, with None, all.
+
+        In a table without a column of symbols, every row counts for every symbol.
+        """
         if symbol is None:
             rows = self._all
         elif symbol in self._by_symbol:
@@ -66,7 +72,10 @@ class Table:
         return _Rows(rows[:end], self._row)
 
     def _refuse_unnamed_symbols(self, loaded: Collection[str]) -> None:
-        """Under a heading that is not known, each symbol would get the rows of all the others."""
+        """Raise `InputError` if the table has no `symbol` column, but another one holds symbols.
+
+        Otherwise each symbol would get the rows of all the others.
+        """
         if self._by_symbol.keys() != {_ANY_SYMBOL}:
             return
         if self._symbols_heading is None:
@@ -94,16 +103,21 @@ class Table:
         return 2 * codes[found[0]] > len(self._rows) or len(codes) >= _MANY_CODES
 
     def _column(self, name: str, absent: object = None) -> Iterable[Any]:
+        """Return a column's cells, with `absent` for each row that lacks one."""
         if isinstance(self._rows, Columns):
             return self._rows.by_name.get(name) or repeat(absent, len(self._rows))
         return (row.get(name, absent) for row in self._rows)
 
-    def _build(self, number: int) -> Row:
+    def _build_row(self, number: int) -> Row:
+        """Return a read-only copy of a row, with its `known_at` as a time."""
         row = self._rows[number]
         return MappingProxyType({**row, "known_at": self._known_at(row["known_at"])})
 
     def _known_at(self, given: object) -> datetime:
-        """A bare date counts as the end of that day, as the row may have come after the close."""
+        """Convert a `known_at` cell to a time in the table's zone, or raise `InputError`.
+
+        A bare date counts as the end of that day, as the row may have come after the close.
+        """
         stamp = _from_iso(given) if isinstance(given, str) else given
         if isinstance(stamp, datetime) and stamp.tzinfo:
             return stamp.astimezone(self._zone)
@@ -116,6 +130,7 @@ class Table:
 
 
 def _from_iso(text: str) -> date | None:
+    """Parse an ISO date, or date and time; None if the text is neither."""
     for kind in (date, datetime):
         with suppress(ValueError):
             return kind.fromisoformat(text.strip())

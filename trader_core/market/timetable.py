@@ -20,7 +20,7 @@ class Timetable:
     """When each symbol's market opens, from `first` to `last` and for a year on both sides."""
 
     def __init__(self, clock: str, abroad: Mapping[str, str], first: date, last: date) -> None:
-        """`abroad` names the calendar of each symbol that does not trade on the clock's."""
+        """Take the name of the main calendar, and that of each symbol which trades on another."""
         self._clock_name, self._abroad = clock, abroad
         calendars = {
             name: calendar_of(name, first, last, as_far_as_known=True)
@@ -30,18 +30,22 @@ class Timetable:
         self._calendars = {symbol: calendars[name] for symbol, name in abroad.items()}
 
     def calendar_of(self, symbol: str) -> Calendar:
+        """Return the calendar on which a symbol trades."""
         return self._calendars.get(symbol, self.clock)
 
     def names_of(self, symbol: str) -> tuple[str, str]:
-        """Return the names of the clock and of the symbol's own calendar."""
+        """Return the names of the main calendar and of the symbol's own."""
         return self._clock_name, self._abroad.get(symbol, self._clock_name)
 
     def moment(self, day: date, decided: float | None = None) -> float:
-        """Return the moment of a decision on that session: its own, or else the close."""
+        """Return the Unix time of a decision: `decided` if known, or else that day's close."""
         return decided or self.clock.close(self.clock.on_or_before(day)).timestamp()
 
     def closes_later(self, symbol: str, day: date) -> bool:
-        """Tell whether its market usually closes after the clock, so its bars count a day later."""
+        """Tell whether a symbol's market usually closes after the main one, in the month to `day`.
+
+        Its bars then count a day later.
+        """
         days = self.clock.between(day - timedelta(days=30), day)
         own, clock = (
             calendar.hours(days)[1] for calendar in (self.calendar_of(symbol), self.clock)

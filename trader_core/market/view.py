@@ -23,7 +23,7 @@ _MOST_SESSIONS_AHEAD = 250
 
 
 class Dataset(NamedTuple):
-    """What stays the same on all days of a command."""
+    """The prices, calendar and symbols that stay the same on all days of a command."""
 
     snapshot: Snapshot
     calendar: Calendar
@@ -35,18 +35,23 @@ class Dataset(NamedTuple):
 
 
 class MarketView:
-    """All books that decide on a day share one, so each feed is asked once for a symbol."""
+    """The prices and feeds as they are known on one day.
+
+    All books that decide on that day share one, so each feed is asked once for a symbol.
+    """
 
     def __init__(self, dataset: Dataset, feeds: DayFeeds) -> None:
-        self.dataset, self.feeds = dataset, feeds
-        self.snapshot, self.universe = dataset.snapshot, dataset.universe
+        self.dataset = dataset
+        self.feeds = feeds
+        self.snapshot = dataset.snapshot
+        self.universe = dataset.universe
         self.as_of: AsOf = feeds.as_of
         self.day: date = feeds.as_of.day
         self.index = self.snapshot.index[self.day]
         """The day's row in the snapshot's tables."""
 
     def within(self, universe: Collection[str]) -> "MarketView":
-        """Return it for a book with a universe of its own. Sections keep the shared one."""
+        """Return this view for a book with a universe of its own. Sections keep the shared one."""
         view = type(self)(self.dataset._replace(universe=universe), self.feeds)
         view.for_sections = self.for_sections
         return view
@@ -60,21 +65,25 @@ class MarketView:
         return close if close > 0 else snapshot.holidays.get(self.day, {}).get(symbol, math.nan)
 
     def has_bar(self, symbol: str) -> bool:
+        """Tell whether the symbol has a bar on this day."""
         return self.snapshot.row(symbol, self.day) is not None
 
     @cached_property
     def for_strategies(self) -> Market:
+        """Return the `Market` that strategies get, with all bars up to this day."""
         return self.cut(None)
 
     @cached_property
     def for_sections(self) -> Market:
+        """Return the `Market` that sections get, with no bar before the dataset's `shown_from`."""
         return self.cut(self.dataset.shown_from)
 
     def cut(self, first: date | None) -> Market:
-        """Return the market with no bar before that day."""
+        """Return a `Market` with the bars from `first`, or from the start, up to this day."""
         return CutMarket(self, first)
 
     def feeds_of(self, symbol: str) -> SymbolFeeds:
+        """Return a symbol's news, ratings and earnings, set to adjust price targets for splits."""
         feeds = self.feeds.of(symbol)
         if symbol in self.snapshot.prices and (row := self.snapshot.row(symbol, self.day)):
             feeds.splits_since = partial(self.snapshot.prices[symbol].splits_since, row=row)
@@ -88,33 +97,49 @@ class MarketView:
     ) -> Context:
         """Return what a section may know about a symbol or, with None, about the day."""
         symbol = symbol or self.dataset.benchmark or ""
+        if not books:
+            books = {symbol: book} if book else {}
         return Context(
-            symbol, self.as_of, self.bars(symbol, self.dataset.shown_from), self._benchmark,
-            self.feeds_of(symbol), book, market=self.for_sections,
-            books=books or ({symbol: book} if book else {}),
-        )  # fmt: skip
+            symbol=symbol,
+            as_of=self.as_of,
+            bars=self.bars(symbol, self.dataset.shown_from),
+            benchmark=self._benchmark,
+            feeds=self.feeds_of(symbol),
+            book=book,
+            market=self.for_sections,
+            books=books,
+        )
 
     def bars(self, symbol: str, first: date | None) -> Bars:
+        """Return a symbol's adjusted bars from `first` up to this day, and at least the last one.
+
+        They are empty if it has none so far.
+        """
         bars = self.snapshot.bars(symbol, self.day) or _NO_BARS
-        return bars[min(row_of(bars, first), len(bars) - 1) :] if first and bars else bars
+        if first is None or not bars:
+            return bars
+        return bars[min(row_of(bars, first), len(bars) - 1) :]
 
     @cached_property
     def _benchmark(self) -> Benchmark | None:
+        """Return the benchmark's bars as sections see them; None if there are none."""
         symbol = self.dataset.benchmark
         bars = self.bars(symbol, self.dataset.shown_from) if symbol else None
         return Benchmark(symbol, bars) if symbol and bars else None
 
 
 class CutMarket:
-    """The `Market` that plugins get."""
+    """The `Market` that plugins get, which shows nothing after the day of decision."""
 
     def __init__(self, view: MarketView, shown_from: date | None) -> None:
         self._view, self._shown_from = view, shown_from
 
     @cached_property
     def symbols(self) -> Sequence[str]:
+        """Return the symbols of the universe that have a bar today."""
         view = self._view
-        rows, column = view.snapshot.rows[view.index].tolist(), view.snapshot.column
+        rows = view.snapshot.rows[view.index].tolist()
+        column = view.snapshot.column
         return tuple(symbol for symbol in view.universe if rows[column[symbol]] >= 0)
 
     @property
@@ -126,6 +151,7 @@ class CutMarket:
         return self._view.dataset.watched
 
     def bars(self, symbol: str) -> Bars:
+        """Return a symbol's adjusted bars up to today. Raise `InputError` if it is not loaded."""
         loaded = self._view.snapshot.column
         symbol = symbol if symbol in loaded else canonical_symbol(symbol)
         if symbol not in loaded and symbol != self.benchmark and symbol not in self.watched:
@@ -136,11 +162,13 @@ class CutMarket:
         return self._view.feeds.sources.sector(canonical_symbol(symbol), self._view.snapshot.column)
 
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
+        """Return the rows of a user's table that are known by now, for one symbol or for all."""
         now = self._view.as_of.time
         table = self._view.feeds.sources.table(name, now.tzinfo)
         return table.known(now, symbol and canonical_symbol(symbol), self._view.snapshot.column)
 
     def sessions_until(self, day: date) -> int:
+        """Count the sessions after today up to `day`: 0 for a past day, and 250 at most."""
         calendar = self._view.dataset.calendar
         ahead = bisect_right(calendar.days, day) - 1 - calendar.number[self._view.day]
         return min(max(ahead, 0), _MOST_SESSIONS_AHEAD)
