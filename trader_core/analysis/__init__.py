@@ -1,1 +1,1 @@
-"""Numbers from the journal, with no wording or layout."""
+"""Computes metrics, skill scores and verdicts from the journal, with no wording or layout."""

@@ -1,5 +1,7 @@
-"""Where the books wanted different positions, and how that turned out."""
+"""Finds where the books wanted different positions or were overruled, and how that turned out."""
 
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
@@ -10,32 +12,42 @@ from numpy.typing import NDArray
 from trader_core.analysis.attribution import gap_by_symbol
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.confidence import HORIZON, score_confidence
-from trader_core.analysis.guards import changes_by_guards
 from trader_core.analysis.opinions import LEANS, NO_OPINION, POSITIONS, Cells, opinions_in
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.prices import HORIZONS, known, mean_of_known
+from trader_core.journal.database import IsoDay
 
 _ACTIONS = {lean: action for action, lean in LEANS.items()}
 
+_GuardChange = tuple[str, str, str]
+"""A book, a guard and a kind of change."""
+
 
 class Agreement:
-    """A shadow's gap is explained over its verdict's days, and the rest over the table's."""
+    """Measures how often the books of a comparison agreed, and who was right when they did not.
+
+    A shadow's gap is explained over its verdict's days, and the rest over the table's.
+    """
 
     def __init__(self, comparison: Comparison) -> None:
-        self._comparison, self._prices = comparison, comparison.prices
+        self._comparison = comparison
+        self._prices = comparison.prices
         self._opinions = opinions_in(comparison)
-        self._by_guards = changes_by_guards(comparison)
+        self._by_guards = _changes_by_guards(comparison)
         self._excess = {horizon: self._prices.excess(horizon) for horizon in HORIZONS}
 
     def measures(self, most_listed: int) -> dict[str, Any]:
-        comparison, scores, listed = self._comparison, [], list[dict[str, Any]]()
+        """Return the report's fields, with each pair's latest `most_listed` disagreements."""
+        comparison = self._comparison
+        scores = []
+        listed: list[dict[str, Any]] = []
         for pair in comparison.pairs:
             rows, columns = cells = self._disagreements(pair)
-            scores.append(self._score(pair, cells))
-            listed += self._listed(pair, (rows[-most_listed:], columns[-most_listed:]))
+            scores.append(self._score_disagreements(pair, cells))
+            listed += self._list_disagreements(pair, (rows[-most_listed:], columns[-most_listed:]))
         confidence = (
-            score_confidence(name, said, self._excess[HORIZON])
-            for name, said in self._opinions.items()
+            score_confidence(name, opinions, self._excess[HORIZON])
+            for name, opinions in self._opinions.items()
         )
         return {
             "agreement": [self._agreement(*two) for two in combinations(self._opinions, 2)],
@@ -44,7 +56,7 @@ class Agreement:
             "gap_by_symbol": [
                 gap_by_symbol(comparison.journal, self._prices, pair) for pair in comparison.pairs
             ],
-            "blocked": [row for name in self._opinions for row in self._blocked(name)],
+            "blocked": [row for name in self._opinions for row in self._score_interventions(name)],
             "confidence": list(filter(None, confidence)),
             "from_the_close_until": self._prices.last_without_opens(
                 comparison.first, comparison.last
@@ -52,9 +64,11 @@ class Agreement:
         }
 
     def _agreement(self, one: str, other: str) -> dict[str, Any]:
+        """Return how often two books wanted the same position, overall and where either traded."""
         a, b = self._opinions[one], self._opinions[other]
         both = np.minimum(a.wanted, b.wanted) != NO_OPINION
-        same, acted = both & (a.wanted == b.wanted), both & (a.acted | b.acted)
+        same = both & (a.wanted == b.wanted)
+        acted = both & (a.acted | b.acted)
         total, agreed, either, then = (
             int(np.count_nonzero(cells)) for cells in (both, same, acted, same & acted)
         )
@@ -67,20 +81,24 @@ class Agreement:
         }
 
     def _disagreements(self, pair: Pair) -> Cells:
+        """Return the days and symbols on which the two books wanted different positions."""
         a, b = (self._opinions[book.name].wanted for book in (pair.shadow, pair.reference))
         differ = (a != b) & (np.minimum(a, b) != NO_OPINION)
         differ[: self._prices.row[pair.days[0]]] = False
         rows, columns = differ.nonzero()
         return rows, columns
 
-    def _score(self, pair: Pair, cells: Cells) -> dict[str, Any]:
-        """A score is positive where the shadow's side did better."""
+    def _score_disagreements(self, pair: Pair, cells: Cells) -> dict[str, Any]:
+        """Return the mean later returns in these cells, positive where the shadow was right."""
         a, b = (self._opinions[book.name].wanted[cells] for book in (pair.shadow, pair.reference))
-        return {"book": pair.shadow.name, **self._outcomes(cells, np.sign(a - b))}
+        return {"book": pair.shadow.name, **self._later_returns(cells, np.sign(a - b))}
 
-    def _listed(self, pair: Pair, cells: Cells) -> Iterator[dict[str, Any]]:
-        prices, names = self._prices, (pair.shadow.name, pair.reference.name)
-        symbols, (ours, theirs) = list(prices.column), (self._opinions[name] for name in names)
+    def _list_disagreements(self, pair: Pair, cells: Cells) -> Iterator[dict[str, Any]]:
+        """Yield a row for each cell, with what both books wanted and the returns that followed."""
+        prices = self._prices
+        names = (pair.shadow.name, pair.reference.name)
+        symbols = list(prices.column)
+        ours, theirs = (self._opinions[name] for name in names)
         days = {prices.days[row] for row in cells[0]}
         ids = self._comparison.journal.decisions.ids(names, days)
         for cell in zip(*cells, strict=True):
@@ -99,18 +117,22 @@ class Agreement:
                 "pending": [horizon for horizon in HORIZONS if prices.pending(day, horizon)],
             }
 
-    def _blocked(self, book: str) -> Iterator[dict[str, Any]]:
-        """A score is positive where the trade would have paid."""
-        said = self._opinions[book]
-        for cause in sorted(filter(None, set(said.thwarted_by))):
-            rows, columns = (axis[said.thwarted_by == cause] for axis in said.calls)
-            found = self._outcomes((rows, columns), said.lean[rows, columns])
+    def _score_interventions(self, book: str) -> Iterator[dict[str, Any]]:
+        """Yield a row for each limit or guard that overruled the book, with the later returns.
+
+        They are positive where the book's own choice would have paid.
+        """
+        opinions = self._opinions[book]
+        for cause in sorted(filter(None, set(opinions.thwarted_by))):
+            rows, columns = (axis[opinions.thwarted_by == cause] for axis in opinions.calls)
+            found = self._later_returns((rows, columns), opinions.lean[rows, columns])
             yield {"book": book, "cause": cause, "change": "blocked", **found}
         for (guard, change), (count, cells) in self._by_guards.get(book, {}).items():
-            found = self._outcomes(cells, np.ones(len(cells[0]), np.int8))
+            found = self._later_returns(cells, np.ones(len(cells[0]), np.int8))
             yield {"book": book, "cause": guard, "change": change, **found, "count": count}
 
-    def _outcomes(self, cells: Cells, sides: NDArray[np.int8]) -> dict[str, Any]:
+    def _later_returns(self, cells: Cells, sides: NDArray[np.int8]) -> dict[str, Any]:
+        """Return the cells' count and mean excess return at each horizon, signed by `sides`."""
         later = {str(horizon): sides * excess[cells] for horizon, excess in self._excess.items()}
         first = self._prices.days[cells[0].min()] if len(sides) else None
         return {
@@ -119,3 +141,46 @@ class Agreement:
             "scored": {horizon: int(np.isfinite(v).sum()) for horizon, v in later.items()},
             "pending": [h for h in HORIZONS if first and self._prices.pending(first, h)],
         }
+
+
+def _changes_by_guards(
+    comparison: Comparison,
+) -> dict[str, dict[tuple[str, str], tuple[int, Cells]]]:
+    """Return how often the guards shrank a buy, sold or raised a stop, and the cells to score.
+
+    The result is by book, and then by guard and kind of change. A raised stop changes nothing until
+    it fires, so it is scored from that day.
+    """
+    journal, prices = comparison.journal, comparison.prices
+    counts = Counter[_GuardChange]()
+    places = defaultdict[_GuardChange, list[tuple[IsoDay, str]]](list)
+    raises = defaultdict[tuple[str, str], list[tuple[IsoDay, str]]](list)
+    for book, guard, change, day, symbol in journal.guards.carried_out(
+        comparison.first, comparison.last
+    ):
+        if book in comparison.since and day >= comparison.since[book]:
+            counts[book, guard, change] += 1
+            if change == "raised":
+                raises[book, symbol].append((day, guard))
+            else:
+                places[book, guard, change].append((day, symbol))
+
+    bought: dict[tuple[str, str], IsoDay] = {}
+    fills = journal.events.of_kinds(("buy", "stop"), "", comparison.last) if raises else ()
+    for fill in fills:
+        symbol = str(fill.symbol)
+        position = fill.book, symbol
+        raises_before = bisect_left(raises[position], (fill.day,))
+        if fill.kind == "buy":
+            bought[position] = fill.day
+        elif raises_before:
+            raised_on, guard = raises[position][raises_before - 1]
+            if raised_on >= bought.get(position, "") and fill.day in prices.row:
+                places[fill.book, guard, "raised"].append((fill.day, symbol))
+
+    found: dict[str, dict[tuple[str, str], tuple[int, Cells]]] = defaultdict(dict)
+    for (book, guard, change), count in sorted(counts.items()):
+        cells = [(prices.row[day], prices.column[s]) for day, s in places[book, guard, change]]
+        rows, columns = np.array(cells, dtype=int).reshape(-1, 2).T
+        found[book][guard, change] = count, (rows, columns)
+    return found

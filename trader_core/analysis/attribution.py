@@ -18,7 +18,7 @@ def gap_by_symbol(journal: Journal, prices: RecordedPrices, pair: Pair) -> dict[
     """Return each symbol's part of the gap in total return, largest first. They add up to it."""
     first, last = pair.days[0], pair.days[-1]
     ours, theirs = (
-        _results(journal, prices, t, first, last) for t in (pair.shadow, pair.reference)
+        _return_by_symbol(journal, prices, t, first, last) for t in (pair.shadow, pair.reference)
     )
     gaps = {symbol: ours[symbol] - theirs[symbol] for symbol in sorted({*ours, *theirs})}
     ranked = sorted(gaps.items(), key=lambda item: -abs(item[1]))
@@ -26,7 +26,7 @@ def gap_by_symbol(journal: Journal, prices: RecordedPrices, pair: Pair) -> dict[
     return {"book": pair.shadow.name, "symbols": symbols}
 
 
-def _results(
+def _return_by_symbol(
     journal: Journal, prices: RecordedPrices, book: Performance, first: str, last: str
 ) -> dict[str, float]:
     """Return each symbol's part of the book's total return, whatever was moved in or out."""
@@ -37,20 +37,23 @@ def _results(
     origins = journal.events.origins(book.name, ("rename", "merger", "spin_off"))
     parts: dict[str, float] = defaultdict(float)
     for start, end in pairwise(breaks):
-        for symbol, gain in _gains(journal, prices, book.name, days[start], days[end]).items():
-            parts[_first_name(symbol, origins)] += float(gain / equity[start] * growth[start])
+        for symbol, gain in _gains_by_symbol(
+            journal, prices, book.name, days[start], days[end]
+        ).items():
+            parts[_original_symbol(symbol, origins)] += float(gain / equity[start] * growth[start])
     return parts
 
 
-def _first_name(symbol: str, origins: Mapping[str, str]) -> str:
-    """What a company has turned into counts as that company."""
+def _original_symbol(symbol: str, origins: Mapping[str, str]) -> str:
+    """Follow renames, mergers and spin-offs back to the symbol that a holding began as."""
     seen = {symbol}
     while origins.get(symbol, symbol) not in seen:
-        seen.add(symbol := origins[symbol])
+        symbol = origins[symbol]
+        seen.add(symbol)
     return symbol
 
 
-def _gains(
+def _gains_by_symbol(
     journal: Journal, prices: RecordedPrices, book: str, first: str, last: str
 ) -> dict[str, float]:
     """Return each symbol's gain between two closes, realised or not."""

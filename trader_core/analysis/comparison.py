@@ -23,18 +23,25 @@ from trader_core.journal.journal import Journal
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """What the user has asked to compare: which books, against which, and over which days."""
+
     books: Sequence[str] = ()
     against: str | None = None
     first: date | None = None
     last: date | None = None
     pool: bool = False
+    """Judge each book over all its segments, and not only over the last."""
 
 
 class Comparison:
-    """`books` starts with the reference, and is empty if the journal is."""
+    """The books that are compared, the days that they are compared over, and their measures.
+
+    `books` starts with the reference, and is empty if the journal is.
+    """
 
     def __init__(self, journal: Journal, scope: Scope) -> None:
-        self.journal, self.scope = journal, scope
+        self.journal = journal
+        self.scope = scope
         self.all_books = {name: Performance.load(journal, name) for name in journal.books.names()}
         self.books: list[Performance] = []
         self.pairs: list[Pair] = []
@@ -44,12 +51,13 @@ class Comparison:
         self.unchanged_since: dict[str, IsoDay] = {}
         """The first day of each book's last segment or, with `pool`, of the book."""
         self.shadows = 1
+        """How many books share the verdicts' error rate."""
         for name in filter(None, [*scope.books, scope.against]):
             if name not in self.all_books:
                 hint = suggest(name, self.all_books)
                 raise InputError(f"{journal.path} has no book {name!r}. {hint}")
         if self.all_books:
-            self._choose()
+            self._choose_books_and_days()
 
     @cached_property
     def prices(self) -> RecordedPrices:
@@ -57,8 +65,12 @@ class Comparison:
 
     @cached_property
     def benchmark(self) -> tuple[list[IsoDay], Series] | None:
-        """The window's days on which the benchmark has a bar, and the returns between them."""
-        if not self.books or not (symbol := self.journal.header.benchmark):
+        """Return the window's days on which the benchmark has a bar, and the returns between them.
+
+        None means that there is no benchmark. Both are empty if it was not followed throughout.
+        """
+        symbol = self.journal.header.benchmark
+        if not self.books or not symbol:
             return None
         prices = RecordedPrices(self.journal, [symbol])
         start, end = prices.row[self.first], prices.row[self.last]
@@ -72,9 +84,10 @@ class Comparison:
 
     @cached_property
     def equal_weight(self) -> tuple[list[IsoDay], Series, int] | None:
-        """The window's days, the returns of holding the reference's symbols, and their number.
+        """Return the days, returns and number of symbols of holding the reference's universe.
 
-        Those that the journal has not followed throughout are left out.
+        Symbols that the journal has not followed throughout are left out. None means that none is
+        left.
         """
         if not self.books:
             return None
@@ -84,19 +97,23 @@ class Comparison:
         decided = np.flatnonzero(universe.any(axis=1))
         if not len(decided):
             return None
-        chosen = universe[decided[max(int(decided.searchsorted(start, "right")) - 1, 0)]]
+        latest = max(int(decided.searchsorted(start, "right")) - 1, 0)
+        chosen = universe[decided[latest]]
         for symbols in self.journal.days.symbol_lists(self.first, self.last):
             chosen = chosen & np.isin(list(prices.column), symbols)
         held = prices.holding(chosen, self.first, self.last)
-        return held and (prices.days[start : end + 1], *held)
+        return (prices.days[start : end + 1], *held) if held else None
 
     def universe_of(self, book: Performance) -> NDArray[np.bool_]:
-        """Tell which symbols it could buy on each day on which the books decided."""
-        prices, members = self.prices, self.prices.in_universe
+        """Return a table, by day and symbol, of what the book could buy on each day of decision."""
+        prices = self.prices
+        members = prices.in_universe
         if any(segment.setup.get("universe") for segment in book.segments):
-            members, decided = members.copy(), np.asarray(members.any(axis=1, keepdims=True))
+            members = members.copy()
+            decided = np.asarray(members.any(axis=1, keepdims=True))
             for segment in book.segments:
-                rows, own = slice(prices.row[segment.first], None), segment.setup.get("universe")
+                rows = slice(prices.row[segment.first], None)
+                own = segment.setup.get("universe")
                 is_own = decided[rows] & np.isin(list(prices.column), own or [])
                 members[rows] = is_own if own else prices.in_universe[rows]
         return members
@@ -108,8 +125,13 @@ class Comparison:
         return min(self.first, unchanged)
 
     def yearly_model_cost(self, book: Performance) -> Decimal | None:
-        """Go by the days on which it decided, so that missed ones do not make it look cheap."""
-        first, days = self.unchanged_since[book.name], np.array(self.prices.days)
+        """Return what a year of the book's model calls would cost; None if that is unknown.
+
+        It goes by the days on which the book decided, so that missed ones do not make it look
+        cheap.
+        """
+        first = self.unchanged_since[book.name]
+        days = np.array(self.prices.days)
         decided = self.prices.in_universe.any(axis=1) & book.is_due(self.prices.days)
         decided |= np.isin(days, [used.day for used in book.usage])
         count = int((decided & (days >= first) & (days <= self.last)).sum())
@@ -125,13 +147,15 @@ class Comparison:
         returns, net = book.returns(*window), book.net_returns(*window)
         fills = self.journal.events.fill_totals(book.name, first, last)
         thwarted = self.journal.decisions.count_thwarted(book.name, first, last)
+        alpha, beta = self._alpha_and_beta(book)
         turnover = None
         if len(returns) >= metrics.FEWEST_DAYS_TO_ANNUALISE:
             years = len(returns) / metrics.TRADING_DAYS
             turnover = fills.traded / 2 / book.equity[book.rows(first, last)].mean() / years
         return {
             **metrics.of_returns(returns),
-            **dict(zip(("alpha", "beta"), self._alpha_and_beta(book), strict=True)),
+            "alpha": alpha,
+            "beta": beta,
             "exposure": book.exposure(*window),
             "turnover": turnover,
             "trades": fills.fills,
@@ -145,11 +169,13 @@ class Comparison:
         }
 
     def absences(self) -> dict[str, list[IsoDay]]:
-        """Return the days of runs on which a book did not decide and others did."""
+        """Return, by book, the days of runs on which it was due, did not decide, and others did."""
         header = self.journal.header
         if header.kind == "backtest":
             return {}
-        days, decisions, absent = self.prices.days, self.journal.decisions, {}
+        days = self.prices.days
+        decisions = self.journal.decisions
+        absent = {}
         decided = {name: decisions.days_of(name, with_faults=True) for name in self.all_books}
         busy = {d for d in set().union(*decided.values()) if d > (header.began_as_backtest or "")}
         for book in self.books:
@@ -158,27 +184,35 @@ class Comparison:
         return absent
 
     def _alpha_and_beta(self, book: Performance) -> tuple[float | None, float | None]:
+        """Return a book's alpha and beta against the benchmark, over the days that both have."""
         window = self.since[book.name], self.last
         own_days = book.days[book.rows(*window)]
-        if not self.benchmark or not (days := sorted({*own_days} & {*self.benchmark[0]})):
+        if not self.benchmark:
+            return None, None
+        days = sorted({*own_days} & {*self.benchmark[0]})
+        if not days:
             return None, None
         return metrics.alpha_and_beta(
             metrics.between(days, own_days, book.returns(*window)),
             metrics.between(days, *self.benchmark),
         )
 
-    def _choose(self) -> None:
-        scope, everyone = self.scope, self.all_books
+    def _choose_books_and_days(self) -> None:
+        """Set the reference, the shadows, the window and the pairs from the scope."""
+        scope = self.scope
+        everyone = self.all_books
         first_running = max(everyone, key=lambda name: everyone[name].days[-1])
         reference = everyone[scope.against or self.journal.header.live or first_running]
         low, high = str(scope.first or date.min), str(scope.last or date.max)
-        if not (days := reference.days[reference.rows(low, high)]):
+        days = reference.days[reference.rows(low, high)]
+        if not days:
             span = f"{reference.days[0]} to {reference.days[-1]}"
             raise InputError(f"{reference.name} has no days in that range. It runs from {span}.")
         others = [book for book in everyone.values() if book is not reference]
         running = [book for book in others if book.days[0] <= days[-1] <= book.days[-1]]
         chosen = [book for book in others if book.name in scope.books] if scope.books else running
-        self.books, self.shadows = [reference, *chosen], max(len(running), len(chosen), 1)
+        self.books = [reference, *chosen]
+        self.shadows = max(len(running), len(chosen), 1)
 
         common = sorted(set(days).intersection(*(book.days for book in chosen)))
         if not common:
@@ -191,7 +225,8 @@ class Comparison:
             book.name: book.days[book.rows(low if scope.first else unchanged, self.last)]
             for book, unchanged in zip(self.books, self.unchanged_since.values(), strict=True)
         }
-        own, longest = starts[reference.name], max(starts.values(), key=len)
+        own = starts[reference.name]
+        longest = max(starts.values(), key=len)
         is_too_young = len(own) <= metrics.FEWEST_DAYS_TO_ANNUALISE < len(longest)
         self.first = (longest if is_too_young or scope.pool else own)[0]
         self.since = {

@@ -15,20 +15,24 @@ _BLOCK_DAYS = 2 * HORIZON  # Outcomes of nearby days overlap, so they are groupe
 _FEWEST_CALLS, _FEWEST_BLOCKS = 30, 5
 
 
-def score_confidence(book: str, said: Opinions, excess: Series) -> dict[str, Any] | None:
-    """Hold buys and sells, traded or not, against the next days' move in their favour."""
-    if np.isnan(said.confidence).all():
+def score_confidence(book: str, opinions: Opinions, excess: Series) -> dict[str, Any] | None:
+    """Return how well a book's confidence in its buys and sells foretold the next days' moves.
+
+    Calls that were not traded count too. None means that the book never gave a confidence.
+    """
+    if np.isnan(opinions.confidence).all():
         return None
-    results = excess[said.calls] * said.lean[said.calls]
-    scored = ~np.isnan(results + said.confidence)
-    results, confidence = results[scored], said.confidence[scored]
-    blocks = (said.calls[0][scored] // _BLOCK_DAYS).tolist()
+    results = excess[opinions.calls] * opinions.lean[opinions.calls]
+    scored = ~np.isnan(results + opinions.confidence)
+    results, confidence = results[scored], opinions.confidence[scored]
+    blocks = (opinions.calls[0][scored] // _BLOCK_DAYS).tolist()
 
     correlation = interval = None
     enough = len(results) >= _FEWEST_CALLS and len(set(blocks)) >= _FEWEST_BLOCKS
     if enough and np.ptp(confidence) != 0 and np.ptp(results) != 0:
         products = np.prod([(x - x.mean()) / x.std() for x in (confidence, results)], axis=0)
-        correlation, interval = float(products.mean()), clustered_interval(products, blocks)
+        correlation = float(products.mean())
+        interval = clustered_interval(products, blocks)
 
     band_of = np.digitize(confidence, list(_BANDS.values())) - 1
     bands = [(label, results[band_of == index]) for index, label in enumerate(_BANDS)]

@@ -1,4 +1,4 @@
-"""What an outlook is scored on: the return that followed, and the traits that it must go beyond.
+"""What an outlook is scored on: the return that followed, and the factors that are regressed out.
 
 Arrays have a row for each session and a column for each symbol, with NaN where there is no value.
 """
@@ -13,7 +13,7 @@ _QUARTER, _MONTH, _WEEK = 63, 21, 5
 
 
 def outcomes(opens: Series) -> Series:
-    """Return, for each close, the first return that an order decided then could earn."""
+    """Return, for each close, the return from the next open to the open after that."""
     result = np.full(opens.shape, np.nan)
     result[:-2] = opens[2:] / opens[1:-1] - 1
     return result
@@ -21,13 +21,15 @@ def outcomes(opens: Series) -> Series:
 
 def controls(closes: Series, market_returns: Series) -> list[Series]:
     """Return volatility, beta, momentum, and the last month's, week's and day's returns."""
-    daily, market = past_return(closes, 1), market_returns[:, None]
-    variance = _covariance(daily, daily, _QUARTER)
-    market_variance = _covariance(market, market, LOOK_BACK)
+    daily = past_return(closes, 1)
+    market = market_returns[:, None]
+    variance = _rolling_covariance(daily, daily, _QUARTER)
+    market_variance = _rolling_covariance(market, market, LOOK_BACK)
     return [
         np.sqrt(np.maximum(variance, 0)),
-        _covariance(daily, market, LOOK_BACK) / np.where(market_variance, market_variance, np.nan),
-        _ago(past_return(closes, LOOK_BACK - _MONTH), _MONTH),
+        _rolling_covariance(daily, market, LOOK_BACK)
+        / np.where(market_variance, market_variance, np.nan),
+        _lagged(past_return(closes, LOOK_BACK - _MONTH), _MONTH),
         past_return(closes, _MONTH),
         past_return(closes, _WEEK),
         daily,
@@ -35,27 +37,30 @@ def controls(closes: Series, market_returns: Series) -> list[Series]:
 
 
 def past_return(closes: Series, days: int) -> Series:
-    return closes / _ago(closes, days) - 1
+    """Return, for each close, the return over the `days` sessions up to it."""
+    return closes / _lagged(closes, days) - 1
 
 
-def _ago(values: Series, days: int) -> Series:
+def _lagged(values: Series, days: int) -> Series:
+    """Return each row's values of `days` rows earlier."""
     result = np.full(values.shape, np.nan)
     result[days:] = values[:-days]
     return result
 
 
-def _covariance(a: Series, b: Series, days: int) -> Series:
-    """It is NaN unless both have a value on each of the last `days` sessions."""
+def _rolling_covariance(a: Series, b: Series, days: int) -> Series:
+    """Return the covariance over the last `days` sessions; NaN if either has a gap in them."""
     mean_a = _rolling_mean(a, days)
     mean_b = mean_a if b is a else _rolling_mean(b, days)
     return _rolling_mean(a * b, days) - mean_a * mean_b
 
 
 def _rolling_mean(values: Series, days: int) -> Series:
+    """Return the mean over the last `days` sessions; NaN if there is a gap in them."""
     absent = np.isnan(values)
     start = np.zeros((1, values.shape[1]))
     sums, gaps = (
         np.concatenate([start, part]).cumsum(axis=0)
         for part in (np.where(absent, 0, values), absent)
     )
-    return np.where(gaps == _ago(gaps, days), (sums - _ago(sums, days)) / days, np.nan)[1:]
+    return np.where(gaps == _lagged(gaps, days), (sums - _lagged(sums, days)) / days, np.nan)[1:]

@@ -8,7 +8,10 @@ from trader_core.analysis.comparison import Comparison
 
 
 def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    """Prompts from journal format 1 do not say, and are left out."""
+    """Yield, for each book and section, how many prompts had it, and in how many it had data.
+
+    Prompts from journal format 1 do not say, and are left out.
+    """
     for book in comparison.books:
         prompts, available = Counter[str](), Counter[str]()
         for used in book.usage:

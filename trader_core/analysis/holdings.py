@@ -22,9 +22,10 @@ def daily_holdings(
 ) -> Iterator[tuple[IsoDay, dict[str, Decimal], list[float]]]:
     """Yield each of these days with the shares held at its close, and what one of each is worth.
 
-    That is NaN where the journal has none for that symbol so far.
+    That worth is NaN where the journal has no price for the symbol so far.
     """
-    events, held = journal.events.find(Filter([book])), dict[str, Decimal]()
+    events = journal.events.find(Filter([book]))
+    held: dict[str, Decimal] = {}
     event = next(events, None)
     for day in days:
         while event and event.day <= day:
@@ -58,7 +59,7 @@ class RoundTrip:
     """Part of its cost has gone to the shares that it spun off."""
 
     def continued_as(self, symbol: str, held: "RoundTrip | None") -> "RoundTrip":
-        """Return it under the symbol that it has turned into, with what is `held` of that."""
+        """Return this position under its new symbol, merged with any that is `held` in that."""
         if held is None:
             return replace(self, symbol=symbol, shares=ZERO)
         sums = {n: getattr(self, n) + getattr(held, n) for n in ("cost", "proceeds", "dividends")}
@@ -66,6 +67,7 @@ class RoundTrip:
 
     @property
     def gain(self) -> Decimal | None:
+        """The position's profit or loss; None if the book has no record of its purchase."""
         if self.exit and self.exit.gain is not None:
             return Decimal(self.exit.gain)
         return self.proceeds + self.dividends - self.cost if self.entered else None
@@ -76,7 +78,8 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
     trips: dict[str, RoundTrip] = {}
     successors: dict[str, str] = {}
     for event in with_corrections(journal.events.find(Filter([book]))):
-        symbol, shares = event.symbol, Decimal(event.shares)
+        symbol = event.symbol
+        shares = Decimal(event.shares)
         cash = Decimal(event.cash) - Decimal(event.transfer or 0)
         origin = (event.cause or "").removeprefix(ACTION)
         if event.kind == "spin_off" and origin in trips:
@@ -99,7 +102,8 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
         trip = trips[symbol]
         trip.shares += shares
         if event.kind == "buy":
-            trip.bought, trip.cost = trip.bought + shares, trip.cost - cash
+            trip.bought += shares
+            trip.cost -= cash
         elif event.kind == "dividend":
             trip.dividends += cash
         else:
@@ -136,6 +140,7 @@ def with_corrections(events: Iterable[EventRow]) -> Iterator[EventRow]:
 
 
 def _corrects(later: EventRow, event: EventRow) -> bool:
+    """Tell whether `later` amends `event`, as a corrected fill or a restated corporate action."""
     is_taken_back = later.kind == "delisting" and Decimal(later.shares) > 0
     if not (later.cause or later.kind == "correction" or is_taken_back):
         return False

@@ -9,9 +9,14 @@ from numpy.typing import ArrayLike
 def clustered_interval(
     values: ArrayLike, groups: Sequence[Hashable], error_rate: float = 0.05, least_error: float = 0
 ) -> tuple[float, float] | None:
-    """Return Student's t interval over the groups, never narrower than for independent samples."""
+    """Return Student's t interval for the mean, with a standard error clustered by group.
+
+    That error is never below the one for independent samples, nor below `least_error`. None means
+    fewer than two groups.
+    """
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
-    if (count := len(numbers)) < 2:
+    count = len(numbers)
+    if count < 2:
         return None
     from scipy.special import stdtrit  # On first use: it takes 0.2 s, and scipy.stats far longer.
 

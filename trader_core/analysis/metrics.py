@@ -15,12 +15,15 @@ def total_return(returns: Series) -> float | None:
 
 
 def annual_return(returns: Series) -> float | None:
-    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or (growth := np.prod(1 + returns)) < 0:
+    """Return the compound yearly return; None with too few days, or if more than all was lost."""
+    growth = np.prod(1 + returns)
+    if len(returns) < FEWEST_DAYS_TO_ANNUALISE or growth < 0:
         return None
     return float(growth ** (TRADING_DAYS / len(returns)) - 1)
 
 
 def volatility(returns: Series) -> float | None:
+    """Return the yearly standard deviation of the returns; None with too few days."""
     if len(returns) < FEWEST_DAYS_TO_ANNUALISE:
         return None
     return float(returns.std(ddof=1) * TRADING_DAYS**0.5)
@@ -33,6 +36,7 @@ def sharpe(returns: Series) -> float | None:
 
 
 def sortino(returns: Series) -> float | None:
+    """Return the yearly Sortino ratio against zero; None with too few days, or without a loss."""
     if len(returns) < FEWEST_DAYS_TO_ANNUALISE or not (returns < 0).any():
         return None
     downside = np.sqrt(np.mean(np.minimum(returns, 0) ** 2))
@@ -55,7 +59,7 @@ def exposure(cash: Series, equity: Series) -> float | None:
 
 
 def between(days: Sequence[str], own_days: Sequence[str], returns: Series) -> Series:
-    """Return the returns between `days`, given those between `own_days`, which include them."""
+    """Compound the returns between `own_days` into those between `days`, which are some of them."""
     if len(days) == len(own_days):
         return returns
     curve = growth_curve(returns)[np.isin(own_days, days)]
@@ -63,19 +67,22 @@ def between(days: Sequence[str], own_days: Sequence[str], returns: Series) -> Se
 
 
 def growth_curve(returns: Series) -> Series:
-    """Return what 1 becomes, from the first close on."""
+    """Return what a stake of 1 is worth at each close, starting with 1 at the first."""
     return np.cumprod(np.append(1.0, 1 + returns))
 
 
 def drawdowns(returns: Series) -> Series:
+    """Return how far each close lies below the peak so far, such as -0.1 for 10%."""
     curve = growth_curve(returns)
     return curve / np.maximum.accumulate(curve) - 1
 
 
 def max_drawdown(returns: Series) -> float | None:
+    """Return the deepest fall from a peak, as a negative fraction; None without returns."""
     return float(drawdowns(returns).min()) if len(returns) else None
 
 
 def of_returns(returns: Series) -> dict[str, float | None]:
+    """Return the six standard measures of these returns, by name."""
     measures = (total_return, annual_return, volatility, sharpe, sortino, max_drawdown)
     return {measure.__name__: measure(returns) for measure in measures}

@@ -27,11 +27,14 @@ Cells = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 @dataclass(frozen=True, slots=True)
 class Opinions:
+    """One book's wanted position in each symbol on each day, and its buys and sells."""
+
     wanted: NDArray[np.int8]
     """`NO_OPINION` where the book was not asked, or faulted."""
     acted: NDArray[np.bool_]
     """Where it wanted another position than it had."""
     lean: NDArray[np.int8]
+    """+1 for a buy, -1 for a sale, and otherwise 0."""
     calls: Cells
     """Its buys and sells, traded or not. The next two have a value for each."""
     confidence: Series
@@ -40,13 +43,17 @@ class Opinions:
 
 
 def wanted_position(lean: ArrayLike, in_part: ArrayLike, held: ArrayLike) -> NDArray[np.int8]:
-    """A buy of what is held wants what a hold does, and so does a sale of what is not."""
+    """Return the position, `IN`, `TRIMMED` or `OUT`, that each decision would lead to.
+
+    `lean` is +1 for a buy, 0 for a hold and -1 for a sale. A buy of what is held wants what a hold
+    does, and so does a sale of what is not.
+    """
     keeps = np.where(np.equal(lean, 0), IN, np.where(in_part, TRIMMED, OUT))
     return np.where(np.equal(lean, 1), IN, np.where(held, keeps, OUT)).astype(np.int8)
 
 
 def holdings(journal: Journal, prices: RecordedPrices, book: str) -> NDArray[np.bool_]:
-    """Tell what the book held at each close."""
+    """Return a table, by day and symbol, of whether the book held any shares at that close."""
     shares = np.zeros((len(prices.days) + 1, len(prices.column)))
     if changes := [row for row in journal.events.share_changes(book) if row[1] in prices.column]:
         days, symbols, amounts = zip(*changes, strict=True)
@@ -56,43 +63,57 @@ def holdings(journal: Journal, prices: RecordedPrices, book: str) -> NDArray[np.
 
 
 def opinions_in(comparison: Comparison) -> dict[str, Opinions]:
+    """Return the opinions of each book in the comparison, by its name."""
     by_book: dict[str, list[Alike]] = {book.name: [] for book in comparison.books}
     for alike in comparison.journal.decisions.other_than_holds(comparison.first, comparison.last):
         if alike.book in by_book and alike.day >= comparison.since[alike.book]:
             by_book[alike.book].append(alike)
-    return {book.name: _opinions(comparison, book, by_book[book.name]) for book in comparison.books}
+    return {
+        book.name: _opinions_of(comparison, book, by_book[book.name]) for book in comparison.books
+    }
 
 
-def _opinions(comparison: Comparison, book: Performance, stored: list[Alike]) -> Opinions:
-    prices, counts = comparison.prices, [len(alike.symbols) for alike in stored]
+def _opinions_of(comparison: Comparison, book: Performance, stored: list[Alike]) -> Opinions:
+    """Build a book's opinions from its stored buys, sells and faults. All else was a HOLD."""
+    prices = comparison.prices
+    counts = [len(alike.symbols) for alike in stored]
 
     def each(field: Callable[[Alike], object], dtype: type) -> NDArray[Any]:
+        """Return a field of the stored decisions, once for each of their symbols."""
         return np.array(list(map(field, stored)), dtype).repeat(counts)
 
     columns = [prices.column[symbol] for alike in stored for symbol in alike.symbols]
     cells = each(lambda a: prices.row[a.day], int), np.array(columns, dtype=int)
     held = holdings(comparison.journal, prices, book.name)
-    lean, as_it_is = np.zeros(held.shape, np.int8), np.where(held, np.int8(IN), np.int8(OUT))
+    lean = np.zeros(held.shape, np.int8)
+    current = np.where(held, np.int8(IN), np.int8(OUT))
     lean[cells] = each(lambda a: LEANS[a.action], int)
     universe = comparison.universe_of(book) | held
-    asked = _deciding(comparison, book)[:, None] & universe & (prices.closes > 0)
-    wanted, is_call = np.where(asked, as_it_is, NO_OPINION), ~each(lambda a: a.faulted, bool)
+    asked = _days_decided(comparison, book)[:, None] & universe & (prices.closes > 0)
+    wanted = np.where(asked, current, NO_OPINION)
+    is_call = ~each(lambda a: a.faulted, bool)
     positions = wanted_position(lean[cells], each(lambda a: a.in_part, bool), held[cells])
     wanted[cells] = np.where(is_call, positions, NO_OPINION)
     return Opinions(
-        wanted,
-        (wanted != as_it_is) & (wanted != NO_OPINION),
-        lean,
-        (cells[0][is_call], cells[1][is_call]),
-        each(lambda a: a.confidence, float)[is_call],
-        each(lambda a: a.thwarted_by, object)[is_call],
+        wanted=wanted,
+        acted=(wanted != current) & (wanted != NO_OPINION),
+        lean=lean,
+        calls=(cells[0][is_call], cells[1][is_call]),
+        confidence=each(lambda a: a.confidence, float)[is_call],
+        thwarted_by=each(lambda a: a.thwarted_by, object)[is_call],
     )
 
 
-def _deciding(comparison: Comparison, book: Performance) -> NDArray[np.bool_]:
-    """Tell on which days it decided. A backtest does not store a rule's HOLDs."""
-    header, prices, last = comparison.journal.header, comparison.prices, comparison.last
-    days, since = np.array(prices.days), comparison.since[book.name]
+def _days_decided(comparison: Comparison, book: Performance) -> NDArray[np.bool_]:
+    """Tell for each recorded day whether the book decided on it, within the comparison.
+
+    A backtest does not store a rule's HOLDs, so there a rule counts as deciding whenever it was
+    due.
+    """
+    header = comparison.journal.header
+    prices = comparison.prices
+    since, last = comparison.since[book.name], comparison.last
+    days = np.array(prices.days)
     until = last if header.kind == "backtest" else header.began_as_backtest or ""
     implied = (days <= until) & book.is_due(prices.days) & prices.in_universe.any(axis=1)
     deciding = np.isin(

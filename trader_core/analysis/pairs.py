@@ -1,4 +1,4 @@
-"""Holds one shadow against the reference book, over the days on which neither changed."""
+"""Compares one shadow with the reference book, over the days on which neither changed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from trader_core.api.bars import Series
 
 @dataclass(frozen=True, slots=True)
 class Pair:
+    """A shadow and the reference, with their daily gaps in return and the verdict on those."""
+
     shadow: Performance
     reference: Performance
     days: list[str]
@@ -30,18 +32,32 @@ class Pair:
     def between(
         cls, shadow: Performance, reference: Performance, first: str, last: str, shadows: int
     ) -> Self:
+        """Judge the gap between two books from `first` to `last`, net of model cost if known.
+
+        `shadows` is how many such tests share the error rate.
+        """
         books = (shadow, reference)
         own_days = [book.days[book.rows(first, last)] for book in books]
         days = sorted(set(own_days[0]).intersection(own_days[1]))  # An outage can cost one a mark.
         free = [day not in shadow.halted and day not in reference.halted for day in days[1:]]
 
         def gaps(series: Sequence[Series]) -> Series:
+            """Return the shadow's daily returns less the reference's, on the judged days."""
             ours, theirs = (between(days, *pair) for pair in zip(own_days, series, strict=True))
             return np.compress(free, np.round(ours - theirs, 12))
 
         gross = gaps([book.returns(first, last) for book in books])
-        net = [returns for b in books if (returns := b.net_returns(first, last)) is not None]
-        differences = gaps(net) if len(net) == 2 else gross
-        verdicts = judge(differences, shadows), judge(gross, shadows)
-        judged = list(compress(days[1:], free))
-        return cls(shadow, reference, days, judged, differences, len(net) == 2, *verdicts)
+        net = [book.net_returns(first, last) for book in books]
+        known_net = [returns for returns in net if returns is not None]
+        is_net = len(known_net) == len(books)
+        differences = gaps(known_net) if is_net else gross
+        return cls(
+            shadow=shadow,
+            reference=reference,
+            days=days,
+            judged=list(compress(days[1:], free)),
+            differences=differences,
+            net_of_model_cost=is_net,
+            verdict=judge(differences, shadows),
+            before_model_cost=judge(gross, shadows),
+        )

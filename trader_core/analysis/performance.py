@@ -22,6 +22,8 @@ _HALF_A_CENT = 0.005
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Performance:
+    """One book's equity, cash and model usage on each recorded day, with its segments."""
+
     name: str
     days: Sequence[str]
     equity: Series
@@ -36,64 +38,70 @@ class Performance:
 
     @classmethod
     def load(cls, journal: Journal, name: str) -> Self:
+        """Read a book's record from the journal, with model costs in the account's currency."""
         marks = journal.books.marks(name)
         equity, cash, transfer, stale = np.array([m[1:] for m in marks], float).reshape(-1, 4).T
         days = [mark.day for mark in marks]
-        segments, halted = segments_of(journal, name), journal.notices.halted_days(name)
+        segments = segments_of(journal, name)
+        halted = journal.notices.halted_days(name)
         is_rule = segments and not any(segment.setup["model"] for segment in segments)
         usage = [] if is_rule else list(journal.calls.usage(name))
         if usage and journal.header.currency not in (None, "USD"):
             dollar = Rates({"": "USD"}, journal.rates.load().known)
             usage = [used._replace(cost=_in_the_account(used, dollar)) for used in usage]
         return cls(
-            name,
-            days,
-            equity,
-            cash,
-            transfer,
-            stale,
-            usage,
-            segments,
-            halted,
-            journal.header.currency,
+            name=name,
+            days=days,
+            equity=equity,
+            cash=cash,
+            transfer=transfer,
+            stale=stale,
+            usage=usage,
+            segments=segments,
+            halted=halted,
+            currency=journal.header.currency,
         )
 
     def rows(self, first: str, last: str) -> slice:
+        """Return the slice of the book's days from `first` to `last`, both included."""
         return slice(bisect_left(self.days, first), bisect_right(self.days, last))
 
     def segment_on(self, day: str) -> Segment | None:
+        """Return the segment in force on a day; None before the first."""
         return next((s for s in reversed(self.segments) if s.first <= day), None)
 
     def setup_on(self, day: str) -> Mapping[str, Any]:
+        """Return the recorded setup in force on a day; empty before the first."""
         segment = self.segment_on(day)
         return segment.setup if segment else {}
 
     def models_used(self, first: str, last: str) -> Iterator[tuple[Mapping[str, Any], str]]:
-        """Yield the model in force on each of these days."""
+        """Yield the model's settings and the day, for each of these days on which it had one."""
         for day in self.days[self.rows(first, last)]:
             if model := self.setup_on(day).get("model"):
                 yield model, day
 
     def comparable_since(self, day: str) -> str:
+        """Return the first day of the segment in force on a day, or else the book's first day."""
         segment = self.segment_on(day)
         return segment.first if segment else self.days[0]
 
     def is_due(self, days: Sequence[str]) -> NDArray[np.bool_]:
-        """Tell on which of these consecutive sessions its schedule had it decide."""
+        """Tell on which of these consecutive sessions the book's schedule had it decide."""
         weekly = self._by_day(days, [bool(s.setup.get("schedule")) for s in self.segments], False)
         since_a_monday = np.array(days, dtype="datetime64[D]").astype(int) + 3
         ends_its_week = np.append(np.diff(since_a_monday // 7) > 0, since_a_monday[-1] % 7 >= 4)
         return np.asarray(~weekly | ends_its_week)
 
     def may_remember(self, days: Sequence[str]) -> NDArray[np.bool_]:
-        """Tell which of these days lie up to the knowledge cut-off of its model."""
+        """Tell which of these days lie up to the knowledge cut-off of the book's model."""
         cutoffs = [(s.setup["model"] or {}).get("knowledge_cutoff") or "" for s in self.segments]
         return np.asarray(np.array(days) <= self._by_day(days, cutoffs, ""))
 
     def _by_day(
         self, days: Sequence[str], values: Sequence[object], before: object
     ) -> NDArray[Any]:
-        """Spread a value for each segment over the days."""
+        """Return each day's value, given one for each segment and one for the days before."""
         starts = np.array([segment.first for segment in self.segments], dtype=str)
         return np.array([before, *values])[starts.searchsorted(days, "right")]
 
@@ -109,11 +117,15 @@ class Performance:
         return np.asarray(np.divide(after, before, out=growth, where=before > 0) - 1)
 
     def model_cost(self, first: str, last: str) -> Decimal | None:
+        """Return what the model calls of these days cost; None if any day's cost is unknown."""
         costs = [used.cost for used in self.usage if first <= used.day <= last]
         return None if None in costs else sum(filter(None, costs), Decimal(0))
 
     def net_returns(self, first: str, last: str) -> Series | None:
-        """Take the model's cost off too. The first day's calls are charged to the first return."""
+        """Return the daily returns after the model's cost too; None if that is unknown.
+
+        The first day's calls are charged to the first return.
+        """
         if self.model_cost(first, last) is None:
             return None
         rows = self.rows(first, last)
@@ -123,12 +135,13 @@ class Performance:
         return np.asarray(self.returns(first, last) - _share_of(costs[1:], self.equity[rows][:-1]))
 
     def exposure(self, first: str, last: str) -> float | None:
+        """Return the mean share of equity that was invested on these days."""
         rows = self.rows(first, last)
         return metrics.exposure(self.cash[rows], self.equity[rows])
 
 
 def _share_of(amounts: Series, equity: Series) -> Series:
-    """Divide by the equity. Of an equity of zero or less, only nothing is a share; else NaN."""
+    """Divide the amounts by the equity. Without any equity, 0 gives 0 and all else NaN."""
     shares = np.where(abs(amounts) < _HALF_A_CENT, 0, np.nan)
     return np.divide(amounts, equity, out=shares, where=equity > 0)
 

@@ -16,6 +16,11 @@ HORIZONS = (1, 5, 20)
 
 
 class RecordedPrices:
+    """The journal's prices, as tables with a row for each day and a column for each symbol.
+
+    Each table is read on first use, and has NaN where there is no value.
+    """
+
     def __init__(self, journal: Journal, symbols: Collection[str] | None = None) -> None:
         """Read all symbols, unless some are named. Days are ISO dates."""
         self._journal = journal
@@ -37,36 +42,43 @@ class RecordedPrices:
 
     @cached_property
     def without_opens(self) -> NDArray[np.bool_]:
-        """The days that journal format 1 recorded."""
+        """Tell for each day whether it lacks opens, as those that journal format 1 recorded do."""
         return np.asarray((np.isnan(self.opens) & (self.closes > 0)).any(axis=1))
 
     @cached_property
     def in_universe(self) -> NDArray[np.bool_]:
-        """A day on which nothing was decided has no symbol in it."""
-        members, known, columns = np.zeros(self._shape, dtype=bool), None, np.zeros(0, int)
+        """Tell which symbols were in each day's universe. A day without decisions has none."""
+        members = np.zeros(self._shape, dtype=bool)
+        previous = None
+        columns = np.zeros(0, int)
         for day, universe in self._journal.days.universes():
-            if universe is not known:
-                known, columns = universe, np.array([self.column[s] for s in universe], dtype=int)
+            if universe is not previous:
+                previous = universe
+                columns = np.array([self.column[s] for s in universe], dtype=int)
             members[self.row[day], columns] = True
         return members
 
     @cached_property
     def growth(self) -> Series:
+        """Each day's total return as a factor, with dividends and splits."""
         return self._journal.days.table("growth", self.column)
 
     @cached_property
     def last_closes(self) -> Series:
-        """Like `closes`, but a day without a bar has the close before it."""
+        """The closes, with the last one carried over each day without a bar."""
         return carried_forward(self.closes)
 
     @cached_property
     def share_values(self) -> Series:
-        """Like `last_closes`, in the account's currency."""
+        """What one share is worth in the account's currency, at its last close."""
         return self.last_closes if self._rates is None else self.last_closes * self._rates
 
     @cached_property
     def account_growth(self) -> Series:
-        """Like `growth`, in the account's currency. A rate also moves on a day without a bar."""
+        """Each day's total return as a factor, in the account's currency.
+
+        An exchange rate also moves it on a day without a bar.
+        """
         if self._rates is None:
             return self.growth
         moves = np.concatenate([self._rates[:1] * np.nan, self._rates[1:] / self._rates[:-1]])
@@ -77,16 +89,21 @@ class RecordedPrices:
     def _rates(self) -> Series | None:
         """Each symbol's latest rate on each day. None if no symbol needs one."""
         rates = self._journal.rates.load()
-        if not (foreign := {rates.currencies[s]: s for s in self.column if s in rates.currencies}):
+        foreign = {rates.currencies[s]: s for s in self.column if s in rates.currencies}
+        if not foreign:
             return None
-        days, table = list(map(date.fromisoformat, self.days)), np.ones(self._shape)
+        days = list(map(date.fromisoformat, self.days))
+        table = np.ones(self._shape)
         by_day = {unit: [rates.factor(s, day) for day in days] for unit, s in foreign.items()}
         for symbol in self.column.keys() & rates.currencies.keys():
             table[:, self.column[symbol]] = by_day[rates.currencies[symbol]]
         return table
 
     def priced_on(self, day: str) -> NDArray[np.bool_]:
-        """Tell which symbols have a price then. One abroad may stand at that before a holiday."""
+        """Tell which symbols have a price on a day.
+
+        In a journal with foreign currencies an earlier close counts, as after a holiday abroad.
+        """
         if self._rates is not None:
             return np.asarray(self.share_values[self.row[day]] > 0)
         bars = self._journal.days.get(date.fromisoformat(day))
@@ -97,21 +114,25 @@ class RecordedPrices:
     def holding(
         self, symbols: NDArray[np.bool_], first: str, last: str
     ) -> tuple[Series, int] | None:
-        """Return the daily returns of holding those that have prices, and their number.
+        """Return the daily returns of holding these symbols, and how many of them had prices.
 
-        They are bought in equal parts at the close of `first`, at no cost, and dividends are
-        reinvested. One that lists later gets an equal part then, which the others give up. What
-        one leaves when its prices end goes to the others, in proportion.
+        None means that none had. They are bought in equal parts at the close of `first`, at no
+        cost, and dividends are reinvested. One that lists later gets an equal part then, which the
+        others give up. What one leaves when its prices end goes to the others, in proportion.
         """
         start, end = self.row[first], self.row[last]
         joining = {0: np.flatnonzero(symbols & self.priced_on(first)).tolist()}
         if len(joining[0]) < symbols.sum():
             values = self.closes if self._rates is None else self.share_values
             for at in set(np.flatnonzero(symbols).tolist()).difference(joining[0]):
-                for row in np.flatnonzero(values[start : end + 1, at] > 0)[:1].tolist():
-                    joining.setdefault(row, []).append(at)
-        leaving, settled = self._last_bars(start, end), self._settlements(start, end)
-        stakes, count, worth = np.zeros(len(symbols)), 0, np.ones(end - start + 1)
+                priced = np.flatnonzero(values[start : end + 1, at] > 0)
+                if len(priced):
+                    joining.setdefault(int(priced[0]), []).append(at)
+        leaving = self._ended_columns(start, end)
+        settled = self._settlements(start, end)
+        stakes = np.zeros(len(symbols))
+        count = 0
+        worth = np.ones(end - start + 1)
         for row, growth in enumerate(self.account_growth[start : end + 1]):
             if count:
                 for column, factor in settled.get(row, ()):
@@ -120,14 +141,20 @@ class RecordedPrices:
             if new := joining.get(row):
                 held = np.count_nonzero(stakes)
                 stakes *= held / (held + len(new))
-                stakes[new], count = worth[row] / (held + len(new)), count + len(new)
-            if (ended := leaving.get(row)) and (rest := np.delete(stakes, ended).sum()):
+                stakes[new] = worth[row] / (held + len(new))
+                count += len(new)
+            ended = leaving.get(row)
+            rest = np.delete(stakes, ended).sum() if ended else 0
+            if rest:
                 stakes *= worth[row] / rest
                 stakes[ended] = 0
         return (worth[1:] / worth[:-1] - 1, count) if count else None
 
     def _settlements(self, start: int, end: int) -> dict[int, list[tuple[int, float]]]:
-        """Return what `trader settle` has made of each ended symbol's last close, by that row."""
+        """Return, for symbols closed by `trader settle`, the settled price over the last close.
+
+        Each comes with its column, under the row after that close, counted from `start`.
+        """
         prices = {
             self.column[event.symbol]: event
             for event in self._journal.events.of_kinds(("settlement", "correction"), "", "9999")
@@ -142,7 +169,7 @@ class RecordedPrices:
                 settled.setdefault(last + 1 - start, []).append((column, factor))
         return settled
 
-    def _last_bars(self, start: int, end: int) -> dict[int, list[int]]:
+    def _ended_columns(self, start: int, end: int) -> dict[int, list[int]]:
         """Return the columns whose prices have ended by `end`, by the row after their last."""
         has_bar = self.growth[: end + 1] >= 0
         has_bar[0] = True  # A symbol's very first bar has no growth.
@@ -153,13 +180,15 @@ class RecordedPrices:
         return ended
 
     def share_value(self, symbol: str, day: str) -> float | None:
+        """Return what one share is worth on a day, in the account's currency; None if unknown."""
         return known(self.share_values[self.row[day], self.column[symbol]])
 
     def followed(self, symbol: str, first: str, last: str) -> bool:
-        """Tell whether its bars were sought on each of these days, so that no move is missing."""
+        """Tell whether a symbol's bars were sought on each of these days, so no move is missing."""
         return all(symbol in symbols for symbols in self._journal.days.symbol_lists(first, last))
 
     def pending(self, day: str, horizon: int) -> bool:
+        """Tell whether the session `horizon` sessions after that day is not yet recorded."""
         return self.row[day] + horizon >= len(self.days)
 
     def later(self, horizon: int) -> Series:
@@ -170,12 +199,14 @@ class RecordedPrices:
         index = np.where(self.closes > 0, np.nancumprod(self.growth, axis=0), np.nan)
         entries = index[1:] * self.opens[1:] / self.closes[1:]
         entries[self.without_opens[1:]] = index[:-1][self.without_opens[1:]]
-        returns, count = np.full(index.shape, np.nan), max(len(index) - horizon, 0)
+        returns = np.full(index.shape, np.nan)
+        count = max(len(index) - horizon, 0)
         returns[:count] = index[horizon:] / entries[:count] - 1
         return delayed(returns, self._delays)
 
     @cached_property
     def _delays(self) -> Delays:
+        """The delays of the first opens after the decisions of all books."""
         return self.delays(self._journal.books.names())
 
     def delays(self, books: Collection[str]) -> Delays:
@@ -183,24 +214,27 @@ class RecordedPrices:
         return delays_of(self._journal, books, self.days, self.column)
 
     def excess(self, horizon: int) -> Series:
-        """Return `later`, less the benchmark's where there is one."""
+        """Return the returns of `later`, less the benchmark's where there is one."""
         returns = self.later(horizon)
         return returns - returns[:, [self.column[self.benchmark]]] if self.benchmark else returns
 
     def last_without_opens(self, first: str, last: str) -> str | None:
-        """Return the last of these days whose later returns run from its close."""
+        """Return the last of these days whose next day has no opens; None if there is none."""
         rows = np.flatnonzero(self.without_opens[1:]).tolist()
         return max((self.days[r] for r in rows if first <= self.days[r] <= last), default=None)
 
 
 def carried_forward(closes: Series) -> Series:
-    rows = np.arange(len(closes))[:, None] * ~np.isnan(closes)
+    """Return the table with each NaN replaced by the last value above it, if there is one."""
+    rows = np.where(np.isnan(closes), 0, np.arange(len(closes))[:, None])
     return np.take_along_axis(closes, np.maximum.accumulate(rows, axis=0), axis=0)
 
 
 def known(value: float) -> float | None:
+    """Return the value as a plain float, or None for NaN."""
     return None if np.isnan(value) else float(value)
 
 
 def mean_of_known(values: Series) -> float | None:
+    """Return the mean of the values that are not NaN; None if there are none."""
     return None if np.isnan(values).all() else float(np.nanmean(values))

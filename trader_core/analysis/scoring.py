@@ -22,6 +22,8 @@ Mask = NDArray[np.bool_]
 
 
 class DailyScores(NamedTuple):
+    """A skill score for each day, with the number of symbols behind it."""
+
     scores: Series
     """NaN on a day that does not count."""
     symbols: NDArray[np.intp]
@@ -36,7 +38,8 @@ class Scorer:
     """
 
     def __init__(self, outcomes: Series, controls: Sequence[Series]) -> None:
-        self._inputs, (days, symbols) = [outcomes, *controls], outcomes.shape
+        self._inputs = [outcomes, *controls]
+        days, symbols = outcomes.shape
         self._among: Mask = np.zeros(outcomes.shape, dtype=bool)
         self._controls = np.zeros((days, len(controls), symbols), dtype=np.float32)
         self._inverse = np.zeros((days, len(controls), len(controls)))
@@ -45,12 +48,15 @@ class Scorer:
 
     def score(self, outlooks: Series, first: int = 0) -> DailyScores:
         """Score the outlooks of consecutive days, which begin at row `first`."""
-        views, rows = smoothed(outlooks), np.arange(first, first + len(outlooks))
+        views = smoothed(outlooks)
+        rows = np.arange(first, first + len(outlooks))
         among = ~np.isnan(views + self._inputs[0][rows])
-        counts, scores = among.sum(axis=1), np.full(len(views), np.nan)
-        counted, step = np.flatnonzero(counts >= FEWEST_SYMBOLS), _CELLS_AT_ONCE // views.shape[1]
-        for start in range(0, len(counted), step + 1):
-            days = counted[start : start + step + 1]
+        counts = among.sum(axis=1)
+        scores = np.full(len(views), np.nan)
+        counted = np.flatnonzero(counts >= FEWEST_SYMBOLS)
+        step = _CELLS_AT_ONCE // views.shape[1] + 1
+        for start in range(0, len(counted), step):
+            days = counted[start : start + step]
             scores[days] = self._correlations(rows[days], views[days], among[days])
         return DailyScores(scores, counts)
 
@@ -61,34 +67,49 @@ class Scorer:
         return DailyScores(ours.scores - theirs.scores, ours.symbols)
 
     def _correlations(self, rows: NDArray[np.intp], views: Series, among: Mask) -> Series:
-        if (changed := (among != self._among[rows]).any(axis=1)).any():
+        """Return each day's correlation of the views with the ranked returns, net of the controls.
+
+        Only the symbols in `among` count. A day on which either does not vary scores 0.
+        """
+        changed = (among != self._among[rows]).any(axis=1)
+        if changed.any():
             self._rank(rows[changed], among[changed])
         centred = views - views.mean(axis=1, where=among, keepdims=True)
-        ours, theirs = self._residuals(rows, np.where(among, centred, 0)), self._outcomes[rows]
+        ours = self._residuals(rows, np.where(among, centred, 0))
+        theirs = self._outcomes[rows]
         sizes = np.linalg.norm([ours, theirs], axis=2)
         varied = sizes.min(axis=0) > _NO_SPREAD
         return np.asarray(np.vecdot(ours, theirs) / np.where(varied, sizes.prod(axis=0), np.inf))
 
     def _rank(self, rows: NDArray[np.intp], among: Mask) -> None:
+        """Rank these days' returns and controls `among` those symbols, and keep the regression."""
         inputs = np.stack([values[rows] for values in self._inputs], axis=1)
         ranked = centred_ranks(np.where(among[:, None], inputs, np.nan))
         controls = ranked[:, 1:]
-        self._among[rows], self._controls[rows] = among, controls
+        self._among[rows] = among
+        self._controls[rows] = controls
         self._inverse[rows] = np.linalg.pinv(controls @ controls.mT, 1e-13, hermitian=True)
         self._outcomes[rows] = self._residuals(rows, ranked[:, 0])
 
     def _residuals(self, rows: NDArray[np.intp], centred: Series) -> Series:
-        """Ranks are centred too, so the regression needs no constant."""
+        """Return what is left of centred values after regressing them on each day's controls.
+
+        The controls' ranks are centred too, so the regression needs no constant.
+        """
         controls = self._controls[rows].astype(float)
         slopes = np.matvec(self._inverse[rows], np.matvec(controls, centred))
         return np.asarray(centred - np.vecmat(slopes, controls))
 
 
 def smoothed(outlooks: Series) -> Series:
-    """Return each symbol's running view against the others; NaN after a week without an outlook."""
+    """Return each symbol's view: a moving average of its outlook less that day's mean outlook.
+
+    It is NaN after five sessions without an outlook.
+    """
     given = ~np.isnan(outlooks)
     values = np.where(given, outlooks, 0)
-    if (peak := np.abs(values).max(initial=0)) and not _USUAL_SCALE[0] < peak < _USUAL_SCALE[1]:
+    peak = np.abs(values).max(initial=0)
+    if peak and not _USUAL_SCALE[0] < peak < _USUAL_SCALE[1]:
         values /= peak
     means = values.sum(axis=1, keepdims=True) / given.sum(axis=1, keepdims=True).clip(min=1)
     views = (1 - _MEMORY) * (values - means) * given
@@ -104,7 +125,8 @@ def centred_ranks(values: Series) -> Series:
     absent = np.isnan(values)
     filled = np.where(absent, np.inf, values)  # NumPy sorts far faster without NaN.
     order = filled.argsort(axis=-1)
-    in_order, places = np.take_along_axis(filled, order, -1), np.arange(values.shape[-1])
+    in_order = np.take_along_axis(filled, order, -1)
+    places = np.arange(values.shape[-1])
     starts = np.ones(values.shape, dtype=bool)
     starts[..., 1:] = in_order[..., 1:] != in_order[..., :-1]
     ends = np.roll(starts, -1, axis=-1)

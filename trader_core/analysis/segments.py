@@ -14,6 +14,8 @@ _COSMETIC = {"name", "base_url", "knowledge_cutoff", "max_tokens"}
 
 
 class Change(NamedTuple):
+    """One difference between two of a book's setups, with the old value and the new."""
+
     part: str
     """`setting`, or else the key of the setup that has changed."""
     key: str
@@ -23,6 +25,8 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """A stretch of days in which a book's setup stayed the same, with what changed to start it."""
+
     first: IsoDay
     """The first day that was decided with this setup."""
     changes: Sequence[Change]
@@ -31,6 +35,7 @@ class Segment:
 
 
 def segments_of(journal: Journal, book: str) -> list[Segment]:
+    """Return a book's segments, oldest first. A merely cosmetic change starts none."""
     segments: list[Segment] = []
     for day, setup in journal.books.setups(book):
         changes = list(_changes(segments[-1].setup, setup)) if segments else []
@@ -49,7 +54,10 @@ def unversioned_edits(journal: Journal, book: str) -> list[CodeRow]:
 def changed_settings(
     old: Mapping[str, Any], new: Mapping[str, Any], defaults: Collection[str] = ()
 ) -> list[Change]:
-    """Return the keys that differ. One that an upgrade has added, at its default, does not."""
+    """Return a change for each key whose value differs, but for new keys that are in `defaults`.
+
+    Those are keys that an upgrade has added, and that the user has left at their default.
+    """
     return [
         Change("setting", key, old.get(key), new.get(key))
         for key in sorted({*old, *new})
@@ -58,8 +66,13 @@ def changed_settings(
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+    """Yield each difference between two setups that starts a new segment."""
+
     def differing(key: str) -> list[Change]:
-        return [Change(key, key, old.get(key), new.get(key))] * (old.get(key) != new.get(key))
+        """Return the change of that key in a list, which is empty if there is none."""
+        if old.get(key) == new.get(key):
+            return []
+        return [Change(key, key, old.get(key), new.get(key))]
 
     defaults = new.get("defaults", {})
     settings = changed_settings(old["settings"], new["settings"], defaults.get("settings", ()))
@@ -80,7 +93,10 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]
 
 
 def _same_sections(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """Format 1 recorded only the template's id, so of its setups this cannot be known."""
+    """Tell whether two setups have the same stamps, and sections with the same feeds and settings.
+
+    Journal format 1 recorded only the template's id, so its setups never count as the same.
+    """
     if old["stamps"] != new["stamps"] or "sections" not in old or "sections" not in new:
         return False
     return all(

@@ -25,7 +25,7 @@ Test = frozenset[str]
 
 @dataclass(frozen=True, slots=True)
 class Skill:
-    """Of one book, or of one less another."""
+    """The daily skill scores of one book, or of one less another, and the verdict on them."""
 
     days: Sequence[IsoDay]
     scores: Series
@@ -38,28 +38,35 @@ class Skill:
 
 
 class Skills:
-    """A book is scored from the start of its segment, on the prices up to the window's end."""
+    """Works out the skill of a comparison's books and pairs, each once, through `of`.
+
+    A book is scored from the start of its segment, on the prices up to the window's end.
+    """
 
     def __init__(self, comparison: Comparison) -> None:
-        self._comparison, self._prices = comparison, comparison.prices
+        self._comparison = comparison
+        self._prices = comparison.prices
         self._days = self._prices.days[: self._prices.row[comparison.last] + 1]
-        self._gave = comparison.journal.outlooks.spans()
+        self._outlook_spans = comparison.journal.outlooks.spans()
         judged = judged_in(comparison.journal, comparison.all_books.values())
-        shown = tests_among([book.name for book in comparison.books if book.name in self._gave])
-        if comparison.books[0].name not in self._gave:
+        shown = tests_among(
+            [book.name for book in comparison.books if book.name in self._outlook_spans]
+        )
+        if comparison.books[0].name not in self._outlook_spans:
             shown = {test for test in shown if len(test) == 1}
         self._last: tuple[Delays, Scorer] | None = None
-        self.of = cache(self._of)
+        self.of = cache(self._measure)
         self.tests = max(len(judged | shown), 1)
 
-    def _of(self, *books: Performance, since: IsoDay = "") -> Skill | None:
-        """Take a book, or a shadow and its reference. Return None if there are no outlooks."""
-        if any(book.name not in self._gave for book in books):
+    def _measure(self, *books: Performance, since: IsoDay = "") -> Skill | None:
+        """Return the skill of a book, or of a shadow less its reference; None without outlooks."""
+        if any(book.name not in self._outlook_spans for book in books):
             return None
         comparison, days = self._comparison, self._days
         first = bisect_left(days, max(since, *(comparison.unchanged_since[b.name] for b in books)))
         outlooks = [self._outlooks(book, first) for book in books]
-        if not (most := int(np.all(~np.isnan(outlooks), axis=0).sum(axis=1).max())):
+        most = int(np.all(~np.isnan(outlooks), axis=0).sum(axis=1).max())
+        if not most:
             return None
         scorer = self._scorer_for([book.name for book in books])
         daily: DailyScores = (
@@ -72,33 +79,41 @@ class Skills:
         remembered = np.any([book.may_remember(days[first:]) for book in books], axis=0)
         counted = scored & ~remembered
         return Skill(
-            [days[first + row] for row in np.flatnonzero(counted)],
-            daily.scores[counted],
-            round(float(np.median(daily.symbols[scored]))) if scored.any() else most,
-            judge(daily.scores[counted], self.tests, MARGIN),
-            daily.scores[scored & remembered],
+            days=[days[first + row] for row in np.flatnonzero(counted)],
+            scores=daily.scores[counted],
+            symbols=round(float(np.median(daily.symbols[scored]))) if scored.any() else most,
+            verdict=judge(daily.scores[counted], self.tests, MARGIN),
+            before_cutoff=daily.scores[scored & remembered],
         )
 
     def _outlooks(self, book: Performance, first: int) -> Series:
-        """On a weekly schedule, an outlook stands until the next is due."""
-        prices, days = self._prices, self._days[first:]
+        """Return a book's outlooks by day and symbol, from row `first` on.
+
+        On a weekly schedule, an outlook stands until the next is due.
+        """
+        prices = self._prices
+        days = self._days[first:]
         given = self._comparison.journal.outlooks.table(book.name, days, prices.column)
         due = book.is_due(prices.days)[first : len(self._days)]
-        return given[np.maximum.accumulate(np.arange(len(days)) * due)]
+        last_due = np.maximum.accumulate(np.where(due, np.arange(len(days)), 0))
+        return given[last_due]
 
     def _scorer_for(self, books: Sequence[str]) -> Scorer:
         """Return a scorer whose outcomes start at the first opens after these books decided."""
         delays = self._prices.delays(books)
         if self._last is None or not same_delays(delays, self._last[0]):
-            on_time, traits = self._outcomes_and_traits
+            on_time, traits = self._outcomes_and_controls
             self._last = delays, Scorer(delayed(on_time, delays, each_once=True), traits)
         return self._last[1]
 
     @cached_property
-    def _outcomes_and_traits(self) -> tuple[Series, list[Series]]:
-        prices, count = self._prices, len(self._days)
+    def _outcomes_and_controls(self) -> tuple[Series, list[Series]]:
+        """The returns that outlooks are scored on, and the six controls, by day and symbol."""
+        prices = self._prices
+        count = len(self._days)
         closes, factors = (table[: LOOK_BACK + count] for table in self._closes_and_factors())
-        closes, opens = closes * factors, prices.opens[:count] * factors[LOOK_BACK:]
+        closes = closes * factors
+        opens = prices.opens[:count] * factors[LOOK_BACK:]
         traits = controls(closes, self._market_returns(closes))
         return outcomes(opens), [trait[LOOK_BACK:] for trait in traits]
 
@@ -107,7 +122,8 @@ class Skills:
 
         Between ex-dates a factor stays exactly the same, so that equal returns stay tied.
         """
-        prices, before = self._prices, ((LOOK_BACK, 0), (0, 0))
+        prices = self._prices
+        before = ((LOOK_BACK, 0), (0, 0))
         closes, growth = (
             np.pad(table, before, constant_values=np.nan)
             for table in (prices.closes, prices.growth)
@@ -123,11 +139,12 @@ class Skills:
         return closes, np.nancumprod(growth, axis=0, dtype=float)
 
     def _market_returns(self, closes: Series) -> Series:
-        """Return the benchmark's or, without one, the mean of each day's universe."""
+        """Return the market's daily returns: the benchmark's, or else the mean of the universe."""
         prices = self._prices
         if prices.benchmark in prices.column:
             return past_return(closes[:, prices.column[prices.benchmark]], 1)
-        returns, decided = past_return(closes, 1), np.flatnonzero(prices.in_universe.any(axis=1))
+        returns = past_return(closes, 1)
+        decided = np.flatnonzero(prices.in_universe.any(axis=1))
         latest = decided.searchsorted(np.arange(len(closes)) - LOOK_BACK, "right") - 1
         members = prices.in_universe[decided[latest.clip(min=0)]] & ~np.isnan(returns)
         counts = np.where(members.any(axis=1), members.sum(axis=1), np.nan)
@@ -135,12 +152,16 @@ class Skills:
 
 
 def tests_among(books: Sequence[str]) -> set[Test]:
-    """Return each book, and each other book paired with the first."""
+    """Return the skill tests of these books: each alone, and each other one with the first."""
     return {frozenset(test) for name in books for test in ([name], [name, books[0]])}
 
 
 def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
-    """Return every book that has given outlooks, and every pair of such a one and a live one."""
+    """Return all skill tests that the journal has ever had, which share the error rate.
+
+    They are each book that has given outlooks, and each such book paired with a reference that gave
+    outlooks at the same time.
+    """
     spans = journal.outlooks.spans()
     tests = {frozenset([name]) for name in spans}
     for reference, first, last in _references(books):
@@ -154,11 +175,12 @@ def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
 
 
 def _references(books: Iterable[Performance]) -> Iterator[tuple[str, IsoDay, IsoDay]]:
-    """Yield each book that the others were held against, with the first day and the last.
+    """Yield each book that has been the reference, with the first day and the last of that.
 
-    Where none has been live, that is the first of those that still run.
+    That is the live book or, where none has been live, the first of those that still run.
     """
-    books, any_live = list(books), False
+    books = list(books)
+    any_live = False
     for book in books:
         ends = [book.days[bisect_right(book.days, s.first) - 2] for s in book.segments[1:]]
         for segment, last in zip(book.segments, [*ends, book.days[-1]], strict=False):

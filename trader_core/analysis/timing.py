@@ -19,15 +19,21 @@ Delays = Mapping[int, NDArray[np.intp]]
 def timetable_of(journal: Journal, last: date) -> Timetable:
     """Return the hours of the journal's markets, from its first day to `last`."""
     first = (journal.days.span() or [last])[0]
-    return Timetable(str(journal.header.calendar), _abroad(journal), min(first, last), last)
+    return Timetable(
+        str(journal.header.calendar), _calendars_abroad(journal), min(first, last), last
+    )
 
 
-def _abroad(journal: Journal) -> Mapping[str, str]:
-    """Return the recorded calendars or, until a run has recorded them, those of the suffixes."""
+def _calendars_abroad(journal: Journal) -> Mapping[str, str]:
+    """Return the calendar of each of the journal's symbols that is not on its main calendar.
+
+    Until a run has recorded those, they follow from the symbols' suffixes.
+    """
     header = journal.header
     if header.abroad is not None or not header.currency:
         return header.abroad or {}
-    currencies, symbols = journal.rates.load().currencies, journal.days.symbols()
+    currencies = journal.rates.load().currencies
+    symbols = journal.days.symbols()
     exchanges = Exchanges(str(header.calendar), symbols)
     if currencies:
         exchanges = Exchanges(exchanges.clock, symbols, header.currency)
@@ -39,13 +45,17 @@ def _abroad(journal: Journal) -> Mapping[str, str]:
 def delays_of(
     journal: Journal, books: Collection[str], days: Sequence[IsoDay], column: Mapping[str, int]
 ) -> Delays:
-    """Return the delays of the symbols abroad. Any other opens first in the next session."""
-    symbols = sorted(column.keys() & _abroad(journal).keys())
+    """Return by how many sessions the first open after each of these books' decisions is late.
+
+    Only a symbol on another calendar can be late: any other opens first in the next session.
+    """
+    symbols = sorted(column.keys() & _calendars_abroad(journal).keys())
     if not (symbols and days):
         return {}
     timetable = timetable_of(journal, date.fromisoformat(days[-1]))
     closes = timetable.clock.hours(np.array(days, "datetime64[D]"))[1]
-    moments, row = {symbol: closes.copy() for symbol in symbols}, {d: n for n, d in enumerate(days)}
+    moments = {symbol: closes.copy() for symbol in symbols}
+    row = {d: n for n, d in enumerate(days)}
     for day, symbol, decided in journal.decisions.moments(books):
         if symbol in moments:
             moments[symbol][row[day]] = decided
@@ -54,7 +64,8 @@ def delays_of(
         # After each close comes a bar that is the first of the next session, and is recorded.
         recorded = timetable.calendar_of(symbol).open_of_next_close(closes)
         due = recorded.searchsorted(timetable.first_open_after(symbol, decided_at))
-        if (late := (due - np.arange(len(days))).clip(min=0)).any():
+        late = (due - np.arange(len(days))).clip(min=0)
+        if late.any():
             delays[column[symbol]] = late
     return delays
 
@@ -64,7 +75,8 @@ def delayed(on_time: Series, delays: Delays, *, each_once: bool = False) -> Seri
 
     With `each_once`, of two days that have the same first open, only the later gets a return.
     """
-    returns, count = on_time.copy() if delays else on_time, len(on_time)
+    returns = on_time.copy() if delays else on_time
+    count = len(on_time)
     for column, late in delays.items():
         rows = np.arange(count) + late[:count]
         is_known = rows < count
@@ -75,4 +87,5 @@ def delayed(on_time: Series, delays: Delays, *, each_once: bool = False) -> Seri
 
 
 def same_delays(one: Delays, other: Delays) -> bool:
+    """Tell whether both have the same delays for the same columns."""
     return one.keys() == other.keys() and all(np.array_equal(one[at], other[at]) for at in one)

@@ -19,6 +19,8 @@ _BLOCK_DAYS, _DRAWS, _YEARS_BEFORE_A_CHOICE = 10, 1000, 3
 
 
 class Choice(NamedTuple):
+    """The setting that a walk-forward test picks for one year."""
+
     setting: int
     days: slice
     """The returns for which it is kept."""
@@ -26,7 +28,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """What the settings and the baseline did, on the same days."""
+    """The daily results of a sweep: of each setting, and of holding the symbols."""
 
     book: str
     days: Sequence[date]
@@ -42,6 +44,7 @@ class Trial:
 
     @cached_property
     def returns(self) -> Series:
+        """The daily returns, with a row for each setting."""
         return self.equity[:, 1:] / self.equity[:, :-1] - 1
 
     @cached_property
@@ -51,9 +54,10 @@ class Trial:
 
     @cached_property
     def excess(self) -> Series:
-        """By how much each setting beats holding as much as it has held on average.
+        """Each setting's daily returns, less those of holding the symbols at its mean exposure.
 
-        Days before the symbols' first move and after their last would only lower that average.
+        Days before the symbols' first move and after their last are left out, as they would only
+        lower that mean.
         """
         moved = np.flatnonzero(self.holding)
         start, end = (moved[0], moved[-1] + 1) if len(moved) else (0, len(self.holding))
@@ -62,22 +66,24 @@ class Trial:
 
     @cached_property
     def best(self) -> int | None:
-        return _best_of([metrics.sharpe(lead) for lead in self.excess])
+        """The setting whose excess returns have the highest Sharpe ratio; None if none has one."""
+        return _index_of_highest([metrics.sharpe(lead) for lead in self.excess])
 
     @cached_property
     def choices(self) -> list[Choice]:
-        """At each year's end from the third on, the best Sharpe ratio so far, if any has one."""
-        days, choices = self.days[1:], []
+        """The walk-forward picks: at each year's end from the third, the best Sharpe so far."""
+        days = self.days[1:]
+        choices = []
         new_years = [at for at in range(1, len(days)) if days[at].year != days[at - 1].year]
         for start, end in pairwise([*new_years[_YEARS_BEFORE_A_CHOICE - 1 :], len(days)]):
-            chosen = _best_of([metrics.sharpe(row[:start]) for row in self.returns])
+            chosen = _index_of_highest([metrics.sharpe(row[:start]) for row in self.returns])
             if chosen is not None:
                 choices.append(Choice(chosen, slice(start, end)))
         return choices
 
     @property
     def named(self) -> set[int]:
-        """The settings on which an answer rests."""
+        """The settings that the report names: the best, and each year's pick."""
         named = (self.best, *(choice.setting for choice in self.choices))
         return {setting for setting in named if setting is not None}
 
@@ -98,13 +104,13 @@ def p_value(excess: Series) -> float | None:
 
 
 def spa_test() -> Any:
-    """The import takes a second."""
+    """Import and return the class of Hansen's test, which takes a second the first time."""
     from arch.bootstrap import SPA
 
     return SPA
 
 
-def _best_of(measures: Sequence[float | None]) -> int | None:
-    """Return the place of the highest; of equal ones, the first."""
-    known = [(measure, -at) for at, measure in enumerate(measures) if measure is not None]
-    return -max(known)[1] if known else None
+def _index_of_highest(measures: Sequence[float | None]) -> int | None:
+    """Return the index of the highest value, or the first of equal ones; None if all are None."""
+    known = {at: measure for at, measure in enumerate(measures) if measure is not None}
+    return max(known, key=lambda at: known[at], default=None)

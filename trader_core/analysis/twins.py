@@ -12,6 +12,8 @@ from trader_core.journal.database import IsoDay
 
 @dataclass(frozen=True, slots=True)
 class Twins:
+    """Two books with the same setup, and how far apart chance has put them since `first`."""
+
     twin: Performance
     original: Performance
     first: IsoDay
@@ -24,20 +26,27 @@ class Twins:
 
 
 def twins_in(comparison: Comparison) -> Iterator[Twins]:
+    """Yield each book whose latest setup equals that of an earlier one, paired with that one."""
     originals: dict[str, Performance] = {}
     header, last = comparison.journal.header, comparison.last
     for book in comparison.books:
         setup = {k: v for k, v in book.setup_on(last).items() if k not in ("live", "broker")}
         if model := setup.get("model"):
             setup["model"] = {**model, "name": None}
-        if setup and (original := originals.setdefault(digest(setup), book)) is not book:
-            both = book, original
-            first = max(max(comparison.since[b.name], b.comparable_since(last)) for b in both)
-            ours, theirs = (metrics.total_return(b.returns(first, last)) for b in both)
-            gap = None if ours is None or theirs is None else ours - theirs
-            yield Twins(
-                book, original, first, gap,
-                started_alike=all(b.days[0] == first for b in both),
-                halted=any(first <= day <= last for b in both for day in b.halted),
-                at_a_broker=header.broker != "sim" and header.live in (book.name, original.name),
-            )  # fmt: skip
+        if not setup:
+            continue
+        original = originals.setdefault(digest(setup), book)
+        if original is book:
+            continue
+        both = book, original
+        first = max(max(comparison.since[b.name], b.comparable_since(last)) for b in both)
+        ours, theirs = (metrics.total_return(b.returns(first, last)) for b in both)
+        yield Twins(
+            twin=book,
+            original=original,
+            first=first,
+            return_gap=None if ours is None or theirs is None else ours - theirs,
+            started_alike=all(b.days[0] == first for b in both),
+            halted=any(first <= day <= last for b in both for day in b.halted),
+            at_a_broker=header.broker != "sim" and header.live in (book.name, original.name),
+        )

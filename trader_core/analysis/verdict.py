@@ -23,6 +23,8 @@ Word = Literal["ahead", "behind", "undecided"]
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """Whether a daily mean is above zero, below it or undecided, with its interval."""
+
     word: Word
     days: int
     mean: float | None = None
@@ -33,8 +35,12 @@ class Verdict:
 
 
 def radius(mean_square: ArrayLike, days: ArrayLike, tests: int) -> Series:
-    """Return half the interval's width. It is tuned for a year, and tests share the error rate."""
-    a, t = ERROR_RATE / tests, np.asarray(days, dtype=float)
+    """Return half the width of the mean's interval after `days`, given the values' mean square.
+
+    It is tuned to be narrow after a year, and `tests` share the error rate.
+    """
+    a = ERROR_RATE / tests
+    t = np.asarray(days, dtype=float)
     r = (math.log(1 - 2 * math.log(a)) - 2 * math.log(a)) / TRADING_DAYS
     spread = 2 * (t * r + 1) / (t * t * r) * np.log(np.sqrt(t * r + 1) / a)
     return np.asarray(np.sqrt(mean_square * spread))
@@ -48,12 +54,20 @@ def band(values: Series, tests: int) -> tuple[Series, Series]:
 
 
 def judge(values: Series, tests: int, margin: float = 0) -> Verdict:
-    """A verdict needs the whole interval to be more than `margin` from zero."""
-    if (days := len(values)) < FIRST_DAY:
+    """Return the verdict on the mean of daily values, as one of `tests` that share the error rate.
+
+    It is undecided unless the whole interval is more than `margin` from zero.
+    """
+    days = len(values)
+    if days < FIRST_DAY:
         return Verdict("undecided", days, float(values.mean()) if days else None)
     mean, reach = (float(series[-1]) for series in band(values, tests))
     low, high = mean - reach, mean + reach
-    word: Word = "ahead" if low > margin else "behind" if high < -margin else "undecided"
+    word: Word = "undecided"
+    if low > margin:
+        word = "ahead"
+    elif high < -margin:
+        word = "behind"
     return Verdict(word, days, mean, low, high, float(values.std(ddof=1)))
 
 
