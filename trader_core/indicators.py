@@ -26,10 +26,13 @@ __all__ = [
 
 _FLAT = 1e-9  # Prices that differ by less than this share of themselves have not moved.
 _NEARLY_FLAT = 1e-6
-_FLOAT, _ZERO = np.dtype(np.float64), np.zeros(())
+_FLOAT = np.dtype(np.float64)
+_ZERO = np.zeros(())
 
 
 class Band(NamedTuple):
+    """A lower, a middle and an upper line around the prices, such as Bollinger's."""
+
     lower: Series
     middle: Series
     upper: Series
@@ -41,7 +44,8 @@ class Band(NamedTuple):
 
 def ratio(values: Series, sizes: Series) -> Series:
     """Return `values / sizes`, with NaN where the size is not above zero."""
-    if np.count_nonzero(nothing := sizes <= _ZERO):
+    nothing = sizes <= _ZERO
+    if np.count_nonzero(nothing):
         sizes = np.where(nothing, np.nan, sizes)
     return values / sizes
 
@@ -50,12 +54,15 @@ def lag(values: Series, days: int = 1) -> Series:
     """Return each row's value of `days` rows earlier."""
     if days < 0:
         raise ValueError("a negative lag would look into the future")
-    lagged = np.empty(count := len(values))
-    lagged[:days], lagged[days:] = np.nan, values[: max(count - days, 0)]
+    count = len(values)
+    lagged = np.empty(count)
+    lagged[:days] = np.nan
+    lagged[days:] = values[: max(count - days, 0)]
     return lagged
 
 
 def sma(values: Series, period: int) -> Series:
+    """Return the simple average of the last `period` values, the row's own included."""
     return _call("SMA", period, values)
 
 
@@ -70,6 +77,7 @@ def highest(values: Series, period: int) -> Series:
 
 
 def lowest(values: Series, period: int) -> Series:
+    """Return the lowest of the last `period` values, the row's own included."""
     return _call("MIN", period, values)
 
 
@@ -94,14 +102,16 @@ def bollinger(close: Series, period: int = 20, width: float = 2) -> Band:
     Flat prices give no width.
     """
     close = np.asarray(close, _FLOAT)
-    middle, spread = sma(close, period), width * _call("STDDEV", period, close)
+    middle = sma(close, period)
+    spread = width * _call("STDDEV", period, close)
     # Only a deviation that is zero but for rounding can be that of flat prices.
     if (
         np.count_nonzero(spread > abs(width) * _NEARLY_FLAT * _size(close))
         < len(close) - period + 1
     ):
         flat = highest(close, period) - lowest(close, period) <= _FLAT * np.abs(close)
-        middle[flat], spread[flat] = close[flat], 0
+        middle[flat] = close[flat]
+        spread[flat] = 0
     return Band(middle - spread, middle, middle + spread)
 
 
@@ -112,11 +122,12 @@ def donchian(bars: Bars, period: int = 20) -> Band:
 
 
 def _size(values: Series) -> float:
-    """Return no less than the largest, and no finite number unless all are finite."""
+    """Return the Euclidean norm: a quick bound on the largest value, finite only if all are."""
     return math.sqrt(values.dot(values))
 
 
 def _call(name: str, period: int, values: Series, *others: Series) -> Series:
+    """Run the TA-Lib function of that name. Raise `ValueError` if `values` has a gap."""
     values = np.asarray(values, _FLOAT)
     if not (len(values) and math.isfinite(_size(values))):
         known = np.isfinite(values)
@@ -133,7 +144,7 @@ def _call(name: str, period: int, values: Series, *others: Series) -> Series:
 
 @cache
 def _from_talib(name: str) -> Callable[..., Series]:
-    """Its wrapper only looks for pandas' series, and takes longer than the function."""
+    """Return a TA-Lib function without its wrapper for pandas, which takes longer than it does."""
     import talib
 
     function: Callable[..., Series] = unwrap(getattr(talib, name))
