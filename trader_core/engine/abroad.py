@@ -1,4 +1,4 @@
-"""Puts a command's symbols on one clock, and finds the rates that value them in one currency."""
+"""Puts a command's symbols on one calendar, and finds the rates that value them in one currency."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +28,8 @@ _RATES_BEFORE = timedelta(days=45)  # A rate's jump is judged by the moves of th
 
 
 class Markets(NamedTuple):
+    """A command's prices on the main calendar, with the account's currency and exchange rates."""
+
     prices: Mapping[str, Prices]
     currency: str | None
     """The account's."""
@@ -43,17 +45,19 @@ class Markets(NamedTuple):
 def join_markets(
     setup: MarketSetup, loaded: Loaded, sessions: Sequence[date], journal: Journal | None = None
 ) -> Markets:
-    """Put the loaded prices on the clock, and find the rates for these sessions.
+    """Date the loaded prices by the main calendar, and load the exchange rates for these sessions.
 
     With a journal, the rates of its earlier days are read again too, as they may be corrected.
     """
-    recorded, window = journal.rates.load() if journal else Rates(), loaded.window
+    recorded = journal.rates.load() if journal else Rates()
+    window = loaded.window
     of_the_feed = {symbol: recorded.currencies.get(symbol) for symbol in loaded.failures}
     of_the_feed |= {symbol: prices.currency for symbol, prices in loaded.prices.items()}
     venues = setup.exchanges.venues(of_the_feed)
     account = _account_currency(setup, {s: venues[s] for s in loaded.prices}, journal)
 
-    prices, span = dict(loaded.prices), (window.start, window.last)
+    prices = dict(loaded.prices)
+    span = (window.start, window.last)
     abroad = setup.exchanges.abroad(venues)
     for symbol, name in abroad.items():
         if symbol in prices and len(prices[symbol].bars):
@@ -62,12 +66,13 @@ def join_markets(
     if account is None or not sessions:
         return Markets(prices, account, abroad, Rates(), {}, [])
 
-    earlier = [date.fromisoformat(day) for day in (journal.days.all() if journal else ())]
+    earlier = [date.fromisoformat(day) for day in journal.days.all()] if journal else []
     rated = [*(day for day in earlier if window.start <= day < sessions[0]), *sessions]
     series: dict[str, Prices] = {}
 
     @cache
     def load(pair: str) -> Bars | None:
+        """Load a rate's bars, and keep them in `series`. Return None if the feed has none."""
         feed = setup.feed
         if feed.supplies("symbols") and pair not in map(canonical_symbol, feed.symbols()):
             return None
@@ -83,15 +88,19 @@ def join_markets(
         for symbol, (_, currency) in venues.items()
         if currency and currency != account and symbol not in unvalued
     }
-    needed = {*currencies.values(), *(["USD"] if setup.bills_in_dollars else [])} - {account}
+    needed = set(currencies.values())
+    if setup.bills_in_dollars and account != "USD":
+        needed.add("USD")
     known = {currency: rates_of(currency, account, rated, load) for currency in sorted(needed)}
     rates = Rates(currencies, known, account).over(recorded)
     only_compared = {setup.benchmark}.difference(setup.exchanges.traded)
     traded = {
         currencies[symbol] for symbol in currencies.keys() & loaded.prices.keys() - only_compared
     }
-    untold = [day for day in sessions if day > max(earlier, default=date.min)] or sessions[-1:]
-    gaps = _gaps(rates, sorted(traded), account, untold)
+    new_sessions = [day for day in sessions if day > max(earlier, default=date.min)] or sessions[
+        -1:
+    ]
+    gaps = _missing_rate_notices(rates, sorted(traded), account, new_sessions)
     return Markets(prices, account, abroad, rates, series, gaps)
 
 
@@ -99,7 +108,8 @@ def _account_currency(
     setup: MarketSetup, venues: Mapping[str, Venue], journal: Journal | None
 ) -> str | None:
     """Return the account's currency. A journal that began in pence goes on in them."""
-    exchanges, was = setup.exchanges, currency_of_books(setup, journal, {}) if journal else None
+    exchanges = setup.exchanges
+    was = currency_of_books(setup, journal, {}) if journal else None
     found = exchanges.account_currency(venues, in_hundredths=setup.at_a_broker)
     if was and found and not exchanges.currency and whole_unit(was) == whole_unit(found):
         return was
@@ -114,7 +124,10 @@ def currency_of_books(
 ) -> str | None:
     """Return the journal's currency or, where it has named none, that of the symbols it traded."""
     last = journal.days.last_decided()
-    if journal.header.currency or not (day := last and journal.days.get(last)):
+    if journal.header.currency or not last:
+        return journal.header.currency
+    day = journal.days.get(last)
+    if not day:
         return journal.header.currency
     return replace(setup.exchanges, clock=str(journal.header.calendar)).currency_of(
         {
@@ -124,9 +137,10 @@ def currency_of_books(
     )
 
 
-def _gaps(
+def _missing_rate_notices(
     rates: Rates, currencies: Sequence[str], account: str, sessions: Sequence[date]
 ) -> list[Notice]:
+    """Return a notice for each run of sessions on which one of these currencies has no rate."""
     gaps = []
     for currency in currencies:
         for has_one, stretch in groupby(sessions, rates.known[currency].__contains__):
@@ -143,15 +157,15 @@ def _gaps(
 
 
 def refuse_another_clock(journal: Journal, timetable: Timetable, symbols: Collection[str]) -> None:
-    """Refuse calendars that would date the bars and actions of the books' symbols anew."""
-    if not (span := journal.days.span()):
+    """Raise `InputError` if the config's calendars would move these symbols' bars by a day."""
+    span = journal.days.span()
+    if not span:
         return
     recorded = timetable_of(journal, span[1])
     for symbol in sorted(symbols):
-        is_same = recorded.names_of(symbol) == timetable.names_of(symbol)
-        if not is_same and recorded.closes_later(symbol, span[1]) != timetable.closes_later(
-            symbol, span[1]
-        ):
+        if recorded.names_of(symbol) == timetable.names_of(symbol):
+            continue
+        if recorded.closes_later(symbol, span[1]) != timetable.closes_later(symbol, span[1]):
             raise InputError(
                 f"The books of {journal.path} have had {symbol} on the clock of "
                 f"{journal.header.calendar}, and this config's calendars would move its bars by a "
@@ -162,7 +176,10 @@ def refuse_another_clock(journal: Journal, timetable: Timetable, symbols: Collec
 def refuse_another_currency(
     setup: Setup, journal: Journal, books: Mapping[str, Book], markets: Markets
 ) -> None:
-    """A book's cash is in one currency for good, and a broker's book is in one market."""
+    """Raise `InputError` if the currency of the account, or of a symbol that is held, has changed.
+
+    Also if the live book at a broker could trade a symbol of another currency or calendar.
+    """
     was, now = currency_of_books(setup.market, journal, markets.prices), markets.currency
     if books and was and now and now != was:
         raise InputError(
@@ -179,7 +196,9 @@ def refuse_another_currency(
                     "figures are wrong since that buy: name another journal, and start afresh."
                 )
     live = next((book for book in setup.books if book.name == setup.live), None)
-    for symbol in (live.universe or setup.market.symbols) if live and setup.broker else ():
+    if not (live and setup.broker):
+        return
+    for symbol in live.universe or setup.market.symbols:
         prices = markets.prices.get(symbol)
         if symbol in markets.rates.currencies or (prices and prices.abroad):
             raise InputError(

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime, timedelta
-from functools import partial
 
 from trader_core.api.actions import CorporateAction
 from trader_core.api.errors import InputError
@@ -26,7 +25,8 @@ from trader_core.market.view import Dataset, MarketView
 
 CATCH_UP = timedelta(days=30)
 """How far back a run goes through its sessions again, for bars that have come late."""
-_CORRECTED_WITHIN, _ASK_AGAIN_AFTER = timedelta(hours=12), timedelta(minutes=10)
+_CORRECTED_WITHIN = timedelta(hours=12)
+_ASK_AGAIN_AFTER = timedelta(minutes=10)
 _LASTING = ("bad_bars", "doubtful_dividend", "like_a_split")
 _MOST_OF_A_SYMBOL = 3
 
@@ -44,13 +44,11 @@ class MarketData:
         shown_from: date | None = None,
         journal: Journal | None = None,
     ) -> None:
-        """Sections see no bar before `shown_from`."""
-        self.calendar, self.universe, self._setup, self._loaded = (
-            calendar,
-            sorted(universe),
-            setup,
-            loaded,
-        )
+        """Build the snapshot of the sessions in `span`. Sections see no bar before `shown_from`."""
+        self.calendar = calendar
+        self.universe = sorted(universe)
+        self._setup = setup
+        self._loaded = loaded
         symbols = [*loaded.prices, *loaded.failures]
         unanswered = {s for s, failure in loaded.failures.items() if failure.code != "no_coverage"}
         days = calendar.between(*span)
@@ -60,44 +58,56 @@ class MarketData:
         self.traded = sorted({*self.universe, *setup.exchanges.traded})
         """The universe, with the symbols that books have of their own."""
         self._dataset = Dataset(
-            self.snapshot, calendar, dict.fromkeys(self.universe), setup.benchmark, setup.watched,
-            shown_from,
-        )  # fmt: skip
+            snapshot=self.snapshot,
+            calendar=calendar,
+            universe=dict.fromkeys(self.universe),
+            benchmark=setup.benchmark,
+            watched=setup.watched,
+            shown_from=shown_from,
+        )
 
     def view(self, feeds: DayFeeds) -> MarketView:
+        """Return the market as it is known at the moment of these feeds."""
         return MarketView(self._dataset, feeds)
 
     def at_close(self, day: date) -> MarketView:
+        """Return the market as it was known at the close of a past session."""
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
 
     @property
     def checked(self) -> dict[str, Prices]:
-        """All prices and rates that have been checked for flaws, by symbol."""
+        """All prices and exchange rates that have been checked, by symbol."""
         return {**self.markets.rate_series, **self.snapshot.prices}
 
     @property
     def notices(self) -> list[Notice]:
+        """The notices about suspect prices and missing exchange rates."""
         of_prices = [notice for prices in self.checked.values() for notice in prices.notices]
         return [*of_prices, *self.markets.gaps]
 
     def report(
         self, problems: Problems, held: Collection[str] = (), told: Collection[Notice] = ()
     ) -> None:
-        """Name the symbols that are needed and did not load, and what is wrong in their prices.
+        """Add to `problems` each needed symbol that did not load, and what is wrong in the prices.
 
-        What the user was `told` of older days is repeated only if it waits for an answer.
+        A notice of an older day that the user was already `told` is repeated only if it waits for
+        an answer.
         """
         snapshot = self.snapshot
         first = snapshot.days[0] if snapshot.days else date.max
         needed = {*self.universe, *held, *self._setup.configured}
-        checked, heirs = self.checked, successors(snapshot.prices.values(), first)
-        for symbol in sorted({*needed, *heirs, *self.markets.rate_series}):
-            prices, failure = checked.get(symbol), self._loaded.failures.get(symbol)
+        checked = self.checked
+        new_symbols = successors(snapshot.prices.values(), first)
+        for symbol in sorted({*needed, *new_symbols, *self.markets.rate_series}):
+            prices = checked.get(symbol)
+            failure = self._loaded.failures.get(symbol)
             if failure and symbol in needed and not (prices and failure.code == "no_coverage"):
                 problems.fault(failure.code, failure.message, symbol=symbol)
+            if not prices:
+                continue
             notices = [
                 notice
-                for notice in (prices.notices if prices else ())
+                for notice in prices.notices
                 if notice.day >= first or notice.kind in _LASTING or notice not in told
             ]
             for notice in notices[-_MOST_OF_A_SYMBOL:]:
@@ -122,7 +132,7 @@ class MarketData:
             problems.warn("off_calendar", message, symbol=symbol)
 
     def report_feed_warnings(self, problems: Problems) -> None:
-        """Name what the feeds have left out so far. A large table is read only once it is used."""
+        """Warn of what the feeds have left out so far. A large table is read only when used."""
         for feed in self._setup.feeds:
             for warning in feed.warnings():
                 problems.warn("feed_warning", str(warning))
@@ -138,7 +148,8 @@ def find_day(
     if as_of and as_of > now.date() + timedelta(days=1):
         raise InputError(f"--as-of {as_of} is in the future. Name a day that has closed.")
     around = [as_of or now.date(), *recorded]
-    calendar, complete = calendar_of(exchange, min(around), max(around)), now - delay
+    calendar = calendar_of(exchange, min(around), max(around))
+    complete = now - delay
     if as_of is None:
         return calendar, AsOf(
             calendar.last_closed(complete), now.astimezone(calendar.zone), live=True
@@ -154,10 +165,16 @@ def find_day(
 def first_unsettled_day(
     books: Iterable[Book], recorded: tuple[date, date] | None, today: date
 ) -> date:
-    """Return the day to catch up from."""
+    """Return the day from which a run must go through the sessions again.
+
+    That is the earliest day on which a book, holding or order was last seen. With `recorded` days
+    it is `CATCH_UP` before that, but not before the first of them.
+    """
 
     def last_seen(book: Book) -> Iterator[date]:
-        yield from [book.mark.day] if book.mark else []
+        """Yield the days of the book's last mark, its holdings' last prices, and its buys."""
+        if book.mark:
+            yield book.mark.day
         yield from (position.priced_on for position in book.positions.values())
         yield from (order.day for order in book.buys.values())
 
@@ -166,7 +183,7 @@ def first_unsettled_day(
 
 
 def history_start(first_day: date, warmup: int = MIN_WARMUP) -> date:
-    """Return a day that many bars earlier, even on an exchange with many holidays."""
+    """Return a day at least `warmup` sessions before `first_day`, even with many holidays."""
     return first_day - timedelta(days=int(warmup * 1.55) + 10)
 
 
@@ -177,7 +194,11 @@ def window_of(
     now: datetime,
     held: Collection[str] = (),
 ) -> Window:
-    """Return the bars that trading on these days takes. A service may yet correct a fresh close."""
+    """Return the range of bars that trading on these days needs, warm-up included.
+
+    A service may correct a close for 12 hours, so until then a bar cached over ten minutes ago is
+    stale.
+    """
     first, last = span
     final = calendar.close(calendar.on_or_before(last)) + _CORRECTED_WITHIN
     fresh_from = min(now - _ASK_AGAIN_AFTER, final).timestamp()
@@ -192,7 +213,8 @@ def load_bars(
     at_broker: Sequence[CorporateAction] = (),
 ) -> Loaded:
     """Load the configured symbols, whose mistakes stop the command, and `also` others."""
-    configured, loader = setup.market.configured, setup.market.loader
+    configured = setup.market.configured
+    loader = setup.market.loader
     symbols = sorted(configured.union(also))
     if setup.market.benchmark:
         window = replace(window, held={*window.held, setup.market.benchmark})
@@ -205,18 +227,17 @@ def load_bars(
 
 def probe_sources(market: MarketSetup, as_of: AsOf) -> None:
     """Read tables and local feeds now, while a bad file can still stop the command."""
-    sources, symbol = market.sources, next(iter(market.symbols), "A")
+    sources = market.sources
+    symbol = next(iter(market.symbols), "A")
     sources.read_tables(as_of.time.tzinfo)
-    probes = [
-        partial(getattr(feed, kind), symbol, as_of, *([1] if kind == "news" else []))
-        for kind in FEED_KINDS
-        for feed in sources.in_use.get(kind, ())
-        if not feed.remote
-    ]
-    for probe in probes:
-        try:
-            probe()
-        except InputError:
-            raise
-        except Exception:
-            continue  # It is met again, and recorded, when a section asks.
+    for kind in FEED_KINDS:
+        arguments = (symbol, as_of, 1) if kind == "news" else (symbol, as_of)
+        for feed in sources.in_use.get(kind, ()):
+            if feed.remote:
+                continue
+            try:
+                getattr(feed, kind)(*arguments)
+            except InputError:
+                raise
+            except Exception:
+                continue  # It is met again, and recorded, when a section asks.

@@ -39,7 +39,7 @@ from trader_core.market.feeds import DayFeeds
 from trader_core.market.snapshot import SESSIONS_UNTIL_GONE, Snapshot
 
 _FOLLOWED_DAYS = 21  # A decision is scored up to 20 days later, also once its symbol has left.
-_OWED_FOR = timedelta(days=120)  # So long after its sale, a symbol that has left is still followed.
+_FOLLOWED_AFTER_SALE = timedelta(days=120)  # Also once the symbol has left the universe.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +72,20 @@ def plan_run(
     *,
     deciding: bool,
 ) -> Plan:
-    market, span, notes = setup.market, journal.days.span(), []
+    """Find the day, survey the broker, load the prices, and make every check that can refuse a run.
+
+    Without `deciding`, the run only settles the sessions that have passed.
+    """
+    market = setup.market
+    span = journal.days.span()
+    notes = []
     if journal.header.kind == "backtest":
         raise InputError(f"{journal.path} holds a backtest. Name another journal for real runs.")
-    owner, active = _owner(setup, journal), {*setup.config_hashes, journal.header.live}
+    owner = _owning_config(setup, journal)
+    active = {*setup.config_hashes, journal.header.live}
     books = {name: book for name, book in journal.books.load().items() if name in active}
-    at_stake = _at_stake(journal, books)
-    _report_broken_books(setup, journal, problems, may_refuse=not at_stake)
+    symbols_at_broker = _symbols_at_broker(journal, books)
+    _report_broken_books(setup, journal, problems, may_refuse=not symbols_at_broker)
     marked = [*(span or ()), *(book.mark.day for book in books.values() if book.mark)]
     calendar, as_of = find_day(market.calendar, market.feed.delay, marked, as_of_day, now)
     if ending := calendar_ending(market.calendar, calendar, as_of.time.date()):
@@ -92,38 +99,42 @@ def plan_run(
         setup.broker_name, setup.broker, journal, problems, setup.live, shared=setup.shared
     )
     if survey:
-        _admit(setup, journal, survey, at_stake, problems, deciding=deciding)
+        _check_unknown_orders(
+            setup, journal, survey, symbols_at_broker, problems, deciding=deciding
+        )
         if survey.other_tags and not books:
             problems.warn("other_journal", how_to_claim(survey.other_tags))
-    if is_open := as_of.live and (opened := calendar.last_opened(now)) > as_of.day:
-        when = calendar.close(opened) + market.feed.delay
+    is_open = as_of.live and calendar.last_opened(now) > as_of.day
+    if is_open:
+        when = calendar.close(calendar.last_opened(now)) + market.feed.delay
         notes.append(
             f"The market is open. The next decision can be made at {when:%Y-%m-%d %H:%M %Z}."
         )
     probe_sources(market, as_of)
 
     held = {symbol for book in books.values() for symbol in (*book.positions, *book.buys)}
-    first, feeds = (
-        first_unsettled_day(books.values(), span, as_of.day),
-        DayFeeds(market.sources, as_of),
-    )
-    earlier_today = (recorded := journal.days.get(as_of.day)) and recorded.universe
+    first = first_unsettled_day(books.values(), span, as_of.day)
+    feeds = DayFeeds(market.sources, as_of)
+    recorded = journal.days.get(as_of.day)
+    earlier_today = recorded.universe if recorded else None
     followed = {*held, *(earlier_today or ()), *journal.decisions.recent_symbols(_FOLLOWED_DAYS)}
-    followed.update(buy.symbol for buy in (survey.others_buys if survey else ()) if not buy.amount)
-    held.update(ticket.symbol for ticket in journal.broker.open_orders())
-    owed = held | journal.events.symbols_since(as_of.day - _OWED_FOR)
-    owed.update(one.symbol for book in books.values() for one in book.write_offs)
-    window = window_of(calendar, (first, as_of.day), setup.warmup, now, owed)
+    if survey:
+        followed.update(buy.symbol for buy in survey.others_buys if not buy.amount)
+    held.update(order.symbol for order in journal.broker.open_orders())
+    held_lately = held | journal.events.symbols_since(as_of.day - _FOLLOWED_AFTER_SALE)
+    held_lately.update(one.symbol for book in books.values() for one in book.write_offs)
+    window = window_of(calendar, (first, as_of.day), setup.warmup, now, held_lately)
     at_broker = None
     if setup.broker:
-        state, until = journal.broker.account(), calendar.after(calendar.last_opened(now))
+        state = journal.broker.account()
+        until = calendar.after(calendar.last_opened(now))
         days = max(window.start, span[0] if span else first), until
         at_broker = BrokerListing(
             setup.broker, state.actions if state else (), days, problems, setup.live
         )
-        at_broker.fetch(owed if survey else ())
+        at_broker.fetch(held_lately if survey else ())
     loaded = load_bars(
-        setup, followed | owed, window, progress, at_broker.actions if at_broker else ()
+        setup, followed | held_lately, window, progress, at_broker.actions if at_broker else ()
     )
     universe = set(market.symbols)
     if market.discovery and earlier_today and not universe.issuperset(earlier_today):
@@ -134,12 +145,12 @@ def plan_run(
         )
     data = MarketData(market, calendar, (first, as_of.day), loaded, universe, journal=journal)
     refuse_another_currency(setup, journal, books, data.markets)
-    refuse_another_clock(journal, data.timetable, owed & data.snapshot.prices.keys())
+    refuse_another_clock(journal, data.timetable, held_lately & data.snapshot.prices.keys())
     data.report(problems, held, set(journal.notices.between(str(window.start), str(as_of.day))))
 
     sessions = data.snapshot.priced_days()
-    _flag_stale(data, as_of.day, as_of.day in sessions, problems)
-    closing = deciding and market.feed.remote
+    _report_missing_bars(data, as_of.day, as_of.day in sessions, problems)
+    may_close_delisted = deciding and market.feed.remote
     deciding = deciding and not is_open and as_of.day in sessions
     # A run of today on old files is a slip. It must not use up the days that they have.
     if sessions and as_of.live and not market.feed.remote and as_of.day - sessions[-1] > CATCH_UP:
@@ -147,15 +158,30 @@ def plan_run(
             f"The bars end on {sessions[-1]}, so nothing was done. Update them, or use --as-of."
         )
         sessions = []
-    if closing and _holds_what_is_gone(books, data.snapshot, as_of.day):
+    # A delisted holding is closed even if no other symbol has a bar to mark the days by.
+    if may_close_delisted and _holds_a_delisted_symbol(books, data.snapshot, as_of.day):
         sessions = list(data.snapshot.days)
     turn = Turn(sessions if books or deciding else [], data.view(feeds) if deciding else None)
-    return Plan(as_of, data, turn, books, window.start, owner, survey, at_broker, notes)
+    return Plan(
+        as_of=as_of,
+        data=data,
+        turn=turn,
+        books=books,
+        since=window.start,
+        owner=owner,
+        survey=survey,
+        at_broker=at_broker,
+        notes=notes,
+    )
 
 
-def _owner(setup: Setup, journal: Journal) -> str | None:
-    """Return the config whose journal this is, and refuse another that would take its account."""
-    header, folder = journal.header, journal.path.resolve().parent
+def _owning_config(setup: Setup, journal: Journal) -> str | None:
+    """Return the path, from the journal's folder, of the config that the journal belongs to.
+
+    Raise `InputError` if this is another config, and it would take over the account.
+    """
+    header = journal.header
+    folder = journal.path.resolve().parent
     owner = folder / (header.config or "trader.toml")
     if setup.config_path is None:
         return header.config
@@ -171,30 +197,33 @@ def _owner(setup: Setup, journal: Journal) -> str | None:
     return header.config
 
 
-def _at_stake(journal: Journal, books: Mapping[str, Book]) -> set[str]:
+def _symbols_at_broker(journal: Journal, books: Mapping[str, Book]) -> set[str]:
     """Return the symbols that the live book holds at a real broker, or has an order for there."""
     live = books.get(journal.header.live or "")
     if live is None or journal.header.broker == "sim":
         return set()
-    return {*live.positions, *(ticket.symbol for ticket in journal.broker.open_orders())}
+    return {*live.positions, *(order.symbol for order in journal.broker.open_orders())}
 
 
-def _admit(
+def _check_unknown_orders(
     setup: Setup,
     journal: Journal,
     survey: Survey,
-    at_stake: set[str],
+    symbols_at_broker: set[str],
     problems: Problems,
     *,
     deciding: bool,
 ) -> None:
-    """Refuse a run that meets unknown orders, unless it can safely go on with its exits alone.
+    """Refuse a run if the account has orders that the journal lacks, or limit it to its exits.
 
-    What a lost copy of the journal has traded cannot be touched until it is recovered.
+    It goes on with exits alone where that is safe. What a lost copy of the journal has traded
+    cannot be touched until it is recovered. With no such orders, note which config uses the
+    account.
     """
-    account, unknown = survey.account.id, survey.unknown
+    account = survey.account.id
+    unknown = survey.unknown
     if survey.lost:
-        can_go_on = bool(at_stake - {order.symbol for order in survey.lost})
+        can_go_on = bool(symbols_at_broker - {order.symbol for order in survey.lost})
     else:
         can_go_on = journal.broker.order_count() > 0
     if not can_go_on:
@@ -206,8 +235,8 @@ def _admit(
         note_config(account, own_place(journal), setup.config_path)
 
 
-def _holds_what_is_gone(books: Mapping[str, Book], snapshot: Snapshot, day: date) -> bool:
-    """Such a holding is closed even if no other symbol has a bar to mark the days by."""
+def _holds_a_delisted_symbol(books: Mapping[str, Book], snapshot: Snapshot, day: date) -> bool:
+    """Tell whether a book holds a symbol that has had no bar for so long that it has ended."""
     positions = (item for book in books.values() for item in book.positions.items())
     return any(snapshot.is_gone(symbol, held.priced_on, day) for symbol, held in positions)
 
@@ -215,7 +244,10 @@ def _holds_what_is_gone(books: Mapping[str, Book], snapshot: Snapshot, day: date
 def _report_broken_books(
     setup: Setup, journal: Journal, problems: Problems, *, may_refuse: bool
 ) -> None:
-    """Mark each shadow that is broken. One that is new or edited and wrong refuses the run."""
+    """Report a fault for each book that could not be built, and the setup's warnings.
+
+    With `may_refuse`, a mistake in a new or edited book is raised instead.
+    """
     for name, error in setup.broken.items():
         ran_like_this = journal.books.config_hash(name) == setup.config_hashes[name]
         if may_refuse and not (ran_like_this or isinstance(error, PluginError)):
@@ -225,13 +257,18 @@ def _report_broken_books(
         problems.warn(code, message)
 
 
-def _flag_stale(data: MarketData, day: date, market_has_bars: bool, problems: Problems) -> None:
-    snapshot, no_bar = data.snapshot, f"No bar for {day}, so no decision."
+def _report_missing_bars(
+    data: MarketData, day: date, market_has_bars: bool, problems: Problems
+) -> None:
+    """Report each traded symbol without a bar for the day: as ended, stale or not yet listed."""
+    snapshot = data.snapshot
+    no_bar = f"No bar for {day}, so no decision."
     for symbol in data.traded:
         is_shut = symbol in snapshot.holidays.get(day, ())
         if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None or is_shut:
             continue
-        prices, last = snapshot.prices[symbol], snapshot.last_bar(symbol, day)
+        prices = snapshot.prices[symbol]
+        last = snapshot.last_bar(symbol, day)
         if ended := [end for end in prices.endings if last is None or end >= last]:
             new = " and ".join(name for name, _ in prices.endings[ended[0]].new_shares)
             advice = f"Put {new} in its place in" if new else "Take it out of"
