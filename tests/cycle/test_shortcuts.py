@@ -156,3 +156,29 @@ def test_reading_the_kept_calendar_is_not_held_against_a_plugin(project):
     subprocess.run([sys.executable, "-c", "import trader_core.testing as t; t.flat_bars()"])
     [checked] = json.loads(project.spawn("check", "turtle", "--json").communicate()[0])
     assert checked["passed"] is True
+
+
+def test_a_study_gets_the_strategys_attributes_wherever_they_are_kept(trader):
+    class Slotted(Strategy):
+        __slots__ = ("__level", "never_set")
+        name, version = "slotted", "1"
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.__level, self.step = 7, 2
+
+        def __getstate__(self):
+            raise TypeError("it cannot be pickled")
+
+        def study(self, bars):
+            self.__level += self.step
+            return Study({"level": np.full(len(bars), self.__level)})
+
+        def decide(self, moment):
+            return Decision("buy", f"{moment['level']} and {self.__level}")
+
+    trader.bars["A"] = random_walk(5)
+    trader.install(Slotted)
+    trader.configure('[books.main]\nstrategy = "slotted"')
+    assert trader.run().problems == []
+    assert [decision["reason"] for decision in trader.decisions()] == ["9.0 and 7"]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from numbers import Real
@@ -106,77 +105,70 @@ def decide(strategy: Strategy, moment: BookMoment) -> Decision:
     except (Exception, SystemExit) as error:
         reason = f"{strategy.stamp()} failed in decide: {describe(error)}"
         return Decision.faulted("strategy_error", reason)
-    return decision if _is_plain(decision) else checked(strategy, decision, moment)
+    return checked(strategy, decision, moment)
 
 
 def checked(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decision:
+    """Return a strategy's decision with plain values, or a faulted HOLD that says what is wrong.
+
+    A sale loses its stop, unless it leaves shares and the stop is below the close.
+    """
     close = moment.close
     try:
         decision = vetted(decision, close)
-        if decision.stop and decision.stop >= close and _sets_a_stop(decision, moment):
+        stop = decision.stop
+        if stop and stop >= close and decision.action == "hold" and moment.position is not None:
             raise ValueError("a stop that is not below the close")
         if decision.size_pct and decision.weight_pct is not None:
             raise ValueError("both a size_pct and a weight_pct")
     except (ValueError, OverflowError) as error:
         return Decision.faulted("invalid_decision", f"{strategy.stamp()} returned {error}.")
-    if decision.stop and decision.action == "sell":
+    if stop and decision.action == "sell":
         leaves_shares = (decision.size_pct or 100) < 100 or decision.weight_pct
-        return decision if leaves_shares and decision.stop < close else decision._replace(stop=None)
+        if stop >= close or not leaves_shares:
+            return decision._replace(stop=None)
     return decision
-
-
-def _sets_a_stop(decision: Decision, moment: BookMoment) -> bool:
-    return decision.action == "hold" and moment.position is not None
 
 
 def vetted(decision: Decision, close: float) -> Decision:
     """Return the decision with plain values, or raise ValueError with what is wrong in it."""
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")
-    action, reason = decision.action, decision.reason
+    action, reason, confidence, priority, stop, size_pct, fault, outlook, weight_pct = decision
     if not isinstance(action, str) or action not in _ACTIONS:
         raise ValueError("an action that is not 'buy', 'sell' or 'hold'")
     if not isinstance(reason, str):
         raise ValueError("a reason that is not text")
     if not reason.isprintable() or len(reason) > MAX_REASON_CHARS:
         reason = storable(reason)
-    if decision.fault is not None:
-        return Decision.faulted(storable(str(decision.fault)) or "strategy_error", reason)
+    if fault is not None:
+        return Decision.faulted(storable(str(fault)) or "strategy_error", reason)
 
-    _, _, confidence, priority, stop, size_pct, _, outlook, weight_pct = decision
     if action == "hold":
         size_pct = weight_pct = None
-    confidence, priority = _finite(confidence, "confidence"), _finite(priority, "priority")
-    stop, size_pct = _finite(stop, "stop"), _finite(size_pct, "size_pct")
-    weight_pct = _finite(weight_pct, "weight_pct")
-    # An outlook never trades, so one that is no number is left out and faults nothing.
-    outlook = float(outlook) if outlook is not None and _is_finite(outlook) else None
-    if confidence and not 0 <= confidence <= 1:
-        raise ValueError("a confidence that is not from 0 to 1")
-    if action == "buy" and (stop or 0) >= close:
-        raise ValueError("a stop that is not below the close")
-    if size_pct is not None and not 0 < size_pct <= 100:
-        raise ValueError("a size_pct that is not above 0 and at most 100")
-    if weight_pct and not 0 <= weight_pct <= 100:
-        raise ValueError("a weight_pct that is not from 0 to 100")
-    return Decision(action, reason, confidence, priority, stop, size_pct, None, outlook, weight_pct)
-
-
-def _is_plain(decision: Decision) -> bool:
-    """Tell whether it is sound, and gives at most a priority. Most do, and need no converting."""
-    if type(decision) is not Decision:
-        return False
-    action, reason, priority = decision.action, decision.reason, decision.priority
-    return (
-        decision.confidence is decision.stop is decision.size_pct is None
-        and decision.outlook is decision.weight_pct is None
-        and decision.fault is None
-        and (priority is None or (type(priority) is float and math.isfinite(priority)))
-        and type(action) is type(reason) is str
-        and action in _ACTIONS
-        and len(reason) <= MAX_REASON_CHARS
-        and reason.isprintable()
-    )
+    if confidence is not None:
+        confidence = _finite(confidence, "confidence")
+        if not 0 <= confidence <= 1:
+            raise ValueError("a confidence that is not from 0 to 1")
+    if priority is not None:
+        priority = _finite(priority, "priority")
+    if stop is not None:
+        stop = _finite(stop, "stop")
+        if action == "buy" and stop >= close:
+            raise ValueError("a stop that is not below the close")
+    if size_pct is not None:
+        size_pct = _finite(size_pct, "size_pct")
+        if not 0 < size_pct <= 100:
+            raise ValueError("a size_pct that is not above 0 and at most 100")
+    if weight_pct is not None:
+        weight_pct = _finite(weight_pct, "weight_pct")
+        if not 0 <= weight_pct <= 100:
+            raise ValueError("a weight_pct that is not from 0 to 100")
+    if outlook is not None:
+        # An outlook never trades, so one that is no number is left out and faults nothing.
+        outlook = float(outlook) if _is_finite(outlook) else None
+    fields = (action, reason, confidence, priority, stop, size_pct, None, outlook, weight_pct)
+    return tuple.__new__(Decision, fields)  # Twice as fast as `Decision(*fields)`.
 
 
 def is_routine_hold(decision: Decision) -> bool:
@@ -185,14 +177,14 @@ def is_routine_hold(decision: Decision) -> bool:
 
 
 def _is_finite(value: object) -> TypeGuard[float]:
-    with suppress(ArithmeticError, ValueError):
+    try:
         return isinstance(value, (float, Real, Decimal)) and math.isfinite(value)
-    return False
+    except (ArithmeticError, ValueError):
+        return False
 
 
-def _finite(value: object, name: str) -> float | None:
-    if value is None or (type(value) is float and math.isfinite(value)):
-        return value
+def _finite(value: object, name: str) -> float:
+    """Return the field `name` as a float, or raise ValueError unless it is a finite number."""
     if _is_finite(value):
         return float(value)
     raise ValueError(f"a {name} that is not a finite number")

@@ -1,10 +1,13 @@
 """Runs a strategy's study of every symbol, and lines it up with the snapshot's sessions."""
 
+import inspect
 import math
 from collections.abc import Iterable, Mapping
-from copy import copy
+from contextlib import suppress
+from functools import lru_cache
 from operator import itemgetter
 from sys import intern
+from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +36,8 @@ class Readings(NamedTuple):
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
     restart_deadline()
-    study = _copy(strategy).study(bars)  # What it keeps on `self` must not reach `decide`.
+    # What the study keeps on `self` must not reach `decide`.
+    study = _shallow_copy(strategy).study(bars)
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")
     shape, columns = bars.dates.shape, {}
@@ -43,13 +47,23 @@ def read_study(strategy: Strategy, bars: Bars) -> Readings:
     return Readings(columns, entries, exits)
 
 
-def _copy(strategy: Strategy) -> Strategy:
-    """`copy` takes as long as a short study does, and only a class with slots needs it."""
-    if hasattr(strategy, "__slots__"):
-        return copy(strategy)
-    twin = object.__new__(type(strategy))
-    twin.__dict__.update(strategy.__dict__)
-    return twin
+def _shallow_copy(strategy: Strategy) -> Strategy:
+    """Return a new instance with the same attributes.
+
+    `copy.copy` is slower, and would run a plugin's own `__getstate__` or `__getattr__`.
+    """
+    kind: type = type(strategy)
+    clone: Strategy = object.__new__(kind)
+    clone.__dict__.update(strategy.__dict__)
+    for slot in _slots_of(kind):
+        with suppress(AttributeError):  # The slot is empty.
+            slot.__set__(clone, slot.__get__(strategy, kind))
+    return clone
+
+
+@lru_cache
+def _slots_of(kind: type) -> list[MemberDescriptorType]:
+    return [slot for _, slot in inspect.getmembers_static(kind, inspect.ismemberdescriptor)]
 
 
 def _column(name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
