@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from trader_core import NoCoverage, RateLimit, ServiceError
 from trader_plugins.http import Outage, Refusal, Service, ServiceSettings
-from trader_plugins.http.breaker import CircuitBreaker
+from trader_plugins.http.service import CircuitBreaker
 
 
 @pytest.fixture(autouse=True)

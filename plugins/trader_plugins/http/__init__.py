@@ -2,8 +2,7 @@
 
 from trader_plugins.http.errors import NoAnswer, Outage, Refusal, TooManyRequests
 from trader_plugins.http.limits import Body, Deadline
-from trader_plugins.http.service import Service
-from trader_plugins.http.settings import BaseUrl, ServiceSettings
+from trader_plugins.http.service import BaseUrl, Service, ServiceSettings
 
 __all__ = [
     "BaseUrl",

@@ -29,6 +29,7 @@ class Outage(ServiceError):
 
     @classmethod
     def check_status(cls, service: str, status: int, headers: Mapping[str, str]) -> None:
+        """Raise for an HTTP status after which asking again may help: 408, 429 or any 5xx."""
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             message = f"{service} is limiting requests (HTTP {status})"
             raise TooManyRequests.from_headers(message, headers)
@@ -41,7 +42,7 @@ class NoAnswer(Outage):
 
 
 class TooManyRequests(Outage, RateLimited):
-    """HTTP 429."""
+    """The service has answered with HTTP 429."""
 
 
 class Refusal(ServiceError):

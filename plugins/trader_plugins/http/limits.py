@@ -16,6 +16,7 @@ class Body(bytearray):
     """A response, counted after decompression so that a small download cannot fill the memory."""
 
     def add(self, chunk: bytes) -> int:
+        """Append a chunk and return its length. Raise `ServiceError` past the limit on size."""
         if len(self) + len(chunk) > MAX_RESPONSE_BYTES:
             raise ServiceError(f"the response is larger than {MAX_RESPONSE_BYTES >> 20} MB")
         self.extend(chunk)
@@ -34,6 +35,7 @@ class Deadline:
         return max(self.end - time.monotonic(), 0.001)
 
     def check(self) -> None:
+        """Raise `NoAnswer` if the deadline has passed."""
         if time.monotonic() >= self.end:
             raise Outage.timeout(self._service)
 

@@ -10,6 +10,7 @@ from trader_core import ServiceError
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether a host name or address is this machine."""
     host = host.lower().strip("[]").rstrip(".")
     try:
         address = ip_address(host.removeprefix("::ffff:"))
@@ -19,6 +20,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_local(url: str) -> bool:
+    """Tell whether a URL points at this machine."""
     return is_loopback(urlsplit(url).hostname or "")
 
 
@@ -29,7 +31,9 @@ def proxy_for(url: str) -> str | None:
     from requests.utils import get_environ_proxies, select_proxy
 
     proxy = select_proxy(url, get_environ_proxies(url))
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy or None
+    if not proxy:
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def through(proxy: str) -> str:
@@ -51,7 +55,7 @@ def naming(proxy: str | None) -> Iterator[None]:
 
 @contextmanager
 def direct_to_loopback(urls: Iterable[str]) -> Iterator[None]:
-    """Put the local ones in `no_proxy`, for a library that takes proxies only from there."""
+    """Add the local URLs' hosts to `no_proxy` for a while, as some libraries read only that."""
     hosts = [urlsplit(url).hostname for url in urls if is_local(url)]
     before = os.environ.get("no_proxy")
     if hosts:

@@ -1,16 +1,91 @@
-"""One remote service, called with bounded patience."""
+"""Calls a remote service, with retries and a rate limit, and stops asking one that is down."""
 
 import logging
+import math
+import threading
+import time
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import TypeVar
+from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
 
-from trader_core import NoCoverage, RateLimit, RateLimited
-from trader_plugins.http.breaker import CircuitBreaker, CircuitOpen
+from pydantic import AfterValidator, Field
+
+from trader_core import NoCoverage, RateLimit, RateLimited, ServiceError, Settings
 from trader_plugins.http.errors import NoAnswer, Outage, Refusal
 from trader_plugins.http.retries import Backoff, retried
-from trader_plugins.http.settings import ServiceSettings
+
+
+def _base_url(url: str) -> str:
+    """Return an HTTP address without its final slash, or raise `ValueError`."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must be an address that starts with http:// or https://")
+    return url.rstrip("/")
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+
+
+class ServiceSettings(Settings):
+    """The keys that the table of every remote feed or broker takes."""
+
+    base_url: BaseUrl | None = None
+    timeout_seconds: float = Field(default=8, gt=0)
+    retries: int = Field(default=2, ge=0, le=10)
+    retry_seconds: float = Field(default=0.5, ge=0)
+    """The wait before the first retry. It doubles for each further one."""
+    requests_per_minute: int = Field(default=180, gt=0)
+    rate_limit_seconds: float = Field(default=90, ge=0, le=86_400)
+    """The longest wait for a 429 to end."""
+    pause_seconds: float = Field(default=60, ge=0)
+    """How long a service that is down is left alone."""
+
+
+class CircuitOpen(ServiceError):
+    """The service was not asked, because it is down."""
+
+
+class CircuitBreaker:
+    """Opens when a call runs out of retries and `threshold` calls have failed with no answer since.
+
+    A call counts once, on its first failure, so that the retries of a few bad symbols never add up
+    to an outage. Nothing opens before retries run out, so that a blip does not either.
+    """
+
+    def __init__(self, threshold: int, pause_seconds: float) -> None:
+        self._threshold = threshold
+        self._pause_seconds = pause_seconds
+        self._failing_calls = 0
+        self._open_until = -math.inf
+        self._cause = ""
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        """Raise `CircuitOpen` while the service is being left alone."""
+        with self._lock:
+            if time.monotonic() < self._open_until:
+                raise CircuitOpen(self._cause)
+
+    def answered(self) -> None:
+        """Close the breaker, since the service has answered."""
+        with self._lock:
+            self._failing_calls = 0
+            self._open_until = -math.inf
+
+    def call_failed(self) -> None:
+        """Count a call whose first attempt has failed."""
+        with self._lock:
+            self._failing_calls += 1
+
+    def call_gave_up(self, cause: str) -> None:
+        """Note that a call has run out of retries, and open if enough calls have failed."""
+        with self._lock:
+            if self._failing_calls >= self._threshold:
+                self._open_until = time.monotonic() + self._pause_seconds
+                self._cause = cause
+
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -56,6 +131,7 @@ class Service:
         has_failed = False
 
         def pause(outage: Outage) -> float | None:
+            """Count the call as failing, and return the seconds until its retry, or None."""
             nonlocal has_failed
             log.debug("%s: %s", topic, outage)
             if not has_failed:
@@ -69,7 +145,7 @@ class Service:
             return 0 if seconds and _in_a_hurry.get() else seconds
 
         def attempt() -> T:
-            return self.rate_limit.call(partial(self._ask, topic, fetch), topic)
+            return self.rate_limit.call(partial(self._attempt, topic, fetch), topic)
 
         try:
             return copy_context().run(retried, attempt, pause)
@@ -80,9 +156,10 @@ class Service:
 
     def call_once(self, topic: str, fetch: Callable[[], T]) -> T:
         """Return the result of `fetch`, which must not be repeated. A 429 delays later calls."""
-        return self.rate_limit.call(partial(self._ask, topic, fetch), topic, repeat=False)
+        return self.rate_limit.call(partial(self._attempt, topic, fetch), topic, repeat=False)
 
-    def _ask(self, topic: str, fetch: Callable[[], T]) -> T:
+    def _attempt(self, topic: str, fetch: Callable[[], T]) -> T:
+        """Make one attempt, unless a breaker is open. An unreadable reply is an `Outage`."""
         breakers = self._breaker(_WHOLE_SERVICE), self._breaker(topic)
         for breaker in breakers:
             breaker.check()
@@ -98,10 +175,12 @@ class Service:
         return result
 
     def _answered(self, breakers: Iterable[CircuitBreaker]) -> None:
+        """Note that the service has answered, and close these breakers."""
         self._has_answered = True
         for breaker in breakers:
             breaker.answered()
 
     def _breaker(self, topic: str) -> CircuitBreaker:
+        """Return the topic's breaker, which is made on first use."""
         fresh = CircuitBreaker(self._down_after, self.settings.pause_seconds)
         return self._breakers.setdefault(topic, fresh)
