@@ -37,7 +37,7 @@ class ModelQuestion(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """With neither field, the change is today's wording."""
+    """Another model, or a section left out. With neither field, it is today's wording."""
 
     model: str | None = None
     without: str | None = None
@@ -48,6 +48,7 @@ class Change:
         return f"with model {self.model}" if self.model else "with today's wording"
 
     def apply(self, builder: Builder, original: Original) -> ModelQuestion:
+        """Return a recorded decision's question with this change made."""
         prompt = original.prompt()
         if self.model:
             return _question(builder.endpoint(self.model), original, prompt)
@@ -64,12 +65,14 @@ def unchanged(builder: Builder, original: Original) -> ModelQuestion:
 
 
 def _question(endpoint: Endpoint, original: Original, prompt: Prompt) -> ModelQuestion:
+    """Return a replay's question, whose key is made of the model and the prompt."""
     key = f"replay/{digest([endpoint.name, endpoint.identity])}/{prompt.messages.prompt_hash}"
     question = Question(key, original.book, original.day, subjects_of(prompt), prompt)
     return ModelQuestion(endpoint, question)
 
 
 def _same_model(builder: Builder, original: Original) -> Endpoint:
+    """Return the model that made the decision. Raise `InputError` if its table has changed."""
     recorded = original.model
     endpoint = builder.endpoint(recorded["name"])
     if any(recorded.get(k) != v for k, v in endpoint.identity.items() if k != "base_url"):
@@ -81,7 +84,10 @@ def _same_model(builder: Builder, original: Original) -> Endpoint:
 
 
 def _without(prompt: Prompt, name: str) -> Prompt:
-    """Cut from the stored text, so that nothing else changes even after an upgrade."""
+    """Return the prompt without one section.
+
+    It is cut from the stored text, so that nothing else changes even after an upgrade.
+    """
     parts = prompt.template["sections"]
     [stamp] = [part["stamp"] for part in parts if part["stamp"].rpartition("@")[0] == name]
 
@@ -101,7 +107,10 @@ def _without(prompt: Prompt, name: str) -> Prompt:
 
 @lru_cache(16)
 def _template(builder: Builder, book: str, record: str) -> Template:
-    """Sections keep their recorded settings, under which the facts were gathered."""
+    """Return a recorded template with the plugins of today, and the book's present strategy.
+
+    Sections keep their recorded settings, under which the facts were gathered.
+    """
     strategy = None
     with suppress(InputError):
         strategy = builder.strategy(book)
@@ -110,8 +119,9 @@ def _template(builder: Builder, book: str, record: str) -> Template:
 
 
 def _reworded(template: Template, prompt: Prompt) -> Prompt:
+    """Render a prompt's stored facts with this template."""
     try:
-        with _naming(template.strategy):
+        with _blaming(template.strategy):
             messages = build_messages(template, prompt.inputs)
             return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())
     except InputError:
@@ -120,14 +130,16 @@ def _reworded(template: Template, prompt: Prompt) -> Prompt:
 
 
 def _name_the_section_that_fails(template: Template, inputs: Facts) -> None:
+    """Raise `InputError` for the first section that cannot render its facts, if there is one."""
     for section in (slot.section for slot in template.slots):
         for records in (inputs["sections"], *(inputs.get("symbols") or {}).values()):
-            with _naming(section):
+            with _blaming(section):
                 render_block(section, records.get(section.name, {}).get("facts"))
 
 
 @contextmanager
-def _naming(plugin: Plugin) -> Iterator[None]:
+def _blaming(plugin: Plugin) -> Iterator[None]:
+    """Turn any error into an `InputError` that names the plugin."""
     try:
         yield
     except Exception as error:

@@ -10,7 +10,9 @@ from trader_core.replay.originals import Opinion, Original
 from trader_core.replay.trials import Replay, Trial
 
 
-class Sides:
+class Positions:
+    """Works out the position that a decision means, and its returns by the journal's prices."""
+
     def __init__(self, replay: Replay) -> None:
         symbols = {trial.original.symbol for group in replay.trials.values() for trial in group}
         self._prices = RecordedPrices(replay.journal, symbols)
@@ -18,18 +20,22 @@ class Sides:
         self._later = cache(self._prices.later)
 
     def differ(self, trial: Trial, opinion: Opinion) -> bool:
+        """Tell whether the opinion means another position than the recorded decision did."""
         original = trial.original
         was, now = (self._part(original, a.decision) for a in (original.opinion, opinion))
         return was != now
 
     def later(self, original: Original, decision: Decision) -> dict[str, float | None]:
+        """Return what the decision's position would have made by each horizon, where known."""
         part = self._part(original, decision)
         return {str(h): known(self._later(h)[self._cell(original)] * part + 0) for h in HORIZONS}
 
     def pending(self, day: str) -> list[int]:
+        """Return the horizons, in sessions, that have not yet passed since that day."""
         return [horizon for horizon in HORIZONS if self._prices.pending(day, horizon)]
 
     def last_without_opens(self, days: Sequence[str]) -> str | None:
+        """Return the last day in the span of these for which the journal has no opens, if any."""
         return self._prices.last_without_opens(min(days), max(days)) if days else None
 
     def _part(self, original: Original, decision: Decision) -> float:

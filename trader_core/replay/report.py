@@ -16,7 +16,7 @@ from trader_core.api.decision import Action
 from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
 from trader_core.replay.originals import Opinion
-from trader_core.replay.sides import Sides
+from trader_core.replay.positions import Positions
 from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import plain
@@ -26,6 +26,7 @@ ACTIONS: tuple[Action, ...] = ("buy", "hold", "sell")
 
 
 def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
+    """Return the JSON of a replay with one change. `diff` adds how each prompt differs."""
     [(change, trials)] = replay.trials.items()
     asked = _answered(replay, trials)
     opinions = _with_two_opinions(asked)
@@ -38,13 +39,13 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
         if (old := trial.original.opinion.decision.confidence) is not None
         and new.decision.confidence is not None
     ]
-    sides = Sides(replay)
+    positions = Positions(replay)
     changes = [
-        _outcome(sides, t, new)
+        _changed_decision(positions, t, new)
         for t, new in opinions
-        if _other_word(t, new) or sides.differ(t, new)
+        if _other_action(t, new) or positions.differ(t, new)
     ]
-    effect = _effect(replay, sides, change, trials, ERROR_RATE)
+    effect = _effect(replay, positions, change, trials, ERROR_RATE)
     return {
         **effect,
         "new_versions": _new_versions(trials),
@@ -55,29 +56,35 @@ def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
             "old": _usage([trial.original.opinion.answer for trial, _ in asked]),
             "new": _usage([new.answer for _, new in asked]),
         },
-        **_later(changes),
-        "position": {**effect["position"], **_later([c for c in changes if c["position_changed"]])},
-        "from_the_close_until": sides.last_without_opens([row["date"] for row in changes]),
+        **_mean_later_returns(changes),
+        "position": {
+            **effect["position"],
+            **_mean_later_returns([c for c in changes if c["position_changed"]]),
+        },
+        "from_the_close_until": positions.last_without_opens([row["date"] for row in changes]),
         "changes": changes,
         "diffs": _diffs(replay, trials) if diff else None,
-        **_circumstances(replay),
+        **_common_keys(replay),
     }
 
 
 def ablation_report(replay: Replay) -> dict[str, Any]:
-    """The sections share the error rate, so that testing many does not find one by luck."""
-    rate, sides = ERROR_RATE / len(replay.trials), Sides(replay)
+    """Return the JSON of an ablation: the effect of leaving out each section, the largest first.
+
+    The sections share the error rate, so that testing many does not find one by luck.
+    """
+    rate, positions = ERROR_RATE / len(replay.trials), Positions(replay)
     sections = [
         {
             "section": change.without,
-            **_effect(replay, sides, change, trials, rate),
+            **_effect(replay, positions, change, trials, rate),
             "tokens": _tokens(replay, trials),
         }
         for change, trials in replay.trials.items()
     ]
     sections.sort(key=lambda row: [_rank(row["position"]), _rank(row)])
     totals = {key: sum(row[key] for row in sections) for key in ("replayed", "changed", "faults")}
-    return {**totals, "sections": sections, **_circumstances(replay)}
+    return {**totals, "sections": sections, **_common_keys(replay)}
 
 
 def findings(report: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,7 +97,7 @@ def findings(report: Mapping[str, Any]) -> dict[str, Any]:
     return {key: report[key] for key in ("from", "to", "unfinished")} | {"effects": effects}
 
 
-def _later(changes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _mean_later_returns(changes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Return each side's mean later returns, and how many outcomes each mean is of."""
     horizons = list(map(str, HORIZONS))
     return {
@@ -103,13 +110,14 @@ def _later(changes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _rank(effect: Mapping[str, Any]) -> float:
+    """Return a sort key that puts the largest effect first, and an unmeasured one last."""
     return math.inf if effect["beyond_noise"] is None else -effect["beyond_noise"]
 
 
 def _effect(
-    replay: Replay, sides: Sides, change: Change, trials: Sequence[Trial], error_rate: float
+    replay: Replay, positions: Positions, change: Change, trials: Sequence[Trial], error_rate: float
 ) -> dict[str, Any]:
-    """Test the changes of word, and under `position` those that mean another position."""
+    """Test a change against the noise floor, by action and, under `position`, by position."""
     asked = _answered(replay, trials)
     opinions = _with_two_opinions(asked)
     repeated = [
@@ -137,8 +145,8 @@ def _effect(
         "change": str(change),
         "replayed": len(asked),
         "faults": sum(not _is_sound(new) for _, new in asked),
-        **tested(_other_word),
-        "position": tested(sides.differ),
+        **tested(_other_action),
+        "position": tested(positions.differ),
         "days": len(set(days)),
     }
 
@@ -153,7 +161,8 @@ def _new_versions(trials: Sequence[Trial]) -> list[str]:
     return list(found)
 
 
-def _circumstances(replay: Replay) -> dict[str, Any]:
+def _common_keys(replay: Replay) -> dict[str, Any]:
+    """Return the keys that both reports have: days, spending, faults, hindsight and notes."""
     trials = [trial for group in replay.trials.values() for trial in group]
     days = sorted(str(trial.original.day) for trial in trials)
     uses = [(trial.original.model, str(trial.original.day)) for trial in trials]
@@ -179,7 +188,8 @@ def _circumstances(replay: Replay) -> dict[str, Any]:
     }
 
 
-def _outcome(sides: Sides, trial: Trial, new: Opinion) -> dict[str, Any]:
+def _changed_decision(positions: Positions, trial: Trial, new: Opinion) -> dict[str, Any]:
+    """Return the record of one changed decision: both sides, and what each would have made."""
     original, day, old = trial.original, str(trial.original.day), trial.original.opinion.decision
     return {
         "id": original.id,
@@ -190,14 +200,15 @@ def _outcome(sides: Sides, trial: Trial, new: Opinion) -> dict[str, Any]:
         "new": new.decision.action,
         "old_reason": old.reason,
         "new_reason": new.decision.reason,
-        "position_changed": sides.differ(trial, new),
-        "old_later": sides.later(original, old),
-        "new_later": sides.later(original, new.decision),
-        "pending": sides.pending(day),
+        "position_changed": positions.differ(trial, new),
+        "old_later": positions.later(original, old),
+        "new_later": positions.later(original, new.decision),
+        "pending": positions.pending(day),
     }
 
 
 def _usage(answers: Sequence[Answer]) -> dict[str, Any]:
+    """Return the total cost and the median time of the calls behind these answers."""
     replied = {answer.call: answer for answer in answers if answer.reply}.values()
     costs = [answer.cost for answer in replied]
     seconds = [answer.seconds for answer in replied if answer.seconds is not None]
@@ -220,6 +231,7 @@ def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
 
 
 def _diffs(replay: Replay, trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """Return a unified diff of each recorded prompt that the change has altered."""
     diffs = []
     for trial in {trial.original.opinion.answer.call: trial for trial in trials}.values():
         old, new = (
@@ -232,10 +244,12 @@ def _diffs(replay: Replay, trials: Sequence[Trial]) -> list[dict[str, Any]]:
 
 
 def _answered(replay: Replay, trials: Sequence[Trial]) -> list[tuple[Trial, Opinion]]:
+    """Return the trials whose changed question was asked, each with the new opinion."""
     return [(trial, new) for trial in trials if (new := replay.opinion(trial.changed))]
 
 
 def _with_two_opinions(asked: Sequence[tuple[Trial, Opinion]]) -> list[tuple[Trial, Opinion]]:
+    """Keep the trials in which neither the recorded nor the new decision is a fault."""
     return [(t, new) for t, new in asked if _is_sound(t.original.opinion) and _is_sound(new)]
 
 
@@ -244,11 +258,12 @@ def _is_sound(opinion: Opinion) -> bool:
     return opinion.decision.fault is None
 
 
-def _other_word(trial: Trial, opinion: Opinion) -> bool:
+def _other_action(trial: Trial, opinion: Opinion) -> bool:
     """Tell whether the opinion's action (buy, sell or hold) is not the recorded one."""
     return opinion.decision.action != trial.original.opinion.decision.action
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
+    """Return the mean of the values that are known; None if none is."""
     measured = [value for value in values if value is not None]
     return fmean(measured) if measured else None

@@ -34,7 +34,9 @@ Standing = Literal["rebuilt", "stored_only", "mismatched"]
 _RENDER_SECONDS = 30
 
 
-class Finding(NamedTuple):
+class Verification(NamedTuple):
+    """Whether one stored prompt could be built again, and why it does not match if it does not."""
+
     standing: Standing
     mismatch: str | None = None
     in_part: bool = False
@@ -54,13 +56,17 @@ def template_today(
 ) -> Template:
     """Return a recorded template's plugins and settings, in the versions installed now."""
     first, *sections = _parts(record)
-    slots = [Slot(_build(_kind(registry, record, part), part), part["feeds"]) for part in sections]
+    slots = [
+        Slot(_build_plugin(_plugin_class(registry, record, part), part), part["feeds"])
+        for part in sections
+    ]
     if strategy and isinstance(strategy, PortfolioStrategy) == _is_of_a_portfolio(record):
         return Template(strategy, slots)
-    return Template(_build(_kind(registry, record, first), first), slots)
+    return Template(_build_plugin(_plugin_class(registry, record, first), first), slots)
 
 
 def _parts(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the stamp and settings of a recorded template's strategy, and then its sections'."""
     return [record["strategy"], *record["sections"]]
 
 
@@ -68,14 +74,18 @@ def _is_of_a_portfolio(record: Mapping[str, Any]) -> bool:
     return bool(record["frame"].partition("@")[0] == PORTFOLIO_FRAME_STAMP.partition("@")[0])
 
 
-def _kind(registry: Registry, record: Mapping[str, Any], part: Mapping[str, Any]) -> type[Any]:
+def _plugin_class(
+    registry: Registry, record: Mapping[str, Any], part: Mapping[str, Any]
+) -> type[Any]:
+    """Return the installed plugin class that has the name of a template's part."""
     name = part["stamp"].rpartition("@")[0]
     if part is record["strategy"]:
         return registry.find("strategy", name)
     return shown_kind(registry.find("section", name), of_a_portfolio=_is_of_a_portfolio(record))
 
 
-def _build(plugin: type[Any], part: Mapping[str, Any]) -> Any:
+def _build_plugin(plugin: type[Any], part: Mapping[str, Any]) -> Any:
+    """Build a plugin with the settings that a template has recorded for it."""
     unrecorded = {"model": "", "sections": ()} if issubclass(plugin, ModelStrategy) else {}
     try:
         return plugin(plugin.Config.model_validate({**part["settings"], **unrecorded}))
@@ -85,44 +95,55 @@ def _build(plugin: type[Any], part: Mapping[str, Any]) -> Any:
 
 
 class Verifier:
+    """Checks stored calls against their hashes, with the plugins that are installed now."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._templates: dict[str, _Installed] = {}
 
-    def check(self, call: Call) -> Finding:
+    def check(self, call: Call) -> Verification:
+        """Check that a call's stored text is unaltered, and that its facts still render to it."""
         try:
             prompt = self._journal.calls.prompt(call)
-            mismatch = _altered(call, prompt)
+            mismatch = _alteration(call, prompt)
         except (Damaged, TypeError, AttributeError):
             mismatch = "its stored text or inputs were altered"
         if mismatch:
-            return Finding("mismatched", mismatch)
+            return Verification("mismatched", mismatch)
         if call.template_id not in self._templates:
             self._templates[call.template_id] = self._installed(prompt.template)
         plugins, any_gone = self._templates[call.template_id]
         if prompt.template["frame"] not in (FRAME_STAMP, PORTFOLIO_FRAME_STAMP) or not any(plugins):
-            return Finding("stored_only")
+            return Verification("stored_only")
         try:
             rebuilt = within(_RENDER_SECONDS, lambda: _rebuild(prompt, plugins))
         except Exception as error:
-            return Finding("mismatched", f"its inputs no longer render: {describe(error)}")
+            return Verification("mismatched", f"its inputs no longer render: {describe(error)}")
         if rebuilt.prompt_hash != call.prompt_hash:
-            return Finding("mismatched", "the same plugin versions now word its inputs differently")
-        return Finding("stored_only") if any_gone else Finding("rebuilt", None, not all(plugins))
+            return Verification(
+                "mismatched", "the same plugin versions now word its inputs differently"
+            )
+        return (
+            Verification("stored_only")
+            if any_gone
+            else Verification("rebuilt", None, not all(plugins))
+        )
 
     def _installed(self, record: Mapping[str, Any]) -> _Installed:
+        """Build those of a recorded template's plugins that are installed in the same version."""
         plugins, any_gone = [], False
         for part in _parts(record):
             try:
-                kind = _kind(self._registry, record, part)
-                plugins.append(_build(kind, part) if kind.stamp() == part["stamp"] else None)
+                kind = _plugin_class(self._registry, record, part)
+                plugins.append(_build_plugin(kind, part) if kind.stamp() == part["stamp"] else None)
             except InputError:
                 plugins.append(None)
                 any_gone = True
         return _Installed(plugins, any_gone)
 
 
-def _altered(call: Call, prompt: Prompt) -> str | None:
+def _alteration(call: Call, prompt: Prompt) -> str | None:
+    """Return which part of a stored call does not match its hash or its row; None if all do."""
     if prompt.messages.prompt_hash != call.prompt_hash:
         return "its stored text does not give its hash"
     if not call.outcome.intact:
@@ -152,20 +173,23 @@ def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
 
 
 def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> dict[str, Any]:
+    """Check every call that a book has made, and return the counts and the mismatches."""
     counts, mismatches = dict.fromkeys(get_args(Standing), 0), []
-    verifier, decisions, in_part = Verifier(journal, registry), journal.decisions.by_call(), 0
+    verifier = Verifier(journal, registry)
+    decisions = journal.decisions.by_call()
+    in_part = 0
     total, calls = journal.calls.of_books()
     with progress("Verifying", total) as tick:
         for call in calls:
-            finding = verifier.check(call)
-            counts[finding.standing] += 1
-            in_part += finding.in_part
-            if finding.mismatch:
+            verification = verifier.check(call)
+            counts[verification.standing] += 1
+            in_part += verification.in_part
+            if verification.mismatch:
                 symbols = call.subjects.split()
                 symbol = symbols[0] if len(symbols) == 1 else ALL_SYMBOLS
                 place = {"book": call.book, "date": call.day, "symbol": symbol}
                 mismatches.append(
-                    {"id": decisions.get(call.id), **place, "cause": finding.mismatch}
+                    {"id": decisions.get(call.id), **place, "cause": verification.mismatch}
                 )
             tick()
     return {**counts, "mismatches": mismatches, **({"rebuilt_in_part": in_part} if in_part else {})}
