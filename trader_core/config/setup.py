@@ -35,7 +35,7 @@ MODELS_LARGEST_WEIGHT = 25.0
 
 
 class Endpoint:
-    """A [models.NAME] table, built."""
+    """A model as one [models.NAME] table sets it up, with its price and its record."""
 
     def __init__(self, name: str, model: Model) -> None:
         self.name, self.model = name, model
@@ -57,6 +57,8 @@ class Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class BookSetup:
+    """A book as its table in the config sets it up."""
+
     name: str
     strategy: Strategy
     limits: Limits
@@ -72,14 +74,17 @@ class BookSetup:
 
     @property
     def by_weight(self) -> bool:
+        """Whether its strategy allocates the whole portfolio."""
         return isinstance(self.strategy, PortfolioStrategy)
 
     @property
     def plugins(self) -> list[Plugin]:
+        """Every plugin that takes part in its decisions."""
         return [self.strategy, *self.guards]
 
     @property
     def stand_in(self) -> bool:
+        """Whether it asks something that only imitates a model."""
         return False
 
     @property
@@ -93,6 +98,8 @@ class BookSetup:
 
 @dataclass(frozen=True, slots=True)
 class ModelBookSetup(BookSetup):
+    """A book whose strategy asks a model, with the template of its prompts."""
+
     template: Template
     endpoint: Endpoint
 
@@ -107,6 +114,8 @@ class ModelBookSetup(BookSetup):
 
 @dataclass(frozen=True, slots=True)
 class MarketSetup:
+    """The symbols, calendars and feeds that all books share."""
+
     calendar: str
     symbols: Sequence[str]
     """The fixed part of the universe."""
@@ -127,6 +136,7 @@ class MarketSetup:
 
     @property
     def feeds(self) -> list[Feed]:
+        """Each feed in use, once: that of the bars, and those of the sections."""
         feeds = [self.feed, *(feed for kind in self.sources.in_use.values() for feed in kind)]
         return list({feed.name: feed for feed in feeds}.values())
 
@@ -138,6 +148,8 @@ class MarketSetup:
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """Everything that one command takes from the config, with its plugins built."""
+
     market: MarketSetup
     books: Sequence[BookSetup]
     """The books that can decide, live first."""
@@ -172,6 +184,7 @@ class Setup:
 
 
 def stopped(stamp: str, cause: Exception, book: str) -> str:
+    """Return the message for a plugin that has run out of time."""
     return (
         f"{stamp} was stopped: {cause}. If it is only slow, raise "
         f"timeout_seconds in [books.{book}]."

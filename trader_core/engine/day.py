@@ -43,7 +43,18 @@ class Turn(NamedTuple):
     """What to decide on; None if nothing may be decided now."""
 
 
+class _DecidingBook(NamedTuple):
+    """A book that may decide today. If its schedule says that it is not due, only guards act."""
+
+    managed: ManagedBook
+    decider: Decider
+    day: BookDay
+    is_due: bool
+
+
 class Engine:
+    """Takes the books through their turns, with the parts that the command has chosen."""
+
     def __init__(
         self,
         setup: Setup,
@@ -59,14 +70,14 @@ class Engine:
 
         `open_day` is given the books that are due, before the first of them decides.
         """
+        self._setup = setup
+        self._journal = journal
+        self._calendar = calendar
+        self._manager = manager
+        self._log = decision_log
+        self._problems = problems
+        self._turns_per_commit = turns_per_commit
         self._open_day = open_day
-        self._setup, self._journal, self._calendar, self._manager = (
-            setup,
-            journal,
-            calendar,
-            manager,
-        )
-        self._log, self._problems, self._turns_per_commit = decision_log, problems, turns_per_commit
         self._books = {book.name: book for book in setup.books}
         self._ids = count(journal.decisions.last_id() + 1)
         self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
@@ -75,7 +86,8 @@ class Engine:
         self._sightings: dict[str, int] = {}
 
     def run(self, turns: Iterable[Turn]) -> None:
-        manager, every_step = self._manager, self._turns_per_commit is None
+        """In each turn, settle every book's sessions, and then have the books decide and trade."""
+        manager = self._manager
         for number, (sessions, market) in enumerate(turns, start=1):
             for managed in manager.books:
                 managed.executor.settle(sessions)
@@ -92,96 +104,118 @@ class Engine:
                     managed.executor.protect()
                 else:
                     managed.executor.send()
-            # Each book's orders go out before the next book decides, and the live book is first.
-            for managed, decider, day, is_due in self._deciding(market) if market else ():
-                self._decide(managed, decider, day, is_due)
-                if every_step:
-                    self._commit([managed])
-                managed.executor.send()
-        if not every_step:
+            if market:
+                self._decide_and_send(market)
+        if self._turns_per_commit is not None:
             self._commit(manager.books)
 
-    def _deciding(self, market: MarketView) -> list[tuple[ManagedBook, Decider, BookDay, bool]]:
-        """Return the books that may decide, each with whether its schedule has it do so today."""
-        deciding = []
+    def _decide_and_send(self, market: MarketView) -> None:
+        """Have each book decide, the live one first, and send its orders before the next does."""
+        books = []
         for managed in self._manager.books:
             if managed.decider and (day := self._book_day(managed, market)):
                 is_due = self._books[day.name].is_due(market.day, self._calendar)
-                deciding.append((managed, managed.decider, day, is_due))
+                books.append(_DecidingBook(managed, managed.decider, day, is_due))
         if self._open_day:
-            self._open_day([(decider, day) for _, decider, day, is_due in deciding if is_due])
-        return deciding
+            self._open_day([(book.decider, book.day) for book in books if book.is_due])
+        for book in books:
+            self._decide(book)
+            if self._turns_per_commit is None:
+                self._commit([book.managed])
+            book.managed.executor.send()
 
-    def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay, is_due: bool) -> None:
-        """A decider that fails costs only its own book."""
-        name, guards = day.name, self._guards.get(day.name)
+    def _decide(self, deciding: _DecidingBook) -> None:
+        """Get a book's decisions, and place its orders. If its decider fails, its guards go on."""
+        day = deciding.day
         try:
-            if name not in self._setup_recorded:
-                self._drop_old_targets(day, decider)
-            proposals = decider.propose(day) if is_due else None
-            for proposal in (proposals or ()) if day.book.targets else ():
-                day.book.targets.pop(proposal.symbol, None)
-            proposals = guards.review_all_but_buys(day, proposals) if guards else proposals or []
-            if is_due:
-                proposals = self._log.entries(day, decider, proposals)
-            is_repeat = day.settled and not proposals
-            is_kept = is_due and not is_repeat and self._log.keeps_context
-            if is_kept and (given := decider.outlooks(day, proposals)) is not None:
-                managed.unsaved_outlooks.append(DayOutlooks(day.market.day, given, day.settled))
-            if name not in self._setup_recorded and not is_repeat:
-                record_setup(
-                    self._setup,
-                    self._books[name],
-                    decider,
-                    day.market.day,
-                    self._journal,
-                    self._problems,
-                )
-                self._setup_recorded.add(name)
+            proposals = self._reviewed_proposals(deciding)
         except (Exception, SystemExit) as error:
-            self._book_failed(name, error)
+            self._book_failed(day.name, error)
+            guards = self._guards.get(day.name)
             proposals = guards.review_all_but_buys(day, None) if guards else []
-        self._place_orders(managed, day, proposals)
-        if self._sightings.get(name) != sightings.count and not day.market.as_of.live:
-            self._sightings[name] = sightings.count
-            self._note_own_data(name, day.market.day)
+        self._place_orders(deciding.managed, day, proposals)
+        if self._sightings.get(day.name) != sightings.count and not day.market.as_of.live:
+            self._sightings[day.name] = sightings.count
+            self._note_own_data(day.name, day.market.day)
+
+    def _reviewed_proposals(self, deciding: _DecidingBook) -> list[Proposal]:
+        """Return the proposals to record, as the guards leave them. Note the outlooks and setup."""
+        managed, decider, day, is_due = deciding
+        name, guards = day.name, self._guards.get(day.name)
+        if name not in self._setup_recorded:
+            self._drop_old_targets(day, decider)
+        proposals = decider.propose(day) if is_due else []
+        if targets := day.book.targets:
+            for proposal in proposals:
+                targets.pop(proposal.symbol, None)
+        if guards:
+            proposals = guards.review_all_but_buys(day, proposals if is_due else None)
+        if is_due:
+            proposals = self._log.entries(day, decider, proposals)
+        if day.settled and not proposals:  # An earlier run of this day has decided everything.
+            return proposals
+
+        if is_due and self._log.keeps_context:
+            outlooks = decider.outlooks(day, proposals)
+            if outlooks is not None:
+                managed.unsaved_outlooks.append(DayOutlooks(day.market.day, outlooks, day.settled))
+        if name not in self._setup_recorded:
+            book, today = self._books[name], day.market.day
+            record_setup(self._setup, book, decider, today, self._journal, self._problems)
+            self._setup_recorded.add(name)
+        return proposals
 
     def _drop_old_targets(self, day: BookDay, decider: Decider) -> None:
-        """Nothing that an earlier setup has wanted may trade for this one."""
+        """Drop the target weights if the strategy, its settings or its universe changed."""
         book, setup = day.book, self._books[day.name]
         if (book.targets or book.allocated) and aim_has_changed(setup, decider, self._journal):
-            book.targets, book.allocated = {}, None
+            book.targets = {}
+            book.allocated = None
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
-        """Return None if the book's executor does not let it decide."""
-        name, day, book = managed.name, market.day, self._books[managed.name]
+        """Return what a book decides on today; None if its executor does not let it decide."""
+        name, book = managed.name, self._books[managed.name]
         market = market.within(book.universe) if book.universe else market
-        closed = "halted" if name == self._setup.live and self._journal.halted_since else None
-        limits = Restrictions(
-            book.limits, day, self._calendar.number, market.universe, closed,
-            market.snapshot.paused.get(day, ()), book.by_weight,
-            decided=self._manager.decided, abroad=market.snapshot.abroad,
-        )  # fmt: skip
-        if (restrictions := managed.executor.restrict(limits)) is None:
+        is_halted = name == self._setup.live and self._journal.halted_since
+        restrictions = managed.executor.restrict(
+            Restrictions(
+                book.limits,
+                market.day,
+                self._calendar.number,
+                market.universe,
+                closed="halted" if is_halted else None,
+                paused=market.snapshot.paused.get(market.day, ()),
+                by_weight=book.by_weight,
+                decided=self._manager.decided,
+                abroad=market.snapshot.abroad,
+            )
+        )
+        if restrictions is None:
             return None
-        settled = self._log.settled(name, market.day)
-        foresee = self._guards[name].foresee if name in self._guards else None
-        held = managed.valuation.held()
         return BookDay(
-            name, managed.book, restrictions, market, held, settled, managed.curve.growth, foresee
+            name,
+            managed.book,
+            restrictions,
+            market,
+            held=managed.valuation.held(),
+            settled=self._log.settled(name, market.day),
+            growth=managed.curve.growth,
+            foresee=self._guards[name].foresee if name in self._guards else None,
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
-        book, restrictions, standing = managed.book, day.restrictions, []
+        """Number the proposals, report their faults, and make orders of them and unmet targets."""
+        book, restrictions = managed.book, day.restrictions
         book.start_week(restrictions.day)
         if not (proposals or book.targets):
             return
+        standing = []
         if book.targets and not day.settled:
             standing = unmet_targets(book, restrictions, day.market.close)
-        by_weight = False
+        has_weights = False
         for proposal in proposals + standing:
             proposal.id = next(self._ids)
-            by_weight = by_weight or proposal.decision.weight_pct is not None
+            has_weights = has_weights or proposal.decision.weight_pct is not None
             if fault := proposal.decision.fault:
                 self._problems.fault(fault, proposal.decision.reason, managed.name, proposal.symbol)
         managed.unsaved += proposals
@@ -190,12 +224,15 @@ class Engine:
             proposals = sorted(proposals, key=lambda proposal: not proposal.guard)
             review = partial(guards.review_buy, day)
         place_orders(book, restrictions, proposals, review)
-        if by_weight:
+        if has_weights:
             place_weights(book, restrictions, proposals + standing, review)
             managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
 
     def _note_own_data(self, name: str, day: date) -> None:
-        for plugin in () if name in self._unchecked else self._books[name].plugins:
+        """Mark a book as unchecked, once, if one of its plugins has read data by itself."""
+        if name in self._unchecked:
+            return
+        for plugin in self._books[name].plugins:
             if what := own_data_of(type(plugin)):
                 text = (
                     f"{name} is unchecked for look-ahead: {plugin.stamp()} {what}, and the core "
@@ -207,22 +244,25 @@ class Engine:
                 return
 
     def _sell_all(self) -> None:
-        """The user wants out, also of what has filled since they said so."""
+        """Order the sale of all that the live book holds, including what was bought since."""
         for managed in self._manager.books:
             if managed.name == self._journal.header.live and (book := managed.book).mark:
                 book.targets.clear()
-                manager, timetable = self._manager, self._manager.timetable
+                manager = self._manager
+                timetable = manager.timetable
                 decided = max(timetable.moment(book.mark.day, manager.decided), manager.halted or 0)
                 managed.unsaved += order_sales(
                     self._journal, book, None, self._ids, timetable, decided
                 )
 
     def _commit(self, books: Iterable[ManagedBook]) -> None:
+        """Save these books with their new decisions, in one transaction."""
         for managed in books:
             self._manager.save(managed)
         self._journal.commit()
 
     def _book_failed(self, name: str, error: BaseException) -> None:
+        """Report an error as a fault of this book, or raise it if it must end the command."""
         if isinstance(error, FatalError):
             raise error
         log.debug("Book %s failed", name, exc_info=error)

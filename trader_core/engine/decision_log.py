@@ -12,6 +12,8 @@ from trader_core.journal.journal import Journal
 
 
 class DecisionLog(Protocol):
+    """Chooses which of a book's decisions go into the journal."""
+
     keeps_context: bool
     """Whether a book's setup and outlooks are recorded too."""
 
@@ -34,6 +36,7 @@ class FullLog:
         return self._decisions.settled_symbols(book, day)
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        """Add a HOLD for each undecided symbol and a rule's readings, and retire earlier faults."""
         market = day.market
         decided = {*day.settled, *(proposal.symbol for proposal in proposals)}
         entries = proposals + [
@@ -49,7 +52,7 @@ class FullLog:
 
 
 class NoLog:
-    """For a sweep, which records nothing."""
+    """Records nothing, for a sweep. The proposals pass through as they are."""
 
     keeps_context = False
 
@@ -69,6 +72,7 @@ class SparseLog:
         return ()
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        """Return the proposals without the routine HOLDs."""
         return [
             p
             for p in proposals

@@ -44,6 +44,7 @@ def run(
     clock: Clock,
     progress: Progress,
 ) -> Cycle:
+    """Take every book through one day. A dry run works on a copy, and sends no order."""
     if setup.broker and as_of:
         raise InputError(
             "--as-of works only with the sim broker: a real one cannot trade the past."
@@ -54,6 +55,7 @@ def run(
 
 
 def require_consent(broker: Broker | None, given: bool) -> None:
+    """Raise `InputError` if the account trades real money and the user has not agreed."""
     if broker and broker.real_money and not given:
         raise InputError(
             "This account trades real money. Add --real-money if that is what you want."
@@ -81,7 +83,9 @@ def _run(
     *,
     deciding: bool,
 ) -> Cycle:
-    problems, dry_run = Problems(), open_journal is rehearsing
+    """Plan the run under the journal's lock, give the engine its turn, and sum up the books."""
+    problems = Problems()
+    dry_run = open_journal is rehearsing
     # A dry run leaves its calls in the reply store, where a run counts them and reuses them.
     replies = ReplyStore(
         setup.reply_store,
@@ -102,13 +106,22 @@ def _run(
             halted = halt_began(journal, present)
             if plan.books or plan.turn.market:
                 _record_context(setup, journal, plan, halted, problems)
-            listing = Listing(snapshot, calendar, plan.since, partial(_tell, journal, problems))
+            listing = Listing(
+                snapshot, calendar, plan.since, partial(_record_and_warn, journal, problems)
+            )
             broker = None
             if setup.broker and plan.survey and plan.at_broker:
                 broker = executor(
-                    setup.broker, plan.survey, journal, calendar, listing, plan.at_broker,
-                    problems, clock, shared=setup.shared,
-                )  # fmt: skip
+                    setup.broker,
+                    plan.survey,
+                    journal,
+                    calendar,
+                    listing,
+                    plan.at_broker,
+                    problems=problems,
+                    clock=clock,
+                    shared=setup.shared,
+                )
             gateway = Gateway("run", journal, replies, setup.config_hashes)
             advisors = ModelAdvisors(gateway, journal, setup.budget, problems, progress)
             deciders = {book.name: decider_for(book, advisors) for book in setup.books}
@@ -124,7 +137,7 @@ def _run(
                 problems,
                 open_day=advisors.open_day,
             )
-            with _telling_what_is_left_undone(broker):
+            with _cut_short_on_error(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
                 manager.flag_unpriced(plan.day, problems)
                 manager.flag_overdrafts(problems)
@@ -145,6 +158,7 @@ def _run(
 def _record_context(
     setup: Setup, journal: Journal, plan: Plan, halted: float | None, problems: Problems
 ) -> None:
+    """Bring the journal's header up to date, and note changes of the config and the data."""
     market, header, data = setup.market, journal.header, plan.data
     rehearsal = header.rehearsal is not False and not (plan.as_of.live and plan.turn.sessions)
     known_abroad = {s: n for s, n in (header.abroad or {}).items() if s not in data.snapshot.column}
@@ -166,8 +180,8 @@ def _record_context(
 
 
 @contextmanager
-def _telling_what_is_left_undone(broker: BrokerExecutor | None) -> Iterator[None]:
-    """Once orders have changed, an error is no longer one after which nothing was changed."""
+def _cut_short_on_error(broker: BrokerExecutor | None) -> Iterator[None]:
+    """Turn an error into `CutShort` if orders have been sent, naming holdings without a stop."""
     try:
         yield
     except (InputError, OSError) as error:
@@ -175,12 +189,13 @@ def _telling_what_is_left_undone(broker: BrokerExecutor | None) -> Iterator[None
             raise
         bare = "".join(f" {symbol} has no stop." for symbol in broker.unprotected())
         raise CutShort(
-            f"{describe(error)} The run has stopped midway through its orders.{bare} Mend that, "
+            f"{describe(error)} The run has stopped midway through its orders.{bare} Fix that, "
             "and run again: it goes on from there."
         ) from error
 
 
-def _tell(journal: Journal, problems: Problems, notice: Notice) -> None:
+def _record_and_warn(journal: Journal, problems: Problems, notice: Notice) -> None:
+    """Keep a notice in the journal, and show it as a warning of this run."""
     journal.notices.add([notice])
     problems.warn(notice.kind, notice.dated, symbol=notice.symbol)
 
@@ -188,6 +203,7 @@ def _tell(journal: Journal, problems: Problems, notice: Notice) -> None:
 def _summary(
     managed: ManagedBook, setup: Setup, journal: Journal, day: date, last_event: int
 ) -> BookSummary:
+    """Return where a book stands after the run, with its fills since the event `last_event`."""
     name, book = managed.name, managed.book
     decisions, faults = journal.decisions.count_on(name, day)
     return BookSummary(
@@ -212,7 +228,7 @@ def _summary(
 
 
 def _back_up(journal: Journal) -> list[Problem]:
-    """The day's work is recorded by now, so a failure here is a fault and not an error."""
+    """Back the journal up. Return a failure as a fault, since the day's work is recorded."""
     try:
         if span := journal.days.span():
             back_up_after_run(journal.database, journal.path, span[1])
