@@ -71,6 +71,16 @@ def test_prompt_shows_what_the_run_then_sends_and_records_nothing(recorded):
     assert preview == {key: story[key] for key in ("system", "user", "prompt_hash", "template_id")}
 
 
+def test_the_prompt_of_a_day_that_the_live_book_has_passed_is_that_of_a_new_book(project, model):
+    project.prices(A=flat_bars(4))
+    days = flat_bars(4).dates
+    project.configure('live = "llm"', model.table(), LLM_BOOK)
+    project.run(days[1], days[2])
+    shown = project("prompt", "A", "--as-of", days[1])
+    assert "shown as a new book" in shown.stderr
+    assert project.json("prompt", "A", "--as-of", days[1])["user"] == model.prompts[0]
+
+
 def test_the_sample_prompt_needs_no_config(project):
     assert "made-up" in project.json("prompt", "--sample")["user"]
 

@@ -1,5 +1,6 @@
 """`trader prompt` gives the engine one turn, on a copy of the journal, and asks no model."""
 
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -39,10 +40,13 @@ class _Previewer(SymbolDecider):
     ) -> None:
         super().__init__(book)
         self._symbol = symbol
-        self._template, self._journal, self._notes = template, journal, notes
+        self._template = template
+        self._journal = journal
+        self._notes = notes
         self.prompt: Prompt | None = None
 
     def propose(self, day: BookDay) -> list[Proposal]:
+        """Keep the day's prompt in `prompt`, and note each section that has failed."""
         symbols = day.priced_symbols() if self._template.is_of_a_portfolio else [self._symbol]
         past = past_decisions(day, symbols, self._journal)
         gathered = gather_blocks(self._template, day, past, Gatherer())
@@ -61,14 +65,17 @@ def preview(
     """
     market, name = setup.market, setup.books[0].name
     with rehearsing(path) as journal:
-        span, notes = journal.days.span(), []
+        span = journal.days.span()
+        notes: list[str] = []
         calendar, as_of = find_day(market.calendar, market.feed.delay, span or (), as_of_day, now)
-        day, book = as_of.day, journal.books.load().get(name)
+        day = as_of.day
+        book = journal.books.load().get(name)
         if book and book.mark and book.mark.day > day:
             notes.append(
                 f"{name} has moved past {day}, so it is shown as a new book. See `trader why`."
             )
             book = None
+            journal.header = replace(journal.header, live=None)  # So that it opens, if it is live.
         stored = {name: book} if book else {}
         first = first_unsettled_day(stored.values(), span if book else None, day)
         held = [*book.positions, *book.buys] if book else []
@@ -77,22 +84,26 @@ def preview(
         if failure := loaded.failures.get(symbol):
             raise InputError(f"{symbol}: {failure.message}")
         data = MarketData(market, calendar, (first, day), loaded, market.symbols, journal=journal)
-        if not data.at_close(day).close(symbol) > 0:
-            last = data.snapshot.last_bar(symbol, day)
-            hint = f"Try --as-of {last}, the day of its last one." if last else "Try a later day."
-            raise InputError(f"{symbol} has no bar for {day}. {hint}")
+        _require_a_bar(data, symbol, day)
         probe_sources(market, as_of)
 
-        previewer, problems = (
-            _Previewer(setup.books[0], template, symbol, journal, notes),
-            Problems(),
-        )
+        previewer = _Previewer(setup.books[0], template, symbol, journal, notes)
         manager = BookManager(setup, journal, data, {name: previewer})
         listing = Listing(data.snapshot, calendar, window.start, lambda notice: None)
         present = present_of(journal, as_of, now)
         manager.resume(stored, listing, halt_began(journal, present), present.timestamp())
         turn = Turn(data.snapshot.days, data.view(DayFeeds(market.sources, as_of)))
+        problems = Problems()
         Engine(setup, journal, calendar, manager, SparseLog(), problems).run([turn])
     if previewer.prompt is None:
-        raise InputError(str(problems.listed()[0]))
+        not_due = f"{name} does not decide on {day}. Name a day of its schedule with --as-of."
+        raise InputError(str(next(iter(problems.listed()), not_due)))
     return previewer.prompt, notes
+
+
+def _require_a_bar(data: MarketData, symbol: str, day: date) -> None:
+    """Raise `InputError`, with a day to try, if the symbol has no close on this one."""
+    if not data.at_close(day).close(symbol) > 0:
+        last = data.snapshot.last_bar(symbol, day)
+        hint = f"Try --as-of {last}, the day of its last one." if last else "Try a later day."
+        raise InputError(f"{symbol} has no bar for {day}. {hint}")
