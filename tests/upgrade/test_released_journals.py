@@ -206,6 +206,16 @@ def test_its_backtests_paid_replies_are_not_asked_for_again(released):
     assert as_in(then, now) == then
 
 
+def test_those_replies_also_serve_a_renamed_book(released):
+    keep_its_strategies(released)
+    config = released.project.folder / "trader.toml"
+    config.write_text(config.read_text().replace("[books.dice", "[books.renamed"))
+    first, last, _ = BACKTESTS[released.format]
+    results = Project.load().backtest(first, last, books="renamed")
+    pinned = released.reports["decisions --journal backtest.db"]
+    assert len(results.decisions()) == sum(decision["book"] == "dice" for decision in pinned) > 30
+
+
 def test_those_replies_also_serve_a_backtest_in_python(released):
     keep_its_strategies(released)
     first, last, _ = BACKTESTS[released.format]

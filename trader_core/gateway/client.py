@@ -26,7 +26,7 @@ TIMEOUTS_BEFORE_GIVING_UP = 3
 _GRACE_SECONDS = 1  # Lets a plugin's own timeout, which knows more, come first.
 _WORTH_ONE_MORE_TRY = "schema_enforcement_failed"
 _FIRST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _NO_GAP_SECONDS = 0.25, 15.0, 0.02
-_GAP_AFTER_A_REPLY = 0.8
+_WIDE_GAP_SECONDS = 1
 _chance = random.Random()
 
 
@@ -175,7 +175,10 @@ class Pace:
     def speed_up(self) -> None:
         """Narrow the gap after a reply, and start the allowance for waiting afresh."""
         with self._state:
-            self._gap = self._gap * _GAP_AFTER_A_REPLY if self._gap > _NO_GAP_SECONDS else 0
+            # A wide gap may be left from an outage, and would slow the whole day down.
+            self._gap *= 0.5 if self._gap > _WIDE_GAP_SECONDS else 0.9
+            if self._gap < _NO_GAP_SECONDS:
+                self._gap = 0
             self._give_up_at = math.inf
             self.has_run_out = False
 
