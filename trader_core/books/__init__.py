@@ -1,1 +1,1 @@
-"""Books, limits and the simulator. Pure: no clock and no I/O."""
+"""Books, limits, sizing, corporate actions and valuation. Pure: no clock and no I/O."""

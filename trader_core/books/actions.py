@@ -26,40 +26,46 @@ from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, exact_ratio, to_price
 
 ACTION = "action:"
-"""With the company's symbol after it, the cause of each event of a listed action."""
-PLAIN = ("split", "dividend", "in_kind")
+"""Each event of a listed action has this prefix, and the company's symbol, as its `cause`."""
+_SAME_COMPANY = ("split", "dividend", "in_kind")
 """The kinds of event that leave the company as it is."""
 _LOWEST_PRICE = 1e-4
 _NO_ACTION = ExDate()
 
 
-class Eve(NamedTuple):
-    """How things stood at the close before an ex-date."""
+class PriorClose(NamedTuple):
+    """The shares held, and their price, at the close before an ex-date."""
 
     shares: Decimal
     close: float
     priced_since: bool = False
-    """The position's own price is of after the ex-date already."""
+    """True if the position's own price already dates from the ex-date or later."""
 
 
-class Crossing(NamedTuple):
+class Adjustment(NamedTuple):
+    """What a corporate action does to a position: its events, and the positions after it."""
+
     events: list[Event]
     position: Position
     """Its quantity is below zero where more was sold than there turns out to have been."""
-    heirs: dict[str, Position]
-    """What it has brought of other companies. Below zero, it takes shares back."""
+    new_positions: dict[str, Position]
+    """The shares that it brings of other companies. A negative quantity takes shares back."""
     split: float
+    """The split that it adds to what was booked; 1 if there is none."""
     factor: float
     """What it has multiplied the stop by."""
 
 
 def is_ending(event: Event) -> bool:
-    """Tell whether it is the event in which a company's shares have ceased to exist."""
-    return event.kind not in PLAIN and event.cause == f"{ACTION}{event.symbol}"
+    """Tell whether this is the event in which a company's shares cease to exist."""
+    return event.kind not in _SAME_COMPANY and event.cause == f"{ACTION}{event.symbol}"
 
 
 def booked_terms(booked: Sequence[Event], spun_off: float = 0.0) -> ExDate:
-    """Return the terms that these events of one ex-date add up to. No event records `spun_off`."""
+    """Return the terms that the booked events of one ex-date add up to.
+
+    No event records the value that was `spun_off`, so the caller may supply it.
+    """
     if not booked and not spun_off:
         return _NO_ACTION
     split, dividend, in_kind = 1.0, ZERO, ZERO
@@ -88,7 +94,7 @@ def booked_terms(booked: Sequence[Event], spun_off: float = 0.0) -> ExDate:
     return ExDate(split, float(dividend), brought, spun_off, payout, float(in_kind))
 
 
-def outstanding(
+def events_to_book(
     day: date,
     symbol: str,
     ex: ExDate,
@@ -97,34 +103,40 @@ def outstanding(
     rate: Decimal | None,
     cause: str | None = None,
 ) -> list[Event]:
-    """Return the events that turn what is booked into what the shares `held` were due."""
+    """Return the events that turn what is `booked` into what the shares `held` were due."""
     if not booked:
-        return _due(day, symbol, ex, held, rate, cause)
+        return _events_due(day, symbol, ex, held, rate, cause)
     was = booked_terms(booked)
     if math.isclose(ex.dividend, was.dividend, rel_tol=0.01):  # Sources round differently.
         ex = ex._replace(dividend=was.dividend)
-    due = {(event.kind, event.symbol): event for event in _due(day, symbol, ex, held, rate, cause)}
+    due = {
+        (event.kind, event.symbol): event
+        for event in _events_due(day, symbol, ex, held, rate, cause)
+    }
     changes = []
     for key in dict.fromkeys([*due, *((event.kind, event.symbol) for event in booked)]):
         wanted = due.get(key) or Event(day, *key, ZERO, ZERO, cause=cause)
         done = [event for event in booked if (event.kind, event.symbol) == key]
         shares = wanted.shares - sum(event.shares for event in done)
-        cash, price = wanted.cash - sum(event.cash for event in done), wanted.price
+        cash = wanted.cash - sum(event.cash for event in done)
+        price = wanted.price
         if wanted.kind == "split":
             price = Decimal(repr(float(price or 1) / was.split))
-        elif wanted.kind in PLAIN:
+        elif wanted.kind in _SAME_COMPANY:
             price = (price or ZERO) - sum(event.price or ZERO for event in done)
         if shares or cash:
             changes.append(wanted._replace(shares=shares, cash=cash, price=price))
     return changes
 
 
-def _due(
+def _events_due(
     day: date, symbol: str, ex: ExDate, held: Decimal, rate: Decimal | None, cause: str | None
 ) -> list[Event]:
+    """Return all the events that an ex-date brings to the holder of `held` shares."""
     if held <= 0:
         return []
-    shares, events = split_shares(held, ex), []
+    shares = split_shares(held, ex)
+    events = []
     if shares != held:
         ratio = Decimal(repr(ex.split))
         events.append(Event(day, "split", symbol, shares - held, ZERO, ratio, cause=cause))
@@ -152,26 +164,32 @@ def _restructuring_kind(ex: ExDate) -> str:
     return "rename" if ex.is_rename else "merger"
 
 
-def cross(
+def adjust_position(
     day: date,
     symbol: str,
     position: Position,
     ex: ExDate,
-    eve: Eve | None = None,
+    prior: PriorClose | None = None,
     booked: Sequence[Event] = (),
     *,
     opening_price: Callable[[str], float | None] = lambda symbol: None,
     cause: str | None = None,
     rate: Decimal | None = None,
-) -> Crossing:
-    """Carry a position across an ex-date, leaving its value as it was."""
-    held, close, priced_since = eve or (position.quantity, position.price, False)
-    events = outstanding(day, symbol, ex, held, booked, rate, cause or ACTION + symbol)
+) -> Adjustment:
+    """Work out what an ex-date does to a position, beyond what is already `booked` for it.
+
+    The position's value stays as it was, and the book is not touched. Without `prior`, the
+    position's own shares and price are those of the close before. `rate` converts cash to the
+    account's currency.
+    """
+    held, close, priced_since = prior or PriorClose(position.quantity, position.price)
+    events = events_to_book(day, symbol, ex, held, booked, rate, cause or ACTION + symbol)
     was, now = booked_terms(booked), booked_terms([*booked, *events], ex.spun_off)
     if was.restructures:
         was = was._replace(spun_off=ex.spun_off)
     factor = now.scale(close) / was.scale(close)
-    cost, cost_factor = position.average_price, _kept(now, close) / _kept(was, close)
+    cost = position.average_price
+    cost_factor = _cost_factor(now, close) / _cost_factor(was, close)
     if cost_factor != 1:
         cost = to_price(float(cost) * cost_factor)
 
@@ -183,7 +201,7 @@ def cross(
             shares += event.shares
         elif event.symbol:
             received[event.symbol] = received.get(event.symbol, ZERO) + event.shares
-    crossed = new_position(
+    adjusted = new_position(
         quantity=tidy(position.quantity + shares),
         average_price=cost,
         stop=scale_price(position.stop, factor),
@@ -194,19 +212,19 @@ def cross(
         priced_on=position.priced_on,
     )
 
-    heirs: dict[str, Position] = {}
+    new_positions: dict[str, Position] = {}
     if any(received.values()):
         whole = close * now._replace(spun_off=0).scale(close)  # A share with all that it brings.
-        heirs = _heirs(day, crossed, ex, received, whole, opening_price, rate)
+        new_positions = _new_positions(day, adjusted, ex, received, whole, opening_price, rate)
         kept = 1 if was.restructures else 1 - ex.spun_off / whole
-        crossed = crossed._replace(
+        adjusted = adjusted._replace(
             average_price=to_price(float(cost) * kept),
-            net_cash=crossed.net_cash - sum(heir.net_cash for heir in heirs.values()),
+            net_cash=adjusted.net_cash - sum(gained.net_cash for gained in new_positions.values()),
         )
-    return Crossing(events, crossed, heirs, now.split / was.split, factor)
+    return Adjustment(events, adjusted, new_positions, now.split / was.split, factor)
 
 
-def _heirs(
+def _new_positions(
     day: date,
     parent: Position,
     ex: ExDate,
@@ -220,7 +238,7 @@ def _heirs(
     Each gets its part of the parent's cost and stop. `whole` is the price of one of the parent's
     shares with all that it brings.
     """
-    heirs = {}
+    new_positions = {}
     passed_on = ex.spun_off if ex.payout is None else whole - ex.payout
     for new, each_brings in ex.new_shares:
         if (shares := received.get(new, ZERO)) > 0:
@@ -230,7 +248,7 @@ def _heirs(
             has_stop = parent.stop and (quoted or ex.payout is not None)
             stop = scale_price(parent.stop, price / (whole - ex.spun_off)) if has_stop else None
             cost = to_price(float(parent.average_price) * price / whole)
-            heirs[new] = parent._replace(
+            new_positions[new] = parent._replace(
                 quantity=shares,
                 average_price=cost,
                 stop=stop,
@@ -239,22 +257,25 @@ def _heirs(
                 priced_on=day - timedelta(days=1),
             )
     for new, shares in received.items():
-        if shares and new not in heirs:
-            heirs[new] = parent._replace(quantity=shares, stop=None, net_cash=ZERO)
-    return heirs
+        if shares and new not in new_positions:
+            new_positions[new] = parent._replace(quantity=shares, stop=None, net_cash=ZERO)
+    return new_positions
 
 
-def _kept(terms: ExDate, close: float) -> float:
+def _cost_factor(terms: ExDate, close: float) -> float:
     """Return the factor that carries a share's cost across. A dividend does not lower that."""
     return 1 / terms.shares - terms.in_kind / close
 
 
-def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) -> Decimal | None:
-    """Put a crossing into the book. Return the position's whole result if that has ended it.
+def book_adjustment(
+    book: Book, symbol: str, adjustment: Adjustment, *, replaces: bool = True
+) -> Decimal | None:
+    """Put an adjustment into the book. Return the position's whole result if that ends it.
 
-    Unless it `replaces` the book's position, it is of an earlier one, which was sold.
+    With `replaces` false, the adjustment is of an earlier position that was sold, and what it
+    leaves is added to the book's present one.
     """
-    events, position, heirs, split, _ = crossing
+    events, position, new_positions, split, _ = adjustment
     cash = ZERO
     for event in events:
         cash += event.cash
@@ -263,33 +284,37 @@ def post(book: Book, symbol: str, crossing: Crossing, *, replaces: bool = True) 
         book.hold(symbol, None)
         if sale := book.sells.get(symbol):
             sale.quantity = split_shares(sale.quantity, ExDate(split))
-    for new, heir in heirs.items():
-        if left_over := book.add(new, heir):
+    for new, gained in new_positions.items():
+        if left_over := book.add(new, gained):
             position = position._replace(net_cash=position.net_cash + left_over)
     gain = None
     if position.quantity:
         book.add(symbol, position)
     else:
-        gain = _end_position(book, symbol, crossing._replace(position=position), replaces)
+        gain = _end_position(book, symbol, adjustment._replace(position=position), replaces)
         if replaces:
-            ending = _ending(events)
+            ending = _ending_event(events)
             closing = ending._replace(gain=gain, stop=position.stop)
             events = [closing if event is ending else event for event in events]
     book.events += events
-    for name in (symbol, *heirs):
+    for name in (symbol, *new_positions):
         if name in book.sells and name not in book.positions:
-            book.cancel(_ending(events).day, name)
+            book.cancel(_ending_event(events).day, name)
     return gain
 
 
-def _end_position(book: Book, symbol: str, crossing: Crossing, replaces: bool) -> Decimal | None:
+def _end_position(
+    book: Book, symbol: str, adjustment: Adjustment, replaces: bool
+) -> Decimal | None:
     """Pass an emptied position's result and pending sales to the company that it has become.
 
     If the book holds no such company, return the result instead.
     """
-    ending, net_cash = _ending(crossing.events), crossing.position.net_cash
+    ending, net_cash = _ending_event(adjustment.events), adjustment.position.net_cash
     received = (
-        e.symbol for e in crossing.events if e.kind != "spin_off" and e.symbol in crossing.heirs
+        e.symbol
+        for e in adjustment.events
+        if e.kind != "spin_off" and e.symbol in adjustment.new_positions
     )
     successor = next((new for new in received if new in book.positions), None)
     if not successor:
@@ -303,10 +328,10 @@ def _end_position(book: Book, symbol: str, crossing: Crossing, replaces: bool) -
     if replaces and ending.shares < 0 and successor not in book.sells and symbol in book.sells:
         sale = book.sells[successor] = book.sells.pop(symbol)
         part = min(sale.quantity / -ending.shares, Decimal(1))
-        sale.quantity = part * crossing.heirs[successor].quantity
+        sale.quantity = part * adjustment.new_positions[successor].quantity
     return None
 
 
-def _ending(events: Sequence[Event]) -> Event:
+def _ending_event(events: Sequence[Event]) -> Event:
     """Return the event in which the company's shares cease to exist, or else the last one."""
     return next(filter(is_ending, events), events[-1])

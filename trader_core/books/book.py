@@ -37,10 +37,11 @@ class Event(NamedTuple):
     """On the event that closes a position, its whole result with fees and dividends."""
     decision: int | None = None
     stop: Decimal | None = None
-    """On that event too, the stop that it had."""
+    """On the event that closes a position, the stop that it had."""
     cause: str | None = None
+    """What brought it about, if no trade did: a corporate action or a correction."""
     transfer: Decimal | None = None
-    """Its part of the day's transfer."""
+    """The value that it moves into the book, which is no part of the return."""
     rate: Decimal | None = None
     """Where `price` is in another currency than `cash`, what one unit of that was worth."""
 
@@ -69,6 +70,7 @@ class Order:
     stop: Decimal | None = None
     """For a buy, the stop to set. A sale that has one is the rest of a stop that has fired."""
     crossed: date | None = None
+    """For a buy, the last day whose corporate actions its size and stop allow for."""
     weighted: bool | None = None
     """True for a buy that is sized to a weight, and may count on the cash of that open's sales."""
     decided: float | None = None
@@ -76,16 +78,18 @@ class Order:
     expires: float | None = None
     """The Unix time of the halt that cancelled a buy, which may have filled before that."""
 
-    def cross_ex_date(self, day: date, ex: ExDate) -> None:
-        """Carry a buy across an ex-date, once."""
+    def adjust_for_ex_date(self, day: date, ex: ExDate) -> None:
+        """Rescale a buy for an ex-date, unless it already allows for that day."""
         if (self.crossed or self.day) < day:
             self.crossed = day
             self.rescale(ex)
 
     def rescale(self, ex: ExDate) -> None:
+        """Adjust the order's quantity, stop and close for a split or a dividend."""
         factor = ex.scale(self.close)
         self.quantity = Decimal(int(split_shares(self.quantity, ex)))
-        self.stop, self.close = scale_price(self.stop, factor), self.close * factor
+        self.stop = scale_price(self.stop, factor)
+        self.close *= factor
 
 
 class Target(NamedTuple):
@@ -111,7 +115,7 @@ class RaisedStop(NamedTuple):
 
     day: date
     decided: float | None
-    """As in `Order`."""
+    """The Unix time at which it was raised; None if that was the close of `day`."""
     earlier: float
     """The stop that holds until then, as a fraction of the raised one; 0 if there was none."""
 
@@ -126,12 +130,15 @@ class Position(NamedTuple):
     decision: int | None
     """The decision that opened it."""
     net_cash: Decimal
-    """All that it has cost and paid so far."""
+    """All the cash that it has brought in so far, less all that it has cost."""
     price: float
     priced_on: date
 
-    def joined(self, more: "Position") -> "Position":
-        """Either may be of shares that are taken back, which leave the other's cost as it is."""
+    def merged_with(self, more: "Position") -> "Position":
+        """Return both positions as one, with their average cost and the higher stop.
+
+        Either may be of shares that are taken back, which leave the other's cost as it is.
+        """
         total = self.quantity + more.quantity
         if min(self.quantity, more.quantity) <= 0:
             larger = max(self, more, key=lambda position: position.quantity)
@@ -144,7 +151,8 @@ class Position(NamedTuple):
             net_cash=self.net_cash + more.net_cash,
         )
 
-    def priced(self, price: float, day: date) -> "Position":
+    def at_price(self, price: float, day: date) -> "Position":
+        """Return a copy whose last price is this one, of that day."""
         return new_position(
             quantity=self.quantity,
             average_price=self.average_price,
@@ -157,6 +165,7 @@ class Position(NamedTuple):
         )
 
     def view(self) -> Holding:
+        """Return the position as plugins see it."""
         return Holding(self.quantity, self.average_price, self.stop, self.opened)
 
 
@@ -186,22 +195,27 @@ def week_of(day: date) -> int:
 
 
 def split_shares(quantity: Decimal, ex: ExDate) -> Decimal:
+    """Return how many shares `quantity` becomes in the ex-date's split, to nine decimals."""
     if ex.split != 1:
         quantity = quantity * ex.ratio.numerator / ex.ratio.denominator
     return tidy(round(quantity, 9))
 
 
 def tidy(shares: Decimal) -> Decimal:
-    """Drop the zeros after the point."""
-    return Decimal(whole) if shares == (whole := int(shares)) else shares.normalize()
+    """Return a share count without trailing zeros after the point."""
+    whole = int(shares)
+    return Decimal(whole) if shares == whole else shares.normalize()
 
 
 def scale_price(price: Decimal | None, factor: float) -> Decimal | None:
+    """Multiply a price by `factor`, and round it as prices are. None stays None."""
     return None if price is None else to_price(float(price) * factor)
 
 
 @dataclass(slots=True)
 class Book:
+    """One strategy's cash, positions and pending orders."""
+
     cash: Decimal = ZERO
     positions: Mapping[str, Position] = field(default_factory=dict)
     buys: dict[str, Order] = field(default_factory=dict)
@@ -212,7 +226,9 @@ class Book:
     write_offs: list[WriteOff] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     exits: dict[str, date] = field(default_factory=dict)
+    """The day on which each symbol's last position was closed."""
     week: int = 0
+    """The week, as `week_of` numbers it, that `week_trades` counts."""
     week_trades: int = 0
     frozen: dict[str, str] = field(default_factory=dict)
     """Symbols closed to entries, with the reason."""
@@ -241,6 +257,7 @@ class Book:
 
     @property
     def slots_used(self) -> int:
+        """How many symbols are held or have a pending buy."""
         added_to = len(self.buys.keys() & self.positions.keys()) if self.targets else 0
         return len(self.positions) + len(self.buys) - added_to
 
@@ -255,31 +272,38 @@ class Book:
         return max(-sum((move.amount for move in self.transfers), ZERO), ZERO)
 
     def worth_of(self, symbol: str, order: Order) -> Decimal:
+        """Return an order's value at its decision's close, in the account's currency."""
         return order.quantity * self.rates.price(to_price(order.close), symbol, order.day)
 
     def start_week(self, day: date) -> None:
-        """Count the trades anew, if that day is of another week than the last decision."""
-        if self.week != (week := week_of(day)):
+        """Reset the count of weekly trades, if that day is in a new week."""
+        week = week_of(day)
+        if self.week != week:
             self.week, self.week_trades = week, 0
 
     def shares(self, symbol: str) -> Decimal:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 
     def add(self, symbol: str, position: Position) -> Decimal | None:
-        """Join it to what is held. If that leaves no share, return the result of both."""
+        """Add a position to what is held. If that leaves no share, return the result of both."""
         held = self.positions.get(symbol)
-        joined = held.joined(position) if held else position
-        if held or joined.quantity:
-            self.hold(symbol, joined if joined.quantity else None)
-        return None if joined.quantity else joined.net_cash
+        if held:
+            position = held.merged_with(position)
+        if position.quantity:
+            self.hold(symbol, position)
+            return None
+        if held:
+            self.hold(symbol, None)
+        return position.net_cash
 
     def deposit(self, day: date, amount: Decimal) -> None:
+        """Add cash to the book, as an event. A negative amount is a withdrawal."""
         self.cash += amount
         self.events.append(
             Event(day, "deposit" if amount > 0 else "withdrawal", None, ZERO, amount)
         )
 
-    def bought(
+    def record_buy(
         self,
         day: date,
         symbol: str,
@@ -289,7 +313,9 @@ class Book:
         fee: Decimal,
         market_price: Decimal | None,
     ) -> None:
-        rate, decision = self.rates.of(symbol, day), order.decision or None
+        """Book a buy's fill: pay for it, add the shares, and drop a target that it meets."""
+        rate = self.rates.of(symbol, day)
+        decision = order.decision or None
         paid = -(converted(quantity * price, rate) + fee)
         self.cash += paid
         new = new_position(
@@ -318,15 +344,11 @@ class Book:
             )
         )
         target = self.targets.get(symbol)
-        if (
-            target
-            and target.action == "buy"
-            and target.shares
-            and self.shares(symbol) >= target.shares
-        ):
+        wanted = target.shares if target and target.action == "buy" else None
+        if wanted and self.shares(symbol) >= wanted:
             del self.targets[symbol]
 
-    def sold(
+    def record_sale(
         self,
         day: date,
         symbol: str,
@@ -337,11 +359,16 @@ class Book:
         market_price: Decimal | None,
         kind: str = "stop",
     ) -> None:
-        """Record a sale. Without an order that was decided on, it is of that `kind`."""
-        position, rate = self.positions[symbol], self.rates.of(symbol, day)
+        """Book a sale's fill: take the cash, remove the shares, and drop a target that it ends.
+
+        The event is a "sell" if `order` was decided on, and otherwise of the given `kind`.
+        """
+        position = self.positions[symbol]
+        rate = self.rates.of(symbol, day)
         received = converted(quantity * price, rate) - fee
         self.cash += received
-        net_cash, gain, stop = position.net_cash + received, None, None
+        net_cash = position.net_cash + received
+        gain = stop = None
         if quantity < position.quantity:
             rest = position.quantity - quantity
             self.hold(symbol, position._replace(quantity=rest, net_cash=net_cash))
@@ -349,11 +376,8 @@ class Book:
             gain, stop = net_cash, position.stop
             self.hold(symbol, None)
             self.exits[symbol] = day
-            if (
-                (more := self.buys.get(symbol))
-                and more.weighted
-                and more.decision != position.decision
-            ):
+            buy = self.buys.get(symbol)
+            if buy and buy.weighted and buy.decision != position.decision:
                 self.cancel(day, symbol)
         decision = position.decision
         if order and not order.stop:
@@ -375,16 +399,19 @@ class Book:
             )
         )
         if target := self.targets.get(symbol):
-            # A stop, or a sale that was decided after it, overrules a buy.
-            is_later = kind != "sell" or (decision or 0) > target.decision
-            if is_later if target.action == "buy" else self.shares(symbol) <= (target.shares or 0):
+            if target.action == "buy":
+                # A stop, or a sale that was decided after it, overrules a buy.
+                is_over = kind != "sell" or (decision or 0) > target.decision
+            else:
+                is_over = self.shares(symbol) <= (target.shares or 0)
+            if is_over:
                 del self.targets[symbol]
 
     def write_off(
         self, day: date, symbol: str, quantity: Decimal, price: Decimal, kind: str
     ) -> None:
-        """Take shares out at a price, though no market has filled them."""
-        self.sold(day, symbol, None, quantity, price, ZERO, None, kind)
+        """Remove shares for cash at this price, with no fee and no fill at a market."""
+        self.record_sale(day, symbol, None, quantity, price, fee=ZERO, market_price=None, kind=kind)
         self.events[-1] = self.events[-1]._replace(fee=None, decision=None)
         if symbol in self.sells and symbol not in self.positions:
             self.cancel(day, symbol)
@@ -393,20 +420,26 @@ class Book:
         return any(one.symbol == symbol for one in self.write_offs)
 
     def correct_write_offs(self, corrections: Iterable[Event]) -> None:
-        """Follow these corrections of past sales, so that no share comes back that never was."""
+        """Apply corrections of past sales to the write-offs that they bear on.
+
+        Otherwise a symbol that trades again would bring back shares that the book never had.
+        """
         for event in corrections:
             for at, one in enumerate(self.write_offs):
                 if one.symbol == event.symbol and one.position.priced_on < event.day <= one.day:
                     shares = one.position.quantity - event.shares
                     position = one.position._replace(quantity=shares)
-                    self.write_offs[at] = WriteOff(*one[:2], position, one.proceeds + event.cash)
+                    proceeds = one.proceeds + event.cash
+                    self.write_offs[at] = one._replace(position=position, proceeds=proceeds)
         self.write_offs = [one for one in self.write_offs if one.position.quantity > 0]
 
     def cancel(self, day: date, symbol: str) -> None:
-        """Drop the order on a symbol unfilled, and give its place in the week back."""
+        """Drop the symbol's pending order unfilled, and take it off the week's count of trades."""
         order = self.buys.pop(symbol, None)
-        if order is None and (order := self.sells.pop(symbol)).stop:
-            return
+        if order is None:
+            order = self.sells.pop(symbol)
+            if order.stop:  # The rest of a stop was no decision, and no trade of the week.
+                return
         if week_of(order.day) == self.week:
             self.week_trades -= 1
         self.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=order.decision))
@@ -420,13 +453,14 @@ class Book:
         return symbols
 
     def mark_at(self, day: date, holdings: float, stale: int) -> Mark:
-        """Record the book's worth, given what its positions are worth."""
+        """Record the book's worth at a close, given what its positions are worth."""
         transfer = self.mark.transfer if self.mark and self.mark.day == day else ZERO
         # Four decimals first, so that float noise cannot decide which way half a cent goes.
         equity = (self.cash + Decimal(f"{holdings:.4f}")).quantize(CENT)
         return self.add_mark(_new_mark(day, self.cash, equity, stale, transfer))
 
     def add_mark(self, mark: Mark) -> Mark:
+        """Make this the latest mark, queue it for the journal, and return it."""
         self.mark = mark
         self.marks.append(mark)
         return mark

@@ -15,11 +15,11 @@ class Costs:
     commission: Decimal
 
     def fee(self, quantity: Decimal, price: Decimal) -> Decimal:
-        """The price must be in the account's currency."""
+        """Return the commission on a fill. The price must be in the account's currency."""
         return (quantity * price * self.commission).quantize(CENT) if self.commission else ZERO
 
     def prices(self, market: float, direction: int) -> tuple[Decimal, Decimal]:
-        """Return the price that a buy (+1) or a sale (-1) gets, and the market's."""
+        """Return the price that a buy (+1) or a sale (-1) gets, and the price before slippage."""
         quoted = to_price(market)
         if not self.slippage:
             return quoted, quoted

@@ -7,7 +7,7 @@ from datetime import date
 from trader_core.books.book import ZERO, Book, Event
 from trader_core.books.valuation import Valuation
 
-_OWN = ("mark", "events", "marks", "changed", "rates")
+_NOT_HANDED_OVER = ("mark", "events", "marks", "changed", "rates")
 
 
 def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -> None:
@@ -29,7 +29,7 @@ def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -
     valuation.mark(day)
 
     for part in fields(Book):
-        if part.name not in _OWN:
+        if part.name not in _NOT_HANDED_OVER:
             setattr(successor, part.name, deepcopy(getattr(account, part.name)))
     successor.changed.update(successor.positions)
     successor.allocated = None  # So that a portfolio strategy puts its own weights in place.

@@ -10,7 +10,7 @@ from trader_core.books.book import Book, week_of
 
 
 class Restrictions(NamedTuple):
-    """The limits as they apply to one book on one day."""
+    """What restricts one book's orders on one day: its limits, and the state of its account."""
 
     limits: Limits
     day: date
@@ -32,13 +32,15 @@ class Restrictions(NamedTuple):
     """Symbols whose market may be open at that moment."""
 
     def days_since(self, then: date | None) -> int | None:
+        """Return how many sessions have passed since `then`; None if that is unknown."""
         number = self.session_number.get(then) if then else None
         return None if number is None else self.session_number[self.day] - number
 
 
 def permit(restrictions: Restrictions, book: Book, symbol: str) -> Permissions:
-    """Return what `buy_blocked_by` and `sell_blocked_by` say, with the counters behind it."""
-    position, exited = book.positions.get(symbol), book.exits.get(symbol)
+    """Return what blocks a buy or a sale of the symbol, and the counts behind that."""
+    position = book.positions.get(symbol)
+    exited = book.exits.get(symbol)
     return Permissions(
         limits=restrictions.limits,
         buy_blocked_by=buy_blocked_by(restrictions, book, symbol, restrictions.by_weight),
@@ -55,6 +57,10 @@ def permit(restrictions: Restrictions, book: Book, symbol: str) -> Permissions:
 def buy_blocked_by(
     restrictions: Restrictions, book: Book, symbol: str, by_weight: bool = False
 ) -> str | None:
+    """Return the code of the first rule that forbids buying the symbol; None if none does.
+
+    A buy `by_weight` may add to a holding, and may take the slot of one that is being sold.
+    """
     limits = restrictions.limits
     if symbol in book.positions and not by_weight:
         return "already_held"
@@ -87,21 +93,20 @@ def buy_blocked_by(
 
 
 def caps_positions(limits: Limits) -> bool:
-    """Weights keep to `max_positions` only where the config sets it."""
+    """Tell whether the config sets `max_positions`. Only then does it bind buys by weight."""
     return "max_positions" in limits.model_fields_set
 
 
 def sell_blocked_by(restrictions: Restrictions, book: Book, symbol: str) -> str | None:
+    """Return the code of the first rule that forbids selling the symbol; None if none does."""
     if symbol not in book.positions:
         return "not_held"
     if symbol in book.sells:
         return "order_pending"
     wait = restrictions.limits.min_hold_days
-    return (
-        "min_hold_days"
-        if wait and _too_soon(restrictions, book.positions[symbol].opened, wait)
-        else None
-    )
+    if wait and _too_soon(restrictions, book.positions[symbol].opened, wait):
+        return "min_hold_days"
+    return None
 
 
 def _trades_this_week(restrictions: Restrictions, book: Book) -> int:
@@ -109,6 +114,6 @@ def _trades_this_week(restrictions: Restrictions, book: Book) -> int:
 
 
 def _too_soon(restrictions: Restrictions, since: date | None, wait: int) -> bool:
-    """Tell whether the wait is not over. An unknown number of days counts as too few."""
+    """Tell whether fewer than `wait` sessions have passed. An unknown number counts as too few."""
     days = restrictions.days_since(since)
     return days is None or days < wait

@@ -14,14 +14,20 @@ OF_A_BUY, OF_A_SALE = "rate:buy", "rate:sale"
 
 @dataclass(frozen=True)
 class Rates:
+    """The daily exchange rates that turn foreign prices into the account's currency."""
+
     currencies: Mapping[str, str] = field(default_factory=dict)
-    """Of each symbol that is not priced in the account's currency."""
+    """The currency of each symbol that is not priced in the account's."""
     known: Mapping[str, Mapping[date, Decimal]] = field(default_factory=dict)
     """What one unit of a currency is in the account's, on each session that has a rate."""
     account: str | None = None
+    """The account's currency."""
 
     def of(self, symbol: str, day: date) -> Decimal | None:
-        """Return the latest rate, or NaN before the first. None means that it needs none."""
+        """Return the symbol's latest rate up to that day, or NaN before the first.
+
+        None means that the symbol is priced in the account's currency.
+        """
         if (currency := self.currencies.get(symbol)) is None:
             return None
         days = self._days.get(currency, [])
@@ -29,19 +35,20 @@ class Rates:
         return self.known[currency][days[at - 1]] if at else Decimal("NaN")
 
     def factor(self, symbol: str, day: date) -> float:
+        """Return the symbol's rate on that day as a float; 1 if it needs none."""
         rate = self.of(symbol, day)
         return 1.0 if rate is None else float(rate)
 
     def lacks(self, symbol: str, day: date) -> bool:
-        """Tell whether it needs a rate, and has none of that very session."""
+        """Tell whether the symbol needs a rate, and has none of that very session."""
         return symbol in self.currencies and day not in self.known.get(self.currencies[symbol], ())
 
     def price(self, price: Decimal, symbol: str, day: date) -> Decimal:
-        """Return a price in the account's currency."""
+        """Convert a symbol's price to the account's currency, at that day's rate."""
         return price * (self.of(symbol, day) or 1) if symbol in self.currencies else price
 
     def over(self, recorded: "Rates") -> "Rates":
-        """Return these, with what is `recorded` for the days that they lack."""
+        """Return these rates, filled in with the `recorded` ones on the days that they lack."""
         known = {
             currency: {**recorded.known.get(currency, {}), **self.known.get(currency, {})}
             for currency in {*self.known, *recorded.known}
@@ -60,6 +67,7 @@ class Rates:
 
     @cached_property
     def _days(self) -> dict[str, list[date]]:
+        """The days that have a rate, in order, by currency."""
         return {currency: sorted(by_day) for currency, by_day in self.known.items()}
 
 
@@ -68,6 +76,7 @@ def is_rate_correction(cause: str | None) -> bool:
 
 
 def converted(amount: Decimal, rate: Decimal | None) -> Decimal:
+    """Return an amount in the account's currency, to the cent. With no rate it is unchanged."""
     if rate is None:
         return amount
     if math.isnan(rate):

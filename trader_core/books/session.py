@@ -1,4 +1,4 @@
-"""One trading day's prices, as the books meet them."""
+"""One trading day's prices and corporate actions, in the form that books use."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ def to_price(value: float) -> Decimal:
 
 
 class ExDate(NamedTuple):
-    """All that happens to a company's shares at one open. Amounts are per share after the split."""
+    """A company's corporate actions at one open. Amounts are per share after the split."""
 
     split: float = 1.0
     dividend: float = 0.0
@@ -40,11 +40,12 @@ class ExDate(NamedTuple):
 
     @classmethod
     def of(cls, action: CorporateAction) -> "ExDate":
+        """Return the terms of one listed action."""
         new = ((action.new_symbol, action.new_shares),) if action.new_symbol else ()
         return cls(action.split, action.dividend, new, payout=action.payout)
 
     def then(self, later: "ExDate") -> "ExDate":
-        """Return this and a later one as one."""
+        """Combine these terms with those of a later action."""
         payouts = [ex.payout for ex in (self, later) if ex.payout is not None]
         return ExDate(
             self.split * later.split,
@@ -61,11 +62,12 @@ class ExDate(NamedTuple):
 
     @property
     def shares(self) -> float:
-        """The ratio as a float."""
+        """How many shares each one becomes in the split."""
         return 1.0 if self.split == 1 else float(self.ratio)
 
     @property
     def restructures(self) -> bool:
+        """Whether it brings shares of another company, or ends this one's."""
         return bool(self.new_shares) or self.payout is not None
 
     @property
@@ -83,19 +85,23 @@ class ExDate(NamedTuple):
 
 @lru_cache
 def exact_ratio(ratio: float) -> Fraction:
-    """A ratio that three decimals give whole, such as a spin-off's 1.253, was not rounded."""
+    """Return the simple fraction that a rounded split ratio stands for: 1/3 for 0.333333.
+
+    A ratio of at most three decimals, such as a spin-off's 1.253, was probably not rounded, so only
+    a very simple fraction replaces it.
+    """
     simple = Fraction(ratio).limit_denominator(20 if round(ratio, 3) == ratio else 200)
     return simple if abs(simple / ratio - 1) < 2e-4 else Fraction(str(ratio))
 
 
 class Session(NamedTuple):
-    """As-traded prices by column. NaN marks a symbol that has no bar that day."""
+    """One day's as-traded prices, by column. NaN marks a symbol that has no bar that day."""
 
     day: date
     symbols: Sequence[str]
     column: Mapping[str, int]
     unpriced: NDArray[np.bool_] | None
-    """None if every symbol has a close."""
+    """Which columns have no close; None if all have one."""
     open: Series
     low: Series
     close: Series

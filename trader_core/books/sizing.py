@@ -14,7 +14,9 @@ from trader_core.books.session import to_price
 BY_USER, STANDING = "by_user", "standing_target"
 """The `detail` of an order that the strategy has not asked for on that day."""
 CASH_CUSHION = Decimal("1.05")
-_CONTESTED = ("weekly_trades", "max_positions", "cash")
+"""The cash to keep for a buy, as a multiple of its cost at the last close."""
+_SHARED_LIMITS = ("weekly_trades", "max_positions", "cash")
+"""The limits that one buy can use up, so that a lower-ranked one is blocked."""
 
 
 @dataclass(slots=True)
@@ -70,37 +72,44 @@ def place_orders(
         elif decision.confidence is not None and not can_trade(book, restrictions, proposal):
             proposal.outcome, proposal.detail = "blocked", "min_confidence"
         elif decision.action == "sell":
-            held, share = book.shares(proposal.symbol), decision.size_pct or 100
-            sell(
-                book,
-                restrictions,
-                proposal,
-                held * Decimal(str(share)) // 100 if share < 100 else held,
-            )
+            quantity = book.shares(proposal.symbol)
+            if decision.size_pct and decision.size_pct < 100:
+                quantity = quantity * Decimal(str(decision.size_pct)) // 100
+            place_sale(book, restrictions, proposal, quantity)
         else:
             buys.append(proposal)
         for change in proposal.changes:
             if change.change == "raised" and change.to:
                 raise_stop(book, restrictions, proposal, change.to)
+    if len(buys) > 1:
+        buys.sort(key=rank_key)
     if buys:
-        _buy(book, restrictions, sorted(buys, key=rank) if len(buys) > 1 else buys, review)
+        _place_buys(book, restrictions, buys, review)
 
 
 def can_trade(book: Book, restrictions: Restrictions, proposal: Proposal) -> bool:
-    """Tell whether `place_orders` will try to make an order of it."""
+    """Tell whether a proposal could become an order: it fits what is held, and is confident.
+
+    A sale needs a holding, and a buy needs none unless it gives a weight. Of the limits, only
+    `min_confidence` is checked.
+    """
     decision, floor = proposal.decision, restrictions.limits.min_confidence
-    is_timid = floor is not None and decision.confidence is not None and decision.confidence < floor
+    lacks_confidence = (
+        floor is not None and decision.confidence is not None and decision.confidence < floor
+    )
     wanted = "sell" if proposal.symbol in book.positions else "buy"
     is_an_add = decision.action == "buy" and decision.weight_pct is not None
-    return (decision.action == wanted or is_an_add) and not is_timid
+    return (decision.action == wanted or is_an_add) and not lacks_confidence
 
 
 def budget_of(book: Book, restrictions: Restrictions) -> Decimal:
     """Return the most that a buy may spend, given what the pending ones will."""
-    return _Purse(book, restrictions).budget
+    return _BuyingPower(book, restrictions).budget
 
 
-class _Purse:
+class _BuyingPower:
+    """Keeps the `budget` of a book's next buy: one slot's share of equity, if cash allows."""
+
     __slots__ = ("_free", "_usual", "budget")
 
     def __init__(self, book: Book, restrictions: Restrictions) -> None:
@@ -110,6 +119,7 @@ class _Purse:
         self.commit(book.committed)
 
     def commit(self, amount: Decimal) -> None:
+        """Set this amount aside for a buy, and work out the next one's budget."""
         self._free -= amount
         is_ample = self._free > self._usual + self._usual
         self.budget = self._usual if is_ample else min(self._usual, self._free / CASH_CUSHION)
@@ -122,7 +132,8 @@ def raise_stop(
     symbol = proposal.symbol
     if (position := book.positions.get(symbol)) is None:
         return "not_held"
-    stop, now = to_price(price) if price > 0 else ZERO, position.stop or ZERO
+    stop = to_price(price) if price > 0 else ZERO
+    now = position.stop or ZERO
     if stop <= now:
         return "lower_stop_refused" if stop < now else None
     book.hold(symbol, position._replace(stop=stop))
@@ -153,7 +164,8 @@ def sell_for_the_user(
     """
     assert book.mark
     when = f" on {given}" if given > book.mark.day else ""
-    proposals, decision = [], Decision("sell", f"Sold by the user{when}, with `trader sell`.")
+    decision = Decision("sell", f"Sold by the user{when}, with `trader sell`.")
+    proposals = []
     for symbol in symbols:
         book.targets.pop(symbol, None)
         shares, sale = book.shares(symbol), book.sells.get(symbol)
@@ -172,7 +184,8 @@ def sell_for_the_user(
     return proposals
 
 
-def rank(proposal: Proposal) -> tuple[float, float, str]:
+def rank_key(proposal: Proposal) -> tuple[float, float, str]:
+    """Return the sort key of a buy: highest priority first, then confidence, then by symbol."""
     priority, confidence = proposal.decision.priority, proposal.decision.confidence
     return (
         inf if priority is None else -priority,
@@ -181,13 +194,14 @@ def rank(proposal: Proposal) -> tuple[float, float, str]:
     )
 
 
-def sell(book: Book, restrictions: Restrictions, proposal: Proposal, quantity: Decimal) -> None:
+def place_sale(
+    book: Book, restrictions: Restrictions, proposal: Proposal, quantity: Decimal
+) -> None:
+    """Order `quantity` shares sold unless a limit forbids it, and set the proposal's outcome."""
     if proposal.decision.stop is not None:
         raise_stop(book, restrictions, proposal, proposal.decision.stop)
-    position, blocked_by = (
-        book.positions[proposal.symbol],
-        sell_blocked_by(restrictions, book, proposal.symbol),
-    )
+    position = book.positions[proposal.symbol]
+    blocked_by = sell_blocked_by(restrictions, book, proposal.symbol)
     if blocked_by == "min_hold_days" and proposal.guard:
         blocked_by = None
     elif blocked_by == "min_hold_days" and restrictions.days_since(position.opened) is None:
@@ -202,29 +216,32 @@ def sell(book: Book, restrictions: Restrictions, proposal: Proposal, quantity: D
     proposal.outcome, proposal.quantity = "pending", quantity
 
 
-def _buy(
+def _place_buys(
     book: Book, restrictions: Restrictions, ranked: Sequence[Proposal], review: Review | None
 ) -> None:
-    purse, any_won = _Purse(book, restrictions), False
-    budget = budget_at_first = purse.budget
+    """Size and order each buy in turn, as far as the limits, the cash and the guards allow."""
+    power = _BuyingPower(book, restrictions)
+    any_won = False
+    budget = budget_at_first = power.budget
     for proposal in ranked:
-        decision, blocked_by = (
-            proposal.decision,
-            buy_blocked_by(restrictions, book, proposal.symbol),
-        )
+        decision = proposal.decision
+        blocked_by = buy_blocked_by(restrictions, book, proposal.symbol)
         if not blocked_by:
             close = book.rates.price(to_price(proposal.close), proposal.symbol, restrictions.day)
-            quantity = _shares(budget, close, decision)
+            quantity = _shares_for(budget, close, decision)
             if quantity <= ZERO:
-                ever_enough = _shares(budget_at_first, close, decision) > 0
+                ever_enough = _shares_for(budget_at_first, close, decision) > 0
                 blocked_by = "cash" if ever_enough else "under_one_share"
             elif review:
                 decision = review(proposal, budget)
-                quantity = _shares(budget, close, decision) if decision.action == "buy" else ZERO
+                quantity = (
+                    _shares_for(budget, close, decision) if decision.action == "buy" else ZERO
+                )
                 blocked_by = None if quantity else guard_that_cut(proposal.changes)
         if blocked_by:
-            lost = any_won and blocked_by in _CONTESTED
-            proposal.outcome, proposal.detail = "outranked" if lost else "blocked", blocked_by
+            lost = any_won and blocked_by in _SHARED_LIMITS
+            proposal.outcome = "outranked" if lost else "blocked"
+            proposal.detail = blocked_by
             continue
         stop = stop_of(decision, proposal.close, restrictions.limits.stop_loss_pct)
         book.buys[proposal.symbol] = Order(
@@ -236,16 +253,19 @@ def _buy(
             decided=restrictions.decided,
         )
         book.week_trades += 1
-        purse.commit(quantity * close)
-        budget, any_won = purse.budget, True
+        power.commit(quantity * close)
+        budget = power.budget
+        any_won = True
         proposal.outcome, proposal.quantity, proposal.stop = "pending", quantity, stop
 
 
 def guard_that_cut(changes: Sequence[GuardChange]) -> str:
+    """Return the name of the last guard to have blocked or shrunk a buy."""
     return next(c.guard for c in reversed(changes) if c.change in ("blocked", "shrunk"))
 
 
-def _shares(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
+def _shares_for(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
+    """Return the whole shares that the budget buys, or the decision's `size_pct` of it."""
     if decision.size_pct is not None:
         budget = budget * Decimal(str(decision.size_pct)) / 100
     return budget // close

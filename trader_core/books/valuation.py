@@ -32,14 +32,18 @@ class Valuation:
         book.changed.update(book.positions)
 
     def held(self) -> NDArray[np.bool_]:
+        """Return, for each column, whether the book holds that symbol."""
         if self._book.changed:
-            self._follow_changes()
+            self._copy_changed_positions()
         return self._held
 
     def reprice(self, session: Session) -> list[int]:
-        """Take the session's closes, and return the columns whose stop its low touched."""
+        """Take the session's closes, and return the columns whose stop its low touched.
+
+        A position is left out if it has no bar, or already has a price of that day or a later one.
+        """
         if self._book.changed:
-            self._follow_changes()
+            self._copy_changed_positions()
         today = session.day.toordinal()
         is_new = self._priced_on < today
         if session.unpriced is None:
@@ -53,12 +57,14 @@ class Valuation:
         return [at for at in (session.low <= self._stops).nonzero()[0].tolist() if is_new[at]]
 
     def mark(self, day: date) -> Mark:
+        """Record the book's worth on that day at the latest prices, and return the mark."""
         if self._book.changed:
-            self._follow_changes()
+            self._copy_changed_positions()
         book, prices = self._book, self._prices
-        stale = self._stale(day) if self._earliest < day.toordinal() else []
+        stale = self._stale_columns(day) if self._earliest < day.toordinal() else []
         if book.rates.currencies:
-            prices, foreign = prices.copy(), book.positions.keys() & book.rates.currencies.keys()
+            prices = prices.copy()
+            foreign = book.positions.keys() & book.rates.currencies.keys()
             for symbol in foreign:
                 prices[self._column[symbol]] *= book.rates.factor(symbol, day)
             unrated = (self._column[symbol] for symbol in foreign if book.rates.lacks(symbol, day))
@@ -69,25 +75,28 @@ class Valuation:
         """Return the positions that have no price of that day, each with the date of its last."""
         symbols = list(self._column)
         return [
-            (symbols[at], date.fromordinal(self._priced_on.item(at))) for at in self._stale(day)
+            (symbols[at], date.fromordinal(self._priced_on.item(at)))
+            for at in self._stale_columns(day)
         ]
 
     def store_prices(self, *symbols: str) -> None:
-        """Give these positions, or all of them, their last price."""
-        self._follow_changes()
+        """Write the latest price into these positions of the book, or into all of them."""
+        self._copy_changed_positions()
         book = self._book
         for symbol in symbols or list(book.positions):
             at = self._column[symbol]
             price, day = self._prices.item(at), date.fromordinal(self._priced_on.item(at))
-            book.hold(symbol, book.positions[symbol].priced(price, day))
+            book.hold(symbol, book.positions[symbol].at_price(price, day))
         book.changed.clear()
 
-    def _stale(self, day: date) -> list[int]:
+    def _stale_columns(self, day: date) -> list[int]:
+        """Return the columns of the positions whose last price is of before that day."""
         is_stale = self.held() & (self._priced_on < day.toordinal())
         columns: list[int] = is_stale.nonzero()[0].tolist()
         return columns
 
-    def _follow_changes(self) -> None:
+    def _copy_changed_positions(self) -> None:
+        """Bring the arrays up to date with the positions that the book has changed."""
         changed, positions, column = self._book.changed, self._book.positions, self._column
         # Python writes one number into a memoryview in half the time that numpy takes.
         held, shares, stops, prices, days = self._cells

@@ -14,8 +14,8 @@ from trader_core.books.sizing import (
     Review,
     can_trade,
     guard_that_cut,
-    rank,
-    sell,
+    place_sale,
+    rank_key,
     stop_of,
 )
 
@@ -23,17 +23,19 @@ from trader_core.books.sizing import (
 def unmet_targets(
     book: Book, restrictions: Restrictions, close_of: Callable[[str], float]
 ) -> list[Proposal]:
-    """Return a proposal for each target that has no order under way.
+    """Return a proposal for each target that has a price and no order under way.
 
-    One for a symbol that has left both the universe and the book ends here.
+    The target of a symbol that is neither in the universe nor held is dropped.
     """
     proposals = []
     for symbol, target in sorted(book.targets.items()):
         if symbol not in restrictions.universe and symbol not in book.positions:
             del book.targets[symbol]
-        elif (
-            symbol not in book.buys and symbol not in book.sells and (close := close_of(symbol)) > 0
-        ):
+            continue
+        if symbol in book.buys or symbol in book.sells:
+            continue
+        close = close_of(symbol)
+        if close > 0:
             reason = f"The target of {target.weight_pct:g}% is not met yet"
             stop = target.stop if target.stop and target.stop < close else None
             decision = Decision(target.action, reason, stop=stop, weight_pct=target.weight_pct)
@@ -47,21 +49,22 @@ def place_weights(
     proposals: Sequence[Proposal],
     review: Review | None = None,
 ) -> None:
-    """Place the sales, and then the buys, which are scaled down to the cash that they leave."""
+    """Order the proposals that give a weight: sales, then buys scaled to the cash that is left."""
     weighted = [p for p in proposals if p.decision.weight_pct is not None]
     if not weighted:
         return
     bought: list[tuple[Proposal, Decimal]] = []
-    for proposal in sorted(weighted, key=lambda p: (p.decision.action == "buy", rank(p))):
+    for proposal in sorted(weighted, key=lambda p: (p.decision.action == "buy", rank_key(p))):
         is_new = proposal.detail != STANDING
-        if (wanted := _wanted_shares(book, restrictions, proposal)) is None:
+        wanted = _wanted_shares(book, restrictions, proposal)
+        if wanted is None:
             pass
         elif proposal.decision.action == "sell":
-            sell(book, restrictions, proposal, book.shares(proposal.symbol) - wanted)
-        elif _buy(book, restrictions, proposal, wanted, review):
+            place_sale(book, restrictions, proposal, book.shares(proposal.symbol) - wanted)
+        elif _place_buy(book, restrictions, proposal, wanted, review):
             bought.append((proposal, book.shares(proposal.symbol) + (proposal.quantity or ZERO)))
         if proposal.outcome == "pending" and proposal.decision.action == "sell":
-            _aim(book, proposal, wanted)
+            _tie_target_to_order(book, proposal, wanted)
         if not is_new:
             proposal.detail = STANDING
     if bought:
@@ -69,10 +72,16 @@ def place_weights(
 
 
 def _wanted_shares(book: Book, restrictions: Restrictions, proposal: Proposal) -> Decimal | None:
-    """Set its target. Return the holding that meets it, or None if no order can follow today."""
+    """Record the proposal's target, and return how many shares would meet it.
+
+    None means that no order can follow today. The proposal's outcome then says why.
+    """
     assert book.mark
-    symbol, decision, cap = proposal.symbol, proposal.decision, restrictions.limits.max_position_pct
-    weight, held, is_buy = decision.weight_pct or 0, book.shares(symbol), decision.action == "buy"
+    symbol, decision = proposal.symbol, proposal.decision
+    cap = restrictions.limits.max_position_pct
+    weight = decision.weight_pct or 0
+    held = book.shares(symbol)
+    is_buy = decision.action == "buy"
     standing = book.targets.pop(symbol, None)
 
     def no_order(outcome: str, detail: str) -> Decimal | None:
@@ -88,7 +97,9 @@ def _wanted_shares(book: Book, restrictions: Restrictions, proposal: Proposal) -
     equity = max(book.mark.equity - restrictions.unpaid, ZERO)
 
     def shares_at(weight: float) -> Decimal:
-        return equity * Decimal(repr(weight)) / 100 // _price(book, restrictions, proposal)
+        return (
+            equity * Decimal(repr(weight)) / 100 // _converted_close(book, restrictions, proposal)
+        )
 
     # The cap must not make a sale of a decision that asks for none.
     if (
@@ -105,11 +116,14 @@ def _wanted_shares(book: Book, restrictions: Restrictions, proposal: Proposal) -
     if is_buy and book.rates.lacks(symbol, restrictions.day):
         return no_order("blocked", "no_rate")
     wanted = shares_at(weight)
-    if wanted - held < 1 if is_buy else wanted >= held:
+    is_met = wanted - held < 1 if is_buy else wanted >= held
+    if is_met:
         del book.targets[symbol]
         if is_buy and weight and not held:
             return no_order("blocked", "under_one_share")
-        held_pct = float(100 * held * _price(book, restrictions, proposal) / (equity or 1))
+        held_pct = float(
+            100 * held * _converted_close(book, restrictions, proposal) / (equity or 1)
+        )
         if is_on_the_wrong_side(decision.action, weight, held_pct):
             return no_order("no_trade", "above_target" if is_buy else "below_target")
         return no_order("no_trade", "at_target")
@@ -125,18 +139,19 @@ def is_on_the_wrong_side(action: str, weight_pct: float, held_pct: float) -> boo
     return held_pct > 0 and beyond > max(held_pct / 10, 0.1)
 
 
-def _buy(
+def _place_buy(
     book: Book,
     restrictions: Restrictions,
     proposal: Proposal,
     wanted: Decimal,
     review: Review | None,
 ) -> bool:
+    """Order the shares that bring the holding up to `wanted`, and tell whether that was allowed."""
     symbol, decision = proposal.symbol, proposal.decision
     quantity = (wanted - book.shares(symbol)) // 1
     blocked_by = buy_blocked_by(restrictions, book, symbol, by_weight=True)
     if review and not blocked_by:
-        decision = review(proposal, quantity * _price(book, restrictions, proposal))
+        decision = review(proposal, quantity * _converted_close(book, restrictions, proposal))
         share = (decision.size_pct or 100) if decision.action == "buy" else 0
         quantity = quantity * Decimal(repr(share)) // 100
         blocked_by = None if quantity else guard_that_cut(proposal.changes)
@@ -161,16 +176,16 @@ def _buy(
 def _fit_to_the_cash(
     book: Book, restrictions: Restrictions, buys: Sequence[tuple[Proposal, Decimal]]
 ) -> None:
-    """Each buy comes with the holding that it would lead to.
+    """Scale the new buys down alike, to the cash that there will be after the pending sales.
 
-    A buy that the cash cuts is done with, unless a sale that is held up will bring more.
+    Each buy comes with the holding that it would lead to. The target of a buy that is cut shrinks
+    with it, unless a sale that is held up will bring more cash.
     """
     cost = sum((book.worth_of(p.symbol, book.buys[p.symbol]) for p, _ in buys), ZERO)
     cash = book.cash if restrictions.spendable is None else restrictions.spendable
     cash += sum(map(book.worth_of, book.sells, book.sells.values())) - (book.committed - cost)
-    if restrictions.spendable is not None and all(
-        proposal.detail == STANDING for proposal, _ in buys
-    ):
+    all_standing = all(proposal.detail == STANDING for proposal, _ in buys)
+    if restrictions.spendable is not None and all_standing:
         cash /= CASH_CUSHION  # A broker is sent no more than that, so more would stand for ever.
     more_to_come = any(t.action == "sell" and s not in book.sells for s, t in book.targets.items())
     for proposal, wanted in buys:
@@ -180,7 +195,9 @@ def _fit_to_the_cash(
             if proposal.detail != STANDING:
                 proposal.detail = ", ".join(filter(None, [proposal.detail, "scaled_to_cash"]))
         if order.quantity:
-            _aim(book, proposal, wanted if more_to_come else book.shares(symbol) + order.quantity)
+            _tie_target_to_order(
+                book, proposal, wanted if more_to_come else book.shares(symbol) + order.quantity
+            )
             continue
         del book.buys[symbol]
         book.week_trades -= 1
@@ -190,10 +207,12 @@ def _fit_to_the_cash(
             del book.targets[symbol]
 
 
-def _aim(book: Book, proposal: Proposal, shares: Decimal | None) -> None:
+def _tie_target_to_order(book: Book, proposal: Proposal, shares: Decimal | None) -> None:
+    """Record on the symbol's target the decision that pursues it, and the shares that meet it."""
     target = book.targets[proposal.symbol]
     book.targets[proposal.symbol] = target._replace(decision=proposal.id, shares=shares)
 
 
-def _price(book: Book, restrictions: Restrictions, proposal: Proposal) -> Decimal:
+def _converted_close(book: Book, restrictions: Restrictions, proposal: Proposal) -> Decimal:
+    """Return the proposal's close in the account's currency."""
     return book.rates.price(to_price(proposal.close), proposal.symbol, restrictions.day)

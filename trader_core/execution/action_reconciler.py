@@ -7,7 +7,15 @@ from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
 
-from trader_core.books.actions import ACTION, Crossing, Eve, booked_terms, cross, outstanding, post
+from trader_core.books.actions import (
+    ACTION,
+    Adjustment,
+    PriorClose,
+    adjust_position,
+    book_adjustment,
+    booked_terms,
+    events_to_book,
+)
 from trader_core.books.book import SALES, ZERO, Book, Event, Position, scale_price
 from trader_core.books.rates import OF_A_BUY, OF_A_SALE, converted, is_rate_correction
 from trader_core.books.session import VISIBLE_SPLIT, ExDate, to_price
@@ -51,7 +59,7 @@ class ActionReconciler:
             return []
         assert self._book.mark
         late = day <= self._book.mark.day
-        if not outstanding(day, symbol, ex, held, booked, self._book.rates.of(symbol, day)) or (
+        if not events_to_book(day, symbol, ex, held, booked, self._book.rates.of(symbol, day)) or (
             late and not (sure or ex.restructures or self._on_the_same_basis(day, symbol))
         ):
             return []
@@ -139,7 +147,7 @@ class ActionReconciler:
         book, past = self._book, self.past
         held, booked = past.held_before(day, symbol), past.booked(day, symbol)
         rate = book.rates.of(symbol, day)
-        if not outstanding(day, symbol, ex, held, booked, rate):
+        if not events_to_book(day, symbol, ex, held, booked, rate):
             return []
         self._valuation.store_prices()
         current = book.positions.get(symbol)
@@ -147,28 +155,32 @@ class ActionReconciler:
         position = book.positions[symbol] if still_held else self._as_sold(day, symbol)
         eve = self._eve(day, symbol, ex, position, held, use_bars=bool(booked) or not still_held)
         opening_price = partial(self._listing.opening_price, day)
-        crossing = cross(
+        adjustment = adjust_position(
             day, symbol, position, ex, eve, booked, opening_price=opening_price, rate=rate
         )
-        crossing = self._as_of_now(day, symbol, crossing)
+        adjustment = self._as_of_now(day, symbol, adjustment)
 
         prices = {name: one.price for name, one in book.positions.items()}
-        prices = {symbol: position.price} | {n: h.price for n, h in crossing.heirs.items()} | prices
+        prices = (
+            {symbol: position.price}
+            | {n: h.price for n, h in adjustment.new_positions.items()}
+            | prices
+        )
         if still_held:
-            post(book, symbol, self._without_closed_heirs(day, crossing))
+            book_adjustment(book, symbol, self._without_closed_heirs(day, adjustment))
             past.add_late()
         else:
-            self._post_to_an_earlier_position(day, symbol, crossing)
+            self._post_to_an_earlier_position(day, symbol, adjustment)
         assert book.mark
         if day <= book.mark.day:
             past.revalue(
-                crossing.events,
+                adjustment.events,
                 self._listing.snapshot,
                 lambda name, _: prices.get(name) or past.last_sale_price(name),
             )
 
-        events = list(crossing.events)
-        for name in dict.fromkeys(str(event.symbol) for event in crossing.events if event.shares):
+        events = list(adjustment.events)
+        for name in dict.fromkeys(str(event.symbol) for event in adjustment.events if event.shares):
             if later := past.next_booked(day, name):
                 terms = booked_terms(past.booked(later, name))
                 events += self._book_the_difference(later, name, terms)
@@ -176,13 +188,13 @@ class ActionReconciler:
 
     def _eve(
         self, day: date, symbol: str, ex: ExDate, position: Position, held: Decimal, use_bars: bool
-    ) -> Eve:
+    ) -> PriorClose:
         priced_since, close = position.priced_on >= day, position.price
         if (before := self._listing.last_close(symbol, day - _DAY)) and (priced_since or use_bars):
             close = before[0]
         elif priced_since:
             close = (close + ex.dividend) * ex.split
-        return Eve(held, close, priced_since)
+        return PriorClose(held, close, priced_since)
 
     def _as_sold(self, day: date, symbol: str) -> Position:
         """Return the position that was held on the eve, as it stood when its last share went."""
@@ -199,12 +211,15 @@ class ActionReconciler:
             ZERO, paid, sale.stop, opened, decision, sale.gain or ZERO, price, priced_on
         )
 
-    def _as_of_now(self, day: date, symbol: str, crossing: Crossing) -> Crossing:
+    def _as_of_now(self, day: date, symbol: str, adjustment: Adjustment) -> Adjustment:
         """Square it with the sales since. Late shares get today's price, and no stop fires late."""
         assert self._book.mark
-        events, positions = list(crossing.events), {symbol: crossing.position, **crossing.heirs}
+        events, positions = (
+            list(adjustment.events),
+            {symbol: adjustment.position, **adjustment.new_positions},
+        )
         for name, position in positions.items():
-            extra = sum((event.shares for event in crossing.events if event.symbol == name), ZERO)
+            extra = sum((event.shares for event in adjustment.events if event.symbol == name), ZERO)
             corrections = list(self.past.corrections(day, name, extra)) if extra else []
             events += corrections
             self._book.correct_write_offs(corrections)
@@ -216,24 +231,28 @@ class ActionReconciler:
             if name != symbol and last and last[1] >= day:
                 position = position._replace(price=last[0], priced_on=last[1])
             positions[name] = position
-        return crossing._replace(events=events, position=positions.pop(symbol), heirs=positions)
+        return adjustment._replace(
+            events=events, position=positions.pop(symbol), new_positions=positions
+        )
 
-    def _without_closed_heirs(self, day: date, crossing: Crossing) -> Crossing:
+    def _without_closed_heirs(self, day: date, adjustment: Adjustment) -> Adjustment:
         """An heir that had been sold, and stays sold, has only its result changed."""
-        heirs = dict(crossing.heirs)
-        for name, heir in crossing.heirs.items():
+        new_positions = dict(adjustment.new_positions)
+        for name, heir in adjustment.new_positions.items():
             if not heir.quantity and self._add_to_result(day, name, heir.net_cash):
-                del heirs[name]
-        return crossing._replace(heirs=heirs)
+                del new_positions[name]
+        return adjustment._replace(new_positions=new_positions)
 
-    def _post_to_an_earlier_position(self, day: date, symbol: str, crossing: Crossing) -> None:
+    def _post_to_an_earlier_position(self, day: date, symbol: str, adjustment: Adjustment) -> None:
         book, past = self._book, self.past
         closing, successor = past.closing(day, symbol), past.continued_as(day, symbol)
         if successor != symbol and (held := book.positions.get(successor)):
-            cost = to_price(float(held.average_price) / ExDate(crossing.split).shares)
-            stop = scale_price(held.stop, crossing.factor)
+            cost = to_price(float(held.average_price) / ExDate(adjustment.split).shares)
+            stop = scale_price(held.stop, adjustment.factor)
             book.hold(successor, held._replace(average_price=cost, stop=stop))
-        gain = post(book, symbol, self._without_closed_heirs(day, crossing), replaces=False)
+        gain = book_adjustment(
+            book, symbol, self._without_closed_heirs(day, adjustment), replaces=False
+        )
         past.add_late()
         if closing:
             past.restate_gain(closing, symbol, gain)

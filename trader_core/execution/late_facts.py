@@ -128,7 +128,7 @@ def _take_back(
     past = Past(name, book, journal, day)
     if closing := past.closing(day, symbol):
         past.restate_gain(closing, symbol, None)
-    book.add(symbol, position.priced(*last_price(book.mark.day)))
+    book.add(symbol, position.at_price(*last_price(book.mark.day)))
     if book.exits.get(symbol) == day:
         del book.exits[symbol]
     rate = book.rates.of(symbol, day)

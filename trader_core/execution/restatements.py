@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-from trader_core.books.actions import cross, post
+from trader_core.books.actions import adjust_position, book_adjustment
 from trader_core.books.book import Book
 from trader_core.books.session import ExDate
 from trader_core.common.problems import Notice
@@ -65,7 +65,9 @@ def follow_rescaling(book: Book, rescalings: Rescalings, listing: Listing) -> No
     for symbol, position in list(book.positions.items()):
         if ex := rescalings.since(symbol, position.priced_on, position.price):
             day, rate = book.mark.day, book.rates.of(symbol, book.mark.day)
-            post(book, symbol, cross(day, symbol, position, ex, cause=RESTATED, rate=rate))
+            book_adjustment(
+                book, symbol, adjust_position(day, symbol, position, ex, cause=RESTATED, rate=rate)
+            )
             event = f"dividend of {ex.dividend:.4g}" if ex.dividend else f"split of {ex.split:.4g}"
             text = f"The feed has rescaled its prices up to this day. That is booked as a {event}."
             listing.tell(Notice(position.priced_on, "rescaled", text, symbol))

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from operator import itemgetter
 
-from trader_core.books.actions import cross, post
+from trader_core.books.actions import adjust_position, book_adjustment
 from trader_core.books.book import ZERO, Book, Event, Order, WriteOff
 from trader_core.books.costs import Costs
 from trader_core.books.limits import Restrictions
@@ -186,11 +186,13 @@ class SimulatedExecutor:
             position = book.positions[symbol]
             if position.priced_on < day:
                 rate = book.rates.of(symbol, day)
-                crossing = cross(day, symbol, position, ex, opening_price=opening_price, rate=rate)
-                post(book, symbol, crossing)
+                adjustment = adjust_position(
+                    day, symbol, position, ex, opening_price=opening_price, rate=rate
+                )
+                book_adjustment(book, symbol, adjustment)
         if order := book.buys.get(symbol):
             if ex.payout is None:
-                order.cross_ex_date(day, ex)
+                order.adjust_for_ex_date(day, ex)
             elif order.day < day:
                 book.cancel(day, symbol)
 
@@ -220,7 +222,7 @@ class SimulatedExecutor:
             fee = costs.fee(quantity, each)
         if quantity > ZERO:
             del book.buys[symbol]
-            book.bought(day, symbol, order, quantity, price, fee, quoted)
+            book.record_buy(day, symbol, order, quantity, price, fee, quoted)
         else:
             book.cancel(day, symbol)
 
@@ -231,7 +233,7 @@ class SimulatedExecutor:
         if quantity := self._fillable(day, symbol, wanted, -1):
             price, quoted = self._costs.prices(market, -1)
             fee = self._costs.fee(quantity, book.rates.price(price, symbol, day))
-            book.sold(day, symbol, order, quantity, price, fee, quoted)
+            book.record_sale(day, symbol, order, quantity, price, fee, quoted)
             if symbol in book.positions:
                 self._sold_today[symbol] = quantity
         if quantity == wanted:

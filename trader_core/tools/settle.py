@@ -10,7 +10,7 @@ from pathlib import Path
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.secrets import describe
-from trader_core.books.actions import Eve, cross, post
+from trader_core.books.actions import PriorClose, adjust_position, book_adjustment
 from trader_core.books.book import ZERO, Book, Event, Position, scale_price
 from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, to_price
@@ -188,8 +188,12 @@ def _split(book: Book, symbol: str, ratio: float) -> None:
     # Whether the last price is of before the split or after shows in how far it is from the entry.
     move = math.log(position.price / float(position.average_price))
     priced_since = abs(move + math.log(ratio)) < abs(move)
-    eve = Eve(position.quantity, position.price, priced_since)
-    post(book, symbol, cross(book.mark.day, symbol, position, ExDate(ratio), eve, cause="settle"))
+    eve = PriorClose(position.quantity, position.price, priced_since)
+    book_adjustment(
+        book,
+        symbol,
+        adjust_position(book.mark.day, symbol, position, ExDate(ratio), eve, cause="settle"),
+    )
 
 
 def _take_in(

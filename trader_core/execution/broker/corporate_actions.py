@@ -90,7 +90,7 @@ class AccountActions:
         book, state, reconciler = self._store.book, self._store.account, self._reconciler
         listed = self._listed.get((day, symbol))
         if listed and listed.payout is None and (order := book.buys.get(symbol)):
-            order.cross_ex_date(day, listed)
+            order.adjust_for_ex_date(day, listed)
         held, booked = reconciler.past.held_before(day, symbol), reconciler.past.booked(day, symbol)
         shown = self._as_shown(day, symbol, listed, held, booked) if listed and held > 0 else listed
         if listed and not shown:

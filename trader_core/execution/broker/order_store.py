@@ -137,10 +137,12 @@ class OrderStore:
                 order = pending
             elif not (ticket.decision or ticket.stop):
                 order.stop = self._stop_sent_after(ticket)
-            book.bought(fill.day, symbol, order, fill.quantity, fill.price, fill.fee, market_price)
+            book.record_buy(
+                fill.day, symbol, order, fill.quantity, fill.price, fill.fee, market_price
+            )
         elif position := book.positions.get(symbol):
             quantity, sale = min(fill.quantity, position.quantity), ticket.kind == "sell"
-            book.sold(
+            book.record_sale(
                 fill.day,
                 symbol,
                 order if sale else None,
