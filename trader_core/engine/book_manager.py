@@ -18,19 +18,19 @@ from trader_core.deciders.portfolio_view import EquityCurve
 from trader_core.engine.market_data import MarketData
 from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.executor import BrokerExecutor, UnreachableBroker
-from trader_core.execution.commands import cancel_buys_at, date_back_commands
+from trader_core.execution.commands import backdate_commands, cancel_buys_at
 from trader_core.execution.executor import Executor
 from trader_core.execution.late_facts import (
     correct_records,
     revalue_for_a_late_bar,
-    take_back_write_offs,
+    undo_write_offs,
 )
 from trader_core.execution.listing import Listing
 from trader_core.execution.restatements import (
     Rescalings,
-    follow_corrected_closes,
-    follow_late_actions,
-    follow_rescaling,
+    book_late_actions,
+    book_rescalings,
+    reprice_last_day,
 )
 from trader_core.execution.simulated import SimulatedExecutor
 from trader_core.journal.journal import Journal
@@ -92,14 +92,14 @@ class BookManager:
         self.halted = halted
         for book in (*stored.values(), *retired.values()):
             book.rates = snapshot.rates
-            date_back_commands(book, self.timetable, present)
+            backdate_commands(book, self.timetable, present)
         correct_records({**stored, **retired}, journal, listing, rescalings)
 
         reconcilers = []
         for name, book in stored.items():
             if name != at_broker:
-                follow_rescaling(book, rescalings, listing)
-            follow_corrected_closes(book, snapshot)
+                book_rescalings(book, rescalings, listing)
+            reprice_last_day(book, snapshot)
             managed = self._add(name, book)
             if name == at_broker:
                 self._connect(managed)
@@ -114,7 +114,7 @@ class BookManager:
             )
         # All have read their past first, so a successor sees the account's as it was handed over.
         for book, reconciler in reconcilers:
-            follow_late_actions(book, reconciler, listing, rescalings)
+            book_late_actions(book, reconciler, listing, rescalings)
         for name, book in retired.items():
             journal.books.save(name, book)
         if halted and header.live in stored and not at_broker:
@@ -282,6 +282,6 @@ class BookManager:
             self._snapshot,
             self.timetable,
             self._setup.costs,
-            partial(take_back_write_offs, *record),
+            partial(undo_write_offs, *record),
             partial(revalue_for_a_late_bar, *record),
         )

@@ -21,8 +21,8 @@ from trader_core.books.rates import OF_A_BUY, OF_A_SALE, converted, is_rate_corr
 from trader_core.books.session import VISIBLE_SPLIT, ExDate, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Notice
+from trader_core.execution.history import BookHistory
 from trader_core.execution.listing import Listing
-from trader_core.execution.past import Past
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 from trader_core.market.adjustment import row_of
@@ -33,6 +33,8 @@ _DAY = timedelta(days=1)
 
 
 class ActionReconciler:
+    """Reconciles a book's booked corporate actions and rates with the feed's current ones."""
+
     def __init__(
         self,
         name: str,
@@ -45,65 +47,74 @@ class ActionReconciler:
         """Without a `term`, it works on the book's present one."""
         self._name, self._book, self._valuation = name, book, valuation
         self._journal, self._listing = journal, listing
-        self.past = Past(name, book, journal, listing.since, term)
+        self.history = BookHistory(name, book, journal, listing.since, term)
 
-    def follow(
+    def reconcile(
         self, day: date, symbol: str, ex: ExDate | None, *, sure: bool = False
     ) -> list[Event]:
-        """Make the book's record of an ex-date that of `ex`, and return the events that it took.
+        """Book the difference between `ex` and what is booked for it, and return the new events.
 
-        None means that it is not listed. Unless the source is `sure`, the prices must agree.
+        An `ex` of None means that no action is listed that day. A late split or dividend is booked
+        only if the source is `sure`, or if the recorded prices do not allow for it already.
         """
-        held, booked = self.past.held_before(day, symbol), self.past.booked(day, symbol)
-        if not (held > 0 or booked) or (ex := self._credible(day, symbol, ex, booked)) is None:
+        held = self.history.held_before(day, symbol)
+        booked = self.history.booked(day, symbol)
+        if not (held > 0 or booked):
+            return []
+        ex = self._terms_to_book(day, symbol, ex, booked)
+        if ex is None:
             return []
         assert self._book.mark
         late = day <= self._book.mark.day
-        if not events_to_book(day, symbol, ex, held, booked, self._book.rates.of(symbol, day)) or (
-            late and not (sure or ex.restructures or self._on_the_same_basis(day, symbol))
-        ):
+        if not events_to_book(day, symbol, ex, held, booked, self._book.rates.of(symbol, day)):
+            return []
+        if late and not (sure or ex.restructures or self._recorded_close_matches_feed(day, symbol)):
             return []
         was = booked_terms(booked)
         events = self._book_the_difference(day, symbol, ex)
-        if late and booked_terms(self.past.booked(day, symbol)) != was:
+        if late and booked_terms(self.history.booked(day, symbol)) != was:
             own = (event for event in events if event.cause == ACTION + symbol and event.day == day)
             kinds = " and ".join(dict.fromkeys(event.kind for event in own))
             text = (
                 f"The {kinds.replace('_', '-')} was listed late, or has changed. It is "
                 "booked on this date, and the days since are revalued. No trade is undone."
             )
-            self._listing.tell(Notice(day, "late_action", text, symbol))
+            self._listing.report(Notice(day, "late_action", text, symbol))
         return events
 
     def transferred(self, day: date, symbol: str) -> Decimal:
-        events = self.past.of(symbol).values()
+        """Return the value that `transfer` has booked so far for the split of that day."""
+        events = self.history.events_of(symbol).values()
         return sum((event.cash for event in events if event.cause == f"split:{day}"), ZERO)
 
     def transfer(self, day: date, symbol: str, amount: Decimal) -> None:
-        """Move value in or out because of a split, at the close before it, as no return."""
-        eve = self._journal.books.marked_before(self._name, day, self._book.marks) or day - _DAY
+        """Book a transfer for a split, at the close before it. It is no part of the return."""
+        before = self._journal.books.marked_before(self._name, day, self._book.marks) or day - _DAY
         cause = f"split:{day}"
-        self.past.book_late(
-            Event(eve, "transfer", symbol, ZERO, amount, cause=cause, transfer=amount)
+        self.history.book_late(
+            Event(before, "transfer", symbol, ZERO, amount, cause=cause, transfer=amount)
         )
 
-    def follow_rates(self) -> None:
-        """Put each trade in another currency at its day's rate, where that has been corrected."""
+    def reconcile_rates(self) -> None:
+        """Correct the cash of each trade in another currency whose day's rate has changed."""
         for symbol in sorted(self._book.rates.currencies):
             trades: dict[tuple[date, str], list[Event]] = defaultdict(list)
-            for event in self.past.of(symbol).values():
+            for event in self.history.events_of(symbol).values():
                 if is_rate_correction(event.cause):
                     trades[event.day, str(event.cause)].append(event)
                 elif event.kind in ("buy", "correction", *SALES):
                     trades[event.day, OF_A_BUY if event.kind == "buy" else OF_A_SALE].append(event)
             for (day, cause), events in trades.items():
                 if owed := self._owed_at_the_rate(day, symbol, events):
-                    self._add_to_result(day, self.past.continued_as(day, symbol), owed)
-                    self.past.book_late(Event(day, "correction", symbol, ZERO, owed, cause=cause))
+                    self._add_to_result(day, self.history.continued_as(day, symbol), owed)
+                    self.history.book_late(
+                        Event(day, "correction", symbol, ZERO, owed, cause=cause)
+                    )
 
     def _owed_at_the_rate(self, day: date, symbol: str, events: Sequence[Event]) -> Decimal:
         """Return the cash that one day's buys, or its sales, lack at the rate that is known now."""
-        booked_at, rate = events[0].rate, self._book.rates.of(symbol, day)
+        booked_at = events[0].rate
+        rate = self._book.rates.of(symbol, day)
         if booked_at is None or rate is None:
             return ZERO
         trades = [event for event in events if not is_rate_correction(event.cause)]
@@ -111,14 +122,20 @@ class ActionReconciler:
         corrected = sum((event.cash for event in events if is_rate_correction(event.cause)), ZERO)
         return converted(amount, rate / booked_at - 1) - corrected
 
-    def _credible(
+    def _terms_to_book(
         self, day: date, symbol: str, ex: ExDate | None, booked: Sequence[Event]
     ) -> ExDate | None:
-        """Return what should be booked, or None if what is booked stands."""
+        """Return the terms that the ex-date should have in the book; None to leave it as it is.
+
+        They are the listed ones, but a booked action that the prices bear out is kept, and one that
+        another event already books is not added.
+        """
         listing = self._listing
         if ex is None and not listing.would_list(symbol, day):
             return None
-        ex, was, around = ex or ExDate(), booked_terms(booked), listing.around(symbol, day)
+        ex = ex or ExDate()
+        was = booked_terms(booked)
+        around = listing.prices_around(symbol, day)
         if was.restructures and not ex.restructures and listing.still_shows(symbol, day, was):
             return None
         if any(new not in listing.snapshot.column for new, _ in was.new_shares):
@@ -128,99 +145,121 @@ class ActionReconciler:
             listed, kept = (abs(math.log(before * e.scale(before) / opened)) for e in (ex, was))
             if kept + VISIBLE_SPLIT / 2 < listed:
                 ex = ex._replace(split=was.split)
-        for event in self.past.of(symbol).values():
-            if _stands_for(event, "split", day):
+        for event in self.history.events_of(symbol).values():
+            if _already_books(event, "split", day):
                 ex = ex._replace(split=was.split, in_kind=was.in_kind)
-            if _stands_for(event, "dividend", day):
+            if _already_books(event, "dividend", day):
                 ex = ex._replace(dividend=was.dividend)
         return ex
 
-    def _on_the_same_basis(self, day: date, symbol: str) -> bool:
-        """Days that were traded on adjusted prices have had their splits and dividends in those."""
+    def _recorded_close_matches_feed(self, day: date, symbol: str) -> bool:
+        """Tell whether the journal has the feed's close before that day, or has none.
+
+        If it has another, that day was traded on adjusted prices, which already allow for the split
+        or dividend.
+        """
         if not (before := self._listing.last_close(symbol, day - _DAY)):
             return False
         recorded = self._journal.days.bar(symbol, before[1])[0]
         return math.isnan(recorded) or math.isclose(recorded, before[0], rel_tol=1e-3)
 
     def _book_the_difference(self, day: date, symbol: str, ex: ExDate) -> list[Event]:
-        """Book it, and carry each changed count of shares through the actions booked since."""
-        book, past = self._book, self.past
-        held, booked = past.held_before(day, symbol), past.booked(day, symbol)
+        """Book what the ex-date lacks, correct the marks since, and return the new events.
+
+        Each changed count of shares is carried through the actions that were booked later.
+        """
+        book, history = self._book, self.history
+        held = history.held_before(day, symbol)
+        booked = history.booked(day, symbol)
         rate = book.rates.of(symbol, day)
         if not events_to_book(day, symbol, ex, held, booked, rate):
             return []
         self._valuation.store_prices()
         current = book.positions.get(symbol)
         still_held = bool(current and (current.opened or date.min) < day)
-        position = book.positions[symbol] if still_held else self._as_sold(day, symbol)
-        eve = self._eve(day, symbol, ex, position, held, use_bars=bool(booked) or not still_held)
+        position = book.positions[symbol] if still_held else self._position_when_sold(day, symbol)
+        prior = self._prior_close(
+            day, symbol, ex, position, held, use_bars=bool(booked) or not still_held
+        )
         opening_price = partial(self._listing.opening_price, day)
         adjustment = adjust_position(
-            day, symbol, position, ex, eve, booked, opening_price=opening_price, rate=rate
+            day, symbol, position, ex, prior, booked, opening_price=opening_price, rate=rate
         )
-        adjustment = self._as_of_now(day, symbol, adjustment)
+        adjustment = self._with_later_sales(day, symbol, adjustment)
 
-        prices = {name: one.price for name, one in book.positions.items()}
-        prices = (
-            {symbol: position.price}
-            | {n: h.price for n, h in adjustment.new_positions.items()}
-            | prices
-        )
+        prices = {symbol: position.price}  # For the symbols of which the feed has no bars.
+        for positions in (adjustment.new_positions, book.positions):
+            prices |= {name: one.price for name, one in positions.items()}
         if still_held:
-            book_adjustment(book, symbol, self._without_closed_heirs(day, adjustment))
-            past.add_late()
+            book_adjustment(book, symbol, self._without_sold_new_positions(day, adjustment))
+            history.save_late_events()
         else:
-            self._post_to_an_earlier_position(day, symbol, adjustment)
+            self._book_to_an_earlier_position(day, symbol, adjustment)
         assert book.mark
         if day <= book.mark.day:
-            past.revalue(
+            history.revalue(
                 adjustment.events,
                 self._listing.snapshot,
-                lambda name, _: prices.get(name) or past.last_sale_price(name),
+                lambda name, _: prices.get(name) or history.last_sale_price(name),
             )
 
         events = list(adjustment.events)
         for name in dict.fromkeys(str(event.symbol) for event in adjustment.events if event.shares):
-            if later := past.next_booked(day, name):
-                terms = booked_terms(past.booked(later, name))
+            if later := history.next_ex_date(day, name):
+                terms = booked_terms(history.booked(later, name))
                 events += self._book_the_difference(later, name, terms)
         return events
 
-    def _eve(
+    def _prior_close(
         self, day: date, symbol: str, ex: ExDate, position: Position, held: Decimal, use_bars: bool
     ) -> PriorClose:
-        priced_since, close = position.priced_on >= day, position.price
-        if (before := self._listing.last_close(symbol, day - _DAY)) and (priced_since or use_bars):
+        """Return the shares and the price at the close before the ex-date.
+
+        The price is the position's own, unless that is of a later day or `use_bars` asks for the
+        feed's.
+        """
+        priced_since = position.priced_on >= day
+        close = position.price
+        before = self._listing.last_close(symbol, day - _DAY)
+        if before and (priced_since or use_bars):
             close = before[0]
         elif priced_since:
             close = (close + ex.dividend) * ex.split
         return PriorClose(held, close, priced_since)
 
-    def _as_sold(self, day: date, symbol: str) -> Position:
-        """Return the position that was held on the eve, as it stood when its last share went."""
+    def _position_when_sold(self, day: date, symbol: str) -> Position:
+        """Rebuild the position that was held before that day, as it stood once it was sold."""
         assert self._book.mark
-        sale = self.past.last_share(day, symbol) or Event(day, "", symbol, ZERO, ZERO)
+        sale = self.history.final_event(day, symbol) or Event(day, "", symbol, ZERO, ZERO)
         last = self._listing.last_close(symbol, self._book.mark.day)
         price, priced_on = last or (float(sale.price or 1), day - _DAY)
         paid, opened, decision = to_price(price), None, sale.decision
-        if (buy := self.past.last_buy(symbol, day)) and buy.price:
+        if (buy := self.history.last_buy(symbol, day)) and buy.price:
             prices = self._listing.snapshot.prices.get(symbol)
             splits = prices.splits_since(buy.day, row_of(prices.bars, day) - 1) if prices else 1
             paid, opened, decision = to_price(float(buy.price) / splits), buy.day, buy.decision
         return Position(
-            ZERO, paid, sale.stop, opened, decision, sale.gain or ZERO, price, priced_on
+            quantity=ZERO,
+            average_price=paid,
+            stop=sale.stop,
+            opened=opened,
+            decision=decision,
+            net_cash=sale.gain or ZERO,
+            price=price,
+            priced_on=priced_on,
         )
 
-    def _as_of_now(self, day: date, symbol: str, adjustment: Adjustment) -> Adjustment:
-        """Square it with the sales since. Late shares get today's price, and no stop fires late."""
+    def _with_later_sales(self, day: date, symbol: str, adjustment: Adjustment) -> Adjustment:
+        """Add to an adjustment the corrections of the sales that were made since its day.
+
+        Shares of other companies get their latest price, so that no stop fires on an old one.
+        """
         assert self._book.mark
-        events, positions = (
-            list(adjustment.events),
-            {symbol: adjustment.position, **adjustment.new_positions},
-        )
+        events = list(adjustment.events)
+        positions = {symbol: adjustment.position, **adjustment.new_positions}
         for name, position in positions.items():
             extra = sum((event.shares for event in adjustment.events if event.symbol == name), ZERO)
-            corrections = list(self.past.corrections(day, name, extra)) if extra else []
+            corrections = list(self.history.corrected_sales(day, name, extra)) if extra else []
             events += corrections
             self._book.correct_write_offs(corrections)
             position = position._replace(
@@ -235,44 +274,46 @@ class ActionReconciler:
             events=events, position=positions.pop(symbol), new_positions=positions
         )
 
-    def _without_closed_heirs(self, day: date, adjustment: Adjustment) -> Adjustment:
-        """An heir that had been sold, and stays sold, has only its result changed."""
+    def _without_sold_new_positions(self, day: date, adjustment: Adjustment) -> Adjustment:
+        """Drop each new position that has no shares left, and add its cash to its result."""
         new_positions = dict(adjustment.new_positions)
-        for name, heir in adjustment.new_positions.items():
-            if not heir.quantity and self._add_to_result(day, name, heir.net_cash):
+        for name, position in adjustment.new_positions.items():
+            if not position.quantity and self._add_to_result(day, name, position.net_cash):
                 del new_positions[name]
         return adjustment._replace(new_positions=new_positions)
 
-    def _post_to_an_earlier_position(self, day: date, symbol: str, adjustment: Adjustment) -> None:
-        book, past = self._book, self.past
-        closing, successor = past.closing(day, symbol), past.continued_as(day, symbol)
+    def _book_to_an_earlier_position(self, day: date, symbol: str, adjustment: Adjustment) -> None:
+        """Book an adjustment of a position that has since been sold, renamed or merged."""
+        book, history = self._book, self.history
+        closing = history.closing_id(day, symbol)
+        successor = history.continued_as(day, symbol)
         if successor != symbol and (held := book.positions.get(successor)):
             cost = to_price(float(held.average_price) / ExDate(adjustment.split).shares)
             stop = scale_price(held.stop, adjustment.factor)
             book.hold(successor, held._replace(average_price=cost, stop=stop))
         gain = book_adjustment(
-            book, symbol, self._without_closed_heirs(day, adjustment), replaces=False
+            book, symbol, self._without_sold_new_positions(day, adjustment), replaces=False
         )
-        past.add_late()
+        history.save_late_events()
         if closing:
-            past.restate_gain(closing, symbol, gain)
+            history.restate_gain(closing, symbol, gain)
         elif gain:
             self._add_to_result(day, successor, gain)
 
     def _add_to_result(self, day: date, symbol: str, amount: Decimal) -> bool:
-        """Return False if the book has had no such position since that day."""
-        if closing := self.past.closing(day, symbol):
-            gain = self.past.of(symbol)[closing].gain or ZERO
-            self.past.restate_gain(closing, symbol, gain + amount)
+        """Add cash to the result of the position held on that day. Tell if there was one."""
+        if closing := self.history.closing_id(day, symbol):
+            gain = self.history.events_of(symbol)[closing].gain or ZERO
+            self.history.restate_gain(closing, symbol, gain + amount)
         elif held := self._book.positions.get(symbol):
             self._book.hold(symbol, held._replace(net_cash=held.net_cash + amount))
         return bool(closing or symbol in self._book.positions)
 
 
-def _stands_for(event: Event, kind: str, day: date) -> bool:
-    """Tell whether an event that names no listed action has booked the one of that day.
+def _already_books(event: Event, kind: str, day: date) -> bool:
+    """Tell whether an event that names no listed action already books that day's `kind` of one.
 
-    It is the user's own, or one that a rescaling showed, or one from journal format 1.
+    Such an event is the user's own, or one that a rescaling showed, or one from journal format 1.
     """
     taken_in = event.kind == "settlement" and event.shares > 0
     booked_as = "split" if taken_in else event.kind
@@ -281,4 +322,5 @@ def _stands_for(event: Event, kind: str, day: date) -> bool:
     days_later = (event.day - day).days
     if event.cause == RESTATED:
         return -7 <= days_later <= 7
-    return booked_as == kind and (-30 if kind == "split" else 0) <= days_later <= 30
+    earliest = -30 if kind == "split" else 0
+    return booked_as == kind and earliest <= days_later <= 30

@@ -1,6 +1,6 @@
 """What the user's commands do to a book, whose journal may be days behind the market.
 
-Each acts at its moment, which is a Unix time.
+Each acts at its `moment`, which is a Unix time.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from trader_core.market.timetable import Timetable
 
 
 def orders_under_way(book: Book, timetable: Timetable, moment: float) -> set[str]:
-    """Return the symbols whose order has met an open by that moment, and so may have filled."""
+    """Return the symbols whose order may have filled by that moment, as its market has opened."""
     return {
         symbol
         for orders in (book.buys, book.sells)
@@ -24,7 +24,7 @@ def orders_under_way(book: Book, timetable: Timetable, moment: float) -> set[str
 
 
 def cancel_buys_at(book: Book, timetable: Timetable, moment: float) -> list[str]:
-    """Cancel the buys that have met no open, and return their symbols.
+    """Cancel the buys whose market has not opened since they were made. Return their symbols.
 
     The others can still be filled at an open before that moment, and at none after it.
     """
@@ -43,12 +43,14 @@ def order_sales(
     moment: float,
     decided: float | None = None,
 ) -> list[Proposal]:
-    """Order the live book's holding sold at its first open after that moment; with None, all.
+    """Order a holding of the live book sold at its first open after that moment; with None, all.
 
-    The orders record `decided` as their time, which is by default that moment.
+    A symbol that is neither held nor under way is refused. The orders record `decided` as their
+    time, which is by default that moment.
     """
     assert book.mark
-    day, under_way = book.mark.day, set[str]()
+    day = book.mark.day
+    under_way: set[str] = set()
     if journal.header.broker != "sim":
         day = max(day, last_opened(timetable, moment))
     else:
@@ -72,12 +74,12 @@ def order_sales(
 
 
 def last_opened(timetable: Timetable, moment: float) -> date:
-    """Return the clock's last session to have opened by that moment."""
+    """Return the last session of the main calendar to have opened by that moment."""
     return timetable.clock.last_opened(datetime.fromtimestamp(moment, timetable.clock.zone))
 
 
-def date_back_commands(book: Book, timetable: Timetable, present: float) -> None:
-    """Make the commands that were given after `present` hold from the book's last close.
+def backdate_commands(book: Book, timetable: Timetable, present: float) -> None:
+    """Move the sales and transfers that are dated after `present` to the book's last close.
 
     In a rehearsal the present is the day that is rehearsed, so that is all of them.
     """

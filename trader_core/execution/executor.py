@@ -17,7 +17,7 @@ class Executor(Protocol):
         """
 
     def restrict(self, restrictions: Restrictions) -> Restrictions | None:
-        """Add what the account does not allow to the limits. None means that it may not decide."""
+        """Add the account's own restrictions. None means that the book may not decide."""
 
     def save(self) -> None:
         """Put its own records into the journal's transaction, beside the book's."""

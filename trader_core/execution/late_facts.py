@@ -1,4 +1,4 @@
-"""Brings what has come to light about past days to every book that rests on them."""
+"""Corrects the books' records for what the feed now says about past days."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,32 +10,34 @@ from trader_core.books.session import to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Notice
 from trader_core.execution.action_reconciler import ActionReconciler
+from trader_core.execution.history import BookHistory
 from trader_core.execution.listing import Listing
-from trader_core.execution.past import Past
-from trader_core.execution.restatements import Rescalings, follow_late_actions
+from trader_core.execution.restatements import Rescalings, book_late_actions
 from trader_core.execution.revaluation import marks_since, revalue_at_new_prices
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 
-_NOTABLE_RATE, _NOTABLE_CLOSE = Decimal("0.002"), 0.01
+# A correction of at least this fraction gets a notice.
+_NOTABLE_RATE = Decimal("0.002")
+_NOTABLE_CLOSE = 0.01
 _RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be another company's.
 
 
 def correct_records(
     books: Mapping[str, Book], journal: Journal, listing: Listing, rescalings: Rescalings
 ) -> None:
-    """Follow corrected rates and prices, in each book's earlier terms and its write-offs too.
+    """Apply corrected rates and prices to the books, and correct ended terms and write-offs.
 
     The corporate actions of a book's present term are for its `ActionReconciler`.
     """
-    _follow_corrected_rates(books, journal, listing)
-    _follow_corrected_prices(books, journal, listing)
+    _apply_corrected_rates(books, journal, listing)
+    _apply_corrected_prices(books, journal, listing)
     for name, book in books.items():
         assert book.mark
         _correct_ended_terms(name, book, journal, listing, rescalings)
-        take_back_write_offs(name, book, journal, listing.snapshot, book.mark.day)
+        undo_write_offs(name, book, journal, listing.snapshot, book.mark.day)
 
 
 def _correct_ended_terms(
@@ -50,91 +52,108 @@ def _correct_ended_terms(
             continue
         day = term.end.day
         journal.books.save(name, book)
-        then = Book(rates=book.rates)
-        then.add_mark(Mark(day, ZERO, ZERO, 0))
+        ended = Book(rates=book.rates)
+        ended.add_mark(Mark(day, ZERO, ZERO, 0))
         for symbol, position in _positions_at_the_end(term, day, journal, listing):
-            then.hold(symbol, position)
-        before = dict(then.positions)
+            ended.hold(symbol, position)
+        before = dict(ended.positions)
         reconciler = ActionReconciler(
-            name, then, Valuation(then, listing.snapshot.column), journal, listing, term
+            name, ended, Valuation(ended, listing.snapshot.column), journal, listing, term
         )
-        follow_late_actions(then, reconciler, listing, rescalings)
+        book_late_actions(ended, reconciler, listing, rescalings)
 
-        moves = [Event(day, "handover", None, ZERO, -then.cash)] if then.cash else []
-        for symbol in sorted({*before, *then.positions}):
+        moves = [Event(day, "handover", None, ZERO, -ended.cash)] if ended.cash else []
+        for symbol in sorted({*before, *ended.positions}):
             was = before[symbol].quantity if symbol in before else ZERO
-            if extra := then.shares(symbol) - was:
+            if extra := ended.shares(symbol) - was:
                 moves.append(Event(day, "handover", symbol, -extra, ZERO))
         journal.handovers.add_late(term._replace(start=None), moves)
-        for mark in then.marks:
+        for mark in ended.marks:
             if mark.day < day:
                 book.restate(mark)
-        if then.mark and then.mark.equity:
+        if ended.mark and ended.mark.equity:
             at_handover = marks_since(journal, name, book, day)[0]
-            book.restate(at_handover._replace(transfer=at_handover.transfer - then.mark.equity))
+            book.restate(at_handover._replace(transfer=at_handover.transfer - ended.mark.equity))
 
 
 def _positions_at_the_end(
     term: Term, day: date, journal: Journal, listing: Listing
 ) -> Iterator[tuple[str, Position]]:
-    """Yield what a term wrote off. Only the shares matter, and since when they were held."""
+    """Yield the positions that a term wrote off at its end.
+
+    Only their shares matter, and since when they were held.
+    """
     events = journal.handovers.events(term, listing.since)
     last_closed = {event.symbol: event.day for _, event in events if event.gain is not None}
     for symbol, shares in journal.handovers.written_off(term).items():
         if last := listing.last_close(symbol, day):
-            opened = last_closed.get(symbol)
-            yield symbol, Position(shares, to_price(last[0]), None, opened, None, ZERO, *last)
+            price, priced_on = last
+            position = Position(
+                quantity=shares,
+                average_price=to_price(price),
+                stop=None,
+                opened=last_closed.get(symbol),
+                decision=None,
+                net_cash=ZERO,
+                price=price,
+                priced_on=priced_on,
+            )
+            yield symbol, position
 
 
 def revalue_for_a_late_bar(
     name: str, book: Book, journal: Journal, snapshot: Snapshot, events: Sequence[Event]
 ) -> None:
     """Correct the marks that were made before the simulator could book these events."""
-    past = Past(name, book, journal, min(e.day for e in events))
+    history = BookHistory(name, book, journal, min(e.day for e in events))
 
     def known_price(symbol: str, day: date) -> float:
         held = book.positions.get(symbol)
         return held.price if held else journal.days.close_up_to(symbol, day) or 0
 
-    past.revalue(events, snapshot, known_price)
+    history.revalue(events, snapshot, known_price)
 
 
-def take_back_write_offs(
-    name: str, book: Book, journal: Journal, snapshot: Snapshot, day: date
-) -> None:
-    """Give the book back each holding that it has written off, and that has traded by that day."""
+def undo_write_offs(name: str, book: Book, journal: Journal, snapshot: Snapshot, day: date) -> None:
+    """Give the book back each holding that it has written off, and that has traded by that day.
+
+    A write-off is forgotten after a year, or once another company has its symbol.
+    """
     for write_off in list(book.write_offs):
-        prices, priced_on = snapshot.prices.get(write_off.symbol), write_off.position.priced_on
-        last = prices and prices.last_close(min(day, priced_on + _RETURNS_WITHIN))
+        prices = snapshot.prices.get(write_off.symbol)
+        priced_on = write_off.position.priced_on
+        last = prices.last_close(min(day, priced_on + _RETURNS_WITHIN)) if prices else None
         if prices and last and last[1] > priced_on:
             book.write_offs.remove(write_off)
             if prices.goes_on_from(priced_on, last[1]):
-                _take_back(name, book, journal, write_off, prices)
+                _undo_write_off(name, book, journal, write_off, prices)
         elif day > priced_on + _RETURNS_WITHIN:
             book.write_offs.remove(write_off)
 
 
-def _take_back(
+def _undo_write_off(
     name: str, book: Book, journal: Journal, write_off: WriteOff, prices: Prices
 ) -> None:
-    """Undo a write-off on its own day. If its cash is spent, the holding goes at the next open."""
+    """Undo a write-off on its own day. If its cash is spent, queue a sale of the holding."""
     assert book.mark
     symbol, day, position, proceeds = write_off
 
     def last_price(on: date) -> tuple[float, date]:
         last = prices.last_close(on)
-        return last if last and last[1] > position.priced_on else position[-2:]
+        if last and last[1] > position.priced_on:
+            return last
+        return position.price, position.priced_on
 
-    past = Past(name, book, journal, day)
-    if closing := past.closing(day, symbol):
-        past.restate_gain(closing, symbol, None)
+    history = BookHistory(name, book, journal, day)
+    if closing := history.closing_id(day, symbol):
+        history.restate_gain(closing, symbol, None)
     book.add(symbol, position.at_price(*last_price(book.mark.day)))
     if book.exits.get(symbol) == day:
         del book.exits[symbol]
     rate = book.rates.of(symbol, day)
     event = Event(day, "delisting", symbol, position.quantity, -proceeds, rate=rate)
-    past.book_late(event, lambda on: last_price(on)[0])
-    for mark in marks_since(journal, name, book, max(day, past.took_over)):
+    history.book_late(event, lambda on: last_price(on)[0])
+    for mark in marks_since(journal, name, book, max(day, history.took_over)):
         if last_price(mark.day)[1] < mark.day:
             book.restate(mark._replace(stale=mark.stale + 1))
     if book.cash < 0:
@@ -142,16 +161,20 @@ def _take_back(
         book.queued_sells.setdefault(symbol, sale)
 
 
-def _follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+def _apply_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
     """Record the rates of past days that the feed has changed, and value the books by those."""
-    recorded, rates, span = journal.rates.load(), listing.snapshot.rates, journal.days.span()
-    if not (span and (days := rates.changed_since(recorded, span[1]))):
+    recorded, rates = journal.rates.load(), listing.snapshot.rates
+    span = journal.days.span()
+    days = rates.changed_since(recorded, span[1]) if span else []
+    if not days:
         return
     journal.rates.record(rates, days)
 
     def change(symbol: str, day: date) -> float:
         difference = rates.factor(symbol, day) - recorded.factor(symbol, day)
-        return difference and difference * (journal.days.close_up_to(symbol, day) or 0)
+        if not difference:
+            return 0
+        return difference * (journal.days.close_up_to(symbol, day) or 0)
 
     def is_rated_now(symbol: str, day: date) -> bool:
         return recorded.lacks(symbol, day) and not rates.lacks(symbol, day)
@@ -169,10 +192,10 @@ def _follow_corrected_rates(books: Mapping[str, Book], journal: Journal, listing
                 f"The rate of {currency} has been corrected for {len(large):,} session(s) from "
                 f"this one, here by {changes[large[0]]:+.1%}. Holdings and trades are revalued."
             )
-            listing.tell(Notice(large[0], "late_rate", text, currency))
+            listing.report(Notice(large[0], "late_rate", text, currency))
 
 
-def _follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+def _apply_corrected_prices(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
     """Record the past closes and returns that the feed has changed, and value the books by those.
 
     The benchmark, the baseline and the score all rest on those returns.
@@ -181,10 +204,11 @@ def _follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listin
     if not (span and snapshot.days):
         return
     sessions = listing.calendar.between(max(listing.since, span[0]), span[1])
-    past = Snapshot(sessions, snapshot.prices, snapshot.prices)
+    tables = Snapshot(sessions, snapshot.prices, snapshot.prices)
     earlier = bisect_left(sessions, snapshot.days[0])  # The run records its own days anew.
-    journal.days.restate_growth(sessions[:earlier], past.column, past.growth[:earlier])
-    if not (corrected := journal.days.correct_closes(sessions, past.column, past.close)):
+    journal.days.restate_growth(sessions[:earlier], tables.column, tables.growth[:earlier])
+    corrected = journal.days.correct_closes(sessions, tables.column, tables.close)
+    if not corrected:
         return
 
     def change(symbol: str, day: date) -> float:
@@ -202,4 +226,4 @@ def _follow_corrected_prices(books: Mapping[str, Book], journal: Journal, listin
             text = (
                 f"Its close has been corrected from {old:.6g} to {new:.6g}. That day is revalued."
             )
-            listing.tell(Notice(day, "late_price", text, symbol))
+            listing.report(Notice(day, "late_price", text, symbol))

@@ -4,26 +4,32 @@ from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 from functools import cached_property
 
+from trader_core.api.bars import Bars
 from trader_core.books.session import ExDate
 from trader_core.common.problems import Notice
 from trader_core.market.adjustment import row_of
 from trader_core.market.calendar import Calendar
 from trader_core.market.snapshot import Snapshot
 
-Key = tuple[date, str]
+ActionKey = tuple[date, str]
 """An ex-date and its symbol."""
 
 
 class Listing:
-    """What the feed lists after the close of `since`, and the prices around it."""
+    """The corporate actions that the feed lists after day `since`, and the prices around them."""
 
     def __init__(
-        self, snapshot: Snapshot, calendar: Calendar, since: date, tell: Callable[[Notice], None]
+        self, snapshot: Snapshot, calendar: Calendar, since: date, report: Callable[[Notice], None]
     ) -> None:
-        self.snapshot, self.since, self.tell, self.calendar = snapshot, since, tell, calendar
+        """`report` records a notice in the journal, and warns the user of it."""
+        self.snapshot = snapshot
+        self.calendar = calendar
+        self.since = since
+        self.report = report
 
     @cached_property
-    def actions(self) -> Mapping[Key, ExDate]:
+    def actions(self) -> Mapping[ActionKey, ExDate]:
+        """Each listed action, by its symbol and the session at whose open it takes effect."""
         return {
             (self.session_of(day), symbol): ex
             for symbol, prices in self.snapshot.prices.items()
@@ -32,32 +38,35 @@ class Listing:
         }
 
     def session_of(self, day: date) -> date:
+        """Return that day if it is a session, or else the next session."""
         return self.calendar.after(day - timedelta(days=1))
 
     def last_close(self, symbol: str, day: date) -> tuple[float, date] | None:
+        """Return the symbol's last close up to that day, with its date; None if it has none."""
         prices = self.snapshot.prices.get(symbol)
         return prices.last_close(day) if prices else None
 
-    def around(self, symbol: str, day: date) -> tuple[float, float, float] | None:
+    def prices_around(self, symbol: str, day: date) -> tuple[float, float, float] | None:
         """Return the close before a day, and the next open and close, if the bars have them."""
-        bars = prices.bars if (prices := self.snapshot.prices.get(symbol)) else None
+        bars = self._bars(symbol)
         if bars and 0 < (row := row_of(bars, day)) < len(bars):
             return bars.close.item(row - 1), bars.open.item(row), bars.close.item(row)
         return None
 
     def would_list(self, symbol: str, day: date) -> bool:
         """Tell whether the feed's silence about a day means that nothing happened on it."""
-        return bool(self.around(symbol, day)) and self.snapshot.prices[symbol].basis != "adjusted"
+        has_bars = bool(self.prices_around(symbol, day))
+        return has_bars and self.snapshot.prices[symbol].basis != "adjusted"
 
     def opening_price(self, day: date, symbol: str) -> float | None:
-        bars = prices.bars if (prices := self.snapshot.prices.get(symbol)) else None
+        bars = self._bars(symbol)
         if bars and (row := row_of(bars, day)) < len(bars) and bars.day(row) == day:
             return bars.open.item(row)
         return None
 
     def still_shows(self, symbol: str, day: date, booked: ExDate) -> bool:
         """Tell whether the prices bear out a restructuring that is no longer listed."""
-        if not (around := self.around(symbol, day)):
+        if not (around := self.prices_around(symbol, day)):
             return True
         moved = any(
             name == symbol and dict(ex.new_shares).keys() & dict(booked.new_shares).keys()
@@ -67,3 +76,7 @@ class Listing:
         worth = sum(n * (self.opening_price(day, new) or 0) for new, n in booked.new_shares)
         fall = before * booked.scale(before) - opened
         return booked.is_spin_off and not moved and fall >= (worth or before / 10) / 2
+
+    def _bars(self, symbol: str) -> Bars | None:
+        prices = self.snapshot.prices.get(symbol)
+        return prices.bars if prices else None

@@ -1,4 +1,4 @@
-"""Keeps simulated books whole when a feed changes what it says about past days."""
+"""Books the splits and dividends that a feed lists late, or shows only by rescaling its prices."""
 
 import math
 from datetime import date
@@ -10,20 +10,22 @@ from trader_core.books.book import Book
 from trader_core.books.session import ExDate
 from trader_core.common.problems import Notice
 from trader_core.execution.action_reconciler import RESTATED, ActionReconciler
-from trader_core.execution.listing import Key, Listing
+from trader_core.execution.listing import ActionKey, Listing
 from trader_core.journal.days import Days
 from trader_core.market.snapshot import Snapshot
 
-_LARGEST_DIVIDEND, _SMALLEST_GAP = 1.15, 0.005
+_LARGEST_DIVIDEND = 1.15  # As the old close over the new. Any more is taken for a split.
+_SMALLEST_GAP = 0.005  # As a log return.
 
 
 class Rescalings:
-    """How the feed's past differs from the journal's, where no listed action explains that."""
+    """Finds the splits and dividends that show only as a rescaling of the feed's past prices."""
 
     def __init__(self, snapshot: Snapshot, days: Days) -> None:
-        """The run must not have recorded its own prices yet."""
+        """Compare the feed with the recorded `days`, before the run records its own prices."""
         self._snapshot = snapshot
-        self._closes, growth = np.full_like(snapshot.close, np.nan), snapshot.growth.copy()
+        self._closes = np.full_like(snapshot.close, np.nan)
+        growth = snapshot.growth.copy()
         for row, day in enumerate(snapshot.days):
             if recorded := days.get(day):
                 columns = np.array([snapshot.column.get(s, -1) for s in recorded.symbols], int)
@@ -34,71 +36,79 @@ class Rescalings:
         self._scale = np.log(self._closes / snapshot.close)
         # A past that is rescaled whole keeps its returns. One that is corrected in part does not.
         moved = np.nan_to_num(np.log(growth)) - np.nan_to_num(np.log(snapshot.growth))
-        size, before = abs(moved[1:]), moved.cumsum(axis=0)[:-1]
-        misfit = abs(self._scale[:-1] + moved[1:]) + abs(self._scale[1:]) + abs(before)
-        self.closed_gaps: dict[Key, ExDate] = {}
+        size = abs(moved[1:])
+        before = moved.cumsum(axis=0)[:-1]
+        residual = abs(self._scale[:-1] + moved[1:]) + abs(self._scale[1:]) + abs(before)
+        self.closed_gaps: dict[ActionKey, ExDate] = {}
         """The gaps that were traded through, and that the feed has since adjusted away."""
-        for row, column in np.argwhere((size > _SMALLEST_GAP) & (misfit < size / 10)).tolist():
+        for row, column in np.argwhere((size > _SMALLEST_GAP) & (residual < size / 10)).tolist():
             key = snapshot.days[row + 1], snapshot.symbols[column]
-            self.closed_gaps[key], moved[row + 1, column] = self._explanation(row, column), 0
+            self.closed_gaps[key] = self._action_at(row, column)
+            moved[row + 1, column] = 0
         self._drift = moved.cumsum(axis=0)
 
-    def since(self, symbol: str, day: date, carried: float) -> ExDate | None:
-        """Return the event that explains why the feed now shows another close than `carried`."""
+    def implied_action(self, symbol: str, day: date, carried: float) -> ExDate | None:
+        """Return the action that explains why that day's close is no longer `carried`, if any."""
         if (row := self._snapshot.index.get(day)) is None:
             return None
         cell = row, self._snapshot.column[symbol]
         size = abs(self._scale[cell])
         rescaled = size >= 1e-4 and abs(self._drift[cell]) <= size / 4
         is_carried = math.isclose(carried, self._closes[cell])
-        return self._explanation(*cell) if rescaled and is_carried else None
+        return self._action_at(*cell) if rescaled and is_carried else None
 
-    def _explanation(self, row: int, column: int) -> ExDate:
+    def _action_at(self, row: int, column: int) -> ExDate:
+        """Return the dividend or split that turns a recorded close into the feed's present one."""
         then, now = self._closes.item(row, column), self._snapshot.close.item(row, column)
         is_dividend = 1 < then / now < _LARGEST_DIVIDEND
         return ExDate(dividend=then - now) if is_dividend else ExDate(split=then / now)
 
 
-def follow_rescaling(book: Book, rescalings: Rescalings, listing: Listing) -> None:
-    """A file that is downloaded again after a split must not look like a crash."""
+def book_rescalings(book: Book, rescalings: Rescalings, listing: Listing) -> None:
+    """Adjust positions and buys whose prices the feed has rescaled, as for a split or dividend.
+
+    Otherwise a file that is downloaded again after a split would look like a crash.
+    """
     assert book.mark
     for symbol, position in list(book.positions.items()):
-        if ex := rescalings.since(symbol, position.priced_on, position.price):
-            day, rate = book.mark.day, book.rates.of(symbol, book.mark.day)
+        if ex := rescalings.implied_action(symbol, position.priced_on, position.price):
+            day = book.mark.day
+            rate = book.rates.of(symbol, day)
             book_adjustment(
                 book, symbol, adjust_position(day, symbol, position, ex, cause=RESTATED, rate=rate)
             )
             event = f"dividend of {ex.dividend:.4g}" if ex.dividend else f"split of {ex.split:.4g}"
             text = f"The feed has rescaled its prices up to this day. That is booked as a {event}."
-            listing.tell(Notice(position.priced_on, "rescaled", text, symbol))
+            listing.report(Notice(position.priced_on, "rescaled", text, symbol))
     for symbol, order in book.buys.items():
-        if ex := rescalings.since(symbol, order.day, order.close):
+        if ex := rescalings.implied_action(symbol, order.day, order.close):
             order.rescale(ex)
 
 
-def follow_corrected_closes(book: Book, snapshot: Snapshot) -> None:
+def reprice_last_day(book: Book, snapshot: Snapshot) -> None:
     """When the last day is run again, value the book at that day's closes as they are now."""
     for symbol, position in list(book.positions.items()):
-        if [position.priced_on] == snapshot.days[-1:]:
+        if snapshot.days and position.priced_on == snapshot.days[-1]:
             close = snapshot.close.item(snapshot.index[position.priced_on], snapshot.column[symbol])
             if close > 0 and close != position.price:
                 book.hold(symbol, position._replace(price=close))
 
 
-def follow_late_actions(
+def book_late_actions(
     book: Book, reconciler: ActionReconciler, listing: Listing, rescalings: Rescalings
 ) -> None:
-    """Book what is new about the days that the book has been through."""
+    """Book new or changed corporate actions and rates of days that the book has been through."""
     assert book.mark
     gaps = rescalings.closed_gaps
-    for day, symbol in reconciler.past.keys([*listing.actions, *gaps]):
-        ex, position = listing.actions.get((day, symbol)), book.positions.get(symbol)
+    for day, symbol in reconciler.history.ex_dates([*listing.actions, *gaps]):
         if day > book.mark.day:
             break
+        ex = listing.actions.get((day, symbol))
+        position = book.positions.get(symbol)
         # The simulator has yet to meet a bar that comes late, and books its ex-date then.
-        unmet = position and position.priced_on < day and ex and ex.payout is None
+        awaits_its_bar = position and position.priced_on < day and ex and ex.payout is None
         if gap := gaps.get((day, symbol)):
-            reconciler.follow(day, symbol, gap.then(ex) if ex else gap, sure=True)
-        elif not unmet:
-            reconciler.follow(day, symbol, ex)
-    reconciler.follow_rates()
+            reconciler.reconcile(day, symbol, gap.then(ex) if ex else gap, sure=True)
+        elif not awaits_its_bar:
+            reconciler.reconcile(day, symbol, ex)
+    reconciler.reconcile_rates()

@@ -1,4 +1,4 @@
-"""Corrects a book's past marks for what is booked late."""
+"""Corrects a book's past marks for late events, prices, rates and transfers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,14 +22,16 @@ def revalue(
     name: str,
     book: Book,
     events: Sequence[Event],
+    *,
     price: Callable[[str, date], float] = lambda symbol, day: 0,
     holdings: Callable[[date], Mapping[str, Decimal]] | None = None,
     took_over: date = date.min,
 ) -> None:
     """Add events that are dated in the past to the book's marks of their days and since.
 
-    A stale price may be of before the event, so such a mark is made anew from its `holdings`.
-    What is dated up to the day on which the book `took_over` an account is a transfer on that day.
+    `price` values a share on a day. A mark with stale prices, which may be of before the event, is
+    made anew from that day's `holdings`. What is dated up to the day on which the book `took_over`
+    an account is a transfer on that day.
     """
     first = max(min(event.day for event in events), took_over)
     for mark in marks_since(journal, name, book, first):

@@ -16,11 +16,13 @@ from trader_core.books.valuation import Valuation
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.timetable import Timetable
 
-_BUY_PATIENCE = timedelta(days=14)  # After this long without a price, a buy frees its slot.
+_BUY_EXPIRES_AFTER = timedelta(days=14)  # After this long without a price, a buy frees its slot.
 _NO_OPENING = math.inf, math.nan
 
 
 class SimulatedExecutor:
+    """Carries out a book's orders and stops against daily bars. It is an `Executor`."""
+
     def __init__(
         self,
         book: Book,
@@ -28,46 +30,52 @@ class SimulatedExecutor:
         snapshot: Snapshot,
         timetable: Timetable,
         costs: Costs,
-        take_back: Callable[[date], None],
+        undo_write_offs: Callable[[date], None],
         revalue: Callable[[Sequence[Event]], None],
     ) -> None:
-        """`take_back` undoes the write-offs whose symbols have traded again by a day.
+        """`undo_write_offs` undoes the write-offs whose symbols have traded again by a day.
 
         `revalue` corrects the book's marks for the events of a bar that has come late.
         """
-        self._book, self._valuation, self._snapshot, self._costs = book, valuation, snapshot, costs
-        self._timetable, self._take_back, self._revalue = timetable, take_back, revalue
+        self._book = book
+        self._valuation = valuation
+        self._snapshot = snapshot
+        self._timetable = timetable
+        self._costs = costs
+        self._undo_write_offs = undo_write_offs
+        self._revalue = revalue
         self._sold_today: dict[str, Decimal] = {}
-        """Of the positions that a sale has left open, and whose stop may fire on the same day."""
+        """Shares sold today of positions that are still open, whose stop may yet fire."""
         self._entered: dict[str, float] = {}
         """When each position abroad was opened. No earlier low can fire its stop."""
 
     def settle(self, sessions: Sequence[date]) -> None:
+        """Trade each session, and mark the book at its close or correct the marks since."""
         book = self._book
         for day in sessions:
             if book.write_offs and book.mark and day > book.mark.day:
-                self._take_back(day)
+                self._undo_write_offs(day)
             booked = len(book.events)
-            self._trade(self._snapshot.session(day))
+            self._trade_session(self._snapshot.session(day))
             if book.mark and day < book.mark.day:
                 if late := [event for event in book.events[booked:] if event.shares or event.cash]:
                     self._revalue(late)
             elif self._valuation.mark(day).stale:
-                self._close_what_is_gone(day)
+                self._write_off_delisted(day)
 
     def restrict(self, restrictions: Restrictions) -> Restrictions:
         return restrictions
 
     def save(self) -> None:
-        """The book is the simulator's only record."""
+        """Do nothing: the book is the simulator's only record."""
 
     def protect(self) -> None:
-        """Stops rest in the book."""
+        """Do nothing: the stops rest in the book."""
 
     def send(self) -> None:
-        """Orders wait in the book until the next session is settled."""
+        """Do nothing: orders wait in the book until the next session is settled."""
 
-    def _trade(self, session: Session) -> None:
+    def _trade_session(self, session: Session) -> None:
         """Take the book through a session: ex-dates, then orders, then stops.
 
         Positions and orders remember the last bar that they met, and never meet one twice.
@@ -75,7 +83,7 @@ class SimulatedExecutor:
         book, day = self._book, session.day
         for symbol, ex in session.ex_dates.items():
             if symbol in book.positions or symbol in book.buys:
-                self._cross(session, symbol, ex)
+                self._apply_ex_date(session, symbol, ex)
         self._sold_today.clear()
         if book.queued_sells:
             self._release_queued_sells(session, if_due=True)
@@ -93,10 +101,12 @@ class SimulatedExecutor:
             self._forget_earlier_stops(day)
 
     def _fill_orders(self, session: Session) -> None:
-        """Go from one market's open to the next. At each, the sales come first."""
+        """Fill the due orders at each market's open, sales first, and cancel expired buys."""
         book, day, abroad = self._book, session.day, self._snapshot.abroad
-        column, opens, paused = session.column, session.open, self._snapshot.paused.get(day, ())
-        opened, due = self._timetable.clock.opened(day), []
+        column, opens = session.column, session.open
+        paused = self._snapshot.paused.get(day, ())
+        opened = self._timetable.clock.opened(day)
+        due = []
         if paused or book.rates.currencies:
             for symbol, order in list(book.buys.items()):
                 is_closed = symbol in paused or book.rates.lacks(symbol, day)
@@ -107,7 +117,9 @@ class SimulatedExecutor:
                 if order.day >= day:
                     continue
                 if order.decided or order.expires or symbol in abroad:
-                    due.append((*self._opening(session, symbol, order), fill, symbol, order))
+                    due.append(
+                        (*self._first_usable_open(session, symbol, order), fill, symbol, order)
+                    )
                 else:
                     due.append((opened, opens.item(column[symbol]), fill, symbol, order))
         if abroad:
@@ -123,17 +135,20 @@ class SimulatedExecutor:
                 has_expired = order.expires and any(
                     time > order.expires for time, _ in self._opens(session, symbol)
                 )
-                if has_expired or day - order.day > _BUY_PATIENCE:
+                if has_expired or day - order.day > _BUY_EXPIRES_AFTER:
                     book.cancel(day, symbol)
 
-    def _opening(self, session: Session, symbol: str, order: Order) -> tuple[float, float]:
+    def _first_usable_open(
+        self, session: Session, symbol: str, order: Order
+    ) -> tuple[float, float]:
         """Return the time and the price of the session's first open at which an order may fill."""
         timetable = self._timetable
         if symbol in self._snapshot.abroad:
             # `day` moves on when a sale fills in part, and its moment must not.
             order.decided = timetable.moment(order.day, order.decided)
         first = timetable.first_open_after(symbol, timetable.moment(order.day, order.decided))
-        last, opens = order.expires or math.inf, self._opens(session, symbol)
+        last = order.expires or math.inf
+        opens = self._opens(session, symbol)
         return next((one for one in opens if first <= one[0] <= last), _NO_OPENING)
 
     def _opens(self, session: Session, symbol: str) -> list[tuple[float, float]]:
@@ -148,12 +163,13 @@ class SimulatedExecutor:
 
         With `if_due`, one whose own open is in this session takes the earlier order's place.
         """
-        book, day, queued = self._book, session.day, len(self._book.queued_sells)
+        book, day = self._book, session.day
+        queued = len(book.queued_sells)
         for symbol, sale in list(book.queued_sells.items()):
             if book.has_written_off(symbol):
                 continue
             earlier = book.sells.get(symbol) or book.buys.get(symbol)
-            if earlier and not (if_due and self._is_next(session, symbol, sale, earlier)):
+            if earlier and not (if_due and self._opens_first(session, symbol, sale, earlier)):
                 continue
             del book.queued_sells[symbol]
             if earlier:
@@ -167,14 +183,15 @@ class SimulatedExecutor:
                 )
         return len(book.queued_sells) < queued
 
-    def _is_next(self, session: Session, symbol: str, sale: Order, earlier: Order) -> bool:
+    def _opens_first(self, session: Session, symbol: str, sale: Order, earlier: Order) -> bool:
         """Tell whether a sale has an open in this session, and the earlier order none before it."""
         if sale.day >= session.day:
             return False
-        time = self._opening(session, symbol, sale)[0]
-        return time < math.inf and time <= self._opening(session, symbol, earlier)[0]
+        time = self._first_usable_open(session, symbol, sale)[0]
+        return time < math.inf and time <= self._first_usable_open(session, symbol, earlier)[0]
 
-    def _cross(self, session: Session, symbol: str, ex: ExDate) -> None:
+    def _apply_ex_date(self, session: Session, symbol: str, ex: ExDate) -> None:
+        """Adjust the symbol's position and pending buy for a corporate action at this open."""
         book, day = self._book, session.day
 
         def opening_price(new: str) -> float | None:
@@ -196,21 +213,28 @@ class SimulatedExecutor:
             elif order.day < day:
                 book.cancel(day, symbol)
 
-    def _fillable(self, day: date, symbol: str, wanted: Decimal, direction: int) -> Decimal | None:
-        """Return how much of an order the day's market takes; None if it is closed to that side."""
+    def _fillable_shares(
+        self, day: date, symbol: str, wanted: Decimal, direction: int
+    ) -> Decimal | None:
+        """Return how many shares the day's market takes of a buy (+1) or a sale (-1).
+
+        None means that the market is closed to that side.
+        """
         liquidity = self._snapshot.liquidity[symbol]
         if wanted <= liquidity.always and not self._sold_today:
             return wanted
         shares = liquidity.shares(self._snapshot.row(symbol, day) or 0, direction)
-        return (
-            None
-            if shares is None
-            else min(wanted, Decimal(shares) - self._sold_today.get(symbol, 0))
-        )
+        if shares is None:
+            return None
+        return min(wanted, Decimal(shares) - self._sold_today.get(symbol, 0))
 
     def _buy(self, day: date, symbol: str, order: Order, market: float) -> None:
+        """Fill as much of a buy as the market and the cash allow. The rest is dropped.
+
+        If the market is closed to buyers, the order waits.
+        """
         book, costs = self._book, self._costs
-        if (quantity := self._fillable(day, symbol, order.quantity, +1)) is None:
+        if (quantity := self._fillable_shares(day, symbol, order.quantity, +1)) is None:
             return
         price, quoted = costs.prices(market, +1)
         rate = book.rates.of(symbol, day)
@@ -222,7 +246,7 @@ class SimulatedExecutor:
             fee = costs.fee(quantity, each)
         if quantity > ZERO:
             del book.buys[symbol]
-            book.record_buy(day, symbol, order, quantity, price, fee, quoted)
+            book.record_buy(day, symbol, order, quantity, price, fee=fee, market_price=quoted)
         else:
             book.cancel(day, symbol)
 
@@ -230,10 +254,10 @@ class SimulatedExecutor:
         """Sell what the market takes. The rest waits for the next open."""
         book = self._book
         wanted = min(order.quantity, book.positions[symbol].quantity)
-        if quantity := self._fillable(day, symbol, wanted, -1):
+        if quantity := self._fillable_shares(day, symbol, wanted, -1):
             price, quoted = self._costs.prices(market, -1)
             fee = self._costs.fee(quantity, book.rates.price(price, symbol, day))
-            book.record_sale(day, symbol, order, quantity, price, fee, quoted)
+            book.record_sale(day, symbol, order, quantity, price, fee=fee, market_price=quoted)
             if symbol in book.positions:
                 self._sold_today[symbol] = quantity
         if quantity == wanted:
@@ -255,17 +279,17 @@ class SimulatedExecutor:
             self._sell(day, symbol, order, min(opened, float(stop or 0)))
 
     def _stop_out_abroad(self, day: date, symbol: str) -> None:
-        """Hold each of the symbol's own bars against the stop that it had when that bar opened."""
+        """Sell a foreign position at the first of its own bars to touch its stop of that time."""
         for time, opened, low in self._snapshot.abroad[symbol].bars_of(day):
             stop = self._book.positions[symbol].stop or ZERO
-            if time < self._raised_from(symbol):
+            if time < self._stop_holds_from(symbol):
                 stop = to_price(float(stop) * self._book.raised_stops[symbol].earlier)
             if time >= self._entered.get(symbol, 0) and low <= float(stop):
                 self._stop_out(day, symbol, stop, opened, time)
                 return
 
-    def _raised_from(self, symbol: str) -> float:
-        """Return the open from which the position's present stop holds."""
+    def _stop_holds_from(self, symbol: str) -> float:
+        """Return the Unix time of the open from which a raised stop holds; 0 if none was raised."""
         if not (raised := self._book.raised_stops.get(symbol)):
             return 0
         moment = self._timetable.moment(raised.day, raised.decided)
@@ -277,16 +301,19 @@ class SimulatedExecutor:
         for symbol in list(book.raised_stops):
             is_held = symbol in book.positions and symbol in abroad
             if not is_held or any(
-                bar[0] >= self._raised_from(symbol) for bar in abroad[symbol].bars_of(day)
+                bar[0] >= self._stop_holds_from(symbol) for bar in abroad[symbol].bars_of(day)
             ):
                 del book.raised_stops[symbol]
 
-    def _close_what_is_gone(self, day: date) -> None:
+    def _write_off_delisted(self, day: date) -> None:
+        """Close, at its last price, each position whose symbol has long had no bars."""
         book, valuation = self._book, self._valuation
         for symbol, priced_on in valuation.unpriced(day):
             if self._snapshot.is_gone(symbol, priced_on, day):
                 valuation.store_prices(symbol)
-                position, cash, sale = book.positions[symbol], book.cash, book.sells.get(symbol)
+                position = book.positions[symbol]
+                cash = book.cash
+                sale = book.sells.get(symbol)
                 if sale and sale.quantity >= position.quantity:  # It waits for the symbol's return.
                     book.queued_sells.setdefault(symbol, book.sells.pop(symbol))
                 book.write_off(

@@ -19,7 +19,7 @@ from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
 from trader_core.execution.broker.survey import fetch_account
 from trader_core.execution.commands import last_opened
-from trader_core.execution.past import Past
+from trader_core.execution.history import BookHistory
 from trader_core.execution.revaluation import revalue
 from trader_core.journal.days import Days
 from trader_core.journal.file import changing
@@ -103,7 +103,7 @@ def _close(
     book.write_off(book.mark.day, symbol, position.quantity, price, "settlement")
     sale = next(event for event in book.events if event.kind == "settlement")
     before = book.mark
-    revalue(journal, name, book, [sale], lambda *_: position.price)
+    revalue(journal, name, book, [sale], price=lambda *_: position.price)
     moved = ZERO if ended else book.mark.equity - before.equity
     gain = (sale.gain or ZERO) - moved
     book.events[book.events.index(sale)] = sale._replace(transfer=moved or None, gain=gain)
@@ -114,8 +114,8 @@ def _close(
 def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decimal) -> list[str]:
     """Give the symbol's last write-off another price, on its own day."""
     first = (journal.days.span() or [date.max])[0]
-    past = Past(name, book, journal, first)
-    events = list(past.of(symbol).items())
+    history = BookHistory(name, book, journal, first)
+    events = list(history.events_of(symbol).items())
     moves = [(number, event) for number, event in events if event.shares]
     if not moves or moves[-1][1].kind not in ("delisting", "settlement") or moves[-1][1].transfer:
         return []
@@ -131,8 +131,8 @@ def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decima
     correction = Event(sale.day, "correction", symbol, ZERO, due - so_far, price)
     book.write_offs = [one for one in book.write_offs if one.symbol != symbol]
     if sale.gain is not None:
-        past.restate_gain(number, symbol, sale.gain + correction.cash)
-    past.book_late(correction)
+        history.restate_gain(number, symbol, sale.gain + correction.cash)
+    history.book_late(correction)
     return [f"{name} now has {price:f} for each {symbol} that it closed on {sale.day}."]
 
 

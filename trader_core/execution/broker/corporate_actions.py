@@ -14,7 +14,7 @@ from trader_core.common.problems import Notice, Problems
 from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.execution.broker.reads import with_retries
-from trader_core.execution.listing import Key, Listing
+from trader_core.execution.listing import ActionKey, Listing
 from trader_core.market.flaws import is_doubtful_dividend
 
 DUST = Decimal("0.000001")
@@ -55,8 +55,8 @@ class BrokerListing:
         self.actions = [*kept, *(action for action in fetched if action.symbol in new)]
         self.fetch([action.new_symbol for action in fetched if action.new_symbol])
 
-    def by_ex_date(self) -> dict[Key, ExDate]:
-        known: dict[Key, ExDate] = {}
+    def by_ex_date(self) -> dict[ActionKey, ExDate]:
+        known: dict[ActionKey, ExDate] = {}
         for action in sorted(self.actions, key=lambda action: action.split == 1):
             key = action.ex_date, action.symbol
             known[key] = known.get(key, ExDate()).then(ExDate.of(action))
@@ -71,7 +71,7 @@ class AccountActions:
         store: OrderStore,
         reconciler: ActionReconciler,
         listing: Listing,
-        at_broker: Mapping[Key, ExDate],
+        at_broker: Mapping[ActionKey, ExDate],
         shares: Mapping[str, Decimal],
         unbooked: Sequence[Fill],
     ) -> None:
@@ -82,7 +82,7 @@ class AccountActions:
             (listing.session_of(day), symbol): ex for (day, symbol), ex in at_broker.items()
         }
         self._listed = self._merged()
-        self.keys = reconciler.past.keys(self._listed)
+        self.keys = reconciler.history.ex_dates(self._listed)
         self._given: dict[str, bool] = {}
         """The symbols whose count has changed, and whether they came from another."""
 
@@ -91,7 +91,10 @@ class AccountActions:
         listed = self._listed.get((day, symbol))
         if listed and listed.payout is None and (order := book.buys.get(symbol)):
             order.adjust_for_ex_date(day, listed)
-        held, booked = reconciler.past.held_before(day, symbol), reconciler.past.booked(day, symbol)
+        held, booked = (
+            reconciler.history.held_before(day, symbol),
+            reconciler.history.booked(day, symbol),
+        )
         shown = self._as_shown(day, symbol, listed, held, booked) if listed and held > 0 else listed
         if listed and not shown:
             return
@@ -99,7 +102,7 @@ class AccountActions:
         if held <= 0 and listed and (theirs := state.others.get(symbol)):
             after = split_shares(theirs, listed)
             state.others[symbol] = after if abs(self._beyond(symbol) - after) < DUST else theirs
-        if not (events := reconciler.follow(day, symbol, shown, sure=bool(sure))):
+        if not (events := reconciler.reconcile(day, symbol, shown, sure=bool(sure))):
             return
         state.unpaid += [(str(e.symbol), e.day, e.cash) for e in events if e.kind == "dividend"]
         state.in_kind += sum(event.cash for event in events if event.kind == "in_kind")
@@ -111,7 +114,7 @@ class AccountActions:
     def _write_off_unapplied(self, day: date, symbol: str, listed_at_broker: bool) -> None:
         """A paper account ignores a split that its broker lists. That is a transfer, no return."""
         reconciler = self._reconciler
-        booked = reconciler.past.booked(day, symbol) if listed_at_broker else ()
+        booked = reconciler.history.booked(day, symbol) if listed_at_broker else ()
         in_kind = sum(event.cash for event in booked if event.kind == "in_kind")
         if amount := -in_kind - reconciler.transferred(day, symbol):
             reconciler.transfer(day, symbol, amount)
@@ -121,7 +124,7 @@ class AccountActions:
                     "The account has not applied its split, so the book keeps the same shares. "
                     f"The difference, {amount:+,.2f}, is a transfer and no return."
                 )
-                self._listing.tell(Notice(day, "unapplied_split", text, symbol))
+                self._listing.report(Notice(day, "unapplied_split", text, symbol))
 
     def finish(self, today: date) -> None:
         """Square the counts that actions have changed, once every fill is booked."""
@@ -135,7 +138,7 @@ class AccountActions:
                 price = to_price(book.positions[symbol].price)
                 book.write_off(today, symbol, fraction, price, "settlement")
 
-    def _merged(self) -> dict[Key, ExDate]:
+    def _merged(self) -> dict[ActionKey, ExDate]:
         """The broker's splits and dividends go before the feed's, which has its other actions."""
         listing, merged = self._listing, dict(self._listing.actions)
         for (day, symbol), ex in self._at_broker.items():
@@ -149,7 +152,7 @@ class AccountActions:
                     )
             feeds, dividend = merged.get((day, symbol), ExDate()), ex.dividend
             split = feeds.split if ex.split == 1 else ex.split
-            if (around := listing.around(symbol, day)) and dividend > 2 * feeds.dividend:
+            if (around := listing.prices_around(symbol, day)) and dividend > 2 * feeds.dividend:
                 doubtful = is_doubtful_dividend(dividend, around[0] / split, *around[1:])
                 dividend = 0 if doubtful else dividend
             merged[day, symbol] = feeds._replace(split=split, dividend=dividend or feeds.dividend)
@@ -169,7 +172,7 @@ class AccountActions:
         was = booked_terms(booked)
         if ex.split == 1 or was.split != 1:
             return ex
-        now = self._reconciler.past.continued_as(day, symbol)
+        now = self._reconciler.history.continued_as(day, symbol)
         theirs, beyond = self._store.account.others.get(now, ZERO), self._beyond(now)
         if self._given.get(now) and theirs > beyond:
             theirs = ZERO  # They were the book's, and came before their cause was listed.
@@ -199,7 +202,9 @@ class AccountActions:
                 )
                 self._store.warn("not_applied", message, symbol)
             return False
-        sold = any(sale.fee is not None for sale in self._reconciler.past.sales_since(day, symbol))
+        sold = any(
+            sale.fee is not None for sale in self._reconciler.history.sales_since(day, symbol)
+        )
         selling = any(fill.ticket.symbol == symbol for fill in self._unbooked)
         return not sold and (ex.is_rename or not selling)
 
