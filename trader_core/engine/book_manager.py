@@ -256,7 +256,7 @@ class BookManager:
         managed.executor = self._broker or UnreachableBroker()
         if self._broker:
             save = partial(self.save, managed)
-            self._broker.serve(managed.name, managed.book, managed.valuation, save)
+            self._broker.attach(managed.name, managed.book, managed.valuation, save)
 
     def _open(self, name: str, cash: Decimal, day: date) -> ManagedBook:
         book = Book(rates=self._snapshot.rates)

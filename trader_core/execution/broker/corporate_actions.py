@@ -22,9 +22,9 @@ _SAME_ACTION_DAYS = 4  # Two sources may date one action a little apart.
 
 
 class BrokerListing:
-    """What the broker lists, announced actions too.
+    """The corporate actions that the broker lists, announced ones too.
 
-    It is kept in the journal: an outage must not raise a stop that was lowered for one.
+    They are kept in the journal, so that an outage does not raise a stop that was lowered for one.
     """
 
     def __init__(
@@ -35,11 +35,18 @@ class BrokerListing:
         problems: Problems,
         book: str | None,
     ) -> None:
-        self._broker, self._span, self._problems, self._book = broker, span, problems, book
+        self._broker = broker
+        self._span = span
+        self._problems = problems
+        self._book = book
         self.actions = [action for action in kept if action.ex_date >= span[0]]
         self._asked: set[str] = set()
 
     def fetch(self, symbols: Collection[str]) -> None:
+        """Ask the broker, once a run, for the actions of these symbols and of their successors.
+
+        If it fails, that is a fault, and the kept actions stand.
+        """
         if not (new := set(symbols) - self._asked):
             return
         self._asked |= new
@@ -56,6 +63,7 @@ class BrokerListing:
         self.fetch([action.new_symbol for action in fetched if action.new_symbol])
 
     def by_ex_date(self) -> dict[ActionKey, ExDate]:
+        """Return the actions by ex-date and symbol, with those of one open combined."""
         known: dict[ActionKey, ExDate] = {}
         for action in sorted(self.actions, key=lambda action: action.split == 1):
             key = action.ex_date, action.symbol
@@ -81,38 +89,47 @@ class AccountActions:
         self._at_broker = {
             (listing.session_of(day), symbol): ex for (day, symbol), ex in at_broker.items()
         }
-        self._listed = self._merged()
+        self._listed = self._merged_listings()
         self.keys = reconciler.history.ex_dates(self._listed)
-        self._given: dict[str, bool] = {}
+        self._changed_counts: dict[str, bool] = {}
         """The symbols whose count has changed, and whether they came from another."""
 
     def book(self, day: date, symbol: str) -> None:
+        """Book the symbol's action of that day, and note what the account has yet to be paid."""
         book, state, reconciler = self._store.book, self._store.account, self._reconciler
         listed = self._listed.get((day, symbol))
         if listed and listed.payout is None and (order := book.buys.get(symbol)):
             order.adjust_for_ex_date(day, listed)
-        held, booked = (
-            reconciler.history.held_before(day, symbol),
-            reconciler.history.booked(day, symbol),
+        held = reconciler.history.held_before(day, symbol)
+        booked = reconciler.history.booked(day, symbol)
+        shown = (
+            self._terms_in_account(day, symbol, listed, held, booked)
+            if listed and held > 0
+            else listed
         )
-        shown = self._as_shown(day, symbol, listed, held, booked) if listed and held > 0 else listed
         if listed and not shown:
             return
         sure = self._at_broker.get((day, symbol))
         if held <= 0 and listed and (theirs := state.others.get(symbol)):
             after = split_shares(theirs, listed)
-            state.others[symbol] = after if abs(self._beyond(symbol) - after) < DUST else theirs
-        if not (events := reconciler.reconcile(day, symbol, shown, sure=bool(sure))):
+            state.others[symbol] = after if abs(self._surplus(symbol) - after) < DUST else theirs
+        events = reconciler.reconcile(day, symbol, shown, sure=bool(sure))
+        if not events:
             return
         state.unpaid += [(str(e.symbol), e.day, e.cash) for e in events if e.kind == "dividend"]
         state.in_kind += sum(event.cash for event in events if event.kind == "in_kind")
-        self._write_off_unapplied(day, symbol, listed_at_broker=bool(sure and sure.split != 1))
+        self._write_off_unapplied_split(
+            day, symbol, listed_at_broker=bool(sure and sure.split != 1)
+        )
         for event in events:
-            self._follow_in_account((event.cause or symbol).removeprefix(ACTION), event)
+            self._apply_to_account_state((event.cause or symbol).removeprefix(ACTION), event)
         state.booked_through = max(state.booked_through, day)
 
-    def _write_off_unapplied(self, day: date, symbol: str, listed_at_broker: bool) -> None:
-        """A paper account ignores a split that its broker lists. That is a transfer, no return."""
+    def _write_off_unapplied_split(self, day: date, symbol: str, listed_at_broker: bool) -> None:
+        """Book as a transfer the value of a split that the broker lists but has not applied.
+
+        A paper account ignores splits, and what it loses by that is no part of the return.
+        """
         reconciler = self._reconciler
         booked = reconciler.history.booked(day, symbol) if listed_at_broker else ()
         in_kind = sum(event.cash for event in booked if event.kind == "in_kind")
@@ -126,10 +143,13 @@ class AccountActions:
                 )
                 self._listing.report(Notice(day, "unapplied_split", text, symbol))
 
-    def finish(self, today: date) -> None:
-        """Square the counts that actions have changed, once every fill is booked."""
+    def settle_share_counts(self, today: date) -> None:
+        """Match the share counts that actions have changed to the account's, after all fills.
+
+        A fraction that the broker has paid in cash is written off at the last price.
+        """
         book, others = self._store.book, self._store.account.others
-        for symbol, is_new in self._given.items():
+        for symbol, is_new in self._changed_counts.items():
             beyond = self._shares.get(symbol, ZERO) - book.shares(symbol)
             if is_new and -1 < beyond <= others.get(symbol, ZERO) - 1:
                 others[symbol] = max(beyond, ZERO)  # They came before their cause was listed.
@@ -138,8 +158,8 @@ class AccountActions:
                 price = to_price(book.positions[symbol].price)
                 book.write_off(today, symbol, fraction, price, "settlement")
 
-    def _merged(self) -> dict[ActionKey, ExDate]:
-        """The broker's splits and dividends go before the feed's, which has its other actions."""
+    def _merged_listings(self) -> dict[ActionKey, ExDate]:
+        """Return the feed's actions, with the broker's splits and dividends in place of its own."""
         listing, merged = self._listing, dict(self._listing.actions)
         for (day, symbol), ex in self._at_broker.items():
             for apart in range(-_SAME_ACTION_DAYS, _SAME_ACTION_DAYS + 1):
@@ -150,7 +170,8 @@ class AccountActions:
                         split=other.split if ex.split == 1 else 1,
                         dividend=0 if ex.dividend else other.dividend,
                     )
-            feeds, dividend = merged.get((day, symbol), ExDate()), ex.dividend
+            feeds = merged.get((day, symbol), ExDate())
+            dividend = ex.dividend
             split = feeds.split if ex.split == 1 else ex.split
             if (around := listing.prices_around(symbol, day)) and dividend > 2 * feeds.dividend:
                 doubtful = is_doubtful_dividend(dividend, around[0] / split, *around[1:])
@@ -158,23 +179,27 @@ class AccountActions:
             merged[day, symbol] = feeds._replace(split=split, dividend=dividend or feeds.dividend)
         return merged
 
-    def _as_shown(
+    def _terms_in_account(
         self, day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event]
     ) -> ExDate | None:
-        """Turn shares that the account has not got into their worth. None means: not yet."""
+        """Return the action's terms as the account shows them; None if it cannot be booked yet.
+
+        Shares that were due and that the account has not got are turned into their worth.
+        """
         if booked_terms(booked).restructures:
             return ex
         if ex.payout is not None:
             return ex if self._has_ended(day, symbol, ex) else None
         after = split_shares(held, ex)
-        if any(self._beyond(new) < max(after * Decimal(n) - 1, DUST) for new, n in ex.new_shares):
+        if any(self._surplus(new) < max(after * Decimal(n) - 1, DUST) for new, n in ex.new_shares):
             ex = ExDate(ex.split, ex.dividend, in_kind=ex.spun_off)
         was = booked_terms(booked)
         if ex.split == 1 or was.split != 1:
             return ex
         now = self._reconciler.history.continued_as(day, symbol)
-        theirs, beyond = self._store.account.others.get(now, ZERO), self._beyond(now)
-        if self._given.get(now) and theirs > beyond:
+        theirs = self._store.account.others.get(now, ZERO)
+        beyond = self._surplus(now)
+        if self._changed_counts.get(now) and theirs > beyond:
             theirs = ZERO  # They were the book's, and came before their cause was listed.
         surplus = beyond - theirs
         expected = split_shares(held + theirs, ex) - held - theirs
@@ -194,6 +219,10 @@ class AccountActions:
         return position.price if position and position.priced_on < day else None
 
     def _has_ended(self, day: date, symbol: str, ex: ExDate) -> bool:
+        """Tell whether a merger or rename can be booked: the old shares are gone, and not by sale.
+
+        It warns if the account still has them.
+        """
         if self._shares.get(symbol, ZERO) > self._store.account.others.get(symbol, ZERO) + DUST:
             if symbol in self._store.book.positions:
                 message = (
@@ -205,22 +234,25 @@ class AccountActions:
         sold = any(
             sale.fee is not None for sale in self._reconciler.history.sales_since(day, symbol)
         )
-        selling = any(fill.ticket.symbol == symbol for fill in self._unbooked)
+        selling = any(fill.broker_order.symbol == symbol for fill in self._unbooked)
         return not sold and (ex.is_rename or not selling)
 
-    def _beyond(self, symbol: str) -> Decimal:
+    def _surplus(self, symbol: str) -> Decimal:
         """Return the account's shares beyond those that the book has, or is about to."""
-        fills = (fill for fill in self._unbooked if fill.ticket.symbol == symbol)
-        coming = sum(f.quantity if f.ticket.kind == "buy" else -f.quantity for f in fills)
+        fills = (fill for fill in self._unbooked if fill.broker_order.symbol == symbol)
+        coming = sum(f.quantity if f.broker_order.kind == "buy" else -f.quantity for f in fills)
         return self._shares.get(symbol, ZERO) - self._store.book.shares(symbol) - coming
 
-    def _follow_in_account(self, symbol: str, event: Event) -> None:
+    def _apply_to_account_state(self, symbol: str, event: Event) -> None:
+        """Apply a booked event to the shares that are not the book's, and to unbooked fills."""
         others = self._store.account.others
         if event.shares and event.symbol:
-            self._given[event.symbol] = self._given.get(event.symbol) or event.symbol != symbol
+            self._changed_counts[event.symbol] = (
+                self._changed_counts.get(event.symbol) or event.symbol != symbol
+            )
         if event.kind == "split" and symbol in others:
             others[symbol] = split_shares(others[symbol], ExDate(float(event.price or 1)))
         if event.kind == "rename" and event.symbol and event.symbol != symbol:
             for fill in self._unbooked:  # The broker has renamed the order with the shares.
-                if fill.ticket.symbol == symbol:
-                    fill.ticket.symbol = event.symbol
+                if fill.broker_order.symbol == symbol:
+                    fill.broker_order.symbol = event.symbol

@@ -14,8 +14,8 @@ from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
 from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.corporate_actions import BrokerListing
-from trader_core.execution.broker.exposure import Exposure
 from trader_core.execution.broker.funds import Funds
+from trader_core.execution.broker.inventory import Inventory
 from trader_core.execution.broker.order_manager import OrderManager
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.ownership import new_tag, oversold_by
@@ -35,7 +35,10 @@ from trader_core.market.calendar import Calendar
 
 
 class BrokerExecutor:
-    """Until the book is reconciled with the account, it neither decides nor sends anything."""
+    """Carries out the live book's orders at a real broker. It is an `Executor`.
+
+    Until the book is reconciled with the account, it neither lets it decide nor sends anything.
+    """
 
     def __init__(
         self,
@@ -50,14 +53,16 @@ class BrokerExecutor:
         *,
         shared: bool,
     ) -> None:
-        self.account, self.reconciled = survey.account, False
+        self.account = survey.account
+        self.reconciled = False
         self._broker, self._listing, self._actions = broker, listing, at_broker
         self._others_buys, self._shared = survey.others_buys, shared
         state = journal.broker.account() or AccountState(self.account.id, new_tag(journal.path))
         self._store = OrderStore(journal, state, calendar, problems)
         self._sender = Sender(broker, self._store, clock)
         self._funds = Funds(broker, self._store, self._sender, listing, survey.others_buys, shared)
-        self._today, self._unknown, self._lost = self._sender.today, survey.unknown, survey.lost
+        self._today = self._sender.today
+        self._unknown, self._lost = survey.unknown, survey.lost
         if not survey.unknown:
             state.surveyed = self._today
         self._contested = {order.symbol for order in survey.lost}
@@ -68,34 +73,44 @@ class BrokerExecutor:
 
     @property
     def has_sent(self) -> bool:
+        """Whether this run has tried to place, replace or cancel any order."""
         return self._sender.has_sent
 
     def unprotected(self) -> list[str]:
         """Return the holdings that should have a stop or a sale at the broker, and lack it."""
         return self._store.unprotected()
 
-    def serve(self, name: str, book: Book, valuation: Valuation, save: Callable[[], None]) -> None:
+    def attach(self, name: str, book: Book, valuation: Valuation, save: Callable[[], None]) -> None:
         """Work for this book from now on. `save` puts the book into the journal's transaction."""
-        self._store.serve(name, book, save)
+        self._store.attach(name, book, save)
         self._name, self._valuation = name, valuation
 
     def settle(self, sessions: Sequence[date]) -> None:
-        """If the broker gives no answer, the book stays untouched."""
+        """Book the account's fills and corporate actions, and compare its shares with the book's.
+
+        If the broker gives no answer, the book stays untouched.
+        """
         broker, store, book = self._broker, self._store, self._store.book
         try:
             statement = fetch_statement(broker, store)
         except Exception as error:
             store.fault("broker_error", f"The broker failed: {describe(error)}")
             return
-        involved = {*book.positions, *book.buys, *(t.symbol for t in store.orders if t.open)}
+        involved = {*book.positions, *book.buys, *(one.symbol for one in store.orders if one.open)}
         self._fetch_actions(involved)
         reconciler = ActionReconciler(
             self._name, book, self._valuation, store.journal, self._listing
         )
         book_statement(
-            store, self._valuation, statement, reconciler, self._listing,
-            self._actions.by_ex_date(), sessions, self._today,
-        )  # fmt: skip
+            store,
+            self._valuation,
+            statement,
+            reconciler,
+            self._listing,
+            at_broker=self._actions.by_ex_date(),
+            days=sessions,
+            today=self._today,
+        )
         if self._lost:
             self._withhold_marks()
         involved |= book.positions.keys()
@@ -110,7 +125,12 @@ class BrokerExecutor:
         # `trader recover` may yet show these shares to be the book's.
         undecided = self._contested | ({order.symbol for order in self._unknown} - involved)
         self._split_early = compare_shares(
-            store, statement.shares, involved, self._coming(), undecided, shared=self._shared
+            store,
+            statement.shares,
+            involved,
+            self._coming_actions(),
+            undecided,
+            shared=self._shared,
         )
         self._disputed = {s: statement.shares.get(s, ZERO) - book.shares(s) for s in book.frozen}
         if self.account.blocked:
@@ -129,9 +149,11 @@ class BrokerExecutor:
         state.booked_through = max(state.booked_through, book.mark.day)
 
     def restrict(self, restrictions: Restrictions) -> Restrictions | None:
+        """Add the account's free cash, and any cause to make no entries. None until reconciled."""
         if not self.reconciled:
             return None
-        closed, spendable = restrictions.closed or self._closed(), self._own_cash()
+        closed = restrictions.closed or self._entries_closed_by()
+        spendable = self._own_cash()
         try:
             theirs = self._funds.cost_overnight(self._others_buys)
             spendable = min(spendable, self.account.cash - theirs)
@@ -146,12 +168,16 @@ class BrokerExecutor:
             self._store.save()
 
     def protect(self) -> None:
-        self._manage(adjusting=False)
+        self._manage_orders(adjusting=False)
 
     def send(self) -> None:
-        self._manage(adjusting=True)
+        self._manage_orders(adjusting=True)
 
-    def _manage(self, *, adjusting: bool) -> None:
+    def _manage_orders(self, *, adjusting: bool) -> None:
+        """Bring the broker's orders in line with the book's sales, buys and stops.
+
+        In the evening, the prices of resting stops change only when `adjusting`.
+        """
         # At a blocked account, a stop that is withdrawn could not go back.
         if not self.reconciled or self.account.blocked:
             return
@@ -162,28 +188,29 @@ class BrokerExecutor:
             last = state.run_after_open
             state.after_two_opens = bool(last and store.calendar.after(last) == today)
             state.run_after_open = today
-        exposure = Exposure(
-            store, self._disputed, self._coming(), self._split_early, sender.unknown
+        inventory = Inventory(
+            store, self._disputed, self._coming_actions(), self._split_early, sender.unknown
         )
-        has_mornings = state.after_two_opens and state.run_after_open == today
-        stops = StopKeeper(store, sender, exposure, self._broker.adjusts_stops, has_mornings)
+        runs_after_open = state.after_two_opens and state.run_after_open == today
+        stops = StopKeeper(store, sender, inventory, self._broker.adjusts_stops, runs_after_open)
         OrderManager(
             store,
             sender,
-            exposure,
+            inventory,
             stops,
-            lambda: not (store.journal.halted_since or self._closed()),
-            self._funds,
-            self._failed,
+            entries_allowed=lambda: not (store.journal.halted_since or self._entries_closed_by()),
+            funds=self._funds,
+            failed=self._failed,
         ).run(adjusting=adjusting, except_for=self._contested)
 
     def _fetch_actions(self, symbols: Collection[str]) -> None:
         self._actions.fetch(symbols)
         self._store.account.actions = self._actions.actions
 
-    def _coming(self) -> dict[str, ExDate]:
+    def _coming_actions(self) -> dict[str, ExDate]:
         """Return what takes effect at the next open, and each spin-off that has no price yet."""
-        coming, positions = {}, self._store.book.positions
+        coming = {}
+        positions = self._store.book.positions
         next_open = self._store.calendar.after(self._today)
         for (day, symbol), ex in self._actions.by_ex_date().items():
             unpriced = symbol in positions and positions[symbol].priced_on < day <= self._today
@@ -195,9 +222,11 @@ class BrokerExecutor:
         return coming
 
     def _own_cash(self) -> Decimal:
+        """Return the book's cash less its unpaid dividends, or the account's if that is less."""
         return min(self._store.book.cash - self._store.account.unpaid_total(), self.account.cash)
 
-    def _closed(self) -> str | None:
+    def _entries_closed_by(self) -> str | None:
+        """Return the code of what bars all entries at this account; None if nothing does."""
         if self.account.blocked:
             return "account_blocked"
         if self._unknown:
@@ -208,8 +237,8 @@ class BrokerExecutor:
 class ReadingExecutor(BrokerExecutor):
     """Reads the account as a run does, and sends nothing."""
 
-    def _manage(self, *, adjusting: bool) -> None:
-        pass
+    def _manage_orders(self, *, adjusting: bool) -> None:
+        """Do nothing, so that no order is sent."""
 
 
 class UnreachableBroker:

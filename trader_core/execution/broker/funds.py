@@ -11,7 +11,7 @@ from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Order
 from trader_core.books.session import to_price
 from trader_core.books.sizing import CASH_CUSHION
-from trader_core.execution.broker.exposure import tick_of
+from trader_core.execution.broker.inventory import tick_of
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.reads import with_retries
 from trader_core.execution.broker.sender import Sender
@@ -22,22 +22,26 @@ from trader_core.journal.broker import BrokerOrder
 log = logging.getLogger(__name__)
 
 _LIMIT_OVER_PRICE = Decimal("1.04")  # The rest of the cash cushion is for fees.
-_UNSEEN_RISE, _UNSEEN_RISE_OF_A_PROBE = 3, Decimal("1.5")
+# With no present price, a share may cost this multiple of its last close.
+_UNSEEN_RISE = 3
+_UNSEEN_RISE_OF_A_PROBE = Decimal("1.5")
 
 
 def limit_for(price: Decimal) -> Decimal:
-    """Return the limit for a buy that was sized on this price."""
+    """Return the limit price for a buy that was sized on this price."""
     limit = price * _LIMIT_OVER_PRICE
     return limit.quantize(tick_of(limit), ROUND_DOWN)
 
 
-def unseen_cost_of_a_probe(order: Order) -> Decimal:
+def reserve_for_a_probe(order: Order) -> Decimal:
     """Return the cash that must be free to buy one share at an unknown price."""
     return to_price(order.close) * _UNSEEN_RISE_OF_A_PROBE
 
 
 @dataclass(frozen=True, slots=True)
 class Funds:
+    """Works out what the live book can pay for, from the account's cash and its open buys."""
+
     broker: Broker
     store: OrderStore
     sender: Sender
@@ -45,6 +49,7 @@ class Funds:
     others_buys: Sequence[AccountOrder]
     """The open buys that were not this journal's when the run began."""
     shared: bool
+    """Other configs trade this account too."""
 
     def present_price(self, symbol: str) -> Decimal | None:
         """Return the price of a trade in the session that is open, if the broker can tell one."""
@@ -56,7 +61,7 @@ class Funds:
             return None
 
     def probed_price(self, symbol: str) -> Decimal | None:
-        """Return what the probe of the symbol's buy has paid in the session that is open."""
+        """Return the price at which the symbol's probe has filled in the open session, if any."""
         probe = self.store.filled_probe(symbol)
         is_of_today = probe and probe.day == self.sender.last_closed
         return probe.notional / probe.filled if probe and is_of_today else None
@@ -65,9 +70,11 @@ class Funds:
         """Return how many of a buy's shares the cash covers while the market is open."""
         return min(order.quantity, self.cash_now(symbol) // (price * CASH_CUSHION))
 
-    def unseen_cost_of_unsent_buys(self) -> Decimal:
+    def reserve_for_unsent_buys(self) -> Decimal:
         """Return the cash that must be free to send every waiting buy at an unknown price."""
-        sent = {t.symbol for t in self._open_buys() if t.order_id and not self.store.is_probe(t)}
+        sent = {
+            one.symbol for one in self._open_buys() if one.order_id and not self.store.is_probe(one)
+        }
         unsent = (order for symbol, order in self.store.book.buys.items() if symbol not in sent)
         return (
             sum((order.quantity * to_price(order.close) for order in unsent), ZERO) * _UNSEEN_RISE
@@ -78,14 +85,15 @@ class Funds:
         others = self._others_buys_now()
         own = sum(
             (
-                ticket.unfilled * self._cost_now(ticket.symbol)
-                for ticket in self._open_buys()
-                if ticket.symbol != symbol
+                broker_order.unfilled * self._reserve_per_share(broker_order.symbol)
+                for broker_order in self._open_buys()
+                if broker_order.symbol != symbol
             ),
             ZERO,
         )
         theirs = sum(
-            (buy.amount or _unfilled(buy) * self._cost_now(buy.symbol) for buy in others), ZERO
+            (buy.amount or _unfilled(buy) * self._reserve_per_share(buy.symbol) for buy in others),
+            ZERO,
         )
         cash = min(self._accounts_cash() - theirs, self._books_cash()) - own
         return max(cash, ZERO)
@@ -96,7 +104,8 @@ class Funds:
         Sizing has seen to that, unless the buy counts on sales, has waited for a day, or another
         config may have spent the cash. The first two leave room for a rise of every buy's price.
         """
-        needs_room, book = order.weighted or order.crossed, self.store.book
+        book = self.store.book
+        needs_room = order.weighted or order.crossed
         if not (self.shared or needs_room):
             return order.quantity
         cash = self._accounts_cash()
@@ -104,9 +113,9 @@ class Funds:
             cash -= self.cost_overnight(self._others_buys_now())
         sent = sum(
             (
-                ticket.unfilled * to_price(book.buys[ticket.symbol].close)
-                for ticket in self._open_buys()
-                if ticket.order_id and ticket.symbol in book.buys
+                broker_order.unfilled * to_price(book.buys[broker_order.symbol].close)
+                for broker_order in self._open_buys()
+                if broker_order.order_id and broker_order.symbol in book.buys
             ),
             ZERO,
         )
@@ -115,22 +124,26 @@ class Funds:
         return min(order.quantity, (cash - sent) // to_price(order.close))
 
     def cost_overnight(self, buys: Sequence[AccountOrder]) -> Decimal:
-        return sum((buy.amount or _unfilled(buy) * self._close(buy.symbol) for buy in buys), ZERO)
+        """Return what these open buys will cost: their cash amounts, or else at last closes."""
+        return sum(
+            (buy.amount or _unfilled(buy) * self._last_close(buy.symbol) for buy in buys), ZERO
+        )
 
-    def follow_the_close(self, symbol: str, order: Order) -> None:
-        """Give a buy that has waited for a session that session's close."""
+    def update_close(self, symbol: str, order: Order) -> None:
+        """Set the close of a buy that has waited for a session to that session's."""
         last = self.listing.last_close(symbol, self.sender.today)
         if order.crossed and last and last[1] >= order.day:
             order.close = last[0]
 
-    def _cost_now(self, symbol: str) -> Decimal:
-        """Return the cash to keep for one share. Unseen, it may cost a multiple of its close."""
+    def _reserve_per_share(self, symbol: str) -> Decimal:
+        """Return the cash to keep for one share: a multiple of its close, if no price is known."""
         if price := self.present_price(symbol) or self.probed_price(symbol):
             return price * CASH_CUSHION
         order = self.store.book.buys.get(symbol)
-        return (to_price(order.close) if order else self._close(symbol)) * _UNSEEN_RISE
+        return (to_price(order.close) if order else self._last_close(symbol)) * _UNSEEN_RISE
 
-    def _close(self, symbol: str) -> Decimal:
+    def _last_close(self, symbol: str) -> Decimal:
+        """Return the feed's last close of a symbol that has an open buy, or raise."""
         if not (last := self.listing.last_close(symbol, self.sender.today)):
             raise ServiceError(f"the account has an open buy of {symbol} at no known price")
         return to_price(last[0])
@@ -142,13 +155,21 @@ class Funds:
         return self.store.book.cash - self.store.account.unpaid_total()
 
     def _open_buys(self) -> list[BrokerOrder]:
-        return [ticket for ticket in self.store.orders if ticket.open and ticket.kind == "buy"]
+        return [
+            broker_order
+            for broker_order in self.store.orders
+            if broker_order.open and broker_order.kind == "buy"
+        ]
 
     def _others_buys_now(self) -> Sequence[AccountOrder]:
-        """Another config may have ordered while this one was deciding."""
+        """Return the account's open buys that are not this journal's.
+
+        A shared account is asked again, as another config may have ordered while this one was
+        deciding.
+        """
         if not self.shared:
             return self.others_buys
-        own = {ticket.client_id for ticket in self.store.orders}
+        own = {broker_order.client_id for broker_order in self.store.orders}
         listed = open_buys(with_retries(self.broker, self.broker.orders, self.sender.today))
         return [buy for buy in listed if buy.client_id not in own]
 

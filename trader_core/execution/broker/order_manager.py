@@ -14,8 +14,8 @@ from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Book, Order, split_shares
 from trader_core.common.problems import FatalError
 from trader_core.common.signals import uninterrupted
-from trader_core.execution.broker.exposure import Exposure, resting_price
-from trader_core.execution.broker.funds import Funds, limit_for, unseen_cost_of_a_probe
+from trader_core.execution.broker.funds import Funds, limit_for, reserve_for_a_probe
+from trader_core.execution.broker.inventory import Inventory, resting_price
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.sender import CancelPending, Sender
 from trader_core.execution.broker.stops import StopKeeper
@@ -27,14 +27,16 @@ _NO_PRICE = "The broker gives no present price, and the cash would not cover a l
 
 @dataclass(slots=True)
 class OrderManager:
+    """Sends the live book's sales, buys and stops to the broker, one symbol at a time."""
+
     store: OrderStore
     sender: Sender
-    exposure: Exposure
+    inventory: Inventory
     stops: StopKeeper
     entries_allowed: Callable[[], bool]
     funds: Funds
     failed: set[tuple[str, str]] = field(default_factory=set)
-    """What has been tried in vain during this run, by step and symbol."""
+    """The steps that have failed during this run, each with its symbol."""
     _until_protected: ExitStack = field(default_factory=ExitStack, init=False)
     """Holds Ctrl-C back from a buy's first request that changes anything, until it has its stop."""
 
@@ -43,14 +45,22 @@ class OrderManager:
         return self.store.book
 
     def run(self, *, adjusting: bool, except_for: Collection[str]) -> None:
-        """One symbol's failure costs only itself, and every sale is followed by protection."""
-        book, protect = self._book, partial(self.stops.protect, adjusting=adjusting)
-        symbols = {*book.positions, *book.sells, *(t.symbol for t in self.store.orders if t.open)}
+        """Cancel overdue orders, send the sales and the buys, and place a stop after each.
+
+        One symbol's failure costs only that symbol. Those in `except_for` are left alone.
+        """
+        book = self._book
+        protect = partial(self.stops.protect, adjusting=adjusting)
+        symbols = {
+            *book.positions,
+            *book.sells,
+            *(one.symbol for one in self.store.orders if one.open),
+        }
         symbols.difference_update(except_for)
         # The stop of an old symbol may reserve the shares of a new one, so it goes first.
         for symbol in sorted(symbols, key=lambda symbol: (symbol in book.positions, symbol)):
             with uninterrupted():
-                self._attempt("end", self._end_overdue, symbol)
+                self._attempt("end", self._cancel_overdue, symbol)
                 self._attempt("sell", self._sell, symbol)
                 self._attempt("protect", protect, symbol)
         buys = [symbol for symbol in book.buys if symbol not in except_for]
@@ -60,18 +70,19 @@ class OrderManager:
         for symbol in self.store.unprotected():
             if symbol not in except_for and self.store.open_for(symbol, "buy"):
                 self.failed.discard(("end", symbol))  # The broker may take the cancel by now.
-                self._end_and_protect(symbol, protect)
+                self._cancel_overdue_and_protect(symbol, protect)
         self.store.commit()
 
     def _buy_and_protect(self, symbol: str, protect: Callable[[str], None]) -> None:
+        """Send the symbol's buy and, if it is then held, place its stop."""
         with self._until_protected:
             self._attempt("buy", self._buy, symbol)
             if symbol in self._book.positions:
-                self._end_and_protect(symbol, protect)
+                self._cancel_overdue_and_protect(symbol, protect)
 
-    def _end_and_protect(self, symbol: str, protect: Callable[[str], None]) -> None:
+    def _cancel_overdue_and_protect(self, symbol: str, protect: Callable[[str], None]) -> None:
         with uninterrupted():
-            self._attempt("end", self._end_overdue, symbol)
+            self._attempt("end", self._cancel_overdue, symbol)
             self._attempt("protect", protect, symbol)
 
     def _follow_slow_probes(self, symbols: Collection[str], protect: Callable[[str], None]) -> None:
@@ -79,10 +90,10 @@ class OrderManager:
         if not self.sender.market_is_open:
             return
         probes = [
-            ticket
+            broker_order
             for symbol in symbols
-            for ticket in self.store.open_for(symbol, "buy")
-            if self.store.is_probe(ticket) and ("buy", symbol) not in self.failed
+            for broker_order in self.store.open_for(symbol, "buy")
+            if self.store.is_probe(broker_order) and ("buy", symbol) not in self.failed
         ]
         for probe in self.sender.wait_for_slow_fills(probes):
             if probe.open:
@@ -96,6 +107,10 @@ class OrderManager:
                 self._buy_and_protect(probe.symbol, protect)
 
     def _attempt(self, step: str, work: Callable[[str], None], symbol: str) -> None:
+        """Do one step's `work` for a symbol, and report an error as a fault.
+
+        A step that has failed is not tried again in this run, unless it is to place the stop.
+        """
         if (step, symbol) in self.failed:
             return
         try:
@@ -117,104 +132,119 @@ class OrderManager:
             else:
                 self.store.fault("order_failed", describe(error), symbol)
 
-    def _end_overdue(self, symbol: str) -> None:
-        """A market order gets one session. Until a buy ends, the broker may refuse a stop."""
+    def _cancel_overdue(self, symbol: str) -> None:
+        """Cancel the symbol's market orders that have had their session, or are no longer wanted.
+
+        That includes a buy that has filled in part: until it ends, the broker may refuse a stop.
+        """
         sender = self.sender
-        for ticket in self.store.open_for(symbol, "buy", "sell", "stop_sale"):
-            unwanted = ticket.kind == "buy" and (
-                ticket.filled or self.store.journal.halted_since or self._adds_under_a_stop(ticket)
+        for broker_order in self.store.open_for(symbol, "buy", "sell", "stop_sale"):
+            unwanted = broker_order.kind == "buy" and (
+                broker_order.filled
+                or self.store.journal.halted_since
+                or self._adds_under_a_stop(broker_order)
             )
-            if ticket.order_id:
-                if unwanted or ticket.cancelling or sender.last_closed > ticket.day:
-                    sender.withdraw(ticket)
-            elif ticket.kind == "stop_sale" or not self._order_of(ticket):
-                sender.withdraw(ticket)
+            if broker_order.order_id:
+                if unwanted or broker_order.cancelling or sender.last_closed > broker_order.day:
+                    sender.withdraw(broker_order)
+            elif broker_order.kind == "stop_sale" or not self._book_order_of(broker_order):
+                sender.withdraw(broker_order)
 
-    def _order_of(self, ticket: BrokerOrder) -> Order | None:
-        order = (self._book.buys if ticket.kind == "buy" else self._book.sells).get(ticket.symbol)
-        return order if order and order.decision == ticket.decision else None
+    def _book_order_of(self, broker_order: BrokerOrder) -> Order | None:
+        """Return the book's order that a broker order carries out; None if that is gone."""
+        orders = self._book.buys if broker_order.kind == "buy" else self._book.sells
+        order = orders.get(broker_order.symbol)
+        return order if order and order.decision == broker_order.decision else None
 
-    def _unsent(self, kind: Kind, symbol: str, order: Order) -> BrokerOrder | None:
-        """Return the ticket for an order, unless the broker has it or may have it."""
-        for ticket in self.store.open_for(symbol, kind):
-            if ticket.decision == order.decision:
-                if ticket.order_id or ticket.client_id in self.sender.unknown:
+    def _unsent_order(self, kind: Kind, symbol: str, order: Order) -> BrokerOrder | None:
+        """Return the broker order to send for a book's order; None if the broker may have it."""
+        for broker_order in self.store.open_for(symbol, kind):
+            if broker_order.decision == order.decision:
+                if broker_order.order_id or broker_order.client_id in self.sender.unknown:
                     return None
-                ticket.day = self.sender.last_closed
-                return ticket
-        return self.sender.ticket(kind, symbol, order.quantity, decision=order.decision)
+                broker_order.day = self.sender.last_closed
+                return broker_order
+        return self.sender.new_order(kind, symbol, order.quantity, decision=order.decision)
 
-    def _give_up(self, ticket: BrokerOrder) -> None:
-        if ticket in self.store.orders:
-            self.sender.drop(ticket)
-        if self._order_of(ticket):
-            self.store.end_order(ticket, self.sender.today)
+    def _give_up(self, broker_order: BrokerOrder) -> None:
+        """Drop an unsent broker order, and the book's order that it was to carry out."""
+        if broker_order in self.store.orders:
+            self.sender.drop(broker_order)
+        if self._book_order_of(broker_order):
+            self.store.end_order(broker_order, self.sender.today)
 
     def _buy(self, symbol: str) -> None:
-        order, sender, ex = self._book.buys.get(symbol), self.sender, self.exposure.ex(symbol)
-        if not order or not (ticket := self._unsent("buy", symbol, order)):
+        """Send the symbol's pending buy, put it off until after the open, or give it up."""
+        order = self._book.buys.get(symbol)
+        broker_order = self._unsent_order("buy", symbol, order) if order else None
+        if not (order and broker_order):
             return
+        sender = self.sender
+        ex = self.inventory.coming_action(symbol)
         if sender.today > order.day:
-            self._give_up(ticket)
+            self._give_up(broker_order)
             message = "The buy was not sent before its open, and has expired."
             self.store.fault("order_expired", message, symbol)
         elif not self._is_still_wanted(symbol, order):
-            self._give_up(ticket)
-        elif ex.split != 1 and ticket not in self.store.orders:
+            self._give_up(broker_order)
+        elif ex.split != 1 and broker_order not in self.store.orders:
             # The broker would price the new number of shares at the old price.
             self._wait_for_the_open(symbol, order, "It splits at the next open")
         elif order.day > sender.today:
             pass
-        elif ticket not in self.store.orders and (cause := self._cause_to_wait(symbol, order)):
+        elif broker_order not in self.store.orders and (
+            cause := self._cause_to_wait(symbol, order)
+        ):
             self._wait_for_the_open(symbol, order, cause)
-        elif self._adds_under_a_stop(ticket) and not sender.market_is_open:
-            self._give_up(ticket)
+        elif self._adds_under_a_stop(broker_order) and not sender.market_is_open:
+            self._give_up(broker_order)
             self._book.targets.pop(symbol, None)
             message = "Only a run after the open can add to a holding that has a stop."
             self.store.fault("order_expired", message, symbol)
         elif ex.split != 1:
-            self._give_up(ticket)
+            self._give_up(broker_order)
         elif sender.market_is_open:
-            self._buy_now(symbol, order, ticket)
+            self._buy_now(symbol, order, broker_order)
         else:
-            self._buy_at_the_next_open(symbol, order, ticket)
+            self._buy_at_the_next_open(symbol, order, broker_order)
 
-    def _buy_at_the_next_open(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
-        self.funds.follow_the_close(symbol, order)
-        ticket.quantity = self.funds.shares_overnight(order)
-        if self._send_buy(symbol, order, ticket) and order.crossed:
-            self._tell_late("buy", symbol)
+    def _buy_at_the_next_open(self, symbol: str, order: Order, broker_order: BrokerOrder) -> None:
+        """Send a buy while the market is closed, cut to what the cash covers at the last close."""
+        self.funds.update_close(symbol, order)
+        broker_order.quantity = self.funds.shares_overnight(order)
+        if self._send_buy(symbol, order, broker_order) and order.crossed:
+            self._warn_late("buy", symbol)
 
-    def _buy_now(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
+    def _buy_now(self, symbol: str, order: Order, broker_order: BrokerOrder) -> None:
         """Send a buy while the market is open, cut to what the cash covers at the present price."""
         quote = self.funds.present_price(symbol)
         price = quote or self.funds.probed_price(symbol)
         if price and order.stop and price <= order.stop:
-            self._give_up(ticket)
+            self._give_up(broker_order)
             raise ServiceError(
                 f"The buy is dropped: the price of {fmt.price(price)} is through its stop of "
                 f"{fmt.price(order.stop)}."
             )
         if price:
-            ticket.quantity = self.funds.shares_now(symbol, order, price)
-            self._tell_if_cut(symbol, order, ticket.quantity, price)
-            self._send_buy(symbol, order, ticket, limit_for(price) if quote else None)
+            broker_order.quantity = self.funds.shares_now(symbol, order, price)
+            self._warn_if_cut(symbol, order, broker_order.quantity, price)
+            self._send_buy(symbol, order, broker_order, limit_for(price) if quote else None)
         else:
-            self._buy_without_a_price(symbol, order, ticket)
+            self._buy_without_a_price(symbol, order, broker_order)
 
-    def _buy_without_a_price(self, symbol: str, order: Order, ticket: BrokerOrder) -> None:
+    def _buy_without_a_price(self, symbol: str, order: Order, broker_order: BrokerOrder) -> None:
         """Send the buy whole if the cash is ample, or else a probe to size the rest on."""
         cash = self.funds.cash_now(symbol)
-        if cash >= self.funds.unseen_cost_of_unsent_buys():
-            ticket.quantity = order.quantity
-            self._send_buy(symbol, order, ticket)
-        elif cash >= unseen_cost_of_a_probe(order):
-            ticket.quantity = Decimal(1)
-            if self._send_buy(symbol, order, ticket, is_probe=True) and ticket.filled:
+        if cash >= self.funds.reserve_for_unsent_buys():
+            broker_order.quantity = order.quantity
+            self._send_buy(symbol, order, broker_order)
+        elif cash >= reserve_for_a_probe(order):
+            broker_order.quantity = Decimal(1)
+            if self._send_buy(symbol, order, broker_order, is_probe=True) and broker_order.filled:
                 self._buy(symbol)
-        elif self._adds_under_a_stop(ticket) or ticket in self.store.orders:
-            self._tell_if_cut(symbol, order, ZERO, None)
-            self._give_up(ticket)
+        elif self._adds_under_a_stop(broker_order) or broker_order in self.store.orders:
+            self._warn_if_cut(symbol, order, ZERO, None)
+            self._give_up(broker_order)
         else:
             message = f"{_NO_PRICE}, so the evening run sizes the buy on the close."
             self.store.warn("buy_waits", message, symbol)
@@ -223,50 +253,52 @@ class OrderManager:
         self,
         symbol: str,
         order: Order,
-        ticket: BrokerOrder,
+        broker_order: BrokerOrder,
         limit: Decimal | None = None,
         *,
         is_probe: bool = False,
     ) -> bool:
-        """Send the ticket unless nothing is left to buy, and tell whether it was sent.
+        """Send the buy unless nothing is left of it, and tell whether it was sent.
 
-        An add has no leg, as one stop for all the shares follows the fill. Nor has a buy with a
-        limit: it must end with the session, and its leg would end with it.
+        Its stop goes with it as a leg, with two exceptions. A buy that adds to a holding gets one
+        stop for all the shares after the fill. A buy with a limit must end with the session, and
+        its leg would end with it.
         """
         self._until_protected.enter_context(uninterrupted())
-        has_leg = not (limit or self._adds_under_a_stop(ticket))
-        if ticket.quantity > 0 and self._has_a_stop(symbol):
+        has_leg = not (limit or self._adds_under_a_stop(broker_order))
+        if broker_order.quantity > 0 and self._has_a_stop(symbol):
             self.stops.withdraw_all(symbol)  # Beside it, a buy is refused as a wash trade.
-        if ticket.quantity <= 0 or self._book.buys.get(symbol) is not order:
-            self._give_up(ticket)
+        if broker_order.quantity <= 0 or self._book.buys.get(symbol) is not order:
+            self._give_up(broker_order)
             return False
         if not is_probe:
-            order.quantity = ticket.quantity
-        stop = resting_price(order.stop, order.close, self.exposure.ex(symbol))
-        ticket.stop = stop if has_leg else None
-        self.sender.wait_for_fill(self.sender.send(ticket, limit))
+            order.quantity = broker_order.quantity
+        stop = resting_price(order.stop, order.close, self.inventory.coming_action(symbol))
+        broker_order.stop = stop if has_leg else None
+        self.sender.wait_for_fill(self.sender.send(broker_order, limit))
         if limit:
-            self._withdraw_limit_buy(ticket)
+            self._withdraw_limit_buy(broker_order)
         return True
 
-    def _withdraw_limit_buy(self, ticket: BrokerOrder) -> None:
+    def _withdraw_limit_buy(self, broker_order: BrokerOrder) -> None:
+        """Cancel what has not filled of a buy with a limit, or raise."""
         try:
-            self.sender.withdraw(ticket)
+            self.sender.withdraw(broker_order)
         except ServiceError as error:
             raise ServiceError(
                 f"{error} It ends at the close. What it buys has no stop until the next run."
             ) from None
 
-    def _tell_if_cut(
+    def _warn_if_cut(
         self, symbol: str, order: Order, quantity: Decimal, price: Decimal | None
     ) -> None:
+        """Warn if the cash covers only `quantity` of a buy. A `price` of None is unknown."""
         if quantity < order.quantity:
-            cause = (
-                f"At its price of {fmt.price(price)}, the cash covers no more"
-                if price
-                else _NO_PRICE
-            )
-            bought = probe.filled if (probe := self.store.filled_probe(symbol)) else ZERO
+            cause = _NO_PRICE
+            if price:
+                cause = f"At its price of {fmt.price(price)}, the cash covers no more"
+            probe = self.store.filled_probe(symbol)
+            bought = probe.filled if probe else ZERO
             message = f"The buy of {order.quantity + bought:f} is cut to {quantity + bought:f}."
             self.store.warn("buy_cut", f"{message} {cause}.", symbol)
 
@@ -279,12 +311,13 @@ class OrderManager:
         return symbol in self._book.positions and self._book.positions[symbol].stop is not None
 
     def _is_still_wanted(self, symbol: str, order: Order) -> bool:
+        """Tell whether a buy may still go out: its target stands, and nothing bars the entry."""
         target = self._book.targets.get(symbol)
         if order.weighted and (target is None or target.decision != order.decision):
             return False
         if self.store.filled_probe(symbol) and symbol not in self._book.positions:
             return False  # Its first share has been stopped out.
-        is_closed = symbol in self._book.frozen or self.exposure.ex(symbol).restructures
+        is_closed = symbol in self._book.frozen or self.inventory.coming_action(symbol).restructures
         return not is_closed and self.entries_allowed()
 
     def _cause_to_wait(self, symbol: str, order: Order) -> str | None:
@@ -298,35 +331,46 @@ class OrderManager:
         return None
 
     def _wait_for_the_open(self, symbol: str, order: Order, cause: str) -> None:
+        """Put a buy off until the run after the next open, and warn with this cause."""
         order.crossed = order.crossed or order.day
         order.day = self.store.calendar.after(self.sender.today)
         self.store.warn("buy_waits", f"{cause}, so the run after the open sends the buy.", symbol)
 
     def _sell(self, symbol: str) -> None:
-        """A sale never expires. It is sent by the first run that can."""
-        order, sender, ex = self._book.sells.get(symbol), self.sender, self.exposure.ex(symbol)
-        if not order or not (ticket := self._unsent("sell", symbol, order)):
+        """Cancel the symbol's stops, and send its pending sale.
+
+        A sale does not expire, so the first run that can sends it. One that the broker still
+        refuses after a week is given up.
+        """
+        order = self._book.sells.get(symbol)
+        broker_order = self._unsent_order("sell", symbol, order) if order else None
+        if not (order and broker_order):
             return
+        sender = self.sender
+        ex = self.inventory.coming_action(symbol)
         theirs = self.store.account.others.get(symbol, ZERO)
-        if symbol in self._book.frozen and self.exposure.sellable(symbol, ex, theirs) <= 0:
-            self._give_up(ticket)
-            raise ServiceError("Not sold: it is in doubt whose the shares are. Settle that first.")
+        if symbol in self._book.frozen and self.inventory.sellable(symbol, ex, theirs) <= 0:
+            self._give_up(broker_order)
+            raise ServiceError(
+                "Not sold: the broker's share count differs from the journal's. "
+                f"Run `trader settle {symbol}`."
+            )
         self.stops.withdraw_all(symbol)
         wanted = split_shares(order.quantity, ex)
-        ticket.quantity = min(wanted, self.exposure.sellable(symbol, ex, theirs))
-        if ticket.quantity <= 0:
-            self._give_up(ticket)
+        broker_order.quantity = min(wanted, self.inventory.sellable(symbol, ex, theirs))
+        if broker_order.quantity <= 0:
+            self._give_up(broker_order)
             return
         try:
-            placed = sender.send(ticket)
+            placed = sender.send(broker_order)
         except OrderRejected:
             if sender.today - order.day > _GIVE_UP_A_REFUSED_SALE:
-                self._give_up(ticket)
+                self._give_up(broker_order)
             raise
         if sender.last_closed > order.day:
-            self._tell_late("sale", symbol)
+            self._warn_late("sale", symbol)
         sender.wait_for_fill(placed)
 
-    def _tell_late(self, noun: str, symbol: str) -> None:
+    def _warn_late(self, noun: str, symbol: str) -> None:
         message = f"The {noun} goes out late, as no run after the open could send it."
         self.store.warn("late", message, symbol)

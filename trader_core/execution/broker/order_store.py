@@ -17,7 +17,9 @@ from trader_core.market.calendar import Calendar
 
 @dataclass(frozen=True, slots=True)
 class Fill:
-    ticket: BrokerOrder
+    """The shares of a broker order that have filled since its last report."""
+
+    broker_order: BrokerOrder
     day: date
     quantity: Decimal
     price: Decimal
@@ -25,21 +27,23 @@ class Fill:
 
 
 class OrderStore:
-    """The account's open orders, and the book that they belong to.
+    """The journal's open orders at the broker, and the book that they belong to.
 
-    A ticket is an order at the broker, as opposed to the book's `Order` that it carries out.
-    A probe is the first share of a larger buy, which is sent alone to learn the price.
+    A `broker_order` is an order at the broker, and an `order` is the book's that it carries out. A
+    probe is the first share of a larger buy, which is sent alone to learn the price. A leg is a
+    stop that is sent as a part of its buy.
     """
 
     def __init__(
         self, journal: Journal, account: AccountState, calendar: Calendar, problems: Problems
     ) -> None:
         self.journal, self.account, self.calendar = journal, account, calendar
-        self.orders, self._problems = journal.broker.open_orders(), problems
+        self.orders = journal.broker.open_orders()
+        self._problems = problems
         self._released: set[str] = set()
-        self.serve("", Book(), lambda: None)
+        self.attach("", Book(), lambda: None)
 
-    def serve(self, name: str, book: Book, save_book: Callable[[], None]) -> None:
+    def attach(self, name: str, book: Book, save_book: Callable[[], None]) -> None:
         """Book everything to this book from now on."""
         self._name, self.book, self._save_book = name, book, save_book
 
@@ -50,42 +54,53 @@ class OrderStore:
         self._problems.warn(code, message, self._name, symbol)
 
     def open_for(self, symbol: str, *kinds: Kind) -> list[BrokerOrder]:
-        return [t for t in self.orders if t.open and t.symbol == symbol and t.kind in kinds]
+        """Return the symbol's open broker orders of these kinds."""
+        return [
+            one for one in self.orders if one.open and one.symbol == symbol and one.kind in kinds
+        ]
 
     def resting_stops(self, symbol: str) -> list[BrokerOrder]:
         return resting_stops(self.orders, symbol)
 
     def is_probe(self, buy: BrokerOrder) -> bool:
+        """Tell whether this is one share of a larger pending buy."""
         order = self.book.buys.get(buy.symbol)
         return bool(order and order.decision == buy.decision and buy.quantity == 1 < order.quantity)
 
     def filled_probe(self, symbol: str) -> BrokerOrder | None:
         """Return the probe of the symbol's pending buy, if this run has seen it fill."""
         order = self.book.buys.get(symbol)
-        ended = (t for t in self.orders if t.kind == "buy" and t.filled and not t.open)
-        return next((t for t in ended if order and t.decision == order.decision), None)
+        ended = (one for one in self.orders if one.kind == "buy" and one.filled and not one.open)
+        return next((one for one in ended if order and one.decision == order.decision), None)
 
-    def end_order(self, ticket: BrokerOrder, day: date) -> None:
-        """Take the ticket's order from the book, as cancelled unless a probe has begun it."""
-        symbol, held = ticket.symbol, self.book.positions.get(ticket.symbol)
-        opened_it = held is not None and held.decision == ticket.decision
-        if ticket.kind == "buy" and (opened_it or self.filled_probe(symbol)):
+    def end_order(self, broker_order: BrokerOrder, day: date) -> None:
+        """Remove the book's order behind a broker order: as cancelled, unless a part has filled."""
+        symbol = broker_order.symbol
+        held = self.book.positions.get(symbol)
+        opened_it = held is not None and held.decision == broker_order.decision
+        if broker_order.kind == "buy" and (opened_it or self.filled_probe(symbol)):
             del self.book.buys[symbol]
         else:
             self.book.cancel(day, symbol)
 
     def stop_was_raised(self, resting: BrokerOrder) -> bool:
+        """Tell whether the book has raised the symbol's stop since this one was sent."""
         return self.journal.guards.has_raised(self._name, resting.symbol, resting.day)
 
     def unprotected(self) -> list[str]:
+        """Return the holdings that should have a stop or a sale at the broker, and lack it."""
         return unprotected(self.book, self.orders)
 
     def unused_id(self, wanted: str) -> str:
-        """A broker never takes an id twice, not even after it has refused the first order."""
+        """Return the wanted client id, with a number after it if the journal has used it before.
+
+        A broker never takes an id twice, not even after it has refused the first order.
+        """
         choices = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-        return next(choice for choice in choices if not self._known(choice))
+        return next(choice for choice in choices if not self._find(choice))
 
     def save(self) -> None:
+        """Put the orders and the account's state into the journal's open transaction."""
         self.journal.broker.save(self.account, self.orders)
 
     def commit(self) -> None:
@@ -94,129 +109,167 @@ class OrderStore:
         self.save()
         self.journal.commit()
 
-    def absorb(self, ticket: BrokerOrder, status: OrderStatus, today: date) -> Iterator[Fill]:
-        """Bring a ticket and its leg up to a report, and yield what has filled since the last."""
-        if ticket.parent and status.client_id and (successor := self._known(status.client_id)):
-            ticket.open = False  # The broker shows the leg's replacement in its place.
-            ticket = self._tracked(successor)
-        ticket.order_id = status.id
+    def apply_status(
+        self, broker_order: BrokerOrder, status: OrderStatus, today: date
+    ) -> Iterator[Fill]:
+        """Update a broker order, its leg and its replacement from a report. Yield new fills."""
+        if broker_order.parent and status.client_id and (successor := self._find(status.client_id)):
+            broker_order.open = False  # The broker shows the leg's replacement in its place.
+            broker_order = self._track(successor)
+        broker_order.order_id = status.id
         if status.cancelling is not None:
-            ticket.cancelling = status.cancelling
-        ticket.quantity = status.quantity
-        ticket.expires = status.expires
-        if ticket.kind == "stop":
-            ticket.stop = status.stop or ticket.stop
-        new = status.filled - ticket.filled
+            broker_order.cancelling = status.cancelling
+        broker_order.quantity = status.quantity
+        broker_order.expires = status.expires
+        if broker_order.kind == "stop":
+            broker_order.stop = status.stop or broker_order.stop
+        new = status.filled - broker_order.filled
         if new > 0 and status.average_price is None:
             return  # The price will come; until then the fill cannot be booked.
-        ticket.open = not status.final
+        broker_order.open = not status.final
         if new > 0 and status.average_price is not None:
             notional = status.filled * status.average_price
-            price = to_price(float((notional - ticket.notional) / new))
-            day = self._day_of_fill(ticket, status, today)
-            yield Fill(ticket, day, new, price, status.fees - ticket.fees)
-            ticket.filled, ticket.notional, ticket.fees = status.filled, notional, status.fees
+            price = to_price(float((notional - broker_order.notional) / new))
+            day = self._day_of_fill(broker_order, status, today)
+            yield Fill(broker_order, day, new, price, status.fees - broker_order.fees)
+            broker_order.filled, broker_order.notional, broker_order.fees = (
+                status.filled,
+                notional,
+                status.fees,
+            )
         if status.leg:
-            yield from self.absorb(self._leg_of(ticket), status.leg, today)
-        if (new_one := status.replaced_by) and new_one.client_id:
-            successor = self._known(new_one.client_id) or BrokerOrder(
-                new_one.client_id, ticket.kind, ticket.symbol, ticket.day, new_one.quantity,
-                new_one.stop, ticket.decision, replaces=ticket.client_id, was_a_leg=ticket.is_leg,
-            )  # fmt: skip
-            yield from self.absorb(self._tracked(successor), new_one, today)
+            yield from self.apply_status(self._leg_of(broker_order), status.leg, today)
+        replacement = status.replaced_by
+        if replacement and replacement.client_id:
+            successor = self._find(replacement.client_id) or BrokerOrder(
+                client_id=replacement.client_id,
+                kind=broker_order.kind,
+                symbol=broker_order.symbol,
+                day=broker_order.day,
+                quantity=replacement.quantity,
+                stop=replacement.stop,
+                decision=broker_order.decision,
+                replaces=broker_order.client_id,
+                was_a_leg=broker_order.is_leg,
+            )
+            yield from self.apply_status(self._track(successor), replacement, today)
 
     def book_fill(self, fill: Fill, market_price: Decimal | None = None) -> None:
-        ticket, book = fill.ticket, self.book
-        symbol = ticket.symbol
+        """Book a fill as a buy, a sale or a stop. `market_price` is the simulator's for it."""
+        broker_order, book = fill.broker_order, self.book
+        symbol = broker_order.symbol
         self.account.booked_through = max(self.account.booked_through, fill.day)
         order = Order(
-            ticket.decision or 0, ticket.day, ticket.quantity, float(fill.price), ticket.stop
+            broker_order.decision or 0,
+            broker_order.day,
+            broker_order.quantity,
+            float(fill.price),
+            broker_order.stop,
         )
-        if ticket.kind == "buy":
-            if (pending := book.buys.get(symbol)) and pending.decision == ticket.decision:
+        if broker_order.kind == "buy":
+            if (pending := book.buys.get(symbol)) and pending.decision == broker_order.decision:
                 order = pending
-            elif not (ticket.decision or ticket.stop):
-                order.stop = self._stop_sent_after(ticket)
+            elif not (broker_order.decision or broker_order.stop):
+                order.stop = self._stop_sent_after(broker_order)
             book.record_buy(
-                fill.day, symbol, order, fill.quantity, fill.price, fill.fee, market_price
+                fill.day,
+                symbol,
+                order,
+                fill.quantity,
+                fill.price,
+                fee=fill.fee,
+                market_price=market_price,
             )
         elif position := book.positions.get(symbol):
-            quantity, sale = min(fill.quantity, position.quantity), ticket.kind == "sell"
+            quantity = min(fill.quantity, position.quantity)
             book.record_sale(
                 fill.day,
                 symbol,
-                order if sale else None,
+                order if broker_order.kind == "sell" else None,
                 quantity,
                 fill.price,
-                fill.fee,
-                market_price,
+                fee=fill.fee,
+                market_price=market_price,
             )
 
     def release_orders(self, day: date) -> None:
-        """Take from the book each order whose ticket has ended.
+        """Remove from the book each order whose broker order has ended. Warn of unfilled ones.
 
         A sale that never got out stays, and so does the rest of a buy after its probe.
         """
         book = self.book
-        for ticket in self.orders:
-            if ticket.open or ticket.client_id in self._released:
+        for broker_order in self.orders:
+            if broker_order.open or broker_order.client_id in self._released:
                 continue
-            self._released.add(ticket.client_id)
-            orders = {"buy": book.buys, "sell": book.sells}.get(ticket.kind, {})
-            order = orders.get(ticket.symbol)
-            never_sent = ticket.kind == "sell" and not ticket.order_id
-            if not order or order.decision != ticket.decision or never_sent:
+            self._released.add(broker_order.client_id)
+            orders = {"buy": book.buys, "sell": book.sells}.get(broker_order.kind, {})
+            order = orders.get(broker_order.symbol)
+            never_sent = broker_order.kind == "sell" and not broker_order.order_id
+            if not order or order.decision != broker_order.decision or never_sent:
                 continue
-            rest = order.quantity - ticket.filled
+            rest = order.quantity - broker_order.filled
             if (
-                ticket.kind == "sell"
-                and not ticket.unfilled
+                broker_order.kind == "sell"
+                and not broker_order.unfilled
                 and rest > 0
-                and ticket.symbol in book.positions
+                and broker_order.symbol in book.positions
             ):
                 order.quantity = rest  # Shares of a split, which came after the sale.
                 order.day = day
-            elif ticket.kind == "buy" and ticket.filled and self.is_probe(ticket):
+            elif broker_order.kind == "buy" and broker_order.filled and self.is_probe(broker_order):
                 order.quantity = rest
-            elif ticket.filled:
-                del orders[ticket.symbol]
+            elif broker_order.filled:
+                del orders[broker_order.symbol]
             else:
-                self.end_order(ticket, day)
-            halted = ticket.kind == "buy" and not ticket.filled and self.journal.halted_since
-            if ticket.order_id and ticket.unfilled > 0 and not halted:
+                self.end_order(broker_order, day)
+            halted = (
+                broker_order.kind == "buy" and not broker_order.filled and self.journal.halted_since
+            )
+            if broker_order.order_id and broker_order.unfilled > 0 and not halted:
                 message = (
-                    f"The {ticket.kind} of {ticket.quantity} ended with {ticket.filled} filled."
+                    f"The {broker_order.kind} of {broker_order.quantity} ended with "
+                    f"{broker_order.filled} filled."
                 )
-                self.warn("unfilled", message, ticket.symbol)
+                self.warn("unfilled", message, broker_order.symbol)
 
     def _stop_sent_after(self, buy: BrokerOrder) -> Decimal | None:
         """Return the stop of a recovered buy with no leg: the symbol's next order, if a stop."""
-        later = (t for t in self.orders[self.orders.index(buy) + 1 :] if t.symbol == buy.symbol)
+        later = (
+            one for one in self.orders[self.orders.index(buy) + 1 :] if one.symbol == buy.symbol
+        )
         following = next(later, None)
         return following.stop if following and following.kind == "stop" else None
 
-    def _day_of_fill(self, ticket: BrokerOrder, status: OrderStatus, today: date) -> date:
-        """Return the broker's date, or else the order's first session; for a stop, the latest.
+    def _day_of_fill(self, broker_order: BrokerOrder, status: OrderStatus, today: date) -> date:
+        """Return a fill's reported date, or else the order's first session; for a stop, today.
 
         This machine's clock may be behind, so a date up to the next session is believed.
         """
         if status.filled_at:
             day = status.filled_at.astimezone(self.calendar.zone).date()
             return day if day <= self.calendar.after(today) else today
-        return today if ticket.kind == "stop" else min(self.calendar.after(ticket.day), today)
+        if broker_order.kind == "stop":
+            return today
+        return min(self.calendar.after(broker_order.day), today)
 
     def _leg_of(self, buy: BrokerOrder) -> BrokerOrder:
+        """Return the stop that is a buy's leg, and record it if it is new."""
         client_id = f"{buy.client_id}/stop"
-        leg = self._known(client_id) or BrokerOrder(
+        leg = self._find(client_id) or BrokerOrder(
             client_id, "stop", buy.symbol, buy.day, buy.quantity, buy.stop, parent=buy.client_id
         )
-        return self._tracked(leg)
+        return self._track(leg)
 
-    def _known(self, client_id: str) -> BrokerOrder | None:
-        loaded = next((ticket for ticket in self.orders if ticket.client_id == client_id), None)
+    def _find(self, client_id: str) -> BrokerOrder | None:
+        """Return the order with this client id, from this run's or from the journal's."""
+        loaded = next(
+            (broker_order for broker_order in self.orders if broker_order.client_id == client_id),
+            None,
+        )
         return loaded or self.journal.broker.order(client_id)
 
-    def _tracked(self, ticket: BrokerOrder) -> BrokerOrder:
-        if not any(ticket is other for other in self.orders):
-            self.orders.append(ticket)
-        return ticket
+    def _track(self, broker_order: BrokerOrder) -> BrokerOrder:
+        """Add a broker order to those that this run follows and saves, and return it."""
+        if not any(broker_order is other for other in self.orders):
+            self.orders.append(broker_order)
+        return broker_order

@@ -1,4 +1,8 @@
-"""Makes sure that no other journal, and no lost copy of this one, is trading the account."""
+"""Makes sure that no other journal, and no lost copy of this one, is trading the account.
+
+Each client id begins with its journal's tag, such as `trader-1a2b3c4d`. The tag up to its fourth
+digit is the journal's place, which stands for its path. The other digits are random.
+"""
 
 import hashlib
 import re
@@ -18,40 +22,44 @@ from trader_core.journal.file import reading
 from trader_core.journal.journal import Journal
 
 _TAG = re.compile(r"trader-[0-9a-f]{8}(?=-)")
-_NAMED = 8
+_ORDERS_NAMED = 8
 
 
 def new_tag(path: Path) -> str:
-    """Half of it stands for the journal's place, so that its successor knows its orders."""
-    return _place(path) + secrets.token_hex(2)
+    """Return a tag for a new journal. A later one at the same path knows its orders by it."""
+    return _place_of_path(path) + secrets.token_hex(2)
 
 
 def tag_of(client_id: str) -> str | None:
-    return found[0] if (found := _TAG.match(client_id)) else None
+    """Return the tag with which a client id begins; None if `trader` did not send the order."""
+    found = _TAG.match(client_id)
+    return found[0] if found else None
 
 
-def _place(path: Path) -> str:
+def _place_of_path(path: Path) -> str:
     return f"trader-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:4]}"
 
 
 def place_of(tag: str) -> str:
-    """Return the half of a tag, or of a client id, that stands for its journal's place."""
+    """Return the start of a tag, or of a client id, that stands for its journal's path."""
     return tag[: len("trader-0000")]
 
 
 def own_place(journal: Journal) -> str:
+    """Return the start of this journal's tag, or of the one that it will get."""
     state = journal.broker.account()
-    return place_of(state.tag) if state else _place(journal.path)
+    return place_of(state.tag) if state else _place_of_path(journal.path)
 
 
 def own_tags(journal: Journal) -> tuple[str, ...]:
-    """Return how the tags begin of this journal, and of any lost one whose place it has."""
-    tags = [_place(journal.path)]
+    """Return the client id prefixes of this journal, and of any lost one at its path."""
+    tags = [_place_of_path(journal.path)]
     if state := journal.broker.account():
         tags.append(state.tag)
     elif backup := newest_backup(journal.path):
         with suppress(InputError), reading(backup) as earlier:
-            tags += [state.tag] if (state := earlier.broker.account()) else []
+            if state := earlier.broker.account():
+                tags.append(state.tag)
     return tuple(tags)
 
 
@@ -61,24 +69,27 @@ def unknown_orders(
     orders: Sequence[AccountOrder],
     shares: Mapping[str, Decimal],
 ) -> list[AccountOrder]:
-    """Of orders that the journal does not know, return those that matter, oldest first.
+    """Of `orders` that the journal does not know, return those that matter, oldest first.
 
-    Those of another journal do while it has an open order or shares.
+    Those with its own tag always do. Another journal's do while it has an open order or shares.
     """
-    state, by_tag = journal.broker.account(), defaultdict(list)
+    state = journal.broker.account()
+    by_tag = defaultdict(list)
     for order in orders:
         if tag := tag_of(order.client_id):
             by_tag[tag].append(order)
 
     def unexplained(symbol: str) -> bool:
-        ours = (
-            book.shares(symbol) + (book.buys[symbol].quantity if symbol in book.buys else 0)
-            if book
-            else 0
-        )
-        return shares.get(symbol, ZERO) > ours + (state.others.get(symbol, 0) if state else 0)
+        """Tell whether the account has more shares than the journal can account for."""
+        explained = state.others.get(symbol, ZERO) if state else ZERO
+        if book:
+            explained += book.shares(symbol)
+            if symbol in book.buys:
+                explained += book.buys[symbol].quantity
+        return shares.get(symbol, ZERO) > explained
 
     def is_trading(theirs: Sequence[AccountOrder]) -> bool:
+        """Tell whether one journal's orders are still open, or have left shares behind."""
         net: dict[str, Decimal] = defaultdict(Decimal)
         for order in theirs:
             status, leg = order.status, order.status.leg
@@ -117,29 +128,34 @@ def oversold_by(
 
 
 def refuse_unknown_orders(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> None:
+    """Raise an error that names the unknown orders and what to do, if there are any."""
     if unknown:
         lead = f"Account {account} has orders that {journal.path} does not know:"
-        named = [f"  {name}" for name in _names(unknown)]
+        named = [f"  {name}" for name in _listed_ids(unknown)]
         advice = f"Nothing was sent. {_remedy(journal, account, unknown)}"
         raise InputError("\n".join([lead, *named, advice]))
 
 
 def describe_exits_only(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> str:
+    """Return the message for a run that makes no entries because of unknown orders."""
+    listed = ", ".join(_listed_ids(unknown))
     return (
-        f"The account has orders that the journal does not know: {', '.join(_names(unknown))}. "
+        f"The account has orders that the journal does not know: {listed}. "
         "The book makes no entries; its sales and stops go on. "
         + _remedy(journal, account, unknown)
     )
 
 
-def _names(orders: Sequence[AccountOrder]) -> list[str]:
-    names = [order.client_id for order in orders[-_NAMED:]]
-    if len(orders) > _NAMED:
-        names.append(f"and {len(orders) - _NAMED:,} earlier")
+def _listed_ids(orders: Sequence[AccountOrder]) -> list[str]:
+    """Return the client ids of the latest orders for a message, and a count of the others."""
+    names = [order.client_id for order in orders[-_ORDERS_NAMED:]]
+    if len(orders) > _ORDERS_NAMED:
+        names.append(f"and {len(orders) - _ORDERS_NAMED:,} earlier")
     return names
 
 
 def _remedy(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> str:
+    """Return what the user should do about unknown orders."""
     places = {place_of(order.client_id) for order in unknown}
     for place in sorted(places.difference(map(place_of, own_tags(journal)))):
         if config := unsharing_config(account, place):
@@ -155,11 +171,13 @@ def _remedy(journal: Journal, account: str, unknown: Sequence[AccountOrder]) -> 
 
 
 def restore_first(journal: Journal) -> str:
+    """Return the advice to restore the newest backup, if the journal is empty and has one."""
     backup = None if journal.header.kind else newest_backup(journal.path)
     return f"To keep the old record, first copy {backup} to {journal.path.name}. " if backup else ""
 
 
 def how_to_claim(tags: Sequence[str]) -> str:
+    """Return the advice on recovering the orders with these tags as this journal's."""
     commands = " or ".join(f"`trader recover --tag {tag}`" for tag in tags)
     return (
         f"Another journal has open trades here. If that was this one, and is lost, run {commands}."

@@ -23,19 +23,25 @@ _LONGEST_WAIT_FOR_A_DIVIDEND = timedelta(days=120)
 
 @dataclass(frozen=True, slots=True)
 class Statement:
-    """What the broker said, all fetched before anything is booked."""
+    """The broker's order statuses by client id, and its shares, read before anything is booked."""
 
     orders: Mapping[str, OrderStatus | None]
     shares: Mapping[str, Decimal]
 
 
 def fetch_statement(broker: Broker, store: OrderStore) -> Statement:
-    """Read until the positions hold still, so that no fill falls between the orders and them."""
-    client_ids = dict.fromkeys(t.parent or t.client_id for t in store.orders if t.open)
+    """Read the open orders' statuses and the account's positions.
+
+    It reads again, up to three times, until the positions hold still, so that no fill falls between
+    the two.
+    """
+    client_ids = dict.fromkeys(one.parent or one.client_id for one in store.orders if one.open)
     shares = dict(with_retries(broker, broker.positions))
     for _ in range(3):
         orders = {one: with_retries(broker, broker.find, one) for one in client_ids}
-        before, shares = shares, dict(with_retries(broker, broker.positions)) if orders else shares
+        before = shares
+        if orders:
+            shares = dict(with_retries(broker, broker.positions))
         if shares == before:
             break
     return Statement(orders, shares)
@@ -52,7 +58,8 @@ def book_statement(
     today: date,
 ) -> None:
     """Book ex-dates, fills and marks in the order in which they happened. `today` has opened."""
-    fills, snapshot = _new_fills(store, statement, today), listing.snapshot
+    fills = _new_fills(store, statement, today)
+    snapshot = listing.snapshot
     book, state = store.book, store.account
     assert book.mark
     sessions = {day for day in days if day >= book.mark.day}
@@ -65,20 +72,20 @@ def book_statement(
     for day in sorted({*sessions, *(fill.day for fill in fills), *ex_dates}):
         for symbol in ex_dates[day]:
             actions.book(day, symbol)
-        for fill in sorted(
-            (f for f in fills if f.day == day), key=lambda f: f.ticket.kind != "buy"
-        ):
+        of_the_day = [fill for fill in fills if fill.day == day]
+        for fill in sorted(of_the_day, key=lambda fill: fill.broker_order.kind != "buy"):
             store.book_fill(fill, _simulated_price(fill, snapshot))
             fills.remove(fill)
         if day in sessions and day >= state.booked_through:
             valuation.reprice(snapshot.session(day))
             valuation.store_prices()
             valuation.mark(day)
-    actions.finish(book.mark.day)
+    actions.settle_share_counts(book.mark.day)
     store.release_orders(today)
 
 
 def release_paid_dividends(broker: Broker, store: OrderStore, today: date) -> None:
+    """Take each dividend that the broker has paid off the unpaid list, so that it can be spent."""
     state = store.account
     waiting = [day for _, day, _ in state.unpaid if today - day < _LONGEST_WAIT_FOR_A_DIVIDEND]
     if waiting:
@@ -100,11 +107,16 @@ def compare_shares(
     *,
     shared: bool,
 ) -> set[str]:
-    """Freeze what cannot be explained. Return the symbols that the broker has split early."""
+    """Compare the account's shares with the journal's, and freeze each symbol that differs.
+
+    Shares of a symbol in which the book is not `involved`, and a surplus at a `shared` account, are
+    recorded as others'. Return the symbols that the broker has split early.
+    """
     book, others = store.book, store.account.others
     split_early = set()
     for symbol in sorted({*shares, *others, *book.positions, *book.frozen}.difference(except_for)):
-        found, expected = shares.get(symbol, ZERO), book.shares(symbol) + others.get(symbol, ZERO)
+        found = shares.get(symbol, ZERO)
+        expected = book.shares(symbol) + others.get(symbol, ZERO)
         if abs(found - expected) < DUST:
             book.frozen.pop(symbol, None)
         elif symbol in coming and abs(found - split_shares(expected, coming[symbol])) < DUST:
@@ -128,26 +140,29 @@ def compare_shares(
 
 
 def _new_fills(store: OrderStore, statement: Statement, today: date) -> list[Fill]:
+    """Update each open order from the statement, and return what has filled since the last run."""
     fills: list[Fill] = []
-    for ticket in [t for t in store.orders if t.open]:
-        if status := ticket.status(statement.orders.get):
-            fills += store.absorb(ticket, status, today)
-        elif ticket.order_id:
-            ticket.open = False
+    for broker_order in [one for one in store.orders if one.open]:
+        if status := broker_order.status(statement.orders.get):
+            fills += store.apply_status(broker_order, status, today)
+        elif broker_order.order_id:
+            broker_order.open = False
             store.fault(
-                "order_lost", f"The broker no longer knows {ticket.client_id}.", ticket.symbol
+                "order_lost",
+                f"The broker no longer knows {broker_order.client_id}.",
+                broker_order.symbol,
             )
     return fills
 
 
 def _simulated_price(fill: Fill, snapshot: Snapshot) -> Decimal | None:
     """Return the market price at which the simulator would have filled, if the bar is known."""
-    ticket = fill.ticket
-    if fill.day not in snapshot.index or ticket.symbol not in snapshot.column:
+    broker_order = fill.broker_order
+    if fill.day not in snapshot.index or broker_order.symbol not in snapshot.column:
         return None
-    if snapshot.row(ticket.symbol, fill.day) is None:
+    if snapshot.row(broker_order.symbol, fill.day) is None:
         return None
-    opened = float(snapshot.open[snapshot.index[fill.day], snapshot.column[ticket.symbol]])
-    return to_price(
-        min(opened, float(ticket.stop)) if ticket.kind == "stop" and ticket.stop else opened
-    )
+    opened = float(snapshot.open[snapshot.index[fill.day], snapshot.column[broker_order.symbol]])
+    if broker_order.kind == "stop" and broker_order.stop:
+        return to_price(min(opened, float(broker_order.stop)))
+    return to_price(opened)

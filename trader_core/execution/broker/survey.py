@@ -1,4 +1,4 @@
-"""A first look at the account, before the journal is opened for writing."""
+"""Reads the account and the orders that the journal does not know, before anything is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _OVERLAP = timedelta(days=4)
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """The account at the start of a command, with the orders that the journal does not know."""
+
     account: Account
     unknown: Sequence[AccountOrder]
     """The `trader-` orders that the journal does not know, and that no sharing explains."""
@@ -26,7 +28,7 @@ class Survey:
     others_buys: Sequence[AccountOrder]
     """The open buys that are not this journal's."""
     other_tags: Sequence[str]
-    """Those of the other journals that have open trades at a shared account."""
+    """The tags of the other journals that have open trades at a shared account."""
 
 
 def fetch_account(
@@ -36,7 +38,8 @@ def fetch_account(
 
     A journal belongs to one account, and any other is refused. From the simulator it can move on.
     """
-    owner, hint = journal.header.broker, "Name a new journal for this one."
+    owner = journal.header.broker
+    hint = "Name a new journal for this one."
     if owner not in (None, "sim", name):
         raise InputError(f"{journal.path} belongs to the {owner} broker, not to {name}. {hint}")
     if broker is None:
@@ -61,11 +64,13 @@ def survey_account(
     shared: bool,
     claimed: str | None = None,
 ) -> Survey | None:
-    """Return None where `fetch_account` does, or if the broker fails to list its orders.
+    """Read the account, and find the orders there that the journal does not know.
 
-    The orders of a `claimed` tag are taken to be those of a lost copy of this journal.
+    Return None for the simulator or, with a fault, if the broker gave no answer. The orders of a
+    `claimed` tag are taken to be those of a lost copy of this journal.
     """
-    if not (account := fetch_account(name, broker, journal, problems, live)) or not broker:
+    account = fetch_account(name, broker, journal, problems, live)
+    if not (account and broker):
         return None
     state = journal.broker.account()
     since = state.surveyed if state and not claimed else None
@@ -93,6 +98,7 @@ def survey_account(
 
 
 def _other_tags(orders: Sequence[AccountOrder], own: tuple[str, ...]) -> list[str]:
+    """Return the tags of these orders, without those that begin with one of `own`."""
     found = (tag_of(order.client_id) for order in orders)
     return sorted({tag for tag in found if tag and not tag.startswith(own)})
 

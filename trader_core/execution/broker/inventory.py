@@ -10,6 +10,7 @@ from trader_core.execution.broker.order_store import OrderStore
 
 
 def tick_of(price: Decimal) -> Decimal:
+    """Return the smallest step that an order's price may take at this level."""
     return CENT if price >= 1 else Decimal("0.0001")
 
 
@@ -24,30 +25,44 @@ def resting_price(stop: Decimal | None, close: float, ex: ExDate) -> Decimal | N
 
 
 @dataclass(frozen=True, slots=True)
-class Exposure:
+class Inventory:
+    """Counts the book's shares that are free to be sold, or put under a stop, at the broker."""
+
     store: OrderStore
     disputed: Mapping[str, Decimal]
     """For each frozen symbol, the broker's shares less the book's."""
     coming: Mapping[str, ExDate]
     """What takes effect at the next open."""
     split_early: Collection[str]
+    """The symbols whose coming split the broker has applied already."""
     unknown: Collection[str]
     """The client ids whose fate is unknown."""
 
-    def ex(self, symbol: str) -> ExDate:
+    def coming_action(self, symbol: str) -> ExDate:
+        """Return the symbol's corporate action at the next open; an empty one if it has none."""
         return self.coming.get(symbol, ExDate())
 
     def sellable(self, symbol: str, ex: ExDate, theirs: Decimal = ZERO) -> Decimal:
-        """Return the book's shares that no sale has yet, beside `theirs`, on both sides of `ex`."""
+        """Return the book's shares that no open sale covers, and that exist before and after `ex`.
+
+        If the symbol is frozen, that leaves `theirs` in the account for its other owners.
+        """
         shares = self.store.book.shares(symbol)
         if symbol in self.disputed:
             shares += min(self.disputed[symbol] - theirs, ZERO)
         after = split_shares(shares, ex)
-        return (after if symbol in self.split_early else min(shares, after)) - self._sold(symbol)
+        return (after if symbol in self.split_early else min(shares, after)) - self._in_open_sales(
+            symbol
+        )
 
-    def _sold(self, symbol: str) -> Decimal:
-        """A sale of unknown fate counts only where a stop beside it could sell others' shares."""
+    def _in_open_sales(self, symbol: str) -> Decimal:
+        """Return the shares that open sales have yet to sell.
+
+        A sale of unknown fate counts only where a stop beside it could sell others' shares.
+        """
         cautious = symbol in self.disputed or bool(self.store.account.others.get(symbol))
         sales = self.store.open_for(symbol, "sell", "stop_sale")
-        counted = (t for t in sales if t.order_id or (cautious and t.client_id in self.unknown))
-        return sum((ticket.unfilled for ticket in counted), ZERO)
+        counted = (
+            one for one in sales if one.order_id or (cautious and one.client_id in self.unknown)
+        )
+        return sum((broker_order.unfilled for broker_order in counted), ZERO)
