@@ -36,12 +36,14 @@ from trader_core.execution.simulated import SimulatedExecutor
 from trader_core.journal.journal import Journal
 from trader_core.journal.outlooks import DayOutlooks
 
-_OVERDRAFT_OF_NOTE = Decimal("0.01")
-"""Of equity. Less is usual after a rate is corrected, and is covered by the next sale."""
+_NOTABLE_OVERDRAFT = Decimal("0.01")
+"""As a share of equity. Less is usual after a corrected rate, and the next sale covers it."""
 
 
 @dataclass(slots=True)
 class ManagedBook:
+    """A book with what a command needs to work on it, and the decisions that are not saved yet."""
+
     name: str
     book: Book
     valuation: Valuation
@@ -54,7 +56,7 @@ class ManagedBook:
 
 
 class BookManager:
-    """Opens the books that are new, and gives the account to the one that is `live`."""
+    """Holds a command's books: resumes stored ones, opens new ones, and hands the account over."""
 
     def __init__(
         self,
@@ -77,18 +79,20 @@ class BookManager:
         """The live book comes first, and the others as in the config."""
         self.notes: list[str] = []
         self.halted: float | None = None
+        """The Unix time of the user's halt; None if there is none."""
         self._ready = False
 
     def resume(
         self, stored: Mapping[str, Book], listing: Listing, halted: float | None, present: float
     ) -> None:
-        """Take the `stored` books along, and correct the past of those and of any retired since.
+        """Take on the `stored` books, and correct their past and that of lately retired ones.
 
         `halted` is the Unix time of the user's halt, and `present` that of the run.
         """
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
         at_broker = header.live if self._setup.broker and header.broker != "sim" else None
-        rescalings, retired = Rescalings(snapshot, journal.days), self._retired(stored, listing)
+        rescalings = Rescalings(snapshot, journal.days)
+        retired = self._retired_books(stored, listing)
         self.halted = halted
         for book in (*stored.values(), *retired.values()):
             book.rates = snapshot.rates
@@ -100,9 +104,9 @@ class BookManager:
             if name != at_broker:
                 book_rescalings(book, rescalings, listing)
             reprice_last_day(book, snapshot)
-            managed = self._add(name, book)
+            managed = self._manage(name, book)
             if name == at_broker:
-                self._connect(managed)
+                self._connect_to_broker(managed)
             else:
                 reconcilers.append(
                     (book, ActionReconciler(name, book, managed.valuation, journal, listing))
@@ -120,8 +124,8 @@ class BookManager:
         if halted and header.live in stored and not at_broker:
             cancel_buys_at(stored[str(header.live)], self.timetable, halted)
 
-    def _retired(self, running: Collection[str], listing: Listing) -> dict[str, Book]:
-        """Return the books that no longer run, and whose last days a late fact can still touch."""
+    def _retired_books(self, running: Collection[str], listing: Listing) -> dict[str, Book]:
+        """Return the books that no longer run, and whose last days a correction can still touch."""
         return {
             name: book
             for name, book in self._journal.books.load().items()
@@ -130,17 +134,20 @@ class BookManager:
         }
 
     def open_books(self, day: date) -> None:
-        """Get the books ready for their first decision. All must have settled that day."""
+        """Open the new books, and give the account to the `live` one. Only the first call acts.
+
+        The other books must have settled that day.
+        """
         if self._ready:
             return
-        setup, header, self._ready = self._setup, self._journal.header, True
+        self._ready = True
+        setup, header = self._setup, self._journal.header
         for name in self._deciders:
             if name not in self._books and name != setup.live:
-                self._open(name, setup.cash, day)
+                self._open_book(name, setup.cash, day)
         moving = header.broker == "sim" and setup.broker is not None
-        if (moving or setup.live != header.live) and (
-            setup.live is None or self._give_account(setup.live, day, moving)
-        ):
+        changes_hands = moving or setup.live != header.live
+        if changes_hands and (setup.live is None or self._give_account(setup.live, day, moving)):
             header = replace(header, live=setup.live)
             if moving:
                 header = replace(header, broker=setup.broker_name, at_broker_since=str(day))
@@ -168,6 +175,7 @@ class BookManager:
         managed.executor.save()
 
     def flag_unpriced(self, day: date, problems: Problems) -> None:
+        """Report each held symbol that has no price of that day, or did not trade on it."""
         holders: dict[tuple[str, date], list[str]] = {}
         for managed in self.in_config():
             for symbol, position in managed.book.positions.items():
@@ -183,12 +191,13 @@ class BookManager:
             problems.fault("stale_position", message, symbol=symbol)
 
     def flag_overdrafts(self, problems: Problems) -> None:
-        """Name each simulated book from which a late fact has taken cash that it no longer had."""
+        """Report each simulated book that a late correction has left with negative cash."""
         for managed in self.in_config():
             name, book = managed.name, managed.book
             if not (book.mark and isinstance(managed.executor, SimulatedExecutor)):
                 continue
-            if (short := -book.cash) > book.mark.equity * _OVERDRAFT_OF_NOTE:
+            short = -book.cash
+            if short > book.mark.equity * _NOTABLE_OVERDRAFT:
                 late = self._journal.events.last_taken_back(name)
                 cause = f"{late.symbol} on {late.day}" if late else "an earlier day"
                 message = (
@@ -203,11 +212,15 @@ class BookManager:
                 problems.fault("overdraft", message, name)
 
     def in_config(self) -> list[ManagedBook]:
-        """Leave out a book that is gone from the config and only waits to hand the account over."""
+        """Return the books that are in the config, without one that only waits to hand over."""
         return [managed for managed in self.books if managed.name in self._setup.config_hashes]
 
     def _give_account(self, live: str, day: date, moving: bool) -> bool:
-        """Return False if that has to wait for the broker. `live` then does not decide."""
+        """Give the account to the book `live`, and tell whether that could be done.
+
+        If it has to wait for the broker, `live` does not decide. `moving` means that the journal is
+        moving from the simulator to a real broker.
+        """
         broker = self._broker
         holder = None if moving else self._books.get(self._journal.header.live or "")
         if self._setup.broker and (broker is None or (holder and not broker.reconciled)):
@@ -216,7 +229,7 @@ class BookManager:
             return False
         cash = self._starting_cash(live, broker) if broker and not holder else self._setup.cash
         was_a_shadow = live in self._books
-        successor = self._books.get(live) or self._open(live, cash, day)
+        successor = self._books.get(live) or self._open_book(live, cash, day)
         if holder:
             holder.valuation.store_prices()
             self._hand_over(holder.book, holder.name, successor, day)
@@ -225,7 +238,7 @@ class BookManager:
         elif broker and was_a_shadow:  # What it has simulated is not at the broker.
             self._hand_over(Book(cash, rates=self._snapshot.rates), None, successor, day)
         if broker:
-            self._connect(successor)
+            self._connect_to_broker(successor)
             if not holder:
                 broker.settle([])
         return True
@@ -242,6 +255,7 @@ class BookManager:
         self._journal.handovers.record(successor.name, former)
 
     def _starting_cash(self, live: str, broker: BrokerExecutor) -> Decimal:
+        """Return the configured cash, or the account's if that is less. Raise if it has none."""
         account = broker.account
         if account.cash >= self._setup.cash:
             return self._setup.cash
@@ -252,21 +266,25 @@ class BookManager:
         )
         return account.cash
 
-    def _connect(self, managed: ManagedBook) -> None:
+    def _connect_to_broker(self, managed: ManagedBook) -> None:
+        """Make the real broker the book's executor or, if it gave no answer, one that waits."""
         managed.executor = self._broker or UnreachableBroker()
         if self._broker:
             save = partial(self.save, managed)
             self._broker.attach(managed.name, managed.book, managed.valuation, save)
 
-    def _open(self, name: str, cash: Decimal, day: date) -> ManagedBook:
+    def _open_book(self, name: str, cash: Decimal, day: date) -> ManagedBook:
+        """Create a book with this cash on that day, and manage it."""
         book = Book(rates=self._snapshot.rates)
         book.deposit(day, cash)
         book.mark_at(day, 0, 0)
-        return self._add(name, book)
+        return self._manage(name, book)
 
-    def _add(self, name: str, book: Book) -> ManagedBook:
+    def _manage(self, name: str, book: Book) -> ManagedBook:
+        """Add a book to those that are managed, with the simulator as its executor."""
         valuation = Valuation(book, self._snapshot.column)
-        executor, decider = self._simulator(name, book, valuation), self._deciders.get(name)
+        executor = self._simulator(name, book, valuation)
+        decider = self._deciders.get(name)
         curve = EquityCurve(self._journal, name, book)
         books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider, curve)}
         order = [self._setup.live, *self._deciders, *self._setup.config_hashes, *books]
@@ -281,7 +299,7 @@ class BookManager:
             valuation,
             self._snapshot,
             self.timetable,
-            self._setup.costs,
-            partial(undo_write_offs, *record),
-            partial(revalue_for_a_late_bar, *record),
+            costs=self._setup.costs,
+            undo_write_offs=partial(undo_write_offs, *record),
+            revalue=partial(revalue_for_a_late_bar, *record),
         )

@@ -18,15 +18,19 @@ _SYMBOLS_NAMED = 8
 
 
 def present_of(journal: Journal, as_of: AsOf, now: datetime) -> datetime:
-    """Return the time up to which the user's commands are past. A rehearsal has its own."""
+    """Return the time that counts as now for the user's commands: in a rehearsal, the day's."""
     return now if as_of.live or journal.header.rehearsal is False else as_of.time
 
 
 def halt_began(journal: Journal, present: datetime) -> float | None:
-    """Return the halt's Unix time. One that is later than the present holds from the last run."""
+    """Return the Unix time of the user's halt; None if there is none.
+
+    A halt that is later than `present` holds from the day of the last run.
+    """
     if not (since := journal.halted_since):
         return None
-    began, span = datetime.fromisoformat(since), journal.days.span()
+    began = datetime.fromisoformat(since)
+    span = journal.days.span()
     last_run = datetime.combine(span[1] if span else present.date(), time.min, UTC)
     return (began if began <= present else last_run).timestamp()
 
@@ -40,15 +44,18 @@ def note_changes(
     halted: float | None,
     problems: Problems,
 ) -> None:
-    """Record and warn of them. The turn's days must not be in the journal yet."""
+    """Record and warn of halted and missed days, and of edited symbols, cash and book names.
+
+    The turn's days must not be in the journal yet.
+    """
     notices = list(_halted_days(journal, calendar, turn.sessions, today, halted))
     if turn.market:
-        notices += _new_symbols(setup, journal, today)
+        notices += _symbol_changes(setup, journal, today)
         for missed in _missed_days(journal, calendar, today):
             problems.warn(missed.kind, missed.text)
             notices.append(missed)
     journal.notices.add(notices)
-    for message in _edited_cash(setup, journal):
+    for message in _cash_warnings(setup, journal):
         problems.warn("cash_edited", message)
     for old, new in _renamed_books(setup, journal, today):
         message = (
@@ -61,6 +68,7 @@ def note_changes(
 def _halted_days(
     journal: Journal, calendar: Calendar, sessions: Sequence[date], today: date, began: float | None
 ) -> Iterator[Notice]:
+    """Yield a notice for each new session on which the live book was halted."""
     span, live = journal.days.span(), journal.header.live
     if span and live and began:
         for day in sessions:
@@ -69,31 +77,41 @@ def _halted_days(
 
 
 def _missed_days(journal: Journal, calendar: Calendar, today: date) -> Iterator[Notice]:
+    """Yield one notice of the sessions since the last decision and before today, if any."""
     last = journal.days.last_decided()
-    if last and (days := calendar.between(last + timedelta(days=1), today - timedelta(days=1))):
-        when = f"{len(days):,} sessions, {days[0]} to {days[-1]}" if days[1:] else str(days[0])
+    days = calendar.between(last + timedelta(days=1), today - timedelta(days=1)) if last else []
+    if days:
+        when = str(days[0])
+        if len(days) > 1:
+            when = f"{len(days):,} sessions, {days[0]} to {days[-1]}"
         text = f"Missed: no book decided on {when}. Their orders and stops went on."
         yield Notice(days[-1], "missed_days", text)
 
 
-def _new_symbols(setup: Setup, journal: Journal, today: date) -> Iterator[Notice]:
+def _symbol_changes(setup: Setup, journal: Journal, today: date) -> Iterator[Notice]:
+    """Record the config's symbols in the journal, and yield a notice if they have changed."""
     was, now = journal.header.symbols, list(setup.market.symbols)
     journal.header = replace(journal.header, symbols=now)
     if was is not None and list(was) != now:
         changes = {"added": set(now).difference(was), "removed": set(was).difference(now)}
-        parts = [f"{verb} {_named(symbols)}" for verb, symbols in changes.items() if symbols]
+        parts = [f"{verb} {_list_symbols(symbols)}" for verb, symbols in changes.items() if symbols]
         text = f"The symbols changed on {today}: {'; '.join(parts)}. Verdicts run across that."
         yield Notice(today, "universe", text)
 
 
-def _named(symbols: Collection[str]) -> str:
+def _list_symbols(symbols: Collection[str]) -> str:
+    listed = ", ".join(sorted(symbols)[:_SYMBOLS_NAMED])
     more = len(symbols) - _SYMBOLS_NAMED
-    return ", ".join(sorted(symbols)[:_SYMBOLS_NAMED]) + f" and {more:,} more" * (more > 0)
+    return f"{listed} and {more:,} more" if more > 0 else listed
 
 
-def _edited_cash(setup: Setup, journal: Journal) -> Iterator[str]:
-    """The setting may say what the books began with, or that plus what has been moved since."""
-    header, moves = journal.header, defaultdict[str, list[Decimal]](list)
+def _cash_warnings(setup: Setup, journal: Journal) -> Iterator[str]:
+    """Yield a warning if `account.cash` was edited, as that changes no book that exists.
+
+    The setting may say what the books began with, or that plus what has been moved since.
+    """
+    header = journal.header
+    moves: dict[str, list[Decimal]] = defaultdict(list)
     for event in journal.events.of_kinds(("deposit", "withdrawal"), "", str(date.max)):
         moves[event.book].append(Decimal(event.cash))
     for name, book in journal.books.load().items():
@@ -113,10 +131,12 @@ def _edited_cash(setup: Setup, journal: Journal) -> Iterator[str]:
 
 
 def _renamed_books(setup: Setup, journal: Journal, today: date) -> Iterator[tuple[str, str]]:
+    """Yield the old and new name of each book that seems to have been renamed in the last week."""
     books = journal.books
     for old in (name for name in books.names() if name not in setup.config_hashes):
         settings, ended = books.config_hash(old), books.span(old)
         for new in (name for name, config in setup.config_hashes.items() if config == settings):
-            began = (books.span(new) or (today,))[0]
+            span = books.span(new)
+            began = span[0] if span else today
             if ended and ended[1] <= began and today - began <= _SUGGEST_FOR:
                 yield old, new
