@@ -21,14 +21,15 @@ def moment_of(journal: Journal, book: Book, now: datetime) -> tuple[Timetable, f
 
 
 def chosen_books(journal: Journal, named: Sequence[str]) -> dict[str, Book]:
-    """Return the named books or, with none named, those that the last run took along."""
+    """Return the named books or, with none named, those that took part in the last run."""
     books, span = journal.books.load(), journal.days.span()
     if not books or not span:
         raise InputError(f"{journal.path} has no books yet. The first `trader run` opens them.")
     for name in named:
         if name not in books:
             raise InputError(f"{journal.path} has no book {name!r}. {suggest(name, books)}")
-    live, configured = journal.header.live, journal.header.books or books
+    live = journal.header.live
+    configured = journal.header.books or books
     running = [
         name
         for name, book in books.items()

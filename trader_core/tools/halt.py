@@ -18,10 +18,13 @@ from trader_core.tools.books import moment_of
 
 @dataclass(slots=True)
 class Halt:
+    """What a halt has done to the live book's pending buys."""
+
     cancelled: list[str] = field(default_factory=list)
     filled: list[str] = field(default_factory=list)
     """Simulated buys whose open has passed."""
     failures: list[str] = field(default_factory=list)
+    """A message for each buy at the broker that could not be cancelled whole."""
 
 
 def halt(
@@ -32,13 +35,18 @@ def halt(
     may_create: bool,
     selling_all: bool = False,
 ) -> Halt:
-    """Record the halt first, so that it holds whatever becomes of the live book's buys."""
+    """Stop the live book's entries, and cancel its pending buys.
+
+    The halt is recorded first, so that it holds whatever becomes of those buys.
+    """
     _refuse_a_backtest(path, may_create)
     with writing(path) as journal:
         journal.halt(now, selling_all=selling_all)
         journal.commit()
-        result, live = Halt(), journal.header.live
-        if not (simulated := journal.header.broker == "sim"):
+        result = Halt()
+        live = journal.header.live
+        simulated = journal.header.broker == "sim"
+        if not simulated:
             _cancel_at_broker(journal, broker, result)
         if live:
             with suppress(Busy), locked(path):  # Or else the next run cancels them.
@@ -61,6 +69,7 @@ def halt(
 
 
 def resume(path: Path) -> None:
+    """Lift the halt, so that the live book may make entries again."""
     _refuse_a_backtest(path, may_create=False)
     with writing(path) as journal:
         journal.halt(None)
@@ -74,14 +83,18 @@ def _refuse_a_backtest(path: Path, may_create: bool) -> None:
 
 
 def _cancel_at_broker(journal: Journal, connect: Callable[[], Broker | None], result: Halt) -> None:
-    """The next run books what became of them. Only a buy that has filled whole has its stop."""
+    """Ask the broker to cancel each open buy, and add what came of that to `result`.
+
+    The next run books them. A buy that has filled in part has no stop until then.
+    """
     for order in journal.broker.open_orders():
         if order.kind != "buy":
             continue
         try:
             if (broker := connect()) is None:
                 raise InputError("the config names no broker")
-            if not (status := order.status(broker.find)) or status.final:
+            status = order.status(broker.find)
+            if not status or status.final:
                 continue
             broker.cancel(status.id)
             with suppress(Exception):  # It may have filled further meanwhile.

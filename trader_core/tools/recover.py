@@ -1,14 +1,14 @@
 """`trader recover` takes back the account's orders and positions that the journal does not know."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
 from trader_core.api.actions import CorporateAction
-from trader_core.api.broker import AccountOrder, Broker
+from trader_core.api.broker import AccountOrder, Broker, OrderStatus
 from trader_core.api.cycle import Cycle
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
@@ -35,17 +35,28 @@ Confirm = Callable[[Sequence[AccountOrder], Mapping[str, Decimal], str], None]
 def recover(
     setup: Setup, path: Path, clock: Clock, confirm: Confirm, tag: str | None = None
 ) -> Cycle | str:
-    """Return a sentence if there is nothing to recover. No order is sent or cancelled."""
+    """Add the account's unknown orders to the journal, if the user confirms, and book the fills.
+
+    Return the run that books them, or a sentence if there is nothing to recover. No order is sent
+    or cancelled.
+    """
     if (broker := setup.broker) is None or setup.live is None:
         raise InputError("The sim broker has no account to recover from. Restore a backup.")
     with locked(path):
         with reading(path, missing_ok=True) as journal:
-            problems, is_new = Problems(), journal.broker.account() is None
+            problems = Problems()
+            is_new = journal.broker.account() is None
             survey = survey_account(
-                setup.broker_name, broker, journal, problems, setup.live,
-                shared=setup.shared, claimed=tag,
-            )  # fmt: skip
-            advice, has_books = restore_first(journal), bool(journal.books.names())
+                setup.broker_name,
+                broker,
+                journal,
+                problems,
+                setup.live,
+                shared=setup.shared,
+                claimed=tag,
+            )
+            advice = restore_first(journal)
+            has_books = bool(journal.books.names())
         if survey is None:
             raise InputError(problems.listed()[0].message)
         if setup.shared or tag:
@@ -60,25 +71,26 @@ def recover(
             )
         try:
             shares = dict(broker.positions())
-            wanted = (
-                _of_open_trades(survey.unknown, shares, broker, clock) if is_new else survey.unknown
-            )
+            wanted = survey.unknown
+            if is_new:
+                wanted = _orders_of_open_trades(survey.unknown, shares, broker, clock)
         except Exception as error:
             raise InputError(f"The {setup.broker_name} broker failed: {describe(error)}") from None
         confirm(wanted, {order.symbol: shares.get(order.symbol, ZERO) for order in wanted}, advice)
         if is_new:
             keep_an_earlier_journals(path)
         with writing(path) as journal:
-            _take_back(setup, setup.live, journal, survey, wanted, clock)
+            _record_orders(setup, setup.live, journal, survey, wanted, clock)
             journal.commit()
     return reconcile(setup, path, clock)
 
 
-def _of_open_trades(
+def _orders_of_open_trades(
     orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], broker: Broker, clock: Clock
 ) -> list[AccountOrder]:
     """Return the open orders, and those since the first buy of what is held, under any symbol."""
-    symbols, days = sorted({o.symbol for o in orders}), (orders[0].submitted.date(), clock().date())
+    symbols = sorted({order.symbol for order in orders})
+    days = orders[0].submitted.date(), clock().date()
     actions = sorted(broker.corporate_actions(symbols, *days), key=lambda action: action.ex_date)
     buys = [o for o in orders if o.side == "buy" and (o.status.filled or not o.status.final)]
     entered: dict[str, datetime] = {}
@@ -108,21 +120,21 @@ def _first_buy(
     held: Decimal,
     actions: Sequence[CorporateAction],
 ) -> AccountOrder:
-    """Go back from a symbol's last buy, through those that it has added to."""
+    """Return the buy that opened the position to which the symbol's `last` buy belongs."""
 
     def shares_moved(order: AccountOrder) -> Decimal:
-        """Count them as they are after every later split."""
-        status, moved = order.status, ZERO
-        for part, sign in ((status, 1 if order.side == "buy" else -1), (status.leg, -1)):
-            if part:
-                day = (part.filled_at or order.submitted).date()
-                later = (a.split for a in actions if a.symbol == last.symbol and a.ex_date > day)
-                moved += sign * split_shares(part.filled, ExDate(math.prod(later)))
+        """Return the net shares that an order has bought, as they are after every later split."""
+        moved = ZERO
+        for part, sign in _signed_parts(order):
+            day = (part.filled_at or order.submitted).date()
+            later = (a.split for a in actions if a.symbol == last.symbol and a.ex_date > day)
+            moved += sign * split_shares(part.filled, ExDate(math.prod(later)))
         return moved
 
     own = [order for order in orders if order.symbol == last.symbol]
     moves = [shares_moved(order) for order in own]
-    first, before, since = last, sum(moves, ZERO), ZERO
+    first = last
+    before, since = sum(moves, ZERO), ZERO  # The net shares bought before an order, and from it on.
     for order, moved in zip(reversed(own), reversed(moves), strict=True):
         before, since = before - moved, since + moved
         if order.side == "buy" and order.submitted <= last.submitted:
@@ -132,7 +144,7 @@ def _first_buy(
     return first
 
 
-def _take_back(
+def _record_orders(
     setup: Setup,
     live: str,
     journal: Journal,
@@ -143,44 +155,54 @@ def _take_back(
     """Record the orders as sent and not yet reported on, so that a run books their fills."""
     now, header = clock(), journal.header
     calendar = calendar_of(setup.market.calendar, survey.unknown[0].submitted.date(), now.date())
-    tickets = {o.client_id: _ticket(o, calendar, o in wanted) for o in survey.unknown}
+    broker_orders = {
+        o.client_id: _broker_order_from(o, calendar, o in wanted) for o in survey.unknown
+    }
     state, name = journal.broker.account(), header.live or live
     if state:
         book = journal.books.load()[name]
     else:
         state = AccountState(survey.account.id, new_tag(journal.path))
-        first = min((tickets[o.client_id].day for o in wanted), default=calendar.last_closed(now))
-        book = _opened_before(wanted, first, setup.cash, survey.account.cash)
+        first = min(
+            (broker_orders[o.client_id].day for o in wanted), default=calendar.last_closed(now)
+        )
+        book = _book_before(wanted, first, setup.cash, survey.account.cash)
         journal.header = replace(header, kind="run", broker=setup.broker_name, live=name)
 
-    sent = {ticket.decision for ticket in journal.broker.open_orders()}
+    sent = {one.decision for one in journal.broker.open_orders()}
     for symbol in {order.symbol for order in wanted}:
-        if (
-            order := book.buys.get(symbol) or book.sells.get(symbol)
-        ) and order.decision not in sent:
+        order = book.buys.get(symbol) or book.sells.get(symbol)
+        if order and order.decision not in sent:
             book.cancel(order.day, symbol)  # The lost run has sent it, or something in its place.
-    waiting = [tickets[o.client_id] for o in wanted if not o.status.final]
-    waiting = [ticket for ticket in waiting if ticket.kind in ("buy", "sell")]
+    waiting = [broker_orders[o.client_id] for o in wanted if not o.status.final]
+    waiting = [one for one in waiting if one.kind in ("buy", "sell")]
     day = calendar.last_closed(now)
     window = window_of(calendar, (day, day), setup.warmup, now)
-    prices = load_bars(setup, [ticket.symbol for ticket in waiting], window, silently).prices
-    for ticket in waiting:
-        if not (last := ticket.symbol in prices and prices[ticket.symbol].last_close(ticket.day)):
-            raise InputError(f"The feed has no price of {ticket.symbol}. Try again once it has.")
-        ticket.decision, orders = 0, book.buys if ticket.kind == "buy" else book.sells
-        allowed_for = calendar.after(ticket.day)  # Its stop was sent with that open's action in it.
-        orders[ticket.symbol] = Order(
-            0, ticket.day, ticket.quantity, last[0], ticket.stop, allowed_for
+    prices = load_bars(setup, [one.symbol for one in waiting], window, silently).prices
+    for one in waiting:
+        last = prices[one.symbol].last_close(one.day) if one.symbol in prices else None
+        if not last:
+            raise InputError(f"The feed has no price of {one.symbol}. Try again once it has.")
+        one.decision = 0
+        orders = book.buys if one.kind == "buy" else book.sells
+        allowed_for = calendar.after(one.day)  # Its stop was sent with that open's action in it.
+        orders[one.symbol] = Order(
+            0, one.day, one.quantity, close=last[0], stop=one.stop, crossed=allowed_for
         )
     journal.books.save(name, book, setup.config_hashes.get(name))
-    journal.broker.save(state, tickets.values())
+    journal.broker.save(state, broker_orders.values())
 
 
-def _ticket(order: AccountOrder, calendar: Calendar, is_wanted: bool) -> BrokerOrder:
+def _broker_order_from(order: AccountOrder, calendar: Calendar, is_wanted: bool) -> BrokerOrder:
+    """Return the journal's record of an account's order. It is open only if it `is_wanted`."""
     status = order.status
-    kind: Kind = (
-        "stop" if status.stop else "stop_sale" if "-stop_sale-" in order.client_id else "sell"
-    )
+    kind: Kind = "sell"
+    if order.side == "buy":
+        kind = "buy"
+    elif status.stop:
+        kind = "stop"
+    elif "-stop_sale-" in order.client_id:
+        kind = "stop_sale"
     stop = status.leg.stop if status.leg else status.stop
     try:
         day = date.fromisoformat("-".join(order.client_id.split("-")[2:5]))
@@ -188,7 +210,7 @@ def _ticket(order: AccountOrder, calendar: Calendar, is_wanted: bool) -> BrokerO
         day = calendar.last_closed(order.submitted)
     return BrokerOrder(
         order.client_id,
-        "buy" if order.side == "buy" else kind,
+        kind,
         order.symbol,
         day,
         status.quantity,
@@ -198,19 +220,23 @@ def _ticket(order: AccountOrder, calendar: Calendar, is_wanted: bool) -> BrokerO
     )
 
 
-def _opened_before(
+def _book_before(
     orders: Sequence[AccountOrder], day: date, configured: Decimal, in_account: Decimal
 ) -> Book:
     """Return a book with the cash that it had before these orders, as far as that can be known."""
     spent = ZERO
     for order in orders:
-        for status, sign in (
-            (order.status, 1 if order.side == "buy" else -1),
-            (order.status.leg, -1),
-        ):
-            if status and status.average_price:
+        for status, sign in _signed_parts(order):
+            if status.average_price:
                 spent += sign * status.filled * status.average_price + status.fees
     book = Book()
     book.deposit(day, max(min(configured, in_account + spent), spent))
     book.mark_at(day, 0, 0)
     return book
+
+
+def _signed_parts(order: AccountOrder) -> Iterator[tuple[OrderStatus, int]]:
+    """Yield the status of an order and of its stop leg, each with +1 if it buys and -1 if not."""
+    yield order.status, 1 if order.side == "buy" else -1
+    if order.status.leg:
+        yield order.status.leg, -1

@@ -1,4 +1,4 @@
-"""`trader sell` queues a sale for the live book, past any limit."""
+"""`trader sell` queues a sale for the live book, whatever its limits say."""
 
 from datetime import datetime
 from itertools import count
@@ -14,7 +14,8 @@ def sell(path: Path, symbol: str | None, now: datetime) -> None:
     """Queue the sale of one holding or, with None, of all, for the first open after `now`."""
     with changing(path) as journal:
         header = journal.header
-        if not header.live or not (book := journal.books.load().get(header.live)) or not book.mark:
+        book = journal.books.load().get(header.live or "")
+        if not (header.live and book and book.mark):
             raise InputError(f"{path} has no live book, so there is nothing to sell.")
         timetable, moment = moment_of(journal, book, now)
         ids = count(journal.decisions.last_id() + 1)

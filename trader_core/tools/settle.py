@@ -1,4 +1,4 @@
-"""`trader settle` ends what no run could explain: a frozen symbol, or a holding without prices."""
+"""`trader settle` resolves what no run could: a frozen symbol, or a holding without prices."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,9 +29,12 @@ from trader_core.tools.books import chosen_books, moment_of
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    """What the user says has happened to a symbol's shares: the options of `trader settle`."""
+
     price: Decimal | None = None
     """What each missing share fetched."""
     split: float | None = None
+    """How many shares each one has become."""
     shares: Decimal | None = None
     """How many are the book's, where that is more than it has."""
 
@@ -41,7 +44,9 @@ def settle(
 ) -> list[str]:
     """Settle the symbol in the named books, or wherever it needs it. Return what was done."""
     with changing(path) as journal:
-        books, header, done = chosen_books(journal, named), journal.header, []
+        books = chosen_books(journal, named)
+        header = journal.header
+        done = []
         at_broker = header.live if header.broker != "sim" else None
         for name, book in books.items():
             if name == at_broker and symbol in book.frozen:
@@ -49,21 +54,23 @@ def settle(
             elif said.price is None or (name == at_broker and symbol in book.positions):
                 continue
             elif symbol not in book.positions:
-                done += _correct(journal, name, book, symbol, said.price)
-            elif (ended := _has_no_price(journal, book.positions[symbol])) or named:
-                if not ended:
-                    _refuse_if_behind(journal, book, symbol)
-                done.append(_close(journal, name, book, symbol, said.price, ended))
+                done += _reprice_write_off(journal, name, book, symbol, said.price)
+            elif _has_no_price(journal, book.positions[symbol]):
+                done.append(_close_position(journal, name, book, symbol, said.price, ended=True))
+            elif named:
+                _refuse_if_behind(journal, book, symbol)
+                done.append(_close_position(journal, name, book, symbol, said.price, ended=False))
             journal.books.save(name, book)
         if not done:
-            raise InputError(_nothing_to_settle(books, at_broker, symbol, said))
+            raise InputError(_why_nothing_was_settled(books, at_broker, symbol, said))
         journal.commit()
     return done
 
 
-def _nothing_to_settle(
+def _why_nothing_was_settled(
     books: dict[str, Book], at_broker: str | None, symbol: str, said: Explanation
 ) -> str:
+    """Return the error message for a command that has changed no book."""
     holders = [name for name, b in books.items() if symbol in b.positions and name != at_broker]
     if holders and said.price is not None:
         return f"{symbol} still has prices. To close it all the same, add --book {holders[0]}."
@@ -79,7 +86,10 @@ def _nothing_to_settle(
 
 
 def _refuse_if_behind(journal: Journal, book: Book, symbol: str) -> None:
-    """Closing it at the last recorded close would erase what it has gained or lost since."""
+    """Raise if a session has opened since the book's last day.
+
+    Closing the position at the last recorded close would erase what it has gained or lost since.
+    """
     assert book.mark
     timetable, moment = moment_of(journal, book, utc_now())
     if last_opened(timetable, moment) > book.mark.day:
@@ -90,14 +100,19 @@ def _refuse_if_behind(journal: Journal, book: Book, symbol: str) -> None:
 
 
 def _has_no_price(journal: Journal, position: Position) -> bool:
+    """Tell whether the position's last price is older than the last run's day."""
     run = journal.runs.last()
     return bool(run and str(position.priced_on) < run.day)
 
 
-def _close(
-    journal: Journal, name: str, book: Book, symbol: str, price: Decimal, ended: bool
+def _close_position(
+    journal: Journal, name: str, book: Book, symbol: str, price: Decimal, *, ended: bool
 ) -> str:
-    """Where the market still has a price, the user's own is a transfer and no return."""
+    """Close a simulated position at the user's price, and return a line that says so.
+
+    Unless its prices have `ended`, the difference from the market's price is a transfer and no
+    return.
+    """
     assert book.mark
     position = book.positions[symbol]
     book.write_off(book.mark.day, symbol, position.quantity, price, "settlement")
@@ -107,20 +122,27 @@ def _close(
     moved = ZERO if ended else book.mark.equity - before.equity
     gain = (sale.gain or ZERO) - moved
     book.events[book.events.index(sale)] = sale._replace(transfer=moved or None, gain=gain)
-    book.add_mark(book.mark._replace(transfer=before.transfer + moved, stale=before.stale - ended))
+    stale = before.stale - 1 if ended else before.stale
+    book.add_mark(book.mark._replace(transfer=before.transfer + moved, stale=stale))
     return f"{name} has closed {position.quantity:f} {symbol} at {price:f}."
 
 
-def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decimal) -> list[str]:
-    """Give the symbol's last write-off another price, on its own day."""
-    first = (journal.days.span() or [date.max])[0]
+def _reprice_write_off(
+    journal: Journal, name: str, book: Book, symbol: str, price: Decimal
+) -> list[str]:
+    """Give the symbol's last write-off another price, on its own day.
+
+    Return a line that says so, or no line if its shares last moved in some other way.
+    """
+    span = journal.days.span()
+    first = span[0] if span else date.max
     history = BookHistory(name, book, journal, first)
     events = list(history.events_of(symbol).items())
     moves = [(number, event) for number, event in events if event.shares]
-    if not moves or moves[-1][1].kind not in ("delisting", "settlement") or moves[-1][1].transfer:
+    if not moves:
         return []
     number, sale = moves[-1]
-    if sale.shares > 0:
+    if sale.kind not in ("delisting", "settlement") or sale.transfer or sale.shares > 0:
         return []
     so_far = sum(
         e.cash
@@ -139,22 +161,26 @@ def _correct(journal: Journal, name: str, book: Book, symbol: str, price: Decima
 def _accept_the_brokers_count(
     builder: Builder, journal: Journal, name: str, book: Book, symbol: str, said: Explanation
 ) -> str:
-    """Shares beyond the book's are taken to be the user's."""
+    """Unfreeze a symbol by matching the book to the account, and return a line that says so.
+
+    Shares beyond the book's are taken to be the user's.
+    """
     broker, state = builder.broker(), journal.broker.account()
     if broker is None or state is None:
         raise InputError(f"{symbol} is frozen at {journal.header.broker}. Name that in [broker].")
-    found = _shares_at(broker, builder, journal, symbol)
+    found = _shares_at_broker(broker, builder, journal, symbol)
     if said.split:
-        _split(book, symbol, said.split)
+        _book_split(book, symbol, said.split)
     if said.shares is not None:
         if not book.shares(symbol) < said.shares <= found:
             raise InputError(
                 f"--shares must be above the book's {book.shares(symbol):f}, "
                 f"and at most the broker's {found:f}."
             )
-        _take_in(book, symbol, said.shares, journal.days, builder.limits(name).stop_loss_pct)
-    if (missing := book.shares(symbol) - max(found, ZERO)) > 0:
-        _book_out(book, symbol, missing, said.price)
+        _add_shares(book, symbol, said.shares, journal.days, builder.limits(name).stop_loss_pct)
+    missing = book.shares(symbol) - max(found, ZERO)
+    if missing > 0:
+        _write_off_missing(book, symbol, missing, said.price)
     state.others[symbol] = others = found - book.shares(symbol)
     del book.frozen[symbol]
     journal.broker.save(state)
@@ -165,8 +191,10 @@ def _accept_the_brokers_count(
     )
 
 
-def _shares_at(broker: Broker, builder: Builder, journal: Journal, symbol: str) -> Decimal:
-    if not fetch_account(builder.tables.broker.name, broker, journal, problems := Problems()):
+def _shares_at_broker(broker: Broker, builder: Builder, journal: Journal, symbol: str) -> Decimal:
+    """Return the account's shares of a symbol. Raise if a fill in it is not booked yet."""
+    problems = Problems()
+    if not fetch_account(builder.tables.broker.name, broker, journal, problems):
         raise InputError(problems.listed()[0].message)
     try:
         shares = broker.positions().get(symbol, ZERO)
@@ -179,7 +207,8 @@ def _shares_at(broker: Broker, builder: Builder, journal: Journal, symbol: str) 
     return shares
 
 
-def _split(book: Book, symbol: str, ratio: float) -> None:
+def _book_split(book: Book, symbol: str, ratio: float) -> None:
+    """Book a split that the user has named, on the book's last day."""
     assert book.mark
     if not (position := book.positions.get(symbol)):
         raise InputError(
@@ -196,26 +225,37 @@ def _split(book: Book, symbol: str, ratio: float) -> None:
     )
 
 
-def _take_in(
+def _add_shares(
     book: Book, symbol: str, total: Decimal, days: Days, stop_loss_pct: Decimal | None
 ) -> None:
-    """Add shares at no cost, as a split does. The position starts afresh from the last close."""
+    """Raise the holding to `total` at no cost. Its entry price and stop follow the last close."""
     assert book.mark
-    day, extra = book.mark.day, total - book.shares(symbol)
-    if math.isnan(close := days.bar(symbol, day)[0]):
+    day = book.mark.day
+    extra = total - book.shares(symbol)
+    close = days.bar(symbol, day)[0]
+    if math.isnan(close):
         raise InputError(
             f"The journal has no price of {symbol} for {day}. Mend its bars, and run first."
         )
-    price, old = to_price(close), book.positions.get(symbol)
+    price = to_price(close)
+    old = book.positions.get(symbol)
     stop = scale_price(price, 1 - float(stop_loss_pct) / 100) if stop_loss_pct else None
-    opened, decision, net_cash = (
-        (old.opened, old.decision, old.net_cash) if old else (None, None, ZERO)
+    position = Position(
+        quantity=total,
+        average_price=price,
+        stop=stop,
+        opened=old.opened if old else None,
+        decision=old.decision if old else None,
+        net_cash=old.net_cash if old else ZERO,
+        price=close,
+        priced_on=day,
     )
-    book.hold(symbol, Position(total, price, stop, opened, decision, net_cash, close, day))
+    book.hold(symbol, position)
     book.events.append(Event(day, "settlement", symbol, extra, ZERO, cause="settle"))
 
 
-def _book_out(book: Book, symbol: str, missing: Decimal, price: Decimal | None) -> None:
+def _write_off_missing(book: Book, symbol: str, missing: Decimal, price: Decimal | None) -> None:
+    """Remove the shares that the account lacks, at the user's price. Raise if none was given."""
     assert book.mark
     if price is None:
         last = to_price(book.positions[symbol].price)

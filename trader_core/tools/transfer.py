@@ -22,11 +22,14 @@ def transfer(path: Path, amount: Decimal, named: Sequence[str], now: datetime) -
     if not amount or amount != amount.quantize(CENT):
         raise InputError("Name an amount above zero, in whole cents.")
     with changing(path) as journal:
-        books, header, done = chosen_books(journal, named), journal.header, []
+        books = chosen_books(journal, named)
+        header = journal.header
+        done = []
         free = {name: _free_cash(journal, name, book) for name, book in books.items()}
         short = [name for name, book in books.items() if _is_short(book, free[name], amount)]
         for name in short:
-            lack = f"{name} can spare {max(free[name], ZERO):,.2f} in cash, and must keep something"
+            spare = max(free[name], ZERO)
+            lack = f"{name} can spare {spare:,.2f} in cash, and cannot be left with no equity"
             if named or name == header.live or len(short) == len(books):
                 raise InputError(f"{lack}. Withdraw less, or wait until it has sold.")
             done.append(f"{lack}, so it stays as it is. Its returns still compare.")
@@ -40,6 +43,7 @@ def transfer(path: Path, amount: Decimal, named: Sequence[str], now: datetime) -
 
 
 def _move(journal: Journal, name: str, book: Book, amount: Decimal, now: datetime) -> str:
+    """Queue one book's transfer, book it if its day is reached, and return a line that says so."""
     assert book.mark
     day = max(book.mark.day, last_opened(*moment_of(journal, book, now)))
     book.transfers.append(Transfer(day, amount))
@@ -52,11 +56,13 @@ def _move(journal: Journal, name: str, book: Book, amount: Decimal, now: datetim
 
 
 def _is_short(book: Book, free: Decimal, amount: Decimal) -> bool:
+    """Tell whether this is a withdrawal of more than the `free` cash, or of all the equity."""
     assert book.mark
     return amount < 0 and (free + amount < 0 or book.mark.equity + amount <= book.withdrawing)
 
 
 def _free_cash(journal: Journal, name: str, book: Book) -> Decimal:
+    """Return the cash after waiting transfers, less pending buys and unpaid dividends."""
     account = journal.broker.account() if name == journal.header.live else None
     unpaid = account.unpaid_total() if account else ZERO
     return book.cash + sum(move.amount for move in book.transfers) - book.committed - unpaid
