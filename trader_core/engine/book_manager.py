@@ -293,6 +293,7 @@ class BookManager:
         return books[name]
 
     def _simulator(self, name: str, book: Book, valuation: Valuation) -> SimulatedExecutor:
+        """Return a simulated executor for the book, which can correct its past marks."""
         record = name, book, self._journal, self._snapshot
         return SimulatedExecutor(
             book,
