@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -246,3 +247,39 @@ def test_the_cap_is_never_passed_nor_wasted_and_serves_a_symbol_in_all_books_or_
         refused = {d["symbol"] for d in trader.decisions(name) if d["fault"] == "spending_cap"}
         assert refused == set(symbols) - expected
     assert len(trader.model.requests) == sum(len(expected & set(one)) for one in wants.values())
+
+
+def time_out_on(symbol):
+    def script(request):
+        if f"Symbol: {symbol}" in request.user:
+            raise TimeoutError
+        return Reply(answer("hold"), input_tokens=1_000_000, output_tokens=0)
+
+    return script
+
+
+@pytest.mark.parametrize(("price", "unpriced"), [(1, 2), (0, 0)])
+def test_a_call_that_timed_out_may_have_been_billed(trader, price, unpriced):
+    trader.bars.update({symbol: flat_bars(2) for symbol in "AB"})
+    trader.model.script = time_out_on("A")
+    table = f'[models.m]\nprovider = "scripted"\ninput_price = {price}\noutput_price = 0\n'
+    trader.configure(table + LLM_BOOK)
+    trader.run()
+    trader.run()
+    [figures] = trader.results.report()["books"]
+    assert (Decimal(figures["model_cost"]), figures["unpriced_calls"]) == (2 * price, unpriced)
+
+
+def test_a_cost_with_such_calls_reads_at_least_wherever_it_shows(project, model):
+    project.prices(A=flat_bars(4))
+    project.configure(model.table(), LLM_BOOK)
+    project.run(DAYS[0])
+    assert "at least" not in project("compare", "--detail").stdout
+    project.configure(model.table(extra="timeout_seconds = 0.2"), LLM_BOOK)
+    model.fail(Fault(hang=True))
+    project.run(DAYS[1], exits=1)
+    assert "at least 0.00" in " ".join(project("compare", "--detail").stdout.split())
+    assert "1 call got no reply" in " ".join(project.json("compare")["notes"])
+    assert project("compare", "--csv").stdout.splitlines()[1].endswith(",1")
+    replay = project("replay", "--without", "news", "--yes", exits=1).stdout
+    assert "costing at least 0.0000" in replay

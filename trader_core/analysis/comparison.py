@@ -162,6 +162,7 @@ class Comparison:
             "win_rate": fills.won / fills.closed if fills.closed else None,
             "trading_costs": fills.costs,
             "model_cost": book.model_cost(*window),
+            "unpriced_calls": book.unpriced_calls(*window),
             "net_return": None if net is None else metrics.total_return(net),
             **{
                 outcome: thwarted.get(outcome, 0) for outcome in ("blocked", "outranked", "faulted")

@@ -121,6 +121,10 @@ class Performance:
         costs = [used.cost for used in self.usage if first <= used.day <= last]
         return None if None in costs else sum(filter(None, costs), Decimal(0))
 
+    def unpriced_calls(self, first: str, last: str) -> int:
+        """Count the calls of these days that may have been billed, but not in `model_cost`."""
+        return sum(used.unpriced_calls for used in self.usage if first <= used.day <= last)
+
     def net_returns(self, first: str, last: str) -> Series | None:
         """Return the daily returns after the model's cost too; None if that is unknown.
 

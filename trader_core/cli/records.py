@@ -188,9 +188,11 @@ def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Warning", story["unchecked"]
     if model := story["model"]:
         yield "Model", model["model"] + (" (a stand-in, not a model)" if model["stand_in"] else "")
-        tokens = (
-            f"{fmt.count(story['input_tokens'])} tokens in, {fmt.count(story['output_tokens'])} out"
-        )
+        tokens = f"{fmt.count(story['input_tokens'])} tokens in"
+        if story["cached_tokens"] or story["cache_write_tokens"]:
+            read, written = map(fmt.count, (story["cached_tokens"], story["cache_write_tokens"]))
+            tokens += f" ({read} read from the cache, {written} written to it)"
+        tokens += f", {fmt.count(story['output_tokens'])} out"
         yield (
             "Usage",
             f"{tokens}; cost {fmt.number(story['cost'], 4)}; {fmt.number(story['seconds'])} s",

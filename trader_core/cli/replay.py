@@ -226,7 +226,10 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
 
 def _show_notes(out: "Output", report: Mapping[str, Any]) -> None:
     """Print what a replay cost, its faults, the decisions that it refused, and its cautions."""
-    notes = [f"New calls: {report['new_calls']:,}, costing {fmt.number(report['spent'], 4)}."]
+    spent = fmt.number(report["spent"], 4)
+    if report["unpriced_calls"] and report["spent"] is not None:
+        spent = f"at least {spent}, as {report['unpriced_calls']:,} more timed out"
+    notes = [f"New calls: {report['new_calls']:,}, costing {spent}."]
     if report["stopped_at_max_cost"]:
         notes.append("Stopped at --max-cost. Repeat the command to go on.")
     notes += [f"Fault, {count} times: {cause}" for cause, count in report["fault_causes"].items()]

@@ -37,10 +37,12 @@ class BookQuestions(Protocol):
         """Build its questions on another thread. If that fails, there are none until its turn."""
 
 
-def cost_of(endpoint: Endpoint, question: Question, output_tokens: int) -> Decimal:
-    """Return what a call would cost with a reply of that length; 0 if the price is unknown."""
+def most_cost_of(endpoint: Endpoint, question: Question) -> Decimal:
+    """Return what a call would cost with the longest reply, and its prompt written to a cache."""
+    if not endpoint.price:
+        return Decimal(0)
     tokens = estimated_tokens(question.prompt.messages)
-    return endpoint.price.of(tokens, output_tokens) if endpoint.price else Decimal(0)
+    return endpoint.price.of(tokens, endpoint.model.config.max_tokens, cache_write_tokens=tokens)
 
 
 class Cap:
@@ -64,8 +66,10 @@ class Cap:
         dearest = self._dearest.get(_kind_of_call(endpoint, question))
         if dearest is not None:
             return dearest
-        longest = endpoint.model.config.max_tokens
-        return cost_of(endpoint, question, min(reply_tokens(question.prompt), longest))
+        if not endpoint.price:
+            return Decimal(0)
+        reply = min(reply_tokens(question.prompt), endpoint.model.config.max_tokens)
+        return endpoint.price.of(estimated_tokens(question.prompt.messages), reply)
 
     def refuse(self, question: Question) -> Decision:
         """Note that a call did not fit, and return the faulted HOLD for it."""

@@ -103,7 +103,8 @@ class ModelClient:
             said = "" if isinstance(error, DeadlinePassed) else redact_parts(str(error))
             detail = f" ({one_line(said, 200)})" if said else ""
             reason = f"The model did not answer within {seconds:g} seconds{detail}."
-            return Answer(fault=Decision.faulted("timeout", reason))
+            cost = Decimal(0) if _is_free(self.endpoint.price) else None
+            return Answer(fault=Decision.faulted("timeout", reason), cost=cost)
         except Exception as error:
             fault = Decision.faulted("service_error", f"The model call failed: {describe(error)}")
             return Answer(fault=fault, denied=isinstance(error, AccessDenied))
@@ -188,13 +189,14 @@ def _jittered(seconds: float) -> float:
     return seconds * _chance.uniform(1, 1.25)
 
 
+def _is_free(price: Price | None) -> bool:
+    return price is not None and not price.input and not price.output
+
+
 def _cost_of(reply: Reply, price: Price | None) -> Decimal | None:
     """Return the dollars that a reply cost; None if its price or its tokens are not known."""
-    if price is None:
-        return None
-    if reply.input_tokens is None or reply.output_tokens is None:
-        is_free = not price.input and not price.output
-        return Decimal(0) if is_free else None
+    if price is None or reply.input_tokens is None or reply.output_tokens is None:
+        return Decimal(0) if _is_free(price) else None
     return price.of(
         reply.input_tokens,
         reply.output_tokens,

@@ -12,7 +12,7 @@ from trader_core.api.decision import Decision
 from trader_core.common.progress import Tick
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
-from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, cost_of
+from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, most_cost_of
 from trader_core.gateway.client import TIMEOUTS_BEFORE_GIVING_UP, ModelClient
 from trader_core.journal.calls import Answer, Purpose, Question
 from trader_core.journal.journal import Journal
@@ -276,7 +276,7 @@ class Gateway:
         store_row = self._replies.add(question, endpoint.record, self._configs.get(question.book))
         if store_row:
             self._taken_by[store_row] = question.book
-        longest = cost_of(endpoint, question, client.settings.max_tokens)
+        longest = most_cost_of(endpoint, question)
         likely = [cap.likely_cost(endpoint, question) for cap in self._caps()]
         journal_row = self._journal.calls.add(question, self._purpose, endpoint.record)
         call = _SentCall(question, client, max([longest, *likely]), journal_row, store_row)
@@ -341,7 +341,7 @@ class Gateway:
             ranked = (question for _, question in self._in_the_days_order(building.result()))
             new = [one for one in ranked if not self.stored_answer(later.endpoint, one)]
             for question in new[: client.settings.concurrency]:
-                if not self._daily_cap.has_room_ahead(question, _most_cost(self._running)):
+                if not self._daily_cap.has_room_ahead(question, _under_way(self._running)):
                     break
                 self._sent_ahead[question.key] = self._record(client, question)
             self._send_recorded()
@@ -364,11 +364,12 @@ def _full_cap(
     caps: Sequence[Cap], endpoint: Endpoint, question: Question, waiting: Iterable[_SentCall]
 ) -> Cap | None:
     """Return the first cap that has no room for the question beside the unfinished calls."""
-    under_way = _most_cost(waiting)
+    under_way = _under_way(waiting)
     return next((cap for cap in caps if not cap.has_room(endpoint, question, under_way)), None)
 
 
-def _most_cost(calls: Iterable[_SentCall]) -> Decimal:
+def _under_way(calls: Iterable[_SentCall]) -> Decimal:
+    """Return the most that these unfinished calls can cost."""
     return sum((call.most_cost for call in calls), Decimal(0))
 
 

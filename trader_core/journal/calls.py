@@ -57,6 +57,11 @@ class Answer:
     def fault_code(self) -> str | None:
         return self.fault.fault if self.fault else None
 
+    @property
+    def is_unpriced(self) -> bool:
+        """Whether the call was sent and timed out, so that it may have cost an unknown amount."""
+        return self.call is not None and self.fault_code == "timeout" and self.cost is None
+
 
 class Outcome(NamedTuple):
     """How a call ended, in the columns that the journal and the reply store both have."""
@@ -137,6 +142,8 @@ class Usage(NamedTuple):
     day: IsoDay
     cost: Decimal | None
     """None if that of any reply is unknown."""
+    unpriced_calls: int
+    """How many got no reply and may have been billed all the same. `cost` leaves them out."""
     prompts: Counter[str]
     """How many had each section. Format 1 did not record what was missing, and is left out."""
     available: Counter[str]
@@ -258,21 +265,22 @@ class Calls:
         Format 1 kept the replies of earlier backtests too, and those cost this one nothing.
         """
         paid = (
-            "reply NOTNULL AND (purpose = 'run' OR missing NOTNULL"
+            "coalesce(reply, cost) NOTNULL AND (purpose = 'run' OR missing NOTNULL"
             " OR id IN (SELECT call FROM decisions WHERE book = ?1 AND call NOTNULL))"
         )
         last_try = (
             "reply NOTNULL OR NOT EXISTS (SELECT 1 FROM calls WHERE key = c.key AND id > c.id)"
         )
         # Grouped by more than the day, the rows would have to be sorted, which takes far longer.
-        for day, prompts, costs in self._db.each(
+        for day, prompts, costs, unpriced in self._db.each(
             f"SELECT day, group_concat(template || ' ' || missing) FILTER (WHERE {last_try}),"
-            f" group_concat(coalesce(cost, 'NaN')) FILTER (WHERE {paid})"
+            f" group_concat(coalesce(cost, 'NaN')) FILTER (WHERE {paid}),"
+            f" count(*) FILTER (WHERE state != 'answered' AND cost ISNULL AND {MAY_BE_BILLED})"
             " FROM calls c WHERE book = ?1 AND purpose != 'replay' GROUP BY day",
             book,
         ):
             cost = sum((Decimal(one) * count for one, count in _counted(costs)), Decimal(0))
-            usage = Usage(day, None if cost.is_nan() else cost, Counter(), Counter())
+            usage = Usage(day, None if cost.is_nan() else cost, unpriced, Counter(), Counter())
             for kind, count in _counted(prompts):
                 template, *missing = kind.split()
                 record = self._shared(int(template))

@@ -179,6 +179,7 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
         "to": days[-1],
         "new_calls": len(paid_for),
         "spent": _usage(paid_for)["cost"],
+        "unpriced_calls": sum(answer.is_unpriced for answer in replay.answers.values()),
         "stopped_at_max_cost": replay.reached_max_cost,
         "unfinished": replay.reached_max_cost or replay.denial is not None,
         "fault_causes": dict(failures.most_common()),

@@ -196,6 +196,12 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         book.usage and book.model_cost(comparison.first, last) is None for book in books
     ):
         yield f"A model's bill in {header.currency} needs its price, and a rate for USD."
+    for book in books:
+        if count := book.unpriced_calls(comparison.since[book.name], last):
+            yield (
+                f"The model cost of {book.name} is a lower bound: {count:,} "
+                f"{sentences.plural('call', count)} got no reply, and may have been billed."
+            )
     yield from _missing_decision_notes(comparison)
     if comparison.benchmark:
         days, _ = comparison.benchmark

@@ -229,7 +229,16 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
             f"{journal.path} has no decision {decision_id}. `trader decisions` lists them."
         )
     asked = ("system", "user", "prompt_hash", "template_id", "template", "schema", "model")
-    answered = ("reply", "stop_reason", "input_tokens", "output_tokens", "cost", "seconds")
+    answered = (
+        "reply",
+        "stop_reason",
+        "input_tokens",
+        "output_tokens",
+        "cached_tokens",
+        "cache_write_tokens",
+        "cost",
+        "seconds",
+    )
     fills = journal.events.of_decision(row.book, decision_id)
     story = {
         **RECORDS["decisions"].record(*_decisions_as_rows(journal, [row])),

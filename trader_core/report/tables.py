@@ -33,12 +33,14 @@ MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "outranked": ("Outranked", fmt.count),
     "faulted": ("Faulted", fmt.count),
 }
+_BOUNDS = {"model_cost": "at least", "net_return": "at most"}
+"""What these measures become if some calls may have been billed for an unknown amount."""
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _FIRST_MEASURES = [key for key in MEASURES if key not in ("alpha", "beta")]
 SKILL_COLUMNS = {f"skill_{key}": key for key in ("score", "low", "high", "days", "verdict")}
 CSV_COLUMNS = [
     *("name", "live", "stand_in", "from", "to", *_FIRST_MEASURES, "verdict"),
-    *("alpha", "beta", *SKILL_COLUMNS, "unchecked"),
+    *("alpha", "beta", *SKILL_COLUMNS, "unchecked", "unpriced_calls"),
 ]
 
 
@@ -167,12 +169,22 @@ def skill_sentences(report: Report) -> list[str]:
     return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
 
 
+def _measure_cell(key: str, values: Report) -> str:
+    """Format one measure of a book or a baseline. It is blank where the measure does not apply."""
+    if key not in values:
+        return ""
+    _, show = MEASURES[key]
+    if key in _BOUNDS and values[key] is not None and values.get("unpriced_calls"):
+        return f"{_BOUNDS[key]} {show(values[key])}"
+    return show(values[key])
+
+
 def measures(report: Report) -> ReportTable:
     """Return the table with a row for each measure, and a column for each book and baseline."""
     columns = [*((label(book), book) for book in report["books"]), *baselines(report)]
     rows = [
-        [title, *(show(values[key]) if key in values else "" for _, values in columns)]
-        for key, (title, show) in MEASURES.items()
+        [title, *(_measure_cell(key, values) for _, values in columns)]
+        for key, (title, _) in MEASURES.items()
     ]
     if any(book["since"] != report["from"] for book in report["books"]):
         rows.insert(0, ["Since", *(values.get("since", report["from"]) for _, values in columns)])
@@ -188,10 +200,7 @@ def by_book(
     """
     books = books or report["books"]
     named = [*((label(book), book) for book in books), *baselines(report)]
-    rows = [
-        [name, *(MEASURES[key][1](values[key]) if key in values else "" for key in keys)]
-        for name, values in named
-    ]
+    rows = [[name, *(_measure_cell(key, values) for key in keys)] for name, values in named]
     late = [f"{b['name']} {b['since']}" for b in books if b["since"] != report["from"]]
     caption = f"Since a later day: {', '.join(late)}." if late else ""
     return ReportTable(
