@@ -265,9 +265,9 @@ def test_a_call_that_timed_out_may_have_been_billed(trader, price, unpriced):
     table = f'[models.m]\nprovider = "scripted"\ninput_price = {price}\noutput_price = 0\n'
     trader.configure(table + LLM_BOOK)
     trader.run()
-    trader.run()
+    trader.run()  # This asks about A again, and reuses the reply about B.
     [figures] = trader.results.report()["books"]
-    assert (Decimal(figures["model_cost"]), figures["unpriced_calls"]) == (2 * price, unpriced)
+    assert (Decimal(figures["model_cost"]), figures["unpriced_calls"]) == (price, unpriced)
 
 
 def test_a_cost_with_such_calls_reads_at_least_wherever_it_shows(project, model):
