@@ -36,7 +36,7 @@ def join_from_another_machine(floor, monkeypatch, symbol):
     other.plan(**{symbol: "buy"})
     with monkeypatch.context() as machine:
         machine.setattr(
-            "trader_core.execution.broker.neighbours.user_cache_path",
+            "trader_core.execution.broker.ownership.user_cache_path",
             lambda name: other.project.folder / name,
         )
         assert faults(other.run(at(floor.day, 18))) == []

@@ -5,8 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from trader_core.analysis.intervals import clustered_interval
-from trader_core.analysis.verdict import band, judge
+from trader_core.analysis.verdict import band, clustered_interval, judge
 
 DAYS, RUNS = 500, 1000
 

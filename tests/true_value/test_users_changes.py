@@ -9,7 +9,7 @@ from support.model_server import answer, day_of, symbol_of
 from support.project import LLM_BOOK
 from trader_core.journal.file import locked
 from trader_core.testing import flat_bars, random_walk
-from trader_core.tools.halt import halt
+from trader_core.tools.interventions import halt
 
 RISING = [100, 100, *range(101, 160)]
 

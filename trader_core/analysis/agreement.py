@@ -1,4 +1,4 @@
-"""Finds where the books wanted different positions or were overruled, and how that turned out."""
+"""How decisions turned out: where books differed or were overruled, and by their confidence."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -11,16 +11,21 @@ from numpy.typing import NDArray
 
 from trader_core.analysis.attribution import gap_by_symbol
 from trader_core.analysis.comparison import Comparison
-from trader_core.analysis.confidence import HORIZON, score_confidence
-from trader_core.analysis.opinions import LEANS, NO_OPINION, POSITIONS, Cells, opinions_in
+from trader_core.analysis.opinions import LEANS, NO_OPINION, POSITIONS, Cells, Opinions, opinions_in
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.prices import HORIZONS, known, mean_of_known
+from trader_core.analysis.verdict import clustered_interval
+from trader_core.api.bars import Series
 from trader_core.journal.database import IsoDay
 
 _ACTIONS = {lean: action for action, lean in LEANS.items()}
 
 _GuardChange = tuple[str, str, str]
 """A book, a guard and a kind of change."""
+HORIZON = 5
+_BANDS = {"under 0.6": 0.0, "0.6 to 0.8": 0.6, "0.8 and up": 0.8}
+_BLOCK_DAYS = 2 * HORIZON  # Outcomes of nearby days overlap, so they are grouped.
+_FEWEST_CALLS, _FEWEST_BLOCKS = 30, 5
 
 
 class Agreement:
@@ -184,3 +189,41 @@ def _changes_by_guards(
         rows, columns = np.array(cells, dtype=int).reshape(-1, 2).T
         found[book][guard, change] = count, (rows, columns)
     return found
+
+
+def score_confidence(book: str, opinions: Opinions, excess: Series) -> dict[str, Any] | None:
+    """Return how well a book's confidence in its buys and sells foretold the next days' moves.
+
+    Calls that were not traded count too. None means that the book never gave a confidence.
+    """
+    if np.isnan(opinions.confidence).all():
+        return None
+    results = excess[opinions.calls] * opinions.lean[opinions.calls]
+    scored = ~np.isnan(results + opinions.confidence)
+    results, confidence = results[scored], opinions.confidence[scored]
+    blocks = (opinions.calls[0][scored] // _BLOCK_DAYS).tolist()
+
+    correlation = interval = None
+    enough = len(results) >= _FEWEST_CALLS and len(set(blocks)) >= _FEWEST_BLOCKS
+    if enough and np.ptp(confidence) != 0 and np.ptp(results) != 0:
+        products = np.prod([(x - x.mean()) / x.std() for x in (confidence, results)], axis=0)
+        correlation = float(products.mean())
+        interval = clustered_interval(products, blocks)
+
+    band_of = np.digitize(confidence, list(_BANDS.values())) - 1
+    bands = [(label, results[band_of == index]) for index, label in enumerate(_BANDS)]
+    return {
+        "book": book,
+        "correlation": correlation,
+        "interval": interval,
+        "enough": enough,
+        "bands": [
+            {
+                "confidence": label,
+                "count": len(outcomes),
+                "right": float((outcomes > 0).mean()) if len(outcomes) else None,
+                "later": mean_of_known(outcomes),
+            }
+            for label, outcomes in bands
+        ],
+    }

@@ -1,6 +1,7 @@
 """The books side by side: which of them, over which days, and how each did."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -236,3 +237,50 @@ class Comparison:
         for book in chosen:
             first = max(low, self.unchanged_since[book.name], self.unchanged_since[reference.name])
             self.pairs.append(Pair.between(book, reference, first, self.last, self.shadows))
+
+
+def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    """Yield, for each book and section, how many prompts had it, and in how many it had data.
+
+    Prompts from journal format 1 do not say, and are left out.
+    """
+    for book in comparison.books:
+        prompts, available = Counter[str](), Counter[str]()
+        for used in book.usage:
+            if comparison.since[book.name] <= used.day <= comparison.last:
+                prompts.update(used.prompts)
+                available.update(used.available)
+        for name, count in prompts.items():
+            yield {
+                "book": book.name,
+                "section": name,
+                "prompts": count,
+                "available": available[name],
+            }
+
+
+def real_slippage(comparison: Comparison) -> dict[str, Any] | None:
+    """Return the live book's real and simulated trading costs, and what the difference made.
+
+    None means that the comparison has no live book at a real broker.
+    """
+    journal, last = comparison.journal, comparison.last
+    live = next((book for book in comparison.books if book.name == journal.header.live), None)
+    if live is None or journal.header.broker == "sim":
+        return None
+    first = comparison.since[live.name]
+    at_broker_since = max(first, journal.header.at_broker_since or "")
+    totals = journal.events.slippage(live.name, at_broker_since, last)
+    costs = live.setup_on(last).get("costs")
+    counts = {"book": live.name, "fills": totals.fills, "measured": totals.measured}
+    if not totals.measured or not costs:
+        return counts | dict.fromkeys(["real_bps", "simulated_bps", "difference", "return_effect"])
+    real = totals.costs / totals.traded
+    simulated = sum(costs)
+    saved = (simulated - real) * totals.traded
+    return counts | {
+        "real_bps": real * 10_000,
+        "simulated_bps": simulated * 10_000,
+        "difference": f"{saved:z.2f}",
+        "return_effect": saved / float(live.equity[live.rows(first, last)][0]),
+    }

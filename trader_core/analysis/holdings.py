@@ -10,7 +10,7 @@ import numpy as np
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.books.actions import ACTION
 from trader_core.books.book import SALES, ZERO
-from trader_core.books.rates import OF_A_BUY
+from trader_core.books.rates import BUY_RATE_CORRECTED
 from trader_core.journal.database import IsoDay
 from trader_core.journal.decisions import Filter
 from trader_core.journal.events import EventRow
@@ -147,5 +147,5 @@ def _corrects(later: EventRow, event: EventRow) -> bool:
     if (later.book, later.symbol) != (event.book, event.symbol):
         return False
     if later.kind == "correction":
-        return event.kind == "buy" if later.cause == OF_A_BUY else event.kind in SALES
+        return event.kind == "buy" if later.cause == BUY_RATE_CORRECTED else event.kind in SALES
     return (later.kind, later.cause) == (event.kind, event.cause)

@@ -13,7 +13,7 @@ from trader_core.journal.journal import Journal
 _COSMETIC = {"name", "base_url", "knowledge_cutoff", "max_tokens"}
 
 
-class Change(NamedTuple):
+class SetupChange(NamedTuple):
     """One difference between two of a book's setups, with the old value and the new."""
 
     part: str
@@ -29,7 +29,7 @@ class Segment:
 
     first: IsoDay
     """The first day that was decided with this setup."""
-    changes: Sequence[Change]
+    changes: Sequence[SetupChange]
     """It is empty for a book's first segment."""
     setup: Mapping[str, Any]
 
@@ -53,26 +53,26 @@ def unversioned_edits(journal: Journal, book: str) -> list[CodeRow]:
 
 def changed_settings(
     old: Mapping[str, Any], new: Mapping[str, Any], defaults: Collection[str] = ()
-) -> list[Change]:
+) -> list[SetupChange]:
     """Return a change for each key whose value differs, but for new keys that are in `defaults`.
 
     Those are keys that an upgrade has added, and that the user has left at their default.
     """
     return [
-        Change("setting", key, old.get(key), new.get(key))
+        SetupChange("setting", key, old.get(key), new.get(key))
         for key in sorted({*old, *new})
         if old.get(key) != new.get(key) and (key in old or key not in defaults)
     ]
 
 
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[SetupChange]:
     """Yield each difference between two setups that starts a new segment."""
 
-    def differing(key: str) -> list[Change]:
+    def differing(key: str) -> list[SetupChange]:
         """Return the change of that key in a list, which is empty if there is none."""
         if old.get(key) == new.get(key):
             return []
-        return [Change(key, key, old.get(key), new.get(key))]
+        return [SetupChange(key, key, old.get(key), new.get(key))]
 
     defaults = new.get("defaults", {})
     settings = changed_settings(old["settings"], new["settings"], defaults.get("settings", ()))
@@ -89,7 +89,7 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]
         yield from differing("schema")
         if old["template_id"] != new["template_id"] and (settings or not _same_sections(old, new)):
             templates = ((setup["template_id"], setup["stamps"]) for setup in (old, new))
-            yield Change("template", "template", *templates)
+            yield SetupChange("template", "template", *templates)
 
 
 def _same_sections(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

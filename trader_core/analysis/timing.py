@@ -9,37 +9,9 @@ from numpy.typing import NDArray
 from trader_core.api.bars import Series
 from trader_core.journal.database import IsoDay
 from trader_core.journal.journal import Journal
-from trader_core.market.exchanges import Exchanges
-from trader_core.market.timetable import Timetable
 
 Delays = Mapping[int, NDArray[np.intp]]
 """By column, for each day: how many sessions after the next one its first open is recorded."""
-
-
-def timetable_of(journal: Journal, last: date) -> Timetable:
-    """Return the hours of the journal's markets, from its first day to `last`."""
-    first = (journal.days.span() or [last])[0]
-    return Timetable(
-        str(journal.header.calendar), _calendars_abroad(journal), min(first, last), last
-    )
-
-
-def _calendars_abroad(journal: Journal) -> Mapping[str, str]:
-    """Return the calendar of each of the journal's symbols that is not on its main calendar.
-
-    Until a run has recorded those, they follow from the symbols' suffixes.
-    """
-    header = journal.header
-    if header.abroad is not None or not header.currency:
-        return header.abroad or {}
-    currencies = journal.rates.load().currencies
-    symbols = journal.days.symbols()
-    exchanges = Exchanges(str(header.calendar), symbols)
-    if currencies:
-        exchanges = Exchanges(exchanges.clock, symbols, header.currency)
-    return exchanges.abroad(
-        exchanges.venues({s: currencies.get(s, header.currency) for s in symbols})
-    )
 
 
 def delays_of(
@@ -49,10 +21,10 @@ def delays_of(
 
     Only a symbol on another calendar can be late: any other opens first in the next session.
     """
-    symbols = sorted(column.keys() & _calendars_abroad(journal).keys())
+    symbols = sorted(column.keys() & journal.calendars_abroad().keys())
     if not (symbols and days):
         return {}
-    timetable = timetable_of(journal, date.fromisoformat(days[-1]))
+    timetable = journal.timetable(date.fromisoformat(days[-1]))
     closes = timetable.clock.hours(np.array(days, "datetime64[D]"))[1]
     moments = {symbol: closes.copy() for symbol in symbols}
     row = {d: n for n, d in enumerate(days)}

@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class SweepReturns:
     """The daily results of a sweep: of each setting, and of holding the symbols."""
 
     book: str

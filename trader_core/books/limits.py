@@ -37,7 +37,7 @@ class Restrictions(NamedTuple):
         return None if number is None else self.session_number[self.day] - number
 
 
-def permit(restrictions: Restrictions, book: Book, symbol: str) -> Permissions:
+def permissions_for(restrictions: Restrictions, book: Book, symbol: str) -> Permissions:
     """Return what blocks a buy or a sale of the symbol, and the counts behind that."""
     position = book.positions.get(symbol)
     exited = book.exits.get(symbol)

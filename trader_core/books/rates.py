@@ -8,7 +8,7 @@ from datetime import date
 from decimal import Decimal
 from functools import cached_property
 
-OF_A_BUY, OF_A_SALE = "rate:buy", "rate:sale"
+BUY_RATE_CORRECTED, SALE_RATE_CORRECTED = "rate:buy", "rate:sale"
 """The cause of a correction that puts a day's trades in a symbol at a corrected rate."""
 
 
@@ -72,7 +72,7 @@ class Rates:
 
 
 def is_rate_correction(cause: str | None) -> bool:
-    return cause in (OF_A_BUY, OF_A_SALE)
+    return cause in (BUY_RATE_CORRECTED, SALE_RATE_CORRECTED)
 
 
 def converted(amount: Decimal, rate: Decimal | None) -> Decimal:

@@ -29,7 +29,7 @@ def _halt(app: App, *, selling_all: bool) -> bool:
 
     With `selling_all`, each run also sells all that it holds until it is resumed.
     """
-    from trader_core.tools import halt as tool
+    from trader_core.tools import interventions as tool
 
     done = tool.halt(
         app.journal,
@@ -62,8 +62,8 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     """
     from trader_core.cli.output import print_problems
     from trader_core.engine.run import reconcile, require_consent, send_orders
-    from trader_core.journal.file import Busy, reading
-    from trader_core.tools import sell as tool
+    from trader_core.journal.file import JournalLocked, reading
+    from trader_core.tools import interventions as tool
 
     if bool(symbol) == everything:
         raise InputError("Name one symbol, or use --all.")
@@ -76,7 +76,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
         books = reconcile(setup, app.journal, utc_now).books if setup else []
         faults = _halt(app, selling_all=True) if everything else False
         tool.sell(app.journal, symbol, utc_now())
-    except Busy:
+    except JournalLocked:
         if symbol:
             raise
         _halt(app, selling_all=True)
@@ -156,7 +156,7 @@ def recover(app: App, yes: bool, tag: str | None) -> bool:
 @command("trader resume", reports=False, changes_books=True)
 def resume(app: App) -> None:
     """Allow new entries again."""
-    from trader_core.tools import halt as tool
+    from trader_core.tools import interventions as tool
 
     tool.resume(app.journal)
     app.out.say("Resumed. The live book may make new entries from the next run on.")
@@ -198,7 +198,7 @@ def settle(app: App, symbol: str, books: tuple[str, ...], **explanation: Any) ->
 @by_book
 def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
     """Add cash to every running book. It does not count as a return."""
-    from trader_core.tools.transfer import transfer
+    from trader_core.tools.interventions import transfer
 
     _say_all(app, transfer(app.journal, amount, books, utc_now()))
 
@@ -208,7 +208,7 @@ def deposit(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
 @by_book
 def withdraw(app: App, amount: Decimal, books: tuple[str, ...]) -> None:
     """Take cash out of every running book that has it. It does not count as a loss."""
-    from trader_core.tools.transfer import transfer
+    from trader_core.tools.interventions import transfer
 
     _say_all(app, transfer(app.journal, -amount, books, utc_now()))
 

@@ -74,7 +74,7 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class RegisteredPlugin:
     """A plugin class that has loaded, with its kind and the module that offered it."""
 
     kind: str
@@ -112,7 +112,7 @@ class Observer:
 class Registry:
     """All plugins that have loaded, by kind and name, and the modules that failed to."""
 
-    entries: dict[tuple[str, str], list[Entry]] = field(default_factory=dict)
+    entries: dict[tuple[str, str], list[RegisteredPlugin]] = field(default_factory=dict)
     observers: list[Observer] = field(default_factory=list)
     errors: list[LoadError] = field(default_factory=list)
 
@@ -190,10 +190,10 @@ class Registry:
             for plugin in _checked_classes(hook_name, base, hooks[hook_name].function()):
                 known = self.entries.get((kind, plugin.name), [])
                 if not any(plugin is entry.plugin for entry in known):
-                    entries.append(Entry(kind, plugin, source))
+                    entries.append(RegisteredPlugin(kind, plugin, source))
         own_sections = {entry.plugin.name for entry in entries if entry.kind == "section"}
         entries += [
-            Entry("section", section_of(entry.plugin), source, derived=True)
+            RegisteredPlugin("section", section_of(entry.plugin), source, derived=True)
             for entry in entries
             if entry.kind == "strategy"
             and not issubclass(entry.plugin, ModelStrategy | PortfolioStrategy)

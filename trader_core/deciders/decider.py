@@ -12,7 +12,7 @@ from trader_core.api.bars import Series
 from trader_core.api.decision import Decision, GuardChange, Permissions
 from trader_core.api.portfolio import Portfolio
 from trader_core.books.book import Book
-from trader_core.books.limits import Restrictions, permit
+from trader_core.books.limits import Restrictions, permissions_for
 from trader_core.books.sizing import Proposal
 from trader_core.deciders.portfolio_view import BookPortfolio
 from trader_core.market.view import MarketView
@@ -40,7 +40,7 @@ class BookDay(NamedTuple):
 
     def permissions(self, symbol: str) -> Permissions:
         """Return what the limits and the guards allow the book to do with a symbol."""
-        permitted = permit(self.restrictions, self.book, symbol)
+        permitted = permissions_for(self.restrictions, self.book, symbol)
         if not self.foresee or (permitted.buy_blocked_by and not permitted.held):
             return permitted
         changes = tuple(self.foresee(self, symbol))

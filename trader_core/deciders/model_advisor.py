@@ -22,7 +22,7 @@ from trader_core.gateway.gateway import Gateway
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
 from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
-from trader_core.prompt.parsed_reply import ParsedReply, parse_reply, subjects_of
+from trader_core.prompt.reply import ParsedReply, parse_reply, subjects_of
 from trader_core.prompt.sections import Block, Gatherer, assemble_each, assemble_portfolio
 from trader_core.prompt.template import ALL_SYMBOLS, BOOK_KEYS, Prompt, Template
 

@@ -7,7 +7,6 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
-from trader_core.analysis.timing import timetable_of
 from trader_core.api.bars import Bars
 from trader_core.api.errors import InputError
 from trader_core.api.symbols import canonical_symbol
@@ -161,7 +160,7 @@ def refuse_another_clock(journal: Journal, timetable: Timetable, symbols: Collec
     span = journal.days.span()
     if not span:
         return
-    recorded = timetable_of(journal, span[1])
+    recorded = journal.timetable(span[1])
     for symbol in sorted(symbols):
         if recorded.names_of(symbol) == timetable.names_of(symbol):
             continue

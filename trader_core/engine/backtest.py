@@ -191,7 +191,7 @@ class _Simulation:
             turns = self._turns(tick)
             engine.run(recording_prices(turns, data, journal) if is_main else turns)
         manager.flag_unpriced(self._reached, problems)
-        manager.flag_overdrafts(problems)
+        manager.report_overdrafts(problems)
         data.report_feed_warnings(problems)
         return problems.listed()
 

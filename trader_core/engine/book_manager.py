@@ -25,7 +25,7 @@ from trader_core.execution.late_facts import (
     revalue_for_a_late_bar,
     undo_write_offs,
 )
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.execution.restatements import (
     Rescalings,
     book_late_actions,
@@ -83,7 +83,11 @@ class BookManager:
         self._ready = False
 
     def resume(
-        self, stored: Mapping[str, Book], listing: Listing, halted: float | None, present: float
+        self,
+        stored: Mapping[str, Book],
+        listing: ListedActions,
+        halted: float | None,
+        present: float,
     ) -> None:
         """Take on the `stored` books, and correct their past and that of lately retired ones.
 
@@ -124,7 +128,7 @@ class BookManager:
         if halted and header.live in stored and not at_broker:
             cancel_buys_at(stored[str(header.live)], self.timetable, halted)
 
-    def _retired_books(self, running: Collection[str], listing: Listing) -> dict[str, Book]:
+    def _retired_books(self, running: Collection[str], listing: ListedActions) -> dict[str, Book]:
         """Return the books that no longer run, and whose last days a correction can still touch."""
         return {
             name: book
@@ -190,7 +194,7 @@ class BookManager:
             )
             problems.fault("stale_position", message, symbol=symbol)
 
-    def flag_overdrafts(self, problems: Problems) -> None:
+    def report_overdrafts(self, problems: Problems) -> None:
         """Report each simulated book that a late correction has left with negative cash."""
         for managed in self.in_config():
             name, book = managed.name, managed.book

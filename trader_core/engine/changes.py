@@ -17,7 +17,7 @@ _SUGGEST_FOR = timedelta(days=7)
 _SYMBOLS_NAMED = 8
 
 
-def present_of(journal: Journal, as_of: AsOf, now: datetime) -> datetime:
+def command_time(journal: Journal, as_of: AsOf, now: datetime) -> datetime:
     """Return the time that counts as now for the user's commands: in a rehearsal, the day's."""
     return now if as_of.live or journal.header.rehearsal is False else as_of.time
 

@@ -24,15 +24,15 @@ from trader_core.engine.market_data import (
     probe_sources,
     window_of,
 )
-from trader_core.execution.broker.corporate_actions import BrokerListing
-from trader_core.execution.broker.neighbours import note_config
+from trader_core.execution.broker.account_check import AccountCheck, check_account
+from trader_core.execution.broker.corporate_actions import BrokerActions
 from trader_core.execution.broker.ownership import (
     describe_exits_only,
     how_to_claim,
+    note_config,
     own_place,
     refuse_unknown_orders,
 )
-from trader_core.execution.broker.survey import Survey, survey_account
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_ending
 from trader_core.market.feeds import DayFeeds
@@ -53,8 +53,8 @@ class Plan:
     since: date
     """From this day on, the feed's actions and flaws are known."""
     owner: str | None
-    survey: Survey | None
-    at_broker: BrokerListing | None
+    account_check: AccountCheck | None
+    at_broker: BrokerActions | None
     notes: list[str]
 
     @property
@@ -95,15 +95,15 @@ def plan_run(
             f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
             "Run a later day, or use `trader backtest` for the past."
         )
-    survey = survey_account(
+    account_check = check_account(
         setup.broker_name, setup.broker, journal, problems, setup.live, shared=setup.shared
     )
-    if survey:
+    if account_check:
         _check_unknown_orders(
-            setup, journal, survey, symbols_at_broker, problems, deciding=deciding
+            setup, journal, account_check, symbols_at_broker, problems, deciding=deciding
         )
-        if survey.other_tags and not books:
-            problems.warn("other_journal", how_to_claim(survey.other_tags))
+        if account_check.other_tags and not books:
+            problems.warn("other_journal", how_to_claim(account_check.other_tags))
     is_open = as_of.live and calendar.last_opened(now) > as_of.day
     if is_open:
         when = calendar.close(calendar.last_opened(now)) + market.feed.delay
@@ -118,8 +118,8 @@ def plan_run(
     recorded = journal.days.get(as_of.day)
     earlier_today = recorded.universe if recorded else None
     followed = {*held, *(earlier_today or ()), *journal.decisions.recent_symbols(_FOLLOWED_DAYS)}
-    if survey:
-        followed.update(buy.symbol for buy in survey.others_buys if not buy.amount)
+    if account_check:
+        followed.update(buy.symbol for buy in account_check.others_buys if not buy.amount)
     held.update(order.symbol for order in journal.broker.open_orders())
     held_lately = held | journal.events.symbols_since(as_of.day - _FOLLOWED_AFTER_SALE)
     held_lately.update(one.symbol for book in books.values() for one in book.write_offs)
@@ -129,10 +129,10 @@ def plan_run(
         state = journal.broker.account()
         until = calendar.after(calendar.last_opened(now))
         days = max(window.start, span[0] if span else first), until
-        at_broker = BrokerListing(
+        at_broker = BrokerActions(
             setup.broker, state.actions if state else (), days, problems, setup.live
         )
-        at_broker.fetch(held_lately if survey else ())
+        at_broker.fetch(held_lately if account_check else ())
     loaded = load_bars(
         setup, followed | held_lately, window, progress, at_broker.actions if at_broker else ()
     )
@@ -169,7 +169,7 @@ def plan_run(
         books=books,
         since=window.start,
         owner=owner,
-        survey=survey,
+        account_check=account_check,
         at_broker=at_broker,
         notes=notes,
     )
@@ -208,7 +208,7 @@ def _symbols_at_broker(journal: Journal, books: Mapping[str, Book]) -> set[str]:
 def _check_unknown_orders(
     setup: Setup,
     journal: Journal,
-    survey: Survey,
+    account_check: AccountCheck,
     symbols_at_broker: set[str],
     problems: Problems,
     *,
@@ -220,10 +220,10 @@ def _check_unknown_orders(
     cannot be touched until it is recovered. With no such orders, note which config uses the
     account.
     """
-    account = survey.account.id
-    unknown = survey.unknown
-    if survey.lost:
-        can_go_on = bool(symbols_at_broker - {order.symbol for order in survey.lost})
+    account = account_check.account.id
+    unknown = account_check.unknown
+    if account_check.lost:
+        can_go_on = bool(symbols_at_broker - {order.symbol for order in account_check.lost})
     else:
         can_go_on = journal.broker.order_count() > 0
     if not can_go_on:

@@ -13,7 +13,7 @@ from trader_core.deciders.by_symbol import SymbolDecider
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.model_advisor import gather_blocks, past_decisions, prompts_from
 from trader_core.engine.book_manager import BookManager
-from trader_core.engine.changes import halt_began, present_of
+from trader_core.engine.changes import command_time, halt_began
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.market_data import (
@@ -24,7 +24,7 @@ from trader_core.engine.market_data import (
     probe_sources,
     window_of,
 )
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.journal import Journal
 from trader_core.market.feeds import DayFeeds
@@ -89,8 +89,8 @@ def preview(
 
         previewer = _Previewer(setup.books[0], template, symbol, journal, notes)
         manager = BookManager(setup, journal, data, {name: previewer})
-        listing = Listing(data.snapshot, calendar, window.start, lambda notice: None)
-        present = present_of(journal, as_of, now)
+        listing = ListedActions(data.snapshot, calendar, window.start, lambda notice: None)
+        present = command_time(journal, as_of, now)
         manager.resume(stored, listing, halt_began(journal, present), present.timestamp())
         turn = Turn(data.snapshot.days, data.view(DayFeeds(market.sources, as_of)))
         problems = Problems()

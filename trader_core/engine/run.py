@@ -1,6 +1,6 @@
 """`trader run` gives the engine one turn, the real journal and, if there is one, a real broker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import date
@@ -11,27 +11,33 @@ from pathlib import Path
 from trader_core.api.broker import Broker
 from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.errors import InputError
+from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
 from trader_core.common.clock import Clock
+from trader_core.common.deadlines import within
 from trader_core.common.problems import HALTED, CutShort, Notice, Problems
 from trader_core.common.progress import Progress, silently
+from trader_core.config.registry import Observer
 from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.book_manager import BookManager, ManagedBook
-from trader_core.engine.changes import halt_began, note_changes, present_of
+from trader_core.engine.changes import command_time, halt_began, note_changes
 from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.recording import recording_prices
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.gateway.gateway import Gateway
 from trader_core.journal.backups import back_up_after_run, keep_an_earlier_journals
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
+
+Observers = Sequence[tuple[Observer, Settings]]
+_OBSERVER_SECONDS = 30
 
 
 def run(
@@ -102,18 +108,18 @@ def _run(
             journal.calls.close_interrupted()
             if not (journal.header.kind or dry_run) and plan.turn.market:
                 keep_an_earlier_journals(path)
-            present = present_of(journal, plan.as_of, clock())
+            present = command_time(journal, plan.as_of, clock())
             halted = halt_began(journal, present)
             if plan.books or plan.turn.market:
                 _record_context(setup, journal, plan, halted, problems)
-            listing = Listing(
+            listing = ListedActions(
                 snapshot, calendar, plan.since, partial(_record_and_warn, journal, problems)
             )
             broker = None
-            if setup.broker and plan.survey and plan.at_broker:
+            if setup.broker and plan.account_check and plan.at_broker:
                 broker = executor(
                     setup.broker,
-                    plan.survey,
+                    plan.account_check,
                     journal,
                     calendar,
                     listing,
@@ -140,7 +146,7 @@ def _run(
             with _cut_short_on_error(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
                 manager.flag_unpriced(plan.day, problems)
-                manager.flag_overdrafts(problems)
+                manager.report_overdrafts(problems)
                 plan.data.report_feed_warnings(problems)
                 listed = problems.listed()
                 journal.runs.add(plan.day, clock(), listed)
@@ -239,3 +245,28 @@ def _back_up(journal: Journal) -> list[Problem]:
             journal.commit()
         return [fault]
     return []
+
+
+def observed(observers: Observers, today: date, run: Callable[[], Cycle]) -> Cycle:
+    """Call `run`, and tell the observers its result, even if it raises.
+
+    Return that result, with a problem added for each observer that failed.
+    """
+    try:
+        cycle = run()
+    except Exception as error:
+        _notify(observers, Cycle(today, False, [], [Problem("run_failed", describe(error))], []))
+        raise
+    return replace(cycle, problems=[*cycle.problems, *_notify(observers, cycle)])
+
+
+def _notify(observers: Observers, cycle: Cycle) -> list[Problem]:
+    """Call each observer within its time limit, and return a problem for each that failed."""
+    problems = []
+    for observer, config in observers:
+        try:
+            within(_OBSERVER_SECONDS, partial(observer.call, cycle=cycle, config=config))
+        except Exception as error:
+            message = f"Observer {observer.source}: {describe(error)}"
+            problems.append(Problem("observer_failed", message))
+    return problems

@@ -17,12 +17,17 @@ from trader_core.books.actions import (
     events_to_book,
 )
 from trader_core.books.book import SALES, ZERO, Book, Event, Position, scale_price
-from trader_core.books.rates import OF_A_BUY, OF_A_SALE, converted, is_rate_correction
+from trader_core.books.rates import (
+    BUY_RATE_CORRECTED,
+    SALE_RATE_CORRECTED,
+    converted,
+    is_rate_correction,
+)
 from trader_core.books.session import VISIBLE_SPLIT, ExDate, to_price
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Notice
 from trader_core.execution.history import BookHistory
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal
 from trader_core.market.adjustment import row_of
@@ -41,7 +46,7 @@ class ActionReconciler:
         book: Book,
         valuation: Valuation,
         journal: Journal,
-        listing: Listing,
+        listing: ListedActions,
         term: Term | None = None,
     ) -> None:
         """Without a `term`, it works on the book's present one."""
@@ -103,7 +108,10 @@ class ActionReconciler:
                 if is_rate_correction(event.cause):
                     trades[event.day, str(event.cause)].append(event)
                 elif event.kind in ("buy", "correction", *SALES):
-                    trades[event.day, OF_A_BUY if event.kind == "buy" else OF_A_SALE].append(event)
+                    trades[
+                        event.day,
+                        BUY_RATE_CORRECTED if event.kind == "buy" else SALE_RATE_CORRECTED,
+                    ].append(event)
             for (day, cause), events in trades.items():
                 if owed := self._owed_at_the_rate(day, symbol, events):
                     self._add_to_result(day, self.history.continued_as(day, symbol), owed)

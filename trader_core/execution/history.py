@@ -9,7 +9,7 @@ from itertools import groupby
 from trader_core.books.actions import ACTION, booked_terms, is_ending
 from trader_core.books.book import SALES, ZERO, Book, Event
 from trader_core.books.rates import is_rate_correction
-from trader_core.execution.listing import ActionKey
+from trader_core.execution.listed_actions import ActionKey
 from trader_core.execution.revaluation import revalue
 from trader_core.journal.handovers import Term
 from trader_core.journal.journal import Journal

@@ -11,7 +11,7 @@ from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Notice
 from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.history import BookHistory
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.execution.restatements import Rescalings, book_late_actions
 from trader_core.execution.revaluation import marks_since, revalue_at_new_prices
 from trader_core.journal.handovers import Term
@@ -26,7 +26,7 @@ _RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be anothe
 
 
 def correct_records(
-    books: Mapping[str, Book], journal: Journal, listing: Listing, rescalings: Rescalings
+    books: Mapping[str, Book], journal: Journal, listing: ListedActions, rescalings: Rescalings
 ) -> None:
     """Apply corrected rates and prices to the books, and correct ended terms and write-offs.
 
@@ -41,7 +41,7 @@ def correct_records(
 
 
 def _correct_ended_terms(
-    name: str, book: Book, journal: Journal, listing: Listing, rescalings: Rescalings
+    name: str, book: Book, journal: Journal, listing: ListedActions, rescalings: Rescalings
 ) -> None:
     """Correct the record of what the book had simulated before it took the account over.
 
@@ -77,7 +77,7 @@ def _correct_ended_terms(
 
 
 def _positions_at_the_end(
-    term: Term, day: date, journal: Journal, listing: Listing
+    term: Term, day: date, journal: Journal, listing: ListedActions
 ) -> Iterator[tuple[str, Position]]:
     """Yield the positions that a term wrote off at its end.
 
@@ -161,7 +161,9 @@ def _undo_write_off(
         book.queued_sells.setdefault(symbol, sale)
 
 
-def _apply_corrected_rates(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+def _apply_corrected_rates(
+    books: Mapping[str, Book], journal: Journal, listing: ListedActions
+) -> None:
     """Record the rates of past days that the feed has changed, and value the books by those."""
     recorded, rates = journal.rates.load(), listing.snapshot.rates
     span = journal.days.span()
@@ -195,7 +197,9 @@ def _apply_corrected_rates(books: Mapping[str, Book], journal: Journal, listing:
             listing.report(Notice(large[0], "late_rate", text, currency))
 
 
-def _apply_corrected_prices(books: Mapping[str, Book], journal: Journal, listing: Listing) -> None:
+def _apply_corrected_prices(
+    books: Mapping[str, Book], journal: Journal, listing: ListedActions
+) -> None:
     """Record the past closes and returns that the feed has changed, and value the books by those.
 
     The benchmark, the baseline and the score all rest on those returns.

@@ -10,7 +10,7 @@ from trader_core.books.book import Book
 from trader_core.books.session import ExDate
 from trader_core.common.problems import Notice
 from trader_core.execution.action_reconciler import RESTATED, ActionReconciler
-from trader_core.execution.listing import ActionKey, Listing
+from trader_core.execution.listed_actions import ActionKey, ListedActions
 from trader_core.journal.days import Days
 from trader_core.market.snapshot import Snapshot
 
@@ -64,7 +64,7 @@ class Rescalings:
         return ExDate(dividend=then - now) if is_dividend else ExDate(split=then / now)
 
 
-def book_rescalings(book: Book, rescalings: Rescalings, listing: Listing) -> None:
+def book_rescalings(book: Book, rescalings: Rescalings, listing: ListedActions) -> None:
     """Adjust positions and buys whose prices the feed has rescaled, as for a split or dividend.
 
     Otherwise a file that is downloaded again after a split would look like a crash.
@@ -95,7 +95,7 @@ def reprice_last_day(book: Book, snapshot: Snapshot) -> None:
 
 
 def book_late_actions(
-    book: Book, reconciler: ActionReconciler, listing: Listing, rescalings: Rescalings
+    book: Book, reconciler: ActionReconciler, listing: ListedActions, rescalings: Rescalings
 ) -> None:
     """Book new or changed corporate actions and rates of days that the book has been through."""
     assert book.mark

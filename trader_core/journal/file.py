@@ -26,7 +26,7 @@ _APPLICATION_ID = int.from_bytes(b"TRDR")
 _CHECKED_WHOLE_BYTES = 16 * 2**20
 
 
-class Busy(InputError):
+class JournalLocked(InputError):
     """Another command holds the journal's lock."""
 
 
@@ -119,14 +119,16 @@ def annotating(path: Path) -> Iterator[Journal]:
 
 @contextmanager
 def locked(path: Path, suffix: str = "lock") -> Iterator[None]:
-    """Hold the journal's lock file, or raise `Busy`. The system frees a dead process's lock."""
+    """Hold the journal's lock file, or raise `JournalLocked`. A dead process's lock is freed."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(f"{path.resolve()}.{suffix}", blocking=False)
     try:
         lock.acquire()
     except Timeout:
-        raise Busy(f"Another trader command is working on {path}. Wait for it to end.") from None
+        raise JournalLocked(
+            f"Another trader command is working on {path}. Wait for it to end."
+        ) from None
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ from trader_core.journal.handovers import Handovers
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
 from trader_core.journal.runs import Runs
+from trader_core.market.exchanges import Exchanges
+from trader_core.market.timetable import Timetable
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +112,27 @@ class Journal:
         """Record a halt or, with None, its end. While `selling_all`, each run sells all."""
         selling_all = since is not None and (selling_all or self.selling_all)
         self.database.put_settings(halted=since, selling_all=selling_all)
+
+    def timetable(self, last: date) -> Timetable:
+        """Return the hours of the journal's markets, from its first day to `last`."""
+        first = (self.days.span() or [last])[0]
+        return Timetable(str(self.header.calendar), self.calendars_abroad(), min(first, last), last)
+
+    def calendars_abroad(self) -> Mapping[str, str]:
+        """Return the calendar of each of the journal's symbols that is not on its main calendar.
+
+        Until a run has recorded those, they follow from the symbols' suffixes.
+        """
+        header = self.header
+        if header.abroad is not None or not header.currency:
+            return header.abroad or {}
+        currencies = self.rates.load().currencies
+        symbols = self.days.symbols()
+        exchanges = Exchanges(str(header.calendar), symbols)
+        if currencies:
+            exchanges = Exchanges(exchanges.clock, symbols, header.currency)
+        venues = exchanges.venues({s: currencies.get(s, header.currency) for s in symbols})
+        return exchanges.abroad(venues)
 
     def commit(self) -> None:
         """Write the prices that wait in memory, and make all changes last."""

@@ -89,7 +89,7 @@ _REPLY_SCHEMA_OF_FORMAT_1 = """{"type": "object", "properties": {
 def _to_format_2(db: Database) -> None:
     """Turn books and broker orders from JSON into rows, and add checksums and the new columns."""
     books = db.rows("SELECT name, config, state FROM books ORDER BY rowid")
-    tickets = db.rows("SELECT ticket FROM tickets ORDER BY rowid")
+    broker_orders = db.rows("SELECT ticket FROM tickets ORDER BY rowid")
     db.execute_all(_TABLES_OF_FORMAT_2)
 
     for name, config, text in books:
@@ -106,7 +106,7 @@ def _to_format_2(db: Database) -> None:
         ):
             rows = [{"book": name, "symbol": s, **columns(v)} for s, v in state[part].items()]
             db.put(table, rows)
-    db.put("broker_orders", [json.loads(ticket) for (ticket,) in tickets])
+    db.put("broker_orders", [json.loads(order) for (order,) in broker_orders])
 
     db.execute("UPDATE calls SET schema = ?", db.keep(json.loads(_REPLY_SCHEMA_OF_FORMAT_1)))
     db.execute("DELETE FROM meta WHERE key IN ('identity', 'checksum')")

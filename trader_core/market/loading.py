@@ -21,8 +21,8 @@ from trader_core.common.fair_order import fair_order
 from trader_core.common.problems import LEFT_OUT
 from trader_core.market.adjustment import row_of
 from trader_core.market.cache import BarCache, Window
+from trader_core.market.checks import SuspectBar
 from trader_core.market.currencies import is_rate
-from trader_core.market.flaws import SuspectBar
 from trader_core.market.prices import Prices
 from trader_core.market.screening import RateScreening, Screening
 

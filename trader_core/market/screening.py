@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, History, Series
 from trader_core.common.problems import Notice
-from trader_core.market import flaws
+from trader_core.market import checks
 from trader_core.market.adjustment import Recovered, row_of
-from trader_core.market.flaws import Jump, SuspectBar, how_to_confirm_move
+from trader_core.market.checks import Jump, SuspectBar, how_to_confirm_move
 from trader_core.market.prices import Prices
 
 _MOST_STRAYS = 0.05  # Any more, and it is an exchange that trades at weekends.
@@ -62,13 +62,13 @@ class Screening:
                 history, prices, splits_are_sure=True
             )
 
-        gaps = flaws.overnight_gaps(prices)
-        for suspect in flaws.small_splits(self.symbol, prices.bars, gaps, self.real_moves):
+        gaps = checks.overnight_gaps(prices)
+        for suspect in checks.small_splits(self.symbol, prices.bars, gaps, self.real_moves):
             if not history.would_list_a_split(suspect.day):
                 self._warn("like_a_split", suspect, f"It counts as a real move. {suspect.remedy}")
-        for suspect in flaws.swings(self.symbol, prices.bars, gaps, self.real_moves):
+        for suspect in checks.swings(self.symbol, prices.bars, gaps, self.real_moves):
             self._warn("swing", suspect, f"It counts as a real move. {suspect.remedy}")
-        jumps = list(flaws.jumps(self.symbol, prices, gaps, self.real_moves))
+        jumps = list(checks.jumps(self.symbol, prices, gaps, self.real_moves))
         sound = np.ones(len(prices.bars), dtype=bool)
         paused: set[date] = set()
         if self.correctable:
@@ -86,8 +86,8 @@ class Screening:
 
     def check_join(self, prices: Prices, row: int) -> Prices:
         """Return the prices, closed to entries for some days if they jump at a rename in `row`."""
-        gaps = flaws.overnight_gaps(prices)
-        seam = (j for j in flaws.jumps(self.symbol, prices, gaps, self.real_moves) if j.row == row)
+        gaps = checks.overnight_gaps(prices)
+        seam = (j for j in checks.jumps(self.symbol, prices, gaps, self.real_moves) if j.row == row)
         paused = [day for jump in seam for day in self._pause(jump, prices.bars)]
         return replace(
             prices, paused={*prices.paused, *paused}, notices=[*self._notices, *prices.notices]
@@ -97,7 +97,7 @@ class Screening:
         """Report and drop the bars that are impossible, or that the feed has marked as wrong."""
         found = [
             *(SuspectBar(day, text, "Correct the row.") for day, text in history.flaws.items()),
-            *flaws.impossible_bars(self.symbol, history.bars, self.real_moves),
+            *checks.impossible_bars(self.symbol, history.bars, self.real_moves),
         ]
         for suspect in found:
             if suspect.day <= last:
@@ -114,7 +114,7 @@ class Screening:
         """
         recovered = isinstance(history, Recovered)
         contradicted = list(
-            flaws.contradicted_splits(self.symbol, prices, self.real_moves, recovered)
+            checks.contradicted_splits(self.symbol, prices, self.real_moves, recovered)
         )
         bars = history.bars
         splits = dict(history.splits)
@@ -138,8 +138,8 @@ class Screening:
         """Report and drop each large dividend that the prices do not show."""
         bars = history.bars
         confirmed = [bars.day(row) for row in _rows_of(bars, self.real_dividends)]
-        found = list(flaws.doubtful_dividends(self.symbol, prices, confirmed, splits_are_sure))
-        unseen = list(flaws.unseen_dividends(self.symbol, history, self.real_dividends))
+        found = list(checks.doubtful_dividends(self.symbol, prices, confirmed, splits_are_sure))
+        unseen = list(checks.unseen_dividends(self.symbol, history, self.real_dividends))
         for suspect in (*found, *unseen):
             remedy = suspect.remedy if "real_dividends" in suspect.remedy else ""
             self._refuse_or_warn(

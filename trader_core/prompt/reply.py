@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from trader_core.api.decision import Decision
 from trader_core.api.fmt import one_line
+from trader_core.api.model import Reply
 from trader_core.api.symbols import canonical_symbol
+from trader_core.prompt.template import Prompt
 
 MAX_REPLY_CHARS = 1_000_000
 """The longest reply on a portfolio, and so the most of any reply that is worth storing."""
@@ -27,6 +30,7 @@ _UNCLOSED = (
 )
 _OUTLOOKS = range(-5, 6)
 _ABNORMAL_ENDS = {"max_tokens": "truncated", "refusal": "refused"}
+_LEFT_OUT = Decision("hold", "The reply has no entry for it.")
 
 
 class _BadReply(Exception):
@@ -226,3 +230,29 @@ def _number_up_to(value: Any, most: int) -> float | None:
 def storable(reason: str) -> str:
     """Return a reason cut to length, without the zero bytes and half characters of JSON text."""
     return reason[:MAX_REASON_CHARS].replace("\0", " ").encode(errors="replace").decode()
+
+
+class ParsedReply(NamedTuple):
+    """The decisions in a reply."""
+
+    decision: Decision
+    """That of a reply about one symbol, a fault of the whole reply, or else a plain HOLD."""
+    entries: Mapping[str, Decision] = {}
+    """By symbol, those of a reply about a portfolio. One that names none is under ""."""
+
+    def about(self, symbol: str) -> Decision:
+        """Return what the reply decides on a symbol."""
+        return self.entries.get(symbol, self.decision)
+
+
+def parse_reply(prompt: Prompt, reply: Reply) -> ParsedReply:
+    """Return the decisions in the reply to a prompt. Whatever is wrong becomes a faulted HOLD."""
+    if "symbols" not in prompt.inputs:
+        return ParsedReply(parse_decision(reply.text, reply.stop_reason))
+    found = parse_entries(reply.text, reply.stop_reason)
+    return ParsedReply(found) if isinstance(found, Decision) else ParsedReply(_LEFT_OUT, found)
+
+
+def subjects_of(prompt: Prompt) -> tuple[str, ...]:
+    """Return the symbols that a prompt is about."""
+    return tuple(sorted(prompt.inputs.get("symbols") or [prompt.inputs["symbol"]]))

@@ -15,7 +15,7 @@ from trader_core.common.json_text import digest, dump, load
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Question
-from trader_core.prompt.parsed_reply import subjects_of
+from trader_core.prompt.reply import subjects_of
 from trader_core.prompt.template import Prompt, Template, build_messages, drop_block, render_block
 from trader_core.replay.originals import Original
 from trader_core.replay.verify import template_today

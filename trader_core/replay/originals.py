@@ -14,7 +14,7 @@ from trader_core.deciders.model_advisor import read_answer
 from trader_core.journal.calls import Answer, Call
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.journal import Journal
-from trader_core.prompt.parsed_reply import ParsedReply
+from trader_core.prompt.reply import ParsedReply
 from trader_core.prompt.template import Prompt
 from trader_core.prompt.weights import faults_in_a_reply
 from trader_core.replay.verify import Verifier

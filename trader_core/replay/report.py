@@ -9,9 +9,8 @@ from decimal import Decimal
 from statistics import fmean, median
 from typing import Any
 
-from trader_core.analysis.intervals import clustered_interval
 from trader_core.analysis.prices import HORIZONS
-from trader_core.analysis.verdict import ERROR_RATE
+from trader_core.analysis.verdict import ERROR_RATE, clustered_interval
 from trader_core.api.decision import Action
 from trader_core.journal.calls import Answer
 from trader_core.replay.changes import Change
@@ -19,7 +18,7 @@ from trader_core.replay.originals import Opinion
 from trader_core.replay.positions import Positions
 from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
-from trader_core.report.records import plain
+from trader_core.report.records import decimal_text
 
 _KEPT = ("change_rate", "noise_floor", "interval", "above_noise")
 ACTIONS: tuple[Action, ...] = ("buy", "hold", "sell")
@@ -214,7 +213,7 @@ def _usage(answers: Sequence[Answer]) -> dict[str, Any]:
     costs = [answer.cost for answer in replied]
     seconds = [answer.seconds for answer in replied if answer.seconds is not None]
     return {
-        "cost": None if None in costs else plain(sum(filter(None, costs), Decimal(0))),
+        "cost": None if None in costs else decimal_text(sum(filter(None, costs), Decimal(0))),
         "median_seconds": median(seconds) if seconds else None,
     }
 

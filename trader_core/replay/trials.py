@@ -21,7 +21,7 @@ from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT, Gateway
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
-from trader_core.prompt.parsed_reply import ParsedReply
+from trader_core.prompt.reply import ParsedReply
 from trader_core.prompt.size import estimated_tokens, reply_tokens
 from trader_core.replay.changes import Change, Key, ModelQuestion, unchanged
 from trader_core.replay.originals import (

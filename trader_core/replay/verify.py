@@ -14,7 +14,7 @@ from trader_core.config.registry import Registry
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
 from trader_core.journal.journal import Journal
-from trader_core.prompt.parsed_reply import subjects_of
+from trader_core.prompt.reply import subjects_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
     FRAME_STAMP,

@@ -10,18 +10,16 @@ from typing import Any
 
 from trader_core.analysis import metrics
 from trader_core.analysis.agreement import Agreement
-from trader_core.analysis.comparison import Comparison
-from trader_core.analysis.coverage import section_coverage
+from trader_core.analysis.comparison import Comparison, real_slippage, section_coverage
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.segments import changed_settings, unversioned_edits
 from trader_core.analysis.skill import Skills
-from trader_core.analysis.slippage import real_slippage
 from trader_core.report import notices, sentences
 from trader_core.report.health import current_problems, unfinished_note
 from trader_core.report.hindsight import hindsights
 from trader_core.report.live import live_book
-from trader_core.report.records import plain
+from trader_core.report.records import decimal_text
 from trader_core.report.skill import skill_report
 
 _DISAGREEMENTS_LISTED = 1000
@@ -129,7 +127,7 @@ def _book_record(comparison: Comparison, book: Performance, pair: Pair | None) -
         "since": comparison.since[book.name],
         **measures,
         "trading_costs": f"{measures['trading_costs']:z.2f}",
-        "model_cost": plain(measures["model_cost"]),
+        "model_cost": decimal_text(measures["model_cost"]),
         "verdict": pair.verdict.word if pair else None,
         "gap": _gap_record(pair, comparison.shadows) if pair else None,
         "hindsight": [asdict(one) for one in hindsights(models)],

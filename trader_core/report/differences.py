@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from trader_core.analysis.confidence import HORIZON
+from trader_core.analysis.agreement import HORIZON
 from trader_core.analysis.prices import HORIZONS
 from trader_core.api import fmt
 from trader_core.report.sentences import plural

@@ -7,7 +7,7 @@ from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.api import fmt
 
 
-def what_can_be_learnt(
+def describe_power(
     symbols: int, tests: int, yearly_cost: Decimal | None, asked: int | None = None
 ) -> str:
     """Return sentences on the smallest skill score that these symbols can show, and on the cost.

@@ -54,7 +54,7 @@ def check_filter(journal: Journal, wanted: Filter) -> Filter:
     return wanted
 
 
-def plain(number: str | Decimal | None) -> str | None:
+def decimal_text(number: str | Decimal | None) -> str | None:
     """Return decimal text without an exponent."""
     if number is None or (isinstance(number, str) and "E" not in number):
         return number
@@ -96,7 +96,7 @@ def _decisions_as_rows(journal: Journal, rows: Iterable[DecisionRow]) -> Iterato
 def _trade_row(event: EventRow) -> Row:
     """Return the event of a buy, a sale or a stop as a row of trades."""
     side = "buy" if event.kind == "buy" else "sell"
-    quantity = plain(event.shares.lstrip("-"))
+    quantity = decimal_text(event.shares.lstrip("-"))
     stopped = event.kind == "stop"
     return (
         event.book,
@@ -104,8 +104,8 @@ def _trade_row(event: EventRow) -> Row:
         event.symbol,
         side,
         quantity,
-        plain(event.price),
-        plain(event.fee),
+        decimal_text(event.price),
+        decimal_text(event.fee),
         stopped,
         event.decision,
     )
@@ -127,13 +127,28 @@ def _equity_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Ro
     for book in _chosen_books(journal, wanted):
         for day, equity, cash, transfer, stale in journal.books.marks(book):
             if first <= day <= last:
-                yield book, day, plain(equity), plain(cash), plain(transfer), stale
+                yield (
+                    book,
+                    day,
+                    decimal_text(equity),
+                    decimal_text(cash),
+                    decimal_text(transfer),
+                    stale,
+                )
 
 
 def _event_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
     """Yield a row for each change of a book's cash or shares."""
     for e in journal.events.find(wanted):
-        yield e.book, e.day, e.kind, e.symbol, plain(e.shares), plain(e.cash), e.decision
+        yield (
+            e.book,
+            e.day,
+            e.kind,
+            e.symbol,
+            decimal_text(e.shares),
+            decimal_text(e.cash),
+            e.decision,
+        )
 
 
 def _position_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterator[Row]:
@@ -163,12 +178,21 @@ def _round_trip_rows(journal: Journal, wanted: Filter, _: int | None) -> Iterato
             if wanted.symbols and trip.symbol not in wanted.symbols:
                 continue
             amounts = [trip.bought, trip.cost, trip.proceeds, trip.dividends]
-            known = [plain(amount) if trip.entered else None for amount in amounts]
+            known = [decimal_text(amount) if trip.entered else None for amount in amounts]
             gain = trip.gain
             result = float(gain / trip.cost) if trip.entered and gain is not None else None
             days = trip.entered, trip.exit.day
             stopped = trip.exit.kind == "stop"
-            yield book, trip.symbol, *days, *known, plain(gain), result, stopped, trip.decision
+            yield (
+                book,
+                trip.symbol,
+                *days,
+                *known,
+                decimal_text(gain),
+                result,
+                stopped,
+                trip.decision,
+            )
 
 
 RECORDS: Mapping[Kind, RecordKind] = {
@@ -262,6 +286,6 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
             "schema": prompt.schema,
             "inputs": prompt.inputs,
             "model": journal.calls.model(call),
-            "cost": plain(call.outcome.cost),
+            "cost": decimal_text(call.outcome.cost),
         }
     return story

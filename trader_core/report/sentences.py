@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from trader_core.analysis.confidence import HORIZON
+from trader_core.analysis.agreement import HORIZON
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.pairs import Pair
-from trader_core.analysis.segments import Change
+from trader_core.analysis.segments import SetupChange
 from trader_core.analysis.verdict import FIRST_DAY, smallest_mean
 from trader_core.api import fmt
 from trader_core.report.power import money
@@ -105,12 +105,12 @@ def slippage(found: Mapping[str, Any]) -> str:
     )
 
 
-def changes(changed: Iterable[Change], separator: str = "; ") -> str:
+def changes(changed: Iterable[SetupChange], separator: str = "; ") -> str:
     """Describe the changes of a book's setup in one line."""
     return separator.join(map(_describe_change, changed))
 
 
-def _describe_change(change: Change) -> str:
+def _describe_change(change: SetupChange) -> str:
     """Describe one change of a book's setup in a few words, such as "period 14 -> 7"."""
     part, key, old, new = change
     match part:

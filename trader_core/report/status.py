@@ -11,7 +11,7 @@ from trader_core.books.session import to_price
 from trader_core.journal.broker import unprotected
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_of
-from trader_core.report.records import plain
+from trader_core.report.records import decimal_text
 
 NO_RUN_AFTER_OPEN = (
     "No run after the open has been made this past week. Without one, a sale whose stop is slow to "
@@ -41,7 +41,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "broker": journal.header.broker,
         "currency": journal.header.currency,
         "account": account.id if account else None,
-        "unpaid_dividends": plain(account.unpaid_total()) if account else None,
+        "unpaid_dividends": decimal_text(account.unpaid_total()) if account else None,
         "last_run": asdict(run) if run else None,
         "unfinished": bool(journal.header.unfinished),
         "missed_days": missed_days(journal, now),
@@ -56,8 +56,8 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
             {
                 "symbol": order.symbol,
                 "kind": order.kind,
-                "quantity": plain(order.unfilled),
-                "stop": plain(order.stop),
+                "quantity": decimal_text(order.unfilled),
+                "stop": decimal_text(order.stop),
                 "confirmed": order.order_id is not None and not order.cancelling,
                 "cancelling": bool(order.cancelling),
                 "expires": order.expires,
@@ -100,18 +100,20 @@ def standing(
         "live": name == journal.header.live,
         "stand_in": any(model and model["stand_in"] for model in models),
         "date": book.mark.day,
-        "equity": plain(book.mark.equity),
-        "cash": plain(book.cash),
+        "equity": decimal_text(book.mark.equity),
+        "cash": decimal_text(book.cash),
         "frozen": book.frozen,
-        "transfers": [{"date": move.day, "amount": plain(move.amount)} for move in book.transfers],
+        "transfers": [
+            {"date": move.day, "amount": decimal_text(move.amount)} for move in book.transfers
+        ],
         "positions": [
             {
                 "symbol": symbol,
-                "quantity": plain(position.quantity),
-                "average_price": plain(position.average_price),
-                "stop": None if symbol in without_stop else plain(position.stop),
-                "wanted_stop": plain(position.stop),
-                "price": plain(to_price(position.price)),
+                "quantity": decimal_text(position.quantity),
+                "average_price": decimal_text(position.average_price),
+                "stop": None if symbol in without_stop else decimal_text(position.stop),
+                "wanted_stop": decimal_text(position.stop),
+                "price": decimal_text(to_price(position.price)),
                 "currency": book.rates.currencies.get(symbol, journal.header.currency),
                 "priced_on": position.priced_on,
                 "stale": position.priced_on < book.mark.day,
@@ -123,8 +125,8 @@ def standing(
             {
                 "symbol": symbol,
                 "side": side,
-                "quantity": plain(order.quantity),
-                "stop": plain(order.stop),
+                "quantity": decimal_text(order.quantity),
+                "stop": decimal_text(order.stop),
             }
             for side, orders in (
                 ("sell", book.sells),

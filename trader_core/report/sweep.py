@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trader_core.analysis import metrics, tuning
-from trader_core.analysis.tuning import Trial
+from trader_core.analysis.tuning import SweepReturns
 from trader_core.api import fmt
 from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
@@ -29,7 +29,7 @@ _LEAD = (
 )
 
 
-def sweep_report(trial: Trial) -> dict[str, Any]:
+def sweep_report(trial: SweepReturns) -> dict[str, Any]:
     """Return what `trader sweep --json` prints: each setting's measures, and the two answers."""
     settings = [
         {
@@ -64,7 +64,7 @@ def sweep_report(trial: Trial) -> dict[str, Any]:
     return {"answers": [_luck_answer(report), _walk_forward_answer(report)], **report}
 
 
-def _walk_forward(trial: Trial) -> dict[str, Any] | None:
+def _walk_forward(trial: SweepReturns) -> dict[str, Any] | None:
     """Return the results of following, each year, the setting that had done best until then.
 
     It is None if there are too few years to choose by.

@@ -21,10 +21,9 @@ from trader_core.config.grid import settings_of
 from trader_core.config.registry import class_source
 from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.engine.backtest import Backtest, backtest
-from trader_core.engine.observers import observed
-from trader_core.engine.run import run
+from trader_core.engine.run import observed, run
 from trader_core.gateway.estimates import Confirm, Estimates
-from trader_core.report.power import what_can_be_learnt
+from trader_core.report.power import describe_power
 from trader_core.research.arguments import (
     Day,
     Names,
@@ -228,7 +227,7 @@ def _notes_on_power(estimates: Estimates, setup: Setup) -> list[str]:
     calls_per_book = setup.budget.daily_calls // books_by_symbol if books_by_symbol else None
     symbols = max(len(book.universe or setup.market.symbols) for book in model_books)
     yearly_cost = estimates.cost_for(TRADING_DAYS)
-    notes = [what_can_be_learnt(symbols, tests, yearly_cost, calls_per_book)]
+    notes = [describe_power(symbols, tests, yearly_cost, calls_per_book)]
     remembered = [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]
     if remembered:
         notes.append(

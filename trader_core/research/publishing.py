@@ -11,7 +11,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.clock import utc_now
 from trader_core.common.files import replacing
-from trader_core.journal.file import Busy, locked, reading, writing
+from trader_core.journal.file import JournalLocked, locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.report.comparison import details, summary
 
@@ -58,7 +58,7 @@ def rewrite_page(path: Path, page: Path | None, error: Exception | None = None) 
     It does not raise, since the command's own work is done by now. `error` is what ended a run:
     such a run changes no journal, so only the page can tell of it.
     """
-    if page is None or not path.exists() or isinstance(error, Busy):
+    if page is None or not path.exists() or isinstance(error, JournalLocked):
         return []
     try:
         with reading(path) as journal:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trader_core.analysis.prices import RecordedPrices
-from trader_core.analysis.tuning import Trial, spa_test
+from trader_core.analysis.tuning import SweepReturns, spa_test
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.problems import Problems
@@ -33,7 +33,7 @@ _MOST_CAUSES = 5
 class Sweep:
     """How each setting of a book did, and whether the best was more than lucky."""
 
-    def __init__(self, trial: Trial, problems: Sequence[Problem]) -> None:
+    def __init__(self, trial: SweepReturns, problems: Sequence[Problem]) -> None:
         self._trial = trial
         self._report = sweep_report(trial)
         self.problems = list(problems)
@@ -80,7 +80,7 @@ def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) 
     found = swept.problems_of_settings
     kept = np.flatnonzero(swept.equity[:, 0] >= 0).tolist()  # A setting that failed has NaN.
     while kept:
-        trial = Trial(
+        trial = SweepReturns(
             book=setup.books[0].name,
             days=swept.days,
             values=[settings.values[at] for at in kept],

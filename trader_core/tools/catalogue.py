@@ -22,7 +22,7 @@ from trader_core.common.deadlines import within
 from trader_core.common.json_text import dump
 from trader_core.common.progress import silently
 from trader_core.config.build import Builder
-from trader_core.config.registry import KINDS, Entry, Registry, Source
+from trader_core.config.registry import KINDS, RegisteredPlugin, Registry, Source
 from trader_core.deciders.vetting.bench import Bench
 from trader_core.engine.market_data import MarketData, find_day, load_bars, window_of
 from trader_core.engine.vetting import benches_of
@@ -98,7 +98,7 @@ class Catalogue:
             rows.append({**row, "passed": passed, "checks": results})
         return rows
 
-    def _rows(self, name: str | None) -> list[tuple[Row, Entry | None]]:
+    def _rows(self, name: str | None) -> list[tuple[Row, RegisteredPlugin | None]]:
         """Return the row and registry entry of each plugin that a name picks, or of all for None.
 
         A name picks a plugin class, or else all that an entry point, file or distribution offers.
@@ -119,7 +119,7 @@ class Catalogue:
             raise InputError(f"There is no plugin named {name!r}. {hint} {broken}".strip())
         return chosen
 
-    def _all_rows(self) -> Iterator[tuple[Row, Entry | None, Source]]:
+    def _all_rows(self) -> Iterator[tuple[Row, RegisteredPlugin | None, Source]]:
         """Yield each plugin's row, entry and source. Observers and broken sources have no entry."""
         used = set(self._used_plugins()) if self.builder else None
 
@@ -185,7 +185,7 @@ class Catalogue:
             "screen": [discovery.feed if discovery else None],
         }
 
-    def _configured_plugin(self, entry: Entry) -> Plugin | None:
+    def _configured_plugin(self, entry: RegisteredPlugin) -> Plugin | None:
         """Return the plugin with the config's settings, if the config has any for it."""
         builder = self.builder
         name = entry.plugin.name
@@ -209,7 +209,7 @@ class Catalogue:
                 return builder.endpoint(models[0]).model if models else None
         return builder.broker() if tables.broker.name == name else None
 
-    def _sample(self, entry: Entry) -> str | None:
+    def _sample(self, entry: RegisteredPlugin) -> str | None:
         """Return a section's block on made-up facts, a model strategy's instructions, or None."""
         if entry.kind not in ("section", "strategy"):
             return None
@@ -223,7 +223,7 @@ class Catalogue:
             return f"not available: {describe(error)}"
 
     def _check_plugin(
-        self, entry: Entry, named: bool, orders: bool, seconds: float | None
+        self, entry: RegisteredPlugin, named: bool, orders: bool, seconds: float | None
     ) -> list[Row]:
         """Build one plugin and run its checks. Return a row for each check.
 

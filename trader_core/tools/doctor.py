@@ -25,8 +25,8 @@ from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
 from trader_core.engine.abroad import join_markets
 from trader_core.engine.market_data import find_day, window_of
+from trader_core.execution.broker.account_check import check_account
 from trader_core.execution.broker.ownership import refuse_unknown_orders
-from trader_core.execution.broker.survey import survey_account
 from trader_core.gateway.estimates import Estimates, estimate
 from trader_core.journal.file import reading
 from trader_core.journal.integrity import check_whole
@@ -37,7 +37,7 @@ from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 from trader_core.prompt.size import TOKENS_PER_ENTRY, lack_of_room, usual_tokens
-from trader_core.report.power import what_can_be_learnt
+from trader_core.report.power import describe_power
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 
 Status = Literal["ok", "warning", "failed"]
@@ -162,15 +162,17 @@ class Doctor:
         broker = self.builder.broker()
         problems = Problems()
         table = self.builder.tables.broker
-        survey = survey_account(table.name, broker, journal, problems, None, shared=table.shared)
-        account = survey.account if survey else None
+        account_check = check_account(
+            table.name, broker, journal, problems, None, shared=table.shared
+        )
+        account = account_check.account if account_check else None
         if broker is None:
             return "sim"
         if account is None:
             raise ServiceError(problems.listed()[0].message)
         if account.blocked:
             raise ServiceError("trading is blocked")
-        refuse_unknown_orders(journal, account.id, survey.unknown if survey else ())
+        refuse_unknown_orders(journal, account.id, account_check.unknown if account_check else ())
         kind = "REAL MONEY" if broker.real_money else "paper"
         return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
 
@@ -306,7 +308,7 @@ class Doctor:
             asked = min(self.builder.tables.budget.daily_calls // books_by_symbol, symbols)
         books = [Performance.load(journal, name) for name in journal.books.names()]
         tests = len(judged_in(journal, books) | tests_among(self.builder.book_names))
-        finding = what_can_be_learnt(symbols, tests, cost and cost * asked / symbols, asked)
+        finding = describe_power(symbols, tests, cost and cost * asked / symbols, asked)
         if asked < max(symbols, FEWEST_SYMBOLS):
             raise _CheckWarning(finding)
         return finding

@@ -20,8 +20,8 @@ from trader_core.common.progress import silently
 from trader_core.config.setup import Setup
 from trader_core.engine.market_data import load_bars, window_of
 from trader_core.engine.run import reconcile
+from trader_core.execution.broker.account_check import AccountCheck, check_account
 from trader_core.execution.broker.ownership import how_to_claim, new_tag, restore_first
-from trader_core.execution.broker.survey import Survey, survey_account
 from trader_core.journal.backups import keep_an_earlier_journals
 from trader_core.journal.broker import AccountState, BrokerOrder, Kind
 from trader_core.journal.file import locked, reading, writing
@@ -46,7 +46,7 @@ def recover(
         with reading(path, missing_ok=True) as journal:
             problems = Problems()
             is_new = journal.broker.account() is None
-            survey = survey_account(
+            account_check = check_account(
                 setup.broker_name,
                 broker,
                 journal,
@@ -57,12 +57,12 @@ def recover(
             )
             advice = restore_first(journal)
             has_books = bool(journal.books.names())
-        if survey is None:
+        if account_check is None:
             raise InputError(problems.listed()[0].message)
         if setup.shared or tag:
-            survey = replace(survey, unknown=survey.lost)
-        if not survey.unknown:
-            others = how_to_claim(survey.other_tags) if survey.other_tags else ""
+            account_check = replace(account_check, unknown=account_check.lost)
+        if not account_check.unknown:
+            others = how_to_claim(account_check.other_tags) if account_check.other_tags else ""
             return f"The journal knows every order of its own. {others}".strip()
         if is_new and has_books:
             raise InputError(
@@ -71,16 +71,16 @@ def recover(
             )
         try:
             shares = dict(broker.positions())
-            wanted = survey.unknown
+            wanted = account_check.unknown
             if is_new:
-                wanted = _orders_of_open_trades(survey.unknown, shares, broker, clock)
+                wanted = _orders_of_open_trades(account_check.unknown, shares, broker, clock)
         except Exception as error:
             raise InputError(f"The {setup.broker_name} broker failed: {describe(error)}") from None
         confirm(wanted, {order.symbol: shares.get(order.symbol, ZERO) for order in wanted}, advice)
         if is_new:
             keep_an_earlier_journals(path)
         with writing(path) as journal:
-            _record_orders(setup, setup.live, journal, survey, wanted, clock)
+            _record_orders(setup, setup.live, journal, account_check, wanted, clock)
             journal.commit()
     return reconcile(setup, path, clock)
 
@@ -148,25 +148,27 @@ def _record_orders(
     setup: Setup,
     live: str,
     journal: Journal,
-    survey: Survey,
+    account_check: AccountCheck,
     wanted: Sequence[AccountOrder],
     clock: Clock,
 ) -> None:
     """Record the orders as sent and not yet reported on, so that a run books their fills."""
     now, header = clock(), journal.header
-    calendar = calendar_of(setup.market.calendar, survey.unknown[0].submitted.date(), now.date())
+    calendar = calendar_of(
+        setup.market.calendar, account_check.unknown[0].submitted.date(), now.date()
+    )
     broker_orders = {
-        o.client_id: _broker_order_from(o, calendar, o in wanted) for o in survey.unknown
+        o.client_id: _broker_order_from(o, calendar, o in wanted) for o in account_check.unknown
     }
     state, name = journal.broker.account(), header.live or live
     if state:
         book = journal.books.load()[name]
     else:
-        state = AccountState(survey.account.id, new_tag(journal.path))
+        state = AccountState(account_check.account.id, new_tag(journal.path))
         first = min(
             (broker_orders[o.client_id].day for o in wanted), default=calendar.last_closed(now)
         )
-        book = _book_before(wanted, first, setup.cash, survey.account.cash)
+        book = _book_before(wanted, first, setup.cash, account_check.account.cash)
         journal.header = replace(header, kind="run", broker=setup.broker_name, live=name)
 
     sent = {one.decision for one in journal.broker.open_orders()}

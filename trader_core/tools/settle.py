@@ -17,14 +17,14 @@ from trader_core.books.session import ExDate, to_price
 from trader_core.common.clock import utc_now
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
-from trader_core.execution.broker.survey import fetch_account
+from trader_core.execution.broker.account_check import fetch_account
 from trader_core.execution.commands import last_opened
 from trader_core.execution.history import BookHistory
 from trader_core.execution.revaluation import revalue
 from trader_core.journal.days import Days
 from trader_core.journal.file import changing
 from trader_core.journal.journal import Journal
-from trader_core.tools.books import chosen_books, moment_of
+from trader_core.tools.interventions import chosen_books, moment_of
 
 
 @dataclass(frozen=True, slots=True)

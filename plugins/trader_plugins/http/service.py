@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 
 from trader_core import NoCoverage, RateLimit, RateLimited, ServiceError, Settings
 from trader_plugins.http.errors import NoAnswer, Outage, Refusal
-from trader_plugins.http.retries import Backoff, retried
+from trader_plugins.http.limits import Backoff, retried
 
 
 def _base_url(url: str) -> str:

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field
 
 from trader_core import InputError, ModelSettings, RateLimited, Reply, Request, ServiceError, secret
 from trader_plugins.http import BaseUrl, Deadline, NoAnswer, Outage
+from trader_plugins.http.limits import Backoff, jittered, retried
 from trader_plugins.http.proxy import is_local, naming, proxy_for, through
-from trader_plugins.http.retries import Backoff, jittered, retried
 from trader_plugins.models.context import ContextCheck
 from trader_plugins.models.failures import failure, raise_if_error
 

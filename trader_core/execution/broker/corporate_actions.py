@@ -14,14 +14,14 @@ from trader_core.common.problems import Notice, Problems
 from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.execution.broker.reads import with_retries
-from trader_core.execution.listing import ActionKey, Listing
-from trader_core.market.flaws import is_doubtful_dividend
+from trader_core.execution.listed_actions import ActionKey, ListedActions
+from trader_core.market.checks import is_doubtful_dividend
 
 DUST = Decimal("0.000001")
 _SAME_ACTION_DAYS = 4  # Two sources may date one action a little apart.
 
 
-class BrokerListing:
+class BrokerActions:
     """The corporate actions that the broker lists, announced ones too.
 
     They are kept in the journal, so that an outage does not raise a stop that was lowered for one.
@@ -78,7 +78,7 @@ class AccountActions:
         self,
         store: OrderStore,
         reconciler: ActionReconciler,
-        listing: Listing,
+        listing: ListedActions,
         at_broker: Mapping[ActionKey, ExDate],
         shares: Mapping[str, Decimal],
         unbooked: Sequence[Fill],

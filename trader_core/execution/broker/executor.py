@@ -13,7 +13,8 @@ from trader_core.books.session import ExDate
 from trader_core.books.valuation import Valuation
 from trader_core.common.problems import Problems
 from trader_core.execution.action_reconciler import ActionReconciler
-from trader_core.execution.broker.corporate_actions import BrokerListing
+from trader_core.execution.broker.account_check import AccountCheck
+from trader_core.execution.broker.corporate_actions import BrokerActions
 from trader_core.execution.broker.funds import Funds
 from trader_core.execution.broker.inventory import Inventory
 from trader_core.execution.broker.order_manager import OrderManager
@@ -27,8 +28,7 @@ from trader_core.execution.broker.reconcile import (
 )
 from trader_core.execution.broker.sender import Sender
 from trader_core.execution.broker.stops import StopKeeper
-from trader_core.execution.broker.survey import Survey
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.journal.broker import AccountState
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
@@ -43,29 +43,31 @@ class BrokerExecutor:
     def __init__(
         self,
         broker: Broker,
-        survey: Survey,
+        account_check: AccountCheck,
         journal: Journal,
         calendar: Calendar,
-        listing: Listing,
-        at_broker: BrokerListing,
+        listing: ListedActions,
+        at_broker: BrokerActions,
         problems: Problems,
         clock: Callable[[], datetime],
         *,
         shared: bool,
     ) -> None:
-        self.account = survey.account
+        self.account = account_check.account
         self.reconciled = False
         self._broker, self._listing, self._actions = broker, listing, at_broker
-        self._others_buys, self._shared = survey.others_buys, shared
+        self._others_buys, self._shared = account_check.others_buys, shared
         state = journal.broker.account() or AccountState(self.account.id, new_tag(journal.path))
         self._store = OrderStore(journal, state, calendar, problems)
         self._sender = Sender(broker, self._store, clock)
-        self._funds = Funds(broker, self._store, self._sender, listing, survey.others_buys, shared)
+        self._funds = Funds(
+            broker, self._store, self._sender, listing, account_check.others_buys, shared
+        )
         self._today = self._sender.today
-        self._unknown, self._lost = survey.unknown, survey.lost
-        if not survey.unknown:
+        self._unknown, self._lost = account_check.unknown, account_check.lost
+        if not account_check.unknown:
             state.surveyed = self._today
-        self._contested = {order.symbol for order in survey.lost}
+        self._contested = {order.symbol for order in account_check.lost}
         """The symbols that another journal is trading as its own. Nothing is sent for them."""
         self._disputed: dict[str, Decimal] = {}
         self._split_early: set[str] = set()

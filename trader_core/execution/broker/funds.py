@@ -11,12 +11,12 @@ from trader_core.api.secrets import describe
 from trader_core.books.book import ZERO, Order
 from trader_core.books.session import to_price
 from trader_core.books.sizing import CASH_CUSHION
+from trader_core.execution.broker.account_check import open_buys
 from trader_core.execution.broker.inventory import tick_of
 from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.reads import with_retries
 from trader_core.execution.broker.sender import Sender
-from trader_core.execution.broker.survey import open_buys
-from trader_core.execution.listing import Listing
+from trader_core.execution.listed_actions import ListedActions
 from trader_core.journal.broker import BrokerOrder
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Funds:
     broker: Broker
     store: OrderStore
     sender: Sender
-    listing: Listing
+    listing: ListedActions
     others_buys: Sequence[AccountOrder]
     """The open buys that were not this journal's when the run began."""
     shared: bool

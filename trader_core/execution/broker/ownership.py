@@ -2,27 +2,37 @@
 
 Each client id begins with its journal's tag, such as `trader-1a2b3c4d`. The tag up to its fourth
 digit is the journal's place, which stands for its path. The other digits are random.
+
+An account shows only the tags of other configs' orders, so each run notes its config in the user's
+cache. That tells whether those configs have agreed to share it.
 """
 
 import hashlib
+import os
 import re
 import secrets
+import tomllib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from trader_core.api.broker import AccountOrder
 from trader_core.api.errors import InputError
+from trader_core.api.files import read_text
 from trader_core.books.book import ZERO, Book
-from trader_core.execution.broker.neighbours import unsharing_config
+from trader_core.common.files import replacing
+from trader_core.common.json_text import digest
 from trader_core.journal.backups import newest_backup
 from trader_core.journal.file import reading
 from trader_core.journal.journal import Journal
 
 _TAG = re.compile(r"trader-[0-9a-f]{8}(?=-)")
 _ORDERS_NAMED = 8
+_MAX_CONFIG_BYTES = 2**20
 
 
 def new_tag(path: Path) -> str:
@@ -182,3 +192,27 @@ def how_to_claim(tags: Sequence[str]) -> str:
     return (
         f"Another journal has open trades here. If that was this one, and is lost, run {commands}."
     )
+
+
+def note_config(account: str, place: str, config: Path) -> None:
+    """Record which config sends the orders whose tags begin with `place`."""
+    with suppress(OSError, RuntimeError):
+        note = _note_path(account, place)
+        note.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(note) as draft:
+            draft.write_bytes(os.fsencode(config))
+
+
+def unsharing_config(account: str, place: str) -> Path | None:
+    """Return the config behind those orders, if it can be read and lacks `shared = true`."""
+    try:
+        config = Path(os.fsdecode(_note_path(account, place).read_bytes()))
+        broker = tomllib.loads(read_text(config, _MAX_CONFIG_BYTES)).get("broker")
+    except (InputError, OSError, RuntimeError, ValueError):
+        return None
+    return config if isinstance(broker, dict) and not broker.get("shared") else None
+
+
+def _note_path(account: str, place: str) -> Path:
+    """Return the cache file that names the config behind an account's orders from `place`."""
+    return user_cache_path("trader") / "accounts" / digest(f"{account} {place}")

@@ -15,7 +15,7 @@ from trader_core.execution.action_reconciler import ActionReconciler
 from trader_core.execution.broker.corporate_actions import DUST, AccountActions
 from trader_core.execution.broker.order_store import Fill, OrderStore
 from trader_core.execution.broker.reads import with_retries
-from trader_core.execution.listing import ActionKey, Listing
+from trader_core.execution.listed_actions import ActionKey, ListedActions
 from trader_core.market.snapshot import Snapshot
 
 _LONGEST_WAIT_FOR_A_DIVIDEND = timedelta(days=120)
@@ -52,7 +52,7 @@ def book_statement(
     valuation: Valuation,
     statement: Statement,
     reconciler: ActionReconciler,
-    listing: Listing,
+    listing: ListedActions,
     at_broker: Mapping[ActionKey, ExDate],
     days: Sequence[date],
     today: date,

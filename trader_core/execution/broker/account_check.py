@@ -8,8 +8,13 @@ from trader_core.api.broker import Account, AccountOrder, Broker
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.problems import Problems
-from trader_core.execution.broker.neighbours import unsharing_config
-from trader_core.execution.broker.ownership import own_tags, place_of, tag_of, unknown_orders
+from trader_core.execution.broker.ownership import (
+    own_tags,
+    place_of,
+    tag_of,
+    unknown_orders,
+    unsharing_config,
+)
 from trader_core.execution.broker.reads import with_retries
 from trader_core.journal.journal import Journal
 
@@ -17,7 +22,7 @@ _OVERLAP = timedelta(days=4)
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class AccountCheck:
     """The account at the start of a command, with the orders that the journal does not know."""
 
     account: Account
@@ -54,7 +59,7 @@ def fetch_account(
     return account
 
 
-def survey_account(
+def check_account(
     name: str,
     broker: Broker | None,
     journal: Journal,
@@ -63,7 +68,7 @@ def survey_account(
     *,
     shared: bool,
     claimed: str | None = None,
-) -> Survey | None:
+) -> AccountCheck | None:
     """Read the account, and find the orders there that the journal does not know.
 
     Return None for the simulator or, with a fault, if the broker gave no answer. The orders of a
@@ -88,13 +93,13 @@ def survey_account(
     own = (claimed,) if claimed else own_tags(journal)
     lost = [order for order in unknown if order.client_id.startswith(own)]
     if not (shared or claimed):
-        return Survey(account, unknown, lost, open_buys(others), [])
+        return AccountCheck(account, unknown, lost, open_buys(others), [])
     # A newcomer may join only those that agree to it, even while they have no open trade.
     met = [] if known else _other_tags(others, own)
     unwilling = tuple(tag for tag in met if unsharing_config(account.id, place_of(tag)))
     barring = [*lost, *(order for order in others if order.client_id.startswith(unwilling))]
     barring.sort(key=lambda order: order.submitted)
-    return Survey(account, barring, lost, open_buys(others), _other_tags(unknown, own))
+    return AccountCheck(account, barring, lost, open_buys(others), _other_tags(unknown, own))
 
 
 def _other_tags(orders: Sequence[AccountOrder], own: tuple[str, ...]) -> list[str]:

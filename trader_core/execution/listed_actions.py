@@ -15,7 +15,7 @@ ActionKey = tuple[date, str]
 """An ex-date and its symbol."""
 
 
-class Listing:
+class ListedActions:
     """The corporate actions that the feed lists after day `since`, and the prices around them."""
 
     def __init__(
