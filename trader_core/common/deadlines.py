@@ -1,6 +1,6 @@
 """Time limits for code that may never return, such as a plugin's.
 
-Each limit is a `_Deadline`, and ends in `DeadlinePassed`. The work runs on a daemon thread while
+Each limit is a `_Countdown`, and ends in `DeadlinePassed`. The work runs on a daemon thread while
 the caller checks the deadline. Work that passes it is abandoned, and does not hold up the exit.
 
 Strategies and guards are the exception, where the system allows it. They are called very often, and
@@ -44,7 +44,7 @@ class DeadlinePassed(ServiceError, TimeoutError):
         self.per_call = per_call
 
 
-class _Deadline:
+class _Countdown:
     """A countdown for one piece of work, which any thread may pause."""
 
     __slots__ = (
@@ -75,6 +75,7 @@ class _Deadline:
         self._ends_at = monotonic() + self.seconds
 
     def pause(self) -> None:
+        """Stop the countdown until the matching `resume`."""
         with self._lock:
             if self._pauses == 0:
                 self._paused_at = monotonic()
@@ -88,24 +89,27 @@ class _Deadline:
             self._pauses -= 1
 
     def seconds_left(self) -> float:
-        """Return infinity before the start and in a pause. It takes no lock, for the alarm."""
+        """Return the time that is left, or infinity before the start and during a pause.
+
+        It takes no lock, since the alarm calls it.
+        """
         return math.inf if self._pauses else self._ends_at - monotonic()
 
 
-_current = ContextVar[_Deadline | None]("deadline", default=None)
+_current = ContextVar[_Countdown | None]("deadline", default=None)
 """The innermost deadline that this thread works under."""
 
 
 def within(seconds: float, work: Callable[[], T]) -> T:
     """Return the result of `work`, or stop waiting for it and raise `TimeoutError`."""
-    return _run_on_a_thread(_Deadline(seconds), work)
+    return _run_on_a_thread(_Countdown(seconds), work)
 
 
 def each_within(jobs: Sequence[Job[T]]) -> list[T | Exception]:
     """Run the jobs in turn, each with its own limit, and return the result or error of each."""
     outcomes: list[T | Exception] = []
     while len(outcomes) < len(jobs):
-        remaining = [(_Deadline(seconds), work) for seconds, work in jobs[len(outcomes) :]]
+        remaining = [(_Countdown(seconds), work) for seconds, work in jobs[len(outcomes) :]]
         outcomes += _run_until_one_hangs(remaining)
     return outcomes
 
@@ -116,7 +120,7 @@ def within_each_call(seconds: float, work: Callable[..., T], *arguments: object)
     It calls `restart_deadline` before each, and `DeadlinePassed` is raised if one takes too long.
     When a strategy asks what its guards allow, their time does not count against the strategy.
     """
-    deadline = _Deadline(seconds, True)
+    deadline = _Countdown(seconds, True)
     asker = deadline.outer if deadline.outer and deadline.outer.per_call else None
     if asker:
         asker.pause()
@@ -205,10 +209,11 @@ def overlapping(work: Callable[[int], T], count: int, most_threads: int) -> list
 
 
 def _seconds_between_checks(limit: float) -> float:
+    """Return how often to check a deadline: four times in its limit, or once a second."""
     return limit / 4 if limit < 4 else 1.0
 
 
-def _run_on_a_thread(deadline: _Deadline, work: Callable[[], T]) -> T:
+def _run_on_a_thread(deadline: _Countdown, work: Callable[[], T]) -> T:
     """Return the result of `work`, or raise its error or `DeadlinePassed`."""
     # The list tells an exception that `work` returns from one that it raises.
     [outcome] = _run_until_one_hangs([(deadline, lambda: [work()])])
@@ -217,7 +222,7 @@ def _run_on_a_thread(deadline: _Deadline, work: Callable[[], T]) -> T:
     return outcome[0]
 
 
-def _run_until_one_hangs(jobs: Sequence[tuple[_Deadline, Callable[[], T]]]) -> list[T | Exception]:
+def _run_until_one_hangs(jobs: Sequence[tuple[_Countdown, Callable[[], T]]]) -> list[T | Exception]:
     """Run the jobs in turn on one other thread, and return the result or error of each.
 
     If one passes its deadline, the thread is abandoned, and the list ends with `DeadlinePassed`.
@@ -249,7 +254,7 @@ def _run_until_one_hangs(jobs: Sequence[tuple[_Deadline, Callable[[], T]]]) -> l
     return outcomes
 
 
-def _outcome_of(work: Callable[[], T], deadline: _Deadline | None) -> T | Exception:
+def _outcome_of(work: Callable[[], T], deadline: _Countdown | None) -> T | Exception:
     """Put this thread under `deadline`, and return what `work` returns or raises."""
     _current.set(deadline)
     try:
@@ -291,7 +296,7 @@ class _Interrupt(BaseException):
     """Unwinds work on the main thread. A plugin's `except Exception` does not catch it."""
 
 
-_under_the_alarm: list[_Deadline] = []
+_under_the_alarm: list[_Countdown] = []
 """The deadlines of the work that the main thread is doing itself, the innermost last."""
 
 
@@ -314,7 +319,7 @@ def _start_alarm(limit: float) -> bool:
 
 
 def _run_under_the_alarm(
-    deadline: _Deadline, work: Callable[..., T], arguments: Sequence[object]
+    deadline: _Countdown, work: Callable[..., T], arguments: Sequence[object]
 ) -> T:
     """Return the result of `work`, or raise its error or `DeadlinePassed`. Then stop the alarm."""
     token = _current.set(deadline)

@@ -1,4 +1,4 @@
-"""The order in which symbols are served, where the last may go short."""
+"""Shuffles the symbols, so that the same ones are not always last when time or money runs out."""
 
 from collections.abc import Iterable
 from datetime import date

@@ -9,19 +9,15 @@ from pathlib import Path
 from trader_core.api.errors import InputError
 
 
-def target_and_draft(path: Path, *, locked: bool) -> tuple[Path, Path]:
-    """Return the file that `path` stands for, and the draft beside it that may replace it."""
-    target = path.resolve() if path.is_symlink() else path.absolute()
-    return target, target.with_name(f"{target.name}-draft{'' if locked else os.getpid()}")
-
-
 @contextmanager
 def replacing(path: Path, *, locked: bool = False) -> Iterator[Path]:
     """Yield a draft beside `path`, which takes its place if the block ends without an error.
 
     A caller that holds a lock on `path` always gets the same draft, which clears up after a kill.
     """
-    target, draft = target_and_draft(path, locked=locked)
+    target = path.resolve() if path.is_symlink() else path.absolute()
+    suffix = "-draft" if locked else f"-draft{os.getpid()}"
+    draft = target.with_name(target.name + suffix)
     try:
         if locked:
             draft.unlink(missing_ok=True)
@@ -38,5 +34,6 @@ def replacing(path: Path, *, locked: bool = False) -> Iterator[Path]:
 
 
 def require_empty_folder(folder: Path) -> None:
+    """Raise `InputError` unless the folder is empty or does not exist yet."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Name a new folder, such as {folder}-2.")

@@ -1,4 +1,4 @@
-"""Facts pass through JSON before they are rendered, so stored ones render the same again."""
+"""Writes, reads and hashes JSON, for what is stored or printed."""
 
 import hashlib
 import json
@@ -9,15 +9,18 @@ import numpy as np
 from pydantic_core import to_json
 
 
-class _Forgiving(dict[str, Any]):
+class _NoneIfMissing(dict[str, Any]):
+    """A dict in which a missing key reads as None."""
+
     def __missing__(self, key: str) -> None:
         return None
 
 
-_DECODER = json.JSONDecoder(object_hook=_Forgiving)
+_DECODER = json.JSONDecoder(object_hook=_NoneIfMissing)
 
 
-def _plain(value: object) -> object:
+def _as_builtin(value: object) -> object:
+    """Turn a NumPy value or a mapping into a number, list or dict, or raise TypeError."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Mapping):
@@ -32,13 +35,15 @@ def dump(value: object, *, for_people: bool = False) -> str:
     """
     indent = 2 if for_people else None
     data = to_json(
-        value, indent=indent, ensure_ascii=for_people, inf_nan_mode="null", fallback=_plain
+        value, indent=indent, ensure_ascii=for_people, inf_nan_mode="null", fallback=_as_builtin
     )
-    return (data.replace(b"\x7f", rb"\u007f") if for_people else data).decode()
+    if for_people:
+        data = data.replace(b"\x7f", rb"\u007f")
+    return data.decode()
 
 
 def load(text: str) -> Any:
-    """Objects come back as dicts in which a missing key reads as None."""
+    """Parse JSON. Its objects become dicts in which a missing key reads as None."""
     return _DECODER.decode(text)
 
 

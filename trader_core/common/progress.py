@@ -9,4 +9,5 @@ Progress = Callable[[str, int], AbstractContextManager[Tick]]
 
 
 def silently(label: str, steps: int) -> AbstractContextManager[Tick]:
+    """Show no progress. This is the `Progress` for work that nobody watches."""
     return nullcontext(lambda: None)

@@ -13,7 +13,8 @@ from trader_core.common.deadlines import outside_deadlines
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 10
+_SHORTEST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 10
 _ALL_TOPICS = None
 
 
@@ -67,25 +68,28 @@ class RateLimit:
             try:
                 result = fetch()
             except RateLimited as refusal:
-                if not (self._pause(refusal, topic, began) and repeat):
+                has_paused = self._pause(refusal, topic, began)
+                if not (has_paused and repeat):
                     raise
             except Exception as error:
                 if not isinstance(error, self._outages):
-                    self._answered(topic)
+                    self._note_answer(topic)
                 raise
             else:
-                self._answered(topic)
+                self._note_answer(topic)
                 return result
 
-    def _answered(self, topic: str) -> None:
+    def _note_answer(self, topic: str) -> None:
+        """Forget how long this topic and the whole service have been refused."""
         with self._lock:
             self._refused_at.pop(topic, None)
             self._refused_at.pop(_ALL_TOPICS, None)
 
     def _pause(self, refusal: RateLimited, topic: str, began: float) -> bool:
-        """Hold all requests back. Return False instead if that would pass the bound.
+        """Hold all requests back after a 429. Return False if that would pass `most_seconds`.
 
-        Where the service names no time, each pause is as long as all before it.
+        `began` is the length of all pauses when this call began. Where the service names no time,
+        each pause is as long as all before it.
         """
         with self._lock:
             now = time.monotonic()
@@ -100,13 +104,15 @@ class RateLimit:
                 return True
             wanted = refusal.retry_after or min(waited, _LONGEST_PAUSE_SECONDS, left)
             seconds = max(wanted, self._first_pause, pending)
-            self._paused_until, self._paused_in_all = now + seconds, paused + seconds
+            self._paused_until = now + seconds
+            self._paused_in_all = paused + seconds
         if not pending:
             log.info("%s. Waiting %.1f seconds.", refusal, seconds)
         return True
 
 
 def _sleep_until(moment: float) -> None:
+    """Sleep until that time of `time.monotonic`, with all deadlines paused."""
     if (seconds := moment - time.monotonic()) > 0:
         with outside_deadlines():
             time.sleep(seconds)

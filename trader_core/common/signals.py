@@ -9,10 +9,11 @@ from typing import Any
 
 @contextmanager
 def handling_interrupts(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    """Only the main thread gets signals, so in any other this does nothing."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    """Send Ctrl-C and SIGTERM to `handler` during the block. Off the main thread, do nothing."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before[number] = signal.signal(number, handler)
     try:
         yield
     finally:
@@ -22,6 +23,7 @@ def handling_interrupts(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the block has ended."""
     received: list[int] = []
     try:
         with handling_interrupts(lambda number, _: received.append(number)):
