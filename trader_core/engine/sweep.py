@@ -32,7 +32,9 @@ from trader_core.market.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
-class Swept:
+class SweepOutcome:
+    """The daily equity and cash of each setting of a sweep, and what went wrong."""
+
     days: Sequence[date]
     symbols: Sequence[str]
     equity: Series
@@ -44,23 +46,28 @@ class Swept:
     prices: Journal
     """It has the prices, as a backtest records them, and no book."""
     vetting: Vetting
-    """Most settings have had only some of its checks."""
+    """Runs all checks on a setting. In the sweep, most have had only some."""
 
 
 def sweep(
     setup: Setup, first: date, last: date, progress: Progress, meanwhile: Callable[[], object]
-) -> Swept:
-    """`meanwhile` is work that this process can do while others simulate."""
-    problems, books = Problems(), setup.books
+) -> SweepOutcome:
+    """Backtest each of the setup's books, which are one book's settings, from `first` to `last`.
+
+    `meanwhile` is work that this process can do while others simulate.
+    """
+    problems = Problems()
+    books = setup.books
     with without_gc():
         data, days = load_past(setup, first, last, (), progress, problems)
-        _adjust_once(data.snapshot, days[0], max(warmup_of(book.strategy) for book in books))
-        settings = _Settings(setup, data, days)
+        _keep_adjusted_bars(data.snapshot, days[0], max(warmup_of(book.strategy) for book in books))
+        simulator = _SettingsSimulator(setup, data, days)
         count = processes_for(len(books), len(books) * data.snapshot.rows.size)
-        shares = [partial(settings.simulate, settings.order[n::count]) for n in range(count)]
-        prices, found = Draft(), [Problems() for _ in books]
+        shares = [partial(simulator.simulate, simulator.order[n::count]) for n in range(count)]
+        prices = Draft()
+        found = [Problems() for _ in books]
         with in_processes(shares) as finished, progress("Trying settings", len(books)) as tick:
-            for _ in recording_prices(settings.turns, data, prices):
+            for _ in recording_prices(simulator.turns, data, prices):
                 pass
             prices.commit()
             meanwhile()
@@ -68,19 +75,33 @@ def sweep(
                 found[number].extend(own)
                 tick()
     symbols = list(books[0].universe or data.universe)
-    equity, cash = np.array(settings.marks)
-    return Swept(days, symbols, equity, cash, problems.listed(), found, prices, Vetting(data, days))
+    equity, cash = np.array(simulator.marks)
+    return SweepOutcome(
+        days=days,
+        symbols=symbols,
+        equity=equity,
+        cash=cash,
+        problems=problems.listed(),
+        problems_of_settings=found,
+        prices=prices,
+        vetting=Vetting(data, days),
+    )
 
 
-def _adjust_once(snapshot: Snapshot, first: date, warmup: int) -> None:
+def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:
+    """Adjust each symbol's bars for splits and dividends now, so that all settings share them."""
     for symbol in snapshot.symbols:
         if span := snapshot.span(symbol, snapshot.index[first]):
             snapshot.stretches.keep(symbol, span.first, span.last, warmup)
 
 
-class _Settings:
+class _SettingsSimulator:
+    """Backtests a sweep's settings, in any process, and gathers their marks in shared memory."""
+
     def __init__(self, setup: Setup, data: MarketData, days: Sequence[date]) -> None:
-        self._setup, self._data, self._vetting = setup, data, Vetting(data, days, sparing=True)
+        self._setup = setup
+        self._data = data
+        self._vetting = Vetting(data, days, sparing=True)
         self.turns = [Turn([day], data.at_close(day)) for day in days]
         kinds = [(identity_of(book.strategy), book.weekly) for book in setup.books]
         self.order = sorted(range(len(kinds)), key=kinds.__getitem__)
@@ -91,41 +112,48 @@ class _Settings:
         self.marks.fill(np.nan)
 
     def simulate(self, numbers: Sequence[int]) -> Iterator[tuple[int, list[Problem]]]:
+        """Backtest these settings into `marks`, and yield the number and problems of each."""
         books = self._setup.books
         with closing(Draft()) as journal:
-            for _, alike in groupby(numbers, key=lambda number: _study_of(books[number])):
+            for _, alike in groupby(numbers, key=lambda number: _study_key(books[number])):
                 decider = None
                 for number in alike:
-                    book, problems = books[number], Problems()
+                    book = books[number]
+                    problems = Problems()
                     if self._vetting.passes(book, problems):
                         decider = decider or rule_decider(book)
-                        self.marks[:, number] = self._marks_of(book, decider, journal, problems)
+                        self.marks[:, number] = self._backtest(book, decider, journal, problems)
                     if any(problem.code == "book_failed" for problem in problems.listed()):
-                        self.marks[:, number], decider = np.nan, None
+                        self.marks[:, number] = np.nan
+                        decider = None
                     yield number, problems.listed()
 
-    def _marks_of(
+    def _backtest(
         self, book: BookSetup, decider: Decider, journal: Journal, problems: Problems
     ) -> Series:
-        setup, data = replace(self._setup, books=[book]), self._data
+        """Run one setting through all days, and return a row of its equity and one of its cash."""
+        setup = replace(self._setup, books=[book])
+        data = self._data
         manager = _MarksOnly(setup, journal, data, {book.name: decider})
         engine = Engine(setup, journal, data.calendar, manager, NoLog(), problems, TURNS_PER_COMMIT)
         with without_gc():
             engine.run(self.turns)
         manager.flag_unpriced(self.turns[-1].sessions[-1], problems)
-        marks = {
-            mark.day: mark for mark in manager.books[0].book.marks
-        }.values()  # Each day's last.
+        last_of_each_day = {mark.day: mark for mark in manager.books[0].book.marks}
+        marks = last_of_each_day.values()
         return np.array([[float(m.equity) for m in marks], [float(m.cash) for m in marks]])
 
 
-def _study_of(book: BookSetup) -> object:
+def _study_key(book: BookSetup) -> object:
+    """Return a value that is equal for settings that can share a decider and its study."""
     return type(book.strategy), book.strategy.config, book.weekly, book.timeout_seconds
 
 
 class _MarksOnly(BookManager):
+    """A book manager that writes no book to the journal."""
+
     def save(self, managed: ManagedBook) -> None:
-        """The marks stay in the book, and all else is dropped."""
+        """Drop the book's decisions and events. Its marks stay in memory."""
         managed.valuation.store_prices()
         managed.unsaved.clear()
         managed.book.events.clear()
