@@ -15,7 +15,7 @@ from trader_core.api.symbols import canonical_symbol
 from trader_core.books.book import week_of
 from trader_core.common.deadlines import restart_deadline
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.moment import BookMoment, checked
+from trader_core.deciders.moment import BookMoment, validated_or_faulted
 from trader_core.deciders.portfolio_view import BookPortfolio
 
 Reader = Callable[[str, str], float]
@@ -36,46 +36,61 @@ class BookAllocation(BookPortfolio):
         self, day: BookDay, reading: Reader, advice: Mapping[str, Decision] | None = None
     ) -> None:
         super().__init__(day.book, day.market, day.growth)
-        self._day, self.reading = day, reading
+        self._day = day
+        self.reading = reading
         self.advice: Mapping[str, Decision] = dict(advice or {})
         self.day: date = day.market.day
         self.as_of: AsOf = day.market.as_of
         self.market: Market = day.market.for_strategies
-        self.last_allocated, self.deposited = day.book.allocated, day.book.deposited
+        self.last_allocated = day.book.allocated
+        self.deposited = day.book.deposited
 
     @cached_property
     def symbols(self) -> Sequence[str]:
+        """The universe's symbols that have a price today."""
         session = self._market.snapshot.session(self.day)
-        priced, column = (session.close > 0).tolist(), session.column
+        priced = (session.close > 0).tolist()
+        column = session.column
         return tuple(symbol for symbol in self._market.universe if priced[column[symbol]])
 
     def is_due(self, period: Period) -> bool:
+        """Tell whether the book has never allocated, or a period has ended since it last did.
+
+        It waits a day if a holding's bar is late or, while nothing is held, any symbol's.
+        """
         if period not in _PERIODS:
             raise ValueError(f"there is no period {period!r}. {suggest(period, _PERIODS)}")
-        last, number, after = (
-            self._book.allocated,
-            _PERIODS[period],
-            self._market.dataset.calendar.after,
-        )
-        has_ended = last is None or number(after(last)) != number(after(self.day))
-        return has_ended and not any(
-            map(self._is_late, self._book.positions or self._market.universe)
-        )
+        period_of = _PERIODS[period]
+        next_session = self._market.dataset.calendar.after
+        last = self._book.allocated
+        if last is not None and period_of(next_session(last)) == period_of(next_session(self.day)):
+            return False
+        needed = self._book.positions or self._market.universe
+        return not any(map(self._bar_is_late, needed))
 
-    def _is_late(self, symbol: str) -> bool:
-        """Tell whether today is the first day for which it lacks a bar."""
+    def _bar_is_late(self, symbol: str) -> bool:
+        """Tell whether the symbol had a bar on the last session, and has none today."""
         market = self._market
-        last = None if market.close(symbol) > 0 else market.snapshot.last_bar(symbol, self.day)
+        if market.close(symbol) > 0:
+            return False
+        last = market.snapshot.last_bar(symbol, self.day)
         return last is not None and market.dataset.calendar.after(last) == self.day
 
     def weight_pct(self, symbol: str) -> float:
+        """Return a holding's percent of equity, or NaN if there is no equity."""
         return float(self.value(symbol) / self.equity) * 100 if self.equity > 0 else math.nan
 
     def permissions(self, symbol: str) -> Permissions:
         return self._day.permissions(symbol)
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
-        book, wanted = self._book, {canonical_symbol(s): weight for s, weight in weights.items()}
+        """Return the decisions that lead to these percents of equity.
+
+        All else that is held, ordered or wanted goes to zero, unless it is in the universe and has
+        no price today.
+        """
+        book = self._book
+        wanted = {canonical_symbol(symbol): weight for symbol, weight in weights.items()}
         others = {
             symbol: 0.0
             for symbol in sorted({*book.positions, *book.buys, *book.targets})
@@ -89,15 +104,20 @@ class BookAllocation(BookPortfolio):
         }
 
     def moment(self, symbol: str) -> BookMoment:
+        """Return one symbol's moment, without readings, to check a decision against."""
         return BookMoment(self._day, symbol, self._market.close(symbol), {})
 
     def faulted(self, fault: str, reason: str) -> dict[str, Decision]:
-        """Return that fault for each symbol on which the book could have decided."""
+        """Return a faulted HOLD for each symbol on which the book could have decided."""
         held = (symbol for symbol in self._book.positions if self._market.close(symbol) > 0)
         return dict.fromkeys([*held, *self.symbols], Decision.faulted(fault, reason))
 
 
 def allocate(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str, Decision] | None:
+    """Ask the strategy for its decisions by symbol, and check them. None means no change.
+
+    If it raises, or returns something else, every symbol gets a faulted HOLD.
+    """
     restart_deadline()
     try:
         answer: object = strategy.allocate(portfolio)
@@ -105,16 +125,19 @@ def allocate(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str
         reason = f"{strategy.stamp()} failed in allocate: {describe(error)}"
         return portfolio.faulted("strategy_error", reason)
     try:
-        decisions = _by_symbol(answer)
+        decisions = _by_canonical_symbol(answer)
     except ValueError as error:
         return portfolio.faulted("invalid_decision", f"{strategy.stamp()} returned {error}.")
-    return decisions and {
-        symbol: checked(strategy, decision, portfolio.moment(symbol))
+    if decisions is None:
+        return None
+    return {
+        symbol: validated_or_faulted(strategy, decision, portfolio.moment(symbol))
         for symbol, decision in decisions.items()
     }
 
 
-def _by_symbol(answer: object) -> dict[str, Decision] | None:
+def _by_canonical_symbol(answer: object) -> dict[str, Decision] | None:
+    """Return an answer with each symbol in its one spelling, or raise ValueError with its fault."""
     if answer is None:
         return None
     if not isinstance(answer, Mapping):

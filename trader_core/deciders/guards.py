@@ -16,13 +16,13 @@ from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import Caller
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
-from trader_core.deciders.moment import BookMoment, vetted
+from trader_core.deciders.moment import BookMoment, validated
 
 _FULL_BUY = Decision("buy", "What would a buy get?", confidence=1.0)
 
 
 class Guards:
-    """Each guard gets the decision as those before it have left it."""
+    """One book's guards. Each reviews a decision as those before it have left it."""
 
     def __init__(self, book: BookSetup, problems: Problems) -> None:
         self._guards = [(guard, Caller(guard, book)) for guard in book.guards]
@@ -30,18 +30,22 @@ class Guards:
         self._failed_today: GuardChange | None = None
 
     def review_all_but_buys(self, day: BookDay, proposals: list[Proposal] | None) -> list[Proposal]:
-        """Return the strategy's proposals, with their `changes`, and then the guards' own.
+        """Have the guards review each holding, and each decision that is no buy.
 
+        Returns the strategy's proposals, with their `changes`, and then the guards' own.
         `proposals` is None on a day on which the strategy does not decide, or has failed.
         """
-        self._failed_today, market, day = None, day.market, day._replace(foresee=None)
-        kept, own = [], []
-        unmentioned = day.book.positions.keys() - day.settled - {p.symbol for p in proposals or ()}
+        self._failed_today = None
+        market = day.market
+        day = day._replace(foresee=None)
+        given = proposals or []
+        unmentioned = day.book.positions.keys() - day.settled - {p.symbol for p in given}
         holds = [
             Proposal(market.day, symbol, NO_SIGNAL, market.close(symbol))
             for symbol in sorted(filter(market.has_bar, unmentioned))
         ]
-        for proposal in [*(proposals or ()), *holds]:
+        kept, own = [], []
+        for proposal in [*given, *holds]:
             sale = self._review_holding(day, proposal)
             is_plain_hold = proposal.decision.action == "hold" and not proposal.decision.fault
             if sale and is_plain_hold and not proposal.call and proposal.decision.stop is None:
@@ -49,34 +53,50 @@ class Guards:
                 sale.decision = sale.decision._replace(outlook=proposal.decision.outlook)
             elif proposals is None and proposal.changes:
                 last = proposal.changes[-1]
-                proposal.guard, proposal.decision = last.guard, Decision("hold", last.reason)
+                proposal.guard = last.guard
+                proposal.decision = Decision("hold", last.reason)
                 own.append(proposal)
             elif proposal.changes or proposal.decision is not NO_SIGNAL:
                 kept.append(proposal)
-            own += [sale] if sale else []
+            if sale:
+                own.append(sale)
         return kept + own
 
     def review_buy(self, day: BookDay, proposal: Proposal, budget: Decimal) -> Decision:
+        """Return a buy as the guards leave it, or a HOLD, and add their changes to the proposal.
+
+        Once a guard has failed, every later buy of that day is blocked.
+        """
         if failure := self._failed_today:
-            decision, changes = NO_SIGNAL, [failure._replace(change="blocked")]
+            decision = NO_SIGNAL
+            changes = [failure._replace(change="blocked")]
         else:
             day = day._replace(budget=budget, foresee=None)
             decision, changes = self._review(day, proposal.symbol, proposal.decision)
-            self._tell(day, proposal.symbol, changes)
+            self._report(day, proposal.symbol, changes)
         proposal.changes = [*proposal.changes, *changes]
         return decision
 
     def foresee(self, day: BookDay, symbol: str) -> Sequence[GuardChange]:
-        is_held, day = symbol in day.book.positions, day._replace(foresee=None)
+        """Return what the guards would do to a buy of the symbol or, if it is held, to a hold.
+
+        Nothing is changed or reported.
+        """
+        is_held = symbol in day.book.positions
+        day = day._replace(foresee=None)
         if not day.market.close(symbol) > 0:
             return []
-        changes = self._review(day, symbol, NO_SIGNAL if is_held else _FULL_BUY)[1]
+        _, changes = self._review(day, symbol, NO_SIGNAL if is_held else _FULL_BUY)
         if is_held and day.restrictions.by_weight:
-            changes += [c for c in self._review(day, symbol, _FULL_BUY)[1] if c.change == "blocked"]
+            _, to_a_buy = self._review(day, symbol, _FULL_BUY)
+            changes += [one for one in to_a_buy if one.change == "blocked"]
         return [one for one in changes if one.change not in ("refused", "failed")]
 
     def _review_holding(self, day: BookDay, proposal: Proposal) -> Proposal | None:
-        """Return the sale that a guard wants. A buy is reviewed once its turn has come."""
+        """Set the guards' changes on a proposal, and return the sale that they want, or None.
+
+        The buy of a new symbol is left for `review_buy`.
+        """
         symbol, decision = proposal.symbol, proposal.decision
         if decision.action != "hold" and not _will_trade(day, proposal):
             decision = Decision("hold", decision.reason)
@@ -87,7 +107,7 @@ class Guards:
         if decision.action == "buy":
             decision = Decision("hold", decision.reason)
         decision, changes = self._review(day, symbol, decision)
-        self._tell(day, symbol, changes)
+        self._report(day, symbol, changes)
         proposal.changes = [one for one in changes if one.change != "sold"]
         sold = [one for one in changes if one.change == "sold"]
         if not sold or symbol in day.book.sells:
@@ -100,7 +120,9 @@ class Guards:
     def _review(
         self, day: BookDay, symbol: str, decision: Decision
     ) -> tuple[Decision, list[GuardChange]]:
-        close, changes = day.market.close(symbol), list[GuardChange]()
+        """Pass a decision through each guard in turn, and return the result and the changes."""
+        close = day.market.close(symbol)
+        changes: list[GuardChange] = []
         for guard, call in self._guards:
             moment = BookMoment(day, symbol, close, {})
             try:
@@ -108,19 +130,25 @@ class Guards:
             except (Exception, SystemExit) as error:
                 reason = f"{guard.stamp()} failed: {describe(error)}"
                 made = [GuardChange(guard.name, "failed", reason)]
-                made += [GuardChange(guard.name, "blocked", reason)] * (decision.action == "buy")
+                if decision.action == "buy":
+                    made.append(GuardChange(guard.name, "blocked", reason))
             else:
                 if wanted is decision:
                     continue
-                made = list(safer(guard.name, decision, wanted, BookMoment(day, symbol, close, {})))
+                made = list(
+                    allowed_changes(
+                        guard.name, decision, wanted, BookMoment(day, symbol, close, {})
+                    )
+                )
             changes += made
             for change in made:
                 if change.change == "blocked":
                     return NO_SIGNAL, changes
-                decision = _with(decision, change)
+                decision = _apply_change(decision, change)
         return decision, changes
 
-    def _tell(self, day: BookDay, symbol: str, changes: Sequence[GuardChange]) -> None:
+    def _report(self, day: BookDay, symbol: str, changes: Sequence[GuardChange]) -> None:
+        """Add a fault for each guard that failed, and a warning for each that was overruled."""
         for change in changes:
             if change.change == "failed":
                 self._failed_today = change
@@ -141,15 +169,16 @@ def _will_trade(day: BookDay, proposal: Proposal) -> bool:
 
 
 def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:
-    """Return its checked answer, or raise."""
+    """Ask a guard to review a decision, and return its answer. Raise if that is invalid."""
     restart_deadline()
-    close, wanted = moment.close, guard.review(moment, decision)
+    close = moment.close
+    wanted = guard.review(moment, decision)
     if wanted is decision:
         return decision
     if isinstance(wanted, Decision) and wanted.fault == decision.fault:
         wanted = wanted._replace(fault=None)
     try:
-        wanted = vetted(wanted, close)
+        wanted = validated(wanted, close)
     except (ValueError, OverflowError) as error:
         raise ServiceError(f"it returned {error}.") from None
     if wanted.fault:
@@ -157,16 +186,24 @@ def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:
     return wanted
 
 
-def safer(
+def allowed_changes(
     name: str, before: Decision, wanted: Decision, moment: BookMoment
 ) -> Iterator[GuardChange]:
-    """Yield what a guard changes. Of two sizes or stops the safer holds, and a buy is refused."""
-    change, position = partial(GuardChange, name), moment.position
-    size, stop = wanted.size_pct or 100, wanted.stop or 0
+    """Yield the changes that the guard `name` may make, in going from `before` to `wanted`.
+
+    Of two sizes or stops the safer holds. A wish to buy, or to call off a sale, yields a refusal.
+    """
+    change = partial(GuardChange, name)
+    position = moment.position
+    size = wanted.size_pct or 100
+    stop = wanted.stop or 0
     if wanted.weight_pct not in (None, before.weight_pct) and moment.budget:
-        size = min(size, 100 * _beyond(wanted, moment) / -moment.budget)
-    stop_now = max(before.stop or 0, float((position and position.stop) or 0))
-    is_higher = stop > 0 and to_price(stop) > (to_price(stop_now) if stop_now > 0 else 0)
+        size = min(size, 100 * _value_above_weight(wanted, moment) / -moment.budget)
+    stop_now = before.stop or 0
+    if position and position.stop:
+        stop_now = max(stop_now, float(position.stop))
+    to_beat = to_price(stop_now) if stop_now > 0 else 0
+    is_higher = stop > 0 and to_price(stop) > to_beat
     if before.action == "buy":
         if wanted.action != "buy" or size <= 0:
             yield change("blocked", wanted.reason)
@@ -179,7 +216,8 @@ def safer(
     if wanted.action == "buy":
         yield change("refused", "A guard cannot buy.")
     elif position:
-        selling, to_sell = (_share_sold(one, moment) for one in (before, wanted))
+        selling = _percent_sold(before, moment)
+        to_sell = _percent_sold(wanted, moment)
         if is_higher and stop >= moment.close:  # The price is through it already.
             to_sell = 100
         elif is_higher:
@@ -190,22 +228,26 @@ def safer(
             yield change("refused", "A guard cannot block a sale.")
 
 
-def _share_sold(decision: Decision, moment: BookMoment) -> float:
+def _percent_sold(decision: Decision, moment: BookMoment) -> float:
+    """Return the percent of the holding that a decision sells."""
     if decision.action != "sell":
         return 0
     if not decision.weight_pct:
         return decision.size_pct or 100
-    by_weight = 100 * _beyond(decision, moment) / float(moment.book.value(moment.symbol))
+    by_weight = (
+        100 * _value_above_weight(decision, moment) / float(moment.book.value(moment.symbol))
+    )
     return max(by_weight, decision.size_pct or 0)
 
 
-def _beyond(decision: Decision, moment: BookMoment) -> float:
-    """Return by how much the holding is worth more than the decision's weight."""
+def _value_above_weight(decision: Decision, moment: BookMoment) -> float:
+    """Return by how much money the holding exceeds the decision's weight. It can be negative."""
     book = moment.book
     return float(book.value(moment.symbol)) - float(book.equity) * (decision.weight_pct or 0) / 100
 
 
-def _with(decision: Decision, change: GuardChange) -> Decision:
+def _apply_change(decision: Decision, change: GuardChange) -> Decision:
+    """Return the decision with a guard's smaller size, higher stop or sale."""
     match change.change:
         case "shrunk":
             return decision._replace(size_pct=change.to)

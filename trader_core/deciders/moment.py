@@ -22,7 +22,7 @@ from trader_core.deciders.decider import BookDay
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
 _PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
-_NOTHING = Decision("hold", "")[_PAST_PRIORITY]
+_UNSET_PAST_PRIORITY = Decision("hold", "")[_PAST_PRIORITY]
 _ACTIONS = ("buy", "sell", "hold")
 
 
@@ -40,8 +40,13 @@ class BookMoment:
         place: int = 0,
         advice: Decision | None = None,
     ) -> None:
-        self._day, self._columns, self._place = day, columns, place
-        self.symbol, self.close, self.advice = symbol, close, advice
+        """`columns` are the study's, and `place` is the day's index in them."""
+        self._day = day
+        self._columns = columns
+        self._place = place
+        self.symbol = symbol
+        self.close = close
+        self.advice = advice
 
     def __getitem__(self, column: str) -> float:
         if column in self._columns:
@@ -67,11 +72,13 @@ class BookMoment:
 
     @property
     def budget(self) -> float:
-        book, budget = self._day.book, self._day.budget
-        return max(float(budget or budget_of(book, self._day.restrictions)), 0.0)
+        """The most that a buy would spend now, in the account's currency."""
+        budget = self._day.budget or budget_of(self._day.book, self._day.restrictions)
+        return max(float(budget), 0.0)
 
     @property
     def rate(self) -> float:
+        """The factor that turns the symbol's prices into the account's currency."""
         return self._day.book.rates.factor(self.symbol, self.day)
 
     @property
@@ -92,6 +99,7 @@ class BookMoment:
 
 
 def read(columns: Mapping[str, Series], column: str, place: int) -> float:
+    """Return one value of a study's column. Raise LookupError if there is no such column."""
     try:
         return columns[column].item(place)
     except KeyError:
@@ -99,23 +107,24 @@ def read(columns: Mapping[str, Series], column: str, place: int) -> float:
 
 
 def decide(strategy: Strategy, moment: BookMoment) -> Decision:
+    """Ask the strategy about one symbol. An error or an invalid answer becomes a faulted HOLD."""
     restart_deadline()
     try:
         decision = strategy.decide(moment)
     except (Exception, SystemExit) as error:
         reason = f"{strategy.stamp()} failed in decide: {describe(error)}"
         return Decision.faulted("strategy_error", reason)
-    return checked(strategy, decision, moment)
+    return validated_or_faulted(strategy, decision, moment)
 
 
-def checked(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decision:
+def validated_or_faulted(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decision:
     """Return a strategy's decision with plain values, or a faulted HOLD that says what is wrong.
 
     A sale loses its stop, unless it leaves shares and the stop is below the close.
     """
     close = moment.close
     try:
-        decision = vetted(decision, close)
+        decision = validated(decision, close)
         stop = decision.stop
         if stop and stop >= close and decision.action == "hold" and moment.position is not None:
             raise ValueError("a stop that is not below the close")
@@ -130,7 +139,7 @@ def checked(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decis
     return decision
 
 
-def vetted(decision: Decision, close: float) -> Decision:
+def validated(decision: Decision, close: float) -> Decision:
     """Return the decision with plain values, or raise ValueError with what is wrong in it."""
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")
@@ -172,8 +181,8 @@ def vetted(decision: Decision, close: float) -> Decision:
 
 
 def is_routine_hold(decision: Decision) -> bool:
-    """Tell whether it is a HOLD with no fault, stop, outlook or any field added later."""
-    return decision.action == "hold" and decision[_PAST_PRIORITY] == _NOTHING
+    """Tell whether it is a HOLD that has no more than a reason, a confidence and a priority."""
+    return decision.action == "hold" and decision[_PAST_PRIORITY] == _UNSET_PAST_PRIORITY
 
 
 def _is_finite(value: object) -> TypeGuard[float]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from operator import itemgetter
 from sys import intern
 from types import MemberDescriptorType
@@ -23,7 +24,8 @@ from trader_core.market.stretches import Stretch, stretches_of
 from trader_core.market.view import MarketView
 
 _DAYS_PROBED = 32
-_FLOAT, _BOOL = np.dtype(np.float64), np.dtype(np.bool_)
+_FLOAT = np.dtype(np.float64)
+_BOOL = np.dtype(np.bool_)
 
 
 class Readings(NamedTuple):
@@ -35,15 +37,18 @@ class Readings(NamedTuple):
 
 
 def read_study(strategy: Strategy, bars: Bars) -> Readings:
+    """Run the strategy's study on these bars, and return it. Raise if it is malformed."""
     restart_deadline()
     # What the study keeps on `self` must not reach `decide`.
     study = _shallow_copy(strategy).study(bars)
     if not isinstance(study, Study):
         raise TypeError(f"study returned {type(study).__name__}, not a Study")
-    shape, columns = bars.dates.shape, {}
+    shape = bars.dates.shape
+    columns = {}
     for name, values in study.columns.items():
-        columns[name] = _column(name, np.asarray(values, _FLOAT), shape)
-    entries, exits = _mask("entries", study.entries, shape), _mask("exits", study.exits, shape)
+        columns[name] = _of_shape(name, np.asarray(values, _FLOAT), shape)
+    entries = _checked_mask("entries", study.entries, shape)
+    exits = _checked_mask("exits", study.exits, shape)
     return Readings(columns, entries, exits)
 
 
@@ -66,14 +71,18 @@ def _slots_of(kind: type) -> list[MemberDescriptorType]:
     return [slot for _, slot in inspect.getmembers_static(kind, inspect.ismemberdescriptor)]
 
 
-def _column(name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _of_shape(name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Return a study's column, or raise ValueError unless it has one value for each bar."""
     if values.shape != shape:
         raise ValueError(f"the study's {name!r} must have one value for each bar")
     return values
 
 
-def _mask(name: str, given: NDArray[np.bool_] | None, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    mask = np.ones(shape, _BOOL) if given is None else _column(name, np.asarray(given), shape)
+def _checked_mask(
+    name: str, given: NDArray[np.bool_] | None, shape: tuple[int, ...]
+) -> NDArray[np.bool_]:
+    """Return a study's entries or exits as booleans, or raise. None means every day."""
+    mask = np.ones(shape, _BOOL) if given is None else _of_shape(name, np.asarray(given), shape)
     if mask.dtype != _BOOL:
         raise TypeError("the study's entries and exits must be arrays of booleans")
     return mask
@@ -88,8 +97,10 @@ class Signals:
 
     def __init__(self, strategy: Strategy, market: MarketView) -> None:
         """Study the sessions from the market's day on."""
-        snapshot, first = market.snapshot, market.index
-        shape, warmup = snapshot.rows.shape, warmup_of(strategy)
+        snapshot = market.snapshot
+        first = market.index
+        shape = snapshot.rows.shape
+        warmup = warmup_of(strategy)
         entries, exits = np.zeros((2, *shape[::-1]), dtype=bool)
         places = np.zeros(shape[::-1], dtype=np.uint16)
         self.columns: dict[str, Mapping[str, Series]] = {}
@@ -97,18 +108,21 @@ class Signals:
         """By symbol and then by the row of its bars: why there is no study of that day."""
         self.outlooks: Series | None = None
         """The column `outlook` on every session, for the universe. None if there is no such."""
-        day_by_day, enough = _fails_on_and_off(strategy, snapshot, first), math.inf
+        day_by_day = _fails_on_and_off(strategy, snapshot, first)
+        enough = math.inf
         for at, symbol in enumerate(snapshot.symbols):
             if not (span := snapshot.span(symbol, first)):
                 continue
             stretches = snapshot.stretches.of(symbol, span.first, span.last, warmup)
             studied = _SymbolStudy(strategy, stretches, day_by_day, enough)
-            enough, sessions = studied.fewest_bars_that_worked, span.sessions
+            enough = studied.fewest_bars_that_worked
+            sessions = span.sessions
             if studied.errors:
                 self.errors[symbol] = studied.errors
-            columns, *masks = studied.joined()
-            to_enter, to_exit = (mask[span.rows] for mask in masks)
-            entries[at, sessions], exits[at, sessions] = to_enter, to_exit
+            readings = studied.joined()
+            columns = readings.columns
+            entries[at, sessions] = to_enter = readings.entries[span.rows]
+            exits[at, sessions] = to_exit = readings.exits[span.rows]
             if "outlook" in columns and symbol in market.universe:
                 self._keep_outlooks(shape, at, span, columns["outlook"][span.rows])
             is_kept = to_enter | to_exit | isinstance(strategy, PortfolioStrategy)
@@ -116,11 +130,13 @@ class Signals:
             kept = np.flatnonzero(is_kept)
             places[at, sessions] = is_kept.cumsum(dtype=np.uint16) - is_kept
             self.columns[symbol] = {name: one[span.rows][kept] for name, one in columns.items()}
-        self.entries, self.exits = np.ascontiguousarray(entries.T), np.ascontiguousarray(exits.T)
+        self.entries = np.ascontiguousarray(entries.T)
+        self.exits = np.ascontiguousarray(exits.T)
         self.places = np.ascontiguousarray(places.T)
         """Where in a symbol's `columns` a session's readings are."""
 
     def _keep_outlooks(self, shape: tuple[int, ...], at: int, span: Span, given: Series) -> None:
+        """Store the outlooks of the symbol in column `at`. An infinite one counts as missing."""
         if self.outlooks is None:
             self.outlooks = np.full(shape, np.nan, order="F")
         self.outlooks[span.sessions, at] = np.where(np.isinf(given), np.nan, given)
@@ -132,13 +148,15 @@ def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> boo
     if counts.max(initial=0) < 3:
         return False
     at = int(counts.argmax())
-    rows, prices, outcomes = snapshot.rows[first:, at], snapshot.prices[snapshot.symbols[at]], ""
-    for row in np.sort(
-        np.random.default_rng(0).permutation(rows[rows >= 0])[:_DAYS_PROBED]
-    ).tolist():
+    rows = snapshot.rows[first:, at]
+    prices = snapshot.prices[snapshot.symbols[at]]
+    sample = np.random.default_rng(0).permutation(rows[rows >= 0])[:_DAYS_PROBED]
+    worked = []
+    for place, row in enumerate(np.sort(sample).tolist()):
         study = _SymbolStudy(strategy, stretches_of(prices, row, row, warmup_of(strategy)))
-        outcomes += "-" if study.errors else "+"
-    return "-" in outcomes.strip("-")
+        if not study.errors:
+            worked.append(place)
+    return any(later - earlier > 1 for earlier, later in pairwise(worked))
 
 
 class _SymbolStudy:
@@ -156,7 +174,9 @@ class _SymbolStudy:
         day_by_day: bool = False,
         enough: float = math.inf,
     ) -> None:
-        self._strategy, self.fewest_bars_that_worked = strategy, enough
+        """Run the studies. `enough` is a number of bars on which one is known to work."""
+        self._strategy = strategy
+        self.fewest_bars_that_worked = enough
         self._parts: list[tuple[int, Readings, int]] = []
         """For each run of rows: its first, a study that ends with it, and its place in that."""
         self.errors: dict[int, str] = {}
@@ -168,12 +188,16 @@ class _SymbolStudy:
                 self._study_stretch(stretch, stretch.first, stretch.last)
 
     def joined(self) -> Readings:
-        """Return a row for each bar from the first to the last. A failed day is flagged."""
+        """Join the studies into one, with a row for each bar.
+
+        A day that failed has NaN readings, and is flagged so that its fault is recorded.
+        """
         failed = Readings({}, np.ones(1, bool), np.ones(1, bool))
         parts = self._parts + [(row, failed, 0) for row in self.errors]
         parts.sort(key=itemgetter(0))
 
         def column(name: str) -> list[Series]:
+            """Return one column of each study, or NaN where a study lacks it."""
             return [
                 part.columns[name][at:]
                 if name in part.columns
@@ -189,9 +213,11 @@ class _SymbolStudy:
         )
 
     def _study_stretch(self, stretch: Stretch, first: int, last: int) -> None:
+        """Study rows `first` to `last` at once, less the days at each end on which it raises."""
         while first < last and first - stretch.start + 1 < self.fewest_bars_that_worked:
-            first += self._attempt(stretch, first) is None
-        while first <= last and (whole := self._attempt(stretch, last)) is None:
+            if self._study_up_to(stretch, first) is None:
+                first += 1
+        while first <= last and (whole := self._study_up_to(stretch, last)) is None:
             last -= 1
         if first == last and whole:  # A view would keep every day's whole study in memory.
             columns = {name: values[-1:].copy() for name, values in whole.columns.items()}
@@ -201,8 +227,10 @@ class _SymbolStudy:
         elif first < last and whole:
             self._parts.append((first, whole, first - stretch.start))
 
-    def _attempt(self, stretch: Stretch, row: int) -> Readings | None:
-        bars, count = stretch.bars, row - stretch.start + 1
+    def _study_up_to(self, stretch: Stretch, row: int) -> Readings | None:
+        """Study a stretch's bars up to `row`. If that raises, note the error and return None."""
+        bars = stretch.bars
+        count = row - stretch.start + 1
         try:
             readings = read_study(self._strategy, bars if row == stretch.last else bars[:count])
         except (Exception, SystemExit) as error:

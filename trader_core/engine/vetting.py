@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from functools import cache
+from typing import NamedTuple
 
+from trader_core.api.cycle import Problem
 from trader_core.api.errors import ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
@@ -12,83 +14,108 @@ from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import Caller
 from trader_core.deciders.vetting.bench import Bench
-from trader_core.deciders.vetting.cheats import Cheat, find_cheat
-from trader_core.deciders.vetting.flaws import dependence_on_old_bars, error_on_odd_bars
 from trader_core.deciders.vetting.lookahead import find_lookahead
+from trader_core.deciders.vetting.robustness import dependence_on_old_bars, error_on_odd_bars
+from trader_core.deciders.vetting.validity import find_invalidity
 from trader_core.engine.market_data import MarketData
 
-_SYMBOLS_CHECKED, _LONGEST_ODD_SERIES = 5, 30
+_SYMBOLS_CHECKED = 5
+_LONGEST_ODD_SERIES = 30
+
+
+class _Findings(NamedTuple):
+    """What the checks have found in one plugin."""
+
+    refusal: Problem | None = None
+    """The chance, hidden state or look-ahead for which its book is refused."""
+    warnings: Sequence[str] = ()
 
 
 def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
-    """Return one for each of the few symbols with the most bars."""
-    prices = {s: p for s in data.traded if (p := data.snapshot.prices.get(s)) and len(p.bars)}
-    longest = sorted(prices, key=lambda symbol: -len(prices[symbol].bars))[:_SYMBOLS_CHECKED]
-    usable, market_on = dict.fromkeys(days), cache(data.at_close)
+    """Return a scenario on these days for each of the few symbols with the most bars."""
+    loaded = data.snapshot.prices
+    with_bars = [symbol for symbol in data.traded if symbol in loaded and len(loaded[symbol].bars)]
+    longest = sorted(with_bars, key=lambda symbol: -len(loaded[symbol].bars))[:_SYMBOLS_CHECKED]
+    usable = dict.fromkeys(days)
+    market_on = cache(data.at_close)
     return [
-        Bench(s, prices[s].seen_on(len(prices[s].bars) - 1), usable, market_on) for s in longest
+        Bench(symbol, loaded[symbol].seen_on(len(loaded[symbol].bars) - 1), usable, market_on)
+        for symbol in longest
     ]
 
 
 class Vetting:
-    """Tries a plugin only once with the same settings."""
+    """Checks the strategies and guards of books. A plugin is tried once for the same settings."""
 
     def __init__(self, data: MarketData, days: Sequence[date], *, sparing: bool = False) -> None:
-        """If `sparing`, one whose every value has passed in others is tried only for look-ahead."""
-        self._sparing, self._cleared = sparing, set[tuple[type, str, str]]()
-        self._benches, self._as_of = benches_of(data, days), data.calendar.at_close(days[0])
-        self._found: dict[tuple[type, str], tuple[Cheat | None, list[str]]] = {}
+        """`sparing` saves time in a sweep.
+
+        A plugin is then tried only for look-ahead if each value in its settings has already passed
+        all checks, in other combinations.
+        """
+        self._sparing = sparing
+        self._passed_values: set[tuple[type, str, str]] = set()
+        self._scenarios = benches_of(data, days)
+        self._as_of = data.calendar.at_close(days[0])
+        self._found: dict[tuple[type, str], _Findings] = {}
 
     def passes(self, book: BookSetup, problems: Problems) -> bool:
-        """Refuse a book with a plugin that cheats or hangs, and warn of lesser flaws."""
-        plugins: list[Strategy | Guard] = [book.strategy, *book.guards]
-        return all(self._is_honest(plugin, book, problems) for plugin in plugins)
+        """Tell whether the book may be backtested, and add what the checks find to `problems`.
 
-    def _is_honest(self, plugin: Strategy | Guard, book: BookSetup, problems: Problems) -> bool:
-        values = {(type(plugin), key, repr(value)) for key, value in plugin.config}
-        if (key := (type(plugin), identity_of(plugin))) not in self._found:
-            trial = _lookahead if values and values <= self._cleared else _findings
+        It may not if a plugin hangs, or uses chance, hidden state or look-ahead.
+        """
+        plugins: list[Strategy | Guard] = [book.strategy, *book.guards]
+        return all(self._plugin_passes(plugin, book, problems) for plugin in plugins)
+
+    def _plugin_passes(self, plugin: Strategy | Guard, book: BookSetup, problems: Problems) -> bool:
+        """Tell whether one plugin may be backtested, and add what is found to `problems`."""
+        values = {(type(plugin), name, repr(value)) for name, value in plugin.config}
+        key = type(plugin), identity_of(plugin)
+        if key not in self._found:
+            check = _check_lookahead if values and values <= self._passed_values else _check_all
             try:
-                self._found[key] = Caller(plugin, book)(self._as_of, trial, plugin, self._benches)
+                self._found[key] = Caller(plugin, book)(self._as_of, check, plugin, self._scenarios)
             except ServiceError as error:
                 problems.fault("book_failed", str(error), book.name)
                 return False
-        cheat, flaws = self._found[key]
-        if cheat:
-            problems.fault(cheat.code, f"Refused. {cheat.message}", book.name)
-        for flaw in flaws:
-            problems.warn("failed_check", f"{plugin.stamp()} fails a check. {flaw}", book.name)
-        if self._sparing and not (cheat or flaws):
-            self._cleared |= values
-        return not cheat
+        refusal, warnings = self._found[key]
+        if refusal:
+            problems.fault(refusal.code, f"Refused. {refusal.message}", book.name)
+        for warning in warnings:
+            problems.warn("failed_check", f"{plugin.stamp()} fails a check. {warning}", book.name)
+        if self._sparing and not (refusal or warnings):
+            self._passed_values |= values
+        return not refusal
 
 
 def identity_of(plugin: Strategy | Guard) -> str:
+    """Return a plugin's name, version and settings as one text."""
     return f"{plugin.stamp()} {plugin.config!r}"
 
 
-def _lookahead(
-    plugin: Strategy | Guard, benches: Sequence[Bench]
-) -> tuple[Cheat | None, list[str]]:
+def _check_lookahead(plugin: Strategy | Guard, scenarios: Sequence[Bench]) -> _Findings:
+    """Try a strategy for look-ahead on one symbol, and run all checks only if that fails."""
     if isinstance(plugin, Guard):
-        return None, []
-    try:
-        is_clear = not find_lookahead(plugin, benches[0].bars)
-    except (Exception, SystemExit):
-        is_clear = False
-    return (None, []) if is_clear else _findings(plugin, benches)
+        return _Findings()
+    with suppress(Exception, SystemExit):
+        if not find_lookahead(plugin, scenarios[0].bars):
+            return _Findings()
+    return _check_all(plugin, scenarios)
 
 
-def _findings(plugin: Strategy | Guard, benches: Sequence[Bench]) -> tuple[Cheat | None, list[str]]:
-    """A study that raises is no cheat. It becomes faulted HOLDs, with the cause."""
-    for start in range(len(benches)):
+def _check_all(plugin: Strategy | Guard, scenarios: Sequence[Bench]) -> _Findings:
+    """Run all checks on a plugin. If it raises on one symbol, go on to the next.
+
+    An error refuses no book. In the backtest it becomes faulted HOLDs, with the cause.
+    """
+    for start in range(len(scenarios)):
         with suppress(Exception, SystemExit):
-            if cheat := find_cheat(plugin, benches[start:]):
-                return cheat, []
+            if refusal := find_invalidity(plugin, scenarios[start:]):
+                return _Findings(refusal)
             break
-    flaws = []
+    warnings = []
     with suppress(Exception, SystemExit):
         fresh = type(plugin)(plugin.config)
-        flaws.append(error_on_odd_bars(fresh, benches[0], _LONGEST_ODD_SERIES))
-        flaws.append(dependence_on_old_bars(fresh, benches[0]))
-    return None, list(filter(None, flaws))
+        warnings.append(error_on_odd_bars(fresh, scenarios[0], _LONGEST_ODD_SERIES))
+        warnings.append(dependence_on_old_bars(fresh, scenarios[0]))
+    return _Findings(warnings=[warning for warning in warnings if warning])

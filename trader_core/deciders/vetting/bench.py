@@ -1,4 +1,4 @@
-"""Puts a strategy or a guard before chosen days of one symbol, with a made-up book."""
+"""Asks a strategy or a guard about chosen days of one symbol, with a made-up book."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,16 +29,21 @@ from trader_core.market.view import MarketView
 Case = tuple[int, bool]
 """A row of the bars, and whether the symbol is held."""
 
-_CASH, _SHARES, _HELD_FOR = Decimal(100_000), Decimal(10), 5
-_PAID = (1, 1, 1, 1.6, 0.6)
-"""By turns, so that the plugin also meets a large loss and a large gain."""
-_MOST_OTHERS, _PORTFOLIO_DAYS = 3, 20
+_CASH = Decimal(100_000)
+_SHARES = Decimal(10)
+_DAYS_HELD = 5
+_COST_FACTORS = (1, 1, 1, 1.6, 0.6)
+"""What a made-up holding cost, over the close then. So a plugin also meets a loss and a gain."""
+_MOST_OTHER_SYMBOLS = 3
+_PORTFOLIO_DAYS = 20
 """An allocation is about several symbols, and so gets fewer days."""
 _USUAL_LIMITS = Limits.model_construct()
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
 
 class Bench(NamedTuple):
+    """One symbol's bars and the market around them, on which a strategy or a guard is tried."""
+
     symbol: str
     bars: Bars
     days: Mapping[date, object]
@@ -51,13 +56,18 @@ class Bench(NamedTuple):
         return self._replace(bars=bars)
 
     def study(self, plugin: Strategy | Guard) -> Readings:
-        """A guard has no study, and sees every day."""
+        """Run the plugin's study on the bars. A guard gets one that flags every day."""
         return read_study(plugin if isinstance(plugin, Strategy) else Strategy(), self.bars)
 
     def cases(self, plugin: object, study: Readings, most: int, first: int = 0) -> list[Case]:
-        """Return days on which the core would ask, flat and held, spread from row `first` on."""
-        most = min(most, _PORTFOLIO_DAYS) if isinstance(plugin, PortfolioStrategy) else most
-        cases, start, end = list[Case](), min(self.days), max(self.days)
+        """Return days on which the core would ask the plugin, spread evenly from row `first` on.
+
+        There are at most `most` with the symbol held, and as many without.
+        """
+        if isinstance(plugin, PortfolioStrategy):
+            most = min(most, _PORTFOLIO_DAYS)
+        start, end = min(self.days), max(self.days)
+        cases: list[Case] = []
         for held, mask in ((False, study.entries), (True, study.exits)):
             rows = first + np.flatnonzero(mask[first:])
             dates = self.bars.dates[rows]
@@ -67,32 +77,38 @@ class Bench(NamedTuple):
         return cases
 
     def _is_usable(self, row: int) -> bool:
+        """Tell whether that row's day has a market, and any exchange rate that the symbol needs."""
         day = self.bars.day(row)
         return day in self.days and not self.market_on(day).snapshot.rates.lacks(self.symbol, day)
 
     def answers(
         self, plugin: Strategy | Guard, study: Readings, cases: Sequence[Case]
     ) -> list[list[Decision]]:
-        """Return, for each case, one decision or those of a whole portfolio."""
+        """Ask the plugin about each case. Each gives one decision, or a whole portfolio's."""
         moments = (self.moment(study.columns, *case) for case in cases)
         if isinstance(plugin, PortfolioStrategy):
-            return [_allocation(plugin, moment, self.depth) for moment in moments]
-        return [[_answer(plugin, moment)] for moment in moments]
+            return [_ask_to_allocate(plugin, moment, self.depth) for moment in moments]
+        return [[_ask(plugin, moment)] for moment in moments]
 
-    def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> "BenchMoment":
-        bars, close, entered = self.bars, self.bars.close.item(row), max(row - _HELD_FOR, 0)
-        paid = to_price(bars.close.item(entered) * _PAID[row % len(_PAID)])
+    def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> "_ScenarioMoment":
+        """Return what a plugin gets on that row's day, from a book that holds the symbol or not."""
+        bars = self.bars
+        close = bars.close.item(row)
+        entered = max(row - _DAYS_HELD, 0)
+        paid = to_price(bars.close.item(entered) * _COST_FACTORS[row % len(_COST_FACTORS)])
         positions = {self.symbol: (Holding(_SHARES, paid, None, bars.day(entered)), close)}
         market = self.market_on(bars.day(row))
         day = made_up_day(market, [self.symbol], positions if held else {}, _CASH)
-        moment = BenchMoment(day, self.symbol, close, columns, row, _BUY)
+        moment = _ScenarioMoment(day, self.symbol, close, columns, row, _BUY)
         first = 0 if self.depth is None else max(row - self.depth, 0)
         moment.shown = bars[first : row + 1]
         moment.shown_market = day.market.cut(bars.day(first) if first else None)
         return moment
 
 
-class BenchMoment(BookMoment):
+class _ScenarioMoment(BookMoment):
+    """A moment whose bars and market are set from outside, so that a check can cut them short."""
+
     shown: Bars
     shown_market: Market
 
@@ -110,9 +126,10 @@ class BenchMoment(BookMoment):
 
 
 def method_of(plugin: Strategy | Guard) -> str:
-    if isinstance(plugin, Strategy):
-        return "allocate" if isinstance(plugin, PortfolioStrategy) else "decide"
-    return "review"
+    """Return the name of the method that gives the plugin's decisions."""
+    if isinstance(plugin, PortfolioStrategy):
+        return "allocate"
+    return "decide" if isinstance(plugin, Strategy) else "review"
 
 
 def made_up_day(
@@ -121,29 +138,39 @@ def made_up_day(
     held: Mapping[str, tuple[Holding, float]],
     cash: Decimal,
 ) -> BookDay:
-    """Return the day of a book with usual limits. Each holding comes with its close."""
-    book, day, rates = Book(cash, rates=market.snapshot.rates), market.day, market.snapshot.rates
+    """Return the day of a made-up book with default limits. Each holding comes with its close."""
+    day = market.day
+    rates = market.snapshot.rates
+    book = Book(cash, rates=rates)
     for symbol, ((quantity, paid, stop, opened), close) in held.items():
-        book.hold(symbol, Position(quantity, paid, stop, opened, None, ZERO, close, day))
+        position = Position(
+            quantity, paid, stop, opened, decision=None, net_cash=ZERO, price=close, priced_on=day
+        )
+        book.hold(symbol, position)
     worth = [float(p.quantity) * p.price * rates.factor(s, day) for s, p in book.positions.items()]
     book.mark_at(day, sum(filter(math.isfinite, worth)), 0)
     restrictions = Restrictions(_USUAL_LIMITS, day, market.dataset.calendar.number, symbols)
     return BookDay("test", book, restrictions, market, np.zeros(0, dtype=bool), ())
 
 
-def _allocation(
-    plugin: PortfolioStrategy, moment: BenchMoment, depth: int | None
+def _ask_to_allocate(
+    plugin: PortfolioStrategy, moment: _ScenarioMoment, depth: int | None
 ) -> list[Decision]:
-    """The bench's symbol has the readings of its study, and the others get theirs on demand."""
+    """Have a strategy allocate among the moment's symbol and a few others; return its decisions.
+
+    Each reason starts with its symbol. The others are studied only if the strategy reads them.
+    """
     day = moment.book_day
-    symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHERS)])
+    symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHER_SYMBOLS)])
     restrictions = day.restrictions._replace(universe=symbols, by_weight=True)
     day = day._replace(market=day.market.within(symbols), restrictions=restrictions)
 
     def reading(symbol: str, column: str) -> float:
+        """Return a symbol's latest value in a column of its study, or NaN if it has no bars."""
         if symbol == moment.symbol:
             return moment[column]
-        if not len(bars := moment.market.bars(symbol)):
+        bars = moment.market.bars(symbol)
+        if not len(bars):
             return math.nan
         return read(read_study(plugin, bars).columns, column, -1)
 
@@ -153,7 +180,8 @@ def _allocation(
     return [one._replace(reason=f"{symbol}: {one.reason}") for symbol, one in decisions.items()]
 
 
-def _answer(plugin: Strategy | Guard, moment: BookMoment) -> Decision:
+def _ask(plugin: Strategy | Guard, moment: BookMoment) -> Decision:
+    """Return a strategy's decision, or a guard's review of a made-up one. An error is a fault."""
     if isinstance(plugin, Strategy):
         return decide(plugin, moment)
     try:

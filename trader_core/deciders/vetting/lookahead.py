@@ -1,8 +1,10 @@
 """Catches a study that uses the future, by cutting the history short and comparing the past."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars
 from trader_core.api.strategy import Strategy
@@ -10,17 +12,20 @@ from trader_core.deciders.studies import Readings, read_study
 
 
 def find_lookahead(strategy: Strategy, bars: Bars, cuts: Iterable[int] | None = None) -> str | None:
-    """Return what changes when later bars are removed, or None.
+    """Return a message if the study of a day changes when later bars are removed, or None.
 
-    Without `cuts`, it picks its own.
+    `cuts` are the rows after which to try removing them. By default it chooses some.
     """
     whole = read_study(strategy, bars)
-    for cut in _telling_cuts(whole) if cuts is None else cuts:
+    if cuts is None:
+        cuts = _choose_cuts(whole)
+    for cut in cuts:
         try:
             short = read_study(strategy, bars[: cut + 1])
         except Exception:
             continue  # Failing on a short history is a fault of another kind.
-        for name, row in differences(whole, short, slice(cut + 1), slice(None)):
+        if changed := first_difference(whole, short, slice(cut + 1), slice(None)):
+            name, row = changed
             return (
                 f"{strategy.stamp()} looks ahead: its {name!r} on {bars.day(row)} changes when the "
                 f"bars after {bars.day(cut)} are removed. In `study`, compute each row from that "
@@ -30,25 +35,30 @@ def find_lookahead(strategy: Strategy, bars: Bars, cuts: Iterable[int] | None = 
     return None
 
 
-def differences(
+def first_difference(
     a: Readings, b: Readings, rows_a: slice, rows_b: slice, tolerance: float = 1e-9
-) -> Iterator[tuple[str, int]]:
-    """Yield each column or mask in which two studies differ, with the last row where it does."""
+) -> tuple[str, int] | None:
+    """Return the first column or mask in which two studies differ, and its last such row.
+
+    None if they agree in the given rows.
+    """
+    pairs: list[tuple[str, NDArray[Any], NDArray[Any] | None]]
     pairs = [(name, values, b.columns.get(name)) for name, values in a.columns.items()]
-    for name, ours, theirs in [
-        *pairs,
-        ("entries", a.entries, b.entries),
-        ("exits", a.exits, b.exits),
-    ]:
+    pairs += [("entries", a.entries, b.entries), ("exits", a.exits, b.exits)]
+    for name, ours, theirs in pairs:
         if theirs is None or ours[rows_a].tobytes() == theirs[rows_b].tobytes():
             continue
         same = np.isclose(ours[rows_a], theirs[rows_b], tolerance, tolerance, equal_nan=True)
         if not same.all():
-            yield name, int(np.flatnonzero(~same)[-1])
+            return name, int(np.flatnonzero(~same)[-1])
+    return None
 
 
-def _telling_cuts(whole: Readings) -> list[int]:
-    """Random cuts rarely land on a rare cheat, so cut at the signals and the changes too."""
+def _choose_cuts(whole: Readings) -> list[int]:
+    """Return rows to cut the history at: random ones, signals, and where a steady column changes.
+
+    Random cuts alone would seldom land on a rare use of the future.
+    """
     random = np.random.default_rng(0)
     groups = [(np.arange(len(whole.entries)), 16)]
     groups += [(np.flatnonzero(mask), 10) for mask in (whole.entries, whole.exits)]

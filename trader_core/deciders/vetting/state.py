@@ -1,4 +1,4 @@
-"""Notices what a plugin changes on itself and in its own modules, and what it draws."""
+"""Notices what a plugin changes on itself and in its own modules, and its use of random numbers."""
 
 import random
 import sys
@@ -19,23 +19,24 @@ _CONTAINERS = (dict, list, set, deque)
 _MOST_MEMBERS_OPENED = 1000
 
 
-class State:
+class SavedState:
     """A plugin's variables, and all that they hold, as they stand when this is made."""
 
     def __init__(self, plugin: Plugin) -> None:
-        kinds = [k for k in type(plugin).__mro__[:-1] if not _is_the_cores(k.__module__)]
+        kinds = [k for k in type(plugin).__mro__[:-1] if not _is_core_module(k.__module__)]
         modules = [module for kind in kinds if (module := sys.modules.get(kind.__module__))]
         self._homes = {_home(module) for module in modules}
-        self._reached = list(self._reach([plugin, *kinds, *modules]))
+        self._reached = list(self._reachable([plugin, *kinds, *modules]))
         self._was = [(one, _members(one)) for one in self._reached]
         self._copies = [(one, copy(one)) for one in self._reached if isinstance(one, _CONTAINERS)]
 
     def has_changed(self) -> bool:
+        """Tell whether a variable or a container now holds other objects than it did."""
         return any(_ids(_members(one)) != _ids(members) for one, members in self._was)
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """Give its dicts, lists and sets their old contents for a while."""
+        """Give the plugin's dicts, lists and sets their saved contents during the block."""
         changed = [
             (one, old, copy(one))
             for one, old in self._copies
@@ -50,12 +51,13 @@ class State:
                 _fill(container, new)
 
     def clear_caches(self) -> None:
-        """What another plugin has read into a shared cache, this one must then read itself."""
+        """Empty the plugin's `functools` caches, so that it is seen to read what they held."""
         for one in self._reached:
             if hasattr(type(one), "cache_clear"):
                 one.cache_clear()
 
-    def _reach(self, found: list[Any]) -> Iterator[Any]:
+    def _reachable(self, found: list[Any]) -> Iterator[Any]:
+        """Yield these objects, and all of the plugin's own that can be reached from them."""
         seen = set(map(id, found))
         for one in found:  # It grows meanwhile.
             yield one
@@ -66,47 +68,59 @@ class State:
                     found.append(other)
 
     def _is_own(self, value: object) -> bool:
+        """Tell whether a value is a container, or comes from the plugin's own modules."""
         if isinstance(value, (*_CONTAINERS, tuple)):
             return True
         module = _module_of(value)
-        return bool(module and _home(module) in self._homes and not _is_the_cores(module.__name__))
+        return bool(
+            module and _home(module) in self._homes and not _is_core_module(module.__name__)
+        )
 
 
-def draws() -> object:
+def random_state() -> object:
     """Return what changes whenever `random` or NumPy's shared generator is drawn from."""
     shared: Any = np.random.get_state()
     return random.getstate(), shared[1].tobytes(), shared[2]
 
 
-def _is_the_cores(module: str) -> bool:
+def _is_core_module(module: str) -> bool:
     return module.partition(".")[0] == "trader_core"
 
 
 def _module_of(value: Any) -> ModuleType | None:
+    """Return the module that defines a class or a function, or else the value's class."""
     if isinstance(value, ModuleType):
         return value
-    is_named = isinstance(value, type | FunctionType) or hasattr(type(value), "cache_clear")
-    return sys.modules.get((value if is_named else type(value)).__module__)
+    if isinstance(value, type | FunctionType) or hasattr(type(value), "cache_clear"):
+        return sys.modules.get(value.__module__)
+    return sys.modules.get(type(value).__module__)
 
 
 def _home(module: ModuleType) -> object:
-    """Return its package or, if it has none, the folder that it shares with its helpers."""
+    """Return a module's top-level package or, if it has none, its folder."""
     names = vars(module)
     if package := names.get("__package__"):
         return package.partition(".")[0]
-    return Path(file).parent if (file := names.get("__file__")) else module.__name__
+    file = names.get("__file__")
+    return Path(file).parent if file else module.__name__
 
 
 def _members(value: Any) -> list[object]:
+    """Return the items of a container, or the attributes of any other object."""
     if isinstance(value, (*_CONTAINERS, tuple)):
         return list(value.values() if isinstance(value, dict) else value)
     return [one for name, one in getattr(value, "__dict__", {}).items() if name[:2] != "__"]
 
 
 def _ids(members: Iterable[object]) -> list[int]:
+    """Return the objects' ids, sorted, to compare two collections by identity."""
     return sorted(map(id, members))
 
 
 def _fill(container: Any, contents: Any) -> None:
+    """Replace the contents of a dict, set, list or deque."""
     container.clear()
-    (container.update if isinstance(container, dict | set) else container.extend)(contents)
+    if isinstance(container, dict | set):
+        container.update(contents)
+    else:
+        container.extend(contents)

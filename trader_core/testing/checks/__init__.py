@@ -16,17 +16,21 @@ from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.strategy_block import section_of
 from trader_core.testing.checks.contracts import Probe, broker_checks, feed_checks, model_checks
 from trader_core.testing.checks.fingerprints import wording_matches
-from trader_core.testing.checks.results import STOPPED, Check, Result, outcome_of
+from trader_core.testing.checks.results import HANGS, Check, CheckResult, run_check
 from trader_core.testing.checks.sections import section_checks
 from trader_core.testing.checks.strategies import behaviour_checks
 
 
-def run_checks(plugin: Plugin, probe: Probe) -> list[Result]:
-    """After a hang the rest is not tried, as each check would wait for the same call."""
-    results, for_each_call = list[Result](), isinstance(plugin, Strategy | Guard)
+def run_checks(plugin: Plugin, probe: Probe) -> list[CheckResult]:
+    """Run the checks for the plugin's kind, and return their results.
+
+    Once a strategy or a guard hangs, the rest are left out, as each would wait for the same call.
+    """
+    results: list[CheckResult] = []
+    for_each_call = isinstance(plugin, Strategy | Guard)
     for check in _checks(plugin, probe):
-        results.append(outcome_of(check, probe.seconds, for_each_call=for_each_call))
-        if for_each_call and (results[-1].detail or "").startswith(STOPPED):
+        results.append(run_check(check, probe.seconds, for_each_call=for_each_call))
+        if for_each_call and (results[-1].detail or "").startswith(HANGS):
             break
     return results
 
@@ -52,20 +56,22 @@ def check_plugin(
         symbol, orders, seconds, contexts=lambda: [context] if context else [], tables=tables
     )
     results = run_checks(build(plugin) if isinstance(plugin, type) else plugin, probe)
-    if failures := [
-        f"{result.check}: {result.detail}" for result in results if result.passed is False
-    ]:
+    failures = [f"{result.check}: {result.detail}" for result in results if result.passed is False]
+    if failures:
         raise AssertionError("\n".join([f"{plugin.stamp()} fails:", *failures]))
-    for result in (result for result in results if result.passed is None):
-        warnings.warn(f"{plugin.stamp()}: {result.check}: {result.detail}", stacklevel=2)
+    for result in results:
+        if result.passed is None:
+            warnings.warn(f"{plugin.stamp()}: {result.check}: {result.detail}", stacklevel=2)
 
 
 def build(kind: type[Plugin]) -> Plugin:
+    """Return an instance of a plugin with its default settings."""
     needed = {"model": "", "sections": ()} if issubclass(kind, ModelStrategy) else {}
     return on_behalf_of(kind, lambda: kind(kind.Config.model_validate(needed)))
 
 
 def _checks(plugin: Plugin, probe: Probe) -> Iterator[Check]:
+    """Yield the checks that apply to this kind of plugin."""
     match plugin:
         case ModelStrategy():
             yield from behaviour_checks(plugin, probe)

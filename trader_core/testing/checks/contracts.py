@@ -25,14 +25,17 @@ from trader_core.deciders.vetting.bench import Bench
 from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.screening import Screening
 from trader_core.testing.builders import close_of
-from trader_core.testing.checks.results import Check, Failed, NotTested, require
+from trader_core.testing.checks.results import Check, CheckFailed, NotTested, require
 
-_UNKNOWN_SYMBOL, _LONG_AGO = "ZZZZZ", 40 * 365
+_UNKNOWN_SYMBOL = "ZZZZZ"
+_LONG_AGO = 40 * 365
 _FEED_METHODS = ("bars", "news", "analyst", "earnings", "screen", "sector", "table")
 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
+    """The options of a plugin's checks, and the data to try it on."""
+
     symbol: str | None = None
     orders: bool = False
     seconds: float = 20
@@ -41,39 +44,43 @@ class Probe:
     contexts: Callable[[], Iterable[Context]] = tuple
     """The user's own data, for a section that finds nothing in made-up data."""
     benches: Callable[[], list[Bench]] = list
-    """The same, for a strategy or a guard."""
+    """The user's own data, for a strategy or a guard."""
     tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None
     """Rows for a strategy or a guard that reads a table."""
 
 
 def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
+    """Yield a check for each kind of data that the feed supplies."""
+
     def symbol() -> str:
+        """Return the symbol to ask about: the one given, or the feed's first, or AAPL."""
         listed = feed.symbols() if feed.supplies("symbols") and not probe.symbol else []
         return probe.symbol or canonical_symbol(next(iter(listed), "AAPL"))
 
-    def covered(check: Callable[[Feed, str], None]) -> None:
+    def run_if_covered(check: Callable[[Feed, str], None]) -> None:
+        """Run a check, which counts as not tested if the feed has nothing for the symbol."""
         try:
             check(feed, symbol())
         except NoCoverage:
             raise NotTested(f"it has none for {symbol()}") from None
         except InputError as error:
             if probe.kinds != _FEED_METHODS:  # The config relies on it.
-                raise Failed(str(error)) from None
+                raise CheckFailed(str(error)) from None
             raise NotTested(str(error)) from None
 
     advice = f"Override at least one of {', '.join(_FEED_METHODS)}."
     yield "supplies something", partial(require, any(map(feed.supplies, _FEED_METHODS)), advice)
     for method, name, check in (
-        ("bars", "bars are sound, and the same from any thread", _bars),
-        ("bars", "an unknown symbol has no coverage", _unknown_symbol),
-        ("news", "news has time zones and no future", _news),
-        ("analyst", "ratings are not from the future", _analyst),
-        ("earnings", "earnings are dates", _earnings),
-        ("sector", "a sector is a name", _sector),
-        ("screen", "a screen lists symbols", _screen),
+        ("bars", "bars are sound, and the same from any thread", _check_bars),
+        ("bars", "an unknown symbol has no coverage", _check_unknown_symbol),
+        ("news", "news has time zones and no future", _check_news),
+        ("analyst", "ratings are not from the future", _check_ratings),
+        ("earnings", "earnings are dates", _check_earnings),
+        ("sector", "a sector is a name", _check_sector),
+        ("screen", "a screen lists symbols", _check_screen),
     ):
         if feed.supplies(method) and method in probe.kinds:
-            yield name, partial(covered, check)
+            yield name, partial(run_if_covered, check)
 
 
 def _days_ago(days: int) -> date:
@@ -86,7 +93,8 @@ def _has_bars(feed: Feed, symbol: str, start: date) -> bool:
     return False
 
 
-def _bars(feed: Feed, symbol: str) -> None:
+def _check_bars(feed: Feed, symbol: str) -> None:
+    """Fail unless the feed's bars are sound, and the same from two threads at once."""
     start = _days_ago(400 if _has_bars(feed, symbol, _days_ago(400)) else _LONG_AGO)
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(feed.bars, [symbol] * 2, [start] * 2)
@@ -98,21 +106,27 @@ def _bars(feed: Feed, symbol: str) -> None:
     require(len(first.bars), "`bars` returned no rows. Raise NoCoverage when there are none.")
     screening = Screening(symbol, correctable=True)
     prices, again = (screening.prices(as_traded(tidy(h)), _days_ago(2)) for h in (first, second))
-    for day, fault, _ in screening.refusals:
-        raise Failed(f"{symbol} {day}: {fault}. Is the basis really {first.basis!r}?")
+    if screening.refusals:
+        day, fault, _ = screening.refusals[0]
+        raise CheckFailed(f"{symbol} {day}: {fault}. Is the basis really {first.basis!r}?")
     same = np.array_equal(prices.bars.close, again.bars.close)
     require(same, "Two calls gave different closes. Share no unguarded state between threads.")
 
 
-def _unknown_symbol(feed: Feed, symbol: str) -> None:
+def _check_unknown_symbol(feed: Feed, symbol: str) -> None:
+    """Fail if the feed returns bars for a symbol that does not exist."""
     with suppress(NoCoverage, InputError):
         feed.bars(_UNKNOWN_SYMBOL, _days_ago(30))
-        raise Failed(f"It returned bars for {_UNKNOWN_SYMBOL}. Raise NoCoverage for what it lacks.")
+        raise CheckFailed(
+            f"It returned bars for {_UNKNOWN_SYMBOL}. Raise NoCoverage for what it lacks."
+        )
 
 
-def _news(feed: Feed, symbol: str) -> None:
+def _check_news(feed: Feed, symbol: str) -> None:
+    """Fail unless the headlines keep to the limit, have time zones and are not from the future."""
     as_of = close_of(_days_ago(30))
-    if not (headlines := feed.news(symbol, as_of, 3)):
+    headlines = feed.news(symbol, as_of, 3)
+    if not headlines:
         raise NoCoverage
     require(all(isinstance(item, Headline) for item in headlines), "Return a list of Headline.")
     require(len(headlines) <= 3, "It returned more than `limit` headlines. Keep the latest.")
@@ -121,7 +135,8 @@ def _news(feed: Feed, symbol: str) -> None:
         require(stamp <= as_of.time, "A headline is from after `as_of.time`. Leave those out.")
 
 
-def _analyst(feed: Feed, symbol: str) -> None:
+def _check_ratings(feed: Feed, symbol: str) -> None:
+    """Fail unless the feed returns `Ratings` that are not from the future."""
     as_of = close_of(_days_ago(30))
     ratings = feed.analyst(symbol, as_of)
     require(isinstance(ratings, Ratings), "Return Ratings, or raise NoCoverage.")
@@ -130,24 +145,27 @@ def _analyst(feed: Feed, symbol: str) -> None:
     )
 
 
-def _earnings(feed: Feed, symbol: str) -> None:
+def _check_earnings(feed: Feed, symbol: str) -> None:
     days = feed.earnings(symbol, close_of(_days_ago(30)))
     require(all(type(day) is date for day in days), "Return a list of dates, not times or text.")
 
 
-def _sector(feed: Feed, symbol: str) -> None:
+def _check_sector(feed: Feed, symbol: str) -> None:
     sector = feed.sector(symbol)
     require(isinstance(sector, str) and sector, "Return the sector's name, or raise NoCoverage.")
 
 
-def _screen(feed: Feed, symbol: str) -> None:
+def _check_screen(feed: Feed, symbol: str) -> None:
     symbols = feed.screen("most_active", close_of(_days_ago(30)))
     listed = not isinstance(symbols, str) and all(isinstance(one, str) for one in symbols)
     require(listed, "Return a list of symbols.")
 
 
 def model_checks(model: Model) -> Iterator[Check]:
-    def replies() -> None:
+    """Yield the checks of a model's reply, price and cut-off. They make one call."""
+
+    def check_reply() -> None:
+        """Ask the model once, and fail unless it returns a well-formed `Reply`."""
         system = "Answer with one JSON object that has an action, a confidence and a reason."
         reply = model.ask(Request(system, "This is a test. Hold.", DECISION_SCHEMA))
         require(
@@ -158,18 +176,21 @@ def model_checks(model: Model) -> Iterator[Check]:
         require(sound, f"Its token counts are {counts}. Give whole numbers, or None where unknown.")
         require(reply.stop_reason != "stop", 'Report a normal end as stop_reason "end_turn".')
 
-    def describes_itself() -> None:
+    def check_price_and_cutoff() -> None:
         require(isinstance(model.price(), Price | None), "`price` must return a Price or None.")
         require(
             isinstance(model.knowledge_cutoff(), date | None), "The cut-off must be a date or None."
         )
 
-    yield "answers with a Reply", replies
-    yield "price and cut-off are known or None", describes_itself
+    yield "answers with a Reply", check_reply
+    yield "price and cut-off are known or None", check_price_and_cutoff
 
 
 def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
-    def reads() -> None:
+    """Yield the checks of a broker's reads and, if `probe.orders`, of its orders."""
+
+    def check_reads() -> None:
+        """Fail unless the account, positions and corporate actions can be read, and are sound."""
         account = broker.account()
         sound = isinstance(account, Account) and account.id and isinstance(account.cash, Decimal)
         require(sound, "`account` must return an Account with an id, and its cash as a Decimal.")
@@ -180,24 +201,27 @@ def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
             require(isinstance(shares, Decimal), "`positions` must count shares as Decimals.")
         broker.corporate_actions([probe.symbol or "AAPL"], _days_ago(30), _days_ago(0))
 
-    def finds_nothing() -> None:
+    def check_unknown_order() -> None:
         require(
             broker.find(f"check-{uuid.uuid4()}") is None,
             "`find` must return None for an unknown id.",
         )
 
-    yield "reports its account, positions and actions", reads
-    yield "an unknown order is None", finds_nothing
+    yield "reports its account, positions and actions", check_reads
+    yield "an unknown order is None", check_unknown_order
     if probe.orders:
         yield (
             "an order is placed once, found and cancelled",
-            partial(_orders, broker, probe.symbol or "AAPL"),
+            partial(_check_orders, broker, probe.symbol or "AAPL"),
         )
-        yield "a stop is sent as a stop", partial(_stops, broker, probe.symbol or "AAPL")
+        yield "a stop is sent as a stop", partial(_check_stops, broker, probe.symbol or "AAPL")
 
 
-def _stops(broker: Broker, symbol: str) -> None:
-    """A stop at one cent cannot fire. A broker may refuse it, but must not drop it in silence."""
+def _check_stops(broker: Broker, symbol: str) -> None:
+    """Send a buy and a sale with a stop, and fail if the broker drops a stop in silence.
+
+    The stop is at one cent, so it cannot fire. A broker may refuse it.
+    """
     require(not broker.real_money, "This account is real money. Check orders on a paper one.")
     for side in ("buy", "sell"):
         request = OrderRequest(f"check-{uuid.uuid4()}", symbol, side, Decimal(1), Decimal("0.01"))
@@ -213,7 +237,8 @@ def _stops(broker: Broker, symbol: str) -> None:
             require(echo and echo.stop == request.stop, f"The stop was dropped. {advice}")
 
 
-def _orders(broker: Broker, symbol: str) -> None:
+def _check_orders(broker: Broker, symbol: str) -> None:
+    """Place a buy of one share. Fail unless it can be found, is not doubled, and ends on cancel."""
     require(not broker.real_money, "This account is real money. Check orders on a paper one.")
     request = OrderRequest(f"check-{uuid.uuid4()}", symbol, "buy", Decimal(1))
     placed = broker.submit(request)
@@ -231,4 +256,6 @@ def _orders(broker: Broker, symbol: str) -> None:
         if (status := broker.find(request.client_id)) and status.final:
             return
         time.sleep(broker.poll_seconds)
-    raise Failed("A cancelled order never became final. Report `final` once nothing more can fill.")
+    raise CheckFailed(
+        "A cancelled order never became final. Report `final` once nothing more can fill."
+    )

@@ -14,6 +14,10 @@ FILE_NAME = "fingerprints.json"
 
 
 def wording_matches(kind: str, contributor: Section | ModelStrategy) -> str | None:
+    """Fail if a plugin's wording is not that recorded for its version. Record a new version's.
+
+    Returns a remark if there was no record to compare with.
+    """
     module = sys.modules.get(type(contributor).__module__)
     if not module or not module.__file__:
         return "not recorded, as it is not defined in a file"

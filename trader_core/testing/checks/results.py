@@ -10,7 +10,7 @@ from trader_core.common.deadlines import DeadlinePassed, within, within_each_cal
 Check = tuple[str, Callable[[], str | None]]
 """What must hold, and a function that raises unless it does. It may return a remark."""
 
-STOPPED = "It hangs, or is slow"
+HANGS = "It hangs, or is slow"
 
 _REMEDIES = {
     "read-only|WRITEABLE": "It writes to the bars, which all books share. Use bars.close.copy().",
@@ -22,16 +22,18 @@ _REMEDIES = {
 }
 
 
-class Failed(Exception):
-    """Says what is wrong, and what to change."""
+class CheckFailed(Exception):
+    """A check has failed. The message says what is wrong, and what to change."""
 
 
 class NotTested(Exception):
-    """Says why a check has shown nothing either way."""
+    """A check has shown nothing either way. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class CheckResult:
+    """The outcome of one check."""
+
     check: str
     passed: bool | None
     """None if it was not tested."""
@@ -39,32 +41,37 @@ class Result:
 
 
 def require(condition: object, message: str) -> None:
+    """Fail the check with this message unless the condition holds."""
     if not condition:
-        raise Failed(message)
+        raise CheckFailed(message)
 
 
-def outcome_of(check: Check, seconds: float, *, for_each_call: bool) -> Result:
-    """The limit holds for each call of a strategy or a guard, or else for the whole check."""
+def run_check(check: Check, seconds: float, *, for_each_call: bool) -> CheckResult:
+    """Run one check under a time limit, and return its result, whatever the plugin does.
+
+    The limit is for the whole check or, with `for_each_call`, for each call of the plugin.
+    """
     name, work = check
     try:
         run = within_each_call if for_each_call else within
-        return Result(name, True, run(seconds, work))
-    except Failed as failure:
-        return Result(name, False, str(failure))
+        return CheckResult(name, True, run(seconds, work))
+    except CheckFailed as failure:
+        return CheckResult(name, False, str(failure))
     except NotTested as cause:
-        return Result(name, None, f"not tested: {cause}")
+        return CheckResult(name, None, f"not tested: {cause}")
     except DeadlinePassed as error:
         advice = "If it is only slow, raise that limit with --timeout, or `seconds=` in Python."
-        return Result(name, False, f"{STOPPED}: {error}. {advice}")
+        return CheckResult(name, False, f"{HANGS}: {error}. {advice}")
     except (Exception, SystemExit) as error:
-        return Result(name, False, explain(error))
+        return CheckResult(name, False, explain_error(error))
 
 
-def explain(error: BaseException) -> str:
+def explain_error(error: BaseException) -> str:
+    """Return a message that names a plugin's error, and says what to do about it."""
     cause = describe(error)
     return f"It raised {cause}. {remedy(cause) or 'Handle that case.'}"
 
 
 def remedy(cause: str) -> str:
-    """Return advice for the mistakes that authors make most."""
+    """Return advice if the error is one of those that authors make most, or else ""."""
     return next((advice for sign, advice in _REMEDIES.items() if re.search(sign, cause)), "")

@@ -20,10 +20,11 @@ from trader_core.prompt.template import Slot, render_block
 from trader_core.testing.builders import flat_bars, random_walk
 from trader_core.testing.checks.contracts import Probe
 from trader_core.testing.checks.fingerprints import wording_matches
-from trader_core.testing.checks.results import Check, Failed, NotTested, explain, require
+from trader_core.testing.checks.results import Check, CheckFailed, NotTested, explain_error, require
 from trader_core.testing.markets import context_for_checks
 
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
+"""The keys and indexes that lead to one value in a section's facts."""
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _LEAK = re.compile(r"\b(?:nan|NaN|None|null|inf)\b")
@@ -32,11 +33,12 @@ _USE_FMT = "Print each fact with `fmt`, which shows n/a, and give none a default
 
 
 def section_checks(section: Section, probe: Probe) -> Iterator[Check]:
+    """Yield the checks of a section, and of the one that stands in for it in a portfolio."""
     facts: list[Facts] = []
-    yield "facts survive JSON", lambda: facts.append(_gathered(section, probe))
-    yield "gather, samples and render use the same keys", partial(_same_keys, section, facts)
-    yield "render is pure", partial(_pure, section)
-    yield "absent facts show as absent", partial(_absent, section)
+    yield "facts survive JSON", lambda: facts.append(_check_gather(section, probe))
+    yield "gather, samples and render use the same keys", partial(_check_keys, section, facts)
+    yield "render is pure", partial(_check_render_is_pure, section)
+    yield "absent facts show as absent", partial(_check_absent_facts, section)
     yield "wording matches its version", partial(wording_matches, "section", section)
     if (other := section.for_portfolio) and not isinstance(section, other):
         checks = section_checks(other(section.config), probe)
@@ -44,28 +46,34 @@ def section_checks(section: Section, probe: Probe) -> Iterator[Check]:
 
 
 def _samples(section: Section) -> list[Any]:
+    """Return the section's samples as they come back from JSON, or fail the check."""
     try:
         return [json.loads(dump(sample)) for sample in section.samples]
     except Exception as error:
-        raise Failed(
+        raise CheckFailed(
             f"A sample is not JSON-safe: {error}. Use numbers, text, dates, lists and dicts."
         ) from None
 
 
 def _render(section: Section, facts: object) -> str:
+    """Render facts after a trip through JSON, as a prompt does."""
     return render_block(section, load(dump(facts)))
 
 
-def _gathered(section: Section, probe: Probe) -> Facts:
-    """Return its first facts: on made-up data or, if it has none for that, on the user's own."""
+def _check_gather(section: Section, probe: Probe) -> Facts:
+    """Check `gather` on made-up data, and return the first facts that it finds.
+
+    If it finds none there, it is tried on the user's own data.
+    """
     contexts = {
         "a full history": context_for_checks(random_walk(400), full=True),
         "one bar and no other data": context_for_checks(random_walk(1)),
         "unchanging prices": context_for_checks(flat_bars()),
     }
     found = [_gather(section, label, context) for label, context in contexts.items()]
-    for facts in (facts for facts in found if facts is not None):
-        return facts
+    for facts in found:
+        if facts is not None:
+            return facts
     for context in probe.contexts():
         if (own := _gather(section, context.symbol, context)) is not None:
             return own
@@ -73,6 +81,10 @@ def _gathered(section: Section, probe: Probe) -> Facts:
 
 
 def _gather(section: Section, label: str, context: Context) -> Facts | None:
+    """Gather and render once, and return the facts, or None if there are none.
+
+    Fail if the section raises, or prints a word such as nan. `label` names the data in the message.
+    """
     given = context if section.scope in OF_A_BOOK else replace(context, book=None, books={})
     try:
         with np.errstate(all="ignore"):
@@ -80,45 +92,56 @@ def _gather(section: Section, label: str, context: Context) -> Facts | None:
     except NoCoverage:
         return None
     except Exception as error:
-        raise Failed(f"With {label}: {explain(error)}") from None
+        raise CheckFailed(f"With {label}: {explain_error(error)}") from None
     if leak := _LEAK.search(block.text):
-        raise Failed(f"With {label}, it prints {leak[0]!r}. {_USE_FMT}")
+        raise CheckFailed(f"With {label}, it prints {leak[0]!r}. {_USE_FMT}")
     facts: Facts = load(dump(block.facts))
     return facts
 
 
-def _same_keys(section: Section, found: list[Facts]) -> None:
+def _check_keys(section: Section, found: list[Facts]) -> None:
+    """Fail if `render` reads a key that no sample has, or that `gather` spells otherwise."""
+
     def keys_read(facts: Facts) -> set[str]:
+        """Return the top-level keys that `render` reads from these facts."""
         read = set()
 
-        class Watched(dict[str, Any]):
+        class KeyRecorder(dict[str, Any]):
+            """Facts that note which of their keys are read."""
+
             def __getitem__(self, key: str) -> Any:
                 read.add(key)
                 return self.get(key)
 
-        section.render(Watched(load(dump(facts))))
+        section.render(KeyRecorder(load(dump(facts))))
         return read
 
     samples = _samples(section)
-    sampled, read = set().union(*samples), set().union(*map(keys_read, samples))
-    for key in sorted(read - sampled):
-        raise Failed(f"`render` reads {key!r}, which no sample has. Mend the spelling, or add it.")
+    sampled = set().union(*samples)
+    read = set().union(*map(keys_read, samples))
+    if read - sampled:
+        key = min(read - sampled)
+        raise CheckFailed(
+            f"`render` reads {key!r}, which no sample has. Mend the spelling, or add it."
+        )
     if not found:
         raise NotTested("there are no gathered facts")
     [gathered] = found
-    if (lacking := keys_read(gathered) - gathered.keys()) and (
-        unused := gathered.keys() - sampled - read
-    ):
-        raise Failed(
+    lacking = keys_read(gathered) - gathered.keys()
+    unused = gathered.keys() - sampled - read
+    if lacking and unused:
+        raise CheckFailed(
             f"`render` reads {min(lacking)!r}, but `gather` returns {min(unused)!r}. Use one name."
         )
 
 
-def _pure(section: Section) -> None:
+def _check_render_is_pure(section: Section) -> None:
+    """Fail if `render` reads a clock or a file, or words the same facts in two ways."""
     advice = "Do that in `gather`, and pass the result as a fact; `context.as_of` is the time."
     calls = []
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
+        """Note each call of a built-in function that reads a clock or opens a file."""
         if event == "c_call":
             name, module = function.__name__, getattr(function, "__module__", None)
             if (
@@ -136,71 +159,81 @@ def _pure(section: Section) -> None:
         finally:
             sys.setprofile(None)
         if calls:
-            raise Failed(f"`render` calls {calls[0]}(), so its prompts cannot be rebuilt. {advice}")
+            raise CheckFailed(
+                f"`render` calls {calls[0]}(), so its prompts cannot be rebuilt. {advice}"
+            )
         require(
             first == second, f"`render` words the same facts in two ways. Keep no state. {advice}"
         )
 
 
-def _absent(section: Section) -> None:
+def _check_absent_facts(section: Section) -> None:
+    """Take each fact out of each sample in turn, and fail unless `render` shows it as absent."""
     for sample in _samples(section):
-        numeric = [path for path, value in _parts(sample) if _is_number(value)]
-        for path, value in _parts(sample):
+        numeric = [path for path, value in _removable_facts(sample) if _is_number(value)]
+        for path, value in _removable_facts(sample):
             # A default of 0 would hide behind a sample whose value is 0.
-            present = _with(sample, [path], 7) if value == 0 and path in numeric else sample
+            present = _replaced(sample, [path], 7) if value == 0 and path in numeric else sample
             name = ".".join(map(str, path))
-            _check_absence(section, repr(name), present, [path], path in numeric)
-        _check_absence(section, "every number", sample, numeric, True)
-        _check_absence(section, "every fact", sample, [(key,) for key in sample], False)
+            _check_without(section, repr(name), present, [path], path in numeric)
+        _check_without(section, "every number", sample, numeric, True)
+        _check_without(section, "every fact", sample, [(key,) for key in sample], False)
 
 
-def _check_absence(
-    section: Section, label: str, sample: Any, paths: list[Path], numeric: bool
+def _check_without(
+    section: Section, label: str, sample: Any, paths: list[KeyPath], numeric: bool
 ) -> None:
+    """Render a sample without the facts at `paths`. Fail on an error, or a word such as None.
+
+    If those facts are `numeric`, also fail if another number takes their place.
+    """
     whole = _render(section, sample)
     try:
-        text = _render(section, _with(sample, paths, None))
+        text = _render(section, _replaced(sample, paths, None))
     except Exception as error:
-        raise Failed(f"With {label} missing, `render` raises {error!r}. {_USE_FMT}") from None
-    for leak in Counter(_LEAK.findall(text)) - Counter(_LEAK.findall(whole)):
-        raise Failed(f"With {label} missing, it prints {leak!r}. {_USE_FMT}")
+        raise CheckFailed(f"With {label} missing, `render` raises {error!r}. {_USE_FMT}") from None
+    new_leaks = Counter(_LEAK.findall(text)) - Counter(_LEAK.findall(whole))
+    if new_leaks:
+        leak = next(iter(new_leaks))
+        raise CheckFailed(f"With {label} missing, it prints {leak!r}. {_USE_FMT}")
     if not numeric:
         return
     # A new sentence may have numbers of its own. An old one with another number has invented it.
-    shapes = set(map(_shape, whole.splitlines()))
+    shapes = set(map(_without_numbers, whole.splitlines()))
     new = Counter(_NUMBER.findall(text)) - Counter(_NUMBER.findall(whole))
     for line in set(text.splitlines()) - set(whole.splitlines()):
         for number in new.keys() & _NUMBER.findall(line):
-            if _shape(line) in shapes or float(number) == 0:
-                raise Failed(f"With {label} missing, it prints the number {number}. {_USE_FMT}")
+            if _without_numbers(line) in shapes or float(number) == 0:
+                raise CheckFailed(
+                    f"With {label} missing, it prints the number {number}. {_USE_FMT}"
+                )
 
 
-def _shape(line: str) -> str:
+def _without_numbers(line: str) -> str:
+    """Return a line with # in place of each number."""
     return re.sub(r"[-+]?\d[\d.,]*", "#", line)
 
 
-def _parts(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def _removable_facts(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Yield every fact that can be missing: each value of a dict, and each number in a list."""
-    children = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list)
-        else ()
-    )
+    if not isinstance(value, dict | list):
+        return
+    children = value.items() if isinstance(value, dict) else enumerate(value)
     for key, child in children:
         if isinstance(value, dict) or _is_number(child):
             yield (*path, key), child
-        yield from _parts(child, (*path, key))
+        yield from _removable_facts(child, (*path, key))
 
 
 def _is_number(value: object) -> bool:
+    """Tell whether it is a number, or a number as text, as a Decimal is in JSON."""
     return type(value) in (int, float) or (
         isinstance(value, str) and bool(_NUMBER.fullmatch(value))
     )
 
 
-def _with(sample: Any, paths: list[Path], value: object) -> Any:
+def _replaced(sample: Any, paths: list[KeyPath], value: object) -> Any:
+    """Return a copy of a sample with `value` at each of the paths."""
     copy = json.loads(json.dumps(sample))
     for *parents, last in paths:
         holder = copy

@@ -5,52 +5,65 @@ from contextlib import suppress
 from functools import cache, partial
 
 from trader_core.api.allocation import PortfolioStrategy
+from trader_core.api.cycle import Problem
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
 from trader_core.common.own_data import on_behalf_of, own_data_of
-from trader_core.deciders.guards import ask_guard, safer
+from trader_core.deciders.guards import allowed_changes, ask_guard
 from trader_core.deciders.vetting.bench import Bench
-from trader_core.deciders.vetting.cheats import Cheat, find_cheat
-from trader_core.deciders.vetting.flaws import (
+from trader_core.deciders.vetting.lookahead import find_lookahead
+from trader_core.deciders.vetting.robustness import (
     COMPARED_DAYS,
     dependence_on_old_bars,
     error_on_odd_bars,
 )
-from trader_core.deciders.vetting.lookahead import find_lookahead
+from trader_core.deciders.vetting.validity import find_invalidity
 from trader_core.testing.checks.contracts import Probe
-from trader_core.testing.checks.results import Check, Failed, NotTested, remedy
+from trader_core.testing.checks.results import Check, CheckFailed, NotTested, remedy
 from trader_core.testing.markets import made_up_benches
 
-_WALKS, _LONGEST_ODD_SERIES = 8, 400
+_WALKS = 8
+_LONGEST_ODD_SERIES = 400
 _DECISIONS = {
     False: [Decision("buy", "Made up.", 0.8, size_pct=50), Decision("hold", "Made up.")],
     True: [Decision("sell", "Made up.", 0.8), Decision("hold", "Made up.")],
 }
-"""By whether the symbol is held."""
+"""What a guard is given to review, by whether the symbol is held."""
 
 
 def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
-    """Once a cheat is found, the other checks would only blame it for something else."""
+    """Yield the checks of a strategy or a guard.
+
+    Once chance, hidden state or look-ahead is found, the others count as not tested, since they
+    would only blame the plugin for something else.
+    """
     warmup = warmup_of(plugin)
     days = max(warmup + 700, 3 * warmup + COMPARED_DAYS)
     others = ("BOLT", "COG") if isinstance(plugin, PortfolioStrategy) else ()
     benches = cache(lambda: made_up_benches(days, _WALKS, others, probe.tables))
     own = cache(lambda: on_behalf_of(None, probe.benches)[:1])
-    cheat = cache(lambda: _cheat(plugin, benches()) or _own_cheat(plugin, own()))
+    invalidity = cache(
+        lambda: _invalidity(plugin, benches()) or _invalidity_on_own_data(plugin, own())
+    )
 
     def error() -> str | None:
         errors = (error_on_odd_bars(plugin, b, _LONGEST_ODD_SERIES) for b in benches()[:1] + own())
         return next(filter(None, errors), None)
 
+    def old_bars() -> str | None:
+        messages = (dependence_on_old_bars(plugin, bench) for bench in benches()[:3])
+        return next(filter(None, messages), None)
+
     def check(code: str | None, find: Callable[[], str | None] = lambda: None) -> None:
-        if found := on_behalf_of(type(plugin), cheat):
-            raise (
-                Failed(found.message) if found.code == code else NotTested("mend the failure first")
-            )
-        if flaw := on_behalf_of(type(plugin), find):
-            raise Failed(f"{flaw} {remedy(flaw)}".strip())
+        """Fail if the plugin is invalid for the reason `code`, or if `find` returns a message."""
+        if found := on_behalf_of(type(plugin), invalidity):
+            if found.code == code:
+                raise CheckFailed(found.message)
+            raise NotTested("mend the failure first")
+        if message := on_behalf_of(type(plugin), find):
+            raise CheckFailed(f"{message} {remedy(message)}".strip())
         if name := _table_without_rows(benches()[0], own()):
             raise NotTested(
                 f"it reads the table {name!r}, and got no rows. Pass some about ACME in 2020 as "
@@ -62,27 +75,32 @@ def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
     if isinstance(plugin, Strategy):
         yield "no look-ahead", partial(check, "look_ahead")
     else:
-        yield "only lowers risk", partial(check, None, lambda: _added_risk(plugin, benches()[0]))
-    old_bars = partial(_first, partial(dependence_on_old_bars, plugin), benches)
+        yield (
+            "only lowers risk",
+            partial(check, None, lambda: _find_added_risk(plugin, benches()[0])),
+        )
     yield "no dependence on history past its warm-up", partial(check, None, old_bars)
     yield "no error, even on short and flat series", partial(check, None, error)
-    yield "all its data comes through the core", partial(_no_own_data, plugin)
+    yield "all its data comes through the core", partial(_check_no_own_data, plugin)
 
 
-def _cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
-    if (cheat := find_cheat(plugin, benches)) or isinstance(plugin, Guard):
-        return cheat
-    days = len(bars := benches[0].bars)
-    message = find_lookahead(plugin, bars, range(days - 200, days))
-    return Cheat("look_ahead", message) if message else None
+def _invalidity(plugin: Strategy | Guard, benches: list[Bench]) -> Problem | None:
+    """Find chance, hidden state or look-ahead, also by a cut after each of the last 200 days."""
+    problem = find_invalidity(plugin, benches)
+    if problem or isinstance(plugin, Guard):
+        return problem
+    bars = benches[0].bars
+    message = find_lookahead(plugin, bars, range(len(bars) - 200, len(bars)))
+    return Problem("look_ahead", message) if message else None
 
 
-def _own_cheat(plugin: Strategy | Guard, benches: list[Bench]) -> Cheat | None:
-    return find_cheat(plugin, benches) if benches else None
+def _invalidity_on_own_data(plugin: Strategy | Guard, benches: list[Bench]) -> Problem | None:
+    """Find chance, hidden state or look-ahead on the user's own data, if there is any."""
+    return find_invalidity(plugin, benches) if benches else None
 
 
 def _table_without_rows(made_up: Bench, own: list[Bench]) -> str | None:
-    """Return a table that the plugin has asked for, and that has no rows for any bench's symbol."""
+    """Return a table that the plugin has asked for and got no rows of in any scenario, or None."""
 
     def has_rows(bench: Bench, name: str) -> bool:
         with suppress(InputError):
@@ -94,23 +112,21 @@ def _table_without_rows(made_up: Bench, own: list[Bench]) -> str | None:
     return next(empty, None)
 
 
-def _first(find: Callable[[Bench], str | None], benches: Callable[[], list[Bench]]) -> str | None:
-    return next(filter(None, map(find, benches()[:3])), None)
-
-
-def _added_risk(guard: Guard, bench: Bench) -> str | None:
+def _find_added_risk(guard: Guard, bench: Bench) -> str | None:
+    """Return a message if the guard wants to buy or to call off a sale, or None."""
     for row, held in bench.cases(guard, bench.study(guard), COMPARED_DAYS, MIN_WARMUP):
         moment = bench.moment({}, row, held)
         for decision in _DECISIONS[held]:
             with suppress(ServiceError):  # The next check reports it.
                 wanted = ask_guard(guard, moment, decision)
-                for change in safer(guard.name, decision, wanted, moment):
+                for change in allowed_changes(guard.name, decision, wanted, moment):
                     if change.change == "refused":
                         return f"{change.reason} Return the decision as it is, or a safer one."
     return None
 
 
-def _no_own_data(plugin: Strategy | Guard) -> None:
+def _check_no_own_data(plugin: Strategy | Guard) -> None:
+    """Count the check as not tested if the plugin was seen to read data by itself."""
     if what := own_data_of(type(plugin)):
         raise NotTested(
             f"it {what}, which no check can cut at the day decided on, so reports will call its "

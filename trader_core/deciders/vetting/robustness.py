@@ -1,4 +1,4 @@
-"""Finds faults in a strategy or a guard that leave its backtest worth reading."""
+"""Tries a strategy or a guard on short and flat histories. What it finds is worth a warning."""
 
 from itertools import chain
 
@@ -9,41 +9,44 @@ from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, warmup_of
 from trader_core.deciders.vetting.bench import Bench, method_of
-from trader_core.deciders.vetting.lookahead import differences
+from trader_core.deciders.vetting.lookahead import first_difference
 
 COMPARED_DAYS = 100
 
 
 def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
-    warmup, recent = warmup_of(plugin), slice(-COMPARED_DAYS, None)
+    """Return a message if the plugin's results change with bars before its warm-up, or None."""
+    warmup = warmup_of(plugin)
+    recent = slice(-COMPARED_DAYS, None)
     if len(long.bars) <= warmup + COMPARED_DAYS:
         return None
     advice = (
         f"changes with bars more than {warmup} days back, so two feeds would trade differently. "
         f"Use a rolling window, or return more from the `warmup` property, such as {5 * warmup}."
     )
-    study, short = long.study(plugin), long.with_bars(long.bars[-warmup - COMPARED_DAYS :])
-    for name, _ in differences(study, short.study(plugin), recent, recent, tolerance=1e-4):
+    study = long.study(plugin)
+    short = long.with_bars(long.bars[-warmup - COMPARED_DAYS :])
+    if changed := first_difference(study, short.study(plugin), recent, recent, tolerance=1e-4):
+        name, _ = changed
         return f"Its {name!r} {advice}"
     cases = long.cases(plugin, study, COMPARED_DAYS, warmup)
-    with_all, with_few = (
-        [
-            (one.action, one.weight_pct)
-            for some in bench.answers(plugin, study, cases)
-            for one in some
-        ]
-        for bench in (long, long._replace(depth=warmup))
-    )
-    method = method_of(plugin)
-    return None if with_all == with_few else f"What `{method}` answers {advice}"
+
+    def actions(bench: Bench) -> list[tuple[str, float | None]]:
+        decisions = chain.from_iterable(bench.answers(plugin, study, cases))
+        return [(decision.action, decision.weight_pct) for decision in decisions]
+
+    if actions(long) != actions(long._replace(depth=warmup)):
+        return f"What `{method_of(plugin)}` answers {advice}"
+    return None
 
 
 def error_on_odd_bars(plugin: Strategy | Guard, bench: Bench, longest: int) -> str | None:
-    """Try short series, up to `longest`, and a flat one."""
+    """Return a message if the plugin fails on 1 to `longest` bars or on flat prices, or None."""
     latest = bench.bars[-longest:]
     price = np.full(len(latest), 100.0)
     flat = Bars(latest.dates, price, price, price, price, np.full(len(latest), 1e6))
-    series = {f"{len(bars)} bar(s)": bars for n in (1, 2, 5, 30, longest) if (bars := latest[-n:])}
+    short = [latest[-count:] for count in (1, 2, 5, 30, longest)]
+    series = {f"{len(bars)} bar(s)": bars for bars in short if bars}
     for label, bars in {**series, "unchanging prices": flat}.items():
         odd = bench.with_bars(bars)
         try:

@@ -1,37 +1,39 @@
-"""Finds what makes a backtest worthless: chance, hidden state or look-ahead. It names only one.
+"""Finds what makes a backtest invalid: chance, hidden state or look-ahead.
 
-Each would pass for those after it, so they are sought in that order.
+Each can look like those after it, so they are sought in that order, and only the first is named.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import TypeVar
 
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars
+from trader_core.api.cycle import Problem
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
 from trader_core.deciders.studies import Readings
 from trader_core.deciders.vetting.bench import Bench, method_of
-from trader_core.deciders.vetting.lookahead import differences, find_lookahead
-from trader_core.deciders.vetting.state import State, draws
+from trader_core.deciders.vetting.lookahead import find_lookahead, first_difference
+from trader_core.deciders.vetting.state import SavedState, random_state
 
 T = TypeVar("T")
 
-_DAYS, _REPEATS, _CUTS = 60, 12, 8
+_DAYS = 60
+_REPEATS = 12
+_CUTS = 8
 
 
-class Cheat(NamedTuple):
-    code: Literal["chance", "hidden_state", "look_ahead"]
-    message: str
+def find_invalidity(original: Strategy | Guard, benches: Sequence[Bench]) -> Problem | None:
+    """Return the plugin's use of chance, hidden state or look-ahead, or None if it shows none.
 
-
-def find_cheat(original: Strategy | Guard, benches: Sequence[Bench]) -> Cheat | None:
-    """Try a new instance, so that the one which will trade has seen nothing."""
-    plugin, bench = type(original)(original.config), benches[0]
-    untouched = State(plugin)
+    A new instance is tried, so that the one which will trade has seen nothing.
+    """
+    plugin = type(original)(original.config)
+    bench = benches[0]
+    untouched = SavedState(plugin)
     untouched.clear_caches()
-    if cheat := _unrepeatable(plugin, "study", lambda _: bench.study(plugin), _same_study):
-        return cheat
+    if problem := _find_unrepeatable(plugin, "study", lambda _: bench.study(plugin), _same_study):
+        return problem
     study = bench.study(plugin)
     cases = bench.cases(plugin, study, _DAYS)
     cases += cases[:1] * _REPEATS
@@ -39,13 +41,14 @@ def find_cheat(original: Strategy | Guard, benches: Sequence[Bench]) -> Cheat | 
     def answers(step: int) -> object:
         return bench.answers(plugin, study, cases[::step])[::step]
 
-    cheat = _unrepeatable(plugin, method := method_of(plugin), answers, lambda a, b: a == b)
-    if cheat or isinstance(plugin, Guard):
-        return cheat
+    method = method_of(plugin)
+    problem = _find_unrepeatable(plugin, method, answers, lambda a, b: a == b)
+    if problem or isinstance(plugin, Guard):
+        return problem
     if isinstance(plugin, PortfolioStrategy):  # Asking it has had other symbols studied.
         bench.study(plugin)
-    if _hands_over(plugin, bench, study, untouched):
-        return Cheat(
+    if _study_leaks_data(plugin, bench, study, untouched):
+        return Problem(
             "hidden_state",
             f"{plugin.stamp()} keeps hidden state: `study` hands data to `{method}` outside its "
             f"Study, so `{method}` gets that of another symbol or of later days. Return it as a "
@@ -53,28 +56,34 @@ def find_cheat(original: Strategy | Guard, benches: Sequence[Bench]) -> Cheat | 
         )
     for one in benches:
         if message := find_lookahead(plugin, one.bars):
-            return Cheat("look_ahead", message)
+            return Problem("look_ahead", message)
     return None
 
 
-def _unrepeatable(
+def _find_unrepeatable(
     plugin: Strategy | Guard, method: str, work: Callable[[int], T], same: Callable[[T, T], bool]
-) -> Cheat | None:
-    """`work` gets 1, and then -1, for the order in which to go through its days."""
-    before, state = draws(), State(plugin)
-    first, between = work(1), draws()
+) -> Problem | None:
+    """Run `work` three times. If its results differ, blame chance or hidden state in `method`.
+
+    `work` gets 1 to go through its days forwards, and -1 to go backwards.
+    """
+    before = random_state()
+    state = SavedState(plugin)
+    first = work(1)
+    between = random_state()
     is_same = same(first, work(-1)) and same(first, work(1))
-    is_unseeded = before != between != draws()  # One that seeds itself ends where it ended before.
+    # One that seeds the shared generator itself leaves it in the same state each time.
+    is_unseeded = between not in (before, random_state())
     if is_same and not is_unseeded:
         return None
     if is_unseeded or not state.has_changed():
-        return Cheat(
+        return Problem(
             "chance",
             f"{plugin.stamp()} depends on chance: `{method}` draws random numbers or reads the "
             "clock, so no two backtests would agree. Seed a generator with text, as in "
             'random.Random(f"{moment.symbol} {moment.day}").',
         )
-    return Cheat(
+    return Problem(
         "hidden_state",
         f"{plugin.stamp()} keeps hidden state: what `{method}` answers depends on its earlier "
         "calls, of which a daily run has none. Keep no state: `moment.book` has the book's own.",
@@ -82,18 +91,25 @@ def _unrepeatable(
 
 
 def _same_study(a: Readings, b: Readings) -> bool:
-    return not any(differences(a, b, slice(None), slice(None)))
+    return first_difference(a, b, slice(None), slice(None)) is None
 
 
-def _hands_over(strategy: Strategy, bench: Bench, study: Readings, untouched: State) -> bool:
-    """Tell whether `decide` changes with what was studied last, or when that is forgotten."""
-    bars, cases = bench.bars, bench.cases(strategy, study, _DAYS)
+def _study_leaks_data(
+    strategy: Strategy, bench: Bench, study: Readings, untouched: SavedState
+) -> bool:
+    """Tell whether `study` passes data to `decide` in another way than through its result.
+
+    Then the answers change with what was studied last, or when the plugin's variables are reset.
+    """
+    bars = bench.bars
+    cases = bench.cases(strategy, study, _DAYS)
     usual = bench.answers(strategy, study, cases)
     with untouched.restored():
         if bench.answers(strategy, study, cases) != usual:
             return True
     backwards = Bars(bars.dates, *(column[::-1] for column in bars.columns()))
-    for other in (*(bars[: row + 1] for row, _ in cases[:: len(cases) // _CUTS + 1]), backwards):
+    cut_short = [bars[: row + 1] for row, _ in cases[:: len(cases) // _CUTS + 1]]
+    for other in (*cut_short, backwards):
         try:
             bench.with_bars(other).study(strategy)
         except Exception:
