@@ -13,6 +13,7 @@ FIRST_DAY = date(2020, 1, 2)
 
 
 def new_york(first_year: int, last_year: int) -> Calendar:
+    """Return the calendar of the New York Stock Exchange for those years."""
     return calendar_of("XNYS", date(first_year, 1, 1), date(last_year, 12, 31))
 
 
@@ -24,9 +25,9 @@ def make_bars(
     low: ArrayLike | None = None,
     start: date = FIRST_DAY,
 ) -> Bars:
-    """Return bars on New York's trading days.
+    """Return bars with these closes, on New York's trading days from `start`.
 
-    Left out, each open is the last close, and has no wicks.
+    By default each open is the close before it, and the high and low are the open and the close.
     """
     closes = np.array(close, dtype=float)
     opens = np.append(closes[:1], closes[:-1]) if open is None else np.array(open, dtype=float)
@@ -57,9 +58,11 @@ def random_walk(days: int = 500, *, seed: int = 0, start: date = FIRST_DAY) -> B
 
 
 def flat_bars(days: int = 300, price: float = 100) -> Bars:
+    """Return bars whose price never moves."""
     return make_bars(np.full(days, price))
 
 
 def close_of(day: date) -> AsOf:
+    """Return the moment of New York's last close on or before that day."""
     calendar = new_york(day.year, day.year)
     return calendar.at_close(calendar.on_or_before(day))

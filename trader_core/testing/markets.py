@@ -29,13 +29,15 @@ from trader_core.market.snapshot import Snapshot
 from trader_core.market.view import CutMarket, Dataset, MarketView
 from trader_core.testing.builders import close_of, new_york, random_walk
 
-SYMBOL, _INDEX, _SECTOR = "ACME", "INDEX", "SECTOR"
+SYMBOL = "ACME"
+_INDEX = "INDEX"
+_SECTOR = "SECTOR"
 _CASH = 100_000
 
 
 @dataclass(slots=True)
 class MadeUpData:
-    """By symbol, or by the name of the table."""
+    """What the feed `made_up` serves, by symbol or by the name of the table."""
 
     bars: dict[str, Bars | History] = field(default_factory=dict)
     news: dict[str, Sequence[Headline]] = field(default_factory=dict)
@@ -44,9 +46,12 @@ class MadeUpData:
     tables: dict[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
 
     def feed(self) -> type[Feed]:
+        """Return a feed plugin that serves this data, as it is when it is asked."""
         data = self
 
         class MadeUp(Feed):
+            """Serves a test's made-up data."""
+
             name, version = "made_up", "1"
 
             class Config(Settings):
@@ -85,8 +90,10 @@ def _views(
     watch: Sequence[str] = (),
     sectors: Mapping[str, str] | None = None,
 ) -> Callable[[date], MarketView]:
+    """Return a function that gives the market of these bars at the close of a day."""
     days = sorted({day for one in bars.values() for day in one.dates.tolist()})
-    calendar, feed = new_york(days[0].year, days[-1].year), data.feed()()
+    calendar = new_york(days[0].year, days[-1].year)
+    feed = data.feed()()
     snapshot = Snapshot(days, bars, {symbol: Prices(one, {}) for symbol, one in bars.items()})
     universe = [symbol for symbol in snapshot.symbols if symbol not in (benchmark, *watch)]
     dataset = Dataset(snapshot, calendar, universe, benchmark, tuple(watch))
@@ -116,9 +123,15 @@ def _view_of_acme(
     earnings: Sequence[date],
     market: Market | None,
 ) -> MarketView:
-    data = MadeUpData({}, {SYMBOL: news}, {SYMBOL: ratings} if ratings else {}, {SYMBOL: earnings})
-    others = {_INDEX: benchmark} if benchmark else {}
-    view = _views(data, {SYMBOL: bars, **others}, next(iter(others), None))(bars.day(-1))
+    """Return the market of the symbol ACME at its last close. Plugins see `market`, if given."""
+    data = MadeUpData(news={SYMBOL: news}, earnings={SYMBOL: earnings})
+    if ratings:
+        data.ratings[SYMBOL] = ratings
+    if benchmark:
+        views = _views(data, {SYMBOL: bars, _INDEX: benchmark}, _INDEX)
+    else:
+        views = _views(data, {SYMBOL: bars})
+    view = views(bars.day(-1))
     if market:
         view.for_sections = view.for_strategies = market
     return view
@@ -140,6 +153,7 @@ def make_context(
 
 
 def new_book(view: MarketView, symbol: str) -> BookView:
+    """Return what a section sees of a book that has only cash."""
     day = made_up_day(view, [symbol], {}, Decimal(_CASH))
     return BookView(None, day.permissions(symbol), (), day.portfolio())
 
@@ -160,7 +174,8 @@ def make_moment(
 
     `curve` is the shape of the book's equity so far, on any scale.
     """
-    view, close = _view_of_acme(bars, None, news, ratings, earnings, market), bars.close.item(-1)
+    view = _view_of_acme(bars, None, news, ratings, earnings, market)
+    close = bars.close.item(-1)
     day = made_up_day(
         view, [SYMBOL], {SYMBOL: (position, close)} if position else {}, Decimal(str(cash))
     )
@@ -187,8 +202,8 @@ def make_portfolio(
     return BookAllocation(day, lambda s, column: (readings or {}).get(s, {}).get(column, np.nan))
 
 
-class _Invented(CutMarket):
-    """Has bars for any symbol that a plugin under a check names. An unknown table is empty."""
+class _InventedMarket(CutMarket):
+    """A market that makes up bars for any symbol that a plugin names. Unknown tables are empty."""
 
     @property
     def benchmark(self) -> str:
@@ -203,7 +218,7 @@ class _Invented(CutMarket):
         if symbol == SYMBOL:
             return own
         whole = self._view.snapshot.prices[SYMBOL].bars
-        return _walk(len(whole), symbol).until(self._view.day)[-len(own) :]
+        return _walk_of(len(whole), symbol).until(self._view.day)[-len(own) :]
 
     def sector(self, symbol: str) -> str:
         return _SECTOR
@@ -215,17 +230,26 @@ class _Invented(CutMarket):
 
 
 @cache
-def _walk(days: int, symbol: str) -> Bars:
+def _walk_of(days: int, symbol: str) -> Bars:
+    """Return a random walk that is always the same for that symbol."""
     return random_walk(days, seed=zlib.crc32(symbol.encode()))
 
 
-class _WithAnySymbol(MarketView):
+class _ViewWithAnySymbol(MarketView):
+    """A view that gives plugins an `_InventedMarket`."""
+
     def cut(self, first: date | None) -> Market:
-        return _Invented(self, first)
+        return _InventedMarket(self, first)
 
 
 def _with_any_symbol(view: MarketView) -> MarketView:
-    return _WithAnySymbol(view.dataset, view.feeds)
+    return _ViewWithAnySymbol(view.dataset, view.feeds)
+
+
+def _made_up_ratings(day: date, target_price: float) -> Ratings:
+    return Ratings(
+        day, strong_buy=3, buy=8, hold=5, sell=1, strong_sell=0, mean=2.2, target_price=target_price
+    )
 
 
 def made_up_benches(
@@ -234,24 +258,31 @@ def made_up_benches(
     others: Sequence[str] = (),
     tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
 ) -> list[Bench]:
-    """Return random walks for ACME, which has news each month, ratings and quarterly earnings."""
+    """Return `count` scenarios, each a random walk of ACME, in a market with `others`.
+
+    ACME has news each month, ratings and quarterly earnings.
+    """
     walks = [random_walk(days, seed=seed) for seed in range(count)]
-    bars = {SYMBOL: walks[0], **{symbol: _walk(days, symbol) for symbol in others}}
+    bars = {SYMBOL: walks[0], **{symbol: _walk_of(days, symbol) for symbol in others}}
     dates = walks[0].dates.tolist()
     noons = [datetime.combine(day, time(12), UTC) for day in dates[::21]]
     data = MadeUpData(
         news={SYMBOL: [Headline("A made-up headline", noon, "Sample") for noon in noons[::-1]]},
-        ratings={SYMBOL: Ratings(dates[0], 3, 8, 5, 1, 0, 2.2, 110)},
+        ratings={SYMBOL: _made_up_ratings(dates[0], 110)},
         earnings={SYMBOL: dates[30::63]},
         tables=dict(tables or {}),
     )
-    views, usable = _views(data, bars), dict.fromkeys(dates)
+    views = _views(data, bars)
+    usable = dict.fromkeys(dates)
     market_on = cache(lambda day: _with_any_symbol(views(day)))
     return [Bench(SYMBOL, bars, usable, market_on) for bars in walks]
 
 
 def context_for_checks(bars: Bars, *, full: bool = False) -> Context:
-    """If `full`, every source has something."""
+    """Return a section's context for these bars, in a market that has any symbol.
+
+    If `full`, it also has a benchmark, news, ratings and an earnings date.
+    """
     day = bars.day(-1)
     view = _view_of_acme(bars, None, (), None, (), None)
     if full:
@@ -259,7 +290,7 @@ def context_for_checks(bars: Bars, *, full: bool = False) -> Context:
             bars,
             random_walk(len(bars), seed=1),
             [Headline("A made-up headline", close_of(day).time - timedelta(hours=2), "Sample")],
-            Ratings(day, 3, 8, 5, 1, 0, 2.2, float(bars.close[-1]) * 1.1),
+            _made_up_ratings(day, float(bars.close[-1]) * 1.1),
             [day + timedelta(days=30)],
             None,
         )

@@ -21,18 +21,23 @@ _GIVEN_TABLES = {
 
 
 class Scratch:
-    """Fill `bars`, `configure` the books, then `run` or `backtest`. Results are plain dicts."""
+    """The real engine in a scratch folder, for tests.
+
+    Fill `bars`, `configure` the books, then `run` or `backtest`. Results are plain dicts.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.model = ScriptedModel()
         self._data = MadeUpData()
-        self.bars, self.news = self._data.bars, self._data.news
-        self.ratings, self.earnings = self._data.ratings, self._data.earnings
+        self.bars = self._data.bars
+        self.news = self._data.news
+        self.ratings = self._data.ratings
+        self.earnings = self._data.earnings
         self.tables = self._data.tables
         self._plugins: list[type[Plugin]] = []
         self.journal = folder / "trader.db"
-        """The one that was written last."""
+        """The journal that was written last."""
 
     def install(self, *plugins: type[Plugin]) -> None:
         """Offer classes that no installed package offers, in place of earlier ones of that name."""
@@ -54,10 +59,12 @@ class Scratch:
         self, first: date | None = None, last: date | None = None, *, skip: Sequence[date] = ()
     ) -> list[Problem]:
         """Backtest every book, by default over all the bars."""
-        project, span, self.journal = self._project(), self._span(), self.folder / "backtest.db"
+        project = self._project()
+        first_bar, last_bar = self._span()
+        self.journal = self.folder / "backtest.db"
         return project.backtest(
-            first or span[0],
-            last or span[1],
+            first or first_bar,
+            last or last_bar,
             books=project.books,
             skip=skip,
             journal=self.journal,
@@ -72,19 +79,24 @@ class Scratch:
         return open_journal(self.journal)
 
     def decisions(self, *books: str) -> list[dict[str, Any]]:
+        """Return the decisions of these books, or of all, as `trader decisions --json` does."""
         return list(self.results.records("decisions", books=books or None))
 
     def trades(self, *books: str) -> list[dict[str, Any]]:
+        """Return the fills of these books, or of all, as `trader trades --json` does."""
         return list(self.results.records("trades", books=books or None))
 
     def why(self, decision: int) -> dict[str, Any]:
+        """Return what lies behind the decision with this id, as `trader why --json` does."""
         return self.results.why(decision)
 
     def _span(self) -> tuple[date, date]:
+        """Return the first and the last day on which any symbol has a bar."""
         series = [bars.bars if isinstance(bars, History) else bars for bars in self.bars.values()]
         days = [bars.day(row) for bars in series for row in (0, -1)]
         return min(days, default=date.max), max(days, default=date.max)
 
     def _project(self) -> Project:
+        """Load the config, with the installed classes, the made-up feed and the scripted model."""
         plugins = [*self._plugins, self._data.feed(), self.model.provider()]
         return Project.load(self.folder / "trader.toml", plugins=plugins)

@@ -1,4 +1,4 @@
-"""A stand-in that answers as a test tells it to."""
+"""A stand-in for a model, which answers as a test tells it to."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -38,6 +38,8 @@ class ScriptedModel:
         owner = self
 
         class Scripted(Model):
+            """Answers as a test's script does, at no cost."""
+
             name, version, stand_in = "scripted", "1", True
 
             class Config(ModelSettings):
