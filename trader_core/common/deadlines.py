@@ -15,7 +15,7 @@ from _signal import SIG_DFL, getsignal  # type: ignore[import-not-found]
 from _thread import interrupt_main
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
@@ -298,6 +298,24 @@ class _Interrupt(BaseException):
 
 _under_the_alarm: list[_Countdown] = []
 """The deadlines of the work that the main thread is doing itself, the innermost last."""
+_keeps_the_alarm = ContextVar("keeps_the_alarm", default=False)
+
+
+@contextmanager
+def keeping_the_alarm() -> Iterator[None]:
+    """Leave the alarm on between the block's calls of plugins, which saves setting it for each."""
+    token = _keeps_the_alarm.set(True)
+    try:
+        yield
+    finally:
+        _keeps_the_alarm.reset(token)
+        if _gets_signals() and getsignal(signal.SIGALRM) is _on_alarm and not _under_the_alarm:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _gets_signals() -> bool:
+    """Tell whether this is the main thread, on a system that has the alarm."""
+    return _HAS_ALARM and get_ident() == main_thread().ident
 
 
 def _start_alarm(limit: float) -> bool:
@@ -305,7 +323,7 @@ def _start_alarm(limit: float) -> bool:
 
     That is so on Windows, off the main thread, and if the program has its own use for the alarm.
     """
-    if not _HAS_ALARM or get_ident() != main_thread().ident:
+    if not _gets_signals():
         return False
     handler = getsignal(signal.SIGALRM)  # `signal.getsignal` takes longer than most strategies do.
     if handler is not _on_alarm:
@@ -314,14 +332,15 @@ def _start_alarm(limit: float) -> bool:
         signal.signal(signal.SIGALRM, _on_alarm)
     if not _under_the_alarm:
         interval = _seconds_between_checks(limit)
-        signal.setitimer(signal.ITIMER_REAL, interval, interval)
+        if signal.getitimer(signal.ITIMER_REAL)[1] != interval:
+            signal.setitimer(signal.ITIMER_REAL, interval, interval)
     return True
 
 
 def _run_under_the_alarm(
     deadline: _Countdown, work: Callable[..., T], arguments: Sequence[object]
 ) -> T:
-    """Return the result of `work`, or raise its error or `DeadlinePassed`. Then stop the alarm."""
+    """Run `work` on this thread. Return its result, or raise its error or `DeadlinePassed`."""
     token = _current.set(deadline)
     deadline.start()
     _under_the_alarm.append(deadline)
@@ -330,7 +349,7 @@ def _run_under_the_alarm(
     finally:
         _under_the_alarm.pop()
         _current.reset(token)
-        if not _under_the_alarm:
+        if not (_under_the_alarm or _keeps_the_alarm.get()):
             signal.setitimer(signal.ITIMER_REAL, 0)
         if deadline.interrupted_at is not None:  # Also if the plugin caught that, and answered.
             raise DeadlinePassed(deadline.seconds, per_call=True) from None
@@ -360,4 +379,3 @@ def _on_alarm(number: int, frame: FrameType | None) -> None:
 
 Hung = DeadlinePassed
 watched = within_each_call
-keeping_the_alarm = nullcontext

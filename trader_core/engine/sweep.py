@@ -13,6 +13,7 @@ import numpy as np
 from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.strategy import warmup_of
+from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import BookSetup, Setup
@@ -136,7 +137,7 @@ class _SettingsSimulator:
         data = self._data
         manager = _MarksOnly(setup, journal, data, {book.name: decider})
         engine = Engine(setup, journal, data.calendar, manager, NoLog(), problems, TURNS_PER_COMMIT)
-        with without_gc():
+        with without_gc(), keeping_the_alarm():
             engine.run(self.turns)
         manager.flag_unpriced(self.turns[-1].sessions[-1], problems)
         last_of_each_day = {mark.day: mark for mark in manager.books[0].book.marks}
