@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Bench(NamedTuple):
     depth: int | None = None
     """The plugin sees only this many earlier bars, of any symbol."""
 
-    def with_bars(self, bars: Bars) -> "Bench":
+    def with_bars(self, bars: Bars) -> Self:
         return self._replace(bars=bars)
 
     def study(self, plugin: Strategy | Guard) -> Readings:
