@@ -1,5 +1,6 @@
 """Reading files, hidden state, chance and hangs: each is named for what it is."""
 
+import csv
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -150,7 +151,8 @@ def test_a_plugin_that_reads_by_itself_is_unchecked_in_every_report(project, par
     later = "--journal", "backtest.db", "--from", BARS.day(390)
     assert said in project.json("compare", *later, "--html", "page.html")["notes"][0]
     assert said in (project.folder / "page.html").read_text()
-    assert project("compare", *later, "--csv").stdout.splitlines()[2].endswith("true")
+    rows = list(csv.DictReader(project("compare", *later, "--csv").stdout.splitlines()))
+    assert rows[1]["unchecked"] == "true"
     assert project.json("check", "mine")[0]["passed"] is None
     assert said in project.run(BARS.day(-1)).stderr
 

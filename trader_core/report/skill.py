@@ -6,11 +6,11 @@ from decimal import Decimal
 from typing import Any
 
 from trader_core.analysis.comparison import Comparison
-from trader_core.analysis.pairs import Twins, twins_in
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.power import smallest_scores
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.analysis.skill import Skill, Skills
+from trader_core.analysis.twins import Twins, twins_in
 from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
 from trader_core.report.power import money, more_symbols
