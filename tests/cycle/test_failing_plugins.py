@@ -89,8 +89,9 @@ def test_a_broken_shadow_is_marked_by_every_command_and_the_rest_go_on(
         ("    def decide", '    # A comment.\n\n    "A docstring."\n    def decide', False),
         ("LEVEL = 100", "LEVEL = 100\nKNOBS['level'] = 2", True),
         ("import ceil as whole", "import floor as whole", True),
-        ("import ceil as whole", "import floor, ceil as whole", False),
-        ('"other", "1"', '"other", "2"', False),
+        ("import ceil as whole", "import (\n    ceil as whole,\n)", False),
+        ('"Mine."', "'Mi' 'ne.'", False),
+        ('"other", "1"', '"other", "2"', True),
     ],
 )
 def test_an_edit_without_a_new_version_warns_until_the_version_changes(
@@ -315,3 +316,24 @@ def test_an_edit_in_another_file_of_the_package_is_noticed(trader, tmp_path, mon
     assert trader.run(bars.day(0)).problems == []
     (package / "levels.py").write_text("LEVEL = 99\n")
     assert [problem.code for problem in trader.run().problems] == ["code_changed"]
+
+
+@pytest.mark.parametrize("was_edited", [False, True])
+def test_cleared_fingerprints_keep_old_marks_add_none_and_catch_the_next_edit(project, was_edited):
+    def run(day, old="", new=""):
+        project.write("mine.py", (project.folder / "mine.py").read_text().replace(old, new))
+        return [problem["code"] for problem in project.json("run", "--as-of", day)["problems"]]
+
+    def marks():
+        return [edit["date"] for edit in project.json("compare")["code_changes"]]
+
+    install(project)
+    run("2020-01-02")
+    run("2020-01-03", "LEVEL = 100", "LEVEL = 99" if was_edited else "LEVEL = 100")
+    old_marks = ["2020-01-03"] if was_edited else []
+    project.tamper("UPDATE code SET fingerprint = ''")
+    assert marks() == old_marks
+    assert run("2020-01-06") == run("2020-01-07") == []
+    assert marks() == old_marks
+    assert run("2020-01-08", "<= LEVEL", "< LEVEL") == ["code_changed"]
+    assert marks() == [*old_marks, "2020-01-08"]

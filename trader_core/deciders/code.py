@@ -3,94 +3,95 @@
 import ast
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
-from importlib.util import resolve_name
 from pathlib import Path
 
+from trader_core.api.plugin import Plugin
 from trader_core.common.json_text import digest
+
+_TRADERS_PACKAGES = ("trader_core", "trader_plugins")
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 def code_fingerprint(kind: type) -> str | None:
-    """Return a hash of a class, its bases, and whatever they use from their own package.
+    """Return a hash of the syntax trees of a plugin's own files, or None if it has none.
 
-    Comments, docstrings and layout are left out. The result is None if there is no source.
+    Those are the files of the class and of the plugins that it extends, and the files of their own
+    that these import. Comments, docstrings and formatting do not count. Nor do trader's files, so
+    a built-in has no fingerprint: each release gives it a new version.
     """
-    definitions = cache(_definitions)
-    wanted = [(base.__module__, base.__name__) for base in kind.__mro__]
-    used: set[ast.AST] = set()
-    for module, name in wanted:  # It grows meanwhile.
-        defined = definitions(module)
-        names = defined if name == "*" else [name]
-        for node in {node for one in names for node in defined.get(one, ())} - used:
-            used.add(node)
-            wanted += _references(module, node)
-    return digest(sorted(" ".join(_tokens(node)) for node in used)) if used else None
+    trees: dict[Path, ast.Module] = {}
+    for base in kind.__mro__:
+        module = sys.modules.get(base.__module__)
+        file = getattr(module, "__file__", None)
+        package = getattr(module, "__package__", None) or ""
+        is_traders = base.__module__.partition(".")[0] in _TRADERS_PACKAGES
+        if file and issubclass(base, Plugin) and not is_traders:
+            _parse_with_imports(Path(file).absolute(), package, trees)
+    if not trees:
+        return None
+    return digest(sorted(" ".join(_tokens(tree)) for tree in trees.values()))
 
 
-def _definitions(module: str) -> dict[str, list[ast.AST]]:
-    """Return the statements of a module that define or alter each name. The core has none."""
-    defined: dict[str, list[ast.AST]] = {}
-    with suppress(AttributeError, KeyError, OSError, SyntaxError, ValueError):
-        if _package(module) != "trader_core":
-            tree = ast.parse(Path(str(sys.modules[module].__file__)).read_bytes())
-            for name, node in _top_level(tree):
-                defined.setdefault(name, []).append(node)
-    return defined
+def _parse_with_imports(file: Path, package: str, trees: dict[Path, ast.Module]) -> None:
+    """Add a file to `trees`, and each file of the plugin's own that it imports.
+
+    `package` is the file's package, or "". Files are found on disk, since an import inside a
+    function may not have happened yet.
+    """
+    levels = package.split(".") if package else []
+    if len(levels) >= len(file.parents):
+        return
+    root = file.parents[len(levels)]
+    waiting = [file]
+    while waiting:
+        file = waiting.pop()
+        if file in trees:
+            continue
+        try:
+            trees[file] = ast.parse(file.read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            continue
+        for name in _imported_names(trees[file], file.parent.relative_to(root).parts):
+            if _is_own(name[0], levels, root):
+                waiting += _files_of(name, root)
 
 
-def _top_level(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
-    for statement in tree.body:
-        if isinstance(statement, ast.ImportFrom):
-            for alias in statement.names:
-                one = ast.ImportFrom(statement.module, [alias], statement.level)
-                yield alias.asname or alias.name, one
-        elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            yield statement.name, statement
-            # A test or a factory may define its class inside a function.
-            yield from ((n.name, n) for n in ast.walk(statement) if isinstance(n, ast.ClassDef))
-        else:
-            yield from ((name, statement) for name in _names_altered(statement))
+def _is_own(top_level_name: str, package: list[str], root: Path) -> bool:
+    """Tell whether an import can be the plugin's: of its package, or beside its single file."""
+    if package:
+        return top_level_name == package[0]
+    return root.name not in _LIBRARY_FOLDERS and top_level_name not in _TRADERS_PACKAGES
 
 
-def _names_altered(statement: ast.stmt) -> Iterator[str]:
-    for node in ast.walk(statement):
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.alias):
-            yield node.asname or _package(node.name)
-        elif isinstance(getattr(node, "ctx", None), ast.Store) or _is_method_call(node):
-            target = node.value.func if isinstance(node, ast.Expr) else node  # type: ignore[attr-defined]
-            yield from (part.id for part in ast.walk(target) if isinstance(part, ast.Name))
+def _imported_names(tree: ast.Module, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """Yield the parts of the full dotted name of all that a module of `package` imports."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield tuple(alias.name.split("."))
+        elif isinstance(node, ast.ImportFrom):
+            source = package[: len(package) + 1 - node.level] if node.level else ()
+            if node.module:
+                source += tuple(node.module.split("."))
+            for alias in node.names:
+                yield (*source, alias.name)
 
 
-def _is_method_call(node: ast.AST) -> bool:
-    """Tell whether it is a statement such as `LEVELS.update(...)`."""
-    call = node.value if isinstance(node, ast.Expr) else None
-    return isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)
-
-
-def _references(module: str, node: ast.AST) -> Iterator[tuple[str, str]]:
-    """Yield the module and name of each thing that a statement uses. A name of * is all of it."""
-    for part in ast.walk(node):
-        if isinstance(part, ast.Name):
-            yield module, part.id
-        elif isinstance(part, ast.Import):
-            yield from ((a.name, "*") for a in part.names if _package(a.name) == _package(module))
-        elif isinstance(part, ast.ImportFrom):
-            with suppress(ImportError):
-                relative = "." * part.level + (part.module or "")
-                source = resolve_name(relative, sys.modules[module].__package__)
-                for alias in part.names if _package(source) == _package(module) else ():
-                    yield from ((source, alias.name), (f"{source}.{alias.name}", "*"))
-
-
-def _package(module: str) -> str:
-    return module.partition(".")[0]
+def _files_of(name: tuple[str, ...], root: Path) -> Iterator[Path]:
+    """Yield the files under `root` that an import of this name runs: its packages' and its own."""
+    path = root
+    for part in name:
+        path /= part
+        for file in (path / "__init__.py", path.with_suffix(".py")):
+            if file.is_file():
+                yield file
 
 
 def _tokens(value: object) -> Iterator[str]:
-    """Unlike `ast.dump`, this stays the same when a new Python adds a field to its nodes."""
+    """Yield a syntax tree as words, without its docstrings.
+
+    Unlike `ast.dump`, it leaves out empty fields, in which the versions of Python differ.
+    """
     if isinstance(value, list):
         for item in value:
             yield from _tokens(item)
@@ -98,6 +99,8 @@ def _tokens(value: object) -> Iterator[str]:
         yield ascii(value.value)
     elif isinstance(value, ast.Expr) and isinstance(value.value, ast.Constant):
         return
+    elif isinstance(value, ast.JoinedStr):
+        yield from _tokens_of_an_f_string(value)
     elif isinstance(value, ast.AST):
         yield f"({type(value).__name__}"
         for name, field in ast.iter_fields(value):
@@ -106,3 +109,17 @@ def _tokens(value: object) -> Iterator[str]:
         yield ")"
     elif value is not None:
         yield str(value)
+
+
+def _tokens_of_an_f_string(string: ast.JoinedStr) -> Iterator[str]:
+    """Yield its parts, with adjacent text joined. Each version of Python splits it differently."""
+    text = ""
+    yield "(f"
+    for part in string.values:
+        if isinstance(part, ast.Constant):
+            text += str(part.value)
+        else:
+            yield ascii(text)
+            yield from _tokens(part)
+            text = ""
+    yield from (ascii(text), ")")

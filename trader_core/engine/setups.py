@@ -38,7 +38,8 @@ def record_setup(
     books.record_setup(name, day, json.loads(dump(record)))
     if fingerprint := code_fingerprint(type(book.strategy)):
         books.record_code(name, day, book.version, fingerprint)
-        first = next(row for row in books.code(name) if row.version == book.version)
+        known = [row for row in books.code(name) if row.fingerprint]
+        first = next(row for row in known if row.version == book.version)
         if first.fingerprint != fingerprint:
             message = (
                 f"The code of {book.strategy.stamp()} has changed since {first.day}, so its "

@@ -211,6 +211,14 @@ class Books:
 
     def record_code(self, name: str, day: date, version: str, fingerprint: str) -> None:
         """Record the version and fingerprint of the book's strategy, if either has changed."""
+        # A migration has cleared the fingerprints of older releases. The first new one is no edit.
+        self._db.execute(
+            "UPDATE code SET fingerprint = ? WHERE fingerprint = '' AND version = ? "
+            "AND rowid = (SELECT max(rowid) FROM code WHERE book = ?)",
+            fingerprint,
+            version,
+            name,
+        )
         known = self.code(name)
         if not known or (known[-1].version, known[-1].fingerprint) != (version, fingerprint):
             self._db.insert(

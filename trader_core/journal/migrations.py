@@ -158,6 +158,8 @@ ALTER TABLE calls ADD batch TEXT;
 ALTER TABLE calls ADD parent INTEGER REFERENCES calls;
 ALTER TABLE calls ADD tools INTEGER REFERENCES texts;
 UPDATE calls SET state = iif(fault IS NULL, 'submitted', 'failed') WHERE reply IS NULL;
+-- Code is now hashed in another way. The rows stay, since they mark the edits that were seen.
+UPDATE code SET fingerprint = '';
 DROP INDEX calls_unanswered;
 CREATE INDEX calls_unanswered ON calls (id) WHERE state = 'submitted';
 """
