@@ -159,12 +159,12 @@ def outside_deadlines() -> Iterator[None]:
             deadline.resume()
 
 
-def in_background(work: Callable[[], T], future: Future[T] | None = None) -> Future[T]:
+def in_background(work: Callable[[], T]) -> Future[T]:
     """Start `work` on another thread, and return the future that gets its result or error.
 
     It has no limit of its own. Its waits `outside_deadlines` pause the caller's deadlines.
     """
-    future = future or Future()
+    future = Future[T]()
     deadline = _current.get()
 
     def run() -> None:
@@ -375,7 +375,3 @@ def _on_alarm(number: int, frame: FrameType | None) -> None:
     [_] = map(interrupt_main, [signal.SIGALRM])
     if not was_caught_here:
         raise _Interrupt
-
-
-Hung = DeadlinePassed
-watched = within_each_call

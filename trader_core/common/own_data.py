@@ -60,7 +60,7 @@ def own_data_of(owner: object) -> str | None:
     return _seen.get(owner)
 
 
-def pass_on(owner: object, heir: type) -> None:
+def inherit_own_data(owner: object, heir: type) -> None:
     """Note what `owner` has read, such as a module on import, against the class `heir` too."""
     if what := _seen.get(owner):
         _seen.setdefault(heir, what)

@@ -13,7 +13,7 @@ from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
-from trader_core.common.deadlines import Hung, watched
+from trader_core.common.deadlines import DeadlinePassed, within_each_call
 from trader_core.common.json_text import digest, dump
 from trader_core.config.factory import PluginFactory
 from trader_core.config.file import Place, merged
@@ -163,8 +163,10 @@ class BookFactory:
         """Build a strategy or a guard, within its book's time limit."""
         seconds = self._plugins.book_table(book).options.timeout_seconds
         try:
-            plugin = watched(seconds, partial(self._plugins.build, kind, keys, place, *tables))
-        except Hung as error:
+            plugin = within_each_call(
+                seconds, partial(self._plugins.build, kind, keys, place, *tables)
+            )
+        except DeadlinePassed as error:
             message = stopped(kind.stamp(), error, book)
             raise PluginError(self.config.locate(place, message)) from None
         with self._plugins.starting(kind, place):

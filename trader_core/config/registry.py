@@ -25,7 +25,7 @@ from trader_core.api.plugin import API_VERSION, Plugin, Settings
 from trader_core.api.secrets import describe
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy, Strategy
-from trader_core.common.own_data import on_behalf_of, pass_on
+from trader_core.common.own_data import inherit_own_data, on_behalf_of
 from trader_core.prompt.strategy_block import section_of
 from trader_core.prompt.template import Slot, Template
 
@@ -202,7 +202,7 @@ class Registry:
         for entry in entries:
             key = entry.kind, entry.plugin.name
             if not source.built_in:
-                pass_on(source.load, entry.plugin)
+                inherit_own_data(source.load, entry.plugin)
             claims = [*self.entries.get(key, []), entry]
             # A user's plugin wins, so that a new built-in can never take its name.
             self.entries[key] = [c for c in claims if not c.source.built_in] or claims

@@ -15,7 +15,7 @@ from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import NO_ADVICE, Advice, Advisor, BookDay
-from trader_core.deciders.moment import read
+from trader_core.deciders.moment import read_column
 from trader_core.deciders.studied import StudiedStrategy
 from trader_core.deciders.studies import read_study
 from trader_core.prompt.weights import faulty_weights
@@ -92,13 +92,15 @@ class PortfolioDecider:
     def _reading(self, day: BookDay, symbol: str, column: str) -> float:
         """Return a symbol's latest value in a column of its study; NaN if it has no price."""
         market = day.market
-        signals, at = self._studied.signals(market), market.snapshot.column.get(symbol)
+        tables, at = self._studied.tables(market), market.snapshot.column.get(symbol)
         if at is not None and market.snapshot.rows.item(market.index, at) >= 0:
-            if signals.errors and (error := self._studied.study_error(market, symbol)):
+            if tables.errors and (error := self._studied.study_error(market, symbol)):
                 raise ServiceError(f"{symbol}: {error}")
-            return read(signals.columns[symbol], column, signals.places.item(market.index, at))
+            return read_column(tables.columns[symbol], column, tables.places.item(market.index, at))
         if market.close(symbol) > 0:  # Its own market is shut.
-            return read(read_study(self._strategy, market.bars(symbol, None)).columns, column, -1)
+            return read_column(
+                read_study(self._strategy, market.bars(symbol, None)).columns, column, -1
+            )
         return math.nan
 
 

@@ -44,9 +44,9 @@ class SymbolDecider:
 
     def _flagged(self, day: BookDay) -> Sequence[str]:
         """Return the holdings that the study flags to exit, then the symbols it flags to enter."""
-        signals, index = self._studied.signals(day.market), day.market.index
-        flags = signals.entries[index].copy()
-        np.putmask(flags, day.held, signals.exits[index])
+        tables, index = self._studied.tables(day.market), day.market.index
+        flags = tables.entries[index].copy()
+        np.putmask(flags, day.held, tables.exits[index])
         symbols, universe = day.market.snapshot.symbols, day.restrictions.universe
         held = day.book.positions
         exits, entries = [], []
@@ -61,19 +61,19 @@ class SymbolDecider:
     def _decide_each(self, day: BookDay, symbols: Sequence[str], advice: Advice) -> list[Proposal]:
         """Call `decide` on each symbol, except where its study failed or the advice is a fault."""
         market, strategy = day.market, self._studied.strategy
-        signals, snapshot = self._studied.signals(market), market.snapshot
+        tables, snapshot = self._studied.tables(market), market.snapshot
         today, index = market.day, market.index
         advised_on = advice.decisions.get
         proposals = []
         for symbol in symbols:
             column, advised = snapshot.column[symbol], advised_on(symbol)
             close = snapshot.close.item(index, column)
-            if signals.errors and (error := self._studied.study_error(market, symbol)):
+            if tables.errors and (error := self._studied.study_error(market, symbol)):
                 decision = Decision.faulted("strategy_error", error)
             elif advised and advised.fault:
                 decision = advised
             else:
-                study, place = signals.columns[symbol], signals.places.item(index, column)
+                study, place = tables.columns[symbol], tables.places.item(index, column)
                 decision = decide(strategy, BookMoment(day, symbol, close, study, place, advised))
                 if advised and decision.outlook is None and not decision.fault:
                     decision = decision._replace(outlook=advised.outlook)

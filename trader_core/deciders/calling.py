@@ -14,7 +14,7 @@ T = TypeVar("T")
 _Arguments = TypeVarTuple("_Arguments")
 
 
-class Caller:
+class PluginCaller:
     """Runs work that calls one strategy or guard, under its book's time limit.
 
     A plugin that has hung once is not called again.

@@ -14,7 +14,7 @@ from trader_core.books.sizing import Proposal, can_trade
 from trader_core.common.deadlines import restart_deadline
 from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.calling import Caller
+from trader_core.deciders.calling import PluginCaller
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
 from trader_core.deciders.moment import BookMoment, validated
 
@@ -25,7 +25,7 @@ class Guards:
     """One book's guards. Each reviews a decision as those before it have left it."""
 
     def __init__(self, book: BookSetup, problems: Problems) -> None:
-        self._guards = [(guard, Caller(guard, book)) for guard in book.guards]
+        self._guards = [(guard, PluginCaller(guard, book)) for guard in book.guards]
         self._problems = problems
         self._failed_today: GuardChange | None = None
 

@@ -51,7 +51,7 @@ class BookMoment:
     def __getitem__(self, column: str) -> float:
         if column in self._columns:
             return self._columns[column].item(self._place)
-        return read(self._columns, column, self._place)
+        return read_column(self._columns, column, self._place)
 
     @property
     def day(self) -> date:
@@ -98,7 +98,7 @@ class BookMoment:
         return self._day.market.as_of
 
 
-def read(columns: Mapping[str, Series], column: str, place: int) -> float:
+def read_column(columns: Mapping[str, Series], column: str, place: int) -> float:
     """Return one value of a study's column. Raise LookupError if there is no such column."""
     try:
         return columns[column].item(place)

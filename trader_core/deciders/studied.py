@@ -9,8 +9,8 @@ from trader_core.api.bars import Series
 from trader_core.api.plugin import at_default
 from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.calling import Caller
-from trader_core.deciders.studies import Signals
+from trader_core.deciders.calling import PluginCaller
+from trader_core.deciders.studies import StudyTables
 from trader_core.market.view import MarketView
 
 
@@ -19,18 +19,18 @@ class StudiedStrategy:
 
     def __init__(self, book: BookSetup) -> None:
         self.strategy = book.strategy
-        self.call = Caller(book.strategy, book)
-        self._signals: Signals | None = None
+        self.call = PluginCaller(book.strategy, book)
+        self._tables: StudyTables | None = None
 
-    def signals(self, market: MarketView) -> Signals:
+    def tables(self, market: MarketView) -> StudyTables:
         """Return the study of every symbol and day. It is run on first use."""
-        if self._signals is None:
-            self._signals = self.call(market.as_of, Signals, self.strategy, market)
-        return self._signals
+        if self._tables is None:
+            self._tables = self.call(market.as_of, StudyTables, self.strategy, market)
+        return self._tables
 
     def study_error(self, market: MarketView, symbol: str) -> str | None:
         """Return why the study of a symbol has failed on this day; None if it has not."""
-        errors = self.signals(market).errors.get(symbol)
+        errors = self.tables(market).errors.get(symbol)
         row = market.snapshot.row(symbol, market.day)
         return errors.get(row) if errors and row is not None else None
 
@@ -39,7 +39,7 @@ class StudiedStrategy:
 
         A decision's own outlook goes before the study's, and a fault has none.
         """
-        table, snapshot = self.signals(market).outlooks, market.snapshot
+        table, snapshot = self.tables(market).outlooks, market.snapshot
         studied = None if table is None else table[market.index]
         own = [p for p in proposals if p.decision.outlook is not None or p.decision.fault]
         if not own:
@@ -50,9 +50,9 @@ class StudiedStrategy:
 
     def readings(self, market: MarketView, symbol: str) -> Mapping[str, float]:
         """Return a symbol's close, and the day's value in each column of its study."""
-        signals, snapshot = self.signals(market), market.snapshot
+        tables, snapshot = self.tables(market), market.snapshot
         cell = market.index, snapshot.column[symbol]
-        place, columns = signals.places.item(cell), signals.columns[symbol]
+        place, columns = tables.places.item(cell), tables.columns[symbol]
         return {"close": snapshot.close.item(cell)} | {n: v.item(place) for n, v in columns.items()}
 
     def describe(self) -> dict[str, Any]:

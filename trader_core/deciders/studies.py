@@ -88,7 +88,7 @@ def _checked_mask(
     return mask
 
 
-class Signals:
+class StudyTables:
     """A strategy's flags and readings, in tables with the snapshot's rows and columns.
 
     Readings are kept only for the sessions that are flagged, and for the last. A portfolio

@@ -190,7 +190,7 @@ class _Simulation:
         with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
             turns = self._turns(tick)
             engine.run(recording_prices(turns, data, journal) if is_main else turns)
-        manager.flag_unpriced(self._reached, problems)
+        manager.report_unpriced(self._reached, problems)
         manager.report_overdrafts(problems)
         data.report_feed_warnings(problems)
         return problems.listed()

@@ -178,7 +178,7 @@ class BookManager:
         )
         managed.executor.save()
 
-    def flag_unpriced(self, day: date, problems: Problems) -> None:
+    def report_unpriced(self, day: date, problems: Problems) -> None:
         """Report each held symbol that has no price of that day, or did not trade on it."""
         holders: dict[tuple[str, date], list[str]] = {}
         for managed in self.in_config():

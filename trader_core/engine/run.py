@@ -145,7 +145,7 @@ def _run(
             )
             with _cut_short_on_error(broker):
                 engine.run(recording_prices([plan.turn], plan.data, journal))
-                manager.flag_unpriced(plan.day, problems)
+                manager.report_unpriced(plan.day, problems)
                 manager.report_overdrafts(problems)
                 plan.data.report_feed_warnings(problems)
                 listed = problems.listed()

@@ -17,7 +17,7 @@ from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import BookSetup, Setup
-from trader_core.deciders.choice import rule_decider
+from trader_core.deciders.choice import decider_for
 from trader_core.deciders.decider import Decider
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.day import Engine, Turn
@@ -122,7 +122,7 @@ class _SettingsSimulator:
                     book = books[number]
                     problems = Problems()
                     if self._vetting.passes(book, problems):
-                        decider = decider or rule_decider(book)
+                        decider = decider or decider_for(book)
                         self.marks[:, number] = self._backtest(book, decider, journal, problems)
                     if any(problem.code == "book_failed" for problem in problems.listed()):
                         self.marks[:, number] = np.nan
@@ -139,7 +139,7 @@ class _SettingsSimulator:
         engine = Engine(setup, journal, data.calendar, manager, NoLog(), problems, TURNS_PER_COMMIT)
         with without_gc(), keeping_the_alarm():
             engine.run(self.turns)
-        manager.flag_unpriced(self.turns[-1].sessions[-1], problems)
+        manager.report_unpriced(self.turns[-1].sessions[-1], problems)
         last_of_each_day = {mark.day: mark for mark in manager.books[0].book.marks}
         marks = last_of_each_day.values()
         return np.array([[float(m.equity) for m in marks], [float(m.cash) for m in marks]])

@@ -12,10 +12,10 @@ from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
 from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.calling import Caller
-from trader_core.deciders.vetting.bench import Bench
+from trader_core.deciders.calling import PluginCaller
 from trader_core.deciders.vetting.lookahead import find_lookahead
 from trader_core.deciders.vetting.robustness import dependence_on_old_bars, error_on_odd_bars
+from trader_core.deciders.vetting.scenario import Scenario
 from trader_core.deciders.vetting.validity import find_invalidity
 from trader_core.engine.market_data import MarketData
 
@@ -31,7 +31,7 @@ class _Findings(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
+def scenarios_of(data: MarketData, days: Sequence[date]) -> list[Scenario]:
     """Return a scenario on these days for each of the few symbols with the most bars."""
     loaded = data.snapshot.prices
     with_bars = [symbol for symbol in data.traded if symbol in loaded and len(loaded[symbol].bars)]
@@ -39,7 +39,7 @@ def benches_of(data: MarketData, days: Sequence[date]) -> list[Bench]:
     usable = dict.fromkeys(days)
     market_on = cache(data.at_close)
     return [
-        Bench(symbol, loaded[symbol].seen_on(len(loaded[symbol].bars) - 1), usable, market_on)
+        Scenario(symbol, loaded[symbol].seen_on(len(loaded[symbol].bars) - 1), usable, market_on)
         for symbol in longest
     ]
 
@@ -55,7 +55,7 @@ class Vetting:
         """
         self._sparing = sparing
         self._passed_values: set[tuple[type, str, str]] = set()
-        self._scenarios = benches_of(data, days)
+        self._scenarios = scenarios_of(data, days)
         self._as_of = data.calendar.at_close(days[0])
         self._found: dict[tuple[type, str], _Findings] = {}
 
@@ -74,7 +74,9 @@ class Vetting:
         if key not in self._found:
             check = _check_lookahead if values and values <= self._passed_values else _check_all
             try:
-                self._found[key] = Caller(plugin, book)(self._as_of, check, plugin, self._scenarios)
+                self._found[key] = PluginCaller(plugin, book)(
+                    self._as_of, check, plugin, self._scenarios
+                )
             except ServiceError as error:
                 problems.fault("book_failed", str(error), book.name)
                 return False
@@ -93,7 +95,7 @@ def identity_of(plugin: Strategy | Guard) -> str:
     return f"{plugin.stamp()} {plugin.config!r}"
 
 
-def _check_lookahead(plugin: Strategy | Guard, scenarios: Sequence[Bench]) -> _Findings:
+def _check_lookahead(plugin: Strategy | Guard, scenarios: Sequence[Scenario]) -> _Findings:
     """Try a strategy for look-ahead on one symbol, and run all checks only if that fails."""
     if isinstance(plugin, Guard):
         return _Findings()
@@ -103,7 +105,7 @@ def _check_lookahead(plugin: Strategy | Guard, scenarios: Sequence[Bench]) -> _F
     return _check_all(plugin, scenarios)
 
 
-def _check_all(plugin: Strategy | Guard, scenarios: Sequence[Bench]) -> _Findings:
+def _check_all(plugin: Strategy | Guard, scenarios: Sequence[Scenario]) -> _Findings:
     """Run all checks on a plugin. If it raises on one symbol, go on to the next.
 
     An error refuses no book. In the backtest it becomes faulted HOLDs, with the cause.

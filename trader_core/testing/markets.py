@@ -22,7 +22,7 @@ from trader_core.api.section import BookView, Context
 from trader_core.api.strategy import Moment
 from trader_core.deciders.allocation import BookAllocation
 from trader_core.deciders.moment import BookMoment
-from trader_core.deciders.vetting.bench import Bench, made_up_day
+from trader_core.deciders.vetting.scenario import Scenario, made_up_day
 from trader_core.market.feeds import DayFeeds, Sources
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
@@ -252,12 +252,12 @@ def _made_up_ratings(day: date, target_price: float) -> Ratings:
     )
 
 
-def made_up_benches(
+def made_up_scenarios(
     days: int,
     count: int,
     others: Sequence[str] = (),
     tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
-) -> list[Bench]:
+) -> list[Scenario]:
     """Return `count` scenarios, each a random walk of ACME, in a market with `others`.
 
     ACME has news each month, ratings and quarterly earnings.
@@ -275,7 +275,7 @@ def made_up_benches(
     views = _views(data, bars)
     usable = dict.fromkeys(dates)
     market_on = cache(lambda day: _with_any_symbol(views(day)))
-    return [Bench(SYMBOL, bars, usable, market_on) for bars in walks]
+    return [Scenario(SYMBOL, bars, usable, market_on) for bars in walks]
 
 
 def context_for_checks(bars: Bars, *, full: bool = False) -> Context:

@@ -23,14 +23,14 @@ from trader_core.common.json_text import dump
 from trader_core.common.progress import silently
 from trader_core.config.build import Builder
 from trader_core.config.registry import KINDS, RegisteredPlugin, Registry, Source
-from trader_core.deciders.vetting.bench import Bench
+from trader_core.deciders.vetting.scenario import Scenario
 from trader_core.engine.market_data import MarketData, find_day, load_bars, window_of
-from trader_core.engine.vetting import benches_of
+from trader_core.engine.vetting import scenarios_of
 from trader_core.market.calendar import calendar_of
 from trader_core.prompt.sections import sample_block
 from trader_core.prompt.template import Slot
 from trader_core.testing.checks import build, run_checks
-from trader_core.testing.checks.contracts import Probe
+from trader_core.testing.checks.contracts import CheckOptions
 from trader_core.testing.markets import new_book
 
 Row = dict[str, Any]
@@ -249,21 +249,21 @@ class Catalogue:
         except Exception as error:
             return only(False, describe(error))
 
-        probe = Probe(seconds=_SECTION_SECONDS if kind == "section" else 60, orders=orders)
+        options = CheckOptions(seconds=_SECTION_SECONDS if kind == "section" else 60, orders=orders)
         own = OwnMarket(self.builder, may_call_services=named)
-        probe = replace(probe, contexts=own.contexts, benches=own.benches)
+        options = replace(options, contexts=own.contexts, scenarios=own.scenarios)
         if kind == "section" and self.builder and (table := self.builder.tables.sections.get(name)):
-            probe = replace(probe, seconds=table.timeout_seconds)
+            options = replace(options, seconds=table.timeout_seconds)
         if kind == "feed":
             kinds = tuple(k for k, feeds in self._feeds_by_kind().items() if name in feeds)
             if kinds and self.builder:
-                probe = replace(
-                    probe,
+                options = replace(
+                    options,
                     kinds=kinds,
                     symbol=next(iter(self.builder.tables.universe.symbols or ()), None),
                 )
-        probe = replace(probe, seconds=seconds or probe.seconds)
-        return [asdict(result) for result in run_checks(plugin, probe)]
+        options = replace(options, seconds=seconds or options.seconds)
+        return [asdict(result) for result in run_checks(plugin, options)]
 
 
 class OwnMarket:
@@ -280,10 +280,10 @@ class OwnMarket:
             for symbol in islice(filter(view.has_bar, data.universe), _SYMBOLS_TRIED):
                 yield view.context(symbol, new_book(view, symbol))
 
-    def benches(self) -> list[Bench]:
+    def scenarios(self) -> list[Scenario]:
         """Return the markets on which to try a strategy; none without the config's bars."""
         data = self._last_year
-        return benches_of(data, data.snapshot.days) if data else []
+        return scenarios_of(data, data.snapshot.days) if data else []
 
     @cached_property
     def _last_year(self) -> MarketData | None:

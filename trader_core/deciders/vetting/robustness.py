@@ -8,13 +8,13 @@ from trader_core.api.bars import Bars
 from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, warmup_of
-from trader_core.deciders.vetting.bench import Bench, method_of
 from trader_core.deciders.vetting.lookahead import first_difference
+from trader_core.deciders.vetting.scenario import Scenario, method_of
 
 COMPARED_DAYS = 100
 
 
-def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
+def dependence_on_old_bars(plugin: Strategy | Guard, long: Scenario) -> str | None:
     """Return a message if the plugin's results change with bars before its warm-up, or None."""
     warmup = warmup_of(plugin)
     recent = slice(-COMPARED_DAYS, None)
@@ -31,8 +31,8 @@ def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
         return f"Its {name!r} {advice}"
     cases = long.cases(plugin, study, COMPARED_DAYS, warmup)
 
-    def actions(bench: Bench) -> list[tuple[str, float | None]]:
-        decisions = chain.from_iterable(bench.answers(plugin, study, cases))
+    def actions(scenario: Scenario) -> list[tuple[str, float | None]]:
+        decisions = chain.from_iterable(scenario.answers(plugin, study, cases))
         return [(decision.action, decision.weight_pct) for decision in decisions]
 
     if actions(long) != actions(long._replace(depth=warmup)):
@@ -40,15 +40,15 @@ def dependence_on_old_bars(plugin: Strategy | Guard, long: Bench) -> str | None:
     return None
 
 
-def error_on_odd_bars(plugin: Strategy | Guard, bench: Bench, longest: int) -> str | None:
+def error_on_odd_bars(plugin: Strategy | Guard, scenario: Scenario, longest: int) -> str | None:
     """Return a message if the plugin fails on 1 to `longest` bars or on flat prices, or None."""
-    latest = bench.bars[-longest:]
+    latest = scenario.bars[-longest:]
     price = np.full(len(latest), 100.0)
     flat = Bars(latest.dates, price, price, price, price, np.full(len(latest), 1e6))
     short = [latest[-count:] for count in (1, 2, 5, 30, longest)]
     series = {f"{len(bars)} bar(s)": bars for bars in short if bars}
     for label, bars in {**series, "unchanging prices": flat}.items():
-        odd = bench.with_bars(bars)
+        odd = scenario.with_bars(bars)
         try:
             with np.errstate(all="ignore"):
                 study = odd.study(plugin)

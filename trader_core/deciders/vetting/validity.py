@@ -12,8 +12,8 @@ from trader_core.api.cycle import Problem
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
 from trader_core.deciders.studies import Readings
-from trader_core.deciders.vetting.bench import Bench, method_of
 from trader_core.deciders.vetting.lookahead import find_lookahead, first_difference
+from trader_core.deciders.vetting.scenario import Scenario, method_of
 from trader_core.deciders.vetting.state import SavedState, random_state
 
 T = TypeVar("T")
@@ -23,38 +23,40 @@ _REPEATS = 12
 _CUTS = 8
 
 
-def find_invalidity(original: Strategy | Guard, benches: Sequence[Bench]) -> Problem | None:
+def find_invalidity(original: Strategy | Guard, scenarios: Sequence[Scenario]) -> Problem | None:
     """Return the plugin's use of chance, hidden state or look-ahead, or None if it shows none.
 
     A new instance is tried, so that the one which will trade has seen nothing.
     """
     plugin = type(original)(original.config)
-    bench = benches[0]
+    scenario = scenarios[0]
     untouched = SavedState(plugin)
     untouched.clear_caches()
-    if problem := _find_unrepeatable(plugin, "study", lambda _: bench.study(plugin), _same_study):
+    if problem := _find_unrepeatable(
+        plugin, "study", lambda _: scenario.study(plugin), _same_study
+    ):
         return problem
-    study = bench.study(plugin)
-    cases = bench.cases(plugin, study, _DAYS)
+    study = scenario.study(plugin)
+    cases = scenario.cases(plugin, study, _DAYS)
     cases += cases[:1] * _REPEATS
 
     def answers(step: int) -> object:
-        return bench.answers(plugin, study, cases[::step])[::step]
+        return scenario.answers(plugin, study, cases[::step])[::step]
 
     method = method_of(plugin)
     problem = _find_unrepeatable(plugin, method, answers, lambda a, b: a == b)
     if problem or isinstance(plugin, Guard):
         return problem
     if isinstance(plugin, PortfolioStrategy):  # Asking it has had other symbols studied.
-        bench.study(plugin)
-    if _study_leaks_data(plugin, bench, study, untouched):
+        scenario.study(plugin)
+    if _study_leaks_data(plugin, scenario, study, untouched):
         return Problem(
             "hidden_state",
             f"{plugin.stamp()} keeps hidden state: `study` hands data to `{method}` outside its "
             f"Study, so `{method}` gets that of another symbol or of later days. Return it as a "
             "column, and read that.",
         )
-    for one in benches:
+    for one in scenarios:
         if message := find_lookahead(plugin, one.bars):
             return Problem("look_ahead", message)
     return None
@@ -95,28 +97,30 @@ def _same_study(a: Readings, b: Readings) -> bool:
 
 
 def _study_leaks_data(
-    strategy: Strategy, bench: Bench, study: Readings, untouched: SavedState
+    strategy: Strategy, scenario: Scenario, study: Readings, untouched: SavedState
 ) -> bool:
     """Tell whether `study` passes data to `decide` in another way than through its result.
 
     Then the answers change with what was studied last, or when the plugin's variables are reset.
     """
-    bars = bench.bars
-    cases = bench.cases(strategy, study, _DAYS)
-    usual = bench.answers(strategy, study, cases)
+    bars = scenario.bars
+    cases = scenario.cases(strategy, study, _DAYS)
+    usual = scenario.answers(strategy, study, cases)
     with untouched.restored():
-        if bench.answers(strategy, study, cases) != usual:
+        if scenario.answers(strategy, study, cases) != usual:
             return True
     backwards = Bars(bars.dates, *(column[::-1] for column in bars.columns()))
     cut_short = [bars[: row + 1] for row, _ in cases[:: len(cases) // _CUTS + 1]]
     for other in (*cut_short, backwards):
         try:
-            bench.with_bars(other).study(strategy)
+            scenario.with_bars(other).study(strategy)
         except Exception:
             continue  # Failing on a short history is a fault of another kind.
         known = [
             n for n, (row, _) in enumerate(cases) if row == len(other) - 1 or other is backwards
         ]
-        if bench.answers(strategy, study, [cases[n] for n in known]) != [usual[n] for n in known]:
+        if scenario.answers(strategy, study, [cases[n] for n in known]) != [
+            usual[n] for n in known
+        ]:
             return True
     return False

@@ -14,22 +14,27 @@ from trader_core.api.section import Context, Section
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import on_behalf_of
 from trader_core.prompt.strategy_block import section_of
-from trader_core.testing.checks.contracts import Probe, broker_checks, feed_checks, model_checks
+from trader_core.testing.checks.contracts import (
+    CheckOptions,
+    broker_checks,
+    feed_checks,
+    model_checks,
+)
 from trader_core.testing.checks.fingerprints import wording_matches
 from trader_core.testing.checks.results import HANGS, Check, CheckResult, run_check
 from trader_core.testing.checks.sections import section_checks
 from trader_core.testing.checks.strategies import behaviour_checks
 
 
-def run_checks(plugin: Plugin, probe: Probe) -> list[CheckResult]:
+def run_checks(plugin: Plugin, options: CheckOptions) -> list[CheckResult]:
     """Run the checks for the plugin's kind, and return their results.
 
     Once a strategy or a guard hangs, the rest are left out, as each would wait for the same call.
     """
     results: list[CheckResult] = []
     for_each_call = isinstance(plugin, Strategy | Guard)
-    for check in _checks(plugin, probe):
-        results.append(run_check(check, probe.seconds, for_each_call=for_each_call))
+    for check in _checks(plugin, options):
+        results.append(run_check(check, options.seconds, for_each_call=for_each_call))
         if for_each_call and (results[-1].detail or "").startswith(HANGS):
             break
     return results
@@ -52,10 +57,10 @@ def check_plugin(
     about ACME from 2020 on. What could not be tested gives a warning.
     """
     __tracebackhide__ = True
-    probe = Probe(
+    options = CheckOptions(
         symbol, orders, seconds, contexts=lambda: [context] if context else [], tables=tables
     )
-    results = run_checks(build(plugin) if isinstance(plugin, type) else plugin, probe)
+    results = run_checks(build(plugin) if isinstance(plugin, type) else plugin, options)
     failures = [f"{result.check}: {result.detail}" for result in results if result.passed is False]
     if failures:
         raise AssertionError("\n".join([f"{plugin.stamp()} fails:", *failures]))
@@ -70,25 +75,27 @@ def build(kind: type[Plugin]) -> Plugin:
     return on_behalf_of(kind, lambda: kind(kind.Config.model_validate(needed)))
 
 
-def _checks(plugin: Plugin, probe: Probe) -> Iterator[Check]:
+def _checks(plugin: Plugin, options: CheckOptions) -> Iterator[Check]:
     """Yield the checks that apply to this kind of plugin."""
     match plugin:
         case ModelStrategy():
-            yield from behaviour_checks(plugin, probe)
+            yield from behaviour_checks(plugin, options)
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
         case PortfolioStrategy():
-            yield from behaviour_checks(plugin, probe)
+            yield from behaviour_checks(plugin, options)
         case Strategy():
-            yield from behaviour_checks(plugin, probe)
+            yield from behaviour_checks(plugin, options)
             block = section_of(type(plugin))(plugin.config)
-            yield from ((f"its block: {name}", work) for name, work in section_checks(block, probe))
+            yield from (
+                (f"its block: {name}", work) for name, work in section_checks(block, options)
+            )
         case Guard():
-            yield from behaviour_checks(plugin, probe)
+            yield from behaviour_checks(plugin, options)
         case Section():
-            yield from section_checks(plugin, probe)
+            yield from section_checks(plugin, options)
         case Feed():
-            yield from feed_checks(plugin, probe)
+            yield from feed_checks(plugin, options)
         case Model():
             yield from model_checks(plugin)
         case Broker():
-            yield from broker_checks(plugin, probe)
+            yield from broker_checks(plugin, options)

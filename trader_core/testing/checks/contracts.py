@@ -21,7 +21,7 @@ from trader_core.api.feed import Feed, Headline, Ratings
 from trader_core.api.model import Model, Price, Reply, Request
 from trader_core.api.section import Context
 from trader_core.api.symbols import canonical_symbol
-from trader_core.deciders.vetting.bench import Bench
+from trader_core.deciders.vetting.scenario import Scenario
 from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.screening import Screening
 from trader_core.testing.builders import close_of
@@ -33,7 +33,7 @@ _FEED_METHODS = ("bars", "news", "analyst", "earnings", "screen", "sector", "tab
 
 
 @dataclass(frozen=True, slots=True)
-class Probe:
+class CheckOptions:
     """The options of a plugin's checks, and the data to try it on."""
 
     symbol: str | None = None
@@ -43,19 +43,19 @@ class Probe:
     """What a feed is asked for."""
     contexts: Callable[[], Iterable[Context]] = tuple
     """The user's own data, for a section that finds nothing in made-up data."""
-    benches: Callable[[], list[Bench]] = list
+    scenarios: Callable[[], list[Scenario]] = list
     """The user's own data, for a strategy or a guard."""
     tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None
     """Rows for a strategy or a guard that reads a table."""
 
 
-def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
+def feed_checks(feed: Feed, options: CheckOptions) -> Iterator[Check]:
     """Yield a check for each kind of data that the feed supplies."""
 
     def symbol() -> str:
         """Return the symbol to ask about: the one given, or the feed's first, or AAPL."""
-        listed = feed.symbols() if feed.supplies("symbols") and not probe.symbol else []
-        return probe.symbol or canonical_symbol(next(iter(listed), "AAPL"))
+        listed = feed.symbols() if feed.supplies("symbols") and not options.symbol else []
+        return options.symbol or canonical_symbol(next(iter(listed), "AAPL"))
 
     def run_if_covered(check: Callable[[Feed, str], None]) -> None:
         """Run a check, which counts as not tested if the feed has nothing for the symbol."""
@@ -64,7 +64,7 @@ def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
         except NoCoverage:
             raise NotTested(f"it has none for {symbol()}") from None
         except InputError as error:
-            if probe.kinds != _FEED_METHODS:  # The config relies on it.
+            if options.kinds != _FEED_METHODS:  # The config relies on it.
                 raise CheckFailed(str(error)) from None
             raise NotTested(str(error)) from None
 
@@ -79,7 +79,7 @@ def feed_checks(feed: Feed, probe: Probe) -> Iterator[Check]:
         ("sector", "a sector is a name", _check_sector),
         ("screen", "a screen lists symbols", _check_screen),
     ):
-        if feed.supplies(method) and method in probe.kinds:
+        if feed.supplies(method) and method in options.kinds:
             yield name, partial(run_if_covered, check)
 
 
@@ -186,7 +186,7 @@ def model_checks(model: Model) -> Iterator[Check]:
     yield "price and cut-off are known or None", check_price_and_cutoff
 
 
-def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
+def broker_checks(broker: Broker, options: CheckOptions) -> Iterator[Check]:
     """Yield the checks of a broker's reads and, if `probe.orders`, of its orders."""
 
     def check_reads() -> None:
@@ -199,7 +199,7 @@ def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
                 symbol == canonical_symbol(symbol), f"Spell {symbol} as `canonical_symbol` does."
             )
             require(isinstance(shares, Decimal), "`positions` must count shares as Decimals.")
-        broker.corporate_actions([probe.symbol or "AAPL"], _days_ago(30), _days_ago(0))
+        broker.corporate_actions([options.symbol or "AAPL"], _days_ago(30), _days_ago(0))
 
     def check_unknown_order() -> None:
         require(
@@ -209,12 +209,12 @@ def broker_checks(broker: Broker, probe: Probe) -> Iterator[Check]:
 
     yield "reports its account, positions and actions", check_reads
     yield "an unknown order is None", check_unknown_order
-    if probe.orders:
+    if options.orders:
         yield (
             "an order is placed once, found and cancelled",
-            partial(_check_orders, broker, probe.symbol or "AAPL"),
+            partial(_check_orders, broker, options.symbol or "AAPL"),
         )
-        yield "a stop is sent as a stop", partial(_check_stops, broker, probe.symbol or "AAPL")
+        yield "a stop is sent as a stop", partial(_check_stops, broker, options.symbol or "AAPL")
 
 
 def _check_stops(broker: Broker, symbol: str) -> None:

@@ -18,7 +18,7 @@ from trader_core.common.json_text import dump, load
 from trader_core.prompt.sections import OF_A_BOOK, gather_block
 from trader_core.prompt.template import Slot, render_block
 from trader_core.testing.builders import flat_bars, random_walk
-from trader_core.testing.checks.contracts import Probe
+from trader_core.testing.checks.contracts import CheckOptions
 from trader_core.testing.checks.fingerprints import wording_matches
 from trader_core.testing.checks.results import Check, CheckFailed, NotTested, explain_error, require
 from trader_core.testing.markets import context_for_checks
@@ -32,16 +32,16 @@ _CLOCKS = {"now", "utcnow", "today", "time_ns", "monotonic", "perf_counter", "lo
 _USE_FMT = "Print each fact with `fmt`, which shows n/a, and give none a default."
 
 
-def section_checks(section: Section, probe: Probe) -> Iterator[Check]:
+def section_checks(section: Section, options: CheckOptions) -> Iterator[Check]:
     """Yield the checks of a section, and of the one that stands in for it in a portfolio."""
     facts: list[Facts] = []
-    yield "facts survive JSON", lambda: facts.append(_check_gather(section, probe))
+    yield "facts survive JSON", lambda: facts.append(_check_gather(section, options))
     yield "gather, samples and render use the same keys", partial(_check_keys, section, facts)
     yield "render is pure", partial(_check_render_is_pure, section)
     yield "absent facts show as absent", partial(_check_absent_facts, section)
     yield "wording matches its version", partial(wording_matches, "section", section)
     if (other := section.for_portfolio) and not isinstance(section, other):
-        checks = section_checks(other(section.config), probe)
+        checks = section_checks(other(section.config), options)
         yield from ((f"for a portfolio: {name}", work) for name, work in checks)
 
 
@@ -60,7 +60,7 @@ def _render(section: Section, facts: object) -> str:
     return render_block(section, load(dump(facts)))
 
 
-def _check_gather(section: Section, probe: Probe) -> Facts:
+def _check_gather(section: Section, options: CheckOptions) -> Facts:
     """Check `gather` on made-up data, and return the first facts that it finds.
 
     If it finds none there, it is tried on the user's own data.
@@ -74,7 +74,7 @@ def _check_gather(section: Section, probe: Probe) -> Facts:
     for facts in found:
         if facts is not None:
             return facts
-    for context in probe.contexts():
+    for context in options.contexts():
         if (own := _gather(section, context.symbol, context)) is not None:
             return own
     raise NotTested("`gather` has found nothing, in made-up data or in any that was at hand")

@@ -12,17 +12,17 @@ from trader_core.api.guard import Guard
 from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
 from trader_core.common.own_data import on_behalf_of, own_data_of
 from trader_core.deciders.guards import allowed_changes, ask_guard
-from trader_core.deciders.vetting.bench import Bench
 from trader_core.deciders.vetting.lookahead import find_lookahead
 from trader_core.deciders.vetting.robustness import (
     COMPARED_DAYS,
     dependence_on_old_bars,
     error_on_odd_bars,
 )
+from trader_core.deciders.vetting.scenario import Scenario
 from trader_core.deciders.vetting.validity import find_invalidity
-from trader_core.testing.checks.contracts import Probe
+from trader_core.testing.checks.contracts import CheckOptions
 from trader_core.testing.checks.results import Check, CheckFailed, NotTested, remedy
-from trader_core.testing.markets import made_up_benches
+from trader_core.testing.markets import made_up_scenarios
 
 _WALKS = 8
 _LONGEST_ODD_SERIES = 400
@@ -33,7 +33,7 @@ _DECISIONS = {
 """What a guard is given to review, by whether the symbol is held."""
 
 
-def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
+def behaviour_checks(plugin: Strategy | Guard, options: CheckOptions) -> Iterator[Check]:
     """Yield the checks of a strategy or a guard.
 
     Once chance, hidden state or look-ahead is found, the others count as not tested, since they
@@ -42,18 +42,20 @@ def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
     warmup = warmup_of(plugin)
     days = max(warmup + 700, 3 * warmup + COMPARED_DAYS)
     others = ("BOLT", "COG") if isinstance(plugin, PortfolioStrategy) else ()
-    benches = cache(lambda: made_up_benches(days, _WALKS, others, probe.tables))
-    own = cache(lambda: on_behalf_of(None, probe.benches)[:1])
+    scenarios = cache(lambda: made_up_scenarios(days, _WALKS, others, options.tables))
+    own = cache(lambda: on_behalf_of(None, options.scenarios)[:1])
     invalidity = cache(
-        lambda: _invalidity(plugin, benches()) or _invalidity_on_own_data(plugin, own())
+        lambda: _invalidity(plugin, scenarios()) or _invalidity_on_own_data(plugin, own())
     )
 
     def error() -> str | None:
-        errors = (error_on_odd_bars(plugin, b, _LONGEST_ODD_SERIES) for b in benches()[:1] + own())
+        errors = (
+            error_on_odd_bars(plugin, b, _LONGEST_ODD_SERIES) for b in scenarios()[:1] + own()
+        )
         return next(filter(None, errors), None)
 
     def old_bars() -> str | None:
-        messages = (dependence_on_old_bars(plugin, bench) for bench in benches()[:3])
+        messages = (dependence_on_old_bars(plugin, scenario) for scenario in scenarios()[:3])
         return next(filter(None, messages), None)
 
     def check(code: str | None, find: Callable[[], str | None] = lambda: None) -> None:
@@ -64,7 +66,7 @@ def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
             raise NotTested("mend the failure first")
         if message := on_behalf_of(type(plugin), find):
             raise CheckFailed(f"{message} {remedy(message)}".strip())
-        if name := _table_without_rows(benches()[0], own()):
+        if name := _table_without_rows(scenarios()[0], own()):
             raise NotTested(
                 f"it reads the table {name!r}, and got no rows. Pass some about ACME in 2020 as "
                 "check_plugin(..., tables=), or run `trader check` with a config that has them"
@@ -77,34 +79,36 @@ def behaviour_checks(plugin: Strategy | Guard, probe: Probe) -> Iterator[Check]:
     else:
         yield (
             "only lowers risk",
-            partial(check, None, lambda: _find_added_risk(plugin, benches()[0])),
+            partial(check, None, lambda: _find_added_risk(plugin, scenarios()[0])),
         )
     yield "no dependence on history past its warm-up", partial(check, None, old_bars)
     yield "no error, even on short and flat series", partial(check, None, error)
     yield "all its data comes through the core", partial(_check_no_own_data, plugin)
 
 
-def _invalidity(plugin: Strategy | Guard, benches: list[Bench]) -> Problem | None:
+def _invalidity(plugin: Strategy | Guard, scenarios: list[Scenario]) -> Problem | None:
     """Find chance, hidden state or look-ahead, also by a cut after each of the last 200 days."""
-    problem = find_invalidity(plugin, benches)
+    problem = find_invalidity(plugin, scenarios)
     if problem or isinstance(plugin, Guard):
         return problem
-    bars = benches[0].bars
+    bars = scenarios[0].bars
     message = find_lookahead(plugin, bars, range(len(bars) - 200, len(bars)))
     return Problem("look_ahead", message) if message else None
 
 
-def _invalidity_on_own_data(plugin: Strategy | Guard, benches: list[Bench]) -> Problem | None:
+def _invalidity_on_own_data(plugin: Strategy | Guard, scenarios: list[Scenario]) -> Problem | None:
     """Find chance, hidden state or look-ahead on the user's own data, if there is any."""
-    return find_invalidity(plugin, benches) if benches else None
+    return find_invalidity(plugin, scenarios) if scenarios else None
 
 
-def _table_without_rows(made_up: Bench, own: list[Bench]) -> str | None:
+def _table_without_rows(made_up: Scenario, own: list[Scenario]) -> str | None:
     """Return a table that the plugin has asked for and got no rows of in any scenario, or None."""
 
-    def has_rows(bench: Bench, name: str) -> bool:
+    def has_rows(scenario: Scenario, name: str) -> bool:
         with suppress(InputError):
-            return bool(bench.market_on(max(bench.days)).for_strategies.table(name, bench.symbol))
+            return bool(
+                scenario.market_on(max(scenario.days)).for_strategies.table(name, scenario.symbol)
+            )
         return False
 
     asked = sorted(made_up.market_on(max(made_up.days)).feeds.sources.tables_asked)
@@ -112,10 +116,10 @@ def _table_without_rows(made_up: Bench, own: list[Bench]) -> str | None:
     return next(empty, None)
 
 
-def _find_added_risk(guard: Guard, bench: Bench) -> str | None:
+def _find_added_risk(guard: Guard, scenario: Scenario) -> str | None:
     """Return a message if the guard wants to buy or to call off a sale, or None."""
-    for row, held in bench.cases(guard, bench.study(guard), COMPARED_DAYS, MIN_WARMUP):
-        moment = bench.moment({}, row, held)
+    for row, held in scenario.cases(guard, scenario.study(guard), COMPARED_DAYS, MIN_WARMUP):
+        moment = scenario.moment({}, row, held)
         for decision in _DECISIONS[held]:
             with suppress(ServiceError):  # The next check reports it.
                 wanted = ask_guard(guard, moment, decision)

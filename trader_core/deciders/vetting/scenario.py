@@ -22,7 +22,7 @@ from trader_core.books.session import to_price
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
 from trader_core.deciders.guards import ask_guard
-from trader_core.deciders.moment import BookMoment, decide, read
+from trader_core.deciders.moment import BookMoment, decide, read_column
 from trader_core.deciders.studies import Readings, read_study
 from trader_core.market.view import MarketView
 
@@ -41,7 +41,7 @@ _USUAL_LIMITS = Limits.model_construct()
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
 
-class Bench(NamedTuple):
+class Scenario(NamedTuple):
     """One symbol's bars and the market around them, on which a strategy or a guard is tried."""
 
     symbol: str
@@ -172,7 +172,7 @@ def _ask_to_allocate(
         bars = moment.market.bars(symbol)
         if not len(bars):
             return math.nan
-        return read(read_study(plugin, bars).columns, column, -1)
+        return read_column(read_study(plugin, bars).columns, column, -1)
 
     portfolio = BookAllocation(day, reading, dict.fromkeys(symbols, _BUY._replace(weight_pct=10)))
     portfolio.market = day.market.cut(moment.bars.day(0) if depth else None)
