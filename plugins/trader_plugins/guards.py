@@ -211,4 +211,5 @@ class VolatilitySize(Guard):
 
 @hookimpl
 def trader_guards() -> list[type[Guard]]:
+    """Register this module's guards with the core."""
     return [TrailingStop, TakeProfit, EarningsBlackout, SectorCap, MaxDrawdown, VolatilitySize]

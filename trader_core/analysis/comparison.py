@@ -62,6 +62,7 @@ class Comparison:
 
     @cached_property
     def prices(self) -> RecordedPrices:
+        """The journal's prices, read on first use."""
         return RecordedPrices(self.journal)
 
     @cached_property

@@ -11,6 +11,7 @@ FEWEST_DAYS_TO_ANNUALISE = 20
 
 
 def total_return(returns: Series) -> float | None:
+    """Compound daily returns into one; None if there are none."""
     return float(np.prod(1 + returns) - 1) if len(returns) else None
 
 

@@ -34,10 +34,12 @@ class RecordedPrices:
 
     @cached_property
     def closes(self) -> Series:
+        """The closes as traded, by day and symbol; NaN where there is no bar."""
         return self._journal.days.table("closes", self.column)
 
     @cached_property
     def opens(self) -> Series:
+        """The opens as traded, by day and symbol; NaN where none is recorded."""
         return self._journal.days.table("opens", self.column)
 
     @cached_property

@@ -159,6 +159,7 @@ def _events_due(
 
 
 def _restructuring_kind(ex: ExDate) -> str:
+    """Return the kind of event that an ex-date makes: spin_off, rename or merger."""
     if ex.payout is None:
         return "spin_off"
     return "rename" if ex.is_rename else "merger"

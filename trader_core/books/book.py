@@ -282,6 +282,7 @@ class Book:
             self.week, self.week_trades = week, 0
 
     def shares(self, symbol: str) -> Decimal:
+        """Return how many shares of a symbol are held; 0 if none."""
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 
     def add(self, symbol: str, position: Position) -> Decimal | None:

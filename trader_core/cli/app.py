@@ -51,12 +51,14 @@ class App:
 
     @cached_property
     def config(self) -> "ConfigFile":
+        """The config file, read on first use."""
         from trader_core.config.file import ConfigFile
 
         return ConfigFile.read(self.config_path)
 
     @property
     def project(self) -> "Project":
+        """The `Project` of the config, as Python's users get it."""
         from trader_core.research import Project
 
         return Project(self.config)
@@ -70,6 +72,7 @@ class App:
 
     @cached_property
     def builder(self) -> "Builder":
+        """The builder of the config's books, feeds and models."""
         from trader_core.config.build import Builder
 
         return Builder(self.config)
@@ -182,6 +185,7 @@ class _RedactingFormatter(logging.Formatter):
     """A log formatter that takes out secrets and control characters."""
 
     def format(self, record: logging.LogRecord) -> str:
+        """Format a log record without secrets or control characters."""
         return printable(redact(super().format(record)))
 
 

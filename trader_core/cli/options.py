@@ -21,6 +21,7 @@ class _ParsedType(click.ParamType[Any]):
         self._wanted = wanted
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """Parse an option's text, or fail with what it should have been."""
         try:
             return self._parse(str(value))
         except (ValueError, InvalidOperation):

@@ -48,6 +48,7 @@ class Problems:
         self._add(_Cause(code, redact(message), book, fault=False), symbol)
 
     def extend(self, problems: Iterable[Problem]) -> None:
+        """Add problems that were collected elsewhere, such as in a worker."""
         for problem in problems:
             cause = _Cause(problem.code, problem.message, problem.book, problem.fault)
             for symbol in problem.symbols or [None]:

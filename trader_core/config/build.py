@@ -62,6 +62,7 @@ class Builder:
 
     @property
     def bar_feed(self) -> Feed:
+        """The feed that supplies the bars."""
         return self._market.bar_feed
 
     @property

@@ -27,6 +27,7 @@ class MarketFactory:
 
     @property
     def bar_feed(self) -> Feed:
+        """The feed that `[data] bars` names."""
         return self._plugins.feed(self.tables.data.bars, "bars")
 
     def bar_loader(self, *, write_cache: bool = True) -> BarLoader:

@@ -89,6 +89,7 @@ class BookSetup:
 
     @property
     def sessions_per_decision(self) -> int:
+        """How many trading days lie between two of its decisions."""
         return 5 if self.weekly else 1
 
     def is_due(self, day: date, calendar: Calendar) -> bool:
@@ -105,10 +106,12 @@ class ModelBookSetup(BookSetup):
 
     @property
     def plugins(self) -> list[Plugin]:
+        """Its strategy, its guards and its sections."""
         return [self.strategy, *self.guards, *(slot.section for slot in self.template.slots)]
 
     @property
     def stand_in(self) -> bool:
+        """Whether its model only imitates one."""
         return self.endpoint.model.stand_in
 
 

@@ -68,6 +68,7 @@ def _shallow_copy(strategy: Strategy) -> Strategy:
 
 @lru_cache
 def _slots_of(kind: type) -> list[MemberDescriptorType]:
+    """Return the descriptors of a class's `__slots__`, inherited ones too."""
     return [slot for _, slot in inspect.getmembers_static(kind, inspect.ismemberdescriptor)]
 
 

@@ -100,6 +100,7 @@ def _symbol_changes(setup: Setup, journal: Journal, today: date) -> Iterator[Not
 
 
 def _list_symbols(symbols: Collection[str]) -> str:
+    """Return the first few symbols as text, and how many more there are."""
     listed = ", ".join(sorted(symbols)[:_SYMBOLS_NAMED])
     more = len(symbols) - _SYMBOLS_NAMED
     return f"{listed} and {more:,} more" if more > 0 else listed

@@ -161,6 +161,7 @@ class BookHistory:
         self._events[symbol][closing] = self._events[symbol][closing]._replace(gain=gain)
 
     def last_buy(self, symbol: str, before: date) -> Event | None:
+        """Return the book's last buy of a symbol before that day; None if it made none."""
         buys = [e for e in self.events_of(symbol).values() if e.kind == "buy" and e.day < before]
         return buys[-1] if buys else self._journal.events.last_buy(self._term.book, symbol, before)
 
@@ -200,6 +201,7 @@ class BookHistory:
             self._read_new_events()
 
     def _read_new_events(self) -> None:
+        """Read the events that the journal has gained since the last look."""
         self._remember(self._journal.handovers.events(self._term, self._first, self._last_id))
 
     def _remember(self, events: Iterable[tuple[int, Event]]) -> None:

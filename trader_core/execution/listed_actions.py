@@ -59,6 +59,7 @@ class ListedActions:
         return has_bars and self.snapshot.prices[symbol].basis != "adjusted"
 
     def opening_price(self, day: date, symbol: str) -> float | None:
+        """Return a symbol's open on a day, as traded; None if it has no bar."""
         bars = self._bars(symbol)
         if bars and (row := row_of(bars, day)) < len(bars) and bars.day(row) == day:
             return bars.open.item(row)
@@ -78,5 +79,6 @@ class ListedActions:
         return booked.is_spin_off and not moved and fall >= (worth or before / 10) / 2
 
     def _bars(self, symbol: str) -> Bars | None:
+        """Return a symbol's loaded bars; None if it has none."""
         prices = self.snapshot.prices.get(symbol)
         return prices.bars if prices else None

@@ -98,6 +98,7 @@ class Cap:
 
 
 def _kind_of_call(endpoint: Endpoint, question: Question) -> tuple[str, bool]:
+    """Return the model's name, and whether the call is about several symbols."""
     return endpoint.name, len(question.subjects) > 1
 
 
@@ -182,6 +183,7 @@ class DailyCap(Cap):
         return sorted(self.rank(book, one) for one in calls if (book, one) not in self._paid_for)
 
     def _is_past_a_refusal(self, question: Question) -> bool:
+        """Tell whether a call that ranks as well as this one has been refused already."""
         refused = self._first_refused
         return refused is not None and self.rank(question.book, question.subjects) >= refused
 

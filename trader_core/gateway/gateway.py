@@ -192,6 +192,7 @@ class Gateway:
         return payer is not None and payer in (reply.config, self._configs.get(book))
 
     def _client_of(self, endpoint: Endpoint) -> ModelClient:
+        """Return the day's client for a model, which is made on first use."""
         if endpoint.name not in self._clients:
             self._clients[endpoint.name] = ModelClient(endpoint)
         return self._clients[endpoint.name]
@@ -255,6 +256,7 @@ class Gateway:
         return answer
 
     def _count(self, question: Question, caps: Sequence[Cap]) -> None:
+        """Take one call off each of these caps."""
         for cap in caps:
             cap.count_call(question)
 

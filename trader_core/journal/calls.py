@@ -217,6 +217,7 @@ class Calls:
         return None
 
     def get(self, call: int) -> Call | None:
+        """Return the call with this id, or None."""
         return next(self._select("id = ?", call), None)
 
     def with_reply(self) -> Iterator[Call]:
@@ -326,6 +327,7 @@ class Calls:
         return latest[1:]
 
     def _select(self, where: str, *parameters: object) -> Iterator[Call]:
+        """Yield the calls that match an SQL condition."""
         rows = self._db.each(f"SELECT {_COLUMNS} FROM calls c WHERE {where}", *parameters)
         return map(_call_from_row, rows)
 

@@ -65,6 +65,7 @@ class Database:
         return self.damaged(ascii(str(error))[1:-1][:100])
 
     def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        """Run one statement. SQLite's errors become `Damaged` or `Unavailable`."""
         try:
             return self.connection.execute(sql, parameters)
         except (sqlite3.Error, UnicodeDecodeError) as error:

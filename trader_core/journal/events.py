@@ -250,4 +250,5 @@ def _decode(row: EventRow) -> Event:
 
 
 def _amount(text: str | None) -> Decimal | None:
+    """Parse a stored amount. None stays None."""
     return None if text is None else Decimal(text)

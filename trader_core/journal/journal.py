@@ -79,10 +79,12 @@ class Journal:
 
     @property
     def header(self) -> Header:
+        """What the journal records about itself, such as its kind, broker and live book."""
         return self._header
 
     @header.setter
     def header(self, header: Header) -> None:
+        """Store a new header, if it differs."""
         if header != self._header:
             self._header = header
             self.database.put_settings(**asdict(header))

@@ -135,6 +135,7 @@ class BarCache:
         return as_traded(tidy(history))
 
     def _path(self, symbol: str) -> Path:
+        """Return the file that caches a symbol's bars."""
         # Without the prefix, Windows would take CON or PRN for a device.
         return self._folder / f"symbol-{symbol}.npy"
 

@@ -91,6 +91,7 @@ class Template:
 
     @property
     def frame_stamp(self) -> str:
+        """The stamp of the text around its blocks: that for one symbol, or for a portfolio."""
         return PORTFOLIO_FRAME_STAMP if self.is_of_a_portfolio else FRAME_STAMP
 
     def stamps(self) -> list[str]:

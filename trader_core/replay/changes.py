@@ -32,6 +32,7 @@ class ModelQuestion(NamedTuple):
 
     @property
     def key(self) -> Key:
+        """Its book and its own key, which together are unique in a replay."""
         return self.question.book, self.question.key
 
 

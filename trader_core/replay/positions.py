@@ -53,4 +53,5 @@ class Positions:
         return size if decision.action == "buy" else 0
 
     def _cell(self, original: Original) -> tuple[int, int]:
+        """Return the row and the column of a decision in the tables of prices."""
         return self._prices.row[str(original.day)], self._prices.column[original.symbol]

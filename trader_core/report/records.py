@@ -62,6 +62,7 @@ def decimal_text(number: str | Decimal | None) -> str | None:
 
 
 def _decision_rows(journal: Journal, wanted: Filter, latest: int | None) -> Iterator[Row]:
+    """Return the matching decisions as flat rows, or only the `latest` so many."""
     return _decisions_as_rows(journal, journal.decisions.find(wanted, latest))
 
 

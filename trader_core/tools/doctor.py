@@ -83,6 +83,7 @@ class Doctor:
         self._run_check("skill", partial(self._with_journal, self._check_skill))
 
     def _add_result(self, check: str, status: Status, detail: str) -> None:
+        """Record how one check went."""
         self.checks.append({"check": check, "status": status, "detail": detail})
 
     def _run_check(self, check: str, work: Callable[[], str]) -> None:

@@ -66,6 +66,7 @@ class AlpacaBrokerSettings(AlpacaSettings):
 
 
 def _host(url: str) -> str:
+    """Return a URL's host name, without a final dot."""
     return (urlsplit(url).hostname or "").rstrip(".")
 
 
@@ -183,6 +184,7 @@ class AlpacaBroker(Broker):
 
     @property
     def _client(self) -> Any:
+        """Alpaca's trading client. The SDK is imported on first use."""
         from trader_plugins.alpaca import sdk
 
         return self._trading.client(sdk.TradingClient)
@@ -252,4 +254,5 @@ def _says_no_such_order(refusal: Refusal) -> bool:
 
 @hookimpl
 def trader_brokers() -> list[type[Broker]]:
+    """Register this module's brokers with the core."""
     return [AlpacaBroker]

@@ -261,10 +261,12 @@ def _are_different_companies(cusips: frozenset[str], others: frozenset[str]) -> 
 
 
 def _latest(rows: Collection[ListedAction]) -> ListedAction | None:
+    """Return the row with the latest day; None if there are none."""
     return max(rows, key=lambda row: row.day, default=None)
 
 
 def _cusips(rows: Collection[ListedAction]) -> frozenset[str]:
+    """Return every CUSIP that these rows name."""
     return frozenset(cusip for row in rows for cusip in row.cusips)
 
 

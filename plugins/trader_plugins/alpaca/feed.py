@@ -134,19 +134,23 @@ def _require_us(symbol: str) -> None:
 
 
 def _last_edited(story: Mapping[str, Any]) -> datetime:
+    """Return when a story was last edited or, if it never was, written."""
     edited = datetime.fromisoformat(story.get("updated_at") or story["created_at"])
     return max(edited, _created(story))
 
 
 def _created(story: Mapping[str, Any]) -> datetime:
+    """Return when a story was first published."""
     return datetime.fromisoformat(story["created_at"])
 
 
 def _headline(story: Mapping[str, Any]) -> Headline:
+    """Turn a story of Alpaca's into a `Headline`."""
     source, url, summary = (story.get(key) or None for key in ("source", "url", "summary"))
     return Headline(story["headline"], _created(story), source, url, summary)
 
 
 @hookimpl
 def trader_feeds() -> list[type[Feed]]:
+    """Register this module's feeds with the core."""
     return [AlpacaFeed]

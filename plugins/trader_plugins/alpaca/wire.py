@@ -104,6 +104,7 @@ def read_last_price(reply: Json, symbol: str, since: datetime) -> Decimal | None
 
 
 def read_account(account: Json) -> Account:
+    """Turn Alpaca's JSON for an account into an `Account`."""
     blocked = any(account.get(flag) for flag in _BLOCKS)
     return Account(account["id"], _number(account["cash"]), blocked)
 
@@ -142,4 +143,5 @@ def _optional_number(value: str | float | Decimal | None) -> Decimal | None:
 
 
 def _time(value: str | None) -> datetime | None:
+    """Parse an ISO timestamp. None stays None."""
     return None if value is None else datetime.fromisoformat(value)

@@ -17,14 +17,17 @@ class Outage(ServiceError):
 
     @staticmethod
     def timeout(service: str) -> "NoAnswer":
+        """Return the error for a service that did not answer in time."""
         return NoAnswer(f"{service} did not answer in time")
 
     @classmethod
     def unreachable(cls, service: str) -> Self:
+        """Return the error for a service to which no connection could be made."""
         return cls(f"{service} could not be reached")
 
     @classmethod
     def unreadable(cls, service: str) -> Self:
+        """Return the error for a response that makes no sense."""
         return cls(f"{service} sent a reply that could not be read")
 
     @classmethod

@@ -121,4 +121,5 @@ def _read_reply(message: Any) -> Reply:
 
 @hookimpl
 def trader_models() -> list[type[Model]]:
+    """Register this module's models with the core."""
     return [AnthropicModel]

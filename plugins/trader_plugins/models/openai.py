@@ -177,4 +177,5 @@ def _answer_text(message: dict[str, Any]) -> str:
 
 @hookimpl
 def trader_models() -> list[type[Model]]:
+    """Register this module's models with the core."""
     return [OpenAiModel]

@@ -69,4 +69,5 @@ def _reading(prompt: str, label: str) -> float | None:
 
 @hookimpl
 def trader_models() -> list[type[Model]]:
+    """Register this module's models with the core."""
     return [StandIn]

@@ -91,6 +91,7 @@ def _weight_text(weight: float | None) -> str:
 
 
 def _holding_line(held: Facts) -> str:
+    """Return the prompt's line about one holding."""
     return (
         f"- {fmt.text(held['symbol'])}: {fmt.text(held['shares'])} shares, "
         f"{_weight_text(held['weight'])}, {fmt.percent(held['return'])} from the average price"

@@ -142,4 +142,5 @@ def _equal_weights(symbols: Sequence[str]) -> dict[str, float]:
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
     return [FixedWeights, Momentum, BuyAndHold]

@@ -54,4 +54,5 @@ class BollingerRevert(Strategy):
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
     return [BollingerRevert]

@@ -76,4 +76,5 @@ class LlmStrategy(ModelStrategy):
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
     return [LlmStrategy]

@@ -47,4 +47,5 @@ class LlmPortfolio(PortfolioModelStrategy):
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
     return [LlmPortfolio]

@@ -59,4 +59,5 @@ class RsiRevert(Strategy):
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
     return [RsiRevert]

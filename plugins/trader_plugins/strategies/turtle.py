@@ -67,4 +67,5 @@ class Turtle(Strategy):
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
     return [Turtle]

@@ -206,6 +206,7 @@ class BrokerExecutor:
         ).run(adjusting=adjusting, except_for=self._contested)
 
     def _fetch_actions(self, symbols: Collection[str]) -> None:
+        """Get the broker's corporate actions in these symbols, and keep them with the account."""
         self._actions.fetch(symbols)
         self._store.account.actions = self._actions.actions
 

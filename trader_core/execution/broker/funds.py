@@ -149,9 +149,11 @@ class Funds:
         return to_price(last[0])
 
     def _accounts_cash(self) -> Decimal:
+        """Ask the broker how much cash the account has now."""
         return with_retries(self.broker, self.broker.account).cash
 
     def _books_cash(self) -> Decimal:
+        """Return the book's cash, less the dividends that the broker has not paid."""
         return self.store.book.cash - self.store.account.unpaid_total()
 
     def _open_buys(self) -> list[BrokerOrder]:
@@ -175,4 +177,5 @@ class Funds:
 
 
 def _unfilled(buy: AccountOrder) -> Decimal:
+    """Return how many shares of a buy have not filled yet."""
     return buy.status.quantity - buy.status.filled

@@ -372,5 +372,6 @@ class OrderManager:
         sender.wait_for_fill(placed)
 
     def _warn_late(self, noun: str, symbol: str) -> None:
+        """Warn that an order goes out after the open that it was meant for."""
         message = f"The {noun} goes out late, as no run after the open could send it."
         self.store.warn("late", message, symbol)

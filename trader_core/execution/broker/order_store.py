@@ -48,9 +48,11 @@ class OrderStore:
         self._name, self.book, self._save_book = name, book, save_book
 
     def fault(self, code: str, message: str, symbol: str | None = None) -> None:
+        """Report a fault of the live book in this symbol."""
         self._problems.fault(code, message, self._name, symbol)
 
     def warn(self, code: str, message: str, symbol: str) -> None:
+        """Report a warning about the live book in this symbol."""
         self._problems.warn(code, message, self._name, symbol)
 
     def open_for(self, symbol: str, *kinds: Kind) -> list[BrokerOrder]:
@@ -60,6 +62,7 @@ class OrderStore:
         ]
 
     def resting_stops(self, symbol: str) -> list[BrokerOrder]:
+        """Return the stops that are open at the broker for a symbol."""
         return resting_stops(self.orders, symbol)
 
     def is_probe(self, buy: BrokerOrder) -> bool:

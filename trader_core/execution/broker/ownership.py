@@ -47,6 +47,7 @@ def tag_of(client_id: str) -> str | None:
 
 
 def _place_of_path(path: Path) -> str:
+    """Return the start of a journal's tag, which is a hash of its path."""
     return f"trader-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:4]}"
 
 

@@ -58,6 +58,7 @@ class Sender:
 
     @property
     def last_closed(self) -> date:
+        """The last session that has closed by now."""
         return self._store.calendar.last_closed(self._clock())
 
     @property

@@ -146,16 +146,19 @@ def _check_ratings(feed: Feed, symbol: str) -> None:
 
 
 def _check_earnings(feed: Feed, symbol: str) -> None:
+    """Fail unless the feed's `earnings` returns dates."""
     days = feed.earnings(symbol, close_of(_days_ago(30)))
     require(all(type(day) is date for day in days), "Return a list of dates, not times or text.")
 
 
 def _check_sector(feed: Feed, symbol: str) -> None:
+    """Fail unless the feed's `sector` returns a name."""
     sector = feed.sector(symbol)
     require(isinstance(sector, str) and sector, "Return the sector's name, or raise NoCoverage.")
 
 
 def _check_screen(feed: Feed, symbol: str) -> None:
+    """Fail unless the feed's `screen` returns a list of symbols."""
     symbols = feed.screen("most_active", close_of(_days_ago(30)))
     listed = not isinstance(symbols, str) and all(isinstance(one, str) for one in symbols)
     require(listed, "Return a list of symbols.")

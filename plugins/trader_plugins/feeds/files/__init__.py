@@ -32,4 +32,5 @@ __all__ = ["FilesFeed"]
 
 @hookimpl
 def trader_feeds() -> list[type[Feed]]:
+    """Register this module's feeds with the core."""
     return [FilesFeed]

@@ -46,6 +46,7 @@ class FilesConfig(Settings):
     @field_validator("columns")
     @classmethod
     def _known_fields(cls, columns: dict[str, str]) -> dict[str, str]:
+        """Refuse a key of `columns` that is no field of any file."""
         for field in columns:
             if field not in FIELDS:
                 raise ValueError(f"{field!r} is not a field. {suggest(field, FIELDS)}")

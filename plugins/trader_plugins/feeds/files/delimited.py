@@ -36,10 +36,12 @@ def read_delimited(path: Path, schema: Schema) -> tuple[FileHeader, Indices, pa.
 
 
 def _lines(data: bytes) -> Iterator[str]:
+    """Return UTF-8 bytes as a stream of lines, for the `csv` module."""
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
 
 
 def _used_columns(header: FileHeader) -> list[int]:
+    """Return the number of each column that holds a known field."""
     return [column for columns in header.columns.values() for column in columns]
 
 

@@ -99,21 +99,25 @@ class FilesFeed(Feed):
         return path
 
     def _read_news(self) -> "NewsFiles":
+        """Read the configured news files."""
         from trader_plugins.feeds.files.news import NewsFiles
 
         return self._register(NewsFiles(self._path("news"), self.config))
 
     def _read_analyst(self) -> "AnalystFiles":
+        """Read the configured files of analysts' ratings."""
         from trader_plugins.feeds.files.context import AnalystFiles
 
         return self._register(AnalystFiles(self._path("analyst"), self.config))
 
     def _read_earnings(self) -> "EarningsFiles":
+        """Read the configured files of earnings dates."""
         from trader_plugins.feeds.files.context import EarningsFiles
 
         return self._register(EarningsFiles(self._path("earnings"), self.config))
 
     def _read_table(self, path: Path) -> "OwnTable":
+        """Read one of the user's own tables."""
         from trader_plugins.feeds.files.own_table import OwnTable
 
         return self._register(OwnTable(path, self.config))

@@ -85,6 +85,7 @@ class FaultyLines:
             self._report += [*places, remedy]
 
     def raise_any(self) -> None:
+        """Raise `InputError` with the faulty lines, if any were found."""
         if self._report:
             raise InputError("\n".join(self._report))
 

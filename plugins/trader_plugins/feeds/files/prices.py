@@ -80,6 +80,7 @@ class PriceFiles:
         return sorted(set(map(canonical_rate, found | self._symbol_files.keys())))
 
     def history(self, symbol: str) -> History:
+        """Return a symbol's bars and corporate actions, from whichever files have them."""
         from trader_plugins.feeds.files.history import to_history
 
         return to_history(symbol, self._rows_of(symbol), self._config)

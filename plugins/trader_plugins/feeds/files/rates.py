@@ -34,6 +34,7 @@ class UnclearRateError(InputError):
 
 
 def is_rate(symbol: str) -> bool:
+    """Tell whether a symbol names an exchange rate, such as EURUSD=X."""
     return symbol.endswith("=X")
 
 

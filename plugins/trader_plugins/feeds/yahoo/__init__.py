@@ -8,4 +8,5 @@ __all__ = ["YahooFeed"]
 
 @hookimpl
 def trader_feeds() -> list[type[Feed]]:
+    """Register this module's feeds with the core."""
     return [YahooFeed]

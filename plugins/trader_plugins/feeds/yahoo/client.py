@@ -105,6 +105,7 @@ class YahooClient:
         return str(sector)
 
     def most_active(self) -> list[str]:
+        """Return the hundred symbols that have traded most today."""
         return [quote["symbol"] for quote in self._screen("most_actives", 100)]
 
     def movers(self) -> list[str]:

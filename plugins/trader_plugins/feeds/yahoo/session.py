@@ -159,6 +159,7 @@ class YahooSession(requests.Session[Response]):
 
 
 def _headers(response: Response) -> dict[str, str]:
+    """Return a response's headers as a plain dict of text."""
     return {name: value or "" for name, value in response.headers.items()}
 
 
