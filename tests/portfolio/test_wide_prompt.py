@@ -60,19 +60,43 @@ def test_doctors_advice_gets_502_symbols_decided_by_a_slow_model_that_thinks(pro
 
 
 @pytest.mark.parametrize("short", ["max_tokens", "context_tokens", "timeout_seconds"])
-def test_doctor_and_a_run_refuse_the_same_settings(project, short):
+def test_doctor_and_a_run_refuse_the_same_settings(project, model, short):
+    def configure(settings):
+        guard = (
+            "[guards.earnings_blackout]"  # Its warning, that no feed has earnings, hides nothing.
+        )
+        project.configure(naming(universe(200)), model.table(extra=as_toml(settings)), BOOK, guard)
+
     project.prices(A=flat_bars(3))
-    guard = "[guards.earnings_blackout]"  # Its warning, that no feed has earnings, hides nothing.
-    project.configure(naming(universe(200)), STAND_IN, BOOK, guard)
+    configure({})
     advice = advice_in(book_check(project)["detail"])
-    project.configure(naming(universe(200)), STAND_IN + as_toml(advice), BOOK, guard)
-    assert book_check(project)["status"] == "warning"
-    less = {**advice, short: advice[short] - 1}
-    project.configure(naming(universe(200)), STAND_IN + as_toml(less), BOOK, guard)
+    configure(advice)
+    assert (book_check(project)["status"], advice_in(book_check(project)["detail"])) == (
+        "warning",
+        {},
+    )
+    configure({**advice, short: advice[short] // 12})
     check = book_check(project)
     assert (check["status"], advice_in(check["detail"])) == ("failed", {short: advice[short]})
     refusal = project.run(DAYS[0], exits=2).stderr
     assert advice_in(" ".join(refusal.split())) == {short: advice[short]}
+
+
+def test_a_book_that_a_fast_model_can_answer_runs_and_doctor_says_what_a_slow_one_needs(
+    project, model
+):
+    project.prices(**dict.fromkeys(universe(100), flat_bars(3)))
+    model.script = lambda _: answer_all({})
+    project.configure(model.table(extra="max_tokens = 8000"), BOOK)
+    project.run(DAYS[0])
+    check = book_check(project)
+    assert (check["status"], advice_in(check["detail"])["max_tokens"]) == ("warning", 14_000)
+
+
+def test_a_refusal_says_how_many_symbols_would_be_taken(project, model):
+    project.prices(A=flat_bars(3))
+    project.configure(naming(universe(59)), model.table(), BOOK)
+    assert "room for 58" in book_check(project)["detail"]
 
 
 def test_more_symbols_than_any_timeout_allows_are_told_how_many_can_work(project):

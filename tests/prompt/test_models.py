@@ -10,7 +10,7 @@ import pytest
 from support.http import Fault
 from support.model_server import ModelServer, symbol_of
 from support.project import LLM_BOOK, STAND_IN
-from trader_core import Reply
+from trader_core import ModelStrategy, Reply
 from trader_core.common.json_text import digest
 from trader_core.testing import answer, flat_bars, make_bars
 from trader_plugins.strategies.llm import LlmStrategy
@@ -252,6 +252,24 @@ def test_the_default_schema_lets_a_plugins_model_give_an_outlook_or_none(project
     assert schema["additionalProperties"] is False
     outcomes = [(decision["outlook"], decision["fault"]) for decision in project.json("decisions")]
     assert outcomes == [(-3, None), (None, None), (None, None)]
+
+
+def test_a_plugin_that_adds_the_outlook_itself_requires_it_once(trader):
+    class Adding(ModelStrategy):
+        name, version = "adding", "1"
+
+        def instructions(self):
+            return "Decide."
+
+        def reply_schema(self):
+            usual = super().reply_schema()
+            return {**usual, "required": [*usual["required"], "outlook"]}
+
+    trader.bars["A"] = flat_bars(2)
+    trader.install(Adding)
+    trader.configure('[books.mine]\nstrategy = "adding"\nmodel = "scripted"\nsections = []')
+    trader.run()
+    assert trader.model.requests[0].schema["required"].count("outlook") == 1
 
 
 def test_the_schemas_of_the_built_in_strategies_are_as_released():

@@ -118,7 +118,7 @@ def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
 
 
 def with_corrections(events: Iterable[EventRow]) -> Iterator[EventRow]:
-    """Fold each correction, and each change of an action, into the event that it corrects.
+    """Yield a book's events, with each later correction added into the event that it corrects.
 
     The events must be in the order of their days. One that is wholly undone is left out.
     """

@@ -63,7 +63,7 @@ class BookFactory:
         if book.by_weight:
             with self._plugins.starting(type(book.strategy), ["books", name]):
                 most = self.most_symbols(name)
-                if cause := too_many_symbols(template, endpoint.model.config, most):
+                if cause := too_many_symbols(template, endpoint.model, most):
                     raise InputError(cause)
         shared = {part.name: getattr(book, part.name) for part in fields(book)}
         return ModelBookSetup(**shared, template=template, endpoint=endpoint)

@@ -197,7 +197,7 @@ def window_of(
     """Return the range of bars that trading on these days needs, warm-up included.
 
     A service may correct a close for 12 hours, so until then a bar cached over ten minutes ago is
-    stale.
+    stale. `held` are the symbols whose actions are read again at once.
     """
     first, last = span
     final = calendar.close(calendar.on_or_before(last)) + _CORRECTED_WITHIN

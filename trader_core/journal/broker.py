@@ -151,7 +151,7 @@ class BrokerRecords:
         return {client_id for (client_id,) in self._db.rows("SELECT client_id FROM broker_orders")}
 
     def sent_decisions(self) -> set[int | None]:
-        """Return the decisions whose orders are open at the broker."""
+        """Return the ids of the decisions whose orders are on record as open at the broker."""
         return {order.decision for order in self.open_orders() if order.order_id}
 
     def order_count(self) -> int:

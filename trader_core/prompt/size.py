@@ -3,8 +3,9 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 
-from trader_core.api.model import MAX_TIMEOUT_SECONDS, ModelSettings
+from trader_core.api.model import MAX_TIMEOUT_SECONDS, Model, ModelSettings
 from trader_core.prompt.sections import sample_messages
 from trader_core.prompt.template import Messages, Prompt, Template
 
@@ -20,8 +21,7 @@ _LEAST_THINKING_TOKENS = 2000
 # The pace of a slow hosted model, in tokens a second.
 _WRITING_PACE = 50
 _READING_PACE = 10_000
-_SMALL_PORTFOLIO = ModelSettings.model_fields["max_tokens"].default // TOKENS_PER_ENTRY
-"""The most symbols whose entries fit the default `max_tokens`."""
+_FASTEST_WRITING_PACE = 250
 
 
 def estimated_tokens(messages: Messages) -> int:
@@ -39,21 +39,24 @@ def usual_tokens(template: Template, symbols: int = 1) -> int:
     return _Capacity(template).usual_prompt(symbols)
 
 
-def too_many_symbols(template: Template, model: ModelSettings, symbols: int) -> str | None:
+def too_many_symbols(template: Template, model: Model, symbols: int) -> str | None:
     """Return why a portfolio's book is refused and what to change; None if it may run.
 
-    A small portfolio need only fit without thinking. Any other needs what `lack_of_room` asks for.
+    It is refused only if even a fast model that does not think could not answer. The advice is
+    that of `lack_of_room`, so that following it once is enough.
     """
     capacity = _Capacity(template)
-    if capacity.accepts(model, symbols):
+    if capacity.can_work(model, symbols):
         return None
-    return capacity.advice(model, symbols)
+    return capacity.advice(model.config, symbols, partial(capacity.can_work, model))
 
 
 def lack_of_room(template: Template, model: ModelSettings, symbols: int) -> str | None:
     """Return what to change so that a slow model that thinks can answer; None if nothing."""
     capacity = _Capacity(template)
-    return capacity.advice(model, symbols) if capacity.shortfalls(model, symbols) else None
+    if not capacity.shortfalls(model, symbols):
+        return None
+    return capacity.advice(model, symbols, lambda count: not capacity.shortfalls(model, count))
 
 
 class _Capacity:
@@ -87,16 +90,17 @@ class _Capacity:
         }
         return {key: least for key, least in needed.items() if getattr(model, key) < least}
 
-    def accepts(self, model: ModelSettings, symbols: int) -> bool:
-        """Tell whether a book of that many symbols may run with these settings."""
-        if symbols > _SMALL_PORTFOLIO:
-            return not self.shortfalls(model, symbols)
+    def can_work(self, model: Model, symbols: int) -> bool:
+        """Tell whether a fast model that does not think has room for that many symbols."""
+        settings: ModelSettings = model.config
+        entries = TOKENS_PER_ENTRY * symbols
         return (
-            TOKENS_PER_ENTRY * symbols <= model.max_tokens
-            and self.usual_prompt(symbols) + model.max_tokens <= model.context_tokens
+            entries <= settings.max_tokens
+            and self.usual_prompt(symbols) + settings.max_tokens <= settings.context_tokens
+            and (model.stand_in or entries / _FASTEST_WRITING_PACE <= settings.timeout_seconds)
         )
 
-    def advice(self, model: ModelSettings, symbols: int) -> str:
+    def advice(self, model: ModelSettings, symbols: int, fits: Callable[[int], bool]) -> str:
         """Return a message with the settings that so many symbols need, and how many fit now."""
         if self.seconds(symbols) > MAX_TIMEOUT_SECONDS:
             most = _largest_count(symbols, lambda n: self.seconds(n) <= MAX_TIMEOUT_SECONDS)
@@ -109,7 +113,7 @@ class _Capacity:
             f"one call on {symbols:,} symbols needs more room, with the model's thinking. "
             f"Set {settings} in the model's table, if the model takes that much."
         )
-        fitting = _largest_count(symbols, lambda n: not self.shortfalls(model, n))
+        fitting = _largest_count(symbols, fits)
         if fitting:
             message += f" Or name fewer symbols: the present settings have room for {fitting:,}."
         return message

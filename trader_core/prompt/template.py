@@ -82,7 +82,11 @@ class Template:
 
     def reply_schema(self) -> dict[str, Any]:
         """Return the strategy's schema as it will be stored, so that a replay sends the same."""
-        return dict(json.loads(dump(dict(self.strategy.reply_schema()))))
+        schema = dict(json.loads(dump(dict(self.strategy.reply_schema()))))
+        if isinstance(required := schema.get("required"), list):
+            # Servers refuse a repeat, which a plugin gets by adding a key that the default has.
+            schema["required"] = list(dict.fromkeys(required))
+        return schema
 
     @property
     def is_of_a_portfolio(self) -> bool:

@@ -41,7 +41,10 @@ def describe_power(
 
 
 def more_symbols(symbols: int, tests: int) -> str | None:
-    """Return a sentence on how many symbols a useful score takes; None if these are enough."""
+    """Return a sentence on how many symbols it takes to show a useful skill score in a year.
+
+    It is None if these are enough. `tests` is how many verdicts share the error rate.
+    """
     book = symbols_needed(tests, pair=False)
     pair = symbols_needed(tests, pair=True)
     if symbols >= pair:

@@ -271,7 +271,7 @@ def _without_affixes(headings: list[str], schema: Schema) -> tuple[list[str], Se
 
 
 def _splits_in_two(heading: str) -> Iterator[tuple[str, str]]:
-    """Yield each way to cut a heading in two, in both orders."""
+    """Yield each way to cut a heading such as "AAPL Close" at a separator, in both orders."""
     if pair := _PAIR.fullmatch(heading):
         yield from ((pair[1], pair[2]), (pair[2], pair[1]))
     elif len(heading) <= _LONGEST_HEADING:
