@@ -165,6 +165,7 @@ class Comparison:
             "trading_costs": fills.costs,
             "model_cost": book.model_cost(*window),
             "unpriced_calls": book.unpriced_calls(*window),
+            "unmeasured_calls": bool(book.unmeasured_calls(*window)),
             "net_return": None if net is None else metrics.total_return(net),
             **{
                 outcome: thwarted.get(outcome, 0) for outcome in ("blocked", "outranked", "faulted")

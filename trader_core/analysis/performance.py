@@ -35,6 +35,8 @@ class Performance:
     halted: Set[str]
     """The days that closed while it was halted."""
     currency: str | None
+    own_calls: Mapping[str, str]
+    """For each day on which a plugin was seen to call the outside by itself, which and how."""
 
     @classmethod
     def load(cls, journal: Journal, name: str) -> Self:
@@ -60,6 +62,7 @@ class Performance:
             segments=segments,
             halted=halted,
             currency=journal.header.currency,
+            own_calls=journal.notices.unmeasured_calls(name),
         )
 
     def rows(self, first: str, last: str) -> slice:
@@ -117,9 +120,22 @@ class Performance:
         return np.asarray(np.divide(after, before, out=growth, where=before > 0) - 1)
 
     def model_cost(self, first: str, last: str) -> Decimal | None:
-        """Return what the model calls of these days cost; None if any day's cost is unknown."""
+        """Return what the model calls of these days cost; None if any day's cost is unknown.
+
+        That is also so if a plugin called the outside while the book had no model of its own.
+        """
+        if any(not self.setup_on(day).get("model") for day in self.unmeasured_calls(first, last)):
+            return None
         costs = [used.cost for used in self.usage if first <= used.day <= last]
         return None if None in costs else sum(filter(None, costs), Decimal(0))
+
+    def unmeasured_calls(self, first: str, last: str) -> dict[str, str]:
+        """Return those of `own_calls` that bear on these days.
+
+        A call is noted only once in a command, so it counts until its segment ends.
+        """
+        since = self.comparable_since(first)
+        return {day: what for day, what in self.own_calls.items() if since <= day <= last}
 
     def unpriced_calls(self, first: str, last: str) -> int:
         """Count the calls of these days that may have been billed, but not in `model_cost`."""

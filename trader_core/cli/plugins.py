@@ -79,17 +79,24 @@ def new_plugin(app: App, folder: Path, kind: str) -> None:
 @click.argument("name", required=False)
 @click.option("--orders", is_flag=True, help="Let a named paper broker place and cancel orders.")
 @click.option(
+    "--allow-calls",
+    is_flag=True,
+    help="Let strategies, guards and sections open connections and start programs.",
+)
+@click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
     metavar="SECONDS",
     help="How long a plugin may take to answer.",
 )
-def check(app: App, name: str | None, orders: bool, timeout: float | None) -> bool:
+def check(
+    app: App, name: str | None, orders: bool, allow_calls: bool, timeout: float | None
+) -> bool:
     """Check plugins for look-ahead, invented numbers and broken contracts.
 
     A model, a broker or a remote feed is called only when it is named and the config uses it.
     """
-    rows = app.catalogue.check(name, orders=orders, seconds=timeout)
+    rows = app.catalogue.check(name, orders=orders, seconds=timeout, allow_calls=allow_calls)
     if app.json:
         app.out.json(rows)
     else:

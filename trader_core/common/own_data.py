@@ -1,24 +1,59 @@
-"""Notices a plugin that reads data by itself, which the core cannot cut at the day decided on.
+"""Notices a plugin that reads data or calls the outside by itself, and can refuse such calls.
 
-It sees what Python audits: files, SQLite, sockets and child processes, in the plugin's own thread.
+The core cannot cut what it reads at the day decided on, nor measure what its calls cost. This sees
+what Python audits (files, SQLite, new connections and child processes) and what is sent on an open
+socket, in the plugin's thread and in those that it starts.
 """
 
 import os
+import socket
 import sys
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, wraps
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 T = TypeVar("T")
 
-_CONNECTS = ("socket.connect", "socket.getaddrinfo", "socket.sendto")
-_AUDITED = frozenset(["open", "sqlite3.connect", "subprocess.Popen", "os.system", *_CONNECTS])
+OPENS_A_CONNECTION = "opens a connection"
+STARTS_A_PROGRAM = "starts a program"
+
+_READS = ("open", "sqlite3.connect")
+_CONNECTS = ("socket.connect", "socket.getaddrinfo", "socket.sendto", "socket.sendmsg")
+_PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
+_AUDITED = frozenset([*_READS, *_CONNECTS, *_PROGRAMS])
+_SYSTEM_PROBES = ("platform", "ctypes.util", "uuid")
+"""Python's modules that start a program only to learn about the machine."""
 _CODE_SUFFIXES = (".py", ".pyc", ".so", ".pyd", ".pth", ".nbc", ".nbi")
 _SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__", "zoneinfo"}
+
+
+class CallRefused(BaseException):
+    """A plugin calls the outside where it may not. The message names it, and says what it does.
+
+    Neither an SDK's retries nor a plugin's `except Exception` catch it.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class CallsOnly:
+    """Stands for an owner that may read anything, as on a live day. Only its calls are noted."""
+
+    owner: object
+
+
+@dataclass(slots=True, eq=False)
+class _Ban:
+    """The plugin classes that may not call the outside, and the latest refusal, if any."""
+
+    kinds: tuple[type, ...]
+    refusal: str | None = None
 
 
 class _Running(threading.local):
@@ -28,7 +63,7 @@ class _Running(threading.local):
 
 
 class _Sightings:
-    """A counter that grows when a plugin is seen to read. Until it does, nobody need ask which."""
+    """A counter that grows when a plugin is seen to read or call. Until then, nobody need ask."""
 
     count = 0
 
@@ -36,6 +71,10 @@ class _Sightings:
 _running = _Running()
 sightings = _Sightings()
 _seen: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_live_calls: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_heirs: WeakKeyDictionary[object, WeakSet[type]] = WeakKeyDictionary()
+_bans: list[_Ban] = []
 
 
 def on_behalf_of(owner: object, work: Callable[..., T], *arguments: object) -> T:
@@ -48,8 +87,21 @@ def on_behalf_of(owner: object, work: Callable[..., T], *arguments: object) -> T
     _running.owner = owner
     try:
         return work(*arguments)
+    except BaseExceptionGroup as group:
+        found: BaseException | None = group.subgroup(CallRefused)  # asyncio's groups wrap it.
+        while isinstance(found, BaseExceptionGroup):
+            found = found.exceptions[0]
+        if found:
+            raise found from None
+        raise
     finally:
         _running.owner = before
+
+
+def for_the_caller(work: Callable[[], T]) -> Callable[[], T]:
+    """Return `work` as a function that runs on behalf of this thread's plugin, on any thread."""
+    owner = _running.owner
+    return lambda: on_behalf_of(owner, work)
 
 
 def own_data_of(owner: object) -> str | None:
@@ -60,11 +112,71 @@ def own_data_of(owner: object) -> str | None:
     return _seen.get(owner)
 
 
+def own_call_of(owner: object, *, live: bool = False) -> str | None:
+    """Return how a plugin has called the outside, such as "opens a connection", or None.
+
+    What it did while it decided on a live day counts only with `live`.
+    """
+    return _calls.get(owner) or (_live_calls.get(owner) if live else None)
+
+
 def inherit_own_data(owner: object, heir: type) -> None:
-    """Note what `owner` has read, such as a module on import, against the class `heir` too."""
-    if what := _seen.get(owner):
-        _seen.setdefault(heir, what)
-        sightings.count += 1
+    """Note what `owner` has read or called, such as a module on import, against `heir` too.
+
+    So are the calls that it makes later, on a thread that it has started.
+    """
+    _heirs.setdefault(owner, WeakSet()).add(heir)
+    for notes in (_seen, _calls):
+        if what := notes.get(owner):
+            notes.setdefault(heir, what)
+            sightings.count += 1
+
+
+@contextmanager
+def refusing_calls(*kinds: type) -> Iterator[_Ban]:
+    """Raise `CallRefused` in place of each call that is made on behalf of these plugin classes."""
+    watch_sends_and_threads()
+    ban = _Ban(kinds)
+    _bans.append(ban)
+    try:
+        yield ban
+    finally:
+        _bans.remove(ban)
+
+
+def unless_it_calls(kind: type, work: Callable[[], T]) -> T:
+    """Return the result of `work`, or raise `CallRefused` if this plugin class tries a call in it.
+
+    That holds even if the plugin catches the refusal, and answers or raises something else.
+    """
+    with refusing_calls(kind) as ban:
+        try:
+            result = work()
+        except (Exception, BaseExceptionGroup):
+            if not ban.refusal:
+                raise
+    if ban.refusal:
+        raise CallRefused(ban.refusal)
+    return result
+
+
+def refuse_a_known_caller(kind: type) -> None:
+    """Raise `CallRefused` if this class's calls are being refused, and it has made or tried one.
+
+    It is not to be asked again: it may catch the refusal, or reach its program in unseen ways.
+    """
+    if _bans and (what := _calls.get(kind)):
+        _refuse_if_banned(kind, what)
+
+
+def _refuse_if_banned(kind: Any, what: str) -> None:
+    """Raise `CallRefused` if this class may not call the outside now, and note what it tried."""
+    if bans := [ban for ban in tuple(_bans) if kind in ban.kinds]:
+        _note(kind, what, _seen, _calls)
+        refusal = f"{kind.name}@{kind.version} {what}"
+        for ban in bans:
+            ban.refusal = refusal
+        raise CallRefused(refusal)
 
 
 @cache
@@ -72,16 +184,95 @@ def _install_audit_hook() -> None:
     sys.addaudithook(_audit)
 
 
+@cache
+def watch_sends_and_threads() -> None:
+    """From now on, also see what Python does not audit: plugins' sends, and their new threads."""
+    import ssl  # Slow to load, and not needed while all plugins are built in.
+
+    sends = {socket.socket: ("send", "sendall"), ssl.SSLSocket: ("send", "write")}
+    for kind, methods in sends.items():
+        for method in methods:
+            setattr(kind, method, _noting_sends(getattr(kind, method)))
+    start = threading.Thread.start
+
+    @wraps(start)
+    def start_and_follow(thread: threading.Thread) -> None:
+        if _running.owner:
+            _follow_thread(thread)
+        start(thread)
+
+    threading.Thread.start = start_and_follow  # type: ignore[method-assign, assignment]
+
+
+def _noting_sends(send: Callable[..., T]) -> Callable[..., T]:
+    """Wrap a socket's method, so that a request on a connection from a pool counts as a call."""
+
+    @wraps(send)
+    def noting(self: socket.socket, *arguments: object, **options: object) -> T:
+        # asyncio wakes its own loop through a socket of another family.
+        if _running.owner and self.family in (socket.AF_INET, socket.AF_INET6):
+            _note_call(OPENS_A_CONNECTION)
+        return send(self, *arguments, **options)
+
+    return noting
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    """Note an audit event against the running plugin, if it is its first read of outside data."""
-    if event in _AUDITED and (owner := _running.owner) and owner not in _seen:
-        if event in _CONNECTS:
-            _seen[owner] = "opens a connection"
-        elif event not in ("open", "sqlite3.connect"):
-            _seen[owner] = "starts a program"
-        elif not isinstance(arguments[0], int) and _reads_data(*arguments):
-            _seen[owner] = f"opens {Path(os.fsdecode(arguments[0])).name}"
-        sightings.count += 1
+    """Note an audit event against the running plugin, if it reads data or calls the outside."""
+    if event not in _AUDITED or not (owner := _running.owner):
+        return
+    if event in _READS:
+        is_wanted = not isinstance(owner, CallsOnly) and owner not in _seen
+        if is_wanted and not isinstance(arguments[0], int) and _reads_data(*arguments):
+            _note(owner, f"opens {Path(os.fsdecode(arguments[0])).name}", _seen)
+    elif event in _CONNECTS:
+        _note_call(OPENS_A_CONNECTION)
+    elif not _is_probing_the_system():
+        _note_call(STARTS_A_PROGRAM)
+
+
+def _is_probing_the_system() -> bool:
+    """Tell whether this thread is inside one of `_SYSTEM_PROBES`."""
+    frames = walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") in _SYSTEM_PROBES for frame, _ in frames)
+
+
+def _note_call(what: str) -> None:
+    """Note a call against the running plugin, or refuse it."""
+    owner = _running.owner
+    notes = [_seen, _calls]
+    if isinstance(owner, CallsOnly):
+        owner = owner.owner
+        notes = [_live_calls]
+    for one in (owner, *_heirs.get(owner, ())):
+        _note(one, what, *notes)
+        _refuse_if_banned(one, what)
+
+
+def _note(owner: object, what: str, *notes: WeakKeyDictionary[object, str]) -> None:
+    """Put what a plugin did into each of `notes` that has nothing on it yet."""
+    for one in notes:
+        if owner not in one:
+            one[owner] = what
+            sightings.count += 1
+
+
+def _follow_thread(thread: threading.Thread) -> None:
+    """Have a thread that is about to start run on behalf of the plugin that starts it.
+
+    The core's own threads are left alone, since they go on to do other work.
+    """
+    module = getattr(getattr(thread, "_target", None), "__module__", None)
+    if module == "trader_core.common.deadlines":
+        return
+    run = for_the_caller(thread.run)
+
+    def run_until_refused() -> None:
+        vars(thread).pop("run", None)  # A backtest collects no cycles.
+        with suppress(CallRefused):
+            run()
+
+    vars(thread)["run"] = run_until_refused
 
 
 def _reads_data(name: Any, mode: object = None, flags: int = os.O_RDONLY) -> bool:

@@ -9,7 +9,7 @@ from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy, Strategy
-from trader_core.common.own_data import on_behalf_of
+from trader_core.common.own_data import inherit_own_data, on_behalf_of
 from trader_core.config.file import ConfigFile, Place
 from trader_core.config.registry import Observer, PluginError, Registry
 from trader_core.config.schema import BookOptions, ModelTable, SectionTable
@@ -48,7 +48,8 @@ class PluginFactory:
         with self.starting(kind, ["sections", name]):
             shown = shown_kind(kind, of_a_portfolio=of_a_portfolio)
             if shown is not kind:
-                section = shown(section.config)
+                inherit_own_data(kind, shown)
+                section = on_behalf_of(shown, shown, section.config)
             feeds = {"bars": data.bars} | {k: v for k, v in sources.items() if k in section.uses}
         return Slot(section, feeds, table.required, table.timeout_seconds)
 

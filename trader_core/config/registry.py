@@ -25,7 +25,7 @@ from trader_core.api.plugin import API_VERSION, Plugin, Settings
 from trader_core.api.secrets import describe
 from trader_core.api.section import Section
 from trader_core.api.strategy import ModelStrategy, Strategy
-from trader_core.common.own_data import inherit_own_data, on_behalf_of
+from trader_core.common.own_data import inherit_own_data, on_behalf_of, watch_sends_and_threads
 from trader_core.prompt.strategy_block import section_of
 from trader_core.prompt.template import Slot, Template
 
@@ -178,7 +178,11 @@ class Registry:
 
     def _load_source(self, source: Source) -> None:
         """Load one module, and register its plugins and its observer. Raise if it is broken."""
-        module = source.load() if source.built_in else on_behalf_of(source.load, source.load)
+        if source.built_in:
+            module = source.load()
+        else:
+            watch_sends_and_threads()
+            module = on_behalf_of(source.load, source.load)
         version = getattr(module, "trader_api", API_VERSION)
         if version != API_VERSION:
             raise PluginError(f"it needs plugin API {version!r}; this core has API {API_VERSION}.")

@@ -7,7 +7,7 @@ from trader_core.api.errors import ServiceError
 from trader_core.api.feed import AsOf
 from trader_core.api.plugin import Plugin
 from trader_core.common.deadlines import DeadlinePassed, within_each_call
-from trader_core.common.own_data import on_behalf_of
+from trader_core.common.own_data import CallsOnly, on_behalf_of
 from trader_core.config.setup import BookSetup, stopped
 
 T = TypeVar("T")
@@ -26,12 +26,13 @@ class PluginCaller:
         self._why_stopped: str | None = None
 
     def __call__(self, as_of: AsOf, work: Callable[[*_Arguments], T], *arguments: *_Arguments) -> T:
-        """Run `work` under the time limit. On a past day, note any file that it opens.
+        """Run `work` under the time limit. Note its outside calls, and on a past day its files.
 
         Raises `ServiceError` if the plugin hangs, or has hung before.
         """
         if self._why_stopped is None:
-            owner = None if as_of.live else type(self._plugin)
+            kind = type(self._plugin)
+            owner = CallsOnly(kind) if as_of.live else kind
             seconds = self._book.timeout_seconds
             try:
                 result: T = within_each_call(seconds, on_behalf_of, owner, work, *arguments)

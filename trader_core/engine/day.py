@@ -16,7 +16,7 @@ from trader_core.api.secrets import describe
 from trader_core.books.limits import Restrictions
 from trader_core.books.sizing import Proposal, place_orders
 from trader_core.books.weights import place_weights, unmet_targets
-from trader_core.common.own_data import own_data_of, sightings
+from trader_core.common.own_data import own_call_of, own_data_of, sightings
 from trader_core.common.problems import FatalError, Notice, Problems
 from trader_core.config.setup import Setup
 from trader_core.deciders.decider import BookDay, Decider
@@ -83,6 +83,7 @@ class Engine:
         self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
         self._setup_recorded = set() if decision_log.keeps_context else set(self._books)
         self._unchecked: set[str] = set()
+        self._unmeasured: set[str] = set()
         self._sightings: dict[str, int] = {}
 
     def run(self, turns: Iterable[Turn]) -> None:
@@ -134,9 +135,12 @@ class Engine:
             guards = self._guards.get(day.name)
             proposals = guards.review_all_but_buys(day, None) if guards else []
         self._place_orders(deciding.managed, day, proposals)
-        if self._sightings.get(day.name) != sightings.count and not day.market.as_of.live:
+        if self._sightings.get(day.name) != sightings.count:
             self._sightings[day.name] = sightings.count
-            self._note_own_data(day.name, day.market.day)
+            is_live = day.market.as_of.live
+            self._note_own_calls(day.name, day.market.day, is_live)
+            if not is_live:
+                self._note_own_data(day.name, day.market.day)
 
     def _reviewed_proposals(self, deciding: _DecidingBook) -> list[Proposal]:
         """Return the proposals to record, as the guards leave them. Note the outlooks and setup."""
@@ -227,6 +231,17 @@ class Engine:
         if has_weights:
             place_weights(book, restrictions, proposals + standing, review)
             managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
+
+    def _note_own_calls(self, name: str, day: date, is_live: bool) -> None:
+        """Record, once, that a plugin of the book calls the outside, at a cost that is unknown."""
+        if name in self._unmeasured:
+            return
+        for plugin in self._books[name].plugins:
+            if what := own_call_of(type(plugin), live=is_live):
+                text = f"{plugin.stamp()} {what}"
+                self._journal.notices.add([Notice(day, "unmeasured_calls", text, book=name)])
+                self._unmeasured.add(name)
+                return
 
     def _note_own_data(self, name: str, day: date) -> None:
         """Mark a book as unchecked, once, if one of its plugins has read data by itself."""

@@ -1,6 +1,6 @@
 """Tries each book's strategy and guards on a backtest's own bars, before it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import cache
@@ -10,6 +10,7 @@ from trader_core.api.cycle import Problem
 from trader_core.api.errors import ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
+from trader_core.common.own_data import CallRefused, refuse_a_known_caller, unless_it_calls
 from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import PluginCaller
@@ -29,6 +30,8 @@ class _Findings(NamedTuple):
     refusal: Problem | None = None
     """The chance, hidden state or look-ahead for which its book is refused."""
     warnings: Sequence[str] = ()
+    untested: str | None = None
+    """How it calls the outside, if that kept it from being tried."""
 
 
 def scenarios_of(data: MarketData, days: Sequence[date]) -> list[Scenario]:
@@ -75,17 +78,23 @@ class Vetting:
             check = _check_lookahead if values and values <= self._passed_values else _check_all
             try:
                 self._found[key] = PluginCaller(plugin, book)(
-                    self._as_of, check, plugin, self._scenarios
+                    self._as_of, _without_calls, check, plugin, self._scenarios
                 )
             except ServiceError as error:
                 problems.fault("book_failed", str(error), book.name)
                 return False
-        refusal, warnings = self._found[key]
+        refusal, warnings, untested = self._found[key]
+        if untested:
+            message = (
+                f"{untested}, so it was not tested for chance, hidden state or look-ahead. "
+                f"`trader check {plugin.name} --allow-calls` does that, with hundreds of calls."
+            )
+            problems.warn("not_tested", message, book.name)
         if refusal:
             problems.fault(refusal.code, f"Refused. {refusal.message}", book.name)
         for warning in warnings:
             problems.warn("failed_check", f"{plugin.stamp()} fails a check. {warning}", book.name)
-        if self._sparing and not (refusal or warnings):
+        if self._sparing and not (refusal or warnings or untested):
             self._passed_values |= values
         return not refusal
 
@@ -93,6 +102,23 @@ class Vetting:
 def identity_of(plugin: Strategy | Guard) -> str:
     """Return a plugin's name, version and settings as one text."""
     return f"{plugin.stamp()} {plugin.config!r}"
+
+
+def _without_calls(
+    check: Callable[[Strategy | Guard, Sequence[Scenario]], _Findings],
+    plugin: Strategy | Guard,
+    scenarios: Sequence[Scenario],
+) -> _Findings:
+    """Run a check, unless the plugin calls the outside. Nothing is sent."""
+
+    def run() -> _Findings:
+        refuse_a_known_caller(type(plugin))
+        return check(plugin, scenarios)
+
+    try:
+        return unless_it_calls(type(plugin), run)
+    except CallRefused as refusal:
+        return _Findings(untested=str(refusal))
 
 
 def _check_lookahead(plugin: Strategy | Guard, scenarios: Sequence[Scenario]) -> _Findings:

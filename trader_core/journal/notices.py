@@ -1,10 +1,14 @@
 """The dated facts that reports repeat: flawed prices, late actions, halts and missed days."""
 
+import re
 from collections.abc import Collection, Iterable
 from datetime import date
 
+from trader_core.common.own_data import OPENS_A_CONNECTION, STARTS_A_PROGRAM
 from trader_core.common.problems import OF_PRICES, Notice
 from trader_core.journal.database import Database, IsoDay, placeholders
+
+_CALL = re.compile(rf"\S+ (?:{OPENS_A_CONNECTION}|{STARTS_A_PROGRAM})(?=,|$)")
 
 
 class Notices:
@@ -40,6 +44,18 @@ class Notices:
         sql = "SELECT text FROM notices WHERE kind = 'unchecked' AND book = ? AND day <= ?"
         text: str | None = self._db.value(f"{sql} ORDER BY day DESC LIMIT 1", book, last)
         return text
+
+    def unmeasured_calls(self, book: str) -> dict[IsoDay, str]:
+        """Return the days on which a plugin of the book was seen to call the outside, oldest first.
+
+        Each has a clause such as "mine@1 opens a connection". Older releases wrote that only into
+        the notice that the book is unchecked.
+        """
+        kinds = "kind IN ('unmeasured_calls', 'unchecked')"
+        sql = f"SELECT day, text FROM notices WHERE {kinds} AND book = ? ORDER BY day"
+        return {
+            day: call[0] for day, text in self._db.rows(sql, book) if (call := _CALL.search(text))
+        }
 
     def halted_days(self, book: str) -> set[IsoDay]:
         """Return the days on which a halt kept the book from deciding."""

@@ -17,7 +17,7 @@ from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
 from trader_core.common.deadlines import DeadlinePassed, each_within, in_background, overlapping
 from trader_core.common.fair_order import fair_order
-from trader_core.common.own_data import on_behalf_of
+from trader_core.common.own_data import CallsOnly, on_behalf_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
     MAX_BLOCK_CHARS,
@@ -68,7 +68,8 @@ def gather_block(slot: Slot, context: Context) -> Block:
 
     A section about the whole portfolio has each limit on size once for every symbol.
     """
-    owner = None if context.as_of.live else type(slot.section)
+    kind = type(slot.section)
+    owner = CallsOnly(kind) if context.as_of.live else kind
     gathered = on_behalf_of(owner, slot.section.gather, context)
     if gathered is None:
         raise NoCoverage("the section found nothing")

@@ -191,7 +191,9 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
         yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
     if header.currency not in (None, "USD") and any(
-        book.usage and book.model_cost(comparison.first, last) is None for book in books
+        used.cost is None and comparison.first <= used.day <= last
+        for book in books
+        for used in book.usage
     ):
         yield f"A model's bill in {header.currency} needs its price, and a rate for USD."
     for book in books:
@@ -200,6 +202,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
                 f"The model cost of {book.name} is a lower bound: {count:,} "
                 f"{sentences.plural('call', count)} got no reply, and may have been billed."
             )
+    yield from _unmeasured_cost_notes(comparison)
     yield from _missing_decision_notes(comparison)
     if comparison.benchmark:
         days, _ = comparison.benchmark
@@ -211,6 +214,18 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         yield MADE_UP
     elif header.kind == "backtest" or header.began_as_backtest:
         yield SURVIVORS
+
+
+def _unmeasured_cost_notes(comparison: Comparison) -> Iterator[str]:
+    """Yield a sentence on each book with a plugin that calls the outside by itself."""
+    for book in comparison.books:
+        window = comparison.since[book.name], comparison.last
+        if calls := book.unmeasured_calls(*window):
+            state = "n/a" if book.model_cost(*window) is None else "a lower bound"
+            yield (
+                f"The model cost of {book.name} is {state}: {calls[max(calls)]} by itself, "
+                "and nobody measured what that costs."
+            )
 
 
 def _setup_notes(comparison: Comparison) -> Iterator[str]:

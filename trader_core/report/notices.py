@@ -39,7 +39,11 @@ def notices_of(comparison: Comparison) -> list[Notice]:
         if event.book in shown and event.kind in kinds
     ]
     found = [
-        *(notice for notice in stored if notice.kind not in ("halted", "unchecked")),
+        *(
+            notice
+            for notice in stored
+            if notice.kind not in ("halted", "unchecked", "unmeasured_calls")
+        ),
         *_halt_notices(comparison),
         *_event_notices(comparison, events),
     ]

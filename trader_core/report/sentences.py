@@ -70,7 +70,10 @@ def _who_paid_more(pair: Pair) -> str:
     books = pair.shadow, pair.reference
     ours, theirs = (book.model_cost(pair.days[0], pair.days[-1]) or Decimal(0) for book in books)
     dearer = pair.reference if ours < theirs else pair.shadow
-    return f"{dearer.name} paid {money(abs(ours - theirs), pair.shadow.currency)} more"
+    clause = f"{dearer.name} paid {money(abs(ours - theirs), pair.shadow.currency)} more"
+    if any(book.unmeasured_calls(pair.days[0], pair.days[-1]) for book in books):
+        return f"{clause}, as far as it was measured"
+    return clause
 
 
 def confidence(score: Mapping[str, Any]) -> str:

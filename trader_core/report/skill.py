@@ -77,6 +77,10 @@ def _pair_record(
         sentence += _trade_off_sentence(
             record, extra, comparison.journal.header.currency, costs_anything=bool(ours or theirs)
         )
+        since = comparison.unchanged_since
+        calls = (b.unmeasured_calls(since[b.name], comparison.last) for b in (shadow, reference))
+        if extra is not None and any(calls):
+            sentence += " The cost of a plugin's own calls is left out."
     return {
         "book": shadow.name,
         "against": reference.name,

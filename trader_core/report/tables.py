@@ -40,7 +40,7 @@ _FIRST_MEASURES = [key for key in MEASURES if key not in ("alpha", "beta")]
 SKILL_COLUMNS = {f"skill_{key}": key for key in ("score", "low", "high", "days", "verdict")}
 CSV_COLUMNS = [
     *("name", "live", "stand_in", "from", "to", *_FIRST_MEASURES, "verdict"),
-    *("alpha", "beta", *SKILL_COLUMNS, "unchecked", "unpriced_calls"),
+    *("alpha", "beta", *SKILL_COLUMNS, "unchecked", "unpriced_calls", "unmeasured_calls"),
 ]
 
 
@@ -174,7 +174,8 @@ def _measure_cell(key: str, values: Report) -> str:
     if key not in values:
         return ""
     _, show = MEASURES[key]
-    if key in _BOUNDS and values[key] is not None and values.get("unpriced_calls"):
+    is_partial = values.get("unpriced_calls") or values.get("unmeasured_calls")
+    if key in _BOUNDS and values[key] is not None and is_partial:
         return f"{_BOUNDS[key]} {show(values[key])}"
     return show(values[key])
 

@@ -89,6 +89,7 @@ def comparison(report: Mapping[str, Any]) -> "DataFrame":
         "since": "date",
         **dict.fromkeys(SKILL_COLUMNS, "number"),
         "skill_verdict": "text",
+        "unmeasured_calls": "flag",
     }
     records = []
     for book in report["books"]:

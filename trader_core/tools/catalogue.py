@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -20,6 +20,7 @@ from trader_core.api.strategy import ModelStrategy
 from trader_core.common.clock import utc_now
 from trader_core.common.deadlines import within
 from trader_core.common.json_text import dump
+from trader_core.common.own_data import CallRefused, refusing_calls
 from trader_core.common.progress import silently
 from trader_core.config.build import Builder
 from trader_core.config.registry import KINDS, RegisteredPlugin, Registry, Source
@@ -29,7 +30,7 @@ from trader_core.engine.vetting import scenarios_of
 from trader_core.market.calendar import calendar_of
 from trader_core.prompt.sections import sample_block
 from trader_core.prompt.template import Slot
-from trader_core.testing.checks import build, run_checks
+from trader_core.testing.checks import banned_kinds, build, refused_start, run_checks
 from trader_core.testing.checks.contracts import CheckOptions
 from trader_core.testing.markets import new_book
 
@@ -73,19 +74,30 @@ class Catalogue:
         return rows
 
     def check(
-        self, name: str | None, *, orders: bool = False, seconds: float | None = None
+        self,
+        name: str | None,
+        *,
+        orders: bool = False,
+        seconds: float | None = None,
+        allow_calls: bool = False,
     ) -> list[Row]:
         """Check the plugins that a name picks, or all for None. Return a row for each.
 
         Its `passed` is None if no check failed but some could not be made. `orders` lets a paper
-        broker place orders, and `seconds` replaces the usual time limit.
+        broker place orders, and `seconds` replaces the usual time limit. `allow_calls` lets
+        strategies, guards and sections call the outside.
         """
+        entries = chain.from_iterable(self.registry.entries.values())
+        banned = [k for e in entries for k in banned_kinds(e.plugin, allow_calls=allow_calls)]
+        # Finding what the config uses builds its plugins. One that is refused is reported below.
+        with refusing_calls(*banned):
+            chosen = self._rows(name)
         rows = []
-        for row, entry in self._rows(name):
+        for row, entry in chosen:
             if row["error"]:
                 results = [{"check": "loads", "passed": False, "detail": row["error"]}]
             elif entry and not entry.derived:
-                results = self._check_plugin(entry, name is not None, orders, seconds)
+                results = self._check_plugin(entry, name is not None, orders, seconds, banned)
             else:
                 continue
             verdicts = {result["passed"] for result in results}
@@ -156,9 +168,9 @@ class Catalogue:
         tables = builder.tables
         for name, book in tables.books.items():
             yield "strategy", book.strategy
-            with suppress(InputError):
+            with suppress(InputError, CallRefused):
                 yield from (("guard", guard.name) for guard in builder.guards(name))
-            with suppress(InputError):
+            with suppress(InputError, CallRefused):
                 strategy = builder.strategy(name)
                 if isinstance(strategy, ModelStrategy):
                     config = strategy.config
@@ -223,11 +235,17 @@ class Catalogue:
             return f"not available: {describe(error)}"
 
     def _check_plugin(
-        self, entry: RegisteredPlugin, named: bool, orders: bool, seconds: float | None
+        self,
+        entry: RegisteredPlugin,
+        named: bool,
+        orders: bool,
+        seconds: float | None,
+        banned: list[type],
     ) -> list[Row]:
         """Build one plugin and run its checks. Return a row for each check.
 
         One that calls a service is checked only if the user `named` it and the config uses it.
+        The `banned` classes may not call the outside.
         """
 
         def only(passed: bool | None, detail: str) -> list[Row]:
@@ -240,10 +258,13 @@ class Catalogue:
         if calls_out and not named:
             return only(None, f"it calls a service; run `trader check {name}` to allow that")
         try:
-            configured = self._configured_plugin(entry)
-            if calls_out and not configured:
-                return only(None, "it calls a service, and the config does not use it")
-            plugin = configured or build(entry.plugin)
+            with refusing_calls(*banned):
+                configured = self._configured_plugin(entry)
+                if calls_out and not configured:
+                    return only(None, "it calls a service, and the config does not use it")
+                plugin = configured or build(entry.plugin)
+        except CallRefused as refusal:
+            return [asdict(refused_start(refusal))]
         except ValidationError:
             return only(None, "it has settings without defaults; give them in the config")
         except Exception as error:
@@ -262,7 +283,9 @@ class Catalogue:
                     kinds=kinds,
                     symbol=next(iter(self.builder.tables.universe.symbols or ()), None),
                 )
-        options = replace(options, seconds=seconds or options.seconds)
+        options = replace(
+            options, seconds=seconds or options.seconds, allow_calls=entry.plugin not in banned
+        )
         return [asdict(result) for result in run_checks(plugin, options)]
 
 

@@ -19,6 +19,7 @@ from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO, Book, Position
 from trader_core.books.limits import Restrictions
 from trader_core.books.session import to_price
+from trader_core.common.own_data import refuse_a_known_caller
 from trader_core.deciders.allocation import BookAllocation, allocate
 from trader_core.deciders.decider import NO_SIGNAL, BookDay
 from trader_core.deciders.guards import ask_guard
@@ -57,6 +58,7 @@ class Scenario(NamedTuple):
 
     def study(self, plugin: Strategy | Guard) -> Readings:
         """Run the plugin's study on the bars. A guard gets one that flags every day."""
+        refuse_a_known_caller(type(plugin))
         return read_study(plugin if isinstance(plugin, Strategy) else Strategy(), self.bars)
 
     def cases(self, plugin: object, study: Readings, most: int, first: int = 0) -> list[Case]:
@@ -160,6 +162,7 @@ def _ask_to_allocate(
 
     Each reason starts with its symbol. The others are studied only if the strategy reads them.
     """
+    refuse_a_known_caller(type(plugin))
     day = moment.book_day
     symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHER_SYMBOLS)])
     restrictions = day.restrictions._replace(universe=symbols, by_weight=True)
@@ -182,6 +185,7 @@ def _ask_to_allocate(
 
 def _ask(plugin: Strategy | Guard, moment: BookMoment) -> Decision:
     """Return a strategy's decision, or a guard's review of a made-up one. An error is a fault."""
+    refuse_a_known_caller(type(plugin))
     if isinstance(plugin, Strategy):
         return decide(plugin, moment)
     try:

@@ -12,7 +12,14 @@ from trader_core.api.model import Model
 from trader_core.api.plugin import Plugin
 from trader_core.api.section import Context, Section
 from trader_core.api.strategy import ModelStrategy, Strategy
-from trader_core.common.own_data import on_behalf_of
+from trader_core.common.own_data import (
+    CallRefused,
+    CallsOnly,
+    on_behalf_of,
+    own_call_of,
+    refuse_a_known_caller,
+    refusing_calls,
+)
 from trader_core.prompt.strategy_block import section_of
 from trader_core.testing.checks.contracts import (
     CheckOptions,
@@ -21,7 +28,14 @@ from trader_core.testing.checks.contracts import (
     model_checks,
 )
 from trader_core.testing.checks.fingerprints import wording_matches
-from trader_core.testing.checks.results import HANGS, Check, CheckResult, run_check
+from trader_core.testing.checks.results import (
+    HANGS,
+    Check,
+    CheckResult,
+    explain_refusal,
+    run_check,
+    without_calls,
+)
 from trader_core.testing.checks.sections import section_checks
 from trader_core.testing.checks.strategies import behaviour_checks
 
@@ -29,15 +43,41 @@ from trader_core.testing.checks.strategies import behaviour_checks
 def run_checks(plugin: Plugin, options: CheckOptions) -> list[CheckResult]:
     """Run the checks for the plugin's kind, and return their results.
 
-    Once a strategy or a guard hangs, the rest are left out, as each would wait for the same call.
+    Once a strategy or a guard hangs or is refused a call, the rest are left out: each would too.
     """
     results: list[CheckResult] = []
     for_each_call = isinstance(plugin, Strategy | Guard)
-    for check in _checks(plugin, options):
+    kind = type(plugin)
+    try:
+        with refusing_calls(*banned_kinds(kind, allow_calls=options.allow_calls)):
+            if for_each_call:
+                refuse_a_known_caller(kind)
+            checks = on_behalf_of(CallsOnly(kind), lambda: list(_checks(plugin, options)))
+    except CallRefused as refusal:
+        return [refused_start(refusal)]
+    if for_each_call and not options.allow_calls:
+        checks = list(without_calls(kind, checks))
+    for check in checks:
         results.append(run_check(check, options.seconds, for_each_call=for_each_call))
         if for_each_call and (results[-1].detail or "").startswith(HANGS):
             break
+        if for_each_call and own_call_of(kind) and not options.allow_calls:
+            break
     return results
+
+
+def banned_kinds(kind: type[Plugin], *, allow_calls: bool) -> list[type]:
+    """Return the classes that may not call the outside while a plugin of this class is checked."""
+    if allow_calls or not issubclass(kind, Strategy | Guard | Section):
+        return []
+    if issubclass(kind, Section) and kind.for_portfolio:
+        return [kind, kind.for_portfolio]
+    return [kind]
+
+
+def refused_start(refusal: CallRefused) -> CheckResult:
+    """Return the one result of a plugin that calls the outside before any check has run."""
+    return CheckResult("all checks", None, f"not tested: {explain_refusal(refusal)}")
 
 
 def check_plugin(
@@ -48,19 +88,32 @@ def check_plugin(
     seconds: float = 20,
     context: Context | None = None,
     tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
+    allow_calls: bool = False,
 ) -> None:
     """Raise AssertionError, saying what to change, unless the plugin passes every check.
 
     A class is built with its default settings. A feed, model or broker is really called: about
     `symbol`, and with `orders` a paper broker is sent a buy of one share, which is then cancelled.
     A section is also tried on `context`, and a strategy or a guard on `tables`, whose rows are
-    about ACME from 2020 on. What could not be tested gives a warning.
+    about ACME from 2020 on. One of those three that opens a connection or starts a program is
+    stopped before it does, unless `allow_calls`. What could not be tested gives a warning.
     """
     __tracebackhide__ = True
     options = CheckOptions(
-        symbol, orders, seconds, contexts=lambda: [context] if context else [], tables=tables
+        symbol,
+        orders,
+        seconds,
+        contexts=lambda: [context] if context else [],
+        tables=tables,
+        allow_calls=allow_calls,
     )
-    results = run_checks(build(plugin) if isinstance(plugin, type) else plugin, options)
+    try:
+        if isinstance(plugin, type):
+            with refusing_calls(*banned_kinds(plugin, allow_calls=allow_calls)):
+                plugin = build(plugin)
+        results = run_checks(plugin, options)
+    except CallRefused as refusal:
+        results = [refused_start(refusal)]
     failures = [f"{result.check}: {result.detail}" for result in results if result.passed is False]
     if failures:
         raise AssertionError("\n".join([f"{plugin.stamp()} fails:", *failures]))

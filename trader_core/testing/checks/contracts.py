@@ -47,6 +47,8 @@ class CheckOptions:
     """The user's own data, for a strategy or a guard."""
     tables: Mapping[str, Sequence[Mapping[str, Any]]] | None = None
     """Rows for a strategy or a guard that reads a table."""
+    allow_calls: bool = False
+    """Whether a strategy, a guard or a section may open connections and start programs."""
 
 
 def feed_checks(feed: Feed, options: CheckOptions) -> Iterator[Check]:

@@ -1,11 +1,13 @@
 """Runs one check, whatever the plugin does."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from trader_core.api.secrets import describe
 from trader_core.common.deadlines import DeadlinePassed, within, within_each_call
+from trader_core.common.own_data import CallRefused, CallsOnly, on_behalf_of, unless_it_calls
 
 Check = tuple[str, Callable[[], str | None]]
 """What must hold, and a function that raises unless it does. It may return a remark."""
@@ -44,6 +46,27 @@ def require(condition: object, message: str) -> None:
     """Fail the check with this message unless the condition holds."""
     if not condition:
         raise CheckFailed(message)
+
+
+def without_calls(kind: type, checks: Iterable[Check]) -> Iterator[Check]:
+    """Yield the checks so that each counts as not tested if the plugin tries an outside call."""
+
+    def run(work: Callable[[], str | None]) -> str | None:
+        try:
+            return unless_it_calls(kind, lambda: on_behalf_of(CallsOnly(kind), work))
+        except CallRefused as refusal:
+            raise NotTested(explain_refusal(refusal)) from None
+
+    for name, work in checks:
+        yield name, partial(run, work)
+
+
+def explain_refusal(refusal: CallRefused) -> str:
+    """Return why a plugin that calls the outside is not tested, and how to have it tested."""
+    return (
+        f"{refusal}, and the checks may repeat that hundreds of times. "
+        "Allow it with --allow-calls, or `allow_calls=True` in Python"
+    )
 
 
 def run_check(check: Check, seconds: float, *, for_each_call: bool) -> CheckResult:

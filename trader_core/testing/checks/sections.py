@@ -15,12 +15,20 @@ import numpy as np
 from trader_core.api.errors import NoCoverage
 from trader_core.api.section import Context, Facts, Section
 from trader_core.common.json_text import dump, load
+from trader_core.common.own_data import inherit_own_data, on_behalf_of, refuse_a_known_caller
 from trader_core.prompt.sections import OF_A_BOOK, gather_block
 from trader_core.prompt.template import Slot, render_block
 from trader_core.testing.builders import flat_bars, random_walk
 from trader_core.testing.checks.contracts import CheckOptions
 from trader_core.testing.checks.fingerprints import wording_matches
-from trader_core.testing.checks.results import Check, CheckFailed, NotTested, explain_error, require
+from trader_core.testing.checks.results import (
+    Check,
+    CheckFailed,
+    NotTested,
+    explain_error,
+    require,
+    without_calls,
+)
 from trader_core.testing.markets import context_for_checks
 
 KeyPath = tuple[str | int, ...]
@@ -34,15 +42,22 @@ _USE_FMT = "Print each fact with `fmt`, which shows n/a, and give none a default
 
 def section_checks(section: Section, options: CheckOptions) -> Iterator[Check]:
     """Yield the checks of a section, and of the one that stands in for it in a portfolio."""
+    checks = _own_checks(section, options)
+    yield from checks if options.allow_calls else without_calls(type(section), checks)
+    if (other := section.for_portfolio) and not isinstance(section, other):
+        inherit_own_data(type(section), other)
+        checks = section_checks(on_behalf_of(other, other, section.config), options)
+        yield from ((f"for a portfolio: {name}", work) for name, work in checks)
+
+
+def _own_checks(section: Section, options: CheckOptions) -> Iterator[Check]:
+    """Yield the checks of this one section."""
     facts: list[Facts] = []
     yield "facts survive JSON", lambda: facts.append(_check_gather(section, options))
     yield "gather, samples and render use the same keys", partial(_check_keys, section, facts)
     yield "render is pure", partial(_check_render_is_pure, section)
     yield "absent facts show as absent", partial(_check_absent_facts, section)
     yield "wording matches its version", partial(wording_matches, "section", section)
-    if (other := section.for_portfolio) and not isinstance(section, other):
-        checks = section_checks(other(section.config), options)
-        yield from ((f"for a portfolio: {name}", work) for name, work in checks)
 
 
 def _samples(section: Section) -> list[Any]:
@@ -85,6 +100,7 @@ def _gather(section: Section, label: str, context: Context) -> Facts | None:
 
     Fail if the section raises, or prints a word such as nan. `label` names the data in the message.
     """
+    refuse_a_known_caller(type(section))
     given = context if section.scope in OF_A_BOOK else replace(context, book=None, books={})
     try:
         with np.errstate(all="ignore"):

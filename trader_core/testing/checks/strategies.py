@@ -10,7 +10,7 @@ from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.guard import Guard
 from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
-from trader_core.common.own_data import on_behalf_of, own_data_of
+from trader_core.common.own_data import on_behalf_of, own_data_of, refuse_a_known_caller
 from trader_core.deciders.guards import allowed_changes, ask_guard
 from trader_core.deciders.vetting.lookahead import find_lookahead
 from trader_core.deciders.vetting.robustness import (
@@ -60,6 +60,7 @@ def behaviour_checks(plugin: Strategy | Guard, options: CheckOptions) -> Iterato
 
     def check(code: str | None, find: Callable[[], str | None] = lambda: None) -> None:
         """Fail if the plugin is invalid for the reason `code`, or if `find` returns a message."""
+        refuse_a_known_caller(type(plugin))
         if found := on_behalf_of(type(plugin), invalidity):
             if found.code == code:
                 raise CheckFailed(found.message)
