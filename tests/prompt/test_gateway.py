@@ -283,3 +283,124 @@ def test_a_cost_with_such_calls_reads_at_least_wherever_it_shows(project, model)
     assert project("compare", "--csv").stdout.splitlines()[1].endswith(",1")
     replay = project("replay", "--without", "news", "--yes", exits=1).stdout
     assert "costing at least 0.0000" in replay
+
+
+@pytest.mark.usefixtures("numbered")
+def test_an_edit_that_changes_no_prompt_gives_no_reply_away(project, model):
+    project.configure(model.table(), book("a"))
+    project(*SPAN, "--all", "--yes")
+    got = reasons(project, "a")
+    project.configure(
+        model.table(extra="concurrency = 4"), book("b", "timeout_seconds = 9"), book("a")
+    )
+    project(*SPAN, "--all", "--yes")
+    assert (reasons(project, "a"), len(model.requests)) == (got, 12)
+
+
+@pytest.mark.usefixtures("numbered")
+def test_inherited_replies_stay_with_their_heir(project, model):
+    for books in (["a"], ["b"]):
+        project.configure(model.table(), *map(book, books))
+        project(*SPAN, "--all", "--yes")
+    inherited = reasons(project, "b")
+    project.configure(model.table(), book("twin"), book("b"))
+    project(*SPAN, "--all", "--yes")
+    assert (reasons(project, "b"), len(model.requests)) == (inherited, 12)
+    project(*SPAN, "--book", "b", "--fresh", "--yes")
+    fresh = reasons(project, "b")
+    project.configure(model.table(), book("twin"), book("c"))
+    project(*SPAN, "--all")
+    assert reasons(project, "c") == fresh != inherited
+
+
+def test_waiting_is_not_given_up_while_a_call_that_was_taken_may_still_be_answered(trader):
+    """The first call is in flight until well after the others' allowance has run out."""
+    refused, answered = threading.Event(), threading.Event()
+
+    def until_the_first_is_answered(request):
+        if "Symbol: A" not in request.user:
+            refused.set()
+            return not answered.is_set()
+        refused.wait(30)
+        time.sleep(1.5)
+        answered.set()
+        return False
+
+    decisions = run_limited(trader, until_the_first_is_answered, "max_wait_seconds = 0.5")
+    assert [decision["action"] for decision in decisions.values()] == ["buy"] * 6
+
+
+def slow_first_model(trader, budget, settings="", output_tokens=0):
+    """Two books, of which the first's model waits a while for the second's to be asked."""
+    other_is_asked = threading.Event()
+
+    def script(request):
+        if "Second." in request.system:
+            other_is_asked.set()
+        other_is_asked.wait(1)
+        return Reply(answer("hold"), input_tokens=0, output_tokens=output_tokens)
+
+    trader.model.script = script
+    table = f'provider = "scripted"\ntimeout_seconds = 9\n{settings}\n'
+    books = book("first", model="x") + book("second", 'guidance = "Second."', model="y")
+    return f'live = "first"\n[budget]\n{budget}\n[models.x]\n{table}[models.y]\n{table}{books}'
+
+
+def test_calls_that_go_ahead_keep_to_the_cap_on_cost_and_leave_it_fair(trader):
+    trader.bars.update({f"S{number:02}": flat_bars(2) for number in range(24)})
+    a_dollar_a_call = "input_price = 0\noutput_price = 250\nmax_tokens = 4000"
+    trader.configure(slow_first_model(trader, "daily_cost = 20", a_dollar_a_call, 4000))
+    trader.run()
+    served = [sum(not d["fault"] for d in trader.decisions(name)) for name in ("first", "second")]
+    assert served == [10, 10]
+
+
+def test_calls_that_go_ahead_keep_to_the_cap_after_a_dry_run_with_other_prompts(project, model):
+    def configure(limit):
+        tables = (model.table(name, extra="timeout_seconds = 9") for name in "mn")
+        top = f'live = "a"\n[budget]\ndaily_calls = 8\n[limits]\nmax_positions = {limit}'
+        project.configure(top, *tables, book("a"), book("b", model="n"))
+
+    project.prices(**{symbol: flat_bars(4) for symbol in "ABC"})
+    configure(2)
+    project("run", "--as-of", DAYS[0], "--dry-run")
+    configure(3)
+    model.script = lambda user: time.sleep(1) or answer("hold")
+    project.run(DAYS[0], exits=1)
+    assert len(model.requests) == 8
+
+
+def test_portfolios_on_one_silent_model_are_all_asked_at_once(trader):
+    trader.bars["A"] = flat_bars(2)
+    together = threading.Barrier(3, timeout=30)
+    trader.model.script = lambda request: (together.wait(), '{"decisions": []}')[1]
+    table = 'strategy = "llm_portfolio"\nmodel = "scripted"\n'
+    trader.configure("".join(f"[books.{name}]\n{table}" for name in "abc"))
+    assert trader.run().problems == []
+
+
+def test_a_second_try_that_times_out_leaves_the_cost_a_lower_bound(trader):
+    def script(request):
+        if len(trader.model.requests) > 1:
+            raise TimeoutError
+        return Reply("{", "schema_enforcement_failed", input_tokens=1_000_000, output_tokens=0)
+
+    trader.bars["A"] = flat_bars(2)
+    trader.model.script = script
+    trader.configure(
+        '[models.m]\nprovider = "scripted"\ninput_price = 1\noutput_price = 0\n' + LLM_BOOK
+    )
+    trader.run()
+    [figures] = trader.results.report()["books"]
+    assert (Decimal(figures["model_cost"]), figures["unpriced_calls"]) == (1, 1)
+
+
+def test_calls_that_timed_out_count_against_the_cost_cap_of_a_repeated_run(trader):
+    trader.bars["A"] = flat_bars(2)
+    trader.model.script = time_out_on("A")
+    a_dollar_a_call = "input_price = 0\noutput_price = 20000\nmax_tokens = 50"
+    table = f'[models.m]\nprovider = "scripted"\n{a_dollar_a_call}\n'
+    trader.configure(f"[budget]\ndaily_cost = 2\n{table}{LLM_BOOK}")
+    for _ in range(4):
+        trader.run()
+    assert [d["fault"] for d in trader.decisions()] == ["timeout"] * 2 + ["spending_cap"] * 2

@@ -61,7 +61,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     A broker sells at once while the market is open. Otherwise the sale is for the next open.
     """
     from trader_core.cli.output import print_problems
-    from trader_core.engine.run import reconcile, require_consent, send_orders
+    from trader_core.engine.run import reconcile, require_real_money_consent, send_orders
     from trader_core.journal.file import JournalLocked, reading
     from trader_core.tools import interventions as tool
 
@@ -70,7 +70,7 @@ def sell(app: App, symbol: str | None, everything: bool, real_money: bool) -> bo
     with reading(app.journal, missing_ok=True) as journal:
         simulated = (journal.header.broker or app.builder.tables.broker.name) == "sim"
     setup = None if simulated else app.builder.for_run(write_cache=True)
-    require_consent(setup.broker if setup else None, real_money)
+    require_real_money_consent(setup.broker if setup else None, real_money)
     try:
         # Whatever can refuse the command does so here, before anything is queued.
         books = reconcile(setup, app.journal, utc_now).books if setup else []

@@ -52,13 +52,13 @@ def daemon(app: App, real_money: bool) -> None:
     stops it.
     """
     from trader_core.cli.output import print_problems
-    from trader_core.engine.run import require_consent
+    from trader_core.engine.run import require_real_money_consent
     from trader_core.tools.daemon import Daemon, Schedule
 
     def read_schedule() -> Schedule:
         builder = replace(app).builder  # A copy of the App has not cached the config.
         builder.check()
-        require_consent(builder.broker(), real_money)
+        require_real_money_consent(builder.broker(), real_money)
         return Schedule.of(builder)
 
     def run_once() -> bool:

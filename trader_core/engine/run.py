@@ -55,12 +55,12 @@ def run(
         raise InputError(
             "--as-of works only with the sim broker: a real one cannot trade the past."
         )
-    require_consent(setup.broker, real_money or dry_run)
+    require_real_money_consent(setup.broker, real_money or dry_run)
     parts = (rehearsing, ReadingExecutor) if dry_run else (writing, BrokerExecutor)
     return _run(setup, path, as_of, clock, progress, *parts, deciding=True)
 
 
-def require_consent(broker: Broker | None, given: bool) -> None:
+def require_real_money_consent(broker: Broker | None, given: bool) -> None:
     """Raise `InputError` if the account trades real money and the user has not agreed."""
     if broker and broker.real_money and not given:
         raise InputError(

@@ -9,8 +9,9 @@ from typing import Protocol
 
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
+from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
-from trader_core.journal.calls import Answer, Question
+from trader_core.journal.calls import Answer, Bill, Question
 from trader_core.prompt.size import estimated_tokens, reply_tokens
 
 Subjects = tuple[str, ...]
@@ -54,6 +55,10 @@ class Cap:
         self._calls = calls
         self._dearest: dict[tuple[str, bool], Decimal] = {}
         """The cost of the dearest call so far, by model and by whether it had several subjects."""
+        self._longest_reply = {False: 0, True: 0}
+        """The most tokens of any model's reply so far, by whether it had several subjects."""
+        self._unpriced_calls = 0
+        """Those of earlier runs that may have been billed. Each counts as one like the next."""
         self.reached = False
         """Whether it has refused a call."""
 
@@ -68,7 +73,8 @@ class Cap:
             return dearest
         if not endpoint.price:
             return Decimal(0)
-        reply = min(reply_tokens(question.prompt), endpoint.model.config.max_tokens)
+        reply = max(reply_tokens(question.prompt), self._longest_reply[len(question.subjects) > 1])
+        reply = min(reply, endpoint.model.config.max_tokens)
         return endpoint.price.of(estimated_tokens(question.prompt.messages), reply)
 
     def refuse(self, question: Question) -> Decision:
@@ -81,19 +87,22 @@ class Cap:
         self._calls -= 1
 
     def charge(self, endpoint: Endpoint, question: Question, answer: Answer) -> None:
-        """Take a call's cost off the cap, or its likely cost if it may have been billed."""
-        if answer.cost is not None:
-            self._cost -= answer.cost
-            kind = _kind_of_call(endpoint, question)
-            self._dearest[kind] = max(answer.cost, self._dearest.get(kind, answer.cost))
-        elif answer.reply or answer.fault_code == "timeout":
+        """Take a call's cost off the cap, and its likely cost if it was billed unseen."""
+        self._cost -= answer.cost or 0
+        if answer.is_unpriced or (answer.reply and answer.cost is None):
             self._cost -= self.likely_cost(endpoint, question)
+        if answer.reply and answer.cost is not None:
+            kind = _, has_several = _kind_of_call(endpoint, question)
+            self._dearest[kind] = max(answer.cost, self._dearest.get(kind, answer.cost))
+            tokens = answer.reply.output_tokens or 0
+            self._longest_reply[has_several] = max(tokens, self._longest_reply[has_several])
 
     def _fits(
         self, calls: Sequence[tuple[Endpoint, int]], question: Question, under_way: Decimal
     ) -> bool:
         """Tell whether there is room for so many calls like this one to each of these models."""
         cost = sum(count * self.likely_cost(endpoint, question) for endpoint, count in calls)
+        cost += self._unpriced_calls * self.likely_cost(calls[0][0], question)
         return sum(count for _, count in calls) <= self._calls and under_way + cost <= self._cost
 
 
@@ -112,17 +121,26 @@ class DailyCap(Cap):
 
     def __init__(
         self,
-        cost: Decimal,
-        calls: int,
+        budget: BudgetTable,
+        bills: Sequence[Bill],
         books: Sequence[BookQuestions],
         last_asked: Mapping[str, str],
         paid_for: Set[tuple[str, Subjects]],
     ) -> None:
-        """`books` are in the order of deciding. `paid_for` has the calls that need no room."""
+        """`bills` are of the day's earlier calls, and `books` are in the order of deciding.
+
+        `paid_for` has the calls that a dry run has made, whose replies can likely be reused.
+        """
         reason = (
             "The day's cap on model calls or cost is used up. Raise it in [budget], and run again."
         )
-        super().__init__(Decision.faulted("spending_cap", reason), max(cost, Decimal(0)), calls)
+        spent = sum(Decimal(bill.cost or 0) for bill in bills)
+        super().__init__(
+            Decision.faulted("spending_cap", reason),
+            cost=max(budget.daily_cost - spent, Decimal(0)),
+            calls=budget.daily_calls - len(bills),
+        )
+        self._unpriced_calls = sum(bill.is_unpriced for bill in bills)
         self._books = {one.book: one for one in books}
         self._position = {name: number for number, name in enumerate(self._books)}
         self._last_asked = last_asked
@@ -138,23 +156,34 @@ class DailyCap(Cap):
             return 0, self._position[book], ""
         return 1, self._last_asked.get(subjects[0], ""), subjects[0]
 
-    def begin_turn(self, book: str, questions: Iterable[Question]) -> None:
-        """Take these as all of a book's calls, and keep no more room for the books before it."""
-        for earlier in list(self._books)[: self._position[book]]:
-            self._open.pop(earlier, None)
+    def is_after(self, other: BookQuestions, book: str) -> bool:
+        """Tell whether the other book decides later than this one."""
+        return self._position[other.book] > self._position[book]
+
+    def expect(self, book: str, questions: Iterable[Question]) -> None:
+        """Keep room for just these calls of a book, in place of all that it might have made."""
         self._open[book] = self._ranks(book, (question.subjects for question in questions))
         self._not_planned.discard(book)
+
+    def begin_turn(self, book: str, questions: Iterable[Question]) -> None:
+        """Expect these calls of a book, and keep no more room for the books before it."""
+        for earlier in list(self._books)[: self._position[book]]:
+            self._open.pop(earlier, None)
+        self.expect(book, questions)
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """Tell whether a call of the deciding book fits, beside the other books' better calls.
 
-        Room is kept for all that they might ask. Their plugins are consulted only if it is short.
+        Room is kept for all that they might ask. If it is short while no call is under way, their
+        strategies are run, once, to find out what they will ask.
         """
         if self._is_past_a_refusal(question):
             return False
         if not under_way and not self._fits_in_order(endpoint, question, under_way):
             for book in [book for book in self._open if book in self._not_planned]:
-                self._open[book] = self._ranks(book, self._books[book].planned())
+                planned = self._books[book].planned()
+                unpaid = [call for call in planned if (book, call) not in self._paid_for]
+                self._open[book] = self._ranks(book, unpaid)
             self._not_planned.clear()
         return self._fits_in_order(endpoint, question, under_way)
 
@@ -179,8 +208,8 @@ class DailyCap(Cap):
         return super().refuse(question)
 
     def _ranks(self, book: str, calls: Iterable[Subjects]) -> list[Rank]:
-        """Return the sorted ranks of those of a book's calls that are not paid for already."""
-        return sorted(self.rank(book, one) for one in calls if (book, one) not in self._paid_for)
+        """Return the ranks of a book's calls, the best first."""
+        return sorted(self.rank(book, one) for one in calls)
 
     def _is_past_a_refusal(self, question: Question) -> bool:
         """Tell whether a call that ranks as well as this one has been refused already."""

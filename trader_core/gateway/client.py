@@ -5,7 +5,9 @@ import math
 import random
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 
@@ -37,7 +39,6 @@ class ModelClient:
         self.endpoint = endpoint
         self.settings = endpoint.model.config
         self.timeouts_in_a_row = 0
-        self.calls_started = 0
         self._pace = Pace(self.settings.max_wait_seconds)
         self._last_reply = -math.inf
 
@@ -46,9 +47,13 @@ class ModelClient:
         """Whether so many calls in a row have run out of time that no more should be made."""
         return self.timeouts_in_a_row >= TIMEOUTS_BEFORE_GIVING_UP
 
+    @property
+    def is_struggling(self) -> bool:
+        """Whether its last call ran out of time, or its calls are being spaced out."""
+        return self.timeouts_in_a_row > 0 or self._pace.is_slowed
+
     def start(self, prompt: Prompt) -> Future[Answer]:
         """Start a call. Whatever goes wrong with it is a fault in its answer."""
-        self.calls_started += 1
         request = Request(prompt.messages.system, prompt.messages.user, prompt.schema)
         return in_background(lambda: self._call(request))
 
@@ -75,7 +80,9 @@ class ModelClient:
         second = self._ask_in_turn(request)
         if second.reply:
             return _as_one_call(first, second)
-        return replace(second, cost=first.cost) if second.denied else first
+        if second.denied or second.fault_code == "timeout":
+            return replace(second, cost=first.cost)
+        return first
 
     def _ask_in_turn(self, request: Request) -> Answer:
         """Ask when the pace allows it, and again after each refusal for a rate limit."""
@@ -83,7 +90,8 @@ class ModelClient:
         while True:
             sent = time.monotonic()
             try:
-                answer = self._ask_once(request)
+                with self._pace.in_flight():
+                    answer = self._ask_once(request)
             except RateLimited as refusal:
                 log.debug("%s is limiting requests: %s", self.endpoint.name, describe(refusal))
                 may_wait = self._pace.slow_down(sent, refusal.retry_after)
@@ -127,6 +135,7 @@ class Pace:
 
     There is no gap at first. Each round of refusals doubles it, and each reply narrows it.
     Waiting ends once `max_wait_seconds` would pass with refusals and no reply at all.
+    A call that is still in flight may yet bring one, so it is waited for first.
     """
 
     def __init__(self, max_wait_seconds: float) -> None:
@@ -137,26 +146,44 @@ class Pace:
         self._give_up_at = math.inf
         self.has_run_out = False
         """Whether waiting has been given up since the last reply."""
-        self._state = threading.Lock()
+        self._calls_in_flight = 0
+        self._state = threading.Condition()
         self._front_of_the_queue = threading.Lock()
 
+    @property
+    def is_slowed(self) -> bool:
+        return self._gap > 0
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        """Count a call as on its way to the service while the block runs."""
+        with self._state:
+            self._calls_in_flight += 1
+        try:
+            yield
+        finally:
+            with self._state:
+                self._calls_in_flight -= 1
+                self._state.notify_all()
+
     def wait_for_turn(self) -> bool:
-        """Sleep until a call may be sent. Return False at once if that would take too long."""
-        with self._front_of_the_queue:
+        """Wait until a call may be sent. Return False instead if that would take too long."""
+        with self._front_of_the_queue, self._state:
             while True:
-                with self._state:
-                    now = time.monotonic()
-                    if max(now, self._next_turn) > self._give_up_at:
-                        self.has_run_out = True
-                        return False
+                now = time.monotonic()
+                if max(now, self._next_turn) <= self._give_up_at:
                     if now >= self._next_turn:
                         self._next_turn = now + _jittered(self._gap)
                         return True
-                    seconds = self._next_turn - now
-                time.sleep(seconds)
+                    self._state.wait(self._next_turn - now)
+                elif self._calls_in_flight:
+                    self._state.wait()
+                else:
+                    self.has_run_out = True
+                    return False
 
     def slow_down(self, sent: float, retry_after: float | None) -> bool:
-        """Hold all calls back after a refusal. Return False instead if that would take too long.
+        """Hold all calls back after a refusal. Return False if it asks for too long a wait.
 
         `sent` is the monotonic time at which the refused call went out.
         """
@@ -167,7 +194,7 @@ class Pace:
                 self._gap = min(max(2 * self._gap, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
                 self._last_widened = now
             pause = max(_jittered(self._gap), retry_after or 0)
-            if now + pause > self._give_up_at:
+            if (retry_after or 0) > self._max_wait_seconds:
                 self.has_run_out = True
                 return False
             self._next_turn = max(self._next_turn, now + pause)

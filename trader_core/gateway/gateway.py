@@ -72,11 +72,12 @@ class Gateway:
         self._total_cap = total_cap
         self._require_consent = require_consent
         self._daily_cap: DailyCap | None = None
-        self._later_books: list[BookQuestions] = []
+        self._not_begun: list[BookQuestions] = []
+        """The books whose turn has not come, and none of whose calls has been sent ahead."""
         self._clients: dict[str, ModelClient] = {}
         self._running: list[_SentCall] = []
         self._sent_ahead: dict[str, _SentCall] = {}
-        """By key, calls that were sent before their book's turn. No cap counts them until then."""
+        """By key, the calls that were sent before their book's turn, which collects them."""
         self._taken_by: dict[int, str] = {}
         """By its row in the store, the book that each reply has served."""
         self.denial: Decision | None = None
@@ -99,79 +100,73 @@ class Gateway:
         A run goes on from what the day's earlier runs and dry runs have spent. A backtest starts
         each day afresh. `symbols` is the size of the universe.
         """
-        costs, paid_for = [], set()
+        bills, paid_for = [], set()
         if self._purpose == "run":
-            costs = self._journal.calls.billed_on(day) + self._replies.billed_on(day)
+            bills = self._journal.calls.billed_on(day) + self._replies.billed_on(day)
             for one in books:
                 answered = self._replies.answered(one.book, one.endpoint.record)
                 paid_for |= {(one.book, subjects) for on, subjects in answered if on == str(day)}
-        self._daily_cap = DailyCap(
-            budget.daily_cost - sum(Decimal(cost or 0) for cost in costs),
-            budget.daily_calls - len(costs),
-            books,
-            self._journal.calls.last_asked(day, _CALLS_REMEMBERED_PER_SYMBOL * symbols),
-            paid_for,
-        )
-        self._later_books = list(books)
+        last_asked = self._journal.calls.last_asked(day, _CALLS_REMEMBERED_PER_SYMBOL * symbols)
+        self._daily_cap = DailyCap(budget, bills, books, last_asked, paid_for)
+        self._not_begun = list(books)
         self._clients.clear()
         self._taken_by.clear()
 
-    def stored_answer(self, endpoint: Endpoint, question: Question) -> Answer | None:
-        """Return the reply that has been paid for already, from the journal or the reply store.
+    def claim_stored(self, endpoint: Endpoint, question: Question) -> Answer | None:
+        """Return the reply that has been paid for already, and keep it from all other books.
 
-        The store is searched by what is asked, so a renamed book finds its replies. A book takes
-        its own if it has one, and else the first that belongs to no other book.
+        It is in the journal or the reply store. The store is searched by what is asked: a book
+        takes its own reply if it has one, and else the first that it may inherit.
         """
         if answer := self._journal.calls.answer_to(question):
             return answer
         book = question.book
         replies = self._replies.replies_to(question, endpoint.record)
-        own = [reply for reply in replies if reply.book == book]
-        free = [reply for reply in replies if not self._belongs_to_another(reply, book)]
-        if not own and not free:
+        untaken = [reply for reply in replies if self._taken_by.get(reply.row, book) == book]
+        own = [reply for reply in untaken if reply.book == book]
+        usable = own or [reply for reply in untaken if self._may_inherit(book, reply)]
+        if not usable:
             return None
-        chosen = (own or free)[0]
-        self._taken_by[chosen.row] = book
-        return chosen.outcome.answer()
+        self._taken_by[usable[0].row] = book
+        self._replies.assign(usable[0], book, self._configs.get(book))
+        return usable[0].outcome.answer()
 
     def ask(self, endpoint: Endpoint, questions: Sequence[Question], tick: Tick) -> list[Answer]:
         """Return an answer to each question, in their order. Whatever goes wrong is a fault.
 
-        On a day that was opened, these must be all the questions of one book.
+        On a day that was opened, they must all be of the book whose turn it is.
         """
         client = self._client_of(endpoint)
         answers: dict[int, Answer] = {}
         waiting: dict[_SentCall, int] = {}
-        """The calls that have been counted but not yet charged, with their questions' numbers."""
+        """The calls whose answers have not been collected, with their questions' numbers."""
 
         def collect() -> None:
-            for call, answer in self._wait_for_any(list(waiting), client):
-                self._charge(call, answer)
-                answers[waiting.pop(call)] = answer
-                tick()
+            """Wait for a call to end, and take the answers of those that have."""
+            self._wait_for_any(list(waiting) or self._running, client)
+            for call in list(waiting):
+                if call.answer:
+                    answers[waiting.pop(call)] = call.answer
+                    tick()
 
         unsent = []
-        for number, question in self._begin_turn(questions):
+        for number, question in self._in_the_days_order(questions):
             if call := self._sent_ahead.pop(question.key, None):
-                self._count(question, self._caps())
                 waiting[call] = number
             else:
-                unsent.append((number, question, self.stored_answer(endpoint, question)))
+                unsent.append((number, question, self.claim_stored(endpoint, question)))
+        self._begin_turn([one for _, one, stored in unsent if self._caps(stored)], questions)
         new = sum(stored is None for _, _, stored in unsent)
 
         for number, question, stored in unsent:
-            caps = self._caps(for_a_stored_reply=stored is not None)
-            while waiting and (
-                _is_busy(client, waiting) or _full_cap(caps, endpoint, question, waiting)
-            ):
+            while self._must_wait(client, question, stored):
                 collect()
-            if answer := self._answer_without_a_call(client, question, stored, caps, waiting):
+            if answer := self._answer_without_a_call(client, question, stored):
                 answers[number] = answer
                 tick()
             else:
                 if self._require_consent:
                     self._require_consent(question, new)
-                self._count(question, caps)
                 waiting[self._record(client, question)] = number
             if stored is None:
                 new -= 1
@@ -180,16 +175,15 @@ class Gateway:
         self._journal.commit()
         return [answers[number] for number in range(len(questions))]
 
-    def _belongs_to_another(self, reply: StoredReply, book: str) -> bool:
-        """Tell whether a stored reply is another book's, so that a twin shows the model's noise.
+    def _may_inherit(self, book: str, reply: StoredReply) -> bool:
+        """Tell whether a book may take over the reply of another, as it does when it is renamed.
 
-        It is if it has served an earlier book. It also is if the book that paid for it is in the
-        config, and is unchanged or is this book's twin.
+        It may if the other has left the config, or if this book now has the very tables that the
+        other had then. Otherwise it asks for itself, so that a twin shows the model's noise.
         """
-        if self._taken_by.get(reply.row, book) != book:
+        if reply.book not in self._configs:
             return True
-        payer = self._configs.get(reply.book)
-        return payer is not None and payer in (reply.config, self._configs.get(book))
+        return self._configs.get(book) == reply.config != self._configs[reply.book]
 
     def _client_of(self, endpoint: Endpoint) -> ModelClient:
         """Return the day's client for a model, which is made on first use."""
@@ -197,57 +191,73 @@ class Gateway:
             self._clients[endpoint.name] = ModelClient(endpoint)
         return self._clients[endpoint.name]
 
-    def _begin_turn(self, questions: Sequence[Question]) -> list[tuple[int, Question]]:
-        """Tell the day's cap whose turn it is. Return the questions, numbered, in its order."""
-        if not (self._daily_cap and questions):
-            return list(enumerate(questions))
-        book = questions[0].book
-        self._daily_cap.begin_turn(book, questions)
-        names = [one.book for one in self._later_books]
-        del self._later_books[: names.index(book) + 1]
-        return self._in_the_days_order(questions)
+    def _begin_turn(self, open_calls: Sequence[Question], questions: Sequence[Question]) -> None:
+        """Tell the day's cap whose turn it is, and which of that book's questions need room."""
+        if self._daily_cap and questions:
+            book = questions[0].book
+            self._daily_cap.begin_turn(book, open_calls)
+            self._not_begun = [
+                one for one in self._not_begun if self._daily_cap.is_after(one, book)
+            ]
 
     def _in_the_days_order(self, questions: Sequence[Question]) -> list[tuple[int, Question]]:
-        """Return the questions, each with its number, as the day's cap ranks them."""
-        assert self._daily_cap
-        rank = self._daily_cap.rank
-        return sorted(enumerate(questions), key=lambda one: rank(one[1].book, one[1].subjects))
+        """Return the questions, each with its number, in the order of the day's cap, if any."""
+        numbered = list(enumerate(questions))
+        if cap := self._daily_cap:
+            numbered.sort(key=lambda one: cap.rank(one[1].book, one[1].subjects))
+        return numbered
 
-    def _caps(self, *, for_a_stored_reply: bool = False) -> list[Cap]:
-        """Return the caps that a question must fit into.
+    def _caps(self, stored: Answer | None = None) -> list[Cap]:
+        """Return the caps that a new call, or the reuse of this stored reply, must fit into.
 
         A stored reply is free, but counts against a backtest's day, so that a repeat is the same.
         """
         caps: list[Cap | None] = []
-        if not for_a_stored_reply:
+        if stored is None:
             caps = [self._daily_cap, self._total_cap]
         elif self._purpose == "backtest":
             caps = [self._daily_cap]
         return [cap for cap in caps if cap]
 
+    def _full_cap(
+        self, endpoint: Endpoint, question: Question, stored: Answer | None, under_way: Decimal
+    ) -> Cap | None:
+        """Return the first cap that has no room for the question; None if all have."""
+        caps = self._caps(stored)
+        return next((cap for cap in caps if not cap.has_room(endpoint, question, under_way)), None)
+
+    def _must_wait(self, client: ModelClient, question: Question, stored: Answer | None) -> bool:
+        """Tell whether a call must end before it is known what becomes of this question.
+
+        That is so if the model has no free place or may be down, and if a cap is short.
+        """
+        own = [call for call in self._running if call.question.book == question.book]
+        busy = [call for call in self._running if call.client is client]
+        if busy and (len(busy) >= client.settings.concurrency or client.timeouts_in_a_row):
+            return True
+        if not self._running:
+            return False
+        if not self._full_cap(client.endpoint, question, stored, _under_way(self._running)):
+            return False
+        # Other books' calls are waited for only if what they leave over could be enough.
+        return bool(own) or not self._full_cap(client.endpoint, question, stored, Decimal(0))
+
     def _answer_without_a_call(
-        self,
-        client: ModelClient,
-        question: Question,
-        stored: Answer | None,
-        caps: Sequence[Cap],
-        waiting: Iterable[_SentCall],
+        self, client: ModelClient, question: Question, stored: Answer | None
     ) -> Answer | None:
         """Return the stored reply, or a fault if the question may not be sent. Else return None."""
-        if cap := _full_cap(caps, client.endpoint, question, waiting):
+        if cap := self._full_cap(client.endpoint, question, stored, _under_way(self._running)):
             return Answer(fault=cap.refuse(question))
         if stored:
-            return self._reuse(client.endpoint, question, stored, caps)
+            return self._reuse(client.endpoint, question, stored)
         if self.denial:
             return Answer(fault=self.denial)
         return Answer(fault=_GIVEN_UP) if client.has_given_up else None
 
-    def _reuse(
-        self, endpoint: Endpoint, question: Question, answer: Answer, caps: Sequence[Cap]
-    ) -> Answer:
-        """Charge a stored reply to the caps, and copy it to the journal unless it is from there."""
-        self._count(question, caps)
-        for cap in caps:
+    def _reuse(self, endpoint: Endpoint, question: Question, answer: Answer) -> Answer:
+        """Charge a stored reply to its caps, and copy it to the journal unless it is from there."""
+        for cap in self._caps(answer):
+            cap.count_call(question)
             cap.charge(endpoint, question, answer)
         if answer.call is None:
             row = self._journal.calls.add(question, self._purpose, endpoint.record, reused=True)
@@ -255,33 +265,18 @@ class Gateway:
             self._journal.calls.finish(answer)
         return answer
 
-    def _count(self, question: Question, caps: Sequence[Cap]) -> None:
-        """Take one call off each of these caps."""
-        for cap in caps:
-            cap.count_call(question)
-
-    def _charge(self, call: _SentCall, answer: Answer) -> None:
-        """Take an ended call's cost off the caps. If it was denied, stop a backtest or a replay."""
-        endpoint = call.client.endpoint
-        for cap in self._caps():
-            cap.charge(endpoint, call.question, answer)
-        if answer.fault and answer.denied and self._purpose != "run" and not self.denial:
-            reason = (
-                f"Stopped: check the key and the credit of [models.{endpoint.name}], and repeat "
-                f"the command to go on from here. {answer.fault.reason}"
-            )
-            self.denial = Decision.faulted("no_access", reason)
-
     def _record(self, client: ModelClient, question: Question) -> _SentCall:
-        """Write a new call to the reply store and the journal. `_send_recorded` sends it."""
+        """Count a new call, and write it to the store and the journal, for `_send_recorded`."""
         endpoint = client.endpoint
+        most_cost = most_cost_of(endpoint, question)
+        for cap in self._caps():
+            cap.count_call(question)
+            most_cost = max(most_cost, cap.likely_cost(endpoint, question))
         store_row = self._replies.add(question, endpoint.record, self._configs.get(question.book))
         if store_row:
             self._taken_by[store_row] = question.book
-        longest = most_cost_of(endpoint, question)
-        likely = [cap.likely_cost(endpoint, question) for cap in self._caps()]
         journal_row = self._journal.calls.add(question, self._purpose, endpoint.record)
-        call = _SentCall(question, client, max([longest, *likely]), journal_row, store_row)
+        call = _SentCall(question, client, most_cost, journal_row, store_row)
         self._running.append(call)
         return call
 
@@ -294,64 +289,69 @@ class Gateway:
                 log.debug("Asking about %s for %s", " ".join(question.subjects), question.book)
                 call.future = call.client.start(question.prompt)
 
-    def _wait_for_any(
-        self, calls: Sequence[_SentCall], client: ModelClient
-    ) -> list[tuple[_SentCall, Answer]]:
-        """Wait until some of these calls to the model have ended, and return their answers."""
+    def _wait_for_any(self, calls: Sequence[_SentCall], client: ModelClient) -> None:
+        """Wait until a call has ended and is stored, unless one of these has been already.
+
+        If they are slow to end in a run, later books' calls are sent meanwhile.
+        """
         self._send_recorded()
-        if self._purpose == "run" and self._later_books and _works_in_parallel(client):
+        if any(call.answer for call in calls):
+            return
+        if self._purpose == "run" and self._not_begun and _works_in_parallel(client):
             futures = _futures_of(calls)
             silence = client.settings.timeout_seconds * _SILENT_AFTER
             if not wait(futures, silence, FIRST_COMPLETED).done:
                 self._send_ahead(until=futures)
-        while not (ended := [(call, call.answer) for call in calls if call.answer]):
-            self._store_ended_calls()
-        return ended
-
-    def _store_ended_calls(self) -> None:
-        """Wait until any call ends, and commit the answer of each that has."""
         done = wait(_futures_of(self._running), return_when=FIRST_COMPLETED).done
-        ended = [
-            (call, call.future.result())
-            for call in self._running
-            if call.future and call.future in done
-        ]
+        ended = [(c, c.future.result()) for c in self._running if c.future and c.future in done]
         # Replies come last, so that one among them ends a row of timeouts.
         for call, answer in sorted(ended, key=lambda one: bool(one[1].reply)):
-            call.answer = replace(answer, call=call.journal_row)
-            if call.store_row:
-                self._replies.finish(call.store_row, call.answer)
-            self._journal.calls.finish(call.answer)
-            call.client.count(answer)
-            self._running.remove(call)
+            self._finish(call, replace(answer, call=call.journal_row))
         self._journal.commit()
 
+    def _finish(self, call: _SentCall, answer: Answer) -> None:
+        """Store an ended call's answer, and charge it. A denial stops a backtest or a replay."""
+        endpoint = call.client.endpoint
+        if call.store_row:
+            self._replies.finish(call.store_row, answer)
+        self._journal.calls.finish(answer)
+        call.answer = answer
+        self._running.remove(call)
+        call.client.count(answer)
+        for cap in self._caps():
+            cap.charge(endpoint, call.question, answer)
+        if answer.fault and answer.denied and self._purpose != "run" and not self.denial:
+            reason = (
+                f"Stopped: check the key and the credit of [models.{endpoint.name}], and repeat "
+                f"the command to go on from here. {answer.fault.reason}"
+            )
+            self.denial = Decision.faulted("no_access", reason)
+
     def _send_ahead(self, until: Sequence[Future[Any]]) -> None:
-        """Send one round of calls to each later book's untried model, while this one is silent.
+        """Send each later book's first calls before its turn, as far as its model has free places.
 
         Models that all hang then cost one timeout together. It stops as soon as one of `until`
         ends, so that the deciding book's orders wait for no other book's prompts.
         """
         assert self._daily_cap
-        for later in self._later_books:
+        for later in list(self._not_begun):
             client = self._client_of(later.endpoint)
-            if client.calls_started or not _works_in_parallel(client):
+            free = client.settings.concurrency - sum(c.client is client for c in self._running)
+            if free <= 0 or not _works_in_parallel(client) or client.is_struggling:
                 continue
             building = later.build_ahead()
             if wait([building, *until], return_when=FIRST_COMPLETED).done != {building}:
                 return
+            self._not_begun.remove(later)
             ranked = (question for _, question in self._in_the_days_order(building.result()))
-            new = [one for one in ranked if not self.stored_answer(later.endpoint, one)]
-            for question in new[: client.settings.concurrency]:
+            new = [one for one in ranked if not self.claim_stored(later.endpoint, one)]
+            if new:
+                self._daily_cap.expect(later.book, new)
+            for question in new[:free]:
                 if not self._daily_cap.has_room_ahead(question, _under_way(self._running)):
                     break
                 self._sent_ahead[question.key] = self._record(client, question)
             self._send_recorded()
-
-
-def _is_busy(client: ModelClient, waiting: Mapping[_SentCall, int]) -> bool:
-    """Tell whether the next call must wait: all places are taken, or the model may be down."""
-    return len(waiting) >= client.settings.concurrency or client.timeouts_in_a_row > 0
 
 
 def _works_in_parallel(client: ModelClient) -> bool:
@@ -360,14 +360,6 @@ def _works_in_parallel(client: ModelClient) -> bool:
     A lower concurrency stands for a server that takes calls in turn, and must get no others.
     """
     return bool(client.settings.concurrency >= TIMEOUTS_BEFORE_GIVING_UP)
-
-
-def _full_cap(
-    caps: Sequence[Cap], endpoint: Endpoint, question: Question, waiting: Iterable[_SentCall]
-) -> Cap | None:
-    """Return the first cap that has no room for the question beside the unfinished calls."""
-    under_way = _under_way(waiting)
-    return next((cap for cap in caps if not cap.has_room(endpoint, question, under_way)), None)
 
 
 def _under_way(calls: Iterable[_SentCall]) -> Decimal:

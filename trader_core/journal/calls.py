@@ -22,6 +22,8 @@ ModelRecord = Mapping[str, Any]
 
 MAY_BE_BILLED = "fault IS NOT 'service_error'"
 """SQL for the calls that count against a cap: all but those that the service turned down."""
+IS_UNPRICED = f"(reply ISNULL AND {MAY_BE_BILLED} AND coalesce(cost + 0, 1) > 0)"
+"""SQL for the calls that got no reply, and may have been billed beyond any cost on record."""
 HAS_ONE_SUBJECT = "subjects != '' AND subjects NOT LIKE '% %'"
 _INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 
@@ -35,7 +37,7 @@ class Question:
     book: str
     day: date
     subjects: tuple[str, ...]
-    """The symbols that it is about, in the order of the prompt."""
+    """The symbols that it is about, sorted."""
     prompt: Prompt
 
 
@@ -60,7 +62,7 @@ class Answer:
     @property
     def is_unpriced(self) -> bool:
         """Whether the call was sent and timed out, so that it may have cost an unknown amount."""
-        return self.call is not None and self.fault_code == "timeout" and self.cost is None
+        return self.call is not None and self.fault_code == "timeout" and self.cost != 0
 
 
 class Outcome(NamedTuple):
@@ -136,6 +138,15 @@ class Call(NamedTuple):
     outcome: Outcome
 
 
+class Bill(NamedTuple):
+    """What one call counts against a day's cap."""
+
+    cost: str | None
+    """In dollars; None if it is not known."""
+    is_unpriced: bool
+    """It got no reply, and may have been billed beyond that cost."""
+
+
 class Usage(NamedTuple):
     """A book's calls of one day."""
 
@@ -202,7 +213,7 @@ class Calls:
 
     def close_interrupted(self) -> None:
         """Fail each call that a crash cut short, and give each of its symbols a faulted HOLD."""
-        for call in list(self._select("state = 'submitted'")):
+        for call in list(self._select("state = 'submitted' AND batch IS NULL")):
             if call.purpose == "run":
                 symbols = call.subjects.split()
                 Decisions(self._db).add_fault(call.book, call.day, symbols, _INTERRUPTED, call.id)
@@ -255,10 +266,14 @@ class Calls:
         record: ModelRecord = self._shared(call.model)
         return record
 
-    def billed_on(self, day: date) -> list[str | None]:
-        """Return the cost of each call that was made for a day's decisions; None if unknown."""
-        sql = f"SELECT cost FROM calls WHERE day = ? AND purpose != 'replay' AND {MAY_BE_BILLED}"
-        return [cost for (cost,) in self._db.rows(f"{sql} AND NOT reused", str(day))]
+    def billed_on(self, day: date) -> list[Bill]:
+        """Return the bill of each call that was made for a day's decisions."""
+        rows = self._db.rows(
+            f"SELECT cost, {IS_UNPRICED} FROM calls"
+            f" WHERE day = ? AND purpose != 'replay' AND {MAY_BE_BILLED} AND NOT reused",
+            str(day),
+        )
+        return list(map(Bill._make, rows))
 
     def usage(self, book: str) -> Iterator[Usage]:
         """Sum up the book's calls, day by day.
@@ -276,7 +291,7 @@ class Calls:
         for day, prompts, costs, unpriced in self._db.each(
             f"SELECT day, group_concat(template || ' ' || missing) FILTER (WHERE {last_try}),"
             f" group_concat(coalesce(cost, 'NaN')) FILTER (WHERE {paid}),"
-            f" count(*) FILTER (WHERE state != 'answered' AND cost ISNULL AND {MAY_BE_BILLED})"
+            f" count(*) FILTER (WHERE {IS_UNPRICED})"
             " FROM calls c WHERE book = ?1 AND purpose != 'replay' GROUP BY day",
             book,
         ):

@@ -11,13 +11,15 @@ from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError
 from trader_core.journal.calls import (
     HAS_ONE_SUBJECT,
+    IS_UNPRICED,
     MAY_BE_BILLED,
     Answer,
+    Bill,
     ModelRecord,
     Outcome,
     Question,
 )
-from trader_core.journal.database import Database, IsoDay
+from trader_core.journal.database import Database, IsoDay, Unavailable
 from trader_core.journal.file import has_old_format, reading
 from trader_core.journal.journal import Journal
 
@@ -53,7 +55,7 @@ ALTER TABLE replies RENAME shelf TO scope;
 -- Its symbols, with spaces. They are not known of the first format's calls about a portfolio.
 ALTER TABLE replies RENAME symbol TO subjects;
 UPDATE replies SET subjects = '' WHERE subjects = '*';
--- A hash of the book's tables in the config, when it asked.
+-- A hash of the book's tables in the config, when it last used the reply.
 ALTER TABLE replies ADD config TEXT;
 ALTER TABLE replies ADD cached_tokens INTEGER;
 ALTER TABLE replies ADD cache_write_tokens INTEGER;
@@ -64,12 +66,12 @@ _DESCRIPTIVE = ("name", "stand_in", "knowledge_cutoff")
 
 
 class StoredReply(NamedTuple):
-    """A reply in the store, and the book that paid for it."""
+    """A reply in the store, and the book that has it."""
 
     row: int
     book: str
     config: str | None
-    """The hash of that book's tables in the config, when it asked; None if it is not known."""
+    """The hash of that book's tables in the config when it last used it, if that is known."""
     outcome: Outcome
 
 
@@ -135,6 +137,13 @@ class ReplyStore:
         self._database().update("replies", row, **Outcome.of(answer)._asdict())
         self._database().commit()
 
+    def assign(self, reply: StoredReply, book: str, config: str | None) -> None:
+        """Record which book has a reply now, and the hash of its tables, if either has changed."""
+        if (reply.book, reply.config) != (book, config):
+            with suppress(Unavailable):  # A store that cannot be written still serves its replies.
+                self._database().update("replies", reply.row, book=book, config=config)
+                self._database().commit()
+
     def start_fresh(self, work: str) -> None:
         """Reuse only what this piece of work has got since it began, until `end_fresh`."""
         begun = self._rows("SELECT after FROM fresh WHERE work = ?", work)
@@ -179,10 +188,11 @@ class ReplyStore:
             db.execute("UPDATE replies SET book = ? WHERE book = ?", new, old)
             db.commit()
 
-    def billed_on(self, day: date) -> list[str | None]:
-        """Return the cost of each call in this scope for a day; None where it is unknown."""
-        sql = f"SELECT cost FROM replies WHERE scope = ? AND day = ? AND {MAY_BE_BILLED}"
-        return [cost for (cost,) in self._rows(sql, self._scope, str(day))]
+    def billed_on(self, day: date) -> list[Bill]:
+        """Return the bill of each call in this scope for a day."""
+        where = f"scope = ? AND day = ? AND {MAY_BE_BILLED}"
+        sql = f"SELECT cost, {IS_UNPRICED} FROM replies WHERE {where}"
+        return list(map(Bill._make, self._rows(sql, self._scope, str(day))))
 
     def answered(self, book: str, model: ModelRecord) -> set[tuple[IsoDay, tuple[str, ...]]]:
         """Return the day and the subjects of each of the book's replies that could be reused."""

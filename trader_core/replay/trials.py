@@ -175,7 +175,7 @@ class Replay:
     ) -> PlannedQuestion:
         """Build a question once to measure it, and note whether it needs a new call."""
         endpoint, question = asked = build(self.builder, original)
-        if not gateway.stored_answer(endpoint, question):
+        if not gateway.claim_stored(endpoint, question):
             self.new_keys.add(asked.key)
         prompt = question.prompt
         return PlannedQuestion(
