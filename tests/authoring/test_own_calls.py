@@ -86,6 +86,7 @@ WAYS = {
     "a client of the module": SHARED,
     "catches Exception": {**SHARED, "call": "catching(Exception, lambda: ask(CLIENT))"},
     "catches all": {**SHARED, "call": "catching(BaseException, lambda: ask(CLIENT))"},
+    "within": {**SHARED, "call": "within(30, lambda: ask(CLIENT))"},
     "asyncio": {"call": "asyncio.run(ask_async())"},
     "anthropic": {
         "top": "CLIENT = anthropic.Anthropic(base_url=URL, api_key='made-up')",

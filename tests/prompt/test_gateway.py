@@ -134,7 +134,7 @@ def test_waiting_for_a_rate_limit_is_no_part_of_a_calls_timeout(
     project.configure(
         model.table(provider=provider, extra=f"timeout_seconds = {timeout}"), LLM_BOOK
     )
-    project.run(DAYS[0])
+    assert "Slowing down for [models.m]: HTTP 429" in project.run(DAYS[0]).stderr
     assert [decision["fault"] for decision in project.json("decisions")] == [None] * 12
 
 
@@ -174,7 +174,7 @@ def test_waiting_ends_when_no_call_is_answered_and_opens_nothing(trader, concurr
     assert {decision["action"] for decision in decisions.values()} == {"hold"}
     assert "too fast" in decisions["A"]["reason"]
     assert "max_wait_seconds in [models.m]" in decisions["A"]["reason"]
-    assert decisions["F"]["reason"].startswith("Not asked")
+    assert decisions["F"]["reason"].startswith("Not asked: the model's service kept turning")
 
 
 def test_one_prompt_that_is_always_refused_costs_no_other(trader):

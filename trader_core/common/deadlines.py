@@ -25,6 +25,7 @@ from types import FrameType
 from typing import TypeVar
 
 from trader_core.api.errors import ServiceError
+from trader_core.common.own_data import for_the_caller
 
 T = TypeVar("T")
 Job = tuple[float, Callable[[], T]]
@@ -102,7 +103,7 @@ _current = ContextVar[_Countdown | None]("deadline", default=None)
 
 def within(seconds: float, work: Callable[[], T]) -> T:
     """Return the result of `work`, or stop waiting for it and raise `TimeoutError`."""
-    return _run_on_a_thread(_Countdown(seconds), work)
+    return _run_on_a_thread(_Countdown(seconds), for_the_caller(work))
 
 
 def each_within(jobs: Sequence[Job[T]]) -> list[T | Exception]:

@@ -41,11 +41,17 @@ class ModelClient:
         self.timeouts_in_a_row = 0
         self._pace = Pace(self.settings.max_wait_seconds)
         self._last_reply = -math.inf
+        self._has_warned = False
 
     @property
-    def has_given_up(self) -> bool:
-        """Whether so many calls in a row have run out of time that no more should be made."""
-        return self.timeouts_in_a_row >= TIMEOUTS_BEFORE_GIVING_UP
+    def given_up(self) -> Decision | None:
+        """The fault for further questions, once too many calls in a row have run out of time."""
+        if self.timeouts_in_a_row < TIMEOUTS_BEFORE_GIVING_UP:
+            return None
+        if self._pace.has_run_out:
+            reason = "Not asked: the model's service kept turning calls away. Run again later."
+            return Decision.faulted("service_error", reason)
+        return Decision.faulted("timeout", "Not asked: the model timed out again and again.")
 
     @property
     def is_struggling(self) -> bool:
@@ -93,7 +99,7 @@ class ModelClient:
                 with self._pace.in_flight():
                     answer = self._ask_once(request)
             except RateLimited as refusal:
-                log.debug("%s is limiting requests: %s", self.endpoint.name, describe(refusal))
+                self._log_refusal(refusal)
                 may_wait = self._pace.slow_down(sent, refusal.retry_after)
                 if not (may_wait and self._pace.wait_for_turn()):
                     return Answer(fault=self._waited_out(refusal))
@@ -119,6 +125,12 @@ class ModelClient:
         self._last_reply = time.monotonic()
         self._pace.speed_up()
         return Answer(reply, cost=_cost_of(reply, self.endpoint.price))
+
+    def _log_refusal(self, refusal: RateLimited) -> None:
+        """Warn, once, that calls wait for a rate limit, so that the command does not look hung."""
+        level = logging.DEBUG if self._has_warned else logging.WARNING
+        self._has_warned = True
+        log.log(level, "Slowing down for [models.%s]: %s", self.endpoint.name, describe(refusal))
 
     def _waited_out(self, refusal: RateLimited) -> Decision:
         """Return the faulted HOLD of a call that the rate limit never let through."""

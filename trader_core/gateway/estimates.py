@@ -60,7 +60,8 @@ def _total(costs: Sequence[Decimal | None]) -> Decimal | None:
 def _calls_and_cost(calls: int, cost: Decimal | None) -> str:
     """Return a phrase such as "up to 24 calls, cost about $0.10"."""
     dollars = "n/a (a price is not known)" if cost is None else f"about ${cost:,.2f}"
-    return f"up to {calls:,} calls, cost {dollars}"
+    noun = "call" if calls == 1 else "calls"
+    return f"up to {calls:,} {noun}, cost {dollars}"
 
 
 Confirm = Callable[[Estimates], bool]

@@ -29,7 +29,6 @@ It raises unless the user agrees to pay for them.
 LEFT_FOR_A_REPEAT = ("max_cost", "no_access")
 """The faults of the questions that a backtest or a replay has stopped before."""
 
-_GIVEN_UP = Decision.faulted("timeout", "Not asked: the model timed out again and again.")
 _SILENT_AFTER = 1 / 30  # Of the model's timeout.
 _CALLS_REMEMBERED_PER_SYMBOL = 20  # Enough for a round of that many books.
 
@@ -250,9 +249,8 @@ class Gateway:
             return Answer(fault=cap.refuse(question))
         if stored:
             return self._reuse(client.endpoint, question, stored)
-        if self.denial:
-            return Answer(fault=self.denial)
-        return Answer(fault=_GIVEN_UP) if client.has_given_up else None
+        fault = self.denial or client.given_up
+        return Answer(fault=fault) if fault else None
 
     def _reuse(self, endpoint: Endpoint, question: Question, answer: Answer) -> Answer:
         """Charge a stored reply to its caps, and copy it to the journal unless it is from there."""

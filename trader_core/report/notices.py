@@ -112,8 +112,5 @@ def _event_notices(comparison: Comparison, events: Sequence[EventRow]) -> Iterat
         elif symbol:
             text = f"It was settled at {fmt.price(amount)} in {names}, with no trade."
         else:
-            text = (
-                f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, "
-                "does not count as a return."
-            )
+            text = f"A {kind} of {abs(Decimal(amount)):,.2f} on {day}, in {names}, is no return."
         yield Notice(date.fromisoformat(day), kind, text, symbol)
