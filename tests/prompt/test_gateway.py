@@ -1,5 +1,6 @@
 """The one way to a model: what it reuses, how it waits, and how it shares the day's cap."""
 
+import csv
 import random
 import threading
 import time
@@ -11,6 +12,7 @@ import pytest
 from support.http import Fault
 from support.project import LLM_BOOK, without_ids
 from trader_core import Model, ModelStrategy, RateLimited, Reply, Study
+from trader_core.research import open_journal
 from trader_core.testing import answer, flat_bars
 
 DAYS = [str(day) for day in flat_bars(4).dates]
@@ -280,7 +282,9 @@ def test_a_cost_with_such_calls_reads_at_least_wherever_it_shows(project, model)
     project.run(DAYS[1], exits=1)
     assert "at least 0.00" in " ".join(project("compare", "--detail").stdout.split())
     assert "1 call got no reply" in " ".join(project.json("compare")["notes"])
-    assert project("compare", "--csv").stdout.splitlines()[1].endswith(",1")
+    row = next(csv.DictReader(project("compare", "--csv").stdout.splitlines()))
+    assert row["unpriced_calls"] == "1"
+    assert open_journal(project.journal).summary()["unpriced_calls"]["llm"] == 1
     replay = project("replay", "--without", "news", "--yes", exits=1).stdout
     assert "costing at least 0.0000" in replay
 

@@ -89,7 +89,7 @@ def comparison(report: Mapping[str, Any]) -> "DataFrame":
         "since": "date",
         **dict.fromkeys(SKILL_COLUMNS, "number"),
         "skill_verdict": "text",
-        "unpriced_calls": "number",
+        "unpriced_calls": "integer",
         "unmeasured_calls": "flag",
     }
     records = []
