@@ -284,7 +284,7 @@ def test_a_cost_with_such_calls_reads_at_least_wherever_it_shows(project, model)
     assert "1 call got no reply" in " ".join(project.json("compare")["notes"])
     row = next(csv.DictReader(project("compare", "--csv").stdout.splitlines()))
     assert row["unpriced_calls"] == "1"
-    assert open_journal(project.journal).summary()["unpriced_calls"]["llm"] == 1
+    assert open_journal(project.journal).compare()["unpriced_calls"]["llm"] == 1
     replay = project("replay", "--without", "news", "--yes", exits=1).stdout
     assert "costing at least 0.0000" in replay
 
