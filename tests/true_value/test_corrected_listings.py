@@ -224,7 +224,7 @@ def test_a_note_on_a_write_off_says_what_has_become_of_it(service, project):
     service.beside()
     service.quote([100, 100])
     service.run(0, 1, 25, 26)
-    assert "closed it at its last price, 100.00" in notes(service.results)
+    assert "closed it at its last, 100.00" in notes(service.results)
     project("settle", "AAA", "--price", 20)
     assert "settled at 20.00" in notes(service.results)
     assert "corrects that" not in notes(service.results)

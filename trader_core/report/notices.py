@@ -106,7 +106,7 @@ def _event_notices(comparison: Comparison, events: Sequence[EventRow]) -> Iterat
         if kind == "delisting" and symbol:
             text = (
                 f"It had had no price for {SESSIONS_UNTIL_GONE} sessions, so {names} closed it "
-                f"at its last price, {fmt.price(amount)}. "
+                f"at its last, {fmt.price(amount)}. "
                 f"`trader settle {symbol} --price` corrects that."
             )
         elif symbol:
