@@ -208,7 +208,7 @@ def test_a_reply_that_once_was_a_fault_never_becomes_that_days_opinion(project, 
     model.script = lambda user: f"<think></think>{answer('buy')}"
     project.configure(model.table(), LLM_BOOK)
     with pytest.MonkeyPatch.context() as older_release:
-        older_release.setattr("trader_core.prompt.reply._after_thoughts", lambda text: text)
+        older_release.setattr("trader_core.prompt.reply._strip_thoughts", lambda text: text)
         project.run(DAYS[0], exits=1)
     project.run(DAYS[0])
     assert faults(project) == ["invalid_json"] * 3
