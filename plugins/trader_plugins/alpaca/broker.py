@@ -50,17 +50,22 @@ class AlpacaBrokerSettings(AlpacaSettings):
 
     @model_validator(mode="after")
     def _refuse_paper_on_live_host(self) -> Self:
+        """Refuse `paper = true` with a `base_url` that is Alpaca's real-money host."""
         if self.paper and _host(self.trading_address) == _LIVE_HOST:
             raise ValueError("base_url is Alpaca's real-money host, but paper is true")
         return self
 
     @property
     def trading_address(self) -> str:
+        """The URL for orders: `base_url`, or else Alpaca's paper or real-money host."""
         return self.base_url or f"https://{_PAPER_HOST if self.paper else _LIVE_HOST}"
 
     @property
     def data_address(self) -> str:
-        """The URL for market data: `data_url`, Alpaca's own, or the stand-in trading host."""
+        """The URL for market data: `data_url` if it is set, and otherwise Alpaca's own.
+
+        If orders go to a host that is not Alpaca's, the default is that host instead.
+        """
         is_alpaca = _host(self.trading_address) in (_PAPER_HOST, _LIVE_HOST)
         return self.data_url or (DATA_URL if is_alpaca else self.trading_address)
 
@@ -86,10 +91,12 @@ class AlpacaBroker(Broker):
 
     @property
     def real_money(self) -> bool:
+        """Whether orders spend real money, as they do with `paper = false`."""
         return not self.config.paper
 
     @property
     def poll_seconds(self) -> float:
+        """The seconds to wait before asking about an order again: the setting `retry_seconds`."""
         return self.config.retry_seconds
 
     @property
@@ -101,22 +108,30 @@ class AlpacaBroker(Broker):
         return None if self.config.paper else True
 
     def account(self) -> Account:
+        """Fetch the account's id, its cash, and whether trading is blocked."""
         return self._trading.call("account", lambda: wire.read_account(self._client.get_account()))
 
     def positions(self) -> Mapping[str, Decimal]:
+        """Fetch the shares held of each symbol, without crypto and options."""
         return self._trading.call(
             "positions", lambda: wire.read_positions(self._client.get_all_positions())
         )
 
     def submit(self, request: OrderRequest) -> OrderStatus:
+        """Send an order once, without retries, and return its status."""
         body = wire.order_body(request)
         return self._send_once("submit", lambda: self._client.post("/orders", body))
 
     def replace(self, order_id: str, client_id: str, stop: Decimal) -> OrderStatus:
+        """Move an open stop order to the price `stop`, and return the order that replaces it.
+
+        The new order gets `client_id`. The request is sent once, without retries.
+        """
         body = wire.replacement_body(client_id, stop)
         return self._send_once("replace", lambda: self._client.patch(f"/orders/{order_id}", body))
 
     def available(self, symbol: str) -> Decimal | None:
+        """Fetch the held shares that no open order reserves. None if not held, or not stated."""
         return self._trading.call(
             "positions", lambda: wire.read_available(self._client.get_all_positions(), symbol)
         )
@@ -167,6 +182,7 @@ class AlpacaBroker(Broker):
     def corporate_actions(
         self, symbols: Sequence[str], start: date, end: date
     ) -> Sequence[CorporateAction]:
+        """Fetch these symbols' splits, dividends, spin-offs, mergers and renames in that range."""
         return corporate_actions(self._data, symbols, start, end)
 
     def dividend_payments(self, since: date) -> Sequence[tuple[str, date]]:
@@ -190,6 +206,7 @@ class AlpacaBroker(Broker):
         return self._trading.client(sdk.TradingClient)
 
     def _order_by_id(self, order_id: str, query: dict[str, str] | None = None) -> wire.Json:
+        """Fetch an order's JSON by Alpaca's own id. `query` has the URL's parameters."""
         return self._fetch_order(lambda: self._client.get(f"/orders/{order_id}", query))
 
     def _fetch_order(self, get: Callable[[], wire.Json]) -> wire.Json:
@@ -203,7 +220,11 @@ class AlpacaBroker(Broker):
         return self._trading.call("find", readable)
 
     def _send_once(self, topic: str, send: Callable[[], Any]) -> OrderStatus:
-        """Send an order without retries. After any error but `OrderRejected`, it may exist."""
+        """Call `send` to place an order, without retries, and return the order's status.
+
+        After any error but `OrderRejected`, the order may exist. `topic` names the kind of request,
+        such as "submit", under which failures are counted.
+        """
         try:
             return self._trading.call_once(topic, lambda: wire.read_order(send()))
         except Refusal as refusal:

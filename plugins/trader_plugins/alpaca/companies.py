@@ -5,6 +5,10 @@ under META has the rename of a fund that once had that ticker, and lacks what Me
 
 An *arrival* is a rename by which a company takes a ticker. An *ending* is a row by which one gives
 it up: a rename, a merger, a redemption or a removal.
+
+A *row* is one entry in Alpaca's list. A *CUSIP* is the id of a security, which does not depend on
+its ticker. Throughout, `own` is all the rows filed under one ticker, whoever had it, and `former`
+is the endings of its earlier owners.
 """
 
 import math
@@ -25,7 +29,11 @@ _SAME_CLOSE = 1e-4
 
 @dataclass(frozen=True, slots=True)
 class Companies:
-    """Traces which company had a ticker when, from three look-ups over one span of days."""
+    """Traces which company had a ticker when.
+
+    It is given three look-ups, all over one span of days: rows by ticker, rows by CUSIP, and bars
+    by ticker.
+    """
 
     under: Callable[[str], Sequence[ListedAction]]
     """The rows that name a ticker."""
@@ -33,7 +41,11 @@ class Companies:
     bars: Callable[[str], Bars]
 
     def rows_of(self, ticker: str) -> list[ListedAction]:
-        """Return the rows of the company that has this ticker, or that was the last to have it."""
+        """Return the listed actions of the company that has this ticker, or that last had it.
+
+        Those under its earlier tickers are included, and those of the ticker's other owners are
+        not, unless the bars too run on through several owners.
+        """
         own = [row for row in self.under(ticker) if row.ticker == ticker]
         arrivals = [row for row in self.under(ticker) if row.renamed_to == ticker]
         endings = [row for row in own if row.ends]
@@ -60,7 +72,11 @@ class Companies:
         arrival: ListedAction | None,
         bars: Bars,
     ) -> bool:
-        """Tell whether the bars before an ending are of the company that it took away for good."""
+        """Tell whether `bars` show the company that gave up the ticker for good in `ending`.
+
+        Only the bars before that day are meant. It is False if they are those of a later owner, or
+        if the company came back or traded on. `arrival` is the latest rename to this ticker.
+        """
         if not len(bars):
             return not (arrival and arrival.day > ending.day)
         before = bars.until(ending.day - _DAY)
@@ -100,7 +116,10 @@ class Companies:
         return self._is_return_after(previous, ending)
 
     def _bars_continue_as_another_company(self, bars: Bars, end: ListedAction) -> bool:
-        """Tell whether there are bars long after the end, other than the successor's own."""
+        """Tell whether the ticker has another company's bars 14 days or more after `end`.
+
+        They are not another's if the last close is also that of the ticker that `end` renames to.
+        """
         if not len(bars) or bars.day(-1) < end.day + NEARBY:
             return False
         close = self._closes_of_the_successor(end).get(bars.day(-1))
@@ -132,7 +151,11 @@ class Companies:
         arrival: ListedAction | None,
         bars: Bars,
     ) -> list[ListedAction]:
-        """Return the rows of the company that had the ticker after the `former` endings."""
+        """Return the rows of the ticker's latest owner, also those under its earlier tickers.
+
+        `own` is all rows under the ticker, `former` those by which earlier owners gave it up, and
+        `arrival` the latest rename to it, if one is listed.
+        """
         left = _latest(former)
         if left and not (arrival and _outlasts(arrival, left, own, bars)):
             return self._rows_after_departure(own, left, _cusips(former), bars)
@@ -147,9 +170,10 @@ class Companies:
         other_cusips: frozenset[str],
         bars: Bars,
     ) -> list[ListedAction]:
-        """Return the present owner's rows, where the list has no arrival for it.
+        """Return the rows of the ticker's present owner, when no listed rename gave it the ticker.
 
-        `left` is the last ending of an earlier owner, and `other_cusips` are the earlier owners'.
+        `left` is the row by which the last earlier owner gave it up, and `other_cusips` are the
+        earlier owners' CUSIPs.
         """
         later = [row for row in rows if row.day > left.day]
         has_a_past = len(bars) > 0 and bars.day(0) < left.day
@@ -174,10 +198,11 @@ class Companies:
         until: date,
         cusips: frozenset[str],
     ) -> list[ListedAction]:
-        """Return those of one ticker's rows that are a company's, and its rows under earlier ones.
+        """Return those of one ticker's `rows` that are a company's, and its earlier tickers' too.
 
         A row with one of its `cusips` is the company's. Otherwise the day decides: it must lie
-        between the arrival, or the last of the `former` endings, and `until`.
+        between `arrival`, the rename to this ticker, and `until`. With no such rename, the span
+        starts after the last of `former`, the rows by which earlier owners gave the ticker up.
         """
         left = _latest(former)
         if arrival:
@@ -219,7 +244,7 @@ class Companies:
         return arrival
 
     def _endings_before(self, rename: ListedAction) -> list[ListedAction]:
-        """Return the endings of those who had the ticker before the company that is renamed."""
+        """Return the rows by which earlier owners gave up the ticker that this rename leaves."""
         rows = [row for row in self.under(rename.ticker) if row.ticker == rename.ticker]
         earlier = [row for row in rows if row.ends and row.day < rename.day]
         return [row for row in earlier if row.renamed_to != rename.renamed_to]
@@ -228,7 +253,10 @@ class Companies:
 def _has_another_cusip(
     ending: ListedAction, own: Sequence[ListedAction], arrival: ListedAction | None
 ) -> bool:
-    """Tell whether CUSIPs show that the ticker has an owner other than the one that ends."""
+    """Tell whether CUSIPs show another owner of the ticker than the one that left in `ending`.
+
+    The evidence is `arrival`, a rename to the ticker, or a later row among the ticker's `own`.
+    """
     if arrival and _are_different_companies(_cusips_since(arrival, own), ending.cusips):
         return True
     return any(
@@ -239,7 +267,11 @@ def _has_another_cusip(
 def _outlasts(
     arrival: ListedAction, left: ListedAction, own: Sequence[ListedAction], bars: Bars
 ) -> bool:
-    """Tell whether the company that arrived still has the ticker after one has `left` it."""
+    """Tell whether the company that took the ticker in `arrival` still has it after `left`.
+
+    `left` is a row by which a company gave the ticker up. It must be no later than the arrival, or
+    else have other CUSIPs while the bars reach back before it.
+    """
     if arrival.day >= left.day:
         return True
     has_a_past = len(bars) > 0 and bars.day(0) < left.day
@@ -247,7 +279,7 @@ def _outlasts(
 
 
 def _cusips_since(arrival: ListedAction, own: Sequence[ListedAction]) -> frozenset[str]:
-    """Return the CUSIPs of the company that arrived, with those that it has changed to."""
+    """Return the CUSIPs of the company renamed in `arrival`, and those it changes to in `own`."""
     cusips = arrival.cusips
     for row in sorted(own, key=lambda row: row.day):
         if row.cusips & cusips:

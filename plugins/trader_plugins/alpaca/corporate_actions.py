@@ -44,9 +44,10 @@ def corporate_actions(
 def actions_by_symbol(
     data: Connection, symbols: Sequence[str], start: date, end: date, known: Mapping[str, Bars]
 ) -> dict[str, CompanyActions]:
-    """Return each company's actions under its present symbol. `known` has bars at hand.
+    """Return each company's actions from `start` to `end`, under its present symbol.
 
-    This takes one request, and a few more for a ticker that has changed hands.
+    `known` has bars that are already fetched, by symbol, so that they are not asked for again. This
+    takes one request, and a few more for a ticker that has changed hands.
     """
     tickers = list(dict.fromkeys(filter(is_us_symbol, symbols)))
     # A rename after `end` still tells whose the earlier rows are.
@@ -112,7 +113,11 @@ def _cash_per_share(listed: Sequence[ListedAction]) -> float:
 
 
 def _count_payments(rows: Sequence[Mapping[str, object]]) -> int:
-    """Count the payments that rows with these labels stand for. A missing label matches any."""
+    """Count the distinct payments among rows that list the same amount on the same day.
+
+    Each row is given as its labels, such as `special` and `sub_type`. Rows whose labels agree are
+    one payment, and a missing label agrees with any.
+    """
     payments: list[dict[str, object]] = []
     for labels in sorted(rows, key=len, reverse=True):
         for payment in payments:

@@ -77,6 +77,7 @@ class AlpacaFeed(Feed):
             raise
 
     def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
+        """Return today's `most_active` stocks or biggest `movers`. A past day has no coverage."""
         check_screen(self._data.name, screen, as_of)
         fetch = self._fetch_most_active if screen == "most_active" else self._fetch_movers
         return stock_symbols(map(from_alpaca, self._data.call("screen", fetch)))
@@ -111,6 +112,7 @@ class AlpacaFeed(Feed):
         return list(reply["news"])
 
     def _fetch_most_active(self) -> list[str]:
+        """Request the hundred symbols with the highest volume today, in Alpaca's spelling."""
         from trader_plugins.alpaca import sdk
 
         request = sdk.MostActivesRequest(top=100, by=sdk.MostActivesBy.VOLUME)

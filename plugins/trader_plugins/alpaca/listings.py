@@ -232,9 +232,10 @@ def _actions_in_row(
 def _exchange_actions(
     ticker: str, day: date, cash: float, shares: Sequence[tuple[str, float]]
 ) -> Iterator[CorporateAction]:
-    """Yield the actions that exchange each share for that cash and those shares.
+    """Yield the actions that exchange each share for `cash` and `shares`, as (symbol, count).
 
-    Shares under the same ticker are a split. There are no actions if any cannot be priced.
+    Shares under the same ticker are a split. There are no actions if any is not a US share, which
+    could not be priced.
     """
     received = [(symbol, count) for name, count in shares if (symbol := _us_symbol(name))]
     if len(received) < len(shares) or not (cash or received):

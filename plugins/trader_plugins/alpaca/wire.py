@@ -139,6 +139,7 @@ def _number(value: str | float | Decimal) -> Decimal:
 
 
 def _optional_number(value: str | float | Decimal | None) -> Decimal | None:
+    """Convert a JSON amount to a `Decimal`. None stays None."""
     return None if value is None else _number(value)
 
 
