@@ -35,7 +35,7 @@ def listed_splits(price_rows: PriceRows) -> ByExDate:
 
 
 def _listed_amounts(price_rows: PriceRows, field: str, nothing: float) -> ByExDate:
-    """Return a column's positive values by day, except the one that means `nothing`."""
+    """Return a column's positive values by day, except `nothing`, such as a split of 1."""
     if field not in price_rows.values:
         return {}
     amounts = price_rows.values[field]
@@ -44,7 +44,11 @@ def _listed_amounts(price_rows: PriceRows, field: str, nothing: float) -> ByExDa
 
 
 def _simple_ratio(ratio: float, max_denominator: int, tolerance: float) -> float | None:
-    """Return the ratio of small whole numbers that `ratio` stands for, if there is one."""
+    """Return `ratio` rounded to one of small whole numbers, such as 1.5 for 1.50001.
+
+    The smaller of the two numbers is at most `max_denominator`. None if that would change the ratio
+    by more than the fraction `tolerance`.
+    """
     exact = Fraction(ratio)
     if exact > 1:
         simple = exact.limit_denominator(max_denominator)
@@ -54,7 +58,10 @@ def _simple_ratio(ratio: float, max_denominator: int, tolerance: float) -> float
 
 
 def adjustment_steps(bars: PriceRows) -> Series:
-    """Return the factor by which each day's actions marked down earlier closes. Most have 1."""
+    """Return each day's adjusted close over its close, divided by the same for the day before.
+
+    This step is 1 on most days, 2 on the day of a 2-for-1 split, and a little over 1 at a dividend.
+    """
     factor = bars.values["adj_close"] / bars.values["close"]
     steps: Series = factor / np.append(factor[:1], factor[:-1])
     return steps
@@ -70,9 +77,10 @@ def omits_a_split(bars: PriceRows, listed: Collection[date]) -> bool:
 def implied_actions(
     bars: PriceRows, known_splits: Mapping[date, float]
 ) -> tuple[ByExDate, ByExDate] | None:
-    """Return the splits and dividends that turn the close into the adjusted close.
+    """Return (split ratios, dividends), by day, that turn the close into the adjusted close.
 
-    None if they cannot be told from rounding, or if a step is neither a split nor a dividend.
+    The splits include `known_splits`. None if the actions cannot be told from rounding, or if a
+    change in the ratio of the two closes is neither a split nor a dividend.
     """
     close = bars.values["close"]
     steps = adjustment_steps(bars)
@@ -101,7 +109,7 @@ def implied_actions(
 
 
 def _rounding_noise(bars: PriceRows) -> Series:
-    """Return the largest step that rounding alone could cause on each day."""
+    """Return for each day how far rounded prices alone could move `adjustment_steps` from 1."""
     prices = np.array([bars.values["close"], bars.values["adj_close"]])
     places = next((n for n in range(2, 9) if (prices.round(n) == prices).all()), 9)
     error = (0.5 / 10.0**places / prices).sum(axis=0)

@@ -47,7 +47,7 @@ class FileContents:
 
 
 def price_schema(path: Path, config: FilesConfig, *, of_rates: bool) -> Schema:
-    """Return the schema with which to read a price file, as bars or as exchange rates."""
+    """Return the columns to look for in a price file: those of bars, or of exchange rates."""
     if not of_rates:
         return BARS.preferring(config.columns)
     given = [canonical_rate(symbol) for symbol, file in config.symbol_files.items() if file == path]
@@ -143,6 +143,8 @@ def price_files(config: FilesConfig) -> list[Path]:
 def files_of(kind: str, config: FilesConfig) -> list[Path]:
     """Return a folder's CSV and Parquet files or, failing those, its .txt files.
 
+    `kind` is the setting that names the folder: "bars", "news", "analyst" or "earnings".
+
     Files that another setting names are left to it. Where several keys name the same folder, the
     files' names must tell their kind.
     """
@@ -218,7 +220,10 @@ class PriceCatalog:
             raise InputError("\n".join(messages[:MAX_PLACES]))
 
     def symbols(self) -> set[str]:
-        """Return the symbol of every file but the `joined` ones. Raise if one is unclear."""
+        """Return the symbols that the files' names and headers give. Raise if one is unclear.
+
+        The `joined` files, which are read as one table of many symbols, are not looked at.
+        """
         self.refuse_unclear_rates()
         if unclear := self._describe_unclear_names():
             raise InputError(
@@ -243,7 +248,10 @@ class PriceCatalog:
         return f"The name does not say which symbol is in {', '.join(paths[:MAX_PLACES])}."
 
     def find(self, symbol: str) -> tuple[Path, ...]:
-        """Return the symbol's own file, its files of one day each, or none. Raise on a tie."""
+        """Return the symbol's own file, or its files of one day each, or an empty tuple.
+
+        Raise `InputError` if several unrelated files could be the symbol's.
+        """
         key = comparable_spelling(symbol)
         listed = canonical_rate(symbol) if is_rate(symbol) else symbol
         paths = (
@@ -272,9 +280,10 @@ def _is_named_for_its_symbol(path: Path, contents: FileContents) -> bool:
 
 
 def _files_to_join(files: Mapping[Path, FileContents], config: FilesConfig) -> list[Path]:
-    """Return the files that have a column of symbols and are no one symbol's own.
+    """Return the files to read as one table: those that hold many symbols, named in a column.
 
-    A day's file counts with those named like it, so that a fault in it is not a missing day.
+    If a file for one day is among them, so are all that are named like it apart from the date. So a
+    fault in one of those is reported, and is not taken for a missing day.
     """
     patterns = {path: _day_pattern(path) for path in files}
     alike = Counter(filter(None, patterns.values()))

@@ -56,7 +56,7 @@ def substitute(cells: Cells, pattern: str, replacement: str) -> Cells:
 
 
 def distinct(cells: Cells) -> tuple[list[str], Indices]:
-    """Return the different texts, trimmed, and which of them each row has."""
+    """Return the different texts, trimmed, and for each row the index of its text among them."""
     texts = pc.unique(cells)
     rows = to_numpy(pc.index_in(cells, value_set=texts), "int64")
     return [text.strip() for text in texts.to_pylist()], rows
@@ -103,7 +103,10 @@ class TextTable:
         return [normalize("NFC", cell.strip()) for cell in self.columns[field].to_pylist()]
 
     def faults(self, field: str, rows: Mask, fault: str) -> Iterator[tuple[int, str]]:
-        """Yield the line of each marked row, and a phrase like `close 'abc' is not a number`."""
+        """Yield the line number and a phrase for each row that is true in `rows`.
+
+        The phrase is the field, its cell and `fault`, like `close 'abc' is not a number`.
+        """
         for row in np.flatnonzero(rows):
             cell = self.columns[field][row].as_py()
             yield int(self.lines[row]), f"{field} {quote(cell)} {fault}"

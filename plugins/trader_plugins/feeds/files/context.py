@@ -48,6 +48,7 @@ class ContextFiles:
         self._has_rows = False
 
     def warnings(self) -> list[str]:
+        """Return a sentence on the rows left out, if any were, or on there being no rows."""
         return self._left_out.warnings() if self._has_rows else [f"{self._path.name} has no rows."]
 
     def _read_tables(self) -> Iterator[TextTable]:

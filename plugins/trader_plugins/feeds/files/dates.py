@@ -67,9 +67,9 @@ _MAX_LENGTH = 64
 def read_timestamps(
     table: TextTable, field: str, config: FilesConfig, needed: Mask
 ) -> tuple[list[datetime | None], Indices]:
-    """Return a column's distinct timestamps, and which of them each row has.
+    """Return a column's distinct timestamps, and for each row the index of its own among them.
 
-    A cell that is no date gives None, and is refused if its row is `needed`.
+    A cell that is no date gives None. It raises `InputError` if its row is true in `needed`.
     """
     texts, rows = distinct(table.columns[field])
     unit = _epoch_unit(texts)
@@ -87,7 +87,10 @@ def read_timestamps(
 def timestamps_near(
     texts: Sequence[str], dates: Sequence[datetime | None]
 ) -> list[datetime | None]:
-    """Parse each text in the date order that puts it within a day of its date, or give None."""
+    """Parse each text as a timestamp within a day of its row's entry in `dates`, or give None.
+
+    Each order of day, month and year is tried, so the nearby date settles what 01/02/2024 means.
+    """
     unit = _epoch_unit(texts)
 
     def near(text: str, day: datetime) -> datetime | None:
@@ -197,9 +200,9 @@ def _in_market_zone(timestamp: datetime, zone: tzinfo | None) -> datetime:
 
 
 def _refuse_shifted_days(table: TextTable, field: str, days: Days, instants: Mask) -> None:
-    """Raise if over 5% of the `instants` fall on weekends: their zone is not the market's.
+    """Raise if over 5% of the rows with a time and a zone, marked in `instants`, are on weekends.
 
-    In UTC, for example, Monday in Tokyo begins on Sunday.
+    Their zone is then not the market's. In UTC, for example, Monday in Tokyo begins on Sunday.
     """
     weekend = instants & ~np.is_busday(days)
     if weekend.sum() > 0.05 * instants.sum():
@@ -208,7 +211,10 @@ def _refuse_shifted_days(table: TextTable, field: str, days: Days, instants: Mas
 
 
 def _epoch_unit(texts: Sequence[str]) -> int | None:
-    """Return the ticks per second, if the latest cell is a Unix time from 1980 to 2096."""
+    """Return the unit of a column of Unix times: 1 for seconds, 1000 for milliseconds, and so on.
+
+    None unless some unit puts the largest number between about 1980 and 2096.
+    """
     latest = max((int(found[1]) for text in texts if (found := _TICKS.fullmatch(text))), default=0)
     return next((unit for unit in (1, 10**3, 10**6, 10**9) if 3e8 < latest / unit < 4e9), None)
 
@@ -243,6 +249,7 @@ def date_order(table: TextTable, field: str, config: FilesConfig) -> DateOrder:
 
 
 def this_year() -> int:
+    """Return the current year in UTC."""
     return datetime.now(UTC).year
 
 

@@ -26,7 +26,10 @@ _LONE_SYMBOL = re.compile(r"[A-Z][A-Z0-9.-]{0,11}")
 
 
 def read_delimited(path: Path, schema: Schema) -> tuple[FileHeader, Indices, pa.Table]:
-    """Return the header, each row's line, and the used columns, named by their positions."""
+    """Read a CSV file, and return its header, each row's line number, and the cells as text.
+
+    Only columns that hold a field of the schema are kept. Each is named by its position, like "3".
+    """
     data = read_utf8(path, MAX_BYTES)
     if len(data) > MAX_LINES and max(data.count(b"\n"), data.count(b"\r")) > MAX_LINES:
         raise InputError(f"{path} has more lines than the limit of {MAX_LINES:,}.")
@@ -46,7 +49,10 @@ def _used_columns(header: FileHeader) -> list[int]:
 
 
 def _read_regular(data: bytes, header: FileHeader) -> tuple[Indices, pa.Table] | None:
-    """Read, quickly, a file with no quotes and one full row on every line. None for any other."""
+    """Read, quickly, a file with no quotes and one full row on every line. None for any other.
+
+    Return each row's line number, and the used columns as text.
+    """
     if b'"' in data or len(header.headings) == 1:
         return None
     try:
@@ -64,7 +70,8 @@ def _read_irregular(
 ) -> tuple[Indices, pa.Table]:
     """Read a file that has quotes, blank lines, remarks or short rows.
 
-    The used cells are rewritten as tidy CSV for Arrow. A row of the wrong length is refused.
+    Return each row's line number, and the used columns as text. The used cells are rewritten as
+    tidy CSV for Arrow. A row of the wrong length is refused.
     """
     width = len(header.headings)
     used = _used_columns(header)
@@ -110,7 +117,10 @@ def _holds_data(row: Sequence[str]) -> bool:
 def _parse_with_arrow(
     data: bytes, header: FileHeader, present: Sequence[int], skip_lines: int
 ) -> pa.Table:
-    """Parse CSV into the used columns, as text. `present` numbers the columns in `data`."""
+    """Parse CSV, after its first `skip_lines` lines, into the used columns as text.
+
+    `present` has, for each column in `data`, its position in the original file.
+    """
     names, used = list(map(str, present)), list(map(str, _used_columns(header)))
     return pyarrow.csv.read_csv(
         pa.py_buffer(data),
@@ -179,13 +189,19 @@ def _read_rows(
 
 
 def _are_whole_rows(lines: Iterable[str], header: FileHeader) -> bool:
-    """Tell whether two stray quotes have joined rows of a tab-separated file into one."""
+    """Tell whether each of these lines is a full row of a tab-separated file.
+
+    If so, and they were read as one row, two stray quotes have joined them.
+    """
     tabs = max(1, len(header.headings) - 1)
     return header.separator == "\t" and all(line.count("\t") >= tabs for line in lines)
 
 
 def _split_leniently(line: str, separator: str) -> tuple[list[str], bool]:
-    """Split one line, taking stray quotes as text. Return the cells, and whether those pair up."""
+    """Split one line, taking stray quotes as text.
+
+    Return the cells, and whether each cell has an even number of stray quotes.
+    """
     end = re.escape(separator)
     cell = re.compile(rf' *(?:"((?:[^"]++|"")*+)"|([^{end}]*)){end}')
     found = cell.findall(line.removesuffix("\n") + separator)

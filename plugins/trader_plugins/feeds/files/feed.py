@@ -21,7 +21,8 @@ _SMALL_TABLE = 2**18  # bytes
 class _FileReader(Protocol):
     """A reader of one kind of file, which may have warnings about what it has read."""
 
-    def warnings(self) -> list[str]: ...
+    def warnings(self) -> list[str]:
+        """Return sentences for the user about the files read so far, such as on rows left out."""
 
 
 R = TypeVar("R", bound=_FileReader)
@@ -51,24 +52,37 @@ class FilesFeed(Feed):
         self._earnings = once(self._read_earnings)
 
     def symbols(self) -> list[str]:
+        """Return every symbol that the price files hold, sorted."""
         return self._prices().symbols()
 
     def bars(self, symbol: str, start: date) -> History:
+        """Return all of a symbol's bars and corporate actions in the files. `start` is ignored."""
         return self._prices().history(symbol)
 
     def bars_revision(self, symbol: str) -> str:
+        """Return a token that changes when the symbol's files, or the way to read them, do."""
         return self._prices().revision(symbol)
 
     def locate(self, symbol: str, day: date) -> str | None:
+        """Return the file and line of a symbol's bar on a day, for the user to correct it."""
         return self._prices().locate(symbol, day)
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> list[Headline]:
+        """Return the last `limit` headlines by `as_of`, newest first.
+
+        Raise `NoCoverage` if the files do not cover the symbol at that moment.
+        """
         return self._news().latest(symbol, as_of.time, limit)
 
     def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
+        """Return the last ratings by that day. Raise `NoCoverage` if none is within a year."""
         return self._analyst().latest(symbol, as_of.day)
 
     def earnings(self, symbol: str, as_of: AsOf) -> list[date]:
+        """Return the earnings dates up to 90 days after that day, past ones too.
+
+        Raise `NoCoverage` if none is within 90 days of it, either way.
+        """
         return self._earnings().known(symbol, as_of.day)
 
     def table(self, name: str) -> Sequence[Mapping[str, Any]]:

@@ -85,6 +85,7 @@ def match_header(
 
 
 def refuse_too_wide(path: Path, columns: int) -> None:
+    """Raise `InputError` if a file's count of columns is over `MAX_COLUMNS`."""
     if columns > MAX_COLUMNS:
         raise InputError(f"{path} has more columns than the limit of {MAX_COLUMNS:,}.")
 
@@ -164,7 +165,10 @@ def _with_ticker_row(header: FileHeader, top: Sequence[str], schema: Schema) -> 
 
 
 def _label_column(headings: Sequence[str], columns: dict[str, list[int]]) -> int:
-    """Return the column that has the dates, and above them the names of the header's rows."""
+    """Return the position of the dates' column, where yfinance also writes `Price` and `Ticker`.
+
+    `columns` has the positions of each field.
+    """
     first_price = min(columns[field][0] for field in OHLC if field in columns)
     before = [fold_heading(heading) for heading in headings[:first_price]]
     if "date" in columns and (columns["date"][0] < first_price or "price" not in before):
@@ -173,7 +177,11 @@ def _label_column(headings: Sequence[str], columns: dict[str, list[int]]) -> int
 
 
 def _is_ticker_row(label: str, cells: Sequence[str]) -> bool:
-    """Tell whether a row without a date has one name under each symbol's four prices."""
+    """Tell whether a row that is not labelled `Ticker` holds the columns' symbols all the same.
+
+    `label` is its cell in the dates' column, and `cells` are those in the price columns. There must
+    be four of them for each name: its open, high, low and close.
+    """
     return (
         bool(_NO_LABEL.fullmatch(fold_heading(label)))
         and len(cells) == len(OHLC) * len(set(cells)) > 0

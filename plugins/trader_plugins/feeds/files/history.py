@@ -64,9 +64,10 @@ def to_history(symbol: str, price_rows: PriceRows, config: FilesConfig) -> Histo
 
 
 def _infer_history(price_rows: PriceRows, bars: PriceRows, config: FilesConfig) -> History:
-    """Build a `History` from sound `bars`, inferring the basis and any unlisted actions.
+    """Build a `History`, inferring what the prices are adjusted for, and any unlisted actions.
 
-    `price_rows` are all the rows, since a split or a dividend may be listed on a day with no bar.
+    `bars` are the rows with valid prices. `price_rows` are all the rows, since a split or a
+    dividend may be listed on a day with no bar.
     """
     has_adjusted_close = "adj_close" in bars.values and bool((bars.values["adj_close"] > 0).any())
     splits = listed_splits(price_rows)
@@ -153,7 +154,10 @@ def _jumps_at_splits(
 
 
 def _refuse_unclear_splits(bars: PriceRows, jumps: Mapping[int, bool | None]) -> None:
-    """Raise if there are any `jumps`, saying for each split whether the prices jump with it."""
+    """Raise `InputError` for splits that leave open whether prices are adjusted, if there are any.
+
+    `jumps` says, by each split's row, whether the prices jump with it, or None if that is unclear.
+    """
     verbs = {True: "jump", False: "do not jump", None: "may or may not jump"}
     faults = (
         (int(bars.lines[row]), f"prices {verbs[jump]} with the split on {bars.days[row]}")
@@ -176,7 +180,10 @@ def _sorted_without_repeats(price_rows: PriceRows) -> PriceRows:
 
 
 def _daily_rows(symbol: str, price_rows: PriceRows, thinly_traded: bool) -> PriceRows:
-    """Return those of the sorted rows that are bars. Raise if there are none, or not daily ones."""
+    """Return those of the sorted rows that are bars. Raise if there are none, or not daily ones.
+
+    With `thinly_traded`, rows that are mostly over five days apart are accepted too.
+    """
     bars = _traded_rows(price_rows)
     if not len(bars):
         raise InputError(

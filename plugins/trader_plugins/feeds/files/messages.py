@@ -26,6 +26,7 @@ def setting_advice(example: str) -> str:
 
 
 def is_parquet(path: Path) -> bool:
+    """Tell whether a file's name ends in .parquet, .parq or .pq."""
     return path.suffix.lower() in (".parquet", ".parq", ".pq")
 
 
@@ -112,6 +113,7 @@ class LeftOutRows:
             self._rows.setdefault(reason, {})[path] = len(lines), first
 
     def warnings(self) -> list[str]:
+        """Return one sentence that counts the rows left out for each reason; empty if none were."""
         counts = ", ".join(map(self._describe, self._rows))
         return [f"{self._source.name}: left out {counts}."] if counts else []
 

@@ -104,9 +104,10 @@ def _without_vendor(stem: str) -> str:
 
 
 def rate_in_name(stem: str, *, has_bars: bool = False) -> str | None:
-    """Return the exchange rate that a file is named for, or None.
+    """Return the exchange rate that a file is named for, such as EURUSD=X, or None.
 
-    The rest of the name may hold only dates and words such as "daily", so SAP_EURUSD is no rate.
+    The rest of the name may hold only dates and words such as "daily", so SAP_EURUSD is no rate. If
+    the file `has_bars`, a name like NOK_USD is no rate either, as it may be Nokia's.
     """
     rate, rest = split_off_rate(_without_vendor(stem), has_bars)
     words = re.findall(r"[^\W_]+", _FILLER.sub(" ", rest))
@@ -117,7 +118,7 @@ def symbol_in_name(stem: str, *, has_bars: bool = False) -> str | None:
     """Return the symbol that a file is named for, or None if that is unclear.
 
     It is the name's exchange rate, its only word that could be a symbol, or else the only such word
-    in capitals.
+    in capitals. If the file `has_bars`, a name like NOK_USD is not taken for a rate.
     """
     if rate := rate_in_name(stem, has_bars=has_bars):
         return rate

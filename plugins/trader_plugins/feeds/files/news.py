@@ -66,7 +66,11 @@ class HeadlineTimes:
         self._longest_quiet = min(_USUAL_GAPS_IN_A_HOLE * usual, _LONGEST_QUIET)
 
     def in_hole(self, moment: float, start: float, end: float) -> bool:
-        """Tell whether `moment` is over a day into a hole. `start` and `end` bound the data."""
+        """Tell whether `moment` is over a day into a silence so long that news must be missing.
+
+        All are Unix times. `start` and `end` bound the silences before the first headline and after
+        the last.
+        """
         row = bisect_right(self.times, moment)
         before = self.times[row - 1] if row else start
         after = self.times[row] if row < len(self.times) else end
@@ -76,7 +80,8 @@ class HeadlineTimes:
 def _was_collecting(files: HeadlineTimes, symbol: HeadlineTimes, moment: float) -> bool:
     """Tell whether a symbol's news was being collected at a moment within the files' span.
 
-    It was if the symbol has a recent headline, or if neither it nor its files are in a hole.
+    It was if the symbol has a recent headline, or if neither its own headlines (`symbol`) nor all
+    those in its files (`files`) are in an unusually long silence.
     """
     row = bisect_right(symbol.times, moment)
     if row and moment - symbol.times[row - 1] <= _STILL_RECENT:
@@ -182,7 +187,11 @@ class NewsFiles(ContextFiles):
         return self._file_times[paths, exchange]
 
     def _instant(self, timestamp: datetime, exchange: tzinfo | None) -> datetime:
-        """Give a timestamp a zone: the setting's, or for a bare date the exchange's day's end."""
+        """Return a timestamp with a zone. One that has a zone stays as it is.
+
+        A time of day is in the `timezone` setting. A bare date becomes that day's end at the
+        exchange.
+        """
         if timestamp.tzinfo:
             return timestamp
         if lacks_zone(timestamp):

@@ -113,7 +113,10 @@ def _usual_mark(
 
 
 def _classify_cells(cells: Cells) -> NDArray[np.uint8]:
-    """Return each cell's form: the `_FITS` bits of the marks that read it, `_EMPTY`, or `_TEXT`."""
+    """Return a code for each cell that says under which decimal marks it is a number.
+
+    It is 1 for a point, 2 for a comma, 3 for either, `_EMPTY` for a blank and `_TEXT` for the rest.
+    """
     bare = _with_plain_minus(cells)
     fits = sum(matches(bare, _number_pattern(mark)) * bit for mark, bit in _FITS.items())
     is_blank = matches(cells, rf"{_BLANK}|{_ACCOUNTANTS_DASH}")
@@ -194,7 +197,10 @@ def _majority_mark(columns: Iterable[Cells]) -> DecimalMark | None:
 
 
 def _mark_for_lead(lead: int) -> DecimalMark | None:
-    """Return the decimal mark that reads more cells, given the point's lead. None on a tie."""
+    """Return "." if `lead` is positive, "," if it is negative, and None if it is 0.
+
+    `lead` is how many more cells are numbers with a decimal point than with a decimal comma.
+    """
     if lead == 0:
         return None
     return "." if lead > 0 else ","

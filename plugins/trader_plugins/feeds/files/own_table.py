@@ -62,6 +62,7 @@ class OwnTable:
             pa.default_memory_pool().release_unused()
 
     def warnings(self) -> list[str]:
+        """Return one sentence that counts the rows left out; empty if none were."""
         return self._left_out.warnings()
 
 
@@ -83,7 +84,10 @@ class _LazyColumn(Sequence[Any]):
 
 
 def _rows_and_symbols(table: TextTable, dated: Mask) -> tuple[Indices, Sequence[str | None]]:
-    """Return the dated rows, each once for every symbol that it lists, and those symbols."""
+    """Return the indices of the `dated` rows, and beside them each one's symbol or None.
+
+    A row that lists several symbols comes once for each. With no such column, there are no symbols.
+    """
     if "symbol" not in table.columns:
         return np.flatnonzero(dated), ()
     listed = rows_by_listed_symbol(table, dated)

@@ -26,7 +26,11 @@ _LEAST_BYTES_PER_CELL = 4
 
 
 def read_parquet(path: Path, schema: Schema) -> tuple[FileHeader, Indices, pa.Table, set[int]]:
-    """Return the header, each row's number, the used columns, and which of them hold numbers."""
+    """Return the header, row numbers from 1, the used columns as text, and the numeric ones.
+
+    A column is named by its position in the file. The set has the positions of those that were
+    stored as numbers.
+    """
     with _as_input_errors(path):
         with path.open("rb") as file:
             metadata = pq.read_metadata(file)
@@ -84,7 +88,10 @@ def _read_header(path: Path, stored: pa.Schema, schema: Schema) -> FileHeader:
 
 
 def _leaf_columns(path: Path, metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
-    """Return the stored columns behind `names`, provided that they unpack within the limit."""
+    """Return Parquet's paths to the values of the named columns, like `tags.list.element`.
+
+    Raise `InputError` if they would unpack to more than the limit on size.
+    """
     paths = (metadata.schema.column(n).path for n in range(metadata.num_columns))
     leaves = {
         n: leaf for n, leaf in enumerate(paths) if leaf in names or leaf.split(".")[0] in names
@@ -97,6 +104,7 @@ def _leaf_columns(path: Path, metadata: pq.FileMetaData, names: Collection[str])
 
 
 def _refuse_too_large(path: Path, size: int) -> None:
+    """Raise `InputError` if a file's unpacked size, in bytes, is over `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**20} MB.")
 
@@ -119,10 +127,12 @@ def _period_columns(stored: pa.Schema) -> dict[str, str]:
 
 
 def _is_list(kind: pa.DataType) -> bool:
+    """Tell whether an Arrow type is a list or a large list."""
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def _is_number(kind: pa.DataType) -> bool:
+    """Tell whether an Arrow type holds integers, floats or decimals, dictionary-encoded or not."""
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
@@ -130,7 +140,10 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _to_text(path: Path, name: str, cells: Cells, periods: Mapping[str, str]) -> Cells:
-    """Convert a column to text. Lists are joined by commas, and nulls become blanks."""
+    """Convert a column to text. Lists are joined by commas, and nulls become blanks.
+
+    `periods` has the type of each column of pandas periods, by name. Only daily ones can be read.
+    """
     kind = cells.type
     if periods.get(name) == "period[D]":
         cells = cells.cast("int64").cast("int32").cast("date32")

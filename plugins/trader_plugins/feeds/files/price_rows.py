@@ -80,10 +80,12 @@ def read_price_rows(
     joined: bool,
     owner: str | None = None,
 ) -> dict[str | None, PriceRows]:
-    """Read price files, and return the rows of each symbol that they name.
+    """Read the price files in `schemas`, and return the rows of each symbol that they name.
 
-    Under None are the rows whose symbol only their file's name can give. Unless they are `joined`,
-    there is one file. Joined files that name no symbol are `owner`'s.
+    Under None are the rows whose symbol only their file's name can give. With `joined`, the files
+    are read as one table, and those that name no symbol are of the symbol `owner`. Without it,
+    there is one file. Rows that are dropped as no share's, such as a bond's, are counted in
+    `left_out`.
     """
     path, schema = next(iter(schemas.items()))
     tables = read_joined(schemas, owner) if joined else read_tables(path, schema)
@@ -175,7 +177,10 @@ def _has_price_or_action(values: Mapping[str, Series]) -> Mask:
 
 
 def _series_ranks(table: TextTable) -> Indices:
-    """Return the position of each row's series in `_SHARE_SERIES`, with any other last."""
+    """Return a rank for each row's `series` cell: its place in `_SHARE_SERIES`, or else last.
+
+    A series is the code by which India's exchanges tell a share (EQ) from a bond of that symbol.
+    """
     codes, rows = distinct(table.columns["series"])
     ranks = [
         _SHARE_SERIES.index(c) if c in _SHARE_SERIES else _OTHER_SERIES
@@ -185,9 +190,10 @@ def _series_ranks(table: TextTable) -> Indices:
 
 
 def _is_share_row(ranks: Indices, days: Days) -> Mask:
-    """Tell which of one symbol's rows to keep: on each day, those of the best share series.
+    """Tell which of one symbol's rows are the share's, and not those of a bond or a block deal.
 
-    If no row has a share's series, all are kept.
+    On each day, those with the lowest of the `ranks` from `_series_ranks` are kept. If no row has a
+    share's series, all are kept.
     """
     if not (ranks < _SHARE_SERIES.index("")).any():
         return np.ones(len(ranks), dtype=bool)
@@ -199,10 +205,11 @@ def _is_share_row(ranks: Indices, days: Days) -> Mask:
 
 
 def _read_bar_days(table: TextTable, config: FilesConfig, needed: Mask) -> Days:
-    """Return each row's trading day.
+    """Return each row's trading day. It means nothing in a row that is not `needed`.
 
-    Times with no zone whose weekdays are a day off were written on a clock that is not the
-    market's. They are converted between UTC and the `timezone` setting, or else refused.
+    If times with no zone run from Sunday to Thursday, or Tuesday to Saturday, they were written on
+    a clock that is not the market's. They are converted between UTC and the `timezone` setting, or
+    else refused.
     """
     days = read_days(table, "date", config, needed)
     if not any(_count_weekdays(days)[_SATURDAY:]):

@@ -102,6 +102,7 @@ class PriceFiles:
         return " and ".join([describe_line(price_rows.path, lines[0]), *more])
 
     def warnings(self) -> list[str]:
+        """Return sentences on rows left out, and on headers that name an unexpected symbol."""
         return [*self._left_out.warnings(), *sorted(self._name_warnings)]
 
     def _build_catalog(self) -> PriceCatalog:
@@ -150,7 +151,10 @@ class PriceFiles:
         return self._catalog().joined if self._is_folder else [self._path]
 
     def _read_shared(self, *, of_rates: bool) -> "BySymbol":
-        """Read the shared files, and return each symbol's rows."""
+        """Read the files that hold many symbols, and return each symbol's rows.
+
+        With `of_rates`, a single `bars` file is read as exchange rates.
+        """
         from trader_plugins.feeds.files.price_rows import read_price_rows
 
         self._shared_state()
@@ -166,7 +170,10 @@ class PriceFiles:
     def _read(
         self, paths: tuple[Path, ...], *, of_rates: bool, owner: str | None = None
     ) -> "BySymbol":
-        """Read files as one table, and return each symbol's rows. See `read_price_rows`."""
+        """Read files as one table, of bars or (`of_rates`) exchange rates. Return rows by symbol.
+
+        Of several files, those that name no symbol are of the symbol `owner`.
+        """
         from trader_plugins.feeds.files.price_rows import read_price_rows
 
         schemas = {path: price_schema(path, self._config, of_rates=of_rates) for path in paths}
@@ -210,6 +217,8 @@ class PriceFiles:
     ) -> "PriceRows | None":
         """Return the rows that are the symbol's by their file's name or by `symbol_files`.
 
+        `found` is what was read from `paths`, by symbol, with the rows that name none under None.
+
         None if there are no such rows. A header that names another symbol adds a warning.
         """
         named = list(filter(None, found))
@@ -227,7 +236,7 @@ class PriceFiles:
 
 
 def _rows_naming(symbol: str, found: "BySymbol") -> "PriceRows | None":
-    """Return the rows that name the symbol, or None. A rate matches in any of its spellings."""
+    """Return a symbol's entry in `found`, or None. An exchange rate matches in any spelling."""
     if symbol in found or not is_rate(symbol):
         return found.get(symbol)
     return next(

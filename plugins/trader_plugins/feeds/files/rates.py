@@ -84,9 +84,11 @@ def _rate_symbol(found: re.Match[str] | None) -> str | None:
 def rates_in_headings(
     headings: Sequence[str], stem: str, named: str | None, rates_per: str | None
 ) -> list[str]:
-    """Return each column's rate, a blank if it has none, or its heading if that is unclear.
+    """Return the exchange rate in each column, such as EURUSD=X, or a blank if it has none.
 
-    `named` is the rate that the file is named for.
+    A heading that leaves open which way round its rate is comes back in capitals. `stem` is the
+    file's name, and `named` the rate that it is named for. `rates_per` is the currency that bare
+    codes are quoted against: with "EUR", the heading USD gives EURUSD=X.
     """
     codes = [heading.strip().upper() for heading in headings]
     if _ECB_NAME.search(stem) or (_ONLY_AT_THE_ECB.issubset(codes) and "EUR" not in codes):

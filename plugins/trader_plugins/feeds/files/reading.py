@@ -85,7 +85,10 @@ def read_joined(schemas: Mapping[Path, Schema], symbol: str | None) -> list[Text
 
 
 def _days_in_names(paths: Iterable[Path]) -> dict[Path, str]:
-    """Return each name's day. In names like EQ240102, the year is the end that changes less."""
+    """Return the date in each file's name, as text, for those that have one.
+
+    In names like EQ240102, the year is taken to be the end that varies less among the files.
+    """
     days = {path: day for path in paths if (day := day_in_name(path.stem))}
     short = {path: day for path, day in days.items() if YEAR_AT_EITHER_END.fullmatch(day)}
     firsts = {day.split("-")[0] for day in short.values()}

@@ -37,10 +37,12 @@ class Schema:
 
     @cached_property
     def _field_by_heading(self) -> dict[str, str]:
+        """The field that each known heading stands for."""
         return {h: field for field, usual in self._headings_by_field.items() for h in usual}
 
     @cached_property
     def _headings_by_field(self) -> dict[str, list[str]]:
+        """The headings that each field may have, the preferred one first."""
         return {field: usual.split() for field, usual in self.headings.items()}
 
     def field_of(self, heading: str) -> str | None:
@@ -61,7 +63,10 @@ class Schema:
         return replace(self, headings=headings)
 
     def match(self, cells: Sequence[str]) -> dict[str, list[int]]:
-        """Return, for each field that a row names, the columns under its best heading."""
+        """Return the column numbers of each field that a row of headings names.
+
+        If a field is there under several of its headings, only the most preferred one counts.
+        """
         columns: dict[str, list[int]] = {}
         for index, cell in enumerate(cells):
             columns.setdefault(fold_heading(cell), []).append(index)

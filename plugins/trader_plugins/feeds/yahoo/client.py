@@ -99,6 +99,7 @@ class YahooClient:
         return sorted({datetime.fromtimestamp(timestamp, UTC).date() for timestamp in timestamps})
 
     def sector(self, symbol: str) -> str:
+        """Fetch the name of the symbol's sector. Raise `NoCoverage` if Yahoo has none."""
         sector = _value_at(self._summary(symbol, "assetProfile"), "assetProfile", "sector")
         if not sector:
             raise NoCoverage("Yahoo has no sector for this symbol")
@@ -147,7 +148,7 @@ def _positive_by_day(column: Any) -> dict[date, float]:
 
 
 def _dividend_payments(ticker: Any, frame: Any) -> Iterator[Payment]:
-    """Yield the dividends of the frame's days."""
+    """Yield (day, amount, currency or None) for each dividend in `frame`, a Ticker's history."""
     # `history` drops the dividends' currencies, and the public way to them costs another request.
     listed = ticker._price_history._dividends
     if "currency" in getattr(listed, "columns", ()):

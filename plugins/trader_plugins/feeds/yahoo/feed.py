@@ -41,32 +41,41 @@ class YahooFeed(Feed):
         self._connecting = threading.Lock()
 
     def bars(self, symbol: str, start: date) -> History:
+        """Fetch split-adjusted bars, splits and dividends, from the day before `start`."""
         return self._ask("bars", lambda yahoo: yahoo.history(symbol, start))
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
+        """Fetch the latest headlines, without any after `as_of`. A past day has no coverage."""
         _require_live(as_of, "news")
         headlines = self._ask("news", lambda yahoo: yahoo.headlines(symbol, limit))
         return [one for one in headlines if one.published is None or one.published <= as_of.time]
 
     def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
+        """Fetch the current analyst ratings. A past day has no coverage."""
         _require_live(as_of, "ratings")
         return self._ask("analyst", lambda yahoo: yahoo.ratings(symbol, as_of.time.date()))
 
     def earnings(self, symbol: str, as_of: AsOf) -> Sequence[date]:
+        """Fetch the dates on Yahoo's earnings calendar. A past `as_of` has no coverage."""
         _require_live(as_of, "earnings calendars")
         return self._ask("earnings", lambda yahoo: yahoo.earnings_dates(symbol))
 
     def sector(self, symbol: str) -> str:
+        """Fetch the name of the symbol's sector. Raise `NoCoverage` if Yahoo has none."""
         return self._ask("sector", lambda yahoo: yahoo.sector(symbol))
 
     def screen(self, screen: str, as_of: AsOf) -> Sequence[str]:
+        """Return today's `most_active` stocks or biggest `movers`. A past day has no coverage."""
         check_screen(self._service.name, screen, as_of)
         if screen == "most_active":
             return stock_symbols(self._ask("screen", lambda yahoo: yahoo.most_active()))
         return stock_symbols(self._ask("screen", lambda yahoo: yahoo.movers()))
 
     def _ask(self, topic: str, question: Callable[["YahooClient"], T]) -> T:
-        """Run `question` on the client, with the service's retries."""
+        """Return what `question` gives when called with the client, retrying after an outage.
+
+        `topic` names the kind of request, such as "news", under which failures are counted.
+        """
         client = self._connect()
 
         def attempt() -> T:
