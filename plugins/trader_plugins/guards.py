@@ -38,6 +38,7 @@ class TrailingStop(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Raise a holding's stop to `pct` percent below its highest close since it was bought."""
         position = moment.position
         if not position:
             return decision
@@ -65,6 +66,7 @@ class TakeProfit(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Return a sale if a holding's close is `pct` percent or more above its average price."""
         if position := moment.position:
             gain = moment.close / float(position.average_price) - 1
             if round(gain * 100, 9) >= self.config.pct:
@@ -85,6 +87,11 @@ class EarningsBlackout(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Turn a buy into a hold if earnings are due within `days` sessions, or may be.
+
+        They may be if the feed fails, or lists no coming date and none in the last 60 days. A
+        symbol that the feed does not cover is let through.
+        """
         if decision.action != "buy":
             return decision
         try:
@@ -117,6 +124,7 @@ class MaxDrawdown(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Turn a buy into a hold for `pause_days` sessions after a fall of `pct` from the peak."""
         if decision.action == "buy" and (left := self._pause_left(moment.book.curve)):
             reason = (
                 f"The book fell {self.config.pct:g}% from its peak: {left} more session(s) of pause"
@@ -164,6 +172,10 @@ class SectorCap(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Shrink a buy to keep its sector, pending orders included, within `pct` of equity.
+
+        It becomes a hold if not one share fits, or if the symbol's sector is unknown.
+        """
         if decision.action != "buy":
             return decision
         book = moment.book
@@ -194,6 +206,11 @@ class VolatilitySize(Guard):
     config: Config
 
     def review(self, moment: Moment, decision: Decision) -> Decision:
+        """Shrink a buy so that a usual day's move costs the position at most `risk_pct` of equity.
+
+        That move is the 14-day average true range (ATR). With too few bars for it, it returns a
+        hold.
+        """
         if decision.action != "buy":
             return decision
         usual_range = float(atr(moment.bars[-_WARMUP:], 14)[-1])

@@ -66,7 +66,8 @@ def trader_cycle_finished(cycle: Cycle, config: Config) -> None:
 def _deliver(number: int, sender: Any, **message: Any) -> str | None:
     """Send the message to one URL. Return what went wrong, or None if it was delivered.
 
-    Each recipient gets the URL's connect and read timeouts together.
+    `sender` is the Apprise object for that URL, which an error names only by its `number`. Each
+    recipient gets the URL's connect and read timeouts together.
     """
     name = f"URL {number}"
     target = sender[0]

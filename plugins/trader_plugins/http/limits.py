@@ -40,6 +40,7 @@ class Deadline:
 
     @property
     def seconds_left(self) -> float:
+        """Return the seconds until the deadline, and at least 0.001 even once it has passed."""
         return max(self.end - time.monotonic(), 0.001)
 
     def check(self) -> None:
@@ -82,7 +83,11 @@ class Backoff:
 
 
 def retried(attempt: Callable[[], T], pause: Pause, deadline: Deadline | None = None) -> T:
-    """Repeat `attempt` while it raises `Outage`, `pause` allows it, and there is time."""
+    """Return the result of `attempt`, calling it again each time that it raises `Outage`.
+
+    `pause` is given the outage, and returns the seconds to wait. The outage is raised if that is
+    None, or if the wait would reach the deadline.
+    """
     seconds: float | None = None
 
     def wait(state: RetryCallState) -> float:

@@ -48,7 +48,10 @@ class CircuitOpen(ServiceError):
 
 
 class CircuitBreaker:
-    """Opens when a call runs out of retries and `threshold` calls have failed with no answer since.
+    """Stops calls to a service that seems down, for `pause_seconds`. It is then called *open*.
+
+    It opens when a call runs out of retries, and `threshold` calls have failed since the service
+    last answered.
 
     A call counts once, on its first failure, so that the retries of a few bad symbols never add up
     to an outage. Nothing opens before retries run out, so that a blip does not either.
@@ -118,14 +121,22 @@ class Service:
 
     @property
     def request_seconds(self) -> float:
-        """The time for one whole request of the attempt that this thread is making."""
+        """The timeout for a request that this thread sends now.
+
+        It is `timeout_seconds`, or less on a retry after a timeout if the service has never
+        answered.
+        """
         seconds = self.settings.timeout_seconds
         if _in_a_hurry.get():
             return min(seconds, max(seconds / 4, _SHORTEST_RETRY_SECONDS))
         return seconds
 
     def call(self, topic: str, fetch: Callable[[], T]) -> T:
-        """Return the result of `fetch`, which asks and reads the reply, and is safe to repeat."""
+        """Return the result of `fetch`, retrying it after an `Outage`. It must be safe to repeat.
+
+        `fetch` both asks and reads the reply. `topic` names the kind of request, such as "news":
+        one kind that keeps failing is paused without the others.
+        """
         breakers = self._breaker(_WHOLE_SERVICE), self._breaker(topic)
         backoff = Backoff(self.settings.retries, self.settings.retry_seconds)
         has_failed = False
@@ -159,7 +170,10 @@ class Service:
         return self.rate_limit.call(partial(self._attempt, topic, fetch), topic, repeat=False)
 
     def _attempt(self, topic: str, fetch: Callable[[], T]) -> T:
-        """Make one attempt, unless a breaker is open. An unreadable reply is an `Outage`."""
+        """Call `fetch` once, or raise `CircuitOpen` if the service or topic is taken to be down.
+
+        An unreadable reply is raised as an `Outage`.
+        """
         breakers = self._breaker(_WHOLE_SERVICE), self._breaker(topic)
         for breaker in breakers:
             breaker.check()

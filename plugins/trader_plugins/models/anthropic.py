@@ -83,10 +83,12 @@ class AnthropicModel(Model):
             raise NoCoverage(f"the server answers, but does not list {model}") from None
 
     def price(self) -> Price | None:
+        """Return the rates in the settings or, with `list_prices`, Anthropic's; None if unknown."""
         listed = ANTHROPIC.get(self.config.model) if self.config.list_prices else None
         return price_in_force(super().price(), listed)
 
     def knowledge_cutoff(self) -> date | None:
+        """Return the last day that the model may know of: as set, or as published, or None."""
         listed = ANTHROPIC.get(self.config.model)
         return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
 

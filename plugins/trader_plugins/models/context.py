@@ -56,9 +56,9 @@ def _is_ollama(body: Mapping[str, Any]) -> bool:
 
 
 def _apparent_size(request: Request, sent: int) -> int | None:
-    """Return the count of input tokens if it looks like a context's size; else None.
+    """Return `sent`, the server's count of input tokens, if it suggests a cut prompt; else None.
 
-    That is a power of two which is far too low for the length of the text.
+    It does if it is a power of two, as a context's size is, and far too low for the text's length.
     """
     is_round = sent >= _SMALLEST_CONTEXT and sent.bit_count() == 1
     return sent if is_round and len(request.user) > _MOST_CHARS_PER_TOKEN * sent else None

@@ -102,6 +102,10 @@ class OpenAiModel(Model):
             raise ServiceError(f"the server lists no model {model!r}")
 
     def price(self) -> Price | None:
+        """Return the rates in the settings, or else OpenAI's list price; None if unknown.
+
+        List prices apply only at OpenAI's own address, unless `list_prices` says otherwise.
+        """
         has_list_prices = self.config.list_prices
         if has_list_prices is None:
             has_list_prices = (self.config.base_url or _OWN_ADDRESS).rstrip("/") == _OWN_ADDRESS
@@ -109,6 +113,7 @@ class OpenAiModel(Model):
         return price_in_force(super().price(), listed)
 
     def knowledge_cutoff(self) -> date | None:
+        """Return the last day that the model may know of: as set, or as published, or None."""
         listed = OPENAI.get(self.config.model)
         return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
 

@@ -43,7 +43,11 @@ class ServedSettings(ModelSettings):
     retries: int = Field(2, ge=0, le=10, description="After a server error or a lost connection.")
 
     def key(self, usual_variable: str) -> str | None:
-        """Return the key to send, or None. The usual one goes only to the provider's address."""
+        """Return the API key from the environment variable that `api_key_env` names.
+
+        Without that setting, it is read from `usual_variable`, such as OPENAI_API_KEY. That key
+        goes only to the provider's own address, so with a `base_url` the result is None.
+        """
         variable = self.api_key_env or (None if self.base_url else usual_variable)
         if variable and not variable.replace("_", "").isalnum():
             raise InputError("api_key_env takes the name of a variable, not the key itself.")

@@ -34,6 +34,7 @@ class StandIn(Model):
         """Pass at once, as there is no service to reach."""
 
     def price(self) -> Price:
+        """Return rates of zero, as it costs nothing."""
         return Price(Decimal(0), Decimal(0))
 
 

@@ -49,6 +49,7 @@ class Analyst(Section):
         }
 
     def render(self, facts: Facts) -> str:
+        """Write the count of each rating, their mean, and the price target with its upside."""
         counts = ", ".join(f"{g.replace('_', ' ')} {fmt.count(facts[g])}" for g in _GRADES)
         derived = " (derived from the counts)" if facts["derived"] else ""
         return (

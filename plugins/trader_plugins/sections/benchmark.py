@@ -23,7 +23,10 @@ class AgainstBenchmark(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
-        """Return both returns, or raise `NoCoverage` if either lacks a bar that it needs."""
+        """Return the symbol's and the benchmark's returns over the last `days` sessions.
+
+        Raise `NoCoverage` if there is no benchmark, or if either lacks a bar that it needs.
+        """
         bars, benchmark = context.bars, context.benchmark
         days = self.config.days
         if benchmark is None:
@@ -42,6 +45,7 @@ class AgainstBenchmark(Section):
         }
 
     def render(self, facts: Facts) -> str:
+        """Write the symbol's return, the benchmark's, and the gap. Empty if either is missing."""
         own, market = facts["symbol"], facts["benchmark"]
         if own is None or market is None:
             return ""

@@ -12,6 +12,7 @@ class Earnings(Section):
     samples = ({"next": "2024-04-25", "days": 48},)
 
     def gather(self, context: Context) -> Facts:
+        """Return the next earnings date and the calendar days to it, or raise `NoCoverage`."""
         today = context.as_of.time.date()
         upcoming = [day for day in context.feeds.earnings() if day >= today]
         if not upcoming:
@@ -19,6 +20,7 @@ class Earnings(Section):
         return {"next": min(upcoming), "days": (min(upcoming) - today).days}
 
     def render(self, facts: Facts) -> str:
+        """Write the next earnings date, and the calendar days until then."""
         return (
             f"Next earnings date: {fmt.text(facts['next'])}\n"
             f"Calendar days until then: {fmt.count(facts['days'])}"

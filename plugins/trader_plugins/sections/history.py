@@ -51,11 +51,13 @@ class RecentDecisions(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts | None:
+        """Return the book's last `count` decisions on the symbol; None without a book."""
         if context.book is None:
             return None
         return {"decisions": [_facts_of(past) for past in context.book.recent[: self.config.count]]}
 
     def render(self, facts: Facts) -> str:
+        """Write a line for each past decision, or say that there are none."""
         if facts["decisions"] is None:
             return ""
         return (

@@ -132,11 +132,13 @@ class LimitsInForce(Section):
     fingerprint_with_added = "6453b931688c2543"
 
     def gather(self, context: Context) -> Facts | None:
+        """Return the book's limits, its counters, and what blocks a buy or sale of the symbol."""
         if context.book is None:
             return None
         return facts_of(context.book.permissions) | limits_of(context.book.permissions)
 
     def render(self, facts: Facts) -> str:
+        """Write each limit, how much of it is used, and whether the symbol may be traded today."""
         wait, allowed = symbol_lines(facts, facts)
         return "\n".join(
             [

@@ -32,6 +32,10 @@ class WholeMarket(Section):
     )
 
     def gather(self, context: Context) -> Facts:
+        """Return the recent returns and trend of the benchmark and of each watched symbol.
+
+        Watched ones past `_MOST_WATCHED` are only counted. With neither, raise `NoCoverage`.
+        """
         market, day = context.market, context.as_of.day
         if not market.benchmark and not market.watched:
             raise NoCoverage("[universe] names no benchmark, and nothing to watch")
@@ -44,6 +48,7 @@ class WholeMarket(Section):
         }
 
     def render(self, facts: Facts) -> str:
+        """Write a line on the benchmark's trend, and one on each watched symbol's."""
         lines = [f"Benchmark {_trend_line(facts['benchmark'])}"] if facts["benchmark"] else []
         lines += [f"Watched {_trend_line(trend)}" for trend in facts["watched"] or ()]
         if facts["left_out"]:

@@ -20,9 +20,9 @@ _MINUTE = timedelta(minutes=1)
 def partition_by_age(
     headlines: Iterable[Headline], now: datetime, max_age: timedelta
 ) -> tuple[list[Headline], list[Headline]]:
-    """Return recent headlines and withheld ones, newest first, each story once.
+    """Return the headlines up to `max_age` old, and the older ones, as two lists.
 
-    Undated and future items are in neither.
+    Both are newest first, with each story once. Undated and future items are in neither.
     """
     dated = [(h.published, h) for h in headlines if h.published and h.published <= now]
     dated.sort(key=lambda item: (now - item[0], item[1].title, item[1].source or ""))
@@ -83,7 +83,7 @@ class News(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
-        """Return the headlines to show, those withheld, and how each feed answered."""
+        """Return the headlines to show, those too old or too many, and how each feed answered."""
         now = context.as_of.time
         cap = self.config.max_items
         answers = context.feeds.news(limit=max(20, 2 * cap))

@@ -15,7 +15,10 @@ CAUSES = {
 
 
 def facts_of(permissions: Permissions) -> dict[str, object]:
-    """Return one symbol's counters, and what blocks a buy and a sale."""
+    """Return one symbol's `Permissions` as a dict, without the limits.
+
+    `buy` and `sell` are each "allowed", or the name of what blocks it, such as "max_positions".
+    """
     facts = permissions._asdict()
     del facts["limits"]
     facts["guards"] = [change._asdict() for change in permissions.guards]
@@ -90,7 +93,10 @@ def threshold(value: float | str | None, decimals: int) -> str:
 
 
 def _wait_text(days: int | None, wait: int | str | None, limit: str) -> str:
-    """Format the days that have passed, with the wait that `limit` names and the days left."""
+    """Format the days passed of a wait: `2 (cooldown: 5; days to wait: 3)`.
+
+    `limit` is the wait's name, and `wait` is its length in days, or "off".
+    """
     if isinstance(wait, str):
         return f"{fmt.count(days)} (the {limit} is off)"
     left = None if days is None or wait is None else max(wait - days, 0)
@@ -98,7 +104,11 @@ def _wait_text(days: int | None, wait: int | str | None, limit: str) -> str:
 
 
 def _block_if_unknown(state: str | None, days: int | None, wait: object, cause: str) -> str | None:
-    """Return `cause` in place of "allowed" if the wait, or the days that it counts, is unknown."""
+    """Return `state`, but `cause` in place of "allowed" if the wait cannot be shown to be over.
+
+    That is so if its length, `wait`, is unknown, or if there is one and the `days` passed are.
+    `cause` is the name of the limit, such as "cooldown_days".
+    """
     unknown = wait is None or (days is None and wait not in (OFF, 0))
     return cause if unknown and state == "allowed" else state
 

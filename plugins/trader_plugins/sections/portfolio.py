@@ -66,6 +66,7 @@ class WholePortfolio(Section):
         }
 
     def render(self, facts: Facts) -> str:
+        """Write the equity, the cash, and a line for each holding and pending order."""
         lines = [
             f"Equity: {fmt.number(facts['equity'])} {facts['currency'] or ''}".rstrip(),
             f"Cash: {fmt.number(facts['cash'])} ({_weight_text(facts['cash_weight'])})",
@@ -87,6 +88,7 @@ class WholePortfolio(Section):
 
 
 def _weight_text(weight: float | None) -> str:
+    """Format a fraction of equity: 0.125 as `12.5% of equity`."""
     return f"{fmt.percent(weight, signed=False)} of equity"
 
 

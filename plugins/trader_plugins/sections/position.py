@@ -27,6 +27,7 @@ class HeldPosition(Section):
     fingerprint_with_added = "47f9deeb59663da6"
 
     def gather(self, context: Context) -> Facts:
+        """Return whether the symbol is held and, if so, its shares, price paid, gain and stop."""
         position = context.book.position if context.book else None
         book = context.book.portfolio if context.book else None
         currency = book and book.currency(context.symbol)
@@ -45,6 +46,7 @@ class HeldPosition(Section):
         }
 
     def render(self, facts: Facts) -> str:
+        """Write the shares, average price, unrealised result and stop, or that none are held."""
         unit = ""
         if facts["currency"]:
             unit = f"\nThis symbol's prices and results are in {facts['currency']}."

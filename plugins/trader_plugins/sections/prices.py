@@ -46,9 +46,11 @@ class RecentPrices(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
+        """Return the last `days` closes, with their range, their change and the volume."""
         return build_bar_summary(context.bars, self.config.days)
 
     def render(self, facts: Facts) -> str:
+        """Write the closes, oldest first, then their range and change, and the volume."""
         closes = " ".join(map(fmt.price, facts["closes"] or [None]))
         return (
             f"Last close: {fmt.price(facts['last'])}\n"

@@ -40,7 +40,11 @@ class AgainstSector(Section):
     config: Config
 
     def gather(self, context: Context) -> Facts:
-        """Return the sector, the loaded symbol that stands for it, and both returns."""
+        """Return the symbol's sector, the fund that tracks it, and the returns of symbol and fund.
+
+        They span the last `days` sessions. The fund is None unless its bars are loaded. Raise
+        `NoCoverage` if the sector is unknown.
+        """
         bars, market = context.bars, context.market
         days = self.config.days
         sector = market.sector(context.symbol)
@@ -56,6 +60,7 @@ class AgainstSector(Section):
         return {**facts, "own": return_between(bars, *span), "theirs": theirs}
 
     def render(self, facts: Facts) -> str:
+        """Write the sector, the symbol's return, that of the sector's fund, and the gap."""
         own, theirs, fund = facts["own"], facts["theirs"], facts["fund"]
         gap = None if own is None or theirs is None else own - theirs
         return (

@@ -5,7 +5,11 @@ from trader_core.indicators import atr, bollinger, donchian, rsi, sma
 
 
 def build_technical_summary(bars: Bars) -> Facts:
-    """Return the latest value of each indicator; NaN where there are too few bars."""
+    """Return the latest value of six indicators, by name; NaN where there are too few bars.
+
+    They are the 14-day RSI and ATR, the close's place in the 20-day Bollinger band and Donchian
+    channel, and its distance from the 50-day and 200-day averages.
+    """
     close = bars.close
     readings = {
         "rsi": rsi(close, 14),
@@ -36,9 +40,11 @@ class Technicals(Section):
     )
 
     def gather(self, context: Context) -> Facts:
+        """Return the latest RSI, ATR, and the close's place against its bands and averages."""
         return build_technical_summary(context.bars)
 
     def render(self, facts: Facts) -> str:
+        """Write a line for each indicator, such as `RSI(14): 55.20`."""
         return (
             f"RSI(14): {fmt.number(facts['rsi'])}\n"
             f"In the Bollinger band (20 days; 0 lower, 1 upper): {fmt.number(facts['bollinger'])}\n"

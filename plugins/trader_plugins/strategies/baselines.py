@@ -48,9 +48,11 @@ class FixedWeights(PortfolioStrategy):
 
     @property
     def needs(self) -> Sequence[str]:
+        """The symbols in `weights`, which must be in the book's universe."""
         return list(self.config.weights)
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
+        """Return the decisions that restore the set weights; None until a rebalance is due."""
         if not portfolio.is_due(self.config.rebalance):
             return None
         return portfolio.rebalance(self.config.weights, "Back to the fixed weights")
@@ -78,10 +80,11 @@ class Momentum(PortfolioStrategy):
 
     @property
     def warmup(self) -> int:
+        """The earlier bars that it needs: `lookback`."""
         return self.config.lookback
 
     def study(self, bars: Bars) -> Study:
-        """Return the close `skip` sessions ago over that `lookback` ago, as the outlook."""
+        """Return a column `outlook`: the close `skip` sessions ago over that `lookback` ago."""
         lookback = self.config.lookback
         span = lookback - self.config.skip
         count = max(len(bars) - lookback, 0)
@@ -90,7 +93,7 @@ class Momentum(PortfolioStrategy):
         return Study({"outlook": growth})
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
-        """When a rebalance is due, move to equal weights in the `top` by that ratio."""
+        """When a rebalance is due, move to equal weights in the `top` symbols that rose most."""
         if not portfolio.is_due(self.config.rebalance):
             return None
         growth = {symbol: portfolio.reading(symbol, "outlook") for symbol in portfolio.symbols}
@@ -137,6 +140,7 @@ def _invest_deposit(portfolio: PortfolioMoment) -> dict[str, Decision]:
 
 
 def _equal_weights(symbols: Sequence[str]) -> dict[str, float]:
+    """Return the same percent for each symbol, adding up to 100."""
     return {symbol: 100 / len(symbols) for symbol in symbols}
 
 

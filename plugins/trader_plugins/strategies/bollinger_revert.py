@@ -20,6 +20,7 @@ class BollingerRevert(Strategy):
 
     @property
     def warmup(self) -> int:
+        """The earlier bars that the bands need: `period`."""
         return self.config.period
 
     def study(self, bars: Bars) -> Study:
@@ -44,6 +45,7 @@ class BollingerRevert(Strategy):
         return Decision("hold", f"Close {fmt.price(close)} gives no signal")
 
     def explain(self, readings: Facts) -> str:
+        """Write, for a prompt, the close and the bands at which the rule buys and sells."""
         return (
             f"Close: {fmt.price(readings['close'])}\n"
             f"The rule buys below the lower band ({self.config.period} days, "

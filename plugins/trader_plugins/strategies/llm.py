@@ -65,6 +65,7 @@ class LlmStrategy(ModelStrategy):
     config: Config
 
     def instructions(self) -> str:
+        """Return the system text: the task, the user's `guidance`, and the answer's format."""
         return "\n\n".join(filter(None, [_TASK, self.config.guidance, _FORMAT]))
 
     def reply_schema(self) -> Mapping[str, Any]:

@@ -42,6 +42,7 @@ class LlmPortfolio(PortfolioModelStrategy):
     config: Config
 
     def instructions(self) -> str:
+        """Return the system text: the task, the user's `guidance`, and the answer's format."""
         return "\n\n".join(filter(None, [_TASK, self.config.guidance, _FORMAT]))
 
 

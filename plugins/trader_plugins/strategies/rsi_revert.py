@@ -29,6 +29,7 @@ class RsiRevert(Strategy):
 
     @property
     def warmup(self) -> int:
+        """The earlier bars that the RSI needs to settle: 22 times `period`."""
         return 22 * self.config.period  # Wilder's average takes this long to forget its start.
 
     def study(self, bars: Bars) -> Study:
@@ -50,6 +51,7 @@ class RsiRevert(Strategy):
         return Decision("hold", f"RSI {fmt.number(value)} gives no signal")
 
     def explain(self, readings: Facts) -> str:
+        """Write, for a prompt, the RSI and the levels at which the rule buys and sells."""
         config = self.config
         return (
             f"RSI({config.period}): {fmt.number(readings['rsi'])}\n"

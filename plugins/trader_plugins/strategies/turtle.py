@@ -25,6 +25,7 @@ class Turtle(Strategy):
 
     @property
     def warmup(self) -> int:
+        """The earlier bars that it needs: enough for the high, the low, and the ATR to settle."""
         config = self.config
         return max(config.entry_period, config.exit_period, 22 * config.atr_period)
 
@@ -53,6 +54,7 @@ class Turtle(Strategy):
         return Decision("hold", f"Close {fmt.price(close)} gives no signal")
 
     def explain(self, readings: Facts) -> str:
+        """Write, for a prompt, the close, the high and low that trigger trades, and the stop."""
         config = self.config
         stop = f"{config.stop_atr:g} ATR below the close" if config.stop_atr else "off"
         return (
