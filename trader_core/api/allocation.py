@@ -68,12 +68,13 @@ class PortfolioMoment(Portfolio, Protocol):
 
     @property
     def advice(self) -> Mapping[str, Decision]:
-        """The model's well-formed entries by symbol, for a `PortfolioModelStrategy`."""
+        """The model's valid decisions by symbol, for a `PortfolioModelStrategy`."""
 
     def is_due(self, period: Period) -> bool:
-        """Tell whether the book is new, or such a period has ended since it last allocated.
+        """Tell whether it is time to rebalance, for a `period` such as "monthly".
 
-        It waits a day for the late bar of a holding or, while nothing is held, of any symbol.
+        It is if the book has never allocated, or if such a period has ended since it last did. It
+        is put off for a day if a holding's bar is late or, while nothing is held, any symbol's.
         """
 
     def weight_pct(self, symbol: str) -> float:
@@ -83,7 +84,7 @@ class PortfolioMoment(Portfolio, Protocol):
         """Return what the book's limits and guards permit for a symbol today."""
 
     def reading(self, symbol: str, column: str) -> float:
-        """Return the latest value in a column of the symbol's study; NaN where there is none."""
+        """Return a symbol's latest value in a column that `study` gave; NaN if there is none."""
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
         """Return the decisions that bring the book to these percents of equity.
@@ -112,6 +113,7 @@ class PortfolioModelStrategy(ModelStrategy, PortfolioStrategy):
     """
 
     def reply_schema(self) -> Mapping[str, Any]:
+        """Return the JSON schema of the reply: a list `decisions`, with one entry per symbol."""
         return PORTFOLIO_SCHEMA
 
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:

@@ -18,7 +18,7 @@ class OrderRejected(ServiceError):
 
 
 class StopAboveMarket(OrderRejected):
-    """A stop was refused because the price is through it already."""
+    """A stop order was refused because the price has already fallen to the stop, or below."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,10 @@ class Account:
 
 @dataclass(frozen=True, slots=True)
 class OrderRequest:
-    """A market order, for the next open if the market is closed. A sell with `stop` is a stop."""
+    """A market order, for the next open if the market is closed.
+
+    A sell with `stop` is a stop order instead: it waits until the price falls that far.
+    """
 
     client_id: str
     symbol: str
@@ -122,15 +125,22 @@ class Broker(Plugin):
         raise NotImplementedError
 
     def find(self, client_id: str) -> OrderStatus | None:
-        """Return the order sent under that id, with its leg; None only if the broker has none."""
+        """Return the order sent under that id; None only if the broker has none.
+
+        If a stop is attached to the order, it must be there as its `leg`.
+        """
         raise NotImplementedError
 
     def cancel(self, order_id: str) -> None:
-        """Ask for an order or a leg to be cancelled. The core polls until it is final."""
+        """Ask to cancel an order, or a stop attached to one. The core polls until it has ended."""
         raise NotImplementedError
 
     def replace(self, order_id: str, client_id: str, stop: Decimal) -> OrderStatus:
-        """Optional: move a resting stop with no gap, and return the new order. It is sent once."""
+        """Optional: move an open stop order to the price `stop`, and return the new order.
+
+        The shares must never be without a stop in between. The new order gets `client_id`. The
+        request is sent once.
+        """
         raise NotImplementedError
 
     def available(self, symbol: str) -> Decimal | None:

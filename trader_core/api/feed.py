@@ -73,7 +73,7 @@ class Feed(Plugin):
         raise NotImplementedError
 
     def bars(self, symbol: str, start: date) -> History:
-        """Return bars from `start`, or earlier, to the latest, with the events of that whole span.
+        """Return bars from `start`, or earlier, to the latest, with their corporate actions.
 
         The core sorts them, and drops rows without prices and days that have not closed.
         """

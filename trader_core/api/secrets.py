@@ -75,7 +75,10 @@ def redact_parts(text: str) -> str:
 
 
 def _shows_a_key(word: str) -> bool:
-    """Tell whether a word holds a long stretch of a key, or its start or end beside a mask."""
+    """Tell whether a word gives away part of a known key.
+
+    It does if it has a long stretch of one, or its start or end as in `sk-ab****cd`.
+    """
     keys = tuple(_keys)
     head, *hidden = _MASK.split(word)
     if hidden:

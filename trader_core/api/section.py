@@ -119,7 +119,10 @@ class Section(Plugin):
     """
 
     def gather(self, context: Context) -> Facts | None:
-        """Collect facts, or None if there are none. May do I/O; symbols run in parallel threads."""
+        """Return the JSON-safe values that `render` will put into words, or None if it has none.
+
+        It may do I/O. Symbols run in parallel threads.
+        """
         raise NotImplementedError
 
     def render(self, facts: Facts) -> str:

@@ -26,7 +26,10 @@ MAX_WARMUP = 100_000
 
 @dataclass(frozen=True, slots=True)
 class Study:
-    """Readings for every bar, and the days worth a look. A mask left out means every day."""
+    """What a strategy computes for all bars at once: named columns, such as an RSI for each day.
+
+    `entries` and `exits` mark the days on which to call `decide`. One left out means every day.
+    """
 
     columns: Mapping[str, Series]
     """One value for each bar, by name. A column `outlook` is scored as the strategy's view."""
@@ -56,7 +59,7 @@ class Moment(Protocol):
 
     @property
     def bars(self) -> Bars:
-        """Adjusted bars up to this day. Far slower than a column of the study."""
+        """Adjusted bars up to this day. Far slower than `moment["name"]`, which reads `study`."""
 
     @property
     def position(self) -> Holding | None:
@@ -105,11 +108,11 @@ class Strategy(Plugin):
 
     @property
     def warmup(self) -> int:
-        """How many earlier bars a reading may depend on. At least 300 are given, if they exist."""
+        """How many earlier bars a value may depend on. At least 300 are given, if they exist."""
         return MIN_WARMUP
 
     def study(self, bars: Bars) -> Study:
-        """Compute readings for all bars at once. Row `i` may use rows up to `i` only."""
+        """Compute indicators for all bars at once. Row `i` may use rows up to `i` only."""
         return Study({})
 
     def decide(self, moment: Moment) -> Decision:
@@ -117,7 +120,10 @@ class Strategy(Plugin):
         raise NotImplementedError
 
     def explain(self, readings: Mapping[str, Any]) -> str:
-        """Return this strategy's prompt block, from `close` and the study's last row alone."""
+        """Return the text that shows this strategy's view in a model's prompt.
+
+        It may use only `readings`: the day's `close`, and the last value in each column of `study`.
+        """
         return "\n".join(f"{name}: {fmt.number(value)}" for name, value in readings.items())
 
 
@@ -145,7 +151,10 @@ class ModelStrategy(Strategy):
         extra_sections: tuple[str, ...] = Field(default=(), description="More blocks, after those.")
 
     def instructions(self) -> str:
-        """Return the system text, which gives the task and the answer's format. It must be pure."""
+        """Return the system text, which gives the task and the answer's format.
+
+        It must be the same on every call, so it may read no clock or file.
+        """
         raise NotImplementedError
 
     def reply_schema(self) -> Mapping[str, Any]:
