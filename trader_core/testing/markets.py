@@ -172,6 +172,7 @@ def make_moment(
 ) -> Moment:
     """Return what a strategy or a guard gets for the symbol ACME at its last close.
 
+    `readings` stand for that day's values of `study`, so {"rsi": 25} makes `moment["rsi"]` 25.
     `curve` is the shape of the book's equity so far, on any scale.
     """
     view = _view_of_acme(bars, None, news, ratings, earnings, market)
@@ -193,7 +194,10 @@ def make_portfolio(
     benchmark: str | None = None,
     watch: Sequence[str] = (),
 ) -> PortfolioMoment:
-    """Return what `allocate` gets at the last close of these bars. `readings` are by symbol."""
+    """Return what `allocate` gets at the last close of these bars.
+
+    `readings` stand for that day's values of `study`, by symbol: {"ACME": {"rsi": 25}}.
+    """
     view = _views(MadeUpData(), bars, benchmark, watch)(max(one.day(-1) for one in bars.values()))
     held = {symbol: (one, view.close(symbol)) for symbol, one in (holdings or {}).items()}
     day = made_up_day(view, view.universe, held, Decimal(str(cash)))
@@ -207,13 +211,16 @@ class _InventedMarket(CutMarket):
 
     @property
     def benchmark(self) -> str:
+        """The symbol of a made-up index."""
         return _INDEX
 
     @property
     def watched(self) -> Sequence[str]:
+        """One made-up symbol, which has the name of the only sector."""
         return (_SECTOR,)
 
     def bars(self, symbol: str) -> Bars:
+        """Return ACME's own bars or, for any other symbol, a random walk of as many days."""
         own = super().bars(SYMBOL)
         if symbol == SYMBOL:
             return own
@@ -221,9 +228,11 @@ class _InventedMarket(CutMarket):
         return _walk_of(len(whole), symbol).until(self._view.day)[-len(own) :]
 
     def sector(self, symbol: str) -> str:
+        """Return the same made-up sector for every symbol."""
         return _SECTOR
 
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
+        """Return a table's known rows, or none if no feed has it. Note that it was asked for."""
         sources = self._view.feeds.sources
         sources.tables_asked.add(name)
         return super().table(name, symbol) if name in sources.table_feeds else ()
@@ -239,14 +248,17 @@ class _ViewWithAnySymbol(MarketView):
     """A view that gives plugins an `_InventedMarket`."""
 
     def cut(self, first: date | None) -> Market:
+        """Return an `_InventedMarket` with the bars from `first`, or the start, to this day."""
         return _InventedMarket(self, first)
 
 
 def _with_any_symbol(view: MarketView) -> MarketView:
+    """Return a view of the same day's market, in which any symbol has made-up bars."""
     return _ViewWithAnySymbol(view.dataset, view.feeds)
 
 
 def _made_up_ratings(day: date, target_price: float) -> Ratings:
+    """Return fixed analyst ratings, with a mean of 2.2, for that day and price target."""
     return Ratings(
         day, strong_buy=3, buy=8, hold=5, sell=1, strong_sell=0, mean=2.2, target_price=target_price
     )

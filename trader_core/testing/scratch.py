@@ -40,12 +40,18 @@ class Scratch:
         """The journal that was written last."""
 
     def install(self, *plugins: type[Plugin]) -> None:
-        """Offer classes that no installed package offers, in place of earlier ones of that name."""
+        """Make plugin classes usable in the config, without installing a package.
+
+        Each replaces any class of its name that was given here before.
+        """
         names = {plugin.name for plugin in plugins}
         self._plugins = [*(old for old in self._plugins if old.name not in names), *plugins]
 
     def configure(self, toml: str) -> None:
-        """Write the config. By default it has the made-up feed, `scripted` and no costs."""
+        """Write `toml` as the config, and add defaults for the tables that it lacks.
+
+        Those are the made-up feed for all data, a model named `scripted`, and no slippage.
+        """
         tables = {**_GIVEN_TABLES, "[feeds.made_up]": f"tables = {json.dumps(list(self.tables))}"}
         given = (f"{table}\n{keys}" for table, keys in tables.items() if table not in toml)
         (self.folder / "trader.toml").write_text("\n\n".join([toml, *given]), encoding="utf-8")
@@ -58,7 +64,10 @@ class Scratch:
     def backtest(
         self, first: date | None = None, last: date | None = None, *, skip: Sequence[date] = ()
     ) -> list[Problem]:
-        """Backtest every book, by default over all the bars."""
+        """Backtest every book, by default over all the bars, and return the faults and warnings.
+
+        Nothing is decided on the days in `skip`.
+        """
         project = self._project()
         first_bar, last_bar = self._span()
         self.journal = self.folder / "backtest.db"

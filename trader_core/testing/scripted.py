@@ -13,12 +13,16 @@ Script = Callable[[Request], str | Reply]
 def answer(
     action: Action, confidence: float = 0.9, reason: str = "Scripted.", **more: float
 ) -> str:
-    """Return the text of a well-formed reply."""
+    """Return the JSON text of a valid reply. `more` adds fields, such as `size_pct=50`."""
     return json.dumps({"action": action, "confidence": confidence, "reason": reason, **more})
 
 
 def answer_all(decisions: Mapping[str, tuple[Action, float | None]], **more: float) -> str:
-    """Return a well-formed reply about a portfolio, from each symbol's action and weight."""
+    """Return the JSON text of a valid reply about a portfolio.
+
+    `decisions` has each symbol's action and percent of equity: {"ACME": ("buy", 20)}. The fields in
+    `more` are added to every entry.
+    """
     entries = [
         {"symbol": symbol, "weight_pct": weight, **json.loads(answer(action)), **more}
         for symbol, (action, weight) in decisions.items()

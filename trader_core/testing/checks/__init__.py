@@ -43,7 +43,8 @@ from trader_core.testing.checks.strategies import behaviour_checks
 def run_checks(plugin: Plugin, options: CheckOptions) -> list[CheckResult]:
     """Run the checks for the plugin's kind, and return their results.
 
-    Once a strategy or a guard hangs or is refused a call, the rest are left out: each would too.
+    Once a strategy or a guard hangs, or is stopped from opening a connection or starting a program,
+    the remaining checks are left out: the same would happen in each.
     """
     results: list[CheckResult] = []
     for_each_call = isinstance(plugin, Strategy | Guard)
@@ -67,7 +68,11 @@ def run_checks(plugin: Plugin, options: CheckOptions) -> list[CheckResult]:
 
 
 def banned_kinds(kind: type[Plugin], *, allow_calls: bool) -> list[type]:
-    """Return the classes that may not call the outside while a plugin of this class is checked."""
+    """Return the classes that may not open connections or start programs while `kind` is checked.
+
+    That is `kind` itself, with a section's `for_portfolio`. It is empty with `allow_calls`, and for
+    a feed, a model or a broker.
+    """
     if allow_calls or not issubclass(kind, Strategy | Guard | Section):
         return []
     if issubclass(kind, Section) and kind.for_portfolio:
@@ -76,7 +81,7 @@ def banned_kinds(kind: type[Plugin], *, allow_calls: bool) -> list[type]:
 
 
 def refused_start(refusal: CallRefused) -> CheckResult:
-    """Return the one result of a plugin that calls the outside before any check has run."""
+    """Return "not tested" for a plugin that tried a connection or a program before any check."""
     return CheckResult("all checks", None, f"not tested: {explain_refusal(refusal)}")
 
 

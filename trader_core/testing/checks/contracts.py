@@ -86,10 +86,12 @@ def feed_checks(feed: Feed, options: CheckOptions) -> Iterator[Check]:
 
 
 def _days_ago(days: int) -> date:
+    """Return the date that many days before today, in UTC."""
     return datetime.now(UTC).date() - timedelta(days=days)
 
 
 def _has_bars(feed: Feed, symbol: str, start: date) -> bool:
+    """Tell whether the feed returns any bars for the symbol, when asked from `start` on."""
     with suppress(NoCoverage, AttributeError):
         return len(feed.bars(symbol, start).bars) > 0
     return False
@@ -192,7 +194,7 @@ def model_checks(model: Model) -> Iterator[Check]:
 
 
 def broker_checks(broker: Broker, options: CheckOptions) -> Iterator[Check]:
-    """Yield the checks of a broker's reads and, if `probe.orders`, of its orders."""
+    """Yield the checks of a broker's reads and, if `options.orders`, of its orders."""
 
     def check_reads() -> None:
         """Fail unless the account, positions and corporate actions can be read, and are sound."""

@@ -14,9 +14,11 @@ FILE_NAME = "fingerprints.json"
 
 
 def wording_matches(kind: str, contributor: Section | ModelStrategy) -> str | None:
-    """Fail if a plugin's wording is not that recorded for its version. Record a new version's.
+    """Fail if the prompt text that a plugin writes has changed while its version has not.
 
-    Returns a remark if there was no record to compare with.
+    Its fingerprint is compared with the one in `fingerprints.json` beside its module, where `kind`,
+    such as "section", is part of the key. If there is none, it is recorded where that is possible,
+    and a remark is returned.
     """
     module = sys.modules.get(type(contributor).__module__)
     if not module or not module.__file__:

@@ -49,7 +49,10 @@ def require(condition: object, message: str) -> None:
 
 
 def without_calls(kind: type, checks: Iterable[Check]) -> Iterator[Check]:
-    """Yield the checks so that each counts as not tested if the plugin tries an outside call."""
+    """Wrap the checks, so that each counts as not tested if the plugin reaches outside.
+
+    That is, if the class `kind` tries to open a connection or start a program.
+    """
 
     def run(work: Callable[[], str | None]) -> str | None:
         try:
@@ -96,5 +99,5 @@ def explain_error(error: BaseException) -> str:
 
 
 def remedy(cause: str) -> str:
-    """Return advice if the error is one of those that authors make most, or else ""."""
+    """Return advice if the error text `cause` shows a common mistake of authors, or else ""."""
     return next((advice for sign, advice in _REMEDIES.items() if re.search(sign, cause)), "")

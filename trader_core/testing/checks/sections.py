@@ -61,7 +61,7 @@ def _own_checks(section: Section, options: CheckOptions) -> Iterator[Check]:
 
 
 def _samples(section: Section) -> list[Any]:
-    """Return the section's samples as they come back from JSON, or fail the check."""
+    """Return the section's made-up facts, `samples`, via JSON. Fail if one is not JSON-safe."""
     try:
         return [json.loads(dump(sample)) for sample in section.samples]
     except Exception as error:
@@ -116,7 +116,10 @@ def _gather(section: Section, label: str, context: Context) -> Facts | None:
 
 
 def _check_keys(section: Section, found: list[Facts]) -> None:
-    """Fail if `render` reads a key that no sample has, or that `gather` spells otherwise."""
+    """Fail if `render` reads a key that no sample has, or that `gather` spells otherwise.
+
+    `found` has the one set of facts that `gather` gave. If it is empty, the spelling is not tested.
+    """
 
     def keys_read(facts: Facts) -> set[str]:
         """Return the top-level keys that `render` reads from these facts."""

@@ -88,7 +88,11 @@ def behaviour_checks(plugin: Strategy | Guard, options: CheckOptions) -> Iterato
 
 
 def _invalidity(plugin: Strategy | Guard, scenarios: list[Scenario]) -> Problem | None:
-    """Find chance, hidden state or look-ahead, also by a cut after each of the last 200 days."""
+    """Return a problem if the plugin uses randomness, keeps state or reads later bars, or None.
+
+    For a strategy, it also cuts the bars after each of the last 200 days, and sees whether `study`
+    then changes an earlier value.
+    """
     problem = find_invalidity(plugin, scenarios)
     if problem or isinstance(plugin, Guard):
         return problem
@@ -98,7 +102,7 @@ def _invalidity(plugin: Strategy | Guard, scenarios: list[Scenario]) -> Problem 
 
 
 def _invalidity_on_own_data(plugin: Strategy | Guard, scenarios: list[Scenario]) -> Problem | None:
-    """Find chance, hidden state or look-ahead on the user's own data, if there is any."""
+    """Return a problem if the user's own data shows randomness, kept state or use of later bars."""
     return find_invalidity(plugin, scenarios) if scenarios else None
 
 
