@@ -57,14 +57,15 @@ class Adjustment(NamedTuple):
 
 
 def is_ending(event: Event) -> bool:
-    """Tell whether this is the event in which a company's shares cease to exist."""
+    """Tell whether this is the event in which a merger or rename ends a company's shares."""
     return event.kind not in _SAME_COMPANY and event.cause == f"{ACTION}{event.symbol}"
 
 
 def booked_terms(booked: Sequence[Event], spun_off: float = 0.0) -> ExDate:
-    """Return the terms that the booked events of one ex-date add up to.
+    """Return the split, dividend, new shares and payout that one ex-date's events add up to.
 
-    No event records the value that was `spun_off`, so the caller may supply it.
+    `spun_off` is the value that left each share in a spin-off. No event records it, so the caller
+    may supply it.
     """
     if not booked and not spun_off:
         return _NO_ACTION
@@ -103,7 +104,11 @@ def events_to_book(
     rate: Decimal | None,
     cause: str | None = None,
 ) -> list[Event]:
-    """Return the events that turn what is `booked` into what the shares `held` were due."""
+    """Return the events that are still lacking for `held` shares to get what `ex` brings them.
+
+    `booked` are the action's events so far: if they paid a dividend of 0.50 and `ex` says 0.60, one
+    event pays the other 0.10 a share. `rate` converts cash to the account's currency.
+    """
     if not booked:
         return _events_due(day, symbol, ex, held, rate, cause)
     was = booked_terms(booked)
@@ -177,11 +182,12 @@ def adjust_position(
     cause: str | None = None,
     rate: Decimal | None = None,
 ) -> Adjustment:
-    """Work out what an ex-date does to a position, beyond what is already `booked` for it.
+    """Work out what a corporate action does to a position, beyond the events already `booked`.
 
     The position's value stays as it was, and the book is not touched. Without `prior`, the
-    position's own shares and price are those of the close before. `rate` converts cash to the
-    account's currency.
+    position's own shares and price are those of the close before. `opening_price` gives a spun-off
+    company's open that day, and `rate` converts cash to the account's currency. `cause` labels the
+    events, by default as a listed action's.
     """
     held, close, priced_since = prior or PriorClose(position.quantity, position.price)
     events = events_to_book(day, symbol, ex, held, booked, rate, cause or ACTION + symbol)
@@ -234,10 +240,10 @@ def _new_positions(
     opening_price: Callable[[str], float | None],
     rate: Decimal | None,
 ) -> dict[str, Position]:
-    """Return a position for the shares `received` of each other company, or taken back.
+    """Return a position in each other company whose shares a spin-off, merger or rename brings.
 
-    Each gets its part of the parent's cost and stop. `whole` is the price of one of the parent's
-    shares with all that it brings.
+    Each gets its part of the parent's cost and stop. A negative count in `received` takes shares
+    back. `whole` is the price of one of the parent's shares with all that it brings.
     """
     new_positions = {}
     passed_on = ex.spun_off if ex.payout is None else whole - ex.payout
@@ -264,14 +270,17 @@ def _new_positions(
 
 
 def _cost_factor(terms: ExDate, close: float) -> float:
-    """Return the factor that carries a share's cost across. A dividend does not lower that."""
+    """Return what an action multiplies a share's average cost by: 0.5 for a two-for-one split.
+
+    A dividend does not lower the cost. `close` is the last before the action.
+    """
     return 1 / terms.shares - terms.in_kind / close
 
 
 def book_adjustment(
     book: Book, symbol: str, adjustment: Adjustment, *, replaces: bool = True
 ) -> Decimal | None:
-    """Put an adjustment into the book. Return the position's whole result if that ends it.
+    """Put an adjustment into the book. Return the position's profit or loss if that ends it.
 
     With `replaces` false, the adjustment is of an earlier position that was sold, and what it
     leaves is added to the book's present one.
@@ -307,9 +316,10 @@ def book_adjustment(
 def _end_position(
     book: Book, symbol: str, adjustment: Adjustment, replaces: bool
 ) -> Decimal | None:
-    """Pass an emptied position's result and pending sales to the company that it has become.
+    """Pass an emptied position's profit and pending sales to the company that it has become.
 
-    If the book holds no such company, return the result instead.
+    If the book holds no such company, return the profit or loss instead. With `replaces` false, the
+    position is an earlier one that was sold, and the pending sales stay as they are.
     """
     ending, net_cash = _ending_event(adjustment.events), adjustment.position.net_cash
     received = (

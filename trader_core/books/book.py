@@ -79,7 +79,7 @@ class Order:
     """The Unix time of the halt that cancelled a buy, which may have filled before that."""
 
     def adjust_for_ex_date(self, day: date, ex: ExDate) -> None:
-        """Rescale a buy for an ex-date, unless it already allows for that day."""
+        """Adjust a buy for that day's split or dividend, unless it already allows for that day."""
         if (self.crossed or self.day) < day:
             self.crossed = day
             self.rescale(ex)
@@ -104,7 +104,7 @@ class Target(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """Cash that moves in or out at a close that the book has yet to reach."""
+    """A deposit, or if negative a withdrawal, that waits for the book to reach that day's close."""
 
     day: date
     amount: Decimal
@@ -137,7 +137,8 @@ class Position(NamedTuple):
     def merged_with(self, more: "Position") -> "Position":
         """Return both positions as one, with their average cost and the higher stop.
 
-        Either may be of shares that are taken back, which leave the other's cost as it is.
+        Either may have a negative quantity, where a correction takes shares back. The other's cost
+        and stop then stay as they are.
         """
         total = self.quantity + more.quantity
         if min(self.quantity, more.quantity) <= 0:
@@ -268,7 +269,7 @@ class Book:
 
     @property
     def withdrawing(self) -> Decimal:
-        """The cash that waiting withdrawals will take, beyond what waiting deposits bring."""
+        """The cash that waiting withdrawals will take, less what waiting deposits bring, or 0."""
         return max(-sum((move.amount for move in self.transfers), ZERO), ZERO)
 
     def worth_of(self, symbol: str, order: Order) -> Decimal:
@@ -286,7 +287,10 @@ class Book:
         return self.positions[symbol].quantity if symbol in self.positions else ZERO
 
     def add(self, symbol: str, position: Position) -> Decimal | None:
-        """Add a position to what is held. If that leaves no share, return the result of both."""
+        """Merge a position, whose quantity may be negative, into what is held of the symbol.
+
+        If that leaves no share, return the profit or loss of both together. Otherwise return None.
+        """
         held = self.positions.get(symbol)
         if held:
             position = held.merged_with(position)
@@ -314,7 +318,10 @@ class Book:
         fee: Decimal,
         market_price: Decimal | None,
     ) -> None:
-        """Book a buy's fill: pay for it, add the shares, and drop a target that it meets."""
+        """Book a buy's fill: pay for it, add the shares, and drop a target that it meets.
+
+        `price` is what a share cost, and `market_price` is that before slippage, if it is known.
+        """
         rate = self.rates.of(symbol, day)
         decision = order.decision or None
         paid = -(converted(quantity * price, rate) + fee)
@@ -362,7 +369,8 @@ class Book:
     ) -> None:
         """Book a sale's fill: take the cash, remove the shares, and drop a target that it ends.
 
-        The event is a "sell" if `order` was decided on, and otherwise of the given `kind`.
+        The event is a "sell" if `order` comes from a decision and not from a stop, and otherwise of
+        the given `kind`. `market_price` is the price before slippage, if it is known.
         """
         position = self.positions[symbol]
         rate = self.rates.of(symbol, day)
@@ -411,17 +419,21 @@ class Book:
     def write_off(
         self, day: date, symbol: str, quantity: Decimal, price: Decimal, kind: str
     ) -> None:
-        """Remove shares for cash at this price, with no fee and no fill at a market."""
+        """Remove shares for cash at this price, with no fee and no fill at a market.
+
+        `kind` is that of the event: "delisting" or "settlement".
+        """
         self.record_sale(day, symbol, None, quantity, price, fee=ZERO, market_price=None, kind=kind)
         self.events[-1] = self.events[-1]._replace(fee=None, decision=None)
         if symbol in self.sells and symbol not in self.positions:
             self.cancel(day, symbol)
 
     def has_written_off(self, symbol: str) -> bool:
+        """Tell whether a position in the symbol was closed for lack of prices, and may return."""
         return any(one.symbol == symbol for one in self.write_offs)
 
     def correct_write_offs(self, corrections: Iterable[Event]) -> None:
-        """Apply corrections of past sales to the write-offs that they bear on.
+        """Correct the shares and proceeds kept in `write_offs`, given corrections of past sales.
 
         Otherwise a symbol that trades again would bring back shares that the book never had.
         """
@@ -446,7 +458,7 @@ class Book:
         self.events.append(Event(day, "cancel", symbol, ZERO, ZERO, decision=order.decision))
 
     def cancel_buys(self, except_for: Collection[int | None] = ()) -> list[str]:
-        """Cancel the buys of all but these decisions, and return their symbols."""
+        """Cancel the pending buys, but for these decision ids. Return the cancelled symbols."""
         assert self.mark
         symbols = [symbol for symbol, buy in self.buys.items() if buy.decision not in except_for]
         for symbol in symbols:
@@ -454,20 +466,23 @@ class Book:
         return symbols
 
     def mark_at(self, day: date, holdings: float, stale: int) -> Mark:
-        """Record the book's worth at a close, given what its positions are worth."""
+        """Record and return the book's worth at a close: its cash plus the value of `holdings`.
+
+        `stale` is how many positions had no price that day, and count at their last one.
+        """
         transfer = self.mark.transfer if self.mark and self.mark.day == day else ZERO
         # Four decimals first, so that float noise cannot decide which way half a cent goes.
         equity = (self.cash + Decimal(f"{holdings:.4f}")).quantize(CENT)
         return self.add_mark(_new_mark(day, self.cash, equity, stale, transfer))
 
     def add_mark(self, mark: Mark) -> Mark:
-        """Make this the latest mark, queue it for the journal, and return it."""
+        """Make this the book's latest recorded worth, queue it for the journal, and return it."""
         self.mark = mark
         self.marks.append(mark)
         return mark
 
     def restate(self, mark: Mark) -> None:
-        """Correct the mark of a day that the book has been through."""
+        """Replace the book's recorded worth at an earlier close, or its latest, with this one."""
         self.marks.append(mark)
         if self.mark and self.mark.day == mark.day:
             self.mark = mark

@@ -11,9 +11,11 @@ _NOT_HANDED_OVER = ("mark", "events", "marks", "changed", "rates")
 
 
 def hand_over(account: Book, successor: Book, valuation: Valuation, day: date) -> None:
-    """Make `successor` a copy of `account`. What it simulated is written off, never traded.
+    """Make `successor` the live book, with a copy of the cash, positions and orders of `account`.
 
-    `valuation` is the successor's. The account's positions must have their last prices.
+    `account` is the book that was live until now, and its positions must have their last prices.
+    What the successor simulated is removed, never traded, and the change in its equity is no part
+    of its return. `valuation` is the successor's.
     """
     before = valuation.mark(day)
     for symbol in [*successor.buys, *successor.sells]:

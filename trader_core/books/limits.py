@@ -38,7 +38,10 @@ class Restrictions(NamedTuple):
 
 
 def permissions_for(restrictions: Restrictions, book: Book, symbol: str) -> Permissions:
-    """Return what blocks a buy or a sale of the symbol, and the counts behind that."""
+    """Return what blocks a buy or a sale of the symbol, and the counts that the limits go by.
+
+    Those are the days held, the days since its last exit, the week's trades and the slots in use.
+    """
     position = book.positions.get(symbol)
     exited = book.exits.get(symbol)
     return Permissions(
@@ -57,9 +60,10 @@ def permissions_for(restrictions: Restrictions, book: Book, symbol: str) -> Perm
 def buy_blocked_by(
     restrictions: Restrictions, book: Book, symbol: str, by_weight: bool = False
 ) -> str | None:
-    """Return the code of the first rule that forbids buying the symbol; None if none does.
+    """Return the first rule that forbids buying the symbol, such as "cooldown_days", or None.
 
-    A buy `by_weight` may add to a holding, and may take the slot of one that is being sold.
+    A buy `by_weight` aims at a share of equity. It may add to a holding, and under `max_positions`
+    may take the place of one that is being sold.
     """
     limits = restrictions.limits
     if symbol in book.positions and not by_weight:
@@ -93,12 +97,15 @@ def buy_blocked_by(
 
 
 def caps_positions(limits: Limits) -> bool:
-    """Tell whether the config sets `max_positions`. Only then does it bind buys by weight."""
+    """Tell whether the config sets `max_positions`, and does not just leave it at its default.
+
+    Only then does it limit the buys that aim at a share of equity.
+    """
     return "max_positions" in limits.model_fields_set
 
 
 def sell_blocked_by(restrictions: Restrictions, book: Book, symbol: str) -> str | None:
-    """Return the code of the first rule that forbids selling the symbol; None if none does."""
+    """Return the first rule that forbids selling the symbol, such as "min_hold_days", or None."""
     if symbol not in book.positions:
         return "not_held"
     if symbol in book.sells:

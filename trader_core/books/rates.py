@@ -72,6 +72,7 @@ class Rates:
 
 
 def is_rate_correction(cause: str | None) -> bool:
+    """Tell whether an event's `cause` says that it puts trades at a corrected exchange rate."""
     return cause in (BUY_RATE_CORRECTED, SALE_RATE_CORRECTED)
 
 

@@ -40,12 +40,12 @@ class ExDate(NamedTuple):
 
     @classmethod
     def of(cls, action: CorporateAction) -> "ExDate":
-        """Return the terms of one listed action."""
+        """Return one listed action's split, dividend, new shares and payout as an `ExDate`."""
         new = ((action.new_symbol, action.new_shares),) if action.new_symbol else ()
         return cls(action.split, action.dividend, new, payout=action.payout)
 
     def then(self, later: "ExDate") -> "ExDate":
-        """Combine these terms with those of a later action."""
+        """Return this action and a later one as one, with amounts per share after both splits."""
         payouts = [ex.payout for ex in (self, later) if ex.payout is not None]
         return ExDate(
             self.split * later.split,
@@ -72,14 +72,19 @@ class ExDate(NamedTuple):
 
     @property
     def is_spin_off(self) -> bool:
+        """Whether it brings shares of another company, while this one's go on."""
         return bool(self.new_shares) and self.payout is None
 
     @property
     def is_rename(self) -> bool:
+        """Whether each share becomes exactly one of another symbol, with no cash."""
         return self.payout == 0 and [shares for _, shares in self.new_shares] == [1]
 
     def scale(self, last_close: float) -> float:
-        """Return the factor that carries a price from before the ex-date across it."""
+        """Return what to multiply an earlier price by, to compare it with those after the action.
+
+        That is 0.5 for a two-for-one split, and 0.98 for a dividend of 2 on a `last_close` of 100.
+        """
         return 1 / self.shares - (self.dividend + self.spun_off + self.in_kind) / last_close
 
 
@@ -95,7 +100,7 @@ def exact_ratio(ratio: float) -> Fraction:
 
 
 class Session(NamedTuple):
-    """One day's as-traded prices, by column. NaN marks a symbol that has no bar that day."""
+    """One day's unadjusted prices, as arrays in the order of `symbols`. NaN means no bar."""
 
     day: date
     symbols: Sequence[str]

@@ -51,9 +51,10 @@ def place_orders(
     proposals: Sequence[Proposal],
     review: Review | None = None,
 ) -> None:
-    """Raise stops, and turn decisions into orders: sales first, then buys in order of rank.
+    """Raise stops, and add orders to the book: sales first, then buys in the order of `rank_key`.
 
-    Those that give a weight are left for `place_weights`.
+    Each proposal gets its outcome. `review` lets the guards shrink or block a buy. Decisions that
+    name a share of equity are left for `place_weights`.
     """
     buys = []
     for proposal in proposals:
@@ -103,12 +104,15 @@ def can_trade(book: Book, restrictions: Restrictions, proposal: Proposal) -> boo
 
 
 def budget_of(book: Book, restrictions: Restrictions) -> Decimal:
-    """Return the most that a buy may spend, given what the pending ones will."""
+    """Return the most that the next buy may spend: equity over `max_positions`, if cash allows.
+
+    The cash that pending buys will take is not counted.
+    """
     return _BuyingPower(book, restrictions).budget
 
 
 class _BuyingPower:
-    """Keeps the `budget` of a book's next buy: one slot's share of equity, if cash allows."""
+    """Keeps the `budget` of a book's next buy: equity over `max_positions`, if cash allows."""
 
     __slots__ = ("_free", "_usual", "budget")
 
@@ -128,7 +132,10 @@ class _BuyingPower:
 def raise_stop(
     book: Book, restrictions: Restrictions, proposal: Proposal, price: float
 ) -> str | None:
-    """Raise a position's stop, and return what came of that, as a decision's `detail`."""
+    """Raise the stop of the proposal's position to `price`, and return what came of that.
+
+    That is "stop_raised", "lower_stop_refused" or "not_held", or None if the stop is there already.
+    """
     symbol = proposal.symbol
     if (position := book.positions.get(symbol)) is None:
         return "not_held"
@@ -157,10 +164,12 @@ def sell_for_the_user(
     sent: Collection[int | None] = (),
     under_way: Collection[str] = (),
 ) -> list[Proposal]:
-    """Order these holdings sold whole, past any limit. `day` and `decided` are as in `Order`.
+    """Order these holdings sold whole, past any limit. Return a proposal for each new order.
 
-    The command was `given` on that date. A smaller sale gives way, unless its decision is among
-    those `sent` to a broker. Where a simulated order is `under_way`, the sale is queued behind it.
+    The orders are dated `day`, with the Unix time `decided`, and `ids` numbers their decisions.
+    `given` is the date of the user's command. A pending sale of fewer shares is cancelled, unless
+    its decision is among those `sent` to a broker. For a symbol in `under_way`, whose simulated
+    order may have filled already, the sale is queued behind that order.
     """
     assert book.mark
     when = f" on {given}" if given > book.mark.day else ""
@@ -272,7 +281,7 @@ def _shares_for(budget: Decimal, close: Decimal, decision: Decision) -> Decimal:
 
 
 def stop_of(decision: Decision, close: float, stop_loss_pct: Decimal | None) -> Decimal | None:
-    """Return the tighter of the strategy's stop and the limit's."""
+    """Return the higher of the decision's stop and `stop_loss_pct` below the close, or None."""
     stop = decision.stop or 0.0
     if stop_loss_pct:
         stop = max(stop, close * (1 - float(stop_loss_pct) / 100))

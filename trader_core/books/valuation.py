@@ -12,10 +12,10 @@ from trader_core.books.session import Session
 
 
 class Valuation:
-    """A book's positions as arrays by column. A book has one at a time.
+    """Values a book's positions, which it keeps in arrays with a column for each symbol.
 
-    It follows every change of a position by itself. The closes that it takes from sessions reach
-    the positions only with `store_prices`.
+    A book has one at a time. It follows every change of a position by itself. The closes that it
+    takes from sessions reach the positions only with `store_prices`.
     """
 
     def __init__(self, book: Book, column: Mapping[str, int]) -> None:

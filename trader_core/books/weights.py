@@ -1,4 +1,8 @@
-"""Turns shares of equity into orders, and comes back to those that could not be met at once."""
+"""Turns shares of equity into orders, and comes back to those that could not be met at once.
+
+A weight is a share of equity, in percent. A target is a weight that the book keeps for a symbol
+until it is met or replaced.
+"""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -23,9 +27,10 @@ from trader_core.books.sizing import (
 def unmet_targets(
     book: Book, restrictions: Restrictions, close_of: Callable[[str], float]
 ) -> list[Proposal]:
-    """Return a proposal for each target that has a price and no order under way.
+    """Return a proposal for each weight that the book has yet to reach, to try it again today.
 
-    The target of a symbol that is neither in the universe nor held is dropped.
+    Symbols with a pending order, or with no close, are passed over. The target of a symbol that is
+    neither in the universe nor held is dropped.
     """
     proposals = []
     for symbol, target in sorted(book.targets.items()):
@@ -49,7 +54,11 @@ def place_weights(
     proposals: Sequence[Proposal],
     review: Review | None = None,
 ) -> None:
-    """Order the proposals that give a weight: sales, then buys scaled to the cash that is left."""
+    """Add orders for the proposals that name a share of equity, and set their outcomes.
+
+    Sales come first, and then buys, scaled to the cash that is left. `review` lets the guards
+    shrink or block a buy.
+    """
     weighted = [p for p in proposals if p.decision.weight_pct is not None]
     if not weighted:
         return
@@ -72,7 +81,7 @@ def place_weights(
 
 
 def _wanted_shares(book: Book, restrictions: Restrictions, proposal: Proposal) -> Decimal | None:
-    """Record the proposal's target, and return how many shares would meet it.
+    """Record the proposal's weight as the book's target, and return the shares to hold for it.
 
     None means that no order can follow today. The proposal's outcome then says why.
     """
@@ -133,7 +142,8 @@ def _wanted_shares(book: Book, restrictions: Restrictions, proposal: Proposal) -
 def is_on_the_wrong_side(action: str, weight_pct: float, held_pct: float) -> bool:
     """Tell whether a buy asks for clearly less than is held, or a sale for clearly more.
 
-    A tenth of the holding allows for drift, and a tenth of a point for rounding.
+    `weight_pct` and `held_pct` are in percent of equity. The gap must exceed a tenth of the
+    holding, to allow for drift, and a tenth of a point, for rounding.
     """
     beyond = held_pct - weight_pct if action == "buy" else weight_pct - held_pct
     return held_pct > 0 and beyond > max(held_pct / 10, 0.1)
@@ -178,8 +188,8 @@ def _fit_to_the_cash(
 ) -> None:
     """Scale the new buys down alike, to the cash that there will be after the pending sales.
 
-    Each buy comes with the holding that it would lead to. The target of a buy that is cut shrinks
-    with it, unless a sale that is held up will bring more cash.
+    Each of `buys` is a proposal and the shares that would be held after it. The target of a buy
+    that is cut shrinks with it, unless a sale that could not be ordered yet will bring more cash.
     """
     cost = sum((book.worth_of(p.symbol, book.buys[p.symbol]) for p, _ in buys), ZERO)
     cash = book.cash if restrictions.spendable is None else restrictions.spendable
