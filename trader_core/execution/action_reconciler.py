@@ -38,7 +38,7 @@ _DAY = timedelta(days=1)
 
 
 class ActionReconciler:
-    """Reconciles a book's booked corporate actions and rates with the feed's current ones."""
+    """Corrects a book's past where the feed now has other corporate actions or exchange rates."""
 
     def __init__(
         self,
@@ -57,10 +57,11 @@ class ActionReconciler:
     def reconcile(
         self, day: date, symbol: str, ex: ExDate | None, *, sure: bool = False
     ) -> list[Event]:
-        """Book the difference between `ex` and what is booked for it, and return the new events.
+        """Book what the symbol's action of that day still lacks, and return the new events.
 
-        An `ex` of None means that no action is listed that day. A late split or dividend is booked
-        only if the source is `sure`, or if the recorded prices do not allow for it already.
+        `ex` is the action as it is listed now, and None if none is. A split or dividend of a day
+        that the book has been through is booked only if the caller is `sure` of it, or if the
+        recorded prices were not already adjusted for it.
         """
         held = self.history.held_before(day, symbol)
         booked = self.history.booked(day, symbol)
@@ -88,12 +89,15 @@ class ActionReconciler:
         return events
 
     def transferred(self, day: date, symbol: str) -> Decimal:
-        """Return the value that `transfer` has booked so far for the split of that day."""
+        """Return the cash that `transfer` has booked so far for the symbol's split of that day."""
         events = self.history.events_of(symbol).values()
         return sum((event.cash for event in events if event.cause == f"split:{day}"), ZERO)
 
     def transfer(self, day: date, symbol: str, amount: Decimal) -> None:
-        """Book a transfer for a split, at the close before it. It is no part of the return."""
+        """Add cash to the book for that day's split, without counting it as a return.
+
+        It makes up for a split that the broker has not applied, and is dated at the close before.
+        """
         before = self._journal.books.marked_before(self._name, day, self._book.marks) or day - _DAY
         cause = f"split:{day}"
         self.history.book_late(
@@ -120,7 +124,10 @@ class ActionReconciler:
                     )
 
     def _owed_at_the_rate(self, day: date, symbol: str, events: Sequence[Event]) -> Decimal:
-        """Return the cash that one day's buys, or its sales, lack at the rate that is known now."""
+        """Return the cash to add so that a day's buys, or its sales, are at the corrected rate.
+
+        `events` are those trades, and any earlier corrections of their exchange rate.
+        """
         booked_at = events[0].rate
         rate = self._book.rates.of(symbol, day)
         if booked_at is None or rate is None:
@@ -133,10 +140,10 @@ class ActionReconciler:
     def _terms_to_book(
         self, day: date, symbol: str, ex: ExDate | None, booked: Sequence[Event]
     ) -> ExDate | None:
-        """Return the terms that the ex-date should have in the book; None to leave it as it is.
+        """Return the action that the book should have for that day; None to change nothing.
 
-        They are the listed ones, but a booked action that the prices bear out is kept, and one that
-        another event already books is not added.
+        That is the listed one, `ex`. But an action that is `booked` and no longer listed is kept if
+        the prices still show it, and one that another event already books is not added.
         """
         listing = self._listing
         if ex is None and not listing.would_list(symbol, day):
@@ -172,9 +179,9 @@ class ActionReconciler:
         return math.isnan(recorded) or math.isclose(recorded, before[0], rel_tol=1e-3)
 
     def _book_the_difference(self, day: date, symbol: str, ex: ExDate) -> list[Event]:
-        """Book what the ex-date lacks, correct the marks since, and return the new events.
+        """Book the events that `ex` still lacks, correct the equity since, and return them.
 
-        Each changed count of shares is carried through the actions that were booked later.
+        Where that changes a count of shares, the actions that were booked later are corrected too.
         """
         book, history = self._book, self.history
         held = history.held_before(day, symbol)
@@ -236,7 +243,10 @@ class ActionReconciler:
         return PriorClose(held, close, priced_since)
 
     def _position_when_sold(self, day: date, symbol: str) -> Position:
-        """Rebuild the position that was held before that day, as it stood once it was sold."""
+        """Rebuild the position that was held before that day, as it stood once it was sold.
+
+        It has no shares, but has its cost, its last stop and its profit or loss.
+        """
         assert self._book.mark
         sale = self.history.final_event(day, symbol) or Event(day, "", symbol, ZERO, ZERO)
         last = self._listing.last_close(symbol, self._book.mark.day)
@@ -283,7 +293,10 @@ class ActionReconciler:
         )
 
     def _without_sold_new_positions(self, day: date, adjustment: Adjustment) -> Adjustment:
-        """Drop each new position that has no shares left, and add its cash to its result."""
+        """Return the adjustment without the other companies' shares that are all sold by now.
+
+        The cash that it had for each is added to that position's profit or loss.
+        """
         new_positions = dict(adjustment.new_positions)
         for name, position in adjustment.new_positions.items():
             if not position.quantity and self._add_to_result(day, name, position.net_cash):
@@ -309,7 +322,7 @@ class ActionReconciler:
             self._add_to_result(day, successor, gain)
 
     def _add_to_result(self, day: date, symbol: str, amount: Decimal) -> bool:
-        """Add cash to the result of the position held on that day. Tell if there was one."""
+        """Add `amount` to the profit of the position held on that day. Tell if there was one."""
         if closing := self.history.closing_id(day, symbol):
             gain = self.history.events_of(symbol)[closing].gain or ZERO
             self.history.restate_gain(closing, symbol, gain + amount)
@@ -319,9 +332,10 @@ class ActionReconciler:
 
 
 def _already_books(event: Event, kind: str, day: date) -> bool:
-    """Tell whether an event that names no listed action already books that day's `kind` of one.
+    """Tell whether an event already stands for a listed "split" or "dividend" (`kind`) of `day`.
 
-    Such an event is the user's own, or one that a rescaling showed, or one from journal format 1.
+    It must be dated near that day, and not be labelled as a listed action's. Such an event is the
+    user's own, or was inferred from a feed's rescaled prices, or is from journal format 1.
     """
     taken_in = event.kind == "settlement" and event.shares > 0
     booked_as = "split" if taken_in else event.kind

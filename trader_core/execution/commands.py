@@ -14,7 +14,10 @@ from trader_core.market.timetable import Timetable
 
 
 def orders_under_way(book: Book, timetable: Timetable, moment: float) -> set[str]:
-    """Return the symbols whose order may have filled by that moment, as its market has opened."""
+    """Return the symbols whose pending order may have filled by that Unix time.
+
+    Their market has opened since the order was made, though no run has booked that open yet.
+    """
     return {
         symbol
         for orders in (book.buys, book.sells)
@@ -43,10 +46,11 @@ def order_sales(
     moment: float,
     decided: float | None = None,
 ) -> list[Proposal]:
-    """Order a holding of the live book sold at its first open after that moment; with None, all.
+    """Order the live book's holding sold at its first open after `moment`; with None, all.
 
-    A symbol that is neither held nor under way is refused. The orders record `decided` as their
-    time, which is by default that moment.
+    Return a proposal for each new order, numbered from `ids`. A symbol is refused unless it is held
+    or its simulated buy may have filled. The orders record the Unix time `decided`, by default
+    `moment`.
     """
     assert book.mark
     day = book.mark.day
@@ -79,9 +83,9 @@ def last_opened(timetable: Timetable, moment: float) -> date:
 
 
 def backdate_commands(book: Book, timetable: Timetable, present: float) -> None:
-    """Move the sales and transfers that are dated after `present` to the book's last close.
+    """Move the sales, deposits and withdrawals dated after `present` to the book's last close.
 
-    In a rehearsal the present is the day that is rehearsed, so that is all of them.
+    `present` is a Unix time. In a rehearsal it is on the day that is rehearsed, so all are moved.
     """
     assert book.mark
     for sale in (*book.sells.values(), *book.queued_sells.values()):

@@ -11,13 +11,16 @@ class Executor(Protocol):
     """Carries out one book's orders, and keeps the book in step with what happened to them."""
 
     def settle(self, sessions: Sequence[date]) -> None:
-        """Book the ex-dates, fills and stops of these sessions, and mark the book at each close.
+        """Book these sessions' corporate actions, fills and stops, and each close's equity.
 
         A session may be given again. Only what was missing the first time is booked then.
         """
 
     def restrict(self, restrictions: Restrictions) -> Restrictions | None:
-        """Add the account's own restrictions. None means that the book may not decide."""
+        """Return the restrictions with the account's own added, such as the cash that is free.
+
+        None means that the book may not decide.
+        """
 
     def save(self) -> None:
         """Put its own records into the journal's transaction, beside the book's."""

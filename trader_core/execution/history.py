@@ -19,10 +19,11 @@ _DAY = timedelta(days=1)
 
 
 class BookHistory:
-    """The recent events of one term of a book, and of the account that it took over.
+    """A book's recent events, and those of the book from which it took the account over.
 
-    A term is the time between two handovers to the book. Events are read from a month before
-    `since`, and the book's new ones are picked up at each query.
+    It covers one term: a stretch of the book's record, which ends and begins anew each time that
+    the book becomes the live one. Events are read from a month before `since`, and the book's new
+    ones are picked up at each query.
     """
 
     def __init__(
@@ -43,17 +44,23 @@ class BookHistory:
         self._read_new_events()
 
     def ex_dates(self, listed: Iterable[ActionKey]) -> list[ActionKey]:
-        """Return, in order, the ex-dates that are `listed` or booked, as far back as it covers."""
+        """Return the date and symbol of each `listed` or booked corporate action, in order.
+
+        Those from before the days that this history covers are left out.
+        """
         return sorted(key for key in {*listed, *self._booked} if key[0] > self._since)
 
     def save_late_events(self) -> None:
-        """Move the book's new events into the journal, as late additions to this term."""
+        """Move the book's new events into the journal, filed under this stretch of its record.
+
+        They count there even if the book has taken over the account since.
+        """
         self._journal.handovers.add_late(self._term, self._book.events)
         self._book.events.clear()
         self._read_new_events()
 
     def book_late(self, event: Event, price: Callable[[date], float] = lambda day: 0) -> None:
-        """Book an event of a past day, with its cash, and correct the marks since.
+        """Book an event of a past day, with its cash, and correct the equity recorded since.
 
         `price` values the event's shares on each day.
         """
@@ -73,7 +80,7 @@ class BookHistory:
     def revalue(
         self, events: Sequence[Event], snapshot: Snapshot, fallback: Callable[[str, date], float]
     ) -> None:
-        """Correct the book's marks for events that were booked late.
+        """Correct the book's recorded daily cash and equity for events that were booked late.
 
         Shares are valued at the feed's last close, or at their `fallback` price if it has none.
         """
@@ -152,7 +159,7 @@ class BookHistory:
         return symbol
 
     def restate_gain(self, closing: int, symbol: str, gain: Decimal | None) -> None:
-        """Set the result on the event with id `closing`.
+        """Set the position's profit or loss on the event that closed it, whose id is `closing`.
 
         The journal is left alone if that event is of the book that had the account before.
         """
@@ -166,11 +173,11 @@ class BookHistory:
         return buys[-1] if buys else self._journal.events.last_buy(self._term.book, symbol, before)
 
     def corrected_sales(self, day: date, symbol: str, extra: Decimal) -> Iterator[Event]:
-        """Yield corrections of the later sales, given `extra` shares at a day's open.
+        """Yield corrections of the later sales, if `extra` more shares were held at a day's open.
 
-        `extra` may be negative. Sales of shares that never existed are undone, and those that turn
-        out to have existed count again. It looks as far as the next action that changes the count
-        of shares.
+        `extra` may be negative. Sales of shares that never existed are undone, and undone sales of
+        shares that turn out to have existed count again. It looks as far as the next action that
+        changes the count of shares.
         """
         until = min(
             (

@@ -1,4 +1,8 @@
-"""Corrects the books' records for what the feed now says about past days."""
+"""Corrects the books' records for what the feed now says about past days.
+
+A write-off is a position that was closed for lack of prices. A term is a stretch of a book's
+record, which ends when the book takes over the account.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,9 +32,11 @@ _RETURNS_WITHIN = timedelta(days=365)  # Any later, and its ticker may be anothe
 def correct_records(
     books: Mapping[str, Book], journal: Journal, listing: ListedActions, rescalings: Rescalings
 ) -> None:
-    """Apply corrected rates and prices to the books, and correct ended terms and write-offs.
+    """Correct the books for the past exchange rates and prices that the feed has changed.
 
-    The corporate actions of a book's present term are for its `ActionReconciler`.
+    It also gives back the holdings that were closed for lack of prices and trade again, and books
+    late corporate actions in what a book simulated before it took over the account. Those since
+    then are for its `ActionReconciler`.
     """
     _apply_corrected_rates(books, journal, listing)
     _apply_corrected_prices(books, journal, listing)
@@ -43,9 +49,10 @@ def correct_records(
 def _correct_ended_terms(
     name: str, book: Book, journal: Journal, listing: ListedActions, rescalings: Rescalings
 ) -> None:
-    """Correct the record of what the book had simulated before it took the account over.
+    """Book late corporate actions in what the book simulated before it took over the account.
 
-    Whatever that adds or takes is written off at the handover, as the rest was.
+    Any cash or shares that this adds or takes are cancelled out on the day of the takeover, when
+    the book gave up all that it had simulated. So what it has now does not change.
     """
     for term in journal.handovers.terms(name):
         if term.end is None or term.end.day <= listing.since:
@@ -79,9 +86,10 @@ def _correct_ended_terms(
 def _positions_at_the_end(
     term: Term, day: date, journal: Journal, listing: ListedActions
 ) -> Iterator[tuple[str, Position]]:
-    """Yield the positions that a term wrote off at its end.
+    """Yield the symbol and position of each holding that a book gave up to take over the account.
 
-    Only their shares matter, and since when they were held.
+    `term` is the stretch of its record that ended then, on `day`. Only the shares matter, and since
+    when they were held.
     """
     events = journal.handovers.events(term, listing.since)
     last_closed = {event.symbol: event.day for _, event in events if event.gain is not None}
@@ -104,7 +112,7 @@ def _positions_at_the_end(
 def revalue_for_a_late_bar(
     name: str, book: Book, journal: Journal, snapshot: Snapshot, events: Sequence[Event]
 ) -> None:
-    """Correct the marks that were made before the simulator could book these events."""
+    """Correct the recorded daily equity for events that the simulator booked from a late bar."""
     history = BookHistory(name, book, journal, min(e.day for e in events))
 
     def known_price(symbol: str, day: date) -> float:
@@ -115,9 +123,9 @@ def revalue_for_a_late_bar(
 
 
 def undo_write_offs(name: str, book: Book, journal: Journal, snapshot: Snapshot, day: date) -> None:
-    """Give the book back each holding that it has written off, and that has traded by that day.
+    """Give the book back each holding that was closed for lack of prices, and has traded by `day`.
 
-    A write-off is forgotten after a year, or once another company has its symbol.
+    Such a holding is forgotten after a year, or once another company has its symbol.
     """
     for write_off in list(book.write_offs):
         prices = snapshot.prices.get(write_off.symbol)
@@ -134,7 +142,10 @@ def undo_write_offs(name: str, book: Book, journal: Journal, snapshot: Snapshot,
 def _undo_write_off(
     name: str, book: Book, journal: Journal, write_off: WriteOff, prices: Prices
 ) -> None:
-    """Undo a write-off on its own day. If its cash is spent, queue a sale of the holding."""
+    """Give back a holding that was closed for lack of prices, as of the day when it was closed.
+
+    The cash that it brought is taken back. If that overdraws the book, a sale of it is queued.
+    """
     assert book.mark
     symbol, day, position, proceeds = write_off
 

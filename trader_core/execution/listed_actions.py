@@ -29,7 +29,7 @@ class ListedActions:
 
     @cached_property
     def actions(self) -> Mapping[ActionKey, ExDate]:
-        """Each listed action, by its symbol and the session at whose open it takes effect."""
+        """Each listed action, keyed by the session at whose open it takes effect and its symbol."""
         return {
             (self.session_of(day), symbol): ex
             for symbol, prices in self.snapshot.prices.items()
@@ -54,7 +54,10 @@ class ListedActions:
         return None
 
     def would_list(self, symbol: str, day: date) -> bool:
-        """Tell whether the feed's silence about a day means that nothing happened on it."""
+        """Tell whether the feed would list an action of that day, had there been one.
+
+        It would if it has bars on both sides of that day's open, and they are not fully adjusted.
+        """
         has_bars = bool(self.prices_around(symbol, day))
         return has_bars and self.snapshot.prices[symbol].basis != "adjusted"
 
@@ -66,7 +69,11 @@ class ListedActions:
         return None
 
     def still_shows(self, symbol: str, day: date, booked: ExDate) -> bool:
-        """Tell whether the prices bear out a restructuring that is no longer listed."""
+        """Tell whether to keep a `booked` spin-off, merger or rename that is no longer listed.
+
+        It is kept if there are no bars to judge by. A spin-off is also kept if the price fell by at
+        least half of what was spun off, unless the feed now lists it on another day.
+        """
         if not (around := self.prices_around(symbol, day)):
             return True
         moved = any(

@@ -19,7 +19,11 @@ _SMALLEST_GAP = 0.005  # As a log return.
 
 
 class Rescalings:
-    """Finds the splits and dividends that show only as a rescaling of the feed's past prices."""
+    """Finds the splits and dividends that show only as a rescaling of the feed's past prices.
+
+    A feed of adjusted prices lists no action: after a two-for-one split, it halves all earlier
+    closes. This shows when they are compared with those that the journal has recorded.
+    """
 
     def __init__(self, snapshot: Snapshot, days: Days) -> None:
         """Compare the feed with the recorded `days`, before the run records its own prices."""
@@ -48,7 +52,11 @@ class Rescalings:
         self._drift = moved.cumsum(axis=0)
 
     def implied_action(self, symbol: str, day: date, carried: float) -> ExDate | None:
-        """Return the action that explains why that day's close is no longer `carried`, if any."""
+        """Return the split or dividend by which the feed has rescaled that day's close, if any.
+
+        `carried` is the price that a position or an order has for that day. Unless that is still
+        the close that the journal recorded, the answer is None.
+        """
         if (row := self._snapshot.index.get(day)) is None:
             return None
         cell = row, self._snapshot.column[symbol]
@@ -58,7 +66,10 @@ class Rescalings:
         return self._action_at(*cell) if rescaled and is_carried else None
 
     def _action_at(self, row: int, column: int) -> ExDate:
-        """Return the dividend or split that turns a recorded close into the feed's present one."""
+        """Return the dividend or split that turns a recorded close into the feed's present one.
+
+        `row` is the day's place in the snapshot, and `column` is the symbol's.
+        """
         then, now = self._closes.item(row, column), self._snapshot.close.item(row, column)
         is_dividend = 1 < then / now < _LARGEST_DIVIDEND
         return ExDate(dividend=then - now) if is_dividend else ExDate(split=then / now)

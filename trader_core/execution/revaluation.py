@@ -1,4 +1,8 @@
-"""Corrects a book's past marks for late events, prices, rates and transfers."""
+"""Corrects a book's past marks for late events, prices, rates and transfers.
+
+A mark is the record of a book's cash and equity at one close. A transfer is value that moves in or
+out, and is no part of the return.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +15,7 @@ from trader_core.journal.journal import Journal
 
 
 def marks_since(journal: Journal, name: str, book: Book, first: date) -> list[Mark]:
-    """Return the book's marks from that day to its latest, whether they are saved or not."""
+    """Return the book's cash and equity at each close from `first` on, whether saved or not."""
     assert book.mark
     marks = {mark.day: mark for mark in [*journal.books.marks_since(name, first), *book.marks]}
     return [mark for day, mark in sorted(marks.items()) if first <= day <= book.mark.day]
@@ -27,11 +31,11 @@ def revalue(
     holdings: Callable[[date], Mapping[str, Decimal]] | None = None,
     took_over: date = date.min,
 ) -> None:
-    """Add events that are dated in the past to the book's marks of their days and since.
+    """Add events that are dated in the past to the cash and equity recorded for each close since.
 
-    `price` values a share on a day. A mark with stale prices, which may be of before the event, is
-    made anew from that day's `holdings`. What is dated up to the day on which the book `took_over`
-    an account is a transfer on that day.
+    `price` values a share on a day. A close at which some position had only an older price, which
+    may be of before the event, is valued anew from that day's `holdings`. What is dated up to the
+    day on which the book `took_over` an account counts on that day, and not as a return.
     """
     first = max(min(event.day for event in events), took_over)
     for mark in marks_since(journal, name, book, first):
@@ -61,10 +65,11 @@ def revalue_at_new_prices(
     change: Callable[[str, date], float],
     is_rated_now: Callable[[str, date], bool] = lambda symbol, day: False,
 ) -> None:
-    """Correct the marks from day `first` on, given the `change` in a share's worth on each day.
+    """Correct the equity recorded from `first` on, given the `change` in a share's worth each day.
 
-    It reaches back across handovers, where the change in what was handed over is a transfer.
-    `is_rated_now` tells whether a symbol has got the exchange rate that it lacked on a day.
+    It reaches back past the days on which the book took over the account, where the change in the
+    shares that it got or gave up is no part of the return. `is_rated_now` tells whether a symbol
+    has got the exchange rate that it lacked on a day.
     """
     if not symbols:
         return

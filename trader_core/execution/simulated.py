@@ -50,7 +50,10 @@ class SimulatedExecutor:
         """When each position abroad was opened. No earlier low can fire its stop."""
 
     def settle(self, sessions: Sequence[date]) -> None:
-        """Trade each session, and mark the book at its close or correct the marks since."""
+        """Fill each session's orders and stops, and record the book's equity at its close.
+
+        For a session before the book's last, what is new is booked and the equity since corrected.
+        """
         book = self._book
         for day in sessions:
             if book.write_offs and book.mark and day > book.mark.day:
@@ -64,6 +67,7 @@ class SimulatedExecutor:
                 self._write_off_delisted(day)
 
     def restrict(self, restrictions: Restrictions) -> Restrictions:
+        """Return the restrictions unchanged: the simulator adds none."""
         return restrictions
 
     def save(self) -> None:
@@ -141,7 +145,10 @@ class SimulatedExecutor:
     def _first_usable_open(
         self, session: Session, symbol: str, order: Order
     ) -> tuple[float, float]:
-        """Return the time and the price of the session's first open at which an order may fill."""
+        """Return the Unix time and price of the session's first open at which an order may fill.
+
+        With no such open, they are infinity and NaN.
+        """
         timetable = self._timetable
         if symbol in self._snapshot.abroad:
             # `day` moves on when a sale fills in part, and its moment must not.
@@ -152,16 +159,21 @@ class SimulatedExecutor:
         return next((one for one in opens if first <= one[0] <= last), _NO_OPENING)
 
     def _opens(self, session: Session, symbol: str) -> list[tuple[float, float]]:
-        """Return the time and the price of each open that the symbol has in this session."""
+        """Return the Unix time and price of each open that the symbol has in this session.
+
+        A symbol on a foreign exchange can have two.
+        """
         if abroad := self._snapshot.abroad.get(symbol):
             return [bar[:2] for bar in abroad.bars_of(session.day)]
         price = session.open.item(session.column[symbol])
         return [(self._timetable.clock.opened(session.day), price)] if price > 0 else []
 
     def _release_queued_sells(self, session: Session, *, if_due: bool) -> bool:
-        """Make an order of each queued sale that nothing holds up, and tell if there was one.
+        """Turn each queued sale that need wait no longer into an order. Tell if any left the queue.
 
-        With `if_due`, one whose own open is in this session takes the earlier order's place.
+        A sale waits for the symbol's earlier order, or for a holding without prices to trade again.
+        With `if_due`, one that can fill in this session, and no later than the earlier order, takes
+        that order's place. A sale with nothing left to sell is cancelled.
         """
         book, day = self._book, session.day
         queued = len(book.queued_sells)
@@ -184,7 +196,7 @@ class SimulatedExecutor:
         return len(book.queued_sells) < queued
 
     def _opens_first(self, session: Session, symbol: str, sale: Order, earlier: Order) -> bool:
-        """Tell whether a sale has an open in this session, and the earlier order none before it."""
+        """Tell whether a sale can fill in this session, and no later than the `earlier` order."""
         if sale.day >= session.day:
             return False
         time = self._first_usable_open(session, symbol, sale)[0]
@@ -229,9 +241,9 @@ class SimulatedExecutor:
         return min(wanted, Decimal(shares) - self._sold_today.get(symbol, 0))
 
     def _buy(self, day: date, symbol: str, order: Order, market: float) -> None:
-        """Fill as much of a buy as the market and the cash allow. The rest is dropped.
+        """Fill as much of a buy as the day's volume and the cash allow, and drop the rest.
 
-        If the market is closed to buyers, the order waits.
+        `market` is the price before slippage. If the market is closed to buyers, the order waits.
         """
         book, costs = self._book, self._costs
         if (quantity := self._fillable_shares(day, symbol, order.quantity, +1)) is None:
@@ -251,7 +263,10 @@ class SimulatedExecutor:
             book.cancel(day, symbol)
 
     def _sell(self, day: date, symbol: str, order: Order, market: float) -> None:
-        """Sell what the market takes. The rest waits for the next open."""
+        """Sell what the day's volume allows, at the `market` price less slippage.
+
+        The rest waits for the next open.
+        """
         book = self._book
         wanted = min(order.quantity, book.positions[symbol].quantity)
         if quantity := self._fillable_shares(day, symbol, wanted, -1):
@@ -268,7 +283,11 @@ class SimulatedExecutor:
     def _stop_out(
         self, day: date, symbol: str, stop: Decimal | None, opened: float, time: float | None = None
     ) -> None:
-        """Sell a position whose stop the bar has touched. `time` is when a bar abroad opened."""
+        """Sell a position whose stop was touched: at the stop, or at the open if that is lower.
+
+        `opened` is the opening price, and `time` the Unix time at which a foreign bar opened.
+        Nothing is sold while the symbol is halted.
+        """
         book, position = self._book, self._book.positions[symbol]
         if not self._snapshot.is_halted(symbol, day):
             if symbol in book.sells:
@@ -296,7 +315,7 @@ class SimulatedExecutor:
         return self._timetable.first_open_after(symbol, moment)
 
     def _forget_earlier_stops(self, day: date) -> None:
-        """Drop the record of each raise that holds by now, or whose position is gone."""
+        """Forget the old level of each raised stop, once the new one holds or the position ends."""
         book, abroad = self._book, self._snapshot.abroad
         for symbol in list(book.raised_stops):
             is_held = symbol in book.positions and symbol in abroad

@@ -41,7 +41,8 @@ def fetch_account(
 ) -> Account | None:
     """Return the account; None for the simulator, or with a fault if the broker gave no answer.
 
-    A journal belongs to one account, and any other is refused. From the simulator it can move on.
+    `name` is the broker's, and `live` is the book that the fault names. A journal belongs to one
+    account, and any other is refused. One that has only used the simulator may move to any.
     """
     owner = journal.header.broker
     hint = "Name a new journal for this one."
@@ -71,8 +72,9 @@ def check_account(
 ) -> AccountCheck | None:
     """Read the account, and find the orders there that the journal does not know.
 
-    Return None for the simulator or, with a fault, if the broker gave no answer. The orders of a
-    `claimed` tag are taken to be those of a lost copy of this journal.
+    Return None for the simulator or, with a fault for the book `live`, if the broker `name` gave no
+    answer. `shared` means that other configs may trade the account too. Orders whose client ids
+    begin with `claimed` are taken to be those of a lost copy of this journal.
     """
     account = fetch_account(name, broker, journal, problems, live)
     if not (account and broker):
@@ -103,7 +105,10 @@ def check_account(
 
 
 def _other_tags(orders: Sequence[AccountOrder], own: tuple[str, ...]) -> list[str]:
-    """Return the tags of these orders, without those that begin with one of `own`."""
+    """Return the tags of the journals that sent these orders, but none that begins as in `own`.
+
+    A tag is the start of a client id, such as `trader-1a2b3c4d`.
+    """
     found = (tag_of(order.client_id) for order in orders)
     return sorted({tag for tag in found if tag and not tag.startswith(own)})
 

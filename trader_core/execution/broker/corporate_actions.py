@@ -43,7 +43,7 @@ class BrokerActions:
         self._asked: set[str] = set()
 
     def fetch(self, symbols: Collection[str]) -> None:
-        """Ask the broker, once a run, for the actions of these symbols and of their successors.
+        """Ask the broker, once a run, for the actions of these symbols and of any that they bring.
 
         If it fails, that is a fault, and the kept actions stand.
         """
@@ -72,7 +72,7 @@ class BrokerActions:
 
 
 class AccountActions:
-    """Books the listed actions for the live book, as far as the account shows them."""
+    """Books corporate actions for the live book, as far as the account's shares bear them out."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class AccountActions:
         state.booked_through = max(state.booked_through, day)
 
     def _write_off_unapplied_split(self, day: date, symbol: str, listed_at_broker: bool) -> None:
-        """Book as a transfer the value of a split that the broker lists but has not applied.
+        """Make up in cash for a split that the broker lists but has not applied to the shares.
 
         A paper account ignores splits, and what it loses by that is no part of the return.
         """
@@ -159,7 +159,11 @@ class AccountActions:
                 book.write_off(today, symbol, fraction, price, "settlement")
 
     def _merged_listings(self) -> dict[ActionKey, ExDate]:
-        """Return the feed's actions, with the broker's splits and dividends in place of its own."""
+        """Return the feed's actions and the broker's as one, by ex-date and symbol.
+
+        Where both list a split or a dividend within four days, the broker's is taken, unless the
+        prices put its dividend in doubt.
+        """
         listing, merged = self._listing, dict(self._listing.actions)
         for (day, symbol), ex in self._at_broker.items():
             for apart in range(-_SAME_ACTION_DAYS, _SAME_ACTION_DAYS + 1):
@@ -182,9 +186,11 @@ class AccountActions:
     def _terms_in_account(
         self, day: date, symbol: str, ex: ExDate, held: Decimal, booked: Sequence[Event]
     ) -> ExDate | None:
-        """Return the action's terms as the account shows them; None if it cannot be booked yet.
+        """Return the action `ex` as the account has applied it; None if it cannot be booked yet.
 
-        Shares that were due and that the account has not got are turned into their worth.
+        Shares that were due from a split or spin-off, and that the account has not got, are turned
+        into their worth in cash. `held` is the book's shares before it, and `booked` its events so
+        far.
         """
         if booked_terms(booked).restructures:
             return ex
@@ -238,13 +244,17 @@ class AccountActions:
         return not sold and (ex.is_rename or not selling)
 
     def _surplus(self, symbol: str) -> Decimal:
-        """Return the account's shares beyond those that the book has, or is about to."""
+        """Return the account's shares less the book's, counting fills that are yet to be booked."""
         fills = (fill for fill in self._unbooked if fill.broker_order.symbol == symbol)
         coming = sum(f.quantity if f.broker_order.kind == "buy" else -f.quantity for f in fills)
         return self._shares.get(symbol, ZERO) - self._store.book.shares(symbol) - coming
 
     def _apply_to_account_state(self, symbol: str, event: Event) -> None:
-        """Apply a booked event to the shares that are not the book's, and to unbooked fills."""
+        """Follow up a booked event of the symbol's action outside the book.
+
+        A split also splits the account's shares that are not the book's, and a rename also renames
+        the fills that are yet to be booked. A changed count is noted for `settle_share_counts`.
+        """
         others = self._store.account.others
         if event.shares and event.symbol:
             self._changed_counts[event.symbol] = (

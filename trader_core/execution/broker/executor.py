@@ -144,14 +144,20 @@ class BrokerExecutor:
         self.reconciled = True
 
     def _withhold_marks(self) -> None:
-        """Keep the book's worth out of the record, since it lacks the fills of lost orders."""
+        """Discard the daily equity that this run has worked out, so that it is not recorded.
+
+        It lacks the fills of orders that a lost copy of this journal has sent.
+        """
         book, state = self._store.book, self._store.account
         assert book.mark
         book.marks.clear()
         state.booked_through = max(state.booked_through, book.mark.day)
 
     def restrict(self, restrictions: Restrictions) -> Restrictions | None:
-        """Add the account's free cash, and any cause to make no entries. None until reconciled."""
+        """Return the restrictions with the account's free cash, and any cause to bar all buys.
+
+        None means that the book is not reconciled with the account, and may not decide.
+        """
         if not self.reconciled:
             return None
         closed = restrictions.closed or self._entries_closed_by()
@@ -166,19 +172,23 @@ class BrokerExecutor:
         return restrictions._replace(closed=closed, spendable=spendable, unpaid=unpaid)
 
     def save(self) -> None:
+        """Put the orders and the account's state into the journal's transaction, if reconciled."""
         if self.reconciled:
             self._store.save()
 
     def protect(self) -> None:
+        """Before the book decides, send its earlier orders and place the stops that are missing."""
         self._manage_orders(adjusting=False)
 
     def send(self) -> None:
+        """After the book has decided, send its orders, and place or move its stops."""
         self._manage_orders(adjusting=True)
 
     def _manage_orders(self, *, adjusting: bool) -> None:
         """Bring the broker's orders in line with the book's sales, buys and stops.
 
-        In the evening, the prices of resting stops change only when `adjusting`.
+        `adjusting` is true once the book has decided. Until then, while the market is closed, the
+        stops at the broker keep their prices.
         """
         # At a blocked account, a stop that is withdrawn could not go back.
         if not self.reconciled or self.account.blocked:
@@ -211,7 +221,11 @@ class BrokerExecutor:
         self._store.account.actions = self._actions.actions
 
     def _coming_actions(self) -> dict[str, ExDate]:
-        """Return what takes effect at the next open, and each spin-off that has no price yet."""
+        """Return by symbol the corporate actions that orders and stops must allow for.
+
+        Those are the next open's, while the market is closed, and each spin-off since which the
+        position has had no price.
+        """
         coming = {}
         positions = self._store.book.positions
         next_open = self._store.calendar.after(self._today)
@@ -229,7 +243,7 @@ class BrokerExecutor:
         return min(self._store.book.cash - self._store.account.unpaid_total(), self.account.cash)
 
     def _entries_closed_by(self) -> str | None:
-        """Return the code of what bars all entries at this account; None if nothing does."""
+        """Return what bars all buys: "account_blocked", "unknown_orders", "overdraft" or None."""
         if self.account.blocked:
             return "account_blocked"
         if self._unknown:
@@ -245,7 +259,10 @@ class ReadingExecutor(BrokerExecutor):
 
 
 class UnreachableBroker:
-    """The executor of a book whose broker gave no answer. The book waits as it is."""
+    """The executor of a book whose broker gave no answer. The book waits as it is.
+
+    Nothing is booked, saved or sent, and `restrict` returns None so that the book does not decide.
+    """
 
     def settle(self, sessions: Sequence[date]) -> None:
         pass

@@ -1,4 +1,7 @@
-"""Works out how many shares of a buy the account can pay for."""
+"""Works out how many shares of a buy the account can pay for.
+
+A probe is the first share of a larger buy, which is sent alone to learn the price.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -28,13 +31,13 @@ _UNSEEN_RISE_OF_A_PROBE = Decimal("1.5")
 
 
 def limit_for(price: Decimal) -> Decimal:
-    """Return the limit price for a buy that was sized on this price."""
+    """Return the limit price for a buy that was sized on this price: 4% above, rounded down."""
     limit = price * _LIMIT_OVER_PRICE
     return limit.quantize(tick_of(limit), ROUND_DOWN)
 
 
 def reserve_for_a_probe(order: Order) -> Decimal:
-    """Return the cash that must be free to buy one share at an unknown price."""
+    """Return the cash needed to buy one share at an unknown price: 1.5 times its close."""
     return to_price(order.close) * _UNSEEN_RISE_OF_A_PROBE
 
 
@@ -61,7 +64,7 @@ class Funds:
             return None
 
     def probed_price(self, symbol: str) -> Decimal | None:
-        """Return the price at which the symbol's probe has filled in the open session, if any."""
+        """Return the price of the one share that was bought this session to learn it, if any."""
         probe = self.store.filled_probe(symbol)
         is_of_today = probe and probe.day == self.sender.last_closed
         return probe.notional / probe.filled if probe and is_of_today else None
@@ -81,7 +84,10 @@ class Funds:
         )
 
     def cash_now(self, symbol: str) -> Decimal:
-        """Return the cash for this symbol that the open buys leave, while the market is open."""
+        """Return the cash that a buy of this symbol may spend while the market is open.
+
+        It is the lesser of the account's and the book's, after a reserve for the other open buys.
+        """
         others = self._others_buys_now()
         own = sum(
             (
@@ -101,8 +107,9 @@ class Funds:
     def shares_overnight(self, order: Order) -> Decimal:
         """Return how many of a buy's shares the cash covers at the last close, for the next open.
 
-        Sizing has seen to that, unless the buy counts on sales, has waited for a day, or another
-        config may have spent the cash. The first two leave room for a rise of every buy's price.
+        That is all of them, as the buy was sized to the cash, unless it counts on the cash of
+        sales, has waited for a day, or shares the account with another config. In the first two
+        cases, room is left for a rise of 5% in every buy's price.
         """
         book = self.store.book
         needs_room = order.weighted or order.crossed
@@ -130,7 +137,7 @@ class Funds:
         )
 
     def update_close(self, symbol: str, order: Order) -> None:
-        """Set the close of a buy that has waited for a session to that session's."""
+        """If a buy has waited for a session, set its `close` to the latest, to size it on that."""
         last = self.listing.last_close(symbol, self.sender.today)
         if order.crossed and last and last[1] >= order.day:
             order.close = last[0]

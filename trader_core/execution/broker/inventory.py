@@ -15,9 +15,10 @@ def tick_of(price: Decimal) -> Decimal:
 
 
 def resting_price(stop: Decimal | None, close: float, ex: ExDate) -> Decimal | None:
-    """Lower a stop for a coming ex-date, and round it down to the tick.
+    """Return the price at which to place a stop: lowered for the coming split or dividend `ex`.
 
-    It is never raised, as that would put it above the market.
+    `close` is the last before that. The price is rounded down to a step that orders may take. It is
+    never raised, as that would put it above the market.
     """
     factor = ex.scale(close)
     scaled = scale_price(stop, factor) if 0 < factor < 1 else stop
@@ -43,9 +44,11 @@ class Inventory:
         return self.coming.get(symbol, ExDate())
 
     def sellable(self, symbol: str, ex: ExDate, theirs: Decimal = ZERO) -> Decimal:
-        """Return the book's shares that no open sale covers, and that exist before and after `ex`.
+        """Return how many of the book's shares no open sale covers, to sell or put under a stop.
 
-        If the symbol is frozen, that leaves `theirs` in the account for its other owners.
+        If the coming action `ex` is a split, the lower of the counts before and after it is used,
+        unless the broker has split already. If the symbol is frozen, as the account's count differs
+        from the book's, `theirs` shares are left in the account for its other owners.
         """
         shares = self.store.book.shares(symbol)
         if symbol in self.disputed:
@@ -58,7 +61,8 @@ class Inventory:
     def _in_open_sales(self, symbol: str) -> Decimal:
         """Return the shares that open sales have yet to sell.
 
-        A sale of unknown fate counts only where a stop beside it could sell others' shares.
+        A sale that may or may not have reached the broker counts only where a stop beside it could
+        sell shares that are not the book's.
         """
         cautious = symbol in self.disputed or bool(self.store.account.others.get(symbol))
         sales = self.store.open_for(symbol, "sell", "stop_sale")

@@ -48,6 +48,7 @@ class OrderManager:
         """Cancel overdue orders, send the sales and the buys, and place a stop after each.
 
         One symbol's failure costs only that symbol. Those in `except_for` are left alone.
+        `adjusting` lets the prices of stops change while the market is closed.
         """
         book = self._book
         protect = partial(self.stops.protect, adjusting=adjusting)
@@ -81,12 +82,16 @@ class OrderManager:
                 self._cancel_overdue_and_protect(symbol, protect)
 
     def _cancel_overdue_and_protect(self, symbol: str, protect: Callable[[str], None]) -> None:
+        """Cancel the symbol's overdue orders and place its stop, holding back Ctrl-C meanwhile."""
         with uninterrupted():
             self._attempt("end", self._cancel_overdue, symbol)
             self._attempt("protect", protect, symbol)
 
     def _follow_slow_probes(self, symbols: Collection[str], protect: Callable[[str], None]) -> None:
-        """Wait longer for the probes that have not filled, and send the rest of their buys."""
+        """Wait longer for the single shares that were sent to learn a price, and then buy the rest.
+
+        One that still has not filled is a fault. `protect` places a symbol's stop.
+        """
         if not self.sender.market_is_open:
             return
         probes = [
@@ -233,7 +238,10 @@ class OrderManager:
             self._buy_without_a_price(symbol, order, broker_order)
 
     def _buy_without_a_price(self, symbol: str, order: Order, broker_order: BrokerOrder) -> None:
-        """Send the buy whole if the cash is ample, or else a probe to size the rest on."""
+        """Send the buy whole if the cash is ample, or else one share, to learn the price.
+
+        If the cash is too little even for that, the buy waits for the evening or is given up.
+        """
         cash = self.funds.cash_now(symbol)
         if cash >= self.funds.reserve_for_unsent_buys():
             broker_order.quantity = order.quantity
@@ -260,9 +268,10 @@ class OrderManager:
     ) -> bool:
         """Send the buy unless nothing is left of it, and tell whether it was sent.
 
-        Its stop goes with it as a leg, with two exceptions. A buy that adds to a holding gets one
-        stop for all the shares after the fill. A buy with a limit must end with the session, and
-        its leg would end with it.
+        Its stop is attached to it, with two exceptions. A buy that adds to a holding gets one stop
+        for all the shares after the fill. A buy with a `limit` price must end with the session, and
+        an attached stop would end with it. `is_probe` means that this is only the first share, sent
+        to learn the price, so the book's order keeps its size.
         """
         self._until_protected.enter_context(uninterrupted())
         has_leg = not (limit or self._adds_under_a_stop(broker_order))
@@ -303,7 +312,7 @@ class OrderManager:
             self.store.warn("buy_cut", f"{message} {cause}.", symbol)
 
     def _adds_under_a_stop(self, buy: BrokerOrder) -> bool:
-        """Tell whether an earlier decision opened the holding, and it has a stop."""
+        """Tell whether a buy adds to a holding that has a stop, and that another decision began."""
         symbol = buy.symbol
         return self._has_a_stop(symbol) and self._book.positions[symbol].decision != buy.decision
 
@@ -311,7 +320,11 @@ class OrderManager:
         return symbol in self._book.positions and self._book.positions[symbol].stop is not None
 
     def _is_still_wanted(self, symbol: str, order: Order) -> bool:
-        """Tell whether a buy may still go out: its target stands, and nothing bars the entry."""
+        """Tell whether a pending buy may still be sent.
+
+        It may not if its target weight was dropped or replaced, its first share was stopped out,
+        its symbol is frozen or faces a spin-off, merger or rename, or all buys are barred.
+        """
         target = self._book.targets.get(symbol)
         if order.weighted and (target is None or target.decision != order.decision):
             return False
@@ -321,7 +334,11 @@ class OrderManager:
         return not is_closed and self.entries_allowed()
 
     def _cause_to_wait(self, symbol: str, order: Order) -> str | None:
-        """On the evening of its decision, return why a buy to a weight cannot be sent yet."""
+        """Return why a buy to a share of equity must wait for the open; None if it need not.
+
+        Only one that was decided this evening waits: if it adds to a holding that has a stop, or if
+        the free cash does not cover it.
+        """
         if not order.weighted or order.crossed or self.sender.market_is_open:
             return None
         if self._has_a_stop(symbol):

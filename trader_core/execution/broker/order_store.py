@@ -66,12 +66,15 @@ class OrderStore:
         return resting_stops(self.orders, symbol)
 
     def is_probe(self, buy: BrokerOrder) -> bool:
-        """Tell whether this is one share of a larger pending buy."""
+        """Tell whether this is the one share of a larger pending buy, sent to learn the price."""
         order = self.book.buys.get(buy.symbol)
         return bool(order and order.decision == buy.decision and buy.quantity == 1 < order.quantity)
 
     def filled_probe(self, symbol: str) -> BrokerOrder | None:
-        """Return the probe of the symbol's pending buy, if this run has seen it fill."""
+        """Return the ended broker order that has bought a part of the symbol's pending buy, if any.
+
+        That is the first share, which was sent to learn the price. Only this run's orders count.
+        """
         order = self.book.buys.get(symbol)
         ended = (one for one in self.orders if one.kind == "buy" and one.filled and not one.open)
         return next((one for one in ended if order and one.decision == order.decision), None)
@@ -115,7 +118,10 @@ class OrderStore:
     def apply_status(
         self, broker_order: BrokerOrder, status: OrderStatus, today: date
     ) -> Iterator[Fill]:
-        """Update a broker order, its leg and its replacement from a report. Yield new fills."""
+        """Update a broker order from the broker's report of it, and yield each new fill.
+
+        The stop that is attached to it, and any order that has replaced it, are updated too.
+        """
         if broker_order.parent and status.client_id and (successor := self._find(status.client_id)):
             broker_order.open = False  # The broker shows the leg's replacement in its place.
             broker_order = self._track(successor)
@@ -158,7 +164,10 @@ class OrderStore:
             yield from self.apply_status(self._track(successor), replacement, today)
 
     def book_fill(self, fill: Fill, market_price: Decimal | None = None) -> None:
-        """Book a fill as a buy, a sale or a stop. `market_price` is the simulator's for it."""
+        """Book a fill as a buy, a sale or a stop.
+
+        `market_price` is the price at which the simulator would have filled it, before slippage.
+        """
         broker_order, book = fill.broker_order, self.book
         symbol = broker_order.symbol
         self.account.booked_through = max(self.account.booked_through, fill.day)
@@ -198,7 +207,8 @@ class OrderStore:
     def release_orders(self, day: date) -> None:
         """Remove from the book each order whose broker order has ended. Warn of unfilled ones.
 
-        A sale that never got out stays, and so does the rest of a buy after its probe.
+        A sale that never reached the broker stays. So does the rest of a buy whose first share was
+        sent alone, and the rest of a sale whose shares have since grown by a split.
         """
         book = self.book
         for broker_order in self.orders:
@@ -236,7 +246,11 @@ class OrderStore:
                 self.warn("unfilled", message, broker_order.symbol)
 
     def _stop_sent_after(self, buy: BrokerOrder) -> Decimal | None:
-        """Return the stop of a recovered buy with no leg: the symbol's next order, if a stop."""
+        """Return the price of the stop that was the symbol's next order after this buy, or None.
+
+        It is for a buy that `trader recover` took back from the account, and that had no stop
+        attached.
+        """
         later = (
             one for one in self.orders[self.orders.index(buy) + 1 :] if one.symbol == buy.symbol
         )
@@ -256,7 +270,7 @@ class OrderStore:
         return min(self.calendar.after(broker_order.day), today)
 
     def _leg_of(self, buy: BrokerOrder) -> BrokerOrder:
-        """Return the stop that is a buy's leg, and record it if it is new."""
+        """Return the stop order that is attached to a buy, and record it if it is new."""
         client_id = f"{buy.client_id}/stop"
         leg = self._find(client_id) or BrokerOrder(
             client_id, "stop", buy.symbol, buy.day, buy.quantity, buy.stop, parent=buy.client_id

@@ -36,28 +36,32 @@ _MAX_CONFIG_BYTES = 2**20
 
 
 def new_tag(path: Path) -> str:
-    """Return a tag for a new journal. A later one at the same path knows its orders by it."""
+    """Return the prefix for a new journal's client ids, such as `trader-1a2b3c4d`.
+
+    Four digits are a hash of the path, by which a later journal there knows these orders. The other
+    four are random.
+    """
     return _place_of_path(path) + secrets.token_hex(2)
 
 
 def tag_of(client_id: str) -> str | None:
-    """Return the tag with which a client id begins; None if `trader` did not send the order."""
+    """Return a client id's prefix, such as `trader-1a2b3c4d`; None if `trader` did not send it."""
     found = _TAG.match(client_id)
     return found[0] if found else None
 
 
 def _place_of_path(path: Path) -> str:
-    """Return the start of a journal's tag, which is a hash of its path."""
+    """Return how the client ids of a journal at this path begin: `trader-` and 4 digits of hash."""
     return f"trader-{hashlib.sha256(bytes(path.resolve())).hexdigest()[:4]}"
 
 
 def place_of(tag: str) -> str:
-    """Return the start of a tag, or of a client id, that stands for its journal's path."""
+    """Return the part of a client id that stands for its journal's path, such as `trader-1a2b`."""
     return tag[: len("trader-0000")]
 
 
 def own_place(journal: Journal) -> str:
-    """Return the start of this journal's tag, or of the one that it will get."""
+    """Return how this journal's client ids begin, or will, as far as that stands for its path."""
     state = journal.broker.account()
     return place_of(state.tag) if state else _place_of_path(journal.path)
 
@@ -82,7 +86,8 @@ def unknown_orders(
 ) -> list[AccountOrder]:
     """Of `orders` that the journal does not know, return those that matter, oldest first.
 
-    Those with its own tag always do. Another journal's do while it has an open order or shares.
+    Those with its own client id prefix always do. Another journal's do while one of them is open,
+    or while the account's `shares` of what they traded are more than this journal can explain.
     """
     state = journal.broker.account()
     by_tag = defaultdict(list)
@@ -123,7 +128,10 @@ def unknown_orders(
 def oversold_by(
     orders: Sequence[AccountOrder], book: Book, shares: Mapping[str, Decimal]
 ) -> set[str]:
-    """Return the holdings of which these orders would sell some of the book's own shares."""
+    """Return the symbols in which these open orders would sell some of the book's own shares.
+
+    `shares` are the account's. The orders may sell what it has beyond the book's.
+    """
     selling: dict[str, Decimal] = defaultdict(Decimal)
     for order in orders:
         status, leg = order.status, order.status.leg
@@ -188,7 +196,7 @@ def restore_first(journal: Journal) -> str:
 
 
 def how_to_claim(tags: Sequence[str]) -> str:
-    """Return the advice on recovering the orders with these tags as this journal's."""
+    """Return the advice to run `trader recover --tag` with one of these client id prefixes."""
     commands = " or ".join(f"`trader recover --tag {tag}`" for tag in tags)
     return (
         f"Another journal has open trades here. If that was this one, and is lost, run {commands}."
@@ -196,7 +204,7 @@ def how_to_claim(tags: Sequence[str]) -> str:
 
 
 def note_config(account: str, place: str, config: Path) -> None:
-    """Record which config sends the orders whose tags begin with `place`."""
+    """Note in the user's cache which config sends the orders whose ids begin with `place`."""
     with suppress(OSError, RuntimeError):
         note = _note_path(account, place)
         note.parent.mkdir(parents=True, exist_ok=True)
@@ -205,7 +213,10 @@ def note_config(account: str, place: str, config: Path) -> None:
 
 
 def unsharing_config(account: str, place: str) -> Path | None:
-    """Return the config behind those orders, if it can be read and lacks `shared = true`."""
+    """Return the config that sends the orders whose ids begin with `place`, if it does not share.
+
+    None means that it has `shared = true`, or is not known, or cannot be read.
+    """
     try:
         config = Path(os.fsdecode(_note_path(account, place).read_bytes()))
         broker = tomllib.loads(read_text(config, _MAX_CONFIG_BYTES)).get("broker")

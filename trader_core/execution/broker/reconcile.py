@@ -57,7 +57,11 @@ def book_statement(
     days: Sequence[date],
     today: date,
 ) -> None:
-    """Book ex-dates, fills and marks in the order in which they happened. `today` has opened."""
+    """Book corporate actions, fills and each close's equity, in the order in which they happened.
+
+    `days` are the sessions whose closes to record, and `today` is the last to have opened.
+    `listing` has the feed's actions, and `at_broker` the broker's.
+    """
     fills = _new_fills(store, statement, today)
     snapshot = listing.snapshot
     book, state = store.book, store.account
@@ -107,10 +111,11 @@ def compare_shares(
     *,
     shared: bool,
 ) -> set[str]:
-    """Compare the account's shares with the journal's, and freeze each symbol that differs.
+    """Compare the account's `shares` with the journal's, and bar buys of each symbol that differs.
 
     Shares of a symbol in which the book is not `involved`, and a surplus at a `shared` account, are
-    recorded as others'. Return the symbols that the broker has split early.
+    recorded as others'. Symbols in `except_for` are passed over. Return those whose count differs
+    only because the broker has already applied their `coming` split.
     """
     book, others = store.book, store.account.others
     split_early = set()

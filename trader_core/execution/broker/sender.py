@@ -40,7 +40,7 @@ class CancelPending(ServiceError):
 
 
 class Sender:
-    """Sends orders to the broker. Each is committed to the journal first, as an intent."""
+    """Sends orders to the broker. Each is committed to the journal before it goes out."""
 
     def __init__(self, broker: Broker, store: OrderStore, clock: Callable[[], datetime]) -> None:
         self._broker, self._store, self._clock = broker, store, clock
@@ -105,7 +105,11 @@ class Sender:
         return self._place(broker_order, limit)
 
     def move_stop(self, stop: BrokerOrder, price: Decimal) -> BrokerOrder | None:
-        """Replace a resting stop with no gap. Return its successor, or None if it stays."""
+        """Have the broker replace a stop with one at `price`, so that the shares never lack one.
+
+        Return the new stop. None means that the broker cannot or will not, or that it has ended
+        already.
+        """
         if type(self._broker).replace is Broker.replace or stop.order_id is None:
             return None
         new = self.new_order("stop", stop.symbol, stop.unfilled, price)
@@ -230,7 +234,10 @@ class Sender:
         raise ServiceError(f"The broker did not take the {_noun(broker_order)}: {cause}")
 
     def _check_it_is_a_stop(self, broker_order: BrokerOrder, status: OrderStatus) -> None:
-        """Cancel a stop that the plugin has sent as a plain sale, and raise. It gets no more."""
+        """If the broker plugin has sent a stop as a plain sale, cancel it and raise.
+
+        The plugin is then sent no more stops until its version changes.
+        """
         if broker_order.kind == "stop" and status.stop is None:
             self._store.account.ignores_stops = self._broker.stamp()
             self._store.commit()

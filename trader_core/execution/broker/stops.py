@@ -39,10 +39,10 @@ class StopKeeper:
     """A run came after the open today and on the session before, so one can be counted on."""
 
     def protect(self, symbol: str, *, adjusting: bool) -> None:
-        """Cancel or replace the symbol's stops that no longer fit, and cover the shares with none.
+        """Cancel or replace the symbol's stops that no longer fit, and place one where it lacks.
 
-        In the evening, a stop's price changes only when `adjusting`: before that, a sale may be
-        about to follow.
+        While the market is closed, a stop's price changes only when `adjusting`, which is once the
+        book has decided: before that, a sale may be about to follow.
         """
         if buy := next((one for one in self.store.open_for(symbol, "buy") if one.order_id), None):
             self._protect_during_buy(buy)
@@ -80,9 +80,10 @@ class StopKeeper:
             self.sender.withdraw(stops[0])
 
     def _protect_during_buy(self, buy: BrokerOrder) -> None:
-        """Place a stop under the shares that are held while a buy is open, or raise.
+        """Place a stop under the shares that are held while a buy is open. Raise if some lack one.
 
-        Its leg is armed only once it has filled whole, and then sells all that it has bought.
+        A stop that is attached to the buy takes effect only once that has filled whole, and then
+        covers all that it has bought. So those shares get no other.
         """
         symbol = buy.symbol
         for stop in self.store.open_for(symbol, "stop"):
@@ -114,9 +115,11 @@ class StopKeeper:
                     self.sender.withdraw(stop)
 
     def _action_to_allow_for(self, symbol: str) -> ExDate | None:
-        """Return the part of the next open's action that the stop must allow for.
+        """Return the part of the next open's corporate action that the stop must be lowered for.
 
-        None means that no price is safe: the fall is unknown, or whether the broker allows for it.
+        A split is left out where it is left to the broker or to the run after the open. None means
+        that no price is safe: the fall from a spin-off is unknown, or it is unknown whether the
+        broker adjusts stops for a split.
         """
         ex = self.inventory.coming_action(symbol)
         adjusts = self.broker_adjusts
@@ -141,7 +144,8 @@ class StopKeeper:
     def _wanted_stop(self, symbol: str, ex: ExDate | None) -> tuple[Decimal, Decimal | None]:
         """Return the shares that should be under a stop, and its price; None for no stop.
 
-        If `ex` is None, no price is safe, and it warns of that.
+        `ex` is the coming corporate action to allow for. If it is None, no price is safe, and it
+        warns of that.
         """
         position = self.store.book.positions.get(symbol)
         if position is None or position.stop is None:
@@ -160,7 +164,10 @@ class StopKeeper:
         return shares - sum(stop.unfilled for stop in self.store.resting_stops(symbol)), price
 
     def _cover(self, symbol: str, ex: ExDate | None) -> None:
-        """Place a stop under the shares that lack one, or sell them if the close is through it."""
+        """Place a stop under the shares that lack one, or sell them if they closed at or below it.
+
+        `ex` is the coming corporate action to allow for. With None, no stop is placed.
+        """
         shares, price = self._uncovered(symbol, ex)
         if shares <= 0 or price is None:
             return
@@ -184,7 +191,7 @@ class StopKeeper:
             self._sell_now(stop.symbol, shares)
 
     def _sell_now(self, symbol: str, shares: Decimal) -> None:
-        """Sell shares that are through their stop, and again whatever a sale leaves unfilled."""
+        """Sell shares that have fallen below their stop, and again what a sale leaves unfilled."""
         for _ in range(_STOP_SALES):
             sale = self.sender.send(self.sender.new_order("stop_sale", symbol, shares))
             self.sender.wait_for_fill(sale)
@@ -230,4 +237,5 @@ class StopKeeper:
         return not self.runs_after_open and stop.stop < price * _FAR_BELOW
 
     def _expires_within(self, stop: BrokerOrder, days: timedelta) -> bool:
+        """Tell whether a stop expires within that time. One with no known end lasts 90 days."""
         return (stop.expires or stop.day + _ASSUMED_LIFE) - self.sender.today <= days
