@@ -48,11 +48,18 @@ class Catalogue:
     builder: Builder | None
 
     def listing(self) -> list[Row]:
-        """Return a row for each plugin: its name, kind, version, distribution, use and error."""
+        """Return a dict for each plugin: name, kind, version, distribution, used and error.
+
+        `used` tells whether the config uses it, and is None without a config.
+        """
         return [row for row, _ in self._rows(None)]
 
     def details(self, name: str) -> list[Row]:
-        """Return the rows that a name picks, each with a description, settings and a sample."""
+        """Return what `listing` has for the named plugins, with description, settings and sample.
+
+        `name` is a plugin's, or that of an entry point, file or distribution. The sample is a
+        section's block on made-up facts, or a model strategy's instructions.
+        """
         rows = []
         for row, entry in self._rows(name):
             description = sample = None
@@ -81,11 +88,12 @@ class Catalogue:
         seconds: float | None = None,
         allow_calls: bool = False,
     ) -> list[Row]:
-        """Check the plugins that a name picks, or all for None. Return a row for each.
+        """Check the plugins of that name, or all for None. Return a dict for each.
 
-        Its `passed` is None if no check failed but some could not be made. `orders` lets a paper
-        broker place orders, and `seconds` replaces the usual time limit. `allow_calls` lets
-        strategies, guards and sections call the outside.
+        It has the keys of `listing`, the results in `checks`, and `passed`, which is None if no
+        check failed but some could not be made. `orders` lets a paper broker place orders, and
+        `seconds` replaces the usual time limit. `allow_calls` lets strategies, guards and sections
+        call outside services.
         """
         entries = chain.from_iterable(self.registry.entries.values())
         banned = [k for e in entries for k in banned_kinds(e.plugin, allow_calls=allow_calls)]
@@ -242,10 +250,10 @@ class Catalogue:
         seconds: float | None,
         banned: list[type],
     ) -> list[Row]:
-        """Build one plugin and run its checks. Return a row for each check.
+        """Build one plugin and run its checks. Return each one's `check`, `passed` and `detail`.
 
-        One that calls a service is checked only if the user `named` it and the config uses it.
-        The `banned` classes may not call the outside.
+        One that calls a service is checked only if the user `named` it and the config uses it. The
+        `banned` classes may not call outside services. `orders` and `seconds` are as in `check`.
         """
 
         def only(passed: bool | None, detail: str) -> list[Row]:
@@ -297,7 +305,7 @@ class OwnMarket:
         self._may_call_services = may_call_services
 
     def contexts(self) -> Iterator[Context]:
-        """Yield a section's context for each of the first symbols, at the bars' last close."""
+        """Yield what a section is given for each of the first 50 symbols, at the last close."""
         if data := self._last_year:
             view = data.at_close(data.snapshot.days[-1])
             for symbol in islice(filter(view.has_bar, data.universe), _SYMBOLS_TRIED):

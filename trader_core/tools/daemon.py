@@ -38,7 +38,7 @@ class Schedule:
         return cls(tables.universe.calendar, builder.bar_feed.delay, tables.broker.name != "sim")
 
     def around(self, now: datetime) -> tuple[datetime | None, datetime | None]:
-        """Return the latest time to run up to `now`, and the next. Either is None if unknown."""
+        """Return the last scheduled time up to `now`, and the next. Either is None if unknown."""
         first, last = now.date() - timedelta(days=30), now.date() + timedelta(days=30)
         calendar = calendar_of(self.calendar, first, last, as_far_as_known=True)
         days = calendar.between(first, last)

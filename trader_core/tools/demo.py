@@ -66,10 +66,11 @@ strategy = "turtle"
 def run_demo(
     folder: Path, model: Mapping[str, str] | None, confirm: Confirm, progress: Progress
 ) -> tuple[Results, int]:
-    """Write the demo's folder and backtest its books. Return the results and a decision's id.
+    """Write the demo's folder and backtest its books. Return the results and a decision to show.
 
-    `model` is a [models] table, whose model is asked over one month. With None the stand-in
-    answers, over a whole year.
+    The decision is given by its id. `model` is a [models] table, whose model is asked over one
+    month, once `confirm` accepts the cost. With None, fixed rules answer in a model's place, over a
+    whole year.
     """
     data = files(__package__) / "demo_data"
     table = "\n".join(f"{key} = {json.dumps(value)}" for key, value in (model or {}).items())
@@ -92,7 +93,8 @@ def start_folder(
 ) -> tuple[Results, int]:
     """Write these files, and backtest all books into a journal that `trader run` can continue.
 
-    Return the results, and the id of a model's latest decision, as one to show.
+    `contents` is each file's text by name, and `days` are the first and the last. Return the
+    results, and the id of a model's latest decision, as one to show.
     """
     require_empty_folder(folder)
     journal = folder / "trader.db"

@@ -119,9 +119,10 @@ class Doctor:
         return summary
 
     def _room_for_portfolio(self, name: str) -> str | None:
-        """Return advice if the model's settings leave a portfolio's call no room to think.
+        """Return advice if a model's settings are too tight for one call on the whole portfolio.
 
-        Raise `InputError` if a run would refuse the book.
+        They must let a slow model that thinks answer for all of the book's symbols. Raise
+        `InputError` if a run would refuse the book.
         """
         book = self.builder.book(name)
         assert isinstance(book, ModelBookSetup)
@@ -142,7 +143,10 @@ class Doctor:
         return f"{model.config.model} answers"
 
     def _check_journal(self, journal: Journal) -> str:
-        """Check that the journal is undamaged or can be created. Warn of a freeze or a halt."""
+        """Check that the journal is undamaged or can be created.
+
+        Warn if trading is halted, or if a symbol is frozen as the broker's count of it differs.
+        """
         if not self.path.exists():
             if not os.access(self.path.parent, os.W_OK):
                 raise InputError(f"{self.path} cannot be created. Check its folder.")
@@ -246,7 +250,10 @@ class Doctor:
         return loaded
 
     def _check_sources(self, as_of: AsOf, symbol: str) -> None:
-        """Check each configured source beside bars, by asking it once."""
+        """Check the feeds of news, analysts, earnings, sectors, tables and screens by asking them.
+
+        Those that need a symbol are asked about this one.
+        """
         data, discovery = self.builder.tables.data, self.builder.tables.discovery
 
         def ask(name: str, kind: str, *arguments: object) -> str:
@@ -279,7 +286,7 @@ class Doctor:
         return f"all {len(symbols):,} symbols have one"
 
     def _check_table(self, name: str, as_of: AsOf) -> str:
-        """Check that a user's table can be read, and warn if no row is known yet."""
+        """Check that a user's table can be read, and warn if no row was known by `as_of`."""
         rows = self.builder.sources.table(name, as_of.time.tzinfo).known(as_of.time, None)
         if not rows:
             raise _CheckWarning("no row is known so far")
@@ -300,7 +307,10 @@ class Doctor:
         return summary
 
     def _check_skill(self, journal: Journal) -> str:
-        """Say what skill this many symbols can show. Warn if too few get asked about."""
+        """Return sentences on the smallest skill that the config's number of symbols can show.
+
+        Warn if they are too few for a score, or if `[budget]` leaves some of them unasked.
+        """
         estimates = self._daily_estimates(journal)
         cost = estimates.cost_for(TRADING_DAYS)
         asked = symbols = self._most_symbols()
@@ -338,7 +348,7 @@ class Doctor:
 
 
 def _check_schedule(journal: Journal) -> str:
-    """Warn if sessions were missed, or if the broker's run after the open is lacking."""
+    """Warn if no book decided on some sessions, or if no run comes after the open at a broker."""
     if lacks_run_after_open(journal):
         raise _CheckWarning(NO_RUN_AFTER_OPEN)
     if missed := missed_days(journal, utc_now()):
@@ -359,7 +369,11 @@ def _check_keys(config: Settings) -> str:
 
 
 def _describe_bars(symbol: str, prices: Prices, calendar: Calendar) -> dict[str, Any]:
-    """Summarise one symbol's bars for the report: their span, gaps, basis and events."""
+    """Return a dict that sums up one symbol's bars for the report.
+
+    It has their span, number and last close, the weekend rows left out, the sessions without a bar,
+    how the prices are adjusted (`basis`), and the counts of splits and dividends.
+    """
     bars = prices.bars
     present = set(bars.dates.tolist())
     gaps = [day for day in calendar.between(bars.day(0), bars.day(-1)) if day not in present]

@@ -39,9 +39,11 @@ def halt(
     may_create: bool,
     selling_all: bool = False,
 ) -> HaltResult:
-    """Stop the live book's entries, and cancel its pending buys.
+    """Bar the live book from buying, and cancel its pending buys.
 
-    The halt is recorded first, so that it holds whatever becomes of those buys.
+    The halt is recorded first, so that it holds whatever becomes of those buys. `may_create` allows
+    a journal that does not exist yet. With `selling_all`, each run also sells all that the book
+    holds.
     """
     _refuse_a_backtest(path, may_create)
     with writing(path) as journal:
@@ -81,6 +83,7 @@ def resume(path: Path) -> None:
 
 
 def _refuse_a_backtest(path: Path, may_create: bool) -> None:
+    """Raise if the journal holds a backtest, or if it is missing and not `may_create`."""
     with reading(path, missing_ok=may_create) as journal:
         if journal.header.kind == "backtest":
             raise InputError(f"{path} holds a backtest, which cannot be halted or resumed.")
@@ -140,6 +143,7 @@ def transfer(path: Path, amount: Decimal, named: Sequence[str], now: datetime) -
     """Move cash into the named books, or all that are running. Below zero, it is taken out.
 
     It moves at the close of the last session to have opened, so no earlier order can spend it.
+    Return sentences on what was done.
     """
     if not amount or amount != amount.quantize(CENT):
         raise InputError("Name an amount above zero, in whole cents.")
@@ -165,7 +169,10 @@ def transfer(path: Path, amount: Decimal, named: Sequence[str], now: datetime) -
 
 
 def _move(journal: Journal, name: str, book: Book, amount: Decimal, now: datetime) -> str:
-    """Queue one book's transfer, book it if its day is reached, and return a line that says so."""
+    """Queue one book's deposit or withdrawal, and return a line that says so.
+
+    The cash moves at once if the book has reached the last session to have opened.
+    """
     assert book.mark
     day = max(book.mark.day, last_opened(*moment_of(journal, book, now)))
     book.transfers.append(Transfer(day, amount))
@@ -191,7 +198,10 @@ def _free_cash(journal: Journal, name: str, book: Book) -> Decimal:
 
 
 def moment_of(journal: Journal, book: Book, now: datetime) -> tuple[Timetable, float]:
-    """Return the markets' hours, and the Unix time of a command: in a rehearsal, the last close."""
+    """Return the markets' hours, and the Unix time at which a user's command acts.
+
+    That is `now` or, in a rehearsal, the book's last close.
+    """
     assert book.mark
     day = book.mark.day
     if journal.header.rehearsal:

@@ -38,7 +38,8 @@ def recover(
     """Add the account's unknown orders to the journal, if the user confirms, and book the fills.
 
     Return the run that books them, or a sentence if there is nothing to recover. No order is sent
-    or cancelled.
+    or cancelled. `tag` is how a lost journal's client ids begin, to claim its orders at a shared
+    account.
     """
     if (broker := setup.broker) is None or setup.live is None:
         raise InputError("The sim broker has no account to recover from. Restore a backup.")
@@ -88,7 +89,11 @@ def recover(
 def _orders_of_open_trades(
     orders: Sequence[AccountOrder], shares: Mapping[str, Decimal], broker: Broker, clock: Clock
 ) -> list[AccountOrder]:
-    """Return the open orders, and those since the first buy of what is held, under any symbol."""
+    """Return the orders that are open, or that belong to a position which is still held.
+
+    Those are all in its symbol since the buy that opened it. A position is followed through
+    renames, mergers and spin-offs. `shares` are the account's.
+    """
     symbols = sorted({order.symbol for order in orders})
     days = orders[0].submitted.date(), clock().date()
     actions = sorted(broker.corporate_actions(symbols, *days), key=lambda action: action.ex_date)
@@ -120,7 +125,11 @@ def _first_buy(
     held: Decimal,
     actions: Sequence[CorporateAction],
 ) -> AccountOrder:
-    """Return the buy that opened the position to which the symbol's `last` buy belongs."""
+    """Return the buy that opened the position to which the symbol's `last` buy belongs.
+
+    It goes back through the orders until none of the shares came earlier. `held` is the account's
+    count now, and `actions` give the splits since.
+    """
 
     def shares_moved(order: AccountOrder) -> Decimal:
         """Return the net shares that an order has bought, as they are after every later split."""
@@ -152,7 +161,11 @@ def _record_orders(
     wanted: Sequence[AccountOrder],
     clock: Clock,
 ) -> None:
-    """Record the orders as sent and not yet reported on, so that a run books their fills."""
+    """Add the account's unknown orders to the journal, and open the live book if it has none.
+
+    The `wanted` ones are recorded as sent and not yet reported on, so that a run books their fills.
+    The others are recorded as ended.
+    """
     now, header = clock(), journal.header
     calendar = calendar_of(
         setup.market.calendar, account_check.unknown[0].submitted.date(), now.date()
@@ -225,7 +238,11 @@ def _broker_order_from(order: AccountOrder, calendar: Calendar, is_wanted: bool)
 def _book_before(
     orders: Sequence[AccountOrder], day: date, configured: Decimal, in_account: Decimal
 ) -> Book:
-    """Return a book with the cash that it had before these orders, as far as that can be known."""
+    """Return a new book, dated `day`, with the cash that it is taken to have had before `orders`.
+
+    That is the `configured` cash, or less if the cash `in_account` and what the orders spent come
+    to less. It is never less than they spent.
+    """
     spent = ZERO
     for order in orders:
         for status, sign in _signed_parts(order):
@@ -238,7 +255,7 @@ def _book_before(
 
 
 def _signed_parts(order: AccountOrder) -> Iterator[tuple[OrderStatus, int]]:
-    """Yield the status of an order and of its stop leg, each with +1 if it buys and -1 if not."""
+    """Yield the status of an order and of its attached stop, each with +1 if it buys, else -1."""
     yield order.status, 1 if order.side == "buy" else -1
     if order.status.leg:
         yield order.status.leg, -1

@@ -46,8 +46,8 @@ def rename(path: Path, reply_store: Path, old: str, new: str) -> list[str]:
 def _free_the_name(journal: Journal, old: str, new: str) -> list[str]:
     """Clear away the book `new` that a run opened after `old` ended. Return a sentence on how.
 
-    If it took the account over from `old`, that handover is undone. A shadow gets a name of its
-    own. Any other book of that name is refused.
+    If it took the account over from `old`, that is undone and the two become one. If it is a
+    shadow, it is renamed, as `NEW-restart`. Any other book of that name is refused.
     """
     old_span = journal.books.span(old)
     new_span = journal.books.span(new)

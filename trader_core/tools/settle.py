@@ -1,4 +1,8 @@
-"""`trader settle` resolves what no run could: a frozen symbol, or a holding without prices."""
+"""`trader settle` resolves what no run could: a frozen symbol, or a holding without prices.
+
+A symbol is frozen, and so cannot be bought, while the broker's count of its shares differs from the
+journal's.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,7 +46,12 @@ class Explanation:
 def settle(
     builder: Callable[[], Builder], path: Path, symbol: str, said: Explanation, named: Sequence[str]
 ) -> list[str]:
-    """Settle the symbol in the named books, or wherever it needs it. Return what was done."""
+    """Resolve a symbol as the user has `said`, in the `named` books or else in all that run.
+
+    At a broker, a book whose count of shares differs is matched to the account. A simulated holding
+    is closed at the user's price, or the price at which it was written off is corrected. Return
+    sentences on what was done, or raise if nothing was.
+    """
     with changing(path) as journal:
         books = chosen_books(journal, named)
         header = journal.header
@@ -70,7 +79,10 @@ def settle(
 def _why_nothing_was_settled(
     books: dict[str, Book], at_broker: str | None, symbol: str, said: Explanation
 ) -> str:
-    """Return the error message for a command that has changed no book."""
+    """Return the error message for a command that has changed no book.
+
+    `at_broker` is the name of the book that trades at a real broker, if one does.
+    """
     holders = [name for name, b in books.items() if symbol in b.positions and name != at_broker]
     if holders and said.price is not None:
         return f"{symbol} still has prices. To close it all the same, add --book {holders[0]}."
@@ -110,8 +122,8 @@ def _close_position(
 ) -> str:
     """Close a simulated position at the user's price, and return a line that says so.
 
-    Unless its prices have `ended`, the difference from the market's price is a transfer and no
-    return.
+    `ended` means that the symbol has no prices any more. Otherwise the difference from the market's
+    price does not count as a return.
     """
     assert book.mark
     position = book.positions[symbol]
@@ -130,9 +142,10 @@ def _close_position(
 def _reprice_write_off(
     journal: Journal, name: str, book: Book, symbol: str, price: Decimal
 ) -> list[str]:
-    """Give the symbol's last write-off another price, on its own day.
+    """Correct the price at which a holding was closed without a trade, as after a delisting.
 
-    Return a line that says so, or no line if its shares last moved in some other way.
+    The correction is dated on that day. Return a line that says so, or no line if the symbol's
+    shares last moved in some other way.
     """
     span = journal.days.span()
     first = span[0] if span else date.max
@@ -161,9 +174,10 @@ def _reprice_write_off(
 def _accept_the_brokers_count(
     builder: Builder, journal: Journal, name: str, book: Book, symbol: str, said: Explanation
 ) -> str:
-    """Unfreeze a symbol by matching the book to the account, and return a line that says so.
+    """Match the book's shares to the account's, allow buys again, and return a line that says so.
 
-    Shares beyond the book's are taken to be the user's.
+    What the user has `said` is booked: a split, more shares, or the price of missing ones. Any
+    shares beyond the book's are then taken to be the user's.
     """
     broker, state = builder.broker(), journal.broker.account()
     if broker is None or state is None:

@@ -62,9 +62,10 @@ model = "coin"
 
 
 def run_skill_demo(folder: Path, progress: Progress) -> tuple[Results, int]:
-    """Write a made-up market to the folder, and backtest two stand-ins on it.
+    """Write a made-up market to the folder, and backtest two imitation models on it.
 
-    Return the results, and the id of a decision to show.
+    One follows the headlines, which foretell a little, and one answers at random. Return the
+    results, and the id of a decision to show.
     """
     days = calendar_of("XNYS", _HISTORY_FROM, _PRICES_TO).between(_HISTORY_FROM, _PRICES_TO)
     random = np.random.default_rng(0)
@@ -85,7 +86,10 @@ def run_skill_demo(folder: Path, progress: Progress) -> tuple[Results, int]:
 
 
 def _prices_csv(days: list[date], prospects: Series, random: np.random.Generator) -> str:
-    """Return a CSV of made-up bars, in which each evening's prospects move the next session."""
+    """Return a CSV of made-up bars, in which each evening's prospects move the next session.
+
+    `prospects` has a hidden score for each day and symbol: the higher, the better the next return.
+    """
     own = random.standard_normal(prospects.shape) + EDGE * np.roll(prospects, 1, axis=0)
     sessions = 0.012 * own + 0.006 * random.standard_normal((len(days), 1))
     nights = 0.003 * random.standard_normal(prospects.shape)
@@ -103,7 +107,10 @@ def _prices_csv(days: list[date], prospects: Series, random: np.random.Generator
 
 
 def _news_csv(days: list[date], hints: Series) -> str:
-    """Return a CSV of made-up headlines, one a day for each symbol, whose tone follows `hints`."""
+    """Return a CSV of made-up headlines, one a day for each symbol, whose tone follows `hints`.
+
+    `hints` has a score for each day and symbol: the higher, the better the news.
+    """
     tones = np.digitize(hints, [-1.2, -0.4, 0.4, 1.2])
     return "symbol,published_at,headline,source\n" + "".join(
         f"{symbol},{day}T15:00:00Z,Business at {symbol} is {_TONES[tone]} as of {day},Made up\n"
