@@ -42,6 +42,7 @@ class App:
 
     @property
     def config_path(self) -> Path:
+        """The config's path: that of --config, or else trader.toml."""
         return self.config_option or DEFAULT_CONFIG
 
     @property
@@ -58,7 +59,7 @@ class App:
 
     @property
     def project(self) -> "Project":
-        """The `Project` of the config, as Python's users get it."""
+        """The config as a `Project`, the class through which Python code runs backtests."""
         from trader_core.research import Project
 
         return Project(self.config)
@@ -108,10 +109,11 @@ class App:
 def command(
     examples: str, name: str | None = None, *, reports: bool = True, changes_books: bool = False
 ) -> Callable[[Callable[..., bool | None]], click.Command]:
-    """Make a command of a function that takes an `App`, and returns True if it found faults.
+    """Return a decorator that makes a click command of a function that takes an `App`.
 
-    The command gets the common options, and `examples` in its help. With `reports` it also takes
-    --json. With `changes_books`, the config's page is rewritten after it.
+    The function returns True if it found faults, which makes the exit code 1. The command gets the
+    common options, and `examples` in its help. With `reports` it also takes --json. With
+    `changes_books`, the HTML report that the config names is rewritten after it.
     """
 
     def decorate(function: Callable[..., bool | None]) -> click.Command:
@@ -155,9 +157,9 @@ def command(
 
 
 def _rewrite_page(app: App) -> bool:
-    """Rewrite the page that the config names. If that fails, print the fault and return True.
+    """Rewrite the config's HTML report. If that fails, print the fault and return True.
 
-    A config that is gone or broken names no page.
+    Nothing is done if the config names no `report`, or is gone or broken.
     """
     from trader_core.cli.output import print_problems
 

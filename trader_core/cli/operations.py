@@ -116,7 +116,7 @@ def _show_books(app: App, report: Mapping[str, Any]) -> None:
 
 
 def _show_orders(app: App, report: Mapping[str, Any]) -> None:
-    """Print the orders for the next open, the targets without one, and the orders at the broker."""
+    """Print the orders for the next open, target weights with no order, and the broker's orders."""
     from trader_core.report.tables import ReportTable
 
     orders = [

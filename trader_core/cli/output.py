@@ -142,7 +142,10 @@ class Output:
                 self._bar = None
 
     def confirm_spending(self, estimates: object, *, yes: bool) -> bool:
-        """Show the estimates, and raise unless the user agrees. A progress bar waits meanwhile."""
+        """Show the estimated cost, and return True if the user agrees, or else raise.
+
+        With `yes` the user is not asked. A progress bar waits meanwhile.
+        """
         if self._bar:
             self._bar.stop()
         click.echo(estimates, err=True)

@@ -158,7 +158,10 @@ def why(app: App, decision: int) -> None:
 
 
 def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield a label and a text for each thing that `trader why` shows of a decision."""
+    """Yield a label and a text for each thing that `trader why` shows of a decision.
+
+    `story` is what `Results.why` returns.
+    """
     confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
     yield "Action", story["action"] + confidence
     if story["weight_pct"] is not None:

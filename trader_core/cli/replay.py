@@ -104,12 +104,15 @@ def _rate(fraction: float | None) -> str:
 
 
 def _interval(effect: Mapping[str, Any]) -> str:
-    """Format the interval of a change beyond the noise floor, or mark it as absent."""
+    """Format the confidence interval of how far a rate of change exceeds the noise floor.
+
+    It reads as "LOW to HIGH", in percent, or is marked as absent if `effect` has none.
+    """
     return " to ".join(map(fmt.percent, effect["interval"])) if effect["interval"] else fmt.ABSENT
 
 
 def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
-    """Print what one change did: the actions, their test against noise, the costs and the diffs."""
+    """Print a replay's old and new actions, whether they differ beyond noise, costs and diffs."""
     from trader_core.report.differences import AGAINST_NOISE
     from trader_core.report.tables import ReportTable
 
@@ -154,7 +157,7 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
 
 
 def _show_changed_positions(out: "Output", report: Mapping[str, Any]) -> None:
-    """Print the latest decisions whose position changed, with the returns that followed."""
+    """Print the latest decisions whose new answer means another position, and the later returns."""
     from trader_core.analysis.prices import HORIZONS
     from trader_core.report.differences import LATER, later_returns_start
     from trader_core.report.tables import ReportTable

@@ -84,7 +84,10 @@ def show_detail(out: Output, report: Report) -> None:
 
 
 def _show_standing(out: Output, report: Report, most: int | None = None) -> None:
-    """Print about `most` of the things that are wrong now, and then the live book's headline."""
+    """Print what needs attention now, and a sentence on the live book's equity and holdings.
+
+    `most` cuts the list short, as in `_truncated`.
+    """
     alerts = [alert["text"] for alert in report["alerts"]]
     if alerts:
         out.say("Needs your attention", "bold")
@@ -96,7 +99,10 @@ def _show_standing(out: Output, report: Report, most: int | None = None) -> None
 
 
 def _show_skill(out: Output, report: Report, most: int | None = None) -> None:
-    """Print the table of skill, about `most` sentences on pairs and twins, and the notes."""
+    """Print the table of skill, sentences that compare it between books, and the notes on it.
+
+    `most` cuts the sentences short, as in `_truncated`.
+    """
     out.heading("Skill, in a made-up market" if report["made_up"] else "Skill")
     out.table(tables.skill(report))
     pairs = tables.skill_sentences({**report, "skill_notes": ()})
@@ -104,7 +110,10 @@ def _show_skill(out: Output, report: Report, most: int | None = None) -> None:
 
 
 def _show_list(out: Output, title: str, texts: Sequence[str], most: int | None = None) -> None:
-    """Print about `most` texts as a list under a heading, or nothing if there are none."""
+    """Print about `most` texts as a list under a heading, or nothing if there are none.
+
+    The rest are only counted. With None, all are printed.
+    """
     if texts:
         out.heading(title)
         out.items(_truncated(texts, most))
@@ -121,6 +130,9 @@ def _truncated(texts: Sequence[str], most: int | None) -> list[str]:
 
 
 def _cautions(report: Report, standing: bool) -> list[str]:
-    """Return the report's cautions. With `standing`, leave out those already shown as alerts."""
+    """Return the sentences that go under "Bear in mind".
+
+    With `standing`, leave out those that are shown under "Needs your attention".
+    """
     told = {alert["text"] for alert in report["alerts"]} if standing else ()
     return [caution for caution in tables.cautions(report) if caution not in told]
