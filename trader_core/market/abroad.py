@@ -20,8 +20,9 @@ def align_to_clock(
 ) -> Prices:
     """Date each bar by the first session of the main calendar that closes no earlier than it does.
 
-    So no bar is seen before it has closed. Bars that fall to one session, as after a holiday of the
-    `clock`, become one. Only those within `span` are kept.
+    `clock` is the main calendar, and `own` is that of the symbol's exchange. So no bar is seen
+    before it has closed. Bars that fall to one session, as after a holiday of the `clock`, become
+    one. Only those within `span`, a first and a last day, are kept.
     """
     days = np.array(clock.days, "datetime64[D]")
     clock_closes = clock.hours(days)[1]

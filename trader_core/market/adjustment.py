@@ -17,7 +17,10 @@ _EPOCH = date(1970, 1, 1).toordinal()
 
 @dataclass(frozen=True, slots=True)
 class Recovered(History):
-    """As-traded bars that were worked out from adjusted ones, and so rest on the listed splits."""
+    """A history whose unadjusted prices were worked out from a feed's adjusted ones.
+
+    They are only as right as the splits that the feed lists.
+    """
 
     @classmethod
     def of(cls, history: History) -> Self:

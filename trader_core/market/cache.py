@@ -81,7 +81,10 @@ class BarCache:
         self._has_written = False
 
     def history(self, symbol: str, window: Window) -> History:
-        """Return as-traded history that covers the window."""
+        """Return a symbol's unadjusted bars and its events for at least the window's days.
+
+        They come from the cache where that is current, and otherwise from the feed.
+        """
         if self._feed.remote:
             return self._remote_history(symbol, window)
         revision = self._feed.bars_revision(symbol)
@@ -212,7 +215,10 @@ def _parse_header(line: bytes) -> list[tuple[str, np.dtype[Any]]]:
 
 
 def _to_fields(entry: _CachedHistory) -> _Fields:
-    """Return the arrays that store an entry. The bars come first, where they are aligned."""
+    """Return the arrays that store an entry: `columns`, `dates` and `details`.
+
+    The bars come first, so that their bytes are aligned in the file.
+    """
     history = entry.history
     details = {
         "start": entry.start,
@@ -278,7 +284,10 @@ def _checksum(symbol: str, fields: _Fields) -> int:
 
 
 def _events_between(history: History, first: date, last: date) -> dict[str, Any]:
-    """Return the fields that hold events, with only those from `first` to `last`."""
+    """Return a history's splits, dividends, warnings, flaws and actions from `first` to `last`.
+
+    The keys are the names of those fields of `History`.
+    """
     events: dict[str, Any] = {
         kind: {day: value for day, value in getattr(history, kind).items() if first <= day <= last}
         for kind in _BY_DATE
@@ -294,7 +303,10 @@ def _history_until(history: History, last: date) -> History:
 
 
 def _join(old: History, new: History, since: date) -> History | None:
-    """Join what is old before `since` to what is new from it. Return None if the bars disagree."""
+    """Return the `old` history before `since`, followed by the `new` one from that day on.
+
+    Return None if they differ on the days that both cover, as when a feed has revised its past.
+    """
     if not len(new.bars):
         return replace(old, actions=list(dict.fromkeys([*old.actions, *new.actions])))
     cut = row_of(old.bars, since)

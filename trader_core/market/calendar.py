@@ -63,9 +63,9 @@ class Calendar:
         return datetime.fromtimestamp(self._closes[self.number[day]], self.zone)
 
     def hours(self, dates: Sequence[date] | NDArray[np.datetime64]) -> tuple[Series, Series]:
-        """Return the open and the close of each day, as Unix times.
+        """Return two arrays of Unix times: the open of each day, and its close.
 
-        A day that is no session gets the hours of the session before it.
+        A day that is no session opens and closes at the same time of day as the session before it.
         """
         days, wanted = (np.array(some, "datetime64[D]") for some in (self.days, dates))
         at = (days.searchsorted(wanted, "right") - 1).clip(min=0)
@@ -85,7 +85,7 @@ class Calendar:
         return self.days[bisect_right(self.opens, now.timestamp()) - 1]
 
     def at_close(self, day: date) -> AsOf:
-        """Return the moment of a session's close, as a past moment of decision."""
+        """Return a session's close as the moment of a decision, marked as past and not live."""
         return AsOf(day, self.close(day), live=False)
 
 
@@ -116,6 +116,7 @@ def calendar_ending(name: str, calendar: Calendar, today: date) -> str | None:
 
 
 def _running_out_message(name: str, known_until: date) -> str:
+    """Return the message that a calendar's holidays end on `known_until`, and how to get more."""
     return (
         f"The {name} calendar knows the holidays only up to {known_until}, and no later day can "
         "be run. Get the next year's with `pip install --upgrade exchange-calendars`."

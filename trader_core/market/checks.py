@@ -1,6 +1,7 @@
 """Finds the prices and events that would make a book lose or gain money that no market moved.
 
-Throughout, `real` has the days on which the user has confirmed a move or a dividend.
+Throughout, `real` has the days on which the user has confirmed a move or a dividend. A gap is a
+day's open divided by the close before it, and `gaps` has one for each bar, from `overnight_gaps`.
 """
 
 import math
@@ -107,7 +108,10 @@ def _is_a_spike(bars: Bars, row: int) -> bool:
 
 
 def swings(symbol: str, bars: Bars, gaps: Series, real: Collection[date]) -> Iterator[SuspectBar]:
-    """Yield each large gap that is undone by the close, and each threefold move within a day."""
+    """Yield each bar whose open is far off the last close, but whose own close has come back.
+
+    Far is about half or double. A bar that moves threefold from open to close is yielded too.
+    """
     within = bars.close / bars.open
     moves = np.concatenate([gaps, within])
     if moves.min(initial=1) > _OPEN_GAP and moves.max(initial=1) < 1 / _OPEN_GAP:
@@ -138,9 +142,10 @@ def is_doubtful_dividend(cash: float, before: float, opened: float, closed: floa
 def doubtful_dividends(
     symbol: str, prices: Prices, real: Collection[date], splits_are_sure: bool
 ) -> Iterator[SuspectBar]:
-    """Yield each large dividend that the prices do not show.
+    """Yield each dividend of a tenth of the price or more with which the price does not fall.
 
-    Until the splits are sure, one passes that the prices would show if its day had no split.
+    One as large as the price is always yielded. Unless `splits_are_sure`, a split on the same day
+    may be wrong, so a dividend also passes if the price falls with it when that split is ignored.
     """
     bars = prices.bars
     for row, ex in prices.ex_dates.items():
@@ -166,7 +171,10 @@ def doubtful_dividends(
 
 
 def unseen_dividends(symbol: str, history: History, real: Collection[date]) -> Iterator[SuspectBar]:
-    """Yield each large dividend between a company's last bar and its end, which no price shows."""
+    """Yield each large dividend dated between a company's last bar and its merger or rename.
+
+    No price can confirm such a dividend. Large is a tenth of the last close or more.
+    """
     ends = [action.ex_date for action in history.actions if action.payout is not None]
     for end in ends:
         bars = history.bars.until(end - timedelta(days=1))
@@ -183,7 +191,10 @@ def unseen_dividends(symbol: str, history: History, real: Collection[date]) -> I
 
 
 def overnight_gaps(prices: Prices) -> Series:
-    """Return each open over the close before it, allowing for what is listed. The first is 1."""
+    """Return each open divided by the close before it, adjusted for that day's split or dividend.
+
+    So 1 means no move overnight. The first bar gets 1.
+    """
     bars = prices.bars
     before = np.concatenate([bars.open[:1], bars.close[:-1]])
     rows, scales, _ = prices.steps
@@ -249,7 +260,10 @@ def contradicted_splits(
 
 
 def jumps(symbol: str, prices: Prices, gaps: Series, real: Collection[date]) -> Iterator[Jump]:
-    """Yield each gap that is as large as a 2-for-1 split's, and mostly lasts the day."""
+    """Yield each overnight move to about half or double, or beyond, that mostly lasts to the close.
+
+    It may be a split that nobody has recorded, or a change of units.
+    """
     bars = prices.bars
     large = (gaps <= _OPEN_GAP) | (gaps >= 1 / _OPEN_GAP)
     if large.any():

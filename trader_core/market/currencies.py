@@ -27,9 +27,10 @@ def whole_unit(currency: str) -> str:
 
 
 def pairs_for(currency: str, account: str) -> list[str]:
-    """Return the two symbols that quote a currency against the account's, the inverse one first.
+    """Return the two symbols under which a feed may have a currency's rate to the account's.
 
-    The list is empty if the two are the same but for their unit, such as pence and pounds.
+    For EUR in a USD account they are USDEUR=X, the inverse, and then EURUSD=X. The list is empty if
+    the two are the same but for their unit, such as pence and pounds.
     """
     theirs, ours = whole_unit(currency), whole_unit(account)
     return [] if theirs == ours else [f"{ours}{theirs}=X", f"{theirs}{ours}=X"]
@@ -41,6 +42,7 @@ def rates_of(
     """Return what one unit of `currency` is worth in the account's, on each session with a rate.
 
     Where the feed has no series for the two, the rate is crossed through the dollar or the euro.
+    `load` returns the bars of a symbol such as EURUSD=X, or None.
     """
     days = np.array(sessions, "datetime64[D]")
     rates = _direct_rates(currency, account, days, load)

@@ -69,7 +69,10 @@ class Discovery:
         return chosen
 
     def _run_screens(self, feeds: DayFeeds, problems: Problems) -> list[str]:
-        """Ask the screener for each screen, and return their symbols, taken from each in turn."""
+        """Return the symbols that the screener finds for each of `screens`, its named searches.
+
+        The first of each screen comes first, then the second of each, and so on, without repeats.
+        """
         lists = []
         with ThreadPoolExecutor(FETCH_THREADS) as pool:
             asked = [pool.submit(self.screener.screen, one, feeds.as_of) for one in self.screens]

@@ -56,10 +56,11 @@ class Exchanges:
     """What [universe.markets] says, by symbol."""
 
     def venues(self, of_the_feed: Mapping[str, str | None]) -> dict[str, Venue]:
-        """Return each symbol's calendar and currency, given the currency that its feed reports.
+        """Return the calendar and currency of each symbol in `of_the_feed`.
 
-        A calendar is never None. A symbol without a suffix counts as American only if something
-        points to more than one market; otherwise it trades on the main calendar.
+        That maps each symbol to the currency that its feed reports, or None. A calendar is never
+        None. A symbol without a suffix such as .PA counts as American only if something points to
+        more than one market; otherwise it trades on the main calendar.
         """
         has_suffixes = any(map(_by_suffix, self.traded))
         venues = {}
@@ -91,7 +92,8 @@ class Exchanges:
     def without_a_calendar(self, symbols: Collection[str], *, clock_is_named: bool) -> list[str]:
         """Return the symbols whose suffix is unknown, and whose calendar the config does not give.
 
-        If the config names the main calendar, that covers a suffix which all traded symbols share.
+        `clock_is_named` says that the config names the main calendar. That then covers a suffix
+        which all traded symbols share.
         """
         suffixes = set(map(_suffix, self.traded))
         of_the_clock = suffixes if clock_is_named and len(suffixes) == 1 else set()
@@ -128,7 +130,11 @@ class Exchanges:
         return self.currency or next(iter(by_currency), None)
 
     def currency_of(self, of_the_feed: Mapping[str, str | None]) -> str | None:
-        """Return the currency that these symbols share, or None. In New York it defaults to USD."""
+        """Return the currency that the symbols in `of_the_feed` share; None if they share none.
+
+        That maps each symbol to the currency that its feed reports, or None. If no currency is
+        known and the main calendar is New York's, it is USD.
+        """
         units = {venue.currency for venue in self.venues(of_the_feed).values()}
         if units == {None} and same_exchange(self.clock, "XNYS"):
             return _NEW_YORK.currency

@@ -25,7 +25,10 @@ FEED_KINDS = ("news", "analyst", "earnings")
 
 
 class Sources:
-    """A command's feeds of everything but bars. Each is built on first use: it may need a key."""
+    """A command's feeds of news, ratings, earnings, sectors and the user's tables.
+
+    Those of news, ratings and earnings are built on first use, as they may need an API key.
+    """
 
     def __init__(
         self,
@@ -50,16 +53,17 @@ class Sources:
         self._reading_a_table = RLock()
 
     def of(self, kind: str) -> Sequence[Feed]:
-        """Return the feeds of one of `FEED_KINDS`, building them on the first call."""
+        """Return the feeds of "news", "analyst" or "earnings", building them on the first call."""
         with self._lock:
             if kind not in self.in_use:
                 self.in_use[kind] = on_behalf_of(None, partial(self._build, kind))
             return self.in_use[kind]
 
     def sector(self, symbol: str, others: Collection[str] = ()) -> str | None:
-        """Return a symbol's sector, or None. Names that differ only in letter case are one.
+        """Return a symbol's sector, or None. Sector names that differ only in case are one.
 
-        Funds list BRK-B as BRKB, which counts unless that is a symbol of its own among `others`.
+        A fund's list of holdings may write BRK-B as BRKB. That spelling is tried too, unless it is
+        a symbol of its own among `others`, the loaded symbols.
         """
         if symbol not in self._sector_of:
             sector = None
@@ -77,7 +81,10 @@ class Sources:
         return self._sector_of[symbol]
 
     def table(self, name: str, zone: tzinfo | None) -> DatedTable:
-        """Return one of the user's tables. Raise `InputError` if it is unknown or unreadable."""
+        """Return one of the user's tables. Raise `InputError` if it is unknown or unreadable.
+
+        Its rows' times are given in `zone`.
+        """
         if name not in self.table_feeds:
             hint = suggest(name, self.table_feeds) if self.table_feeds else ""
             raise InputError(f"There is no table {name!r} in [feeds.files.tables]. {hint}".strip())
@@ -98,7 +105,7 @@ class Sources:
                     self._tables[name] = InputError(str(error))
 
     def read_tables(self, zone: tzinfo | None) -> None:
-        """Read every table but those that their feed leaves for their first use."""
+        """Read the user's tables now, except any that come as `Columns`, which wait until used."""
         for name in self.table_feeds:
             if not isinstance(on_behalf_of(None, self._rows_of, name), Columns):
                 self.table(name, zone)
@@ -166,9 +173,10 @@ class SymbolFeeds:
             return NewsAnswer(feed.name, "failed", cause=cause)
 
     def _ask(self, kind: str, feed: Feed | None, fetch: Callable[[Feed], T], *key: object) -> T:
-        """Call `fetch` on a feed once, and from then on return its answer or raise its error again.
+        """Return `fetch(feed)`, calling it only once: later calls get the same answer or error.
 
-        Without a `feed`, the first of that kind is asked.
+        Without a `feed`, the first of that `kind` is asked. `key` tells apart different questions
+        to one feed, such as for 5 headlines and for 20.
         """
         feed = feed or next(iter(self._sources.of(kind)), None)
         if not feed:

@@ -34,7 +34,7 @@ _MOST_LINES = 40
 
 @dataclass(frozen=True, slots=True)
 class Corrections:
-    """What the user has said about the prices in [data], by symbol."""
+    """The user's corrections in [data], by symbol: added splits, and real moves and dividends."""
 
     splits: Mapping[str, Mapping[date, float]]
     real_moves: Mapping[str, Collection[date]]
@@ -50,7 +50,7 @@ class Loaded:
     failures: dict[str, Problem] = field(default_factory=dict)
 
     def refuse_bad_input(self, symbols: Collection[str]) -> None:
-        """Stop with one message if the user must correct something about any of `symbols`."""
+        """Raise one `InputError` with all that the user must correct in these symbols, if any."""
         causes = [
             failure.message
             for symbol, failure in self.failures.items()
@@ -80,9 +80,10 @@ class BarLoader:
         tick: Callable[[], None] = lambda: None,
         at_broker: Sequence[CorporateAction] = (),
     ) -> Loaded:
-        """Load and check the symbols side by side, and call `tick` after each.
+        """Load and check the symbols' bars in parallel, and call `tick` after each symbol.
 
-        `at_broker` is what a broker lists. Its mergers, renames and spin-offs count for all books.
+        `at_broker` has the corporate actions that a broker lists. Its mergers, renames and
+        spin-offs count for all books.
         """
         loaded = Loaded(window)
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
@@ -110,7 +111,11 @@ class BarLoader:
         traded: Collection[str],
         at_broker: Sequence[CorporateAction] = (),
     ) -> None:
-        """Add to `loaded` whatever its companies have turned into or spun off, and join renames."""
+        """Add to `loaded` the symbols that its companies were renamed to, merged into or spun off.
+
+        A renamed company's old bars are then put before its new ones, unless both its symbols are
+        among the `traded`. `at_broker` has the corporate actions that a broker lists.
+        """
         while True:
             new = successors(loaded.prices.values(), window.start)
             new -= {*loaded.prices, *loaded.failures}
@@ -124,9 +129,10 @@ class BarLoader:
     def _load(
         self, symbol: str, window: Window, at_broker: Sequence[CorporateAction]
     ) -> tuple[Prices | None, Problem | None]:
-        """Return one symbol's checked prices, and the problem if it did not load.
+        """Return one symbol's checked prices or None, and the problem if it did not load.
 
-        One that fails to load still has prices, with no bars, if the broker lists its end.
+        One that cannot be fetched still has prices, with no bars, if `at_broker` has its merger or
+        rename.
         """
         feed = self._feed
         history = failure = None
@@ -170,7 +176,7 @@ class BarLoader:
         )
 
     def _with_shared_dates(self, bars: Bars) -> Bars:
-        """Return the bars over the date array of an earlier symbol that has the same dates."""
+        """Return the bars with an earlier symbol's array of dates, if equal, to save memory."""
         if not len(bars):
             return bars
         key = len(bars), bars.day(0), bars.day(-1)
@@ -233,7 +239,8 @@ def follow_renames(
     """Return the prices with each renamed company's old bars put before those of its new symbol.
 
     A split or dividend on the new symbol's first day is added to the rename. A new symbol that is
-    `traded` beside its old one gets no old bars, or a book could buy it twice.
+    `traded` beside its old one gets no old bars, or a book could buy it twice. `screening` returns
+    a symbol's checker, which looks for a jump in price where the bars meet.
     """
     joined = dict(prices)
     renames = [(d, s) for s, p in prices.items() for d, ex in p.endings.items() if ex.is_rename]

@@ -1,4 +1,8 @@
-"""One symbol's as-traded bars, and the adjusted view that strategies and sections get."""
+"""One symbol's as-traded bars, and the adjusted view that strategies and sections get.
+
+As-traded prices are those quoted on the day, not adjusted for later splits or dividends. An ex-date
+is the first day on which a share trades without a dividend, or after a split or spin-off.
+"""
 
 from bisect import bisect
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -36,7 +40,7 @@ class Abroad(NamedTuple):
     """Its last close, on each session of the clock that brings no bar since its market was shut."""
 
     def bars_of(self, day: date) -> list[tuple[float, float, float]]:
-        """Return the opening time, open and low of each original bar of that session."""
+        """Return the opening time, open and low of each bar that counts for that main session."""
         first, end = self.session.searchsorted([day.toordinal(), day.toordinal() + 1]).tolist()
         return [
             (self.opened.item(row), self.open.item(row), self.low.item(row))
@@ -70,7 +74,10 @@ class Prices:
 
     @classmethod
     def of(cls, history: History) -> Self:
-        """Build prices from an as-traded history, placing each event on its first bar."""
+        """Build prices from an unadjusted history, with each event on the first bar from its date.
+
+        Mergers and renames are kept by their own date, in `endings`.
+        """
         bars = history.bars
         count = len(bars)
         listed = [
@@ -100,7 +107,7 @@ class Prices:
         return cls(bars, events, endings, history.currency, history.basis, opening)
 
     def actions(self) -> dict[date, ExDate]:
-        """Return the ex-dates and the endings, by date."""
+        """Return all splits, dividends, spin-offs, mergers and renames, by date."""
         days = self.bars.dates[list(self.ex_dates)].tolist()
         return {**dict(zip(days, self.ex_dates.values(), strict=True)), **self.endings}
 
@@ -110,15 +117,18 @@ class Prices:
         return (self.bars.close.item(row), self.bars.day(row)) if row >= 0 else None
 
     def goes_on_from(self, earlier: date, day: date) -> bool:
-        """Tell whether the bar of `day` is of the company that had a bar on the `earlier` day."""
+        """Tell whether there is a bar on `earlier`, and no merger or rename after it up to `day`.
+
+        If so, the bar of `day` is of the same company.
+        """
         last = self.last_close(earlier)
         has_ended = any(earlier < end <= day for end in self.endings)
         return last is not None and last[1] == earlier and not has_ended
 
     def until(self, row: int) -> Bars:
-        """Return all bars up to `row`, adjusted for the events up to `row` and no later.
+        """Return all bars up to `row`, adjusted for the splits and dividends up to it and no later.
 
-        Unlike `seen_on`, it keeps the adjusted bars for the other rows before the next ex-date.
+        Unlike `seen_on`, it caches its work, so other rows before the next ex-date cost little.
         """
         first, end, bars = self._stretch[0] if self._stretch else (0, 0, self.bars)
         if not first <= row < end:
@@ -149,7 +159,10 @@ class Prices:
             yield from (bars[start:end] for start, end in pairwise([0, *ends]))
 
     def _adjusted(self, starts: NDArray[np.intp], ends: NDArray[np.intp]) -> Bars:
-        """Return these spans of rows end to end, each adjusted for the events within it."""
+        """Return the rows from each of `starts` to before its end in `ends`, joined as one `Bars`.
+
+        Each such span is adjusted only for the splits and dividends within it.
+        """
         bars = self.bars
         lengths = ends - starts
         ex_rows, scales, splits = self.steps

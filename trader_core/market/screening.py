@@ -85,7 +85,11 @@ class Screening:
         )
 
     def check_join(self, prices: Prices, row: int) -> Prices:
-        """Return the prices, closed to entries for some days if they jump at a rename in `row`."""
+        """Return a renamed company's prices, with buying paused if they jump at the rename.
+
+        `row` is the first bar under the new symbol. The pause lasts five sessions, and gets a
+        notice.
+        """
         gaps = checks.overnight_gaps(prices)
         seam = (j for j in checks.jumps(self.symbol, prices, gaps, self.real_moves) if j.row == row)
         paused = [day for jump in seam for day in self._pause(jump, prices.bars)]
@@ -110,7 +114,7 @@ class Screening:
     def _with_corrected_splits(self, history: History, prices: Prices) -> tuple[History, Prices]:
         """Report each split that the prices contradict, and move it to where they show it.
 
-        One that they show nowhere is dropped.
+        Return the corrected history and its prices. One that they show nowhere is dropped.
         """
         recovered = isinstance(history, Recovered)
         contradicted = list(
@@ -135,7 +139,10 @@ class Screening:
     def _without_doubtful_dividends(
         self, history: History, prices: Prices, *, splits_are_sure: bool
     ) -> tuple[History, Prices]:
-        """Report and drop each large dividend that the prices do not show."""
+        """Report each large dividend that the prices do not show; return both without them.
+
+        `splits_are_sure` says that the splits have already been checked against the prices.
+        """
         bars = history.bars
         confirmed = [bars.day(row) for row in _rows_of(bars, self.real_dividends)]
         found = list(checks.doubtful_dividends(self.symbol, prices, confirmed, splits_are_sure))
@@ -155,10 +162,10 @@ class Screening:
         return history, Prices.of(history)
 
     def _refuse_jumps(self, jumps: Sequence[Jump], history: History) -> int:
-        """Refuse each jump that may be an unrecorded split or a change of units.
+        """Add to `refusals` each jump that may be an unrecorded split or a change of units.
 
-        One before `start` is not refused. Return the row of the last such, or 0: the bars before it
-        are to be dropped.
+        One before `start`, the first day that is needed, is not refused. Return the row of the last
+        such, or 0: the bars before it are to be dropped.
         """
         cut = 0
         for jump in jumps:
@@ -173,9 +180,10 @@ class Screening:
     def _allow_for_jumps(
         self, jumps: Sequence[Jump], bars: Bars, sound: NDArray[np.bool_]
     ) -> set[date]:
-        """Warn of a remote feed's jumps, and return the days that they close to entries.
+        """Warn of a remote feed's jumps in price, and return the days on which no book may buy.
 
-        Bars that seem to be in other units are set to False in `sound`.
+        `sound` has a flag for each bar. Those that seem to be in other units, such as pence for
+        pounds, are set to False in it.
         """
         paused: set[date] = set()
         other_units: Jump | None = None
@@ -199,7 +207,7 @@ class Screening:
         return paused
 
     def _pause(self, jump: Jump, bars: Bars) -> list[date]:
-        """Warn of a jump, and return the sessions from it on in which no book may enter."""
+        """Warn of a price jump, and return the five sessions from it on, when no book may buy."""
         consequence = (
             f"It counts as a real move, and no book enters for {_PAUSE_SESSIONS} sessions."
         )
@@ -237,7 +245,11 @@ def _without_strays(bars: Bars) -> tuple[Bars, list[date]]:
 
 
 def _remove_split_factor(history: History, row: int, ratio: float) -> History:
-    """Take a split out of the bars before `row`, which were wrongly taken to be adjusted for it."""
+    """Return the history with its prices and dividends before `row` divided by a split's `ratio`.
+
+    They were wrongly taken to be adjusted for that split, and so had been multiplied by it. Volumes
+    are corrected the other way.
+    """
     bars = history.bars
     day = bars.day(row - 1)
     divisor = np.where(np.arange(len(bars)) < row, ratio, 1)
@@ -293,7 +305,11 @@ class RateScreening(Screening):
         ]
 
     def _judge_jump(self, bars: Bars, levels: Series, row: int) -> tuple[int, int]:
-        """Report the jump into that row, and return the start and end of the rows to leave out."""
+        """Report the rate's jump at `row`, and return the rows to leave out as (start, end).
+
+        The end is not included, so the two are equal if the jump counts as real. `levels` are the
+        logarithms of the rates.
+        """
         day = bars.day(row)
         jump = levels[row] - levels[row - 1]
         move = f"the rate goes from {bars.close[row - 1]:.6g} to {bars.close[row]:.6g}"
@@ -326,6 +342,9 @@ class RateScreening(Screening):
 
 
 def _is_undone(levels: Series, row: int, back: int) -> bool:
-    """Tell whether the step into `back` alone takes most of the jump into `row` back."""
+    """Tell whether the one day's move at row `back` reverses most of the jump at `row`.
+
+    `levels` are the logarithms of the rates.
+    """
     jump, step = levels[row] - levels[row - 1], levels[back] - levels[back - 1]
     return bool(abs(levels[back] - levels[row - 1]) < abs(jump) / 3 and -step / jump > 2 / 3)

@@ -39,7 +39,10 @@ def read_sectors(path: Path) -> dict[str, str]:
 
 
 def _matching_columns(word: str, least_wanted: re.Pattern[str], cells: list[str]) -> list[int]:
-    """Return the columns whose heading has the word: shortest first, and `least_wanted` last."""
+    """Return the indices of the headings in `cells` that match the pattern `word`, best first.
+
+    A shorter heading is better, and those that also match `least_wanted` come last.
+    """
     found = (at for at, cell in enumerate(cells) if re.search(word, cell, re.IGNORECASE))
     return sorted(found, key=lambda at: (bool(least_wanted.search(cells[at])), len(cells[at])))
 

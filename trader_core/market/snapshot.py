@@ -58,7 +58,11 @@ class Liquidity:
         return len(self._closed_to.get(row, ())) == 2
 
     def shares(self, row: int, direction: int) -> float | None:
-        """Return the most that a buy (+1) or a sale (-1) gets; None if that side cannot trade."""
+        """Return the most shares that a buy (+1) or a sale (-1) can fill on the bar in `row`.
+
+        That is a quarter of its volume, or infinity if it gives no volume. None means that this
+        side cannot trade.
+        """
         if direction in self._closed_to.get(row, ()):
             return None
         volume = self._volume.item(row)
@@ -77,9 +81,9 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, rows: NDArray[np.integer], since: int) -> "Span | None":
-        """Build the span from session `since` on, given each session's row of bars or -1.
+        """Build the span of the sessions from index `since` on; None if they have no bar.
 
-        Return None if the symbol has no bar there.
+        `rows` has, for each session, the row of the symbol's bar, or -1 if it has none.
         """
         sessions = since + np.flatnonzero(rows[since:] >= 0)
         if not len(sessions):
@@ -157,7 +161,11 @@ class Snapshot:
         return self._fill(np.empty(self.rows.shape), self._session_growth)
 
     def growth_on(self, day: date) -> Series:
-        """Return a session's `growth`, with what the holders of a company that has ended got."""
+        """Return each symbol's total return on one session, as a factor such as 1.02.
+
+        For a company that merged or was renamed that day and has no bar, it is what its holders got
+        in cash and new shares, over its last close.
+        """
         index = self.index[day]
         growth: Series = self.growth[index]
         for symbol, ex in self._ex_dates.get(index, {}).items():
@@ -177,7 +185,10 @@ class Snapshot:
         return last[0] if last else np.nan
 
     def span(self, symbol: str, since: int = 0) -> Span | None:
-        """Return where a symbol's bars fall, from session `since` on; None if it has none there."""
+        """Return which of a symbol's bars fall on which sessions, from session number `since`.
+
+        None means that it has no bar there.
+        """
         span = self._spans.get(symbol)
         if span is None or not since:
             return span
@@ -236,7 +247,7 @@ class Snapshot:
                 self._index_events(symbol, span)
 
     def _index_events(self, symbol: str, span: Span) -> None:
-        """Record a symbol's liquidity, paused days and ex-dates under the sessions they fall on."""
+        """Record a symbol's liquidity, and by session its ex-dates and its pauses in buying."""
         prices = self.prices[symbol]
         self.liquidity[symbol] = Liquidity(prices)
         for day in prices.paused:
@@ -290,9 +301,10 @@ class Snapshot:
         return session
 
     def priced_days(self, symbols: Iterable[str] | None = None) -> list[date]:
-        """Return the sessions from the first on which any of the symbols has a bar to the last.
+        """Return all sessions from the first bar of any of the symbols to the last bar of any.
 
-        A company's end, and the days of what it has turned into, count as its own.
+        None means all symbols. The day of a merger or rename counts as a bar, and so do the bars of
+        the symbol that follows from it.
         """
         chosen = list(self.symbols if symbols is None else symbols)
         ends = []
@@ -321,7 +333,8 @@ class Snapshot:
     def is_gone(self, symbol: str, priced_on: date, day: date) -> bool:
         """Tell whether a symbol last priced on `priced_on` counts as delisted by `day`.
 
-        That takes `SESSIONS_UNTIL_GONE` sessions, and neither a failed fetch nor bars left out.
+        It does after `SESSIONS_UNTIL_GONE` sessions without a price, unless the reason is that its
+        fetch failed, or that the checks dropped its latest bars.
         """
         if self.index[day] - bisect_right(self.days, priced_on) + 1 < SESSIONS_UNTIL_GONE:
             return False

@@ -1,4 +1,9 @@
-"""A symbol's bars as they looked between each ex-date and the next, ready to be studied."""
+"""A symbol's bars as they looked between each ex-date and the next, ready to be studied.
+
+An ex-date is the day of a split, a dividend or a spin-off, which changes all earlier adjusted
+prices. A study is a rule's calculation over many days at once. A warm-up is the number of earlier
+bars that it needs.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -36,7 +41,7 @@ def stretches_of(prices: Prices, first: int, last: int, warmup: int) -> Iterator
 
 
 class Stretches:
-    """Supplies each symbol's adjusted stretches, and keeps those that many studies will share."""
+    """Supplies each symbol's bars as `Stretch`es, and caches those that a sweep will reuse."""
 
     def __init__(self, prices: Mapping[str, Prices]) -> None:
         self._prices = prices
@@ -45,7 +50,10 @@ class Stretches:
         self._kept: dict[tuple[str, int, int], list[Stretch]] = {}
 
     def keep(self, symbol: str, first: int, last: int, warmup: int) -> None:
-        """Adjust and keep a symbol's stretches for studies up to that warm-up, given room."""
+        """Cache a symbol's stretches from row `first` to `last`, unless the cache is full.
+
+        They then serve any call of `of` for those rows that needs at most `warmup` earlier bars.
+        """
         if self._room > 0 and self._prices[symbol].ex_dates:
             kept = list(stretches_of(self._prices[symbol], first, last, warmup))
             self._kept[symbol, first, last] = kept
@@ -53,7 +61,10 @@ class Stretches:
             self._room -= sum(len(stretch.bars) for stretch in kept)
 
     def of(self, symbol: str, first: int, last: int, warmup: int) -> Iterable[Stretch]:
-        """Return a symbol's stretches from row `first` to `last`: those kept, or else new ones."""
+        """Return a symbol's stretches from row `first` to `last`, from the cache if it has them.
+
+        The bars of each begin `warmup` rows before its ex-date.
+        """
         prices = self._prices[symbol]
         kept = self._kept.get((symbol, first, last))
         if kept is None or warmup > self._warmup:

@@ -59,7 +59,8 @@ class DatedTable:
     ) -> Sequence[Row]:
         """Return the rows known by `now`, oldest first: those of a symbol or, with None, all.
 
-        In a table without a column of symbols, every row counts for every symbol.
+        In a table without a column of symbols, every row counts for every symbol. But if another
+        column holds symbols that are among the `loaded`, this raises `InputError`.
         """
         if symbol is None:
             rows = self._all
@@ -89,7 +90,11 @@ class DatedTable:
             )
 
     def _holds_symbols(self, heading: str, loaded: Collection[str]) -> bool:
-        """Tell whether a column has loaded symbols. One bare word, such as LOW, may be chance."""
+        """Tell whether the column with that heading seems to hold symbols, going by the `loaded`.
+
+        A single match, such as LOW, may be an ordinary word. It counts only if it is written like
+        LOW.US, fills most rows, or stands among many words that look like symbols.
+        """
         cells = takewhile(lambda cell: not isinstance(cell, float), self._column(heading))
         codes = Counter(c for c in cells if isinstance(c, str) and _LISTING.fullmatch(c))
         found = []

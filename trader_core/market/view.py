@@ -51,13 +51,19 @@ class MarketView:
         """The day's row in the snapshot's tables."""
 
     def within(self, universe: Collection[str]) -> "MarketView":
-        """Return this view for a book with a universe of its own. Sections keep the shared one."""
+        """Return this view with a book's own `universe` in place of the shared one.
+
+        The `Market` that sections get still has the shared universe.
+        """
         view = type(self)(self.dataset._replace(universe=universe), self.feeds)
         view.for_sections = self.for_sections
         return view
 
     def close(self, symbol: str) -> float:
-        """Return the day's close or, on a holiday of its own market, the last. Otherwise NaN."""
+        """Return a symbol's close on this day or, if its own market has a holiday, its last close.
+
+        It is NaN if the symbol has no bar for any other reason.
+        """
         snapshot = self.snapshot
         if symbol not in snapshot.column:
             return math.nan
@@ -95,7 +101,12 @@ class MarketView:
         book: BookView | None = None,
         books: Mapping[str, BookView] | None = None,
     ) -> Context:
-        """Return what a section may know about a symbol or, with None, about the day."""
+        """Return the `Context` from which a section writes about a symbol.
+
+        With None it is about the day as a whole, and has the benchmark's symbol and bars. `book` is
+        what the section sees of the book, and `books` has such a view for each symbol of a
+        portfolio.
+        """
         symbol = symbol or self.dataset.benchmark or ""
         if not books:
             books = {symbol: book} if book else {}
@@ -144,10 +155,12 @@ class CutMarket:
 
     @property
     def benchmark(self) -> str | None:
+        """The benchmark's symbol; None if the config names none."""
         return self._view.dataset.benchmark
 
     @property
     def watched(self) -> Sequence[str]:
+        """The symbols whose bars plugins may read, and that are never traded."""
         return self._view.dataset.watched
 
     def bars(self, symbol: str) -> Bars:
@@ -159,6 +172,7 @@ class CutMarket:
         return self._view.bars(symbol, self._shown_from)
 
     def sector(self, symbol: str) -> str | None:
+        """Return a symbol's sector; None if it has none. If the feed fails, this raises."""
         return self._view.feeds.sources.sector(canonical_symbol(symbol), self._view.snapshot.column)
 
     def table(self, name: str, symbol: str | None = None) -> Sequence[Mapping[str, Any]]:
