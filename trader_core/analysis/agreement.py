@@ -1,4 +1,9 @@
-"""How decisions turned out: where books differed or were overruled, and by their confidence."""
+"""How decisions turned out: where books differed or were overruled, and by their confidence.
+
+Cells are pairs of a day and a symbol, given as an array of rows and an array of columns in the
+recorded prices. A horizon is 1, 5 or 20 sessions after a decision. An excess return is a symbol's
+return less the benchmark's, if there is one.
+"""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -31,7 +36,8 @@ _FEWEST_CALLS, _FEWEST_BLOCKS = 30, 5
 class Agreement:
     """Measures how often the books of a comparison agreed, and who was right when they did not.
 
-    A shadow's gap is explained over its verdict's days, and the rest over the table's.
+    A shadow's differences from the reference book are taken over the days that the verdict on the
+    two covers. All else is taken over the days of the comparison's table.
     """
 
     def __init__(self, comparison: Comparison) -> None:
@@ -42,7 +48,11 @@ class Agreement:
         self._excess = {horizon: self._prices.excess(horizon) for horizon in HORIZONS}
 
     def measures(self, most_listed: int) -> dict[str, Any]:
-        """Return the report's fields, with each pair's latest `most_listed` disagreements."""
+        """Return the part of the report on where the books differed, and how that turned out.
+
+        Its keys are `agreement`, `disagreement_scores`, `disagreements` (each shadow's latest
+        `most_listed`), `gap_by_symbol`, `blocked`, `confidence` and `from_the_close_until`.
+        """
         comparison = self._comparison
         scores = []
         listed: list[dict[str, Any]] = []
@@ -86,7 +96,7 @@ class Agreement:
         }
 
     def _disagreements(self, pair: Pair) -> Cells:
-        """Return the days and symbols on which the two books wanted different positions."""
+        """Return the cells (day, symbol) in which the two books wanted different positions."""
         a, b = (self._opinions[book.name].wanted for book in (pair.shadow, pair.reference))
         differ = (a != b) & (np.minimum(a, b) != NO_OPINION)
         differ[: self._prices.row[pair.days[0]]] = False
@@ -94,7 +104,10 @@ class Agreement:
         return rows, columns
 
     def _score_disagreements(self, pair: Pair, cells: Cells) -> dict[str, Any]:
-        """Return the mean later returns in these cells, positive where the shadow was right."""
+        """Return the shadow's name, with the `_later_returns` of these days and symbols.
+
+        They are positive where the shadow's choice did better than the reference's.
+        """
         a, b = (self._opinions[book.name].wanted[cells] for book in (pair.shadow, pair.reference))
         return {"book": pair.shadow.name, **self._later_returns(cells, np.sign(a - b))}
 
@@ -137,7 +150,12 @@ class Agreement:
             yield {"book": book, "cause": guard, "change": change, **found, "count": count}
 
     def _later_returns(self, cells: Cells, sides: NDArray[np.int8]) -> dict[str, Any]:
-        """Return the cells' count and mean excess return at each horizon, signed by `sides`."""
+        """Return the mean return over the benchmark that followed these days and symbols.
+
+        Each return is first multiplied by its +1 or -1 in `sides`. The record has the `count` of
+        cells, by horizon the mean (`later`) and how many returns it is of (`scored`), and the
+        horizons that are still `pending` for all.
+        """
         later = {str(horizon): sides * excess[cells] for horizon, excess in self._excess.items()}
         first = self._prices.days[cells[0].min()] if len(sides) else None
         return {
@@ -151,10 +169,11 @@ class Agreement:
 def _changes_by_guards(
     comparison: Comparison,
 ) -> dict[str, dict[tuple[str, str], tuple[int, Cells]]]:
-    """Return how often the guards shrank a buy, sold or raised a stop, and the cells to score.
+    """Return how often the guards shrank a buy, sold or raised a stop, and where.
 
-    The result is by book, and then by guard and kind of change. A raised stop changes nothing until
-    it fires, so it is scored from that day.
+    The result is `{book: {(guard, change): (count, cells)}}`. The cells are the days and symbols
+    from which to measure what followed. A raised stop changes nothing until it fires, so it is
+    measured from that day.
     """
     journal, prices = comparison.journal, comparison.prices
     counts = Counter[_GuardChange]()
@@ -194,7 +213,10 @@ def _changes_by_guards(
 def score_confidence(book: str, opinions: Opinions, excess: Series) -> dict[str, Any] | None:
     """Return how well a book's confidence in its buys and sells foretold the next days' moves.
 
-    Calls that were not traded count too. None means that the book never gave a confidence.
+    `excess` has the returns that followed, by day and symbol. The record has the `correlation` with
+    its `interval`, whether there were `enough` decisions, and the results in three `bands` of
+    confidence. Buys and sells that were not traded count too. None means that the book never gave a
+    confidence.
     """
     if np.isnan(opinions.confidence).all():
         return None

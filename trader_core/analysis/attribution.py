@@ -15,7 +15,11 @@ from trader_core.journal.journal import Journal
 
 
 def gap_by_symbol(journal: Journal, prices: RecordedPrices, pair: Pair) -> dict[str, Any]:
-    """Return each symbol's part of the gap in total return, largest first. They add up to it."""
+    """Split the shadow's total return less the reference's into each symbol's part.
+
+    The result is `{"book": shadow, "symbols": [{"symbol": ..., "gap": ...}]}`, the largest gain or
+    loss first. The parts add up to the whole gap.
+    """
     first, last = pair.days[0], pair.days[-1]
     ours, theirs = (
         _return_by_symbol(journal, prices, t, first, last) for t in (pair.shadow, pair.reference)
@@ -29,7 +33,7 @@ def gap_by_symbol(journal: Journal, prices: RecordedPrices, pair: Pair) -> dict[
 def _return_by_symbol(
     journal: Journal, prices: RecordedPrices, book: Performance, first: str, last: str
 ) -> dict[str, float]:
-    """Return each symbol's part of the book's total return, whatever was moved in or out."""
+    """Return each symbol's part of the book's total return. Transfers in or out do not count."""
     rows = book.rows(first, last)
     days, equity = book.days[rows], book.equity[rows]
     growth = growth_curve(book.returns(first, last))

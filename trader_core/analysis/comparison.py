@@ -1,4 +1,8 @@
-"""The books side by side: which of them, over which days, and how each did."""
+"""The books side by side: which of them, over which days, and how each did.
+
+The reference is the book that the others are measured against: the one that the user names, or else
+the live one, or else the first that still runs. The window is the days from `first` to `last`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -67,9 +71,10 @@ class Comparison:
 
     @cached_property
     def benchmark(self) -> tuple[list[IsoDay], Series] | None:
-        """Return the window's days on which the benchmark has a bar, and the returns between them.
+        """Return the compared days on which the benchmark has a bar, and the returns between them.
 
-        None means that there is no benchmark. Both are empty if it was not followed throughout.
+        None means that there is no benchmark. Both are empty if it has no price on the first day,
+        or if the journal did not ask for its bars on every day.
         """
         symbol = self.journal.header.benchmark
         if not self.books or not symbol:
@@ -86,10 +91,10 @@ class Comparison:
 
     @cached_property
     def equal_weight(self) -> tuple[list[IsoDay], Series, int] | None:
-        """Return the days, returns and number of symbols of holding the reference's universe.
+        """Return how buying equal parts of the reference book's universe, and holding, would do.
 
-        Symbols that the journal has not followed throughout are left out. None means that none is
-        left.
+        The result is the days, the returns between them, and the number of symbols. Symbols whose
+        bars the journal did not ask for on every day are left out. None means that none is left.
         """
         if not self.books:
             return None
@@ -122,7 +127,7 @@ class Comparison:
 
     @property
     def earliest(self) -> IsoDay:
-        """The first day that the table or any book's skill covers."""
+        """The first day that any figure covers. A skill score may reach back before `first`."""
         unchanged = max(min(self.unchanged_since.values()), str(self.scope.first or ""))
         return min(self.first, unchanged)
 
@@ -144,7 +149,10 @@ class Comparison:
         return cost * metrics.TRADING_DAYS / sessions
 
     def measures(self, book: Performance) -> dict[str, Any]:
-        """Return how a book did in its part of the window. What cannot be measured yet is None."""
+        """Return a book's measures by name: returns, risk, trades, costs and failed decisions.
+
+        They cover its days from `since` to `last`. What cannot be measured yet is None.
+        """
         window = first, last = self.since[book.name], self.last
         returns, net = book.returns(*window), book.net_returns(*window)
         fills = self.journal.events.fill_totals(book.name, first, last)
@@ -173,7 +181,10 @@ class Comparison:
         }
 
     def absences(self) -> dict[str, list[IsoDay]]:
-        """Return, by book, the days of runs on which it was due, did not decide, and others did."""
+        """Return, by book, the days on which it should have decided and did not, though others did.
+
+        Backtested days do not count.
+        """
         header = self.journal.header
         if header.kind == "backtest":
             return {}
@@ -202,7 +213,7 @@ class Comparison:
         )
 
     def _choose_books_and_days(self) -> None:
-        """Set the reference, the shadows, the window and the pairs from the scope."""
+        """Set `books`, the days to compare them over, and each shadow's `Pair`, from the scope."""
         scope = self.scope
         everyone = self.all_books
         first_running = max(everyone, key=lambda name: everyone[name].days[-1])
@@ -262,9 +273,12 @@ def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
 
 
 def real_slippage(comparison: Comparison) -> dict[str, Any] | None:
-    """Return the live book's real and simulated trading costs, and what the difference made.
+    """Return what the live book's real fills cost, against what the simulator would have charged.
 
-    None means that the comparison has no live book at a real broker.
+    The record has both costs in basis points (`real_bps`, `simulated_bps`), and what the real fills
+    saved, in money (`difference`) and as a return (`return_effect`). These four are None if nothing
+    could be measured. It also has the `book`, and counts its `fills` and those `measured`. None
+    means that the comparison has no live book at a real broker.
     """
     journal, last = comparison.journal, comparison.last
     live = next((book for book in comparison.books if book.name == journal.header.live), None)

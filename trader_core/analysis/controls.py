@@ -20,7 +20,11 @@ def outcomes(opens: Series) -> Series:
 
 
 def controls(closes: Series, market_returns: Series) -> list[Series]:
-    """Return volatility, beta, momentum, and the last month's, week's and day's returns."""
+    """Return six tables of well-known traits of each symbol, which earn a book no skill score.
+
+    They are, in order: a quarter's volatility, a year's beta to `market_returns`, momentum (the
+    year's return without its last month), and the last month's, week's and day's returns.
+    """
     daily = past_return(closes, 1)
     market = market_returns[:, None]
     variance = _rolling_covariance(daily, daily, _QUARTER)

@@ -20,9 +20,10 @@ from trader_core.journal.journal import Journal
 def daily_holdings(
     journal: Journal, prices: RecordedPrices, book: str, days: Sequence[IsoDay]
 ) -> Iterator[tuple[IsoDay, dict[str, Decimal], list[float]]]:
-    """Yield each of these days with the shares held at its close, and what one of each is worth.
+    """Yield, for each of `days`: the day, the shares held at its close by symbol, and their prices.
 
-    That worth is NaN where the journal has no price for the symbol so far.
+    The prices are in the account's currency and in the order of the symbols. One is NaN where the
+    journal has no price for the symbol so far.
     """
     events = journal.events.find(Filter([book]))
     held: dict[str, Decimal] = {}
@@ -59,7 +60,10 @@ class RoundTrip:
     """Part of its cost has gone to the shares that it spun off."""
 
     def continued_as(self, symbol: str, held: "RoundTrip | None") -> "RoundTrip":
-        """Return this position under its new symbol, merged with any that is `held` in that."""
+        """Return this position as it goes on under `symbol`, after a rename or a merger.
+
+        If the book already has a position in that symbol, `held`, the two become one.
+        """
         if held is None:
             return replace(self, symbol=symbol, shares=ZERO)
         sums = {n: getattr(self, n) + getattr(held, n) for n in ("cost", "proceeds", "dividends")}
@@ -74,7 +78,11 @@ class RoundTrip:
 
 
 def round_trips(journal: Journal, book: str) -> Iterator[RoundTrip]:
-    """Yield the positions that the book has closed. One that a hand-over wrote off is not one."""
+    """Yield the positions that the book has closed.
+
+    One that was written off in a hand-over, as when a shadow takes over the live account, is not
+    yielded.
+    """
     trips: dict[str, RoundTrip] = {}
     successors: dict[str, str] = {}
     for event in with_corrections(journal.events.find(Filter([book]))):

@@ -45,7 +45,11 @@ def sortino(returns: Series) -> float | None:
 
 
 def alpha_and_beta(returns: Series, market: Series) -> tuple[float | None, float | None]:
-    """Regress the returns on the market's. Alpha is the daily intercept times 252."""
+    """Return the yearly alpha and the beta, from regressing the returns on the market's.
+
+    Alpha is the daily intercept times 252. Both are None with too few days, a flat market or a NaN
+    return.
+    """
     if len(returns) < FEWEST_DAYS_TO_ANNUALISE or np.ptp(market) < 1e-12 or np.isnan(returns).any():
         return None, None
     beta, alpha = np.polyfit(market, returns, 1)
@@ -60,7 +64,10 @@ def exposure(cash: Series, equity: Series) -> float | None:
 
 
 def between(days: Sequence[str], own_days: Sequence[str], returns: Series) -> Series:
-    """Compound the returns between `own_days` into those between `days`, which are some of them."""
+    """Return the returns from each of `days` to the next, given those between `own_days`.
+
+    `days` are some of `own_days`. Where they skip a day, its return is compounded into the next.
+    """
     if len(days) == len(own_days):
         return returns
     curve = growth_curve(returns)[np.isin(own_days, days)]
@@ -84,6 +91,6 @@ def max_drawdown(returns: Series) -> float | None:
 
 
 def of_returns(returns: Series) -> dict[str, float | None]:
-    """Return the six standard measures of these returns, by name."""
+    """Return total_return, annual_return, volatility, sharpe, sortino and max_drawdown, by name."""
     measures = (total_return, annual_return, volatility, sharpe, sortino, max_drawdown)
     return {measure.__name__: measure(returns) for measure in measures}

@@ -45,8 +45,9 @@ class Opinions:
 def wanted_position(lean: ArrayLike, in_part: ArrayLike, held: ArrayLike) -> NDArray[np.int8]:
     """Return the position, `IN`, `TRIMMED` or `OUT`, that each decision would lead to.
 
-    `lean` is +1 for a buy, 0 for a hold and -1 for a sale. A buy of what is held wants what a hold
-    does, and so does a sale of what is not.
+    `lean` is +1 for a buy, 0 for a hold and -1 for a sale. `in_part` marks a sale of only some
+    shares, and `held` a symbol that the book has. A buy of what is held wants what a hold does, and
+    so does a sale of what is not.
     """
     keeps = np.where(np.equal(lean, 0), IN, np.where(in_part, TRIMMED, OUT))
     return np.where(np.equal(lean, 1), IN, np.where(held, keeps, OUT)).astype(np.int8)
@@ -63,7 +64,7 @@ def holdings(journal: Journal, prices: RecordedPrices, book: str) -> NDArray[np.
 
 
 def opinions_in(comparison: Comparison) -> dict[str, Opinions]:
-    """Return the opinions of each book in the comparison, by its name."""
+    """Return, by book, the position that it wanted in each symbol on each compared day."""
     by_book: dict[str, list[Alike]] = {book.name: [] for book in comparison.books}
     for alike in comparison.journal.decisions.other_than_holds(comparison.first, comparison.last):
         if alike.book in by_book and alike.day >= comparison.since[alike.book]:

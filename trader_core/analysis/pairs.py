@@ -34,7 +34,8 @@ class Pair:
     ) -> Self:
         """Judge the gap between two books from `first` to `last`, net of model cost if known.
 
-        `shadows` is how many such tests share the error rate.
+        `shadows` is how many books are judged against the reference. The more there are, the larger
+        a gap must be, so that none wins by luck.
         """
         books = (shadow, reference)
         own_days = [book.days[book.rows(first, last)] for book in books]

@@ -97,19 +97,22 @@ class Performance:
         return np.asarray(~weekly | ends_its_week)
 
     def may_remember(self, days: Sequence[str]) -> NDArray[np.bool_]:
-        """Tell which of these days lie up to the knowledge cut-off of the book's model."""
+        """Tell which days the book's model may remember: those up to its knowledge cut-off."""
         cutoffs = [(s.setup["model"] or {}).get("knowledge_cutoff") or "" for s in self.segments]
         return np.asarray(np.array(days) <= self._by_day(days, cutoffs, ""))
 
     def _by_day(
         self, days: Sequence[str], values: Sequence[object], before: object
     ) -> NDArray[Any]:
-        """Return each day's value, given one for each segment and one for the days before."""
+        """Return, for each day, the one of `values` that belongs to the segment in force then.
+
+        `values` has one for each segment. A day before the first segment gets `before`.
+        """
         starts = np.array([segment.first for segment in self.segments], dtype=str)
         return np.array([before, *values])[starts.searchsorted(days, "right")]
 
     def returns(self, first: str, last: str) -> Series:
-        """Return close-to-close returns after trading costs. A transfer is no return.
+        """Return close-to-close returns after trading costs. Money moved in or out is no return.
 
         On an equity of zero or less, any gain or loss is NaN.
         """
@@ -122,7 +125,8 @@ class Performance:
     def model_cost(self, first: str, last: str) -> Decimal | None:
         """Return what the model calls of these days cost; None if any day's cost is unknown.
 
-        That is also so if a plugin called the outside while the book had no model of its own.
+        It is also None if a plugin called an outside service by itself, at a cost that nobody
+        measured, while the book had no model of its own.
         """
         if any(not self.setup_on(day).get("model") for day in self.unmeasured_calls(first, last)):
             return None
@@ -130,9 +134,10 @@ class Performance:
         return None if None in costs else sum(filter(None, costs), Decimal(0))
 
     def unmeasured_calls(self, first: str, last: str) -> dict[str, str]:
-        """Return those of `own_calls` that bear on these days.
+        """Return, by day, which plugin called an outside service by itself, at an unknown cost.
 
-        A call is noted only once in a command, so it counts until its segment ends.
+        Such a call is noted only once in a command, so those from before `first` in the same
+        segment are included.
         """
         since = self.comparable_since(first)
         return {day: what for day, what in self.own_calls.items() if since <= day <= last}
@@ -167,6 +172,9 @@ def _share_of(amounts: Series, equity: Series) -> Series:
 
 
 def _in_the_account(used: Usage, dollar: Rates) -> Decimal | None:
-    """Return a day's bill, which is in dollars, at the latest rate; None before the first."""
+    """Return a day's model cost in the account's currency, converted from dollars.
+
+    It uses the latest rate up to that day. None means that the cost or the rate is unknown.
+    """
     cost = used.cost and dollar.price(used.cost, "", date.fromisoformat(used.day))
     return None if cost is None or cost.is_nan() else round(cost, 8)

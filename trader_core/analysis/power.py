@@ -17,10 +17,11 @@ _FAT_TAILS = 1.1
 def smallest_scores(
     symbols: int, tests: int, *, pair: bool, deviation: float | None = None, days: int = 0
 ) -> list[float] | None:
-    """Return the smallest score that would get a verdict after each of `WAITS` sessions.
+    """Return the smallest true skill that would likely get a verdict in half a year, and in a year.
 
-    None means too few symbols. `deviation` is that of the daily scores, once it has been measured.
-    Past the first wait, the waits run on from the `days` that have counted so far.
+    None means too few symbols. `tests` is how many verdicts are sought at once, and `pair` is for
+    the gap between two books. `deviation` is that of the daily scores, once it has been measured.
+    `days` have been scored so far: once they make half a year, both periods count from now.
     """
     if symbols < FEWEST_SYMBOLS:
         return None
@@ -32,7 +33,10 @@ def smallest_scores(
 
 
 def symbols_needed(tests: int, *, pair: bool) -> int:
-    """Return how many symbols it takes for `USEFUL_SCORE` to get a verdict within a year."""
+    """Return how many symbols it takes for `USEFUL_SCORE` to get a verdict within a year.
+
+    `tests` is how many verdicts are sought at once, and `pair` is for the gap between two books.
+    """
     books = 2 if pair else 1
     ratio = smallest_mean(_FAT_TAILS, TRADING_DAYS, tests) / (USEFUL_SCORE - MARGIN)
     return _FITTED + math.ceil(books * ratio**2)

@@ -44,7 +44,7 @@ class RecordedPrices:
 
     @cached_property
     def without_opens(self) -> NDArray[np.bool_]:
-        """Tell for each day whether it lacks opens, as those that journal format 1 recorded do."""
+        """Tell for each day whether some close lacks its open, as in old journals (format 1)."""
         return np.asarray((np.isnan(self.opens) & (self.closes > 0)).any(axis=1))
 
     @cached_property
@@ -89,7 +89,7 @@ class RecordedPrices:
 
     @cached_property
     def _rates(self) -> Series | None:
-        """Each symbol's latest rate on each day. None if no symbol needs one."""
+        """The exchange rates to the account's currency, by day and symbol; None if not needed."""
         rates = self._journal.rates.load()
         foreign = {rates.currencies[s]: s for s in self.column if s in rates.currencies}
         if not foreign:
@@ -153,9 +153,10 @@ class RecordedPrices:
         return (worth[1:] / worth[:-1] - 1, count) if count else None
 
     def _settlements(self, start: int, end: int) -> dict[int, list[tuple[int, float]]]:
-        """Return, for symbols closed by `trader settle`, the settled price over the last close.
+        """Return how the price that `trader settle` gave a symbol differs from its last close.
 
-        Each comes with its column, under the row after that close, counted from `start`.
+        The result is `{row: [(column, settled price / last close)]}`. The row is the one after that
+        close, counted from `start`.
         """
         prices = {
             self.column[event.symbol]: event
@@ -172,7 +173,10 @@ class RecordedPrices:
         return settled
 
     def _ended_columns(self, start: int, end: int) -> dict[int, list[int]]:
-        """Return the columns whose prices have ended by `end`, by the row after their last."""
+        """Return the columns of the symbols that count as delisted by row `end`, for lack of bars.
+
+        They are listed under the row after their last bar, counted from `start` and at least 0.
+        """
         has_bar = self.growth[: end + 1] >= 0
         has_bar[0] = True  # A symbol's very first bar has no growth.
         last_rows = end - has_bar[::-1].argmax(axis=0)
@@ -186,7 +190,7 @@ class RecordedPrices:
         return known(self.share_values[self.row[day], self.column[symbol]])
 
     def followed(self, symbol: str, first: str, last: str) -> bool:
-        """Tell whether a symbol's bars were sought on each of these days, so no move is missing."""
+        """Tell whether a symbol's bars were asked for on each of these days, so none is missed."""
         return all(symbol in symbols for symbols in self._journal.days.symbol_lists(first, last))
 
     def pending(self, day: str, horizon: int) -> bool:
@@ -194,9 +198,10 @@ class RecordedPrices:
         return self.row[day] + horizon >= len(self.days)
 
     def later(self, horizon: int) -> Series:
-        """Return, for each close, the total return from the next open to `horizon` closes on.
+        """Return, by day and symbol, the total return from the next open to `horizon` closes later.
 
-        It runs from the close itself where the next day is one of `without_opens`.
+        So a horizon of 1 is the next day's open to its close. Where the journal has no opens for
+        the next day, it runs from the day's own close.
         """
         index = np.where(self.closes > 0, np.nancumprod(self.growth, axis=0), np.nan)
         entries = index[1:] * self.opens[1:] / self.closes[1:]
@@ -208,15 +213,22 @@ class RecordedPrices:
 
     @cached_property
     def _delays(self) -> Delays:
-        """The delays of the first opens after the decisions of all books."""
+        """The result of `delays` for all of the journal's books."""
         return self.delays(self._journal.books.names())
 
     def delays(self, books: Collection[str]) -> Delays:
-        """Return where the first open after these books' decisions is not the next session's."""
+        """Return how many sessions late each symbol first opens after these books' decisions.
+
+        It has an array by day for each column that is ever late, as only a symbol on another
+        exchange's calendar can be. 0 means the next session.
+        """
         return delays_of(self._journal, books, self.days, self.column)
 
     def excess(self, horizon: int) -> Series:
-        """Return the returns of `later`, less the benchmark's where there is one."""
+        """Return each symbol's return over the next `horizon` sessions, less any benchmark's.
+
+        The table is by day and symbol, and the returns run from the next open, as in `later`.
+        """
         returns = self.later(horizon)
         return returns - returns[:, [self.column[self.benchmark]]] if self.benchmark else returns
 

@@ -1,6 +1,9 @@
 """The daily skill score: how well a book's outlooks ranked the returns that followed.
 
 Arrays have a row for each day of decision and a column for each symbol, with NaN for no value.
+
+A view is a book's outlook on a symbol, smoothed over recent days. The controls are six traits, such
+as momentum and volatility, whose effect is taken out of both the views and the returns.
 """
 
 from collections.abc import Sequence
@@ -47,7 +50,11 @@ class Scorer:
         """Their ranks, less what the controls explain."""
 
     def score(self, outlooks: Series, first: int = 0) -> DailyScores:
-        """Score the outlooks of consecutive days, which begin at row `first`."""
+        """Return each day's skill score, given a book's outlooks by day and symbol.
+
+        The days are consecutive, and begin at row `first` of the scorer's returns. A day with too
+        few symbols scores NaN.
+        """
         views = smoothed(outlooks)
         rows = np.arange(first, first + len(outlooks))
         among = ~np.isnan(views + self._inputs[0][rows])
@@ -82,7 +89,10 @@ class Scorer:
         return np.asarray(np.vecdot(ours, theirs) / np.where(varied, sizes.prod(axis=0), np.inf))
 
     def _rank(self, rows: NDArray[np.intp], among: Mask) -> None:
-        """Rank these days' returns and controls `among` those symbols, and keep the regression."""
+        """Rank the returns and controls of the days in `rows`, among the symbols in that mask.
+
+        It stores the controls' ranks, and what of the returns' ranks they do not explain.
+        """
         inputs = np.stack([values[rows] for values in self._inputs], axis=1)
         ranked = centred_ranks(np.where(among[:, None], inputs, np.nan))
         controls = ranked[:, 1:]

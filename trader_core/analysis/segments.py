@@ -35,7 +35,10 @@ class Segment:
 
 
 def segments_of(journal: Journal, book: str) -> list[Segment]:
-    """Return a book's segments, oldest first. A merely cosmetic change starts none."""
+    """Return a book's segments, oldest first.
+
+    A change that cannot alter a decision, such as of a model's `base_url`, starts none.
+    """
     segments: list[Segment] = []
     for day, setup in journal.books.setups(book):
         changes = list(_changes(segments[-1].setup, setup)) if segments else []

@@ -1,4 +1,8 @@
-"""Each book's skill, and each shadow's against the reference's, from the journal."""
+"""Each book's skill, and each shadow's against the reference's, from the journal.
+
+A test is one verdict that is sought: on a book, or on a pair of books. All tests share one 5%
+chance of a false verdict, so each needs more evidence the more there are.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -38,9 +42,10 @@ class Skill:
 
 
 class Skills:
-    """Works out the skill of a comparison's books and pairs, each once, through `of`.
+    """Works out skill scores and their verdicts, and caches them.
 
-    A book is scored from the start of its segment, on the prices up to the window's end.
+    `of(book)` returns a book's `Skill`, and `of(shadow, reference)` that of the gap between two. A
+    book is scored from the start of its segment, on the prices up to the last compared day.
     """
 
     def __init__(self, comparison: Comparison) -> None:
@@ -59,7 +64,10 @@ class Skills:
         self.tests = max(len(judged | shown), 1)
 
     def _measure(self, *books: Performance, since: IsoDay = "") -> Skill | None:
-        """Return the skill of a book, or of a shadow less its reference; None without outlooks."""
+        """Return the skill of a book, or of a shadow less its reference; None without outlooks.
+
+        No day before `since` is scored.
+        """
         if any(book.name not in self._outlook_spans for book in books):
             return None
         comparison, days = self._comparison, self._days
@@ -99,7 +107,7 @@ class Skills:
         return given[last_due]
 
     def _scorer_for(self, books: Sequence[str]) -> Scorer:
-        """Return a scorer whose outcomes start at the first opens after these books decided."""
+        """Return a scorer whose returns start at the first opens after these books decided."""
         delays = self._prices.delays(books)
         if self._last is None or not same_delays(delays, self._last[0]):
             on_time, traits = self._outcomes_and_controls
@@ -108,7 +116,10 @@ class Skills:
 
     @cached_property
     def _outcomes_and_controls(self) -> tuple[Series, list[Series]]:
-        """The returns that outlooks are scored on, and the six controls, by day and symbol."""
+        """The returns that outlooks are scored on, and the tables of `controls`, by day and symbol.
+
+        The controls are volatility, beta, momentum, and the last month's, week's and day's returns.
+        """
         prices = self._prices
         count = len(self._days)
         closes, factors = (table[: LOOK_BACK + count] for table in self._closes_and_factors())
@@ -118,9 +129,10 @@ class Skills:
         return outcomes(opens), [trait[LOOK_BACK:] for trait in traits]
 
     def _closes_and_factors(self) -> tuple[Series, Series]:
-        """Return the closes from `LOOK_BACK` sessions before the first day, and what adjusts them.
+        """Return a table of closes, and one of factors that adjust for splits and dividends.
 
-        Between ex-dates a factor stays exactly the same, so that equal returns stay tied.
+        Both begin `LOOK_BACK` sessions before the journal's first day. Between two such events a
+        factor stays exactly the same, so that equal returns stay tied.
         """
         prices = self._prices
         before = ((LOOK_BACK, 0), (0, 0))
@@ -152,15 +164,18 @@ class Skills:
 
 
 def tests_among(books: Sequence[str]) -> set[Test]:
-    """Return the skill tests of these books: each alone, and each other one with the first."""
+    """Return the verdicts on skill that these books call for, each as a set of names.
+
+    They are each book alone, and each other book with the first: {a}, {b} and {a, b} for a and b.
+    """
     return {frozenset(test) for name in books for test in ([name], [name, books[0]])}
 
 
 def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
-    """Return all skill tests that the journal has ever had, which share the error rate.
+    """Return every book and pair whose skill the journal could ever judge, each as a set of names.
 
     They are each book that has given outlooks, and each such book paired with a reference that gave
-    outlooks at the same time.
+    outlooks at the same time. They all share the allowed chance of a false verdict.
     """
     spans = journal.outlooks.spans()
     tests = {frozenset([name]) for name in spans}

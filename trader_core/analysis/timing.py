@@ -19,7 +19,9 @@ def delays_of(
 ) -> Delays:
     """Return by how many sessions the first open after each of these books' decisions is late.
 
-    Only a symbol on another calendar can be late: any other opens first in the next session.
+    The result has an array by day for each symbol that is ever late, under its number in `column`.
+    Only a symbol on another calendar can be late: any other opens first in the next session, which
+    is 0.
     """
     symbols = sorted(column.keys() & journal.calendars_abroad().keys())
     if not (symbols and days):
@@ -43,9 +45,11 @@ def delays_of(
 
 
 def delayed(on_time: Series, delays: Delays, *, each_once: bool = False) -> Series:
-    """Return the returns from each day's first open, given those from the next session's.
+    """Return the table of returns `on_time`, with each cell taken from `delays` rows later.
 
-    With `each_once`, of two days that have the same first open, only the later gets a return.
+    `on_time` assumes that a decision can trade at the next session's open, which a symbol abroad
+    may not. With `each_once`, of two days that have the same first open, only the later gets a
+    return.
     """
     returns = on_time.copy() if delays else on_time
     count = len(on_time)

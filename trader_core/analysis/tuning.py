@@ -19,7 +19,7 @@ _BLOCK_DAYS, _DRAWS, _YEARS_BEFORE_A_CHOICE = 10, 1000, 3
 
 
 class Choice(NamedTuple):
-    """The setting that a walk-forward test picks for one year."""
+    """The setting that had done best before a year began, and the days on which it is then used."""
 
     setting: int
     days: slice
@@ -49,15 +49,16 @@ class SweepReturns:
 
     @cached_property
     def invested(self) -> Series:
-        """The share of equity that was held, at the close that ends each of `returns`."""
+        """The share of equity that was not cash, by setting, at each close after the first."""
         return (1 - self.cash / self.equity)[:, 1:]
 
     @cached_property
     def excess(self) -> Series:
-        """Each setting's daily returns, less those of holding the symbols at its mean exposure.
+        """Each setting's daily returns, less those of holding the symbols with as much invested.
 
-        Days before the symbols' first move and after their last are left out, as they would only
-        lower that mean.
+        A setting that is 60% invested on average is measured against 60% of holding's return. Days
+        before the symbols' first move and after their last are left out, as they would only lower
+        that average.
         """
         moved = np.flatnonzero(self.holding)
         start, end = (moved[0], moved[-1] + 1) if len(moved) else (0, len(self.holding))
@@ -66,12 +67,12 @@ class SweepReturns:
 
     @cached_property
     def best(self) -> int | None:
-        """The setting whose excess returns have the highest Sharpe ratio; None if none has one."""
+        """The index of the setting whose `excess` has the best Sharpe ratio; None if none has."""
         return _index_of_highest([metrics.sharpe(lead) for lead in self.excess])
 
     @cached_property
     def choices(self) -> list[Choice]:
-        """The walk-forward picks: at each year's end from the third, the best Sharpe so far."""
+        """For each calendar year from the fourth, the setting with the best Sharpe until then."""
         days = self.days[1:]
         choices = []
         new_years = [at for at in range(1, len(days)) if days[at].year != days[at - 1].year]
@@ -83,15 +84,16 @@ class SweepReturns:
 
     @property
     def named(self) -> set[int]:
-        """The settings that the report names: the best, and each year's pick."""
+        """The indices of the settings that the report names: the best, and each year's choice."""
         named = (self.best, *(choice.setting for choice in self.choices))
         return {setting for setting in named if setting is not None}
 
 
 def p_value(excess: Series) -> float | None:
-    """Return the chance that the best of these rows would do so well if none had an edge.
+    """Return the chance that the best setting would do so well if none were better than holding.
 
-    This is Hansen's test of superior predictive ability. None means too few days, or no trades.
+    `excess` has a row for each setting: its daily returns less those of holding the symbols. This
+    is Hansen's test of superior predictive ability. None means too few days, or no trades.
     """
     varying = np.unique(excess[excess.std(axis=1) > 0], axis=0) if excess.size else excess
     if excess.shape[1] < FEWEST_DAYS or not len(varying):

@@ -1,7 +1,10 @@
 """Is a gap more than luck? An answer that stays valid however often it is read.
 
-The bound is the asymptotic confidence sequence of Waudby-Smith, Arbour, Sinha, Kennedy and
-Ramdas, "Time-uniform central limit theory and asymptotic confidence sequences".
+The bound is the asymptotic confidence sequence of Waudby-Smith, Arbour, Sinha, Kennedy and Ramdas,
+"Time-uniform central limit theory and asymptotic confidence sequences".
+
+Throughout, `tests` is how many verdicts are sought at once. They share one 5% chance of a false
+verdict, so each interval is wider the more there are.
 """
 
 import math
@@ -36,9 +39,10 @@ class Verdict:
 
 
 def radius(mean_square: ArrayLike, days: ArrayLike, tests: int) -> Series:
-    """Return half the width of the mean's interval after `days`, given the values' mean square.
+    """Return half the width of the confidence interval of a mean of daily values, after `days`.
 
-    It is tuned to be narrow after a year, and `tests` share the error rate.
+    `mean_square` is the mean of their squares. The interval is tuned to be narrow after a year. It
+    widens with `tests`, the number of verdicts that share the 5% chance of a false one.
     """
     a = ERROR_RATE / tests
     t = np.asarray(days, dtype=float)
@@ -48,16 +52,20 @@ def radius(mean_square: ArrayLike, days: ArrayLike, tests: int) -> Series:
 
 
 def band(values: Series, tests: int) -> tuple[Series, Series]:
-    """Return the mean after each day, and its radius, which is NaN before `FIRST_DAY`."""
+    """Return two arrays: the mean of the values up to each day, and half its interval's width.
+
+    The second is NaN before day `FIRST_DAY`. `tests` is how many verdicts are sought at once.
+    """
     days = np.arange(1, len(values) + 1)
     radii = radius(np.cumsum(values**2) / days, days, tests)
     return np.cumsum(values) / days, np.where(days >= FIRST_DAY, radii, np.nan)
 
 
 def judge(values: Series, tests: int, margin: float = 0) -> Verdict:
-    """Return the verdict on the mean of daily values, as one of `tests` that share the error rate.
+    """Return whether the mean of daily values is above zero, below it, or undecided.
 
-    It is undecided unless the whole interval is more than `margin` from zero.
+    It is undecided unless the whole interval is more than `margin` from zero. The interval widens
+    with `tests`, the number of verdicts that share the 5% chance of a false one.
     """
     days = len(values)
     if days < FIRST_DAY:
@@ -73,7 +81,10 @@ def judge(values: Series, tests: int, margin: float = 0) -> Verdict:
 
 
 def smallest_mean(deviation: float, days: int, tests: int, margin: float = 0) -> float:
-    """Return the smallest true mean that gets a verdict in `days`, about four times in five."""
+    """Return the smallest true mean that gets a verdict in `days`, about four times in five.
+
+    `deviation` is that of the daily values, and `tests` and `margin` are as for `judge`.
+    """
     reach = float(radius(deviation**2, days, tests))
     return margin + reach + _FOUR_IN_FIVE * deviation / math.sqrt(days)
 
