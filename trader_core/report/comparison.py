@@ -1,4 +1,8 @@
-"""A comparison as the commands report it: its numbers, with the sentences that qualify them."""
+"""A comparison as the commands report it: its numbers, with the sentences that qualify them.
+
+The reference is the book that the others are measured against. A notice is a dated event that a
+reader must know of, such as a halt or a bad bar. A note is any sentence that qualifies the figures.
+"""
 
 import math
 from collections import defaultdict
@@ -34,7 +38,11 @@ SURVIVORS = (
 
 
 def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dict[str, Any]:
-    """Return what is wrong, the live book, the skill scores, the table, verdicts and notes."""
+    """Return the main part of what `trader compare --json` prints.
+
+    It has the current `alerts`, the live book's `standing`, each of the `books` with its measures
+    and verdicts, the benchmark, and the `notes`. Without `scores` it has no skill scores.
+    """
     journal = comparison.journal
     books = comparison.books
     pairs = {pair.shadow.name: pair for pair in comparison.pairs}
@@ -70,7 +78,10 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
 
 
 def details(comparison: Comparison) -> dict[str, Any]:
-    """Return where the books differ, which takes far longer to work out than the summary."""
+    """Return the rest of the report: where the books differ, monthly returns and real fill costs.
+
+    It also has the latest replay's findings. It takes far longer to work out than the summary.
+    """
     if not comparison.books:
         return {}
     report = Agreement(comparison).measures(_DISAGREEMENTS_LISTED)
@@ -135,7 +146,10 @@ def _book_record(comparison: Comparison, book: Performance, pair: Pair | None) -
 
 
 def _gap_record(pair: Pair, shadows: int) -> dict[str, Any]:
-    """Return a shadow's yearly gap in returns to the reference, with its interval and sentence."""
+    """Return a shadow's yearly gap in returns to the reference, with its interval and sentence.
+
+    `shadows` is how many books are judged against the reference.
+    """
     verdict = pair.verdict
     return {
         "from": pair.days[0],
@@ -170,7 +184,10 @@ def _code_changes(comparison: Comparison) -> Iterator[Mapping[str, str]]:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    """Yield the sentences that qualify the comparison's figures, other than its notices."""
+    """Yield the caveats on the comparison's figures, such as unequal setups or unknown costs.
+
+    Dated events, such as halts and bad bars, are left to `notices`.
+    """
     header = comparison.journal.header
     books = comparison.books
     last = comparison.last
@@ -217,7 +234,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
 
 
 def _unmeasured_cost_notes(comparison: Comparison) -> Iterator[str]:
-    """Yield a sentence on each book with a plugin that calls the outside by itself."""
+    """Yield a sentence on each book whose plugin calls an outside service, at an unknown cost."""
     for book in comparison.books:
         window = comparison.since[book.name], comparison.last
         if calls := book.unmeasured_calls(*window):

@@ -1,4 +1,8 @@
-"""Where the books differ and why, laid out in tables."""
+"""Where the books differ and why, laid out in tables.
+
+`report` is what `trader compare --json` prints. Later returns are those over the 1, 5 and 20
+sessions after a decision, and each of those lengths is a horizon.
+"""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -51,7 +55,7 @@ def _floored_percent(fraction: float) -> str:
 
 
 def _later_return_cells(row: Report) -> list[str]:
-    """Return a cell for each horizon: the return that followed, or "pending".
+    """Return a cell each for the return 1, 5 and 20 sessions later, or "pending" if too early.
 
     A mean return comes with the number of outcomes behind it.
     """
@@ -74,7 +78,11 @@ def _later_returns_basis(report: Report) -> str:
 
 
 def later_returns_start(from_the_close_until: str | None) -> str:
-    """Return a clause on where later returns start: at the next open, or on old days the close."""
+    """Return the words "from the next open", which say where the return after a decision starts.
+
+    Up to the day `from_the_close_until`, if given, the journal has no opens. The words then add
+    that those returns start at the close.
+    """
     if not from_the_close_until:
         return "from the next open"
     return (
@@ -164,11 +172,12 @@ def _confidence_table(book: Report) -> ReportTable:
 
 
 def _mean_return_caption(report: Report) -> str:
+    """Return the caption that says how a table's mean returns are measured."""
     return f"Mean return {_later_returns_basis(report)}, and of how many."
 
 
 def _cause_cell(row: Report) -> str:
-    """Return the limit or guard of a row, with what it did unless that was to block."""
+    """Return a row's limit or guard, with what it did, such as "raised", unless it blocked."""
     return f"{row['cause']}" if row["change"] == "blocked" else f"{row['cause']}, {row['change']}"
 
 

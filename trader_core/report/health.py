@@ -49,7 +49,10 @@ def current_problems(
 
 
 def halt_note(selling_all: bool) -> str:
-    """Return the sentences that say that the live book is halted, and whether it is selling out."""
+    """Return the sentences that say that the live book is halted.
+
+    With `selling_all` they add that each run sells all that it holds.
+    """
     if selling_all:
         return f"{HALTED} Until then, each run sells all that it holds."
     return HALTED
@@ -65,7 +68,10 @@ def unfinished_note(journal: Journal) -> str | None:
 
 
 def _faults_of_last_run(journal: Journal) -> list[Problem]:
-    """Return the last run's faults, after the orders that any run of its day lost."""
+    """Return the last run's faults, led by those of lost orders from any run of the same day.
+
+    A lost order is one that failed, expired or went missing. A later run does not report it again.
+    """
     last = journal.runs.last()
     if not last:
         return []

@@ -1,4 +1,7 @@
-"""The live book as it stands: what it has, what it waits for, and what it did last."""
+"""The live book as it stands: what it has, what it waits for, and what it did last.
+
+`live` is the record that `live_book` returns, and `held` is one of its positions.
+"""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +24,11 @@ Record = Mapping[str, Any]
 
 
 def live_book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
-    """Return a book's standing, with each holding's value and gain, and its last buys and sells."""
+    """Return a record of a book's cash, holdings and orders, and of its last buys and sells.
+
+    It is the record of `standing`, with each holding's `value`, `weight` and `return` added, as
+    well as `broker` and `last_acted`.
+    """
     assert book.mark
     at_broker = name == journal.header.live and journal.broker.account()
     without_stop = unprotected(book, journal.broker.open_orders()) if at_broker else []
@@ -38,7 +45,10 @@ def live_book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
 
 
 def _last_buys_and_sells(journal: Journal, name: str) -> list[dict[str, Any]]:
-    """Return the buys and sells of the last day on which a book had any, those ordered first."""
+    """Return a book's decisions to buy or sell, from the last day on which it had any.
+
+    Those that led to an order come first.
+    """
     last = journal.decisions.last_acted(name)
     if not last:
         return []
@@ -62,7 +72,7 @@ def headline(live: Record, currency: str | None) -> str:
 
 
 def amount(money: str | None) -> str:
-    """Format decimal text as "1,234.50", or mark it as absent."""
+    """Format decimal text as "1,234.50". None gives "n/a"."""
     return fmt.ABSENT if money is None else f"{float(money):z,.2f}"
 
 

@@ -18,9 +18,10 @@ _SHOWN_OF_A_KIND = 5
 
 
 def notices_of(comparison: Comparison) -> list[Notice]:
-    """Return the notices on the comparison's days and books, oldest first.
+    """Return the dated events that a reader of the comparison must know of, oldest first.
 
-    Some are stored. Those of halts, delistings, settlements and transfers are worked out here.
+    Some are stored, such as bad bars. Those of halts, delistings, settlements and transfers are
+    worked out here.
     """
     if not comparison.books:
         return []
@@ -51,7 +52,7 @@ def notices_of(comparison: Comparison) -> list[Notice]:
 
 
 def record(notice: Notice) -> dict[str, Any]:
-    """Return a notice as the report's JSON has it."""
+    """Return a notice as a dict of `date`, `kind`, `symbol`, `book` and `text`."""
     day, kind, text, symbol, book = notice
     return {"date": str(day), "kind": kind, "symbol": symbol, "book": book, "text": text}
 

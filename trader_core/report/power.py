@@ -12,8 +12,9 @@ def describe_power(
 ) -> str:
     """Return sentences on the smallest skill score that these symbols can show, and on the cost.
 
-    `tests` is the number of verdicts that share the error rate. `yearly_cost` is in dollars, and
-    None if unknown. `asked` is how many symbols each model book gets under the cap on calls.
+    `tests` is how many verdicts are sought at once: the more, the larger a score must be.
+    `yearly_cost` is in dollars, and None if unknown. `asked` is how many symbols each model book
+    gets under the cap on calls.
     """
     sentences = []
     if asked is not None and asked < symbols:
@@ -43,7 +44,7 @@ def describe_power(
 def more_symbols(symbols: int, tests: int) -> str | None:
     """Return a sentence on how many symbols it takes to show a useful skill score in a year.
 
-    It is None if these are enough. `tests` is how many verdicts share the error rate.
+    It is None if these are enough. `tests` is how many verdicts are sought at once.
     """
     book = symbols_needed(tests, pair=False)
     pair = symbols_needed(tests, pair=True)

@@ -67,7 +67,11 @@ def _decision_rows(journal: Journal, wanted: Filter, latest: int | None) -> Iter
 
 
 def _decisions_as_rows(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
-    """Yield each decision as a row. One without an outlook of its own gets its book's study's."""
+    """Yield each decision as a row with the columns of `RECORDS["decisions"]`.
+
+    One without an outlook of its own gets any that its book recorded for that day and symbol,
+    unless it is a fault, the user's own or a standing target.
+    """
     studied = lru_cache(journal.outlooks.on)
     for row in rows:
         outlook = row.outlook
@@ -247,7 +251,10 @@ RECORDS: Mapping[Kind, RecordKind] = {
 
 
 def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
-    """Return one decision from its inputs to its fills. What a rule's decision lacks is None."""
+    """Return what `trader why --json` prints: a decision with its inputs, prompt, reply and fills.
+
+    What a rule's decision lacks, such as a prompt, is None. Raise `InputError` for an unknown id.
+    """
     row = journal.decisions.get(decision_id)
     if not row:
         raise InputError(

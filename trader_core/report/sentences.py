@@ -77,7 +77,10 @@ def _who_paid_more(pair: Pair) -> str:
 
 
 def confidence(score: Mapping[str, Any]) -> str:
-    """Return a sentence on whether a book's stated confidence predicts how its trades turn out."""
+    """Return a sentence on whether a book's stated confidence predicts how its trades turn out.
+
+    `score` is the record from `score_confidence`.
+    """
     if not score["enough"]:
         count = sum(band["count"] for band in score["bands"])
         finding = f"cannot be judged yet: {count} buys and sells have a {HORIZON}-day outcome"
@@ -97,7 +100,10 @@ def confidence(score: Mapping[str, Any]) -> str:
 
 
 def slippage(found: Mapping[str, Any]) -> str:
-    """Return sentences that compare the cost of the live book's real fills with the simulator's."""
+    """Return sentences that compare the cost of the live book's real fills with the simulator's.
+
+    `found` is the record from `real_slippage`.
+    """
     if found["real_bps"] is None:
         return f"No fill of {found['book']} can be held against the simulator's price yet."
     return (

@@ -1,4 +1,8 @@
-"""The skill of each book and pair as the commands report it, with a sentence for each."""
+"""The skill of each book and pair as the commands report it, with a sentence for each.
+
+`tests` is how many verdicts are sought at once, which widens each interval. A `record` is the
+result of `_figures`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,12 +26,16 @@ _WORDS_FOR_A_BOOK = {"ahead": "skill", "behind": "backwards", "undecided": "unde
 
 
 def score(value: float | None) -> str:
-    """Format a skill score with its sign and three decimals, or mark it as absent."""
+    """Format a skill score with its sign and three decimals, such as "+0.031". None gives "n/a"."""
     return fmt.ABSENT if value is None else f"{value:+z.3f}"
 
 
 def skill_report(comparison: Comparison, skills: Skills) -> tuple[dict[str, Record], Record]:
-    """Return each book's skill by its name, and the report's keys on pairs, twins and notes."""
+    """Return two dicts: each book's skill record by its name, and more entries for the report.
+
+    Those are `skill_tests` (how many verdicts are sought), `skill_pairs`, `twins` and
+    `skill_notes`.
+    """
     reference, *shadows = comparison.books
     books = {book.name: _book_record(comparison, skills, book) for book in comparison.books}
     pairs = [_pair_record(comparison, skills, shadow, reference) for shadow in shadows]
@@ -126,7 +134,11 @@ def _twins_record(skills: Skills, twins: Twins) -> Record:
 
 
 def _figures(skill: Skill | None, tests: int, *, pair: bool) -> Record:
-    """Return a skill's score, interval, verdict and counts as a record. The unknown is None."""
+    """Return a skill's score, interval, verdict and counts as a record. The unknown is None.
+
+    It also has the smallest score that could get a verdict (`detectable`). That depends on `tests`,
+    the number of verdicts sought at once, and on whether the skill is the gap of a `pair` of books.
+    """
     if skill is None:
         absent = ("score", "low", "high", "verdict", "from", "detectable", "before_cutoff")
         return {**dict.fromkeys(absent), "days": 0, "symbols": 0}
@@ -183,7 +195,8 @@ def _trade_off_sentence(
     """Return a sentence on what switching to the shadow would risk or gain, and at what price.
 
     `extra` is the shadow's yearly model cost less the reference's; None if unknown. The sentence
-    has a leading space, and is empty if there is nothing to say.
+    has a leading space, and is empty if there is nothing to say. `costs_anything` says whether
+    either book pays for a model.
     """
     if extra is None:
         price = "for a model cost that is not known"

@@ -21,7 +21,10 @@ NO_RUN_AFTER_OPEN = (
 
 
 def lacks_run_after_open(journal: Journal) -> bool:
-    """Return True if the book is at a real broker, and its last week had no run after the open."""
+    """Tell whether the live book is at a real broker, and its last week had no run after an open.
+
+    Without such runs, some sales and stops are placed late.
+    """
     account = journal.broker.account()
     span = journal.days.span()
     return bool(account and span and not account.runs_after_open(span[1]))

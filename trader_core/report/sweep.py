@@ -1,4 +1,8 @@
-"""A sweep's report, which the terminal, the JSON and the page show."""
+"""A sweep's report, which the terminal, the JSON and the page show.
+
+A setting is one combination of the grid's values. Its lead is its yearly return over that of
+holding the same symbols with as much invested.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
@@ -30,7 +34,11 @@ _LEAD = (
 
 
 def sweep_report(trial: SweepReturns) -> dict[str, Any]:
-    """Return what `trader sweep --json` prints: each setting's measures, and the two answers."""
+    """Return what `trader sweep --json` prints: each setting's measures, and two `answers`.
+
+    One says whether the best setting beats holding by more than luck. The other says what choosing
+    a setting anew each year would have made.
+    """
     settings = [
         {
             "values": trial.values[at],
@@ -147,7 +155,7 @@ def _walk_forward_answer(report: Report) -> str:
 
 
 def settings_table(report: Report, most: int | None = None) -> ReportTable:
-    """Return the table of the `most` best settings (None for all), followed by the baseline."""
+    """Return the table of the `most` best settings (None for all), and a last row for holding."""
 
     def best_first(setting: Report) -> float:
         ratio = setting["information_ratio"]
@@ -193,7 +201,10 @@ def years_table(report: Report) -> ReportTable:
 
 
 class HeatMap(NamedTuple):
-    """The settings' lead by the values of two keys. `down` is None where only one is mapped."""
+    """A grid of the settings' mean yearly lead over holding, by the values of two swept keys.
+
+    `across` is the key of the columns, and `down` that of the rows, or None if only one is mapped.
+    """
 
     down: str | None
     across: str
@@ -203,7 +214,10 @@ class HeatMap(NamedTuple):
 
 
 def heat_maps(report: Report) -> Iterator[HeatMap]:
-    """Yield a heat map for each pair among the grid's keys with the most values."""
+    """Yield a heat map for each pair of the swept keys that vary, or one map if there is no pair.
+
+    Only the five keys with the most values are used.
+    """
     settings = [({k: shown(v) for k, v in s["values"].items()}, s) for s in report["settings"]]
     axes = {
         key: list(dict.fromkeys(shown_values[key] for shown_values, _ in settings))

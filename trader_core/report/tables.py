@@ -1,4 +1,8 @@
-"""The table of text that all reports use, and those of a comparison's skill and returns."""
+"""The table of text that all reports use, and those of a comparison's skill and returns.
+
+`report` is what `trader compare --json` prints. A baseline is what the books are shown beside: the
+benchmark, or buying and holding the symbols.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -59,7 +63,11 @@ class ReportTable:
 
 
 def book_label(name: str, live: bool, stand_in: bool, unchecked: bool = False) -> str:
-    """Return a book's name with its roles, such as "claude (live, stand-in)"."""
+    """Return a book's name with its roles, such as "claude (live, stand-in)".
+
+    `stand_in` means that its model only imitates one, and `unchecked` that a plugin of it has read
+    data by itself.
+    """
     applies = {"live": live, "stand-in": stand_in, "unchecked": unchecked}
     roles = ", ".join(role for role in applies if applies[role])
     return f"{name} ({roles})" if roles else name
@@ -93,7 +101,10 @@ def holding_label(symbols: int) -> str:
 
 
 def skill_columns(book: Report) -> Report:
-    """Return a book's skill under the names of `SKILL_COLUMNS`. What it lacks is None."""
+    """Return a book's skill_score, skill_low, skill_high, skill_days and skill_verdict.
+
+    What it lacks is None.
+    """
     return {name: (book["skill"] or {}).get(key) for name, key in SKILL_COLUMNS.items()}
 
 
@@ -129,7 +140,10 @@ def _interval_cell(skill: Report) -> str:
 
 
 def detectable(report: Report) -> ReportTable:
-    """Return the table of the smallest score that each undecided book and pair could show."""
+    """Return the table of the smallest skill that could get a verdict in 6 and in 12 months.
+
+    It has a row for each book and pair that is still undecided, with its yearly model cost.
+    """
     books = [(b["name"], b["skill"], "yearly_cost") for b in report["books"] if b["skill"]]
     pairs = [
         (f"{pair['book']} against {pair['against']}", pair, "extra_yearly_cost")
@@ -210,6 +224,7 @@ def by_book(
 
 
 def _returns_title(report: Report) -> str:
+    """Return a title such as "Returns in EUR, 2024-01-02 to 2024-12-31". Dollars go unnamed."""
     unit = "" if report["currency"] in (None, "USD") else f" in {report['currency']}"
     return f"Returns{unit}, {report['from']} to {report['to']}"
 
@@ -233,6 +248,7 @@ def monthly(report: Report, book: str) -> ReportTable:
 
 
 def _month_cell(change: float | None) -> str:
+    """Format a month's return as a percentage. None gives an empty cell."""
     return "" if change is None else fmt.percent(change)
 
 

@@ -114,4 +114,5 @@ def _page_context(
 
 
 def _read_asset(name: str) -> str:
+    """Return the text of one of this package's files, such as page.js."""
     return (files(__package__) / name).read_text(encoding="utf-8")

@@ -17,10 +17,10 @@ Line = dict[str, Any]
 
 
 def curves(comparison: Comparison, labels: Mapping[str, str], drawn: Collection[str]) -> list[Line]:
-    """Return the gain and drawdown lines of each book and baseline.
+    """Return the gain and drawdown lines of each book, the benchmark, and holding the symbols.
 
-    The books in `drawn` are visible at first. A line's `changes` are the days on which its book's
-    setup or code changed.
+    `labels` has each book's name in the legend. The books in `drawn` are visible at first. A line's
+    `changes` are the days on which its book's setup or code changed.
     """
     last = comparison.last
     lines = []
@@ -52,7 +52,11 @@ def _curve(label: str, days: Sequence[str], returns: Series) -> Line:
 
 
 def bands(comparison: Comparison, skills: Skills | None) -> dict[str, list[Line]]:
-    """Return the lines of the running mean and interval of each skill score and gap in returns."""
+    """Return the chart lines that show how each verdict's mean and interval moved, day by day.
+
+    Under "skill" are those of skill scores, and under "returns" those of each shadow's yearly gap
+    in returns to the reference.
+    """
     gaps = (
         _band(
             f"{p.shadow.name} less {p.reference.name}",
@@ -67,9 +71,9 @@ def bands(comparison: Comparison, skills: Skills | None) -> dict[str, list[Line]
 
 
 def _skill_bands(comparison: Comparison, skills: Skills) -> Iterator[Line | None]:
-    """Yield the band of each book's skill, then of each shadow's less the reference's.
+    """Yield a chart line of running mean and interval for each book's skill, then for each pair's.
 
-    One with too few days is None.
+    A pair's is a shadow's score less the reference's. One with too few days is None.
     """
     reference, *shadows = comparison.books
     singles = [[book] for book in comparison.books]
@@ -81,7 +85,10 @@ def _skill_bands(comparison: Comparison, skills: Skills) -> Iterator[Line | None
 
 
 def _band(label: str, days: Sequence[str], values: Series, tests: int) -> Line | None:
-    """Return the running mean of daily values, and its interval's radius; None for too few days."""
+    """Return a chart line: the running `mean` of daily values, and half its interval (`radius`).
+
+    It is None for too few days. `tests` is how many verdicts are sought at once, which widens it.
+    """
     if len(values) <= FIRST_DAY:
         return None
     mean, radius = (_rounded(series[FIRST_DAY - 1 :]) for series in band(values, tests))

@@ -67,7 +67,10 @@ class TradeChart:
         return said
 
     def _read_fills(self) -> dict[str, list[list[Any]]]:
-        """Return the latest fills by symbol, the most traded first, and note what is left out."""
+        """Return the latest fills by symbol, the most traded first, and note what is left out.
+
+        A fill is `[day, book, kind, shares, price, decision id]`.
+        """
         comparison = self._comparison
         first, last = map(date.fromisoformat, (comparison.first, comparison.last))
         wanted = Filter([book.name for book in comparison.books], (), first, last)
