@@ -38,7 +38,10 @@ class Band(NamedTuple):
     upper: Series
 
     def position(self, values: Series) -> Series:
-        """Return 0 at the lower edge and 1 at the upper, or NaN where the band has no width."""
+        """Return where each value lies in the band: 0 at the lower line, and 1 at the upper.
+
+        It is NaN where the band has no width.
+        """
         return ratio(values - self.lower, self.upper - self.lower)
 
 
@@ -67,7 +70,10 @@ def sma(values: Series, period: int) -> Series:
 
 
 def ema(values: Series, period: int) -> Series:
-    """Return the exponential average. It takes about eight periods to forget its simple start."""
+    """Return the exponential moving average, which starts from a simple one of `period` values.
+
+    It takes about eight times `period` rows until that start no longer shows.
+    """
     return _call("EMA", period, values)
 
 
@@ -97,9 +103,9 @@ def atr(bars: Bars, period: int = 14) -> Series:
 
 
 def bollinger(close: Series, period: int = 20, width: float = 2) -> Band:
-    """Return the average, and `width` population deviations either side.
+    """Return the `period`-day average, with lines `width` standard deviations either side.
 
-    Flat prices give no width.
+    The deviation is the population's. Flat prices give no width.
     """
     close = np.asarray(close, _FLOAT)
     middle = sma(close, period)

@@ -52,6 +52,7 @@ def parse_names(argument: str, names: Names | None) -> tuple[str, ...]:
     """Return one name or several as a tuple, which is empty for None.
 
     An empty list is refused, so that a filter which found nothing never means everything.
+    `argument` is the parameter's name, for the error message.
     """
     found = tuple(map(str, as_list(names)))
     if not found and names is not None:

@@ -41,7 +41,10 @@ def from_rows(columns: Mapping[str, ColumnType], rows: Iterable[Row]) -> "DataFr
 
 
 def by_book(marks: "DataFrame", column: str, first: date | None, last: date | None) -> "DataFrame":
-    """Pivot one column of the marks to a row for each day in range and a column for each book."""
+    """Return one column of `marks` with a row for each day in range and a column for each book.
+
+    `marks` has a row for each book and day, with its equity and cash at the close.
+    """
     table = marks.pivot(index="date", columns="book", values=column)
     table = table[(table.index >= str(first or date.min)) & (table.index <= str(last or date.max))]
     return table.reindex(columns=marks["book"].unique())
@@ -56,7 +59,10 @@ def from_settings(settings: Sequence[Mapping[str, Any]]) -> "DataFrame":
 
 
 def by_setting(days: Sequence[date], values: Sequence[Values], table: Series) -> "DataFrame":
-    """Return a sweep's array as a row for each day and a column for each setting."""
+    """Return a sweep's array as a row for each day and a column for each setting.
+
+    `table` has a row for each setting, and `values` has each setting's values, which label it.
+    """
     import pandas as pd
 
     index = pd.DatetimeIndex(list(days), name="date").as_unit("us")
@@ -79,7 +85,10 @@ def _index_of(settings: Sequence[Values]) -> "Index[Any]":
 
 
 def comparison(report: Mapping[str, Any]) -> "DataFrame":
-    """Return the report as a row of measures and verdicts for each book and each baseline."""
+    """Return the report's measures and verdicts, with a row for each book.
+
+    The benchmark and holding the symbols each get a row too, where they are known.
+    """
     columns: dict[str, ColumnType] = {
         "book": "text",
         **dict.fromkeys(("live", "stand_in", "unchecked"), "flag"),

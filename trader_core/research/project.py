@@ -84,7 +84,7 @@ class Project:
 
     @property
     def journal(self) -> Path:
-        """The journal of daily runs."""
+        """The path of the journal that daily runs write to."""
         return self._config.tables.journal
 
     def backtest(
@@ -169,7 +169,9 @@ class Project:
     ) -> Cycle:
         """Take every book through one day, as `trader run` does. This can trade and ask models.
 
-        `clock` gives the present, with a time zone. Set it only to test against a mock broker.
+        `as_of` acts as at that day's close. A `dry_run` records and sends nothing, but still asks
+        models. `real_money` allows an account that is not a paper one. `clock` gives the present,
+        with a time zone. Set it only to test against a mock broker.
         """
         builder = self._builder()
         day = None if as_of is None else parse_day(as_of)
@@ -204,7 +206,7 @@ class Project:
         return open_journal(self.journal)
 
     def _builder(self) -> Builder:
-        """Return a new builder of setups from the config, with the plugins loaded afresh."""
+        """Return a new `Builder`, which makes the config's books and feeds from fresh plugins."""
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
 
 

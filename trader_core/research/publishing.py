@@ -25,9 +25,10 @@ def build_report(
     skill: bool = True,
     failure: str | None = None,
 ) -> dict[str, Any]:
-    """Return the report, and write its page if one is named.
+    """Return what `trader compare --json` prints, and write it as HTML to `page` if one is given.
 
-    `failure` is the error that ended the last run, which then heads the report's alerts.
+    Without `skill` it has no skill scores. Without `detail` or a page it leaves out where the books
+    differ. `failure` is the error that ended the last run, which then heads the report's alerts.
     """
     comparison = Comparison(journal, scope)
     now = utc_now()

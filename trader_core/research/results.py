@@ -112,7 +112,7 @@ class Results:
         return self._frame("decisions", **selection)
 
     def outlooks(self, **selection: Unpack[RowFilter]) -> "DataFrame":
-        """Return a row for each outlook, whether a decision or a study gave it."""
+        """Return a row for each outlook, whether from a decision or from a strategy's `study`."""
         return self._frame("outlooks", **selection)
 
     def events(self, **selection: Unpack[RowFilter]) -> "DataFrame":
@@ -122,9 +122,11 @@ class Results:
     def compare(
         self, *, against: str | None = None, pool: bool = False, **window: Unpack[BookFilter]
     ) -> "DataFrame":
-        """Return the table of `trader compare`, with a row for each book and the benchmark.
+        """Return the table of `trader compare`: a row for each book, the benchmark, and holding.
 
-        Its `attrs` hold `from`, `to`, `against`, `skill_pairs`, and the `notes` that qualify it.
+        `against` names the book that the others are measured against, by default the live one. With
+        `pool`, a book is judged over all its segments, and not only the last. The `attrs` hold
+        `from`, `to`, `against`, `skill_pairs`, and the `notes` that qualify it.
         """
         return frames.comparison(self.report(against=against, pool=pool, detail=False, **window))
 
@@ -140,8 +142,8 @@ class Results:
     ) -> dict[str, Any]:
         """Return what `trader compare --json` prints and, with `html`, write its page there.
 
-        Without `detail` it leaves out where the books differ, and without `skill` their skill.
-        Those are the slow parts.
+        Without `detail` or `html` it leaves out where the books differ, and without `skill` their
+        skill. Those are the slow parts. `against` and `pool` are as for `compare`.
         """
         wanted = _parse_filter(BookFilter, window)
         page = None if html is None else check_page_path(html)
@@ -152,7 +154,10 @@ class Results:
     def records(
         self, kind: Kind, *, latest: int | None = None, **selection: Unpack[RowFilter]
     ) -> Iterator[dict[str, Any]]:
-        """Yield exact records as a command's JSON has them, or only the `latest` of them."""
+        """Yield the records of one `kind`, such as "trades", or only the `latest` so many.
+
+        They are as a command's JSON has them, so money is exact decimal text and not a float.
+        """
         if kind not in RECORDS:
             raise InputError(f"There are no records of {kind!r}. {suggest(str(kind), RECORDS)}")
         wanted = _parse_filter(BookFilter if kind == "equity" else RowFilter, selection)
@@ -224,7 +229,10 @@ def open_journal(path: str | PathLike[str] = "trader.db") -> Results:
 
 
 def backtest_results(draft: Draft) -> Results:
-    """Return a backtest's results, which stay the same whatever replaces its file."""
+    """Return the results in `draft`, the open journal that a backtest has just written.
+
+    They stay the same even if another backtest replaces its file.
+    """
     return Results(partial(_left_open, draft), draft.path if draft.published else None)
 
 

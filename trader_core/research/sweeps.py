@@ -66,8 +66,9 @@ class Sweep:
 def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) -> Sweep:
     """Backtest each setting, and judge them against holding the book's symbols.
 
-    The settings on which an answer rests get all the checks of a strategy. Any that fails them is
-    dropped, and the rest are judged again. Raise InputError if no setting is left.
+    The best setting and each year's choice get all the checks of a strategy, such as for looking
+    ahead. Any that fails them is dropped, and the rest are judged again. Raise InputError if no
+    setting is left.
     """
     setup = settings.setup
     swept = sweep(setup, first, last, progress, meanwhile=spa_test)
@@ -104,7 +105,8 @@ def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) 
 def _merge_problems(values: Sequence[Values], of_each: Sequence[Problems]) -> list[Problem]:
     """Merge the problems of all settings into one list, in which each cause appears once.
 
-    Each is labelled with the first setting that met it, and the number of others.
+    Each is labelled with the first setting that met it, and the number of others. `values` and
+    `of_each` have each setting's values and its problems, in the same order.
     """
     found = [problems.listed() for problems in of_each]
     settings_by_cause: dict[Problem, list[Values]] = {}
