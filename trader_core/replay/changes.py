@@ -32,13 +32,16 @@ class ModelQuestion(NamedTuple):
 
     @property
     def key(self) -> Key:
-        """Its book and its own key, which together are unique in a replay."""
+        """The book's name and the question's key, which together are unique in a replay."""
         return self.question.book, self.question.key
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Another model, or a section left out. With neither field, it is today's wording."""
+    """What a replay changes: the `model` that is asked, or the section that it goes `without`.
+
+    With neither, the recorded facts are worded anew by the plugins that are installed now.
+    """
 
     model: str | None = None
     without: str | None = None
@@ -61,7 +64,7 @@ class Change:
 
 
 def unchanged(builder: Builder, original: Original) -> ModelQuestion:
-    """Return the very same prompt for the same model, which measures the noise."""
+    """Return a decision's very same prompt for the same model, to measure the noise floor."""
     return _question(_same_model(builder, original), original, original.prompt())
 
 
@@ -73,7 +76,10 @@ def _question(endpoint: Endpoint, original: Original, prompt: Prompt) -> ModelQu
 
 
 def _same_model(builder: Builder, original: Original) -> Endpoint:
-    """Return the model that made the decision. Raise `InputError` if its table has changed."""
+    """Return the model that made the decision, as the config has it now.
+
+    Raise `InputError` if its [models.NAME] table is gone, or now has another model or settings.
+    """
     recorded = original.model
     endpoint = builder.endpoint(recorded["name"])
     if any(recorded.get(k) != v for k, v in endpoint.identity.items() if k != "base_url"):
@@ -110,7 +116,8 @@ def _without(prompt: Prompt, name: str) -> Prompt:
 def _template(builder: Builder, book: str, record: str) -> Template:
     """Return a recorded template with the plugins of today, and the book's present strategy.
 
-    Sections keep their recorded settings, under which the facts were gathered.
+    `record` is that template as JSON. Sections keep their recorded settings, under which the facts
+    were gathered.
     """
     strategy = None
     with suppress(InputError):

@@ -64,7 +64,11 @@ class Original:
 def select(
     journal: Journal, registry: Registry, selection: DecisionSelection, refused: dict[int, str]
 ) -> Iterator[Original]:
-    """Yield the decisions that a model replied to. Those that fail their check are `refused`."""
+    """Yield the selected decisions that a model replied to, ready to be asked again.
+
+    One whose stored prompt or reply fails verification is skipped, and `refused` gets its id with
+    the reason. Raise `InputError` if there are no such decisions, or an id is not among them.
+    """
     calls = journal.calls.by_decision(selection.filter)
     if missing := set(selection.ids) - calls.keys():
         raise InputError(f"Decision {min(missing)} is not among those that a model replied to.")
@@ -108,7 +112,10 @@ def select(
 
 
 def read_and_check(prompt: Prompt, answer: Answer) -> ParsedReply:
-    """Read an answer, with a fault for each weight that makes no sense for the prompt's book."""
+    """Parse a model's answer to a prompt into decisions.
+
+    In a portfolio's answer, a target weight that makes no sense for the book becomes a fault.
+    """
     parsed = read_answer(prompt, answer)
     if not parsed.entries:
         return parsed

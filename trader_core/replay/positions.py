@@ -26,22 +26,29 @@ class Positions:
         return was != now
 
     def later(self, original: Original, decision: Decision) -> dict[str, float | None]:
-        """Return what the decision's position would have made by each horizon, where known."""
+        """Return what the decision's position would have made after 1, 5 and 20 sessions.
+
+        The keys are "1", "5" and "20". Each value is the symbol's return times the part of a whole
+        position that the decision means to own, or None if unknown.
+        """
         part = self._part(original, decision)
         return {str(h): known(self._later(h)[self._cell(original)] * part + 0) for h in HORIZONS}
 
     def pending(self, day: str) -> list[int]:
-        """Return the horizons, in sessions, that have not yet passed since that day."""
+        """Return those of 1, 5 and 20 sessions after a day that the journal has not yet reached."""
         return [horizon for horizon in HORIZONS if self._prices.pending(day, horizon)]
 
     def last_without_opens(self, days: Sequence[str]) -> str | None:
-        """Return the last day in the span of these for which the journal has no opens, if any."""
+        """Return the last day, from the first of `days` to the last, whose next day has no opens.
+
+        The returns after such a day start at its close. None means that there is no such day.
+        """
         return self._prices.last_without_opens(min(days), max(days)) if days else None
 
     def _part(self, original: Original, decision: Decision) -> float:
-        """Return how much of a whole position the decision means to own.
+        """Return how much of a whole position the book would own after the decision, from 0 to 1.
 
-        For a portfolio's, that is its share of equity.
+        For a portfolio's decision, it is the symbol's share of equity.
         """
         if (held := original.weight_pct) is not None:
             wanted = decision.weight_pct

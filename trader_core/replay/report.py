@@ -25,7 +25,10 @@ ACTIONS: tuple[Action, ...] = ("buy", "hold", "sell")
 
 
 def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
-    """Return the JSON of a replay with one change. `diff` adds how each prompt differs."""
+    """Return what a replay with one change found: which decisions changed, and if beyond noise.
+
+    It is the command's JSON. `diff` adds how each prompt differs from the recorded one.
+    """
     [(change, trials)] = replay.trials.items()
     asked = _answered(replay, trials)
     opinions = _with_two_opinions(asked)
@@ -87,7 +90,11 @@ def ablation_report(replay: Replay) -> dict[str, Any]:
 
 
 def findings(report: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what the journal keeps of a replay or an ablation, for the comparison to show."""
+    """Return the summary of a replay's or an ablation's report that the journal keeps.
+
+    It has the days, whether it was `unfinished`, and in `effects` how often each change altered the
+    position, against the noise floor. The comparison shows it.
+    """
     effects = [
         {"change": effect["change"], "replayed": effect["replayed"]}
         | {key: effect["position"][key] for key in _KEPT}
@@ -97,7 +104,11 @@ def findings(report: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _mean_later_returns(changes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Return each side's mean later returns, and how many outcomes each mean is of."""
+    """Return the mean returns after 1, 5 and 20 sessions of the old decisions and of the new.
+
+    They are under `later`, as `old_later` and `new_later`. `scored` has how many returns each mean
+    is of.
+    """
     horizons = list(map(str, HORIZONS))
     return {
         "later": {
@@ -116,7 +127,11 @@ def _rank(effect: Mapping[str, Any]) -> float:
 def _effect(
     replay: Replay, positions: Positions, change: Change, trials: Sequence[Trial], error_rate: float
 ) -> dict[str, Any]:
-    """Test a change against the noise floor, by action and, under `position`, by position."""
+    """Return how often a change altered the decision, and whether that is above the noise floor.
+
+    The top level counts another action (buy, sell or hold), and `position` has the same figures for
+    another position. `error_rate` is the chance that an interval misses the truth.
+    """
     asked = _answered(replay, trials)
     opinions = _with_two_opinions(asked)
     repeated = [
@@ -151,7 +166,7 @@ def _effect(
 
 
 def _new_versions(trials: Sequence[Trial]) -> list[str]:
-    """Name each plugin whose stamp in the replayed prompts is not the recorded one."""
+    """Return "news@1 -> news@2" for each plugin that was replayed with another stamp."""
     found: dict[str, None] = {}
     for trial in trials:
         old, new = stamps_of(trial.original.template), trial.changed.stamps
@@ -161,7 +176,11 @@ def _new_versions(trials: Sequence[Trial]) -> list[str]:
 
 
 def _common_keys(replay: Replay) -> dict[str, Any]:
-    """Return the keys that both reports have: days, spending, faults, hindsight and notes."""
+    """Return the entries that the reports of a replay and of an ablation share.
+
+    They are the days, the spending, the faults, the refused decisions, whether a model may remember
+    those days (`hindsight`), and the notes.
+    """
     trials = [trial for group in replay.trials.values() for trial in group]
     days = sorted(str(trial.original.day) for trial in trials)
     uses = [(trial.original.model, str(trial.original.day)) for trial in trials]
@@ -189,7 +208,7 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
 
 
 def _changed_decision(positions: Positions, trial: Trial, new: Opinion) -> dict[str, Any]:
-    """Return the record of one changed decision: both sides, and what each would have made."""
+    """Return a changed decision's old and new action and reason, and what each would have made."""
     original, day, old = trial.original, str(trial.original.day), trial.original.opinion.decision
     return {
         "id": original.id,
@@ -219,7 +238,10 @@ def _usage(answers: Sequence[Answer]) -> dict[str, Any]:
 
 
 def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
-    """Return what a section adds to a prompt, by the provider's own counts with it and without."""
+    """Return the mean tokens that the left-out section adds to a prompt; None if unknown.
+
+    It goes by the provider's own counts, with the section and without.
+    """
 
     def sent(opinion: Opinion | None) -> int | None:
         return opinion.answer.reply.input_tokens if opinion and opinion.answer.reply else None

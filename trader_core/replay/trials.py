@@ -36,13 +36,16 @@ _QUESTIONS_PER_TURN, _PROMPTS_AT_HAND = 8, 400
 
 
 def is_left_over(answer: Answer) -> bool:
-    """Tell whether the replay stopped before this question, and leaves it for its repeat."""
+    """Tell whether a question went unasked because the cost cap was hit or access was denied.
+
+    Running the command again will ask it.
+    """
     return answer.denied or answer.fault_code in LEFT_FOR_A_REPEAT
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedQuestion:
-    """A question, without its prompt. That is built again when its turn comes."""
+    """A question that a replay will ask. To save memory, its prompt is built again when due."""
 
     endpoint: Endpoint
     key: Key
@@ -88,7 +91,11 @@ class Replay:
     """Why it has stopped, if a key was refused or its credit is spent."""
 
     def plan(self, selection: DecisionSelection, change: Change | None, *, floor: bool) -> None:
-        """Make a trial of each selected decision. Without a change, drop each section in turn."""
+        """Plan the questions that test `change` on each selected decision. Nothing is asked yet.
+
+        With no change, each section is left out in turn. With `floor`, the unchanged prompt is
+        planned too, to measure the noise floor. Raise `InputError` if nothing can be replayed.
+        """
         if change and change.model:
             self.builder.endpoint(change.model)
         sections: dict[str, None] = {}
@@ -107,7 +114,11 @@ class Replay:
             raise InputError(f"Nothing can be replayed. Decision {decision}: {cause}")
 
     def ask(self, max_cost: Decimal | None, confirm: Confirm, progress: Progress) -> None:
-        """Get consent to the new calls, and then an answer to every planned question."""
+        """Ask the models every planned question, and keep the answers.
+
+        If any needs a new call to a real model, `confirm` first gets the estimates and must agree.
+        Spending stops at `max_cost`, in dollars.
+        """
         queues = self._by_model()
         cap = total_cap(max_cost, queues)
         if estimates := list(self._estimates(queues)):
@@ -131,14 +142,17 @@ class Replay:
         return planned.build(self.builder, planned.original).question
 
     def opinion(self, asked: PlannedQuestion | None) -> Opinion | None:
-        """Return what the model says now; None if that is left for a repeat of the command."""
+        """Return the model's new decision for a planned question; None if it was not asked."""
         if not asked or not (answer := self.answers.get(asked.key)) or is_left_over(answer):
             return None
         return Opinion(self.parsed[asked.key].about(asked.original.symbol), answer)
 
     @contextmanager
     def _gateway(self, cap: Cap | None = None) -> Iterator[Gateway]:
-        """Open a gateway. A backtest's journal will be replaced, so its replays are stored too."""
+        """Open the `Gateway` through which models are asked, with `cap` as its limit on spending.
+
+        A backtest's journal will be replaced, so its replays' replies go to the reply store too.
+        """
         in_store = self.journal.header.kind == "backtest"
         # Every book of the journal keeps its own replies, whatever has become of the config.
         configs = dict.fromkeys(self.journal.books.names(), "")
@@ -149,7 +163,11 @@ class Replay:
     def _add_trials(
         self, original: Original, changes: Sequence[Change], gateway: Gateway, floor: bool
     ) -> None:
-        """Plan each change on a decision, and its unchanged repeat. Note what cannot be built."""
+        """Add a trial of each change on a decision, with the unchanged question too if `floor`.
+
+        If a question cannot be built, the reason goes to `refused` or, for the unchanged one,
+        `notes`.
+        """
         changed, repeated = {}, None
         for change in changes:
             try:
@@ -173,7 +191,10 @@ class Replay:
         original: Original,
         gateway: Gateway,
     ) -> PlannedQuestion:
-        """Build a question once to measure it, and note whether it needs a new call."""
+        """Build a question once to count its tokens, and return it without its prompt.
+
+        If no stored reply answers it, its key is added to `new_keys`.
+        """
         endpoint, question = asked = build(self.builder, original)
         if not gateway.claim_stored(endpoint, question):
             self.new_keys.add(asked.key)
@@ -199,7 +220,10 @@ class Replay:
                 yield estimate(model, [(one.tokens, 1) for one in new], fmean(replies))
 
     def _by_model(self) -> Mapping[Endpoint, list[PlannedQuestion]]:
-        """Queue each question once, decision by decision, so that a cap leaves whole ones."""
+        """Return each model's planned questions, without repeats, in the order of the decisions.
+
+        So if the cost cap stops the replay, the decisions that it reached have all their answers.
+        """
         trials = sorted(
             (t for group in self.trials.values() for t in group), key=lambda t: t.original.id
         )

@@ -44,7 +44,7 @@ class Verification(NamedTuple):
 
 
 class _Installed(NamedTuple):
-    """What is installed of one recorded template."""
+    """A recorded template's plugins that still have the same version, and whether any is gone."""
 
     plugins: list[Any]
     """For the strategy and then each section, the plugin if it still has that stamp, or None."""
@@ -54,7 +54,10 @@ class _Installed(NamedTuple):
 def template_today(
     registry: Registry, record: Mapping[str, Any], strategy: ModelStrategy | None = None
 ) -> Template:
-    """Return a recorded template's plugins and settings, in the versions installed now."""
+    """Return a recorded template's plugins and settings, in the versions installed now.
+
+    A `strategy` that is given replaces the recorded one, if both or neither are for a portfolio.
+    """
     first, *sections = _parts(record)
     slots = [
         Slot(_build_plugin(_plugin_class(registry, record, part), part), part["feeds"])
@@ -71,6 +74,7 @@ def _parts(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def _is_of_a_portfolio(record: Mapping[str, Any]) -> bool:
+    """Tell whether a recorded template asks about a whole portfolio, and not one symbol."""
     return bool(record["frame"].partition("@")[0] == PORTFOLIO_FRAME_STAMP.partition("@")[0])
 
 
@@ -156,7 +160,10 @@ def _alteration(call: Call, prompt: Prompt) -> str | None:
 
 
 def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
-    """Render each block whose stamp is installed, and take the others from the stored text."""
+    """Build a stored prompt's messages again from its facts, with the `plugins` that are given.
+
+    Those are the strategy and then each section. Where one is None, its stored text is used.
+    """
     (strategy, *sections), record = plugins, prompt.template
     stamps = [record["frame"], *(part["stamp"] for part in _parts(record))]
     names = [stamp.rpartition("@")[0] for stamp in stamps[2:]]
@@ -173,7 +180,11 @@ def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
 
 
 def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> dict[str, Any]:
-    """Check every call that a book has made, and return the counts and the mismatches."""
+    """Check every model call that a book has made against its hashes, and return the counts.
+
+    They are `rebuilt`, `stored_only` (intact, but its plugins or layout are gone or changed),
+    `mismatched` and, if any, `rebuilt_in_part`. `mismatches` lists each with its cause.
+    """
     counts, mismatches = dict.fromkeys(get_args(Standing), 0), []
     verifier = Verifier(journal, registry)
     decisions = journal.decisions.by_call()
