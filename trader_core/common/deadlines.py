@@ -116,10 +116,11 @@ def each_within(jobs: Sequence[Job[T]]) -> list[T | Exception]:
 
 
 def within_each_call(seconds: float, work: Callable[..., T], *arguments: object) -> T:
-    """Return the result of `work`, which may call a strategy or a guard many times.
+    """Return `work(*arguments)`, giving each call of a plugin in it `seconds` to answer.
 
-    It calls `restart_deadline` before each, and `DeadlinePassed` is raised if one takes too long.
-    When a strategy asks what its guards allow, their time does not count against the strategy.
+    `work` may call a strategy or a guard many times, and calls `restart_deadline` before each.
+    `DeadlinePassed` is raised if one takes too long. When a strategy asks what its guards allow,
+    their time does not count against the strategy.
     """
     deadline = _Countdown(seconds, True)
     asker = deadline.outer if deadline.outer and deadline.outer.per_call else None
@@ -143,7 +144,7 @@ def restart_deadline() -> None:
 
 @contextmanager
 def outside_deadlines() -> Iterator[None]:
-    """Stop the clock of every deadline over this code, while it waits for a rate limit.
+    """Pause all time limits that the caller is under during the block, to wait for a rate limit.
 
     Nothing interrupts the block, so it must bound its own wait.
     """
@@ -304,7 +305,10 @@ _keeps_the_alarm = ContextVar("keeps_the_alarm", default=False)
 
 @contextmanager
 def keeping_the_alarm() -> Iterator[None]:
-    """Leave the alarm on between the block's calls of plugins, which saves setting it for each."""
+    """Leave the timer that checks deadlines (SIGALRM) running until the block ends.
+
+    That saves setting it for each call of a plugin.
+    """
     token = _keeps_the_alarm.set(True)
     try:
         yield
@@ -315,14 +319,14 @@ def keeping_the_alarm() -> Iterator[None]:
 
 
 def _gets_signals() -> bool:
-    """Tell whether this is the main thread, on a system that has the alarm."""
+    """Tell whether this is the main thread, on a system that can send it SIGALRM on a timer."""
     return _HAS_ALARM and get_ident() == main_thread().ident
 
 
 def _start_alarm(limit: float) -> bool:
-    """Have the alarm ring at intervals. Return False if this thread cannot use it.
+    """Have SIGALRM check a deadline of `limit` seconds. Return False if this thread cannot.
 
-    That is so on Windows, off the main thread, and if the program has its own use for the alarm.
+    That is so on Windows, off the main thread, and if the program has its own use for the signal.
     """
     if not _gets_signals():
         return False

@@ -11,9 +11,10 @@ from trader_core.api.errors import InputError
 
 @contextmanager
 def replacing(path: Path, *, locked: bool = False) -> Iterator[Path]:
-    """Yield a draft beside `path`, which takes its place if the block ends without an error.
+    """Yield a temporary path to write, which replaces `path` if the block ends without an error.
 
-    A caller that holds a lock on `path` always gets the same draft, which clears up after a kill.
+    `locked` says that the caller holds a lock on `path`. The temporary name is then always the
+    same, so that a file left by a killed process is cleared up.
     """
     target = path.resolve() if path.is_symlink() else path.absolute()
     suffix = "-draft" if locked else f"-draft{os.getpid()}"

@@ -43,7 +43,10 @@ class CallRefused(BaseException):
 
 @dataclass(frozen=True, slots=True)
 class CallsOnly:
-    """Stands for an owner that may read anything, as on a live day. Only its calls are noted."""
+    """Wraps a plugin's class for `on_behalf_of`, to note its outside calls but not its reads.
+
+    It is for a run of today, when there is no later data that the plugin could read.
+    """
 
     owner: object
 
@@ -63,7 +66,10 @@ class _Running(threading.local):
 
 
 class _Sightings:
-    """A counter that grows when a plugin is seen to read or call. Until then, nobody need ask."""
+    """A counter that grows whenever any plugin is newly seen to read data or call the outside.
+
+    While it is unchanged, there is no need to look each plugin up.
+    """
 
     count = 0
 
@@ -113,17 +119,18 @@ def own_data_of(owner: object) -> str | None:
 
 
 def own_call_of(owner: object, *, live: bool = False) -> str | None:
-    """Return how a plugin has called the outside, such as "opens a connection", or None.
+    """Return "opens a connection" or "starts a program" if the plugin has done so, or None.
 
-    What it did while it decided on a live day counts only with `live`.
+    What it did while it decided in a run of today, and not on a past day, counts only with `live`.
     """
     return _calls.get(owner) or (_live_calls.get(owner) if live else None)
 
 
 def inherit_own_data(owner: object, heir: type) -> None:
-    """Note what `owner` has read or called, such as a module on import, against `heir` too.
+    """Count the files that `owner` has read, and its outside calls, as the class `heir`'s too.
 
-    So are the calls that it makes later, on a thread that it has started.
+    For example, what a module did on import counts against its plugins. So do the calls that
+    `owner` makes later, on a thread that it has started.
     """
     _heirs.setdefault(owner, WeakSet()).add(heir)
     for notes in (_seen, _calls):
@@ -134,7 +141,10 @@ def inherit_own_data(owner: object, heir: type) -> None:
 
 @contextmanager
 def refusing_calls(*kinds: type) -> Iterator[_Ban]:
-    """Raise `CallRefused` in place of each call that is made on behalf of these plugin classes."""
+    """In the block, raise `CallRefused` when one of these plugin classes calls the outside.
+
+    The `refusal` of the object that is yielded has the latest such error's message, or None.
+    """
     watch_sends_and_threads()
     ban = _Ban(kinds)
     _bans.append(ban)
@@ -145,7 +155,7 @@ def refusing_calls(*kinds: type) -> Iterator[_Ban]:
 
 
 def unless_it_calls(kind: type, work: Callable[[], T]) -> T:
-    """Return the result of `work`, or raise `CallRefused` if this plugin class tries a call in it.
+    """Return the result of `work`, or raise `CallRefused` if plugin class `kind` calls outside.
 
     That holds even if the plugin catches the refusal, and answers or raises something else.
     """
@@ -161,7 +171,7 @@ def unless_it_calls(kind: type, work: Callable[[], T]) -> T:
 
 
 def refuse_a_known_caller(kind: type) -> None:
-    """Raise `CallRefused` if this class's calls are being refused, and it has made or tried one.
+    """Under `refusing_calls`, raise `CallRefused` if this class has ever tried an outside call.
 
     It is not to be asked again: it may catch the refusal, or reach its program in unseen ways.
     """
@@ -181,6 +191,7 @@ def _refuse_if_banned(kind: Any, what: str) -> None:
 
 @cache
 def _install_audit_hook() -> None:
+    """Have Python pass its audit events to `_audit`. Only the first call acts."""
     sys.addaudithook(_audit)
 
 
@@ -232,13 +243,13 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_probing_the_system() -> bool:
-    """Tell whether this thread is inside one of `_SYSTEM_PROBES`."""
+    """Tell whether this thread is in a module, such as `platform`, that only asks about the OS."""
     frames = walk_stack(sys._getframe())
     return any(frame.f_globals.get("__name__") in _SYSTEM_PROBES for frame, _ in frames)
 
 
 def _note_call(what: str) -> None:
-    """Note a call against the running plugin, or refuse it."""
+    """Note that the running plugin did `what`, such as "opens a connection". Raise if banned."""
     owner = _running.owner
     notes = [_seen, _calls]
     if isinstance(owner, CallsOnly):

@@ -60,7 +60,8 @@ class RateLimit:
     def call(self, fetch: Callable[[], T], topic: str = "", *, repeat: bool = True) -> T:
         """Return the result of `fetch`. While it raises `RateLimited`, pause and call it again.
 
-        Without `repeat`, as for an order, the error is raised and only later requests wait.
+        `topic` names a kind of request that the service may refuse while it answers others. Without
+        `repeat`, as for an order, the error is raised and only later requests wait.
         """
         began = self._paused_in_all
         while True:
