@@ -29,10 +29,10 @@ class BookQuestions(Protocol):
     """A call about any of these symbols goes before all others, as one about a holding does."""
 
     def possible(self) -> Sequence[Subjects]:
-        """Return every call that it might make. This runs no plugin."""
+        """Return the symbols of each call that the book might make today. This runs no plugin."""
 
     def planned(self) -> Sequence[Subjects]:
-        """Return the calls that it will make. This may run its strategy's study."""
+        """Return the symbols of each call that it will make. This may run its strategy's study."""
 
     def build_ahead(self) -> Future[Sequence[Question]]:
         """Build its questions on another thread. If that fails, there are none until its turn."""
@@ -67,7 +67,10 @@ class Cap:
         return self._fits([(endpoint, 1)], question, under_way)
 
     def likely_cost(self, endpoint: Endpoint, question: Question) -> Decimal:
-        """Return the cost of the model's dearest such call so far or, before any, an estimate."""
+        """Return the most that a call to this model has cost so far or, before any, an estimate.
+
+        Calls about one symbol and calls about several are kept apart.
+        """
         dearest = self._dearest.get(_kind_of_call(endpoint, question))
         if dearest is not None:
             return dearest
@@ -87,7 +90,7 @@ class Cap:
         self._calls -= 1
 
     def charge(self, endpoint: Endpoint, question: Question, answer: Answer) -> None:
-        """Take a call's cost off the cap, and its likely cost if it was billed unseen."""
+        """Take a call's cost off the cap, and an estimate if it was billed an unknown amount."""
         self._cost -= answer.cost or 0
         if answer.is_unpriced or (answer.reply and answer.cost is None):
             self._cost -= self.likely_cost(endpoint, question)
@@ -100,7 +103,10 @@ class Cap:
     def _fits(
         self, calls: Sequence[tuple[Endpoint, int]], question: Question, under_way: Decimal
     ) -> bool:
-        """Tell whether there is room for so many calls like this one to each of these models."""
+        """Tell whether `calls` fit, beside unfinished ones that can cost up to `under_way`.
+
+        Each pair is a model and a number of calls to it, which are priced like `question`.
+        """
         cost = sum(count * self.likely_cost(endpoint, question) for endpoint, count in calls)
         cost += self._unpriced_calls * self.likely_cost(calls[0][0], question)
         return sum(count for _, count in calls) <= self._calls and under_way + cost <= self._cost
@@ -114,9 +120,10 @@ def _kind_of_call(endpoint: Endpoint, question: Question) -> tuple[str, bool]:
 class DailyCap(Cap):
     """The cap of [budget], allotted once a day by putting all books' calls into one order.
 
-    Held symbols come first, book by book. The others follow, those that have waited longest
-    first. A call fits if there is also room for every open call that ranks as well, so a symbol
-    is served in all the books that want it or in none, and no book looks worse for deciding later.
+    A call's rank is its place in that order. Held symbols come first, book by book. The others
+    follow, those that have waited longest first. A call fits if there is also room for the calls of
+    the same or an earlier rank that other books have yet to make. So a symbol is served in all the
+    books that want it or in none, and no book looks worse for deciding later.
     """
 
     def __init__(
@@ -151,7 +158,11 @@ class DailyCap(Cap):
         self._first_refused: Rank | None = None
 
     def rank(self, book: str, subjects: Subjects) -> Rank:
-        """Return the place of a book's call in the day's order."""
+        """Return the sort key of a book's call about these symbols. The lowest is served first.
+
+        For a holding it is (0, the book's position, ""), and otherwise (1, the day on which the
+        symbol was last asked about, the symbol).
+        """
         if not self._books[book].served_first.isdisjoint(subjects):
             return 0, self._position[book], ""
         return 1, self._last_asked.get(subjects[0], ""), subjects[0]
@@ -166,13 +177,13 @@ class DailyCap(Cap):
         self._not_planned.discard(book)
 
     def begin_turn(self, book: str, questions: Iterable[Question]) -> None:
-        """Expect these calls of a book, and keep no more room for the books before it."""
+        """Start a book's turn: keep room for just these calls of it, and none for earlier books."""
         for earlier in list(self._books)[: self._position[book]]:
             self._open.pop(earlier, None)
         self.expect(book, questions)
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
-        """Tell whether a call of the deciding book fits, beside the other books' better calls.
+        """Tell whether the deciding book's call fits, after other books' calls up to its rank.
 
         Room is kept for all that they might ask. If it is short while no call is under way, their
         strategies are run, once, to find out what they will ask.
@@ -188,7 +199,10 @@ class DailyCap(Cap):
         return self._fits_in_order(endpoint, question, under_way)
 
     def has_room_ahead(self, question: Question, under_way: Decimal) -> bool:
-        """Tell whether a later book's call fits, whatever any book may yet ask before it."""
+        """Tell whether a call can be sent before its book's turn.
+
+        There must be room for every call up to its rank that any book may still make.
+        """
         calls = self._open_calls_up_to(question, self._open)
         return not self._is_past_a_refusal(question) and self._fits(calls, question, under_way)
 
@@ -200,7 +214,10 @@ class DailyCap(Cap):
             ranks.remove(rank)
 
     def refuse(self, question: Question) -> Decision:
-        """Refuse a call. Unless it is about a holding, all that rank no better are refused too."""
+        """Return the faulted HOLD for a call that did not fit.
+
+        Unless it is about a holding, all calls of the same or a later rank are refused from now on.
+        """
         rank = self.rank(question.book, question.subjects)
         is_held = rank[0] == 0
         if not is_held:
@@ -208,16 +225,16 @@ class DailyCap(Cap):
         return super().refuse(question)
 
     def _ranks(self, book: str, calls: Iterable[Subjects]) -> list[Rank]:
-        """Return the ranks of a book's calls, the best first."""
+        """Return the sort key (`rank`) of each of a book's calls, the first to be served first."""
         return sorted(self.rank(book, one) for one in calls)
 
     def _is_past_a_refusal(self, question: Question) -> bool:
-        """Tell whether a call that ranks as well as this one has been refused already."""
+        """Tell whether a call of the same or an earlier rank, on no holding, has been refused."""
         refused = self._first_refused
         return refused is not None and self.rank(question.book, question.subjects) >= refused
 
     def _fits_in_order(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
-        """Tell whether the call fits together with the other books' that rank as well."""
+        """Tell whether the call fits with those up to its rank that other books may still make."""
         others = [book for book in self._open if book != question.book]
         calls = [(endpoint, 1), *self._open_calls_up_to(question, others)]
         return self._fits(calls, question, under_way)
@@ -225,7 +242,7 @@ class DailyCap(Cap):
     def _open_calls_up_to(
         self, question: Question, books: Iterable[str]
     ) -> list[tuple[Endpoint, int]]:
-        """Return each book's model, and how many of its open calls rank as well as this one."""
+        """Return each book's model, and how many calls up to this one's rank it may still make."""
         rank = self.rank(question.book, question.subjects)
         return [(self._books[b].endpoint, bisect_right(self._open[b], rank)) for b in books]
 

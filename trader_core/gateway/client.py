@@ -64,7 +64,7 @@ class ModelClient:
         return in_background(lambda: self._call(request))
 
     def count(self, answer: Answer) -> None:
-        """Count a call that has ended towards giving up, or start that count afresh.
+        """Add an ended call to `timeouts_in_a_row` if it timed out, or else reset that to 0.
 
         Retries that took half the timeout while no other call was answered count as a timeout,
         and so does a wait for a rate limit that was given up.
@@ -164,6 +164,7 @@ class Pace:
 
     @property
     def is_slowed(self) -> bool:
+        """Whether it keeps a gap between calls."""
         return self._gap > 0
 
     @contextmanager
@@ -213,7 +214,7 @@ class Pace:
             return True
 
     def speed_up(self) -> None:
-        """Narrow the gap after a reply, and start the allowance for waiting afresh."""
+        """After a reply, narrow the gap between calls, and restart the `max_wait_seconds`."""
         with self._state:
             # A wide gap may be left from an outage, and would slow the whole day down.
             self._gap *= 0.5 if self._gap > _WIDE_GAP_SECONDS else 0.9

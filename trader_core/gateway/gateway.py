@@ -35,7 +35,7 @@ _CALLS_REMEMBERED_PER_SYMBOL = 20  # Enough for a round of that many books.
 
 @dataclass(slots=True, eq=False)
 class _SentCall:
-    """A call that is on record. It is sent as soon as that record is committed."""
+    """A model call that has a row in the journal. It is sent once that row is committed."""
 
     question: Question
     client: ModelClient
@@ -84,11 +84,12 @@ class Gateway:
 
     @property
     def reached_max_cost(self) -> bool:
+        """Whether a call has been refused because of --max-cost."""
         return bool(self._total_cap and self._total_cap.reached)
 
     @property
     def has_stopped(self) -> bool:
-        """Whether the command should end here, and leave the rest for its repeat."""
+        """Whether --max-cost or a refused key ends the command. Repeating it goes on from here."""
         return self.reached_max_cost or self.denial is not None
 
     def open_day(
@@ -112,10 +113,11 @@ class Gateway:
         self._taken_by.clear()
 
     def claim_stored(self, endpoint: Endpoint, question: Question) -> Answer | None:
-        """Return the reply that has been paid for already, and keep it from all other books.
+        """Return a reply to this question that was paid for earlier, or None if there is none.
 
         It is in the journal or the reply store. The store is searched by what is asked: a book
-        takes its own reply if it has one, and else the first that it may inherit.
+        takes its own reply if it has one, and else the first that `_may_inherit` allows. No other
+        book can then take that reply.
         """
         if answer := self._journal.calls.answer_to(question):
             return answer
@@ -133,7 +135,8 @@ class Gateway:
     def ask(self, endpoint: Endpoint, questions: Sequence[Question], tick: Tick) -> list[Answer]:
         """Return an answer to each question, in their order. Whatever goes wrong is a fault.
 
-        On a day that was opened, they must all be of the book whose turn it is.
+        `tick` is called once for each answer. After `open_day`, the questions must all be of the
+        book whose turn it is.
         """
         client = self._client_of(endpoint)
         answers: dict[int, Answer] = {}
@@ -191,7 +194,7 @@ class Gateway:
         return self._clients[endpoint.name]
 
     def _begin_turn(self, open_calls: Sequence[Question], questions: Sequence[Question]) -> None:
-        """Tell the day's cap whose turn it is, and which of that book's questions need room."""
+        """Tell the day's cap that the book of `questions` is next, and will make `open_calls`."""
         if self._daily_cap and questions:
             book = questions[0].book
             self._daily_cap.begin_turn(book, open_calls)
@@ -200,7 +203,7 @@ class Gateway:
             ]
 
     def _in_the_days_order(self, questions: Sequence[Question]) -> list[tuple[int, Question]]:
-        """Return the questions, each with its number, in the order of the day's cap, if any."""
+        """Return (index, question) pairs, sorted as the day's cap serves them, if there is one."""
         numbered = list(enumerate(questions))
         if cap := self._daily_cap:
             numbered.sort(key=lambda one: cap.rank(one[1].book, one[1].subjects))
@@ -226,9 +229,10 @@ class Gateway:
         return next((cap for cap in caps if not cap.has_room(endpoint, question, under_way)), None)
 
     def _must_wait(self, client: ModelClient, question: Question, stored: Answer | None) -> bool:
-        """Tell whether a call must end before it is known what becomes of this question.
+        """Tell whether a running call must end before this question is sent, reused or refused.
 
-        That is so if the model has no free place or may be down, and if a cap is short.
+        That is so if the model is at its `concurrency` or may be down, and if a cap has no room
+        while the running calls count at their highest cost. `stored` is its earlier reply, if any.
         """
         own = [call for call in self._running if call.question.book == question.book]
         busy = [call for call in self._running if call.client is client]
@@ -264,7 +268,10 @@ class Gateway:
         return answer
 
     def _record(self, client: ModelClient, question: Question) -> _SentCall:
-        """Count a new call, and write it to the store and the journal, for `_send_recorded`."""
+        """Count a new call against the caps, and write it to the reply store and the journal.
+
+        It is not sent until `_send_recorded`.
+        """
         endpoint = client.endpoint
         most_cost = most_cost_of(endpoint, question)
         for cap in self._caps():
@@ -308,7 +315,10 @@ class Gateway:
         self._journal.commit()
 
     def _finish(self, call: _SentCall, answer: Answer) -> None:
-        """Store an ended call's answer, and charge it. A denial stops a backtest or a replay."""
+        """Store an ended call's answer, and take its cost off the caps.
+
+        A refused key or spent credit stops a backtest or a replay.
+        """
         endpoint = call.client.endpoint
         if call.store_row:
             self._replies.finish(call.store_row, answer)
@@ -326,7 +336,7 @@ class Gateway:
             self.denial = Decision.faulted("no_access", reason)
 
     def _send_ahead(self, until: Sequence[Future[Any]]) -> None:
-        """Send each later book's first calls before its turn, as far as its model has free places.
+        """Send each later book's first calls before its turn, up to its model's `concurrency`.
 
         Models that all hang then cost one timeout together. It stops as soon as one of `until`
         ends, so that the deciding book's orders wait for no other book's prompts.
@@ -353,9 +363,10 @@ class Gateway:
 
 
 def _works_in_parallel(client: ModelClient) -> bool:
-    """Tell whether one round of calls is enough to show that the model hangs.
+    """Tell whether the model's `concurrency` is at least the timeouts after which it is given up.
 
-    A lower concurrency stands for a server that takes calls in turn, and must get no others.
+    One round of calls then shows that it hangs. A lower concurrency stands for a server that takes
+    calls in turn, and must get no others.
     """
     return bool(client.settings.concurrency >= TIMEOUTS_BEFORE_GIVING_UP)
 
@@ -366,4 +377,5 @@ def _under_way(calls: Iterable[_SentCall]) -> Decimal:
 
 
 def _futures_of(calls: Iterable[_SentCall]) -> list[Future[Answer]]:
+    """Return the futures of those calls that have been sent."""
     return [call.future for call in calls if call.future]
