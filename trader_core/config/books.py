@@ -49,7 +49,7 @@ class BookFactory:
         return self._market.own_universes.get(book) or self._market.symbols
 
     def most_symbols(self, book: str) -> int:
-        """Return how large the book's universe can get in a day, with discovery's candidates."""
+        """Return the most symbols that the book can have in a day, counting a screener's."""
         discovery = None if book in self._market.own_universes else self.tables.discovery
         return len(self.universe_of(book)) + (discovery.max_symbols if discovery else 0)
 
@@ -110,7 +110,10 @@ class BookFactory:
         return strategy
 
     def guards(self, book: str) -> list[Guard]:
-        """Build a book's guards. Its own keys go on top of the shared, and false takes one off."""
+        """Build a book's guards: the shared [guards], with the book's own settings on top.
+
+        `NAME = false` in the book's table leaves that guard out.
+        """
         own = self._plugins.book_table(book).options.guards
         guards = []
         shared = self.tables.guards if self.tables.books[book].limits.inherit else {}
@@ -149,6 +152,7 @@ class BookFactory:
         )
 
     def _require_book(self, book: str) -> None:
+        """Raise `InputError` if the config has no such book."""
         if book not in self.tables.books:
             raise InputError(f"There is no book {book!r}. {suggest(book, self.tables.books)}")
 
@@ -160,7 +164,7 @@ class BookFactory:
         place: Place,
         *tables: type[Settings],
     ) -> Any:
-        """Build a strategy or a guard, within its book's time limit."""
+        """Build a strategy or a guard with `PluginFactory.build`, within its book's time limit."""
         seconds = self._plugins.book_table(book).options.timeout_seconds
         try:
             plugin = within_each_call(
@@ -176,7 +180,10 @@ class BookFactory:
     def build_all(
         self, names: Sequence[str], tolerated: type[InputError]
     ) -> tuple[list[BookSetup], dict[str, InputError]]:
-        """Build these books. Return them, and the `tolerated` error of each shadow that failed."""
+        """Build these books. Return those that were built, and the others' errors by name.
+
+        Only a shadow's error of the type `tolerated` is returned. Any other is raised.
+        """
         books = []
         broken = {}
         for name in names:

@@ -72,7 +72,7 @@ class Builder:
 
     @property
     def symbols(self) -> list[str]:
-        """The fixed part of the universe."""
+        """The shared universe, without the symbols that a screener adds each day."""
         return self._market.symbols
 
     def with_book(self, name: str, table: Mapping[str, Any], origin: str) -> BookFactory:
@@ -81,7 +81,10 @@ class Builder:
         return BookFactory(PluginFactory(config, self.registry), self._market)
 
     def for_run(self, *, write_cache: bool) -> Setup:
-        """Build all books, the broker and discovery. A shadow that fails goes into `broken`."""
+        """Build the setup of `trader run`: all books, the broker and any screener.
+
+        A shadow that fails goes into `broken`. With `write_cache`, loaded bars are cached.
+        """
         self.check()
         broker = self.broker()
         books, broken = self._books.build_all(self.book_names, tolerated=InputError)
@@ -113,7 +116,7 @@ class Builder:
         return self._simulation_setup(*self._books.build_all(names, tolerated=PluginError))
 
     def for_sweep(self, settings: Sequence[BookSetup]) -> Setup:
-        """Build the setup whose books are these settings of one book. None of them is live."""
+        """Build a sweep's setup from `settings`, the variants of one book. None of them is live."""
         return replace(self._simulation_setup(settings, {}), live=None)
 
     def _simulation_setup(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
@@ -127,7 +130,7 @@ class Builder:
         return setup
 
     def for_prompt(self, book: str, symbol: str) -> Setup:
-        """Build one book without its model. The symbol joins the universe."""
+        """Build the setup of `trader prompt`: one book, without its model, and `symbol` added."""
         if symbol in self.tables.universe.watch:
             raise InputError(f"{symbol} is only watched, so no book is asked about it.")
         market = self._market.build(FEED_KINDS, write_cache=False, also=[symbol])
@@ -186,7 +189,10 @@ class Builder:
     def _assemble(
         self, market: MarketSetup, books: Sequence[BookSetup], broken: dict[str, InputError]
     ) -> Setup:
-        """Combine a market and books with the account, the budget and the config's warnings."""
+        """Combine a market and books with the account, the budget and the config's warnings.
+
+        `broken` has the error of each book that could not be built.
+        """
         account = self.tables.account
         guards = [guard for book in books for guard in book.guards]
         model_books = [book for book in books if isinstance(book, ModelBookSetup)]

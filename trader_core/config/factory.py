@@ -18,7 +18,7 @@ from trader_core.prompt.template import Slot, shown_kind
 
 
 class BookKeys(NamedTuple):
-    """A book's table, split between its strategy and the core."""
+    """A book's table in three parts: its strategy's class, its settings, and the core's keys."""
 
     strategy: type[Strategy]
     settings: dict[str, Any]
@@ -138,7 +138,10 @@ class PluginFactory:
     def check_table(
         self, kind: str, name: str, keys: dict[str, Any], place: Place, table: type[Settings]
     ) -> None:
-        """Check a plugin's settings without building it. `table` declares the core's keys."""
+        """Check `keys` as the settings of the plugin of that kind and name, without building it.
+
+        `table` declares the keys that the core takes from the same table, to suggest for a typo.
+        """
         with suppress(PluginError):  # Whatever uses a broken plugin reports it.
             plugin = self.find(kind, name, place)
             self.config.check(plugin.Config, keys, place, also=table.model_fields)
@@ -160,7 +163,7 @@ class PluginFactory:
 
     @contextmanager
     def starting(self, kind: type[Any], place: Place) -> Iterator[None]:
-        """Turn whatever a plugin raises into an error that names its place in the config."""
+        """Turn what a plugin raises in the block into an error that names its config table."""
         try:
             yield
         except InputError as error:

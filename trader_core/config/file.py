@@ -78,7 +78,10 @@ class ConfigFile:
         return other
 
     def check(self, model: type[M], data: object, place: Place, also: Collection[str] = ()) -> M:
-        """Validate a table. `also` names the keys that the core takes from the same table."""
+        """Return `data` validated as a `model`, or raise `InputError` with its `place` in the file.
+
+        `also` names the keys that the core takes from the same table, to suggest for a typo.
+        """
         try:
             return model.model_validate(data, context={"folder": self.folder})
         except ValidationError as error:
@@ -144,9 +147,9 @@ def _resolve_likes(
 
 
 def _table_like(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the table of a book with the keys `own`, which is `like` the table `base`.
+    """Return a book's table `own`, filled in from `base`, that of the book which its `like` names.
 
-    With another strategy, only the core's keys carry over.
+    With another strategy, only the limits, guards, schedule, timeout and universe carry over.
     """
     if own.get("strategy", base.get("strategy")) != base.get("strategy"):
         core_keys = (*_MERGED_KEYS, "schedule", "timeout_seconds", "universe")

@@ -35,7 +35,10 @@ class GridSetup:
 
 
 def parse_grid(texts: Iterable[str]) -> dict[str, list[Any]]:
-    """Read each KEY=A,B,C. Values are written as in the config, but text needs no quotes."""
+    """Read texts such as "period=10,14" into `{"period": [10, 14]}`.
+
+    Values are written as in the config, but text needs no quotes.
+    """
     grid: dict[str, list[Any]] = {}
     for text in texts:
         key, equals, values = (part.strip() for part in text.partition("="))
@@ -137,7 +140,7 @@ def label(values: Values) -> str:
 
 
 def shown(value: object) -> str:
-    """Write a value as the grid takes it."""
+    """Return a value as it is typed in a sweep's KEY=A,B,C: text as it is, and the rest as TOML."""
     return value if isinstance(value, str) else _as_toml(value)
 
 
@@ -153,7 +156,7 @@ def _as_toml(value: object) -> str:
 
 
 def _checked_paths(grid: Grid) -> dict[str, list[str]]:
-    """Refuse a grid that is empty, too large or repetitive. Return each key's parts."""
+    """Return each key split at its dots. Refuse a grid that is empty, too large or repetitive."""
     if not grid:
         raise InputError("The grid is empty. Name a key and its values, as in period=10,14,20.")
     size = math.prod(map(len, grid.values()))

@@ -39,7 +39,10 @@ class MarketFactory:
 
     @property
     def symbols(self) -> list[str]:
-        """The fixed part of the universe. If none is listed, the books' own symbols together."""
+        """The shared universe, without a screener's symbols.
+
+        If none is listed and every book has its own, it is all of those together.
+        """
         if not self._listed_symbols and not self.tables.discovery:
             if self.own_universes.keys() == self.tables.books.keys():
                 return sorted({symbol for own in self.own_universes.values() for symbol in own})
@@ -111,7 +114,7 @@ class MarketFactory:
 
     @cached_property
     def _listed_symbols(self) -> list[str]:
-        """The symbols in [universe], or else all that the feed lists, less the watched."""
+        """The symbols in [universe], or else all that the feed lists, less those in `watch`."""
         symbols = self.tables.universe.symbols
         feed = self.bar_feed
         watched = set(self.tables.universe.watch)

@@ -61,6 +61,7 @@ class Source:
 
     @property
     def built_in(self) -> bool:
+        """Whether it comes with trader itself."""
         return self.distribution == "trader-core"
 
     def may_supply(self, name: str) -> bool:
@@ -158,7 +159,7 @@ class Registry:
         )
 
     def suspects(self, kind: str, name: str) -> list[LoadError]:
-        """Return the failed plugins that might supply a name; none if it looks like a typo."""
+        """Return the load errors that may explain why no plugin has this name; none for a typo."""
         if named := [error for error in self.errors if error.source.may_supply(name)]:
             return named
         return [] if get_close_matches(name, self.names(kind), cutoff=0.8) else self.errors

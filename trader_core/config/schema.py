@@ -65,7 +65,7 @@ class PluginTable(Settings):
 
     @property
     def rest(self) -> dict[str, Any]:
-        """The keys that go to the plugin."""
+        """The keys that the class does not declare, with their values. They go to the plugin."""
         return self.model_extra or {}
 
 

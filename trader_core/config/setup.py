@@ -35,7 +35,7 @@ MODELS_LARGEST_WEIGHT = 25.0
 
 
 class Endpoint:
-    """A model as one [models.NAME] table sets it up, with its price and its record."""
+    """A model built from a [models.NAME] table, with its price and what the journal keeps of it."""
 
     def __init__(self, name: str, model: Model) -> None:
         self.name, self.model = name, model
@@ -84,7 +84,7 @@ class BookSetup:
 
     @property
     def stand_in(self) -> bool:
-        """Whether it asks something that only imitates a model."""
+        """Whether its model is a stand-in, which only imitates one. Always False for a rule."""
         return False
 
     @property
@@ -145,7 +145,7 @@ class MarketSetup:
 
     @property
     def configured(self) -> set[str]:
-        """Every symbol that the config names."""
+        """Every symbol that the config names: traded, watched or the benchmark."""
         return {*self.exchanges.traded, *self.watched, *filter(None, [self.benchmark])}
 
 
@@ -187,7 +187,7 @@ class Setup:
 
 
 def stopped(stamp: str, cause: Exception, book: str) -> str:
-    """Return the message for a plugin that has run out of time."""
+    """Return the message that a book's plugin, named by `stamp`, has run out of time."""
     return (
         f"{stamp} was stopped: {cause}. If it is only slow, raise "
         f"timeout_seconds in [books.{book}]."
