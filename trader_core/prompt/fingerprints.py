@@ -25,7 +25,7 @@ _FRAME_FINGERPRINTS_WITH_ADDED = {
 
 
 def frame_fingerprint(stamp: str = FRAME_STAMP) -> tuple[str, str]:
-    """Return the frame's stamp, and a hash of what it writes around made-up blocks."""
+    """Return `stamp`, and a hash of the header and tags that a prompt puts around its sections."""
     texts = {"f": "G", "h": NOT_AVAILABLE}
 
     def framed(symbols: Sequence[str]) -> str:
@@ -41,9 +41,10 @@ def frame_fingerprint(stamp: str = FRAME_STAMP) -> tuple[str, str]:
 
 
 def fingerprint(contributor: Section | ModelStrategy) -> tuple[str, str]:
-    """Return a key, which is `name@version`, and a hash of the wording under default settings.
+    """Return a key, and a hash of the text that a section or a model's strategy writes.
 
-    Where some setting has no default, the settings in use become part of the key.
+    The key is `name@version`, and the text is that under default settings. Where some setting has
+    no default, the settings in use are taken, and become part of the key.
     """
     kind = type(contributor)
     key = contributor.stamp()
@@ -58,7 +59,7 @@ def fingerprint(contributor: Section | ModelStrategy) -> tuple[str, str]:
 
 
 def _section_fingerprint(section: Section) -> str:
-    """Hash the blocks that a section renders from its samples, with the added ones.
+    """Hash what a section renders from its `samples`, `added_samples` and `added_settings`.
 
     While that hash is the section's `fingerprint_with_added`, return the hash without the added
     samples, which is the one that journals and `fingerprints.json` hold for its version.
@@ -75,5 +76,5 @@ def _section_fingerprint(section: Section) -> str:
 
 
 def _render_all(section: Section, samples: Sequence[Facts]) -> list[str]:
-    """Render each sample after a pass through JSON, as stored facts are."""
+    """Return the section's text for each sample, which goes through JSON first as real facts do."""
     return [render_block(section, load(dump(sample))) for sample in samples]

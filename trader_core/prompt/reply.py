@@ -142,7 +142,7 @@ def _only_object(text: str, stop_reason: str, max_chars: int) -> _JsonObject:
 
 
 def _strip_thoughts(text: str) -> str:
-    """Return the text after the closed thoughts that a reply starts with.
+    """Return a reply without the `<think>...</think>` blocks, or the like, that it starts with.
 
     The first may lack its opening tag. An unclosed one raises `_BadReply`.
     """
@@ -228,7 +228,7 @@ def _number_up_to(value: Any, most: int) -> float | None:
 
 
 def storable(reason: str) -> str:
-    """Return a reason cut to length, without the zero bytes and half characters of JSON text."""
+    """Return a reason cut to `MAX_REASON_CHARS`, with zero bytes and lone surrogates replaced."""
     return reason[:MAX_REASON_CHARS].replace("\0", " ").encode(errors="replace").decode()
 
 

@@ -51,6 +51,7 @@ class Block:
 
     @property
     def available(self) -> bool:
+        """Whether the section has something to show."""
         return self.text != NOT_AVAILABLE
 
     def record(self) -> dict[str, Any]:
@@ -64,9 +65,9 @@ _GIVEN_UP = Block(error="skipped after it timed out again and again", failed=Tru
 
 
 def gather_block(slot: Slot, context: Context) -> Block:
-    """Gather and render one block. This raises whatever the section raises.
+    """Have a section gather its facts and write its text. This raises whatever it raises.
 
-    A section about the whole portfolio has each limit on size once for every symbol.
+    For a section about the whole portfolio, the limits on size are multiplied by its symbols.
     """
     kind = type(slot.section)
     owner = CallsOnly(kind) if context.as_of.live else kind
@@ -89,7 +90,7 @@ _Gathered = list[tuple[Slot, Block | Exception]]
 
 
 def _gather_slots(slots: Sequence[Slot], context: Context) -> _Gathered:
-    """Gather each slot within its deadline, and pair it with its block or its exception.
+    """Run each section within its deadline, and pair its slot with its block or its exception.
 
     In a run for today, sections that use different feeds run side by side, so that two which hang
     cost one timeout.
@@ -121,7 +122,7 @@ def _block_of(outcome: Block | Exception) -> Block:
 
 
 class Gatherer:
-    """Gathers one day's blocks. A market block is gathered once, however many books show it."""
+    """Runs the prompts' sections for one day. A block that depends on no book is shared by all."""
 
     def __init__(self) -> None:
         self._market: dict[tuple[str, str], Block] = {}
@@ -185,7 +186,7 @@ class Gatherer:
     def _gather_shown_once(
         self, template: Template, symbols: Sequence[str], context: Context
     ) -> dict[str, Block]:
-        """Gather the sections about the day or the portfolio, and return the portfolio's blocks.
+        """Run the sections about the whole day or portfolio, and return the latter's blocks.
 
         Those about the day are kept for all books.
         """
@@ -217,7 +218,10 @@ class Gatherer:
 
 
 class _Timeouts:
-    """Records at which symbols one section timed out, and from which index to give it up."""
+    """Records at which places in the day's list of symbols one section timed out.
+
+    From the place `give_up_at` on, the section is skipped.
+    """
 
     def __init__(self) -> None:
         self._at: set[int] = set()
@@ -269,7 +273,7 @@ def assemble_portfolio(
 
 
 def _prompt_inputs(symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Facts:
-    """Return the inputs that are stored with a prompt, from which it can be rebuilt."""
+    """Return what a prompt is rebuilt from: its `symbol`, `today`, `last_bar` and `sections`."""
     return {
         "symbol": symbol,
         "today": str(as_of.time.date()),

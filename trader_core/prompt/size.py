@@ -80,7 +80,11 @@ class _Capacity:
         return math.ceil(writing + self.full_prompt(symbols) / _READING_PACE)
 
     def shortfalls(self, model: ModelSettings, symbols: int) -> dict[str, int]:
-        """Return the least value of each setting that is too low. Together they are enough."""
+        """Return the value needed for each model setting that is too low for that many symbols.
+
+        The settings are `max_tokens`, `context_tokens` and `timeout_seconds`. Together the values
+        are enough.
+        """
         entries = TOKENS_PER_ENTRY * symbols
         reply = entries + max(entries, _LEAST_THINKING_TOKENS)
         needed = {
@@ -101,7 +105,10 @@ class _Capacity:
         )
 
     def advice(self, model: ModelSettings, symbols: int, fits: Callable[[int], bool]) -> str:
-        """Return a message with the settings that so many symbols need, and how many fit now."""
+        """Return a message with the settings that so many symbols need, and how many fit now.
+
+        `fits` tells whether the present settings have room for a number of symbols.
+        """
         if self.seconds(symbols) > MAX_TIMEOUT_SECONDS:
             most = _largest_count(symbols, lambda n: self.seconds(n) <= MAX_TIMEOUT_SECONDS)
             return (

@@ -12,7 +12,7 @@ from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
 
 
 def section_of(kind: type[Strategy]) -> type[Section]:
-    """Return a section class that shows a rule's latest readings, as its `explain` words them."""
+    """Return a section class that shows a rule's latest indicators, as its `explain` words them."""
 
     class StrategyBlock(Section):
         """The block of one rule strategy."""
@@ -54,7 +54,7 @@ def section_of(kind: type[Strategy]) -> type[Section]:
 
 
 def warmup_of_blocks(sections: Iterable[Section]) -> int:
-    """Return the longest warm-up of the strategies whose blocks are among these sections."""
+    """Return the most bars that any rule shown in these sections needs; at least `MIN_WARMUP`."""
     warmups = [MIN_WARMUP]
     for section in sections:
         # Other sections have no strategy, and a broken one shows nothing.

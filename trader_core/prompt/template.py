@@ -1,4 +1,4 @@
-"""The frame of every prompt, and the stamps that say who wrote it."""
+"""The frame of every prompt, which is its header and tags, and the stamps of who wrote it."""
 
 import hashlib
 import json
@@ -107,7 +107,10 @@ class Template:
         ]
 
     def record(self) -> dict[str, Any]:
-        """Return all that `template_id` covers, which is enough to build the template again."""
+        """Return the stamps and settings of the frame, the strategy and each section, with feeds.
+
+        That is enough to build the template again, and is all that `template_id` covers.
+        """
         settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
         return {
             "frame": self.frame_stamp,
@@ -129,9 +132,10 @@ class Template:
 
 
 def render_block(section: Section, facts: Facts | None) -> str:
-    """Return a section's text, which cannot close its block or open another.
+    """Return a section's text for these facts, with tags escaped so that it stays in its block.
 
-    The limit on a block about the whole portfolio depends on its symbols: `gather_block` has it.
+    A text that is too long raises. For a block about the whole portfolio that limit depends on its
+    symbols, so `gather_block` checks it.
     """
     if facts is None:
         return NOT_AVAILABLE
@@ -183,7 +187,10 @@ def frame(
 
 
 def records_of(inputs: Facts, symbol: str) -> Mapping[str, Facts]:
-    """Return what each section has gathered, for the prompt's own symbol or for one of many."""
+    """Return each section's stored facts or error about a symbol, from a prompt's `inputs`.
+
+    `symbol` is the prompt's own, or one of those in a prompt about a portfolio.
+    """
     records: Mapping[str, Facts] = (
         inputs["sections"] if symbol == inputs["symbol"] else inputs["symbols"][symbol]
     )
@@ -217,5 +224,5 @@ def build_messages(template: Template, inputs: Facts) -> Messages:
 
 
 def shown_kind(section: type[Section], *, of_a_portfolio: bool) -> type[Section]:
-    """Return the section class that a prompt shows: in a portfolio's, its `for_portfolio`."""
+    """Return the section's class or, in a portfolio's prompt, its `for_portfolio` if it has one."""
     return section.for_portfolio if of_a_portfolio and section.for_portfolio else section

@@ -21,7 +21,8 @@ _FRACTIONS = Decision.faulted(
 def faulty_weights(decisions: Decisions, reply: Decisions, held: Held) -> dict[str, Decision]:
     """Return a faulted HOLD for each symbol whose weight in `decisions` looks like a mistake.
 
-    An entry of the model's `reply` is judged only where the strategy has passed it on as it is.
+    `decisions` are the strategy's, and `held` has each holding's percent of equity. An entry of the
+    model's `reply` is judged only where the strategy has passed it on as it is.
     """
     faults = _fractions_of_a_whole(decisions, held)
     for symbol, fault in faults_in_a_reply(reply, held).items():
