@@ -30,7 +30,10 @@ _PERIODS: Mapping[str, Callable[[date], object]] = {
 
 
 class BookAllocation(BookPortfolio):
-    """The `PortfolioMoment` that strategies get."""
+    """What a strategy's `allocate` is given: the book and the market on one day.
+
+    It implements `PortfolioMoment`.
+    """
 
     def __init__(
         self, day: BookDay, reading: Reader, advice: Mapping[str, Decision] | None = None
@@ -81,13 +84,14 @@ class BookAllocation(BookPortfolio):
         return float(self.value(symbol) / self.equity) * 100 if self.equity > 0 else math.nan
 
     def permissions(self, symbol: str) -> Permissions:
+        """Return what the limits and the guards allow the book to do with a symbol."""
         return self._day.permissions(symbol)
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
         """Return the decisions that lead to these percents of equity.
 
-        All else that is held, ordered or wanted goes to zero, unless it is in the universe and has
-        no price today.
+        Any other symbol that is held, being bought or has a target weight goes to zero, unless it
+        is in the universe and has no price today.
         """
         book = self._book
         wanted = {canonical_symbol(symbol): weight for symbol, weight in weights.items()}
@@ -104,7 +108,7 @@ class BookAllocation(BookPortfolio):
         }
 
     def moment(self, symbol: str) -> BookMoment:
-        """Return one symbol's moment, without readings, to check a decision against."""
+        """Return today's view of one symbol, without study columns, to check a decision against."""
         return BookMoment(self._day, symbol, self._market.close(symbol), {})
 
     def faulted(self, fault: str, reason: str) -> dict[str, Decision]:
@@ -137,7 +141,10 @@ def allocate(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str
 
 
 def _by_canonical_symbol(answer: object) -> dict[str, Decision] | None:
-    """Return an answer with each symbol in its one spelling, or raise ValueError with its fault."""
+    """Return what `allocate` answered with its symbols normalised; None stays None.
+
+    Raise ValueError unless it is a mapping whose keys are different symbols.
+    """
     if answer is None:
         return None
     if not isinstance(answer, Mapping):

@@ -22,7 +22,10 @@ from trader_core.prompt.weights import faulty_weights
 
 
 class PortfolioDecider:
-    """Any advisor gives its advice on all symbols at once, and `allocate` answers."""
+    """Decides for a book by calling its strategy's `allocate` on all symbols at once.
+
+    If the book has an advisor (a model), that is asked first, and `allocate` gets its advice.
+    """
 
     def __init__(self, book: BookSetup, advisor: Advisor | None = None) -> None:
         assert isinstance(book.strategy, PortfolioStrategy)
@@ -43,20 +46,26 @@ class PortfolioDecider:
         return self._allocate(day, NO_ADVICE) if _has_more_to_decide(day) else []
 
     def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
+        """Return the day's outlook on each loaded symbol, or NaN; None if the book gives none."""
         priced = [proposal for proposal in proposals if proposal.close > 0]
         return self._studied.outlooks(day.market, priced)
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
+        """Return a symbol's close and study values of the day; empty without a study or a bar."""
         has_a_study = type(self._strategy).study is not Strategy.study
         if has_a_study and symbol in day.market.snapshot.column and day.market.has_bar(symbol):
             return self._studied.readings(day.market, symbol)
         return {}
 
     def describe(self) -> dict[str, Any]:
+        """Return the stamps and settings of the strategy and any model, for the journal."""
         return (self._advisor or self._studied).describe()
 
     def _allocate(self, day: BookDay, advice: Advice) -> list[Proposal]:
-        """Call `allocate`, and return its decisions. A fault in the advice overrules them."""
+        """Call `allocate`, and return its decisions as proposals.
+
+        A symbol whose advice is a fault gets that fault, whatever the strategy says.
+        """
         faults = {symbol: one for symbol, one in advice.decisions.items() if one.fault}
         sound = {symbol: one for symbol, one in advice.decisions.items() if not one.fault}
         decisions = self._ask_the_strategy(day, sound) if sound or not faults else None
@@ -81,7 +90,7 @@ class PortfolioDecider:
     def _ask_the_strategy(
         self, day: BookDay, advice: Mapping[str, Decision]
     ) -> dict[str, Decision] | None:
-        """Return what `allocate` answers, with a fault for each weight that can hardly be meant."""
+        """Return what `allocate` answers, with a fault for a weight such as 0.25 meant as 25%."""
         portfolio = BookAllocation(day, partial(self._reading, day), advice)
         decisions = self._studied.call(day.market.as_of, allocate, self._strategy, portfolio)
         if decisions:

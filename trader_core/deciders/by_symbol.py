@@ -15,7 +15,11 @@ from trader_core.deciders.studied import StudiedStrategy
 
 
 class SymbolDecider:
-    """The study flags symbols, any advisor gives its advice on them, and `decide` answers."""
+    """Decides for a book by calling its strategy's `decide` on one symbol at a time.
+
+    It does so for the flagged symbols: those that the strategy's study marks for the day, in
+    `exits` if they are held and else in `entries`. Any advisor (a model) is asked about them first.
+    """
 
     def __init__(self, book: BookSetup, advisor: Advisor | None = None) -> None:
         self._studied = StudiedStrategy(book)
@@ -23,23 +27,26 @@ class SymbolDecider:
         self.reads_history = advisor is not None
 
     def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
-        """Return the flagged symbols, without those whose study has failed."""
+        """Return the symbols that the study marks for an entry or exit today, unless it failed."""
         return [s for s in self._flagged(day) if not self._studied.study_error(day.market, s)]
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        """Return the strategy's decision on each flagged symbol, the held ones first."""
+        """Return the strategy's decision on each symbol that its study marks, held ones first."""
         advice = self._advisor.advise(day) if self._advisor else NO_ADVICE
         if not (flagged := self._flagged(day)):
             return []
         return self._studied.call(day.market.as_of, self._decide_each, day, flagged, advice)
 
     def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
+        """Return the day's outlook on each loaded symbol, or NaN; None if the book gives none."""
         return self._studied.outlooks(day.market, proposals)
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
+        """Return a symbol's close, and the day's value in each column of its study."""
         return self._studied.readings(day.market, symbol)
 
     def describe(self) -> dict[str, Any]:
+        """Return the stamps and settings of the strategy and any model, for the journal."""
         return (self._advisor or self._studied).describe()
 
     def _flagged(self, day: BookDay) -> Sequence[str]:

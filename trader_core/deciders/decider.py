@@ -21,7 +21,7 @@ NO_SIGNAL = Decision("hold", "No signal")
 
 
 class BookDay(NamedTuple):
-    """One book on one day of decision."""
+    """All that deciding needs about one book on one day: its state, its limits and the market."""
 
     name: str
     book: Book
@@ -60,7 +60,7 @@ class BookDay(NamedTuple):
 
 
 class Advice(NamedTuple):
-    """What an advisor says on one day."""
+    """A model's decisions of one day by symbol, with the id of the call behind each."""
 
     decisions: Mapping[str, Decision]
     """By symbol. One that is a fault stands, whatever the strategy says."""
@@ -75,10 +75,10 @@ class Advisor(Protocol):
     """Gives a book's strategy its advice, as a model does."""
 
     def advise(self, day: BookDay) -> Advice:
-        """Return advice on the decider's `symbols_to_advise`."""
+        """Return a suggested decision on each symbol in the decider's `symbols_to_advise`."""
 
     def describe(self) -> dict[str, Any]:
-        """Return the strategy's and its own part of the book's recorded setup."""
+        """Return the stamps and settings of the strategy, prompt and model, for the journal."""
 
 
 class Decider(Protocol):
@@ -92,13 +92,19 @@ class Decider(Protocol):
         """Return the symbols on which it wants advice today. This may run the strategy's study."""
 
     def propose(self, day: BookDay) -> list[Proposal]:
-        """Return a checked decision on each symbol that is worth one, the held ones first."""
+        """Return the strategy's decisions of the day, checked. It may leave symbols out."""
 
     def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
-        """Return its view of each of the snapshot's symbols, or NaN. None if it gives no view."""
+        """Return the day's outlook on each loaded symbol, or NaN; None if the book gives none.
+
+        They are in the order of `day.market.snapshot.symbols`.
+        """
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
-        """Return the numbers behind a decision, on the last day that has bars."""
+        """Return the numbers behind a decision, by name: the symbol's close and study values."""
 
     def describe(self) -> dict[str, Any]:
-        """Return its part of the book's setup, a change of which starts a segment."""
+        """Return the stamps and settings of the strategy and any model, for the journal.
+
+        A change in them starts a segment.
+        """

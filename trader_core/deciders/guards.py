@@ -65,7 +65,8 @@ class Guards:
     def review_buy(self, day: BookDay, proposal: Proposal, budget: Decimal) -> Decision:
         """Return a buy as the guards leave it, or a HOLD, and add their changes to the proposal.
 
-        Once a guard has failed, every later buy of that day is blocked.
+        `budget` is the most that the buy may spend. Once a guard has failed, every later buy of
+        that day is blocked.
         """
         if failure := self._failed_today:
             decision = NO_SIGNAL
@@ -160,7 +161,10 @@ class Guards:
 
 
 def _will_trade(day: BookDay, proposal: Proposal) -> bool:
-    """Tell whether a decision gets past the limits. One that does not must hide no guard's sale."""
+    """Tell whether the book's limits let a buy or a sale through.
+
+    One that they block is reviewed as a hold, so that it hides no guard's sale.
+    """
     is_too_soon = (
         proposal.decision.action == "sell"
         and sell_blocked_by(day.restrictions, day.book, proposal.symbol) == "min_hold_days"
@@ -189,9 +193,10 @@ def ask_guard(guard: Guard, moment: BookMoment, decision: Decision) -> Decision:
 def allowed_changes(
     name: str, before: Decision, wanted: Decision, moment: BookMoment
 ) -> Iterator[GuardChange]:
-    """Yield the changes that the guard `name` may make, in going from `before` to `wanted`.
+    """Yield what the guard `name` may change, given that it answered `wanted` to `before`.
 
-    Of two sizes or stops the safer holds. A wish to buy, or to call off a sale, yields a refusal.
+    It may block or shrink a buy, raise a stop, or sell more: of two sizes or stops the safer holds.
+    A wish to buy, or to call off a sale, yields a change of the kind "refused".
     """
     change = partial(GuardChange, name)
     position = moment.position

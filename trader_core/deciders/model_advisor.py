@@ -63,7 +63,10 @@ class ModelAdvisors:
         return self._advisors[book.name]
 
     def open_day(self, due: Sequence[tuple[Decider, BookDay]]) -> None:
-        """Tell the gateway which of the books that decide today may ask it. This runs no plugin."""
+        """Tell the gateway which books may call a model today, so that it shares out the budget.
+
+        `due` has the decider and the day of each book that decides today. This runs no plugin.
+        """
         asking = [(decider, day) for decider, day in due if day.name in self._advisors]
         if not asking:
             return
@@ -110,7 +113,7 @@ class ModelAdvisor:
         return Advice(decisions | faults, calls | dict.fromkeys(faults))
 
     def describe(self) -> dict[str, Any]:
-        """Return the strategy's, the prompt's and the model's part of the book's recorded setup."""
+        """Return the stamps and settings of the strategy, prompt and model, for the journal."""
         template, endpoint = self._book.template, self._book.endpoint
         return {
             "strategy": template.strategy.stamp(),
@@ -161,12 +164,12 @@ class _DayQuestions:
         self._built_ahead: _Built | None = None
 
     def possible(self) -> Sequence[Subjects]:
-        """Return a call for every symbol that has a bar and no decision that stands."""
+        """Return the symbols of each call that it might make: all with a bar, not yet decided."""
         undecided = self._all_symbols.difference(self._day.settled)
         return self._as_calls(sorted(filter(self._day.market.has_bar, undecided)))
 
     def planned(self) -> Sequence[Subjects]:
-        """Return the calls that the book will make; none if its strategy fails or hangs."""
+        """Return the symbols of each call that it will make; none if planning fails or hangs."""
 
         def plan() -> Sequence[str]:
             self._template.instructions()
@@ -181,7 +184,10 @@ class _DayQuestions:
             return []  # It fails again, and says why, in its own turn.
 
     def build_ahead(self) -> Future[Sequence[Question]]:
-        """Build the questions on another thread, before the book's turn. Errors wait for that."""
+        """Build the questions on another thread, before the book's turn.
+
+        After an error the future gives none, and the error comes up again in that turn.
+        """
         if self._ahead is None:
             past = past_decisions(self._day, self._all_symbols, self._shared.journal)
             self._ahead = in_background(partial(self._build_quietly, past))
@@ -213,7 +219,11 @@ class _DayQuestions:
         return []
 
     def _build(self, past: PastDecisions) -> _Built:
-        """Gather the blocks of the symbols in `past`, and make questions of the whole ones."""
+        """Run the sections for the symbols in `past`, and return their questions and faults.
+
+        A symbol gets a fault and no question if it lacks a required section. All do if some wording
+        has changed without a new version.
+        """
         day, template = self._day, self._template
         if fault := self._wording.fault():
             return _Built([], dict.fromkeys(past, fault))
@@ -247,7 +257,10 @@ class _DayQuestions:
 
 
 class _WordingCheck:
-    """Compares the wording of a template's parts with what the journal knows under their stamps."""
+    """Notices a prompt's frame, strategy or section whose text changed without a new version.
+
+    It compares a hash of each one's text with the hash that the journal has for its stamp.
+    """
 
     def __init__(self, template: Template, journal: Journal) -> None:
         self._template = template
@@ -266,7 +279,7 @@ class _WordingCheck:
         return None
 
     def record(self) -> None:
-        """Store the fingerprints that the journal does not have yet."""
+        """Store the hash of each part's wording, unless the journal has one for its stamp."""
         if not self._is_recorded:
             self._journal.calls.add_wordings(self._fingerprints())
             self._journal.commit()  # Gathering is slow, and `halt` must be able to write.
@@ -307,7 +320,10 @@ def past_decisions(day: BookDay, symbols: Iterable[str], journal: Journal) -> Pa
 def gather_blocks(
     template: Template, day: BookDay, past: PastDecisions, gatherer: Gatherer
 ) -> Blocks:
-    """Run the sections for each symbol in `past`. Any thread may call this."""
+    """Run the sections for each symbol in `past`, and return its blocks by section name.
+
+    `past` has the book's latest decisions on each symbol. Any thread may call this.
+    """
     book, market, symbols = day.book, day.market, list(past)
     views = {
         symbol: BookView(

@@ -27,7 +27,10 @@ _ACTIONS = ("buy", "sell", "hold")
 
 
 class BookMoment:
-    """The `Moment` that strategies and guards get. What few of them use is worked out on demand."""
+    """What `decide` and a guard's `review` are given: one symbol, in one book, on one day.
+
+    It implements `Moment`. What few plugins use is worked out on demand.
+    """
 
     __slots__ = ("_columns", "_day", "_place", "advice", "close", "symbol")
 
@@ -55,19 +58,23 @@ class BookMoment:
 
     @property
     def day(self) -> date:
+        """The session that is decided on."""
         return self._day.market.day
 
     @property
     def bars(self) -> Bars:
+        """The symbol's bars up to this day."""
         return self._day.market.bars(self.symbol, None)
 
     @property
     def position(self) -> Holding | None:
+        """The book's holding of the symbol, or None."""
         position = self._day.book.positions.get(self.symbol)
         return position.view() if position else None
 
     @property
     def permissions(self) -> Permissions:
+        """What the limits and the guards allow the book to do with the symbol."""
         return self._day.permissions(self.symbol)
 
     @property
@@ -83,23 +90,27 @@ class BookMoment:
 
     @property
     def market(self) -> Market:
+        """The other symbols and the tables of data, as they are known on this day."""
         return self._day.market.for_strategies
 
     @property
     def book(self) -> Portfolio:
+        """A read-only view of the book's cash, holdings and orders."""
         return self._day.portfolio()
 
     @property
     def feeds(self) -> Feeds:
+        """The symbol's data other than bars, such as its news."""
         return self._day.market.feeds_of(self.symbol)
 
     @property
     def as_of(self) -> AsOf:
+        """The session and the time of the decision, and whether it is a run of today."""
         return self._day.market.as_of
 
 
 def read_column(columns: Mapping[str, Series], column: str, place: int) -> float:
-    """Return one value of a study's column. Raise LookupError if there is no such column."""
+    """Return `columns[column][place]`, a value of a study. Raise LookupError for no such column."""
     try:
         return columns[column].item(place)
     except KeyError:
@@ -118,7 +129,7 @@ def decide(strategy: Strategy, moment: BookMoment) -> Decision:
 
 
 def validated_or_faulted(strategy: Strategy, decision: Decision, moment: BookMoment) -> Decision:
-    """Return a strategy's decision with plain values, or a faulted HOLD that says what is wrong.
+    """Return a strategy's decision as `validated` does, or a faulted HOLD that says what is wrong.
 
     A sale loses its stop, unless it leaves shares and the stop is below the close.
     """
@@ -140,7 +151,10 @@ def validated_or_faulted(strategy: Strategy, decision: Decision, moment: BookMom
 
 
 def validated(decision: Decision, close: float) -> Decision:
-    """Return the decision with plain values, or raise ValueError with what is wrong in it."""
+    """Return the decision with built-in floats and storable text, or raise ValueError if invalid.
+
+    `close` is the symbol's price, which a buy's stop must be below.
+    """
     if not isinstance(decision, Decision):
         raise ValueError(f"{type(decision).__name__}, not a Decision")
     action, reason, confidence, priority, stop, size_pct, fault, outlook, weight_pct = decision

@@ -20,7 +20,10 @@ _SIDES: tuple[Literal["buy", "sell"], ...] = ("sell", "buy")
 
 
 class EquityCurve:
-    """One book's growth since its first close. Each day it reads only the marks that are new."""
+    """One book's growth since its first close, from its marks: its worth at each close.
+
+    Each day it reads only the marks that are new.
+    """
 
     def __init__(self, journal: Journal, name: str, book: Book) -> None:
         self._journal = journal
@@ -40,7 +43,7 @@ class EquityCurve:
             return self._growth
 
     def _read_new_marks(self) -> None:
-        """Extend the curve by the marks since the last one read, saved or not."""
+        """Extend the curve by the closes since the last one read, saved in the journal or not."""
         first = self._through + timedelta(days=1)
         unsaved = self._book.marks
         if len(unsaved) > 1 and unsaved[-2].day == self._through:
@@ -69,10 +72,12 @@ class BookPortfolio:
 
     @property
     def cash(self) -> Decimal:
+        """The book's cash, in the account's currency."""
         return self._book.cash
 
     @property
     def equity(self) -> Decimal:
+        """The worth of its cash and holdings at the latest close."""
         return self._book.mark.equity if self._book.mark else self._book.cash
 
     @property
@@ -88,6 +93,7 @@ class BookPortfolio:
 
     @property
     def holdings(self) -> Mapping[str, Holding]:
+        """Its positions by symbol, in alphabetical order."""
         return {symbol: held.view() for symbol, held in sorted(self._book.positions.items())}
 
     @property

@@ -15,7 +15,11 @@ from trader_core.market.view import MarketView
 
 
 class StudiedStrategy:
-    """Calls one book's strategy under its time limit, and keeps the results of its study."""
+    """Calls one book's strategy under its time limit, and keeps the results of its study.
+
+    A study is what `Strategy.study` works out from a symbol's bars: columns of values, and the days
+    on which to call `decide`.
+    """
 
     def __init__(self, book: BookSetup) -> None:
         self.strategy = book.strategy
@@ -35,7 +39,7 @@ class StudiedStrategy:
         return errors.get(row) if errors and row is not None else None
 
     def outlooks(self, market: MarketView, proposals: Sequence[Proposal]) -> Series | None:
-        """Return the day's outlook on each of the snapshot's symbols, or None if there is none.
+        """Return the day's outlook on each loaded symbol, or NaN; None if the book gives none.
 
         A decision's own outlook goes before the study's, and a fault has none.
         """
@@ -56,7 +60,7 @@ class StudiedStrategy:
         return {"close": snapshot.close.item(cell)} | {n: v.item(place) for n, v in columns.items()}
 
     def describe(self) -> dict[str, Any]:
-        """Return the strategy's part of the book's recorded setup, for a book with no advisor."""
+        """Return the strategy's stamp and settings, for the journal, if the book asks no model."""
         return {
             "strategy": self.strategy.stamp(),
             "settings": self.strategy.config.model_dump(mode="json"),

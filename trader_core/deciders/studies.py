@@ -29,7 +29,10 @@ _BOOL = np.dtype(np.bool_)
 
 
 class Readings(NamedTuple):
-    """A checked study: every column and mask is there, and as long as the bars."""
+    """What a strategy's `study` returned, checked: its columns, and its days to enter and exit.
+
+    Each has one value for each bar.
+    """
 
     columns: Mapping[str, Series]
     entries: NDArray[np.bool_]
@@ -90,10 +93,11 @@ def _checked_mask(
 
 
 class StudyTables:
-    """A strategy's flags and readings, in tables with the snapshot's rows and columns.
+    """A strategy's study of all symbols, with a row for each session and a column for each symbol.
 
-    Readings are kept only for the sessions that are flagged, and for the last. A portfolio
-    may read any.
+    `entries` and `exits` flag where to call `decide`. The values of the study's own columns are
+    kept only for the sessions that are flagged, and for the last. For a portfolio strategy all are
+    kept, since it may read any.
     """
 
     def __init__(self, strategy: Strategy, market: MarketView) -> None:
@@ -137,14 +141,20 @@ class StudyTables:
         """Where in a symbol's `columns` a session's readings are."""
 
     def _keep_outlooks(self, shape: tuple[int, ...], at: int, span: Span, given: Series) -> None:
-        """Store the outlooks of the symbol in column `at`. An infinite one counts as missing."""
+        """Store the outlooks `given` for the sessions in `span`, in column `at` of `outlooks`.
+
+        The table is made with `shape` on first use. An infinite outlook counts as missing.
+        """
         if self.outlooks is None:
             self.outlooks = np.full(shape, np.nan, order="F")
         self.outlooks[span.sessions, at] = np.where(np.isinf(given), np.nan, given)
 
 
 def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> bool:
-    """Tell, from a sample of days, whether a study can fail between two days on which it works."""
+    """Tell, from a sample of days, whether a study can fail between two days on which it works.
+
+    The days are those of the symbol with the most bars, from the session at index `first` on.
+    """
     counts = np.count_nonzero(snapshot.rows[first:] >= 0, axis=0)
     if counts.max(initial=0) < 3:
         return False
@@ -161,7 +171,7 @@ def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> boo
 
 
 class _SymbolStudy:
-    """One study for each stretch between ex-dates, on the bars as they looked in that stretch.
+    """Studies one symbol once for each stretch between splits or dividends, as it looked then.
 
     So a backtest sees the very numbers that a daily run saw, and no later split or dividend.
     A study may need more bars than a stretch's first days have, or raise on a bar that only its

@@ -38,9 +38,10 @@ def find_lookahead(strategy: Strategy, bars: Bars, cuts: Iterable[int] | None = 
 def first_difference(
     a: Readings, b: Readings, rows_a: slice, rows_b: slice, tolerance: float = 1e-9
 ) -> tuple[str, int] | None:
-    """Return the first column or mask in which two studies differ, and its last such row.
+    """Compare `rows_a` of one study with `rows_b` of another. Return None if they agree.
 
-    None if they agree in the given rows.
+    Otherwise return the name of the first column that differs, which may be "entries" or "exits",
+    and the last place among those rows at which it does.
     """
     pairs: list[tuple[str, NDArray[Any], NDArray[Any] | None]]
     pairs = [(name, values, b.columns.get(name)) for name, values in a.columns.items()]

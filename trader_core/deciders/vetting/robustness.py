@@ -15,7 +15,10 @@ COMPARED_DAYS = 100
 
 
 def dependence_on_old_bars(plugin: Strategy | Guard, long: Scenario) -> str | None:
-    """Return a message if the plugin's results change with bars before its warm-up, or None."""
+    """Return a message if the plugin's results change with bars before its warm-up, or None.
+
+    It compares the results on the history `long` with those on its recent part alone.
+    """
     warmup = warmup_of(plugin)
     recent = slice(-COMPARED_DAYS, None)
     if len(long.bars) <= warmup + COMPARED_DAYS:

@@ -54,6 +54,7 @@ class Scenario(NamedTuple):
     """The plugin sees only this many earlier bars, of any symbol."""
 
     def with_bars(self, bars: Bars) -> Self:
+        """Return a copy with other bars for the symbol."""
         return self._replace(bars=bars)
 
     def study(self, plugin: Strategy | Guard) -> Readings:
@@ -62,9 +63,10 @@ class Scenario(NamedTuple):
         return read_study(plugin if isinstance(plugin, Strategy) else Strategy(), self.bars)
 
     def cases(self, plugin: object, study: Readings, most: int, first: int = 0) -> list[Case]:
-        """Return days on which the core would ask the plugin, spread evenly from row `first` on.
+        """Return (row, held) pairs: days on which the core would ask the plugin, given its study.
 
-        There are at most `most` with the symbol held, and as many without.
+        They are spread evenly from row `first` on. There are at most `most` with the symbol held,
+        and as many without.
         """
         if isinstance(plugin, PortfolioStrategy):
             most = min(most, _PORTFOLIO_DAYS)
@@ -86,7 +88,10 @@ class Scenario(NamedTuple):
     def answers(
         self, plugin: Strategy | Guard, study: Readings, cases: Sequence[Case]
     ) -> list[list[Decision]]:
-        """Ask the plugin about each case. Each gives one decision, or a whole portfolio's."""
+        """Ask the plugin about each (row, held) pair, and return a list of decisions for each.
+
+        The list has one decision, or a whole portfolio's.
+        """
         moments = (self.moment(study.columns, *case) for case in cases)
         if isinstance(plugin, PortfolioStrategy):
             return [_ask_to_allocate(plugin, moment, self.depth) for moment in moments]
@@ -116,14 +121,17 @@ class _ScenarioMoment(BookMoment):
 
     @property
     def book_day(self) -> BookDay:
+        """The made-up book on this day."""
         return self._day
 
     @property
     def market(self) -> Market:
+        """The market, as far back as the check lets the plugin see."""
         return self.shown_market
 
     @property
     def bars(self) -> Bars:
+        """The symbol's bars, as far back as the check lets the plugin see."""
         return self.shown
 
 
@@ -140,7 +148,10 @@ def made_up_day(
     held: Mapping[str, tuple[Holding, float]],
     cash: Decimal,
 ) -> BookDay:
-    """Return the day of a made-up book with default limits. Each holding comes with its close."""
+    """Return the market's day for a made-up book with default limits, which may buy `symbols`.
+
+    `held` has each symbol's holding and its close.
+    """
     day = market.day
     rates = market.snapshot.rates
     book = Book(cash, rates=rates)
@@ -160,7 +171,8 @@ def _ask_to_allocate(
 ) -> list[Decision]:
     """Have a strategy allocate among the moment's symbol and a few others; return its decisions.
 
-    Each reason starts with its symbol. The others are studied only if the strategy reads them.
+    Each reason starts with its symbol. The others are studied only if the strategy reads them. With
+    a `depth`, the market shows no earlier day than the moment's bars do.
     """
     refuse_a_known_caller(type(plugin))
     day = moment.book_day

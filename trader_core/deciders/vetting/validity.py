@@ -65,9 +65,10 @@ def find_invalidity(original: Strategy | Guard, scenarios: Sequence[Scenario]) -
 def _find_unrepeatable(
     plugin: Strategy | Guard, method: str, work: Callable[[int], T], same: Callable[[T, T], bool]
 ) -> Problem | None:
-    """Run `work` three times. If its results differ, blame chance or hidden state in `method`.
+    """Run `work` three times, and return a problem of chance or hidden state in `method`, or None.
 
-    `work` gets 1 to go through its days forwards, and -1 to go backwards.
+    There is one if the results are not the `same`, or if unseeded random numbers were drawn. `work`
+    gets 1 to go through its days forwards, and -1 to go backwards.
     """
     before = random_state()
     state = SavedState(plugin)
@@ -101,7 +102,8 @@ def _study_leaks_data(
 ) -> bool:
     """Tell whether `study` passes data to `decide` in another way than through its result.
 
-    Then the answers change with what was studied last, or when the plugin's variables are reset.
+    Then the answers change with what was studied last, or when the plugin's variables are reset to
+    `untouched`, their state before any study.
     """
     bars = scenario.bars
     cases = scenario.cases(strategy, study, _DAYS)
