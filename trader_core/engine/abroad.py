@@ -121,7 +121,10 @@ def _account_currency(
 def currency_of_books(
     setup: MarketSetup, journal: Journal, prices: Mapping[str, Prices]
 ) -> str | None:
-    """Return the journal's currency or, where it has named none, that of the symbols it traded."""
+    """Return the journal's currency or, where it has named none, that of the symbols it traded.
+
+    `prices` supply the currency that the feed gives for each symbol.
+    """
     last = journal.days.last_decided()
     if journal.header.currency or not last:
         return journal.header.currency
@@ -156,7 +159,10 @@ def _missing_rate_notices(
 
 
 def refuse_another_clock(journal: Journal, timetable: Timetable, symbols: Collection[str]) -> None:
-    """Raise `InputError` if the config's calendars would move these symbols' bars by a day."""
+    """Raise `InputError` if the config's calendars would move these symbols' bars by a day.
+
+    `timetable` has the config's market hours, which are compared with those of the journal.
+    """
     span = journal.days.span()
     if not span:
         return

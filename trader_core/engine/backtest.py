@@ -52,7 +52,7 @@ class Backtest:
 
 
 def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
-    """Simulate the range, and return its journal.
+    """Simulate the books over the days in `asked`, and return the journal of that.
 
     With `path` it is saved there too, unless it is unfinished and finished results are there.
     """
@@ -142,9 +142,10 @@ class _Simulation:
     def _simulate_shares(
         self, draft: Draft, shares: Sequence[Sequence[str]], folder: Path
     ) -> list[Problem]:
-        """Simulate the first share of the books here, and each other in a worker.
+        """Simulate each group of book names in `shares`: the first here, the others in workers.
 
-        The workers write to files in `folder`, which are merged into the draft in order.
+        The workers write to files in `folder`, which are merged into the draft in order. Returns
+        the problems of all.
         """
         own, *others = shares
         parts = {folder / f"{number}.db": names for number, names in enumerate(others)}
@@ -208,7 +209,10 @@ class _Simulation:
 
 
 def _check_earlier_results(path: Path, replies: ReplyStore) -> bool:
-    """Refuse a journal of runs, save a backtest's replies, and tell whether it was finished."""
+    """Tell whether a finished backtest is at `path`, and copy its replies to the reply store.
+
+    Those of an unfinished one are copied too. A journal of real runs there raises `InputError`.
+    """
     with reading(path, missing_ok=True) as journal:
         header = journal.header
         if (journal.books.names() or journal.halted_since) and header.kind != "backtest":
@@ -220,7 +224,10 @@ def _check_earlier_results(path: Path, replies: ReplyStore) -> bool:
 def _prepare(
     setup: Setup, asked: Backtest, problems: Problems
 ) -> tuple[Setup, MarketData, list[date]]:
-    """Load the bars and find the days. The setup that is returned has only the honest books."""
+    """Load the bars, check the books, and return the setup, the market data and the sessions.
+
+    That setup lacks the books whose plugins hang, or use chance, hidden state or look-ahead.
+    """
     for name, error in setup.broken.items():
         problems.fault("book_failed", str(error), name)
     _require_a_book(setup.books, problems)

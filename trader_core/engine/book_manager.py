@@ -1,4 +1,8 @@
-"""The books that a command works on, each with its decider and executor."""
+"""The books that a command works on, each with its decider and executor.
+
+A decider proposes a book's decisions. An executor fills its orders, in the simulator or at a
+broker.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -89,8 +93,9 @@ class BookManager:
         halted: float | None,
         present: float,
     ) -> None:
-        """Take on the `stored` books, and correct their past and that of lately retired ones.
+        """Take on the `stored` books, and correct their past for late prices and corporate actions.
 
+        So it does for books that have lately left the config. `listing` has the feed's actions.
         `halted` is the Unix time of the user's halt, and `present` that of the run.
         """
         journal, snapshot, header = self._journal, self._snapshot, self._journal.header
@@ -129,7 +134,10 @@ class BookManager:
             cancel_buys_at(stored[str(header.live)], self.timetable, halted)
 
     def _retired_books(self, running: Collection[str], listing: ListedActions) -> dict[str, Book]:
-        """Return the books that no longer run, and whose last days a correction can still touch."""
+        """Return the books that no longer run, but still ran after the day `listing.since`.
+
+        A correction can still touch their last days.
+        """
         return {
             name: book
             for name, book in self._journal.books.load().items()
@@ -138,9 +146,9 @@ class BookManager:
         }
 
     def open_books(self, day: date) -> None:
-        """Open the new books, and give the account to the `live` one. Only the first call acts.
+        """Create the config's new books, and give the account to the `live` one.
 
-        The other books must have settled that day.
+        Only the first call acts. The other books must already have that day's fills and close.
         """
         if self._ready:
             return
@@ -216,7 +224,7 @@ class BookManager:
                 problems.fault("overdraft", message, name)
 
     def in_config(self) -> list[ManagedBook]:
-        """Return the books that are in the config, without one that only waits to hand over."""
+        """Return the books that are in the config, and so not a removed former live book."""
         return [managed for managed in self.books if managed.name in self._setup.config_hashes]
 
     def _give_account(self, live: str, day: date, moving: bool) -> bool:
@@ -250,7 +258,10 @@ class BookManager:
     def _hand_over(
         self, account: Book, former: str | None, successor: ManagedBook, day: date
     ) -> None:
-        """Give `successor` the account, and record from which book's past it goes on."""
+        """Make `successor` a copy of `account`, and record that it goes on from the book `former`.
+
+        `former` is None if the account comes with cash alone.
+        """
         hand_over(account, successor.book, successor.valuation, day)
         for name, book in ((former, account), (successor.name, successor.book)):
             if name:
@@ -297,7 +308,7 @@ class BookManager:
         return books[name]
 
     def _simulator(self, name: str, book: Book, valuation: Valuation) -> SimulatedExecutor:
-        """Return a simulated executor for the book, which can correct its past marks."""
+        """Return a simulated executor for the book, which can revalue past days for a late bar."""
         record = name, book, self._journal, self._snapshot
         return SimulatedExecutor(
             book,

@@ -18,7 +18,10 @@ _SYMBOLS_NAMED = 8
 
 
 def command_time(journal: Journal, as_of: AsOf, now: datetime) -> datetime:
-    """Return the time that counts as now for the user's commands: in a rehearsal, the day's."""
+    """Return the time that counts as now for commands such as `halt`.
+
+    That is `now` or, in a rehearsal, the close of the day that `--as-of` names.
+    """
     return now if as_of.live or journal.header.rehearsal is False else as_of.time
 
 
@@ -44,9 +47,10 @@ def note_changes(
     halted: float | None,
     problems: Problems,
 ) -> None:
-    """Record and warn of halted and missed days, and of edited symbols, cash and book names.
+    """Record or warn of halted and missed days, and of edited symbols, cash and book names.
 
-    The turn's days must not be in the journal yet.
+    `halted` is the Unix time of the user's halt, if any. The turn's days must not be in the journal
+    yet.
     """
     notices = list(_halted_days(journal, calendar, turn.sessions, today, halted))
     if turn.market:
@@ -68,7 +72,7 @@ def note_changes(
 def _halted_days(
     journal: Journal, calendar: Calendar, sessions: Sequence[date], today: date, began: float | None
 ) -> Iterator[Notice]:
-    """Yield a notice for each new session on which the live book was halted."""
+    """Yield a notice for each new session under the halt that `began` at that Unix time."""
     span, live = journal.days.span(), journal.header.live
     if span and live and began:
         for day in sessions:

@@ -25,10 +25,11 @@ _SYMBOLS_SAMPLED = 3
 
 
 class BacktestConsent:
-    """Asks for a backtest's new calls just before the first one, when it is known what is new.
+    """Asks the user to agree to a backtest's new model calls, just before the first is sent.
 
-    An answer can change each later prompt of its book, so the estimate runs from there to the end.
-    It also covers the other books from where their stored replies end.
+    Only then is it known which have no stored reply. An answer can change each later prompt of its
+    book, so the estimate runs from there to the end. It also covers the other books from where
+    their stored replies end.
     """
 
     def __init__(
@@ -54,7 +55,11 @@ class BacktestConsent:
         self._allowed_from: dict[str, date] = {}
 
     def require(self, question: Question, new_today: int) -> None:
-        """Raise `FatalError` unless the user has agreed to this call, or does so now."""
+        """Raise `FatalError` unless the user has agreed to this call, or does so now.
+
+        `new_today` is how many calls without a stored reply the book has left that day, with this
+        one.
+        """
         book, today = self._books[question.book], question.day
         if book.stand_in or self._allowed_from.get(book.name, date.max) <= today:
             return
@@ -119,7 +124,10 @@ class BacktestConsent:
     def _prompt_tokens(
         self, book: ModelBookSetup, market: MarketView, symbols: Sequence[str]
     ) -> int | None:
-        """Return the size of a new book's longest prompt about these symbols; None if it fails."""
+        """Estimate the tokens of the longest prompt on these symbols, for a book with only cash.
+
+        It is None if no prompt can be built.
+        """
         restrictions = Restrictions(book.limits, market.day, {market.day: 0}, symbols)
         held = np.zeros(0, dtype=bool)
         day = BookDay(book.name, Book(self._setup.cash), restrictions, market, held, settled=())

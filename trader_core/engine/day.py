@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Turn(NamedTuple):
-    """What one daily run does. A backtest is a series of them."""
+    """What one daily run does: the sessions to catch up on, and then the market to decide on.
+
+    A backtest is a series of them.
+    """
 
     sessions: Sequence[date]
     """The sessions to settle first. No book decides on one that it has missed."""
@@ -53,7 +56,7 @@ class _DecidingBook(NamedTuple):
 
 
 class Engine:
-    """Takes the books through their turns, with the parts that the command has chosen."""
+    """Takes the books through their days. The command chooses its journal, books and log."""
 
     def __init__(
         self,
@@ -87,7 +90,10 @@ class Engine:
         self._sightings: dict[str, int] = {}
 
     def run(self, turns: Iterable[Turn]) -> None:
-        """In each turn, settle every book's sessions, and then have the books decide and trade."""
+        """In each turn, bring every book up to date, and then have the books decide and trade.
+
+        Bringing it up to date ("settling") books the fills and closes of the turn's sessions.
+        """
         manager = self._manager
         for number, (sessions, market) in enumerate(turns, start=1):
             for managed in manager.books:
@@ -143,7 +149,10 @@ class Engine:
                 self._note_own_data(day.name, day.market.day)
 
     def _reviewed_proposals(self, deciding: _DecidingBook) -> list[Proposal]:
-        """Return the proposals to record, as the guards leave them. Note the outlooks and setup."""
+        """Get a book's proposals, have its guards review all but buys, and return those to record.
+
+        It also notes the day's outlooks and, once, the book's setup.
+        """
         managed, decider, day, is_due = deciding
         name, guards = day.name, self._guards.get(day.name)
         if name not in self._setup_recorded:
@@ -208,7 +217,10 @@ class Engine:
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
-        """Number the proposals, report their faults, and make orders of them and unmet targets."""
+        """Give the proposals their ids, report their faults, and turn them into orders.
+
+        Target weights of earlier days that are not met yet get orders too.
+        """
         book, restrictions = managed.book, day.restrictions
         book.start_week(restrictions.day)
         if not (proposals or book.targets):
@@ -244,7 +256,10 @@ class Engine:
                 return
 
     def _note_own_data(self, name: str, day: date) -> None:
-        """Mark a book as unchecked, once, if one of its plugins has read data by itself."""
+        """Warn and record, once, that a plugin of the book has read data by itself.
+
+        The core cannot rule out look-ahead in that data, so the book counts as unchecked.
+        """
         if name in self._unchecked:
             return
         for plugin in self._books[name].plugins:

@@ -18,7 +18,7 @@ class DecisionLog(Protocol):
     """Whether a book's setup and outlooks are recorded too."""
 
     def settled(self, book: str, day: date) -> Collection[str]:
-        """Return the symbols on which the book has a decision that stands."""
+        """Return the symbols that an earlier run of this day has decided for the book, for good."""
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
         """Return what to record of a book's proposals."""
@@ -33,10 +33,15 @@ class FullLog:
         self._decisions = journal.decisions
 
     def settled(self, book: str, day: date) -> Collection[str]:
+        """Return the symbols that an earlier run of this day has decided for the book, for good."""
         return self._decisions.settled_symbols(book, day)
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
-        """Add a HOLD for each undecided symbol and a rule's readings, and retire earlier faults."""
+        """Return the proposals, and a HOLD for each other undecided symbol that has a bar.
+
+        Those that no model was asked about get the study's values. What an earlier run of the day
+        recorded on these symbols, such as a fault, is marked as replaced.
+        """
         market = day.market
         decided = {*day.settled, *(proposal.symbol for proposal in proposals)}
         entries = proposals + [
@@ -57,9 +62,11 @@ class NoLog:
     keeps_context = False
 
     def settled(self, book: str, day: date) -> Collection[str]:
+        """Return no symbols, since a sweep never repeats a day."""
         return ()
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
+        """Return the proposals as they are."""
         return proposals
 
 
@@ -69,10 +76,14 @@ class SparseLog:
     keeps_context = True
 
     def settled(self, book: str, day: date) -> Collection[str]:
+        """Return no symbols, so that all are decided."""
         return ()
 
     def entries(self, day: BookDay, decider: Decider, proposals: list[Proposal]) -> list[Proposal]:
-        """Return the proposals without the routine HOLDs."""
+        """Return the proposals, less the HOLDs that only have a reason, confidence or priority.
+
+        A HOLD stays if a model was asked about it, or a guard changed it.
+        """
         return [
             p
             for p in proposals

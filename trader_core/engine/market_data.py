@@ -67,7 +67,7 @@ class MarketData:
         )
 
     def view(self, feeds: DayFeeds) -> MarketView:
-        """Return the market as it is known at the moment of these feeds."""
+        """Return the market as it is known at `feeds.as_of`, with nothing that is later."""
         return MarketView(self._dataset, feeds)
 
     def at_close(self, day: date) -> MarketView:
@@ -90,8 +90,9 @@ class MarketData:
     ) -> None:
         """Add to `problems` each needed symbol that did not load, and what is wrong in the prices.
 
-        A notice of an older day that the user was already `told` is repeated only if it waits for
-        an answer.
+        The `held` symbols are needed, like the configured ones. A notice of an older day that the
+        user was already `told` is repeated only if it is of a kind in `_LASTING`, which waits for
+        the user to correct or confirm the data.
         """
         snapshot = self.snapshot
         first = snapshot.days[0] if snapshot.days else date.max
@@ -141,9 +142,10 @@ class MarketData:
 def find_day(
     exchange: str, delay: timedelta, recorded: Sequence[date], as_of: date | None, now: datetime
 ) -> tuple[Calendar, AsOf]:
-    """Return the session to decide on: the last whose bar is complete, or the last up to `as_of`.
+    """Return the exchange's calendar, and the session to decide on with the time of deciding.
 
-    The calendar also covers the `recorded` days.
+    That is the last session whose bar is complete, which it is `delay` after the close, or the last
+    up to `as_of`. The calendar also covers the `recorded` days.
     """
     if as_of and as_of > now.date() + timedelta(days=1):
         raise InputError(f"--as-of {as_of} is in the future. Name a day that has closed.")
@@ -167,8 +169,9 @@ def first_unsettled_day(
 ) -> date:
     """Return the day from which a run must go through the sessions again.
 
-    That is the earliest day on which a book, holding or order was last seen. With `recorded` days
-    it is `CATCH_UP` before that, but not before the first of them.
+    That is the earliest day on which a book was last valued, a holding last priced, or a waiting
+    buy decided. `recorded` is the journal's first and last day. With it, the result is `CATCH_UP`
+    earlier, for bars that came late, but not before the journal's first day.
     """
 
     def last_seen(book: Book) -> Iterator[date]:
@@ -194,10 +197,10 @@ def window_of(
     now: datetime,
     held: Collection[str] = (),
 ) -> Window:
-    """Return the range of bars that trading on these days needs, warm-up included.
+    """Return the range of bars to load for trading in `span`, with `warmup` sessions before it.
 
     A service may correct a close for 12 hours, so until then a bar cached over ten minutes ago is
-    stale. `held` are the symbols whose actions are read again at once.
+    stale. `held` are the symbols whose corporate actions are read again at once.
     """
     first, last = span
     final = calendar.close(calendar.on_or_before(last)) + _CORRECTED_WITHIN
@@ -212,7 +215,11 @@ def load_bars(
     progress: Progress,
     at_broker: Sequence[CorporateAction] = (),
 ) -> Loaded:
-    """Load the configured symbols, whose mistakes stop the command, and `also` others."""
+    """Load the bars of the configured symbols, and of those in `also`.
+
+    Bad input for a configured symbol stops the command. `at_broker` are the corporate actions that
+    the broker lists.
+    """
     configured = setup.market.configured
     loader = setup.market.loader
     symbols = sorted(configured.union(also))

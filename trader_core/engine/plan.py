@@ -59,6 +59,7 @@ class Plan:
 
     @property
     def day(self) -> date:
+        """The session that the run is for."""
         return self.as_of.day
 
 
@@ -72,9 +73,10 @@ def plan_run(
     *,
     deciding: bool,
 ) -> Plan:
-    """Find the day, survey the broker, load the prices, and make every check that can refuse a run.
+    """Find the day, read the broker's account, load the prices, and make all checks of a run.
 
-    Without `deciding`, the run only settles the sessions that have passed.
+    Any of them may refuse it. Without `deciding`, the run only catches up on the sessions that have
+    passed.
     """
     market = setup.market
     span = journal.days.span()
@@ -214,11 +216,11 @@ def _check_unknown_orders(
     *,
     deciding: bool,
 ) -> None:
-    """Refuse a run if the account has orders that the journal lacks, or limit it to its exits.
+    """Raise or report if the account has orders of trader's that the journal lacks.
 
-    It goes on with exits alone where that is safe. What a lost copy of the journal has traded
-    cannot be touched until it is recovered. With no such orders, note which config uses the
-    account.
+    Where that is safe, it only reports them, and the run goes on with exits alone. What a lost copy
+    of the journal has traded cannot be touched until it is recovered, so the book must then have
+    other `symbols_at_broker`. With no such orders, note which config uses the account.
     """
     account = account_check.account.id
     unknown = account_check.unknown
@@ -260,7 +262,10 @@ def _report_broken_books(
 def _report_missing_bars(
     data: MarketData, day: date, market_has_bars: bool, problems: Problems
 ) -> None:
-    """Report each traded symbol without a bar for the day: as ended, stale or not yet listed."""
+    """Report each traded symbol without a bar for the day: as ended, stale or not yet listed.
+
+    `market_has_bars` says whether any symbol has one that day.
+    """
     snapshot = data.snapshot
     no_bar = f"No bar for {day}, so no decision."
     for symbol in data.traded:

@@ -59,9 +59,9 @@ class _Previewer(SymbolDecider):
 def preview(
     setup: Setup, template: Template, symbol: str, path: Path, as_of_day: date | None, now: datetime
 ) -> tuple[Prompt, list[str]]:
-    """Return the prompt that a run would send, and notes on what it could not show.
+    """Return the prompt that a run would send about `symbol`, and notes on what it could not show.
 
-    The setup has one book.
+    The setup has one book. `path` is the journal, which is not changed.
     """
     market, name = setup.market, setup.books[0].name
     with rehearsing(path) as journal:

@@ -28,12 +28,12 @@ _BARS_WORTH_A_PROCESS = 350_000
 
 
 def is_large(bars: int) -> bool:
-    """Tell whether a simulation is worth worker processes. A bar counts once for each book."""
+    """Tell whether a simulation of that many `bars` (days x symbols x books) is worth workers."""
     return bars >= _BARS_WORTH_A_PROCESS
 
 
 def processes_for(jobs: int, bars: int) -> int:
-    """Return how many processes should share this many books, with this many bars in all."""
+    """Return how many processes should share `jobs` books, with that many `bars` in all."""
     if not CAN_FORK or not is_large(bars) or multiprocessing.current_process().daemon:
         return 1
     cores = len(os.sched_getaffinity(0))

@@ -50,7 +50,11 @@ def run(
     clock: Clock,
     progress: Progress,
 ) -> Cycle:
-    """Take every book through one day. A dry run works on a copy, and sends no order."""
+    """Take every book through one day, in the journal at `path`, and return a summary.
+
+    `as_of` names a past day to run. `real_money` is the user's consent, which an account with real
+    money needs. A dry run works on a copy, and sends no order.
+    """
     if setup.broker and as_of:
         raise InputError(
             "--as-of works only with the sim broker: a real one cannot trade the past."
@@ -69,12 +73,12 @@ def require_real_money_consent(broker: Broker | None, given: bool) -> None:
 
 
 def reconcile(setup: Setup, path: Path, clock: Clock) -> Cycle:
-    """Bring the journal up to the account. Nothing is decided, and nothing is sent."""
+    """Record the account's fills and other changes since the last run. Decide and send nothing."""
     return _run(setup, path, None, clock, silently, writing, ReadingExecutor, deciding=False)
 
 
 def send_orders(setup: Setup, path: Path, clock: Clock) -> Cycle:
-    """Reconcile, and send the orders that the live book has. Nothing is decided."""
+    """Do as `reconcile` does, and send the live book's waiting orders. Nothing is decided."""
     return _run(setup, path, None, clock, silently, writing, BrokerExecutor, deciding=False)
 
 
@@ -89,7 +93,11 @@ def _run(
     *,
     deciding: bool,
 ) -> Cycle:
-    """Plan the run under the journal's lock, give the engine its turn, and sum up the books."""
+    """Plan the run under the journal's lock, have the engine carry it out, and sum up the books.
+
+    `open_journal` opens the real journal or a copy, and `executor` is the class that deals with a
+    real broker. Without `deciding`, no book decides.
+    """
     problems = Problems()
     dry_run = open_journal is rehearsing
     # A dry run leaves its calls in the reply store, where a run counts them and reuses them.
@@ -248,7 +256,7 @@ def _back_up(journal: Journal) -> list[Problem]:
 
 
 def observed(observers: Observers, today: date, run: Callable[[], Cycle]) -> Cycle:
-    """Call `run`, and tell the observers its result, even if it raises.
+    """Call `run`, and pass its result to each observer plugin. If it raises, they get a failure.
 
     Return that result, with a problem added for each observer that failed.
     """

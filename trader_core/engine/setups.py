@@ -1,4 +1,4 @@
-"""Records all that makes one stretch of a book comparable with another."""
+"""Records a book's setup: its strategy, settings, limits and costs. A change starts a segment."""
 
 import json
 from datetime import date
@@ -16,7 +16,10 @@ from trader_core.journal.journal import Journal
 def record_setup(
     setup: Setup, book: BookSetup, decider: Decider, day: date, journal: Journal, problems: Problems
 ) -> None:
-    """Record the book's setup as of this day, and warn if its code has changed unversioned."""
+    """Record the book's strategy, settings, limits, costs and guards as of this day.
+
+    Warn if the strategy's code has changed without a new version.
+    """
     name, books = book.name, journal.books
     record = {
         **decider.describe(),

@@ -1,4 +1,4 @@
-"""`trader sweep` gives the engine one setting of a book after another, and keeps only the marks."""
+"""`trader sweep` backtests one setting of a book after another, keeping only equity and cash."""
 
 import mmap
 from collections.abc import Callable, Iterator, Sequence
@@ -97,7 +97,10 @@ def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:
 
 
 class _SettingsSimulator:
-    """Backtests a sweep's settings, in any process, and gathers their marks in shared memory."""
+    """Backtests a sweep's settings, in any process, into the shared array `marks`.
+
+    That has each setting's equity and cash at each close.
+    """
 
     def __init__(self, setup: Setup, data: MarketData, days: Sequence[date]) -> None:
         self._setup = setup
@@ -113,7 +116,10 @@ class _SettingsSimulator:
         self.marks.fill(np.nan)
 
     def simulate(self, numbers: Sequence[int]) -> Iterator[tuple[int, list[Problem]]]:
-        """Backtest these settings into `marks`, and yield the number and problems of each."""
+        """Backtest the settings at these indexes, and yield the index and problems of each.
+
+        Their daily equity and cash go into `marks`, as NaN for one that failed.
+        """
         books = self._setup.books
         with closing(Draft()) as journal:
             for _, alike in groupby(numbers, key=lambda number: _study_key(books[number])):
@@ -154,7 +160,7 @@ class _MarksOnly(BookManager):
     """A book manager that writes no book to the journal."""
 
     def save(self, managed: ManagedBook) -> None:
-        """Drop the book's decisions and events. Its marks stay in memory."""
+        """Drop the book's decisions and events. Its worth at each close stays in memory."""
         managed.valuation.store_prices()
         managed.unsaved.clear()
         managed.book.events.clear()

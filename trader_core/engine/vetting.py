@@ -35,7 +35,10 @@ class _Findings(NamedTuple):
 
 
 def scenarios_of(data: MarketData, days: Sequence[date]) -> list[Scenario]:
-    """Return a scenario on these days for each of the few symbols with the most bars."""
+    """Return what to try plugins on: the history of each of the few symbols with the most bars.
+
+    A plugin is asked only about `days`.
+    """
     loaded = data.snapshot.prices
     with_bars = [symbol for symbol in data.traded if symbol in loaded and len(loaded[symbol].bars)]
     longest = sorted(with_bars, key=lambda symbol: -len(loaded[symbol].bars))[:_SYMBOLS_CHECKED]
@@ -109,7 +112,10 @@ def _without_calls(
     plugin: Strategy | Guard,
     scenarios: Sequence[Scenario],
 ) -> _Findings:
-    """Run a check, unless the plugin calls the outside. Nothing is sent."""
+    """Return what `check` finds in the plugin, with its connections and programs blocked.
+
+    If it tries one, nothing is sent, and the findings say only that it is `untested`.
+    """
 
     def run() -> _Findings:
         refuse_a_known_caller(type(plugin))
