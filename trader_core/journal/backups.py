@@ -31,19 +31,25 @@ def back_up_after_run(db: Database, path: Path, day: date) -> None:
 
 
 def back_up_before_migration(db: Database, path: Path, old_format: int) -> None:
-    """Back up a journal in its old format. This copy is never rotated away."""
+    """Back up a journal in its old format. Later backups never cause this one to be deleted."""
     day = db.value("SELECT max(day) FROM days") or date.min
     write_copy(db, _backup_path(path, f"{day}-format-{old_format}"))
 
 
 def keep_an_earlier_journals(path: Path) -> None:
-    """Rename the last journal's newest backup, so that a new journal's rotation spares it."""
+    """Keep the newest daily backup of a journal that was at `path` before a new one starts.
+
+    It gets the suffix "-earlier", so that the new journal's backups do not push it out.
+    """
     if copies := _backups_matching(path, _DAY):
         copies[-1].replace(f"{copies[-1]}-earlier")
 
 
 def write_copy(db: Database, path: Path, *, durable: bool = True) -> None:
-    """Put a copy of a database at `path`, whole or not at all. The caller holds a lock."""
+    """Put a copy of a database at `path`, whole or not at all. The caller holds a lock.
+
+    With `durable`, it waits until the copy is on the disk.
+    """
     with replacing(path, locked=True) as draft:
         with closing(Database(draft.as_uri(), f"The folder of {path}")) as copy:
             copy.execute("PRAGMA journal_mode = OFF")

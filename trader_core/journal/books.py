@@ -1,4 +1,8 @@
-"""Each book's state, its marks, the setups that it has run with, and the exchange rates."""
+"""Each book's state, its marks, the setups that it has run with, and the exchange rates.
+
+A mark is a book's equity and cash at one close. A setup is its strategy, settings, limits and
+costs.
+"""
 
 import json
 from collections import defaultdict
@@ -53,7 +57,7 @@ class MarkRow(NamedTuple):
 
 
 class CodeRow(NamedTuple):
-    """The version and fingerprint that the code of a book's strategy had from `day` on."""
+    """The version of a book's strategy, and the hash of its code, from `day` on."""
 
     day: IsoDay
     version: str
@@ -61,7 +65,7 @@ class CodeRow(NamedTuple):
 
 
 class Books:
-    """Reads and writes each book's state, its daily marks and its setups."""
+    """Reads and writes each book's state, its worth at each close (marks), and its setups."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -117,7 +121,7 @@ class Books:
         return books
 
     def save(self, name: str, book: Book, config_hash: str | None = None) -> None:
-        """Write the book's state, and move its new events and marks into the journal.
+        """Write the book's state, and move its new events and daily worth into the journal.
 
         With `config_hash` None, the stored hash stays.
         """
@@ -177,22 +181,28 @@ class Books:
         return list(map(MarkRow._make, self._db.rows(sql, name)))
 
     def span(self, name: str) -> tuple[date, date] | None:
-        """Return the days of the book's first mark and its last; None if it has none."""
+        """Return the first and the last day on which the book was valued; None if it never was."""
         first = self._db.value("SELECT min(day) FROM marks WHERE book = ?", name)
         last = self._last_mark(name)
         return (date.fromisoformat(first), last.day) if last else None
 
     def marked_before(self, name: str, day: date, unsaved: Iterable[Mark]) -> date | None:
-        """Return the day of the book's last mark before `day`, saved or not; None if none."""
+        """Return the last day before `day` on which the book was valued, or None.
+
+        `unsaved` are its valuations that are not in the journal yet, and count too.
+        """
         saved = self._marks("book = ? AND day < ? ORDER BY day DESC LIMIT 1", name, str(day))
         return max((mark.day for mark in (*saved, *unsaved) if mark.day < day), default=None)
 
     def marks_since(self, name: str, day: date) -> list[Mark]:
-        """Return the book's marks from that day on, oldest first."""
+        """Return the book's worth at each close from that day on, oldest first."""
         return self._marks("book = ? AND day >= ? ORDER BY day", name, str(day))
 
     def setups(self, name: str) -> list[tuple[IsoDay, dict[str, Any]]]:
-        """Return each setup that the book has had, with the first day that it decided with it."""
+        """Return the first day and the setup of each of the book's segments, oldest first.
+
+        A setup has keys such as `strategy`, `settings`, `model`, `limits` and `costs`.
+        """
         rows = self._db.rows("SELECT day, setup FROM segments WHERE book = ? ORDER BY day", name)
         return [(day, json.loads(setup)) for day, setup in rows]
 
@@ -210,7 +220,7 @@ class Books:
         return list(map(CodeRow._make, self._db.rows(sql, name)))
 
     def record_code(self, name: str, day: date, version: str, fingerprint: str) -> None:
-        """Record the version and fingerprint of the book's strategy, if either has changed."""
+        """Record the version and the code's hash of the book's strategy, if either has changed."""
         # A migration has cleared the fingerprints of older releases. The first new one is no edit.
         self._db.execute(
             "UPDATE code SET fingerprint = ? WHERE fingerprint = '' AND version = ? "
@@ -226,16 +236,17 @@ class Books:
             )
 
     def _last_mark(self, name: str) -> Mark | None:
+        """Return the book's worth at its latest close; None if it was never valued."""
         return next(iter(self._marks("book = ? ORDER BY day DESC LIMIT 1", name)), None)
 
     def _marks(self, where: str, *parameters: object) -> list[Mark]:
-        """Return the marks that an SQL condition selects."""
+        """Return the rows of books' daily worth that an SQL condition selects."""
         sql = f"SELECT {', '.join(Mark._fields)} FROM marks WHERE {where}"
         return list(map(_MARK.validate_python, self._db.rows(sql, *parameters)))
 
 
 def _orders_by_side(book: Book) -> dict[str, dict[str, Order]]:
-    """Return the book's waiting orders, under the names that the column `side` has."""
+    """Return the book's waiting orders by symbol, under "sell", "buy" and "queued" (sales)."""
     return {"sell": book.sells, "buy": book.buys, "queued": book.queued_sells}
 
 

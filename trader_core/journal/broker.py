@@ -20,7 +20,7 @@ Kind = Literal["buy", "sell", "stop", "stop_sale"]
 
 @dataclass(slots=True)
 class BrokerOrder:
-    """One order. It is an intent until the broker has given it an `order_id`."""
+    """An order for a real broker. It is only intended until the broker gives it an `order_id`."""
 
     client_id: str
     kind: Kind
@@ -55,9 +55,10 @@ class BrokerOrder:
         return self.quantity - self.filled
 
     def status(self, find: Callable[[str], OrderStatus | None]) -> OrderStatus | None:
-        """Look the order up at the broker with `find`; None if unknown.
+        """Return the order's status at the broker; None if it is unknown there.
 
-        A leg is found through its buy.
+        `find` looks an order up by its client id. A stop that was attached to a buy is found
+        through that buy.
         """
         found = find(self.parent or self.client_id)
         return found.leg if found and self.parent else found
@@ -98,7 +99,10 @@ class AccountState:
 
 
 def resting_stops(orders: Sequence[BrokerOrder], symbol: str) -> list[BrokerOrder]:
-    """Return the stops that would fire. One that is being replaced counts as its successor."""
+    """Return the symbol's stop orders that are open at the broker, and not being cancelled.
+
+    Of a stop and the one that is placed to replace it, only the new one counts.
+    """
     placed = [o for o in orders if o.open and o.order_id and (o.kind, o.symbol) == ("stop", symbol)]
     replaced = {order.replaces for order in placed}
     return [order for order in placed if not order.cancelling and order.client_id not in replaced]
@@ -140,6 +144,7 @@ class BrokerRecords:
         return _adapter(AccountState).validate_python(stored) if stored else None
 
     def open_orders(self) -> list[BrokerOrder]:
+        """Return the orders that are on record as open, sent or not, oldest first."""
         return self._select("WHERE open ORDER BY rowid")
 
     def order(self, client_id: str) -> BrokerOrder | None:
@@ -155,6 +160,7 @@ class BrokerRecords:
         return {order.decision for order in self.open_orders() if order.order_id}
 
     def order_count(self) -> int:
+        """Return how many orders are on record, open or not."""
         return int(self._db.value("SELECT count(*) FROM broker_orders"))
 
     def save(self, account: AccountState, orders: Iterable[BrokerOrder] = ()) -> None:

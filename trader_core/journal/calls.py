@@ -57,6 +57,7 @@ class Answer:
 
     @property
     def fault_code(self) -> str | None:
+        """The code of the fault, such as "timeout"; None if there is none."""
         return self.fault.fault if self.fault else None
 
     @property
@@ -177,7 +178,10 @@ class Calls:
     def add(
         self, question: Question, purpose: Purpose, model: ModelRecord, *, reused: bool = False
     ) -> int:
-        """Store a question as submitted, and return the id of its row."""
+        """Store a question as submitted, and return the id of its row.
+
+        `reused` says that its reply comes from the reply store, and is not paid for again.
+        """
         db, prompt = self._db, question.prompt
         template, template_id = self._keep("template", prompt.template)
         return db.insert(
@@ -220,7 +224,7 @@ class Calls:
             self.finish(Answer(fault=_INTERRUPTED, call=call.id))
 
     def answer_to(self, question: Question) -> Answer | None:
-        """Return the reply that the book has got under this key and schema, if any."""
+        """Return the book's recorded reply to a question of this `key` and schema, or None."""
         where = "key = ? AND book = ? AND state = 'answered'"
         for call in self._select(where, question.key, question.book):
             if call.schema == self._db.find(question.prompt.schema):
@@ -241,7 +245,7 @@ class Calls:
         return count, self._select("purpose != 'replay' ORDER BY id")
 
     def by_decision(self, wanted: Filter) -> dict[int, Call]:
-        """Return the call of each matching decision that a model replied to, by decision."""
+        """Return the answered model call behind each matching decision, by the decision's id."""
         where, values = wanted.where("d")
         rows = self._db.each(
             f"SELECT d.id, {_COLUMNS} FROM decisions d JOIN calls c ON c.id = d.call"
@@ -276,9 +280,10 @@ class Calls:
         return list(map(Bill._make, rows))
 
     def usage(self, book: str) -> Iterator[Usage]:
-        """Sum up the book's calls, day by day.
+        """Yield, for each day, what the book's calls cost and which sections their prompts had.
 
-        Format 1 kept the replies of earlier backtests too, and those cost this one nothing.
+        A journal of format 1 kept the replies of earlier backtests too, and those cost this one
+        nothing.
         """
         paid = (
             "coalesce(reply, cost) NOTNULL AND (purpose = 'run' OR missing NOTNULL"
@@ -309,7 +314,10 @@ class Calls:
             yield usage
 
     def last_asked(self, before: date, calls: int) -> dict[str, IsoDay]:
-        """Return the last day on which each symbol had a call of its own, among that many calls."""
+        """Return the last day before `before` on which each symbol had a call about it alone.
+
+        Only the latest calls are searched, as many as `calls` says.
+        """
         latest = (
             "SELECT subjects, day FROM calls WHERE day < ? AND purpose != 'replay'"
             " ORDER BY day DESC, id DESC LIMIT ?"
@@ -327,16 +335,22 @@ class Calls:
         return mean
 
     def wordings(self) -> dict[str, str]:
-        """Return the fingerprint of the wording that each stamp first had in this journal."""
+        """Return the hash of the text that each part of a prompt first had in this journal.
+
+        A key is the part's kind and stamp, such as "section news@1".
+        """
         return dict(self._db.rows("SELECT stamp, fingerprint FROM wordings"))
 
     def add_wordings(self, fingerprints: Mapping[str, str]) -> None:
-        """Record the fingerprint of each stamp that has none yet."""
+        """Record these hashes of prompt parts' text, for each part that has none yet."""
         for stamp, fingerprint in fingerprints.items():
             self._db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", stamp, fingerprint)
 
     def _keep(self, column: str, value: object) -> tuple[int, str]:
-        """Return the id and the hash of a text that calls have in common."""
+        """Store a value that many calls share, such as a schema, and return its id and its hash.
+
+        The last one of each `column` is remembered, so that the same object is not hashed again.
+        """
         if (latest := self._latest.get(column)) is None or latest[0] is not value:
             latest = self._latest[column] = value, self._db.keep(value), digest(value)
         return latest[1:]

@@ -77,6 +77,7 @@ class Database:
             self.execute(statement)
 
     def commit(self) -> None:
+        """Commit the open transaction, if there is one."""
         if self.connection.in_transaction:
             self.execute("COMMIT")
 
@@ -108,7 +109,10 @@ class Database:
     def records(
         self, table: str, where: str = "", *parameters: object, schema: str = "main"
     ) -> Iterator[dict[str, Any]]:
-        """Yield whole rows, by column name."""
+        """Yield a table's rows as dicts. `where` is any SQL to follow the table's name.
+
+        `schema` names an attached database to read in place of the main one.
+        """
         names = self.columns(table)
         for row in self.each(f"SELECT * FROM {schema}.{table} {where}", *parameters):
             yield dict(zip(names, row, strict=True))
@@ -140,7 +144,10 @@ class Database:
             self.execute(f"INSERT INTO {into} VALUES {rows} {then}", *part)
 
     def put(self, table: str, records: Sequence[Mapping[str, object]], key: str = "") -> None:
-        """Write whole rows with their checksums, in place of any that have the same `key`."""
+        """Write rows, each with its checksum, replacing any that agree in the columns `key`.
+
+        `key` is a list in SQL, such as "book, day". Without it, the rows are only added.
+        """
         if not records:
             return
         columns = [*records[0], "checksum"]
@@ -153,7 +160,7 @@ class Database:
         self.insert_many(table, columns, values, upsert)
 
     def setting(self, key: str) -> Any:
-        """Return a value from the meta table, or None."""
+        """Return the value that `put_settings` has stored under this key, or None."""
         text = self.value("SELECT value FROM meta WHERE key = ?", key)
         return None if text is None else load(text)
 
@@ -162,7 +169,7 @@ class Database:
         self.put("meta", [{"key": k, "value": dump(v)} for k, v in values.items()], key="key")
 
     def keep(self, value: object) -> int:
-        """Store a JSON value once, and return its id."""
+        """Store a value as compressed JSON, unless it is there already, and return its id."""
         data = dump(value).encode()
         digest = hashlib.sha256(data).digest()
         if known := self._id_of(digest):

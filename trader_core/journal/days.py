@@ -1,4 +1,8 @@
-"""Each day's universe and prices, kept so that reports need nothing but the journal."""
+"""Each day's universe and prices, kept so that reports need nothing but the journal.
+
+A symbol's growth on a day is what holding it since its last bar multiplied a stake by, dividends
+included: 1.02 for a return of 2%. A `column` argument maps each symbol to its column in a table.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
@@ -81,7 +85,7 @@ class Days:
         return DayPrices(names, opens, closes, growth, self._names(universe) if universe else None)
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
-        """Return the recorded close and growth, or NaN."""
+        """Return a symbol's recorded close, and 1 plus its return that day. NaN is unknown."""
         recorded = self.get(day)
         if not recorded or symbol not in recorded.symbols:
             return np.nan, np.nan
@@ -89,7 +93,7 @@ class Days:
         return recorded.closes.item(at), recorded.growth.item(at)
 
     def close_up_to(self, symbol: str, day: date) -> float | None:
-        """Return the symbol's last recorded close, if that is of the last two months."""
+        """Return the symbol's last recorded close in the two months up to `day`, or None."""
         closes = (self.bar(symbol, day - timedelta(days=back))[0] for back in range(62))
         return next((close for close in closes if close > 0), None)
 
@@ -99,25 +103,34 @@ class Days:
         return ((day, self._names(list_id)) for day, list_id in self._db.rows(sql))
 
     def symbol_lists(self, first: IsoDay = "", last: IsoDay = "9999") -> list[Sequence[str]]:
-        """Return each different list of symbols whose bars were sought on one of these days."""
+        """Return each different list of symbols that a day from `first` to `last` was stored with.
+
+        A list has all that were to be loaded that day, also those that had no bar.
+        """
         sql = "SELECT DISTINCT symbols FROM days WHERE day BETWEEN ? AND ?"
         return [self._names(list_id) for (list_id,) in self._db.rows(sql, first, last)]
 
     def symbols(self) -> set[str]:
-        """Return every symbol whose bar was sought on any day."""
+        """Return every symbol that any day was stored with, even if it had no bar."""
         return set().union(*self.symbol_lists())
 
     def table(
         self, name: Literal["opens", "closes", "growth"], column: Mapping[str, int]
     ) -> Series:
-        """Return one kind of price, with a row for each day and each symbol in its `column`."""
+        """Return the opens, closes or growth (1 plus the return), with a row for each recorded day.
+
+        `column` maps each wanted symbol to its column. NaN means no bar.
+        """
         table = np.full((self._db.value("SELECT count(*) FROM days"), len(column)), np.nan)
         rows = self._db.each(f"SELECT symbols, {name} FROM {_WITH_OPENS} ORDER BY day")
         placed = ((row, list_id, blob) for row, (list_id, blob) in enumerate(rows))
         return fill_table(table, column, placed, self._names)
 
     def histories(self) -> Iterator[tuple[str, IsoDay, Series, Series]]:
-        """Yield a symbol, a recorded day, and its closes and growth in the sessions before that."""
+        """Yield the prices that were stored of the sessions before a symbol's recorded days.
+
+        Each item is a symbol, a day, and the closes and growth (1 plus the return) before that day.
+        """
         sql = "SELECT symbol, day, closes, growth FROM histories"
         for symbol, day, closes, growth in self._db.each(sql):
             yield symbol, day, unpacked(closes), unpacked(growth)
@@ -137,7 +150,7 @@ class Days:
         return [symbol for symbol in symbols if symbol not in latest]
 
     def record_histories(self, day: date, histories: Iterable[tuple[str, Series, Series]]) -> None:
-        """Store each symbol's closes and growth in the sessions before `day`."""
+        """Store (symbol, closes, growth) for each symbol, over the sessions before `day`."""
         rows = [
             {"symbol": symbol, "day": str(day), "closes": packed(closes), "growth": packed(growth)}
             for symbol, closes, growth in histories
@@ -175,8 +188,9 @@ class Days:
     ) -> None:
         """Replace the recorded returns of consecutive sessions with the feed's. Prices stay.
 
-        `growth` has a row for each of the days, and `column` places the symbols in it. A recorded
-        return spans the bars before it that the journal lacks.
+        `growth` is 1 plus the feed's return, with a row for each of the days, and `column` maps
+        each symbol to its column. Where the journal lacks a bar that the feed has, its return goes
+        into the next recorded one.
         """
         # For each symbol, the feed's growth since its last recorded bar; NaN if that is unknown.
         unrecorded = np.full(len(column), np.nan)
@@ -204,9 +218,10 @@ class Days:
     def correct_closes(
         self, days: Sequence[date], column: Mapping[str, int], closes: Series
     ) -> dict[tuple[date, str], tuple[float, float]]:
-        """Take the feed's corrected closes, and return the old and the new by day and symbol.
+        """Record the closes that the feed has corrected. Return (old, new) by day and symbol.
 
-        Closes that differ all the way back are a rescaled history, and stay as they were.
+        `closes` has a row for each of the days, and `column` maps each symbol to its column. Closes
+        that differ all the way back are a rescaled history, and stay as they were.
         """
         has_agreed = np.zeros(len(column), bool)
         columns_of = _symbol_matcher(column)

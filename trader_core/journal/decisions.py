@@ -158,7 +158,10 @@ class Decisions:
             self._db.execute(sql, decided, str([proposal.id for proposal in proposals]))
 
     def moments(self, books: Collection[str]) -> Iterator[tuple[IsoDay, str, float]]:
-        """Yield the day, symbol and latest Unix time of these books' decisions after a close."""
+        """Yield (day, symbol, Unix time) for when these books' strategies last decided on each.
+
+        Decisions that count as made at their day's close, as in a backtest, are left out.
+        """
         return self._db.each(
             "SELECT day, symbol, max(decided) FROM decisions WHERE decided NOTNULL AND NOT retried"
             f" AND book IN ({placeholders(books)}) AND {_OF_THE_STRATEGY} GROUP BY 1, 2",
@@ -168,7 +171,10 @@ class Decisions:
     def add_fault(
         self, book: str, day: IsoDay, symbols: Collection[str], hold: Decision, call: int
     ) -> None:
-        """Record a failed call's HOLD for each unsettled symbol, replacing earlier faults."""
+        """Record `hold`, the fault of the model call with the id `call`, for each of its symbols.
+
+        It replaces the day's earlier faults. A symbol in `settled_symbols` keeps its decision.
+        """
         on = date.fromisoformat(day)
         unsettled = set(symbols) - self.settled_symbols(book, on)
         self.mark_retried(book, on, unsettled)
@@ -235,7 +241,7 @@ class Decisions:
         return latest
 
     def by_call(self) -> dict[int, int]:
-        """Return the id of each model call's decision, by the call's id."""
+        """Return a decision's id for each model call's id. Of a call's several, it is only one."""
         return dict(self._db.rows("SELECT call, id FROM decisions WHERE call IS NOT NULL"))
 
     def settled_symbols(self, book: str, day: date) -> set[str]:
@@ -260,7 +266,10 @@ class Decisions:
                 self._db.update("decisions", decision, retried=1)
 
     def count_on(self, book: str, day: date) -> tuple[int, int]:
-        """Return how many decisions stand for a day, and how many of those are faults."""
+        """Return how many decisions the book has for a day, and how many of those are faults.
+
+        Those that a repeated run replaced do not count.
+        """
         [(decisions, faults)] = self._db.rows(
             "SELECT count(*), count(fault) FROM decisions"
             " WHERE day = ? AND book = ? AND NOT retried",
@@ -269,7 +278,10 @@ class Decisions:
         return decisions, faults
 
     def count_thwarted(self, book: str, first: IsoDay, last: IsoDay) -> dict[str, int]:
-        """Count the blocked, outranked and faulted decisions, by outcome."""
+        """Count the book's decisions from `first` to `last` that came to nothing, by outcome.
+
+        That is "blocked" by a limit or a guard, "outranked" by better buys, or "faulted".
+        """
         rows = self._db.rows(
             "SELECT outcome, count(*) FROM decisions"
             f" WHERE book = ? AND day BETWEEN ? AND ? AND {_THWARTED} GROUP BY outcome",
@@ -287,7 +299,10 @@ class Decisions:
         return dict(rows)
 
     def other_than_holds(self, first: IsoDay, last: IsoDay) -> Iterator[Alike]:
-        """Yield the strategies' buys, sells and faults that stand, grouped where they are alike."""
+        """Yield the strategies' buys, sells and faults from `first` to `last`, in groups.
+
+        A group differs only in symbol and reason. Those that a repeated run replaced are left out.
+        """
         for *alike, symbols in self._db.each(
             "SELECT book, day, action, coalesce(size_pct < 100, weight_pct > 0, 0), confidence,"
             " outcome = 'faulted',"
@@ -302,7 +317,10 @@ class Decisions:
     def ids(
         self, books: Collection[str], days: Collection[IsoDay]
     ) -> dict[tuple[str, IsoDay, str], int]:
-        """Return the id of each decision that stands, by book, day and symbol."""
+        """Return the ids of the decisions by (book, day, symbol), without replaced ones.
+
+        Orders by the user, and those for an earlier day's target weight, are left out too.
+        """
         rows = self._db.each(
             f"SELECT book, day, symbol, id FROM decisions WHERE day IN ({placeholders(days)})"
             f" AND book IN ({placeholders(books)}) AND NOT retried AND {_OF_THE_STRATEGY}"

@@ -78,7 +78,7 @@ class Draft(Journal):
 
 @contextmanager
 def rehearsing(path: Path) -> Iterator[Journal]:
-    """Yield a copy of the journal to write to and throw away. It holds no lock on the file."""
+    """Yield a throwaway copy of the journal, as for a dry run. It holds no lock on the file."""
     with closing(_temporary_database()) as db:
         with reading(path, missing_ok=True) as original:
             original.database.copy_to(db)
@@ -107,7 +107,11 @@ def new_part(file: Path) -> Draft:
 
 
 def merge_part(draft: Draft, part: Path) -> None:
-    """Copy a part's rule books into the draft, numbering their decisions after the draft's."""
+    """Copy the books that a worker wrote to the file `part` into the draft.
+
+    Their decisions are numbered after the draft's. Model calls are not copied: only books that
+    follow a rule run in workers.
+    """
     db = draft.database
     offset = draft.decisions.last_id()
     renumbered = {

@@ -120,12 +120,12 @@ class Events:
         return self._db.value("SELECT max(id) FROM events") or 0
 
     def find(self, wanted: Filter) -> Iterator[EventRow]:
-        """Yield the matching events, oldest first. A corporate action opens its day."""
+        """Yield the matching events, oldest first, with corporate actions first within a day."""
         where, values = wanted.where("events")
         return self._select(f"{where} ORDER BY day, coalesce({_IS_ACTION}, 0) DESC, id", *values)
 
     def since(self, book: str, day: date, after_id: int) -> Iterator[tuple[int, Event]]:
-        """Yield the book's events from `day` on and past `after_id`, with their ids, by id."""
+        """Yield (id, event) for the book's events from `day` on and past `after_id`, by id."""
         sql = f"SELECT id, {', '.join(EventRow._fields)} FROM events WHERE id > ? AND book = ?"
         for number, *row in self._db.each(
             f"{sql} AND day >= ? ORDER BY id", after_id, book, str(day)
@@ -138,7 +138,7 @@ class Events:
         return next(map(_decode, self._select(where, book, symbol, str(before))), None)
 
     def restate_gain(self, event_id: int, gain: Decimal | None) -> None:
-        """Set the result of the position that an event closed; None if it is open after all."""
+        """Set the profit or loss of the position that an event closed; None if it is open."""
         self._db.update("events", event_id, gain=None if gain is None else str(gain))
 
     def last_taken_back(self, book: str) -> EventRow | None:
@@ -157,7 +157,10 @@ class Events:
         return {symbol for (symbol,) in self._db.rows(sql, str(day))}
 
     def origins(self, book: str, kinds: Collection[str]) -> dict[str, str]:
-        """Return each symbol that came to the book by these kinds of action, and from which."""
+        """Return the symbol that each of the book's symbols came from, as in {"META": "FB"}.
+
+        `kinds` are the kinds of corporate action to look at, such as "rename" or "spin_off".
+        """
         where = f"book = ? AND kind IN ({placeholders(kinds)}) AND cause != ? || symbol ORDER BY id"
         rows = self._db.rows(
             f"SELECT symbol, cause FROM events WHERE {where}", book, *kinds, ACTION
@@ -180,7 +183,10 @@ class Events:
         return list(self._select(f"id > ? AND book = ? AND {IS_FILL}", event_id, book))
 
     def handovers(self, book: str, first: IsoDay, last: IsoDay) -> list[EventRow]:
-        """Return the shares that were handed in or out after the close of `first`."""
+        """Return the events that moved shares in or out of the book when it became the live one.
+
+        They are those after the close of `first`, up to that of `last`.
+        """
         where = "book = ? AND kind = 'handover' AND symbol IS NOT NULL AND day > ? AND day <= ?"
         return list(self._select(where, book, first, last))
 

@@ -110,7 +110,10 @@ def changing(path: Path) -> Iterator[Journal]:
 
 @contextmanager
 def annotating(path: Path) -> Iterator[Journal]:
-    """Lock a journal, and yield it to add replays to. A run may go on, but no backtest."""
+    """Lock a journal, and yield it to add a replay's calls and findings to.
+
+    The lock keeps out another replay, and a backtest that would replace the file, but no run.
+    """
     with reading(path) as journal:
         is_backtest = journal.header.kind == "backtest"
     with locked(path, "lock" if is_backtest else "replay.lock"), writing(path) as journal:
@@ -119,7 +122,10 @@ def annotating(path: Path) -> Iterator[Journal]:
 
 @contextmanager
 def locked(path: Path, suffix: str = "lock") -> Iterator[None]:
-    """Hold the journal's lock file, or raise `JournalLocked`. A dead process's lock is freed."""
+    """Hold the journal's lock file, or raise `JournalLocked`. A dead process's lock is freed.
+
+    The file is named after the journal, with `suffix`. Different suffixes are different locks.
+    """
     from filelock import FileLock, Timeout
 
     lock = FileLock(f"{path.resolve()}.{suffix}", blocking=False)

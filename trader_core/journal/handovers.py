@@ -29,9 +29,10 @@ class Handover(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A stretch of a book's record between two handovers to it.
+    """A stretch of a book's record, which ends when that book takes over the account.
 
-    `start` is None for the book's first term, and `end` is None for its current one.
+    What it had until then is discarded, and its next term goes on from the account. `start` is None
+    for the book's first term, and `end` is None for its current one.
     """
 
     book: str
@@ -40,7 +41,7 @@ class Term(NamedTuple):
 
 
 class Handovers:
-    """Reads and writes the handovers, and finds the events of each term."""
+    """Reads and writes each change of the live book, and finds the events between them."""
 
     def __init__(self, database: Database) -> None:
         self._db, self._events = database, Events(database)
@@ -55,7 +56,10 @@ class Handovers:
         self._db.put("handovers", [{"event": first, "follows": follows}])
 
     def terms(self, book: str) -> list[Term]:
-        """Return the book's terms, oldest first. The last has no end."""
+        """Return the book's record split at each time that it took over the account, oldest first.
+
+        The last part has no end.
+        """
         rows = self._db.rows(
             "SELECT event, day, follows FROM handovers JOIN events ON id = event"
             " WHERE book = ? ORDER BY event",
@@ -65,13 +69,17 @@ class Handovers:
         return [Term(book, start, end) for start, end in pairwise([None, *handovers, None])]
 
     def current_term(self, book: str) -> Term:
-        """Return the term that the book is in now."""
+        """Return the book's record since it last took over the account, or all if it never has."""
         return self.terms(book)[-1]
 
     def events(
         self, term: Term, since: date, after_id: int = 0, until_id: int = _LAST_ID
     ) -> Iterator[tuple[int, Event]]:
-        """Yield the term's own events from that day on, with their ids, as they happened."""
+        """Yield (id, event) for what was booked in a term, from the day `since` on.
+
+        Only ids above `after_id` and up to `until_id` count. An event that `add_late` stored as
+        part of the handover gets its real day and kind back. The handover's own are left out.
+        """
         first = term.start.event if term.start else 0
         end = term.end.event if term.end else None
         late = {
@@ -94,7 +102,7 @@ class Handovers:
                 yield number, event
 
     def inherited(self, term: Term, since: date) -> tuple[list[tuple[int, Event]], date]:
-        """Return the account's events from `since` to the term's start, from its former books.
+        """Return (id, event) pairs of the account's former books, from `since` to the term's start.
 
         Also return the day after which that list is complete: `date.min`, unless only cash was
         handed over.
@@ -110,7 +118,11 @@ class Handovers:
         return [*earlier, *self.events(former, since, until_id=start.follows)], whole_after
 
     def add_late(self, term: Term, events: Iterable[Event]) -> None:
-        """Add events to a term. One from before its start is stored as part of that handover."""
+        """Add events that were learnt of late, such as a dividend, to a term that may have ended.
+
+        One that moves cash or shares on or before the term's first day is stored as part of the
+        handover that began it.
+        """
         for event in events:
             row: dict[str, object] = {"ended_by": term.end.event if term.end else None}
             if term.start and event.day <= term.start.day and (event.shares or event.cash):
@@ -123,7 +135,7 @@ class Handovers:
                 self._db.put("late_events", [{"event": self._events.last_id(), **row}])
 
     def written_off(self, term: Term) -> dict[str, Decimal]:
-        """Return the shares that a term had at its end."""
+        """Return the shares, by symbol, that the book gave up when a handover ended this term."""
         assert term.end
         shares: dict[str, Decimal] = defaultdict(Decimal)
         for symbol, moved in self._db.each(

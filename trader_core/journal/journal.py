@@ -111,7 +111,10 @@ class Journal:
         self.database.put_settings(replay=findings)
 
     def halt(self, since: datetime | None, *, selling_all: bool = False) -> None:
-        """Record a halt or, with None, its end. While `selling_all`, each run sells all."""
+        """Record that trading is halted `since` that time or, with None, that it goes on again.
+
+        With `selling_all`, each run sells all that the live book holds, until the halt ends.
+        """
         selling_all = since is not None and (selling_all or self.selling_all)
         self.database.put_settings(halted=since, selling_all=selling_all)
 

@@ -187,7 +187,7 @@ def _list_subjects(db: Database) -> None:
 
 
 def _add_schemas_to_setups(db: Database) -> None:
-    """Name format 1's reply schema in each model book's setup that names none."""
+    """Add the hash of format 1's reply schema to each model book's setup that lacks one."""
     schema = digest(json.loads(_REPLY_SCHEMA_OF_FORMAT_1))
     for row in list(db.records("segments")):
         if row.pop("checksum") != checksum(row):
@@ -246,9 +246,10 @@ def _find_handovers(db: Database) -> None:
 def _last_event_of_account(
     db: Database, book: str, day: str, handover: int, handed: dict[str | None, Decimal]
 ) -> int | None:
-    """Return the event with which this book came to have just what was handed over.
+    """Return the id of the event that left `book` with just what was `handed` over, or None.
 
-    Its last ones before the handover may have been written after it.
+    `handed` has the shares by symbol, and the cash under None. `handover` is the id of the
+    handover's first event. The book's last events before it may have been written after it.
     """
     sums: dict[str | None, Decimal] = defaultdict(Decimal)
     sql = "SELECT id, symbol, shares, cash FROM events WHERE book = ? AND day <= ? ORDER BY id"
@@ -270,7 +271,10 @@ def _add_up(sums: dict[str | None, Decimal], symbol: str | None, shares: str, ca
 
 
 def _find_write_offs(db: Database) -> None:
-    """Give each write-off to the books that go on from it, and have not traded its symbol since."""
+    """Fill the table `write_offs` with the positions that were closed for lack of prices.
+
+    Each goes to the books that go on from that event, and have not traded its symbol since.
+    """
     for number, book, symbol, day, shares, cash, price, gain, stop in db.rows(
         "SELECT id, book, symbol, day, shares, cash, price, gain, stop FROM events"
         " WHERE kind = 'delisting'"
@@ -301,7 +305,10 @@ def _find_write_offs(db: Database) -> None:
 
 
 def _heirs(db: Database, book: str, event: int, symbol: str) -> Iterator[str]:
-    """Yield the books whose past has that event, and no later one in the symbol."""
+    """Yield `book` and those that took the account from it, if `event` is their last in `symbol`.
+
+    A book whose record a later handover has replaced is left out.
+    """
     end = db.value(
         "SELECT min(id) FROM events WHERE book = ? AND id > ? AND (id IN (SELECT event FROM"
         " handovers) OR symbol = ? AND kind NOT IN ('cancel', 'handover'))",

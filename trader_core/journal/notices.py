@@ -40,7 +40,10 @@ class Notices:
         ]
 
     def unchecked(self, book: str, last: IsoDay) -> str | None:
-        """Return the latest notice, up to `last`, that the book's plugin read data by itself."""
+        """Return the text of the latest notice that a plugin of the book read data by itself.
+
+        Only days up to `last` count. It is None if there is none.
+        """
         sql = "SELECT text FROM notices WHERE kind = 'unchecked' AND book = ? AND day <= ?"
         text: str | None = self._db.value(f"{sql} ORDER BY day DESC LIMIT 1", book, last)
         return text

@@ -35,7 +35,10 @@ class Outlooks:
         self._names = lru_cache(database.kept)
 
     def record(self, book: str, symbols: Sequence[str], days: Iterable[DayOutlooks]) -> None:
-        """Store a book's outlooks on these symbols. A settled symbol keeps its earlier outlook."""
+        """Store a book's outlooks on these symbols, for each of the days.
+
+        A symbol that an earlier run of the day has decided (`settled`) keeps that run's outlook.
+        """
         days = iter(days)
         while some := list(islice(days, _DAYS_AT_ONCE)):
             digest = self._store_symbols(symbols)
@@ -75,7 +78,7 @@ class Outlooks:
     def table(self, book: str, days: Sequence[IsoDay], column: Mapping[str, int]) -> Series:
         """Return a book's outlooks, with a row for each of these consecutive days.
 
-        `column` places the symbols. NaN means no outlook.
+        `column` maps each symbol to its column. NaN means no outlook.
         """
         row = {day: number for number, day in enumerate(days)}
         sql = f"SELECT day, id, outlooks FROM {_WITH_NAMES} WHERE book = ? AND day BETWEEN ? AND ?"

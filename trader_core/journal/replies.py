@@ -76,9 +76,11 @@ class StoredReply(NamedTuple):
 
 
 class ReplyStore:
-    """The store's replies of one scope. The file is created only when there is a reply to keep.
+    """The stored replies of one scope: what they were asked for, such as "backtest".
 
-    A stand-in's answers are not kept: they cost nothing, and a test may change its script.
+    No reply is reused in another scope. The file is created only when there is a reply to keep. The
+    answers of a stand-in, which only imitates a model, are not kept: they cost nothing, and a test
+    may change its script.
     """
 
     def __init__(
@@ -115,7 +117,10 @@ class ReplyStore:
         return self._find(self._key_of(question, model))
 
     def add(self, question: Question, model: ModelRecord, config: str | None) -> int | None:
-        """Note a call before it is made, and return its row; None if its reply will not be kept."""
+        """Note a call before it is made, and return its row; None if its reply will not be kept.
+
+        `config` is the hash of the book's tables in the config.
+        """
         if not self._keep or model["stand_in"]:
             return None
         db = self._database()
@@ -138,14 +143,17 @@ class ReplyStore:
         self._database().commit()
 
     def assign(self, reply: StoredReply, book: str, config: str | None) -> None:
-        """Record which book has a reply now, and the hash of its tables, if either has changed."""
+        """Record that a reply now belongs to `book`. `config` is the hash of its settings."""
         if (reply.book, reply.config) != (book, config):
             with suppress(Unavailable):  # A store that cannot be written still serves its replies.
                 self._database().update("replies", reply.row, book=book, config=config)
                 self._database().commit()
 
     def start_fresh(self, work: str) -> None:
-        """Reuse only what this piece of work has got since it began, until `end_fresh`."""
+        """Ignore the replies stored before now, as `--fresh` asks, until `end_fresh`.
+
+        `work` names the backtest. If one of that name was cut short, its replies are still reused.
+        """
         begun = self._rows("SELECT after FROM fresh WHERE work = ?", work)
         rows = begun or self._rows("SELECT max(id) FROM replies") or [(0,)]
         self._fresh_work, self._after = work, rows[0][0] or 0
@@ -195,7 +203,7 @@ class ReplyStore:
         return list(map(Bill._make, self._rows(sql, self._scope, str(day))))
 
     def answered(self, book: str, model: ModelRecord) -> set[tuple[IsoDay, tuple[str, ...]]]:
-        """Return the day and the subjects of each of the book's replies that could be reused."""
+        """Return the day and the symbols of each of the book's replies that could be reused."""
         if not self._reuse:
             return set()
         rows = self._rows(
@@ -215,7 +223,7 @@ class ReplyStore:
         return rows[0][0] if rows else None
 
     def _key_of(self, question: Question, model: ModelRecord) -> dict[str, str]:
-        """Return the columns that say what the question asks."""
+        """Return the columns to find its replies by: scope, model, schema and prompt_hash."""
         prompt = question.prompt
         prompt_hash = prompt.messages.prompt_hash
         return _key(self._scope, model, prompt.schema, prompt_hash)
@@ -279,7 +287,7 @@ def _upgrade(db: Database) -> None:
 
 
 def _key(scope: str, model: ModelRecord, schema: object, prompt_hash: str) -> dict[str, str]:
-    """Return the columns that say what was asked.
+    """Return the columns to find a reply by: its scope, and hashes of model, schema and prompt.
 
     In a replay each [models] table has a scope of its own, as one may be measuring the noise.
     """
