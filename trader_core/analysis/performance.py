@@ -80,6 +80,8 @@ class Performance:
 
     def models_used(self, first: str, last: str) -> Iterator[tuple[Mapping[str, Any], str]]:
         """Yield the model's settings and the day, for each of these days on which it had one."""
+        if not any(segment.setup["model"] for segment in self.segments):
+            return
         for day in self.days[self.rows(first, last)]:
             if model := self.setup_on(day).get("model"):
                 yield model, day

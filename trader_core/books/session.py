@@ -103,6 +103,8 @@ class Session(NamedTuple):
     """One day's unadjusted prices, as arrays in the order of `symbols`. NaN means no bar."""
 
     day: date
+    ordinal: NDArray[np.int64]
+    """The day's number as a numpy scalar array, which compares faster than an int."""
     symbols: Sequence[str]
     column: Mapping[str, int]
     unpriced: NDArray[np.bool_] | None

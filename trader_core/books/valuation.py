@@ -45,13 +45,13 @@ class Valuation:
         if self._book.changed:
             self._copy_changed_positions()
         today = session.day.toordinal()
-        is_new = self._priced_on < today
+        is_new = self._priced_on < session.ordinal
         if session.unpriced is None:
             self._earliest = today
         else:
             is_new &= session.close > 0
         np.putmask(self._prices, is_new, session.close)
-        self._priced_on[is_new] = today
+        self._priced_on[is_new] = session.ordinal
         if not self._has_had_stops:
             return []
         return [at for at in (session.low <= self._stops).nonzero()[0].tolist() if is_new[at]]

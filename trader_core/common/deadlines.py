@@ -49,10 +49,10 @@ class _Countdown:
     """A countdown for one piece of work, which any thread may pause."""
 
     __slots__ = (
-        "_ends_at",
         "_lock",
         "_paused_at",
         "_pauses",
+        "ends_at",
         "interrupted_at",
         "outer",
         "per_call",
@@ -66,14 +66,14 @@ class _Countdown:
         """The deadline that the caller is under, for as long as the caller waits for this work."""
         self.interrupted_at: tuple[object, ...] | None = None
         """The code and instruction at which the alarm last interrupted it. None if it never has."""
-        self._ends_at = math.inf
+        self.ends_at = math.inf
         self._pauses = 0
         self._paused_at = 0.0
         self._lock = Lock()
 
     def start(self) -> None:
         """Count down from the full time, even if some of it has been used."""
-        self._ends_at = monotonic() + self.seconds
+        self.ends_at = monotonic() + self.seconds
 
     def pause(self) -> None:
         """Stop the countdown until the matching `resume`."""
@@ -86,7 +86,7 @@ class _Countdown:
         """End one pause. The countdown goes on once all have ended."""
         with self._lock:
             if self._pauses == 1:
-                self._ends_at += monotonic() - self._paused_at
+                self.ends_at += monotonic() - self._paused_at
             self._pauses -= 1
 
     def seconds_left(self) -> float:
@@ -94,7 +94,7 @@ class _Countdown:
 
         It takes no lock, since the alarm calls it.
         """
-        return math.inf if self._pauses else self._ends_at - monotonic()
+        return math.inf if self._pauses else self.ends_at - monotonic()
 
 
 _current = ContextVar[_Countdown | None]("deadline", default=None)
@@ -138,8 +138,8 @@ def within_each_call(seconds: float, work: Callable[..., T], *arguments: object)
 def restart_deadline() -> None:
     """Give the next call of a plugin the full time of the `within_each_call` that it is under."""
     deadline = _current.get()
-    if deadline and deadline.per_call:
-        deadline.start()
+    if deadline is not None and deadline.per_call:
+        deadline.ends_at = monotonic() + deadline.seconds  # `start`, without the cost of a call.
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 
 _PAST_PRIORITY = slice(Decision._fields.index("priority") + 1, None)
 _UNSET_PAST_PRIORITY = Decision("hold", "")[_PAST_PRIORITY]
+_NUMBERS = (float, Real, Decimal)
 _ACTIONS = ("buy", "sell", "hold")
 
 
@@ -201,7 +202,7 @@ def is_routine_hold(decision: Decision) -> bool:
 
 def _is_finite(value: object) -> TypeGuard[float]:
     try:
-        return isinstance(value, (float, Real, Decimal)) and math.isfinite(value)
+        return isinstance(value, _NUMBERS) and math.isfinite(value)
     except (ArithmeticError, ValueError):
         return False
 

@@ -271,7 +271,9 @@ class SimulatedExecutor:
         wanted = min(order.quantity, book.positions[symbol].quantity)
         if quantity := self._fillable_shares(day, symbol, wanted, -1):
             price, quoted = self._costs.prices(market, -1)
-            fee = self._costs.fee(quantity, book.rates.price(price, symbol, day))
+            fee = ZERO
+            if self._costs.commission:
+                fee = self._costs.fee(quantity, book.rates.price(price, symbol, day))
             book.record_sale(day, symbol, order, quantity, price, fee=fee, market_price=quoted)
             if symbol in book.positions:
                 self._sold_today[symbol] = quantity

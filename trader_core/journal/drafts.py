@@ -93,6 +93,7 @@ def indexing_afterwards(draft: Draft) -> Iterator[None]:
     statements = _drop_indexes(draft.database, keep="decisions_thwarted")
     draft.commit()
     yield
+    draft.database.execute("PRAGMA threads = 2")  # For sorting, now that the workers are done.
     for sql in statements:
         draft.database.execute(sql)
 

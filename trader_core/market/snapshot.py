@@ -290,6 +290,7 @@ class Snapshot:
             unpriced = np.isnan(closes)
             session = self._sessions[day] = Session(
                 day=day,
+                ordinal=np.array(day.toordinal(), dtype=np.int64),
                 symbols=self.symbols,
                 column=self.column,
                 unpriced=unpriced if np.count_nonzero(unpriced) else None,
