@@ -49,7 +49,6 @@ class _Countdown:
     """A countdown for one piece of work, which any thread may pause."""
 
     __slots__ = (
-        "_lock",
         "_paused_at",
         "_pauses",
         "ends_at",
@@ -69,7 +68,6 @@ class _Countdown:
         self.ends_at = math.inf
         self._pauses = 0
         self._paused_at = 0.0
-        self._lock = Lock()
 
     def start(self) -> None:
         """Count down from the full time, even if some of it has been used."""
@@ -77,14 +75,14 @@ class _Countdown:
 
     def pause(self) -> None:
         """Stop the countdown until the matching `resume`."""
-        with self._lock:
+        with _pausing:
             if self._pauses == 0:
                 self._paused_at = monotonic()
             self._pauses += 1
 
     def resume(self) -> None:
         """End one pause. The countdown goes on once all have ended."""
-        with self._lock:
+        with _pausing:
             if self._pauses == 1:
                 self.ends_at += monotonic() - self._paused_at
             self._pauses -= 1
@@ -97,6 +95,7 @@ class _Countdown:
         return math.inf if self._pauses else self.ends_at - monotonic()
 
 
+_pausing = Lock()
 _current = ContextVar[_Countdown | None]("deadline", default=None)
 """The innermost deadline that this thread works under."""
 

@@ -54,10 +54,12 @@ class SymbolDecider:
         tables, index = self._studied.tables(day.market), day.market.index
         flags = tables.entries[index].copy()
         np.putmask(flags, day.held, tables.exits[index])
+        if not (columns := flags.nonzero()[0].tolist()):
+            return ()
         symbols, universe = day.market.snapshot.symbols, day.restrictions.universe
         held = day.book.positions
         exits, entries = [], []
-        for column in flags.nonzero()[0].tolist():
+        for column in columns:
             if (symbol := symbols[column]) in held:
                 exits.append(symbol)
             elif symbol in universe:

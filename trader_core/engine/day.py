@@ -46,15 +46,6 @@ class Turn(NamedTuple):
     """What to decide on; None if nothing may be decided now."""
 
 
-class _DecidingBook(NamedTuple):
-    """A book that may decide today. If its schedule says that it is not due, only guards act."""
-
-    managed: ManagedBook
-    decider: Decider
-    day: BookDay
-    is_due: bool
-
-
 class Engine:
     """Takes the books through their days. The command chooses its journal, books and log."""
 
@@ -82,6 +73,8 @@ class Engine:
         self._turns_per_commit = turns_per_commit
         self._open_day = open_day
         self._books = {book.name: book for book in setup.books}
+        self._weekly = {book.name for book in setup.books if book.weekly}
+        self._by_weight = {book.name for book in setup.books if book.by_weight}
         self._ids = count(journal.decisions.last_id() + 1)
         self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
         self._setup_recorded = set() if decision_log.keeps_context else set(self._books)
@@ -118,29 +111,34 @@ class Engine:
 
     def _decide_and_send(self, market: MarketView) -> None:
         """Have each book decide, the live one first, and send its orders before the next does."""
-        books = []
-        for managed in self._manager.books:
-            if managed.decider and (day := self._book_day(managed, market)):
-                is_due = self._books[day.name].is_due(market.day, self._calendar)
-                books.append(_DecidingBook(managed, managed.decider, day, is_due))
+        days = [
+            (managed, managed.decider, day)
+            for managed in self._manager.books
+            if managed.decider and (day := self._book_day(managed, market))
+        ]
         if self._open_day:
-            self._open_day([(book.decider, book.day) for book in books if book.is_due])
-        for book in books:
-            self._decide(book)
+            self._open_day([(decider, day) for _, decider, day in days if self._is_due(day)])
+        for managed, decider, day in days:
+            self._decide(managed, decider, day)
             if self._turns_per_commit is None:
-                self._commit([book.managed])
-            book.managed.executor.send()
+                self._commit([managed])
+            managed.executor.send()
 
-    def _decide(self, deciding: _DecidingBook) -> None:
+    def _is_due(self, day: BookDay) -> bool:
+        """Tell whether the book's schedule has it decide today. If not, only its guards act."""
+        return self._books[day.name].is_due(day.market.day, self._calendar)
+
+    def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay) -> None:
         """Get a book's decisions, and place its orders. If its decider fails, its guards go on."""
-        day = deciding.day
         try:
-            proposals = self._reviewed_proposals(deciding)
+            proposals = self._reviewed_proposals(managed, decider, day)
         except (Exception, SystemExit) as error:
             self._book_failed(day.name, error)
             guards = self._guards.get(day.name)
             proposals = guards.review_all_but_buys(day, None) if guards else []
-        self._place_orders(deciding.managed, day, proposals)
+        day.book.start_week(day.market.day)
+        if proposals or day.book.targets:
+            self._place_orders(managed, day, proposals)
         if self._sightings.get(day.name) != sightings.count:
             self._sightings[day.name] = sightings.count
             is_live = day.market.as_of.live
@@ -148,13 +146,16 @@ class Engine:
             if not is_live:
                 self._note_own_data(day.name, day.market.day)
 
-    def _reviewed_proposals(self, deciding: _DecidingBook) -> list[Proposal]:
+    def _reviewed_proposals(
+        self, managed: ManagedBook, decider: Decider, day: BookDay
+    ) -> list[Proposal]:
         """Get a book's proposals, have its guards review all but buys, and return those to record.
 
         It also notes the day's outlooks and, once, the book's setup.
         """
-        managed, decider, day, is_due = deciding
-        name, guards = day.name, self._guards.get(day.name)
+        name = day.name
+        guards = self._guards.get(name)
+        is_due = name not in self._weekly or self._is_due(day)
         if name not in self._setup_recorded:
             self._drop_old_targets(day, decider)
         proposals = decider.propose(day) if is_due else []
@@ -198,7 +199,7 @@ class Engine:
                 market.universe,
                 closed="halted" if is_halted else None,
                 paused=market.snapshot.paused.get(market.day, ()),
-                by_weight=book.by_weight,
+                by_weight=name in self._by_weight,
                 decided=self._manager.decided,
                 abroad=market.snapshot.abroad,
             )
@@ -222,9 +223,6 @@ class Engine:
         Target weights of earlier days that are not met yet get orders too.
         """
         book, restrictions = managed.book, day.restrictions
-        book.start_week(restrictions.day)
-        if not (proposals or book.targets):
-            return
         standing = []
         if book.targets and not day.settled:
             standing = unmet_targets(book, restrictions, day.market.close)

@@ -251,7 +251,7 @@ class SimulatedExecutor:
         price, quoted = costs.prices(market, +1)
         rate = book.rates.of(symbol, day)
         each = price * rate if rate else price
-        fee = costs.fee(quantity, each)
+        fee = costs.fee(quantity, each) if costs.commission else ZERO
         cash = book.cash - book.withdrawing if book.transfers else book.cash
         while quantity > ZERO and converted(quantity * price, rate) + fee > cash:
             quantity = min(cash // (each * (1 + costs.commission)), (quantity - 1) // 1)
