@@ -16,6 +16,7 @@ from trader_core.api.bars import Series
 
 VISIBLE_SPLIT = math.log(1.19)
 """A split of a smaller log ratio cannot be told from an ordinary move in the price."""
+ALL_COLUMNS = slice(None)
 _TICK = Decimal("0.0001")
 
 
@@ -103,12 +104,10 @@ class Session(NamedTuple):
     """One day's unadjusted prices, as arrays in the order of `symbols`. NaN means no bar."""
 
     day: date
-    ordinal: NDArray[np.int64]
-    """The day's number as a numpy scalar array, which compares faster than an int."""
     symbols: Sequence[str]
     column: Mapping[str, int]
-    unpriced: NDArray[np.bool_] | None
-    """Which columns have no close; None if all have one."""
+    priced: NDArray[np.bool_] | slice
+    """Selects the columns that have a close: a mask, or `ALL_COLUMNS`, which is faster."""
     open: Series
     low: Series
     close: Series

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.books.book import Book, Mark
-from trader_core.books.session import Session
+from trader_core.books.session import ALL_COLUMNS, Session
 
 
 class Valuation:
@@ -28,6 +28,8 @@ class Valuation:
         self._cells: list[Any] = [array.data for array in arrays]
         self._earliest = 0
         """No position is priced on a day before this one."""
+        self._latest = 0
+        """No symbol is priced on a day after this one."""
         self._has_had_stops = False
         book.changed.update(book.positions)
 
@@ -45,16 +47,22 @@ class Valuation:
         if self._book.changed:
             self._copy_changed_positions()
         today = session.day.toordinal()
-        is_new = self._priced_on < session.ordinal
-        if session.unpriced is None:
+        columns = session.priced
+        if columns is ALL_COLUMNS:
             self._earliest = today
+        if self._latest >= today:
+            columns = (self._priced_on < today) & (session.close > 0)
         else:
-            is_new &= session.close > 0
-        np.putmask(self._prices, is_new, session.close)
-        self._priced_on[is_new] = session.ordinal
+            self._latest = today
+        self._prices[columns] = session.close[columns]
+        self._priced_on[columns] = today
         if not self._has_had_stops:
             return []
-        return [at for at in (session.low <= self._stops).nonzero()[0].tolist() if is_new[at]]
+        is_touched = session.low <= self._stops
+        if columns is not ALL_COLUMNS:
+            is_touched &= np.asarray(columns)
+        touched: list[int] = is_touched.nonzero()[0].tolist()
+        return touched
 
     def mark(self, day: date) -> Mark:
         """Record the book's worth on that day at the latest prices, and return the mark."""
@@ -110,6 +118,8 @@ class Valuation:
                 held[at], prices[at], days[at] = True, position.price, priced_on
                 if priced_on < self._earliest:
                     self._earliest = priced_on
+                if priced_on > self._latest:
+                    self._latest = priced_on
             shares[at], stops[at] = float(position.quantity), float(position.stop or 0)
             if position.stop:
                 self._has_had_stops = True

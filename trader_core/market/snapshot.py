@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from trader_core.api.bars import Bars, Series
 from trader_core.books.rates import Rates
-from trader_core.books.session import ExDate, Session
+from trader_core.books.session import ALL_COLUMNS, ExDate, Session
 from trader_core.market.adjustment import days_of
 from trader_core.market.prices import Prices
 from trader_core.market.stretches import Stretches
@@ -287,13 +287,12 @@ class Snapshot:
             if shut := self.holidays.get(day):
                 closes = closes.copy()
                 closes[[self.column[symbol] for symbol in shut]] = list(shut.values())
-            unpriced = np.isnan(closes)
+            priced = closes > 0
             session = self._sessions[day] = Session(
                 day=day,
-                ordinal=np.array(day.toordinal(), dtype=np.int64),
                 symbols=self.symbols,
                 column=self.column,
-                unpriced=unpriced if np.count_nonzero(unpriced) else None,
+                priced=ALL_COLUMNS if np.count_nonzero(priced) == len(priced) else priced,
                 open=opens,
                 low=lows,
                 close=closes,
