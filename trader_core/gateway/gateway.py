@@ -234,16 +234,15 @@ class Gateway:
         That is so if the model is at its `concurrency` or may be down, and if a cap has no room
         while the running calls count at their highest cost. `stored` is its earlier reply, if any.
         """
-        own = [call for call in self._running if call.question.book == question.book]
         busy = [call for call in self._running if call.client is client]
         if busy and (len(busy) >= client.settings.concurrency or client.timeouts_in_a_row):
             return True
         if not self._running:
             return False
-        if not self._full_cap(client.endpoint, question, stored, _under_way(self._running)):
-            return False
-        # Other books' calls are waited for only if what they leave over could be enough.
-        return bool(own) or not self._full_cap(client.endpoint, question, stored, Decimal(0))
+        only_others_run = all(call.question.book != question.book for call in self._running)
+        if only_others_run and self._full_cap(client.endpoint, question, stored, Decimal(0)):
+            return False  # However cheap they turn out, it is refused. So it need not wait.
+        return bool(self._full_cap(client.endpoint, question, stored, _under_way(self._running)))
 
     def _answer_without_a_call(
         self, client: ModelClient, question: Question, stored: Answer | None
