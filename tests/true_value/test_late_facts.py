@@ -276,6 +276,7 @@ def test_no_return_is_measured_on_an_equity_below_zero(service, project):
     project("compare", "--detail", "--html", "page.html")
     main, twin = project.json("compare")["books"]
     assert (main["total_return"], twin["total_return"] > 0) == (None, True)
+    assert service.results.returns().iloc[-1].isna().to_dict() == {"main": True, "twin": False}
 
 
 @pytest.mark.parametrize("later", [5, 40])

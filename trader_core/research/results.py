@@ -217,6 +217,7 @@ class Results:
             RECORDS["equity"].columns, self._rows("equity", Filter(wanted.books))
         )
         before = marks.groupby("book")["equity"].shift()
+        before = before.where(before > 0)  # A gain on nothing, or on a debt, is no return.
         marks["return"] = (marks["equity"] - marks["transfer"]) / before - 1
         return frames.by_book(marks, column, wanted.first, wanted.last)
 
