@@ -84,7 +84,7 @@ def _decode_entity(found: re.Match[str]) -> str:
 
 def printable(value: str) -> str:
     """Replace each control or invisible character by a space, but keep the line breaks."""
-    if value.isprintable():
+    if value.replace("\n", "").isprintable():
         return value
     return "".join(char if char.isprintable() or char == "\n" else " " for char in value)
 
