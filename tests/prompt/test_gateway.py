@@ -408,3 +408,23 @@ def test_calls_that_timed_out_count_against_the_cost_cap_of_a_repeated_run(trade
     for _ in range(4):
         trader.run()
     assert [d["fault"] for d in trader.decisions()] == ["timeout"] * 2 + ["spending_cap"] * 2
+
+
+def test_a_timed_out_call_counts_at_the_price_of_its_own_model(trader):
+    def script(request):
+        if "Cheap." in request.system:
+            raise TimeoutError
+        return answer("hold")
+
+    def table(name, output_price):
+        prices = f"input_price = 0\noutput_price = {output_price}\nmax_tokens = 50"
+        return f'[models.{name}]\nprovider = "scripted"\n{prices}\n'
+
+    trader.bars.update({symbol: flat_bars(2) for symbol in "AB"})
+    trader.model.script = script
+    cheap = "[budget]\ndaily_cost = 2.5\n" + table("m", 1) + book("cheap", 'guidance = "Cheap."')
+    trader.configure(cheap)
+    trader.run()
+    trader.configure(cheap + table("n", 20_000) + book("dear", model="n"))
+    trader.run()
+    assert [decision["fault"] for decision in trader.decisions("dear")] == [None, None]

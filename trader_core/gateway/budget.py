@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future
 from decimal import Decimal
@@ -57,8 +58,6 @@ class Cap:
         """The cost of the dearest call so far, by model and by whether it had several subjects."""
         self._longest_reply = {False: 0, True: 0}
         """The most tokens of any model's reply so far, by whether it had several subjects."""
-        self._unpriced_calls = 0
-        """Those of earlier runs that may have been billed. Each counts as one like the next."""
         self.reached = False
         """Whether it has refused a call."""
 
@@ -108,7 +107,6 @@ class Cap:
         Each pair is a model and a number of calls to it, which are priced like `question`.
         """
         cost = sum(count * self.likely_cost(endpoint, question) for endpoint, count in calls)
-        cost += self._unpriced_calls * self.likely_cost(calls[0][0], question)
         return sum(count for _, count in calls) <= self._calls and under_way + cost <= self._cost
 
 
@@ -147,8 +145,9 @@ class DailyCap(Cap):
             cost=max(budget.daily_cost - spent, Decimal(0)),
             calls=budget.daily_calls - len(bills),
         )
-        self._unpriced_calls = sum(bill.is_unpriced for bill in bills)
         self._books = {one.book: one for one in books}
+        self._unpriced = Counter(b.book for b in bills if b.is_unpriced and b.book in self._books)
+        """By book, how many calls of earlier runs may have been billed an unknown amount."""
         self._position = {name: number for number, name in enumerate(self._books)}
         self._last_asked = last_asked
         self._paid_for = paid_for
@@ -223,6 +222,14 @@ class DailyCap(Cap):
         if not is_held:
             self._first_refused = min(rank, self._first_refused or rank)
         return super().refuse(question)
+
+    def _fits(
+        self, calls: Sequence[tuple[Endpoint, int]], question: Question, under_way: Decimal
+    ) -> bool:
+        """Tell whether `calls` fit, also beside the likely cost of the earlier, unpriced ones."""
+        for book, count in self._unpriced.items():
+            under_way += count * self.likely_cost(self._books[book].endpoint, question)
+        return super()._fits(calls, question, under_way)
 
     def _ranks(self, book: str, calls: Iterable[Subjects]) -> list[Rank]:
         """Return the sort key (`rank`) of each of a book's calls, the first to be served first."""

@@ -92,7 +92,7 @@ class ModelClient:
 
     def _ask_in_turn(self, request: Request) -> Answer:
         """Ask when the pace allows it, and again after each refusal for a rate limit."""
-        self._pace.wait_for_turn()  # Even if waiting has run out, a new call is tried once.
+        self._pace.wait_for_turn(was_refused=False)  # If waiting has run out, it is tried once.
         while True:
             sent = time.monotonic()
             try:
@@ -101,7 +101,7 @@ class ModelClient:
             except RateLimited as refusal:
                 self._log_refusal(refusal)
                 may_wait = self._pace.slow_down(sent, refusal.retry_after)
-                if not (may_wait and self._pace.wait_for_turn()):
+                if not (may_wait and self._pace.wait_for_turn(was_refused=True)):
                     return Answer(fault=self._waited_out(refusal))
             else:
                 return replace(answer, seconds=round(time.monotonic() - sent, 3))
@@ -179,7 +179,7 @@ class Pace:
                 self._calls_in_flight -= 1
                 self._state.notify_all()
 
-    def wait_for_turn(self) -> bool:
+    def wait_for_turn(self, *, was_refused: bool) -> bool:
         """Wait until a call may be sent. Return False instead if that would take too long."""
         with self._front_of_the_queue, self._state:
             while True:
@@ -189,7 +189,7 @@ class Pace:
                         self._next_turn = now + _jittered(self._gap)
                         return True
                     self._state.wait(self._next_turn - now)
-                elif self._calls_in_flight:
+                elif was_refused and self._calls_in_flight:
                     self._state.wait()
                 else:
                     self.has_run_out = True

@@ -142,6 +142,7 @@ class Call(NamedTuple):
 class Bill(NamedTuple):
     """What one call counts against a day's cap."""
 
+    book: str
     cost: str | None
     """In dollars; None if it is not known."""
     is_unpriced: bool
@@ -273,7 +274,7 @@ class Calls:
     def billed_on(self, day: date) -> list[Bill]:
         """Return the bill of each call that was made for a day's decisions."""
         rows = self._db.rows(
-            f"SELECT cost, {IS_UNPRICED} FROM calls"
+            f"SELECT book, cost, {IS_UNPRICED} FROM calls"
             f" WHERE day = ? AND purpose != 'replay' AND {MAY_BE_BILLED} AND NOT reused",
             str(day),
         )

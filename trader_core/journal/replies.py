@@ -199,7 +199,7 @@ class ReplyStore:
     def billed_on(self, day: date) -> list[Bill]:
         """Return the bill of each call in this scope for a day."""
         where = f"scope = ? AND day = ? AND {MAY_BE_BILLED}"
-        sql = f"SELECT cost, {IS_UNPRICED} FROM replies WHERE {where}"
+        sql = f"SELECT book, cost, {IS_UNPRICED} FROM replies WHERE {where}"
         return list(map(Bill._make, self._rows(sql, self._scope, str(day))))
 
     def answered(self, book: str, model: ModelRecord) -> set[tuple[IsoDay, tuple[str, ...]]]:
