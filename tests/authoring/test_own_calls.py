@@ -81,6 +81,24 @@ KINDS = {
     ),
 }
 SHARED = {"top": "CLIENT = client()", "call": "ask(CLIENT)"}
+WORKER = """
+import queue
+JOBS = queue.Queue()
+
+def work():
+    while True:
+        job = JOBS.get()
+        try:
+            job.set_result(requests.post(URL, json=ASK))
+        except Exception as error:
+            job.set_exception(error)
+
+def ask_the_worker():
+    JOBS.put(job := concurrent.futures.Future())
+    return job.result()
+
+threading.Thread(target=work, daemon=True).start()
+"""
 WAYS = {
     "a client of its own": {"start": "self.client = client()", "call": "ask(self.client)"},
     "a client of the module": SHARED,
@@ -97,6 +115,7 @@ WAYS = {
         "top": "CLIENT, POOL = client(), concurrent.futures.ThreadPoolExecutor(1)",
         "call": "POOL.submit(ask, CLIENT).result()",
     },
+    "a worker with a queue": {"top": WORKER, "call": "ask_the_worker()"},
     "a loop on a thread": {
         "top": "LOOP = asyncio.new_event_loop()\n"
         "threading.Thread(target=LOOP.run_forever, daemon=True).start()",
@@ -269,3 +288,29 @@ def test_an_older_journals_notice_of_a_connection_counts(project, model):
     report = project.json("compare", "--journal", "backtest.db", "--from", BARS.day(-2))
     assert costs(report)["mine"] is None
     assert "mine@1 opens a connection" in notes_on_cost(report)[0]
+
+
+def test_a_feeds_requests_on_its_modules_thread_are_not_the_strategys(project, model):
+    feed = """
+class MyFeed(Feed):
+    name, version = "my_feed", "1"
+
+    def news(self, symbol, as_of, limit):
+        ask_the_worker()
+        return []
+
+trader_feeds = hookimpl(lambda: [MyFeed])
+"""
+    config = '[data]\nbars = "files"\nnews = "my_feed"\n[feeds.files]\nbars = "prices"'
+    install(project, model, top=WORKER + feed, call="moment.feeds.news()", more=config)
+    report = project.json(*SPAN)
+    assert (report["problems"], float(costs(report)["mine"])) == ([], 0)
+
+
+def test_a_guard_is_checked_although_another_one_calls_out(project, model):
+    install(project, model, "guard", start="ask(client())")
+    project.configure(
+        'plugins = ["mine.py"]\n[books.mine]\nstrategy = "buy_and_hold"',
+        "[books.mine.guards.mine]\n[books.mine.guards.take_profit]\npct = 5",
+    )
+    assert project.json("check", "take_profit")[0]["passed"] is True

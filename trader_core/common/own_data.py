@@ -27,8 +27,8 @@ _READS = ("open", "sqlite3.connect")
 _CONNECTS = ("socket.connect", "socket.getaddrinfo", "socket.sendto", "socket.sendmsg")
 _PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
 _AUDITED = frozenset([*_READS, *_CONNECTS, *_PROGRAMS])
-_SYSTEM_PROBES = ("platform", "ctypes.util", "uuid")
-"""Python's modules that start a program only to learn about the machine."""
+_SYSTEM_PROBES = ("platform", "ctypes.util", "uuid", "joblib.externals.loky.backend.context")
+"""Modules that start a program only to learn about the machine."""
 _CODE_SUFFIXES = (".py", ".pyc", ".so", ".pyd", ".pth", ".nbc", ".nbi")
 _SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__", "zoneinfo"}
@@ -39,6 +39,10 @@ class CallRefused(BaseException):
 
     Neither an SDK's retries nor a plugin's `except Exception` catch it.
     """
+
+
+class _RefusedOnAThread(ConnectionError):
+    """A refusal on a plugin's own thread, as an ordinary error that a worker there can survive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,8 @@ class _Running(threading.local):
     """Holds, for each thread, the plugin whose code it is running."""
 
     owner: object = None
+    is_plugins_thread = False
+    """Whether a plugin has started this thread."""
 
 
 class _Sightings:
@@ -126,13 +132,14 @@ def own_call_of(owner: object, *, live: bool = False) -> str | None:
     return _calls.get(owner) or (_live_calls.get(owner) if live else None)
 
 
-def inherit_own_data(owner: object, heir: type) -> None:
+def inherit_own_data(owner: object, heir: type, *, later_calls: bool = True) -> None:
     """Count the files that `owner` has read, and its outside calls, as the class `heir`'s too.
 
-    For example, what a module did on import counts against its plugins. So do the calls that
-    `owner` makes later, on a thread that it has started.
+    For example, what a module did on import counts against its plugins. With `later_calls`, so do
+    the calls that `owner` makes later, on a thread that it has started.
     """
-    _heirs.setdefault(owner, WeakSet()).add(heir)
+    if later_calls:
+        _heirs.setdefault(owner, WeakSet()).add(heir)
     for notes in (_seen, _calls):
         if what := notes.get(owner):
             notes.setdefault(heir, what)
@@ -186,7 +193,7 @@ def _refuse_if_banned(kind: Any, what: str) -> None:
         refusal = f"{kind.name}@{kind.version} {what}"
         for ban in bans:
             ban.refusal = refusal
-        raise CallRefused(refusal)
+        raise _RefusedOnAThread(refusal) if _running.is_plugins_thread else CallRefused(refusal)
 
 
 @cache
@@ -280,7 +287,8 @@ def _follow_thread(thread: threading.Thread) -> None:
 
     def run_until_refused() -> None:
         vars(thread).pop("run", None)  # A backtest collects no cycles.
-        with suppress(CallRefused):
+        _running.is_plugins_thread = True
+        with suppress(_RefusedOnAThread):
             run()
 
     vars(thread)["run"] = run_until_refused

@@ -109,10 +109,10 @@ class BookFactory:
                 raise self.config.error(place, message)
         return strategy
 
-    def guards(self, book: str) -> list[Guard]:
+    def guards(self, book: str, only: str | None = None) -> list[Guard]:
         """Build a book's guards: the shared [guards], with the book's own settings on top.
 
-        `NAME = false` in the book's table leaves that guard out.
+        `NAME = false` in the book's table leaves that guard out. With `only`, no other is built.
         """
         own = self._plugins.book_table(book).options.guards
         guards = []
@@ -120,7 +120,7 @@ class BookFactory:
         for name, keys in merged(shared, own).items():
             place = ["books", book, "guards", name] if name in own else ["guards", name]
             kind = self._plugins.find("guard", name, place)
-            if keys is not False:
+            if keys is not False and only in (None, name):
                 guards.append(self._build_in_time(book, kind, {} if keys is True else keys, place))
         return guards
 

@@ -204,10 +204,14 @@ class Registry:
             and not issubclass(entry.plugin, ModelStrategy | PortfolioStrategy)
             and entry.plugin.name not in own_sections
         ]
+        # A thread of such a module may be doing the core's work, for which no strategy is to blame.
+        serves_the_core = "trader_cycle_finished" in hooks or any(
+            entry.kind in ("feed", "model", "broker") for entry in entries
+        )
         for entry in entries:
             key = entry.kind, entry.plugin.name
             if not source.built_in:
-                inherit_own_data(source.load, entry.plugin)
+                inherit_own_data(source.load, entry.plugin, later_calls=not serves_the_core)
             claims = [*self.entries.get(key, []), entry]
             # A user's plugin wins, so that a new built-in can never take its name.
             self.entries[key] = [c for c in claims if not c.source.built_in] or claims

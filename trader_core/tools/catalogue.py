@@ -217,8 +217,8 @@ class Catalogue:
                 books = [book for book, table in tables.books.items() if table.strategy == name]
                 return builder.strategy(books[0]) if books else None
             case "guard":
-                guards = (guard for book in tables.books for guard in builder.guards(book))
-                return next((guard for guard in guards if guard.name == name), None)
+                guards = (guard for book in tables.books for guard in builder.guards(book, name))
+                return next(guards, None)
             case "section":
                 return builder.slot(name).section if name in tables.sections else None
             case "feed":
