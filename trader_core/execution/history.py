@@ -30,7 +30,7 @@ class BookHistory:
         self, name: str, book: Book, journal: Journal, since: date, term: Term | None = None
     ) -> None:
         """Without a `term`, it covers the book's present one."""
-        term = term or journal.handovers.terms(name)[-1]
+        term = term or journal.handovers.current_term(name)
         self._term, self._book, self._journal = term, book, journal
         self.took_over = term.start.day if term.start else date.min
         """The day on which the book took over an account; the earliest date if it did not."""
