@@ -9,6 +9,7 @@ from trader_core.api.allocation import (
     PortfolioStrategy,
 )
 from trader_core.api.bars import Bars, Basis, History, Series
+from trader_core.api.batches import Batch, Batches
 from trader_core.api.broker import (
     Account,
     AccountOrder,
@@ -22,6 +23,7 @@ from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
 from trader_core.api.decision import Decision, GuardChange, Holding, Limits, Permissions
 from trader_core.api.errors import (
     AccessDenied,
+    BatchRejected,
     InputError,
     NoCoverage,
     RateLimited,
@@ -62,6 +64,9 @@ __all__ = [
     "AsOf",
     "Bars",
     "Basis",
+    "Batch",
+    "BatchRejected",
+    "Batches",
     "Benchmark",
     "BookSummary",
     "BookView",

@@ -26,6 +26,10 @@ class AccessDenied(ServiceError):
     """The key is refused, or its credit is spent. No call will work until the user sees to it."""
 
 
+class BatchRejected(ServiceError):
+    """A batch was turned down or never reached the service, so it surely does not exist."""
+
+
 class RateLimited(ServiceError):
     """The service refuses requests for now, as with HTTP 429.
 

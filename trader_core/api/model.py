@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from trader_core.api.plugin import Plugin, Settings
+
+if TYPE_CHECKING:
+    from trader_core.api.batches import Batches
 
 MAX_TIMEOUT_SECONDS = 3600
 
@@ -106,6 +109,9 @@ class ModelSettings(Settings):
         None, ge=0, description="The same, for input that is written to the provider's cache."
     )
     knowledge_cutoff: date | None = Field(None, description="The last day the model may know of.")
+    batch: bool = Field(
+        False, description="Backtests of forecasts, and replays, use the provider's batches."
+    )
 
     @model_validator(mode="after")
     def _require_complete_prices(self) -> Self:
@@ -132,6 +138,10 @@ class Model(Plugin):
         the service says to slow down: the core then slows down and asks again.
         """
         raise NotImplementedError
+
+    def batches(self) -> "Batches | None":
+        """Return what submits this model's batches; None if its provider offers none."""
+        return None
 
     def ping(self) -> None:
         """Raise unless the service accepts the key and knows the model. It must cost nothing.

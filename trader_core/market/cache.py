@@ -9,9 +9,9 @@ import io
 import json
 import logging
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -54,6 +54,8 @@ class Window:
     """A service's last bar is fetched again if it was cached before this time, in Unix seconds."""
     held: Collection[str] = ()
     """Symbols for which an event matters at once, however late it is listed."""
+    named_on: Mapping[str, date] = field(default_factory=dict)
+    """For a symbol that may be another company's by now, a day on which it named the one meant."""
 
 
 @dataclass(frozen=True, slots=True)
