@@ -45,6 +45,8 @@ class Fault:
     """Called before the client hears anything: the moment to kill it."""
     drip: bytes | None = None
     """Send these bytes, and then one more every 20 ms until the client gives up."""
+    raw: bytes = b""
+    """With no status: send these bytes before the connection drops."""
 
 
 DRIPS = {
@@ -201,6 +203,8 @@ class _Handler(BaseHTTPRequestHandler):
             while True:
                 time.sleep(0.02)
                 self.wfile.write(b" ")
+        if fault.raw:
+            self.wfile.write(fault.raw)
         if fault.hang:
             self.rfile.read()
         if fault.status is None:
