@@ -32,8 +32,10 @@ from trader_core.api.errors import (
 )
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.files import read_text, read_utf8
+from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.hookspecs import hookimpl
+from trader_core.api.instructions import InstructionsFile
 from trader_core.api.market import Market
 from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
 from trader_core.api.plugin import API_VERSION, ConfigPath, Settings
@@ -80,12 +82,14 @@ __all__ = [
     "Facts",
     "Feed",
     "Feeds",
+    "ForecastStrategy",
     "Guard",
     "GuardChange",
     "Headline",
     "History",
     "Holding",
     "InputError",
+    "InstructionsFile",
     "Limits",
     "Market",
     "Model",

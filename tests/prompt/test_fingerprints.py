@@ -28,7 +28,7 @@ SECTIONS = [
     if role == "section" and entry.source.distribution == "trader-core"
     for kind in filter(None, [entry.plugin, entry.plugin.for_portfolio])
 ]
-FRAMES = [template.FRAME_STAMP, template.PORTFOLIO_FRAME_STAMP]
+FRAMES = list(template.frame_stamps().values())
 # A portfolio's block leaves out the line of a wait that is off. `limits@1` writes and covers it.
 NEVER_WRITTEN = {"limits@1-portfolio": [("_wait_text", " (the "), ("_wait_text", " is off)")]}
 

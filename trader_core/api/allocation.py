@@ -5,7 +5,13 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, Protocol
 
-from trader_core.api.decision import DECISION_SCHEMA, Decision, Permissions
+from trader_core.api.decision import (
+    DECISION_SCHEMA,
+    OUTLOOK_SCHEMA,
+    Decision,
+    Permissions,
+    object_schema,
+)
 from trader_core.api.feed import AsOf
 from trader_core.api.market import Market
 from trader_core.api.portfolio import Portfolio
@@ -21,22 +27,11 @@ _ENTRY = {
         "description": "The percent of equity to hold afterwards, or null on a hold.",
     },
     "confidence": DECISION_SCHEMA["properties"]["confidence"],
-    "outlook": {"type": "integer", "enum": list(range(-5, 6))},
+    "outlook": OUTLOOK_SCHEMA,
     "reason": {"type": "string"},
 }
 
-
-def _object_of(properties: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the JSON schema of an object that has all these properties and no other."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
-
-
-PORTFOLIO_SCHEMA = _object_of({"decisions": {"type": "array", "items": _object_of(_ENTRY)}})
+PORTFOLIO_SCHEMA = object_schema({"decisions": {"type": "array", "items": object_schema(_ENTRY)}})
 
 
 class PortfolioMoment(Portfolio, Protocol):

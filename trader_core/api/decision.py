@@ -1,6 +1,6 @@
 """A strategy's advice, and the book's state that it may consider."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,8 @@ from pydantic import Field
 from trader_core.api.plugin import Settings
 
 Action = Literal["buy", "sell", "hold"]
+
+OUTLOOK_SCHEMA: dict[str, Any] = {"type": "integer", "enum": list(range(-5, 6))}
 
 # Numeric bounds are left out: some services refuse them and others ignore them.
 DECISION_SCHEMA: dict[str, Any] = {
@@ -23,7 +25,7 @@ DECISION_SCHEMA: dict[str, Any] = {
             "description": "Above 0 and at most 100, or null for all of it.",
         },
         "outlook": {
-            "anyOf": [{"type": "integer", "enum": list(range(-5, 6))}, {"type": "null"}],
+            "anyOf": [OUTLOOK_SCHEMA, {"type": "null"}],
             "description": "The coming week against other stocks, from -5 to 5, or null.",
         },
     },
@@ -34,6 +36,16 @@ DECISION_SCHEMA: dict[str, Any] = {
 
 Strict structured output requires every key, so one that is optional may be null.
 """
+
+
+def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the JSON schema of an object that has all these properties and no other."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 class Decision(NamedTuple):

@@ -20,13 +20,13 @@ def at_default(settings: Settings) -> list[str]:
     return sorted(type(settings).model_fields.keys() - settings.model_dump(exclude_defaults=True))
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
+def beside_config(path: Path, info: ValidationInfo) -> Path:
     """Resolve a path against the config file's folder, and expand a leading `~`."""
     folder: Path = info.context["folder"] if info.context else Path()
     return folder / Path(str(path).replace("\\", "/")).expanduser()
 
 
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
 """A path setting, taken relative to the config file."""
 
 

@@ -11,6 +11,7 @@ from trader_core.api.errors import InputError
 from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, ID, SYMBOL, by_book_and_dates, by_symbol
 from trader_core.common.clock import utc_now
+from trader_core.prompt.template import Layout
 
 if TYPE_CHECKING:
     from trader_core.report.records import Kind
@@ -252,7 +253,7 @@ def prompt(
         book = book or app.builder.first_model_book()
         template = app.builder.template(book)
         if not (sample or symbol):
-            if not template.is_of_a_portfolio:
+            if template.layout is Layout.ONE_SYMBOL:
                 raise mistake
             symbol = app.builder.universe_of(book)[0]
     if symbol and book:

@@ -7,5 +7,9 @@ from hashlib import blake2b
 
 def fair_order(symbols: Iterable[str], day: date) -> list[str]:
     """Shuffle the symbols, in another way on each day and in the same way on each run of it."""
-    salt = day.isoformat().encode()
-    return sorted(symbols, key=lambda symbol: blake2b(symbol.encode(), salt=salt).digest())
+    return sorted(symbols, key=lambda symbol: fair_key(symbol, day))
+
+
+def fair_key(text: str, day: date) -> str:
+    """Return a hash of a text and a day, which is that text's sort key in the day's shuffle."""
+    return blake2b(text.encode(), salt=day.isoformat().encode()).hexdigest()

@@ -9,6 +9,7 @@ from typing import Any
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError, suggest
+from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
@@ -21,8 +22,9 @@ from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError
 from trader_core.config.schema import BookOptions, BookTable
 from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, stopped
+from trader_core.prompt.sections import OF_A_BOOK
 from trader_core.prompt.size import too_many_symbols
-from trader_core.prompt.template import Template
+from trader_core.prompt.template import Layout, Template
 
 
 class BookFactory:
@@ -53,6 +55,14 @@ class BookFactory:
         discovery = None if book in self._market.own_universes else self.tables.discovery
         return len(self.universe_of(book)) + (discovery.max_symbols if discovery else 0)
 
+    def symbols_in_a_call(self, book: str) -> int:
+        """Return the most symbols that one prompt of a book that asks a model is about."""
+        template = self.template(book)
+        if template.layout is Layout.ONE_SYMBOL:
+            return 1
+        most = self.most_symbols(book)
+        return min(most, template.group_size or most)
+
     def book(self, name: str) -> BookSetup:
         """Build a whole book, with its prompt template and model if it asks one."""
         book = self.book_without_model(name)
@@ -60,9 +70,9 @@ class BookFactory:
             return book
         template = self.template(name)
         endpoint = self._plugins.endpoint(book.strategy.config.model, ["books", name, "model"])
-        if book.by_weight:
+        if template.layout is not Layout.ONE_SYMBOL:
             with self._plugins.starting(type(book.strategy), ["books", name]):
-                most = self.most_symbols(name)
+                most = self.symbols_in_a_call(name)
                 if cause := too_many_symbols(template, endpoint.model, most):
                     raise InputError(cause)
         shared = {part.name: getattr(book, part.name) for part in fields(book)}
@@ -113,7 +123,10 @@ class BookFactory:
         """Build a book's guards: the shared [guards], with the book's own settings on top.
 
         `NAME = false` in the book's table leaves that guard out. With `only`, no other is built.
+        A forecast has nothing to guard.
         """
+        if self.is_a_forecast(book):
+            return []
         own = self._plugins.book_table(book).options.guards
         guards = []
         shared = self.tables.guards if self.tables.books[book].limits.inherit else {}
@@ -147,9 +160,12 @@ class BookFactory:
             del names[name]
         place = ["books", book, "sections"]
         whole = isinstance(strategy, PortfolioStrategy)
-        return Template(
-            strategy, [self._plugins.slot(name, place, of_a_portfolio=whole) for name in names]
-        )
+        slots = [self._plugins.slot(name, place, of_a_portfolio=whole) for name in names]
+        of_a_book = [slot.section.name for slot in slots if slot.section.scope in OF_A_BOOK]
+        if of_a_book and isinstance(strategy, ForecastStrategy):
+            message = f"a forecast's prompt shows no book. Take out {', '.join(of_a_book)}."
+            raise self.config.error(place, message)
+        return Template(strategy, slots)
 
     def _require_book(self, book: str) -> None:
         """Raise `InputError` if the config has no such book."""
@@ -206,7 +222,9 @@ class BookFactory:
         guards = self.guards(name)
         limits = self.limits(name)
         universe = self._market.own_universes.get(name)
-        if isinstance(strategy, ModelStrategy) and limits.max_position_pct is None:
+        if isinstance(strategy, ForecastStrategy):
+            limits = Limits()  # So that a change of the shared ones starts no segment.
+        elif isinstance(strategy, ModelStrategy) and limits.max_position_pct is None:
             limits = limits.model_copy(update={"max_position_pct": MODELS_LARGEST_WEIGHT})
         return BookSetup(
             name=name,
@@ -225,12 +243,18 @@ class BookFactory:
 
         It is False for a broken plugin, so that a backtest builds that book and reports it.
         """
+        return self._has_a(book, ModelStrategy)
+
+    def is_a_forecast(self, book: str) -> bool:
+        """Tell whether the book only gives outlooks. It is False for a broken plugin."""
+        return self._has_a(book, ForecastStrategy)
+
+    def _has_a(self, book: str, kind: type[Strategy]) -> bool:
+        """Tell whether the book's strategy loads, and is of that kind."""
         with suppress(PluginError):
             place = ["books", book, "strategy"]
-            return issubclass(
-                self._plugins.find("strategy", self.tables.books[book].strategy, place),
-                ModelStrategy,
-            )
+            name = self.tables.books[book].strategy
+            return issubclass(self._plugins.find("strategy", name, place), kind)
         return False
 
     def config_hash(self, book: str) -> str:

@@ -51,12 +51,14 @@ class Builder:
         self.book = books.book
         self.first_model_book = books.first_model_book
         self.guards = books.guards
+        self.is_a_forecast = books.is_a_forecast
         self.lacks_of = books.lacks_of
         self.limits = books.limits
         self.most_symbols = books.most_symbols
         self.only_rule_book = books.only_rule_book
         self.require_a_rule = books.require_a_rule
         self.strategy = books.strategy
+        self.symbols_in_a_call = books.symbols_in_a_call
         self.template = books.template
         self.universe_of = books.universe_of
 
@@ -148,6 +150,12 @@ class Builder:
         tables = self.tables
         if tables.live is not None and tables.live not in tables.books:
             message = f"there is no book {tables.live!r}. {suggest(tables.live, tables.books)}"
+            raise self.config.error(["live"], message)
+        if tables.live is not None and self.is_a_forecast(tables.live):
+            message = (
+                f"{tables.live} is a forecast, which holds nothing. Name a book that trades on it, "
+                f'such as one with strategy = "top_ranked" and outlooks = ["{tables.live}"].'
+            )
             raise self.config.error(["live"], message)
         for name, model in tables.models.items():
             self._plugins.check_table(

@@ -19,6 +19,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
+from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings
 from trader_core.api.plugin import API_VERSION, Plugin, Settings
@@ -310,6 +311,8 @@ def _has_samples(section: type[Section]) -> bool:
 
 def _settings_base(plugin: type[Plugin]) -> type[Settings]:
     """Return the class that this plugin's `Config` must subclass."""
+    if issubclass(plugin, ForecastStrategy):
+        return ForecastStrategy.Config
     if issubclass(plugin, ModelStrategy):
         return ModelStrategy.Config
     return ModelSettings if issubclass(plugin, Model) else Settings

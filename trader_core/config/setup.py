@@ -12,6 +12,7 @@ from trader_core.api.broker import Broker
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
 from trader_core.api.feed import Feed
+from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings, Price
 from trader_core.api.plugin import Plugin
@@ -76,6 +77,11 @@ class BookSetup:
     def by_weight(self) -> bool:
         """Whether its strategy allocates the whole portfolio."""
         return isinstance(self.strategy, PortfolioStrategy)
+
+    @property
+    def is_a_forecast(self) -> bool:
+        """Whether it only gives outlooks, and holds nothing."""
+        return isinstance(self.strategy, ForecastStrategy)
 
     @property
     def plugins(self) -> list[Plugin]:

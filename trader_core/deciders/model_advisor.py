@@ -22,9 +22,16 @@ from trader_core.gateway.gateway import Gateway
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
 from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
+from trader_core.prompt.groups import Group, groups_of, groups_to_keep
 from trader_core.prompt.reply import ParsedReply, parse_reply, subjects_of
-from trader_core.prompt.sections import Block, Gatherer, assemble_each, assemble_portfolio
-from trader_core.prompt.template import ALL_SYMBOLS, BOOK_KEYS, Prompt, Template
+from trader_core.prompt.sections import (
+    Block,
+    Gatherer,
+    assemble_each,
+    assemble_groups,
+    assemble_portfolio,
+)
+from trader_core.prompt.template import ALL_SYMBOLS, Layout, Prompt, Template
 
 PastDecisions = Mapping[str, Sequence[PastDecision]]
 """A book's latest decisions on each symbol."""
@@ -117,7 +124,7 @@ class ModelAdvisor:
         template, endpoint = self._book.template, self._book.endpoint
         return {
             "strategy": template.strategy.stamp(),
-            "settings": template.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS),
+            "settings": template.settings(),
             "model": endpoint.record,
             "template_id": template.id,
             "stamps": template.stamps(),
@@ -158,8 +165,11 @@ class _DayQuestions:
         self._shared = shared
         self._all_symbols = {*day.market.universe, *day.book.positions}
         # A portfolio's one call covers its holdings, whether it has any yet or not.
-        in_one_call = book.template.is_of_a_portfolio
+        in_one_call = book.template.layout is Layout.PORTFOLIO
         self.served_first: Set[str] = self._all_symbols if in_one_call else set(day.book.positions)
+        size = book.template.group_size
+        self.in_groups = size is not None
+        self._stored = shared.gateway.stored_groups(day.name, day.market.day, size) if size else {}
         self._ahead: Future[Sequence[Question]] | None = None
         self._built_ahead: _Built | None = None
 
@@ -189,7 +199,7 @@ class _DayQuestions:
         After an error the future gives none, and the error comes up again in that turn.
         """
         if self._ahead is None:
-            past = past_decisions(self._day, self._all_symbols, self._shared.journal)
+            past = self._past(self._all_symbols)
             self._ahead = in_background(partial(self._build_quietly, past))
             self._shared.building.append(self._ahead)
         return self._ahead
@@ -202,11 +212,20 @@ class _DayQuestions:
         self._wording.record()
         if self._built_ahead:
             return self._built_ahead
-        return self._build(past_decisions(self._day, symbols, self._shared.journal))
+        return self._build(self._past(symbols))
+
+    def _past(self, symbols: Iterable[str]) -> PastDecisions:
+        """Return the book's latest decisions on each symbol. A forecast's prompt shows none."""
+        if self.in_groups:
+            return dict.fromkeys(symbols, ())
+        return past_decisions(self._day, symbols, self._shared.journal)
 
     def _as_calls(self, symbols: Sequence[str]) -> list[Subjects]:
-        """Group the symbols into calls: one for each, or one for a whole portfolio."""
-        if symbols and self._template.is_of_a_portfolio:
+        """Group the symbols into calls: one for each, one for a portfolio, or a forecast's."""
+        if size := self._template.group_size:
+            kept = groups_to_keep(self.book, symbols, self._stored)
+            return groups_of(symbols, self._day.market.day, size, kept)
+        if symbols and self._template.layout is Layout.PORTFOLIO:
             return [tuple(symbols)]
         return [(symbol,) for symbol in symbols]
 
@@ -234,17 +253,21 @@ class _DayQuestions:
             if fault := _missing_section(template, blocks):
                 faults[symbol] = fault
         whole = {symbol: blocks for symbol, blocks in gathered.items() if symbol not in faults}
-        questions = [
-            Question(
-                key=f"{day.name}/{day.market.day}/{prompt.inputs['symbol']}",
-                book=day.name,
-                day=day.market.day,
-                subjects=subjects_of(prompt),
-                prompt=prompt,
-            )
-            for prompt in prompts_from(template, day, whole)
-        ]
-        return _Built(questions, faults)
+        prompts = prompts_from(template, day, whole, self._as_calls(list(past)))
+        return _Built(list(map(self._question, prompts)), faults)
+
+    def _question(self, prompt: Prompt) -> Question:
+        """Return a prompt as this book's question of the day."""
+        subjects, today = subjects_of(prompt), self._day.market.day
+        about = f"group {digest(subjects)}" if self.in_groups else prompt.inputs["symbol"]
+        return Question(
+            key=f"{self.book}/{today}/{about}",
+            book=self.book,
+            day=today,
+            subjects=subjects,
+            prompt=prompt,
+            group_size=self._template.group_size,
+        )
 
     def _warn_of_failures(self, symbol: str, blocks: Mapping[str, Block]) -> None:
         """Warn of each feed and each section that has failed for a symbol."""
@@ -325,6 +348,8 @@ def gather_blocks(
     `past` has the book's latest decisions on each symbol. Any thread may call this.
     """
     book, market, symbols = day.book, day.market, list(past)
+    if template.layout is Layout.FORECAST:
+        return dict(zip(symbols, gatherer.gather(template, symbols, market.context), strict=True))
     views = {
         symbol: BookView(
             book.positions[symbol].view() if symbol in book.positions else None,
@@ -344,12 +369,19 @@ def gather_blocks(
     return dict(zip(symbols, gatherer.gather(template, symbols, context_of), strict=True))
 
 
-def prompts_from(template: Template, day: BookDay, blocks: Blocks) -> list[Prompt]:
-    """Return a prompt for each symbol or, for a portfolio's template, one for all of them."""
+def prompts_from(
+    template: Template, day: BookDay, blocks: Blocks, groups: Sequence[Group] = ()
+) -> list[Prompt]:
+    """Return a prompt for each symbol, one for a whole portfolio, or one for each of `groups`.
+
+    Only a forecast has groups. Without any, its symbols go into one prompt.
+    """
     as_of, book = day.market.as_of, day.portfolio()
     if not blocks:
         return []
-    if not template.is_of_a_portfolio:
+    if template.layout is Layout.FORECAST:
+        return assemble_groups(template, as_of, blocks, groups or [tuple(blocks)])
+    if template.layout is Layout.ONE_SYMBOL:
         return list(assemble_each(template, as_of, blocks).values())
     weights = {s: round(float(book.value(s) / (book.equity or 1)) * 100, 4) for s in book.holdings}
     return [assemble_portfolio(template, as_of, blocks, weights)]

@@ -19,7 +19,8 @@ from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.market.view import MarketView
 from trader_core.prompt.sections import Gatherer
-from trader_core.prompt.size import TOKENS_PER_ENTRY, estimated_tokens
+from trader_core.prompt.size import estimated_tokens, tokens_per_symbol
+from trader_core.prompt.template import Layout
 
 _SYMBOLS_SAMPLED = 3
 
@@ -99,16 +100,18 @@ class BacktestConsent:
         rows = [snapshot.index[day] for day in self._due[book.name] if day >= start]
         columns = [snapshot.column[symbol] for symbol in market.universe]
         per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
-        per_day[0] = on_first_day or per_day[0]
         sample = list(filter(market.has_bar, market.universe))
         reply_tokens: float | None
-        if book.by_weight:
-            per_day = per_day.clip(max=1)
-            reply_tokens = TOKENS_PER_ENTRY * len(columns)
+        if book.template.layout is not Layout.ONE_SYMBOL:
+            size = book.template.group_size or len(columns) or 1
+            per_day = -(-per_day // size)
+            sample = sample[:size]
+            reply_tokens = tokens_per_symbol(book.template.record()) * min(len(columns), size)
         else:
             sample = sample[:_SYMBOLS_SAMPLED]
             reply_tokens = self._replies.mean_output_tokens(book.endpoint.record)
 
+        per_day[0] = on_first_day or per_day[0]
         books_asking = Counter(day for due in self._due.values() for day in due)
         shares = [self._setup.budget.daily_calls / books_asking[snapshot.days[r]] for r in rows]
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())

@@ -75,6 +75,7 @@ class Engine:
         self._books = {book.name: book for book in setup.books}
         self._weekly = {book.name for book in setup.books if book.weekly}
         self._by_weight = {book.name for book in setup.books if book.by_weight}
+        self._forecasts = {book.name for book in setup.books if book.is_a_forecast}
         self._ids = count(journal.decisions.last_id() + 1)
         self._guards = {book.name: Guards(book, problems) for book in setup.books if book.guards}
         self._setup_recorded = set() if decision_log.keeps_context else set(self._books)
@@ -190,14 +191,16 @@ class Engine:
         """Return what a book decides on today; None if its executor does not let it decide."""
         name, book = managed.name, self._books[managed.name]
         market = market.within(book.universe) if book.universe else market
-        is_halted = name == self._setup.live and self._journal.halted_since
+        closed = "forecast" if name in self._forecasts else None
+        if name == self._setup.live and self._journal.halted_since:
+            closed = "halted"
         restrictions = managed.executor.restrict(
             Restrictions(
                 book.limits,
                 market.day,
                 self._calendar.number,
                 market.universe,
-                closed="halted" if is_halted else None,
+                closed=closed,
                 paused=market.snapshot.paused.get(market.day, ()),
                 by_weight=name in self._by_weight,
                 decided=self._manager.decided,

@@ -1,5 +1,6 @@
 """`trader prompt` gives the engine one turn, on a copy of the journal, and asks no model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
@@ -28,12 +29,13 @@ from trader_core.execution.listed_actions import ListedActions
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.journal import Journal
 from trader_core.market.feeds import DayFeeds
+from trader_core.prompt.groups import groups_of
 from trader_core.prompt.sections import Gatherer
-from trader_core.prompt.template import Prompt, Template
+from trader_core.prompt.template import Layout, Prompt, Template
 
 
 class _Previewer(SymbolDecider):
-    """Builds the prompt about one symbol, or a portfolio's about all, and proposes nothing."""
+    """Builds the prompt that one symbol is in, and proposes nothing."""
 
     def __init__(
         self, book: BookSetup, template: Template, symbol: str, journal: Journal, notes: list[str]
@@ -47,13 +49,20 @@ class _Previewer(SymbolDecider):
 
     def propose(self, day: BookDay) -> list[Proposal]:
         """Keep the day's prompt in `prompt`, and note each section that has failed."""
-        symbols = day.priced_symbols() if self._template.is_of_a_portfolio else [self._symbol]
-        past = past_decisions(day, symbols, self._journal)
+        past = past_decisions(day, self._subjects(day), self._journal)
         gathered = gather_blocks(self._template, day, past, Gatherer())
         [self.prompt] = prompts_from(self._template, day, gathered)
         failed = ((name, b) for own in gathered.values() for name, b in own.items() if b.failed)
         self._notes += dict.fromkeys(f"Section {name}: {block.error}" for name, block in failed)
         return []
+
+    def _subjects(self, day: BookDay) -> Sequence[str]:
+        """Return the symbols of the prompt that the chosen one is in."""
+        if size := self._template.group_size:
+            symbols = {*self.symbols_to_advise(day), self._symbol}
+            groups = groups_of(symbols, day.market.day, size)
+            return next(group for group in groups if self._symbol in group)
+        return day.priced_symbols() if self._template.layout is Layout.PORTFOLIO else [self._symbol]
 
 
 def preview(

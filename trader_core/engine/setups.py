@@ -27,6 +27,8 @@ def record_setup(
         "limits": _limits_in_force(book),
         "costs": [setup.costs.slippage, float(setup.costs.commission)],
     }
+    if book.is_a_forecast:  # It makes no trade, so no limit or cost is part of it.
+        record |= {"forecast": True, "limits": {}, "costs": None}
     if book.guards:
         record["guards"] = [
             [guard.stamp(), guard.config.model_dump(mode="json", exclude_defaults=True)]

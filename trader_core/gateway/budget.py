@@ -5,11 +5,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future
+from datetime import date
 from decimal import Decimal
 from typing import Protocol
 
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError
+from trader_core.common.fair_order import fair_key
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Answer, Bill, Question
@@ -28,6 +30,8 @@ class BookQuestions(Protocol):
     endpoint: Endpoint
     served_first: Set[str]
     """A call about any of these symbols goes before all others, as one about a holding does."""
+    in_groups: bool
+    """Whether it is a forecast, each of whose calls is about a group of symbols."""
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each call that the book might make today. This runs no plugin."""
@@ -118,14 +122,16 @@ def _kind_of_call(endpoint: Endpoint, question: Question) -> tuple[str, bool]:
 class DailyCap(Cap):
     """The cap of [budget], allotted once a day by putting all books' calls into one order.
 
-    A call's rank is its place in that order. Held symbols come first, book by book. The others
-    follow, those that have waited longest first. A call fits if there is also room for the calls of
-    the same or an earlier rank that other books have yet to make. So a symbol is served in all the
-    books that want it or in none, and no book looks worse for deciding later.
+    A call's rank is its place in that order. Held symbols and the live book's sources come first,
+    book by book. Forecasts' groups follow, and then the other symbols, those that have waited
+    longest first. A call fits if there is also room for the calls of the same or an earlier rank
+    that other books have yet to make. So a symbol is served in all the books that want it or in
+    none, and no book looks worse for deciding later.
     """
 
     def __init__(
         self,
+        day: date,
         budget: BudgetTable,
         bills: Sequence[Bill],
         books: Sequence[BookQuestions],
@@ -145,6 +151,7 @@ class DailyCap(Cap):
             cost=max(budget.daily_cost - spent, Decimal(0)),
             calls=budget.daily_calls - len(bills),
         )
+        self._day = day
         self._books = {one.book: one for one in books}
         self._unpriced = Counter(b.book for b in bills if b.is_unpriced and b.book in self._books)
         """By book, how many calls of earlier runs may have been billed an unknown amount."""
@@ -159,12 +166,14 @@ class DailyCap(Cap):
     def rank(self, book: str, subjects: Subjects) -> Rank:
         """Return the sort key of a book's call about these symbols. The lowest is served first.
 
-        For a holding it is (0, the book's position, ""), and otherwise (1, the day on which the
-        symbol was last asked about, the symbol).
+        For a holding it is (0, the book's position, ""), for a forecast's group (1, "", a hash),
+        and otherwise (2, the day on which the symbol was last asked about, the symbol).
         """
         if not self._books[book].served_first.isdisjoint(subjects):
             return 0, self._position[book], ""
-        return 1, self._last_asked.get(subjects[0], ""), subjects[0]
+        if self._books[book].in_groups:
+            return 1, "", fair_key(" ".join(subjects), self._day)
+        return 2, self._last_asked.get(subjects[0], ""), subjects[0]
 
     def is_after(self, other: BookQuestions, book: str) -> bool:
         """Tell whether the other book decides later than this one."""

@@ -12,7 +12,7 @@ from trader_core.api.decision import Decision
 from trader_core.common.progress import Tick
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
-from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, most_cost_of
+from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, Subjects, most_cost_of
 from trader_core.gateway.client import TIMEOUTS_BEFORE_GIVING_UP, ModelClient
 from trader_core.journal.calls import Answer, Purpose, Question
 from trader_core.journal.journal import Journal
@@ -107,10 +107,20 @@ class Gateway:
                 answered = self._replies.answered(one.book, one.endpoint.record)
                 paid_for |= {(one.book, subjects) for on, subjects in answered if on == str(day)}
         last_asked = self._journal.calls.last_asked(day, _CALLS_REMEMBERED_PER_SYMBOL * symbols)
-        self._daily_cap = DailyCap(budget, bills, books, last_asked, paid_for)
+        self._daily_cap = DailyCap(day, budget, bills, books, last_asked, paid_for)
         self._not_begun = list(books)
         self._clients.clear()
         self._taken_by.clear()
+
+    def stored_groups(self, book: str, day: date, size: int) -> dict[str, list[Subjects]]:
+        """Return, by book, the groups in which forecasts of that day have been asked before.
+
+        They are those of at most `size` symbols in the reply store, and this book's in the journal.
+        """
+        groups = self._replies.groups_on(day, size)
+        if recorded := self._journal.calls.subjects_on(book, day):
+            groups[book] = recorded + groups.get(book, [])
+        return groups
 
     def claim_stored(self, endpoint: Endpoint, question: Question) -> Answer | None:
         """Return a reply to this question that was paid for earlier, or None if there is none.

@@ -39,6 +39,8 @@ class Question:
     subjects: tuple[str, ...]
     """The symbols that it is about, sorted."""
     prompt: Prompt
+    group_size: int | None = None
+    """For a forecast, the most symbols that each of its questions of the day may have."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +233,12 @@ class Calls:
             if call.schema == self._db.find(question.prompt.schema):
                 return call.outcome.answer(call.id)
         return None
+
+    def subjects_on(self, book: str, day: date) -> list[tuple[str, ...]]:
+        """Return the symbols of each call that the book has made for a day, oldest first."""
+        sql = "SELECT subjects FROM calls WHERE day = ? AND book = ? AND purpose != 'replay'"
+        rows = self._db.rows(f"{sql} ORDER BY id", str(day), book)
+        return [tuple(subjects.split()) for (subjects,) in rows]
 
     def get(self, call: int) -> Call | None:
         """Return the call with this id, or None."""

@@ -59,6 +59,8 @@ UPDATE replies SET subjects = '' WHERE subjects = '*';
 ALTER TABLE replies ADD config TEXT;
 ALTER TABLE replies ADD cached_tokens INTEGER;
 ALTER TABLE replies ADD cache_write_tokens INTEGER;
+-- For a forecast, its symbols_per_call.
+ALTER TABLE replies ADD group_size INTEGER;
 """
 _STEPS = (_FIRST_FORMAT, _SECOND_FORMAT)
 _DESCRIPTIVE = ("name", "stand_in", "knowledge_cutoff")
@@ -133,6 +135,7 @@ class ReplyStore:
             config=config,
             day=str(question.day),
             subjects=" ".join(question.subjects),
+            group_size=question.group_size,
         )
         db.commit()
         return row
@@ -212,6 +215,14 @@ class ReplyStore:
             *(self._scope, book, _model_hash(model), self._after),
         )
         return {(day, tuple(subjects.split())) for day, subjects in rows}
+
+    def groups_on(self, day: date, size: int) -> dict[str, list[tuple[str, ...]]]:
+        """Return, by book, the groups of at most `size` symbols that forecasts of a day were in."""
+        sql = "SELECT book, subjects FROM replies WHERE scope = ? AND day = ? AND group_size = ?"
+        groups: dict[str, list[tuple[str, ...]]] = {}
+        for book, subjects in self._rows(f"{sql} ORDER BY id", self._scope, str(day), size):
+            groups.setdefault(book, []).append(tuple(subjects.split()))
+        return groups
 
     def mean_output_tokens(self, model: ModelRecord) -> float | None:
         """Return the mean tokens of this model's last 500 replies about one symbol."""

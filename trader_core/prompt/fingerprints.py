@@ -9,6 +9,7 @@ from trader_core.api.strategy import ModelStrategy
 from trader_core.common.json_text import digest, dump, load
 from trader_core.prompt.template import (
     BOOK_KEYS,
+    FORECAST_FRAME_STAMP,
     FRAME_STAMP,
     NOT_AVAILABLE,
     PORTFOLIO_FRAME_STAMP,
@@ -20,6 +21,7 @@ from trader_core.prompt.template import (
 _FRAME_FINGERPRINTS_WITH_ADDED = {
     FRAME_STAMP: "9f43958da8537743",
     PORTFOLIO_FRAME_STAMP: "55c52a237a9f8f38",
+    FORECAST_FRAME_STAMP: "55c52a237a9f8f38",
 }
 """For each frame, what `Section.fingerprint_with_added` is for a section."""
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from trader_core.api.decision import Decision
 from trader_core.api.fmt import one_line
 from trader_core.api.model import Reply
 from trader_core.api.symbols import canonical_symbol
-from trader_core.prompt.template import Prompt
+from trader_core.prompt.template import Layout, Prompt
 
 MAX_REPLY_CHARS = 1_000_000
 """The longest reply on a portfolio, and so the most of any reply that is worth storing."""
@@ -31,6 +31,7 @@ _UNCLOSED = (
 _OUTLOOKS = range(-5, 6)
 _ABNORMAL_ENDS = {"max_tokens": "truncated", "refusal": "refused"}
 _LEFT_OUT = Decision("hold", "The reply has no entry for it.")
+_NO_OUTLOOK = Decision.faulted("no_entry", _LEFT_OUT.reason)
 
 
 class _BadReply(Exception):
@@ -82,12 +83,35 @@ def parse_entries(text: str, stop_reason: str) -> dict[str, Decision] | Decision
 
     An entry that names no symbol is a fault under the key "".
     """
+    return _read_list(text, stop_reason, "decisions", _decision_with_weight)
+
+
+def parse_outlooks(
+    text: str, stop_reason: str, symbols: Collection[str]
+) -> dict[str, Decision] | Decision:
+    """Return a HOLD with the outlook on each of a forecast's symbols, or one fault for the reply.
+
+    A symbol that it leaves out gets a fault. Entries on any other symbol are passed over.
+    """
+    found = _read_list(text, stop_reason, "outlooks", _hold_with_outlook)
+    if isinstance(found, Decision):
+        return found
+    return {symbol: found.get(symbol, _NO_OUTLOOK) for symbol in symbols}
+
+
+def _read_list(
+    text: str, stop_reason: str, name: str, read_entry: Callable[[_JsonObject], Decision]
+) -> dict[str, Decision] | Decision:
+    """Return what `read_entry` makes of each entry in a reply's list `name`, by symbol.
+
+    Each entry is judged alone. A reply without such a list is one fault.
+    """
     try:
         answer = _only_object(text, stop_reason, MAX_REPLY_CHARS)
         answer.require_strict_json()
-        entries = answer.get("decisions")
+        entries = answer.get(name)
         if not isinstance(entries, list):
-            raise _BadReply("invalid_json", 'The reply has no list named "decisions".')
+            raise _BadReply("invalid_json", f'The reply has no list named "{name}".')
     except _BadReply as fault:
         return Decision.faulted(*fault.args)
     decisions: dict[str, Decision] = {}
@@ -98,7 +122,7 @@ def parse_entries(text: str, stop_reason: str) -> dict[str, Decision] | Decision
                     raise _BadReply("invalid_symbol", "An entry of the reply names no symbol.")
                 if symbol in decisions:
                     raise _BadReply("repeated_symbol", "The reply has two entries for this symbol.")
-                decisions[symbol] = _decision_with_weight(entry)
+                decisions[symbol] = read_entry(entry)
             except _BadReply as fault:
                 decisions[symbol] = Decision.faulted(*fault.args)
     return decisions
@@ -214,12 +238,29 @@ def _read_decision(answer: _JsonObject) -> Decision:
         raise _BadReply("invalid_confidence", "The reply's confidence is not a number from 0 to 1.")
     if not isinstance(reason, str):
         raise _BadReply("invalid_reason", "The reply's reason is not text.")
+    return Decision(action, storable(reason), confidence, outlook=_outlook_in(answer))  # type: ignore[arg-type]
+
+
+def _hold_with_outlook(entry: _JsonObject) -> Decision:
+    """Return a forecast's entry as a HOLD with its outlook and any reason, or raise `_BadReply`."""
+    entry.require_strict_json(deeply=True)
+    outlook = _outlook_in(entry)
+    if outlook is None:
+        raise _BadReply(
+            "invalid_outlook", "The reply's outlook is not a whole number from -5 to 5."
+        )
+    reason = entry.get("reason")
+    reason = storable(reason) if isinstance(reason, str) else "No reason was given."
+    return Decision("hold", reason, outlook=outlook)
+
+
+def _outlook_in(answer: _JsonObject) -> float | None:
+    """Return an answer's outlook; None unless it has just one, a whole number from -5 to 5."""
     outlooks = [value for key, value in answer.pairs if key == "outlook"]
     is_usable = (
         len(outlooks) == 1 and type(outlooks[0]) in (int, float) and outlooks[0] in _OUTLOOKS
     )
-    outlook = float(outlooks[0]) if is_usable else None
-    return Decision(action, storable(reason), confidence, outlook=outlook)  # type: ignore[arg-type]
+    return float(outlooks[0]) if is_usable else None
 
 
 def _number_up_to(value: Any, most: int) -> float | None:
@@ -238,7 +279,7 @@ class ParsedReply(NamedTuple):
     decision: Decision
     """That of a reply about one symbol, a fault of the whole reply, or else a plain HOLD."""
     entries: Mapping[str, Decision] = {}
-    """By symbol, those of a reply about a portfolio. One that names none is under ""."""
+    """By symbol, those of a reply about several. One that names none is under ""."""
 
     def about(self, symbol: str) -> Decision:
         """Return what the reply decides on a symbol."""
@@ -247,9 +288,12 @@ class ParsedReply(NamedTuple):
 
 def parse_reply(prompt: Prompt, reply: Reply) -> ParsedReply:
     """Return the decisions in the reply to a prompt. Whatever is wrong becomes a faulted HOLD."""
-    if "symbols" not in prompt.inputs:
+    if prompt.layout is Layout.ONE_SYMBOL:
         return ParsedReply(parse_decision(reply.text, reply.stop_reason))
-    found = parse_entries(reply.text, reply.stop_reason)
+    if prompt.layout is Layout.FORECAST:
+        found = parse_outlooks(reply.text, reply.stop_reason, subjects_of(prompt))
+    else:
+        found = parse_entries(reply.text, reply.stop_reason)
     return ParsedReply(found) if isinstance(found, Decision) else ParsedReply(_LEFT_OUT, found)
 
 

@@ -1,7 +1,7 @@
 """Runs sections under a deadline and a size cap, and puts their blocks into a prompt."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
@@ -22,6 +22,7 @@ from trader_core.prompt.template import (
     ALL_SYMBOLS,
     MAX_BLOCK_CHARS,
     NOT_AVAILABLE,
+    Layout,
     Messages,
     Prompt,
     Slot,
@@ -29,6 +30,7 @@ from trader_core.prompt.template import (
     frame,
     render_block,
     require_length,
+    stamps_in,
 )
 
 MAX_FACTS_CHARS = 64_000
@@ -258,6 +260,33 @@ def assemble_portfolio(
 
     `weights` are the holdings' percents of equity. They are stored, for a replay to score by.
     """
+    inputs, blocks = _on_several(template, as_of, by_symbol)
+    return _prompt_builder(template)({**inputs, "weights": weights}, blocks)
+
+
+def assemble_groups(
+    template: Template,
+    as_of: AsOf,
+    by_symbol: Mapping[str, Mapping[str, Block]],
+    groups: Iterable[Iterable[str]],
+) -> list[Prompt]:
+    """Return a forecast's prompt on each group, with its symbols in the day's shuffled order.
+
+    A symbol that has no blocks is left out.
+    """
+    prompt = _prompt_builder(template)
+    prompts = []
+    for group in groups:
+        if order := fair_order([symbol for symbol in group if symbol in by_symbol], as_of.day):
+            inputs, blocks = _on_several(template, as_of, {s: by_symbol[s] for s in order})
+            prompts.append(prompt({**inputs, "order": order}, blocks))
+    return prompts
+
+
+def _on_several(
+    template: Template, as_of: AsOf, by_symbol: Mapping[str, Mapping[str, Block]]
+) -> tuple[Facts, Mapping[str, Mapping[str, Block]]]:
+    """Return the inputs and the blocks of a prompt on these symbols. Shared blocks come once."""
     once = [slot.section.name for slot in template.slots if slot.is_shown_once]
     shared = {name: next(iter(by_symbol.values()))[name] for name in once}
     own = {
@@ -267,9 +296,8 @@ def assemble_portfolio(
     inputs = {
         **_prompt_inputs(ALL_SYMBOLS, as_of, shared),
         "symbols": {symbol: _records(blocks) for symbol, blocks in own.items()},
-        "weights": weights,
     }
-    return _prompt_builder(template)(inputs, {ALL_SYMBOLS: shared, **own})
+    return inputs, {ALL_SYMBOLS: shared, **own}
 
 
 def _prompt_inputs(symbol: str, as_of: AsOf, blocks: Mapping[str, Block]) -> Facts:
@@ -295,9 +323,9 @@ def _prompt_builder(
     What all its prompts share is worked out once.
     """
     names = [slot.section.name for slot in template.slots]
-    stamps = template.stamps()
     system = template.instructions()
     record = template.record()
+    stamps = stamps_in(record)
     schema = template.reply_schema()
 
     def prompt(inputs: Facts, blocks: Mapping[str, Mapping[str, Block]]) -> Prompt:
@@ -310,10 +338,10 @@ def _prompt_builder(
 
 
 def sample_messages(template: Template, symbols: int = 1) -> Messages:
-    """Return the prompt with each section's first sample. A portfolio's has that many symbols."""
+    """Return the prompt with each section's first sample. One on several has `symbols`."""
     as_of = AsOf(date(2024, 3, 8), datetime(2024, 3, 8, 21, tzinfo=UTC), live=False)
     blocks = {slot.section.name: Block(sample_block(slot)) for slot in template.slots}
-    if not template.is_of_a_portfolio:
+    if template.layout is Layout.ONE_SYMBOL:
         [prompt] = assemble_each(template, as_of, {"SAMPLE (made-up facts)": blocks}).values()
         return prompt.messages
     by_symbol = {f"MADE-UP-{number + 1}": blocks for number in range(symbols)}

@@ -2,17 +2,19 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from trader_core.api.model import MAX_TIMEOUT_SECONDS, Model, ModelSettings
 from trader_core.prompt.sections import sample_messages
-from trader_core.prompt.template import Messages, Prompt, Template
+from trader_core.prompt.template import Layout, Messages, Prompt, Template
 
 CHARS_PER_TOKEN = 3  # Prompts are dense with figures, which take more tokens than prose.
 ASSUMED_REPLY_TOKENS = 400
 TOKENS_PER_ENTRY = 70
 """The length of one symbol's entry in a reply on a portfolio."""
+_TOKENS_PER_OUTLOOK, _TOKENS_PER_BARE_OUTLOOK = 35, 15
 
 # A real prompt has more closes, headlines and earlier decisions than the sample.
 _USUAL_TO_SAMPLE = 1.25
@@ -31,7 +33,19 @@ def estimated_tokens(messages: Messages) -> int:
 
 def reply_tokens(prompt: Prompt) -> int:
     """Estimate the output tokens of the reply to a prompt, without thinking."""
-    return TOKENS_PER_ENTRY * len(prompt.inputs.get("symbols") or ()) or ASSUMED_REPLY_TOKENS
+    return tokens_per_symbol(prompt.template) * len(prompt.inputs.get("symbols") or [None])
+
+
+def tokens_per_symbol(template: Mapping[str, Any]) -> int:
+    """Estimate the output tokens for each symbol of a reply, given its template's record."""
+    match Layout.of_record(template):
+        case Layout.ONE_SYMBOL:
+            return ASSUMED_REPLY_TOKENS
+        case Layout.PORTFOLIO:
+            return TOKENS_PER_ENTRY
+        case Layout.FORECAST:
+            has_reasons = template["strategy"]["settings"]["reasons"]
+            return _TOKENS_PER_OUTLOOK if has_reasons else _TOKENS_PER_BARE_OUTLOOK
 
 
 def usual_tokens(template: Template, symbols: int = 1) -> int:
@@ -40,7 +54,7 @@ def usual_tokens(template: Template, symbols: int = 1) -> int:
 
 
 def too_many_symbols(template: Template, model: Model, symbols: int) -> str | None:
-    """Return why a portfolio's book is refused and what to change; None if it may run.
+    """Return why one call on so many symbols is refused and what to change; None if it may run.
 
     It is refused only if even a fast model that does not think could not answer. The advice is
     that of `lack_of_room`, so that following it once is enough.
@@ -60,11 +74,13 @@ def lack_of_room(template: Template, model: ModelSettings, symbols: int) -> str 
 
 
 class _Capacity:
-    """Works out which model settings one call on a portfolio needs, by its number of symbols."""
+    """Works out which model settings one call on several symbols needs, by their number."""
 
     def __init__(self, template: Template) -> None:
         self._first = estimated_tokens(sample_messages(template, 1))
         self._each_further = estimated_tokens(sample_messages(template, 2)) - self._first
+        self._per_entry = tokens_per_symbol(template.record())
+        self._is_a_forecast = template.layout is Layout.FORECAST
 
     def usual_prompt(self, symbols: int) -> int:
         """Estimate the input tokens on an ordinary day."""
@@ -76,7 +92,7 @@ class _Capacity:
 
     def seconds(self, symbols: int) -> int:
         """Estimate how long a slow model takes, if it thinks for as long as it answers."""
-        writing = 2 * TOKENS_PER_ENTRY * symbols / _WRITING_PACE
+        writing = 2 * self._per_entry * symbols / _WRITING_PACE
         return math.ceil(writing + self.full_prompt(symbols) / _READING_PACE)
 
     def shortfalls(self, model: ModelSettings, symbols: int) -> dict[str, int]:
@@ -85,7 +101,7 @@ class _Capacity:
         The settings are `max_tokens`, `context_tokens` and `timeout_seconds`. Together the values
         are enough.
         """
-        entries = TOKENS_PER_ENTRY * symbols
+        entries = self._per_entry * symbols
         reply = entries + max(entries, _LEAST_THINKING_TOKENS)
         needed = {
             "max_tokens": reply,
@@ -97,7 +113,7 @@ class _Capacity:
     def can_work(self, model: Model, symbols: int) -> bool:
         """Tell whether a fast model that does not think has room for that many symbols."""
         settings: ModelSettings = model.config
-        entries = TOKENS_PER_ENTRY * symbols
+        entries = self._per_entry * symbols
         return (
             entries <= settings.max_tokens
             and self.usual_prompt(symbols) + settings.max_tokens <= settings.context_tokens
@@ -111,10 +127,12 @@ class _Capacity:
         """
         if self.seconds(symbols) > MAX_TIMEOUT_SECONDS:
             most = _largest_count(symbols, lambda n: self.seconds(n) <= MAX_TIMEOUT_SECONDS)
-            return (
-                f"one call on {symbols:,} symbols can take longer than any timeout. "
+            remedy = (
                 f'Name at most {most:,} symbols, or ask about each alone with strategy = "llm".'
             )
+            if self._is_a_forecast:
+                remedy = f"Set symbols_per_call to at most {most:,}."
+            return f"one call on {symbols:,} symbols can take longer than any timeout. {remedy}"
         settings = ", ".join(f"{k} = {v}" for k, v in self.shortfalls(model, symbols).items())
         message = (
             f"one call on {symbols:,} symbols needs more room, with the model's thinking. "
@@ -122,7 +140,8 @@ class _Capacity:
         )
         fitting = _largest_count(symbols, fits)
         if fitting:
-            message += f" Or name fewer symbols: the present settings have room for {fitting:,}."
+            fewer = "lower symbols_per_call" if self._is_a_forecast else "name fewer symbols"
+            message += f" Or {fewer}: the present settings have room for {fitting:,}."
         return message
 
 

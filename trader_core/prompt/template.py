@@ -5,9 +5,12 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from trader_core.api.allocation import PortfolioStrategy
+from trader_core.api.forecast import ForecastStrategy
+from trader_core.api.instructions import Instructions
 from trader_core.api.section import Facts, Section
 from trader_core.api.strategy import ModelStrategy
 from trader_core.common.json_text import digest, dump
@@ -15,8 +18,9 @@ from trader_core.common.json_text import digest, dump
 PROMPT_TEMPLATE_VERSION = "1"
 FRAME_STAMP = f"frame@{PROMPT_TEMPLATE_VERSION}"
 PORTFOLIO_FRAME_STAMP = "portfolio_frame@1"
+FORECAST_FRAME_STAMP = "forecast_frame@1"
 ALL_SYMBOLS = "*"
-"""The symbol of a prompt, and of a call, that is about the whole portfolio."""
+"""The symbol of a prompt that has several: a portfolio's or a forecast's."""
 NOT_AVAILABLE = "not available"
 MAX_BLOCK_CHARS = 8000
 BOOK_KEYS = set(ModelStrategy.Config.model_fields)
@@ -24,6 +28,26 @@ BOOK_KEYS = set(ModelStrategy.Config.model_fields)
 
 _TAG_START = re.compile(r"<(?=\s*/|[A-Za-z_])")
 _TAG_ESCAPE = r"\\u003c"
+
+
+class Layout(Enum):
+    """What one prompt is about, and so how its reply is read. The value names its frame."""
+
+    ONE_SYMBOL = "frame"
+    PORTFOLIO = "portfolio_frame"
+    FORECAST = "forecast_frame"
+
+    @classmethod
+    def of_strategy(cls, strategy: ModelStrategy) -> "Layout":
+        """Return the layout of the prompts that a strategy is asked with."""
+        if isinstance(strategy, ForecastStrategy):
+            return cls.FORECAST
+        return cls.PORTFOLIO if isinstance(strategy, PortfolioStrategy) else cls.ONE_SYMBOL
+
+    @classmethod
+    def of_record(cls, template: Mapping[str, Any]) -> "Layout":
+        """Return the layout of a template as `Template.record` gives it."""
+        return cls(template["frame"].partition("@")[0])
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +73,11 @@ class Prompt:
     schema: Mapping[str, Any]
     missing: Sequence[str] | None = None
     """The sections that were not available, where it was built from fresh facts."""
+
+    @property
+    def layout(self) -> Layout:
+        """Whether it is about one symbol, a portfolio, or a forecast's group of symbols."""
+        return Layout.of_record(self.template)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,22 +118,34 @@ class Template:
         return schema
 
     @property
-    def is_of_a_portfolio(self) -> bool:
-        """Whether one prompt covers all symbols."""
-        return isinstance(self.strategy, PortfolioStrategy)
+    def layout(self) -> Layout:
+        """Whether a prompt is about one symbol, a portfolio, or a forecast's group of symbols."""
+        return Layout.of_strategy(self.strategy)
+
+    @property
+    def group_size(self) -> int | None:
+        """The most symbols in one of a forecast's prompts; None for any other strategy."""
+        is_a_forecast = self.layout is Layout.FORECAST
+        return self.strategy.config.symbols_per_call if is_a_forecast else None
 
     @property
     def frame_stamp(self) -> str:
-        """The stamp of the text around its blocks: that for one symbol, or for a portfolio."""
-        return PORTFOLIO_FRAME_STAMP if self.is_of_a_portfolio else FRAME_STAMP
+        """The stamp of the text around its blocks."""
+        return frame_stamps()[self.layout]
 
     def stamps(self) -> list[str]:
-        """Return the `name@version` of the frame, the strategy and each section, in order."""
-        return [
-            self.frame_stamp,
-            self.strategy.stamp(),
-            *(slot.section.stamp() for slot in self.slots),
-        ]
+        """Return the stamps that its prompts carry. See `stamps_in`."""
+        return stamps_in(self.record())
+
+    def settings(self) -> dict[str, Any]:
+        """Return the strategy's own settings, with only the hash of any `instructions`."""
+        settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
+        return dict(settings | self._instructions_hash())
+
+    def _instructions_hash(self) -> dict[str, str]:
+        """Return `{"instructions": hash}` if the task comes from a file, and else nothing."""
+        given = getattr(self.strategy.config, "instructions", None)
+        return {"instructions": given.hash} if isinstance(given, Instructions) else {}
 
     def record(self) -> dict[str, Any]:
         """Return the stamps and settings of the frame, the strategy and each section, with feeds.
@@ -112,9 +153,10 @@ class Template:
         That is enough to build the template again, and is all that `template_id` covers.
         """
         settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
+        strategy = {"stamp": self.strategy.stamp(), "settings": settings}
         return {
             "frame": self.frame_stamp,
-            "strategy": {"stamp": self.strategy.stamp(), "settings": settings},
+            "strategy": strategy | self._instructions_hash(),
             "sections": [
                 {
                     "stamp": slot.section.stamp(),
@@ -129,6 +171,25 @@ class Template:
     def id(self) -> str:
         """The `template_id`: a hash of `record`."""
         return digest(self.record())
+
+
+def frame_stamps() -> dict[Layout, str]:
+    """Return the stamp of each layout's frame, in its current version."""
+    return {
+        Layout.ONE_SYMBOL: FRAME_STAMP,
+        Layout.PORTFOLIO: PORTFOLIO_FRAME_STAMP,
+        Layout.FORECAST: FORECAST_FRAME_STAMP,
+    }
+
+
+def stamps_in(record: Mapping[str, Any]) -> list[str]:
+    """Return the `name@version` of a recorded template's frame, strategy and sections, in order.
+
+    The strategy's also has the hash of any instructions from a file, as in `forecast@1+0a1b2c3d`.
+    """
+    strategy = record["strategy"]
+    stamp = "+".join(filter(None, [strategy["stamp"], strategy.get("instructions")]))
+    return [record["frame"], stamp, *(section["stamp"] for section in record["sections"])]
 
 
 def render_block(section: Section, facts: Facts | None) -> str:
@@ -164,6 +225,7 @@ def frame(
 ) -> str:
     """Return a prompt's user text: a header, and a tagged block for each section in `names`.
 
+    Several symbols come in the `order` that the inputs give, or else by alphabet.
     `text_of` takes the symbol and the section's name. It is called in the order of the text.
     """
 
@@ -174,7 +236,7 @@ def frame(
             f"<{name}>\n{text_of(symbol, name)}\n</{name}>" for name in names if name in records
         ]
 
-    symbols = sorted(inputs.get("symbols") or ())
+    symbols = inputs.get("order") or sorted(inputs.get("symbols") or ())
     about = f"Symbols: {', '.join(symbols)}" if symbols else f"Symbol: {inputs['symbol']}"
     head = (
         f"{about}\nToday: {inputs['today']}\nLast bar: {inputs['last_bar']}\n"
@@ -189,7 +251,7 @@ def frame(
 def records_of(inputs: Facts, symbol: str) -> Mapping[str, Facts]:
     """Return each section's stored facts or error about a symbol, from a prompt's `inputs`.
 
-    `symbol` is the prompt's own, or one of those in a prompt about a portfolio.
+    `symbol` is the prompt's own, or one of those in a prompt about several.
     """
     records: Mapping[str, Facts] = (
         inputs["sections"] if symbol == inputs["symbol"] else inputs["symbols"][symbol]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
-from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
@@ -17,17 +16,18 @@ from trader_core.journal.journal import Journal
 from trader_core.prompt.reply import subjects_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
-    FRAME_STAMP,
-    PORTFOLIO_FRAME_STAMP,
+    Layout,
     Messages,
     Prompt,
     Slot,
     Template,
     blocks_in,
     frame,
+    frame_stamps,
     records_of,
     render_block,
     shown_kind,
+    stamps_in,
 )
 
 Standing = Literal["rebuilt", "stored_only", "mismatched"]
@@ -56,14 +56,14 @@ def template_today(
 ) -> Template:
     """Return a recorded template's plugins and settings, in the versions installed now.
 
-    A `strategy` that is given replaces the recorded one, if both or neither are for a portfolio.
+    A `strategy` that is given replaces the recorded one, if their prompts have the same layout.
     """
     first, *sections = _parts(record)
     slots = [
         Slot(_build_plugin(_plugin_class(registry, record, part), part), part["feeds"])
         for part in sections
     ]
-    if strategy and isinstance(strategy, PortfolioStrategy) == _is_of_a_portfolio(record):
+    if strategy and Layout.of_strategy(strategy) is Layout.of_record(record):
         return Template(strategy, slots)
     return Template(_build_plugin(_plugin_class(registry, record, first), first), slots)
 
@@ -73,11 +73,6 @@ def _parts(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     return [record["strategy"], *record["sections"]]
 
 
-def _is_of_a_portfolio(record: Mapping[str, Any]) -> bool:
-    """Tell whether a recorded template asks about a whole portfolio, and not one symbol."""
-    return bool(record["frame"].partition("@")[0] == PORTFOLIO_FRAME_STAMP.partition("@")[0])
-
-
 def _plugin_class(
     registry: Registry, record: Mapping[str, Any], part: Mapping[str, Any]
 ) -> type[Any]:
@@ -85,7 +80,8 @@ def _plugin_class(
     name = part["stamp"].rpartition("@")[0]
     if part is record["strategy"]:
         return registry.find("strategy", name)
-    return shown_kind(registry.find("section", name), of_a_portfolio=_is_of_a_portfolio(record))
+    of_a_portfolio = Layout.of_record(record) is Layout.PORTFOLIO
+    return shown_kind(registry.find("section", name), of_a_portfolio=of_a_portfolio)
 
 
 def _build_plugin(plugin: type[Any], part: Mapping[str, Any]) -> Any:
@@ -117,7 +113,7 @@ class Verifier:
         if call.template_id not in self._templates:
             self._templates[call.template_id] = self._installed(prompt.template)
         plugins, any_gone = self._templates[call.template_id]
-        if prompt.template["frame"] not in (FRAME_STAMP, PORTFOLIO_FRAME_STAMP) or not any(plugins):
+        if prompt.template["frame"] not in frame_stamps().values() or not any(plugins):
             return Verification("stored_only")
         try:
             rebuilt = within(_RENDER_SECONDS, lambda: _rebuild(prompt, plugins))
@@ -165,7 +161,7 @@ def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
     Those are the strategy and then each section. Where one is None, its stored text is used.
     """
     (strategy, *sections), record = plugins, prompt.template
-    stamps = [record["frame"], *(part["stamp"] for part in _parts(record))]
+    stamps = stamps_in(record)
     names = [stamp.rpartition("@")[0] for stamp in stamps[2:]]
     by_name = {section.name: section for section in sections if section}
     stored = iter(() if all(sections) else blocks_in(prompt.messages.user))

@@ -37,6 +37,7 @@ from trader_core.market.loading import Loaded
 from trader_core.market.prices import Prices
 from trader_core.market.snapshot import Snapshot
 from trader_core.prompt.size import TOKENS_PER_ENTRY, lack_of_room, usual_tokens
+from trader_core.prompt.template import Layout
 from trader_core.report.power import describe_power
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 
@@ -112,23 +113,23 @@ class Doctor:
             template = self.builder.template(name)
             within(_SECONDS, lambda: (template.instructions(), template.reply_schema()))
             summary += f", template {template.id}"
-            if template.is_of_a_portfolio and (advice := self._room_for_portfolio(name)):
+            if template.layout is not Layout.ONE_SYMBOL and (advice := self._room_for_call(name)):
                 warnings.append(advice)
         if warnings:
             raise _CheckWarning(" ".join(warnings))
         return summary
 
-    def _room_for_portfolio(self, name: str) -> str | None:
-        """Return advice if a model's settings are too tight for one call on the whole portfolio.
+    def _room_for_call(self, name: str) -> str | None:
+        """Return advice if a model's settings are too tight for one call on several symbols.
 
-        They must let a slow model that thinks answer for all of the book's symbols. Raise
+        They must let a slow model that thinks answer for all symbols of a call. Raise
         `InputError` if a run would refuse the book.
         """
         book = self.builder.book(name)
         assert isinstance(book, ModelBookSetup)
         if book.stand_in:
             return None
-        symbols = self.builder.most_symbols(name)
+        symbols = self.builder.symbols_in_a_call(name)
         return lack_of_room(book.template, book.endpoint.model.config, symbols)
 
     def _check_model(self, name: str) -> str:

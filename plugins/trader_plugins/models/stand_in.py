@@ -21,10 +21,15 @@ class StandIn(Model):
         model: str = "stand-in"
 
     def ask(self, request: Request) -> Reply:
-        """Answer by the fixed rules: for one symbol, or for each in a portfolio's prompt."""
+        """Answer by the fixed rules: for one symbol, or for each in a prompt on several."""
         parts = re.findall(r"\n<symbol (\S+)>(.*?)\n</symbol>", request.user, re.DOTALL)
         if not parts:
             return Reply(json.dumps({**_answer(request.user), "size_pct": None}))
+        if "outlooks" in request.schema.get("properties", ()):
+            answers = [{"symbol": symbol, **_answer(blocks)} for symbol, blocks in parts]
+            keys = request.schema["properties"]["outlooks"]["items"]["properties"]
+            outlooks = [{key: one.get(key) for key in keys} for one in answers]
+            return Reply(json.dumps({"outlooks": outlooks}))
         weights = {"buy": round(100 / len(parts), 2), "sell": 0, "hold": None}
         entries = [{"symbol": symbol, **_answer(blocks)} for symbol, blocks in parts]
         entries = [{**entry, "weight_pct": weights[entry["action"]]} for entry in entries]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from trader_core import ModelStrategy, Strategy, hookimpl
+from trader_core import InstructionsFile, ModelStrategy, Strategy, hookimpl
 
 DEFAULT_SECTIONS = (
     "prices",
@@ -61,12 +61,18 @@ class LlmStrategy(ModelStrategy):
         guidance: str | None = Field(
             None, max_length=4000, description="Your own instructions, added to the system text."
         )
+        instructions: InstructionsFile = None
+
+        def system_text(self, task: str, answer_format: str) -> str:
+            """Join the task, or the `instructions` in its place, the `guidance` and the format."""
+            task = self.instructions.text if self.instructions else task
+            return "\n\n".join(filter(None, [task, self.guidance, answer_format]))
 
     config: Config
 
     def instructions(self) -> str:
         """Return the system text: the task, the user's `guidance`, and the answer's format."""
-        return "\n\n".join(filter(None, [_TASK, self.config.guidance, _FORMAT]))
+        return self.config.system_text(_TASK, _FORMAT)
 
     def reply_schema(self) -> Mapping[str, Any]:
         """Return the default schema, but with an outlook that cannot be null."""

@@ -43,7 +43,7 @@ class LlmPortfolio(PortfolioModelStrategy):
 
     def instructions(self) -> str:
         """Return the system text: the task, the user's `guidance`, and the answer's format."""
-        return "\n\n".join(filter(None, [_TASK, self.config.guidance, _FORMAT]))
+        return self.config.system_text(_TASK, _FORMAT)
 
 
 @hookimpl
