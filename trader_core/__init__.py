@@ -55,6 +55,7 @@ from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
 from trader_core.api.tables import Columns
 from trader_core.common.deadlines import outside_deadlines, within
+from trader_core.common.fair_order import fair_order
 from trader_core.common.rate_limit import RateLimit
 from trader_core.prompt.reply import parse_decision
 
@@ -125,6 +126,7 @@ __all__ = [
     "Study",
     "Trade",
     "canonical_symbol",
+    "fair_order",
     "fmt",
     "hookimpl",
     "outside_deadlines",

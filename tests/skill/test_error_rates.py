@@ -9,8 +9,9 @@ from support.outlooks import wide_market
 from support.real_data import needs_data
 from trader_core.analysis.controls import LOOK_BACK, controls, outcomes, past_return
 from trader_core.analysis.power import MARGIN
-from trader_core.analysis.scoring import Scorer, centred_ranks
+from trader_core.analysis.scoring import Scorer
 from trader_core.analysis.verdict import band
+from trader_core.common.views import centred_ranks
 
 pytestmark = needs_data
 RUNS, LOOKS = 200, 504

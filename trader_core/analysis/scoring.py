@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.api.bars import Series
+from trader_core.common.views import MEMORY, STALE_AFTER, centred_ranks
 
 FEWEST_SYMBOLS = 15
-_MEMORY = 0.7
-_STALE_AFTER = 5
 _NO_SPREAD = 1e-9
 _USUAL_SCALE = 1e-4, 1e6
 _CELLS_AT_ONCE = 50_000
@@ -122,26 +121,9 @@ def smoothed(outlooks: Series) -> Series:
     if peak and not _USUAL_SCALE[0] < peak < _USUAL_SCALE[1]:
         values /= peak
     means = values.sum(axis=1, keepdims=True) / given.sum(axis=1, keepdims=True).clip(min=1)
-    views = (1 - _MEMORY) * (values - means) * given
+    views = (1 - MEMORY) * (values - means) * given
     for day in range(1, len(views)):
-        views[day] += _MEMORY * views[day - 1]
+        views[day] += MEMORY * views[day - 1]
     days = np.arange(len(views))[:, None]
-    last_given = np.maximum.accumulate(np.where(given, days, -_STALE_AFTER), axis=0)
-    return np.where(days - last_given < _STALE_AFTER, views, np.nan)
-
-
-def centred_ranks(values: Series) -> Series:
-    """Rank along the last axis, about zero. Ties share their middle rank, and NaN gets 0."""
-    absent = np.isnan(values)
-    filled = np.where(absent, np.inf, values)  # NumPy sorts far faster without NaN.
-    order = filled.argsort(axis=-1)
-    in_order = np.take_along_axis(filled, order, -1)
-    places = np.arange(values.shape[-1])
-    starts = np.ones(values.shape, dtype=bool)
-    starts[..., 1:] = in_order[..., 1:] != in_order[..., :-1]
-    ends = np.roll(starts, -1, axis=-1)
-    lowest = np.maximum.accumulate(starts * places, axis=-1)
-    highest = np.minimum.accumulate(np.where(ends, places, places[-1])[..., ::-1], axis=-1)
-    ranks = np.empty(values.shape)
-    np.put_along_axis(ranks, order, lowest + highest[..., ::-1], -1)
-    return np.where(absent, 0, (ranks - (~absent).sum(axis=-1, keepdims=True) + 1) / 2)
+    last_given = np.maximum.accumulate(np.where(given, days, -STALE_AFTER), axis=0)
+    return np.where(days - last_given < STALE_AFTER, views, np.nan)

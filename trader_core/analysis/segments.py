@@ -17,7 +17,10 @@ class SetupChange(NamedTuple):
     """One difference between two of a book's setups, with the old value and the new."""
 
     part: str
-    """`setting`, or else the key of the setup that has changed."""
+    """`setting`, or else the key of the setup that has changed.
+
+    For `source`, the key is that book's name, and `new` lists its own changes.
+    """
     key: str
     old: Any
     new: Any
@@ -86,6 +89,9 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[SetupCh
     yield from differing("schedule")
     yield from differing("guards")
     yield from differing("universe")
+    for name in sorted(old.get("sources", {}).keys() & new.get("sources", {}).keys()):
+        if changes := list(_changes(old["sources"][name], new["sources"][name])):
+            yield SetupChange("source", name, None, changes)
     if old["model"] and new["model"]:
         was, now = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
         yield from changed_settings(was, now, defaults.get("model", ()))

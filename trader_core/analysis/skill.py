@@ -20,6 +20,7 @@ from trader_core.analysis.scoring import DailyScores, Scorer
 from trader_core.analysis.timing import Delays, delayed, same_delays
 from trader_core.analysis.verdict import Verdict, judge
 from trader_core.api.bars import Series
+from trader_core.common.views import standing
 from trader_core.journal.database import IsoDay
 from trader_core.journal.journal import Journal
 
@@ -103,8 +104,7 @@ class Skills:
         days = self._days[first:]
         given = self._comparison.journal.outlooks.table(book.name, days, prices.column)
         due = book.is_due(prices.days)[first : len(self._days)]
-        last_due = np.maximum.accumulate(np.where(due, np.arange(len(days)), 0))
-        return given[last_due]
+        return given if due.all() else standing(given, due)
 
     def _scorer_for(self, books: Sequence[str]) -> Scorer:
         """Return a scorer whose returns start at the first opens after these books decided."""

@@ -1,6 +1,6 @@
 """Strategies that decide on the whole portfolio at once, in shares of its equity."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, Protocol
@@ -81,6 +81,13 @@ class PortfolioMoment(Portfolio, Protocol):
     def reading(self, symbol: str, column: str) -> float:
         """Return a symbol's latest value in a column that `study` gave; NaN if there is none."""
 
+    def outlooks(self, book: str) -> Mapping[str, float]:
+        """Return the view that one of the strategy's `sources` has of each of `symbols` today.
+
+        A view is the rank of its outlooks, smoothed over recent days: from -0.5 to 0.5, and higher
+        is better. A symbol with no view, or whose entry is faulted today, is left out.
+        """
+
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
         """Return the decisions that bring the book to these percents of equity.
 
@@ -96,9 +103,37 @@ class PortfolioStrategy(Strategy):
         """The symbols that must be in its book's universe."""
         return ()
 
+    @property
+    def sources(self) -> Sequence[str]:
+        """The books whose outlooks it reads. They decide before it, and run wherever it does."""
+        return ()
+
+    @property
+    def most_positions(self) -> int | None:
+        """How many symbols it means to hold, if it knows. A lower `max_positions` is refused."""
+        return None
+
+    def own_outlooks(self, portfolio: PortfolioMoment) -> Mapping[str, float] | None:
+        """Return its own outlooks of the day by symbol, to be scored; None if it has none.
+
+        It is called every day, for outlooks that `study` cannot give, such as a blend of sources.
+        """
+        return None
+
     def allocate(self, portfolio: PortfolioMoment) -> Mapping[str, Decision] | None:
         """Return a decision on each symbol that should change. None leaves everything as it is."""
         raise NotImplementedError
+
+
+def sources_of(strategy: Strategy) -> tuple[str, ...]:
+    """Return the books whose outlooks a strategy reads. Raise if its `sources` are no names."""
+    names: object = strategy.sources if isinstance(strategy, PortfolioStrategy) else ()
+    if callable(names):
+        raise TypeError("sources is a method. Put @property above it")
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"sources must be a list of books' names, not {names!r:.40}")
+    return tuple(dict.fromkeys(names))
 
 
 class PortfolioModelStrategy(ModelStrategy, PortfolioStrategy):

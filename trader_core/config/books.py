@@ -6,7 +6,7 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from trader_core.api.allocation import PortfolioStrategy
+from trader_core.api.allocation import PortfolioStrategy, sources_of
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.forecast import ForecastStrategy
@@ -14,6 +14,7 @@ from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
+from trader_core.books.limits import caps_positions
 from trader_core.common.deadlines import DeadlinePassed, within_each_call
 from trader_core.common.json_text import digest, dump
 from trader_core.config.factory import PluginFactory
@@ -33,6 +34,7 @@ class BookFactory:
     def __init__(self, plugins: PluginFactory, market: MarketFactory) -> None:
         self._plugins, self._market = plugins, market
         self.config, self.tables = plugins.config, plugins.tables
+        self._sources: dict[str, tuple[str, ...]] = {}
 
     @property
     def book_names(self) -> list[str]:
@@ -119,6 +121,45 @@ class BookFactory:
                 raise self.config.error(place, message)
         return strategy
 
+    def sources(self, book: str, readers: Sequence[str] = ()) -> tuple[str, ...]:
+        """Return the books whose outlooks this one reads. Refuse an unknown one, and a circle.
+
+        `readers` are the books through which this one was reached.
+        """
+        if book in self._sources:
+            return self._sources[book]
+        strategy, place, path = self.strategy(book), ["books", book], [*readers, book]
+        with self._plugins.starting(type(strategy), place):
+            names = sources_of(strategy)
+        for name in names:
+            if name not in self.tables.books:
+                others = self.tables.books.keys() - {book}
+                message = (
+                    f"there is no book {name!r} to take outlooks from. {suggest(name, others)}"
+                )
+                raise self.config.error(place, message)
+            if name in path:
+                circle = " reads ".join([*path[path.index(name) :], name])
+                raise self.config.error(place, f"{circle}, so none can decide first. Take one out.")
+            self.sources(name, path)
+        self._sources[book] = names
+        return names
+
+    def with_sources(self, books: Sequence[str]) -> list[str]:
+        """Return these books, and then all that they read, also through others."""
+        names = list(books)
+        for name in names:  # It grows meanwhile.
+            names += [source for source in self.sources(name) if source not in names]
+        return names
+
+    def needs_a_model(self, book: str) -> bool:
+        """Tell whether the book or one of its sources asks a model. False if it cannot be built."""
+        if self.asks_a_model(book):
+            return True
+        with suppress(InputError):
+            return any(map(self.asks_a_model, self.with_sources([book])))
+        return False
+
     def guards(self, book: str, only: str | None = None) -> list[Guard]:
         """Build a book's guards: the shared [guards], with the book's own settings on top.
 
@@ -196,20 +237,33 @@ class BookFactory:
     def build_all(
         self, names: Sequence[str], tolerated: type[InputError]
     ) -> tuple[list[BookSetup], dict[str, InputError]]:
-        """Build these books. Return those that were built, and the others' errors by name.
+        """Build these books and their sources. Return those built, and the others' errors by name.
 
-        Only a shadow's error of the type `tolerated` is returned. Any other is raised.
+        Only a shadow's error of the type `tolerated` is returned. Any other is raised. A book
+        fails with any of its sources, so the live book's are as live as it is.
         """
-        books = []
-        broken = {}
-        for name in names:
+        books: dict[str, BookSetup] = {}
+        broken: dict[str, InputError] = {}
+
+        def build(name: str) -> None:
+            """Put a book into `books` or `broken`, after its sources."""
+            if name in books or name in broken:
+                return
             try:
-                books.append(self.book(name))
+                book = self.book(name)
+                for source in book.sources:
+                    build(source)
+                    if cause := broken.get(source):
+                        raise type(cause)(f"{name} needs the outlooks of {source}. {cause}")
+                books[name] = book
             except tolerated as error:
                 if name == self.tables.live:
                     raise
                 broken[name] = error
-        return books, broken
+
+        for name in names:
+            build(name)
+        return [books[name] for name in dict.fromkeys([*names, *books]) if name in books], broken
 
     def book_without_model(self, name: str) -> BookSetup:
         """Build a book without its prompt template and model, so that it needs no key."""
@@ -226,6 +280,7 @@ class BookFactory:
             limits = Limits()  # So that a change of the shared ones starts no segment.
         elif isinstance(strategy, ModelStrategy) and limits.max_position_pct is None:
             limits = limits.model_copy(update={"max_position_pct": MODELS_LARGEST_WEIGHT})
+        self._require_room(name, strategy, limits)
         return BookSetup(
             name=name,
             strategy=strategy,
@@ -236,7 +291,20 @@ class BookFactory:
             guards=guards,
             timeout_seconds=options.timeout_seconds,
             universe=dict.fromkeys(universe) if universe else None,
+            sources=self.sources(name),
         )
+
+    def _require_room(self, book: str, strategy: Strategy, limits: Limits) -> None:
+        """Refuse a portfolio that means to hold more symbols than `max_positions` allows."""
+        if isinstance(strategy, PortfolioStrategy) and caps_positions(limits):
+            with self._plugins.starting(type(strategy), ["books", book]):
+                most = strategy.most_positions or 0
+                if most > limits.max_positions:
+                    raise InputError(
+                        f"it means to hold {most} symbols, but max_positions is "
+                        f"{limits.max_positions}. Hold fewer, such as with a lower `top`, or add "
+                        f"limits = {{ max_positions = {most} }} to its table."
+                    )
 
     def asks_a_model(self, book: str) -> bool:
         """Tell whether the book's strategy asks a model.

@@ -55,12 +55,15 @@ class Builder:
         self.lacks_of = books.lacks_of
         self.limits = books.limits
         self.most_symbols = books.most_symbols
+        self.needs_a_model = books.needs_a_model
         self.only_rule_book = books.only_rule_book
         self.require_a_rule = books.require_a_rule
+        self.sources_of = books.sources
         self.strategy = books.strategy
         self.symbols_in_a_call = books.symbols_in_a_call
         self.template = books.template
         self.universe_of = books.universe_of
+        self.with_sources = books.with_sources
 
     @property
     def bar_feed(self) -> Feed:
@@ -110,10 +113,10 @@ class Builder:
         )
 
     def for_backtest(self, named: Sequence[str] | None) -> Setup:
-        """Build the setup of the named books or, with None, of those that follow a rule."""
+        """Build the setup of these books and their sources. None means all that need no model."""
         self.check()
         if named is None:
-            named = [name for name in self.book_names if not self._books.asks_a_model(name)]
+            named = [name for name in self.book_names if not self.needs_a_model(name)]
         names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
         return self._simulation_setup(*self._books.build_all(names, tolerated=PluginError))
 
@@ -136,9 +139,8 @@ class Builder:
         if symbol in self.tables.universe.watch:
             raise InputError(f"{symbol} is only watched, so no book is asked about it.")
         market = self._market.build(FEED_KINDS, write_cache=False, also=[symbol])
-        setup = self._assemble(
-            market, [replace(self._books.book_without_model(book), weekly=False)], {}
-        )
+        alone = replace(self._books.book_without_model(book), weekly=False, sources=())
+        setup = self._assemble(market, [alone], {})
         return replace(setup, live=book if book == setup.live else None)
 
     def for_market(self) -> Setup:
@@ -188,9 +190,10 @@ class Builder:
         if self.limits(live).stop_loss_pct is None:
             message = f"the {table.name} broker needs this. 10 is usual, and 0 means no stop."
             raise self.config.error(["limits", "stop_loss_pct"], message)
-        if self.book(live).stand_in:
-            message = "a stand-in is not a model, and can trade only with the sim broker."
-            raise self.config.error(["books", live, "model"], message)
+        for name in self.with_sources([live]):
+            if self.book(name).stand_in:
+                message = "a stand-in is not a model, and can trade only with the sim broker."
+                raise self.config.error(["books", name, "model"], message)
         broker: Broker = self._plugins.build(kind, table.rest, ["broker"], BrokerTable)
         return broker
 

@@ -1,6 +1,6 @@
 """The parts that one command needs, as the config describes them. They never change afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -72,6 +72,8 @@ class BookSetup:
     """For one call of its strategy or of a guard."""
     universe: Mapping[str, None] | None
     """Its own symbols, in order; None if it has the shared ones."""
+    sources: Sequence[str]
+    """The books whose outlooks it reads."""
 
     @property
     def by_weight(self) -> bool:
@@ -186,10 +188,37 @@ class Setup:
         """The books that ask a model."""
         return [book for book in self.books if isinstance(book, ModelBookSetup)]
 
+    def sources_of(self, name: str | None) -> list[BookSetup]:
+        """Return the books that this one reads, also through others, each after its own sources."""
+        return _after_their_sources(self.books, [name])[:-1]
+
+    @property
+    def in_order_of_deciding(self) -> list[BookSetup]:
+        """The books with the live one first, except that each comes after its sources."""
+        return _after_their_sources(self.books, [book.name for book in self.books])
+
     @property
     def warmup(self) -> int:
         """The most bars that any strategy, guard or prompt depends on."""
         return max([self.market.prompt_warmup, *(book.warmup for book in self.books)])
+
+
+def _after_their_sources(
+    books: Sequence[BookSetup], names: Iterable[str | None]
+) -> list[BookSetup]:
+    """Return the named ones of these books and all that they read, each after its sources."""
+    by_name = {book.name: book for book in books}
+    ordered: dict[str, BookSetup] = {}
+
+    def add(name: str | None) -> None:
+        if name in by_name and name not in ordered:
+            for source in by_name[name].sources:
+                add(source)
+            ordered[name] = by_name[name]
+
+    for name in names:
+        add(name)
+    return list(ordered.values())
 
 
 def stopped(stamp: str, cause: Exception, book: str) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from trader_core.api.allocation import Period, PortfolioStrategy
 from trader_core.api.decision import Decision, Permissions
-from trader_core.api.errors import suggest
+from trader_core.api.errors import ServiceError, suggest
 from trader_core.api.feed import AsOf
 from trader_core.api.market import Market
 from trader_core.api.secrets import describe
@@ -47,6 +47,7 @@ class BookAllocation(BookPortfolio):
         self.market: Market = day.market.for_strategies
         self.last_allocated = day.book.allocated
         self.deposited = day.book.deposited
+        self.has_read_outlooks = False
 
     @cached_property
     def symbols(self) -> Sequence[str]:
@@ -86,6 +87,19 @@ class BookAllocation(BookPortfolio):
     def permissions(self, symbol: str) -> Permissions:
         """Return what the limits and the guards allow the book to do with a symbol."""
         return self._day.permissions(symbol)
+
+    def outlooks(self, book: str) -> Mapping[str, float]:
+        """Return a source's view of each symbol that has one, and whose entry is not faulted."""
+        if book not in self._day.sources:
+            raise LookupError(f"{book!r} is not among the strategy's `sources`")
+        self.has_read_outlooks = True
+        source, column = self._day.sources[book], self._market.snapshot.column
+        views = source.views.tolist()
+        return {
+            symbol: views[column[symbol]]
+            for symbol in self.symbols
+            if not math.isnan(views[column[symbol]]) and symbol not in source.faults
+        }
 
     def rebalance(self, weights: Mapping[str, float], reason: str) -> dict[str, Decision]:
         """Return the decisions that lead to these percents of equity.
@@ -138,6 +152,19 @@ def allocate(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str
         symbol: validated_or_faulted(strategy, decision, portfolio.moment(symbol))
         for symbol, decision in decisions.items()
     }
+
+
+def own_outlooks(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str, float]:
+    """Ask the strategy for its own outlooks, and return the finite ones on its symbols."""
+    restart_deadline()
+    try:
+        given = strategy.own_outlooks(portfolio) or {}
+        outlooks = {canonical_symbol(symbol): float(value) for symbol, value in given.items()}
+    except (Exception, SystemExit) as error:
+        raise ServiceError(
+            f"{strategy.stamp()} failed in own_outlooks: {describe(error)}"
+        ) from None
+    return {s: outlooks[s] for s in portfolio.symbols if math.isfinite(outlooks.get(s, math.nan))}
 
 
 def _by_canonical_symbol(answer: object) -> dict[str, Decision] | None:

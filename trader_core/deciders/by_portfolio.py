@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
@@ -13,11 +15,12 @@ from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO
 from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.allocation import BookAllocation, allocate
-from trader_core.deciders.decider import NO_ADVICE, Advice, Advisor, BookDay
+from trader_core.deciders.allocation import BookAllocation, allocate, own_outlooks
+from trader_core.deciders.decider import NO_ADVICE, SOURCE_FAILED, Advice, Advisor, BookDay
 from trader_core.deciders.moment import read_column
 from trader_core.deciders.studied import StudiedStrategy
 from trader_core.deciders.studies import read_study
+from trader_core.prompt.reply import storable
 from trader_core.prompt.weights import faulty_weights
 
 
@@ -33,6 +36,10 @@ class PortfolioDecider:
         self._studied = StudiedStrategy(book)
         self._advisor = advisor
         self.reads_history = advisor is not None
+        self._gives_own_outlooks = (
+            type(self._strategy).own_outlooks is not PortfolioStrategy.own_outlooks
+        )
+        self._own_outlooks: Mapping[str, float] = {}
 
     def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
         """Return the universe and the holdings, as far as they have a price."""
@@ -40,6 +47,8 @@ class PortfolioDecider:
 
     def propose(self, day: BookDay) -> list[Proposal]:
         """Return the strategy's allocation. A book with an advisor makes none without advice."""
+        if self._gives_own_outlooks:
+            self._own_outlooks = self._ask_for_outlooks(day)
         if self._advisor:
             advice = self._advisor.advise(day)
             return self._allocate(day, advice) if advice.decisions else []
@@ -48,7 +57,13 @@ class PortfolioDecider:
     def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
         """Return the day's outlook on each loaded symbol, or NaN; None if the book gives none."""
         priced = [proposal for proposal in proposals if proposal.close > 0]
-        return self._studied.outlooks(day.market, priced)
+        outlooks = self._studied.outlooks(day.market, priced)
+        if not self._own_outlooks:
+            return outlooks
+        column = day.market.snapshot.column
+        outlooks = np.full(len(column), np.nan) if outlooks is None else outlooks.copy()
+        outlooks[[column[s] for s in self._own_outlooks]] = list(self._own_outlooks.values())
+        return outlooks
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         """Return a symbol's close and study values of the day; empty without a study or a bar."""
@@ -87,12 +102,29 @@ class PortfolioDecider:
                 proposals.append(proposal)
         return proposals
 
+    def _ask_for_outlooks(self, day: BookDay) -> Mapping[str, float]:
+        """Return the strategy's `own_outlooks`; none on a day when a source has failed."""
+        if _source_failure(day):
+            return {}
+        portfolio = BookAllocation(day, partial(self._reading, day))
+        return self._studied.call(day.market.as_of, own_outlooks, self._strategy, portfolio)
+
     def _ask_the_strategy(
         self, day: BookDay, advice: Mapping[str, Decision]
     ) -> dict[str, Decision] | None:
-        """Return what `allocate` answers, with a fault for a weight such as 0.25 meant as 25%."""
+        """Return what `allocate` answers, with a fault for a weight such as 0.25 meant as 25%.
+
+        If a source has failed, it trades nothing. Nor does it trade a symbol on which a source's
+        entry is faulted.
+        """
         portfolio = BookAllocation(day, partial(self._reading, day), advice)
         decisions = self._studied.call(day.market.as_of, allocate, self._strategy, portfolio)
+        if (decisions or portfolio.has_read_outlooks) and (failure := _source_failure(day)):
+            return portfolio.faulted(SOURCE_FAILED, failure)
+        if decisions and day.sources:
+            for symbol, decision in decisions.items():
+                if decision.action != "hold" and (fault := day.source_fault(symbol)):
+                    decisions[symbol] = Decision("hold", storable(fault))
         if decisions:
             held = {symbol: portfolio.weight_pct(symbol) for symbol in portfolio.holdings}
             decisions |= faulty_weights(decisions, advice, held)
@@ -111,6 +143,14 @@ class PortfolioDecider:
                 read_study(self._strategy, market.bars(symbol, None)).columns, column, -1
             )
         return math.nan
+
+
+def _source_failure(day: BookDay) -> str | None:
+    """Return why the book cannot trade on its sources today; None if none of them has failed."""
+    for name, source in day.sources.items():
+        if source.failure:
+            return storable(f"Put off until the next run, since {name} failed: {source.failure}")
+    return None
 
 
 def _has_more_to_decide(day: BookDay) -> bool:

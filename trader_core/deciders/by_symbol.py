@@ -65,7 +65,7 @@ class SymbolDecider:
             elif symbol in universe:
                 entries.append(symbol)
         flagged = exits + entries
-        return [s for s in flagged if s not in day.settled] if day.settled else flagged
+        return day.undecided(flagged) if day.settled or day.overdue else flagged
 
     def _decide_each(self, day: BookDay, symbols: Sequence[str], advice: Advice) -> list[Proposal]:
         """Call `decide` on each symbol, except where its study failed or the advice is a fault."""

@@ -1,6 +1,6 @@
 """The interface through which the engine gets a book's decisions, whatever makes them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +18,21 @@ from trader_core.deciders.portfolio_view import BookPortfolio
 from trader_core.market.view import MarketView
 
 NO_SIGNAL = Decision("hold", "No signal")
+SOURCE_FAILED = "source_failed"
+"""The fault of a rebalance that is put off, since a call of one of the book's sources failed."""
+SOURCE_FAULT = "source_fault"
+"""What blocks a trade in a symbol on which a source's entry is faulted."""
+
+
+class SourceDay(NamedTuple):
+    """What one book thinks on one day, for the books that read its outlooks."""
+
+    views: Series
+    """For each of the snapshot's columns, with NaN where it has no view."""
+    faults: Mapping[str, str] = {}
+    """By symbol, why its entry is faulted."""
+    failure: str | None = None
+    """Why a whole call has failed, or the book has not decided; None if all is well."""
 
 
 class BookDay(NamedTuple):
@@ -37,10 +52,16 @@ class BookDay(NamedTuple):
     """Returns what the book's guards would do to a buy of a symbol or, if it is held, to a hold."""
     budget: Decimal | None = None
     """The most that the buy which the guards are reviewing may spend."""
+    sources: Mapping[str, SourceDay] = {}
+    """By name, the books whose outlooks it reads."""
+    overdue: Collection[str] | None = None
+    """On a day off its schedule, the symbols whose decision has failed and is made now."""
 
     def permissions(self, symbol: str) -> Permissions:
         """Return what the limits and the guards allow the book to do with a symbol."""
         permitted = permissions_for(self.restrictions, self.book, symbol)
+        if self.sources and self.source_fault(symbol):
+            return permitted._replace(buy_blocked_by=SOURCE_FAULT, sell_blocked_by=SOURCE_FAULT)
         if not self.foresee or (permitted.buy_blocked_by and not permitted.held):
             return permitted
         changes = tuple(self.foresee(self, symbol))
@@ -48,6 +69,19 @@ class BookDay(NamedTuple):
         return permitted._replace(
             buy_blocked_by=permitted.buy_blocked_by or blocker, guards=changes
         )
+
+    def source_fault(self, symbol: str) -> str | None:
+        """Return why a source's entry on a symbol is faulted today; None if none is."""
+        for name, source in self.sources.items():
+            if symbol in source.faults:
+                return f"Not traded, since the entry of {name} is faulted: {source.faults[symbol]}"
+        return None
+
+    def undecided(self, symbols: Iterable[str]) -> list[str]:
+        """Return those of the symbols that are still to be decided on today, in the same order."""
+        if self.overdue is not None:
+            symbols = filter(self.overdue.__contains__, symbols)
+        return [symbol for symbol in symbols if symbol not in self.settled]
 
     def priced_symbols(self) -> list[str]:
         """Return the symbols of the universe and the holdings that have a price, sorted."""

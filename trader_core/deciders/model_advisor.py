@@ -14,8 +14,7 @@ from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
-from trader_core.config.schema import BudgetTable
-from trader_core.config.setup import ModelBookSetup
+from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import Advice, BookDay, Decider
 from trader_core.gateway.budget import Subjects
 from trader_core.gateway.gateway import Gateway
@@ -49,7 +48,7 @@ class ModelAdvisors:
         self,
         gateway: Gateway,
         journal: Journal,
-        budget: BudgetTable,
+        setup: Setup,
         problems: Problems,
         progress: Progress = silently,
     ) -> None:
@@ -61,7 +60,9 @@ class ModelAdvisors:
         """The day's blocks, which all books share. Only one book may gather at a time."""
         self.building: list[Future[Any]] = []
         """The questions that are being built ahead of their books' turns."""
-        self._budget = budget
+        self.served_first = {book.name for book in setup.sources_of(setup.live)}
+        """The live book's sources, whose calls go first where the cap is short."""
+        self._budget = setup.budget
         self._advisors: dict[str, ModelAdvisor] = {}
 
     def add(self, book: ModelBookSetup) -> "ModelAdvisor":
@@ -165,8 +166,8 @@ class _DayQuestions:
         self._shared = shared
         self._all_symbols = {*day.market.universe, *day.book.positions}
         # A portfolio's one call covers its holdings, whether it has any yet or not.
-        in_one_call = book.template.layout is Layout.PORTFOLIO
-        self.served_first: Set[str] = self._all_symbols if in_one_call else set(day.book.positions)
+        all_first = book.template.layout is Layout.PORTFOLIO or book.name in shared.served_first
+        self.served_first: Set[str] = self._all_symbols if all_first else set(day.book.positions)
         size = book.template.group_size
         self.in_groups = size is not None
         self._stored = shared.gateway.stored_groups(day.name, day.market.day, size) if size else {}
@@ -175,7 +176,7 @@ class _DayQuestions:
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each call that it might make: all with a bar, not yet decided."""
-        undecided = self._all_symbols.difference(self._day.settled)
+        undecided = self._day.undecided(self._all_symbols)
         return self._as_calls(sorted(filter(self._day.market.has_bar, undecided)))
 
     def planned(self) -> Sequence[Subjects]:

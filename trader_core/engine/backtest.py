@@ -92,7 +92,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
 
         cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
         gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap, before_a_new_call)
-        advisors = ModelAdvisors(gateway, draft, setup.budget, problems)
+        advisors = ModelAdvisors(gateway, draft, setup, problems)
         problems.extend(_Simulation(setup, data, days, asked, advisors).run(draft))
         if gateway.denial and not any(one.code == "no_access" for one in problems.listed()):
             problems.fault("no_access", gateway.denial.reason)
@@ -132,7 +132,8 @@ class _Simulation:
         """Simulate every book into the draft, and return the problems."""
         names = list(self._deciders)
         bars = len(names) * self._data.snapshot.rows.size
-        if self._reads_history or not is_large(bars):
+        has_sources = any(book.sources for book in self._setup.books)
+        if self._reads_history or has_sources or not is_large(bars):
             return self._simulate(draft, names, is_main=True)
         count, total = processes_for(len(names), bars), len(names)
         shares = [names[n * total // count : (n + 1) * total // count] for n in range(count)]
@@ -226,14 +227,21 @@ def _prepare(
 ) -> tuple[Setup, MarketData, list[date]]:
     """Load the bars, check the books, and return the setup, the market data and the sessions.
 
-    That setup lacks the books whose plugins hang, or use chance, hidden state or look-ahead.
+    That setup lacks the books whose plugins hang, or use chance, hidden state or look-ahead, and
+    those that read them.
     """
     for name, error in setup.broken.items():
         problems.fault("book_failed", str(error), name)
     _require_a_book(setup.books, problems)
     data, days = load_past(setup, asked.first, asked.last, asked.skip, asked.progress, problems)
     vetting = Vetting(data, [day for day in days if day not in asked.skip])
-    books = [book for book in setup.books if vetting.passes(book, problems)]
+    passed = {book.name for book in setup.books if vetting.passes(book, problems)}
+    books = []
+    for book in setup.books:
+        if refused := [one.name for one in setup.sources_of(book.name) if one.name not in passed]:
+            problems.fault("book_failed", f"Its source {refused[0]} cannot run.", book.name)
+        elif book.name in passed:
+            books.append(book)
     _require_a_book(books, problems)
     return replace(setup, books=books), data, days
 

@@ -55,6 +55,8 @@ class ManagedBook:
     decider: Decider | None
     """None for a book that cannot decide. Its orders and stops go on."""
     curve: EquityCurve
+    decided_on: date | None = None
+    """The last day on which it took its turn in this command, without failing."""
     unsaved: list[Proposal] = field(default_factory=list)
     unsaved_outlooks: list[DayOutlooks] = field(default_factory=list)
 
@@ -77,7 +79,7 @@ class BookManager:
         """
         self._setup, self._journal, self._snapshot = setup, journal, data.snapshot
         self.timetable, self.decided = data.timetable, decided
-        self._deciders, self._broker = deciders, broker
+        self.deciders, self._broker = deciders, broker
         self._books: dict[str, ManagedBook] = {}
         self.books: Sequence[ManagedBook] = ()
         """The live book comes first, and the others as in the config."""
@@ -154,7 +156,7 @@ class BookManager:
             return
         self._ready = True
         setup, header = self._setup, self._journal.header
-        for name in self._deciders:
+        for name in self.deciders:
             if name not in self._books and name != setup.live:
                 self._open_book(name, setup.cash, day)
         moving = header.broker == "sim" and setup.broker is not None
@@ -222,6 +224,10 @@ class BookManager:
                     amount = short.quantize(CENT, ROUND_UP)
                     message += f" To cover it now, run `trader deposit {amount} --book {name}`."
                 problems.fault("overdraft", message, name)
+
+    def has_decided(self, name: str, day: date) -> bool:
+        """Tell whether a book has taken its turn of that day, without failing."""
+        return name in self._books and self._books[name].decided_on == day
 
     def in_config(self) -> list[ManagedBook]:
         """Return the books that are in the config, and so not a removed former live book."""
@@ -299,10 +305,10 @@ class BookManager:
         """Add a book to those that are managed, with the simulator as its executor."""
         valuation = Valuation(book, self._snapshot.column)
         executor = self._simulator(name, book, valuation)
-        decider = self._deciders.get(name)
+        decider = self.deciders.get(name)
         curve = EquityCurve(self._journal, name, book)
         books = {**self._books, name: ManagedBook(name, book, valuation, executor, decider, curve)}
-        order = [self._setup.live, *self._deciders, *self._setup.config_hashes, *books]
+        order = [self._setup.live, *self.deciders, *self._setup.config_hashes, *books]
         self._books = {known: books[known] for known in order if known in books}
         self.books = list(self._books.values())
         return books[name]

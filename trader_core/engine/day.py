@@ -6,24 +6,26 @@ in the parts that they give it.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import date
 from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from trader_core.api.plugin import Plugin
 from trader_core.api.secrets import describe
 from trader_core.books.limits import Restrictions
 from trader_core.books.sizing import Proposal, place_orders
 from trader_core.books.weights import place_weights, unmet_targets
 from trader_core.common.own_data import own_call_of, own_data_of, sightings
 from trader_core.common.problems import FatalError, Notice, Problems
-from trader_core.config.setup import Setup
+from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.decision_log import DecisionLog
 from trader_core.engine.setups import aim_has_changed, record_setup
+from trader_core.engine.sources import ReadSource, SourceBoard, failed_calls, faults_of
 from trader_core.execution.commands import order_sales
 from trader_core.execution.revaluation import book_transfers
 from trader_core.journal.journal import Journal
@@ -59,10 +61,12 @@ class Engine:
         problems: Problems,
         turns_per_commit: int | None = None,
         open_day: Callable[[Sequence[tuple[Decider, BookDay]]], None] | None = None,
+        read_source: ReadSource | None = None,
     ) -> None:
         """Without `turns_per_commit`, it commits after each step, as real orders need.
 
         `open_day` is given the books that are due, before the first of them decides.
+        `read_source` gives the sources' views, if those have been run before, outside `setup`.
         """
         self._setup = setup
         self._journal = journal
@@ -82,6 +86,18 @@ class Engine:
         self._unchecked: set[str] = set()
         self._unmeasured: set[str] = set()
         self._sightings: dict[str, int] = {}
+        self._place = {book.name: at for at, book in enumerate(setup.in_order_of_deciding)}
+        self._sources = {name for book in setup.books for name in book.sources}
+        self._read_source = (
+            read_source or SourceBoard(setup, journal, manager.has_decided, problems).read
+        )
+        self._may_catch_up = {
+            book.name
+            for book in setup.books
+            if book.weekly and (book.sources or isinstance(book, ModelBookSetup))
+        }
+        self._overdue: dict[str, Collection[str]] = {}
+        """For each weekly book that makes a failed decision today, the symbols of that."""
 
     def run(self, turns: Iterable[Turn]) -> None:
         """In each turn, bring every book up to date, and then have the books decide and trade.
@@ -111,28 +127,56 @@ class Engine:
             self._commit(manager.books)
 
     def _decide_and_send(self, market: MarketView) -> None:
-        """Have each book decide, the live one first, and send its orders before the next does."""
+        """Have each book decide, and send its orders before the next does.
+
+        The live book goes first, but for its sources.
+        """
+        if self._may_catch_up:
+            self._find_overdue(market.day)
         days = [
             (managed, managed.decider, day)
             for managed in self._manager.books
             if managed.decider and (day := self._book_day(managed, market))
         ]
+        if self._sources:
+            days.sort(key=lambda one: self._place[one[0].name])
         if self._open_day:
             self._open_day([(decider, day) for _, decider, day in days if self._is_due(day)])
         for managed, decider, day in days:
             self._decide(managed, decider, day)
             if self._turns_per_commit is None:
                 self._commit([managed])
+            elif managed.name in self._sources:
+                self._manager.save(managed)
             managed.executor.send()
 
     def _is_due(self, day: BookDay) -> bool:
-        """Tell whether the book's schedule has it decide today. If not, only its guards act."""
-        return self._books[day.name].is_due(day.market.day, self._calendar)
+        """Tell whether the book decides today: by its schedule, or since its last decision failed.
+
+        If not, only its guards act.
+        """
+        is_on_schedule = self._books[day.name].is_due(day.market.day, self._calendar)
+        return is_on_schedule or day.name in self._overdue
+
+    def _find_overdue(self, today: date) -> None:
+        """Note the weekly books that are off their schedule, and whose last decision had failed."""
+        self._overdue = {}
+        calendar = self._calendar
+        yesterday = calendar.days[calendar.number[today] - 1]
+        for name in self._may_catch_up:
+            book = self._books[name]
+            if not book.is_due(today, calendar):
+                faults = faults_of(book, yesterday, self._journal, calendar)
+                if failed_calls(book, faults):
+                    self._overdue[name] = faults.keys()
 
     def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay) -> None:
         """Get a book's decisions, and place its orders. If its decider fails, its guards go on."""
         try:
+            if sources := self._books[day.name].sources:
+                day = day._replace(sources={s: self._read_source(s, day.market) for s in sources})
             proposals = self._reviewed_proposals(managed, decider, day)
+            managed.decided_on = day.market.day
         except (Exception, SystemExit) as error:
             self._book_failed(day.name, error)
             guards = self._guards.get(day.name)
@@ -175,8 +219,8 @@ class Engine:
             if outlooks is not None:
                 managed.unsaved_outlooks.append(DayOutlooks(day.market.day, outlooks, day.settled))
         if name not in self._setup_recorded:
-            book, today = self._books[name], day.market.day
-            record_setup(self._setup, book, decider, today, self._journal, self._problems)
+            book, today, deciders = self._books[name], day.market.day, self._manager.deciders
+            record_setup(self._setup, book, deciders, today, self._journal, self._problems)
             self._setup_recorded.add(name)
         return proposals
 
@@ -218,6 +262,7 @@ class Engine:
             settled=self._log.settled(name, market.day),
             growth=managed.curve.growth,
             foresee=self._guards[name].foresee if name in self._guards else None,
+            overdue=None if name in self._by_weight else self._overdue.get(name),
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
@@ -245,11 +290,16 @@ class Engine:
             place_weights(book, restrictions, proposals + standing, review)
             managed.unsaved += (p for p in standing if p.outcome == "pending" or p.changes)
 
+    def _plugins_of(self, name: str) -> list[Plugin]:
+        """Return every plugin that takes part in a book's decisions, its sources' too."""
+        books = [self._books[name], *self._setup.sources_of(name)]
+        return [plugin for book in books for plugin in book.plugins]
+
     def _note_own_calls(self, name: str, day: date, is_live: bool) -> None:
         """Record, once, that a plugin of the book calls the outside, at a cost that is unknown."""
         if name in self._unmeasured:
             return
-        for plugin in self._books[name].plugins:
+        for plugin in self._plugins_of(name):
             if what := own_call_of(type(plugin), live=is_live):
                 text = f"{plugin.stamp()} {what}"
                 self._journal.notices.add([Notice(day, "unmeasured_calls", text, book=name)])
@@ -263,7 +313,7 @@ class Engine:
         """
         if name in self._unchecked:
             return
-        for plugin in self._books[name].plugins:
+        for plugin in self._plugins_of(name):
             if what := own_data_of(type(plugin)):
                 text = (
                     f"{name} is unchecked for look-ahead: {plugin.stamp()} {what}, and the core "

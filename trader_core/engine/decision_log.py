@@ -43,10 +43,10 @@ class FullLog:
         recorded on these symbols, such as a fault, is marked as replaced.
         """
         market = day.market
-        decided = {*day.settled, *(proposal.symbol for proposal in proposals)}
+        decided = {proposal.symbol for proposal in proposals}
         entries = proposals + [
             Proposal(market.day, symbol, NO_SIGNAL, market.close(symbol))
-            for symbol in sorted({*market.universe, *day.book.positions} - decided)
+            for symbol in day.undecided(sorted({*market.universe, *day.book.positions} - decided))
             if market.has_bar(symbol)
         ]
         for entry in entries:

@@ -137,7 +137,7 @@ def _run(
                     shared=setup.shared,
                 )
             gateway = Gateway("run", journal, replies, setup.config_hashes)
-            advisors = ModelAdvisors(gateway, journal, setup.budget, problems, progress)
+            advisors = ModelAdvisors(gateway, journal, setup, problems, progress)
             deciders = {book.name: decider_for(book, advisors) for book in setup.books}
             decided = plan.as_of.time.timestamp() if plan.as_of.live else None
             manager = BookManager(setup, journal, plan.data, deciders, broker, decided)

@@ -1,7 +1,9 @@
 """Records a book's setup: its strategy, settings, limits and costs. A change starts a segment."""
 
 import json
+from collections.abc import Mapping
 from datetime import date
+from typing import Any
 
 from trader_core.analysis.segments import changed_settings
 from trader_core.books.limits import caps_positions
@@ -14,16 +16,43 @@ from trader_core.journal.journal import Journal
 
 
 def record_setup(
-    setup: Setup, book: BookSetup, decider: Decider, day: date, journal: Journal, problems: Problems
+    setup: Setup,
+    book: BookSetup,
+    deciders: Mapping[str, Decider],
+    day: date,
+    journal: Journal,
+    problems: Problems,
 ) -> None:
     """Record the book's strategy, settings, limits, costs and guards as of this day.
 
-    Warn if the strategy's code has changed without a new version.
+    Its sources' are part of that. Warn if the strategy's code has changed without a new version.
     """
     name, books = book.name, journal.books
+    record = {**_describe(setup, book, deciders[name]), "live": name == setup.live}
+    if record["live"] and journal.header.at_broker_since:
+        record["broker"] = setup.broker_name
+    if book.sources:
+        record["sources"] = {
+            source.name: _describe(setup, source, deciders[source.name])
+            for source in setup.sources_of(name)
+        }
+    books.record_setup(name, day, json.loads(dump(record)))
+    if fingerprint := code_fingerprint(type(book.strategy)):
+        books.record_code(name, day, book.version, fingerprint)
+        known = [row for row in books.code(name) if row.fingerprint]
+        first = next(row for row in known if row.version == book.version)
+        if first.fingerprint != fingerprint:
+            message = (
+                f"The code of {book.strategy.stamp()} has changed since {first.day}, so its "
+                "track record is not all its own. Raise its version, or restore the code."
+            )
+            problems.warn("code_changed", message, name)
+
+
+def _describe(setup: Setup, book: BookSetup, decider: Decider) -> dict[str, Any]:
+    """Return what determines a book's decisions, apart from its sources and whether it is live."""
     record = {
         **decider.describe(),
-        "live": name == setup.live,
         "limits": _limits_in_force(book),
         "costs": [setup.costs.slippage, float(setup.costs.commission)],
     }
@@ -38,19 +67,7 @@ def record_setup(
         record["schedule"] = "weekly"
     if book.universe:
         record["universe"] = list(book.universe)
-    if record["live"] and journal.header.at_broker_since:
-        record["broker"] = setup.broker_name
-    books.record_setup(name, day, json.loads(dump(record)))
-    if fingerprint := code_fingerprint(type(book.strategy)):
-        books.record_code(name, day, book.version, fingerprint)
-        known = [row for row in books.code(name) if row.fingerprint]
-        first = next(row for row in known if row.version == book.version)
-        if first.fingerprint != fingerprint:
-            message = (
-                f"The code of {book.strategy.stamp()} has changed since {first.day}, so its "
-                "track record is not all its own. Raise its version, or restore the code."
-            )
-            problems.warn("code_changed", message, name)
+    return record
 
 
 def aim_has_changed(book: BookSetup, decider: Decider, journal: Journal) -> bool:

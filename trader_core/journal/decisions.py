@@ -115,6 +115,13 @@ class Alike(NamedTuple):
     symbols: list[str]
 
 
+class Fault(NamedTuple):
+    """Why a decision is a faulted HOLD."""
+
+    code: str
+    reason: str
+
+
 class Decisions:
     """Reads and writes the books' decisions. One "stands" unless a repeated run replaced it."""
 
@@ -256,6 +263,17 @@ class Decisions:
             *(str(day), book),
         )
         return {symbol for (symbol,) in rows}
+
+    def latest_faults(self, book: str, first: date, last: date) -> dict[str, Fault]:
+        """Return, by symbol, the strategy's faults on the last of these days that it decided."""
+        own = f"book = ?1 AND guard ISNULL AND {_OF_THE_STRATEGY}"
+        rows = self._db.rows(
+            f"SELECT symbol, fault, reason FROM decisions WHERE {own} AND {_THWARTED}"
+            " AND fault NOTNULL AND day = (SELECT day FROM decisions"
+            f" WHERE day BETWEEN ?2 AND ?3 AND {own} ORDER BY day DESC LIMIT 1) ORDER BY symbol",
+            *(book, str(first), str(last)),
+        )
+        return {symbol: Fault(code, reason) for symbol, code, reason in rows}
 
     def mark_retried(self, book: str, day: date, symbols: Collection[str]) -> None:
         """Mark the day's decisions on these symbols as replaced by a repeated run."""

@@ -137,6 +137,8 @@ def _describe_change(change: SetupChange) -> str:
             return f"guards {guards(old)} -> {guards(new)}"
         case "universe":
             return "its symbols"
+        case "source":
+            return f"its source {key} ({changes(new, ', ')})"
         case "schema":
             return "reply schema"
         case "template":

@@ -4,13 +4,20 @@ from trader_core.testing.builders import flat_bars, make_bars, random_walk
 from trader_core.testing.checks import check_plugin
 from trader_core.testing.markets import make_context, make_market, make_moment, make_portfolio
 from trader_core.testing.scratch import Scratch
-from trader_core.testing.scripted import ScriptedModel, answer, answer_all
+from trader_core.testing.scripted import (
+    ScriptedModel,
+    answer,
+    answer_all,
+    answer_outlooks,
+    symbols_in,
+)
 
 __all__ = [
     "Scratch",
     "ScriptedModel",
     "answer",
     "answer_all",
+    "answer_outlooks",
     "check_plugin",
     "flat_bars",
     "make_bars",
@@ -19,4 +26,5 @@ __all__ = [
     "make_moment",
     "make_portfolio",
     "random_walk",
+    "symbols_in",
 ]

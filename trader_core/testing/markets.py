@@ -21,6 +21,7 @@ from trader_core.api.plugin import Settings
 from trader_core.api.section import BookView, Context
 from trader_core.api.strategy import Moment
 from trader_core.deciders.allocation import BookAllocation
+from trader_core.deciders.decider import SourceDay
 from trader_core.deciders.moment import BookMoment
 from trader_core.deciders.vetting.scenario import Scenario, made_up_day
 from trader_core.market.feeds import DayFeeds, Sources
@@ -190,6 +191,7 @@ def make_portfolio(
     holdings: Mapping[str, Holding] | None = None,
     cash: float = _CASH,
     readings: Mapping[str, Mapping[str, float]] | None = None,
+    outlooks: Mapping[str, Mapping[str, float]] | None = None,
     last_allocated: date | None = None,
     benchmark: str | None = None,
     watch: Sequence[str] = (),
@@ -197,12 +199,17 @@ def make_portfolio(
     """Return what `allocate` gets at the last close of these bars.
 
     `readings` stand for that day's values of `study`, by symbol: {"ACME": {"rsi": 25}}.
+    `outlooks` stand for the views of its sources, by book: {"reader": {"ACME": 0.3}}.
     """
     view = _views(MadeUpData(), bars, benchmark, watch)(max(one.day(-1) for one in bars.values()))
     held = {symbol: (one, view.close(symbol)) for symbol, one in (holdings or {}).items()}
     day = made_up_day(view, view.universe, held, Decimal(str(cash)))
     day.book.allocated = last_allocated
-    day = day._replace(restrictions=day.restrictions._replace(by_weight=True))
+    sources = {
+        book: SourceDay(np.array([views.get(s, np.nan) for s in view.snapshot.symbols], float))
+        for book, views in (outlooks or {}).items()
+    }
+    day = day._replace(restrictions=day.restrictions._replace(by_weight=True), sources=sources)
     return BookAllocation(day, lambda s, column: (readings or {}).get(s, {}).get(column, np.nan))
 
 

@@ -30,6 +30,17 @@ def answer_all(decisions: Mapping[str, tuple[Action, float | None]], **more: flo
     return json.dumps({"decisions": entries})
 
 
+def answer_outlooks(outlooks: Mapping[str, float], reason: str = "Scripted.") -> str:
+    """Return the JSON text of a forecast's reply, with these outlooks: {"ACME": 3}."""
+    entries = [{"symbol": s, "outlook": one, "reason": reason} for s, one in outlooks.items()]
+    return json.dumps({"outlooks": entries})
+
+
+def symbols_in(prompt: str) -> list[str]:
+    """Return the symbols that a prompt's user text is about, in its order."""
+    return prompt.partition("\n")[0].partition(": ")[2].split(", ")
+
+
 class ScriptedModel:
     """Answers with `script(request)`, which may also raise, and keeps what it was asked."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from trader_core.api.allocation import PortfolioStrategy
+from trader_core.api.allocation import PortfolioStrategy, sources_of
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Limits
 from trader_core.api.guard import Guard
@@ -21,7 +21,7 @@ from trader_core.books.limits import Restrictions
 from trader_core.books.session import to_price
 from trader_core.common.own_data import refuse_a_known_caller
 from trader_core.deciders.allocation import BookAllocation, allocate
-from trader_core.deciders.decider import NO_SIGNAL, BookDay
+from trader_core.deciders.decider import NO_SIGNAL, BookDay, SourceDay
 from trader_core.deciders.guards import ask_guard
 from trader_core.deciders.moment import BookMoment, decide, read_column
 from trader_core.deciders.studies import Readings, read_study
@@ -179,6 +179,8 @@ def _ask_to_allocate(
     symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHER_SYMBOLS)])
     restrictions = day.restrictions._replace(universe=symbols, by_weight=True)
     day = day._replace(market=day.market.within(symbols), restrictions=restrictions)
+    made_up = SourceDay(np.linspace(-0.5, 0.5, len(day.market.snapshot.symbols)))
+    day = day._replace(sources=dict.fromkeys(sources_of(plugin), made_up))
 
     def reading(symbol: str, column: str) -> float:
         """Return a symbol's latest value in a column of its study, or NaN if it has no bars."""
