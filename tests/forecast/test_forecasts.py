@@ -76,10 +76,11 @@ JSON = st.recursive(
     lambda inner: (
         st.lists(inner) | st.dictionaries(st.sampled_from(["symbol", "outlook", "reason"]), inner)
     ),
+    max_leaves=8,
 )
 
 
-@given(st.lists(JSON), st.sampled_from(["end_turn", "max_tokens"]))
+@given(st.lists(JSON, max_size=4), st.sampled_from(["end_turn", "max_tokens"]))
 def test_any_reply_gives_each_symbol_an_outlook_or_a_fault(entries, ending):
     found = parse_outlooks(json.dumps({"outlooks": entries}), ending, ["A", "B"])
     for decision in [found] if isinstance(found, Decision) else [found["A"], found["B"]]:

@@ -70,7 +70,7 @@ def test_the_live_book_trades_on_its_source_the_same_evening(turning):
         assert orders(turning) == {str(DAYS[0]): {"+A", "+B"}, str(FRIDAY): SWITCH}
         first = {d["symbol"]: d for d in turning.decisions("top") if d["date"] == str(DAYS[0])}
         assert first["B"]["reason"] == "Ranked 2 of 6 by reader"
-        assert first["A"]["priority"] > first["B"]["priority"]
+        assert turning.why(first["B"]["id"])["priority"] == -2
         assert outlooks_of(turning.results, "top") == {}
 
 
@@ -82,7 +82,7 @@ def test_a_holding_stays_while_it_ranks_well_enough(turning):
 
 def test_a_symbol_whose_entry_is_faulted_is_neither_bought_nor_sold(turning):
     turning.model.script = lambda request: turned(request, A=99, F=99)
-    turning.configure(top_ranked() + forecast())
+    turning.configure(top_ranked(extra="keep_within = 2") + forecast())
     for _ in both_ways(turning):
         assert orders(turning) == {str(DAYS[0]): {"+A", "+B"}, str(FRIDAY): {"-B", "+E"}}
 
