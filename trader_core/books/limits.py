@@ -30,6 +30,12 @@ class Restrictions(NamedTuple):
     """The Unix time of the decision; None if that is the day's close."""
     abroad: Collection[str] = ()
     """Symbols whose market may be open at that moment."""
+    leaving: Collection[str] = ()
+    """Members on their last day in. A buy of one would fill on its first day out."""
+
+    def is_in_universe_at_the_fill(self, symbol: str) -> bool:
+        """Tell whether the symbol is in the universe both today and on the next session."""
+        return symbol in self.universe and symbol not in self.leaving
 
     def days_since(self, then: date | None) -> int | None:
         """Return how many sessions have passed since `then`; None if that is unknown."""
@@ -74,7 +80,7 @@ def buy_blocked_by(
         return restrictions.closed
     if symbol in book.frozen:
         return "frozen"
-    if symbol not in restrictions.universe:
+    if not restrictions.is_in_universe_at_the_fill(symbol):
         return "not_in_universe"
     if symbol in restrictions.paused:
         return "price_jump"

@@ -97,7 +97,7 @@ def _wanted_shares(book: Book, restrictions: Restrictions, proposal: Proposal) -
         proposal.outcome, proposal.detail = outcome, detail
         return None
 
-    if is_buy and symbol not in restrictions.universe:
+    if is_buy and not restrictions.is_in_universe_at_the_fill(symbol):
         return no_order("blocked", "not_in_universe")
     if not is_buy and not held and symbol not in book.buys:
         return no_order("no_trade", proposal.detail or "not_held")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 from trader_core.api.feed import Feed
@@ -11,10 +12,12 @@ from trader_core.config.registry import PluginError
 from trader_core.config.schema import SectorsFile, SectorsTable
 from trader_core.config.setup import MarketSetup
 from trader_core.market.currencies import is_rate
+from trader_core.market.dated_universe import MemberRules
 from trader_core.market.discovery import Discovery
 from trader_core.market.exchanges import Exchanges, Venue
 from trader_core.market.feeds import FEED_KINDS, Sources
 from trader_core.market.loading import BarLoader, Corrections
+from trader_core.market.members_file import read_members
 from trader_core.market.sectors import read_sectors
 from trader_core.market.sessions import no_such_calendar
 
@@ -41,14 +44,33 @@ class MarketFactory:
     def symbols(self) -> list[str]:
         """The shared universe, without a screener's symbols.
 
-        If none is listed and every book has its own, it is all of those together.
+        With a list of members, it is the latest of them, as far as the feed lists them. If no
+        symbol is listed and every book has its own, it is all of those together.
         """
+        if members := self.members:
+            latest = members.listed.latest
+            return latest(self._listed_symbols) or latest(members.shared)
         if not self._listed_symbols and not self.tables.discovery:
             if self.own_universes.keys() == self.tables.books.keys():
                 return sorted({symbol for own in self.own_universes.values() for symbol in own})
             message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
             raise self.config.error(["universe", "symbols"], message)
         return self._listed_symbols
+
+    @cached_property
+    def members(self) -> MemberRules | None:
+        """The list that `[universe] members` names, with what else the config says about it."""
+        universe = self.tables.universe
+        if universe.members is None:
+            return None
+        listed = read_members(universe.members)
+        chosen = self._listed_symbols if universe.symbols else None
+        shared = frozenset(chosen or listed.stays).intersection(listed.stays) - {*universe.watch}
+        if not shared:
+            message = f"none of the symbols is ever a member in {universe.members.name}."
+            raise self.config.error(["universe", "members"], message)
+        own = frozenset().union(*self.own_universes.values())
+        return MemberRules(listed, shared, own, chosen)
 
     @cached_property
     def own_universes(self) -> dict[str, list[str]]:
@@ -159,6 +181,11 @@ class MarketFactory:
             if kind in needed:
                 self.sources.of(kind)
         symbols = sorted({*self._listed_symbols, *also}) if also else self.symbols
+        traded = symbols
+        if members := self.members:
+            shared = members.shared | (members.listed.stays.keys() & set(also))
+            members = replace(members, shared=shared, previewed=also)
+            symbols, traded = self.symbols, sorted({*shared, *also})
         return MarketSetup(
             calendar=universe.calendar,
             symbols=symbols,
@@ -168,6 +195,7 @@ class MarketFactory:
             sources=self.sources,
             discovery=discovery,
             watched=universe.watch,
-            exchanges=self.exchanges(symbols),
+            exchanges=self.exchanges(traded),
             at_a_broker=self.tables.broker.name != "sim",
+            members=members,
         )

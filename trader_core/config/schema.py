@@ -80,6 +80,8 @@ class UniverseTable(Settings):
     """The [universe] table: the symbols to trade or watch, and their calendar."""
 
     symbols: Symbols | None = None
+    members: ConfigPath | None = None
+    """A file of an index's members by date."""
     benchmark: Symbol | None = None
     calendar: str = "XNYS"
     watch: Symbols = ()

@@ -21,6 +21,7 @@ from trader_core.books.book import week_of
 from trader_core.books.costs import Costs
 from trader_core.config.schema import BudgetTable
 from trader_core.market.calendar import Calendar
+from trader_core.market.dated_universe import MemberRules
 from trader_core.market.discovery import Discovery
 from trader_core.market.exchanges import Exchanges
 from trader_core.market.feeds import Sources
@@ -129,7 +130,7 @@ class MarketSetup:
 
     calendar: str
     symbols: Sequence[str]
-    """The fixed part of the universe."""
+    """The fixed part of the universe or, with `members`, the latest of them."""
     benchmark: str | None
     feed: Feed
     loader: BarLoader
@@ -144,6 +145,8 @@ class MarketSetup:
     """A book asks a model, whose bill needs a rate if the account is in another currency."""
     at_a_broker: bool = False
     """Nothing is converted at a real broker, so the account is in its symbols' own unit."""
+    members: MemberRules | None = None
+    """None unless the universe goes by a list of members."""
 
     @property
     def feeds(self) -> list[Feed]:
@@ -153,8 +156,19 @@ class MarketSetup:
 
     @property
     def configured(self) -> set[str]:
-        """Every symbol that the config names: traded, watched or the benchmark."""
-        return {*self.exchanges.traded, *self.watched, *filter(None, [self.benchmark])}
+        """Every symbol that the config names: traded, watched or the benchmark.
+
+        One that is in the universe only as a member does not count, as it may lack prices.
+        """
+        members = self.members
+        traded = {*members.own, *members.previewed} if members else self.exchanges.traded
+        return {*traded, *self.watched, *filter(None, [self.benchmark])}
+
+    def universe_between(self, first: date, last: date) -> set[str]:
+        """Return the symbols that are in the shared universe on any day from `first` to `last`."""
+        if self.members:
+            return self.members.listed.between(first, last) & self.members.shared
+        return set(self.symbols)
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,10 +105,11 @@ class BookAllocation(BookPortfolio):
         """Return the decisions that lead to these percents of equity.
 
         Any other symbol that is held, being bought or has a target weight goes to zero, unless it
-        is in the universe and has no price today.
+        is in the universe and has no price today. So does a holding that is no longer a member.
         """
         book = self._book
         wanted = {canonical_symbol(symbol): weight for symbol, weight in weights.items()}
+        wanted |= {symbol: 0.0 for symbol in book.positions if symbol in self._market.excluded}
         others = {
             symbol: 0.0
             for symbol in sorted({*book.positions, *book.buys, *book.targets})

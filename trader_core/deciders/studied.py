@@ -41,15 +41,16 @@ class StudiedStrategy:
     def outlooks(self, market: MarketView, proposals: Sequence[Proposal]) -> Series | None:
         """Return the day's outlook on each loaded symbol, or NaN; None if the book gives none.
 
-        A decision's own outlook goes before the study's, and a fault has none.
+        A decision's own outlook goes before the study's, and a fault or a past member has none.
         """
         table, snapshot = self.tables(market).outlooks, market.snapshot
-        studied = None if table is None else table[market.index]
+        studied = None if table is None else market.members_only(table[market.index])
         own = [p for p in proposals if p.decision.outlook is not None or p.decision.fault]
         if not own:
             return studied
         outlooks = np.full(len(snapshot.symbols), np.nan) if studied is None else studied.copy()
         outlooks[[snapshot.column[p.symbol] for p in own]] = [p.decision.outlook for p in own]
+        outlooks = market.members_only(outlooks)
         return None if np.isnan(outlooks).all() else outlooks
 
     def readings(self, market: MarketView, symbol: str) -> Mapping[str, float]:

@@ -128,7 +128,7 @@ class StudyTables:
             columns = readings.columns
             entries[at, sessions] = to_enter = readings.entries[span.rows]
             exits[at, sessions] = to_exit = readings.exits[span.rows]
-            if "outlook" in columns and symbol in market.universe:
+            if "outlook" in columns and symbol in market.dataset.universe:
                 self._keep_outlooks(shape, at, span, columns["outlook"][span.rows])
             is_kept = to_enter | to_exit | isinstance(strategy, PortfolioStrategy)
             is_kept[-1] = True

@@ -80,6 +80,7 @@ class BookManager:
         self._setup, self._journal, self._snapshot = setup, journal, data.snapshot
         self.timetable, self.decided = data.timetable, decided
         self.deciders, self._broker = deciders, broker
+        self._dated = data.dated
         self._books: dict[str, ManagedBook] = {}
         self.books: Sequence[ManagedBook] = ()
         """The live book comes first, and the others as in the config."""
@@ -292,7 +293,7 @@ class BookManager:
         managed.executor = self._broker or UnreachableBroker()
         if self._broker:
             save = partial(self.save, managed)
-            self._broker.attach(managed.name, managed.book, managed.valuation, save)
+            self._broker.attach(managed.name, managed.book, managed.valuation, save, self._dated)
 
     def _open_book(self, name: str, cash: Decimal, day: date) -> ManagedBook:
         """Create a book with this cash on that day, and manage it."""
@@ -324,4 +325,5 @@ class BookManager:
             costs=self._setup.costs,
             undo_write_offs=partial(undo_write_offs, *record),
             revalue=partial(revalue_for_a_late_bar, *record),
+            dated=self._dated,
         )

@@ -94,9 +94,17 @@ def _missed_days(journal: Journal, calendar: Calendar, today: date) -> Iterator[
 
 def _symbol_changes(setup: Setup, journal: Journal, today: date) -> Iterator[Notice]:
     """Record the config's symbols in the journal, and yield a notice if they have changed."""
+    members = setup.market.members
     was, now = journal.header.symbols, list(setup.market.symbols)
+    if members:  # A join or a leave is no change of the config.
+        now = list(members.chosen or ())
     journal.header = replace(journal.header, symbols=now)
-    if was is not None and list(was) != now:
+    if was is None or list(was) == now:
+        return
+    if members and not members.chosen:
+        text = f"The universe has followed a list of members since {today}."
+        yield Notice(today, "universe", f"{text} Verdicts run across that.")
+    else:
         changes = {"added": set(now).difference(was), "removed": set(was).difference(now)}
         parts = [f"{verb} {_list_symbols(symbols)}" for verb, symbols in changes.items() if symbols]
         text = f"The symbols changed on {today}: {'; '.join(parts)}. Verdicts run across that."

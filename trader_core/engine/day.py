@@ -249,6 +249,7 @@ class Engine:
                 by_weight=name in self._by_weight,
                 decided=self._manager.decided,
                 abroad=market.snapshot.abroad,
+                leaving=market.leaving,
             )
         )
         if restrictions is None:

@@ -13,9 +13,16 @@ from trader_core.common.problems import Notice, Problems
 from trader_core.common.progress import Progress
 from trader_core.config.setup import MarketSetup, Setup
 from trader_core.engine.abroad import join_markets
+from trader_core.engine.members import (
+    add_former_tickers,
+    describe_unpriced,
+    excuse_missing_files,
+    naming_past_members,
+)
 from trader_core.journal.journal import Journal
 from trader_core.market.cache import Window
 from trader_core.market.calendar import Calendar, calendar_of
+from trader_core.market.dated_universe import DatedUniverse
 from trader_core.market.feeds import FEED_KINDS, DayFeeds
 from trader_core.market.loading import Loaded, successors
 from trader_core.market.prices import Prices
@@ -44,18 +51,27 @@ class MarketData:
         shown_from: date | None = None,
         journal: Journal | None = None,
     ) -> None:
-        """Build the snapshot of the sessions in `span`. Sections see no bar before `shown_from`."""
+        """Build the snapshot of the sessions in `span`. Sections see no bar before `shown_from`.
+
+        With a list of members, the universe is those of the span, and any in `universe` that are.
+        """
         self.calendar = calendar
-        self.universe = sorted(universe)
         self._setup = setup
         self._loaded = loaded
         symbols = [*loaded.prices, *loaded.failures]
+        self.dated = DatedUniverse(setup.members, loaded.prices) if setup.members else None
+        own = setup.members.own if setup.members else setup.exchanges.traded
+        if self.dated:
+            members = self.dated.members.between(*span).intersection(symbols)
+            universe = members & {*self.dated.shared, *universe}
+        self.universe = sorted(universe)
+        """Every symbol that is in the shared universe on any of the days."""
         unanswered = {s for s, failure in loaded.failures.items() if failure.code != "no_coverage"}
         days = calendar.between(*span)
         self.markets = markets = join_markets(setup, loaded, days, journal)
         self.snapshot = Snapshot(days, symbols, markets.prices, unanswered, markets.rates)
         self.timetable = Timetable(setup.calendar, markets.abroad, loaded.window.start, span[1])
-        self.traded = sorted({*self.universe, *setup.exchanges.traded})
+        self.traded = sorted({*self.universe, *own})
         """The universe, with the symbols that books have of their own."""
         self._dataset = Dataset(
             snapshot=self.snapshot,
@@ -64,11 +80,16 @@ class MarketData:
             benchmark=setup.benchmark,
             watched=setup.watched,
             shown_from=shown_from,
+            dated=self.dated,
         )
 
     def view(self, feeds: DayFeeds) -> MarketView:
         """Return the market as it is known at `feeds.as_of`, with nothing that is later."""
         return MarketView(self._dataset, feeds)
+
+    def universe_on(self, day: date) -> Collection[str]:
+        """Return the shared universe of one day, sorted."""
+        return self.dated.among(self.universe, day) if self.dated else self.universe
 
     def at_close(self, day: date) -> MarketView:
         """Return the market as it was known at the close of a past session."""
@@ -86,17 +107,25 @@ class MarketData:
         return [*of_prices, *self.markets.gaps]
 
     def report(
-        self, problems: Problems, held: Collection[str] = (), told: Collection[Notice] = ()
+        self,
+        problems: Problems,
+        held: Collection[str] = (),
+        told: Collection[Notice] = (),
+        day: date | None = None,
     ) -> None:
         """Add to `problems` each needed symbol that did not load, and what is wrong in the prices.
 
         The `held` symbols are needed, like the configured ones. A notice of an older day that the
         user was already `told` is repeated only if it is of a kind in `_LASTING`, which waits for
-        the user to correct or confirm the data.
+        the user to correct or confirm the data. A run names its `day`, so that past members are
+        passed over.
         """
         snapshot = self.snapshot
         first = snapshot.days[0] if snapshot.days else date.max
-        needed = {*self.universe, *held, *self._setup.configured}
+        universe = self.universe_on(day) if day else self.universe
+        needed = {*universe, *held, *self._setup.configured}
+        if self.dated:
+            needed -= self._report_members(self.dated, universe, problems).difference(held)
         checked = self.checked
         new_symbols = successors(snapshot.prices.values(), first)
         for symbol in sorted({*needed, *new_symbols, *self.markets.rate_series}):
@@ -131,6 +160,22 @@ class MarketData:
                 "Check [universe] calendar."
             )
             problems.warn("off_calendar", message, symbol=symbol)
+
+    def _report_members(
+        self, dated: DatedUniverse, members: Collection[str], problems: Problems
+    ) -> set[str]:
+        """Warn of the list's gaps and, once for all, of the members that the feed does not cover.
+
+        Return those members, less any that the config names elsewhere.
+        """
+        for warning in dated.members.warnings:
+            problems.warn("members", warning)
+        failures = self._loaded.failures
+        uncovered = {s for s in members if s in failures and failures[s].code == "no_coverage"}
+        tell = problems.warn if len(uncovered) < len(members) else problems.fault
+        for symbol in uncovered:
+            tell("unpriced_members", describe_unpriced(uncovered, members), symbol=symbol)
+        return uncovered - self._setup.configured
 
     def report_feed_warnings(self, problems: Problems) -> None:
         """Warn of what the feeds have left out so far. A large table is read only when used."""
@@ -215,20 +260,26 @@ def load_bars(
     progress: Progress,
     at_broker: Sequence[CorporateAction] = (),
 ) -> Loaded:
-    """Load the bars of the configured symbols, and of those in `also`.
+    """Load the bars of the configured symbols, of the window's members, and of those in `also`.
 
-    Bad input for a configured symbol stops the command. `at_broker` are the corporate actions that
+    Bad input for any but the last stops the command. `at_broker` are the corporate actions that
     the broker lists.
     """
-    configured = setup.market.configured
-    loader = setup.market.loader
-    symbols = sorted(configured.union(also))
-    if setup.market.benchmark:
-        window = replace(window, held={*window.held, setup.market.benchmark})
+    market = setup.market
+    needed = market.configured | market.universe_between(window.first, window.last)
+    loader = market.loader
+    symbols = sorted(needed.union(also))
+    window = naming_past_members(market, window)
+    if market.benchmark:
+        window = replace(window, held={*window.held, market.benchmark})
     with progress("Loading bars", len(symbols)) as tick:
         loaded = loader.load(symbols, window, tick, at_broker)
-    loaded.refuse_bad_input(configured)
-    loader.add_successors(loaded, window, configured, at_broker)
+    excuse_missing_files(market, loaded)
+    loaded.refuse_bad_input(needed)
+    add_former_tickers(market, loaded)
+    # A member's two tickers are never in the universe on the same day.
+    undated = needed.difference(market.members.listed.stays if market.members else ())
+    loader.add_successors(loaded, window, undated, at_broker)
     return loaded
 
 

@@ -48,6 +48,10 @@ def load_past(
     shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
     data = MarketData(market, calendar, (first, last), loaded, market.symbols, shown_from)
     days = data.snapshot.priced_days(data.traded)
+    if data.dated and data.snapshot.days and not data.traded:
+        raise InputError(
+            f"No symbol is a member from {first} to {until}. Check the dates in [universe] members."
+        )
     if not days:
         data.report(problems)
         cause = _why_no_bars(first, data, problems)

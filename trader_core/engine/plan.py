@@ -35,6 +35,7 @@ from trader_core.execution.broker.ownership import (
 )
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import calendar_ending
+from trader_core.market.dated_universe import DatedUniverse
 from trader_core.market.feeds import DayFeeds
 from trader_core.market.snapshot import SESSIONS_UNTIL_GONE, Snapshot
 
@@ -138,20 +139,26 @@ def plan_run(
     loaded = load_bars(
         setup, followed | held_lately, window, progress, at_broker.actions if at_broker else ()
     )
-    universe = set(market.symbols)
+    universe = market.universe_between(as_of.day, as_of.day)
     if market.discovery and earlier_today and not universe.issuperset(earlier_today):
         universe.update(earlier_today)
     elif market.discovery and deciding and not is_open:
+        members = market.members.listed if market.members else None
         universe.update(
-            market.discovery.candidates(universe, loaded, market.loader, window, feeds, problems)
+            market.discovery.candidates(
+                universe, loaded, market.loader, window, feeds, problems, members
+            )
         )
     data = MarketData(market, calendar, (first, as_of.day), loaded, universe, journal=journal)
     refuse_another_currency(setup, journal, books, data.markets)
     refuse_another_clock(journal, data.timetable, held_lately & data.snapshot.prices.keys())
-    data.report(problems, held, set(journal.notices.between(str(window.start), str(as_of.day))))
+    told = set(journal.notices.between(str(window.start), str(as_of.day)))
+    data.report(problems, held, told, as_of.day)
 
     sessions = data.snapshot.priced_days()
     _report_missing_bars(data, as_of.day, as_of.day in sessions, problems)
+    if data.dated:
+        _report_members(data, data.dated, as_of.day, problems)
     may_close_delisted = deciding and market.feed.remote
     deciding = deciding and not is_open and as_of.day in sessions
     # A run of today on old files is a slip. It must not use up the days that they have.
@@ -259,28 +266,43 @@ def _report_broken_books(
         problems.warn(code, message)
 
 
+def _report_members(data: MarketData, dated: DatedUniverse, day: date, problems: Problems) -> None:
+    """Warn if the day has no members, and of each new ticker that `symbols` lacks."""
+    if not data.universe_on(day):
+        problems.warn("members", f"No symbol of the universe is a member on {day}.")
+    for renamed, old, new in dated.renames:
+        if old in dated.shared and new not in dated.shared:
+            message = f"It became {new} on {renamed}. Add {new} to the symbols in [universe]."
+            problems.warn("members", message, symbol=old)
+
+
 def _report_missing_bars(
     data: MarketData, day: date, market_has_bars: bool, problems: Problems
 ) -> None:
     """Report each traded symbol without a bar for the day: as ended, stale or not yet listed.
 
-    `market_has_bars` says whether any symbol has one that day.
+    `market_has_bars` says whether any symbol has one that day. Past members are passed over.
     """
     snapshot = data.snapshot
     no_bar = f"No bar for {day}, so no decision."
-    for symbol in data.traded:
+    traded = data.dated.among(data.traded, day) if data.dated else data.traded
+    for symbol in traded:
         is_shut = symbol in snapshot.holidays.get(day, ())
         if symbol not in snapshot.prices or snapshot.row(symbol, day) is not None or is_shut:
             continue
         prices = snapshot.prices[symbol]
         last = snapshot.last_bar(symbol, day)
-        if ended := [end for end in prices.endings if last is None or end >= last]:
+        ended = [end for end in prices.endings if last is None or end >= last]
+        is_gone = last and len(data.calendar.between(last, day)) > SESSIONS_UNTIL_GONE
+        is_member = data.dated and symbol in data.dated.members.stays
+        if is_member and market_has_bars and (ended or is_gone or not last):
+            message = "These members have no prices now, so no book can buy them."
+            problems.warn("unpriced_members", message, symbol=symbol)
+        elif ended:
             new = " and ".join(name for name, _ in prices.endings[ended[0]].new_shares)
             advice = f"Put {new} in its place in" if new else "Take it out of"
             problems.warn("ended", f"It ended on {ended[0]}. {advice} [universe].", symbol=symbol)
-        elif (
-            last and market_has_bars and len(data.calendar.between(last, day)) > SESSIONS_UNTIL_GONE
-        ):
+        elif is_gone and market_has_bars:
             message = f"It has had no bar since {last}. If it is gone, take it out of [universe]."
             problems.warn("ended", message, symbol=symbol)
         elif last:

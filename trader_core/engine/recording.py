@@ -5,8 +5,8 @@ from datetime import date
 
 from trader_core.analysis.controls import LOOK_BACK
 from trader_core.engine.day import Turn
-from trader_core.engine.market_data import MarketData
-from trader_core.journal.days import DayPrices
+from trader_core.engine.market_data import CATCH_UP, MarketData
+from trader_core.journal.days import DayPrices, Membership
 from trader_core.journal.journal import Journal
 from trader_core.market.snapshot import Snapshot
 
@@ -24,11 +24,25 @@ def recording_prices(turns: Iterable[Turn], data: MarketData, journal: Journal) 
             is_latest = day == snapshot.days[-1]
             journal.days.record(day, DayPrices(snapshot.symbols, *bars), correcting=is_latest)
         if turn.market:
-            journal.days.record_universe(turn.market.day, data.universe)
+            _record_universe(data, journal, turn.market.day)
             if not has_decided:
                 _record_histories(data, journal, turn.market.day)
             has_decided = True
         yield turn
+
+
+def _record_universe(data: MarketData, journal: Journal, day: date) -> None:
+    """Record the day's shared universe and, with a list of members, what reports need of that."""
+    if not (dated := data.dated):
+        journal.days.record_universe(day, data.universe)
+        return
+    membership = Membership(
+        has_leavers=dated.rules.listed.has_leavers,
+        is_narrowed=bool(dated.rules.chosen),
+        excluded=sorted(dated.rules.own & dated.excluded(day)),
+        renamed={old: new for since, old, new in dated.renames if day - CATCH_UP <= since <= day},
+    )
+    journal.days.record_universe(day, list(data.universe_on(day)), membership)
 
 
 def _record_histories(data: MarketData, journal: Journal, day: date) -> None:

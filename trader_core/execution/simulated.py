@@ -13,6 +13,7 @@ from trader_core.books.limits import Restrictions
 from trader_core.books.rates import converted
 from trader_core.books.session import ExDate, Session, to_price
 from trader_core.books.valuation import Valuation
+from trader_core.market.dated_universe import DatedUniverse
 from trader_core.market.snapshot import Snapshot
 from trader_core.market.timetable import Timetable
 
@@ -32,10 +33,12 @@ class SimulatedExecutor:
         costs: Costs,
         undo_write_offs: Callable[[date], None],
         revalue: Callable[[Sequence[Event]], None],
+        dated: DatedUniverse | None = None,
     ) -> None:
         """`undo_write_offs` undoes the write-offs whose symbols have traded again by a day.
 
-        `revalue` corrects the book's marks for the events of a bar that has come late.
+        `revalue` corrects the book's marks for the events of a bar that has come late. With
+        `dated`, a buy is cancelled once its symbol is no member.
         """
         self._book = book
         self._valuation = valuation
@@ -44,6 +47,7 @@ class SimulatedExecutor:
         self._costs = costs
         self._undo_write_offs = undo_write_offs
         self._revalue = revalue
+        self._dated = dated
         self._sold_today: dict[str, Decimal] = {}
         """Shares sold today of positions that are still open, whose stop may yet fire."""
         self._entered: dict[str, float] = {}
@@ -115,6 +119,10 @@ class SimulatedExecutor:
             for symbol, order in list(book.buys.items()):
                 is_closed = symbol in paused or book.rates.lacks(symbol, day)
                 if order.day < day and is_closed:
+                    book.cancel(day, symbol)
+        if self._dated:
+            for symbol, order in list(book.buys.items()):
+                if order.day < day and not self._dated.may_fill(symbol, day):
                     book.cancel(day, symbol)
         for fill, orders in ((self._sell, book.sells), (self._buy, book.buys)):
             for symbol, order in orders.items():

@@ -24,6 +24,19 @@ _OPEN, _CLOSE, _GROWTH = range(3)
 _WITH_OPENS = "days LEFT JOIN opens USING (day)"
 
 
+class Membership(NamedTuple):
+    """What reports need to know of a day whose universe went by a list of members."""
+
+    has_leavers: bool
+    """The list also has symbols that left."""
+    is_narrowed: bool
+    """The config's `symbols` chose among the members."""
+    excluded: Sequence[str]
+    """The symbols of books' own universes that the list names, and that were no members."""
+    renamed: Mapping[str, str]
+    """The new ticker of each member that had lately been renamed, by its old one."""
+
+
 class DayPrices(NamedTuple):
     """One day's prices, in arrays in the order of `symbols`, with NaN where there was no bar."""
 
@@ -34,6 +47,7 @@ class DayPrices(NamedTuple):
     """What holding since the last bar multiplied a stake by, dividends included."""
     universe: Sequence[str] | None = None
     """The symbols that the books decided on; None if they did not decide."""
+    membership: Membership | None = None
 
 
 class Days:
@@ -73,16 +87,23 @@ class Days:
         """Return a day's prices, or None if the day is not recorded."""
         if day in self._waiting or day > self._last_written:
             return self._waiting.get(day)
-        sql = f"SELECT symbols, opens, closes, growth, universe FROM {_WITH_OPENS} WHERE day = ?"
-        rows = self._db.rows(sql, str(day))
+        columns = "symbols, opens, closes, growth, universe, membership"
+        rows = self._db.rows(f"SELECT {columns} FROM {_WITH_OPENS} WHERE day = ?", str(day))
         if not rows:
             return None
-        symbols, *blobs, universe = rows[0]
+        symbols, *blobs, universe, membership = rows[0]
         names = self._names(symbols)
         opens, closes, growth = (
             np.full(len(names), np.nan) if blob is None else unpacked(blob) for blob in blobs
         )
-        return DayPrices(names, opens, closes, growth, self._names(universe) if universe else None)
+        return DayPrices(
+            names,
+            opens,
+            closes,
+            growth,
+            universe=self._names(universe) if universe else None,
+            membership=Membership(*self._names(membership)) if membership else None,
+        )
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
         """Return a symbol's recorded close, and 1 plus its return that day. NaN is unknown."""
@@ -101,6 +122,11 @@ class Days:
         """Yield each day on which the books decided, with its universe."""
         sql = "SELECT day, universe FROM days WHERE universe IS NOT NULL ORDER BY day"
         return ((day, self._names(list_id)) for day, list_id in self._db.rows(sql))
+
+    def memberships(self) -> dict[IsoDay, Membership]:
+        """Return, oldest first, the days whose universe went by a list of members."""
+        sql = "SELECT day, membership FROM days WHERE membership NOTNULL ORDER BY day"
+        return {day: Membership(*self._names(text_id)) for day, text_id in self._db.rows(sql)}
 
     def symbol_lists(self, first: IsoDay = "", last: IsoDay = "9999") -> list[Sequence[str]]:
         """Return each different list of symbols that a day from `first` to `last` was stored with.
@@ -180,7 +206,7 @@ class Days:
                 self._bars_lost.discard(symbol)
             symbols = sorted(bars)
             opens, closes, growth = np.array([bars[s] for s in symbols]).reshape(-1, 3).T
-            new = DayPrices(symbols, opens, closes, growth, old.universe)
+            new = DayPrices(symbols, opens, closes, growth, old.universe, old.membership)
         self._waiting[day] = new
 
     def restate_growth(
@@ -245,17 +271,19 @@ class Days:
             has_agreed[theirs] |= change <= _SAME_CLOSE
         return corrected
 
-    def record_universe(self, day: date, symbols: Sequence[str]) -> None:
+    def record_universe(
+        self, day: date, symbols: Sequence[str], membership: Membership | None = None
+    ) -> None:
         """Note the symbols that the books decided on, if the day is recorded."""
         if recorded := self.get(day):
-            self._waiting[day] = recorded._replace(universe=symbols)
+            self._waiting[day] = recorded._replace(universe=symbols, membership=membership)
 
     def flush(self) -> None:
         """Write the days that wait in memory to the database."""
         stored: dict[int, int] = {}
 
-        def keep(names: Sequence[str]) -> int:
-            """Store a list of symbols and return its id, without hashing the same list twice."""
+        def keep(names: Sequence[object]) -> int:
+            """Store a list and return its id, without hashing the same list twice."""
             if id(names) not in stored:
                 stored[id(names)] = self._db.keep(names)
             return stored[id(names)]
@@ -267,6 +295,7 @@ class Days:
                     "day": str(day),
                     "symbols": keep(prices.symbols),
                     "universe": None if prices.universe is None else keep(prices.universe),
+                    "membership": keep(prices.membership) if prices.membership else None,
                     "closes": packed(prices.closes),
                     "growth": packed(prices.growth),
                 }

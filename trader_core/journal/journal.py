@@ -38,7 +38,7 @@ class Header:
     cash: str | None = None
     """`account.cash` as it was when the books began."""
     symbols: Sequence[str] | None = None
-    """The fixed part of the universe at the last run."""
+    """The fixed part of the universe at the last run. Empty if that was all of a list's members."""
     books: Sequence[str] | None = None
     """The books that the config had at the last run."""
     at_broker_since: IsoDay | None = None

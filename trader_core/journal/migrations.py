@@ -150,6 +150,7 @@ CREATE TABLE late_events (
     event INTEGER PRIMARY KEY REFERENCES events, ended_by INTEGER REFERENCES handovers, day TEXT,
     kind TEXT, cause TEXT, checksum INTEGER);
 ALTER TABLE days ADD sectors INTEGER REFERENCES texts;
+ALTER TABLE days ADD membership INTEGER REFERENCES texts;
 ALTER TABLE calls RENAME symbol TO subjects;
 ALTER TABLE calls ADD state TEXT NOT NULL DEFAULT 'answered';
 ALTER TABLE calls ADD cached_tokens INTEGER;

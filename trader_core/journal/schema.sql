@@ -16,7 +16,8 @@ CREATE TABLE days (
     closes BLOB NOT NULL,  -- As traded.
     growth BLOB NOT NULL,  -- The total return since the last bar, as a factor.
     checksum INTEGER,
-    sectors INTEGER REFERENCES texts  -- For each symbol's sector on that day. Nothing writes it yet.
+    sectors INTEGER REFERENCES texts,  -- For each symbol's sector on that day. Nothing writes it yet.
+    membership INTEGER REFERENCES texts  -- Null unless the universe went by a list of members.
 );
 
 -- As traded, in the order of that day's symbols. A day that format 1 recorded has none.

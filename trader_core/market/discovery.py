@@ -14,6 +14,7 @@ from trader_core.common.problems import Problems
 from trader_core.market.cache import Window
 from trader_core.market.feeds import DayFeeds
 from trader_core.market.loading import FETCH_THREADS, BarLoader, Loaded
+from trader_core.market.members import Members
 
 _LOOKED_AT_PER_PLACE = 5
 
@@ -36,11 +37,12 @@ class Discovery:
         window: Window,
         feeds: DayFeeds,
         problems: Problems,
+        members: Members | None = None,
     ) -> list[str]:
         """Return up to `max_symbols` screened symbols to add to the `fixed` universe today.
 
         Each needs a bar today, the minimum price, the universe's currency and ratings that are not
-        negative. Their bars are added to `loaded`.
+        negative. With `members`, it must be one today. Their bars are added to `loaded`.
         """
         cap = self.max_symbols
         day = feeds.as_of.day
@@ -48,6 +50,8 @@ class Discovery:
         waiting = [
             s for s in self._run_screens(feeds, problems) if s not in (*fixed, *self.watched)
         ]
+        if members:
+            waiting = [symbol for symbol in waiting if members.is_member(symbol, day)]
         del waiting[cap * _LOOKED_AT_PER_PLACE :]
         chosen: list[str] = []
         while waiting and len(chosen) < cap:

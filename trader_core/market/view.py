@@ -7,7 +7,9 @@ from datetime import date
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from trader_core.api.bars import Bars
+import numpy as np
+
+from trader_core.api.bars import Bars, Series
 from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
 from trader_core.api.market import Market
@@ -15,6 +17,7 @@ from trader_core.api.section import Benchmark, BookView, Context
 from trader_core.api.symbols import canonical_symbol
 from trader_core.market.adjustment import row_of
 from trader_core.market.calendar import Calendar
+from trader_core.market.dated_universe import DatedUniverse
 from trader_core.market.feeds import DayFeeds, SymbolFeeds
 from trader_core.market.snapshot import Snapshot
 
@@ -28,10 +31,12 @@ class Dataset(NamedTuple):
     snapshot: Snapshot
     calendar: Calendar
     universe: Collection[str]
+    """With `dated`, it has every symbol that is a member on any of those days."""
     benchmark: str | None = None
     watched: Sequence[str] = ()
     shown_from: date | None = None
     """Sections see no bar before this day."""
+    dated: DatedUniverse | None = None
 
 
 class MarketView:
@@ -44,11 +49,20 @@ class MarketView:
         self.dataset = dataset
         self.feeds = feeds
         self.snapshot = dataset.snapshot
-        self.universe = dataset.universe
         self.as_of: AsOf = feeds.as_of
         self.day: date = feeds.as_of.day
         self.index = self.snapshot.index[self.day]
         """The day's row in the snapshot's tables."""
+        self.universe = dataset.universe
+        """The symbols to decide on. With a list of members, only those of this day."""
+        self.excluded: Collection[str] = ()
+        """The symbols that the list of members names, and that are none on this day."""
+        self.leaving: Collection[str] = ()
+        """The members on their last day in. A buy of one would fill on its first day out."""
+        if dated := dataset.dated:
+            self.universe = dated.among(dataset.universe, self.day)
+            self.excluded = dated.excluded(self.day)
+            self.leaving = dated.leaving(self.day, dataset.calendar.after(self.day))
 
     def within(self, universe: Collection[str]) -> "MarketView":
         """Return this view with a book's own `universe` in place of the shared one.
@@ -58,6 +72,12 @@ class MarketView:
         view = type(self)(self.dataset._replace(universe=universe), self.feeds)
         view.for_sections = self.for_sections
         return view
+
+    def members_only(self, values: Series) -> Series:
+        """Return values in the order of the snapshot's symbols, with NaN for the `excluded`."""
+        if not (dated := self.dataset.dated):
+            return values
+        return np.where(dated.excluded_columns(self.snapshot.symbols, self.day), np.nan, values)
 
     def close(self, symbol: str) -> float:
         """Return a symbol's close on this day or, if its own market has a holiday, its last close.

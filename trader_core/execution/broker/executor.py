@@ -32,6 +32,7 @@ from trader_core.execution.listed_actions import ListedActions
 from trader_core.journal.broker import AccountState
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
+from trader_core.market.dated_universe import DatedUniverse
 
 
 class BrokerExecutor:
@@ -82,8 +83,19 @@ class BrokerExecutor:
         """Return the holdings that should have a stop or a sale at the broker, and lack it."""
         return self._store.unprotected()
 
-    def attach(self, name: str, book: Book, valuation: Valuation, save: Callable[[], None]) -> None:
-        """Work for this book from now on. `save` puts the book into the journal's transaction."""
+    def attach(
+        self,
+        name: str,
+        book: Book,
+        valuation: Valuation,
+        save: Callable[[], None],
+        dated: DatedUniverse | None,
+    ) -> None:
+        """Work for this book from now on. `save` puts the book into the journal's transaction.
+
+        With `dated`, it buys only members.
+        """
+        self._dated = dated
         self._store.attach(name, book, save)
         self._name, self._valuation = name, valuation
 
@@ -212,6 +224,7 @@ class BrokerExecutor:
             stops,
             entries_allowed=lambda: not (store.journal.halted_since or self._entries_closed_by()),
             funds=self._funds,
+            dated=self._dated,
             failed=self._failed,
         ).run(adjusting=adjusting, except_for=self._contested)
 

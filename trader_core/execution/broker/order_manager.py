@@ -20,8 +20,10 @@ from trader_core.execution.broker.order_store import OrderStore
 from trader_core.execution.broker.sender import CancelPending, Sender
 from trader_core.execution.broker.stops import StopKeeper
 from trader_core.journal.broker import BrokerOrder, Kind
+from trader_core.market.dated_universe import DatedUniverse
 
 _GIVE_UP_A_REFUSED_SALE = timedelta(days=7)
+
 _NO_PRICE = "The broker gives no present price, and the cash would not cover a large rise"
 
 
@@ -35,6 +37,7 @@ class OrderManager:
     stops: StopKeeper
     entries_allowed: Callable[[], bool]
     funds: Funds
+    dated: DatedUniverse | None
     failed: set[tuple[str, str]] = field(default_factory=set)
     """The steps that have failed during this run, each with its symbol."""
     _until_protected: ExitStack = field(default_factory=ExitStack, init=False)
@@ -148,12 +151,19 @@ class OrderManager:
                 broker_order.filled
                 or self.store.journal.halted_since
                 or self._adds_under_a_stop(broker_order)
+                or self._would_buy_a_non_member(symbol)
             )
             if broker_order.order_id:
                 if unwanted or broker_order.cancelling or sender.last_closed > broker_order.day:
                     sender.withdraw(broker_order)
             elif broker_order.kind == "stop_sale" or not self._book_order_of(broker_order):
                 sender.withdraw(broker_order)
+
+    def _would_buy_a_non_member(self, symbol: str) -> bool:
+        """Tell whether the symbol is no member in the session that is open, or else in the next."""
+        if not self.dated:
+            return False
+        return not self.dated.may_fill(symbol, self.store.calendar.after(self.sender.last_closed))
 
     def _book_order_of(self, broker_order: BrokerOrder) -> Order | None:
         """Return the book's order that a broker order carries out; None if that is gone."""
@@ -190,7 +200,7 @@ class OrderManager:
             self._give_up(broker_order)
             message = "The buy was not sent before its open, and has expired."
             self.store.fault("order_expired", message, symbol)
-        elif not self._is_still_wanted(symbol, order):
+        elif self._would_buy_a_non_member(symbol) or not self._is_still_wanted(symbol, order):
             self._give_up(broker_order)
         elif ex.split != 1 and broker_order not in self.store.orders:
             # The broker would price the new number of shares at the old price.
