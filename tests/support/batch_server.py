@@ -151,7 +151,7 @@ class BatchServer(ModelServer):
 
     def fail_creation(self, how, times=1):
         """Meet the next creations with a `Fault`, or with the one in `CREATION_FAULTS` so named."""
-        fault = CREATION_FAULTS.get(how, how)
+        fault = how if isinstance(how, Fault) else CREATION_FAULTS[how]
 
         def hook(request):
             nonlocal times

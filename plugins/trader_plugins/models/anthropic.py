@@ -7,7 +7,19 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from trader_core import Model, NoCoverage, Price, Reply, Request, ServiceError, Settings, hookimpl
+from trader_core import (
+    Batches,
+    Model,
+    NoCoverage,
+    Price,
+    Reply,
+    Request,
+    ServiceError,
+    Settings,
+    hookimpl,
+)
+from trader_plugins.models.anthropic_batches import AnthropicBatches
+from trader_plugins.models.batching import Format
 from trader_plugins.models.failures import Rejected
 from trader_plugins.models.price_lists import ANTHROPIC, price_in_force
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
@@ -56,19 +68,13 @@ class AnthropicModel(Model):
 
     def ask(self, request: Request) -> Reply:
         """Send one message, with the reply held to the request's schema."""
-        output: Any = {"format": {"type": "json_schema", "schema": dict(request.schema)}}
-        if self.config.effort:
-            output["effort"] = self.config.effort
-        send = partial(
-            self._messages.create,
-            model=self.config.model,
-            max_tokens=self.config.max_tokens,
-            system=request.system,
-            messages=[{"role": "user", "content": request.user}],
-            output_config=output,
-            extra_headers=self._headers,
-        )
+        send = partial(self._messages.create, **self._body(request), extra_headers=self._headers)
         return self._server.ask(request, send, _read_reply)
+
+    def batches(self) -> Batches:
+        """Return the Message Batches of this model's server."""
+        wire = Format(self._body, _read_reply)
+        return AnthropicBatches(self._server, self._client, self._headers, wire)
 
     def ping(self) -> None:
         """Look the model up at the server, which checks the key and costs nothing."""
@@ -91,6 +97,19 @@ class AnthropicModel(Model):
         """Return the last day that the model may know of: as set, or as published, or None."""
         listed = ANTHROPIC.get(self.config.model)
         return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        """Return the JSON that asks for a reply, directly or in a batch."""
+        output: Any = {"format": {"type": "json_schema", "schema": dict(request.schema)}}
+        if self.config.effort:
+            output["effort"] = self.config.effort
+        return {
+            "model": self.config.model,
+            "max_tokens": self.config.max_tokens,
+            "system": request.system,
+            "messages": [{"role": "user", "content": request.user}],
+            "output_config": output,
+        }
 
 
 def _names_the_model(said: str, model: str) -> bool:

@@ -38,8 +38,7 @@ class Rejected(ServiceError):
 def failure(status: int, body: Any, retry_after: str = "") -> ServiceError:
     """Return the error for a response with this status and this JSON."""
     error = _error_in(body)
-    said = error.get("message") if isinstance(error, dict) else error
-    said = redact_parts(said[: 10 * _MOST_CHARS]) if isinstance(said, str) else ""
+    said = _redacted_text(error)
     message = f"HTTP {status}: {said[:_MOST_CHARS]}" if said else f"HTTP {status}"
     if re.search("workspace[ _-]id", said, re.IGNORECASE):
         message += " Set workspace_id in the model's table to the id of the key's workspace."
@@ -59,6 +58,17 @@ def raise_if_error(body: Any) -> None:
             raise failure(_status_of(error), {"error": error})
         case {"choices": [{"finish_reason": "error"}, *_]}:
             raise Outage("the server ended its reply with an error")
+
+
+def what_was_said(error: Any) -> str:
+    """Return the start of an error object's message, fit to be shown; "" if it has none."""
+    return _redacted_text(error)[:_MOST_CHARS]
+
+
+def _redacted_text(error: Any) -> str:
+    """Return an error object's message without any part of a key."""
+    said = error.get("message") if isinstance(error, dict) else error
+    return redact_parts(said[: 10 * _MOST_CHARS]) if isinstance(said, str) else ""
 
 
 def _error_in(body: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from trader_core import (
+    Batches,
     InputError,
     Model,
     NoCoverage,
@@ -21,7 +22,9 @@ from trader_core import (
     Settings,
     hookimpl,
 )
+from trader_plugins.models.batching import Format
 from trader_plugins.models.failures import Rejected
+from trader_plugins.models.openai_batches import OpenAiBatches
 from trader_plugins.models.price_lists import OPENAI, price_in_force
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
@@ -82,10 +85,16 @@ class OpenAiModel(Model):
         try:
             return self._ask(request, limit)
         except Rejected as error:
-            if limit == _NEW_LIMIT or _NEW_LIMIT not in error.said:
+            if limit == _NEW_LIMIT or not self._learn_limit(error):
                 raise
-        self._limit = _NEW_LIMIT
         return self._ask(request, _NEW_LIMIT)
+
+    def batches(self) -> Batches:
+        """Return the Batch API of this model's server."""
+        wire = Format(
+            lambda request: self._body(request, self._limit), _read_reply, self._learn_limit
+        )
+        return OpenAiBatches(self._server, self._client, self._headers, wire)
 
     def ping(self) -> None:
         """Look for the model in the server's list, which checks the key and costs nothing."""
@@ -117,8 +126,24 @@ class OpenAiModel(Model):
         listed = OPENAI.get(self.config.model)
         return super().knowledge_cutoff() or (listed.knowledge_cutoff if listed else None)
 
+    def _learn_limit(self, error: Rejected) -> bool:
+        """Tell whether an error asks for `max_completion_tokens`, and if so switch to that."""
+        if _NEW_LIMIT not in error.said:
+            return False
+        self._limit = _NEW_LIMIT
+        return True
+
     def _ask(self, request: Request, limit: str) -> Reply:
-        """Send one chat completion. `limit` is the name under which `max_tokens` is sent."""
+        """Send one chat completion."""
+        body = self._body(request, limit)
+        send = partial(self._completions.create, **body, extra_headers=self._headers)
+        return self._server.ask(request, send, _read_reply)
+
+    def _body(self, request: Request, limit: str) -> dict[str, Any]:
+        """Return the JSON that asks for a reply, directly or in a batch.
+
+        `limit` is the name under which `max_tokens` is sent.
+        """
         config = self.config
         options: dict[str, Any] = {limit: config.max_tokens}
         if config.temperature is not None:
@@ -128,17 +153,11 @@ class OpenAiModel(Model):
         if config.json_schema:
             schema = {"name": "decision", "strict": True, "schema": dict(request.schema)}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
-        send = partial(
-            self._completions.create,
-            model=config.model,
-            messages=[
-                {"role": "system", "content": request.system},
-                {"role": "user", "content": request.user},
-            ],
-            extra_headers=self._headers,
-            **options,
-        )
-        return self._server.ask(request, send, _read_reply)
+        messages = [
+            {"role": "system", "content": request.system},
+            {"role": "user", "content": request.user},
+        ]
+        return {"model": config.model, "messages": messages, **options}
 
 
 def _bare_id(model_id: object) -> str:

@@ -1,9 +1,10 @@
 """What the providers that are reached over HTTP have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
@@ -17,12 +18,18 @@ from trader_plugins.models.failures import failure, raise_if_error
 
 NO_KEY = "none"
 """Given to an SDK so that it looks for no key of its own. The header is then left out."""
-_SERVER = "the server"
+DOWNLOAD = {"Accept": "application/binary"}
+"""The header with which both SDKs ask for a file. The caller reads such a response itself."""
+SERVER = "the server"
 _LOOK_UP_SECONDS, _CONTEXT_SECONDS = 10, 2
 _FIRST_PAUSE_SECONDS = 0.5
+_CHUNK_BYTES = 2**18
 
+T = TypeVar("T")
 Send = Callable[..., Any]
 """An SDK's method `with_raw_response`, which has all its arguments but `timeout`."""
+Explain = Callable[[Any], ServiceError]
+"""Turns an SDK's exception into one of ours."""
 
 
 def _without_credentials(url: str) -> str:
@@ -60,14 +67,14 @@ class Server:
     def __init__(self, sdk: ModuleType, settings: ServedSettings, address: str) -> None:
         import httpx2
 
-        self._sdk, self._settings, self._address = sdk, settings, address
+        self.sdk, self.settings, self._address = sdk, settings, address
         self._context = ContextCheck(settings.model, self._loaded_models)
         self._proxy = proxy_for(address)
         # A client that is given a transport takes no proxy from the environment.
         route = {"transport": httpx2.HTTPTransport()} if is_local(address) else {}
         self._http = sdk.DefaultHttpxClient(
             follow_redirects=False,
-            event_hooks={"response": [_read_within_limits]},
+            event_hooks={"request": [_write_within_limit], "response": [_read_within_limits]},
             **{"proxy": self._proxy} if self._proxy else route,
         )
 
@@ -81,53 +88,71 @@ class Server:
 
         An outage is retried within the one timeout. A rate limit is raised, for the core to wait.
         """
-        deadline = Deadline(_SERVER, self._settings.timeout_seconds)
-        backoff = Backoff(self._settings.retries, _FIRST_PAUSE_SECONDS)
+        deadline = Deadline(SERVER, self.settings.timeout_seconds)
         try:
-            body = retried(partial(self._fetch, send, deadline), partial(_pause, backoff), deadline)
+            body = self.with_retries(partial(self.fetch, send, deadline), deadline)
         except RateLimited as refusal:
-            if self._settings.retries:
+            if self.settings.retries:
                 raise
             raise ServiceError(str(refusal)) from None
         except NoAnswer:
             raise TimeoutError(through(self._proxy) if self._proxy else "") from None
         reply = read(body)
-        if self._settings.base_url:
+        if self.settings.base_url:
             self._context.require_whole(request, body, reply)
         return reply
 
     def look_up(self, send: Send) -> Any:
         """Return the JSON of a request that costs nothing, and is sent once."""
-        return self._fetch(send, Deadline(_SERVER, _LOOK_UP_SECONDS))
+        return self.fetch(send, Deadline(SERVER, _LOOK_UP_SECONDS))
 
-    def _fetch(self, send: Send, deadline: Deadline) -> Any:
+    def with_retries(self, attempt: Callable[[], T], deadline: Deadline) -> T:
+        """Return the result of `attempt`, trying again after an outage up to `retries` times."""
+        backoff = Backoff(self.settings.retries, _FIRST_PAUSE_SECONDS)
+        return retried(attempt, partial(_pause, backoff), deadline)
+
+    def fetch(self, send: Send, deadline: Deadline, explain: Explain | None = None) -> Any:
         """Send once within the deadline, and return the JSON unless it holds an error."""
-        with naming(self._proxy):
-            body = deadline.run(partial(self._exchange, send, deadline))
+        body = _json(self.call(send, deadline, explain).http_response)
+        with self.naming_the_proxy():
             raise_if_error(body)
         return body
 
-    def _exchange(self, send: Send, deadline: Deadline) -> Any:
-        """Call the SDK, and return the response's JSON. Its exceptions become ours."""
-        try:
-            response = send(timeout=deadline.seconds_left).http_response
-        except self._sdk.APITimeoutError:
-            raise Outage.timeout(_SERVER) from None
-        except self._sdk.APIConnectionError as error:
-            if isinstance(error.__cause__, ServiceError):
-                raise error.__cause__ from None
-            raise Outage.unreachable(_SERVER) from None
-        except self._sdk.APIStatusError as error:
+    def call(self, send: Send, deadline: Deadline, explain: Explain | None = None) -> Any:
+        """Call the SDK once within the deadline, and return its result.
+
+        Its exceptions become ours through `explain`, by default the method of that name.
+        """
+
+        def exchange() -> Any:
+            try:
+                return send(timeout=deadline.seconds_left)
+            except (self.sdk.APIConnectionError, self.sdk.APIStatusError) as error:
+                raise (explain or self.explain)(error) from None
+
+        with self.naming_the_proxy():
+            return deadline.run(exchange)
+
+    def explain(self, error: Any) -> ServiceError:
+        """Return our error for the SDK's `APIStatusError` or `APIConnectionError`."""
+        if isinstance(error, self.sdk.APIStatusError):
             retry_after = error.response.headers.get("retry-after", "")
-            raise failure(error.status_code, _json(error.response), retry_after) from None
-        return _json(response)
+            return failure(error.status_code, _json(error.response), retry_after)
+        if isinstance(error, self.sdk.APITimeoutError):
+            return Outage.timeout(SERVER)
+        cause = error.__cause__
+        return cause if isinstance(cause, ServiceError) else Outage.unreachable(SERVER)
+
+    def naming_the_proxy(self) -> AbstractContextManager[None]:
+        """Add the proxy, if there is one, to the message of a failure in the block."""
+        return naming(self._proxy)
 
     def _loaded_models(self) -> Any:
         """Return Ollama's list of loaded models; None if the server gives none."""
         import httpx2
 
         url = f"{self._address.removesuffix('/v1')}/api/ps"
-        deadline = Deadline(_SERVER, _CONTEXT_SECONDS)
+        deadline = Deadline(SERVER, _CONTEXT_SECONDS)
         try:
             return _json(deadline.run(partial(self._http.get, url, timeout=_CONTEXT_SECONDS)))
         except httpx2.HTTPError:
@@ -168,7 +193,28 @@ def _json(response: Any) -> Any:
         return None
 
 
+def _write_within_limit(request: Any) -> None:
+    """Stop sending a request's body when its time is up, so that it cannot take effect later.
+
+    A socket's timeout covers neither the look-up of the host nor a slow upload as a whole.
+    """
+    import httpx2
+
+    deadline = Deadline(SERVER, request.extensions["timeout"]["write"])
+
+    def chunks(parts: Iterable[bytes]) -> Iterator[bytes]:
+        for part in parts:
+            for start in range(0, len(part), _CHUNK_BYTES):
+                deadline.check()
+                yield part[start : start + _CHUNK_BYTES]
+
+    body = chunks(request.stream)
+    request.stream = httpx2.Request(request.method, request.url, content=body).stream
+
+
 def _read_within_limits(response: Any) -> None:
     """Read a response's body for the SDK, within the request's time and the limit on size."""
-    deadline = Deadline(_SERVER, response.request.extensions["timeout"]["read"])
+    if response.is_success and response.request.headers.get("accept") == DOWNLOAD["Accept"]:
+        return
+    deadline = Deadline(SERVER, response.request.extensions["timeout"]["read"])
     response._content = deadline.read(response.iter_bytes())
