@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.analysis import metrics
+from trader_core.analysis.members import MemberCoverage, coverage_of, holding_members
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.prices import RecordedPrices
@@ -100,6 +101,9 @@ class Comparison:
             return None
         prices = self.prices
         start, end = prices.row[self.first], prices.row[self.last]
+        if self.member_coverage:
+            held = holding_members(prices, self.universe_of(self.books[0]), self.first, self.last)
+            return (prices.days[start : end + 1], *held) if held else None
         universe = self.universe_of(self.books[0])[: end + 1]
         decided = np.flatnonzero(universe.any(axis=1))
         if not len(decided):
@@ -110,6 +114,11 @@ class Comparison:
             chosen = chosen & np.isin(list(prices.column), symbols)
         held = prices.holding(chosen, self.first, self.last)
         return (prices.days[start : end + 1], *held) if held else None
+
+    @cached_property
+    def member_coverage(self) -> MemberCoverage | None:
+        """How far prices covered the members on these days; None without a list of members."""
+        return coverage_of(self.prices, self.first, self.last) if self.books else None
 
     def universe_of(self, book: Performance) -> NDArray[np.bool_]:
         """Return a table, by day and symbol, of what the book could buy on each day of decision."""
@@ -122,7 +131,7 @@ class Comparison:
                 rows = slice(prices.row[segment.first], None)
                 own = segment.setup.get("universe")
                 is_own = decided[rows] & np.isin(list(prices.column), own or [])
-                members[rows] = is_own if own else prices.in_universe[rows]
+                members[rows] = is_own & ~prices.excluded[rows] if own else prices.in_universe[rows]
         return members
 
     @property

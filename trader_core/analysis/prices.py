@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from trader_core.analysis.timing import Delays, delayed, delays_of
 from trader_core.api.bars import Series
+from trader_core.journal.days import Membership
 from trader_core.journal.journal import Journal
 from trader_core.market.snapshot import SESSIONS_UNTIL_GONE
 
@@ -59,6 +60,29 @@ class RecordedPrices:
                 columns = np.array([self.column[s] for s in universe], dtype=int)
             members[self.row[day], columns] = True
         return members
+
+    @cached_property
+    def memberships(self) -> dict[str, Membership]:
+        """What is recorded of each day whose universe went by a list of members."""
+        return self._journal.days.memberships()
+
+    @cached_property
+    def excluded(self) -> NDArray[np.bool_]:
+        """Tell which symbols a list of members kept from every book, by day and symbol.
+
+        Those are the ones that it names and that were no members. Without a list there are none.
+        """
+        excluded = np.zeros(self._shape, dtype=bool)
+        if not self.memberships:
+            return excluded
+        rows = [self.row[day] for day in self.memberships]
+        in_universe = self.in_universe[rows]
+        excluded[rows] = in_universe.any(axis=0) & ~in_universe
+        for row, membership in zip(rows, self.memberships.values(), strict=True):
+            for symbol, is_member in membership.of_own_symbols.items():
+                if symbol in self.column:
+                    excluded[row, self.column[symbol]] = not is_member
+        return excluded
 
     @cached_property
     def growth(self) -> Series:
@@ -130,8 +154,8 @@ class RecordedPrices:
                 priced = np.flatnonzero(values[start : end + 1, at] > 0)
                 if len(priced):
                     joining.setdefault(int(priced[0]), []).append(at)
-        leaving = self._ended_columns(start, end)
-        settled = self._settlements(start, end)
+        leaving = self.ended_columns(start, end)
+        settled = self.settlements(start, end)
         stakes = np.zeros(len(symbols))
         count = 0
         worth = np.ones(end - start + 1)
@@ -152,7 +176,7 @@ class RecordedPrices:
                 stakes[ended] = 0
         return (worth[1:] / worth[:-1] - 1, count) if count else None
 
-    def _settlements(self, start: int, end: int) -> dict[int, list[tuple[int, float]]]:
+    def settlements(self, start: int, end: int) -> dict[int, list[tuple[int, float]]]:
         """Return how the price that `trader settle` gave a symbol differs from its last close.
 
         The result is `{row: [(column, settled price / last close)]}`. The row is the one after that
@@ -172,7 +196,7 @@ class RecordedPrices:
                 settled.setdefault(last + 1 - start, []).append((column, factor))
         return settled
 
-    def _ended_columns(self, start: int, end: int) -> dict[int, list[int]]:
+    def ended_columns(self, start: int, end: int) -> dict[int, list[int]]:
         """Return the columns of the symbols that count as delisted by row `end`, for lack of bars.
 
         They are listed under the row after their last bar, counted from `start` and at least 0.

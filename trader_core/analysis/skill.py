@@ -126,7 +126,8 @@ class Skills:
         closes = closes * factors
         opens = prices.opens[:count] * factors[LOOK_BACK:]
         traits = controls(closes, self._market_returns(closes))
-        return outcomes(opens), [trait[LOOK_BACK:] for trait in traits]
+        of_members = np.where(prices.excluded[:count], np.nan, outcomes(opens))
+        return of_members, [trait[LOOK_BACK:] for trait in traits]
 
     def _closes_and_factors(self) -> tuple[Series, Series]:
         """Return a table of closes, and one of factors that adjust for splits and dividends.

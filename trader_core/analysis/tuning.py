@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trader_core.analysis import metrics
+from trader_core.analysis.members import MemberCoverage
 from trader_core.api.bars import Series
 
 LEVEL = 0.025
@@ -41,6 +42,8 @@ class SweepReturns:
     """The daily returns of holding the symbols."""
     symbols: int
     made_up: bool
+    members: MemberCoverage | None = None
+    """None unless the book's universe is the shared one, and goes by a list of members."""
 
     @cached_property
     def returns(self) -> Series:

@@ -42,8 +42,9 @@ def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
         _show_list(out, "Verdicts on returns", verdicts, _SENTENCES_IN_BRIEF)
     cautions = _cautions(report, standing)
     if len(cautions) > _NOTES_IN_BRIEF:
-        # These two qualify every figure, so they come first and are never left out.
-        cautions.sort(key=lambda caution: caution not in (MADE_UP, SURVIVORS))
+        # These qualify every figure, so they come first and are never left out.
+        first = MADE_UP, SURVIVORS, report["members"] and report["members"]["sentence"]
+        cautions.sort(key=lambda caution: caution not in first)
     _show_list(out, "Bear in mind", cautions, _NOTES_IN_BRIEF)
 
 

@@ -36,10 +36,11 @@ def _record_universe(data: MarketData, journal: Journal, day: date) -> None:
     if not (dated := data.dated):
         journal.days.record_universe(day, data.universe)
         return
+    named, excluded = dated.members.stays, dated.excluded(day)
     membership = Membership(
         has_leavers=dated.rules.listed.has_leavers,
         is_narrowed=bool(dated.rules.chosen),
-        excluded=sorted(dated.rules.own & dated.excluded(day)),
+        of_own_symbols={s: s not in excluded for s in sorted(dated.rules.own) if s in named},
         renamed={old: new for since, old, new in dated.renames if day - CATCH_UP <= since <= day},
     )
     journal.days.record_universe(day, list(data.universe_on(day)), membership)

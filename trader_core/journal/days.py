@@ -31,8 +31,8 @@ class Membership(NamedTuple):
     """The list also has symbols that left."""
     is_narrowed: bool
     """The config's `symbols` chose among the members."""
-    excluded: Sequence[str]
-    """The symbols of books' own universes that the list names, and that were no members."""
+    of_own_symbols: Mapping[str, bool]
+    """Whether each symbol of a book's own universe was a member, if the list names it."""
     renamed: Mapping[str, str]
     """The new ticker of each member that had lately been renamed, by its old one."""
 

@@ -23,6 +23,7 @@ from trader_core.report import notices, sentences
 from trader_core.report.health import current_problems, unfinished_note
 from trader_core.report.hindsight import hindsights
 from trader_core.report.live import live_book
+from trader_core.report.members import members_note, members_record
 from trader_core.report.records import decimal_text
 from trader_core.report.skill import skill_report
 
@@ -68,6 +69,7 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
         **skill_keys,
         "benchmark": _benchmark_record(comparison),
         "equal_weight": _equal_weight_record(comparison),
+        "members": members_record(comparison.member_coverage),
         "currency": journal.header.currency,
         "segments": [row for book in books for row in _segment_records(book, comparison.last)],
         "code_changes": list(_code_changes(comparison)),
@@ -227,9 +229,13 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             yield "The journal lacks the benchmark's bars for some of these days."
         elif days[-1] != last:
             yield f"The benchmark's bars end on {days[-1]}."
+    if members := comparison.member_coverage:
+        yield members_note(members)
+    shares_the_universe = not all(book.setup_on(last).get("universe") for book in books)
+    has_leavers = members and members.has_leavers and shares_the_universe
     if header.made_up:
         yield MADE_UP
-    elif header.kind == "backtest" or header.began_as_backtest:
+    elif (header.kind == "backtest" or header.began_as_backtest) and not has_leavers:
         yield SURVIVORS
 
 

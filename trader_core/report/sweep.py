@@ -16,6 +16,7 @@ from trader_core.analysis.tuning import SweepReturns
 from trader_core.api import fmt
 from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
+from trader_core.report.members import members_note, members_record
 from trader_core.report.sentences import plural, yearly
 from trader_core.report.tables import MEASURES, ReportTable, holding_label
 
@@ -67,9 +68,20 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
         "walk_forward": _walk_forward(trial),
         "settings": settings,
         "made_up": trial.made_up,
-        "notes": [MADE_UP if trial.made_up else SURVIVORS],
+        "members": members_record(trial.members),
+        "notes": list(_notes(trial)),
     }
     return {"answers": [_luck_answer(report), _walk_forward_answer(report)], **report}
+
+
+def _notes(trial: SweepReturns) -> Iterator[str]:
+    """Yield the sentences on the data, which qualify every figure."""
+    if trial.members:
+        yield members_note(trial.members)
+    if trial.made_up:
+        yield MADE_UP
+    elif not (trial.members and trial.members.has_leavers):
+        yield SURVIVORS
 
 
 def _walk_forward(trial: SweepReturns) -> dict[str, Any] | None:

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trader_core.analysis.members import MemberCoverage, coverage_of, holding_members
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.analysis.tuning import SweepReturns, spa_test
+from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress
 from trader_core.config.grid import GridSetup, Values, label
-from trader_core.engine.sweep import sweep
+from trader_core.config.setup import Setup
+from trader_core.engine.sweep import SweepOutcome, sweep
 from trader_core.report.sweep import sweep_report
 from trader_core.research import frames
 from trader_core.research.arguments import check_page_path
@@ -73,8 +76,7 @@ def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) 
     setup = settings.setup
     swept = sweep(setup, first, last, progress, meanwhile=spa_test)
     with closing(swept.prices.database):
-        prices = RecordedPrices(swept.prices, swept.symbols)
-        held = prices.holding(np.ones(len(swept.symbols), bool), prices.days[0], prices.days[-1])
+        held, members = _baseline(setup, swept)
     if held is None or len(swept.days) < 2:
         raise InputError(f"The book's symbols have no two days of prices from {first} to {last}.")
     holding_returns, symbols_held = held
@@ -91,6 +93,7 @@ def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) 
             holding=holding_returns,
             symbols=symbols_held,
             made_up=setup.made_up,
+            members=members,
         )
         named = [kept[at] for at in trial.named]
         refused = [at for at in named if not swept.vetting.passes(setup.books[at], found[at])]
@@ -100,6 +103,19 @@ def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) 
         kept = [at for at in kept if at not in refused]
     causes = _merge_problems(settings.values, found)[:_MOST_CAUSES]
     raise InputError("\n".join(map(str, causes)))
+
+
+def _baseline(
+    setup: Setup, swept: SweepOutcome
+) -> tuple[tuple[Series, int] | None, MemberCoverage | None]:
+    """Return the result of holding the book's symbols, and how far prices covered the members."""
+    prices = RecordedPrices(swept.prices, None if setup.market.members else swept.symbols)
+    first, last = prices.days[0], prices.days[-1]
+    of_the_book = np.isin(list(prices.column), swept.symbols)
+    if not setup.market.members:
+        return prices.holding(of_the_book, first, last), None
+    held = holding_members(prices, of_the_book & ~prices.excluded, first, last)
+    return held, None if setup.books[0].universe else coverage_of(prices, first, last)
 
 
 def _merge_problems(values: Sequence[Values], of_each: Sequence[Problems]) -> list[Problem]:
