@@ -93,7 +93,7 @@ def _standing(universe: Mask) -> Mask:
     if not len(decided):
         return universe.copy()
     latest = decided.searchsorted(np.arange(len(universe)), "right") - 1
-    return universe.take(decided[latest.clip(min=0)], axis=0)
+    return np.asarray(universe[decided[latest.clip(min=0)]])
 
 
 def _renamed_columns(prices: RecordedPrices, day: IsoDay) -> list[tuple[int, int]]:

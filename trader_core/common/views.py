@@ -36,6 +36,10 @@ class Views:
             views[day] = np.where(self._age < STALE_AFTER, self._smoothed, np.nan)
         return views
 
+    def rename(self, old: int, new: int) -> None:
+        """Let the view in column `old` go on in column `new`, as a company changes its ticker."""
+        self._smoothed[new], self._age[new] = self._smoothed[old], self._age[old]
+
 
 def standing(outlooks: Series, due: ArrayLike) -> Series:
     """Return the outlooks that stand on each session, for a book that is `due` only on some.

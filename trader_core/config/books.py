@@ -113,6 +113,8 @@ class BookFactory:
             with self._plugins.starting(kind, place):
                 needed = set(map(canonical_symbol, strategy.needs))
             lacking = needed.difference(self.universe_of(book)) if needed else set()
+            if (members := self._market.members) and book not in self._market.own_universes:
+                lacking -= members.shared  # A past member is no mistake. It is not bought.
             if lacking:
                 message = (
                     f"{min(lacking)} is not among its symbols. Add it to [universe], or give the "

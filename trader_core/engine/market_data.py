@@ -16,8 +16,10 @@ from trader_core.engine.abroad import join_markets
 from trader_core.engine.members import (
     add_former_tickers,
     describe_unpriced,
+    drop_other_companies_bars,
     excuse_missing_files,
     naming_past_members,
+    uncovered,
 )
 from trader_core.journal.journal import Journal
 from trader_core.market.cache import Window
@@ -170,12 +172,11 @@ class MarketData:
         """
         for warning in dated.members.warnings:
             problems.warn("members", warning)
-        failures = self._loaded.failures
-        uncovered = {s for s in members if s in failures and failures[s].code == "no_coverage"}
-        tell = problems.warn if len(uncovered) < len(members) else problems.fault
-        for symbol in uncovered:
-            tell("unpriced_members", describe_unpriced(uncovered, members), symbol=symbol)
-        return uncovered - self._setup.configured
+        unpriced = uncovered(members, self._loaded)
+        tell = problems.warn if len(unpriced) < len(members) else problems.fault
+        for symbol in unpriced:
+            tell("unpriced_members", describe_unpriced(unpriced, members), symbol=symbol)
+        return unpriced - self._setup.configured
 
     def report_feed_warnings(self, problems: Problems) -> None:
         """Warn of what the feeds have left out so far. A large table is read only when used."""
@@ -276,6 +277,7 @@ def load_bars(
         loaded = loader.load(symbols, window, tick, at_broker)
     excuse_missing_files(market, loaded)
     loaded.refuse_bad_input(needed)
+    drop_other_companies_bars(market, loaded)
     add_former_tickers(market, loaded)
     # A member's two tickers are never in the universe on the same day.
     undated = needed.difference(market.members.listed.stays if market.members else ())

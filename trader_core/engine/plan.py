@@ -24,6 +24,7 @@ from trader_core.engine.market_data import (
     probe_sources,
     window_of,
 )
+from trader_core.engine.members import describe_no_members
 from trader_core.execution.broker.account_check import AccountCheck, check_account
 from trader_core.execution.broker.corporate_actions import BrokerActions
 from trader_core.execution.broker.ownership import (
@@ -269,7 +270,7 @@ def _report_broken_books(
 def _report_members(data: MarketData, dated: DatedUniverse, day: date, problems: Problems) -> None:
     """Warn if the day has no members, and of each new ticker that `symbols` lacks."""
     if not data.universe_on(day):
-        problems.warn("members", f"No symbol of the universe is a member on {day}.")
+        problems.warn("members", describe_no_members(day))
     for renamed, old, new in dated.renames:
         if old in dated.shared and new not in dated.shared:
             message = f"It became {new} on {renamed}. Add {new} to the symbols in [universe]."

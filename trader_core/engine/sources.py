@@ -10,6 +10,7 @@ from trader_core.common.problems import Problems
 from trader_core.common.views import Views, standing
 from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
 from trader_core.deciders.decider import SOURCE_FAILED, SourceDay
+from trader_core.engine.members import renames_by_day
 from trader_core.journal.decisions import Fault
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
@@ -77,9 +78,13 @@ class SourceBoard:
         """Read a source's day. The faults of the books that it reads in turn are its own too."""
         name, calendar = book.name, market.dataset.calendar
         if name not in self._readers:
-            column = market.snapshot.column
-            self._readers[name] = _SourceReader(book, self._journal, calendar, column)
+            # Symbols that are no longer loaded still count in the ranks of their days.
+            symbols = dict.fromkeys([*market.snapshot.symbols, *self._journal.days.symbols()])
+            column = {symbol: at for at, symbol in enumerate(symbols)}
+            renames = renames_by_day(market, self._journal)
+            self._readers[name] = _SourceReader(book, self._journal, calendar, column, renames)
         views, faults, failure = self._readers[name].read(market.day)
+        views = views[: len(market.snapshot.symbols)]
         if not self._has_decided(name, market.day):
             failure = "It could not decide."
         for earlier in (self.read(source, market) for source in book.sources):
@@ -98,13 +103,19 @@ class _SourceReader:
     """
 
     def __init__(
-        self, book: BookSetup, journal: Journal, calendar: Calendar, column: Mapping[str, int]
+        self,
+        book: BookSetup,
+        journal: Journal,
+        calendar: Calendar,
+        column: Mapping[str, int],
+        renames: Mapping[date, list[tuple[str, str]]],
     ) -> None:
-        """`column` gives each loaded symbol's place in the views."""
+        """`column` gives each symbol's place in the views. `renames` has the changes of ticker."""
         self._book = book
         self._journal = journal
         self._calendar = calendar
         self._column = column
+        self._renames = renames
         self._views = Views(len(column))
         self._standing = np.full((1, len(column)), np.nan)
         self._last_read: date | None = None
@@ -119,7 +130,11 @@ class _SourceReader:
             due = [True, *(book.is_due(session, calendar) for session in sessions)]
             given = standing(np.vstack([self._standing, given]), due)[1:]
             self._standing = given[-1:]
-        views = self._views.add(given)[-1].round(_DECIMALS)
+        for session, outlooks in zip(sessions, given, strict=True):
+            for old, new in self._renames.get(session, ()):
+                if new in self._column:
+                    self._views.rename(self._column[old], self._column[new])
+            views = self._views.add(outlooks[None])[0].round(_DECIMALS)
 
         faults = faults_of(book, day, self._journal, calendar)
         failed = failed_calls(book, faults)

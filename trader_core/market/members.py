@@ -19,6 +19,15 @@ class Stay(NamedTuple):
     end: date = date.max
     """The first day out; `date.max` if it has not left."""
 
+    @property
+    def named_on(self) -> date:
+        """A day of a stay that has ended, on which the ticker surely named this member.
+
+        It is late, since a list may use a company's last ticker for the whole stay. It is not the
+        very last, on which the ticker may be gone already.
+        """
+        return max(self.start, self.end - RENAME_SLACK - _DAY)
+
     def overlaps(self, first: date, last: date) -> bool:
         """Tell whether any day from `first` to `last`, both included, is in this stay."""
         return self.start <= last and first < self.end
@@ -75,24 +84,21 @@ class Members:
     def named_on(self, last: date, today: date) -> dict[str, date]:
         """Return, for each symbol that has left by `today`, a day on which it named the member.
 
-        Of a ticker's stays, the latest that began by `last` counts. The day is late in that stay,
-        since a list may use a company's last ticker for all of it. It is not the very last, on
-        which the ticker may be gone already.
+        Of a ticker's stays, the latest that began by `last` counts.
         """
         days = {}
         for symbol, stays in self.stays.items():
             begun = [stay for stay in stays if stay.start <= last]
             if begun and begun[-1].end <= today:
-                start, end = begun[-1]
-                days[symbol] = max(start, end - RENAME_SLACK - _DAY)
+                days[symbol] = begun[-1].named_on
         return days
 
     def left_around(self, day: date) -> set[str]:
-        """Return the symbols with a stay that ends within a week of that day."""
+        """Return the symbols with a stay that began before that day and ends around it."""
         return {
             symbol
             for symbol, stays in self.stays.items()
-            if any(abs(stay.end - day) <= RENAME_SLACK for stay in stays)
+            if any(start < day and abs(end - day) <= RENAME_SLACK for start, end in stays)
         }
 
     def with_rename(self, old: str, new: str, day: date) -> Self:

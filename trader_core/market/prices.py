@@ -6,7 +6,7 @@ is the first day on which a share trades without a dividend, or after a split or
 
 from bisect import bisect
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cached_property
 from itertools import pairwise
@@ -110,6 +110,18 @@ class Prices:
         """Return all splits, dividends, spin-offs, mergers and renames, by date."""
         days = self.bars.dates[list(self.ex_dates)].tolist()
         return {**dict(zip(days, self.ex_dates.values(), strict=True)), **self.endings}
+
+    def since(self, day: date) -> Self:
+        """Return the prices without the bars, events and notices before that day."""
+        first = row_of(self.bars, day)
+        return replace(
+            self,
+            bars=self.bars[first:],
+            ex_dates={row - first: ex for row, ex in self.ex_dates.items() if row > first},
+            endings={end: ex for end, ex in self.endings.items() if end >= day},
+            opening=self.opening if first == 0 else ExDate(),
+            notices=[notice for notice in self.notices if notice.day >= day],
+        )
 
     def last_close(self, day: date) -> tuple[float, date] | None:
         """Return the last close up to a day, with its date; None if there is none."""

@@ -31,9 +31,7 @@ def members_note(coverage: MemberCoverage) -> str:
         f"({coverage.unpriced_days:,} of {coverage.member_days:,})."
     )
     if share:
-        note += (
-            " The figures leave those out, which flatters them if those companies did badly."
-        )
+        note += " The figures leave those out, which flatters them if those companies did badly."
     if coverage.is_narrowed:
         note += " Only the members among `symbols` count, so the figures also rest on that choice."
     return note

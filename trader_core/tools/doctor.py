@@ -25,6 +25,7 @@ from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
 from trader_core.engine.abroad import join_markets
 from trader_core.engine.market_data import find_day, window_of
+from trader_core.engine.members import set_aside_unpriced_members
 from trader_core.execution.broker.account_check import check_account
 from trader_core.execution.broker.ownership import refuse_unknown_orders
 from trader_core.gateway.estimates import Estimates, estimate
@@ -196,9 +197,12 @@ class Doctor:
             self.now,
         )
         market = builder.market_of_bars()
-        symbols = sorted(market.configured)
+        symbols = sorted(market.configured | market.universe_between(as_of.day, as_of.day))
         window = window_of(today, (as_of.day, as_of.day), MIN_WARMUP, self.now)
         loaded = self._load_bars(symbols, window)
+        for warning in set_aside_unpriced_members(market, loaded):
+            self._add_result("members", "warning", warning)
+        symbols = sorted({*loaded.prices, *loaded.failures})
         self._feeds.append(builder.bar_feed)
         priced = {symbol: prices for symbol, prices in loaded.prices.items() if len(prices.bars)}
         first = min((prices.bars.day(0) for prices in priced.values()), default=as_of.day)
