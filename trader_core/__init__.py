@@ -30,7 +30,7 @@ from trader_core.api.errors import (
     ServiceError,
     suggest,
 )
-from trader_core.api.feed import AsOf, Feed, Headline, Ratings
+from trader_core.api.feed import AsOf, Feed, Headline, Ratings, Story
 from trader_core.api.files import read_text, read_utf8
 from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
@@ -122,6 +122,7 @@ __all__ = [
     "ServiceError",
     "Settings",
     "StopAboveMarket",
+    "Story",
     "Strategy",
     "Study",
     "Trade",

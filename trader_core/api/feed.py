@@ -1,11 +1,12 @@
 """Feeds supply bars, news, analyst ratings, earnings dates, sectors, tables and screens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, ClassVar
 
 from trader_core.api.bars import History
+from trader_core.api.errors import NoCoverage
 from trader_core.api.fmt import readable
 from trader_core.api.plugin import Plugin
 
@@ -41,6 +42,16 @@ class Headline:
 
 
 @dataclass(frozen=True, slots=True)
+class Story:
+    """A headline in a news archive, with its id and the time from which it has this text."""
+
+    id: str
+    updated: datetime
+    """When it was last edited or, if it never was, published. With a time zone."""
+    headline: Headline
+
+
+@dataclass(frozen=True, slots=True)
 class Ratings:
     """Analysts' opinions as they stood on a day. What the source lacks stays None."""
 
@@ -67,6 +78,10 @@ class Feed(Plugin):
     """True lets the core keep the bars on disk and ask only for new ones."""
     delay: ClassVar[timedelta] = timedelta(0)
     """How long after the close the day's bar is complete."""
+    operational_settings: ClassVar[Collection[str]] = ()
+    """Settings that cannot change its data, such as a timeout. The cache outlasts their change."""
+    stories_from: ClassVar[datetime] = datetime.min.replace(tzinfo=UTC)
+    """When the archive of `stories` begins. About an earlier moment, `news` is asked."""
 
     def symbols(self) -> Sequence[str]:
         """Return every symbol that has bars, if the feed can list them."""
@@ -76,6 +91,17 @@ class Feed(Plugin):
         """Return bars from `start`, or earlier, to the latest, with their corporate actions.
 
         The core sorts them, and drops rows without prices and days that have not closed.
+        """
+        raise NotImplementedError
+
+    def histories(
+        self, symbols: Sequence[str], start: date, end: date | None, named_on: Mapping[str, date]
+    ) -> Mapping[str, History | NoCoverage]:
+        """Return what `bars` would return or raise, for up to 100 symbols. This is optional.
+
+        With an `end`, later bars and actions are not needed. `named_on` has, for a symbol that may
+        be another company's by now, a day on which it named the one that is meant. The answer is
+        taken as final: a backtest does not ask again for bars that are missing or flawed.
         """
         raise NotImplementedError
 
@@ -96,6 +122,19 @@ class Feed(Plugin):
 
     def news(self, symbol: str, as_of: AsOf, limit: int) -> Sequence[Headline]:
         """Return the latest `limit` headlines published by `as_of.time`, however old."""
+        raise NotImplementedError
+
+    def stories(
+        self, symbols: Sequence[str], until: datetime
+    ) -> Iterator[Mapping[str, Sequence[Story] | NoCoverage]]:
+        """Yield the stories on up to 700 symbols, going back from `until`. This is optional.
+
+        Each page has its stories by symbol, or the `NoCoverage` that `news` would raise. No story
+        was `updated` after `until`, or after one on an earlier page. Fetch a page only when it is
+        asked for, since the core stops once it has enough.
+
+        A backtest caches them, and takes the `limit` latest by `updated` for what `news` returns.
+        """
         raise NotImplementedError
 
     def analyst(self, symbol: str, as_of: AsOf) -> Ratings:
@@ -127,3 +166,13 @@ class Feed(Plugin):
     def supplies(cls, method: str) -> bool:
         """Tell whether this feed overrides the method of that name, such as `news`."""
         return getattr(cls, method) is not getattr(Feed, method)
+
+    @classmethod
+    def supplies_in_bulk(cls, method: str) -> bool:
+        """Tell whether `histories` may stand in for "bars", or `stories` for "news".
+
+        It may not in a subclass that overrides only the latter, whose code would be passed over.
+        """
+        bulk = {"bars": "histories", "news": "stories"}[method]
+        nearest = next(kind for kind in cls.__mro__ if {method, bulk} & vars(kind).keys())
+        return cls.remote and nearest is not Feed and bulk in vars(nearest)

@@ -118,6 +118,11 @@ class Section(Plugin):
     `fingerprints.json` aside and run `trader check`.
     """
 
+    @property
+    def news_limit(self) -> int:
+        """The `limit` with which it asks for news. A backtest fetches that much in advance."""
+        return 20
+
     def gather(self, context: Context) -> Facts | None:
         """Return the JSON-safe values that `render` will put into words, or None if it has none.
 

@@ -82,11 +82,16 @@ class News(Section):
 
     config: Config
 
+    @property
+    def news_limit(self) -> int:
+        """Twice as many as are shown, since some are repeats, and at least 20."""
+        return max(20, 2 * self.config.max_items)
+
     def gather(self, context: Context) -> Facts:
         """Return the headlines to show, those too old or too many, and how each feed answered."""
         now = context.as_of.time
         cap = self.config.max_items
-        answers = context.feeds.news(limit=max(20, 2 * cap))
+        answers = context.feeds.news(limit=self.news_limit)
         if not answers:
             raise NoCoverage("[data] names no news feed")
         headlines = [headline for answer in answers for headline in answer.headlines]

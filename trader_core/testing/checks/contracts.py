@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from trader_core.api.bars import History
 from trader_core.api.broker import Account, Broker, OrderRejected, OrderRequest
 from trader_core.api.decision import DECISION_SCHEMA
 from trader_core.api.errors import InputError, NoCoverage, ServiceError
-from trader_core.api.feed import Feed, Headline, Ratings
+from trader_core.api.feed import Feed, Headline, Ratings, Story
 from trader_core.api.model import Model, Price, Reply, Request
 from trader_core.api.section import Context
 from trader_core.api.symbols import canonical_symbol
@@ -29,6 +30,7 @@ from trader_core.testing.checks.results import Check, CheckFailed, NotTested, re
 
 _UNKNOWN_SYMBOL = "ZZZZZ"
 _LONG_AGO = 40 * 365
+_PAGES_CHECKED = 5
 _FEED_METHODS = ("bars", "news", "analyst", "earnings", "screen", "sector", "table")
 
 
@@ -82,6 +84,12 @@ def feed_checks(feed: Feed, options: CheckOptions) -> Iterator[Check]:
         ("screen", "a screen lists symbols", _check_screen),
     ):
         if feed.supplies(method) and method in options.kinds:
+            yield name, partial(run_if_covered, check)
+    for method, name, check in (
+        ("bars", "histories are the same as bars", _check_histories),
+        ("news", "stories are in order, and the same as news", _check_stories),
+    ):
+        if feed.supplies_in_bulk(method) and method in options.kinds:
             yield name, partial(run_if_covered, check)
 
 
@@ -137,6 +145,48 @@ def _check_news(feed: Feed, symbol: str) -> None:
     for stamp in (item.published for item in headlines if item.published):
         require(stamp.tzinfo, "A headline's time has no zone. Give it one, such as datetime.UTC.")
         require(stamp <= as_of.time, "A headline is from after `as_of.time`. Leave those out.")
+
+
+def _check_histories(feed: Feed, symbol: str) -> None:
+    """Fail unless `histories` gives what `bars` does, also beside a symbol that does not exist."""
+    start = _days_ago(400 if _has_bars(feed, symbol, _days_ago(400)) else _LONG_AGO)
+    alone = feed.bars(symbol, start)
+    found = feed.histories([symbol, _UNKNOWN_SYMBOL], start, None, {})
+    require(
+        isinstance(found.get(_UNKNOWN_SYMBOL), NoCoverage),
+        f"Return a NoCoverage for a symbol that it lacks, such as {_UNKNOWN_SYMBOL}.",
+    )
+
+    def contents(history: History) -> tuple[object, ...]:
+        history = as_traded(tidy(history))
+        closes = history.bars.until(_days_ago(2)).close.tolist()
+        return closes, history.splits, history.dividends, history.actions
+
+    together = found.get(symbol)
+    same = isinstance(together, History) and contents(together) == contents(alone)
+    require(same, f"`histories` and `bars` differ for {symbol}. Return the same History from both.")
+
+
+def _check_stories(feed: Feed, symbol: str) -> None:
+    """Fail unless the pages of `stories` go back in time, and begin with what `news` gives."""
+    as_of = close_of(_days_ago(30))
+    headlines = feed.news(symbol, as_of, 3)
+    if not headlines:
+        raise NoCoverage
+    stories: list[Story] = []
+    until = as_of.time
+    for page in islice(feed.stories([symbol], until), _PAGES_CHECKED):
+        own = page.get(symbol, ())
+        if isinstance(own, NoCoverage):
+            raise CheckFailed(f"`stories` has no coverage of {symbol}, but `news` has.")
+        require(all(isinstance(story, Story) for story in own), "Yield lists of Story, by symbol.")
+        require(all(story.updated.tzinfo for story in own), "Give `updated` a time zone.")
+        in_order = all(story.updated <= until for story in own)
+        require(in_order, "A story is later than `until` or an earlier page. Go back in time.")
+        until = min((story.updated for story in own), default=until)
+        stories += sorted(own, key=lambda story: story.updated, reverse=True)
+    same = {story.headline for story in stories[:3]} == set(headlines)
+    require(same, "The latest `stories` are not what `news` returns. A backtest would differ.")
 
 
 def _check_ratings(feed: Feed, symbol: str) -> None:
