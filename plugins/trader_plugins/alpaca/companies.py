@@ -65,6 +65,58 @@ class Companies:
         rows = self._rows_of_last_owner(own, former, its_arrival, bars)
         return [row for row in rows if row.day <= end.day or row in real]
 
+    def as_named_on(
+        self, ticker: str, day: date, bars_on: Callable[[str, date], Bars]
+    ) -> "Companies":
+        """Return the look-ups without the owners that the ticker has had after its owner on `day`.
+
+        `self.bars(ticker)` must be that company's. `bars_on` gives the bars of a ticker's owner on
+        any day, by which the companies that it turned into are found.
+        """
+        last = self._last_day_of_owner(ticker, day, bars_on)
+        if last is None:
+            return self
+        rows = [
+            row
+            for row in self.under(ticker)
+            if row.day <= (day if row.renamed_to == ticker else last)
+        ]
+        return replace(
+            self,
+            under=lambda name: rows if name == ticker else self.under(name),
+            bars=lambda name: self.bars(name) if name == ticker else bars_on(name, last),
+        )
+
+    def _last_day_of_owner(
+        self, ticker: str, day: date, bars_on: Callable[[str, date], Bars]
+    ) -> date | None:
+        """Return the day on which the ticker's owner on `day` gave it up; None if it has not.
+
+        If no ending of its own is listed, that is the day of its last bar.
+        """
+        rows = sorted(self.under(ticker), key=lambda row: row.day)
+        arrivals = [row for row in rows if row.renamed_to == ticker]
+        endings = [row for row in rows if row.ticker == ticker and row.ends]
+        if not arrivals and not endings:
+            return None
+        bars = _traded_bars(self.bars(ticker))
+        last_bar = bars.day(-1) if len(bars) else day
+        # A list of members can be a few days late with a company's end.
+        arrived = [row.day + _DAY for row in arrivals if row.day <= day]
+        since = max([day - NEARBY, *arrived])
+        for ending in (row for row in endings if row.day >= since):
+            if ending.day > last_bar + NEARBY:
+                its_bars = _traded_bars(bars_on(ticker, ending.day - _DAY))
+                is_anothers = len(its_bars) > 0 and its_bars.day(-1) > last_bar
+                return last_bar if is_anothers else ending.day
+            if last_bar < ending.day + NEARBY:
+                return max(ending.day, day)
+            returns = any(self._is_return_after(arrival, ending) for arrival in arrivals)
+            if ending.renamed_to and ending.day >= day and not returns:
+                return ending.day
+        has_a_later_owner = any(arrival.day > last_bar for arrival in arrivals)
+        return last_bar if has_a_later_owner else None
+
     def _ends_these_bars(
         self,
         ending: ListedAction,

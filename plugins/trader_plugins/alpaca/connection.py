@@ -1,6 +1,7 @@
 """The connection to one Alpaca host, and Alpaca's way of writing symbols."""
 
 import re
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -13,6 +14,7 @@ from trader_plugins.http import BaseUrl, Refusal, Service, ServiceSettings
 if TYPE_CHECKING:
     from alpaca.common.rest import RESTClient
 
+T = TypeVar("T")
 Client = TypeVar("Client", bound="RESTClient")
 
 DATA_URL = "https://data.alpaca.markets"
@@ -74,3 +76,28 @@ def from_alpaca(symbol: str) -> str:
 def is_invalid_symbol(refusal: Refusal) -> bool:
     """Tell whether Alpaca refused a request because it does not know a symbol in it."""
     return refusal.status == HTTPStatus.BAD_REQUEST and "invalid symbol" in refusal.reason.lower()
+
+
+def without_invalid(
+    names: Sequence[str], fetch: Callable[[Sequence[str]], T]
+) -> tuple[T | None, Sequence[str]]:
+    """Return what `fetch` gives for the names that Alpaca takes, and those names.
+
+    One invalid symbol fails a whole request. If the refusal does not name it, it is found by
+    halving the list. With no valid name, the result is None.
+    """
+    while names:
+        try:
+            return fetch(names), names
+        except Refusal as refusal:
+            if not is_invalid_symbol(refusal):
+                raise
+            blamed = names if len(names) == 1 else re.split(r"[\s,:]+", refusal.reason)
+            valid = [name for name in names if name not in blamed]
+            if len(valid) == len(names):
+                halves = names[: len(names) // 2], names[len(names) // 2 :]
+                valid = [name for half in halves for name in without_invalid(half, fetch)[1]]
+            if len(valid) == len(names):
+                raise
+            names = valid
+    return None, names

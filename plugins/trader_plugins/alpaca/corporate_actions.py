@@ -32,7 +32,7 @@ def corporate_actions(
     data: Connection, symbols: Sequence[str], start: date, end: date
 ) -> list[CorporateAction]:
     """Return the actions of these symbols' companies from `start` to `end`."""
-    found = actions_by_symbol(data, symbols, start, end, {})
+    found = actions_by_symbol(data, symbols, start, end, {}, {})
     for symbol, actions in found.items():
         for day, warning in actions.warnings.items():
             if day > end - _WARNED_FOR:
@@ -42,12 +42,18 @@ def corporate_actions(
 
 
 def actions_by_symbol(
-    data: Connection, symbols: Sequence[str], start: date, end: date, known: Mapping[str, Bars]
+    data: Connection,
+    symbols: Sequence[str],
+    start: date,
+    end: date,
+    known: Mapping[str, Bars],
+    named_on: Mapping[str, date],
 ) -> dict[str, CompanyActions]:
-    """Return each company's actions from `start` to `end`, under its present symbol.
+    """Return each company's actions from `start` to `end`, under the symbol asked for.
 
-    `known` has bars that are already fetched, by symbol, so that they are not asked for again. This
-    takes one request, and a few more for a ticker that has changed hands.
+    A symbol means its present owner or, if it is in `named_on`, its owner on that day. `known` has
+    bars that are already fetched, by symbol, so that they are not asked for again. This takes one
+    request, and a few more for a ticker that has changed hands.
     """
     tickers = list(dict.fromkeys(filter(is_us_symbol, symbols)))
     # A rename after `end` still tells whose the earlier rows are.
@@ -62,16 +68,25 @@ def actions_by_symbol(
         return naming[ticker] if ticker in naming else fetch_by_ticker(data, [ticker], *span)
 
     @cache
-    def bars(ticker: str) -> Bars:
-        return known[ticker] if ticker in known else daily_bars(data, ticker, start - NEARBY)
+    def bars_on(ticker: str, day: date | None) -> Bars:
+        """Return the bars of the company that had the ticker on that day, or has it now."""
+        return daily_bars(data, [ticker], start - NEARBY, named_on=day)[ticker]
 
-    companies = Companies(under, lambda cusips: fetch_by_cusip(data, cusips, *span), bars)
-    return {
-        ticker: _combine_rows(
-            ticker, (row for row in companies.rows_of(ticker) if start <= row.day <= end)
-        )
-        for ticker in tickers
-    }
+    def rows_of(symbol: str) -> list[ListedAction]:
+        """Return a company's rows, which do not depend on the other symbols asked for."""
+        day = named_on.get(symbol)
+
+        def bars(ticker: str) -> Bars:
+            if ticker != symbol:
+                return bars_on(ticker, None)
+            return known[symbol] if symbol in known else bars_on(symbol, day)
+
+        companies = Companies(under, lambda cusips: fetch_by_cusip(data, cusips, *span), bars)
+        if day:
+            companies = companies.as_named_on(symbol, day, bars_on)
+        return [row for row in companies.rows_of(symbol) if start <= row.day <= end]
+
+    return {ticker: _combine_rows(ticker, rows_of(ticker)) for ticker in tickers}
 
 
 def _combine_rows(symbol: str, rows: Iterable[ListedAction]) -> CompanyActions:

@@ -5,17 +5,17 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 from trader_core import CorporateAction
 from trader_plugins.alpaca.connection import (
     Connection,
     from_alpaca,
-    is_invalid_symbol,
     is_us_symbol,
     to_alpaca,
+    without_invalid,
 )
-from trader_plugins.http import Refusal
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +86,10 @@ def _fetch_rows(
     A name that Alpaca calls invalid is left out.
     """
 
-    def fetch() -> list[ListedAction]:
+    def fetch(valid: Sequence[str]) -> list[ListedAction]:
         from trader_plugins.alpaca import sdk
 
-        query: dict[str, Any] = {field: list(names)}
+        query: dict[str, Any] = {field: list(valid)}
         request = sdk.CorporateActionsRequest(
             start=start - _PROCESSING_MARGIN,
             end=end + _PROCESSING_MARGIN,
@@ -99,15 +99,10 @@ def _fetch_rows(
         reply: Any = data.client(sdk.CorporateActionsClient).get_corporate_actions(request)
         return list(_read_rows(reply))
 
-    try:
-        return data.call("corporate actions", fetch)
-    except Refusal as refusal:
-        if not is_invalid_symbol(refusal):
-            raise
-    if len(names) == 1:
-        return []
-    # One invalid symbol fails the whole request.
-    return [row for name in names for row in _fetch_rows(data, field, [name], start, end)]
+    rows, _ = without_invalid(
+        names, lambda valid: data.call("corporate actions", partial(fetch, valid))
+    )
+    return rows or []
 
 
 def _read_rows(reply: Mapping[str, Any]) -> Iterator[ListedAction]:

@@ -3,7 +3,7 @@
 Threads that enter the SDK through different modules deadlock on its imports. Here they queue.
 """
 
-from alpaca.data.enums import Adjustment, DataFeed, MostActivesBy
+from alpaca.data.enums import MostActivesBy
 from alpaca.data.historical.corporate_actions import CorporateActionsClient
 from alpaca.data.historical.news import NewsClient
 from alpaca.data.historical.screener import ScreenerClient
@@ -12,25 +12,17 @@ from alpaca.data.requests import (
     CorporateActionsRequest,
     MarketMoversRequest,
     MostActivesRequest,
-    NewsRequest,
-    StockBarsRequest,
 )
-from alpaca.data.timeframe import TimeFrame
 from alpaca.trading.client import TradingClient
 
 __all__ = [
-    "Adjustment",
     "CorporateActionsClient",
     "CorporateActionsRequest",
-    "DataFeed",
     "MarketMoversRequest",
     "MostActivesBy",
     "MostActivesRequest",
     "NewsClient",
-    "NewsRequest",
     "ScreenerClient",
-    "StockBarsRequest",
     "StockHistoricalDataClient",
-    "TimeFrame",
     "TradingClient",
 ]
