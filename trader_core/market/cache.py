@@ -1,41 +1,37 @@
-"""Keeps bars on disk, so that a remote feed is asked only for new ones and a file is parsed once.
-
-Each symbol has one `.npy` file. Its single record holds the five `columns` (open, high, low, close
-and volume), the `dates`, all other `details` as JSON, and a `checksum`.
-"""
+"""Keeps bars on disk, so that a service is asked only for new ones and a file is parsed once."""
 
 import hashlib
-import io
-import json
 import logging
-import zlib
-from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from datetime import date, timedelta
-from functools import lru_cache
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
-from numpy.typing import NDArray
 
-from trader_core.api.actions import CorporateAction
 from trader_core.api.bars import Bars, History
 from trader_core.api.errors import NoCoverage
 from trader_core.api.feed import Feed
-from trader_core.common.files import replacing
+from trader_core.api.secrets import describe, redact
 from trader_core.market.adjustment import Recovered, as_traded, row_of, tidy
+from trader_core.market.bar_files import (
+    BY_DATE,
+    CachedHistory,
+    delete_old_formats,
+    read_entry,
+    write_entry,
+)
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 4
 _OVERLAP = 5  # Bars fetched again, to notice a history that was restated.
 _REREAD_AFTER = timedelta(days=7)
-_BY_DATE = ("splits", "dividends", "warnings", "flaws")
-
-_Fields = dict[str, NDArray[Any]]
+_LISTED_WITHIN = timedelta(days=30)
+"""How late after its day a corporate action may be listed."""
+_SPARE_WARMUP = timedelta(days=800)
+"""How far back a backtest fetches in bulk, so that a book with a longer warm-up finds its bars."""
+_NO_HISTORY = History(Bars([], [], [], [], [], []), "as_traded")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,30 +52,33 @@ class Window:
     """Symbols for which an event matters at once, however late it is listed."""
     named_on: Mapping[str, date] = field(default_factory=dict)
     """For a symbol that may be another company's by now, a day on which it named the one meant."""
+    is_past: bool = False
+    """True in a backtest or a sweep, which does not wait for late or corrected bars."""
 
 
-@dataclass(frozen=True, slots=True)
-class _CachedHistory:
-    """One symbol's history, with what is needed to tell whether it is still current."""
+class _Span(NamedTuple):
+    """The days that a feed is asked for. Without an `end` they run to the latest."""
 
-    history: History
     start: date
-    """The first day that the feed was asked for."""
-    revision: str | None = None
-    """A local feed's token for the state of its files; None for a remote feed."""
-    fetched: float = 0
-    """When a remote feed was last asked, in Unix seconds."""
-    reread: date = date.min
-    """The last day of the latest fetch that covered the warm-up, and not only the newest bars."""
+    end: date | None = None
+
+
+def folder_of(feed: Feed, cache_folder: Path) -> Path:
+    """Return the folder for a feed's data, which differs with its version and its settings."""
+    settings = feed.config.model_dump_json(exclude=set(feed.operational_settings))
+    identity = f"{feed.stamp()} {settings}"
+    return cache_folder / f"{feed.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 
 class BarCache:
     """Fetches one feed's bars, through a folder of cached files."""
 
     def __init__(self, feed: Feed, folder: Path, *, writable: bool) -> None:
-        identity = f"{feed.stamp()} {feed.config.model_dump_json()}"
-        self._folder = folder / f"{feed.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+        self._folder = folder_of(feed, folder)
         self._feed, self._writable = feed, writable
+        self.in_bulk = feed.supplies_in_bulk("bars")
+        """Whether the feed is asked for many symbols at once."""
+        self._prefetched: dict[tuple[str, _Span], History | NoCoverage] = {}
         self._has_written = False
 
     def history(self, symbol: str, window: Window) -> History:
@@ -88,201 +87,192 @@ class BarCache:
         They come from the cache where that is current, and otherwise from the feed.
         """
         if self._feed.remote:
-            return self._remote_history(symbol, window)
+            entry = self._remote_entry(symbol, window)
+            if entry.no_coverage is not None:
+                raise NoCoverage(entry.no_coverage)
+            if self._is_final(window) and _ends_before(entry.history, window.start):
+                raise NoCoverage(f"there are none after {entry.history.bars.day(-1)}")
+            return entry.history
         revision = self._feed.bars_revision(symbol)
         if revision is None:
-            return self._fetch(symbol, window.start)
-        kept = self._read(symbol)
+            return self._fetch(symbol, _Span(window.start), window)
+        kept = self._read(symbol, window)
         if kept and kept.revision == revision:
             return kept.history
-        history = self._fetch(symbol, date.min)
-        self._write(symbol, _CachedHistory(history, date.min, revision))
+        history = self._fetch(symbol, _Span(date.min), window)
+        self._write(symbol, window, CachedHistory(history, date.min, revision))
         return history
 
-    def _remote_history(self, symbol: str, window: Window) -> History:
-        """Return a remote feed's history, fetching only what the cache lacks or may have wrong."""
-        kept = self._read(symbol)
-        history = None
-        start, last = window.start, window.last
-        reread = last
-        if kept and kept.start <= start and len(kept.history.bars):
-            bars = kept.history.bars
-            if (bars.day(-1), kept.fetched) >= (last, window.fresh_from):
-                return kept.history
-            since = bars.day(max(len(bars) - _OVERLAP, 0))
-            if symbol in window.held or last - kept.reread >= _REREAD_AFTER:
-                since = min(since, start)
-            else:
-                reread = kept.reread
+    def prefetch(self, symbols: Sequence[str], window: Window) -> None:
+        """Fetch what these symbols lack together, if the feed can, and hold it for `history`.
+
+        After a failure each is fetched alone, so that one symbol cannot cost the others their bars.
+        """
+        if not self.in_bulk:
+            return
+        groups: dict[_Span, list[str]] = {}
+        for symbol in symbols:
+            for span in self._lacking(symbol, self._read(symbol, window), window):
+                groups.setdefault(span, []).append(symbol)
+        self._prefetched = {}
+        for span, group in groups.items():
             try:
-                latest = _history_until(self._fetch(symbol, since), last)
-            except NoCoverage:  # A service forgets a company that is gone. Its past still holds.
-                return kept.history
-            start = kept.start
-            history = _join(kept.history, latest, since)
-            if history is None and since <= start:
-                history = latest
-        if history is None:
-            history = _history_until(self._fetch(symbol, start), last)
-        self._write(symbol, _CachedHistory(history, start, fetched=window.now, reread=reread))
-        return history
+                found = self._ask_in_bulk(group, span, window)
+            except Exception as error:
+                log.info("Fetching the bars of %d symbols failed: %s", len(group), describe(error))
+                return
+            self._prefetched |= {(symbol, span): answer for symbol, answer in found.items()}
 
-    def forget(self, symbol: str) -> None:
-        """Delete a remote feed's cached bars of a symbol, so that all are fetched again."""
-        if self._writable and self._feed.remote:
-            self._path(symbol).unlink(missing_ok=True)
+    def forget(self, symbol: str, window: Window) -> None:
+        """Have all of a remote feed's bars of a symbol fetched again, unless they are final."""
+        if self._writable and self._feed.remote and not self._is_final(window):
+            self._path(symbol, window).unlink(missing_ok=True)
 
-    def _fetch(self, symbol: str, start: date) -> History:
-        """Ask the feed for the bars from `start` on, and return them sorted and as traded."""
-        history = self._feed.bars(symbol, start)
+    def _is_final(self, window: Window) -> bool:
+        """Tell whether bars that the feed lacked or had wrong are not asked for again."""
+        return self.in_bulk and window.is_past
+
+    def _lacking(self, symbol: str, kept: CachedHistory | None, window: Window) -> list[_Span]:
+        """Return the spans that the cache lacks or may have wrong, the earlier one first."""
+        start = window.start
+        if self._is_final(window):
+            start = min(start, window.first - _SPARE_WARMUP)
+        whole = [_Span(start)]
+        if not kept:
+            return whole
+        bars = kept.history.bars
+        is_complete = self._is_final(window) and kept.until >= window.last
+        is_current = is_complete and kept.fetched >= window.fresh_from
+        if not len(bars):
+            return [] if is_current and kept.start <= window.start else whole
+        spans = []
+        if window.start < kept.start:
+            if not self.in_bulk:
+                return whole
+            spans.append(_Span(start, bars.day(min(_OVERLAP, len(bars)) - 1)))
+        if is_current or (bars.day(-1), kept.fetched) >= (window.last, window.fresh_from):
+            return spans
+        since = bars.day(max(len(bars) - _OVERLAP, 0))
+        if self._is_final(window):
+            unsettled = datetime.fromtimestamp(kept.fetched, UTC).date() - _LISTED_WITHIN
+            since = min(since, max(unsettled, kept.start))
+        elif symbol in window.held or window.last - kept.reread >= _REREAD_AFTER:
+            return [_Span(min(since, window.start))]
+        return [*spans, _Span(since)]
+
+    def _remote_entry(self, symbol: str, window: Window) -> CachedHistory:
+        """Return a remote feed's history, fetching only what the cache lacks or may have wrong."""
+        kept = self._read(symbol, window)
+        spans = self._lacking(symbol, kept, window)
+        if kept and not spans:
+            return kept
+        start = spans[0].start
+        entry = None
+        if kept and len(kept.history.bars) and (kept.start <= window.start or spans[0].end):
+            start = min(start, kept.start)
+            entry = kept
+            for span in spans:
+                entry = entry and self._extended(symbol, entry, span, window)
+        entry = entry or self._fetched_anew(symbol, start, window)
+        if entry is not kept:
+            self._write(symbol, window, entry)
+        return entry
+
+    def _fetched_anew(self, symbol: str, start: date, window: Window) -> CachedHistory:
+        """Fetch a symbol's whole history. A lack of coverage is raised, unless it is final."""
+        last = window.last
+        entry = CachedHistory(_NO_HISTORY, start, fetched=window.now, reread=last, until=last)
+        try:
+            history = self._fetch(symbol, _Span(start), window)
+        except NoCoverage as error:
+            if not self._is_final(window):
+                raise
+            return replace(entry, no_coverage=redact(str(error)))
+        return replace(entry, history=_history_until(history, last))
+
+    def _extended(
+        self, symbol: str, kept: CachedHistory, span: _Span, window: Window
+    ) -> CachedHistory | None:
+        """Fetch a span and join it to the cached history. None if the feed has restated that."""
+        if span.end:
+            entry = replace(kept, start=span.start)
+        else:
+            reread = window.last if span.start <= window.start else kept.reread
+            entry = replace(kept, fetched=window.now, reread=reread, until=window.last)
+        try:
+            more = _history_until(self._fetch(symbol, span, window), span.end or window.last)
+        except NoCoverage:  # A service forgets a company that is gone. Its past still holds.
+            return entry if self._is_final(window) else kept
+        if not span.end:
+            history = _join(kept.history, more, span.start)
+        elif len(more.bars):
+            history = _join(more, kept.history, kept.start)
+        else:
+            history = None
+        if history is None and not span.end and span.start <= kept.start:
+            history = more
+        return replace(entry, history=history) if history else None
+
+    def _fetch(self, symbol: str, span: _Span, window: Window) -> History:
+        """Ask the feed for a span's bars, and return them sorted and as traded."""
+        if self.in_bulk:
+            history = self._prefetched.pop((symbol, span), None)
+            history = history or self._ask_in_bulk([symbol], span, window)[symbol]
+        else:
+            history = self._feed.bars(symbol, span.start)
+        if isinstance(history, NoCoverage):
+            raise history
         if not isinstance(history, History):
             raise TypeError(f"bars returned {type(history).__name__}, not a History")
         return as_traded(tidy(history))
 
-    def _path(self, symbol: str) -> Path:
-        """Return the file that caches a symbol's bars."""
+    def _ask_in_bulk(
+        self, symbols: Sequence[str], span: _Span, window: Window
+    ) -> Mapping[str, History | NoCoverage]:
+        """Return the feed's `histories`. Raise if it leaves a symbol out."""
+        named_on = {s: window.named_on[s] for s in symbols if s in window.named_on}
+        found = self._feed.histories(symbols, span.start, span.end, named_on)
+        if missing := set(symbols) - found.keys():
+            raise TypeError(
+                f"histories returned neither a History nor NoCoverage for {min(missing)}"
+            )
+        return found
+
+    def _path(self, symbol: str, window: Window) -> Path:
+        """Return the file that caches a symbol's bars. A former owner of the ticker has its own."""
+        if self.in_bulk and symbol in window.named_on:
+            symbol = f"{symbol}@{window.named_on[symbol]}"
         # Without the prefix, Windows would take CON or PRN for a device.
         return self._folder / f"symbol-{symbol}.npy"
 
-    def _read(self, symbol: str) -> _CachedHistory | None:
+    def _read(self, symbol: str, window: Window) -> CachedHistory | None:
         """Return what is cached of a symbol; None if its file is absent, damaged or outdated."""
         try:
-            fields = _read_fields(self._path(symbol))
-            if fields.pop("checksum").item() != _checksum(symbol, fields):
-                raise ValueError("the checksum differs")
-            return _from_fields(fields)
+            return read_entry(self._path(symbol, window), symbol)
         except FileNotFoundError:
             return None
         except Exception as error:  # A damaged header can make numpy raise almost anything.
             log.info("The cached bars of %s are damaged (%s); fetching them again.", symbol, error)
             return None
 
-    def _write(self, symbol: str, entry: _CachedHistory) -> None:
+    def _write(self, symbol: str, window: Window, entry: CachedHistory) -> None:
         """Replace a symbol's file. A cache that cannot be written is no error."""
         if not self._writable:
             return
         if not self._has_written:
             self._has_written = True
-            _delete_old_formats(self._folder.parent)
-        fields = _to_fields(entry)
-        fields["checksum"] = np.array(_checksum(symbol, fields), np.uint32)
+            delete_old_formats(self._folder.parent)
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            _write_fields(self._path(symbol), fields)
+            write_entry(self._path(symbol, window), symbol, entry)
         except OSError as error:
             log.info("The bars of %s were not cached: %s", symbol, error)
 
 
-def _delete_old_formats(cache_folder: Path) -> None:
-    """Delete the `.bars` files of earlier versions, and each folder that this leaves empty."""
-    with suppress(OSError):
-        old_files = list(cache_folder.glob("*/symbol-*.bars*"))
-        for path in old_files:
-            path.unlink(missing_ok=True)
-        for folder in {path.parent for path in old_files}:
-            if not any(folder.iterdir()):
-                folder.rmdir()
-
-
-def _write_fields(path: Path, fields: _Fields) -> None:
-    """Save the arrays as one record in numpy's format, which `np.load` can map into memory."""
-    layout = [(name, array.dtype, array.shape) for name, array in fields.items()]
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.save(file, np.array(tuple(fields.values()), layout), allow_pickle=False)
-
-
-def _read_fields(path: Path) -> _Fields:
-    """Read each field of a saved record into an array of its own.
-
-    `np.load` gives them one buffer, which would hold on to the dates that most symbols share.
-    """
-    with path.open("rb") as file:
-        layout = _parse_header(file.readline())
-        return {
-            name: np.ndarray(field.shape, field.base, file.read(field.itemsize))
-            for name, field in layout
-        }
-
-
-@lru_cache(maxsize=16)
-def _parse_header(line: bytes) -> list[tuple[str, np.dtype[Any]]]:
-    """Return the name and type of each field, given a file's first line.
-
-    Numpy takes longer to parse that line than the bars take to read, and most files have the same.
-    """
-    header = io.BytesIO(line)
-    npy.read_magic(header)
-    _, _, record = npy.read_array_header_1_0(header)
-    return [(name, record[name]) for name in record.names or ()]
-
-
-def _to_fields(entry: _CachedHistory) -> _Fields:
-    """Return the arrays that store an entry: `columns`, `dates` and `details`.
-
-    The bars come first, so that their bytes are aligned in the file.
-    """
-    history = entry.history
-    details = {
-        "start": entry.start,
-        "revision": entry.revision,
-        "fetched": entry.fetched,
-        "reread": entry.reread,
-        "basis": history.basis,
-        "recovered": isinstance(history, Recovered),
-        **{k: {str(day): v for day, v in getattr(history, k).items()} for k in _BY_DATE},
-        "actions": list(map(asdict, history.actions)),
-        "lists_splits": history.lists_splits,
-        "lists_splits_from": history.lists_splits_from,
-        "currency": history.currency,
-    }
-    text = json.dumps(details, default=str).encode()
-    width = 2 ** len(text).bit_length()  # Rounded up, so that files share their header.
-    return {
-        "columns": np.array(history.bars.columns()),
-        "dates": history.bars.dates,
-        "details": np.array(text, f"S{width}"),
-    }
-
-
-def _from_fields(fields: _Fields) -> _CachedHistory:
-    """Return the entry that `_to_fields` stored."""
-    details = json.loads(fields["details"].item())
-    by_date: dict[str, Any] = {
-        kind: {date.fromisoformat(day): value for day, value in details[kind].items()}
-        for kind in _BY_DATE
-    }
-    history_class = Recovered if details["recovered"] else History
-    history = history_class(
-        Bars(fields["dates"], *fields["columns"]),
-        details["basis"],
-        lists_splits=details["lists_splits"],
-        lists_splits_from=date.fromisoformat(details["lists_splits_from"]),
-        currency=details["currency"],
-        actions=[
-            CorporateAction(**{**action, "ex_date": date.fromisoformat(action["ex_date"])})
-            for action in details["actions"]
-        ],
-        **by_date,
-    )
-    return _CachedHistory(
-        history,
-        start=date.fromisoformat(details["start"]),
-        revision=details["revision"],
-        fetched=details["fetched"],
-        reread=date.fromisoformat(details["reread"]),
-    )
-
-
-def _checksum(symbol: str, fields: _Fields) -> int:
-    """Return a CRC of the format's number, the symbol, and each array's type, shape and bytes.
-
-    Without type and shape, a damaged header could make sound bytes read as other numbers.
-    """
-    layout = [(name, array.dtype.str, array.shape) for name, array in fields.items()]
-    checksum = zlib.crc32(f"{_FORMAT} {symbol} {layout}".encode())
-    for array in fields.values():
-        checksum = zlib.crc32(array, checksum)  # type: ignore[arg-type]
-    return checksum
+def _ends_before(history: History, day: date) -> bool:
+    """Tell whether a history has bars, and neither one of them nor an action from that day on."""
+    if not len(history.bars):
+        return False
+    return max([history.bars.day(-1), *(action.ex_date for action in history.actions)]) < day
 
 
 def _events_between(history: History, first: date, last: date) -> dict[str, Any]:
@@ -292,7 +282,7 @@ def _events_between(history: History, first: date, last: date) -> dict[str, Any]
     """
     events: dict[str, Any] = {
         kind: {day: value for day, value in getattr(history, kind).items() if first <= day <= last}
-        for kind in _BY_DATE
+        for kind in BY_DATE
     }
     return events | {"actions": [a for a in history.actions if first <= a.ex_date <= last]}
 
@@ -322,7 +312,7 @@ def _join(old: History, new: History, since: date) -> History | None:
         return None
     columns = zip(old.bars[:cut].columns(), tail.columns(), strict=True)
     earlier = _events_between(old, date.min, since - timedelta(days=1))
-    events: dict[str, Any] = {kind: {**earlier[kind], **getattr(new, kind)} for kind in _BY_DATE}
+    events: dict[str, Any] = {kind: {**earlier[kind], **getattr(new, kind)} for kind in BY_DATE}
     return replace(
         Recovered.of(new) if isinstance(old, Recovered) else new,
         bars=Bars(np.append(old.bars.dates[:cut], tail.dates), *(np.append(*c) for c in columns)),

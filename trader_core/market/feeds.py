@@ -18,6 +18,7 @@ from trader_core.api.section import NewsAnswer
 from trader_core.api.tables import Columns
 from trader_core.common.deadlines import in_background, outside_deadlines
 from trader_core.common.own_data import on_behalf_of
+from trader_core.market.news_cache import NewsCache, PastRange
 from trader_core.market.tables import DatedTable, Row
 
 T = TypeVar("T")
@@ -49,6 +50,8 @@ class Sources:
         self._sector_of: dict[str, str | None] = {}
         listed = () if isinstance(self._sectors, Feed) else self._sectors.values()
         self._spellings = {name.casefold(): name for name in (*listed, *watched)}
+        self._past: PastRange | None = None
+        self._news_caches: dict[str, NewsCache] = {}
         self._lock = RLock()
         self._reading_a_table = RLock()
 
@@ -58,6 +61,17 @@ class Sources:
             if kind not in self.in_use:
                 self.in_use[kind] = on_behalf_of(None, partial(self._build, kind))
             return self.in_use[kind]
+
+    def cache_news(self, past: PastRange) -> None:
+        """Have the news of this range come through a cache, from each feed that has `stories`."""
+        self._past = past
+        self._news_caches = {}
+
+    def news_cache(self, feed: Feed) -> NewsCache | None:
+        """Return the cache of a news feed, or None if it has none."""
+        if self._past and feed.name not in self._news_caches and feed.supplies_in_bulk("news"):
+            self._news_caches.setdefault(feed.name, NewsCache(feed, self._past))
+        return self._news_caches.get(feed.name)
 
     def sector(self, symbol: str, others: Collection[str] = ()) -> str | None:
         """Return a symbol's sector, or None. Sector names that differ only in case are one.
@@ -157,9 +171,10 @@ class SymbolFeeds:
         """Ask one feed for the headlines published so far. An error becomes the answer's cause."""
 
         def fetch(feed: Feed) -> tuple[Headline, ...]:
+            source = self._sources.news_cache(feed) or feed
             return tuple(
                 item
-                for item in feed.news(self._symbol, self._as_of, limit)
+                for item in source.news(self._symbol, self._as_of, limit)
                 if item.published is None or item.published <= self._as_of.time
             )
 

@@ -28,6 +28,7 @@ from trader_core.market.screening import RateScreening, Screening
 
 FETCH_THREADS = 8
 _PARSING_THREADS = 2
+_SYMBOLS_AT_ONCE = 100
 _MOST_SUSPECTS_OF_A_SYMBOL = 10
 _MOST_LINES = 40
 
@@ -70,6 +71,7 @@ class BarLoader:
         self, feed: Feed, cache_folder: Path, corrections: Corrections, *, write_cache: bool = True
     ) -> None:
         self._feed, self._corrections = feed, corrections
+        self.cache_folder = cache_folder
         self._cache = BarCache(feed, cache_folder, writable=write_cache)
         self._dates: dict[tuple[int, date, date], NDArray[np.datetime64]] = {}
 
@@ -89,15 +91,20 @@ class BarLoader:
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
         # Held symbols go first, and the rest in a fair order, in case a service fails midway.
         order = sorted(fair_order(symbols, window.last), key=lambda s: s not in window.held)
+        size = _SYMBOLS_AT_ONCE if self._cache.in_bulk else max(len(order), 1)
+        results = {}
         try:
-            loading = {s: pool.submit(self._load, s, window, at_broker) for s in order}
-            for future in loading.values():
-                future.result()
-                tick()
+            for first in range(0, len(order), size):
+                group = order[first : first + size]
+                self._cache.prefetch(group, window)
+                loading = {s: pool.submit(self._load, s, window, at_broker) for s in group}
+                for symbol, future in loading.items():
+                    results[symbol] = future.result()
+                    tick()
         finally:
             pool.shutdown(cancel_futures=True)
         for symbol in symbols:
-            prices, failure = loading[symbol].result()
+            prices, failure = results[symbol]
             if prices:
                 loaded.prices[symbol] = prices
             if failure:
@@ -121,6 +128,7 @@ class BarLoader:
             new -= {*loaded.prices, *loaded.failures}
             if not new:
                 break
+            window = _naming_successors(window, loaded.prices, new)
             more = self.load(sorted(new), window, at_broker=at_broker)
             loaded.prices |= more.prices
             loaded.failures |= more.failures
@@ -205,7 +213,7 @@ class BarLoader:
         if screening.refusals:
             return Problem("bad_input", self._describe_suspects(symbol, sorted(screening.refusals)))
         if any(notice.kind in LEFT_OUT for notice in prices.notices):
-            self._cache.forget(symbol)
+            self._cache.forget(symbol, window)
         return prices
 
     def _describe_suspects(self, symbol: str, suspects: Sequence[SuspectBar]) -> str:
@@ -231,6 +239,22 @@ def successors(prices: Iterable[Prices], since: date) -> set[str]:
         if day >= since
         for symbol, _ in ex.new_shares
     }
+
+
+def _naming_successors(window: Window, prices: Mapping[str, Prices], new: set[str]) -> Window:
+    """Return the window with a day in `named_on` for each `new` symbol that comes of one there.
+
+    It is the day of the rename, merger or spin-off, as that ticker too may have changed hands.
+    """
+    days = {
+        successor: day
+        for symbol in sorted(prices.keys() & window.named_on.keys())
+        for day, ex in prices[symbol].actions().items()
+        if day >= window.start
+        for successor, _ in ex.new_shares
+        if successor in new
+    }
+    return replace(window, named_on={**days, **window.named_on})
 
 
 def follow_renames(
