@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 
 from trader_core.api.errors import InputError
@@ -17,6 +18,7 @@ from trader_core.engine.market_data import (
     probe_sources,
     window_of,
 )
+from trader_core.engine.past_news import load_news
 from trader_core.market.calendar import calendar_of
 
 TURNS_PER_COMMIT = 250
@@ -30,7 +32,7 @@ def load_past(
     progress: Progress,
     problems: Problems,
 ) -> tuple[MarketData, list[date]]:
-    """Load the bars of a past range, and return them with its sessions.
+    """Load the bars and news of a past range, and return the bars with its sessions.
 
     The sessions begin with the first that has prices and is not in `skip`. The config's warnings
     and the problems of the data are added to `problems`.
@@ -42,7 +44,8 @@ def load_past(
     last = min(until, now.date())
     calendar = calendar_of(market.calendar, min(first, last), last)
     last = min(last, calendar.last_closed(now - market.feed.delay))
-    loaded = load_bars(setup, (), window_of(calendar, (first, last), setup.warmup, now), progress)
+    window = replace(window_of(calendar, (first, last), setup.warmup, now), is_past=True)
+    loaded = load_bars(setup, (), window, progress)
     # How far back a service's bars go depends on the other books and the cache. A prompt must not
     # depend on those, so it sees bars only from a fixed day on.
     shown_from = history_start(first, market.prompt_warmup) if market.feed.remote else None
@@ -60,6 +63,7 @@ def load_past(
     if not decided:
         raise InputError("--skip leaves no day to decide on.")
     probe_sources(market, calendar.at_close(decided[0]))
+    load_news(setup, data, decided, progress)
     data.report(problems)
     return data, days[days.index(decided[0]) :]
 
