@@ -19,7 +19,7 @@ from trader_core.api.broker import (
     OrderStatus,
     StopAboveMarket,
 )
-from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
+from trader_core.api.cycle import BookSummary, Cycle, ForecastSummary, Problem, Trade
 from trader_core.api.decision import Decision, GuardChange, Holding, Limits, Permissions
 from trader_core.api.errors import (
     AccessDenied,
@@ -84,6 +84,7 @@ __all__ = [
     "Feed",
     "Feeds",
     "ForecastStrategy",
+    "ForecastSummary",
     "Guard",
     "GuardChange",
     "Headline",

@@ -95,7 +95,7 @@ def _proxy_address(sender: Any) -> str:
 
 
 def _digest(cycle: Cycle) -> Iterator[str]:
-    """Yield the message's lines: problems, each book, the live book's trades, and notes."""
+    """Yield the message's lines: problems, books, the live one's trades, forecasts and notes."""
     problems = sorted(cycle.problems, key=lambda problem: problem.code != "missed_days")
     for problem in problems[:_MOST_PROBLEMS]:
         yield f"{'FAULT' if problem.fault else 'Warning'}: {problem}"
@@ -113,4 +113,7 @@ def _digest(cycle: Cycle) -> Iterator[str]:
                 )
             for order in book.orders:
                 yield f"Next open: {order.side} {order.quantity} {order.symbol}"
+    for forecast in cycle.forecasts:
+        role = "forecast, stand-in" if forecast.stand_in else "forecast"
+        yield f"{forecast.name} ({role}): {forecast.outlooks} outlook(s), {forecast.faults} faulted"
     yield from cycle.notes

@@ -2,6 +2,7 @@
 
 The reference is the book that the others are measured against: the one that the user names, or else
 the live one, or else the first that still runs. The window is the days from `first` to `last`.
+A forecast holds nothing, so it is kept apart from the books whose returns are compared.
 """
 
 from collections import Counter
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -42,18 +43,21 @@ class Scope:
 class Comparison:
     """The books that are compared, the days that they are compared over, and their measures.
 
-    `books` starts with the reference, and is empty if the journal is.
+    `books` are those that trade, with the reference for returns first. `forecasts` are the others.
     """
 
     def __init__(self, journal: Journal, scope: Scope) -> None:
         self.journal = journal
         self.scope = scope
-        self.all_books = {name: Performance.load(journal, name) for name in journal.books.names()}
+        self.all_books = Performance.load_all(journal)
+        self.shown: list[Performance] = []
+        """The books and the forecasts, the reference first. It is empty if the journal is."""
         self.books: list[Performance] = []
+        self.forecasts: list[Performance] = []
         self.pairs: list[Pair] = []
         self.first = self.last = ""
         self.since: dict[str, IsoDay] = {}
-        """The first day of each book's column in the table."""
+        """The first day of each book's column in the table, and of each forecast's figures."""
         self.unchanged_since: dict[str, IsoDay] = {}
         """The first day of each book's last segment or, with `pool`, of the book."""
         self.shadows = 1
@@ -137,25 +141,64 @@ class Comparison:
     @property
     def earliest(self) -> IsoDay:
         """The first day that any figure covers. A skill score may reach back before `first`."""
-        unchanged = max(min(self.unchanged_since.values()), str(self.scope.first or ""))
-        return min(self.first, unchanged)
+        unchanged = min(self.unchanged_since[book.name] for book in self.shown)
+        return min(self.first, max(unchanged, str(self.scope.first or "")))
+
+    def sources_of(self, book: Performance, day: IsoDay) -> list[Performance]:
+        """Return the books whose outlooks this one read on that day, but not those behind them."""
+        names = book.sources_on(day)
+        sources = [other for other in self.all_books.values() if other.name in names]
+        behind = {name for source in sources for name in source.sources_on(day)}
+        return [source for source in sources if source.name not in behind]
 
     def yearly_model_cost(self, book: Performance) -> Decimal | None:
-        """Return what a year of the book's model calls would cost; None if that is unknown.
+        """Return what a year of the book's and its sources' model calls would cost, if known."""
+        payers = {book.name, *book.sources_on(self.last)}
+        costs = [self._yearly_own_cost(b) for name, b in self.all_books.items() if name in payers]
+        return None if None in costs else sum(filter(None, costs), Decimal(0))
+
+    def _yearly_own_cost(self, book: Performance) -> Decimal | None:
+        """Return what a year of the book's own model calls would cost; None if that is unknown.
 
         It goes by the days on which the book decided, so that missed ones do not make it look
-        cheap.
+        cheap. Nor does a day on which a weekly book only made up for a failed call.
         """
         first = self.unchanged_since[book.name]
         days = np.array(self.prices.days)
-        decided = self.prices.in_universe.any(axis=1) & book.is_due(self.prices.days)
+        due = book.is_due(self.prices.days)
+        decided = self.prices.in_universe.any(axis=1) & due
         decided |= np.isin(days, [used.day for used in book.usage])
+        for before, used in pairwise(book.usage):
+            row = self.prices.row.get(used.day)
+            if row is not None and not due[row] and self._had_faults(book, before.day):
+                decided[row] = False
         count = int((decided & (days >= first) & (days <= self.last)).sum())
-        cost = book.model_cost(first, self.last)
+        cost = book.model_cost(first, self.last, own=True)
+        setup = book.setup_on(self.last)
         if not cost:
-            return cost if count or not book.setup_on(self.last).get("model") else None
-        sessions = count * (5 if book.setup_on(self.last).get("schedule") else 1)
+            return cost if count or not setup.get("model") else None
+        sessions = max(count, 1) * (5 if setup.get("schedule") else 1)
         return cost * metrics.TRADING_DAYS / sessions
+
+    def _had_faults(self, book: Performance, day: IsoDay) -> bool:
+        """Tell whether any of the book's decisions of that day is a fault."""
+        _, faults = self.journal.decisions.count_on(book.name, date.fromisoformat(day))
+        return faults > 0
+
+    def forecast_measures(self, forecast: Performance) -> dict[str, Any]:
+        """Return a forecast's counts of outlooks and of faults, and the cost of its calls."""
+        window = self.since[forecast.name], self.last
+        rows = slice(self.prices.row[window[0]], self.prices.row[self.last] + 1)
+        given = self.journal.outlooks.table(
+            forecast.name, self.prices.days[rows], self.prices.column
+        )
+        faults = self.journal.decisions.count_by_fault(forecast.name, *window)
+        return {
+            "outlooks": int(np.count_nonzero(~np.isnan(given))),
+            "faulted": sum(faults.values()),
+            "faults_by_code": faults,
+            **_model_costs(forecast, *window),
+        }
 
     def measures(self, book: Performance) -> dict[str, Any]:
         """Return a book's measures by name: returns, risk, trades, costs and failed decisions.
@@ -180,9 +223,7 @@ class Comparison:
             "trades": fills.fills,
             "win_rate": fills.won / fills.closed if fills.closed else None,
             "trading_costs": fills.costs,
-            "model_cost": book.model_cost(*window),
-            "unpriced_calls": book.unpriced_calls(*window),
-            "unmeasured_calls": bool(book.unmeasured_calls(*window)),
+            **_model_costs(book, *window),
             "net_return": None if net is None else metrics.total_return(net),
             **{
                 outcome: thwarted.get(outcome, 0) for outcome in ("blocked", "outranked", "faulted")
@@ -202,7 +243,7 @@ class Comparison:
         absent = {}
         decided = {name: decisions.days_of(name, with_faults=True) for name in self.all_books}
         busy = {d for d in set().union(*decided.values()) if d > (header.began_as_backtest or "")}
-        for book in self.books:
+        for book in self.shown:
             missed = busy.intersection(compress(days, book.is_due(days))) - decided[book.name]
             absent[book.name] = sorted(d for d in missed if self.since[book.name] <= d <= self.last)
         return absent
@@ -222,7 +263,7 @@ class Comparison:
         )
 
     def _choose_books_and_days(self) -> None:
-        """Set `books`, the days to compare them over, and each shadow's `Pair`, from the scope."""
+        """Set the books, the days to compare them over, and each shadow's `Pair`, by the scope."""
         scope = self.scope
         everyone = self.all_books
         first_running = max(everyone, key=lambda name: everyone[name].days[-1])
@@ -235,30 +276,54 @@ class Comparison:
         others = [book for book in everyone.values() if book is not reference]
         running = [book for book in others if book.days[0] <= days[-1] <= book.days[-1]]
         chosen = [book for book in others if book.name in scope.books] if scope.books else running
-        self.books = [reference, *chosen]
-        self.shadows = max(len(running), len(chosen), 1)
+        self.shown = [reference, *chosen]
 
         common = sorted(set(days).intersection(*(book.days for book in chosen)))
         if not common:
             raise InputError("These books have no day in common. Name fewer, or other dates.")
-        self.last = common[-1]
-        for book in self.books:
-            unchanged = book.days[0] if scope.pool else book.comparable_since(self.last)
-            self.unchanged_since[book.name] = unchanged
-        starts = {
-            book.name: book.days[book.rows(low if scope.first else unchanged, self.last)]
-            for book, unchanged in zip(self.books, self.unchanged_since.values(), strict=True)
-        }
-        own = starts[reference.name]
-        longest = max(starts.values(), key=len)
+        self.last = last = common[-1]
+        self.forecasts = [book for book in self.shown if book.is_a_forecast(last)]
+        self.books = [book for book in self.shown if book not in self.forecasts]
+        if reference in self.forecasts:
+            self.books.sort(key=lambda book: book.name != self.journal.header.live)
+        trading = [book for book in (reference, *running) if not book.is_a_forecast(last)]
+        self.shadows = max(len(trading) - 1, len(self.books) - 1, 1)
+
+        for name, book in everyone.items():
+            self.unchanged_since[name] = book.days[0] if scope.pool else book.comparable_since(last)
+        self._choose_first_days()
+        for book in self.books[1:]:
+            both = book, self.books[0]
+            first = max(low, *(self.unchanged_since[one.name] for one in both))
+            self.pairs.append(Pair.between(*both, first, last, self.shadows))
+
+    def _choose_first_days(self) -> None:
+        """Set `first` and `since`. A forecast's figures cover the days that its score does."""
+        scope = self.scope
+        starts = {}
+        for book in self.shown:
+            start = str(scope.first or self.unchanged_since[book.name])
+            starts[book.name] = book.days[book.rows(start, self.last)]
+        self.since = {book.name: starts[book.name][0] for book in self.forecasts}
+        if not self.books:
+            self.first = min(self.since.values())
+            return
+        own = starts[self.books[0].name]
+        longest = max((starts[book.name] for book in self.books), key=len)
         is_too_young = len(own) <= metrics.FEWEST_DAYS_TO_ANNUALISE < len(longest)
         self.first = (longest if is_too_young or scope.pool else own)[0]
-        self.since = {
-            name: next(day for day in days if day >= self.first) for name, days in starts.items()
-        }
-        for book in chosen:
-            first = max(low, self.unchanged_since[book.name], self.unchanged_since[reference.name])
-            self.pairs.append(Pair.between(book, reference, first, self.last, self.shadows))
+        for book in self.books:
+            self.since[book.name] = next(day for day in starts[book.name] if day >= self.first)
+
+
+def _model_costs(book: Performance, first: IsoDay, last: IsoDay) -> dict[str, Any]:
+    """Return the cost of the calls behind a book and of its own, and what those leave out."""
+    return {
+        "model_cost": book.model_cost(first, last),
+        "own_model_cost": book.model_cost(first, last, own=True),
+        "unpriced_calls": book.unpriced_calls(first, last),
+        "unmeasured_calls": bool(book.unmeasured_calls(first, last)),
+    }
 
 
 def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
@@ -266,7 +331,7 @@ def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
 
     Prompts from journal format 1 do not say, and are left out.
     """
-    for book in comparison.books:
+    for book in comparison.shown:
         prompts, available = Counter[str](), Counter[str]()
         for used in book.usage:
             if comparison.since[book.name] <= used.day <= comparison.last:

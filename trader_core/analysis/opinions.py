@@ -5,6 +5,7 @@ Arrays have the rows and columns of the recorded prices.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,7 @@ def _opinions_of(comparison: Comparison, book: Performance, stored: list[Alike])
     lean[cells] = each(lambda a: LEANS[a.action], int)
     universe = comparison.universe_of(book) | held
     asked = _days_decided(comparison, book)[:, None] & universe & (prices.closes > 0)
+    _keep_only_asked_again(asked, comparison, book)
     wanted = np.where(asked, current, NO_OPINION)
     is_call = ~each(lambda a: a.faulted, bool)
     positions = wanted_position(lean[cells], each(lambda a: a.in_part, bool), held[cells])
@@ -103,6 +105,23 @@ def _opinions_of(comparison: Comparison, book: Performance, stored: list[Alike])
         confidence=each(lambda a: a.confidence, float)[is_call],
         thwarted_by=each(lambda a: a.thwarted_by, object)[is_call],
     )
+
+
+def _keep_only_asked_again(
+    asked: NDArray[np.bool_], comparison: Comparison, book: Performance
+) -> None:
+    """Clear the cells of `asked` in which a weekly model, off its schedule, made no decision.
+
+    On such a day it is asked only about the symbols whose calls had failed.
+    """
+    prices = comparison.prices
+    off_schedule = compress(prices.days, asked.any(axis=1) & ~book.is_due(prices.days))
+    days = [day for day in off_schedule if book.setup_on(day).get("model")]
+    if not days:
+        return
+    decided = comparison.journal.decisions.ids([book.name], days)
+    for day in days:
+        asked[prices.row[day]] &= [(book.name, day, symbol) in decided for symbol in prices.column]
 
 
 def _days_decided(comparison: Comparison, book: Performance) -> NDArray[np.bool_]:

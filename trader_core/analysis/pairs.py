@@ -21,7 +21,9 @@ class Pair:
     reference: Performance
     days: list[str]
     judged: list[str]
-    """The days after the first, without those on which either book was halted."""
+    """The days after the first, without the `remembered` and those on which either was halted."""
+    remembered: int
+    """How many days were left out since a model whose outlooks either reads may remember them."""
     differences: Series
     """On each of those, the shadow's return less the reference's."""
     net_of_model_cost: bool
@@ -40,7 +42,14 @@ class Pair:
         books = (shadow, reference)
         own_days = [book.days[book.rows(first, last)] for book in books]
         days = sorted(set(own_days[0]).intersection(own_days[1]))  # An outage can cost one a mark.
-        free = [day not in shadow.halted and day not in reference.halted for day in days[1:]]
+        remembered = np.zeros(len(days[1:]), dtype=bool)
+        for book in books:
+            if book.sources_on(last):
+                remembered |= book.may_remember(days[1:])
+        free = [
+            not is_remembered and day not in shadow.halted and day not in reference.halted
+            for day, is_remembered in zip(days[1:], remembered, strict=True)
+        ]
 
         def gaps(series: Sequence[Series]) -> Series:
             """Return the shadow's daily returns less the reference's, on the judged days."""
@@ -57,6 +66,7 @@ class Pair:
             reference=reference,
             days=days,
             judged=list(compress(days[1:], free)),
+            remembered=int(remembered.sum()),
             differences=differences,
             net_of_model_cost=is_net,
             verdict=judge(differences, shadows),

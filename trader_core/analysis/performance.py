@@ -1,17 +1,19 @@
 """One book's recorded worth, day by day."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.analysis import metrics
-from trader_core.analysis.segments import Segment, segments_of
+from trader_core.analysis.segments import Segment, models_of, segments_of
 from trader_core.api.bars import Series
 from trader_core.books.rates import Rates
 from trader_core.journal.calls import Usage
@@ -31,6 +33,9 @@ class Performance:
     transfer: Series
     stale: Series
     usage: Sequence[Usage]
+    """Its own calls."""
+    bills: Sequence[Usage]
+    """Its own calls, and those of its sources on the days when it read them."""
     segments: Sequence[Segment]
     halted: Set[str]
     """The days that closed while it was halted."""
@@ -41,16 +46,29 @@ class Performance:
     @classmethod
     def load(cls, journal: Journal, name: str) -> Self:
         """Read a book's record from the journal, with model costs in the account's currency."""
+        return cls._load(journal, name, partial(_usage_of, journal))
+
+    @classmethod
+    def load_all(cls, journal: Journal) -> dict[str, Self]:
+        """Read every book's record, by name."""
+        usage_of = cache(partial(_usage_of, journal))
+        return {name: cls._load(journal, name, usage_of) for name in journal.books.names()}
+
+    @classmethod
+    def _load(cls, journal: Journal, name: str, usage_of: Callable[[str], list[Usage]]) -> Self:
+        """Read a book's record. `usage_of` returns the calls of any book."""
         marks = journal.books.marks(name)
         equity, cash, transfer, stale = np.array([m[1:] for m in marks], float).reshape(-1, 4).T
         days = [mark.day for mark in marks]
         segments = segments_of(journal, name)
         halted = journal.notices.halted_days(name)
-        is_rule = segments and not any(segment.setup["model"] for segment in segments)
-        usage = [] if is_rule else list(journal.calls.usage(name))
-        if usage and journal.header.currency not in (None, "USD"):
-            dollar = Rates({"": "USD"}, journal.rates.load().known)
-            usage = [used._replace(cost=_in_the_account(used, dollar)) for used in usage]
+        usage = usage_of(name)
+        of_sources = [
+            used
+            for source, first, end in _sources_read(journal, name)
+            for used in usage_of(source)
+            if first <= used.day < end
+        ]
         return cls(
             name=name,
             days=days,
@@ -59,6 +77,7 @@ class Performance:
             transfer=transfer,
             stale=stale,
             usage=usage,
+            bills=[*usage, *of_sources],
             segments=segments,
             halted=halted,
             currency=journal.header.currency,
@@ -78,12 +97,20 @@ class Performance:
         segment = self.segment_on(day)
         return segment.setup if segment else {}
 
+    def is_a_forecast(self, day: str) -> bool:
+        """Tell whether the book only gave outlooks on that day, and held nothing."""
+        return bool(self.setup_on(day).get("forecast"))
+
+    def sources_on(self, day: str) -> list[str]:
+        """Return the books whose outlooks it read on that day, also through others."""
+        return list(self.setup_on(day).get("sources", ()))
+
     def models_used(self, first: str, last: str) -> Iterator[tuple[Mapping[str, Any], str]]:
-        """Yield the model's settings and the day, for each of these days on which it had one."""
-        if not any(segment.setup["model"] for segment in self.segments):
+        """Yield a model's settings and the day, for each day and each model behind the book."""
+        if not any(models_of(segment.setup) for segment in self.segments):
             return
         for day in self.days[self.rows(first, last)]:
-            if model := self.setup_on(day).get("model"):
+            for model in models_of(self.setup_on(day)):
                 yield model, day
 
     def comparable_since(self, day: str) -> str:
@@ -99,9 +126,9 @@ class Performance:
         return np.asarray(~weekly | ends_its_week)
 
     def may_remember(self, days: Sequence[str]) -> NDArray[np.bool_]:
-        """Tell which days the book's model may remember: those up to its knowledge cut-off."""
-        cutoffs = [(s.setup["model"] or {}).get("knowledge_cutoff") or "" for s in self.segments]
-        return np.asarray(np.array(days) <= self._by_day(days, cutoffs, ""))
+        """Tell which days a model behind the book may remember: those up to its cut-off."""
+        cutoffs = [_latest_cutoff(segment.setup) for segment in self.segments]
+        return np.asarray(np.array(days, dtype=str) <= self._by_day(days, cutoffs, ""))
 
     def _by_day(
         self, days: Sequence[str], values: Sequence[object], before: object
@@ -111,7 +138,7 @@ class Performance:
         `values` has one for each segment. A day before the first segment gets `before`.
         """
         starts = np.array([segment.first for segment in self.segments], dtype=str)
-        return np.array([before, *values])[starts.searchsorted(days, "right")]
+        return np.array([before, *values])[starts.searchsorted(np.array(days, dtype=str), "right")]
 
     def returns(self, first: str, last: str) -> Series:
         """Return close-to-close returns after trading costs. Money moved in or out is no return.
@@ -124,15 +151,17 @@ class Performance:
         growth = np.where(abs(after - before) < _HALF_A_CENT, 1, np.nan)
         return np.asarray(np.divide(after, before, out=growth, where=before > 0) - 1)
 
-    def model_cost(self, first: str, last: str) -> Decimal | None:
+    def model_cost(self, first: str, last: str, *, own: bool = False) -> Decimal | None:
         """Return what the model calls of these days cost; None if any day's cost is unknown.
 
-        It is also None if a plugin called an outside service by itself, at a cost that nobody
-        measured, while the book had no model of its own.
+        Its sources' calls count too, unless only its `own` are wanted. It is also None if a plugin
+        called an outside service by itself, at a cost that nobody measured, while no model was
+        behind the book.
         """
-        if any(not self.setup_on(day).get("model") for day in self.unmeasured_calls(first, last)):
+        if any(not models_of(self.setup_on(day)) for day in self.unmeasured_calls(first, last)):
             return None
-        costs = [used.cost for used in self.usage if first <= used.day <= last]
+        calls = self.usage if own else self.bills
+        costs = [used.cost for used in calls if first <= used.day <= last]
         return None if None in costs else sum(filter(None, costs), Decimal(0))
 
     def unmeasured_calls(self, first: str, last: str) -> dict[str, str]:
@@ -146,7 +175,7 @@ class Performance:
 
     def unpriced_calls(self, first: str, last: str) -> int:
         """Count the calls of these days that may have been billed, but not in `model_cost`."""
-        return sum(used.unpriced_calls for used in self.usage if first <= used.day <= last)
+        return sum(used.unpriced_calls for used in self.bills if first <= used.day <= last)
 
     def net_returns(self, first: str, last: str) -> Series | None:
         """Return the daily returns after the model's cost too; None if that is unknown.
@@ -156,8 +185,10 @@ class Performance:
         if self.model_cost(first, last) is None:
             return None
         rows = self.rows(first, last)
-        by_day = {used.day: used.cost for used in self.usage}
-        costs = np.array([float(by_day.get(day) or 0) for day in self.days[rows]])
+        by_day = defaultdict[str, float](float)
+        for used in self.bills:
+            by_day[used.day] += float(used.cost or 0)
+        costs = np.array([by_day[day] for day in self.days[rows]])
         costs[1:2] += costs[:1].sum()
         return np.asarray(self.returns(first, last) - _share_of(costs[1:], self.equity[rows][:-1]))
 
@@ -165,6 +196,34 @@ class Performance:
         """Return the mean share of equity that was invested on these days."""
         rows = self.rows(first, last)
         return metrics.exposure(self.cash[rows], self.equity[rows])
+
+
+def _usage_of(journal: Journal, name: str) -> list[Usage]:
+    """Return a book's own calls, day by day, with their cost in the account's currency."""
+    setups = journal.books.setups(name)
+    is_rule = setups and not any(setup["model"] for _, setup in setups)
+    usage = [] if is_rule else list(journal.calls.usage(name))
+    if usage and journal.header.currency not in (None, "USD"):
+        dollar = Rates({"": "USD"}, journal.rates.load().known)
+        return [used._replace(cost=_in_the_account(used, dollar)) for used in usage]
+    return usage
+
+
+def _sources_read(journal: Journal, name: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each source of each of a book's setups, with that setup's first day and the next's.
+
+    A source that `trader rename` has set aside comes under the name that has its calls.
+    """
+    setups = journal.books.setups(name)
+    ends = [day for day, _ in setups[1:]]
+    for (first, setup), end in zip(setups, [*ends, str(date.max)], strict=False):
+        for source, its_setup in setup.get("sources", {}).items():
+            yield its_setup.get("kept_as", source), first, end
+
+
+def _latest_cutoff(setup: Mapping[str, Any]) -> str:
+    """Return the latest knowledge cut-off of the models behind a setup; empty if none is known."""
+    return max((model.get("knowledge_cutoff") or "" for model in models_of(setup)), default="")
 
 
 def _share_of(amounts: Series, equity: Series) -> Series:

@@ -5,6 +5,7 @@ import math
 from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.analysis.verdict import smallest_mean
+from trader_core.config.setup import Setup
 
 MARGIN = 0.003
 """A verdict needs more than this, which a fixed preference without any skill can score."""
@@ -40,3 +41,33 @@ def symbols_needed(tests: int, *, pair: bool) -> int:
     books = 2 if pair else 1
     ratio = smallest_mean(_FAT_TAILS, TRADING_DAYS, tests) / (USEFUL_SCORE - MARGIN)
     return _FITTED + math.ceil(books * ratio**2)
+
+
+def symbols_asked(setup: Setup) -> int | None:
+    """Return the fewest symbols that the daily cap on calls leaves a book; None if it cuts none.
+
+    The cap serves the live book's sources first, then forecasts, which ask about a group of symbols
+    in each call, and then the other books. A portfolio's one call is about all its symbols.
+    """
+    served_first = [source.name for source in setup.sources_of(setup.live)]
+    books = [book for book in setup.model_books if not book.by_weight]
+    symbols = {book.name: len(book.universe or setup.market.symbols) for book in books}
+    calls = {b.name: math.ceil(symbols[b.name] / (b.template.group_size or 1)) for b in books}
+    others = [book for book in books if book.name not in served_first]
+    turns = [
+        *([name] for name in served_first if name in calls),
+        [book.name for book in others if book.is_a_forecast],
+        [book.name for book in others if not book.is_a_forecast],
+    ]
+    left = setup.budget.daily_calls
+    asked = []
+    for names in turns:
+        wanted = sum(calls[name] for name in names)
+        if wanted > left:
+            asked += [
+                calls[name] * left // wanted * symbols[name] // calls[name]
+                for name in names
+                if calls[name]
+            ]
+        left = max(left - wanted, 0)
+    return min(asked, default=None)

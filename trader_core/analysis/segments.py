@@ -37,6 +37,22 @@ class Segment:
     setup: Mapping[str, Any]
 
 
+def models_of(setup: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the models behind a setup's decisions: its own, and those of its sources."""
+    setups = [setup, *setup.get("sources", {}).values()]
+    return [one["model"] for one in setups if one.get("model")]
+
+
+def forecasts_in(journal: Journal, *, always: bool = False) -> list[str]:
+    """Return the books that are forecasts now or, with `always`, in each of their segments."""
+    found = []
+    for name in journal.books.names():
+        kinds = [setup.get("forecast") for _, setup in journal.books.setups(name)]
+        if kinds and (all(kinds) if always else kinds[-1]):
+            found.append(name)
+    return found
+
+
 def segments_of(journal: Journal, book: str) -> list[Segment]:
     """Return a book's segments, oldest first.
 
@@ -44,7 +60,7 @@ def segments_of(journal: Journal, book: str) -> list[Segment]:
     """
     segments: list[Segment] = []
     for day, setup in journal.books.setups(book):
-        changes = list(_changes(segments[-1].setup, setup)) if segments else []
+        changes = list(setup_changes(segments[-1].setup, setup)) if segments else []
         if changes or not segments:
             segments.append(Segment(day, changes, setup))
         else:
@@ -71,7 +87,7 @@ def changed_settings(
     ]
 
 
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[SetupChange]:
+def setup_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[SetupChange]:
     """Yield each difference between two setups that starts a new segment."""
 
     def differing(key: str) -> list[SetupChange]:
@@ -84,13 +100,14 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[SetupCh
     settings = changed_settings(old["settings"], new["settings"], defaults.get("settings", ()))
     yield from differing("live") or differing("broker")
     yield from differing("strategy") or settings
-    yield from changed_settings(old["limits"], new["limits"])
-    yield from differing("costs")
+    if not (old.get("forecast") or new.get("forecast")):
+        yield from changed_settings(old["limits"], new["limits"])
+        yield from differing("costs")
     yield from differing("schedule")
     yield from differing("guards")
     yield from differing("universe")
     for name in sorted(old.get("sources", {}).keys() & new.get("sources", {}).keys()):
-        if changes := list(_changes(old["sources"][name], new["sources"][name])):
+        if changes := list(setup_changes(old["sources"][name], new["sources"][name])):
             yield SetupChange("source", name, None, changes)
     if old["model"] and new["model"]:
         was, now = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))

@@ -2,10 +2,13 @@
 
 A test is one verdict that is sought: on a book, or on a pair of books. All tests share one 5%
 chance of a false verdict, so each needs more evidence the more there are.
+
+A reference that gives no outlooks is paired with no book. Its source takes its place, or else the
+first forecast.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -19,8 +22,11 @@ from trader_core.analysis.prices import carried_forward
 from trader_core.analysis.scoring import DailyScores, Scorer
 from trader_core.analysis.timing import Delays, delayed, same_delays
 from trader_core.analysis.verdict import Verdict, judge
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Series
+from trader_core.api.strategy import Strategy
 from trader_core.common.views import standing
+from trader_core.config.setup import BookSetup, ModelBookSetup
 from trader_core.journal.database import IsoDay
 from trader_core.journal.journal import Journal
 
@@ -55,11 +61,17 @@ class Skills:
         self._days = self._prices.days[: self._prices.row[comparison.last] + 1]
         self._outlook_spans = comparison.journal.outlooks.spans()
         judged = judged_in(comparison.journal, comparison.all_books.values())
-        shown = tests_among(
-            [book.name for book in comparison.books if book.name in self._outlook_spans]
+        first, last = comparison.shown[0], comparison.last
+        running = [b for b in comparison.all_books.values() if b.days[0] <= last <= b.days[-1]]
+        self.reference = _skill_reference(
+            first, running, self._outlook_spans, first.comparable_since(last), last
         )
-        if comparison.books[0].name not in self._outlook_spans:
-            shown = {test for test in shown if len(test) == 1}
+        """The book that the others' skill is measured against."""
+        self.shadows = [book for book in comparison.shown if book is not self.reference]
+        scored = [book.name for book in comparison.shown if book.name in self._outlook_spans]
+        shown = {frozenset([name]) for name in scored}
+        if self.reference.name in self._outlook_spans:
+            shown = tests_among([self.reference.name, *scored])
         self._last: tuple[Delays, Scorer] | None = None
         self.of = cache(self._measure)
         self.tests = max(len(judged | shown), 1)
@@ -172,6 +184,32 @@ def tests_among(books: Sequence[str]) -> set[Test]:
     return {frozenset(test) for name in books for test in ([name], [name, books[0]])}
 
 
+def expected_tests(books: Sequence[BookSetup]) -> set[Test]:
+    """Return the verdicts on skill that a report on these books will seek, before they have run.
+
+    The live book, if there is one, comes first.
+    """
+    scored = [book.name for book in books if _gives_outlooks(book)]
+    forecasts = [book.name for book in books if book.is_a_forecast]
+    candidates = [books[0].name, *books[0].sources, *forecasts]
+    if reference := next((name for name in candidates if name in scored), None):
+        return tests_among([reference, *scored])
+    return {frozenset([name]) for name in scored}
+
+
+def _gives_outlooks(book: BookSetup) -> bool:
+    """Tell, without running it, whether a book can be expected to give outlooks.
+
+    Any can, but a portfolio that has no model, no study and no blend of sources.
+    """
+    strategy = book.strategy
+    if isinstance(book, ModelBookSetup) or not isinstance(strategy, PortfolioStrategy):
+        return True
+    has_a_study = type(strategy).study is not Strategy.study
+    has_its_own = type(strategy).own_outlooks is not PortfolioStrategy.own_outlooks
+    return has_a_study or (has_its_own and len(book.sources) != 1)
+
+
 def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
     """Return every book and pair whose skill the journal could ever judge, each as a set of names.
 
@@ -180,7 +218,8 @@ def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
     """
     spans = journal.outlooks.spans()
     tests = {frozenset([name]) for name in spans}
-    for reference, first, last in _references(books):
+    for book, first, last in _references(books):
+        reference = _skill_reference(book, books, spans, first, last).name
         tests |= {
             frozenset([reference, name])
             for name, span in spans.items()
@@ -190,7 +229,30 @@ def judged_in(journal: Journal, books: Collection[Performance]) -> set[Test]:
     return tests
 
 
-def _references(books: Iterable[Performance]) -> Iterator[tuple[str, IsoDay, IsoDay]]:
+def _skill_reference(
+    reference: Performance,
+    books: Collection[Performance],
+    spans: Mapping[str, tuple[IsoDay, IsoDay]],
+    first: IsoDay,
+    last: IsoDay,
+) -> Performance:
+    """Return the one of `books` that stands for the reference in skill, from `first` to `last`.
+
+    That is the first to give outlooks then, of the reference, its sources and the forecasts.
+    `spans` has each book's first and last day with outlooks.
+    """
+    names = reference.sources_on(last)
+    sources = [book for book in books if book.name in names]
+    sources.sort(key=lambda book: -len(book.sources_on(last)))  # A blend before its parts.
+    forecasts = [book for book in books if book.is_a_forecast(last)]
+    forecasts.sort(key=lambda book: book.days[-1] < last)
+    for book in (reference, *sources, *forecasts):
+        if book.name in spans and spans[book.name][0] <= last and first <= spans[book.name][1]:
+            return book
+    return reference
+
+
+def _references(books: Iterable[Performance]) -> Iterator[tuple[Performance, IsoDay, IsoDay]]:
     """Yield each book that has been the reference, with the first day and the last of that.
 
     That is the live book or, where none has been live, the first of those that still run.
@@ -202,7 +264,7 @@ def _references(books: Iterable[Performance]) -> Iterator[tuple[str, IsoDay, Iso
         for segment, last in zip(book.segments, [*ends, book.days[-1]], strict=False):
             if segment.setup["live"]:
                 any_live = True
-                yield book.name, segment.first, last
+                yield book, segment.first, last
     if books and not any_live:
         first_running = max(books, key=lambda book: book.days[-1])
-        yield first_running.name, first_running.days[0], first_running.days[-1]
+        yield first_running, first_running.days[0], first_running.days[-1]

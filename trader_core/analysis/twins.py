@@ -18,7 +18,7 @@ class Twins:
     original: Performance
     first: IsoDay
     return_gap: float | None
-    """The twin's total return less the original's."""
+    """The twin's total return less the original's. Forecasts have none."""
     started_alike: bool
     """Both began on that day, so that neither had holdings from before."""
     halted: bool
@@ -29,7 +29,7 @@ def twins_in(comparison: Comparison) -> Iterator[Twins]:
     """Yield each book whose latest setup equals that of an earlier one, paired with that one."""
     originals: dict[str, Performance] = {}
     header, last = comparison.journal.header, comparison.last
-    for book in comparison.books:
+    for book in comparison.shown:
         setup = {k: v for k, v in book.setup_on(last).items() if k not in ("live", "broker")}
         if model := setup.get("model"):
             setup["model"] = {**model, "name": None}
@@ -41,6 +41,8 @@ def twins_in(comparison: Comparison) -> Iterator[Twins]:
         both = book, original
         first = max(max(comparison.since[b.name], b.comparable_since(last)) for b in both)
         ours, theirs = (metrics.total_return(b.returns(first, last)) for b in both)
+        if book in comparison.forecasts:
+            ours = theirs = None
         yield Twins(
             twin=book,
             original=original,

@@ -45,7 +45,7 @@ class BookSummary:
     name: str
     live: bool
     stand_in: bool
-    """Whether its model only imitates one."""
+    """Whether its model, or that of a book whose outlooks it reads, only imitates one."""
     equity: Decimal | None
     cash: Decimal
     positions: int
@@ -56,11 +56,24 @@ class BookSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class ForecastSummary:
+    """One forecast after a run: on how many symbols it has an outlook that day, or a fault."""
+
+    name: str
+    stand_in: bool
+    """Whether its model only imitates one."""
+    outlooks: int
+    faults: int
+
+
+@dataclass(frozen=True, slots=True)
 class Cycle:
     """The result of one run: a summary of each book, and what went wrong."""
 
     day: date
     dry_run: bool
     books: Sequence[BookSummary]
+    """The books that trade, with the live one first."""
     problems: Sequence[Problem]
     notes: Sequence[str]
+    forecasts: Sequence[ForecastSummary] = ()

@@ -86,7 +86,8 @@ def _show_health(app: App, report: Mapping[str, Any]) -> None:
 
 
 def _show_books(app: App, report: Mapping[str, Any]) -> None:
-    """Print the tables of each book's equity and cash, and of its positions."""
+    """Print the tables of each book's cash and positions, and a line on each forecast."""
+    from trader_core.report.forecasts import activity
     from trader_core.report.tables import ReportTable, book_label
 
     totals = [
@@ -99,6 +100,13 @@ def _show_books(app: App, report: Mapping[str, Any]) -> None:
         for book in report["books"]
     ]
     app.out.table(ReportTable("Books", ["Book", "As of", "Equity", "Cash"], totals, labels=2))
+    for forecast in report["forecasts"]:
+        name = book_label(forecast["name"], False, forecast["stand_in"])
+        if forecast["date"]:
+            done = activity(forecast["outlooks"], forecast["faults"])
+            app.out.say(f"On {forecast['date']}, the forecast {name} {done}.")
+        else:
+            app.out.say(f"The forecast {name} has not been asked yet.")
     positions = [
         [
             book["name"],

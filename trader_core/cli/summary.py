@@ -26,13 +26,13 @@ def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
     """
     if standing:
         _show_standing(out, report, _NOTES_IN_BRIEF)
-    if report["books"]:
-        books = tables.leading(report, _BOOKS_IN_BRIEF)
-        names = {book["name"] for book in books}
+    books = tables.leading(report, _BOOKS_IN_BRIEF)
+    if report["skill_tests"]:
+        names = {book["name"] for book in (*books, *report["forecasts"])}
         pairs = [pair for pair in report["skill_pairs"] if pair["book"] in names]
-        chosen = {**report, "books": books, "skill_pairs": pairs}
-        if report["skill_tests"]:
-            _show_skill(out, chosen, _SENTENCES_IN_BRIEF + 1)
+        _show_skill(out, {**report, "books": books, "skill_pairs": pairs}, _SENTENCES_IN_BRIEF + 1)
+    out.table(tables.forecasts(report))
+    if books:
         table = tables.by_book(report, _MEASURES_IN_BRIEF, books)
         out.table(replace(table, header=[title.replace(" ", "\n", 1) for title in table.header]))
         left_out = len(report["books"]) - len(books)
@@ -51,18 +51,14 @@ def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
 def show_detail(out: Output, report: Report) -> None:
     """Print the whole report, as `trader compare --detail` does."""
     _show_standing(out, report)
-    if not report["books"]:
+    if not tables.scored_books(report):
         _show_list(out, "Bear in mind", _cautions(report, standing=True))
         return
-    book = report["standing"]
-    for table in (
-        live.holdings(book, report["currency"]),
-        live.orders(book),
-        live.last_acted(book),
-    ):
+    for table in live.all_tables(report["standing"], report["currency"]):
         out.table(table)
     _show_skill(out, report)
     out.table(tables.detectable(report))
+    out.table(tables.forecasts(report))
     table = tables.measures(report)
     for start in range(1, len(table.header), _BOOKS_ACROSS):
         header, *rows = (
@@ -94,9 +90,11 @@ def _show_standing(out: Output, report: Report, most: int | None = None) -> None
         out.say("Needs your attention", "bold")
         out.items(_truncated(alerts, most))
         out.say()
+    fine = "" if alerts else "Nothing is wrong. "
     if report["standing"]:
-        fine = "" if alerts else "Nothing is wrong. "
         out.say(fine + live.headline(report["standing"], report["currency"]))
+    elif report["forecasts"]:
+        out.say(f"{fine}No book is live.")
 
 
 def _show_skill(out: Output, report: Report, most: int | None = None) -> None:

@@ -72,6 +72,7 @@ def daemon(app: App, real_money: bool) -> None:
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
     """Print a run's results: each book's totals, the fills and orders, and the notes."""
+    from trader_core.report.forecasts import activity
     from trader_core.report.tables import ReportTable, book_label
 
     dry = " (a dry run: nothing was recorded or sent)" if cycle.dry_run else ""
@@ -85,6 +86,9 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
         for book in cycle.books
     ]
     app.out.table(ReportTable("", ["Book", "Equity", "Cash", "Held", "Decided", "Faulted"], books))
+    for forecast in cycle.forecasts:
+        name = book_label(forecast.name, False, forecast.stand_in)
+        app.out.say(f"The forecast {name} {activity(forecast.outlooks, forecast.faults)}.")
     trades = [
         [
             book.name,

@@ -8,8 +8,9 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
+from trader_core.analysis.segments import forecasts_in
 from trader_core.api.broker import Broker
-from trader_core.api.cycle import BookSummary, Cycle, Problem, Trade
+from trader_core.api.cycle import BookSummary, Cycle, ForecastSummary, Problem, Trade
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
@@ -163,10 +164,10 @@ def _run(
             notes = [*plan.notes, *manager.notes]
             if plan.turn.market and journal.halted_since:
                 notes.append(HALTED)
-            books = [_summary(m, setup, journal, plan.day, last_event) for m in manager.in_config()]
+            books, forecasts = _summaries(manager, setup, journal, plan.day, last_event)
             if not dry_run:
                 listed += _back_up(journal)
-            return Cycle(plan.day, dry_run, books, listed, notes)
+            return Cycle(plan.day, dry_run, books, listed, notes, forecasts)
 
 
 def _record_context(
@@ -214,16 +215,35 @@ def _record_and_warn(journal: Journal, problems: Problems, notice: Notice) -> No
     problems.warn(notice.kind, notice.dated, symbol=notice.symbol)
 
 
+def _summaries(
+    manager: BookManager, setup: Setup, journal: Journal, day: date, last_event: int
+) -> tuple[list[BookSummary], list[ForecastSummary]]:
+    """Return a summary of each of the config's books that trade, and of each of its forecasts."""
+    # The journal knows the kind of a book that could not be built today.
+    is_a_forecast = dict.fromkeys(forecasts_in(journal), True)
+    is_a_forecast |= {book.name: book.is_a_forecast for book in setup.books}
+    books, forecasts = [], []
+    for managed in manager.in_config():
+        book = _summary(managed, setup, journal, day, last_event)
+        if is_a_forecast.get(book.name):
+            outlooks = len(journal.outlooks.on(book.name, str(day)))
+            forecasts.append(ForecastSummary(book.name, book.stand_in, outlooks, book.faults))
+        else:
+            books.append(book)
+    return books, forecasts
+
+
 def _summary(
     managed: ManagedBook, setup: Setup, journal: Journal, day: date, last_event: int
 ) -> BookSummary:
     """Return where a book stands after the run, with its fills since the event `last_event`."""
     name, book = managed.name, managed.book
     decisions, faults = journal.decisions.count_on(name, day)
+    behind_it = [*(one for one in setup.books if one.name == name), *setup.sources_of(name)]
     return BookSummary(
         name=name,
         live=name == setup.live,
-        stand_in=any(one.stand_in for one in setup.books if one.name == name),
+        stand_in=any(one.stand_in for one in behind_it),
         equity=book.mark.equity if book.mark and book.mark.day == day else None,
         cash=book.cash,
         positions=len(book.positions),

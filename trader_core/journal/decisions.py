@@ -316,6 +316,15 @@ class Decisions:
         )
         return dict(rows)
 
+    def count_by_fault(self, book: str, first: IsoDay, last: IsoDay) -> dict[str, int]:
+        """Count the book's faulted decisions by their code, the most frequent first."""
+        rows = self._db.rows(
+            "SELECT fault, count(*) FROM decisions WHERE book = ? AND day BETWEEN ? AND ?"
+            f" AND {_THWARTED} AND fault NOTNULL GROUP BY fault ORDER BY 2 DESC, 1",
+            *(book, first, last),
+        )
+        return dict(rows)
+
     def other_than_holds(self, first: IsoDay, last: IsoDay) -> Iterator[Alike]:
         """Yield the strategies' buys, sells and faults from `first` to `last`, in groups.
 

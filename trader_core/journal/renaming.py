@@ -1,6 +1,9 @@
 """Gives everything that a book has recorded another name."""
 
+import json
+from collections.abc import Iterator
 from datetime import date
+from typing import Any
 
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database, IsoDay
@@ -34,6 +37,79 @@ def rename_book(db: Database, old: str, new: str) -> None:
     )
     for table in _PLAIN:
         db.execute(f"UPDATE {table} SET book = ? WHERE book = ?", new, old)
+
+
+def rename_source(db: Database, old: str, new: str) -> list[str]:
+    """Rename a book in the recorded setups of those that read it, so that their segments go on.
+
+    Return the books whose own settings named it.
+    """
+    recorded = list(_setups_with_sources(db))
+    readers = {row["book"] for row, setup in recorded if old in setup["sources"]}
+    indirect = {row["book"] for row, setup in recorded if readers & setup["sources"].keys()}
+    naming_it = set()
+    for row, setup in recorded:
+        sources = setup["sources"]
+        for source in sources.values():
+            if source.get("kept_as") == old:
+                source["kept_as"] = new
+        if old in sources:
+            for name, one in [(row["book"], setup), *sources.items()]:
+                if name in readers and _rename_in(one["settings"], old, new, name not in indirect):
+                    naming_it.add(name)
+            sources[new] = sources.pop(old)
+        _store_setup(db, row, setup)
+    return sorted(naming_it)
+
+
+def set_source_aside(db: Database, name: str, aside: str) -> None:
+    """Note in its readers' setups that the calls of the source `name` are now those of `aside`.
+
+    They keep the name itself, which passes to the book that it had continued.
+    """
+    for row, setup in _setups_with_sources(db):
+        if name in setup["sources"]:
+            setup["sources"][name].setdefault("kept_as", aside)
+            _store_setup(db, row, setup)
+
+
+def _setups_with_sources(db: Database) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield each row of `segments` whose setup has sources, with that setup."""
+    for row in list(db.records("segments", "ORDER BY book, day")):
+        setup = json.loads(row["setup"])
+        if "sources" in setup:
+            yield row, setup
+
+
+def _store_setup(db: Database, row: dict[str, Any], setup: dict[str, Any]) -> None:
+    """Replace the setup of a row of `segments`."""
+    text = json.dumps(setup, sort_keys=True)
+    db.put("segments", [{"book": row["book"], "day": row["day"], "setup": text}], key="book, day")
+
+
+def _rename_in(settings: dict[str, Any], old: str, new: str, reads_it_directly: bool) -> bool:
+    """Put `new` wherever a strategy's settings name the book `old`, and tell whether any did.
+
+    Lists and tables go first. Plain text counts only if none of them has the name, and the strategy
+    reads that book directly: `rebalance = "weekly"` does not mean a book that is called weekly.
+    """
+    renamed = {key: _renamed_within(value, old, new) for key, value in settings.items()}
+    if renamed == settings and reads_it_directly:
+        renamed = {key: new if value == old else value for key, value in settings.items()}
+    has_changed = renamed != settings
+    settings.update(renamed)
+    return has_changed
+
+
+def _renamed_within(value: Any, old: str, new: str) -> Any:
+    """Return a list or a table with `new` for each `old` inside it, and any other value as is."""
+
+    def renamed(part: Any) -> Any:
+        return new if part == old else _renamed_within(part, old, new)
+
+    if isinstance(value, dict):
+        return {renamed(key): renamed(part) for key, part in value.items()}
+    return list(map(renamed, value)) if isinstance(value, list) else value
 
 
 def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:

@@ -17,9 +17,9 @@ from trader_core.analysis.agreement import Agreement
 from trader_core.analysis.comparison import Comparison, real_slippage, section_coverage
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
-from trader_core.analysis.segments import changed_settings, unversioned_edits
+from trader_core.analysis.segments import changed_settings, models_of, unversioned_edits
 from trader_core.analysis.skill import Skills
-from trader_core.report import notices, sentences
+from trader_core.report import forecasts, notices, sentences
 from trader_core.report.health import current_problems, unfinished_note
 from trader_core.report.hindsight import hindsights
 from trader_core.report.live import live_book
@@ -42,7 +42,8 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
     """Return the main part of what `trader compare --json` prints.
 
     It has the current `alerts`, the live book's `standing`, each of the `books` with its measures
-    and verdicts, the benchmark, and the `notes`. Without `scores` it has no skill scores.
+    and verdicts, the `forecasts`, the benchmark, and the `notes`. Without `scores` it has no skill
+    scores.
     """
     journal = comparison.journal
     books = comparison.books
@@ -66,12 +67,18 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
             {**_book_record(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}
             for book in books
         ],
+        "forecasts": [
+            {**_forecast_record(comparison, book), "skill": skills.get(book.name)}
+            for book in comparison.forecasts
+        ],
         **skill_keys,
         "benchmark": _benchmark_record(comparison),
         "equal_weight": _equal_weight_record(comparison),
         "members": members_record(comparison.member_coverage),
         "currency": journal.header.currency,
-        "segments": [row for book in books for row in _segment_records(book, comparison.last)],
+        "segments": [
+            row for book in comparison.shown for row in _segment_records(book, comparison.last)
+        ],
         "code_changes": list(_code_changes(comparison)),
         "coverage": list(section_coverage(comparison)),
         "notices": [notices.record(notice) for notice in found_notices],
@@ -84,7 +91,7 @@ def details(comparison: Comparison) -> dict[str, Any]:
 
     It also has the latest replay's findings. It takes far longer to work out than the summary.
     """
-    if not comparison.books:
+    if not comparison.shown:
         return {}
     report = Agreement(comparison).measures(_DISAGREEMENTS_LISTED)
     for row in report["confidence"]:
@@ -128,21 +135,37 @@ def _monthly_returns(comparison: Comparison, book: Performance) -> dict[str, flo
 
 def _book_record(comparison: Comparison, book: Performance, pair: Pair | None) -> dict[str, Any]:
     """Return a book's entry in the report. `pair` is its pair with the reference, if it has one."""
-    setup = book.setup_on(comparison.last)
     measures = comparison.measures(book)
+    return {
+        **_shared_entries(comparison, book, measures),
+        "trading_costs": f"{measures['trading_costs']:z.2f}",
+        "verdict": pair.verdict.word if pair else None,
+        "gap": _gap_record(pair, comparison.shadows) if pair else None,
+        "sources": book.sources_on(comparison.last),
+    }
+
+
+def _forecast_record(comparison: Comparison, forecast: Performance) -> dict[str, Any]:
+    """Return a forecast's entry in the report: a book's, with counts in place of its returns."""
+    return _shared_entries(comparison, forecast, comparison.forecast_measures(forecast))
+
+
+def _shared_entries(
+    comparison: Comparison, book: Performance, measures: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return a book's or a forecast's name and labels, with its `measures`."""
+    setup = book.setup_on(comparison.last)
     models = book.models_used(comparison.since[book.name], comparison.last)
     return {
         "name": book.name,
         "live": book.name == comparison.journal.header.live,
         "strategy": setup.get("strategy"),
-        "stand_in": bool(setup.get("model") and setup["model"]["stand_in"]),
+        "stand_in": any(model["stand_in"] for model in models_of(setup)),
         "unchecked": bool(comparison.journal.notices.unchecked(book.name, comparison.last)),
         "since": comparison.since[book.name],
         **measures,
-        "trading_costs": f"{measures['trading_costs']:z.2f}",
         "model_cost": decimal_text(measures["model_cost"]),
-        "verdict": pair.verdict.word if pair else None,
-        "gap": _gap_record(pair, comparison.shadows) if pair else None,
+        "own_model_cost": decimal_text(measures["own_model_cost"]),
         "hindsight": [asdict(one) for one in hindsights(models)],
     }
 
@@ -168,18 +191,19 @@ def _segment_records(book: Performance, last: str) -> Iterator[dict[str, Any]]:
     segments = [segment for segment in book.segments if segment.first <= last]
     ends = [*(segment.first for segment in segments[1:]), last]
     for segment, end in zip(segments, ends, strict=False):
+        is_a_forecast, returns = book.is_a_forecast(segment.first), book.returns(segment.first, end)
         yield {
             "book": book.name,
             "from": segment.first,
             "to": end,
             "changed": sentences.changes(segment.changes) or "start",
-            "total_return": metrics.total_return(book.returns(segment.first, end)),
+            "total_return": None if is_a_forecast else metrics.total_return(returns),
         }
 
 
 def _code_changes(comparison: Comparison) -> Iterator[Mapping[str, str]]:
     """Yield a record of each day on which a book's code changed while its version did not."""
-    for book in comparison.books:
+    for book in comparison.shown:
         for edit in unversioned_edits(comparison.journal, book.name):
             if edit.day <= comparison.last:
                 yield {"book": book.name, "date": edit.day, "version": edit.version}
@@ -191,7 +215,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     Dated events, such as halts and bad bars, are left to `notices`.
     """
     header = comparison.journal.header
-    books = comparison.books
+    books = comparison.shown
     last = comparison.last
     if unfinished := unfinished_note(comparison.journal):
         yield unfinished
@@ -207,12 +231,13 @@ def _notes(comparison: Comparison) -> Iterator[str]:
             f"{edit['version']}. Its days before and after count as one record."
         )
     yield from _setup_notes(comparison)
+    yield from forecasts.notes(comparison)
     if stale := [b.name for b in books if b.stale[b.rows(comparison.first, last)].any()]:
         yield f"On some days a holding had no price, and stood at its last: {', '.join(stale)}."
     if header.currency not in (None, "USD") and any(
-        used.cost is None and comparison.first <= used.day <= last
+        used.cost is None and comparison.since[book.name] <= used.day <= last
         for book in books
-        for used in book.usage
+        for used in book.bills
     ):
         yield f"A model's bill in {header.currency} needs its price, and a rate for USD."
     for book in books:
@@ -241,7 +266,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
 
 def _unmeasured_cost_notes(comparison: Comparison) -> Iterator[str]:
     """Yield a sentence on each book whose plugin calls an outside service, at an unknown cost."""
-    for book in comparison.books:
+    for book in comparison.shown:
         window = comparison.since[book.name], comparison.last
         if calls := book.unmeasured_calls(*window):
             state = "n/a" if book.model_cost(*window) is None else "a lower bound"
@@ -256,6 +281,8 @@ def _setup_notes(comparison: Comparison) -> Iterator[str]:
 
     Books that differ in the same way share a sentence.
     """
+    if not comparison.books:
+        return
     reference = comparison.books[0]
     alike: dict[str, list[str]] = defaultdict(list)
     theirs = reference.setup_on(comparison.last)
@@ -281,12 +308,12 @@ def _window_notes(comparison: Comparison) -> Iterator[str]:
     """Yield sentences on which days the figures cover: late starts, segments and books left out."""
     first, last = comparison.first, comparison.last
     scope = comparison.scope
-    earliest = min(book.days[0] for book in comparison.books)
-    for book in comparison.books:
+    earliest = min(book.days[0] for book in comparison.books or comparison.forecasts)
+    for book in comparison.shown:
         since = comparison.since[book.name]
         if book.days[0] == since > first:
             yield f"{book.name} began on {since}, and its figures cover only the days since."
-        elif book.days[0] == first > earliest:
+        elif book.days[0] == first > earliest and book in comparison.books:
             yield f"The table starts on {first}, the first day of {book.name}."
         for segment in book.segments[1:]:
             change = (
@@ -299,7 +326,7 @@ def _window_notes(comparison: Comparison) -> Iterator[str]:
                 yield f"{change}, and its figures start there. --pool includes earlier segments."
     if scope.books:
         return
-    shown = {book.name for book in comparison.books}
+    shown = {book.name for book in comparison.shown}
     for book in comparison.all_books.values():
         if book.name not in shown:
             yield f"Left out: {book.name}, which ran from {book.days[0]} to {book.days[-1]}."
@@ -318,14 +345,14 @@ def _missing_decision_notes(comparison: Comparison) -> Iterator[str]:
                 f"the last being {days[-1]}. Those days count all the same."
             )
     if journal.header.kind == "backtest" and (run := journal.runs.last()):
-        shown = {book.name for book in comparison.books}
+        shown = {book.name for book in comparison.shown}
         for problem in run.problems:
             if problem.code == "book_failed" and problem.book in shown:
                 yield f"{problem.book} failed to decide on some or all days: {problem.message}"
     window = comparison.earliest, comparison.last
     capped = {
         b.name: journal.decisions.count_faults(b.name, "spending_cap", *window)
-        for b in comparison.books
+        for b in comparison.shown
     }
     counts = [f"{name} {sum(by_day.values()):,}" for name, by_day in capped.items() if by_day]
     if counts:

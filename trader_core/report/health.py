@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
+from trader_core.analysis.segments import forecasts_in
 from trader_core.api.cycle import Problem
 from trader_core.books.book import Book
 from trader_core.common.problems import HALTED
@@ -111,9 +112,11 @@ def _faulted_decisions(journal: Journal) -> Iterator[Problem]:
         decided[row.book] += 1
         if row.fault:
             reasons_by_cause[row.book, row.fault].append(row.reason)
+    forecasts = forecasts_in(journal) if reasons_by_cause else []
     for (book, fault), reasons in reasons_by_cause.items():
+        failure = "gave no outlook" if book in forecasts else "failed to decide"
         if 1 < len(reasons) == decided[book]:
             share = f"all {len(reasons):,} symbols"
         else:
             share = f"{len(reasons):,} of {decided[book]:,} symbols"
-        yield Problem(fault, f"{book} failed to decide on {share} on {day}. {reasons[0]}")
+        yield Problem(fault, f"{book} {failure} on {share} on {day}. {reasons[0]}")

@@ -76,6 +76,11 @@ def amount(money: str | None) -> str:
     return fmt.ABSENT if money is None else f"{float(money):z,.2f}"
 
 
+def all_tables(live: Record | None, currency: str | None) -> list[ReportTable]:
+    """Return the tables of the book's holdings, orders and last trades; none without a book."""
+    return [holdings(live, currency), orders(live), last_acted(live)] if live else []
+
+
 def holdings(live: Record, currency: str | None) -> ReportTable:
     """Return the table of the book's holdings, the largest first."""
     rows = [

@@ -23,11 +23,12 @@ def notices_of(comparison: Comparison) -> list[Notice]:
     Some are stored, such as bad bars. Those of halts, delistings, settlements and transfers are
     worked out here.
     """
-    if not comparison.books:
+    if not comparison.shown:
         return []
     journal = comparison.journal
     window = comparison.earliest, comparison.last
-    shown = {None, *(book.name for book in comparison.books)}
+    shown = {None, *(book.name for book in comparison.shown)}
+    trading = {book.name for book in comparison.books}
     stored = [notice for notice in journal.notices.between(*window) if notice.book in shown]
     kinds = ("delisting", "settlement", "deposit", "withdrawal")
     booked = journal.events.of_kinds((*kinds, "correction"), *window)
@@ -37,7 +38,7 @@ def notices_of(comparison: Comparison) -> list[Notice]:
         if (event.book, event.day, event.symbol) in repriced
         else event
         for event in with_corrections(booked)
-        if event.book in shown and event.kind in kinds
+        if event.book in trading and event.kind in kinds
     ]
     found = [
         *(

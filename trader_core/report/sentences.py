@@ -29,9 +29,13 @@ def verdict(pair: Pair, shadows: int) -> str:
     found = pair.verdict
     name, other = pair.shadow.name, pair.reference.name
     since = f"{found.days} {plural('day', found.days)} since {pair.days[0]}"
-    halted = len(pair.days) - 1 - found.days
-    if halted:
-        since += f" (without {halted} halted)"
+    left_out = []
+    if halted := len(pair.days) - 1 - found.days - pair.remembered:
+        left_out.append(f"{halted} halted")
+    if pair.remembered:
+        left_out.append(f"{pair.remembered} up to a model's knowledge cut-off")
+    if left_out:
+        since += f" (without {' and '.join(left_out)})"
     if found.deviation is None:
         return f"{name} is undecided against {other}: {since}, and a verdict takes {FIRST_DAY}."
     if not pair.differences.any():
@@ -119,6 +123,25 @@ def changes(changed: Iterable[SetupChange], separator: str = "; ") -> str:
     return separator.join(map(_describe_change, changed))
 
 
+def contrast(changed: Iterable[SetupChange]) -> str:
+    """Describe how one forecast's setup differs from another's, such as "without news"."""
+    parts = []
+    for change in changed:
+        if change.part == "template":
+            was, now = ({_name_in(stamp) for stamp in stamps} for _, stamps in change[2:])
+            for word, names in (("without", was - now), ("with", now - was)):
+                if names:
+                    parts.append(f"{word} {', '.join(sorted(names))}")
+        elif change.part != "schema":
+            parts.append(_describe_change(change))
+    return "; ".join(parts) or "its sections' settings, feeds or order"
+
+
+def _name_in(stamp: str) -> str:
+    """Return the plugin's name in a stamp, such as "news" in "news@1"."""
+    return stamp.partition("@")[0]
+
+
 def _describe_change(change: SetupChange) -> str:
     """Describe one change of a book's setup in a few words, such as "period 14 -> 7"."""
     part, key, old, new = change
@@ -139,6 +162,8 @@ def _describe_change(change: SetupChange) -> str:
             return "its symbols"
         case "source":
             return f"its source {key} ({changes(new, ', ')})"
+        case "setting" if key == "instructions":
+            return f"instructions {old or 'built-in'} -> {new or 'built-in'}"
         case "schema":
             return "reply schema"
         case "template":

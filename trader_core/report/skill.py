@@ -36,9 +36,8 @@ def skill_report(comparison: Comparison, skills: Skills) -> tuple[dict[str, Reco
     Those are `skill_tests` (how many verdicts are sought), `skill_pairs`, `twins` and
     `skill_notes`.
     """
-    reference, *shadows = comparison.books
-    books = {book.name: _book_record(comparison, skills, book) for book in comparison.books}
-    pairs = [_pair_record(comparison, skills, shadow, reference) for shadow in shadows]
+    books = {book.name: _book_record(comparison, skills, book) for book in comparison.shown}
+    pairs = [_pair_record(comparison, skills, book, skills.reference) for book in skills.shadows]
     return books, {
         "skill_tests": skills.tests,
         "skill_pairs": list(filter(None, pairs)),
@@ -53,6 +52,8 @@ def _book_record(comparison: Comparison, skills: Skills, book: Performance) -> R
     record = _figures(skill, skills.tests, pair=False)
     record["verdict"] = _WORDS_FOR_A_BOOK.get(record["verdict"])
     record["yearly_cost"] = _decimal_text(comparison.yearly_model_cost(book))
+    sources = [] if skill else comparison.sources_of(book, comparison.last)
+    record["trades_on"] = [source.name for source in sources]
     findings = {
         "skill": "shows skill",
         "backwards": "has it backwards, and ranks the symbols worse than chance",
@@ -60,9 +61,25 @@ def _book_record(comparison: Comparison, skills: Skills, book: Performance) -> R
     }
     if record["verdict"]:
         sentence = f"{book.name} {findings[record['verdict']]}: {_score_clause(record)}."
+    elif sources:
+        sentence = _reader_sentence(comparison, skills, book, sources)
     else:
         sentence = f"{book.name} has no skill score: {_why_no_score(record)}."
     return record | {"sentence": sentence + _cutoff_sentences(record)}
+
+
+def _reader_sentence(
+    comparison: Comparison, skills: Skills, book: Performance, sources: Sequence[Performance]
+) -> str:
+    """Return whose score a book trades on, followed by that of each source that is not shown."""
+    names = " and ".join(source.name for source in sources)
+    hidden = [source for source in sources if source not in comparison.shown]
+    return " ".join(
+        [
+            f"{book.name} has no score of its own: it trades on the outlooks of {names}.",
+            *(_book_record(comparison, skills, source)["sentence"] for source in hidden),
+        ]
+    )
 
 
 def _pair_record(
@@ -110,7 +127,7 @@ def _twins_record(skills: Skills, twins: Twins) -> Record:
     if skill_gap is not None:
         gaps.append(f"{abs(skill_gap):.3f} of skill score")
     causes = []
-    if not twins.started_alike:
+    if not twins.started_alike and return_gap is not None:
         causes.append("an unequal start")
     if twins.halted:
         causes.append("the halt")
@@ -230,7 +247,9 @@ def _notes(books: Mapping[str, Record], tests: int) -> Iterator[str]:
     unscored = defaultdict(list)
     remembered = []
     for name, record in books.items():
-        if record["before_cutoff"]:
+        if record["trades_on"]:
+            yield record["sentence"]
+        elif record["before_cutoff"]:
             earlier = record["before_cutoff"]
             remembered.append(f"{name} {score(earlier['score'])} over {earlier['days']:,} day(s)")
         elif not record["verdict"]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import asdict
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
-from trader_core.analysis.segments import segments_of
+from trader_core.analysis.segments import forecasts_in, models_of
 from trader_core.books.book import Book
 from trader_core.books.session import to_price
 from trader_core.journal.broker import unprotected
@@ -36,6 +36,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
     account = journal.broker.account()
     live = journal.header.live
     books = sorted(journal.books.load().items(), key=lambda item: item[0] != live)
+    forecasts = forecasts_in(journal)
     orders = journal.broker.open_orders()
     without_stop = unprotected(books[0][1], orders) if account and live else []
     return {
@@ -54,7 +55,9 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "books": [
             standing(journal, name, book, without_stop if name == live else [])
             for name, book in books
+            if name not in forecasts
         ],
+        "forecasts": [_latest_forecast(journal, name) for name in forecasts],
         "broker_orders": [
             {
                 "symbol": order.symbol,
@@ -69,6 +72,25 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
             for order in orders
         ],
     }
+
+
+def _latest_forecast(journal: Journal, name: str) -> dict[str, Any]:
+    """Return a record of the last day on which a forecast was asked, with that day's counts."""
+    day = max(journal.decisions.days_of(name, with_faults=True), default=None)
+    _, faults = journal.decisions.count_on(name, date.fromisoformat(day)) if day else (0, 0)
+    return {
+        "name": name,
+        "stand_in": _has_a_stand_in(journal, name),
+        "date": day,
+        "outlooks": len(journal.outlooks.on(name, day)) if day else 0,
+        "faults": faults,
+    }
+
+
+def _has_a_stand_in(journal: Journal, name: str) -> bool:
+    """Tell whether a book's latest setup has a stand-in for its model, or for a source's."""
+    latest = journal.books.setups(name)[-1:]
+    return any(model["stand_in"] for _, setup in latest for model in models_of(setup))
 
 
 def missed_days(journal: Journal, now: datetime) -> list[str]:
@@ -97,11 +119,10 @@ def standing(
     The symbols in `without_stop` lack their stop at the broker, so their `stop` is None.
     """
     assert book.mark
-    models = [segment.setup["model"] for segment in segments_of(journal, name)[-1:]]
     return {
         "name": name,
         "live": name == journal.header.live,
-        "stand_in": any(model and model["stand_in"] for model in models),
+        "stand_in": _has_a_stand_in(journal, name),
         "date": book.mark.day,
         "equity": decimal_text(book.mark.equity),
         "cash": decimal_text(book.cash),

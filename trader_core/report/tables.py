@@ -78,6 +78,11 @@ def label(book: Report) -> str:
     return book_label(book["name"], book["live"], book["stand_in"], book["unchecked"])
 
 
+def scored_books(report: Report) -> list[Report]:
+    """Return all in the report that can have a skill score: its books, and then its forecasts."""
+    return [*report["books"], *report["forecasts"]]
+
+
 def csv_records(report: Report) -> Iterator[Report]:
     """Yield a record with the `CSV_COLUMNS` for each book and baseline."""
     window = {"from": report["from"], "to": report["to"]}
@@ -119,7 +124,7 @@ def skill(report: Report) -> ReportTable:
             fmt.count(found["days"]),
             fmt.count(found["symbols"]),
         ]
-        for book in report["books"]
+        for book in scored_books(report)
         if (found := book["skill"]) and found["verdict"]
     ]
     caption = "The score is the daily correlation of a book's outlooks with the next returns."
@@ -129,6 +134,28 @@ def skill(report: Report) -> ReportTable:
             caption += f" That of {book['name']} is since {first}."
     return ReportTable(
         "", ["Book", "Verdict", "Score", "Interval", "Days", "Symbols"], rows, 2, caption
+    )
+
+
+def forecasts(report: Report) -> ReportTable:
+    """Return the table of each forecast's outlooks, faults and cost. Its caption has the causes."""
+    rows = []
+    causes = []
+    for one in report["forecasts"]:
+        counts = map(fmt.count, (one["outlooks"], one["faulted"]))
+        rows.append([label(one), one["since"], *counts, _measure_cell("model_cost", one)])
+        by_cause = [
+            f"{code.replace('_', ' ')} {count:,}" for code, count in one["faults_by_code"].items()
+        ]
+        if by_cause:
+            causes.append(f"Faults of {one['name']}: {', '.join(by_cause)}.")
+    unit = "" if report["currency"] in (None, "USD") else f" in {report['currency']}"
+    return ReportTable(
+        f"Forecasts, to {report['to']}",
+        ["Forecast", "Since", "Outlooks", "Faulted", f"Model cost{unit}"],
+        rows,
+        labels=2,
+        caption=" ".join(["A forecast holds nothing, so it has no returns.", *causes]),
     )
 
 
@@ -144,7 +171,7 @@ def detectable(report: Report) -> ReportTable:
 
     It has a row for each book and pair that is still undecided, with its yearly model cost.
     """
-    books = [(b["name"], b["skill"], "yearly_cost") for b in report["books"] if b["skill"]]
+    books = [(b["name"], b["skill"], "yearly_cost") for b in scored_books(report) if b["skill"]]
     pairs = [
         (f"{pair['book']} against {pair['against']}", pair, "extra_yearly_cost")
         for pair in report["skill_pairs"]
@@ -231,9 +258,8 @@ def _returns_title(report: Report) -> str:
 
 def leading(report: Report, count: int) -> list[Report]:
     """Return the reference and the books with the best returns: `count` in all, in report order."""
-    reference, *others = report["books"]
-    best = sorted(others, key=lambda book: -(book["total_return"] or 0))[: count - 1]
-    names = {book["name"] for book in (reference, *best)}
+    best = sorted(report["books"][1:], key=lambda book: -(book["total_return"] or 0))[: count - 1]
+    names = {report["against"], *(book["name"] for book in best)}
     return [book for book in report["books"] if book["name"] in names]
 
 
@@ -258,7 +284,7 @@ def cautions(report: Report) -> list[str]:
     Books that share a caution about their model share its line.
     """
     models = defaultdict(list)
-    for book in report["books"]:
+    for book in scored_books(report):
         for one in book["hindsight"]:
             models[one["sentence"]].append(book["name"])
     return [*(f"{', '.join(names)}: {text}" for text, names in models.items()), *report["notes"]]

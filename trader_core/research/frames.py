@@ -21,6 +21,7 @@ _DTYPES: Mapping[ColumnType, str] = {
     "flag": "bool",
 }
 _ROWS_AT_ONCE = 100_000
+_REPORT_ATTRS = ("from", "to", "against", "forecasts", "skill_pairs")
 
 
 def from_rows(columns: Mapping[str, ColumnType], rows: Iterable[Row]) -> "DataFrame":
@@ -108,6 +109,6 @@ def comparison(report: Mapping[str, Any]) -> "DataFrame":
         records.append({**book, **bounds, **skill_columns(book), "book": book["name"]})
     records += ({**baseline, "book": name} for name, baseline in baselines(report))
     frame = from_rows(columns, (tuple(map(r.get, columns)) for r in records)).set_index("book")
-    frame.attrs = {key: report[key] for key in ("from", "to", "against", "skill_pairs")}
+    frame.attrs = {key: report[key] for key in _REPORT_ATTRS}
     frame.attrs["notes"] = cautions(report)
     return frame

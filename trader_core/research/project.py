@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from trader_core.analysis.metrics import TRADING_DAYS
-from trader_core.analysis.skill import tests_among
+from trader_core.analysis.power import symbols_asked
+from trader_core.analysis.skill import expected_tests
 from trader_core.api.cycle import Cycle, Problem
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
@@ -19,7 +20,7 @@ from trader_core.config.build import Builder
 from trader_core.config.file import ConfigFile
 from trader_core.config.grid import settings_of
 from trader_core.config.registry import class_source
-from trader_core.config.setup import ModelBookSetup, Setup
+from trader_core.config.setup import Setup
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.run import observed, run
 from trader_core.gateway.estimates import Confirm, Estimates
@@ -223,13 +224,10 @@ def _warn_of_faults(command: str, problems: Sequence[Problem]) -> None:
 
 def _notes_on_power(estimates: Estimates, setup: Setup) -> list[str]:
     """Return sentences on how small a skill this backtest could detect, to show with its cost."""
-    tests = len(tests_among([book.name for book in setup.books]))
-    model_books = [book for book in setup.books if isinstance(book, ModelBookSetup)]
-    books_by_symbol = sum(not book.by_weight for book in model_books)
-    calls_per_book = setup.budget.daily_calls // books_by_symbol if books_by_symbol else None
-    symbols = max(len(book.universe or setup.market.symbols) for book in model_books)
+    tests = max(len(expected_tests(setup.books)), 1)
+    symbols = max(len(book.universe or setup.market.symbols) for book in setup.model_books)
     yearly_cost = estimates.cost_for(TRADING_DAYS)
-    notes = [describe_power(symbols, tests, yearly_cost, calls_per_book)]
+    notes = [describe_power(symbols, tests, yearly_cost, symbols_asked(setup))]
     remembered = [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]
     if remembered:
         notes.append(

@@ -32,7 +32,7 @@ def build_report(
     """
     comparison = Comparison(journal, scope)
     now = utc_now()
-    skills = Skills(comparison) if skill and comparison.books else None
+    skills = Skills(comparison) if skill and comparison.shown else None
     report = summary(comparison, skills, now)
     if detail or page:
         report |= details(comparison)

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain, islice
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from trader_core.analysis.comparison import Scope
+from trader_core.analysis.segments import forecasts_in
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError, suggest
 from trader_core.common.clock import utc_now
@@ -85,7 +86,10 @@ class Results:
             return journal.books.names()
 
     def equity(self, **window: Unpack[BookFilter]) -> "DataFrame":
-        """Return the worth at each close, with a row for each day and a column for each book."""
+        """Return the worth at each close, with a row for each day and a column for each book.
+
+        A forecast holds nothing, and has no column.
+        """
         return self._by_book("equity", _parse_filter(BookFilter, window))
 
     def returns(self, **window: Unpack[BookFilter]) -> "DataFrame":
@@ -126,7 +130,7 @@ class Results:
 
         `against` names the book that the others are measured against, by default the live one. With
         `pool`, a book is judged over all its segments, and not only the last. The `attrs` hold
-        `from`, `to`, `against`, `skill_pairs`, and the `notes` that qualify it.
+        `from`, `to`, `against`, `forecasts`, `skill_pairs`, and the `notes` that qualify it.
         """
         return frames.comparison(self.report(against=against, pool=pool, detail=False, **window))
 
@@ -199,7 +203,11 @@ class Results:
     def _rows(self, kind: Kind, wanted: Filter, latest: int | None = None) -> Iterator[Row]:
         """Yield the journal's rows of one kind that match the filter, or the `latest` of them."""
         with self._read() as journal:
-            rows = RECORDS[kind].rows(journal, check_filter(journal, wanted), latest)
+            check_filter(journal, wanted)
+            if kind in ("equity", "events"):
+                rows = _rows_without_forecasts(journal, kind, wanted)
+            else:
+                rows = RECORDS[kind].rows(journal, wanted, latest)
             yield from deque(rows, latest) if latest else rows
 
     def _frame(self, kind: Kind, **selection: Unpack[RowFilter]) -> "DataFrame":
@@ -235,6 +243,17 @@ def backtest_results(draft: Draft) -> Results:
     They stay the same even if another backtest replaces its file.
     """
     return Results(partial(_left_open, draft), draft.path if draft.published else None)
+
+
+def _rows_without_forecasts(journal: Journal, kind: Kind, wanted: Filter) -> Iterable[Row]:
+    """Return the matching rows of the books that trade. Refuse a choice of only forecasts."""
+    forecasts = forecasts_in(journal, always=True)
+    if wanted.books and set(wanted.books) <= set(forecasts):
+        raise InputError(
+            f"{wanted.books[0]} is a forecast, which holds nothing, so it has no {kind}. "
+            "Ask for its outlooks, or name a book that trades."
+        )
+    return (row for row in RECORDS[kind].rows(journal, wanted, None) if row[0] not in forecasts)
 
 
 def _left_open(journal: Journal) -> AbstractContextManager[Journal]:

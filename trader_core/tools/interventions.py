@@ -8,6 +8,7 @@ from decimal import Decimal
 from itertools import count
 from pathlib import Path
 
+from trader_core.analysis.segments import forecasts_in
 from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.secrets import describe
@@ -211,11 +212,17 @@ def moment_of(journal: Journal, book: Book, now: datetime) -> tuple[Timetable, f
 
 
 def chosen_books(journal: Journal, named: Sequence[str]) -> dict[str, Book]:
-    """Return the named books or, with none named, those that took part in the last run."""
+    """Return the named books or, with none named, those that took part in the last run.
+
+    A forecast has neither cash nor shares, so it is refused if named, and otherwise left out.
+    """
     books, span = journal.books.load(), journal.days.span()
     if not books or not span:
         raise InputError(f"{journal.path} has no books yet. The first `trader run` opens them.")
+    forecasts = forecasts_in(journal)
     for name in named:
+        if name in forecasts:
+            raise InputError(f"{name} is a forecast, which holds nothing. Name a book that trades.")
         if name not in books:
             raise InputError(f"{journal.path} has no book {name!r}. {suggest(name, books)}")
     live = journal.header.live
@@ -225,4 +232,7 @@ def chosen_books(journal: Journal, named: Sequence[str]) -> dict[str, Book]:
         for name, book in books.items()
         if name == live or (name in configured and book.mark and book.mark.day >= span[1])
     ]
-    return {name: books[name] for name in named or running}
+    chosen = {name: books[name] for name in named or running if name not in forecasts}
+    if forecasts and not chosen:
+        raise InputError(f"Only forecasts run in {journal.path}, and they hold nothing.")
+    return chosen

@@ -11,7 +11,7 @@ from trader_core.config.schema import Name
 from trader_core.journal.decisions import Filter
 from trader_core.journal.file import changing
 from trader_core.journal.journal import Journal
-from trader_core.journal.renaming import rename_book, undo_handover
+from trader_core.journal.renaming import rename_book, rename_source, set_source_aside, undo_handover
 from trader_core.journal.replies import ReplyStore
 
 
@@ -33,6 +33,8 @@ def rename(path: Path, reply_store: Path, old: str, new: str) -> list[str]:
         if new in names:
             done += _free_the_name(journal, old, new)
         rename_book(journal.database, old, new)
+        if readers := rename_source(journal.database, old, new):
+            done.append(f"Rename it in the books that read it too: {', '.join(readers)}.")
         if journal.header.live == old:
             journal.header = replace(journal.header, live=new)
         if journal.header.books:
@@ -65,5 +67,6 @@ def _free_the_name(journal: Journal, old: str, new: str) -> list[str]:
     names = (f"{new[:30]}-restart{number or ''}" for number in count())
     aside = next(name for name in names if name not in journal.books.names())
     rename_book(journal.database, new, aside)
+    set_source_aside(journal.database, new, aside)
     journal.books.save(aside, journal.books.load()[aside], "")
     return [f"What {new} has done afresh since {new_span[0]} is kept apart, as {aside}."]

@@ -40,7 +40,7 @@ def render_page(
     """Return the HTML of a comparison's page, with its styles, scripts and data inside it."""
     context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report), "now": now}
     scripts = []
-    if comparison.books:
+    if comparison.shown:
         context |= _page_context(comparison, skills, report)
         # Importing plotly would take longer than all else, and only its script is needed.
         plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
@@ -79,11 +79,13 @@ def _page_context(
     """Return the tables, sentences and chart data that the page's template takes."""
     standing = report["standing"]
     labels = {book["name"]: tables.label(book) for book in report["books"]}
-    acted = live.last_acted(standing)
+    live_tables = live.all_tables(standing, report["currency"])
     disagreements = differences.recent_disagreements(report, _DISAGREEMENTS_SHOWN)
-    linked = [one for table in (acted, disagreements) for row in table.decisions for one in row]
+    linked = [one for t in (*live_tables, disagreements) for row in t.decisions for one in row]
     trade_chart = TradeChart(comparison, linked)
-    scored = [b["skill"] for b in report["books"] if b["skill"] and b["skill"]["verdict"]]
+    scored = [
+        b["skill"] for b in tables.scored_books(report) if b["skill"] and b["skill"]["verdict"]
+    ]
     drawn = {book["name"] for book in tables.leading(report, _BOOKS_DRAWN_AT_FIRST)}
     data = {
         "curves": curves(comparison, labels, drawn),
@@ -95,7 +97,8 @@ def _page_context(
         json.dumps(data, allow_nan=False, separators=(",", ":")).encode(), 4, mtime=0
     )
     return {
-        "live_tables": [live.holdings(standing, report["currency"]), live.orders(standing), acted],
+        "live_tables": live_tables,
+        "forecasts": tables.forecasts(report),
         "skill": tables.skill(report),
         "skill_sentences": [one["sentence"] for one in tables.decided_first(scored)],
         "return_sentences": [one["sentence"] for one in tables.gaps(report["books"])],

@@ -75,9 +75,8 @@ def _skill_bands(comparison: Comparison, skills: Skills) -> Iterator[Line | None
 
     A pair's is a shadow's score less the reference's. One with too few days is None.
     """
-    reference, *shadows = comparison.books
-    singles = [[book] for book in comparison.books]
-    pairs = [[shadow, reference] for shadow in shadows]
+    singles = [[book] for book in comparison.shown]
+    pairs = [[shadow, skills.reference] for shadow in skills.shadows]
     for books in singles + pairs:
         if skill := skills.of(*books):
             label = " less ".join(book.name for book in books)

@@ -73,7 +73,7 @@ class TradeChart:
         """
         comparison = self._comparison
         first, last = map(date.fromisoformat, (comparison.first, comparison.last))
-        wanted = Filter([book.name for book in comparison.books], (), first, last)
+        wanted = Filter([book.name for book in comparison.shown], (), first, last)
         fills = self._journal.events.fills(wanted, _MOST_FILLS + 1)
         if len(fills) > _MOST_FILLS:
             self._fills_after = fills[0].day
