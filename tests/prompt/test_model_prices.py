@@ -149,7 +149,7 @@ def test_no_counts_make_a_call_cheaper_than_its_cheapest_rate():
 
 def test_settings_that_change_no_answer_leave_the_identity_as_it_was_released():
     billing = {"input_price": 1, "output_price": 1, "cached_input_price": 1, "list_prices": True}
-    assert Endpoint("m", build("openai", "gpt-6-luna", **billing)).identity == {
+    assert Endpoint("m", build("openai", "gpt-6-luna", **billing), {}).identity == {
         "provider": "openai@1",
         "model": "gpt-6-luna",
         "max_tokens": 4096,

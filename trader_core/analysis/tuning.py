@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -44,6 +45,10 @@ class SweepReturns:
     made_up: bool
     members: MemberCoverage | None = None
     """None unless the book's universe is the shared one, and goes by a list of members."""
+    models: Sequence[Mapping[str, Any]] = ()
+    """The record of each model that the book's sources ask."""
+    model_cost: Decimal | None = None
+    """The dollars that those models' replies have cost; None if unknown."""
 
     @cached_property
     def returns(self) -> Series:

@@ -6,6 +6,7 @@ import gc
 import click
 
 from trader_core.cli import (
+    batches,
     compare,
     interventions,
     operations,
@@ -41,7 +42,19 @@ atexit.register(gc.freeze)
 # At the usual threshold it also walks the libraries again and again while they are imported.
 gc.set_threshold(50_000)
 
-for module in (start, trading, sweep, compare, records, replay, operations, interventions, plugins):
+_MODULES = (
+    start,
+    trading,
+    sweep,
+    batches,
+    compare,
+    records,
+    replay,
+    operations,
+    interventions,
+    plugins,
+)
+for module in _MODULES:
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

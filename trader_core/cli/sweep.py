@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from datetime import date
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import click
 
 from trader_core.api.errors import InputError
 from trader_core.cli.app import PATH, App, command
-from trader_core.cli.options import DATE
+from trader_core.cli.options import DATE, spends_money
 
 _SETTINGS_IN_BRIEF = 10
 
@@ -24,6 +26,7 @@ _SETTINGS_IN_BRIEF = 10
 @click.option("--to", "last", type=DATE, required=True, help="The last day.")
 @click.option("--detail", is_flag=True, help="Every setting, and each year's choice.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page with a heat map.")
+@spends_money
 def sweep(
     app: App,
     book: str | None,
@@ -33,11 +36,14 @@ def sweep(
     last: date,
     detail: bool,
     html: Path | None,
+    max_cost: Decimal | None,
+    yes: bool,
 ) -> bool:
     """Try a book's settings, and tell whether the best is luck.
 
     It backtests every combination of the values. A key is any of the book's table, such as period,
-    limits.stop_loss_pct or guards.trailing_stop.pct. No journal is written.
+    limits.stop_loss_pct or guards.trailing_stop.pct, or account.slippage_bps. The books whose
+    outlooks it reads run once. No journal is written.
     """
     from trader_core.cli.output import print_problems
     from trader_core.config.grid import parse_grid
@@ -50,7 +56,14 @@ def sweep(
     page = check_page_path(html) if html else None
     out = app.out
     swept = app.project.sweep(
-        first, last, book=book, grid=values, progress=out.progress, warn=False
+        first,
+        last,
+        book=book,
+        grid=values,
+        max_cost=max_cost,
+        confirm=partial(out.confirm_spending, yes=yes),
+        progress=out.progress,
+        warn=False,
     )
     report = swept.report(html=page)
     if page:

@@ -8,7 +8,6 @@ from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
-from trader_core.books.costs import Costs
 from trader_core.config.books import BookFactory
 from trader_core.config.factory import PluginFactory
 from trader_core.config.file import ConfigFile
@@ -39,6 +38,7 @@ class Builder:
         self.model_table = plugins.model_table
         self.models_in_use = plugins.models_in_use
         self.observers = plugins.observers
+        self.open_model = plugins.open_model
         self.slot = plugins.slot
 
         self._market = market = MarketFactory(plugins)
@@ -121,8 +121,13 @@ class Builder:
         return self._simulation_setup(*self._books.build_all(names, tolerated=PluginError))
 
     def for_sweep(self, settings: Sequence[BookSetup]) -> Setup:
-        """Build a sweep's setup from `settings`, the variants of one book. None of them is live."""
-        return replace(self._simulation_setup(settings, {}), live=None)
+        """Build a sweep's setup from `settings`, the variants of one book, and their sources.
+
+        No book of it is live.
+        """
+        named = list(dict.fromkeys(name for book in settings for name in book.sources))
+        sources = map(self.book, self.with_sources(named))
+        return replace(self._simulation_setup([*settings, *sources], {}), live=None)
 
     def _simulation_setup(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
         """Build the setup of a backtest or a sweep, which has no broker or discovery."""
@@ -219,9 +224,10 @@ class Builder:
             config_hashes={name: self._books.config_hash(name) for name in self.book_names},
             live=self.tables.live,
             cash=account.cash,
-            costs=Costs(float(account.slippage_bps) / 10_000, account.commission_bps / 10_000),
+            costs=account.costs,
             budget=self.tables.budget,
             reply_store=self.reply_store,
+            open_model=self.open_model,
             made_up=self.tables.data.made_up,
             warnings=[
                 *(("plugin_error", complaint) for complaint in self.registry.complaints()),

@@ -1,14 +1,19 @@
 """Builds the plugin that a table of the config names."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from pydantic import SecretBytes, SecretStr
+
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
+from trader_core.api.model import Model
 from trader_core.api.plugin import Settings
-from trader_core.api.secrets import describe
+from trader_core.api.secrets import describe, redact
 from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.common.json_text import dump
 from trader_core.common.own_data import inherit_own_data, on_behalf_of
 from trader_core.config.file import ConfigFile, Place
 from trader_core.config.registry import Observer, PluginError, Registry
@@ -73,9 +78,27 @@ class PluginFactory:
         if key not in self._built:
             model = self.build(kind, table.rest, ["models", name], ModelTable)
             with self.starting(kind, ["models", name]):
-                self._built[key] = Endpoint(name, model)
+                built = Endpoint(name, model, _without_secrets(table, model))
+                if built.uses_batches and not built.batches:
+                    raise InputError(f"{kind.stamp()} offers no batches. Take out `batch`.")
+            self._built[key] = built
         endpoint: Endpoint = self._built[key]
         return endpoint
+
+    def open_model(self, name: str, table: Mapping[str, Any]) -> Endpoint:
+        """Build a model from an `Endpoint.table` that an earlier command has stored.
+
+        If the config's table of that name is still the same, that is used, with any secret in it.
+        """
+        with suppress(InputError):
+            if (current := self.endpoint(name)).table == table:
+                return current
+        place = ["models", name]
+        kind = self.find("model", table["provider"], place)
+        keys = {key: value for key, value in table.items() if key != "provider"}
+        settings = self.config.check(kind.Config, keys, place)
+        with self.starting(kind, place):
+            return Endpoint(name, on_behalf_of(kind, kind, settings), table)
 
     def feed(self, name: str, method: str | None = None, place: Place = ()) -> Feed:
         """Build a feed. With `method`, such as "news", refuse one that does not supply that."""
@@ -171,3 +194,9 @@ class PluginFactory:
         except (Exception, SystemExit) as error:
             message = f"{kind.stamp()} failed to start: {describe(error)}"
             raise PluginError(self.config.locate(place, message)) from None
+
+
+def _without_secrets(table: ModelTable, model: Model) -> dict[str, Any]:
+    """Return a model's table as JSON, without the keys that its settings keep secret."""
+    secret = [key for key, value in model.config if isinstance(value, SecretStr | SecretBytes)]
+    return dict(json.loads(redact(dump(table.model_dump(exclude=set(secret))))))

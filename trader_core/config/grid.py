@@ -13,6 +13,7 @@ from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
 from trader_core.common.json_text import dump
 from trader_core.config.build import Builder
+from trader_core.config.schema import AccountTable
 from trader_core.config.setup import Setup
 
 MAX_SETTINGS = 2_000
@@ -20,7 +21,7 @@ _MAX_DEPTH, _MAX_TEXT = 8, 100_000
 _KEY_PART = re.compile(r"""\s*(?:"([^"]+)"|'([^']+)'|([^."'\s]+))\s*(?:\.(?!\s*$)|$)""")
 
 Grid = Mapping[str, Sequence[Any]]
-"""The values to try for each key. A key is one of the book's table, such as `period`."""
+"""The values to try for each key. A key is one of the book's table, or of [account]."""
 Values = Mapping[str, Any]
 
 
@@ -29,9 +30,11 @@ class GridSetup:
     """The setup of a sweep, with the values that set its books apart."""
 
     setup: Setup
-    """Its books are the settings. All have the name of the book that is swept."""
+    """Its first books are the settings, all with the swept book's name. Their sources follow."""
     values: Sequence[Values]
-    """The value of each of the grid's keys, for each of those books."""
+    """The value of each of the grid's keys, for each setting."""
+    accounts: Sequence[AccountTable]
+    """The cash and the costs of each setting."""
 
 
 def parse_grid(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -100,17 +103,24 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     builder.universe_of(book)  # Listed now, or each variant would list the feed's symbols anew.
     books = []
     kept = []
+    accounts = []
     refused: list[tuple[Values, InputError]] = []
     for chosen in product(*grid.values()):
         values = dict(zip(grid, chosen, strict=True))
         table = builder.config.raw["books"][book]
+        account = dict(builder.config.raw.get("account", {}))
         for key, value in values.items():
-            table = _with_value(table, paths[key], value)
+            if _is_of_the_account(paths[key]):
+                account[paths[key][1]] = value
+            else:
+                table = _with_value(table, paths[key], value)
         try:
             variant = builder.with_book(book, table, f"With {label(values)}")
+            checked = variant.config.check(AccountTable, account, ["account"])
             variant.require_a_rule(book)
             books.append(variant.book(book))
             kept.append(values)
+            accounts.append(checked)
         except InputError as error:
             refused.append((values, error))
     usable = {(key, dump(value)) for values in kept for key, value in values.items()}
@@ -121,14 +131,21 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     if refused:
         message = f"{len(refused):,} of the combinations cannot be tried. {refused[0][1]}"
         setup = replace(setup, warnings=[*setup.warnings, ("left_out", message)])
-    return GridSetup(setup, kept)
+    return GridSetup(setup, kept, accounts)
+
+
+def _is_of_the_account(path: Sequence[str]) -> bool:
+    """Tell whether a key is one of [account], such as account.slippage_bps."""
+    return len(path) == 2 and path[0] == "account"
 
 
 def _key_hint(message: str, paths: Iterable[Sequence[str]]) -> str:
-    """Return advice if a key lacks `limits.`, or has a dotted symbol without quotes."""
+    """Return advice if a key lacks its table, or has a dotted symbol without quotes."""
     for path in paths:
         if len(path) == 1 and path[0] in Limits.model_fields and f"{path[0]}: unknown" in message:
             return f"\nA limit is written limits.{path[0]}."
+        if len(path) == 1 and path[0] in AccountTable.model_fields:
+            return f"\nA key of the account is written account.{path[0]}."
         if path[0] == "weights" and len(path) > 2:
             return f'\nPut a symbol with a dot in quotes: weights."{".".join(path[1:])}".'
     return ""
@@ -171,7 +188,7 @@ def _checked_paths(grid: Grid) -> dict[str, list[str]]:
             raise InputError(f"The grid has no value for {key}.")
         if twice := [value for at, value in enumerate(values) if value in values[:at]]:
             raise InputError(f"The grid has {label({key: twice[0]})} twice.")
-        if paths[key][0] in ("universe", "like"):
+        if paths[key][0] in ("universe", "like") or paths[key] == ["account", "currency"]:
             raise InputError(f"A sweep cannot vary {key}. Make a book for each, and backtest them.")
     for (one, path), (other, other_path) in combinations(paths.items(), 2):
         if path[: len(other_path)] == other_path[: len(path)]:

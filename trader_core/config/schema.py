@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictB
 from trader_core.api.decision import Limits
 from trader_core.api.plugin import ConfigPath, Settings
 from trader_core.api.symbols import canonical_symbol
+from trader_core.books.costs import Costs
 
 
 def _as_list(value: object) -> object:
@@ -126,6 +127,11 @@ class AccountTable(Settings):
     slippage_bps: Decimal = Field(Decimal(5), ge=0, le=1000)
     commission_bps: Decimal = Field(Decimal(0), ge=0, le=1000)
     currency: Currency | None = None
+
+    @property
+    def costs(self) -> Costs:
+        """The slippage and the commission, as shares of a fill's value."""
+        return Costs(float(self.slippage_bps) / 10_000, self.commission_bps / 10_000)
 
 
 class BudgetTable(Settings):

@@ -1,13 +1,15 @@
 """The parts that one command needs, as the config describes them. They never change afterwards."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from trader_core.api.allocation import PortfolioStrategy
+from trader_core.api.batches import Batches
 from trader_core.api.broker import Broker
 from trader_core.api.decision import Limits
 from trader_core.api.errors import InputError
@@ -39,8 +41,10 @@ MODELS_LARGEST_WEIGHT = 25.0
 class Endpoint:
     """A model built from a [models.NAME] table, with its price and what the journal keeps of it."""
 
-    def __init__(self, name: str, model: Model) -> None:
+    def __init__(self, name: str, model: Model, table: Mapping[str, Any]) -> None:
         self.name, self.model = name, model
+        self.table = table
+        """Its table as JSON and without secrets, from which a later command can build it again."""
         self.price = model.price()
         if not isinstance(self.price, Price | None):
             raise TypeError("price must return a Price or None")
@@ -55,6 +59,25 @@ class Endpoint:
             "knowledge_cutoff": cutoff and str(cutoff),
         }
         """What the journal keeps about the model."""
+
+    @cached_property
+    def batches(self) -> Batches | None:
+        """What submits and reads its batches, also with `batch` off; None if it offers none."""
+        return self.model.batches()
+
+    @property
+    def uses_batches(self) -> bool:
+        """Whether a backtest of a forecast, and a replay, ask it in batches."""
+        return self.model.config.batch is True and not self.model.stand_in
+
+    @property
+    def discount(self) -> Decimal:
+        """What a request costs in one of its batches, as a share of its price."""
+        return self.batches.price_factor if self.batches else Decimal(1)
+
+
+OpenModel = Callable[[str, Mapping[str, Any]], Endpoint]
+"""Builds a model from a name and an `Endpoint.table`, whatever the config has become."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +210,7 @@ class Setup:
     costs: Costs
     budget: BudgetTable
     reply_store: Path
+    open_model: OpenModel
     warnings: Sequence[tuple[str, str]]
     """A code and a message for each thing in the config that the command has to leave out."""
     broker_name: str = "sim"

@@ -55,7 +55,10 @@ class BookDay(NamedTuple):
     sources: Mapping[str, SourceDay] = {}
     """By name, the books whose outlooks it reads."""
     overdue: Collection[str] | None = None
-    """On a day off its schedule, the symbols whose decision has failed and is made now."""
+    """On a day off its schedule, the symbols whose decision has failed and is made now.
+
+    A portfolio then decides on all its symbols.
+    """
 
     def permissions(self, symbol: str) -> Permissions:
         """Return what the limits and the guards allow the book to do with a symbol."""
@@ -79,7 +82,7 @@ class BookDay(NamedTuple):
 
     def undecided(self, symbols: Iterable[str]) -> list[str]:
         """Return those of the symbols that are still to be decided on today, in the same order."""
-        if self.overdue is not None:
+        if self.overdue and not self.restrictions.by_weight:
             symbols = filter(self.overdue.__contains__, symbols)
         return [symbol for symbol in symbols if symbol not in self.settled]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
+from trader_core.common.spool import Spool
 from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import Advice, BookDay, Decider
 from trader_core.gateway.budget import Subjects
@@ -63,12 +65,29 @@ class ModelAdvisors:
         self.served_first = {book.name for book in setup.sources_of(setup.live)}
         """The live book's sources, whose calls go first where the cap is short."""
         self._budget = setup.budget
+        self.prebuilt: Spool[tuple[str, date], Built] = Spool()
+        """By book and day, the questions that `build_before_their_day` has built."""
         self._advisors: dict[str, ModelAdvisor] = {}
 
     def add(self, book: ModelBookSetup) -> "ModelAdvisor":
         """Return a new advisor for the book."""
         self._advisors[book.name] = ModelAdvisor(book, self)
         return self._advisors[book.name]
+
+    def build_before_their_day(self, due: Sequence[tuple[Decider, BookDay]]) -> None:
+        """Build these forecasts' questions of one day, and keep them in `prebuilt` for that day.
+
+        A book whose questions cannot be built is passed over. It fails, and says why, in its turn.
+        """
+        self.gatherer = Gatherer()
+        for decider, day in due:
+            try:
+                built = self._advisors[day.name].open_day(decider, day).build()
+            except FatalError:
+                raise
+            except (Exception, SystemExit):
+                continue
+            self.prebuilt.put((day.name, day.market.day), built)
 
     def open_day(self, due: Sequence[tuple[Decider, BookDay]]) -> None:
         """Tell the gateway which books may call a model today, so that it shares out the budget.
@@ -139,7 +158,7 @@ class ModelAdvisor:
         }
 
 
-class _Built(NamedTuple):
+class Built(NamedTuple):
     """A book's questions of one day, and a faulted HOLD for each symbol that can have none."""
 
     questions: list[Question]
@@ -172,7 +191,7 @@ class _DayQuestions:
         self.in_groups = size is not None
         self._stored = shared.gateway.stored_groups(day.name, day.market.day, size) if size else {}
         self._ahead: Future[Sequence[Question]] | None = None
-        self._built_ahead: _Built | None = None
+        self._built_ahead: Built | None = None
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each call that it might make: all with a bar, not yet decided."""
@@ -205,8 +224,10 @@ class _DayQuestions:
             self._shared.building.append(self._ahead)
         return self._ahead
 
-    def build(self) -> _Built:
+    def build(self) -> Built:
         """Return the questions in the book's turn, building them unless that was done ahead."""
+        if built := self._shared.prebuilt.get((self.book, self._day.market.day)):
+            return built
         wait(self._shared.building)
         self._shared.building.clear()
         symbols = self._symbols()
@@ -238,7 +259,7 @@ class _DayQuestions:
             return self._built_ahead.questions
         return []
 
-    def _build(self, past: PastDecisions) -> _Built:
+    def _build(self, past: PastDecisions) -> Built:
         """Run the sections for the symbols in `past`, and return their questions and faults.
 
         A symbol gets a fault and no question if it lacks a required section. All do if some wording
@@ -246,7 +267,7 @@ class _DayQuestions:
         """
         day, template = self._day, self._template
         if fault := self._wording.fault():
-            return _Built([], dict.fromkeys(past, fault))
+            return Built([], dict.fromkeys(past, fault))
         gathered = gather_blocks(template, day, past, self._shared.gatherer)
         faults = {}
         for symbol, blocks in gathered.items():
@@ -255,7 +276,7 @@ class _DayQuestions:
                 faults[symbol] = fault
         whole = {symbol: blocks for symbol, blocks in gathered.items() if symbol not in faults}
         prompts = prompts_from(template, day, whole, self._as_calls(list(past)))
-        return _Built(list(map(self._question, prompts)), faults)
+        return Built(list(map(self._question, prompts)), faults)
 
     def _question(self, prompt: Prompt) -> Question:
         """Return a prompt as this book's question of the day."""

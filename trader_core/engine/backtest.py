@@ -18,16 +18,19 @@ from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
+from trader_core.deciders.decider import Decider
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.book_manager import BookManager
 from trader_core.engine.consent import BacktestConsent
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
+from trader_core.engine.forecasts import ForecastsAhead
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_workers, is_large, processes_for
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.vetting import Vetting
+from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import total_cap
 from trader_core.gateway.estimates import Confirm
 from trader_core.gateway.gateway import Gateway
@@ -44,11 +47,11 @@ class Backtest:
 
     first: date
     last: date
-    skip: Collection[date]
-    max_cost: Decimal | None
-    fresh: bool
     confirm: Confirm
     progress: Progress
+    skip: Collection[date] = ()
+    max_cost: Decimal | None = None
+    fresh: bool = False
 
 
 def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
@@ -70,34 +73,11 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             replies.start_fresh(f"{asked.first} {asked.last} {[b.name for b in setup.books]}")
         draft = Draft(path)
         on_failure.callback(draft.close)
-        market = setup.market
-        draft.header = Header(
-            kind="backtest",
-            broker="sim",
-            benchmark=market.benchmark,
-            calendar=market.calendar,
-            unfinished=True,
-            made_up=setup.made_up,
-            currency=data.markets.currency,
-            abroad=data.markets.abroad,
-        )
+        draft.header = backtest_header(setup, data)
         draft.notices.add(data.notices)
-        deciding_days = [day for day in days if day not in asked.skip]
-        consent = BacktestConsent(setup, data, deciding_days, draft, replies, asked.confirm)
-
-        def before_a_new_call(question: Question, new_today: int) -> None:
-            consent.require(question, new_today)
-            if path and not has_results:  # So that a kill leaves what there is to see.
-                draft.publish_progress(days.index(question.day) + 1)
-
-        cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
-        gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap, before_a_new_call)
-        advisors = ModelAdvisors(gateway, draft, setup, problems)
-        problems.extend(_Simulation(setup, data, days, asked, advisors).run(draft))
-        if gateway.denial and not any(one.code == "no_access" for one in problems.listed()):
-            problems.fault("no_access", gateway.denial.reason)
-
-        draft.header = replace(draft.header, unfinished=gateway.has_stopped)
+        publish = draft.publish_progress if path and not has_results else None
+        is_finished = simulate(setup, data, days, asked, draft, replies, problems, publish)
+        draft.header = replace(draft.header, unfinished=not is_finished)
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())
         draft.commit()
         if not draft.header.unfinished:
@@ -106,6 +86,58 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             draft.publish()
         on_failure.pop_all()
         return draft
+
+
+def backtest_header(setup: Setup, data: MarketData) -> Header:
+    """Return the header of a backtest's journal, as it is until that has finished."""
+    return Header(
+        kind="backtest",
+        broker="sim",
+        benchmark=setup.market.benchmark,
+        calendar=setup.market.calendar,
+        unfinished=True,
+        made_up=setup.made_up,
+        currency=data.markets.currency,
+        abroad=data.markets.abroad,
+    )
+
+
+def simulate(
+    setup: Setup,
+    data: MarketData,
+    days: Sequence[date],
+    asked: Backtest,
+    draft: Draft,
+    replies: ReplyStore,
+    problems: Problems,
+    publish: Callable[[int], None] | None = None,
+) -> bool:
+    """Ask the forecasts, and take all books through the days. Tell whether it got to the end.
+
+    It stops early at --max-cost, or when a model can no longer be asked. `publish` is given the
+    number of the day before each new call, so that a kill leaves what there is to see.
+    """
+    deciding_days = [day for day in days if day not in asked.skip]
+    consent = BacktestConsent(setup, data, deciding_days, draft, replies, asked.confirm)
+
+    def before_a_new_call(question: Question, new_today: int) -> None:
+        consent.require(question, new_today)
+        if publish:
+            publish(days.index(question.day) + 1)
+
+    cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
+    gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap, before_a_new_call)
+    advisors = ModelAdvisors(gateway, draft, setup, problems)
+    deciders = {book.name: decider_for(book, advisors) for book in setup.books}
+    if not all(book.stand_in for book in setup.model_books):
+        desk = BatchDesk(replies, setup.open_model)
+        desk.collect_ended(partial(problems.warn, "batch_out"))
+        forecasts = ForecastsAhead(setup, data, deciding_days, advisors)
+        forecasts.ask(deciders, desk, consent, asked.progress)
+    problems.extend(_Simulation(setup, data, days, asked, advisors, deciders).run(draft))
+    if gateway.denial and not any(one.code == "no_access" for one in problems.listed()):
+        problems.fault("no_access", gateway.denial.reason)
+    return not gateway.has_stopped
 
 
 class _Simulation:
@@ -118,13 +150,14 @@ class _Simulation:
         days: Sequence[date],
         asked: Backtest,
         advisors: ModelAdvisors,
+        deciders: dict[str, Decider],
     ) -> None:
         self._setup = setup
         self._data = data
         self._days = days
         self._asked = asked
         self._advisors = advisors
-        self._deciders = {book.name: decider_for(book, advisors) for book in setup.books}
+        self._deciders = deciders
         self._reads_history = any(decider.reads_history for decider in self._deciders.values())
         self._turns_per_commit = 1 if self._reads_history else TURNS_PER_COMMIT
 

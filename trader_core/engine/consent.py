@@ -1,9 +1,10 @@
 """Gets the user's consent to a backtest's new model calls, with an estimate of their cost."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from statistics import fmean
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class BacktestConsent:
             for name, book in self._books.items()
         }
         self._allowed_from: dict[str, date] = {}
+        self.asked_ahead: Collection[str] = ()
+        """The forecasts whose prompts are all built beforehand, so that their calls are known."""
 
     def require(self, question: Question, new_today: int) -> None:
         """Raise `FatalError` unless the user has agreed to this call, or does so now.
@@ -70,6 +73,44 @@ class BacktestConsent:
         require_consent(self._confirm, estimates)
         self._allowed_from |= {book.name: today, **others}
 
+    def require_ahead(self, calls: Iterable[Question]) -> None:
+        """Raise `FatalError` unless the user agrees to the forecasts' new calls, which these are.
+
+        The estimate also covers the other books, from where their stored replies end.
+        """
+        sizes: dict[str, list[tuple[date, int, int]]] = {}
+        first = None
+        for question in calls:
+            first = first or question
+            size = question.day, estimated_tokens(question.prompt.messages), len(question.subjects)
+            sizes.setdefault(question.book, []).append(size)
+        if first:
+            others = dict(self._other_books_starts(first))
+            estimates = [self._estimate_ahead(self._books[n], own) for n, own in sizes.items()]
+            estimates += [self._estimate(self._books[n], day, first) for n, day in others.items()]
+            require_consent(self._confirm, estimates)
+            self._allowed_from |= {name: own[0][0] for name, own in sizes.items()} | others
+
+    def _estimate_ahead(
+        self, book: ModelBookSetup, calls: Sequence[tuple[date, int, int]]
+    ) -> Estimate:
+        """Estimate a forecast's calls, given each one's day, input tokens and count of symbols."""
+        endpoint, template = book.endpoint, book.template
+        each = self._replies.tokens_per_outlook(endpoint.record, template.reply_schema())
+        each = each or tokens_per_symbol(template.record())
+        reply = each * fmean(symbols for _, _, symbols in calls)
+        found = estimate(endpoint, [(tokens, 1) for _, tokens, _ in calls], reply, book.name)
+        return self._with_days(found.at_batch_price(endpoint), book, len({c[0] for c in calls}))
+
+    def _with_days(self, found: Estimate, book: ModelBookSetup, decisions: int) -> Estimate:
+        """Add to an estimate the days that it spans, and those that the model may remember."""
+        cutoff = book.endpoint.model.knowledge_cutoff() or date.min
+        return replace(
+            found,
+            sessions=decisions * book.sessions_per_decision,
+            remembered=sum(day <= cutoff for day in self._days),
+        )
+
     def _other_books_starts(self, question: Question) -> Iterator[tuple[str, date]]:
         """Yield each other book that will need new calls, with the day of its first."""
         answered = {
@@ -80,6 +121,8 @@ class BacktestConsent:
         prompt_changed = (str(question.day), question.subjects) in answered[question.book]
         for name, book in self._books.items():
             if name == question.book or name in self._allowed_from or book.stand_in:
+                continue
+            if name in self.asked_ahead:
                 continue
             known = set() if prompt_changed else {day for day, _ in answered[name]}
             new = [day for day in self._due[name] if day >= question.day and str(day) not in known]
@@ -117,12 +160,8 @@ class BacktestConsent:
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)
-        cutoff = book.endpoint.model.knowledge_cutoff() or date.min
-        return replace(
-            estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name),
-            sessions=len(rows) * book.sessions_per_decision,
-            remembered=sum(day <= cutoff for day in self._days),
-        )
+        found = estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
+        return self._with_days(found, book, len(rows))
 
     def _prompt_tokens(
         self, book: ModelBookSetup, market: MarketView, symbols: Sequence[str]

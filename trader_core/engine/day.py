@@ -6,7 +6,7 @@ in the parts that they give it.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from functools import partial
 from itertools import count
@@ -19,13 +19,13 @@ from trader_core.books.sizing import Proposal, place_orders
 from trader_core.books.weights import place_weights, unmet_targets
 from trader_core.common.own_data import own_call_of, own_data_of, sightings
 from trader_core.common.problems import FatalError, Notice, Problems
-from trader_core.config.setup import ModelBookSetup, Setup
+from trader_core.config.setup import Setup
 from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.decision_log import DecisionLog
 from trader_core.engine.setups import aim_has_changed, record_setup
-from trader_core.engine.sources import ReadSource, SourceBoard, failed_calls, faults_of
+from trader_core.engine.sources import FailedDecisions, ReadSource, SourceBoard
 from trader_core.execution.commands import order_sales
 from trader_core.execution.revaluation import book_transfers
 from trader_core.journal.journal import Journal
@@ -91,13 +91,7 @@ class Engine:
         self._read_source = (
             read_source or SourceBoard(setup, journal, manager.has_decided, problems).read
         )
-        self._may_catch_up = {
-            book.name
-            for book in setup.books
-            if book.weekly and (book.sources or isinstance(book, ModelBookSetup))
-        }
-        self._overdue: dict[str, Collection[str]] = {}
-        """For each weekly book that makes a failed decision today, the symbols of that."""
+        self._failed = FailedDecisions(setup, journal, calendar)
 
     def run(self, turns: Iterable[Turn]) -> None:
         """In each turn, bring every book up to date, and then have the books decide and trade.
@@ -131,8 +125,6 @@ class Engine:
 
         The live book goes first, but for its sources.
         """
-        if self._may_catch_up:
-            self._find_overdue(market.day)
         days = [
             (managed, managed.decider, day)
             for managed in self._manager.books
@@ -155,20 +147,7 @@ class Engine:
 
         If not, only its guards act.
         """
-        is_on_schedule = self._books[day.name].is_due(day.market.day, self._calendar)
-        return is_on_schedule or day.name in self._overdue
-
-    def _find_overdue(self, today: date) -> None:
-        """Note the weekly books that are off their schedule, and whose last decision had failed."""
-        self._overdue = {}
-        calendar = self._calendar
-        yesterday = calendar.days[calendar.number[today] - 1]
-        for name in self._may_catch_up:
-            book = self._books[name]
-            if not book.is_due(today, calendar):
-                faults = faults_of(book, yesterday, self._journal, calendar)
-                if failed_calls(book, faults):
-                    self._overdue[name] = faults.keys()
+        return bool(day.overdue) or self._books[day.name].is_due(day.market.day, self._calendar)
 
     def _decide(self, managed: ManagedBook, decider: Decider, day: BookDay) -> None:
         """Get a book's decisions, and place its orders. If its decider fails, its guards go on."""
@@ -204,6 +183,8 @@ class Engine:
         if name not in self._setup_recorded:
             self._drop_old_targets(day, decider)
         proposals = decider.propose(day) if is_due else []
+        if is_due and name in self._failed.books:
+            self._failed.note(name, day.market.day, proposals)
         if targets := day.book.targets:
             for proposal in proposals:
                 targets.pop(proposal.symbol, None)
@@ -263,7 +244,7 @@ class Engine:
             settled=self._log.settled(name, market.day),
             growth=managed.curve.growth,
             foresee=self._guards[name].foresee if name in self._guards else None,
-            overdue=None if name in self._by_weight else self._overdue.get(name),
+            overdue=self._failed.overdue(name, market.day) if name in self._failed.books else None,
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:

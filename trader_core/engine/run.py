@@ -30,6 +30,7 @@ from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.recording import recording_prices
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listed_actions import ListedActions
+from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.gateway import Gateway
 from trader_core.journal.backups import back_up_after_run, keep_an_earlier_journals
 from trader_core.journal.drafts import rehearsing
@@ -157,6 +158,9 @@ def _run(
                 manager.report_unpriced(plan.day, problems)
                 manager.report_overdrafts(problems)
                 plan.data.report_feed_warnings(problems)
+                if deciding and setup.model_books:  # Only now, so that no order waits for it.
+                    desk = BatchDesk(replies, setup.open_model)
+                    desk.collect_ended(partial(problems.warn, "batch_out"))
                 listed = problems.listed()
                 journal.runs.add(plan.day, clock(), listed)
                 journal.commit()

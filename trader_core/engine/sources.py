@@ -1,11 +1,12 @@
-"""Reads from the journal what a book's sources think, for the books that trade on them."""
+"""Reads what a book's sources think, and which of a book's decisions have failed."""
 
-from collections.abc import Callable, Mapping
-from datetime import date
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import date, timedelta
 
 import numpy as np
 
 from trader_core.analysis.segments import segments_of
+from trader_core.books.sizing import Proposal
 from trader_core.common.problems import Problems
 from trader_core.common.views import Views, standing
 from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
@@ -29,17 +30,15 @@ _NOT_ANSWERED = {
 _OF_A_WHOLE_REPLY = {"truncated", "refused", "unfinished", "empty_reply", "invalid_json"}
 
 
-def faults_of(
-    book: BookSetup, day: date, journal: Journal, calendar: Calendar
-) -> Mapping[str, Fault]:
-    """Return, by symbol, the faults of the book's latest decisions since it was last due."""
-    last_due = calendar.number[day]
-    while last_due > 0 and not book.is_due(calendar.days[last_due], calendar):
-        last_due -= 1
-    return journal.decisions.latest_faults(book.name, calendar.days[last_due], day)
+def _last_due(book: BookSetup, day: date, calendar: Calendar) -> date:
+    """Return the last session up to `day` on which the book's schedule has it decide."""
+    number = calendar.number[day]
+    while number > 0 and not book.is_due(calendar.days[number], calendar):
+        number -= 1
+    return calendar.days[number]
 
 
-def failed_calls(book: BookSetup, faults: Mapping[str, Fault]) -> dict[str, Fault]:
+def _failed_calls(book: BookSetup, faults: Mapping[str, Fault]) -> dict[str, Fault]:
     """Return those of a book's faults that stand for a failed call, and not for one bad entry.
 
     A call has failed if it got no reply, or if its reply on several symbols cannot be read at all.
@@ -48,6 +47,41 @@ def failed_calls(book: BookSetup, faults: Mapping[str, Fault]) -> dict[str, Faul
     if isinstance(book, ModelBookSetup) and book.template.layout is not Layout.ONE_SYMBOL:
         codes = codes | _OF_A_WHOLE_REPLY
     return {symbol: fault for symbol, fault in faults.items() if fault.code in codes}
+
+
+class FailedDecisions:
+    """Finds the weekly books whose last decision has failed, so that it is made at the next run."""
+
+    def __init__(self, setup: Setup, journal: Journal, calendar: Calendar) -> None:
+        self._journal = journal
+        self._calendar = calendar
+        self.books = {
+            book.name: book
+            for book in setup.books
+            if book.weekly and (book.sources or isinstance(book, ModelBookSetup))
+        }
+        """The weekly books that depend on a model, or on another book."""
+        self._latest: dict[str, tuple[date, Mapping[str, Fault]]] = {}
+
+    def note(self, name: str, day: date, proposals: Iterable[Proposal]) -> None:
+        """Keep the faults of one of `books`, which has decided. A sweep has no journal for them."""
+        faults = {
+            one.symbol: Fault(one.decision.fault, one.decision.reason)
+            for one in proposals
+            if one.decision.fault
+        }
+        self._latest[name] = day, faults
+
+    def overdue(self, name: str, today: date) -> Collection[str] | None:
+        """Return the faulted symbols of one of `books`, if a call failed; None on its own day."""
+        book, calendar = self.books[name], self._calendar
+        since = _last_due(book, today, calendar)
+        if since == today:
+            return None
+        day, faults = self._latest.get(name, (date.min, {}))
+        if day < since:
+            faults = self._journal.decisions.latest_faults(name, since, today - timedelta(days=1))
+        return faults.keys() if _failed_calls(book, faults) else None
 
 
 class SourceBoard:
@@ -136,8 +170,10 @@ class _SourceReader:
                     self._views.rename(self._column[old], self._column[new])
             views = self._views.add(outlooks[None])[0].round(_DECIMALS)
 
-        faults = faults_of(book, day, self._journal, calendar)
-        failed = failed_calls(book, faults)
+        faults = self._journal.decisions.latest_faults(
+            book.name, _last_due(book, day, calendar), day
+        )
+        failed = _failed_calls(book, faults)
         if np.isnan(given[-1]).all():
             failed = dict(faults)
         return SourceDay(

@@ -1,10 +1,11 @@
 """`trader sweep` backtests one setting of a book after another, keeping only equity and cash."""
 
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date
+from decimal import Decimal
 from functools import partial
 from itertools import groupby
 
@@ -12,13 +13,15 @@ import numpy as np
 
 from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
+from trader_core.api.errors import InputError
 from trader_core.api.strategy import warmup_of
 from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
-from trader_core.common.progress import Progress
+from trader_core.config.schema import AccountTable
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
-from trader_core.deciders.decider import Decider
+from trader_core.deciders.decider import Decider, SourceDay
+from trader_core.engine.backtest import Backtest, backtest_header, simulate
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import NoLog
@@ -26,9 +29,12 @@ from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_processes, processes_for
 from trader_core.engine.recording import recording_prices
+from trader_core.engine.sources import SourceBoard
 from trader_core.engine.vetting import Vetting, identity_of
+from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT
 from trader_core.journal.drafts import Draft
 from trader_core.journal.journal import Journal
+from trader_core.journal.replies import ReplyStore
 from trader_core.market.snapshot import Snapshot
 
 
@@ -48,21 +54,28 @@ class SweepOutcome:
     """It has the prices, as a backtest records them, and no book."""
     vetting: Vetting
     """Runs all checks on a setting. In the sweep, most have had only some."""
+    model_cost: Decimal | None
+    """The dollars that the sources' replies have cost, whenever they were paid; None if unknown."""
 
 
 def sweep(
-    setup: Setup, first: date, last: date, progress: Progress, meanwhile: Callable[[], object]
+    setup: Setup,
+    accounts: Sequence[AccountTable],
+    asked: Backtest,
+    meanwhile: Callable[[], object],
 ) -> SweepOutcome:
-    """Backtest each of the setup's books, which are one book's settings, from `first` to `last`.
+    """Backtest one book's settings over the days in `asked`, each with one of `accounts`.
 
-    `meanwhile` is work that this process can do while others simulate.
+    They are the setup's first books. The others are their sources, which are backtested once,
+    beforehand. `meanwhile` is work that this process can do while others simulate.
     """
-    problems = Problems()
-    books = setup.books
+    problems, progress = Problems(), asked.progress
+    books, sources = setup.books[: len(accounts)], setup.books[len(accounts) :]
     with without_gc():
-        data, days = load_past(setup, first, last, (), progress, problems)
+        data, days = load_past(setup, asked.first, asked.last, (), progress, problems)
+        views, bill = _backtest_sources(replace(setup, books=sources), data, days, asked, problems)
         _keep_adjusted_bars(data.snapshot, days[0], max(warmup_of(book.strategy) for book in books))
-        simulator = _SettingsSimulator(setup, data, days)
+        simulator = _SettingsSimulator(replace(setup, books=books), accounts, data, days, views)
         count = processes_for(len(books), len(books) * data.snapshot.rows.size)
         shares = [partial(simulator.simulate, simulator.order[n::count]) for n in range(count)]
         prices = Draft()
@@ -86,7 +99,39 @@ def sweep(
         problems_of_settings=found,
         prices=prices,
         vetting=Vetting(data, days),
+        model_cost=bill,
     )
+
+
+def _backtest_sources(
+    setup: Setup, data: MarketData, days: Sequence[date], asked: Backtest, problems: Problems
+) -> tuple[Mapping[tuple[str, date], SourceDay], Decimal | None]:
+    """Backtest the setup's books. Return what each thinks on each day, and their models' bill.
+
+    Raise `InputError` if one of them cannot run, or does not get to the last day.
+    """
+    if not setup.books:
+        return {}, Decimal(0)
+    own = Problems()
+    vetting = Vetting(data, days)
+    with closing(Draft()) as draft, ReplyStore(setup.reply_store, "backtest") as replies:
+        draft.header = backtest_header(setup, data)
+        may_run = all(vetting.passes(book, own) for book in setup.books)
+        is_finished = may_run and simulate(setup, data, days, asked, draft, replies, own)
+        ending = [p for p in own.listed() if p.code in ("book_failed", *LEFT_FOR_A_REPEAT)]
+        if ending or not is_finished:
+            raise InputError(
+                f"The sweep needs all its sources' days. {(ending or own.listed())[0]}"
+            )
+        board = SourceBoard(setup, draft, lambda name, day: True, own)
+        views = {
+            (book.name, day): board.read(book.name, data.at_close(day))
+            for day in days
+            for book in setup.books
+        }
+        costs = [usage.cost for book in setup.books for usage in draft.calls.usage(book.name)]
+    problems.extend(own.listed())
+    return views, None if None in costs else sum(filter(None, costs), Decimal(0))
 
 
 def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:
@@ -102,8 +147,18 @@ class _SettingsSimulator:
     That has each setting's equity and cash at each close.
     """
 
-    def __init__(self, setup: Setup, data: MarketData, days: Sequence[date]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        accounts: Sequence[AccountTable],
+        data: MarketData,
+        days: Sequence[date],
+        views: Mapping[tuple[str, date], SourceDay],
+    ) -> None:
+        """Each of the setup's books has one of `accounts`. `views` are by source and day."""
         self._setup = setup
+        self._accounts = accounts
+        self._views = views
         self._data = data
         self._vetting = Vetting(data, days, sparing=True)
         self.turns = [Turn([day], data.at_close(day)) for day in days]
@@ -129,20 +184,30 @@ class _SettingsSimulator:
                     problems = Problems()
                     if self._vetting.passes(book, problems):
                         decider = decider or decider_for(book)
-                        self.marks[:, number] = self._backtest(book, decider, journal, problems)
+                        self.marks[:, number] = self._backtest(number, decider, journal, problems)
                     if any(problem.code == "book_failed" for problem in problems.listed()):
                         self.marks[:, number] = np.nan
                         decider = None
                     yield number, problems.listed()
 
     def _backtest(
-        self, book: BookSetup, decider: Decider, journal: Journal, problems: Problems
+        self, number: int, decider: Decider, journal: Journal, problems: Problems
     ) -> Series:
         """Run one setting through all days, and return a row of its equity and one of its cash."""
-        setup = replace(self._setup, books=[book])
+        book, account = self._setup.books[number], self._accounts[number]
+        setup = replace(self._setup, books=[book], cash=account.cash, costs=account.costs)
         data = self._data
         manager = _MarksOnly(setup, journal, data, {book.name: decider})
-        engine = Engine(setup, journal, data.calendar, manager, NoLog(), problems, TURNS_PER_COMMIT)
+        engine = Engine(
+            setup,
+            journal,
+            data.calendar,
+            manager,
+            NoLog(),
+            problems,
+            TURNS_PER_COMMIT,
+            read_source=lambda name, market: self._views[name, market.day],
+        )
         with without_gc(), keeping_the_alarm():
             engine.run(self.turns)
         manager.report_unpriced(self.turns[-1].sessions[-1], problems)

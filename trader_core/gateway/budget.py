@@ -3,8 +3,9 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import Future
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from typing import Protocol
@@ -14,6 +15,7 @@ from trader_core.api.errors import InputError
 from trader_core.common.fair_order import fair_key
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
+from trader_core.gateway.client import priced_answer
 from trader_core.journal.calls import Answer, Bill, Question
 from trader_core.prompt.size import estimated_tokens, reply_tokens
 
@@ -23,8 +25,8 @@ Rank = tuple[int, int | str, str]
 """A call's place in the day's order. Where the cap is short, the lowest are served."""
 
 
-class BookQuestions(Protocol):
-    """What one book will ask its model on a day, as the gateway sees it before that book's turn."""
+class BookCalls(Protocol):
+    """The calls that one book will make on a day, as the day's cap sees them before its turn."""
 
     book: str
     endpoint: Endpoint
@@ -38,6 +40,10 @@ class BookQuestions(Protocol):
 
     def planned(self) -> Sequence[Subjects]:
         """Return the symbols of each call that it will make. This may run its strategy's study."""
+
+
+class BookQuestions(BookCalls, Protocol):
+    """A book's calls of a day, whose questions can be built before its turn."""
 
     def build_ahead(self) -> Future[Sequence[Question]]:
         """Build its questions on another thread. If that fails, there are none until its turn."""
@@ -55,15 +61,14 @@ class Cap:
     """The calls and the dollars that may still be spent."""
 
     def __init__(self, refusal: Decision, cost: Decimal, calls: float = math.inf) -> None:
-        self._refusal = refusal
+        self.refusal = refusal
+        """The faulted HOLD of a call that does not fit."""
         self._cost = cost
         self._calls = calls
         self._dearest: dict[tuple[str, bool], Decimal] = {}
         """The cost of the dearest call so far, by model and by whether it had several subjects."""
         self._longest_reply = {False: 0, True: 0}
         """The most tokens of any model's reply so far, by whether it had several subjects."""
-        self.reached = False
-        """Whether it has refused a call."""
 
     def has_room(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """Tell whether a call fits. `under_way` is the most that the unfinished calls can cost."""
@@ -83,17 +88,33 @@ class Cap:
         reply = min(reply, endpoint.model.config.max_tokens)
         return endpoint.price.of(estimated_tokens(question.prompt.messages), reply)
 
+    def most_cost(self, endpoint: Endpoint, question: Question) -> Decimal:
+        """Return what to set aside for a call: `most_cost_of`, or more if one has cost more."""
+        return max(most_cost_of(endpoint, question), self.likely_cost(endpoint, question))
+
     def refuse(self, question: Question) -> Decision:
-        """Note that a call did not fit, and return the faulted HOLD for it."""
-        self.reached = True
-        return self._refusal
+        """Return the faulted HOLD for a call that did not fit."""
+        return self.refusal
+
+    def can_pay(self, dollars: Decimal) -> bool:
+        """Tell whether so much is left."""
+        return dollars <= self._cost
+
+    def pay(self, dollars: Decimal) -> None:
+        """Take an amount off the cap."""
+        self._cost -= dollars
 
     def count_call(self, question: Question) -> None:
         """Take one call off the cap. `charge` takes its cost off once that is known."""
         self._calls -= 1
 
     def charge(self, endpoint: Endpoint, question: Question, answer: Answer) -> None:
-        """Take a call's cost off the cap, and an estimate if it was billed an unknown amount."""
+        """Take a call's cost off the cap, and an estimate if it was billed an unknown amount.
+
+        A reply from a batch counts at the full price, so that batches change no result.
+        """
+        if answer.batch and answer.reply:
+            answer = priced_answer(answer.reply, endpoint.price)
         self._cost -= answer.cost or 0
         if answer.is_unpriced or (answer.reply and answer.cost is None):
             self._cost -= self.likely_cost(endpoint, question)
@@ -134,7 +155,7 @@ class DailyCap(Cap):
         day: date,
         budget: BudgetTable,
         bills: Sequence[Bill],
-        books: Sequence[BookQuestions],
+        books: Sequence[BookCalls],
         last_asked: Mapping[str, str],
         paid_for: Set[tuple[str, Subjects]],
     ) -> None:
@@ -175,7 +196,7 @@ class DailyCap(Cap):
             return 1, "", fair_key(" ".join(subjects), self._day)
         return 2, self._last_asked.get(subjects[0], ""), subjects[0]
 
-    def is_after(self, other: BookQuestions, book: str) -> bool:
+    def is_after(self, other: BookCalls, book: str) -> bool:
         """Tell whether the other book decides later than this one."""
         return self._position[other.book] > self._position[book]
 
@@ -261,6 +282,52 @@ class DailyCap(Cap):
         """Return each book's model, and how many calls up to this one's rank it may still make."""
         rank = self.rank(question.book, question.subjects)
         return [(self._books[b].endpoint, bisect_right(self._open[b], rank)) for b in books]
+
+
+@dataclass(slots=True)
+class BuiltCalls:
+    """A forecast's questions of one day, built before any has been asked. It is a `BookCalls`."""
+
+    book: str
+    endpoint: Endpoint
+    served_first: Set[str]
+    questions: Sequence[Question]
+    in_groups: bool = True
+
+    def possible(self) -> Sequence[Subjects]:
+        """Return the symbols of each question."""
+        return [question.subjects for question in self.questions]
+
+    planned = possible
+
+
+def within_the_day(
+    day: date,
+    budget: BudgetTable,
+    books: Sequence[BuiltCalls],
+    stored: Callable[[Endpoint, Question], Answer | None],
+) -> Iterator[tuple[Endpoint, Question]]:
+    """Yield a backtest's questions of a day that have no `stored` reply, and fit the day's cap.
+
+    They fit whatever their replies cost. Once those are stored, there may be room for more.
+    """
+    cap = DailyCap(day, budget, [], books, {}, set())
+    under_way = Decimal(0)
+    for book in books:
+        endpoint = book.endpoint
+        cap.begin_turn(book.book, book.questions)
+        for question in sorted(book.questions, key=lambda one: cap.rank(one.book, one.subjects)):
+            if not cap.has_room(endpoint, question, Decimal(0)):
+                cap.refuse(question)
+                continue
+            if not cap.has_room(endpoint, question, under_way):
+                return
+            cap.count_call(question)
+            if answer := stored(endpoint, question):
+                cap.charge(endpoint, question, answer)
+            else:
+                under_way += cap.most_cost(endpoint, question)
+                yield endpoint, question
 
 
 def total_cap(max_cost: Decimal | None, endpoints: Iterable[Endpoint]) -> Cap | None:

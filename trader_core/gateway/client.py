@@ -60,7 +60,7 @@ class ModelClient:
 
     def start(self, prompt: Prompt) -> Future[Answer]:
         """Start a call. Whatever goes wrong with it is a fault in its answer."""
-        request = Request(prompt.messages.system, prompt.messages.user, prompt.schema)
+        request = request_of(prompt)
         return in_background(lambda: self._call(request))
 
     def count(self, answer: Answer) -> None:
@@ -81,11 +81,11 @@ class ModelClient:
     def _call(self, request: Request) -> Answer:
         """Ask, and ask once more if the provider could not keep the reply to the schema."""
         first = self._ask_in_turn(request)
-        if not first.reply or first.reply.stop_reason != _WORTH_ONE_MORE_TRY:
+        if not is_worth_one_more_try(first):
             return first
         second = self._ask_in_turn(request)
         if second.reply:
-            return _as_one_call(first, second)
+            return as_one_call(first, second)
         if second.denied or second.fault_code == "timeout":
             return replace(second, cost=first.cost)
         return first
@@ -110,7 +110,8 @@ class ModelClient:
         """Send the request under the model's timeout. Any error but `RateLimited` is a fault."""
         model, seconds = self.endpoint.model, self.settings.timeout_seconds
         try:
-            reply = _storable(within(seconds + _GRACE_SECONDS, lambda: model.ask(request)))
+            reply = within(seconds + _GRACE_SECONDS, lambda: model.ask(request))
+            answer = priced_answer(reply, self.endpoint.price)
         except RateLimited:
             raise
         except TimeoutError as error:
@@ -120,11 +121,10 @@ class ModelClient:
             cost = Decimal(0) if _is_free(self.endpoint.price) else None
             return Answer(fault=Decision.faulted("timeout", reason), cost=cost)
         except Exception as error:
-            fault = Decision.faulted("service_error", f"The model call failed: {describe(error)}")
-            return Answer(fault=fault, denied=isinstance(error, AccessDenied))
+            return failed_answer(error)
         self._last_reply = time.monotonic()
         self._pace.speed_up()
-        return Answer(reply, cost=_cost_of(reply, self.endpoint.price))
+        return answer
 
     def _log_refusal(self, refusal: RateLimited) -> None:
         """Warn, once, that calls wait for a rate limit, so that the command does not look hung."""
@@ -224,6 +224,28 @@ class Pace:
             self.has_run_out = False
 
 
+def request_of(prompt: Prompt) -> Request:
+    """Return what a model's plugin is given for a prompt."""
+    return Request(prompt.messages.system, prompt.messages.user, prompt.schema)
+
+
+def priced_answer(reply: Reply, price: Price | None) -> Answer:
+    """Return a plugin's reply as it is stored, with its cost. Raise `TypeError` if it is none."""
+    reply = _storable(reply)
+    return Answer(reply, cost=_cost_of(reply, price))
+
+
+def failed_answer(error: Exception) -> Answer:
+    """Return the answer of a call that the service has turned down with this error."""
+    fault = Decision.faulted("service_error", f"The model call failed: {describe(error)}")
+    return Answer(fault=fault, denied=isinstance(error, AccessDenied))
+
+
+def is_worth_one_more_try(answer: Answer) -> bool:
+    """Tell whether the provider could not keep the reply to the schema, as it may next time."""
+    return answer.reply is not None and answer.reply.stop_reason == _WORTH_ONE_MORE_TRY
+
+
 def _jittered(seconds: float) -> float:
     """Lengthen a pause by up to a quarter, so that clients do not come back in step."""
     return seconds * _chance.uniform(1, 1.25)
@@ -245,7 +267,7 @@ def _cost_of(reply: Reply, price: Price | None) -> Decimal | None:
     )
 
 
-def _as_one_call(first: Answer, second: Answer) -> Answer:
+def as_one_call(first: Answer, second: Answer) -> Answer:
     """Return the second of two replies, with the tokens, the cost and the time of both."""
     assert first.reply
     assert second.reply
@@ -262,7 +284,7 @@ def _as_one_call(first: Answer, second: Answer) -> Answer:
     )
     cost = None if first.cost is None or second.cost is None else first.cost + second.cost
     seconds = round((first.seconds or 0) + (second.seconds or 0), 3)
-    return Answer(reply, cost=cost, seconds=seconds)
+    return replace(second, reply=reply, cost=cost, seconds=None if second.batch else seconds)
 
 
 def _storable(reply: Reply) -> Reply:

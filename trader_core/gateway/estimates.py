@@ -1,7 +1,7 @@
 """Estimates what model calls will cost, and gets the user's consent to that."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
@@ -26,10 +26,19 @@ class Estimate:
     """How many trading days the work spans."""
     remembered: int = 0
     """How many of a backtest's days lie before the model's knowledge cut-off."""
+    in_batches: bool = False
+    """Whether the calls go through the provider's batches. `cost` is then at their price."""
 
     def __str__(self) -> str:
         who = f"{self.book} ({self.model})" if self.book else self.model
-        return f"{who}: {_calls_and_cost(self.calls, self.cost)}"
+        how = ", in batches" if self.in_batches else ""
+        return f"{who}: {_calls_and_cost(self.calls, self.cost)}{how}"
+
+    def at_batch_price(self, endpoint: Endpoint) -> "Estimate":
+        """Return it at the price of the model's batches if it uses them, and else as it is."""
+        if not endpoint.uses_batches:
+            return self
+        return replace(self, cost=self.cost and self.cost * endpoint.discount, in_batches=True)
 
 
 class Estimates(list[Estimate]):

@@ -12,7 +12,7 @@ from trader_core.api.decision import Decision
 from trader_core.common.progress import Tick
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
-from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, Subjects, most_cost_of
+from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, Subjects
 from trader_core.gateway.client import TIMEOUTS_BEFORE_GIVING_UP, ModelClient
 from trader_core.journal.calls import Answer, Purpose, Question
 from trader_core.journal.journal import Journal
@@ -35,12 +35,13 @@ _CALLS_REMEMBERED_PER_SYMBOL = 20  # Enough for a round of that many books.
 
 @dataclass(slots=True, eq=False)
 class _SentCall:
-    """A model call that has a row in the journal. It is sent once that row is committed."""
+    """A model call that is on record. It is sent once its rows are committed."""
 
     question: Question
     client: ModelClient
     most_cost: Decimal
-    journal_row: int
+    journal_row: int | None
+    """None for a call ahead of its turn, which only the reply store has."""
     store_row: int | None
     future: Future[Answer] | None = None
     answer: Answer | None = None
@@ -66,9 +67,9 @@ class Gateway:
         """`configs` has a hash of each book's tables in the config, by its name."""
         self._purpose = purpose
         self._journal = journal
-        self._replies = replies
-        self._configs = configs
-        self._total_cap = total_cap
+        self.replies = replies
+        self.configs = configs
+        self.total_cap = total_cap
         self._require_consent = require_consent
         self._daily_cap: DailyCap | None = None
         self._not_begun: list[BookQuestions] = []
@@ -79,13 +80,15 @@ class Gateway:
         """By key, the calls that were sent before their book's turn, which collects them."""
         self._taken_by: dict[int, str] = {}
         """By its row in the store, the book that each reply has served."""
+        self._is_ahead = False
+        self._failed_ahead: dict[tuple[str, str], Answer] = {}
+        """By model and key, the calls that failed before their turn, in which that is recorded."""
+        self.no_more: Decision | None = None
+        """The fault of each new call from now on. Stored replies are still served."""
         self.denial: Decision | None = None
-        """Why a backtest or a replay asks no more: a key was refused, or its credit is spent."""
-
-    @property
-    def reached_max_cost(self) -> bool:
-        """Whether a call has been refused because of --max-cost."""
-        return bool(self._total_cap and self._total_cap.reached)
+        """Why a backtest or a replay has stopped, such as a refused key or spent credit."""
+        self.reached_max_cost = False
+        """Whether a question has been refused in its turn because of --max-cost."""
 
     @property
     def has_stopped(self) -> bool:
@@ -102,9 +105,9 @@ class Gateway:
         """
         bills, paid_for = [], set()
         if self._purpose == "run":
-            bills = self._journal.calls.billed_on(day) + self._replies.billed_on(day)
+            bills = self._journal.calls.billed_on(day) + self.replies.billed_on(day)
             for one in books:
-                answered = self._replies.answered(one.book, one.endpoint.record)
+                answered = self.replies.answered(one.book, one.endpoint.record)
                 paid_for |= {(one.book, subjects) for on, subjects in answered if on == str(day)}
         last_asked = self._journal.calls.last_asked(day, _CALLS_REMEMBERED_PER_SYMBOL * symbols)
         self._daily_cap = DailyCap(day, budget, bills, books, last_asked, paid_for)
@@ -117,7 +120,7 @@ class Gateway:
 
         They are those of at most `size` symbols in the reply store, and this book's in the journal.
         """
-        groups = self._replies.groups_on(day, size)
+        groups = self.replies.groups_on(day, size)
         if recorded := self._journal.calls.subjects_on(book, day):
             groups[book] = recorded + groups.get(book, [])
         return groups
@@ -127,19 +130,20 @@ class Gateway:
 
         It is in the journal or the reply store. The store is searched by what is asked: a book
         takes its own reply if it has one, and else the first that `_may_inherit` allows. No other
-        book can then take that reply.
+        book can then take that reply. A call that has failed ahead of its turn gives that fault.
         """
-        if answer := self._journal.calls.answer_to(question):
+        failed = self._failed_ahead.get((endpoint.name, question.key))
+        if answer := failed or self._journal.calls.answer_to(question):
             return answer
         book = question.book
-        replies = self._replies.replies_to(question, endpoint.record)
+        replies = self.replies.replies_to(question, endpoint.record)
         untaken = [reply for reply in replies if self._taken_by.get(reply.row, book) == book]
         own = [reply for reply in untaken if reply.book == book]
         usable = own or [reply for reply in untaken if self._may_inherit(book, reply)]
         if not usable:
             return None
         self._taken_by[usable[0].row] = book
-        self._replies.assign(usable[0], book, self._configs.get(book))
+        self.replies.assign(usable[0], book, self.configs.get(book))
         return usable[0].outcome.answer()
 
     def ask(self, endpoint: Endpoint, questions: Sequence[Question], tick: Tick) -> list[Answer]:
@@ -177,7 +181,7 @@ class Gateway:
                 answers[number] = answer
                 tick()
             else:
-                if self._require_consent:
+                if self._require_consent and not self._is_ahead:
                     self._require_consent(question, new)
                 waiting[self._record(client, question)] = number
             if stored is None:
@@ -187,15 +191,45 @@ class Gateway:
         self._journal.commit()
         return [answers[number] for number in range(len(questions))]
 
+    def ask_ahead(self, endpoint: Endpoint, questions: Sequence[Question], tick: Tick) -> bool:
+        """Ask questions of any days side by side, and keep the answers until their turns.
+
+        Nothing goes into the journal until then, and the day's cap is the caller's to keep. Return
+        False if some were not asked, or were left for their turn, as when the model is down.
+        """
+        self._daily_cap, self._is_ahead = None, True
+        try:
+            answers = self.ask(endpoint, questions, tick)
+        finally:
+            self._is_ahead = False
+        is_whole = True
+        for question, answer in zip(questions, answers, strict=True):
+            if answer.fault and answer.call and not answer.denied:
+                self.fail_ahead(endpoint, question, answer)
+            elif answer.fault:
+                is_whole = False
+        return is_whole
+
+    def fail_ahead(self, endpoint: Endpoint, question: Question, answer: Answer) -> None:
+        """Keep the fault of a call that was made before its turn, as that question's answer."""
+        self._failed_ahead[endpoint.name, question.key] = replace(answer, call=None)
+
+    def submission_of(self, endpoint: Endpoint, question: Question) -> int | None:
+        """Return the row of a batch that is still out and will answer this question, or None."""
+        for batch, reply in self.replies.awaited(question, endpoint.record):
+            if reply.book == question.book or self._may_inherit(question.book, reply):
+                return batch
+        return None
+
     def _may_inherit(self, book: str, reply: StoredReply) -> bool:
         """Tell whether a book may take over the reply of another, as it does when it is renamed.
 
         It may if the other has left the config, or if this book now has the very tables that the
         other had then. Otherwise it asks for itself, so that a twin shows the model's noise.
         """
-        if reply.book not in self._configs:
+        if reply.book not in self.configs:
             return True
-        return self._configs.get(book) == reply.config != self._configs[reply.book]
+        return self.configs.get(book) == reply.config != self.configs[reply.book]
 
     def _client_of(self, endpoint: Endpoint) -> ModelClient:
         """Return the day's client for a model, which is made on first use."""
@@ -226,7 +260,7 @@ class Gateway:
         """
         caps: list[Cap | None] = []
         if stored is None:
-            caps = [self._daily_cap, self._total_cap]
+            caps = [self._daily_cap, self.total_cap]
         elif self._purpose == "backtest":
             caps = [self._daily_cap]
         return [cap for cap in caps if cap]
@@ -259,21 +293,35 @@ class Gateway:
     ) -> Answer | None:
         """Return the stored reply, or a fault if the question may not be sent. Else return None."""
         if cap := self._full_cap(client.endpoint, question, stored, _under_way(self._running)):
-            return Answer(fault=cap.refuse(question))
+            return self._refusal(cap.refuse(question))
         if stored:
             return self._reuse(client.endpoint, question, stored)
-        fault = self.denial or client.given_up
-        return Answer(fault=fault) if fault else None
+        fault = self.no_more or client.given_up
+        return self._refusal(fault) if fault else None
+
+    def _refusal(self, fault: Decision) -> Answer:
+        """Return the answer of a question that is not asked, and note it if that ends the command.
+
+        Ahead of its turn it only ends the asking, so that the days with replies are still traded.
+        """
+        if fault.fault in LEFT_FOR_A_REPEAT:
+            if self._is_ahead:
+                self.no_more = fault
+            elif fault.fault == "max_cost":
+                self.reached_max_cost = True
+            else:
+                self.denial = fault
+        return Answer(fault=fault)
 
     def _reuse(self, endpoint: Endpoint, question: Question, answer: Answer) -> Answer:
         """Charge a stored reply to its caps, and copy it to the journal unless it is from there."""
-        for cap in self._caps(answer):
-            cap.count_call(question)
-            cap.charge(endpoint, question, answer)
-        if answer.call is None:
+        if answer.call is None and not self._is_ahead:
             row = self._journal.calls.add(question, self._purpose, endpoint.record, reused=True)
             answer = replace(answer, call=row)
             self._journal.calls.finish(answer)
+        for cap in self._caps(answer):
+            cap.count_call(question)
+            cap.charge(endpoint, question, answer)
         return answer
 
     def _record(self, client: ModelClient, question: Question) -> _SentCall:
@@ -282,14 +330,16 @@ class Gateway:
         It is not sent until `_send_recorded`.
         """
         endpoint = client.endpoint
-        most_cost = most_cost_of(endpoint, question)
+        most_cost = Decimal(0)
         for cap in self._caps():
             cap.count_call(question)
-            most_cost = max(most_cost, cap.likely_cost(endpoint, question))
-        store_row = self._replies.add(question, endpoint.record, self._configs.get(question.book))
+            most_cost = max(most_cost, cap.most_cost(endpoint, question))
+        store_row = self.replies.add(question, endpoint.record, self.configs.get(question.book))
         if store_row:
             self._taken_by[store_row] = question.book
-        journal_row = self._journal.calls.add(question, self._purpose, endpoint.record)
+        journal_row = None
+        if not self._is_ahead:
+            journal_row = self._journal.calls.add(question, self._purpose, endpoint.record)
         call = _SentCall(question, client, most_cost, journal_row, store_row)
         self._running.append(call)
         return call
@@ -320,7 +370,7 @@ class Gateway:
         ended = [(c, c.future.result()) for c in self._running if c.future and c.future in done]
         # Replies come last, so that one among them ends a row of timeouts.
         for call, answer in sorted(ended, key=lambda one: bool(one[1].reply)):
-            self._finish(call, replace(answer, call=call.journal_row))
+            self._finish(call, replace(answer, call=call.journal_row or call.store_row))
         self._journal.commit()
 
     def _finish(self, call: _SentCall, answer: Answer) -> None:
@@ -330,19 +380,21 @@ class Gateway:
         """
         endpoint = call.client.endpoint
         if call.store_row:
-            self._replies.finish(call.store_row, answer)
-        self._journal.calls.finish(answer)
+            self.replies.finish(call.store_row, answer)
+        if call.journal_row:
+            self._journal.calls.finish(answer)
         call.answer = answer
         self._running.remove(call)
         call.client.count(answer)
         for cap in self._caps():
             cap.charge(endpoint, call.question, answer)
-        if answer.fault and answer.denied and self._purpose != "run" and not self.denial:
+        if answer.fault and answer.denied and self._purpose != "run" and not self.no_more:
             reason = (
                 f"Stopped: check the key and the credit of [models.{endpoint.name}], and repeat "
                 f"the command to go on from here. {answer.fault.reason}"
             )
-            self.denial = Decision.faulted("no_access", reason)
+            self.no_more = Decision.faulted("no_access", reason)
+            self._refusal(self.no_more)
 
     def _send_ahead(self, until: Sequence[Future[Any]]) -> None:
         """Send each later book's first calls before its turn, up to its model's `concurrency`.

@@ -56,6 +56,8 @@ class Answer:
     """Its row in the journal; None if it has none."""
     denied: bool = False
     """The call failed because the key was refused or its credit is spent."""
+    batch: str | None = None
+    """The provider's id of the batch that its reply came in, at a lower cost."""
 
     @property
     def fault_code(self) -> str | None:
@@ -81,6 +83,7 @@ class Outcome(NamedTuple):
     cache_write_tokens: int | None = None
     cost: str | None = None
     seconds: float | None = None
+    batch: str | None = None
 
     @classmethod
     def of(cls, answer: Answer) -> "Outcome":
@@ -98,6 +101,7 @@ class Outcome(NamedTuple):
             cache_write_tokens=reply.cache_write_tokens,
             cost=cost,
             seconds=answer.seconds,
+            batch=answer.batch,
         )
 
     @property
@@ -119,7 +123,7 @@ class Outcome(NamedTuple):
             cache_write_tokens=self.cache_write_tokens,
         )
         cost = None if self.cost is None else Decimal(self.cost)
-        return Answer(reply, cost=cost, seconds=self.seconds, call=call)
+        return Answer(reply, cost=cost, seconds=self.seconds, call=call, batch=self.batch)
 
 
 class Call(NamedTuple):
@@ -220,7 +224,7 @@ class Calls:
 
     def close_interrupted(self) -> None:
         """Fail each call that a crash cut short, and give each of its symbols a faulted HOLD."""
-        for call in list(self._select("state = 'submitted' AND batch IS NULL")):
+        for call in list(self._select("state = 'submitted'")):
             if call.purpose == "run":
                 symbols = call.subjects.split()
                 Decisions(self._db).add_fault(call.book, call.day, symbols, _INTERRUPTED, call.id)

@@ -61,8 +61,24 @@ ALTER TABLE replies ADD cached_tokens INTEGER;
 ALTER TABLE replies ADD cache_write_tokens INTEGER;
 -- For a forecast, its symbols_per_call.
 ALTER TABLE replies ADD group_size INTEGER;
+-- A row is committed before its batch is sent.
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY,
+    label TEXT NOT NULL,  -- Random. It starts the id of each request.
+    model TEXT NOT NULL,  -- The name of its [models] table,
+    config TEXT NOT NULL,  -- and that table, as JSON.
+    created REAL NOT NULL,  -- A Unix time.
+    requests INTEGER NOT NULL,
+    batch TEXT,  -- The provider's id. Null while it is in doubt, or if it was never created.
+    cancelled INTEGER NOT NULL DEFAULT 0,
+    closed INTEGER NOT NULL DEFAULT 0  -- Its rows in replies have their outcomes.
+);
+ALTER TABLE replies ADD submission INTEGER REFERENCES batches;
+ALTER TABLE replies ADD batch TEXT;
+CREATE INDEX replies_by_submission ON replies (submission) WHERE submission NOTNULL;
 """
 _STEPS = (_FIRST_FORMAT, _SECOND_FORMAT)
+_IS_USABLE = "reply NOTNULL AND fault ISNULL"
 _DESCRIPTIVE = ("name", "stand_in", "knowledge_cutoff")
 """The keys of a model's record that cannot change what it answers."""
 
@@ -95,7 +111,7 @@ class ReplyStore:
         on_error: Callable[[str], None] | None = None,
     ) -> None:
         """With `on_error`, a store that cannot be read is reported there and counts as empty."""
-        self._path = path
+        self.path = path
         self._scope = scope
         self._reuse = reuse
         self._keep = keep
@@ -125,10 +141,18 @@ class ReplyStore:
         """
         if not self._keep or model["stand_in"]:
             return None
-        db = self._database()
+        row = self.insert(question, model, config)
+        self.database().commit()
+        return row
+
+    def insert(
+        self, question: Question, model: ModelRecord, config: str | None, batch: int | None = None
+    ) -> int:
+        """Add a question's row without committing it. `batch` is the row of any that it is in."""
+        db = self.database()
         if self._fresh_work:
             db.execute("INSERT OR IGNORE INTO fresh VALUES (?, ?)", self._fresh_work, self._after)
-        row = db.insert(
+        return db.insert(
             "replies",
             **self._key_of(question, model),
             book=question.book,
@@ -136,29 +160,39 @@ class ReplyStore:
             day=str(question.day),
             subjects=" ".join(question.subjects),
             group_size=question.group_size,
+            submission=batch,
         )
-        db.commit()
-        return row
+
+    def awaited(self, question: Question, model: ModelRecord) -> list[tuple[int, StoredReply]]:
+        """Return each reply to this very prompt that is still to come, after its batch's row."""
+        key = self._key_of(question, model)
+        rows = self.rows(
+            "SELECT submission, id, book, config FROM replies INDEXED BY replies_by_prompt"
+            f" WHERE {' = ? AND '.join(key)} = ? AND id > ?"
+            " AND submission IN (SELECT id FROM batches WHERE NOT closed)",
+            *(*key.values(), self._after),
+        )
+        return [(row[0], StoredReply(row[1], row[2], row[3], Outcome())) for row in rows]
 
     def finish(self, row: int, answer: Answer) -> None:
         """Store the answer in the row that `add` returned, and commit it."""
-        self._database().update("replies", row, **Outcome.of(answer)._asdict())
-        self._database().commit()
+        self.database().update("replies", row, **Outcome.of(answer)._asdict())
+        self.database().commit()
 
     def assign(self, reply: StoredReply, book: str, config: str | None) -> None:
         """Record that a reply now belongs to `book`. `config` is the hash of its settings."""
         if (reply.book, reply.config) != (book, config):
             with suppress(Unavailable):  # A store that cannot be written still serves its replies.
-                self._database().update("replies", reply.row, book=book, config=config)
-                self._database().commit()
+                self.database().update("replies", reply.row, book=book, config=config)
+                self.database().commit()
 
     def start_fresh(self, work: str) -> None:
         """Ignore the replies stored before now, as `--fresh` asks, until `end_fresh`.
 
         `work` names the backtest. If one of that name was cut short, its replies are still reused.
         """
-        begun = self._rows("SELECT after FROM fresh WHERE work = ?", work)
-        rows = begun or self._rows("SELECT max(id) FROM replies") or [(0,)]
+        begun = self.rows("SELECT after FROM fresh WHERE work = ?", work)
+        rows = begun or self.rows("SELECT max(id) FROM replies") or [(0,)]
         self._fresh_work, self._after = work, rows[0][0] or 0
 
     def end_fresh(self) -> None:
@@ -180,7 +214,7 @@ class ReplyStore:
                 for stored in self._find(key)
             ):
                 place = {"book": call.book, "day": call.day, "subjects": call.subjects}
-                self._database().insert("replies", **key, **place, **call.outcome._asdict())
+                self.database().insert("replies", **key, **place, **call.outcome._asdict())
         if self._open:
             self._open.commit()
 
@@ -194,8 +228,8 @@ class ReplyStore:
 
     def rename_book(self, old: str, new: str) -> None:
         """Give a book's replies, in every scope, to its new name."""
-        if self._rows("SELECT 1 FROM replies WHERE book = ? LIMIT 1", old):
-            db = self._database()
+        if self.rows("SELECT 1 FROM replies WHERE book = ? LIMIT 1", old):
+            db = self.database()
             db.execute("UPDATE replies SET book = ? WHERE book = ?", new, old)
             db.commit()
 
@@ -203,15 +237,15 @@ class ReplyStore:
         """Return the bill of each call in this scope for a day."""
         where = f"scope = ? AND day = ? AND {MAY_BE_BILLED}"
         sql = f"SELECT book, cost, {IS_UNPRICED} FROM replies WHERE {where}"
-        return list(map(Bill._make, self._rows(sql, self._scope, str(day))))
+        return list(map(Bill._make, self.rows(sql, self._scope, str(day))))
 
     def answered(self, book: str, model: ModelRecord) -> set[tuple[IsoDay, tuple[str, ...]]]:
         """Return the day and the symbols of each of the book's replies that could be reused."""
         if not self._reuse:
             return set()
-        rows = self._rows(
+        rows = self.rows(
             "SELECT day, subjects FROM replies"
-            " WHERE scope = ? AND book = ? AND model = ? AND reply IS NOT NULL AND id > ?",
+            f" WHERE scope = ? AND book = ? AND model = ? AND {_IS_USABLE} AND id > ?",
             *(self._scope, book, _model_hash(model), self._after),
         )
         return {(day, tuple(subjects.split())) for day, subjects in rows}
@@ -220,16 +254,27 @@ class ReplyStore:
         """Return, by book, the groups of at most `size` symbols that forecasts of a day were in."""
         sql = "SELECT book, subjects FROM replies WHERE scope = ? AND day = ? AND group_size = ?"
         groups: dict[str, list[tuple[str, ...]]] = {}
-        for book, subjects in self._rows(f"{sql} ORDER BY id", self._scope, str(day), size):
+        for book, subjects in self.rows(f"{sql} ORDER BY id", self._scope, str(day), size):
             groups.setdefault(book, []).append(tuple(subjects.split()))
         return groups
 
     def mean_output_tokens(self, model: ModelRecord) -> float | None:
         """Return the mean tokens of this model's last 500 replies about one symbol."""
-        rows = self._rows(
+        rows = self.rows(
             "SELECT avg(output_tokens) FROM (SELECT output_tokens FROM replies"
-            f" WHERE model = ? AND {HAS_ONE_SUBJECT} ORDER BY id DESC LIMIT 500)",
+            f" WHERE model = ? AND {HAS_ONE_SUBJECT} AND group_size ISNULL"
+            " ORDER BY id DESC LIMIT 500)",
             _model_hash(model),
+        )
+        return rows[0][0] if rows else None
+
+    def tokens_per_outlook(self, model: ModelRecord, schema: object) -> float | None:
+        """Return the mean output tokens for each symbol, in this model's last 500 forecasts."""
+        symbols = "length(subjects) - length(replace(subjects, ' ', '')) + 1"
+        rows = self.rows(
+            f"SELECT total(output_tokens) / sum({symbols}) FROM (SELECT * FROM replies"
+            " WHERE model = ? AND schema = ? AND output_tokens NOTNULL ORDER BY id DESC LIMIT 500)",
+            *(_model_hash(model), digest(schema)),
         )
         return rows[0][0] if rows else None
 
@@ -241,33 +286,33 @@ class ReplyStore:
 
     def _find(self, key: Mapping[str, str]) -> list[StoredReply]:
         """Return each book's newest intact reply among the rows that have these columns."""
-        rows = self._rows(
+        rows = self.rows(
             f"SELECT id, book, config, {', '.join(Outcome._fields)}"
             " FROM replies INDEXED BY replies_by_prompt"
-            f" WHERE {' = ? AND '.join(key)} = ? AND reply IS NOT NULL AND id > ? ORDER BY id",
+            f" WHERE {' = ? AND '.join(key)} = ? AND {_IS_USABLE} AND id > ? ORDER BY id",
             *(*key.values(), self._after),
         )
         replies = [StoredReply(row[0], row[1], row[2], Outcome._make(row[3:])) for row in rows]
         return list({one.book: one for one in replies if one.outcome.intact}.values())
 
-    def _rows(self, sql: str, *parameters: object) -> list[Any]:
+    def rows(self, sql: str, *parameters: object) -> list[Any]:
         """Run a query. A store that does not exist has no rows, and is not created."""
-        if not self._open and not self._path.is_file():
+        if not self._open and not self.path.is_file():
             return []
         try:
-            return self._database().rows(sql, *parameters)
+            return self.database().rows(sql, *parameters)
         except FatalError as error:
             if self._on_error is None:
                 raise
             self._on_error(str(error))
             return []
 
-    def _database(self) -> Database:
+    def database(self) -> Database:
         """Return the open store. On first use, create it or bring it to the current format."""
         if self._open is None:
             remedy = "Move it away, and its replies will be asked for again."
-            name = f"The reply store {self._path}"
-            db = Database(self._path.resolve().as_uri(), name, lambda: remedy)
+            name = f"The reply store {self.path}"
+            db = Database(self.path.resolve().as_uri(), name, lambda: remedy)
             try:
                 _upgrade(db)
             except FatalError:

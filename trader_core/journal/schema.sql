@@ -269,11 +269,11 @@ CREATE TABLE calls (
     schema INTEGER REFERENCES texts,
     reused INTEGER NOT NULL DEFAULT 0,  -- The reply came from the reply store.
     missing TEXT,  -- The sections that were not available, with spaces. Null in format 1.
-    state TEXT NOT NULL DEFAULT 'answered',  -- Or queued, submitted or failed.
+    state TEXT NOT NULL DEFAULT 'answered',  -- Or submitted or failed.
     cached_tokens INTEGER,  -- The part of input_tokens that was read from the provider's cache,
     cache_write_tokens INTEGER,  -- and the part that was written to it.
-    -- Nothing writes the next three yet. They are for batches, and for several calls to a decision.
-    batch TEXT,  -- The provider's id of the batch that it was sent in.
+    batch TEXT,  -- The provider's id of the batch that its reply came in.
+    -- Nothing writes the next two yet. They are for several calls to a decision.
     parent INTEGER REFERENCES calls,  -- The call that it follows in a conversation.
     tools INTEGER REFERENCES texts  -- The tools that it offered.
 );

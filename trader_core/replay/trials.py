@@ -15,6 +15,8 @@ from trader_core.common.problems import FatalError
 from trader_core.common.progress import Progress
 from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
+from trader_core.gateway.ahead import AheadOfTurn
+from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import Cap, total_cap
 from trader_core.gateway.estimates import Confirm, Estimate, estimate, require_consent
 from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT, Gateway
@@ -86,6 +88,8 @@ class Replay:
     parsed: dict[Key, ParsedReply] = field(default_factory=dict)
     new_keys: set[Key] = field(default_factory=set)
     """The keys that had no stored reply."""
+    _awaited: set[Key] = field(default_factory=set)
+    """Those of them that are in a batch of an earlier command."""
     reached_max_cost: bool = False
     denial: str | None = None
     """Why it has stopped, if a key was refused or its credit is spent."""
@@ -126,16 +130,41 @@ class Replay:
         lengths = [len(queue) for queue in queues.values()]
         # Under a cap the models take turns, or the first would leave nothing for the floor.
         size = _QUESTIONS_PER_TURN if cap and len(queues) > 1 else _PROMPTS_AT_HAND
-        with self._gateway(cap) as gateway, progress("Asking again", sum(lengths)) as tick:
-            for start, (model, queue) in product(range(0, max(lengths), size), queues.items()):
-                part = queue[start : start + size]
-                questions = [self.question(one) for one in part]
-                answers = gateway.ask(model, questions, tick)
-                for planned, question, answer in zip(part, questions, answers, strict=True):
-                    self.answers[planned.key] = answer
-                    self.parsed[planned.key] = read_and_check(question.prompt, answer)
+        with self._gateway(cap) as gateway:
+            self._ask_in_batches(gateway, queues, progress)
+            with progress("Asking again", sum(lengths)) as tick:
+                for start, (model, queue) in product(range(0, max(lengths), size), queues.items()):
+                    part = queue[start : start + size]
+                    questions = [self.question(one) for one in part]
+                    answers = gateway.ask(model, questions, tick)
+                    for planned, question, answer in zip(part, questions, answers, strict=True):
+                        self.answers[planned.key] = answer
+                        self.parsed[planned.key] = read_and_check(question.prompt, answer)
         self.reached_max_cost = gateway.reached_max_cost
         self.denial = gateway.denial.reason if gateway.denial else None
+
+    def _ask_in_batches(
+        self,
+        gateway: Gateway,
+        queues: Mapping[Endpoint, list[PlannedQuestion]],
+        progress: Progress,
+    ) -> None:
+        """Get the replies of the models that use batches, and of any batch that is still out."""
+        desk = BatchDesk(gateway.replies, self.builder.open_model)
+        desk.collect_ended(self.notes.setdefault)
+        new = [one for queue in queues.values() for one in queue if one.key in self.new_keys]
+        new.sort(key=lambda one: one.original.id)
+        wanted = [one for one in new if one.endpoint.uses_batches or one.key in self._awaited]
+
+        def unanswered() -> Iterator[tuple[Endpoint, Question]]:
+            for planned in wanted:
+                model, question = planned.endpoint, self.question(planned)
+                is_for_a_batch = model.uses_batches or gateway.submission_of(model, question)
+                if is_for_a_batch and not gateway.claim_stored(model, question):
+                    yield model, question
+
+        if wanted:
+            AheadOfTurn(gateway, desk, unanswered, progress).ask(queues)
 
     def question(self, planned: PlannedQuestion) -> Question:
         """Build a planned question's prompt again."""
@@ -152,12 +181,13 @@ class Replay:
         """Open the `Gateway` through which models are asked, with `cap` as its limit on spending.
 
         A backtest's journal will be replaced, so its replays' replies go to the reply store too.
+        Those of a batch always do.
         """
         in_store = self.journal.header.kind == "backtest"
         # Every book of the journal keeps its own replies, whatever has become of the config.
         configs = dict.fromkeys(self.journal.books.names(), "")
         path = self.builder.reply_store
-        with ReplyStore(path, "replay", reuse=in_store, keep=in_store) as store:
+        with ReplyStore(path, "replay", keep=in_store) as store:
             yield Gateway("replay", self.journal, store, configs, cap)
 
     def _add_trials(
@@ -198,6 +228,8 @@ class Replay:
         endpoint, question = asked = build(self.builder, original)
         if not gateway.claim_stored(endpoint, question):
             self.new_keys.add(asked.key)
+            if gateway.submission_of(endpoint, question):
+                self._awaited.add(asked.key)
         prompt = question.prompt
         return PlannedQuestion(
             endpoint=endpoint,
@@ -212,12 +244,14 @@ class Replay:
 
     def _estimates(self, queues: Mapping[Endpoint, list[PlannedQuestion]]) -> Iterator[Estimate]:
         """Yield an estimate for each real model that needs new calls."""
+        unpaid = self.new_keys - self._awaited
         for model, queue in queues.items():
-            new = [one for one in queue if one.key in self.new_keys]
+            new = [one for one in queue if one.key in unpaid]
             if new and not model.model.stand_in:
                 usual = self.journal.calls.mean_output_tokens(model.record)
                 replies = [usual if usual and q.subjects == 1 else q.reply_tokens for q in new]
-                yield estimate(model, [(one.tokens, 1) for one in new], fmean(replies))
+                found = estimate(model, [(one.tokens, 1) for one in new], fmean(replies))
+                yield found.at_batch_price(model)
 
     def _by_model(self) -> Mapping[Endpoint, list[PlannedQuestion]]:
         """Return each model's planned questions, without repeats, in the order of the decisions.

@@ -5,6 +5,7 @@ holding the same symbols with as much invested.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from trader_core.analysis.tuning import SweepReturns
 from trader_core.api import fmt
 from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
+from trader_core.report.hindsight import hindsights
 from trader_core.report.members import members_note, members_record
 from trader_core.report.sentences import plural, yearly
 from trader_core.report.tables import MEASURES, ReportTable, holding_label
@@ -56,7 +58,9 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
     is_more_than_luck = (
         p_value is not None and p_value < tuning.LEVEL and trial.excess[best].mean() > 0
     )
-    report = {
+    uses = [(model, str(day)) for model in trial.models for day in (trial.days[0], trial.days[-1])]
+    labels = hindsights(uses)
+    report: dict[str, Any] = {
         "book": trial.book,
         "from": str(trial.days[0]),
         "to": str(trial.days[-1]),
@@ -71,7 +75,15 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
         "members": members_record(trial.members),
         "notes": list(_notes(trial)),
     }
-    return {"answers": [_luck_answer(report), _walk_forward_answer(report)], **report}
+    doubts = [one.sentence for one in labels if one.days != "after"]
+    if labels:
+        cost = "an unknown amount" if trial.model_cost is None else f"${trial.model_cost:,.2f}"
+        bill = f"Its sources' replies cost {cost}, which no setting's return is charged."
+        report["notes"] += [*(one.sentence for one in labels if one.days == "after"), bill]
+        report["hindsight"] = list(map(asdict, labels))
+        report["model_cost"] = None if trial.model_cost is None else float(trial.model_cost)
+    luck = " ".join([_luck_answer(report), *doubts])
+    return {"answers": [luck, _walk_forward_answer(report)], **report}
 
 
 def _notes(trial: SweepReturns) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """A config with its plugins, on which to run backtests and days."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -110,26 +111,12 @@ class Project:
         and returns True to go ahead. Faults give a warning, unless `warn` is false.
         """
         parse_span(first, last)
-
-        def confirm_spending(estimates: Estimates) -> bool:
-            estimates.notes = _notes_on_power(estimates, setup)
-            if confirm:
-                return confirm(estimates)
-            if max_cost is None:
-                advice = "This needs new model calls. Allow them with max_cost or confirm."
-                raise InputError(f"{estimates}\n{advice}")
-            return True
-
-        asked = Backtest(
-            first=parse_day(first),
-            last=parse_day(last),
-            skip=frozenset(map(parse_day, as_list(skip))),
-            max_cost=None if max_cost is None else parse_dollars(max_cost),
-            fresh=fresh,
-            confirm=confirm_spending,
-            progress=progress,
-        )
+        span = parse_day(first), parse_day(last)
+        skipped = frozenset(map(parse_day, as_list(skip)))
+        limit = None if max_cost is None else parse_dollars(max_cost)
         setup = self._builder().for_backtest(parse_names("books", books) or None)
+        consent = _consent(confirm, limit, partial(_notes_on_power, setup=setup))
+        asked = Backtest(*span, consent, progress, skip=skipped, max_cost=limit, fresh=fresh)
         path = None if journal is None else parse_path(journal)
         results = backtest_results(backtest(setup, asked, path))
         if warn:
@@ -143,17 +130,24 @@ class Project:
         *,
         grid: Mapping[str, Any],
         book: str | None = None,
+        max_cost: Decimal | float | None = None,
+        confirm: Confirm | None = None,
         warn: bool = True,
         progress: Progress = silently,
     ) -> Sweep:
         """Backtest a rule or portfolio book with every combination of the values in `grid`.
 
         A key is any of the book's table, as in `{"period": [7, 14], "limits.stop_loss_pct": [5]}`.
-        `book` may be left out if only one follows a rule. Nothing is saved.
+        It can also be "account.slippage_bps". `book` may be left out if only one follows a rule.
+        Its sources run once, and `max_cost` and `confirm` allow their new calls as in `backtest`.
+        Nothing but their replies is saved.
         """
         parse_span(first, last)
+        span = parse_day(first), parse_day(last)
         settings = settings_of(self._builder(), book, grid_as_lists(grid))
-        swept = run_sweep(settings, parse_day(first), parse_day(last), progress)
+        limit = None if max_cost is None else parse_dollars(max_cost)
+        consent = _consent(confirm, limit, lambda estimates: [])
+        swept = run_sweep(settings, Backtest(*span, consent, progress, max_cost=limit))
         if warn:
             _warn_of_faults("sweep", swept.problems)
         return swept
@@ -209,6 +203,23 @@ class Project:
     def _builder(self) -> Builder:
         """Return a new `Builder`, which makes the config's books and feeds from fresh plugins."""
         return Builder(self._config, [class_source(self._plugins)] if self._plugins else [])
+
+
+def _consent(
+    confirm: Confirm | None, max_cost: Decimal | None, notes: Callable[[Estimates], list[str]]
+) -> Confirm:
+    """Return what allows new calls: `confirm`, or else a `max_cost`. It adds `notes` first."""
+
+    def allows(estimates: Estimates) -> bool:
+        estimates.notes = notes(estimates)
+        if confirm:
+            return confirm(estimates)
+        if max_cost is None:
+            advice = "This needs new model calls. Allow them with max_cost or confirm."
+            raise InputError(f"{estimates}\n{advice}")
+        return True
+
+    return allows
 
 
 def _warn_of_faults(command: str, problems: Sequence[Problem]) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
-from datetime import date
 from itertools import chain
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -18,9 +17,9 @@ from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.problems import Problems
-from trader_core.common.progress import Progress
 from trader_core.config.grid import GridSetup, Values, label
 from trader_core.config.setup import Setup
+from trader_core.engine.backtest import Backtest
 from trader_core.engine.sweep import SweepOutcome, sweep
 from trader_core.report.sweep import sweep_report
 from trader_core.research import frames
@@ -66,15 +65,15 @@ class Sweep:
         return deepcopy(self._report)
 
 
-def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) -> Sweep:
+def run_sweep(settings: GridSetup, asked: Backtest) -> Sweep:
     """Backtest each setting, and judge them against holding the book's symbols.
 
     The best setting and each year's choice get all the checks of a strategy, such as for looking
     ahead. Any that fails them is dropped, and the rest are judged again. Raise InputError if no
     setting is left.
     """
-    setup = settings.setup
-    swept = sweep(setup, first, last, progress, meanwhile=spa_test)
+    setup, first, last = settings.setup, asked.first, asked.last
+    swept = sweep(setup, settings.accounts, asked, meanwhile=spa_test)
     with closing(swept.prices.database):
         held, members = _baseline(setup, swept)
     if held is None or len(swept.days) < 2:
@@ -94,6 +93,8 @@ def run_sweep(settings: GridSetup, first: date, last: date, progress: Progress) 
             symbols=symbols_held,
             made_up=setup.made_up,
             members=members,
+            models=[book.endpoint.record for book in setup.model_books],
+            model_cost=swept.model_cost,
         )
         named = [kept[at] for at in trial.named]
         refused = [at for at in named if not swept.vetting.passes(setup.books[at], found[at])]
