@@ -103,7 +103,9 @@ def _skill_demo(app: App, folder: Path) -> bool:
     out.say(f"Two stand-ins on {len(SYMBOLS)} made-up stocks, for six months", "bold")
     out.say(
         "The made-up headlines foretell a little of the next returns, far more than real ones do. "
-        "planted reads them, and no_edge tosses a coin. Neither is a model."
+        "The forecast planted reads them, and no_edge tosses a coin. Neither is a model. "
+        "Each week, top10 holds the ten stocks that planted ranks best, and coin10 "
+        "those of no_edge."
     )
     results, decision = run_skill_demo(folder, out.progress)
     show_brief(out, results.report(detail=False), standing=False)
@@ -112,17 +114,38 @@ def _skill_demo(app: App, folder: Path) -> bool:
         f"  cd {shlex.quote(str(folder))}\n"
         "  trader compare --open\n"
         f"  trader why {decision}\n"
+        "  trader trades --book top10\n"
         "  trader export outlooks"
     )
     return print_problems(results.problems)
 
 
-@command("trader init\ntrader init --wide\ntrader init --config paper/trader.toml", reports=False)
+@command(
+    """trader init
+    trader init --forecast
+    trader init --wide
+    trader init --config paper/trader.toml""",
+    reports=False,
+)
+@click.option("--forecast", is_flag=True, help="The S&P 500, for a verdict from one backtest.")
 @click.option("--wide", is_flag=True, help="100 stocks and a cheap model, for a sooner verdict.")
-def init(app: App, wide: bool) -> None:
+def init(app: App, forecast: bool, wide: bool) -> None:
     """Write a starter config with 30 large US stocks, and a .env file for the keys."""
-    from trader_core.tools.init import write_first_config
+    from trader_core.tools.init import write_first_config, write_forecast_config
 
-    written = write_first_config(app.config_path, wide=wide)
+    if forecast and wide:
+        raise InputError("--forecast has the whole S&P 500 already. Leave --wide out.")
+    if forecast:
+        written = write_forecast_config(app.config_path)
+        doctor = "trader doctor"
+        if app.config_option:
+            doctor += f" --config {shlex.quote(str(app.config_option))}"
+        advice = (
+            "Put your keys for Anthropic and Alpaca in .env. Those of a free paper account at "
+            f"Alpaca will do. Then `{doctor}` prints the backtest to run, and its cost."
+        )
+    else:
+        written = write_first_config(app.config_path, wide=wide)
+        advice = "Put your keys in .env and choose your symbols. Then: trader doctor, trader run."
     app.out.raw(f"Wrote {', '.join(map(str, written))}.")
-    app.out.say("Put your keys in .env and choose your symbols. Then: trader doctor, trader run.")
+    app.out.say(advice)

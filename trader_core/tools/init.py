@@ -1,5 +1,6 @@
 """`trader init` writes a starter config, and a place for the keys."""
 
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -33,16 +34,46 @@ def write_first_config(path: Path, *, wide: bool = False) -> list[Path]:
 
     Return the files that were written or added to. Nothing is overwritten.
     """
-    if path.exists():
-        raise InputError(f"{path} exists already. Edit it, or name another with --config.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    ignored = _ignore_private_files(path.with_name(".gitignore"))
-    wanted = {path: _starter_config(wide), path.with_name(".env"): _KEYS}
+    return _write_project(path, {path: _starter_config(wide)})
+
+
+def write_forecast_config(path: Path) -> list[Path]:
+    """Do as `write_first_config`, with a config of forecasts on the S&P 500, and its members."""
+    members = _shipped("sp500.csv")
+    place = _place_for(members, path.parent / "sp500.csv")
+    config = Template(_shipped("forecast.toml.txt")).substitute(members=place.name)
+    return _write_project(path, {path: config, place: members})
+
+
+def _write_project(config: Path, contents: Mapping[Path, str]) -> list[Path]:
+    """Write each text to its file, unless that exists, with .env and .gitignore beside the config.
+
+    Return the files that were written or added to. Refuse if the config exists.
+    """
+    if config.exists():
+        raise InputError(f"{config} exists already. Edit it, or name another with --config.")
+    config.parent.mkdir(parents=True, exist_ok=True)
+    ignored = _ignore_private_files(config.with_name(".gitignore"))
+    wanted = {**contents, config.with_name(".env"): _KEYS}
     new = [file for file in wanted if not file.exists()]
     for file in new:
         file.touch(mode=0o600 if file.name == ".env" else 0o666)
         file.write_text(wanted[file], encoding="utf-8")
     return [*new, *ignored]
+
+
+def _place_for(text: str, path: Path) -> Path:
+    """Return the first of `path`, NAME-2.csv and so on that is free or has just this text."""
+    place, number = path, 1
+    while place.exists() and not (place.is_file() and place.read_bytes() == text.encode()):
+        number += 1
+        place = path.with_stem(f"{path.stem}-{number}")
+    return place
+
+
+def _shipped(name: str) -> str:
+    """Return the text of one of the files that come with `init`."""
+    return (files(__package__) / "init_data" / name).read_text(encoding="utf-8")
 
 
 def _starter_config(wide: bool) -> str:
@@ -52,8 +83,8 @@ def _starter_config(wide: bool) -> str:
         symbols += _SEVENTY_MORE.split()
     quoted = " ".join(f'"{symbol}",' for symbol in sorted(symbols))
     lines = indent(fill(quoted, 90, break_on_hyphens=False), "    ")
-    template = files(__package__).joinpath("trader.toml.txt").read_text(encoding="utf-8")
-    return Template(template).substitute(_CHEAP if wide else _USUAL, symbols=lines)
+    template = Template(_shipped("trader.toml.txt"))
+    return template.substitute(_CHEAP if wide else _USUAL, symbols=lines)
 
 
 def _ignore_private_files(path: Path) -> list[Path]:

@@ -25,7 +25,7 @@ _TONES = ("dismal", "weak", "steady", "good", "booming")
 _CONFIG = f"""\
 # Written by `trader demo --skill`. The prices and the news are made up, and no model is asked.
 
-live = "planted"
+live = "top10"
 plugins = ["stand_ins.py"]
 
 [universe]
@@ -50,22 +50,31 @@ provider = "headline_reader"     # A stand-in: it follows the headline, where th
 [models.coin]
 provider = "coin"                # A stand-in: it tosses a coin.
 
-[books.planted]
-strategy = "llm"
+[books.planted]                  # A forecast gives outlooks, and holds nothing.
+strategy = "forecast"
 model = "reader"
 sections = ["news"]
 
 [books.no_edge]
 like = "planted"
 model = "coin"
+
+[books.top10]                    # Each week, equal weights in the ten that planted ranks best.
+strategy = "top_ranked"
+outlooks = ["planted"]
+top = 10
+
+[books.coin10]
+like = "top10"
+outlooks = ["no_edge"]
 """.replace("'", '"')
 
 
 def run_skill_demo(folder: Path, progress: Progress) -> tuple[Results, int]:
-    """Write a made-up market to the folder, and backtest two imitation models on it.
+    """Write a made-up market to the folder, and backtest two forecasts by stand-ins on it.
 
-    One follows the headlines, which foretell a little, and one answers at random. Return the
-    results, and the id of a decision to show.
+    One follows the headlines, which foretell a little, and one answers at random. Each has a book
+    that trades on it. Return the results, and the id of a decision to show.
     """
     days = calendar_of("XNYS", _HISTORY_FROM, _PRICES_TO).between(_HISTORY_FROM, _PRICES_TO)
     random = np.random.default_rng(0)

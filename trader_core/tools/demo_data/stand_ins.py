@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from decimal import Decimal
 
 from trader_core import Model, ModelSettings, Price, Reply, Request, hookimpl
@@ -21,21 +22,19 @@ class Coin(Model):
 
         model: str = "stand-in"
 
-    def outlook(self, prompt: str) -> int:
-        """Return a random outlook from -4 to 4, which is always the same for one prompt."""
-        return random.Random(prompt).randint(-4, 4)
+    def outlook(self, blocks: str) -> int:
+        """Return a random outlook from -4 to 4, which is always the same for the same blocks."""
+        return random.Random(blocks).randint(-4, 4)
 
     def ask(self, request: Request) -> Reply:
-        """Answer with the outlook: buy at the highest, sell at a low one, and else hold."""
-        outlook = self.outlook(request.user)
-        if outlook >= 4:
-            action = "buy"
-        elif outlook <= -2:
-            action = "sell"
-        else:
-            action = "hold"
-        answer = {"action": action, "confidence": 0.6, "reason": f"Stand-in: {self.name}."}
-        return Reply(json.dumps({**answer, "outlook": outlook}))
+        """Answer a forecast's prompt, with an outlook for each of its symbols."""
+        parts = re.findall(r"<symbol (\S+)>(.*?)</symbol>", request.user, re.DOTALL)
+        reason = f"Stand-in: {self.name}."
+        outlooks = [
+            {"symbol": symbol, "outlook": self.outlook(blocks), "reason": reason}
+            for symbol, blocks in parts
+        ]
+        return Reply(json.dumps({"outlooks": outlooks}))
 
     def price(self) -> Price:
         return Price(Decimal(0), Decimal(0))
@@ -46,9 +45,9 @@ class HeadlineReader(Coin):
 
     name = "headline_reader"
 
-    def outlook(self, prompt: str) -> int:
+    def outlook(self, blocks: str) -> int:
         """Return the outlook that goes with the headline's tone, or 0 for a steady one."""
-        return next((outlook for tone, outlook in TONES.items() if f" is {tone} " in prompt), 0)
+        return next((outlook for tone, outlook in TONES.items() if f" is {tone} " in blocks), 0)
 
 
 @hookimpl
