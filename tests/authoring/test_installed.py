@@ -47,6 +47,7 @@ def test_the_demo_runs_from_the_wheel_without_the_extras(fresh, project):
     fresh("trader", "compare", "--html", "report.html", cwd="trader-demo")
     fresh("trader", "init")
     fresh("trader", "check")
+    assert "sp500.csv" in fresh("trader", "init", "--forecast", "--config", "index/trader.toml")
 
 
 @pytest.mark.parametrize("kind", ["strategy", "section", "guard", "feed"])

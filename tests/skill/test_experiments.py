@@ -176,9 +176,9 @@ def test_init_writes_enough_stocks_and_a_cap_that_has_room_for_an_experiment(
 
 def test_the_skill_demo_finds_the_planted_edge_and_says_that_all_is_made_up(project, monkeypatch):
     shown = project("demo", "--skill").stdout
-    assert re.search(
-        r"planted \(live, stand-in\) +skill .*\nno_edge \(stand-in\) +undecided", shown
-    )
+    assert re.search(r"planted \(stand-in\) +skill .*\nno_edge \(stand-in\) +undecided", shown)
+    returns = dict(re.findall(r"^(\w+10) \(.*stand-in\) +([-+][\d.]+)%", shown, re.M))
+    assert float(returns["top10"]) > max(float(returns["coin10"]), 0)
     assert "In skill, no_edge is behind planted" in shown
     assert max(map(len, shown.splitlines())) <= 80
     monkeypatch.chdir("trader-demo")

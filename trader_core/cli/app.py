@@ -1,6 +1,7 @@
 """What every command shares: the config and journal options, logging, and exit codes."""
 
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -44,6 +45,11 @@ class App:
     def config_path(self) -> Path:
         """The config's path: that of --config, or else trader.toml."""
         return self.config_option or DEFAULT_CONFIG
+
+    def command_line(self, *words: str) -> str:
+        """Return a `trader` command for the user to copy, with the --config that this one got."""
+        config = ["--config", str(self.config_option)] if self.config_option else []
+        return shlex.join(["trader", *words, *config])
 
     @property
     def has_config(self) -> bool:

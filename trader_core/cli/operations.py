@@ -1,6 +1,6 @@
 """The commands `doctor` and `status`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trader_core.api import fmt
@@ -8,26 +8,44 @@ from trader_core.api.cycle import Problem
 from trader_core.cli.app import App, command
 from trader_core.common.clock import utc_now
 
+_MOST_SYMBOLS_LISTED = 150
+
 
 @command("trader doctor\ntrader doctor --json")
 def doctor(app: App) -> bool:
-    """Check the config, plugins, keys, services, bars and journal."""
+    """Check the config, plugins, keys, services, bars and journal.
+
+    With forecasts, it also prints the backtest that judges them, and what that costs.
+    """
     from trader_core.report.tables import ReportTable
     from trader_core.tools.doctor import Doctor
 
-    visit = Doctor(app.builder, app.journal, utc_now())
-    visit.examine()
+    checks, symbols, arguments = Doctor(app.builder, app.journal, utc_now()).examine()
+    has_failed = any(check["status"] == "failed" for check in checks)
+    backtest = app.command_line("backtest", *arguments) if arguments else None
     if app.json:
-        app.out.json({"checks": visit.checks, "symbols": visit.symbols})
-    else:
-        app.out.table(
-            ReportTable("", ["", "", ""], [list(check.values()) for check in visit.checks], 3)
-        )
-        keys = ("symbol", "from", "to", "basis", "bars", "gaps", "splits", "dividends")
-        rows = [[str(symbol[key]).replace("_", " ") for key in keys] for symbol in visit.symbols]
-        caption = "Gaps are sessions without a bar. Adjusted prices with no events trade as given."
-        app.out.table(ReportTable("Bars", [key.title() for key in keys], rows, 4, caption))
-    return any(check["status"] == "failed" for check in visit.checks)
+        app.out.json({"checks": checks, "symbols": symbols, "backtest": backtest})
+        return has_failed
+    app.out.table(ReportTable("", ["", "", ""], [list(check.values()) for check in checks], 3))
+    _show_bars(app, symbols)
+    if backtest:
+        app.out.heading("Next, once the failures are mended" if has_failed else "Next")
+        app.out.raw(f"  {backtest}")
+    return has_failed
+
+
+def _show_bars(app: App, symbols: Sequence[Mapping[str, Any]]) -> None:
+    """Print a table of each symbol's bars or, if they are many, of those with gaps."""
+    from trader_core.report.tables import ReportTable
+
+    title = "Bars"
+    if len(symbols) > _MOST_SYMBOLS_LISTED:
+        title = f"Bars with gaps (--json has all {len(symbols):,} symbols)"
+        symbols = [symbol for symbol in symbols if symbol["gaps"]]
+    keys = ("symbol", "from", "to", "basis", "bars", "gaps", "splits", "dividends")
+    rows = [[str(symbol[key]).replace("_", " ") for key in keys] for symbol in symbols]
+    caption = "Gaps are sessions without a bar. Adjusted prices with no events trade as given."
+    app.out.table(ReportTable(title, [key.title() for key in keys], rows, 4, caption))
 
 
 @command("trader status\ntrader status --json")

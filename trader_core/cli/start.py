@@ -137,9 +137,7 @@ def init(app: App, forecast: bool, wide: bool) -> None:
         raise InputError("--forecast has the whole S&P 500 already. Leave --wide out.")
     if forecast:
         written = write_forecast_config(app.config_path)
-        doctor = "trader doctor"
-        if app.config_option:
-            doctor += f" --config {shlex.quote(str(app.config_option))}"
+        doctor = app.command_line("doctor")
         advice = (
             "Put your keys for Anthropic and Alpaca in .env. Those of a free paper account at "
             f"Alpaca will do. Then `{doctor}` prints the backtest to run, and its cost."

@@ -53,6 +53,11 @@ def usual_tokens(template: Template, symbols: int = 1) -> int:
     return _Capacity(template).usual_prompt(symbols)
 
 
+def full_tokens(template: Template, symbols: int) -> int:
+    """Estimate the input tokens of one prompt when each symbol has all its headlines."""
+    return _Capacity(template).full_prompt(symbols)
+
+
 def too_many_symbols(template: Template, model: Model, symbols: int) -> str | None:
     """Return why one call on so many symbols is refused and what to change; None if it may run.
 

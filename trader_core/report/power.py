@@ -2,7 +2,12 @@
 
 from decimal import Decimal
 
-from trader_core.analysis.power import USEFUL_SCORE, smallest_scores, symbols_needed
+from trader_core.analysis.power import (
+    USEFUL_SCORE,
+    smallest_score_of_backtest,
+    smallest_scores,
+    symbols_needed,
+)
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.api import fmt
 
@@ -25,7 +30,7 @@ def describe_power(
     book = smallest_scores(symbols, tests, pair=False)
     pair = smallest_scores(symbols, tests, pair=True)
     if not book or not pair:
-        sentences.append(f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}.")
+        sentences.append(too_few_symbols(symbols))
     else:
         sentences.append(
             f"{symbols:,} symbols can show a skill score of {book[0]:.3f} in six months and "
@@ -39,6 +44,26 @@ def describe_power(
     elif yearly_cost:
         sentences.append(f"The models cost about {money(yearly_cost)} a year.")
     return " ".join(sentences)
+
+
+def describe_backtest(symbols: int, sessions: int, tests: int) -> str:
+    """Return sentences on the smallest skill score that a backtest of so many sessions can show.
+
+    `tests` is how many verdicts are sought at once. With more than one, there is a pair of books.
+    """
+    book = smallest_score_of_backtest(symbols, sessions, tests, pair=False)
+    sentence = f"The backtest can show a skill score of {book:.3f}"
+    if tests > 1:
+        pair = smallest_score_of_backtest(symbols, sessions, tests, pair=True)
+        sentence += f", and a gap between two books of {pair:.3f}"
+    if book > USEFUL_SCORE:
+        return f"{sentence}. So it would likely miss a useful score, of {USEFUL_SCORE}."
+    return f"{sentence}. A useful score is {USEFUL_SCORE}."
+
+
+def too_few_symbols(symbols: int) -> str:
+    """Return the sentence that so few symbols get no skill score."""
+    return f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}."
 
 
 def more_symbols(symbols: int, tests: int) -> str | None:

@@ -1,0 +1,134 @@
+"""Works out the backtest that judges a config's forecasts, its cost, and what it can detect."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from decimal import Decimal
+
+from trader_core.analysis.power import sessions_for_a_verdict
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.skill import expected_tests
+from trader_core.api.errors import InputError
+from trader_core.config.build import Builder
+from trader_core.config.setup import BookSetup, ModelBookSetup
+from trader_core.journal.journal import Journal
+from trader_core.market.calendar import Calendar, calendar_of
+from trader_core.report.power import describe_backtest, money, too_few_symbols
+from trader_core.tools.doctor.checks import NOT_YET, CheckWarning, build_books
+from trader_core.tools.doctor.cost import batch_factor, daily_estimates, fits_the_budget
+from trader_core.tools.doctor.data import DataChecks
+
+
+class ForecastBacktest:
+    """The backtest of all forecasts, and the books that trade on them, since the models' cut-off.
+
+    `check` leaves its arguments for `trader backtest` in `arguments`, if there are enough days.
+    """
+
+    def __init__(self, builder: Builder, data: DataChecks) -> None:
+        self._builder, self._data = builder, data
+        self.arguments: list[str] = []
+
+    def check(self, journal: Journal) -> str:
+        """Say which days the backtest covers, what it costs and what it can show.
+
+        Warn if it can give no verdict, or if `[budget]` would leave symbols unasked.
+        """
+        builder = self._builder
+        books = build_books(builder, self._book_names())
+        latest = _with_the_latest_cutoff(books)
+        if latest is None:
+            return "only stand-ins are asked, so any days will do, at no cost"
+        days = self._days_after(latest)
+        self.arguments = ["--from", str(days[0]), "--to", str(days[-1])]
+        if len(books) == len(builder.book_names):
+            self.arguments.append("--all")
+        else:
+            self.arguments += [word for book in books for word in ("--book", book.name)]
+
+        symbols = max(builder.most_symbols(book.name) for book in books if book.is_a_forecast)
+        finding = (
+            f"{len(days):,} sessions, from {days[0]} to {days[-1]}, lie after {_cutoff(latest)}. "
+            f"{self._describe_cost(books, days, journal)}"
+        )
+        if not fits_the_budget(builder, daily_estimates(builder, books, journal)):
+            raise CheckWarning(f"{finding} Raise [budget] first, or some symbols go unasked.")
+        if symbols < FEWEST_SYMBOLS:
+            raise CheckWarning(f"{finding} {too_few_symbols(symbols)}")
+        return f"{finding} {describe_backtest(symbols, len(days), len(expected_tests(books)))}"
+
+    def _book_names(self) -> list[str]:
+        """Return the forecasts, the books that read them, and whatever else those read."""
+        builder = self._builder
+        wanted: set[str] = set()
+        for name in builder.book_names:
+            with suppress(InputError):  # That book's own check has said why.
+                if any(map(builder.is_a_forecast, together := builder.with_sources([name]))):
+                    wanted.update(together)
+        return [n for n in builder.book_names if n in wanted or builder.is_a_forecast(n)]
+
+    def _days_after(self, book: ModelBookSetup) -> list[date]:
+        """Return the closed sessions after its model's cut-off. Warn if they are too few."""
+        if self._data.span is None:
+            raise CheckWarning(NOT_YET)
+        first, last = self._data.span
+        cutoff = book.endpoint.model.knowledge_cutoff()
+        assert cutoff
+        days = []
+        if cutoff < last:
+            first = max(first, cutoff + timedelta(days=1))
+            days = self._calendar(first, last).between(first, last)
+        if len(days) < (needed := sessions_for_a_verdict()):
+            raise CheckWarning(
+                f"Too few days: up to {last}, {len(days)} session(s) with prices lie after "
+                f"{_cutoff(book)}, and a verdict takes at least {needed}. Choose a model with an "
+                "earlier cut-off, or gather days with `trader run`."
+            )
+        return days
+
+    def _describe_cost(
+        self, books: Sequence[BookSetup], days: Sequence[date], journal: Journal
+    ) -> str:
+        """Return sentences on the cost of the backtest, and on that of a run of the same books."""
+        calendar = self._calendar(days[0], days[-1])
+        asking = [book for book in books if isinstance(book, ModelBookSetup)]
+        estimates = daily_estimates(self._builder, asking, journal)
+        calls, cost = 0, Decimal(0)
+        for book, day in zip(asking, estimates, strict=True):
+            due = sum(book.is_due(session, calendar) for session in days)
+            calls += due * day.calls
+            cost += due * (day.cost or 0) * (batch_factor(book) or 1)
+        each_run = estimates.cost_for(1)
+        if each_run is None:
+            return f"Backtesting them takes {calls:,} calls, whose price is not known."
+        price = "in batches" if any(map(batch_factor, asking)) else "at full price"
+        return (
+            f"Backtesting them takes {calls:,} calls, for about {money(cost)} {price}, and more "
+            f"if the model thinks at length. A day's run costs about {money(each_run)}."
+        )
+
+    def _calendar(self, first: date, last: date) -> Calendar:
+        return calendar_of(self._builder.tables.universe.calendar, first, last)
+
+
+def _with_the_latest_cutoff(books: Sequence[BookSetup]) -> ModelBookSetup | None:
+    """Return the book whose model knows the most; None with only stand-ins. Warn if unknown."""
+    dated = []
+    for book in books:
+        if not isinstance(book, ModelBookSetup) or book.stand_in:
+            continue
+        endpoint = book.endpoint
+        cutoff = endpoint.model.knowledge_cutoff()
+        if cutoff is None:
+            raise CheckWarning(
+                f"The knowledge cut-off of {endpoint.model.config.model} is not known, so it may "
+                f"remember any past day. Set knowledge_cutoff in [models.{endpoint.name}]."
+            )
+        dated.append((cutoff, book))
+    return max(dated, key=lambda pair: pair[0])[1] if dated else None
+
+
+def _cutoff(book: ModelBookSetup) -> str:
+    """Return a phrase such as "the knowledge cut-off of claude-haiku-5-5 (2026-06-30)"."""
+    model = book.endpoint.model
+    return f"the knowledge cut-off of {model.config.model} ({model.knowledge_cutoff()})"

@@ -1,0 +1,123 @@
+"""Checks what a day's model calls cost, and how small a skill they can show."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from trader_core.analysis.metrics import TRADING_DAYS
+from trader_core.analysis.performance import Performance
+from trader_core.analysis.power import calls_a_day, fewest_asked
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.skill import expected_tests, judged_in
+from trader_core.config.build import Builder
+from trader_core.config.setup import BookSetup, ModelBookSetup
+from trader_core.gateway.estimates import Estimate, Estimates, estimate
+from trader_core.journal.journal import Journal
+from trader_core.prompt.size import full_tokens, tokens_per_symbol, usual_tokens
+from trader_core.prompt.template import Layout
+from trader_core.report.power import describe_power, money
+from trader_core.tools.doctor.checks import CheckWarning, build_books
+
+
+def check_daily_cost(builder: Builder, journal: Journal) -> str:
+    """Estimate a run's calls and cost at full price, and warn if `[budget]` is short for them."""
+    budget = builder.tables.budget
+    books = build_books(builder, builder.book_names)
+    estimates = daily_estimates(builder, books, journal)
+    summary = "; ".join(map(str, estimates)) or "no book asks a model"
+    calls = sum(one.calls for one in estimates)
+    cost = sum((one.cost or 0 for one in estimates), Decimal(0))
+    forecasts = [book for book in _model_books(books) if book.is_a_forecast]
+    most = Decimal(0)
+    if any(map(batch_factor, forecasts)):
+        most = sum((_most_cost(builder, book) for book in forecasts), most)
+    needed = []
+    if calls > budget.daily_calls:
+        needed.append(f"daily_calls = {calls}")
+    if max(cost, most) > budget.daily_cost:
+        needed.append(f"daily_cost = {math.ceil(max(cost, most) * 100) / 100:g}")
+    advice = f"Set at least {' and '.join(needed)}"
+    if not fits_the_budget(builder, estimates):
+        raise CheckWarning(
+            f"{summary}. That is over [budget], so some symbols would go unasked. {advice}"
+        )
+    if needed:
+        raise CheckWarning(
+            f"{summary}. With the longest replies, the forecasts could cost {money(most)} a day. "
+            f"[budget] has no room for that, so a backtest cannot send all in one batch. {advice}"
+        )
+    return summary
+
+
+def check_skill(builder: Builder, journal: Journal) -> str:
+    """Return sentences on the smallest skill that the config's number of symbols can show.
+
+    Warn if they are too few for a score, or if `[budget]` leaves some of them unasked.
+    """
+    books = build_books(builder, builder.book_names)
+    cost = daily_estimates(builder, books, journal).cost_for(TRADING_DAYS)
+    counts = {name: builder.most_symbols(name) for name in builder.book_names}
+    symbols = max(counts.values())
+    live, budget = builder.tables.live, builder.tables.budget
+    sources = builder.with_sources([live])[1:] if live else []
+    fewest = fewest_asked(_model_books(books), counts, sources, budget.daily_calls)
+    asked = symbols if fewest is None else fewest
+    recorded = [Performance.load(journal, name) for name in journal.books.names()]
+    tests = judged_in(journal, recorded) | expected_tests(books)
+    if not tests:
+        return "no book gives outlooks, so there is no skill to score"
+    finding = describe_power(symbols, len(tests), cost and cost * asked / symbols, asked)
+    if asked < max(symbols, FEWEST_SYMBOLS):
+        raise CheckWarning(finding)
+    return finding
+
+
+def daily_estimates(builder: Builder, books: Sequence[BookSetup], journal: Journal) -> Estimates:
+    """Estimate one deciding day's calls and their full cost, for each book that asks a model."""
+    return Estimates([_daily_estimate(builder, book, journal) for book in _model_books(books)])
+
+
+def fits_the_budget(builder: Builder, day: Estimates) -> bool:
+    """Tell whether `[budget]` has room for a day's calls, at their likely cost."""
+    budget = builder.tables.budget
+    return (
+        sum(one.calls for one in day) <= budget.daily_calls
+        and sum(one.cost or 0 for one in day) <= budget.daily_cost
+    )
+
+
+def batch_factor(book: ModelBookSetup) -> Decimal | None:
+    """Return the share of the price that a backtest of the book pays; None without batches."""
+    model = book.endpoint.model
+    batches = model.batches() if book.is_a_forecast and model.config.batch else None
+    return batches.price_factor if batches else None
+
+
+def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal) -> Estimate:
+    """Estimate the calls and the full cost of one day on which the book decides."""
+    symbols = builder.most_symbols(book.name)
+    calls = calls_a_day(book, symbols)
+    in_a_call = symbols / calls
+    reply_tokens: float | None
+    if book.template.layout is Layout.ONE_SYMBOL:
+        reply_tokens = journal.calls.mean_output_tokens(book.endpoint.record)
+    else:
+        reply_tokens = tokens_per_symbol(book.template.record()) * in_a_call
+    tokens = usual_tokens(book.template, math.ceil(in_a_call))
+    one = estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
+    return replace(one, sessions=book.sessions_per_decision)
+
+
+def _most_cost(builder: Builder, book: ModelBookSetup) -> Decimal:
+    """Return what the cap reserves for a forecast's day: full prompts and the longest replies."""
+    price = book.endpoint.price
+    if not price:
+        return Decimal(0)
+    tokens = full_tokens(book.template, builder.symbols_in_a_call(book.name))
+    each = price.of(tokens, book.endpoint.model.config.max_tokens, cache_write_tokens=tokens)
+    return each * calls_a_day(book, builder.most_symbols(book.name))
+
+
+def _model_books(books: Sequence[BookSetup]) -> list[ModelBookSetup]:
+    return [book for book in books if isinstance(book, ModelBookSetup)]
