@@ -170,6 +170,16 @@ def test_run_and_status_give_a_forecast_one_line_and_its_reader_the_label(small)
     assert small.json("compare", "--book", "top")["books"][0]["stand_in"]
 
 
+def test_a_notification_gives_a_forecast_no_equity(small, model):
+    small.configure(LIVE + top_ranked() + forecast(model="m"), STAND_IN, "[observers.notify]")
+    small.write(".env", f"TRADER_NOTIFY_URLS=json{model.url[4:]}/")
+    model.answer = lambda request: (200, {})
+    small.run(DAYS[0])
+    lines = model.requests[0].json["message"].splitlines()
+    assert lines[0].startswith("top (live, stand-in): ")
+    assert lines[-1] == "reader (forecast, stand-in): 3 outlook(s), 0 faulted"
+
+
 def test_cash_moves_only_in_books_that_trade(small):
     small.run(DAYS[0])
     assert "reader" not in small("deposit", 500).stdout
@@ -177,14 +187,30 @@ def test_cash_moves_only_in_books_that_trade(small):
         assert "reader is a forecast" in small(*command, "--book", "reader", exits=2).stderr
 
 
+def test_a_book_that_becomes_a_forecast_keeps_its_past_and_its_holdings_in_sight(small):
+    small.configure(HOLD, STAND_IN)
+    small.run(*DAYS[:3])
+    small.configure(forecast("hold", "m"), STAND_IN)
+    small.run(DAYS[3])
+    report = small.json("compare")
+    assert (report["books"], names(report["forecasts"])) == ([], ["hold"])
+    assert report["segments"][1]["changed"] == "strategy buy_and_hold@1 -> forecast@1"
+    assert names(small.json("compare", "--to", DAYS[2])["books"]) == ["hold"]
+    assert len(small.json("status")["books"][0]["positions"]) == 3
+    assert len(open_journal(small.journal).equity()) == 4
+
+
 def test_a_config_of_forecasts_alone(project):
     project.prices(**walks(16, days=4))
-    twin = '[books.twin]\nlike = "reader"\n'
+    members = "".join(f"{symbol},2019-01-02,\n" for symbol in walks(16))
+    project.write("members.csv", f"ticker,start_date,end_date\n{members}")
+    twin = '[books.twin]\nlike = "reader"\n[universe]\nmembers = "members.csv"\n'
     project.configure('report = "page.html"\n' + forecast(model="m") + twin, STAND_IN)
     project.run(*DAYS[:4])
     report = project.json("compare")
     assert (report["books"], report["against"], report["standing"]) == ([], None, None)
     assert pairs_of(report) == [("twin", "reader")]
+    assert report["members"]["member_days"] == 16 * 4
     assert [(one["return_gap"], one["skill_gap"]) for one in report["twins"]] == [(None, 0)]
     for options in ([], ["--detail"]):
         shown = text_of(project("compare", *options))

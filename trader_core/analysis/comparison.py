@@ -122,7 +122,7 @@ class Comparison:
     @cached_property
     def member_coverage(self) -> MemberCoverage | None:
         """How far prices covered the members on these days; None without a list of members."""
-        return coverage_of(self.prices, self.first, self.last) if self.books else None
+        return coverage_of(self.prices, self.first, self.last) if self.shown else None
 
     def universe_of(self, book: Performance) -> NDArray[np.bool_]:
         """Return a table, by day and symbol, of what the book could buy on each day of decision."""

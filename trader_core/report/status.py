@@ -55,7 +55,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "books": [
             standing(journal, name, book, without_stop if name == live else [])
             for name, book in books
-            if name not in forecasts
+            if name not in forecasts or book.positions  # Left from an earlier strategy.
         ],
         "forecasts": [_latest_forecast(journal, name) for name in forecasts],
         "broker_orders": [

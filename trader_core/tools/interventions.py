@@ -219,7 +219,8 @@ def chosen_books(journal: Journal, named: Sequence[str]) -> dict[str, Book]:
     books, span = journal.books.load(), journal.days.span()
     if not books or not span:
         raise InputError(f"{journal.path} has no books yet. The first `trader run` opens them.")
-    forecasts = forecasts_in(journal)
+    # One that had another strategy before may still hold what that bought.
+    forecasts = [name for name in forecasts_in(journal) if not books[name].positions]
     for name in named:
         if name in forecasts:
             raise InputError(f"{name} is a forecast, which holds nothing. Name a book that trades.")

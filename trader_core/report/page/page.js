@@ -176,7 +176,7 @@ function openDecision(data, id, kind) {
     parts.push(element("h3", "Prompt"), element("pre", `${data.systems[system]}\n\n${user}`));
     parts.push(element("p", `Its hash is ${hash}.`, { className: "note" }));
   } else {
-    const cause = call ? `Its prompt is not in this page. See: trader why ${id}` : "No model was asked.";
+    const cause = call ? `Its prompt is not in this page. See: trader why ${id}` : "This book asked no model for it.";
     parts.push(element("p", cause, { className: "note" }));
   }
   byId("story-title").textContent = `${book} on ${symbol}, ${day}`;
