@@ -5,15 +5,17 @@ import re
 import shlex
 import shutil
 import tomllib
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
 
+from support.alpaca_made_up import add_bars, add_news, made_up_symbols
 from support.alpaca_server import KEYS, AlpacaServer
+from support.batch_server import BatchServer
 from support.floor import Floor, at
+from support.forecasts import by_chance
 from support.project import Project
-from trader_core.common import clock
 from trader_core.config.file import merged
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -51,7 +53,7 @@ def follow(project, *sections, then=None):
             if program == "cp":
                 shutil.copy(*arguments)
             else:
-                shown += project(*arguments).stdout
+                shown += project(*arguments, input="y\n").stdout
     return " ".join(shown.split())
 
 
@@ -93,6 +95,38 @@ def test_will_a_cheaper_model_do(demo, model):
     assert len(model.prompts) == 30 + 4 + 4
 
 
+def test_an_answer_tonight(project, clock):
+    """With 16 symbols, and a cut-off that leaves 25 days."""
+    sections = {
+        heading: [(language, text.replace("2026-07-01", "2026-11-25")) for language, text in blocks]
+        for heading, blocks in parts("how-to/an-answer-tonight.md").items()
+    }
+    follow(project, sections["Write the config"])
+    clock.now = datetime(2027, 1, 2, 12, tzinfo=UTC)
+    symbols, last = made_up_symbols(16), date(2026, 12, 31)
+    rows = "".join(f"{symbol},Made-up,2020-01-02\n" for symbol in symbols)
+    project.write("sp500.csv", f"Symbol,Sector,Date added\n{rows}")
+    project.write(".env", "".join(f"{name}={value}\n" for name, value in KEYS.items()))
+    with AlpacaServer() as alpaca, BatchServer(by_chance) as model:
+        add_bars(alpaca.market, [*symbols, "SPY"], date(2025, 4, 1), last)
+        add_news(alpaca.market, symbols, date(2026, 11, 1), last, per_day=2)
+        haiku = {"base_url": model.url, "knowledge_cutoff": "2026-11-24"}
+        edit({"feeds": {"alpaca": alpaca.settings}, "models": {"haiku": haiku}})
+        [(_, command)] = sections["Ask"]
+        assert follow(project, sections["See what it will cost"]).endswith(command.strip())
+        shown = follow(project, sections["Ask"], sections["Read the verdict"])
+        assert re.search(r"reader undecided .* 23 16 no_news undecided .* top20 \(live\)", shown)
+        assert (len(model.billed), len(model.batches), model.prompts) == (2 * 25, 1, [])
+        fetched = len(alpaca.requests)
+        shown = follow(project, sections["Trade it many ways"])
+        assert re.search("slippage_bps .* monthly", shown)
+        assert (len(model.billed), len(alpaca.requests)) == (2 * 25, fetched)
+    decisions = project.json("decisions", "--journal", "backtest.db", "--book", "top20")
+    assert "filled" in {decision["outcome"] for decision in decisions}
+    assert "blocked" not in {decision["outcome"] for decision in decisions}
+    assert "cut_to_cap" not in str(decisions)
+
+
 def test_analyse_in_pandas(demo, capsys):
     names = {}
     for blocks in parts("how-to/analyse-in-pandas.md").values():
@@ -113,7 +147,7 @@ def floor(project, monkeypatch):
         def now(cls, tz=None):
             return at(floor.day, 18).astimezone(tz)
 
-    monkeypatch.setattr(clock, "datetime", Evening)
+    monkeypatch.setattr("trader_core.common.clock.datetime", Evening)
     for name, value in KEYS.items():
         monkeypatch.setenv(name, value)
     with AlpacaServer(cash=10_000) as server:
