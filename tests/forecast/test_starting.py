@@ -227,10 +227,28 @@ def test_sources_are_checked(market, parts, check, status, words):
     assert (found, words in detail) == (status, True)
 
 
-def test_batches_at_a_provider_without_any_fail(market):
-    market.configure(f"{STAND_IN}batch = true", READER)
-    status, detail = doctor(market, exits=1)[0]["model m"]
-    assert (status, "offers no batches" in detail) == ("failed", True)
+@pytest.mark.parametrize(("provider", "status"), [("plain", "failed"), ("stand_in", "warning")])
+def test_batches_at_a_provider_without_any_are_named(market, provider, status):
+    market.write(
+        "plain.py",
+        """
+        from trader_core import Model, hookimpl
+
+        class Plain(Model):
+            name, version = "plain", "1"
+
+            def ask(self, request):
+                raise AssertionError("doctor asks no model")
+
+        @hookimpl
+        def trader_models():
+            return [Plain]
+        """,
+    )
+    table = f'[models.m]\nprovider = "{provider}"\nmodel = "any"\nbatch = true'
+    market.configure('plugins = ["plain.py"]', table, READER)
+    found, detail = doctor(market, exits=int(status == "failed"))[0]["model m"]
+    assert (found, "offers no batches" in detail) == (status, True)
 
 
 @pytest.mark.parametrize(

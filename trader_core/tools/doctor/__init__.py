@@ -140,8 +140,8 @@ class Doctor:
     def _check_model(self, name: str) -> str:
         """Check, at no cost, that a model's service accepts the key and knows the model."""
         model = self._builder.endpoint(name).model
-        if model.config.batch and model.batches() is None:
-            raise InputError(f"its provider offers no batches. Take batch out of [models.{name}].")
+        if model.stand_in and model.config.batch:
+            raise CheckWarning("a stand-in, not a model. It offers no batches, so none is used")
         if model.stand_in:
             raise CheckWarning("a stand-in, not a model")
         try:

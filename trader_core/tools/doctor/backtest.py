@@ -15,7 +15,7 @@ from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.report.power import describe_backtest, money, too_few_symbols
 from trader_core.tools.doctor.checks import NOT_YET, CheckWarning, build_books
-from trader_core.tools.doctor.cost import batch_factor, daily_estimates, fits_the_budget
+from trader_core.tools.doctor.cost import daily_estimates, fits_the_budget
 from trader_core.tools.doctor.data import DataChecks
 
 
@@ -93,15 +93,18 @@ class ForecastBacktest:
         calendar = self._calendar(days[0], days[-1])
         asking = [book for book in books if isinstance(book, ModelBookSetup)]
         estimates = daily_estimates(self._builder, asking, journal)
-        calls, cost = 0, Decimal(0)
+        calls, cost, price = 0, Decimal(0), "at full price"
         for book, day in zip(asking, estimates, strict=True):
             due = sum(book.is_due(session, calendar) for session in days)
+            if book.is_a_forecast:
+                day = day.at_batch_price(book.endpoint)
+            if day.in_batches:
+                price = "in batches"
             calls += due * day.calls
-            cost += due * (day.cost or 0) * (batch_factor(book) or 1)
+            cost += due * (day.cost or 0)
         each_run = estimates.cost_for(1)
         if each_run is None:
             return f"Backtesting them takes {calls:,} calls, whose price is not known."
-        price = "in batches" if any(map(batch_factor, asking)) else "at full price"
         return (
             f"Backtesting them takes {calls:,} calls, for about {money(cost)} {price}, and more "
             f"if the model thinks at length. A day's run costs about {money(each_run)}."

@@ -30,7 +30,7 @@ def check_daily_cost(builder: Builder, journal: Journal) -> str:
     cost = sum((one.cost or 0 for one in estimates), Decimal(0))
     forecasts = [book for book in _model_books(books) if book.is_a_forecast]
     most = Decimal(0)
-    if any(map(batch_factor, forecasts)):
+    if any(book.endpoint.uses_batches for book in forecasts):
         most = sum((_most_cost(builder, book) for book in forecasts), most)
     needed = []
     if calls > budget.daily_calls:
@@ -85,13 +85,6 @@ def fits_the_budget(builder: Builder, day: Estimates) -> bool:
         sum(one.calls for one in day) <= budget.daily_calls
         and sum(one.cost or 0 for one in day) <= budget.daily_cost
     )
-
-
-def batch_factor(book: ModelBookSetup) -> Decimal | None:
-    """Return the share of the price that a backtest of the book pays; None without batches."""
-    model = book.endpoint.model
-    batches = model.batches() if book.is_a_forecast and model.config.batch else None
-    return batches.price_factor if batches else None
 
 
 def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal) -> Estimate:
