@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trader_core.analysis.skill import expected_tests
+from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import secret
@@ -17,7 +18,7 @@ from trader_core.common.clock import utc_now
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
-from trader_core.config.setup import BookSetup, ModelBookSetup
+from trader_core.config.setup import ModelBookSetup
 from trader_core.execution.broker.account_check import check_account
 from trader_core.execution.broker.ownership import refuse_unknown_orders
 from trader_core.journal.integrity import check_whole
@@ -26,10 +27,10 @@ from trader_core.prompt.size import lack_of_room
 from trader_core.prompt.template import Layout
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 from trader_core.tools.doctor.backtest import ForecastBacktest
-from trader_core.tools.doctor.checks import NOT_YET, SECONDS, Checks, CheckWarning
+from trader_core.tools.doctor.checks import NOT_YET, SECONDS, Checks, CheckWarning, build_books
 from trader_core.tools.doctor.cost import check_daily_cost, check_skill
 from trader_core.tools.doctor.data import DataChecks
-from trader_core.tools.doctor.limits import check_limits, most_positions
+from trader_core.tools.doctor.limits import check_limits
 
 
 class Findings(NamedTuple):
@@ -54,6 +55,8 @@ class Doctor:
         self._checks = Checks(path)
         self._data = DataChecks(builder, self._checks, now)
         self._cash_at_broker: Decimal | None = None
+        self._positions: dict[str, int] = {}
+        """How many symbols each sound portfolio means to hold, if it says."""
 
     def examine(self) -> Findings:
         """Run every check. Only a config that cannot be used at all raises."""
@@ -72,25 +75,14 @@ class Doctor:
         checks.run_on_journal("broker", self._check_broker)
         checks.run_on_journal("schedule", _check_schedule)
         checks.run_on_journal("bars", self._data.check_bars)
-        for book in self._sound_books():
-            if most_positions(book):
-                checks.run_on_journal(f"limits of {book.name}", partial(self._check_limits, book))
+        for name, positions in self._positions.items():
+            checks.run_on_journal(f"limits of {name}", partial(self._check_limits, name, positions))
         checks.run_on_journal("daily cost", partial(check_daily_cost, builder))
         checks.run_on_journal("skill", partial(check_skill, builder))
         backtest = ForecastBacktest(builder, self._data)
         if any(map(builder.is_a_forecast, builder.book_names)):
             checks.run_on_journal("backtest", backtest.check)
         return Findings(checks.results, self._data.symbols, backtest.arguments)
-
-    def _sound_books(self) -> list[BookSetup]:
-        """Build the books that can be built. The others' own checks have said why not."""
-        failed = {one["check"] for one in self._checks.results if one["status"] == "failed"}
-        books = []
-        for name in self._builder.book_names:
-            if f"book {name}" not in failed:
-                with suppress(InputError):
-                    books.append(self._builder.book(name))
-        return books
 
     def _check_book(self, name: str) -> str:
         """Check a book's strategy, guards, sources and prompt. Return their stamps."""
@@ -110,6 +102,8 @@ class Doctor:
                 warnings.append(advice)
         else:
             builder.book(name)  # It refuses more positions than `max_positions` allows.
+        if isinstance(strategy, PortfolioStrategy) and (positions := strategy.most_positions):
+            self._positions[name] = positions
         if warnings:
             raise CheckWarning(" ".join(warnings))
         return summary
@@ -191,11 +185,12 @@ class Doctor:
         kind = "REAL MONEY" if broker.real_money else "paper"
         return f"{broker.name}, {kind}, account {account.id}, cash {account.cash:,.2f}"
 
-    def _check_limits(self, book: BookSetup, journal: Journal) -> str:
+    def _check_limits(self, name: str, positions: int, journal: Journal) -> str:
         """Warn of the limits that would bind on a portfolio, at the equity that it has or gets."""
         tables, data = self._builder.tables, self._data
         if not data.symbols:
             raise CheckWarning(NOT_YET)
+        [book] = build_books(self._builder, [name])
         equity = tables.account.cash
         recorded = journal.books.load().get(book.name)
         if recorded and recorded.mark:
@@ -205,7 +200,7 @@ class Doctor:
         symbols = self._builder.universe_of(book.name)
         return check_limits(
             book,
-            positions=min(most_positions(book) or 1, self._builder.most_symbols(book.name)),
+            positions=min(positions, self._builder.most_symbols(book.name)),
             equity=equity,
             closes={symbol: data.closes[symbol] for symbol in symbols if symbol in data.closes},
             sectors={symbol: data.sectors.get(symbol) for symbol in symbols},

@@ -6,19 +6,12 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from trader_core.api import fmt
-from trader_core.api.allocation import PortfolioStrategy
 from trader_core.config.setup import BookSetup
 from trader_core.tools.doctor.checks import CheckWarning, first_few
 
 # A holiday can leave a period this short.
 _FEWEST_SESSIONS = {"daily": 1, "weekly": 4, "monthly": 19, "quarterly": 60}
 _SESSIONS_A_WEEK = 5
-
-
-def most_positions(book: BookSetup) -> int | None:
-    """Return how many symbols the book means to hold; None unless it is a portfolio that says."""
-    strategy = book.strategy
-    return strategy.most_positions if isinstance(strategy, PortfolioStrategy) else None
 
 
 def check_limits(
