@@ -33,9 +33,9 @@ def server():
 def configure(project, server):
     project.prices(**walks(6, days=LAST + 1))
 
-    def configure(*more, provider="anthropic", batch=True, keys="", name="reader"):
+    def configure(*more, provider="anthropic", batch=True, keys="", name="reader", size=3):
         keys = f"{PRICES}batch = {str(batch).lower()}\n{keys}"
-        book = forecast(name, model="m", extra="symbols_per_call = 3")
+        book = forecast(name, model="m", extra=f"symbols_per_call = {size}")
         project.configure(book, server.table(provider=provider, extra=keys), *more)
 
     configure()
@@ -219,20 +219,20 @@ def test_max_cost_holds_and_a_repeat_goes_on(project, server, configure, batch):
     assert len(server.billed) == CALLS
 
 
-@pytest.mark.parametrize("budget", ["daily_calls = 3", "daily_cost = 0.09"])
+@pytest.mark.parametrize("budget", ["daily_calls = 3", "daily_cost = 0.115"])
 def test_the_daily_cap_gives_the_same_outlooks_with_batches_and_without(
     project, server, configure, budget
 ):
     found = []
     for batch in (True, False):
-        configure(TWIN, f"[budget]\n{budget}", batch=batch)
+        configure(TWIN, f"[budget]\n{budget}", batch=batch, size=2)
         server.billed.clear()
         project(*BACKTEST, "--fresh", exits=1)
         outlooks = [outlooks_of(results(project), book) for book in ("reader", "twin")]
-        assert sum(map(len, outlooks)) == 3 * len(server.billed)
+        assert sum(map(len, outlooks)) == 2 * len(server.billed)
         found.append(outlooks)
     assert found[0] == found[1]
-    assert 0 < len(server.billed) < 2 * CALLS
+    assert 0 < len(server.billed) < 3 * CALLS
 
 
 @pytest.mark.parametrize(("how", "said"), [("400", "made-up refusal"), ("401", "x-api-key")])
