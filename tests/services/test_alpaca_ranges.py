@@ -21,6 +21,18 @@ DAYS = make_bars([1] * 30, start=date(2024, 10, 1)).dates.tolist()
 SYMBOLS = made_up_symbols(4)
 READER = STAND_IN + LLM_BOOK + 'sections = ["prices", "news"]\n'
 RULE = '[books.rsi]\nstrategy = "rsi_revert"\n'
+NEWS_GUARD = """
+from trader_core import Guard, hookimpl
+
+class Reads(Guard):
+    name, version, uses = "reads", "1", ("news",)
+
+    def review(self, moment, decision):
+        moment.feeds.news()
+        return decision
+
+trader_guards = hookimpl(lambda: [Reads])
+"""
 HOUR = timedelta(hours=1)
 NOW = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -261,6 +273,10 @@ def test_only_books_that_read_news_fetch_it(project, alpaca):
     configure(project, alpaca, SYMBOLS, RULE + READER + 'universe = { symbols = ["S002"] }')
     backtest(project, alpaca)
     assert asked_about(alpaca) == {"S002"}
+    project.write("mine.py", NEWS_GUARD)
+    configure(project, alpaca, SYMBOLS, RULE + "guards = { reads = {} }")
+    backtest(project, alpaca)
+    assert asked_about(alpaca) == {"S000", "S001", "S003"}
 
 
 @pytest.mark.usefixtures("stocked")
@@ -384,21 +400,8 @@ def test_a_past_member_is_traded_and_not_the_tickers_next_owner(project, alpaca,
 def test_500_symbols_and_126_days_take_under_15_minutes_of_requests(project, alpaca):
     symbols, first, last = made_up_symbols(500), date(2024, 1, 2), date(2024, 7, 2)
     fill(alpaca.market, symbols, first, last, stories_per_day=600)
-    project.write(
-        "mine.py",
-        """
-        from trader_core import Guard, hookimpl
-
-        class Reads(Guard):
-            name, version, uses = "reads", "1", ("news",)
-
-            def review(self, moment, decision):
-                return decision
-
-        trader_guards = hookimpl(lambda: [Reads])
-        """,
-    )
-    configure(project, alpaca, symbols, RULE + 'guards = ["reads"]')
+    project.write("mine.py", NEWS_GUARD)
+    configure(project, alpaca, symbols, RULE + "guards = { reads = {} }")
     backtest(project, alpaca, first, last)
     print(Counter(request.path for request in alpaca.requests))
     per_minute = AlpacaFeed.Config().requests_per_minute

@@ -11,7 +11,7 @@ import random
 import threading
 from collections import Counter
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import UTC, date, timedelta
 from itertools import accumulate
 
 from support.alpaca_server import KEYS, AlpacaServer
@@ -51,7 +51,7 @@ def add_news(market, symbols, first, last, per_day, seed=0):
     draw = random.Random(seed)
     weights = list(accumulate(1 / (rank + 3) for rank in range(len(symbols))))
     for offset in range((last - first).days + 1):
-        midnight = at(first + timedelta(days=offset), 0)
+        midnight = at(first + timedelta(days=offset), 0).astimezone(UTC)
         for number in range(per_day):
             about = draw.choices(symbols, cum_weights=weights, k=draw.choice([1] * 8 + [2, 4]))
             published = midnight + timedelta(minutes=draw.randrange(24 * 60))
@@ -62,8 +62,8 @@ def add_news(market, symbols, first, last, per_day, seed=0):
 
 
 def fill(market, symbols, first, last, stories_per_day=300):
-    """All that a backtest from `first` to `last` needs, with two years of bars before it."""
-    add_bars(market, symbols, first - timedelta(days=730), last)
+    """All that a backtest from `first` to `last` needs, with 800 days of bars before it."""
+    add_bars(market, symbols, first - timedelta(days=800), last)
     add_news(market, symbols, first - timedelta(days=120), last, stories_per_day)
 
 

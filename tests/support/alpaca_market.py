@@ -86,13 +86,15 @@ class Market:
         """Add a story on one symbol or a list of them, and return its id."""
         number = len(self._stories)
         symbols = [symbols] if isinstance(symbols, str) else symbols
-        story = Story(updated or published, number, published, symbols, headline, summary)
+        updated = (updated or published).astimezone(UTC)
+        story = Story(updated, number, published, symbols, headline, summary)
         self._stories[number] = story
         self._by_update = None
         return number
 
     def edit_news(self, number, updated, headline):
         """The earlier text is gone."""
+        updated = updated.astimezone(UTC)
         self._stories[number] = self._stories[number]._replace(updated=updated, headline=headline)
         self._by_update = None
 

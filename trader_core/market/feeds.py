@@ -6,7 +6,7 @@ A feed is asked once for each symbol and day.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import date, tzinfo
+from datetime import UTC, date, tzinfo
 from functools import partial
 from threading import RLock
 from typing import Any, TypeVar
@@ -171,11 +171,12 @@ class SymbolFeeds:
         """Ask one feed for the headlines published so far. An error becomes the answer's cause."""
 
         def fetch(feed: Feed) -> tuple[Headline, ...]:
+            now = self._as_of.time.astimezone(UTC)  # Times of one zone compare much faster.
             source = self._sources.news_cache(feed) or feed
             return tuple(
                 item
                 for item in source.news(self._symbol, self._as_of, limit)
-                if item.published is None or item.published <= self._as_of.time
+                if item.published is None or item.published <= now
             )
 
         try:

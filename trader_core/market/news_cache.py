@@ -58,7 +58,8 @@ class NewsCache:
         folder = folder_of(feed, past.cache_folder) / "news"
         self._store = StoryStore(folder, moment_of(past.now - _FINAL_AFTER))
         self._fetched: set[str] = set()
-        self._headlines: dict[Row, Headline] = {}
+        self._headlines: dict[int, Headline] = {}
+        """By the `id` of a row, which the store keeps. A row's hash takes ten times as long."""
         self._storing = Lock()
         self._fetching = Lock()
 
@@ -77,7 +78,7 @@ class NewsCache:
             rows = self._latest(symbol, moment, limit)
             assert rows is not None
         made = self._headlines
-        headlines = [made.get(row) or made.setdefault(row, row.headline()) for row in rows]
+        headlines = [made.get(id(row)) or made.setdefault(id(row), row.headline()) for row in rows]
         return sorted(
             headlines, key=lambda headline: headline.published or as_of.time, reverse=True
         )
@@ -119,7 +120,7 @@ class NewsCache:
         def fetch_span(span: Span, tick: Tick) -> None:
             start, end = span
             advance_to = _advancing(tick)
-            for reached in self._read_back(symbols, span, 0):
+            for reached, _ in self._read_back(symbols, span, 0):
                 if stop.is_set():
                     return
                 advance_to(_PROGRESS_STEPS * (end - max(reached, start)) // max(end - start, 1))
@@ -141,22 +142,24 @@ class NewsCache:
             return
         with progress(f"Loading earlier news from {self._feed.name}", len(lacking)) as tick:
             advance_to = _advancing(tick)
-            for _ in self._read_back(lacking, span, limit):
-                advance_to(len(lacking) - len(self._gaps(lacking, span, limit)))
+            for _, left in self._read_back(lacking, span, limit):
+                advance_to(len(lacking) - left)
 
-    def _read_back(self, symbols: Sequence[str], span: Span, limit: int) -> Iterator[int]:
+    def _read_back(
+        self, symbols: Sequence[str], span: Span, limit: int
+    ) -> Iterator[tuple[int, int]]:
         """Fetch what is missing of a span and the `limit` stories before it, latest first.
 
-        After each page, yield the moment that is reached. The feed is asked anew whenever other
-        symbols are needed from there on.
+        After each page, yield the moment that is reached and how many symbols still lack stories.
+        The feed is asked anew whenever other symbols are needed from there on.
         """
-        request = self._next_request(symbols, span, limit)
-        while request:
-            asked = request.symbols
+        gaps = self._gaps(symbols, span, limit)
+        while gaps:
+            request = self._request_for(gaps)
             for reached in self._store_pages(request):
-                yield reached
-                request = self._next_request(symbols, span, limit)
-                if request != (asked, reached):
+                gaps = self._gaps(list(gaps), span, limit)
+                yield reached, len(gaps)
+                if not gaps or self._request_for(gaps) != (request.symbols, reached):
                     break
 
     def _gaps(self, symbols: Sequence[str], span: Span, limit: int) -> dict[str, int]:
@@ -165,11 +168,8 @@ class NewsCache:
             of = self._store.of
             return {s: gap for s in symbols if (gap := of(s).latest_gap(span, limit)) is not None}
 
-    def _next_request(self, symbols: Sequence[str], span: Span, limit: int) -> _Request | None:
-        """Return the request for the latest stories that are missing; None if none is."""
-        gaps = self._gaps(symbols, span, limit)
-        if not gaps:
-            return None
+    def _request_for(self, gaps: Mapping[str, int]) -> _Request:
+        """Return the request for the latest of these gaps."""
         until = max(gaps.values())
         with self._storing:
             joining = [

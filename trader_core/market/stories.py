@@ -173,9 +173,11 @@ class SymbolStories:
         since = self.covered_from(last)
         if since is None:
             return last
-        if since > first or (limit and self.latest(first, limit) is None):
+        if since == BEGINNING:
+            return None
+        if since > first or self.count(since - 1, first) < limit:
             return since - 1
-        return None
+        return since - 1 if self.latest(first, limit) is None else None
 
 
 class StoryStore:
