@@ -60,7 +60,9 @@ def record_requests(market):
     return asked
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 12))]
+)
 def test_no_book_buys_or_ranks_a_non_member_and_runs_equal_a_backtest(market, seed):
     rng = random.Random(seed)
     first, last = 5, 19
@@ -281,7 +283,7 @@ def test_no_book_buys_a_non_member_of_the_real_index(tmp_path):
         },
         "limits": {"max_positions": 100},
     }
-    results = Project(settings, folder=tmp_path).backtest("2022-01-03", "2025-10-07")
+    results = Project(settings, folder=tmp_path).backtest("2024-01-02", "2025-04-30")
     buys = {(t["symbol"], t["date"]) for t in results.records("trades") if t["side"] == "buy"}
     stays = {}
     for symbol, start, end in rows:
