@@ -5,10 +5,10 @@ import random
 import pytest
 
 from support.floor import faults
-from support.made_up_market import DAYS, ISO, Market, holdings, notes, said
+from support.made_up_market import DAYS, ISO, Market, bars_of, holdings, notes, said
 from support.project import without_ids
 from support.real_data import DATA, needs_data
-from trader_core import CorporateAction, Decision, InputError, Strategy
+from trader_core import CorporateAction, Decision, History, InputError, Strategy
 from trader_core.research import Project
 from trader_core.testing import random_walk
 
@@ -212,6 +212,30 @@ def test_a_renamed_member_keeps_its_history_once_the_old_ticker_is_past(market):
     assert [one["outlook"] for one in market.results.records("outlooks")] == [160 / 105]
 
 
+@pytest.mark.parametrize("is_one_company", [True, False])
+def test_a_ticker_with_two_stays_is_bought_only_while_its_bars_are_the_members(
+    market, is_one_company
+):
+    write_members(market.folder, ("AAA", 0), ("TWICE", 0, 10), ("TWICE", 20))
+    market.quote([100] * 30, "AAA")
+    market.quote([100] * 30, "TWICE")
+    earlier = (
+        market.histories["TWICE"] if is_one_company else History(bars_of([7] * 10), "as_traded")
+    )
+    named = {}
+
+    def histories(self, symbols, start, end, named_on):
+        named.update(named_on)
+        return {s: earlier if s in named_on else market.histories[s] for s in symbols}
+
+    market.plugins[0].histories = histories
+    market.plan = {(2, "TWICE"): "buy", (22, "TWICE"): "buy"}
+    results = market.backtest(25)
+    assert DAYS[0] <= named["TWICE"] < DAYS[10]
+    assert trades(results) == [(3 if is_one_company else 23, "buy", "TWICE")]
+    assert results.report(detail=False)["members"]["unpriced_days"] == (0 if is_one_company else 10)
+
+
 def test_the_baseline_follows_the_members_in_a_backtest_and_a_sweep(market):
     write_members(market.folder, ("AAA", 0), ("LEAVES", 0, 5), ("JOINS", 7), ("UNPRICED", 0, 4))
     market.quote([100] * 12, "AAA")
@@ -264,6 +288,7 @@ def test_the_commands_on_a_list_of_dates_added_with_a_missing_file(project):
         assert "survivors" in text
     prompt = project("prompt", "--book", "all", "--as-of", ISO[25]).stdout
     assert [s for s in "ABCD" if f"<symbol {s}>" in prompt] == ["C", "D"]
+    assert "B is no member" in project("prompt", "B", "--book", "all", "--as-of", ISO[25]).stderr
     checks = project.json("doctor")["checks"]
     assert "A: 1 of 4 members have no prices" in str(checks)
 

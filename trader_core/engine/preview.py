@@ -94,6 +94,8 @@ def preview(
             raise InputError(f"{symbol}: {failure.message}")
         data = MarketData(market, calendar, (first, day), loaded, market.symbols, journal=journal)
         _require_a_bar(data, symbol, day)
+        if data.dated and symbol not in held and not data.dated.may_fill(symbol, day):
+            notes.append(f"{symbol} is no member on {day}, so a run would not ask about it.")
         probe_sources(market, as_of)
 
         previewer = _Previewer(setup.books[0], template, symbol, journal, notes)
