@@ -1,11 +1,14 @@
 """Real prompts through both providers to a real, tiny model. It tests shape and safety only."""
 
+import json
 import os
 import re
+from collections import Counter
 
 import pytest
 
 from support.project import assert_books_equal_their_events
+from support.real_data import DATA, needs_data
 from trader_core import parse_decision
 from trader_core.testing import random_walk
 
@@ -78,3 +81,32 @@ def test_a_cut_prompt_is_a_fault_and_a_cached_one_is_not(project, provider, path
     assert cached["reply"]
     assert (long["action"], long["fault"]) == ("hold", "service_error")
     assert "context of 600 tokens" in long["reason"]
+
+
+@needs_data
+def test_outlooks_on_several_symbols_from_real_news_in_one_call(project):
+    symbols = ["AMZN", "IBM", "TT", "WMT"]
+    project.configure(
+        f"[universe]\nsymbols = {json.dumps(symbols)}",
+        '[data]\nbars = "files"\nnews = "files"',
+        f"[feeds.files]\nbars = '{DATA / 'wide'}'\nnews = '{DATA / 'wide-news.csv'}'",
+        "[sections.news]\nmax_items = 2",
+        f'[models.m]\nprovider = "openai"\nmodel = "local"\nbase_url = "{URL}/v1"',
+        "temperature = 0",  # Ollama's OpenAI address takes 1 unless told, whatever the model has.
+        "max_tokens = 250\ntimeout_seconds = 200\nconcurrency = 1",
+        '[books.reader]\nstrategy = "forecast"\nmodel = "m"\nsections = ["news"]\nreasons = false',
+    )
+    project.run("2024-05-01", "2024-05-02", "2024-05-03", exits=(0, 1))
+
+    stories = [project.json("why", decision["id"]) for decision in project.json("decisions")]
+    print([(s["date"], s["symbol"], s["outlook"], s["fault"]) for s in stories])
+    assert [story["symbol"] for story in stories] == symbols * 3
+    assert "IBM Submits Quarterly Financial Report" in stories[0]["user"]
+    assert all((story["outlook"] is None) == bool(story["fault"]) for story in stories)
+    given = {(s["date"], s["symbol"]): s["outlook"] for s in stories if not s["fault"]}
+    assert {
+        (r["date"], r["symbol"]): r["outlook"] for r in project.json("export", "outlooks")
+    } == given
+    # So small a model leaves symbols out, and makes some up.
+    assert max(Counter(day for day, _ in given).values(), default=0) >= 2
+    assert project.json("verify")["rebuilt"] == 3

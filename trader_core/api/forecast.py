@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from trader_core.api.decision import OUTLOOK_SCHEMA, object_schema
+from trader_core.api.instructions import InstructionsFile
 from trader_core.api.strategy import ModelStrategy
 
 
@@ -14,13 +15,15 @@ class ForecastStrategy(ModelStrategy):
 
     Its book never trades. Other books can trade on its outlooks, by naming it in their `sources`.
     `study` can choose the symbols to ask about, and `decide` can change an outlook.
+    `instructions()` should give `config.instructions.text` as the task, where that is set.
     """
 
     class Config(ModelStrategy.Config):
-        """The keys that say how many symbols a call is about, and what its reply has."""
+        """The keys that say how many symbols a call is about, its task, and what its reply has."""
 
         symbols_per_call: int = Field(20, ge=1, le=1000, description="The most in one prompt.")
         reasons: bool = Field(True, description="Ask for a short reason with each outlook.")
+        instructions: InstructionsFile = None
 
     def reply_schema(self) -> Mapping[str, Any]:
         """Return the JSON schema of the reply: a list `outlooks`, with one entry per symbol."""

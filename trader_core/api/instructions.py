@@ -33,7 +33,7 @@ class Instructions(Settings):
         try:
             text = read_text(path, _MAX_BYTES)
         except InputError as error:
-            raise ValueError(str(error)) from None
+            raise ValueError(str(error).removesuffix(".")) from None
         text = "\n".join(text.splitlines()).strip()
         if not text:
             raise ValueError(f"{path} is empty. Write the model's task in it")

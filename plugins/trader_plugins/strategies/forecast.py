@@ -1,5 +1,7 @@
 """The `forecast` strategy, which asks a language model for outlooks on many symbols a call."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from trader_core import ForecastStrategy, Strategy, hookimpl
@@ -28,6 +30,8 @@ class Forecast(ForecastStrategy):
 
     name = "forecast"
     version = "1"
+    task: ClassVar[str] = _TASK
+    """What the model is to do. A subclass may have its own, and `instructions` replace either."""
 
     class Config(ForecastStrategy.Config, LlmStrategy.Config):
         sections: tuple[str, ...] = Field(
@@ -40,7 +44,7 @@ class Forecast(ForecastStrategy):
     def instructions(self) -> str:
         """Return the system text: the task, the user's `guidance`, and the answer's format."""
         answer = _FORMAT + _REASON if self.config.reasons else _FORMAT
-        return self.config.system_text(_TASK, answer)
+        return self.config.system_text(self.task, answer)
 
 
 @hookimpl
