@@ -20,6 +20,10 @@ _TWO_KINDS = (
     "Another word can mean the same position, as sell and hold do where nothing is held. "
     "The floor is the same model's, on the same prompt."
 )
+_TWO_FIGURES = (
+    "Changed is the share of outlooks that are another. Distance is the mean gap from the recorded "
+    "outlook, in points. The floor is the same model's, on the same prompt."
+)
 
 
 @command(
@@ -38,7 +42,12 @@ _TWO_KINDS = (
 @click.option(
     "--id", "ids", multiple=True, type=ID, metavar="ID", help="This decision; repeatable."
 )
-@click.option("--sample", type=ID, metavar="N", help="A random N of the decisions.")
+@click.option(
+    "--sample",
+    type=ID,
+    metavar="N",
+    help="A random N of the decisions; of a forecast, whole calls.",
+)
 @click.option("--seed", type=int, default=0, show_default=True, help="For --sample.")
 @spends_money
 def replay(
@@ -65,7 +74,7 @@ def replay(
     from trader_core.journal.file import annotating
     from trader_core.replay.changes import Change
     from trader_core.replay.originals import DecisionSelection
-    from trader_core.replay.report import ablation_report, findings, replay_report
+    from trader_core.replay.report import ablation_report, findings, parts_of, replay_report
     from trader_core.replay.trials import Replay
     from trader_core.report.records import check_filter
 
@@ -82,18 +91,23 @@ def replay(
         work.plan(selection, None if ablate else Change(model, without), floor=not no_floor)
         work.ask(max_cost, partial(app.out.confirm_spending, yes=yes), app.out.progress)
         report = ablation_report(work) if ablate else replay_report(work, diff=diff)
-        if report["replayed"] > report["faults"]:
+        if parts := parts_of(report):
             journal.record_replay(findings(report))
             journal.commit()
     if app.json:
         app.out.json(report)
     else:
-        if report["replayed"] <= report["faults"]:
+        if not parts:
             app.out.say("No prompt got a usable reply, so there is nothing to compare.")
-        elif ablate:
-            _show_ablation(app.out, report)
-        else:
-            _show_replay(app.out, report)
+        for part in parts:
+            if part is not parts[0]:
+                app.out.say()
+            of_actions = part["compared"] == "actions"
+            if ablate:
+                show = _show_ablation if of_actions else _show_ablation_of_forecasts
+            else:
+                show = _show_replay if of_actions else _show_replay_of_forecasts
+            show(app.out, part, f"{report['from']} to {report['to']}")
         _show_notes(app.out, report)
     return bool(report["fault_causes"] or report["refused"] or report["unfinished"])
 
@@ -111,34 +125,85 @@ def _interval(effect: Mapping[str, Any]) -> str:
     return " to ".join(map(fmt.percent, effect["interval"])) if effect["interval"] else fmt.ABSENT
 
 
-def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
-    """Print a replay's old and new actions, whether they differ beyond noise, costs and diffs."""
+def _points_interval(test: Mapping[str, Any]) -> str:
+    """Format the confidence interval of how far a distance exceeds the noise floor, in points."""
+    return " to ".join(map(_points, test["interval"])) if test["interval"] else fmt.ABSENT
+
+
+def _points(difference: float | None) -> str:
+    """Format a difference of outlooks with its sign."""
+    return fmt.ABSENT if difference is None else f"{difference:+z.2f}"
+
+
+def _rate_cells(effect: Mapping[str, Any]) -> list[str]:
+    """Return a table's cells for a rate of change, its floor, their difference and the finding."""
     from trader_core.report.differences import AGAINST_NOISE
+
+    return [
+        f"{effect['changed']:,} ({_rate(effect['change_rate'])})",
+        _rate(effect["noise_floor"]),
+        f"{fmt.percent(effect['beyond_noise'])} ({_interval(effect)})",
+        AGAINST_NOISE[effect["above_noise"]],
+    ]
+
+
+def _show_replay(out: "Output", report: Mapping[str, Any], span: str) -> None:
+    """Print a replay's old and new actions, whether they differ beyond noise, costs and diffs."""
     from trader_core.report.tables import ReportTable
 
-    span = f"{report['from']} to {report['to']}"
     out.say(f"{report['replayed']:,} decisions, {span}, {report['change']}", "bold")
     out.items(f"New version: {stamps}" for stamps in report["new_versions"])
     actions = report["actions"]
-    old, new = report["usage"]["old"], report["usage"]["new"]
     counts = [[f"was {was}", *map(str, now.values())] for was, now in actions.items()]
     out.table(ReportTable("", ["", *(f"now {action}" for action in actions)], counts))
-    tests = [
-        [
-            kind,
-            f"{effect['changed']:,} ({_rate(effect['change_rate'])})",
-            _rate(effect["noise_floor"]),
-            f"{fmt.percent(effect['beyond_noise'])} ({_interval(effect)})",
-            AGAINST_NOISE[effect["above_noise"]],
-        ]
-        for kind, effect in (("Position", report["position"]), ("Word", report))
-    ]
+    tests = [["Position", *_rate_cells(report["position"])], ["Word", *_rate_cells(report)]]
     out.say()
     out.table(
         ReportTable("", ["", "Changed", "Noise floor", "Difference", ""], tests, 5, _TWO_KINDS)
     )
+    shift = f"shifted by {fmt.number(report['confidence_shift'])} on average"
+    _show_figures(out, report, ("Confidence", shift))
+    _show_changed_positions(out, report)
+    _show_diffs(out, report["diffs"])
+
+
+def _show_replay_of_forecasts(out: "Output", report: Mapping[str, Any], span: str) -> None:
+    """Print how often and how far a replay's outlooks differ, whether beyond noise, and costs."""
+    from trader_core.report.differences import AGAINST_NOISE
+    from trader_core.report.tables import ReportTable
+
+    out.say(f"{report['replayed']:,} outlooks of forecasts, {span}, {report['change']}", "bold")
+    out.items(f"New version: {stamps}" for stamps in report["new_versions"])
+    distance = report["distance"]
+    tests = [
+        ["Changed", *_rate_cells(report)],
+        [
+            "Distance",
+            fmt.number(distance["mean"]),
+            fmt.number(distance["noise_floor"]),
+            f"{_points(distance['beyond_noise'])} ({_points_interval(distance)})",
+            AGAINST_NOISE[distance["above_noise"]],
+        ],
+    ]
+    out.table(ReportTable("", ["", "Now", "Noise floor", "Difference", ""], tests, 5, _TWO_FIGURES))
+    shift = f"shifted by {_points(report['outlook_shift'])} on average"
+    _show_figures(out, report, ("Outlooks", f"{shift}; {report['reversed']:,} changed their sign"))
+    largest = sorted(report["changes"], key=lambda row: -abs(row["new"] - row["old"]))
+    rows = [
+        [str(row["id"]), row["date"], row["symbol"], f"{row['old']:g}", f"{row['new']:g}"]
+        for row in largest[:_MOST_LISTED]
+    ]
+    out.table(ReportTable("The largest changes", ["ID", "Date", "Symbol", "Was", "Now"], rows, 3))
+    _show_diffs(out, report["diffs"])
+
+
+def _show_figures(out: "Output", report: Mapping[str, Any], first: tuple[str, str]) -> None:
+    """Print the row `first`, and then a replay's faults, cost and latency, now and before."""
+    from trader_core.report.tables import ReportTable
+
+    old, new = report["usage"]["old"], report["usage"]["new"]
     figures = [
-        ("Confidence", f"shifted by {fmt.number(report['confidence_shift'])} on average"),
+        first,
         (
             "Faults",
             f"{report['faults']:,} now, {report['original_faults']:,} before; "
@@ -152,8 +217,6 @@ def _show_replay(out: "Output", report: Mapping[str, Any]) -> None:
     ]
     out.say()
     out.table(ReportTable("", ["", ""], figures, labels=2))
-    _show_changed_positions(out, report)
-    _show_diffs(out, report["diffs"])
 
 
 def _show_changed_positions(out: "Output", report: Mapping[str, Any]) -> None:
@@ -202,7 +265,7 @@ def _show_diffs(out: "Output", diffs: Sequence[Mapping[str, Any]] | None) -> Non
         out.raw(entry["diff"])
 
 
-def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
+def _show_ablation(out: "Output", report: Mapping[str, Any], span: str) -> None:
     """Print the table of how much changes when each section is left out."""
     from trader_core.report.tables import ReportTable
 
@@ -218,12 +281,37 @@ def _show_ablation(out: "Output", report: Mapping[str, Any]) -> None:
         ]
         for row in report["sections"]
     ]
-    out.say(f"Each section left out in turn, {report['from']} to {report['to']}", "bold")
+    out.say(f"Each section left out in turn, {span}", "bold")
     caption = (
         "Changed counts other positions, and Words other actions. * is more than noise. "
         "The intervals hold together at 95%."
     )
     header = ["Without", "Changed", "Noise", "Beyond", "Interval", "Words", "Tokens"]
+    out.table(ReportTable("", header, rows, 1, caption))
+
+
+def _show_ablation_of_forecasts(out: "Output", report: Mapping[str, Any], span: str) -> None:
+    """Print the table of how far the outlooks move when each section is left out."""
+    from trader_core.report.tables import ReportTable
+
+    rows = [
+        [
+            row["section"] + (" *" if row["distance"]["above_noise"] else ""),
+            fmt.number(row["distance"]["mean"]),
+            fmt.number(row["distance"]["noise_floor"]),
+            _points(row["distance"]["beyond_noise"]),
+            _points_interval(row["distance"]),
+            _rate(row["change_rate"]) + (" *" if row["above_noise"] else ""),
+            fmt.count(row["tokens"]),
+        ]
+        for row in report["sections"]
+    ]
+    out.say(f"Each section of the forecasts left out in turn, {span}", "bold")
+    caption = (
+        "Distance is the mean gap from the recorded outlook, in points, and Changed counts other "
+        "outlooks. * is more than noise. The intervals hold together at 95%. Tokens are of a call."
+    )
+    header = ["Without", "Distance", "Noise", "Beyond", "Interval", "Changed", "Tokens"]
     out.table(ReportTable("", header, rows, 1, caption))
 
 

@@ -16,7 +16,15 @@ from trader_core.config.build import Builder
 from trader_core.config.setup import Endpoint
 from trader_core.journal.calls import Question
 from trader_core.prompt.reply import subjects_of
-from trader_core.prompt.template import Prompt, Template, build_messages, drop_block, render_block
+from trader_core.prompt.template import (
+    Layout,
+    Prompt,
+    Template,
+    build_messages,
+    drop_block,
+    records_of,
+    render_block,
+)
 from trader_core.replay.originals import Original
 from trader_core.replay.verify import template_today
 
@@ -45,6 +53,11 @@ class Change:
 
     model: str | None = None
     without: str | None = None
+
+    @property
+    def rewords(self) -> bool:
+        """Whether the change is today's wording."""
+        return not self.model and not self.without
 
     def __str__(self) -> str:
         if self.without:
@@ -102,7 +115,7 @@ def _without(prompt: Prompt, name: str) -> Prompt:
         return {key: value for key, value in records.items() if key != name}
 
     inputs = {**prompt.inputs, "sections": others(prompt.inputs["sections"])}
-    if "symbols" in inputs:
+    if prompt.layout is not Layout.ONE_SYMBOL:
         inputs["symbols"] = {symbol: others(own) for symbol, own in inputs["symbols"].items()}
     return Prompt(
         replace(prompt.messages, user=drop_block(prompt.messages.user, stamp)),
@@ -126,6 +139,16 @@ def _template(builder: Builder, book: str, record: str) -> Template:
     return template_today(builder.registry, load(record), own)
 
 
+def unbuilt_strategy(builder: Builder, book: str) -> str | None:
+    """Return a note if today's config has the book, and its strategy cannot be built from it."""
+    try:
+        if book in builder.tables.books:
+            builder.strategy(book)
+    except InputError as error:
+        return f"{book} was asked with its recorded settings and instructions, not today's. {error}"
+    return None
+
+
 def _reworded(template: Template, prompt: Prompt) -> Prompt:
     """Render a prompt's stored facts with this template."""
     try:
@@ -133,16 +156,17 @@ def _reworded(template: Template, prompt: Prompt) -> Prompt:
             messages = build_messages(template, prompt.inputs)
             return Prompt(messages, template.record(), prompt.inputs, template.reply_schema())
     except InputError:
-        _name_the_section_that_fails(template, prompt.inputs)
+        _name_the_section_that_fails(template, prompt)
         raise
 
 
-def _name_the_section_that_fails(template: Template, inputs: Facts) -> None:
+def _name_the_section_that_fails(template: Template, prompt: Prompt) -> None:
     """Raise `InputError` for the first section that cannot render its facts, if there is one."""
     for section in (slot.section for slot in template.slots):
-        for records in (inputs["sections"], *(inputs.get("symbols") or {}).values()):
+        for symbol in dict.fromkeys([prompt.inputs["symbol"], *subjects_of(prompt)]):
+            record = records_of(prompt.inputs, symbol).get(section.name, {})
             with _blaming(section):
-                render_block(section, records.get(section.name, {}).get("facts"))
+                render_block(section, record.get("facts"))
 
 
 @contextmanager

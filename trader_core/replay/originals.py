@@ -1,7 +1,9 @@
 """Chooses the recorded decisions to ask again."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache, partial
@@ -15,9 +17,9 @@ from trader_core.journal.calls import Answer, Call
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.journal import Journal
 from trader_core.prompt.reply import ParsedReply
-from trader_core.prompt.template import Prompt
+from trader_core.prompt.template import Layout, Prompt
 from trader_core.prompt.weights import faults_in_a_reply
-from trader_core.replay.verify import Verifier
+from trader_core.replay.verify import UNREADABLE, Verifier
 
 _CALLS_AT_HAND = 64
 
@@ -56,6 +58,11 @@ class Original:
     """Reads it from the journal. Kept in memory, a prompt would take ten times all the rest."""
 
     @property
+    def is_a_forecast(self) -> bool:
+        """Whether it is a forecast's, which has an outlook and never an action."""
+        return Layout.of_record(self.template) is Layout.FORECAST
+
+    @property
     def sections(self) -> list[str]:
         """The names of the sections in its prompt."""
         return [part["stamp"].rpartition("@")[0] for part in self.template["sections"]]
@@ -63,8 +70,8 @@ class Original:
 
 def select(
     journal: Journal, registry: Registry, selection: DecisionSelection, refused: dict[int, str]
-) -> Iterator[Original]:
-    """Yield the selected decisions that a model replied to, ready to be asked again.
+) -> Iterator[list[Original]]:
+    """Yield the selected decisions that a model replied to, in one list for each call.
 
     One whose stored prompt or reply fails verification is skipped, and `refused` gets its id with
     the reason. Raise `InputError` if there are no such decisions, or an id is not among them.
@@ -77,27 +84,55 @@ def select(
             f"{journal.path} has no such decision of a model. A rule's cannot be replayed."
         )
     if selection.sample and selection.sample < len(chosen):
-        picked = random.Random(selection.seed).sample(range(len(chosen)), selection.sample)
-        chosen = [chosen[index] for index in sorted(picked)]
-
-    # The decisions of a portfolio share their call.
-    check = lru_cache(_CALLS_AT_HAND)(Verifier(journal, registry).check)
-    prompt_of = lru_cache(_CALLS_AT_HAND)(journal.calls.prompt)
-
-    @lru_cache(_CALLS_AT_HAND)
-    def answer_of(call: Call) -> tuple[Answer, ParsedReply]:
-        answer = call.outcome.answer(call.id)
-        return answer, read_and_check(prompt_of(call), answer)
-
+        chosen = _sample(_units(journal, chosen, calls), selection.sample, selection.seed)
+    by_call: dict[Call, list[int]] = defaultdict(list)
     for decision in chosen:
-        call, row = calls[decision], journal.decisions.get(decision)
+        by_call[calls[decision]].append(decision)
+
+    verifier = Verifier(journal, registry)
+    prompt_of = lru_cache(_CALLS_AT_HAND)(journal.calls.prompt)
+    for call, decisions in by_call.items():
+        if cause := verifier.check(call).mismatch:
+            refused |= dict.fromkeys(decisions, f"it is mismatched: {cause}")
+        else:
+            yield list(_originals(journal, call, decisions, partial(prompt_of, call)))
+
+
+def _units(journal: Journal, chosen: Sequence[int], calls: Mapping[int, Call]) -> list[list[int]]:
+    """Return what a sample is drawn from: each forecast's call, and each other decision alone."""
+    layouts: dict[str, Layout] = {}
+    units: dict[Call | int, list[int]] = defaultdict(list)
+    for decision in chosen:
+        call = calls[decision]
+        if call.template_id not in layouts:
+            with suppress(*UNREADABLE):  # If it is drawn, it is refused with the cause.
+                layouts[call.template_id] = journal.calls.prompt(call).layout
+        is_a_forecast = layouts.get(call.template_id) is Layout.FORECAST
+        units[call if is_a_forecast else decision].append(decision)
+    return list(units.values())
+
+
+def _sample(units: Sequence[list[int]], size: int, seed: int) -> list[int]:
+    """Draw whole lists of decisions at random until there are `size`, and return them sorted."""
+    drawn: list[int] = []
+    for unit in random.Random(seed).sample(units, min(size, len(units))):
+        if len(drawn) < size:
+            drawn += unit
+    return sorted(drawn)
+
+
+def _originals(
+    journal: Journal, call: Call, decisions: Sequence[int], read_prompt: Callable[[], Prompt]
+) -> Iterator[Original]:
+    """Yield these decisions of one verified call, each with what the reply says on its symbol."""
+    prompt, answer = read_prompt(), call.outcome.answer(call.id)
+    parsed = read_and_check(prompt, answer)
+    for decision in decisions:
+        row = journal.decisions.get(decision)
         assert row
-        if cause := check(call).mismatch:
-            refused[decision] = f"it is mismatched: {cause}"
-            continue
-        prompt = prompt_of(call)
-        weights = prompt.inputs.get("weights")
-        answer, parsed = answer_of(call)
+        weight = None
+        if prompt.layout is Layout.PORTFOLIO:
+            weight = float(prompt.inputs["weights"].get(row.symbol) or 0)
         yield Original(
             id=decision,
             book=call.book,
@@ -106,8 +141,8 @@ def select(
             template=prompt.template,
             model=journal.calls.model(call),
             opinion=Opinion(_as_recorded(row, parsed), answer),
-            weight_pct=None if weights is None else float(weights.get(row.symbol) or 0),
-            prompt=partial(prompt_of, call),
+            weight_pct=weight,
+            prompt=read_prompt,
         )
 
 
@@ -117,7 +152,7 @@ def read_and_check(prompt: Prompt, answer: Answer) -> ParsedReply:
     In a portfolio's answer, a target weight that makes no sense for the book becomes a fault.
     """
     parsed = read_answer(prompt, answer)
-    if not parsed.entries:
+    if prompt.layout is not Layout.PORTFOLIO or not parsed.entries:
         return parsed
     faults = faults_in_a_reply(parsed.entries, prompt.inputs["weights"])
     return parsed._replace(entries={**parsed.entries, **faults})

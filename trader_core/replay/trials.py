@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import product
 from statistics import fmean
@@ -25,7 +25,8 @@ from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.prompt.reply import ParsedReply
 from trader_core.prompt.size import estimated_tokens, reply_tokens
-from trader_core.replay.changes import Change, Key, ModelQuestion, unchanged
+from trader_core.prompt.template import stamps_in
+from trader_core.replay.changes import Change, Key, ModelQuestion, unbuilt_strategy, unchanged
 from trader_core.replay.originals import (
     DecisionSelection,
     Opinion,
@@ -72,7 +73,7 @@ class Trial:
 
 def stamps_of(template: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the stamps of a recorded template's strategy and sections."""
-    return tuple(intern(part["stamp"]) for part in (template["strategy"], *template["sections"]))
+    return tuple(map(intern, stamps_in(template)[1:]))
 
 
 @dataclass(slots=True)
@@ -104,18 +105,22 @@ class Replay:
             self.builder.endpoint(change.model)
         sections: dict[str, None] = {}
         with self._gateway() as gateway:
-            for original in select(self.journal, self.builder.registry, selection, self.refused):
-                own = dict.fromkeys(original.sections)
+            for originals in select(self.journal, self.builder.registry, selection, self.refused):
+                own = dict.fromkeys(originals[0].sections)
                 sections |= own
                 changes = [change] if change else [Change(without=name) for name in own]
                 fitting = [one for one in changes if not one.without or one.without in own]
-                self._add_trials(original, fitting, gateway, floor)
+                self._add_trials(originals, fitting, gateway, floor)
         if change and change.without and sections and change.without not in sections:
             hint = suggest(change.without, sections)
             raise InputError(f"These prompts have no section {change.without!r}. {hint}")
         if not self.trials:
             decision, cause = next(iter(self.refused.items()), (None, "its prompt has no sections"))
             raise InputError(f"Nothing can be replayed. Decision {decision}: {cause}")
+        if change and change.rewords:
+            for book in dict.fromkeys(trial.original.book for trial in self.trials[change]):
+                if note := unbuilt_strategy(self.builder, book):
+                    self.notes[note] = None
 
     def ask(self, max_cost: Decimal | None, confirm: Confirm, progress: Progress) -> None:
         """Ask the models every planned question, and keep the answers.
@@ -191,29 +196,37 @@ class Replay:
             yield Gateway("replay", self.journal, store, configs, cap)
 
     def _add_trials(
-        self, original: Original, changes: Sequence[Change], gateway: Gateway, floor: bool
+        self,
+        originals: Sequence[Original],
+        changes: Sequence[Change],
+        gateway: Gateway,
+        floor: bool,
     ) -> None:
-        """Add a trial of each change on a decision, with the unchanged question too if `floor`.
+        """Add a trial of each change on each decision of one call, which share their questions.
 
-        If a question cannot be built, the reason goes to `refused` or, for the unchanged one,
-        `notes`.
+        With `floor`, the unchanged question is planned too. If a question cannot be built, the
+        reason goes to `refused` or, for the unchanged one, `notes`.
         """
+        first = originals[0]
         changed, repeated = {}, None
         for change in changes:
             try:
-                changed[change] = self._planned(change.apply, original, gateway)
+                changed[change] = self._planned(change.apply, first, gateway)
             except FatalError:
                 raise
             except InputError as error:
-                self.refused[original.id] = str(error)
+                self.refused |= {original.id: str(error) for original in originals}
         try:
-            repeated = self._planned(unchanged, original, gateway) if floor and changed else None
+            repeated = self._planned(unchanged, first, gateway) if floor and changed else None
         except FatalError:
             raise
         except InputError as error:
             self.notes[f"The noise floor needs the model that decided. {error}"] = None
-        for change, planned in changed.items():
-            self.trials.setdefault(change, []).append(Trial(original, planned, repeated))
+        for original in originals:
+            again = repeated and replace(repeated, original=original)
+            for change, planned in changed.items():
+                trial = Trial(original, replace(planned, original=original), again)
+                self.trials.setdefault(change, []).append(trial)
 
     def _planned(
         self,

@@ -31,6 +31,8 @@ from trader_core.prompt.template import (
 )
 
 Standing = Literal["rebuilt", "stored_only", "mismatched"]
+UNREADABLE = (Damaged, TypeError, AttributeError, KeyError, ValueError)
+"""What reading a stored prompt can raise, if the journal was altered."""
 _RENDER_SECONDS = 30
 
 
@@ -106,7 +108,7 @@ class Verifier:
         try:
             prompt = self._journal.calls.prompt(call)
             mismatch = _alteration(call, prompt)
-        except (Damaged, TypeError, AttributeError):
+        except UNREADABLE:
             mismatch = "its stored text or inputs were altered"
         if mismatch:
             return Verification("mismatched", mismatch)
