@@ -34,15 +34,26 @@ def decisions(app: App, limit: int | None, as_csv: bool, **wanted: Any) -> None:
             "decisions", latest=_record_limit(app, as_csv, limit), **_given_options(wanted)
         )
     )
-    header = ["ID", "Date", "Book", "Symbol", "Action", "Outcome", "Reason"]
+    columns = {key: key.title() for key in ("date", "book", "symbol", "action", "outcome")}
+    if any(record["outlook"] is not None for record in records):
+        columns["outlook"] = "Outlook"
+    header = ["ID", *columns.values(), "Reason"]
     lines = (
         [
-            *(str(record[key]) for key in ("id", "date", "book", "symbol", "action", "outcome")),
+            str(record["id"]),
+            *(_decision_cell(record[key]) for key in columns),
             fmt.one_line(record["reason"], 90),
         ]
         for record in records
     )
-    _show_records(app, as_csv, limit, "decisions", records, header=header, lines=lines, labels=7)
+    _show_records(
+        app, as_csv, limit, "decisions", records, header=header, lines=lines, labels=len(header)
+    )
+
+
+def _decision_cell(value: str | float | None) -> str:
+    """Return a cell of the table of decisions, with an outlook to three digits."""
+    return f"{value:z.3g}" if isinstance(value, float) else fmt.text(value)
 
 
 @command("trader trades --book turtle\ntrader trades --symbol MSFT --csv")
@@ -164,14 +175,20 @@ def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     `story` is what `Results.why` returns.
     """
     confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
-    yield "Action", story["action"] + confidence
+    layout = Layout.of_record(story["template"]) if story["template"] else None
+    if layout is not Layout.FORECAST:
+        yield "Action", story["action"] + confidence
     if story["weight_pct"] is not None:
         yield "Weight", f"{story['weight_pct']:g}% of equity"
     if story["outlook"] is not None:
         yield "Outlook", f"{story['outlook']:g}"
     yield "Reason", fmt.one_line(story["reason"])
     causes = [story["fault"], story["detail"], "retried later" if story["retried"] else None]
-    yield "Outcome", ": ".join(filter(None, [story["outcome"], ", ".join(filter(None, causes))]))
+    cause = ", ".join(filter(None, causes))
+    if cause or layout is not Layout.FORECAST:
+        yield "Outcome", ": ".join(filter(None, [story["outcome"], cause]))
+    for source in story["sources"]:
+        yield f"Source {source['book']}", _describe_source(source)
     for change in story["guards"]:
         yield (
             f"Guard {change['guard']}",
@@ -201,9 +218,15 @@ def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "Usage",
             f"{tokens}; cost {fmt.number(story['cost'], 4)}; {fmt.number(story['seconds'])} s",
         )
+        if (symbols := story["symbols_in_call"]) > 1:
+            share = fmt.number(story["cost_per_symbol"], 6)
+            yield "Shared", f"that is one call on {symbols:,} symbols; cost {share} for each"
         yield "Template", story["template_id"]
         yield "Prompt hash", story["prompt_hash"]
-        for name, section in story["inputs"]["sections"].items():
+        records = dict(story["inputs"]["sections"])
+        if layout is not Layout.ONE_SYMBOL:
+            records |= story["inputs"]["symbols"].get(story["symbol"], {})
+        for name, section in records.items():
             if section["error"]:
                 yield "Not shown", f"{name}: {section['error']}"
     elif readings := story["inputs"]:
@@ -211,6 +234,15 @@ def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "Readings",
             ", ".join(f"{name} {fmt.number(value)}" for name, value in readings.items()),
         )
+
+
+def _describe_source(source: Mapping[str, Any]) -> str:
+    """Return what a source said of the symbol that day, and the command that shows more."""
+    outlook = source["outlook"]
+    said = "no outlook that day" if outlook is None else f"outlook {outlook:g}"
+    if source["decision"] is None:
+        return said
+    return f"{said}; see `trader why {source['decision']}`: {fmt.one_line(source['reason'], 200)}"
 
 
 def _describe_guard_change(change: Mapping[str, Any]) -> str:
@@ -237,7 +269,10 @@ def _describe_guard_change(change: Mapping[str, Any]) -> str:
 def prompt(
     app: App, symbol: str | None, as_of: date | None, book: str | None, sample: bool
 ) -> None:
-    """Print a prompt, without asking a model or recording anything."""
+    """Print a prompt, without asking a model or recording anything.
+
+    A forecast's is that of the group with the symbol in it or, without one, of the day's first.
+    """
     from trader_core.engine.preview import preview
     from trader_core.prompt.sections import sample_messages
 
@@ -252,11 +287,9 @@ def prompt(
         app.builder.check()
         book = book or app.builder.first_model_book()
         template = app.builder.template(book)
-        if not (sample or symbol):
-            if template.layout is Layout.ONE_SYMBOL:
-                raise mistake
-            symbol = app.builder.universe_of(book)[0]
-    if symbol and book:
+        if not (sample or symbol) and template.layout is Layout.ONE_SYMBOL:
+            raise mistake
+    if book and not sample:
         built, notes = preview(
             app.builder.for_prompt(book, symbol),
             template,
@@ -266,10 +299,12 @@ def prompt(
             utc_now(),
         )
         messages = built.messages
+        if app.builder.tables.discovery and template.layout is not Layout.ONE_SYMBOL:
+            notes.append("No screener was asked, so a run's prompt may have other symbols.")
         for note in notes:
             click.echo(f"Warning: {fmt.printable(note)}", err=True)
     else:
-        messages = sample_messages(template)
+        messages = sample_messages(template, 2 if template.layout is Layout.FORECAST else 1)
     stamps = {"prompt_hash": messages.prompt_hash, "template_id": template.id}
     if app.json:
         app.out.json({"system": messages.system, "user": messages.user, **stamps})

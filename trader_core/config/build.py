@@ -139,11 +139,11 @@ class Builder:
             setup = replace(setup, warnings=[*setup.warnings, warning])
         return setup
 
-    def for_prompt(self, book: str, symbol: str) -> Setup:
-        """Build the setup of `trader prompt`: one book, without its model, and `symbol` added."""
+    def for_prompt(self, book: str, symbol: str | None) -> Setup:
+        """Build the setup of `trader prompt`: one book, without its model, with any `symbol`."""
         if symbol in self.tables.universe.watch:
             raise InputError(f"{symbol} is only watched, so no book is asked about it.")
-        market = self._market.build(FEED_KINDS, write_cache=False, also=[symbol])
+        market = self._market.build(FEED_KINDS, write_cache=False, also=[symbol] if symbol else [])
         alone = replace(self._books.book_without_model(book), weekly=False, sources=())
         setup = self._assemble(market, [alone], {})
         return replace(setup, live=book if book == setup.live else None)

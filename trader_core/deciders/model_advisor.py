@@ -272,7 +272,7 @@ class _DayQuestions:
         faults = {}
         for symbol, blocks in gathered.items():
             self._warn_of_failures(symbol, blocks)
-            if fault := _missing_section(template, blocks):
+            if fault := missing_section(template, blocks):
                 faults[symbol] = fault
         whole = {symbol: blocks for symbol, blocks in gathered.items() if symbol not in faults}
         prompts = prompts_from(template, day, whole, self._as_calls(list(past)))
@@ -409,7 +409,7 @@ def prompts_from(
     return [assemble_portfolio(template, as_of, blocks, weights)]
 
 
-def _missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision | None:
+def missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision | None:
     """Return a faulted HOLD if a required section has nothing to show."""
     for slot in template.slots:
         block = blocks[slot.section.name]

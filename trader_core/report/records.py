@@ -19,6 +19,7 @@ from trader_core.common.json_text import load
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.events import EventRow
 from trader_core.journal.journal import Journal
+from trader_core.prompt.reply import subjects_of
 
 Row = tuple[Any, ...]
 ColumnType = Literal["text", "date", "number", "integer", "flag"]
@@ -95,6 +96,7 @@ def _decisions_as_rows(journal: Journal, rows: Iterable[DecisionRow]) -> Iterato
             outlook,
             row.guard,
             row.weight_pct,
+            row.priority,
         )
 
 
@@ -207,6 +209,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "confidence": "number", "reason": "text", "fault": "text", "outcome": "text",
             "detail": "text", "size_pct": "number", "quantity": "number", "stop": "number",
             "retried": "flag", "outlook": "number", "guard": "text", "weight_pct": "number",
+            "priority": "number",
         },
         _decision_rows,
     ),
@@ -253,7 +256,8 @@ RECORDS: Mapping[Kind, RecordKind] = {
 def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
     """Return what `trader why --json` prints: a decision with its inputs, prompt, reply and fills.
 
-    What a rule's decision lacks, such as a prompt, is None. Raise `InputError` for an unknown id.
+    What a rule's decision lacks, such as a prompt, is None. The tokens and the `cost` are those of
+    the whole call. Raise `InputError` for an unknown id.
     """
     row = journal.decisions.get(decision_id)
     if not row:
@@ -275,15 +279,16 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
     story = {
         **RECORDS["decisions"].record(*_decisions_as_rows(journal, [row])),
         "close": str(row.close) if row.close else None,
-        "priority": row.priority,
+        "sources": _sources_of(journal, row),
         "guards": [one._asdict() for one in journal.guards.on(row.book, row.day, row.symbol)],
         "unchecked": journal.notices.unchecked(row.book, str(date.max)),
         "fills": [RECORDS["trades"].record(_trade_row(fill)) for fill in fills],
         "inputs": load(row.readings or "null"),
-        **dict.fromkeys([*asked, *answered]),
+        **dict.fromkeys([*asked, *answered, "symbols_in_call", "cost_per_symbol"]),
     }
     if row.call and (call := journal.calls.get(row.call)):
         prompt = journal.calls.prompt(call)
+        symbols, cost = len(subjects_of(prompt)), call.outcome.cost
         story |= {key: getattr(call.outcome, key) for key in answered}
         story |= {
             "system": prompt.messages.system,
@@ -294,6 +299,36 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
             "schema": prompt.schema,
             "inputs": prompt.inputs,
             "model": journal.calls.model(call),
-            "cost": decimal_text(call.outcome.cost),
+            "cost": decimal_text(cost),
+            "symbols_in_call": symbols,
+            "cost_per_symbol": None if cost is None else decimal_text(Decimal(cost) / symbols),
         }
     return story
+
+
+def _sources_of(journal: Journal, row: DecisionRow) -> list[dict[str, Any]]:
+    """Return what each book that a strategy's decision draws on said of its symbol that day.
+
+    Each has the `book`, its `outlook`, and the id, `reason` and `fault` of its `decision`. What
+    that book has not recorded is None.
+    """
+    setups = [setup for day, setup in journal.books.setups(row.book) if day <= row.day]
+    recorded = setups[-1].get("sources", {}) if setups else {}
+    books = [source.get("kept_as", name) for name, source in recorded.items()]
+    if not books or row.detail in (BY_USER, STANDING):
+        return []
+    ids = journal.decisions.ids(books, [row.day])
+    sources = []
+    for book in books:
+        decision = ids.get((book, row.day, row.symbol))
+        theirs = journal.decisions.get(decision) if decision else None
+        sources.append(
+            {
+                "book": book,
+                "decision": decision,
+                "outlook": journal.outlooks.on(book, row.day).get(row.symbol),
+                "reason": theirs.reason if theirs else None,
+                "fault": theirs.fault if theirs else None,
+            }
+        )
+    return sources
