@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from trader_core.api.allocation import PortfolioMoment
 from trader_core.api.bars import Bars, History
-from trader_core.api.decision import Holding
+from trader_core.api.decision import Decision, Holding
 from trader_core.api.errors import NoCoverage
 from trader_core.api.feed import AsOf, Feed, Headline, Ratings
 from trader_core.api.market import Market
@@ -170,11 +170,12 @@ def make_moment(
     ratings: Ratings | None = None,
     earnings: Sequence[date] = (),
     market: Market | None = None,
+    advice: Decision | None = None,
 ) -> Moment:
     """Return what a strategy or a guard gets for the symbol ACME at its last close.
 
     `readings` stand for that day's values of `study`, so {"rsi": 25} makes `moment["rsi"]` 25.
-    `curve` is the shape of the book's equity so far, on any scale.
+    `curve` is the shape of the book's equity so far, on any scale. `advice` is a model's answer.
     """
     view = _view_of_acme(bars, None, news, ratings, earnings, market)
     close = bars.close.item(-1)
@@ -182,7 +183,8 @@ def make_moment(
         view, [SYMBOL], {SYMBOL: (position, close)} if position else {}, Decimal(str(cash))
     )
     columns = {name: np.array([value], float) for name, value in (readings or {}).items()}
-    return BookMoment(day._replace(growth=lambda: np.array(curve, float)), SYMBOL, close, columns)
+    day = day._replace(growth=lambda: np.array(curve, float))
+    return BookMoment(day, SYMBOL, close, columns, advice=advice)
 
 
 def make_portfolio(

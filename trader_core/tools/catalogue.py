@@ -231,7 +231,7 @@ class Catalogue:
 
     def _sample(self, entry: RegisteredPlugin) -> str | None:
         """Return a section's block on made-up facts, a model strategy's instructions, or None."""
-        if entry.kind not in ("section", "strategy"):
+        if not issubclass(entry.plugin, Section | ModelStrategy):
             return None
         try:
             plugin = self._configured_plugin(entry) or build(entry.plugin)

@@ -10,14 +10,18 @@ from pathlib import Path
 from string import Template
 
 from trader_core.api.errors import InputError
+from trader_core.api.section import Section
+from trader_core.api.strategy import ModelStrategy
 from trader_core.common.files import require_empty_folder
 from trader_core.config.registry import Registry, file_source
 from trader_core.prompt.fingerprints import fingerprint
+from trader_core.testing.checks import build
 from trader_core.testing.checks.fingerprints import FILE_NAME
 
 _CONFIG_LINES = {
     "strategy": '[books.$name]\nstrategy = "$name"',
     "portfolio": '[books.$name]\nstrategy = "$name"',
+    "forecast": '[books.$name]\nstrategy = "$name"\nmodel = "sonnet"   # One of your [models].',
     "section": (
         '[books.with_$name]\nstrategy = "llm"\nmodel = "sonnet"   # One of your [models].\n'
         'extra_sections = ["$name"]'
@@ -25,6 +29,8 @@ _CONFIG_LINES = {
     "guard": "[guards.$name]",
     "feed": '[universe]\nsymbols = ["ACME"]\n\n[data]\nbars = "$name"',
 }
+_WORDED_AS = {"strategy": "section", "section": "section", "forecast": "strategy"}
+"""For each kind that writes a part of a prompt, the kind of plugin that has its fingerprint."""
 
 
 def write_plugin(folder: Path, kind: str) -> str:
@@ -35,7 +41,7 @@ def write_plugin(folder: Path, kind: str) -> str:
         raise InputError(f"{name!r} cannot name a plugin. Give the folder a name such as my-idea.")
     package = f"trader_{name}"
     registry = Registry.load()
-    registered_as = "strategy" if kind == "portfolio" else kind
+    registered_as = "strategy" if kind in ("portfolio", "forecast") else kind
     taken = set(registry.names(registered_as))
     if kind == "strategy":  # A strategy brings a section of the same name.
         taken.update(registry.names("section"))
@@ -66,9 +72,10 @@ def write_plugin(folder: Path, kind: str) -> str:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(Template(text).substitute(words), encoding="utf-8")
     module.with_name("py.typed").touch()
-    if kind in ("strategy", "section"):
-        section = Registry.load([file_source(module)]).find("section", name)
-        stamp, wording = fingerprint(section())
-        text = json.dumps({f"section {stamp}": wording}, indent=2)
+    if worded_as := _WORDED_AS.get(kind):
+        plugin = build(Registry.load([file_source(module)]).find(worded_as, name))
+        assert isinstance(plugin, Section | ModelStrategy)
+        stamp, wording = fingerprint(plugin)
+        text = json.dumps({f"{worded_as} {stamp}": wording}, indent=2)
         module.with_name(FILE_NAME).write_text(text + "\n", encoding="utf-8")
     return config

@@ -37,7 +37,9 @@ class TopRanked(PortfolioStrategy):
 
     class Config(Settings):
         outlooks: dict[str, Annotated[float, Field(gt=0, le=1e9)]] = Field(
-            min_length=1, description="The books to follow. A table gives each a weight."
+            min_length=1,
+            description='The books to follow, as ["reader"]. { reader = 2, rsi = 1 } blends them.',
+            examples=[{"reader": 2, "rsi": 1}],
         )
         top: int = Field(20, ge=1, description="How many to hold.")
         keep_within: int | None = Field(

@@ -1,17 +1,21 @@
 """Tries a strategy or a guard on short and flat histories. What it finds is worth a warning."""
 
+from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 
 from trader_core.api.bars import Bars
+from trader_core.api.decision import Decision
+from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, warmup_of
 from trader_core.deciders.vetting.lookahead import first_difference
-from trader_core.deciders.vetting.scenario import Scenario, method_of
+from trader_core.deciders.vetting.scenario import Scenario, gives_own_outlooks, method_of
 
 COMPARED_DAYS = 100
+_TOLERANCE = 1e-4
 
 
 def dependence_on_old_bars(plugin: Strategy | Guard, long: Scenario) -> str | None:
@@ -29,18 +33,28 @@ def dependence_on_old_bars(plugin: Strategy | Guard, long: Scenario) -> str | No
     )
     study = long.study(plugin)
     short = long.with_bars(long.bars[-warmup - COMPARED_DAYS :])
-    if changed := first_difference(study, short.study(plugin), recent, recent, tolerance=1e-4):
+    if changed := first_difference(study, short.study(plugin), recent, recent, _TOLERANCE):
         name, _ = changed
         return f"Its {name!r} {advice}"
     cases = long.cases(plugin, study, COMPARED_DAYS, warmup)
 
-    def actions(scenario: Scenario) -> list[tuple[str, float | None]]:
-        decisions = chain.from_iterable(scenario.answers(plugin, study, cases))
-        return [(decision.action, decision.weight_pct) for decision in decisions]
+    usual, recent_only = (
+        list(chain.from_iterable(scenario.answers(plugin, study, cases)))
+        for scenario in (long, long._replace(depth=warmup))
+    )
+    is_same = _actions(usual) == _actions(recent_only)
+    if is_same and (isinstance(plugin, ForecastStrategy) or gives_own_outlooks(plugin)):
+        ours, theirs = _outlooks(usual), _outlooks(recent_only)
+        is_same = np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE, equal_nan=True)
+    return None if is_same else f"What {method_of(plugin)} answers {advice}"
 
-    if actions(long) != actions(long._replace(depth=warmup)):
-        return f"What `{method_of(plugin)}` answers {advice}"
-    return None
+
+def _actions(decisions: Sequence[Decision]) -> list[tuple[str, float | None]]:
+    return [(decision.action, decision.weight_pct) for decision in decisions]
+
+
+def _outlooks(decisions: Sequence[Decision]) -> list[float]:
+    return [np.nan if decision.outlook is None else decision.outlook for decision in decisions]
 
 
 def error_on_odd_bars(plugin: Strategy | Guard, scenario: Scenario, longest: int) -> str | None:

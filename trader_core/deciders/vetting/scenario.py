@@ -12,6 +12,8 @@ import numpy as np
 from trader_core.api.allocation import PortfolioStrategy, sources_of
 from trader_core.api.bars import Bars, Series
 from trader_core.api.decision import Decision, Holding, Limits
+from trader_core.api.errors import ServiceError
+from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.market import Market
 from trader_core.api.secrets import describe
@@ -20,7 +22,7 @@ from trader_core.books.book import ZERO, Book, Position
 from trader_core.books.limits import Restrictions
 from trader_core.books.session import to_price
 from trader_core.common.own_data import refuse_a_known_caller
-from trader_core.deciders.allocation import BookAllocation, allocate
+from trader_core.deciders.allocation import BookAllocation, allocate, own_outlooks
 from trader_core.deciders.decider import NO_SIGNAL, BookDay, SourceDay
 from trader_core.deciders.guards import ask_guard
 from trader_core.deciders.moment import BookMoment, decide, read_column
@@ -38,6 +40,7 @@ _COST_FACTORS = (1, 1, 1, 1.6, 0.6)
 _MOST_OTHER_SYMBOLS = 3
 _PORTFOLIO_DAYS = 20
 """An allocation is about several symbols, and so gets fewer days."""
+_SHARES_WITHOUT_A_VIEW = (0, 0, 0, 0.4, 1)
 _USUAL_LIMITS = Limits.model_construct()
 _BUY = Decision("buy", "A made-up decision.", 0.8)
 
@@ -66,13 +69,16 @@ class Scenario(NamedTuple):
         """Return (row, held) pairs: days on which the core would ask the plugin, given its study.
 
         They are spread evenly from row `first` on. There are at most `most` with the symbol held,
-        and as many without.
+        and as many without. A forecast holds nothing.
         """
         if isinstance(plugin, PortfolioStrategy):
             most = min(most, _PORTFOLIO_DAYS)
         start, end = min(self.days), max(self.days)
         cases: list[Case] = []
-        for held, mask in ((False, study.entries), (True, study.exits)):
+        masks = {False: study.entries}
+        if not isinstance(plugin, ForecastStrategy):
+            masks[True] = study.exits
+        for held, mask in masks.items():
             rows = first + np.flatnonzero(mask[first:])
             dates = self.bars.dates[rows]
             rows = rows[(dates >= np.datetime64(start)) & (dates <= np.datetime64(end))]
@@ -92,12 +98,17 @@ class Scenario(NamedTuple):
 
         The list has one decision, or a whole portfolio's.
         """
-        moments = (self.moment(study.columns, *case) for case in cases)
+        moments = (
+            self.moment(study.columns, row, held, _advice(plugin, self.bars.day(row)))
+            for row, held in cases
+        )
         if isinstance(plugin, PortfolioStrategy):
             return [_ask_to_allocate(plugin, moment, self.depth) for moment in moments]
         return [[_ask(plugin, moment)] for moment in moments]
 
-    def moment(self, columns: Mapping[str, Series], row: int, held: bool) -> "_ScenarioMoment":
+    def moment(
+        self, columns: Mapping[str, Series], row: int, held: bool, advice: Decision = _BUY
+    ) -> "_ScenarioMoment":
         """Return what a plugin gets on that row's day, from a book that holds the symbol or not."""
         bars = self.bars
         close = bars.close.item(row)
@@ -106,7 +117,7 @@ class Scenario(NamedTuple):
         positions = {self.symbol: (Holding(_SHARES, paid, None, bars.day(entered)), close)}
         market = self.market_on(bars.day(row))
         day = made_up_day(market, [self.symbol], positions if held else {}, _CASH)
-        moment = _ScenarioMoment(day, self.symbol, close, columns, row, _BUY)
+        moment = _ScenarioMoment(day, self.symbol, close, columns, row, advice)
         first = 0 if self.depth is None else max(row - self.depth, 0)
         moment.shown = bars[first : row + 1]
         moment.shown_market = day.market.cut(bars.day(first) if first else None)
@@ -136,10 +147,19 @@ class _ScenarioMoment(BookMoment):
 
 
 def method_of(plugin: Strategy | Guard) -> str:
-    """Return the name of the method that gives the plugin's decisions."""
+    """Return the method that gives the plugin's decisions, in backticks for a message."""
+    if gives_own_outlooks(plugin):
+        return "`allocate` or `own_outlooks`"
     if isinstance(plugin, PortfolioStrategy):
-        return "allocate"
-    return "decide" if isinstance(plugin, Strategy) else "review"
+        return "`allocate`"
+    return "`decide`" if isinstance(plugin, Strategy) else "`review`"
+
+
+def gives_own_outlooks(plugin: Strategy | Guard) -> bool:
+    """Tell whether the plugin is a portfolio that has its own `own_outlooks`."""
+    if not isinstance(plugin, PortfolioStrategy):
+        return False
+    return type(plugin).own_outlooks is not PortfolioStrategy.own_outlooks
 
 
 def made_up_day(
@@ -166,21 +186,41 @@ def made_up_day(
     return BookDay("test", book, restrictions, market, np.zeros(0, dtype=bool), ())
 
 
+def _advice(plugin: Strategy | Guard, day: date) -> Decision:
+    """Return what a model is made to have said: a buy or, for a forecast, an outlook."""
+    if isinstance(plugin, ForecastStrategy):
+        return Decision("hold", "A made-up outlook.", outlook=float(day.toordinal() % 11 - 5))
+    return _BUY
+
+
+def _made_up_source(market: MarketView, number: int) -> SourceDay:
+    """Return the views of a strategy's source of that number, which are the same for a day.
+
+    As with a real source, some symbols have none, and on some days none has.
+    """
+    random = np.random.default_rng([market.day.toordinal(), number])
+    count = len(market.snapshot.symbols)
+    views = random.uniform(-0.5, 0.5, count)
+    views[random.random(count) < random.choice(_SHARES_WITHOUT_A_VIEW)] = np.nan
+    return SourceDay(views)
+
+
 def _ask_to_allocate(
     plugin: PortfolioStrategy, moment: _ScenarioMoment, depth: int | None
 ) -> list[Decision]:
     """Have a strategy allocate among the moment's symbol and a few others; return its decisions.
 
-    Each reason starts with its symbol. The others are studied only if the strategy reads them. With
-    a `depth`, the market shows no earlier day than the moment's bars do.
+    Each reason starts with its symbol, and each of its `own_outlooks` comes as one more HOLD. The
+    others are studied only if the strategy reads them. With a `depth`, the market shows no earlier
+    day than the moment's bars do.
     """
     refuse_a_known_caller(type(plugin))
     day = moment.book_day
     symbols = dict.fromkeys([moment.symbol, *islice(day.market.universe, _MOST_OTHER_SYMBOLS)])
     restrictions = day.restrictions._replace(universe=symbols, by_weight=True)
     day = day._replace(market=day.market.within(symbols), restrictions=restrictions)
-    made_up = SourceDay(np.linspace(-0.5, 0.5, len(day.market.snapshot.symbols)))
-    day = day._replace(sources=dict.fromkeys(sources_of(plugin), made_up))
+    sources = {name: _made_up_source(day.market, n) for n, name in enumerate(sources_of(plugin))}
+    day = day._replace(sources=sources)
 
     def reading(symbol: str, column: str) -> float:
         """Return a symbol's latest value in a column of its study, or NaN if it has no bars."""
@@ -193,8 +233,15 @@ def _ask_to_allocate(
 
     portfolio = BookAllocation(day, reading, dict.fromkeys(symbols, _BUY._replace(weight_pct=10)))
     portfolio.market = day.market.cut(moment.bars.day(0) if depth else None)
+    try:
+        outlooks = own_outlooks(plugin, portfolio)
+    except ServiceError as error:
+        return [Decision.faulted("strategy_error", str(error))]
     decisions = allocate(plugin, portfolio) or {}
-    return [one._replace(reason=f"{symbol}: {one.reason}") for symbol, one in decisions.items()]
+    return [
+        *(one._replace(reason=f"{symbol}: {one.reason}") for symbol, one in decisions.items()),
+        *(Decision("hold", symbol, outlook=outlook) for symbol, outlook in outlooks.items()),
+    ]
 
 
 def _ask(plugin: Strategy | Guard, moment: BookMoment) -> Decision:

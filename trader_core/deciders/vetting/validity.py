@@ -33,7 +33,7 @@ def find_invalidity(original: Strategy | Guard, scenarios: Sequence[Scenario]) -
     untouched = SavedState(plugin)
     untouched.clear_caches()
     if problem := _find_unrepeatable(
-        plugin, "study", lambda _: scenario.study(plugin), _same_study
+        plugin, "`study`", lambda _: scenario.study(plugin), _same_study
     ):
         return problem
     study = scenario.study(plugin)
@@ -52,8 +52,8 @@ def find_invalidity(original: Strategy | Guard, scenarios: Sequence[Scenario]) -
     if _study_leaks_data(plugin, scenario, study, untouched):
         return Problem(
             "hidden_state",
-            f"{plugin.stamp()} keeps hidden state: `study` hands data to `{method}` outside its "
-            f"Study, so `{method}` gets that of another symbol or of later days. Return it as a "
+            f"{plugin.stamp()} keeps hidden state: `study` hands data to {method} outside its "
+            f"Study, so {method} gets that of another symbol or of later days. Return it as a "
             "column, and read that.",
         )
     for one in scenarios:
@@ -82,13 +82,13 @@ def _find_unrepeatable(
     if is_unseeded or not state.has_changed():
         return Problem(
             "chance",
-            f"{plugin.stamp()} depends on chance: `{method}` draws random numbers or reads the "
+            f"{plugin.stamp()} depends on chance: {method} draws random numbers or reads the "
             "clock, so no two backtests would agree. Seed a generator with text, as in "
             'random.Random(f"{moment.symbol} {moment.day}").',
         )
     return Problem(
         "hidden_state",
-        f"{plugin.stamp()} keeps hidden state: what `{method}` answers depends on its earlier "
+        f"{plugin.stamp()} keeps hidden state: what {method} answers depends on its earlier "
         "calls, of which a daily run has none. Keep no state: `moment.book` has the book's own.",
     )
 

@@ -8,6 +8,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.broker import Broker
 from trader_core.api.feed import Feed
 from trader_core.api.guard import Guard
+from trader_core.api.instructions import Instructions
 from trader_core.api.model import Model
 from trader_core.api.plugin import Plugin
 from trader_core.api.section import Context, Section
@@ -33,6 +34,7 @@ from trader_core.testing.checks.results import (
     Check,
     CheckResult,
     explain_refusal,
+    require,
     run_check,
     without_calls,
 )
@@ -128,9 +130,28 @@ def check_plugin(
 
 
 def build(kind: type[Plugin]) -> Plugin:
-    """Return an instance of a plugin with its default settings."""
-    needed = {"model": "", "sections": ()} if issubclass(kind, ModelStrategy) else {}
+    """Return an instance of a plugin with its default settings.
+
+    A setting without a default gets the first of its field's `examples`, if it has any.
+    """
+    needed = {
+        field.alias or name: field.examples[0]
+        for name, field in kind.Config.model_fields.items()
+        if field.is_required() and field.examples
+    }
+    if issubclass(kind, ModelStrategy):
+        needed |= {"model": "", "sections": ()}
     return on_behalf_of(kind, lambda: kind(kind.Config.model_validate(needed)))
+
+
+def _check_instructions_are_used(plugin: ModelStrategy) -> None:
+    """Fail if the system text is the same whatever the file in `instructions` says."""
+    other = plugin.config.model_copy(update={"instructions": Instructions(text="A made-up task.")})
+    require(
+        type(plugin)(other).instructions() != plugin.instructions(),
+        "Its book names a file in `instructions`, which never reaches the model. "
+        "In `instructions()`, use `self.config.instructions.text` as the task where it is set.",
+    )
 
 
 def _checks(plugin: Plugin, options: CheckOptions) -> Iterator[Check]:
@@ -139,6 +160,8 @@ def _checks(plugin: Plugin, options: CheckOptions) -> Iterator[Check]:
         case ModelStrategy():
             yield from behaviour_checks(plugin, options)
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
+            if isinstance(getattr(plugin.config, "instructions", None), Instructions):
+                yield "uses its instructions", lambda: _check_instructions_are_used(plugin)
         case PortfolioStrategy():
             yield from behaviour_checks(plugin, options)
         case Strategy():
