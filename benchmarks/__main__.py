@@ -12,6 +12,7 @@ import backtests
 import comparing
 import daily
 import decisions
+import forecasts
 import pages
 import portfolios
 import sweeps
@@ -26,6 +27,7 @@ WORKS = {
     "momentum": portfolios.momentum,
     "model": daily.slow_model,
     "decisions": decisions.own_time,
+    "forecasts": forecasts.half_a_year,
     "journal": daily.large_journal,
     "compare": comparing.rule_books,
     "compare-models": comparing.model_books,
