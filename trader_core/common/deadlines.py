@@ -14,7 +14,7 @@ import signal
 from _signal import SIG_DFL, getsignal  # type: ignore[import-not-found]
 from _thread import interrupt_main
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -22,7 +22,7 @@ from queue import SimpleQueue
 from threading import Lock, Thread, get_ident, main_thread
 from time import monotonic
 from types import FrameType
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from trader_core.api.errors import ServiceError
 from trader_core.common.own_data import for_the_caller
@@ -179,34 +179,97 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def overlapping(work: Callable[[int], T], count: int, most_threads: int) -> list[T]:
-    """Return `[work(0), ..., work(count - 1)]`, worked out on several threads if it is slow.
+class Task(Generic[T]):
+    """Jobs to run in turn, each with its own limit, and what to make of their results or errors."""
 
-    While results come quickly one thread does all, since more would only slow each other down.
+    def __init__(self, jobs: Sequence[Job[Any]], finish: Callable[[list[Any]], T]) -> None:
+        self.jobs = jobs
+        self.finish = finish
+        self.outcomes: list[Any] = []
+
+
+def overlapping(task_of: Callable[[int], Task[T]], count: int, most_threads: int) -> list[T]:
+    """Return the results of `task_of(0)` to `task_of(count - 1)`, on several threads if slow.
+
+    While results come quickly one thread does all, since more would only slow each other down. The
+    caller checks the deadlines. A thread whose job passes its own is left behind, and another goes
+    on with that task.
     """
-    numbers = iter(range(count))
-    results: dict[int, T] = {}
-    is_wanted = True
-
-    def take_numbers() -> None:
-        for number in numbers:
-            if not is_wanted:
-                return
-            results[number] = work(number)
-
+    tasks = _Tasks(task_of, count)
     try:
-        workers = [in_background(take_numbers)]
+        workers = [_Worker(tasks)]
         counted = 0
-        while not wait(workers, _PACE_SECONDS).done:
-            if len(results) - counted < _FEWEST_RESULTS_AT_PACE:
-                workers += [in_background(take_numbers) for _ in range(most_threads - 1)]
-                break
-            counted = len(results)
+        while wait([one.future for one in workers], _PACE_SECONDS, FIRST_EXCEPTION).not_done:
+            for worker in workers:
+                if worker.future.done():
+                    worker.future.result()
+            workers = [worker.or_a_successor() for worker in workers]
+            if len(tasks.results) - counted < _FEWEST_RESULTS_AT_PACE:
+                workers += [_Worker(tasks) for _ in range(most_threads - len(workers))]
+            counted = len(tasks.results)
         for worker in workers:
-            worker.result()
+            worker.future.result()
     finally:
-        is_wanted = False
-    return [results[number] for number in range(count)]
+        tasks.are_wanted = False
+    return [tasks.results[number] for number in range(count)]
+
+
+class _Tasks(Generic[T]):
+    """The tasks of `overlapping` that no thread has taken yet, and the results so far."""
+
+    def __init__(self, task_of: Callable[[int], Task[T]], count: int) -> None:
+        self._task_of = task_of
+        self._numbers = iter(range(count))
+        self.results: dict[int, T] = {}
+        self.are_wanted = True
+
+    def take(self) -> tuple[int, Task[T]] | None:
+        """Return the next task with its number, or None if there is none."""
+        number = next(self._numbers, None) if self.are_wanted else None
+        return None if number is None else (number, self._task_of(number))
+
+
+class _Worker(Generic[T]):
+    """A thread that works through tasks, running their jobs itself."""
+
+    def __init__(self, tasks: _Tasks[T], begun: tuple[int, Task[T]] | None = None) -> None:
+        """It first finishes the task that has been `begun`, if any."""
+        self._tasks = tasks
+        self._taken = begun
+        self._deadline: _Countdown | None = None
+        self._is_left_behind = False
+        self._lock = Lock()
+        self.future = in_background(self._work)
+
+    def or_a_successor(self) -> "_Worker[T]":
+        """Return this worker or, if its job has passed its deadline, one that takes its place."""
+        with self._lock:
+            deadline = self._deadline
+            if not (self._taken and deadline and deadline.seconds_left() <= 0):
+                return self
+            self._is_left_behind = True
+            deadline.outer = None
+            self._taken[1].outcomes.append(DeadlinePassed(deadline.seconds))
+            return _Worker(self._tasks, self._taken)
+
+    def _work(self) -> None:
+        """Finish task after task, until there is none or this thread has been left behind."""
+        outer = _current.get()
+        self._taken = self._taken or self._tasks.take()
+        while self._taken:
+            number, task = self._taken
+            for seconds, work in task.jobs[len(task.outcomes) :]:
+                self._deadline = deadline = _Countdown(seconds)
+                deadline.start()
+                outcome = _outcome_of(work, deadline)
+                _current.set(outer)
+                with self._lock:
+                    if self._is_left_behind or not self._tasks.are_wanted:
+                        return
+                    self._deadline = None
+                    task.outcomes.append(outcome)
+            self._tasks.results[number] = task.finish(task.outcomes)
+            self._taken = self._tasks.take()
 
 
 def _seconds_between_checks(limit: float) -> float:
@@ -275,8 +338,8 @@ if hasattr(os, "register_at_fork"):
 def _hand_to_a_thread(work: Callable[[], None]) -> None:
     """Start `work` at once, on an idle daemon thread or else on a new one.
 
-    New threads alone would add a fifth to each decision of a model in a backtest, and those of a
-    `ThreadPoolExecutor` keep the process alive when they hang.
+    New threads alone would slow each call of a model, and those of a `ThreadPoolExecutor` keep the
+    process alive when they hang.
     """
     try:
         inbox = _idle_threads.pop()

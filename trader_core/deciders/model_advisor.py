@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from datetime import date
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from trader_core.api.decision import Decision
 from trader_core.api.plugin import at_default
@@ -15,9 +14,9 @@ from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
-from trader_core.common.spool import Spool
 from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import Advice, BookDay, Decider
+from trader_core.deciders.prebuilt import Built, Prebuilt
 from trader_core.gateway.budget import Subjects
 from trader_core.gateway.gateway import Gateway
 from trader_core.journal.calls import Answer, Question
@@ -65,8 +64,8 @@ class ModelAdvisors:
         self.served_first = {book.name for book in setup.sources_of(setup.live)}
         """The live book's sources, whose calls go first where the cap is short."""
         self._budget = setup.budget
-        self.prebuilt: Spool[tuple[str, date], Built] = Spool()
-        """By book and day, the questions that `build_before_their_day` has built."""
+        self.prebuilt = Prebuilt()
+        """The questions that `build_before_their_day` has built."""
         self._advisors: dict[str, ModelAdvisor] = {}
 
     def add(self, book: ModelBookSetup) -> "ModelAdvisor":
@@ -87,7 +86,7 @@ class ModelAdvisors:
                 raise
             except (Exception, SystemExit):
                 continue
-            self.prebuilt.put((day.name, day.market.day), built)
+            self.prebuilt.put(day.name, day.market.day, built)
 
     def open_day(self, due: Sequence[tuple[Decider, BookDay]]) -> None:
         """Tell the gateway which books may call a model today, so that it shares out the budget.
@@ -158,13 +157,6 @@ class ModelAdvisor:
         }
 
 
-class Built(NamedTuple):
-    """A book's questions of one day, and a faulted HOLD for each symbol that can have none."""
-
-    questions: list[Question]
-    faults: dict[str, Decision]
-
-
 class _DayQuestions:
     """Builds one book's questions of one day. It is the gateway's `BookQuestions`."""
 
@@ -226,7 +218,7 @@ class _DayQuestions:
 
     def build(self) -> Built:
         """Return the questions in the book's turn, building them unless that was done ahead."""
-        if built := self._shared.prebuilt.get((self.book, self._day.market.day)):
+        if built := self._shared.prebuilt.get(self.book, self._day.market.day):
             return built
         wait(self._shared.building)
         self._shared.building.clear()

@@ -16,6 +16,7 @@ NULL = float("nan")
 """SQLite stores it as NULL, and Python binds it far faster than None."""
 
 _VALUES_PER_STATEMENT = 999
+_LARGE_TEXT_BYTES = 32_000  # Past this, the best compression takes several times as long.
 _SYSTEM_FAILURES = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -174,7 +175,8 @@ class Database:
         digest = hashlib.sha256(data).digest()
         if known := self._id_of(digest):
             return known
-        return self.insert("texts", digest=digest, body=zlib.compress(data, 9))
+        level = 9 if len(data) < _LARGE_TEXT_BYTES else 3
+        return self.insert("texts", digest=digest, body=zlib.compress(data, level))
 
     def find(self, value: object) -> int | None:
         """Return the id of a JSON value, if it is stored."""

@@ -15,7 +15,14 @@ from trader_core.api.feed import AsOf
 from trader_core.api.secrets import describe, redact
 from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
-from trader_core.common.deadlines import DeadlinePassed, each_within, in_background, overlapping
+from trader_core.common.deadlines import (
+    DeadlinePassed,
+    Job,
+    Task,
+    each_within,
+    in_background,
+    overlapping,
+)
 from trader_core.common.fair_order import fair_order
 from trader_core.common.own_data import CallsOnly, on_behalf_of
 from trader_core.prompt.template import (
@@ -91,20 +98,25 @@ def gather_block(slot: Slot, context: Context) -> Block:
 _Gathered = list[tuple[Slot, Block | Exception]]
 
 
+def _jobs(slots: Sequence[Slot], context: Context) -> list[Job[Block]]:
+    """Return the job of gathering each section's block. Only some scopes are shown the book."""
+    without_book = replace(context, book=None, books={}) if context.books else context
+    jobs: list[Job[Block]] = []
+    for slot in slots:
+        visible = context if slot.section.scope in OF_A_BOOK else without_book
+        jobs.append((slot.timeout_seconds, partial(gather_block, slot, visible)))
+    return jobs
+
+
 def _gather_slots(slots: Sequence[Slot], context: Context) -> _Gathered:
     """Run each section within its deadline, and pair its slot with its block or its exception.
 
     In a run for today, sections that use different feeds run side by side, so that two which hang
     cost one timeout.
     """
-    without_book = replace(context, book=None, books={})
 
     def gather_in_turn(lane: Sequence[Slot]) -> _Gathered:
-        jobs = []
-        for slot in lane:
-            visible = context if slot.section.scope in OF_A_BOOK else without_book
-            jobs.append((slot.timeout_seconds, partial(gather_block, slot, visible)))
-        return list(zip(lane, each_within(jobs), strict=True))
+        return list(zip(lane, each_within(_jobs(lane, context)), strict=True))
 
     if not context.as_of.live:
         return gather_in_turn(slots)
@@ -161,8 +173,8 @@ class Gatherer:
         of_the_book = self._gather_shown_once(template, symbols, of_the_day)
         timeouts = {slot.section.name: _Timeouts() for slot in template.slots}
 
-        def gather_symbol(index: int) -> dict[str, Block]:
-            """Return the blocks of the symbol at this index, gathering those not yet kept."""
+        def task_of(index: int) -> Task[dict[str, Block]]:
+            """Return the task that gives a symbol's blocks, gathering those not yet kept."""
             symbol = symbols[index]
             blocks = {name: self._market.get((name, symbol), _GIVEN_UP) for name in timeouts}
             blocks |= of_the_book
@@ -173,13 +185,24 @@ class Gatherer:
                 and name not in self._given_up
                 and index < timeouts[name].give_up_at
             ]
-            for slot, outcome in _gather_slots(due, context_of(symbol)):
-                if isinstance(outcome, DeadlinePassed):
-                    timeouts[slot.section.name].add(index)
-                blocks[slot.section.name] = _block_of(outcome)
-            return blocks
 
-        gathered = overlapping(gather_symbol, len(symbols), _THREADS)
+            def finish(gathered: Iterable[tuple[Slot, Block | Exception]]) -> dict[str, Block]:
+                for slot, outcome in gathered:
+                    if isinstance(outcome, DeadlinePassed):
+                        timeouts[slot.section.name].add(index)
+                    blocks[slot.section.name] = _block_of(outcome)
+                return blocks
+
+            if not due:
+                return Task([], finish)
+            context = context_of(symbol)
+            if context.as_of.live:
+                return Task([], lambda _: finish(_gather_slots(due, context)))
+            return Task(
+                _jobs(due, context), lambda outcomes: finish(zip(due, outcomes, strict=True))
+            )
+
+        gathered = overlapping(task_of, len(symbols), _THREADS)
         for slot in template.slots:
             if not slot.is_shown_once:
                 self._keep_blocks(slot, symbols, gathered, timeouts[slot.section.name].give_up_at)

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+import numpy as np
 from pydantic import Field
 
 from trader_core import Bars, Context, Facts, NoCoverage, Section, Settings, fmt
@@ -40,7 +41,7 @@ class AgainstBenchmark(Section):
         return {
             "name": benchmark.symbol,
             "days": days,
-            "symbol": round(bars.close[-1] / bars.close[-1 - days] - 1, 6),
+            "symbol": round(bars.close[-1] / bars.close[-1 - days] - 1, 6).item(),
             "benchmark": market,
         }
 
@@ -58,7 +59,7 @@ class AgainstBenchmark(Section):
 
 def return_between(bars: Bars, first: date, last: date) -> float | None:
     """Return the close's change from `first` to `last` as a fraction; None if either has no bar."""
-    start, end = bars.until(first), bars.until(last)
-    if not start or start.day(-1) != first or end.day(-1) != last:
+    start, end = bars.dates.searchsorted(np.array([first, last], bars.dates.dtype)).tolist()
+    if end == len(bars) or bars.day(start) != first or bars.day(end) != last:
         return None
-    return round(float(end.close[-1] / start.close[-1]) - 1, 6)
+    return round(bars.close.item(end) / bars.close.item(start) - 1, 6)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from pydantic import Field
 
@@ -15,6 +16,8 @@ _BLOCK_LENGTH = 8000
 """The core refuses a longer block."""
 _NO_LETTERS = re.compile(r"\W+")
 _MINUTE = timedelta(minutes=1)
+_STORIES_REMEMBERED = 2**15  # A backtest meets each story again on many days.
+_one_line = lru_cache(_STORIES_REMEMBERED)(fmt.one_line)
 
 
 def partition_by_age(
@@ -153,6 +156,7 @@ def _story_lines(item: Facts, summary_length: int) -> str:
     return line
 
 
+@lru_cache(_STORIES_REMEMBERED)
 def _comparable(text: str) -> str:
     """Return text in lower case without spaces or punctuation, to recognise a repeated story."""
     return _NO_LETTERS.sub("", text.casefold())
@@ -161,8 +165,8 @@ def _comparable(text: str) -> str:
 def _headline_facts(headline: Headline, now: datetime) -> Facts:
     """Return a headline's title and source, cut to length, and its age in minutes."""
     return {
-        "title": fmt.one_line(headline.title, _TITLE_LENGTH),
-        "source": fmt.one_line(headline.source, _SOURCE_LENGTH) if headline.source else None,
+        "title": _one_line(headline.title, _TITLE_LENGTH),
+        "source": _one_line(headline.source, _SOURCE_LENGTH) if headline.source else None,
         "minutes": headline.published and (now - headline.published) // _MINUTE,
     }
 

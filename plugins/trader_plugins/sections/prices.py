@@ -7,17 +7,16 @@ from trader_core import Bars, Context, Facts, Section, Settings, fmt
 
 def build_bar_summary(bars: Bars, days: int = 30) -> Facts:
     """Return the last `days` closes, with their range, their change and the volume."""
-    recent = bars[-days:]
-    close = recent.close
+    close, volume = bars.close[-days:], bars.volume[-days:]
     return {
-        "first_day": recent.day(0),
-        "closes": [fmt.price(value) for value in close.tolist()],
-        "last": fmt.price(close[-1]),
-        "low": fmt.price(close.min()),
-        "high": fmt.price(close.max()),
-        "change": round(close[-1] / close[0] - 1, 6) if len(close) > 1 else None,
-        "volume": recent.volume[-1].round(),
-        "mean_volume": recent.volume.mean().round(),
+        "first_day": bars.day(-len(close)),
+        "closes": list(map(fmt.price, close.tolist())),
+        "last": fmt.price(close.item(-1)),
+        "low": fmt.price(close.min().item()),
+        "high": fmt.price(close.max().item()),
+        "change": round(close[-1] / close[0] - 1, 6).item() if len(close) > 1 else None,
+        "volume": round(volume.item(-1), 0),
+        "mean_volume": round(volume.sum().item() / len(volume), 0),
     }
 
 

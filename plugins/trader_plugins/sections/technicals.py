@@ -1,5 +1,7 @@
 """Standard indicators, from the full history."""
 
+import numpy as np
+
 from trader_core import Bars, Context, Facts, Section, fmt
 from trader_core.indicators import atr, bollinger, donchian, rsi, sma
 
@@ -19,7 +21,8 @@ def build_technical_summary(bars: Bars) -> Facts:
         "from_sma_200": close / sma(close, 200) - 1,
         "atr": atr(bars, 14),
     }
-    return {name: values[-1].round(6) for name, values in readings.items()}
+    latest = np.array([values[-1] for values in readings.values()]).round(6)
+    return dict(zip(readings, latest.tolist(), strict=True))
 
 
 class Technicals(Section):
