@@ -1,5 +1,6 @@
 """Gets the user's consent to a backtest's new model calls, with an estimate of their cost."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -134,34 +135,44 @@ class BacktestConsent:
     ) -> Estimate:
         """Estimate a book's calls from `start` on, within its share of each day's cap.
 
+        Books with prompts of one layout share alike. Others may take little, and are left out.
+
         `on_first_day` is their number on that day, if known. `question` stands in for the book's
         prompts if those cannot be measured.
         """
-        market = self._data.at_close(self._days[-1])
-        market = market.within(book.universe) if book.universe else market
-        snapshot = market.snapshot
-        rows = [snapshot.index[day] for day in self._due[book.name] if day >= start]
-        columns = [snapshot.column[symbol] for symbol in market.universe]
-        per_day = (snapshot.rows[np.ix_(rows, columns)] >= 0).sum(axis=1)
-        sample = list(filter(market.has_bar, market.universe))
+        days = [day for day in self._due[book.name] if day >= start]
+        symbols = np.array([len(self._symbols_on(book, day)) for day in days])
+        market = self._market_of(book, self._days[-1])
+        sample = self._symbols_on(book, market.day)
         reply_tokens: float | None
-        if book.template.layout is not Layout.ONE_SYMBOL:
-            size = book.template.group_size or len(columns) or 1
-            per_day = -(-per_day // size)
-            sample = sample[:size]
-            reply_tokens = tokens_per_symbol(book.template.record()) * min(len(columns), size)
-        else:
+        if book.template.layout is Layout.ONE_SYMBOL:
+            per_day = symbols
             sample = sample[:_SYMBOLS_SAMPLED]
             reply_tokens = self._replies.mean_output_tokens(book.endpoint.record)
+        else:
+            size = min(book.template.group_size or math.inf, max(int(symbols.max()), 1))
+            per_day = np.ceil(symbols / size)
+            sample = sample[: int(size)]
+            reply_tokens = tokens_per_symbol(book.template.record()) * size
 
         per_day[0] = on_first_day or per_day[0]
-        books_asking = Counter(day for due in self._due.values() for day in due)
-        shares = [self._setup.budget.daily_calls / books_asking[snapshot.days[r]] for r in rows]
+        alike = [n for n, one in self._books.items() if one.template.layout is book.template.layout]
+        books_asking = Counter(day for name in alike for day in self._due[name])
+        shares = [self._setup.budget.daily_calls / books_asking[day] for day in days]
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)
         found = estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
-        return self._with_days(found, book, len(rows))
+        return self._with_days(found, book, len(days))
+
+    def _market_of(self, book: ModelBookSetup, day: date) -> MarketView:
+        """Return the market at a day's close, with the book's universe."""
+        market = self._data.at_close(day)
+        return market.within(book.universe) if book.universe else market
+
+    def _symbols_on(self, book: ModelBookSetup, day: date) -> Sequence[str]:
+        """Return the symbols of the book's universe that have a bar on that day."""
+        return self._market_of(book, day).for_strategies.symbols
 
     def _prompt_tokens(
         self, book: ModelBookSetup, market: MarketView, symbols: Sequence[str]

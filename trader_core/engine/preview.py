@@ -35,7 +35,7 @@ from trader_core.execution.listed_actions import ListedActions
 from trader_core.gateway.gateway import Gateway
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.journal import Journal
-from trader_core.journal.replies import ReplyStore
+from trader_core.journal.replies import ReplyStore, dry_run_scope
 from trader_core.market.feeds import DayFeeds
 from trader_core.prompt.groups import groups_of, groups_to_keep
 from trader_core.prompt.sections import Gatherer
@@ -85,7 +85,7 @@ class _Previewer(SymbolDecider):
     def _group(self, day: BookDay, size: int) -> Sequence[str]:
         """Return the forecast's group as a run makes it. A symbol that is in none is alone."""
         symbols, today = self.symbols_to_advise(day), day.market.day
-        scope = f"dry run of {self._journal.path.name}"
+        scope = dry_run_scope(self._journal.path)
         with ReplyStore(self._reply_store, scope, keep=False, on_error=self._notes.append) as store:
             stored = Gateway("run", self._journal, store, {}).stored_groups(day.name, today, size)
         for group in groups_of(symbols, today, size, groups_to_keep(day.name, symbols, stored)):

@@ -36,7 +36,7 @@ from trader_core.journal.backups import back_up_after_run, keep_an_earlier_journ
 from trader_core.journal.drafts import rehearsing
 from trader_core.journal.file import locked, reading, writing
 from trader_core.journal.journal import Journal
-from trader_core.journal.replies import ReplyStore
+from trader_core.journal.replies import ReplyStore, dry_run_scope
 
 Observers = Sequence[tuple[Observer, Settings]]
 _OBSERVER_SECONDS = 30
@@ -105,7 +105,7 @@ def _run(
     # A dry run leaves its calls in the reply store, where a run counts them and reuses them.
     replies = ReplyStore(
         setup.reply_store,
-        f"dry run of {path.name}",
+        dry_run_scope(path),
         keep=dry_run,
         on_error=None if dry_run else partial(problems.warn, "reply_store"),
     )

@@ -322,6 +322,11 @@ class ReplyStore:
         return self._open
 
 
+def dry_run_scope(journal: Path) -> str:
+    """Return the scope in which the dry runs of a journal leave their replies for its runs."""
+    return f"dry run of {journal.name}"
+
+
 def _upgrade(db: Database) -> None:
     """Bring a new or an older store to the current format, in one transaction."""
     is_new = not db.value("SELECT count(*) FROM sqlite_master")

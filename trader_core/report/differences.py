@@ -228,7 +228,7 @@ def latest_replay(report: Report) -> ReportTable:
         ]
         for effect in found["effects"]
     ]
-    header = ["Asked again", "Finding", "Decisions", "Changed position", "Changed by chance"]
+    header = ["Asked again", "Finding", "Decisions", "Changed", "Changed by chance"]
     caption = f"Decisions of {found.get('from')} to {found.get('to')}."
     if found.get("unfinished"):
         caption += " It was cut short."
