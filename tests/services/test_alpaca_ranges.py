@@ -172,13 +172,76 @@ def test_a_repeat_fetches_nothing(project, alpaca, clock):
     assert "Alpaca has no bars for this symbol" in output
     assert "OLD: alpaca has no bars: there are none after 2023-01-03" in output
     assert (len(alpaca.received("/bars")), len(alpaca.received("corporate"))) == (2, 2)
-    clock.now = NOW
+    clock.now += 20 * HOUR
     assert backtest(project, alpaca, exits=1) == output
     assert alpaca.requests == []
     more = "[limits]\nmax_positions = 2\n[account]\ncash = 5000\n"
     configure(project, alpaca, symbols, READER + RULE + more, requests_per_minute=150)
     backtest(project, alpaca, DAYS[11], DAYS[13], exits=1)
     assert alpaca.requests == []
+
+
+def baseline(project):
+    return project.json("compare", "--journal", "backtest.db")["equal_weight"]["total_return"]
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        {day: bar for day, bar in flat(50).items() if day != DAYS[12]},
+        flat(50, DAYS[:12]),
+        flat(50) | {DAYS[11]: (50, 40, 60, 50)},
+        flat(100, DAYS[:12]) | flat(50, DAYS[12:]),
+        {},
+    ],
+    ids=["gap", "early end", "flaw", "jump", "no bars"],
+)
+def test_doubtful_bars_are_fetched_again_after_a_day(project, alpaca, clock, faulty):
+    alpaca.market.bars.update(SOUND=flat(10), X=faulty)
+    configure(project, alpaca, ["SOUND", "X"], RULE)
+    clock.now = NOW
+    project("backtest", "--from", DAYS[10], "--to", DAYS[14], exits=0 if faulty else 1)
+    alpaca.market.bars["X"] = flat(50) | flat(55, DAYS[14:])
+    clock.now += 25 * HOUR
+    backtest(project, alpaca)
+    assert asked_about(alpaca) == {"X"}
+    assert baseline(project) == pytest.approx(0.05)
+    clock.now += 900 * HOUR
+    backtest(project, alpaca)
+    assert alpaca.requests == []
+
+
+def test_recent_days_are_fetched_once_more_for_actions_that_are_listed_late(project, alpaca, clock):
+    alpaca.market.bars["X"] = flat(50)
+    configure(project, alpaca, ["X"], RULE)
+    clock.now = at(DAYS[16], 12)
+    backtest(project, alpaca)
+    alpaca.market.add_dividend("X", DAYS[13], 1)
+    clock.now = at(DAYS[25], 12)
+    backtest(project, alpaca)
+    assert alpaca.requests == []
+
+    clock.now = NOW
+    alpaca.fault = lambda request: Fault(500)
+    backtest(project, alpaca, last=DAYS[13])
+    assert baseline(project) == 0
+    alpaca.fault = None
+    backtest(project, alpaca, last=DAYS[13])
+    assert baseline(project) == pytest.approx(0.02)
+    clock.now += 900 * HOUR
+    backtest(project, alpaca)
+    assert alpaca.requests == []
+
+
+@pytest.mark.usefixtures("stocked")
+def test_a_days_prompts_do_not_depend_on_the_first_day(project, alpaca):
+    book = LLM_BOOK.replace('strategy = "llm"', 'strategy = "forecast"')
+    configure(project, alpaca, SYMBOLS[:2], STAND_IN + book)
+    backtest(project, alpaca, DAYS[0], DAYS[20])
+    of_all_days = prompts(project)
+    backtest(project, alpaca, DAYS[20], DAYS[20])
+    assert len(prompts(project)) == 2
+    assert prompts(project).items() <= of_all_days.items()
 
 
 @pytest.mark.usefixtures("stocked")

@@ -100,8 +100,8 @@ class Feed(Plugin):
         """Return what `bars` would return or raise, for up to 100 symbols. This is optional.
 
         With an `end`, later bars and actions are not needed. `named_on` has, for a symbol that may
-        be another company's by now, a day on which it named the one that is meant. The answer is
-        taken as final: a backtest does not ask again for bars that are missing or flawed.
+        be another company's by now, a day on which it named the one that is meant. A backtest
+        caches the answer, and asks again for bars that are missing or flawed only after a day.
         """
         raise NotImplementedError
 

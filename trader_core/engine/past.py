@@ -44,7 +44,8 @@ def load_past(
     last = min(until, now.date())
     calendar = calendar_of(market.calendar, min(first, last), last)
     last = min(last, calendar.last_closed(now - market.feed.delay))
-    window = replace(window_of(calendar, (first, last), setup.warmup, now), is_past=True)
+    window = window_of(calendar, (first, last), setup.warmup, now)
+    window = replace(window, is_past=True, sessions=calendar.between(window.start, last))
     loaded = load_bars(setup, (), window, progress)
     # How far back a service's bars go depends on the other books and the cache. A prompt must not
     # depend on those, so it sees bars only from a fixed day on.

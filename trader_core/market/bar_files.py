@@ -41,6 +41,8 @@ class CachedHistory:
     """A local feed's token for the state of its files; None for a remote feed."""
     fetched: float = 0
     """When a remote feed was last asked, in Unix seconds."""
+    fetched_whole: float = 0
+    """When it was last asked for all days from `start`."""
     reread: date = date.min
     """The last day of the latest fetch that covered the warm-up, and not only the newest bars."""
     until: date = date.min
@@ -118,6 +120,7 @@ def _to_fields(entry: CachedHistory) -> _Fields:
         "start": entry.start,
         "revision": entry.revision,
         "fetched": entry.fetched,
+        "fetched_whole": entry.fetched_whole,
         "reread": entry.reread,
         "until": entry.until,
         "no_coverage": entry.no_coverage,
@@ -163,6 +166,7 @@ def _from_fields(fields: _Fields) -> CachedHistory:
         start=date.fromisoformat(details["start"]),
         revision=details["revision"],
         fetched=details["fetched"],
+        fetched_whole=details["fetched_whole"],
         reread=date.fromisoformat(details["reread"]),
         until=date.fromisoformat(details["until"]),
         no_coverage=details["no_coverage"],

@@ -29,6 +29,8 @@ _OVERLAP = 5  # Bars fetched again, to notice a history that was restated.
 _REREAD_AFTER = timedelta(days=7)
 _LISTED_WITHIN = timedelta(days=30)
 """How late after its day a corporate action may be listed."""
+_RECHECK_AFTER = timedelta(days=1)
+"""How long a backtest keeps doubtful bars before it asks whether they have been corrected."""
 _SPARE_WARMUP = timedelta(days=800)
 """How far back a backtest fetches in bulk, so that a book with a longer warm-up finds its bars."""
 _NO_HISTORY = History(Bars([], [], [], [], [], []), "as_traded")
@@ -53,7 +55,11 @@ class Window:
     named_on: Mapping[str, date] = field(default_factory=dict)
     """For a symbol that may be another company's by now, a day on which it named the one meant."""
     is_past: bool = False
-    """True in a backtest or a sweep, which does not wait for late or corrected bars."""
+    """True in a backtest or a sweep, whose repeat must not ask for late or corrected bars."""
+    sessions: Sequence[date] = ()
+    """With `is_past`, the days from `start` to `last` on which a bar is expected."""
+    refetch: bool = False
+    """Whether all that is cached of a symbol is fetched again."""
 
 
 class _Span(NamedTuple):
@@ -128,8 +134,20 @@ class BarCache:
         if self._writable and self._feed.remote and not self._is_final(window):
             self._path(symbol, window).unlink(missing_ok=True)
 
+    def is_worth_refetching(self, symbol: str, window: Window, is_doubtful: bool) -> bool:
+        """Tell whether the feed may have corrected what a backtest takes from the cache.
+
+        Doubtful bars are fetched again after a day. Others are fetched once more, after all their
+        corporate actions are listed, if they were cached before that.
+        """
+        kept = self._read(symbol, window) if self._is_final(window) else None
+        if not kept or window.now - kept.fetched_whole < _RECHECK_AFTER.total_seconds():
+            return False
+        all_listed = window.last + _LISTED_WITHIN
+        return is_doubtful or _day_of(kept.fetched) < all_listed <= _day_of(window.now)
+
     def _is_final(self, window: Window) -> bool:
-        """Tell whether bars that the feed lacked or had wrong are not asked for again."""
+        """Tell whether bars that the feed lacked or had wrong are cached like any others."""
         return self.in_bulk and window.is_past
 
     def _lacking(self, symbol: str, kept: CachedHistory | None, window: Window) -> list[_Span]:
@@ -140,6 +158,8 @@ class BarCache:
         whole = [_Span(start)]
         if not kept:
             return whole
+        if window.refetch:
+            return [_Span(kept.start)]
         bars = kept.history.bars
         is_complete = self._is_final(window) and kept.until >= window.last
         is_current = is_complete and kept.fetched >= window.fresh_from
@@ -154,7 +174,7 @@ class BarCache:
             return spans
         since = bars.day(max(len(bars) - _OVERLAP, 0))
         if self._is_final(window):
-            unsettled = datetime.fromtimestamp(kept.fetched, UTC).date() - _LISTED_WITHIN
+            unsettled = _day_of(kept.fetched) - _LISTED_WITHIN
             since = min(since, max(unsettled, kept.start))
         elif symbol in window.held or window.last - kept.reread >= _REREAD_AFTER:
             return [_Span(min(since, window.start))]
@@ -180,8 +200,10 @@ class BarCache:
 
     def _fetched_anew(self, symbol: str, start: date, window: Window) -> CachedHistory:
         """Fetch a symbol's whole history. A lack of coverage is raised, unless it is final."""
-        last = window.last
-        entry = CachedHistory(_NO_HISTORY, start, fetched=window.now, reread=last, until=last)
+        now, last = window.now, window.last
+        entry = CachedHistory(
+            _NO_HISTORY, start, fetched=now, fetched_whole=now, reread=last, until=last
+        )
         try:
             history = self._fetch(symbol, _Span(start), window)
         except NoCoverage as error:
@@ -197,10 +219,15 @@ class BarCache:
         if span.end:
             entry = replace(kept, start=span.start)
         else:
-            reread = window.last if span.start <= window.start else kept.reread
-            entry = replace(kept, fetched=window.now, reread=reread, until=window.last)
+            entry = replace(
+                kept,
+                fetched=window.now,
+                fetched_whole=window.now if span.start <= kept.start else kept.fetched_whole,
+                reread=window.last if span.start <= window.start else kept.reread,
+                until=max(window.last, kept.until) if window.refetch else window.last,
+            )
         try:
-            more = _history_until(self._fetch(symbol, span, window), span.end or window.last)
+            more = _history_until(self._fetch(symbol, span, window), span.end or entry.until)
         except NoCoverage:  # A service forgets a company that is gone. Its past still holds.
             return entry if self._is_final(window) else kept
         if not span.end:
@@ -266,6 +293,11 @@ class BarCache:
             write_entry(self._path(symbol, window), symbol, entry)
         except OSError as error:
             log.info("The bars of %s were not cached: %s", symbol, error)
+
+
+def _day_of(time: float) -> date:
+    """Return the day in UTC of a time in Unix seconds."""
+    return datetime.fromtimestamp(time, UTC).date()
 
 
 def _ends_before(history: History, day: date) -> bool:

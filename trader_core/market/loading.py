@@ -87,6 +87,35 @@ class BarLoader:
         `at_broker` has the corporate actions that a broker lists. Its mergers, renames and
         spin-offs count for all books.
         """
+        loaded = self._load_all(symbols, window, tick, at_broker)
+        if window.is_past and self._cache.in_bulk:
+            self._take_corrections(symbols, loaded)
+        return loaded
+
+    def _take_corrections(self, symbols: Sequence[str], loaded: Loaded) -> None:
+        """Load anew the cached bars that the feed may have corrected. A failure leaves the old."""
+        window = loaded.window
+        sessions = np.array(window.sessions, "datetime64[D]")
+        due = [
+            symbol
+            for symbol in symbols
+            if self._cache.is_worth_refetching(
+                symbol, window, _is_doubtful(loaded.prices.get(symbol), sessions)
+            )
+        ]
+        again = self._load_all(due, replace(window, refetch=True), lambda: None, ())
+        for symbol, prices in again.prices.items():
+            loaded.prices[symbol] = prices
+            loaded.failures.pop(symbol, None)
+
+    def _load_all(
+        self,
+        symbols: Sequence[str],
+        window: Window,
+        tick: Callable[[], None],
+        at_broker: Sequence[CorporateAction],
+    ) -> Loaded:
+        """Load the symbols through the cache, in groups if the feed is asked in bulk."""
         loaded = Loaded(window)
         pool = ThreadPoolExecutor(FETCH_THREADS if self._feed.remote else _PARSING_THREADS)
         # Held symbols go first, and the rest in a fair order, in case a service fails midway.
@@ -228,6 +257,17 @@ class BarLoader:
         if more := len(suspects[_MOST_SUSPECTS_OF_A_SYMBOL:]):
             lines.append(f"{symbol} has {more:,} more like these.")
         return "\n".join(lines)
+
+
+def _is_doubtful(prices: Prices | None, sessions: NDArray[np.datetime64]) -> bool:
+    """Tell whether prices are absent, have a notice, or lack a session while the company traded."""
+    if not prices or prices.notices or not len(prices.bars):
+        return True
+    dates = prices.bars.dates
+    expected = sessions[sessions >= dates[0]]
+    if prices.endings:
+        expected = expected[expected <= dates[-1]]
+    return not np.isin(expected, dates).all()
 
 
 def successors(prices: Iterable[Prices], since: date) -> set[str]:
