@@ -1,6 +1,7 @@
 """A universe that goes by a list of members, on made-up prices."""
 
 import random
+from datetime import timedelta
 
 import pytest
 
@@ -10,7 +11,7 @@ from support.project import without_ids
 from support.real_data import DATA, needs_data
 from trader_core import CorporateAction, Decision, History, InputError, Strategy
 from trader_core.research import Project
-from trader_core.testing import random_walk
+from trader_core.testing import make_bars, random_walk
 
 MOMENTUM = {"strategy": "momentum", "top": 2, "lookback": 3, "skip": 0, "rebalance": "daily"}
 
@@ -212,6 +213,22 @@ def test_a_renamed_member_keeps_its_history_once_the_old_ticker_is_past(market):
     assert [one["outlook"] for one in market.results.records("outlooks")] == [160 / 105]
 
 
+def test_a_member_that_was_renamed_before_the_warm_up_still_counts(market):
+    write_members(market.folder, ("AAA", 0))
+    with (market.folder / "members.csv").open("a") as file:
+        file.write("\nOLD,1999-01-04,")
+    long_ago = DAYS[0] - timedelta(days=700)
+    renamed = [CorporateAction.rename("OLD", long_ago + timedelta(days=30), "NEW")]
+    bars = make_bars([100] * 10, start=long_ago)
+    market.plugins[0].bars = lambda self, symbol, start: market.histories[symbol]
+    market.histories["OLD"] = History(bars, "as_traded", actions=renamed)
+    for symbol in ("AAA", "NEW"):
+        market.quote([100] * 6, symbol)
+    market.settings["books"]["main"] = MOMENTUM
+    members = market.backtest(5).report(detail=False)["members"]
+    assert (members["member_days"], members["unpriced_days"]) == (12, 6)
+
+
 @pytest.mark.parametrize("is_one_company", [True, False])
 def test_a_ticker_with_two_stays_is_bought_only_while_its_bars_are_the_members(
     market, is_one_company
@@ -252,6 +269,32 @@ def test_the_baseline_follows_the_members_in_a_backtest_and_a_sweep(market):
         assert "15.4% of member-days had no prices (4 of 26)." in one["notes"][0]
         assert "survivors" not in str(one["notes"])
     assert [(one.code, one.fault) for one in results.problems] == [("unpriced_members", False)]
+
+
+@pytest.mark.parametrize(
+    ("size", "exits", "last_join", "warns"),
+    [
+        (200, [300], 0, False),
+        (200, [400], 0, True),
+        (200, [-400, 400], 0, True),
+        (200, [-900], 0, True),
+        (200, [-900], -900, False),  # The list is only out of date.
+        (20, [400], 0, False),  # So few members can go for years without an exit.
+    ],
+)
+def test_the_warning_about_survivors_stays_for_days_far_from_any_exit(
+    market, size, exits, last_join, warns
+):
+    rows = [f"S{number},1999-01-04," for number in range(size)]
+    rows += [f"X{n},1999-01-04,{DAYS[0] + timedelta(days)}" for n, days in enumerate(exits)]
+    rows.append(f"AAA,{DAYS[0] + timedelta(last_join)},")
+    (market.folder / "members.csv").write_text("\n".join(["ticker,start_date,end_date", *rows]))
+    market.quote([100] * 6, "AAA")
+    market.settings["universe"]["symbols"] = ["AAA"]
+    market.settings["books"]["main"] = MOMENTUM
+    swept = market.project.sweep(DAYS[0], DAYS[5], grid={"top": [1, 2]}).report()
+    for report in (market.backtest(5).report(detail=False), swept):
+        assert ("survivors" in str(report["notes"])) == warns
 
 
 def test_a_failed_fetch_and_a_list_without_any_prices_are_faults(market):

@@ -43,7 +43,7 @@ def read(tmp_path):
 def test_each_way_to_save_a_list_gives_the_same_stays(read, text, encoding):
     members = read(text, encoding)
     assert members.stays == {"BRK-B": [Stay(JOINED)], "X": [Stay(JOINED, LEFT), Stay(BACK)]}
-    assert members.has_leavers
+    assert members.has_leavers_around(LEFT)
     assert [members.is_member("X", LEFT - timedelta(days)) for days in (1, 0)] == [True, False]
 
 
@@ -60,7 +60,7 @@ def test_each_way_to_save_a_list_gives_the_same_stays(read, text, encoding):
 )
 def test_an_odd_date_added_is_the_first_day_that_is_sure(read, cell, start):
     members = read(f"Symbol,Security,Date first added[3],Founded\nX,Made up,{cell},1902")
-    assert (members.stays, members.has_leavers) == ({"X": [Stay(start)]}, False)
+    assert (members.stays, members.has_leavers_around(LEFT)) == ({"X": [Stay(start)]}, False)
     assert ["when X joined" in warning for warning in members.warnings] == ([] if cell else [True])
 
 
@@ -106,4 +106,4 @@ def test_the_published_files():
     assert len(stays.between(date(2024, 9, 23), date(2024, 9, 23))) == 503
     added = read_members(DATA / "sp500.csv")
     assert added.stays.keys() == read_sectors(DATA / "sp500.csv").keys()
-    assert (added.stays["MMM"], added.has_leavers) == ([Stay(JOINED)], False)
+    assert (added.stays["MMM"], added.has_leavers_around(LEFT)) == ([Stay(JOINED)], False)

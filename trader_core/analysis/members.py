@@ -22,7 +22,7 @@ class MemberCoverage:
     member_days: int
     unpriced_days: int
     has_leavers: bool
-    """Every one of those days went by a list that also has the symbols that left."""
+    """Every one of those days went by a list that also has the symbols that left then."""
     is_narrowed: bool
     """The config's `symbols` chose among the members."""
 

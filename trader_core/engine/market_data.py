@@ -61,7 +61,7 @@ class MarketData:
         self._setup = setup
         self._loaded = loaded
         symbols = [*loaded.prices, *loaded.failures]
-        self.dated = DatedUniverse(setup.members, loaded.prices) if setup.members else None
+        self.dated = DatedUniverse(setup.members, loaded) if setup.members else None
         own = setup.members.own if setup.members else setup.exchanges.traded
         if self.dated:
             members = self.dated.members.between(*span).intersection(symbols)

@@ -38,7 +38,7 @@ def _record_universe(data: MarketData, journal: Journal, day: date) -> None:
         return
     named, excluded = dated.members.stays, dated.excluded(day)
     membership = Membership(
-        has_leavers=dated.rules.listed.has_leavers,
+        has_leavers=dated.rules.listed.has_leavers_around(day),
         is_narrowed=bool(dated.rules.chosen),
         of_own_symbols={s: s not in excluded for s in sorted(dated.rules.own) if s in named},
         renamed={old: new for since, old, new in dated.renames if day - CATCH_UP <= since <= day},

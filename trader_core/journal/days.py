@@ -28,7 +28,7 @@ class Membership(NamedTuple):
     """What reports need to know of a day whose universe went by a list of members."""
 
     has_leavers: bool
-    """The list also has symbols that left."""
+    """The list also has symbols that left around that day."""
     is_narrowed: bool
     """The config's `symbols` chose among the members."""
     of_own_symbols: Mapping[str, bool]

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from trader_core.market.loading import Loaded
 from trader_core.market.members import Members
-from trader_core.market.prices import Prices
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,14 +35,14 @@ class DatedUniverse:
     never names, such as a fund in a book's own universe, is never excluded.
     """
 
-    def __init__(self, rules: MemberRules, prices: Mapping[str, Prices]) -> None:
+    def __init__(self, rules: MemberRules, loaded: Loaded) -> None:
         self.rules = rules
         self.members = rules.listed
         self.shared = set(rules.shared)
         """Those of the rules, and the new tickers of members that the list lacks."""
         self.renames: list[tuple[date, str, str]] = []
         """The day, the old ticker and the new one of each member that was renamed, in order."""
-        for day, old, new in sorted(_renames(prices)):
+        for day, old, new in sorted(_renames(loaded)):
             followed = self.members.with_rename(old, new, day)
             if followed is not self.members:
                 self.members = followed
@@ -99,9 +99,14 @@ class DatedUniverse:
         return np.array([symbol in excluded for symbol in symbols], dtype=bool)
 
 
-def _renames(prices: Mapping[str, Prices]) -> Iterator[tuple[date, str, str]]:
-    """Yield the day, the old ticker and the new one of each rename in these prices."""
-    for old, one in prices.items():
-        for day, ending in one.endings.items():
+def _renames(loaded: Loaded) -> Iterator[tuple[date, str, str]]:
+    """Yield the day, the old ticker and the new one of each rename whose new ticker is loaded.
+
+    That of a rename before the warm-up may not be, and the member then keeps its old ticker.
+    """
+    for old, prices in loaded.prices.items():
+        for day, ending in prices.endings.items():
             if ending.is_rename:
-                yield day, old, ending.new_shares[0][0]
+                [(new, _)] = ending.new_shares
+                if new in loaded.prices or new in loaded.failures:
+                    yield day, old, new

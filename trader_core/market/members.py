@@ -9,6 +9,9 @@ from typing import NamedTuple, Self
 RENAME_SLACK = timedelta(days=7)
 """A list and a feed may date one change of ticker this far apart."""
 _DAY = timedelta(days=1)
+_YEAR = timedelta(days=365)
+_MEMBERS_FOR_A_YEARLY_EXIT = 100
+"""An index of this size loses a member every year. A smaller one may take longer."""
 
 
 class Stay(NamedTuple):
@@ -54,14 +57,28 @@ class Members:
     """What the list left open, and how that was read."""
 
     @cached_property
-    def has_leavers(self) -> bool:
-        """Whether any stay has an end. A list without one names only the survivors."""
-        return any(stay.end < date.max for stays in self.stays.values() for stay in stays)
-
-    @cached_property
     def changes(self) -> list[date]:
         """The days on which a stay starts or ends, in order."""
-        return sorted({day for stays in self.stays.values() for stay in stays for day in stay})
+        days = {day for stays in self.stays.values() for stay in stays for day in stay}
+        return sorted(days - {date.max})
+
+    @cached_property
+    def _exits(self) -> set[date]:
+        """The days on which a stay ends."""
+        return {stay.end for stays in self.stays.values() for stay in stays} - {date.max}
+
+    @cached_property
+    def _longest_without_an_exit(self) -> timedelta:
+        """How far a day may be from the nearest exit, in a list that has all leavers."""
+        return _YEAR * max(1, _MEMBERS_FOR_A_YEARLY_EXIT / len(self.latest(self.stays)))
+
+    def has_leavers_around(self, day: date) -> bool:
+        """Tell whether a stay ends near that day. If none does, the list names only survivors then.
+
+        A day after the list's last change is judged as the day of that change.
+        """
+        day = min(day, self.changes[-1])
+        return any(abs(end - day) <= self._longest_without_an_exit for end in self._exits)
 
     def is_member(self, symbol: str, day: date) -> bool:
         """Tell whether the symbol is a member on that day."""

@@ -62,7 +62,7 @@ def read_members(path: Path) -> Members:
         members = read_members(Path("sp500.csv"))
         members.is_member("BRK-B", day)
         members.between(first, last)      # Every symbol that is a member on any of those days.
-        members.has_leavers
+        members.has_leavers_around(day)
 
     `[universe] members` names such a file. `MarketSetup.members` then has the result, and
     `MarketSetup.symbols` the latest members.
