@@ -1,3 +1,4 @@
+import json
 import random
 import signal
 import threading
@@ -13,7 +14,7 @@ from support.project import LLM_BOOK, without_ids
 from trader_core import Batch, Batches, InputError, Model, Reply
 from trader_core.journal.database import Database
 from trader_core.research import Project, open_journal
-from trader_core.testing import answer
+from trader_core.testing import answer, symbols_in
 
 LAST = 5
 SPAN = ["--from", DAYS[0], "--to", DAYS[LAST]]
@@ -374,3 +375,24 @@ def test_whatever_happens_each_request_is_billed_once_and_the_outlooks_are_the_s
     assert outcome(results(project)) == in_batches
     project.run(*DAYS[: LAST + 1])
     assert outcome(open_journal(project.journal)) == in_batches
+
+
+def test_an_outlook_from_a_batch_costs_under_a_third_of_a_decision(project, server):
+    """It counts all that is sent and received, with four characters to a token."""
+    reason = "It trades above its 50-day average, with no clear catalyst."
+    project.prices(**walks(20, days=260))
+    sections = '["prices", "news", "analyst", "technicals", "benchmark", "earnings"]'
+    books = forecast(model="m", sections=sections), f"{LLM_BOOK}sections = {sections}"
+    project.configure(*books, server.table(extra="batch = true"), '[universe]\nbenchmark = "S00"')
+    server.script = lambda user: (
+        by_chance(user).replace("Scripted.", reason)
+        if len(symbols_in(user)) > 1
+        else answer("hold", reason=f"{reason} {reason}", size_pct=None, outlook=1)
+    )
+    project("backtest", "--from", DAYS[259], "--to", DAYS[259], "--all", "--yes")
+    dollars = Counter()
+    for one in server.billed:
+        tokens = (len(json.dumps(one.body)) + 5 * len(server.script(one.prompt))) / 4
+        dollars["forecast" if one.batch else "llm"] += tokens / 2 if one.batch else tokens
+    assert len(server.billed) == 21
+    assert 0 < dollars["forecast"] < dollars["llm"] / 3
