@@ -1,11 +1,15 @@
 import json
 import random
 import signal
+import sys
 import threading
 from collections import Counter
 from decimal import Decimal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import SecretStr
 
 from support.batch_server import CREATION_FAULTS, PROVIDERS, BatchServer
 from support.forecasts import DAYS, by_chance, forecast, outlook_on, outlooks_of, top_ranked, walks
@@ -13,8 +17,11 @@ from support.model_server import day_of
 from support.project import LLM_BOOK, without_ids
 from trader_core import Batch, Batches, InputError, Model, Reply
 from trader_core.journal.database import Database
+from trader_core.journal.file import locked
+from trader_core.prompt.groups import groups_of
 from trader_core.research import Project, open_journal
 from trader_core.testing import answer, symbols_in
+from trader_plugins.models.anthropic import AnthropicModel
 
 LAST = 5
 SPAN = ["--from", DAYS[0], "--to", DAYS[LAST]]
@@ -259,13 +266,15 @@ def test_a_provider_that_stops_answering_ends_the_wait_and_loses_nothing(
     assert len(server.creations) == 1
 
 
-def test_a_full_queue_makes_the_waves_smaller(project, server, configure):
+def test_a_full_queue_makes_the_waves_smaller(project, server, configure, monkeypatch):
     configure(provider="openai")
-    server.queue_tokens = 2500
+    monkeypatch.setattr(Batches, "max_requests", CALLS - 1)
+    server.queue_tokens = 1500
     project(*BACKTEST)
     assert is_whole(project)
     assert len(server.billed) == CALLS
     assert any(batch.failure for batch in server.batches)
+    assert len(server.batches) < CALLS / 2
 
 
 def test_a_replay_goes_through_a_batch_and_survives_ctrl_c(project, server, configure):
@@ -312,6 +321,113 @@ def test_a_model_without_batches_is_refused_and_any_plugin_can_offer_them(projec
     with pytest.raises(InputError, match="plain@1 offers no batches"):
         backtest("plain")
     assert len(outlooks_of(backtest("batched"))) == 12
+
+
+def test_what_an_earlier_batch_left_unanswered_needs_consent_again(project, server, configure):
+    leave_running(project, server)
+    server.fate = lambda prompt: "expired"
+    server.batches[0].polls_left = 3
+    assert "Not confirmed" in project("backtest", *SPAN, "--all", input="n\n", exits=2).stderr
+    assert (len(server.creations), server.billed) == (1, [])
+
+
+def test_a_replay_needs_consent_for_what_its_batch_left_unanswered(project, server, configure):
+    server.script = lambda user: answer("hold")
+    other = server.table("other", extra=f"{PRICES}batch = true")
+    project.configure(LLM_BOOK, server.table(), other)
+    project.run(DAYS[0])
+    replay = ["replay", "--model", "other", "--no-floor"]
+    leave_running(project, server, *replay, "--yes")
+    server.fate = lambda prompt: "expired"
+    server.batches[0].polls_left = 3
+    project.configure(LLM_BOOK, server.table(), other.replace("true", "false"))
+    assert "up to 6 calls" in project(*replay, input="n\n", exits=2).stderr
+    assert len(server.billed) == 6
+
+
+def test_a_replay_under_max_cost_leaves_money_for_both_models(project, server, configure):
+    server.script = lambda user: answer("hold")
+    other = server.table("other", extra=f"{PRICES}batch = true")
+    project.configure(LLM_BOOK, server.table(extra=PRICES), other)
+    project.run(*DAYS[:3])
+    server.billed.clear()
+    project("replay", "--model", "other", "--yes", "--max-cost", "0.8", exits=1)
+    counts = Counter(bool(one.batch) for one in server.billed)
+    assert min(counts[True], counts[False]) >= 3
+    assert bill(server) <= Decimal("0.8")
+
+
+def test_a_key_goes_to_no_host_but_its_own(project, server, configure, model, monkeypatch):
+    keyed = 'api_key_env = "LLM_KEY"'
+    monkeypatch.setenv("LLM_KEY", "made-up-key-of-the-first-host")
+    configure(keys=keyed)
+    leave_running(project, server)
+    server.release()
+    monkeypatch.setenv("LLM_KEY", "made-up-key-of-another-host")
+    project.configure(LLM_BOOK, model.table(extra=keyed))
+    before = len(server.requests)
+    assert "It needs the key that [models.m] had" in project.run(DAYS[0]).stderr
+    assert len(server.requests) == before
+
+    monkeypatch.setenv("RENAMED_KEY", "made-up-key-of-the-first-host")
+    configure(keys='api_key_env = "RENAMED_KEY"')
+    assert project.json("batches")["collected"] == CALLS
+    assert all("key-of-the-first-host" in str(one.headers) for one in server.requests)
+
+
+def test_a_plugins_secret_is_not_stored_with_its_batch(project, server, configure):
+    class Private(AnthropicModel):
+        name = "private"
+
+        class Config(AnthropicModel.Config):
+            tokens: dict[str, SecretStr]
+
+    def backtest(extra=""):
+        keys = f'batch = true\ntokens = {{ auth = "made-up-nested" }}\n{extra}'
+        project.configure(forecast(model="m"), server.table(provider="private", extra=keys))
+        loaded = Project.load(plugins=[Private])
+        return loaded.backtest(DAYS[0], DAYS[1], books="reader", confirm=bool)
+
+    server.hold()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trader_core.gateway.batches.sleep", sys.exit)
+        with pytest.raises(SystemExit):
+            backtest()
+    assert b"made-up-nested" not in (project.folder / "replies.db").read_bytes()
+    server.release()
+    assert len(outlooks_of(backtest("timeout_seconds = 9"))) == 12
+    assert len(server.billed) == 2
+
+
+@pytest.mark.parametrize("lose", ["forget", "forget_results"])
+def test_a_batch_that_is_not_found_is_asked_again_only_when_the_user_says(
+    project, server, configure, lose
+):
+    configure(keys="max_wait_seconds = 0.1")
+    leave_running(project, server)
+    server.release()
+    getattr(server, lose)(server.batches[0])
+    assert "trader batches --forget" in project(*BACKTEST, exits=1).stderr
+    assert len(server.creations) == 1
+    assert project.json("batches", "--forget")["forgotten"] == 1
+    project(*BACKTEST)
+    assert is_whole(project)
+
+
+def test_a_backtest_with_nothing_to_ask_waits_for_no_other_command(project, configure):
+    project(*BACKTEST)
+    with locked(project.folder / "replies.db"):
+        project(*BACKTEST)
+
+
+@given(st.integers(1, 70), st.integers(1, 9), st.randoms())
+def test_a_day_that_was_asked_in_part_goes_on_with_the_same_groups(count, size, chance):
+    symbols = [f"S{number}" for number in range(count)]
+    groups = groups_of(symbols, DAYS[0], size)
+    stored = chance.sample(groups, chance.randint(0, len(groups)))
+    assert sorted(groups_of(symbols, DAYS[0], size, stored)) == sorted(groups)
+    assert sorted(sum(groups, ())) == sorted(symbols)
+    assert max(map(len, groups)) <= size
 
 
 class Killed(BaseException):

@@ -174,11 +174,11 @@ def test_any_portfolio_can_read_outlooks_and_cannot_trade_a_faulted_symbol(turni
             return portfolio.rebalance(dict.fromkeys(portfolio.symbols, 10), "All.")
 
     turning.install(Everything)
-    turning.model.script = lambda request: answer_outlooks({"A": 2, "B": -2})
+    turning.model.script = lambda request: answer_outlooks({"A": 2, "B": -2, "C": 0})
     turning.configure('[books.top]\nstrategy = "everything"\n' + forecast())
     turning.run(DAYS[0])
-    assert seen == [{"A": 0.075, "B": -0.075}]
-    assert orders(turning) == {str(DAYS[0]): {"+A", "+B"}}
+    assert seen == [{"A": 0.1, "B": -0.1, "C": 0}]
+    assert orders(turning) == {str(DAYS[0]): {"+A", "+B", "+C"}}
 
 
 def test_a_change_of_the_source_starts_a_segment_and_its_old_outlooks_are_dropped(turning):
@@ -221,7 +221,7 @@ def test_a_source_that_is_a_stand_in_cannot_drive_a_broker(project):
 
 def test_a_source_without_outlooks_is_named(turning):
     turning.configure(top_ranked() + '[books.reader]\nstrategy = "buy_and_hold"')
-    assert [(p.code, p.book) for p in turning.backtest()] == [("no_outlooks", "reader")]
+    assert [(p.code, p.book) for p in turning.backtest()] == [("no_outlooks", "top")]
     assert turning.trades("top") == []
 
 
@@ -290,3 +290,110 @@ def test_it_picks_what_the_reference_does_on_real_prices(tmp_path, monkeypatch):
     for day, columns in wanted.items():
         held = reference.top_ranked(views[day], held, 10, 20)
         assert sorted(columns) == held, day
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ['{"outlooks": []}', '{"outlooks": [], "outlooks": []}', answer_outlooks({"E": -4, "F": -5})],
+)
+@pytest.mark.parametrize("schedule", ["daily", "weekly"])
+def test_a_reply_with_little_that_is_usable_is_a_failed_call(turning, reply, schedule):
+    turning.model.script = lambda r: reply if day_of(r.user) == str(FRIDAYS[0]) else turned(r)
+    turning.configure(top_ranked() + forecast(extra=f'schedule = "{schedule}"'))
+    turning.backtest(first=FRIDAYS[0])
+    assert min(orders(turning)) == str(DAYS[DAYS.index(FRIDAYS[0]) + 1])
+
+
+def test_one_entry_that_is_no_strict_json_stops_no_rebalance(turning):
+    turning.model.script = lambda r: turned(r).replace('0, "reason": "Scripted."', '0, "a": NaN')
+    turning.configure(top_ranked() + forecast())
+    turning.run(DAYS[0])
+    assert orders(turning) == {str(DAYS[0]): {"+A", "+B"}}
+
+
+@pytest.mark.parametrize("trouble", ["entry", "call", "setup"])
+def test_an_unmet_target_is_not_bought_on_a_failed_or_outdated_opinion(turning, trouble):
+    thursday, friday, monday, tuesday = DAYS[:4]
+    limit = "[limits]\nweekly_trades = 1\n"
+    turning.configure(top_ranked(extra='rebalance = "monthly"') + forecast() + limit)
+    turning.run(thursday)
+    turning.run(friday)
+    turning.model.script = lambda r: answer_outlooks(FIRST | {"B": 9})
+    if trouble == "call":
+        turning.model.script = lambda r: "{"
+    if trouble == "setup":
+        turning.model.script = lambda r: answer_outlooks(LATER)
+        changed = forecast(extra='guidance = "Dare."')
+        turning.configure(top_ranked(extra='rebalance = "monthly"') + changed + limit)
+    turning.run(monday)
+    assert "+B" not in orders(turning).get(str(monday), ())
+    turning.model.script = lambda r: answer_outlooks(LATER if trouble == "setup" else FIRST)
+    turning.run(tuesday)
+    assert ("+B" in orders(turning).get(str(tuesday), ())) == (trouble != "setup")
+    assert ("-A" in orders(turning).get(str(monday), ())) == (trouble == "setup")
+
+
+def test_a_weekly_source_that_missed_its_day_is_not_traded_on(turning):
+    turning.configure(top_ranked() + forecast(extra='schedule = "weekly"'))
+    turning.backtest(skip=[FRIDAY])
+    assert list(orders(turning)) == [str(FRIDAYS[0])]
+    assert "source_failed" in {one["fault"] for one in turning.decisions("top")}
+
+
+def test_a_holding_whose_model_gives_no_usable_outlook_is_kept(turning):
+    def script(request):
+        [symbol] = symbols_in(request.user)
+        is_bad = symbol == "A" and day_of(request.user) > str(DAYS[0])
+        return answer("hold", outlook=7 if is_bad else FIRST[symbol])
+
+    turning.model.script = script
+    turning.configure(top_ranked() + '[books.reader]\nstrategy = "llm"\nmodel = "scripted"')
+    turning.backtest()
+    assert orders(turning) == {str(DAYS[0]): {"+A", "+B"}}
+
+
+def test_a_change_that_leaves_a_sources_outlooks_alone_keeps_its_views(turning):
+    class Turning(Strategy):
+        name, version = "turning", "1"
+
+        def decide(self, moment):
+            outlooks = FIRST if moment.day < MONDAY else LATER
+            return Decision("hold", "Told to.", outlook=outlooks[moment.symbol])
+
+    turning.install(Turning)
+    books = top_ranked(extra='rebalance = "daily"') + '[books.reader]\nstrategy = "turning"\n'
+    turning.configure(f'live = "reader"\n{books}')
+    for day in DAYS[: DAYS.index(MONDAY)]:
+        turning.run(day)
+    turning.configure(f"{books}[limits]\nstop_loss_pct = 9")
+    turning.run(MONDAY)
+    assert list(orders(turning)) == [str(DAYS[0])]
+
+
+def test_outlooks_of_the_same_evening_from_another_setup_are_not_traded(turning):
+    turning.configure(forecast())
+    turning.run(DAYS[0])
+    turning.configure(top_ranked() + forecast(extra='guidance = "Dare."'))
+    turning.run(DAYS[0])
+    turning.run(DAYS[1])
+    assert list(orders(turning)) == [str(DAYS[1])]
+
+
+def test_a_repeated_run_gives_a_blend_the_outlooks_that_a_failure_had_cost(turning):
+    turning.configure(top_ranked(outlooks='["reader", "twin"]') + forecast() + forecast("twin"))
+    turning.run(FRIDAY)
+    turning.model.script = lambda request: 1 / 0
+    turning.run(MONDAY)
+    turning.model.script = turned
+    turning.run(MONDAY)
+    assert {day for day, _ in outlooks_of(turning.results, "top")} == {str(FRIDAY), str(MONDAY)}
+
+
+def test_a_book_that_becomes_a_forecast_sells_what_it_holds(turning):
+    turning.configure('[books.reader]\nstrategy = "buy_and_hold"')
+    turning.run(DAYS[0])
+    turning.configure(forecast())
+    turning.run(DAYS[1])
+    turning.run(DAYS[2])
+    assert Counter(trade["side"] for trade in turning.trades()) == {"buy": 6, "sell": 6}
+    assert len(outlooks_of(turning.results)) == 12

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -66,6 +67,26 @@ def segments_of(journal: Journal, book: str) -> list[Segment]:
         else:
             segments[-1] = replace(segments[-1], setup=setup)
     return segments
+
+
+def as_a_source(setup: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a setup without what cannot change its outlooks.
+
+    That is whether it is live and, for a book that asks no model, its limits, costs and guards.
+    """
+    left_out = {"live", "broker"} if setup["model"] else {"live", "broker", "guards"}
+    kept = {key: value for key, value in setup.items() if key not in left_out}
+    return kept if setup["model"] else kept | {"limits": {}, "costs": None}
+
+
+def same_outlooks_since(journal: Journal, book: str) -> IsoDay:
+    """Return the day of the last change in a book's setup that can alter its outlooks."""
+    segments = segments_of(journal, book)
+    since = segments[0].first if segments else str(date.max)
+    for old, new in pairwise(segments):
+        if any(setup_changes(as_a_source(old.setup), as_a_source(new.setup))):
+            since = new.first
+    return since
 
 
 def unversioned_edits(journal: Journal, book: str) -> list[CodeRow]:

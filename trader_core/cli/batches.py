@@ -8,7 +8,8 @@ from trader_core.cli.app import App, command
 
 @command("trader batches\ntrader batches --cancel")
 @click.option("--cancel", is_flag=True, help="End them early. What is answered by then is kept.")
-def batches(app: App, cancel: bool) -> bool:
+@click.option("--forget", is_flag=True, help="Give up those that cannot be collected.")
+def batches(app: App, cancel: bool, forget: bool) -> bool:
     """List the batches of model calls that are still out.
 
     The replies of those that have ended go into replies.db, where the backtest or the replay that
@@ -20,12 +21,16 @@ def batches(app: App, cancel: bool) -> bool:
     from trader_core.tools.batches import review_batches
 
     problems = Problems()
-    found = review_batches(app.builder, problems, cancel=cancel)
+    found = review_batches(app.builder, problems, cancel=cancel, forget=forget)
     if app.json:
         app.out.json({**found, "problems": problems.listed()})
         return print_problems(problems.listed(), "--json")
     if found["collected"]:
         app.out.say(f"Replies collected: {found['collected']:,}. Repeat the command that asked.")
+    if found["forgotten"]:
+        app.out.say(
+            f"Batches given up: {found['forgotten']:,}. Their questions can be asked again."
+        )
     rows = [
         [
             one["id"] or "n/a",

@@ -1,11 +1,12 @@
 """Builds the plugin that a table of the config names."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from pydantic import SecretBytes, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
@@ -13,7 +14,7 @@ from trader_core.api.model import Model
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe, redact
 from trader_core.api.strategy import ModelStrategy, Strategy
-from trader_core.common.json_text import dump
+from trader_core.common.json_text import digest, dump
 from trader_core.common.own_data import inherit_own_data, on_behalf_of
 from trader_core.config.file import ConfigFile, Place
 from trader_core.config.registry import Observer, PluginError, Registry
@@ -88,14 +89,29 @@ class PluginFactory:
     def open_model(self, name: str, table: Mapping[str, Any]) -> Endpoint:
         """Build a model from an `Endpoint.table` that an earlier command has stored.
 
-        If the config's table of that name is still the same, that is used, with any secret in it.
+        What that lacks of secrets comes from a table of the config with the same provider and
+        address. So does the key, if its variable has changed since: it may be another host's now.
         """
-        with suppress(InputError):
-            if (current := self.endpoint(name)).table == table:
-                return current
         place = ["models", name]
         kind = self.find("model", table["provider"], place)
-        keys = {key: value for key, value in table.items() if key != "provider"}
+        keys = dict(table["keys"])
+        current = next(
+            (
+                one.rest
+                for one in (self.tables.models.get(name), *self.tables.models.values())
+                if one and one.provider == table["provider"]
+                if one.rest.get("base_url") == keys.get("base_url")
+            ),
+            None,
+        )
+        lacking = list(table["secret"])
+        if table["key_hash"] != _key_hash(keys):
+            lacking.append("api_key_env")
+        if lacking and current is None:
+            raise InputError(f"It needs the key that [models.{name}] had, or that table again.")
+        for key in lacking:
+            keys.pop(key, None)
+            keys |= {key: current[key]} if current and key in current else {}
         settings = self.config.check(kind.Config, keys, place)
         with self.starting(kind, place):
             return Endpoint(name, on_behalf_of(kind, kind, settings), table)
@@ -197,6 +213,27 @@ class PluginFactory:
 
 
 def _without_secrets(table: ModelTable, model: Model) -> dict[str, Any]:
-    """Return a model's table as JSON, without the keys that its settings keep secret."""
-    secret = [key for key, value in model.config if isinstance(value, SecretStr | SecretBytes)]
-    return dict(json.loads(redact(dump(table.model_dump(exclude=set(secret))))))
+    """Return a model's table as JSON: its `provider`, and its `keys` but for those `secret`."""
+    secret = [key for key, value in model.config if _holds_a_secret(value)]
+    keys = {key: value for key, value in table.rest.items() if key not in secret}
+    return {
+        "provider": table.provider,
+        "keys": json.loads(redact(dump(keys))),
+        "secret": secret,
+        "key_hash": _key_hash(keys),
+    }
+
+
+def _holds_a_secret(value: object) -> bool:
+    """Tell whether a setting is one of pydantic's secrets, or has one at any depth."""
+    if isinstance(value, BaseModel | Mapping):
+        return any(map(_holds_a_secret, dict(value).values()))
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_holds_a_secret, value))
+    return isinstance(value, Secret | SecretStr | SecretBytes)
+
+
+def _key_hash(keys: Mapping[str, Any]) -> str | None:
+    """Return a few digits of a hash of the key that `api_key_env` names; None without that."""
+    variable = keys.get("api_key_env")
+    return digest(os.environ.get(str(variable), "").strip())[:8] if variable else None

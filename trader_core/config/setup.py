@@ -44,7 +44,7 @@ class Endpoint:
     def __init__(self, name: str, model: Model, table: Mapping[str, Any]) -> None:
         self.name, self.model = name, model
         self.table = table
-        """Its table as JSON and without secrets, from which a later command can build it again."""
+        """Its table without secrets, as JSON from which a later command can build it again."""
         self.price = model.price()
         if not isinstance(self.price, Price | None):
             raise TypeError("price must return a Price or None")

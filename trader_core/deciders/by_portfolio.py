@@ -104,7 +104,7 @@ class PortfolioDecider:
 
     def _ask_for_outlooks(self, day: BookDay) -> Mapping[str, float]:
         """Return the strategy's `own_outlooks`; none on a day when a source has failed."""
-        if _source_failure(day):
+        if day.source_failure():
             return {}
         portfolio = BookAllocation(day, partial(self._reading, day))
         return self._studied.call(day.market.as_of, own_outlooks, self._strategy, portfolio)
@@ -119,8 +119,8 @@ class PortfolioDecider:
         """
         portfolio = BookAllocation(day, partial(self._reading, day), advice)
         decisions = self._studied.call(day.market.as_of, allocate, self._strategy, portfolio)
-        if (decisions or portfolio.has_read_outlooks) and (failure := _source_failure(day)):
-            return portfolio.faulted(SOURCE_FAILED, failure)
+        if (decisions or portfolio.has_read_outlooks) and (failure := day.source_failure()):
+            return portfolio.faulted(SOURCE_FAILED, storable(failure))
         if decisions and day.sources:
             for symbol, decision in decisions.items():
                 if decision.action != "hold" and (fault := day.source_fault(symbol)):
@@ -143,14 +143,6 @@ class PortfolioDecider:
                 read_study(self._strategy, market.bars(symbol, None)).columns, column, -1
             )
         return math.nan
-
-
-def _source_failure(day: BookDay) -> str | None:
-    """Return why the book cannot trade on its sources today; None if none of them has failed."""
-    for name, source in day.sources.items():
-        if source.failure:
-            return storable(f"Put off until the next run, since {name} failed: {source.failure}")
-    return None
 
 
 def _has_more_to_decide(day: BookDay) -> bool:

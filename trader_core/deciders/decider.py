@@ -33,6 +33,8 @@ class SourceDay(NamedTuple):
     """By symbol, why its entry is faulted."""
     failure: str | None = None
     """Why a whole call has failed, or the book has not decided; None if all is well."""
+    is_waiting: bool = False
+    """It has no views yet, since its schedule has not had it decide."""
 
 
 class BookDay(NamedTuple):
@@ -79,6 +81,21 @@ class BookDay(NamedTuple):
             if symbol in source.faults:
                 return f"Not traded, since the entry of {name} is faulted: {source.faults[symbol]}"
         return None
+
+    def source_failure(self) -> str | None:
+        """Return why the book cannot trade on its sources today; None if none has failed."""
+        for name, source in self.sources.items():
+            if source.failure:
+                return f"Put off until the next run, since {name} failed: {source.failure}"
+        return None
+
+    def lacks_views(self) -> bool:
+        """Tell whether its sources have decided, and share no view on any of its symbols."""
+        sources = self.sources.values()
+        if any(source.failure or source.is_waiting for source in sources):
+            return False
+        views, column = sum(source.views for source in sources), self.market.snapshot.column
+        return bool(np.isnan(np.take(views, [column[s] for s in self.market.universe])).all())
 
     def undecided(self, symbols: Iterable[str]) -> list[str]:
         """Return those of the symbols that are still to be decided on today, in the same order."""

@@ -24,8 +24,9 @@ from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.decision_log import DecisionLog
-from trader_core.engine.setups import aim_has_changed, record_setup
-from trader_core.engine.sources import FailedDecisions, ReadSource, SourceBoard
+from trader_core.engine.failures import FailedDecisions
+from trader_core.engine.setups import aim_has_changed, outlooks_are_outdated, record_setup
+from trader_core.engine.sources import ReadSource, SourceBoard
 from trader_core.execution.commands import order_sales
 from trader_core.execution.revaluation import book_transfers
 from trader_core.journal.journal import Journal
@@ -88,9 +89,7 @@ class Engine:
         self._sightings: dict[str, int] = {}
         self._place = {book.name: at for at, book in enumerate(setup.in_order_of_deciding)}
         self._sources = {name for book in setup.books for name in book.sources}
-        self._read_source = (
-            read_source or SourceBoard(setup, journal, manager.has_decided, problems).read
-        )
+        self._read_source = read_source or SourceBoard(setup, journal, manager.has_decided).read
         self._failed = FailedDecisions(setup, journal, calendar)
 
     def run(self, turns: Iterable[Turn]) -> None:
@@ -154,8 +153,12 @@ class Engine:
         try:
             if sources := self._books[day.name].sources:
                 day = day._replace(sources={s: self._read_source(s, day.market) for s in sources})
+                if day.lacks_views():
+                    message = f"None of its symbols has an outlook from {' and '.join(sources)}."
+                    self._problems.warn("no_outlooks", message, day.name)
             proposals = self._reviewed_proposals(managed, decider, day)
-            managed.decided_on = day.market.day
+            if day.name in self._sources and self._has_the_present_setup(day.name):
+                managed.decided_on = day.market.day
         except (Exception, SystemExit) as error:
             self._book_failed(day.name, error)
             guards = self._guards.get(day.name)
@@ -170,6 +173,13 @@ class Engine:
             if not is_live:
                 self._note_own_data(day.name, day.market.day)
 
+    def _has_the_present_setup(self, name: str) -> bool:
+        """Tell whether a book's decisions of today are not an earlier run's, with another setup."""
+        deciders = self._manager.deciders
+        return name in self._setup_recorded or not outlooks_are_outdated(
+            self._setup, self._books[name], deciders, self._journal
+        )
+
     def _reviewed_proposals(
         self, managed: ManagedBook, decider: Decider, day: BookDay
     ) -> list[Proposal]:
@@ -181,10 +191,12 @@ class Engine:
         guards = self._guards.get(name)
         is_due = name not in self._weekly or self._is_due(day)
         if name not in self._setup_recorded:
-            self._drop_old_targets(day, decider)
+            self._drop_old_targets(day)
         proposals = decider.propose(day) if is_due else []
         if is_due and name in self._failed.books:
             self._failed.note(name, day.market.day, proposals)
+        if name in self._forecasts and day.book.positions:
+            _sell_the_holdings(day, proposals)
         if targets := day.book.targets:
             for proposal in proposals:
                 targets.pop(proposal.symbol, None)
@@ -192,23 +204,31 @@ class Engine:
             proposals = guards.review_all_but_buys(day, proposals if is_due else None)
         if is_due:
             proposals = self._log.entries(day, decider, proposals)
-        if day.settled and not proposals:  # An earlier run of this day has decided everything.
+        today = day.market.day
+        # A reader's own outlooks may have waited for a source, though it had nothing to decide.
+        is_waiting = day.sources and day.settled and not self._journal.outlooks.on(name, str(today))
+        settled = () if is_waiting else day.settled
+        if settled and not proposals:  # An earlier run of this day has decided everything.
             return proposals
 
         if is_due and self._log.keeps_context:
             outlooks = decider.outlooks(day, proposals)
             if outlooks is not None:
-                managed.unsaved_outlooks.append(DayOutlooks(day.market.day, outlooks, day.settled))
+                managed.unsaved_outlooks.append(DayOutlooks(today, outlooks, settled))
+        if day.settled and not proposals:
+            return proposals
         if name not in self._setup_recorded:
-            book, today, deciders = self._books[name], day.market.day, self._manager.deciders
+            book, deciders = self._books[name], self._manager.deciders
             record_setup(self._setup, book, deciders, today, self._journal, self._problems)
             self._setup_recorded.add(name)
         return proposals
 
-    def _drop_old_targets(self, day: BookDay, decider: Decider) -> None:
-        """Drop the target weights if the strategy, its settings or its universe changed."""
-        book, setup = day.book, self._books[day.name]
-        if (book.targets or book.allocated) and aim_has_changed(setup, decider, self._journal):
+    def _drop_old_targets(self, day: BookDay) -> None:
+        """Drop the target weights if the strategy, its settings, universe or sources changed."""
+        book, deciders = day.book, self._manager.deciders
+        if not (book.targets or book.allocated):
+            return
+        if aim_has_changed(self._setup, self._books[day.name], deciders, self._journal):
             book.targets = {}
             book.allocated = None
 
@@ -250,12 +270,14 @@ class Engine:
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:
         """Give the proposals their ids, report their faults, and turn them into orders.
 
-        Target weights of earlier days that are not met yet get orders too.
+        Target weights of earlier days that are not met yet get orders too, unless the entry
+        or the call of one of the book's sources has failed.
         """
         book, restrictions = managed.book, day.restrictions
         standing = []
-        if book.targets and not day.settled:
+        if book.targets and not day.settled and not day.source_failure():
             standing = unmet_targets(book, restrictions, day.market.close)
+            standing = [one for one in standing if not day.source_fault(one.symbol)]
         has_weights = False
         for proposal in proposals + standing:
             proposal.id = next(self._ids)
@@ -330,3 +352,11 @@ class Engine:
             raise error
         log.debug("Book %s failed", name, exc_info=error)
         self._problems.fault("book_failed", describe(error), name)
+
+
+def _sell_the_holdings(day: BookDay, proposals: Iterable[Proposal]) -> None:
+    """Turn a forecast's decisions into sales, where it has an earlier strategy's shares."""
+    for one in proposals:
+        if one.symbol in day.book.positions and not one.decision.fault:
+            reason = f"Sold, since a forecast holds nothing. {one.decision.reason}"
+            one.decision = one.decision._replace(action="sell", reason=reason)

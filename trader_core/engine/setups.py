@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
-from trader_core.analysis.segments import changed_settings
+from trader_core.analysis.segments import as_a_source, changed_settings, setup_changes
 from trader_core.books.limits import caps_positions
 from trader_core.common.json_text import dump
 from trader_core.common.problems import Problems
@@ -28,15 +28,10 @@ def record_setup(
     Its sources' are part of that. Warn if the strategy's code has changed without a new version.
     """
     name, books = book.name, journal.books
-    record = {**_describe(setup, book, deciders[name]), "live": name == setup.live}
+    record = {**_with_sources(setup, book, deciders), "live": name == setup.live}
     if record["live"] and journal.header.at_broker_since:
         record["broker"] = setup.broker_name
-    if book.sources:
-        record["sources"] = {
-            source.name: _describe(setup, source, deciders[source.name])
-            for source in setup.sources_of(name)
-        }
-    books.record_setup(name, day, json.loads(dump(record)))
+    books.record_setup(name, day, record)
     if fingerprint := code_fingerprint(type(book.strategy)):
         books.record_code(name, day, book.version, fingerprint)
         known = [row for row in books.code(name) if row.fingerprint]
@@ -47,6 +42,17 @@ def record_setup(
                 "track record is not all its own. Raise its version, or restore the code."
             )
             problems.warn("code_changed", message, name)
+
+
+def _with_sources(setup: Setup, book: BookSetup, deciders: Mapping[str, Decider]) -> dict[str, Any]:
+    """Return what determines a book's decisions and those of its sources, as plain JSON."""
+    record = _describe(setup, book, deciders[book.name])
+    if book.sources:
+        record["sources"] = {
+            source.name: as_a_source(_describe(setup, source, deciders[source.name]))
+            for source in setup.sources_of(book.name)
+        }
+    return dict(json.loads(dump(record)))
 
 
 def _describe(setup: Setup, book: BookSetup, decider: Decider) -> dict[str, Any]:
@@ -70,15 +76,27 @@ def _describe(setup: Setup, book: BookSetup, decider: Decider) -> dict[str, Any]
     return record
 
 
-def aim_has_changed(book: BookSetup, decider: Decider, journal: Journal) -> bool:
-    """Tell whether the book's strategy, its settings or its own symbols differ from the record."""
-    now = json.loads(dump(decider.describe()))
+def aim_has_changed(
+    setup: Setup, book: BookSetup, deciders: Mapping[str, Decider], journal: Journal
+) -> bool:
+    """Tell whether the book's strategy, settings, own symbols or sources differ from the record."""
+    now = _with_sources(setup, book, deciders)
     return any(
         was["strategy"].partition("@")[0] != book.strategy.name
         or changed_settings(was["settings"], now["settings"], now["defaults"]["settings"])
-        or was.get("universe") != (list(book.universe) if book.universe else None)
+        or was.get("universe") != now.get("universe")
+        or any(change.part == "source" for change in setup_changes(was, now))
         for _, was in journal.books.setups(book.name)[-1:]
     )
+
+
+def outlooks_are_outdated(
+    setup: Setup, book: BookSetup, deciders: Mapping[str, Decider], journal: Journal
+) -> bool:
+    """Tell whether the book's latest outlooks were given with another setup than it has now."""
+    now = as_a_source(_with_sources(setup, book, deciders))
+    recorded = journal.books.setups(book.name)[-1:]
+    return any(any(setup_changes(as_a_source(was), now)) for _, was in recorded)
 
 
 def _limits_in_force(book: BookSetup) -> dict[str, float | None]:

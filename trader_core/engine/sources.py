@@ -1,87 +1,27 @@
-"""Reads what a book's sources think, and which of a book's decisions have failed."""
+"""Reads from the journal what a book's sources think, for the books that trade on them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from datetime import date, timedelta
+from collections.abc import Callable, Mapping
+from datetime import date
 
 import numpy as np
 
-from trader_core.analysis.segments import segments_of
-from trader_core.books.sizing import Proposal
-from trader_core.common.problems import Problems
+from trader_core.analysis.segments import same_outlooks_since
+from trader_core.api.bars import Series
 from trader_core.common.views import Views, standing
-from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
-from trader_core.deciders.decider import SOURCE_FAILED, SourceDay
+from trader_core.config.setup import BookSetup, Setup
+from trader_core.deciders.decider import SourceDay
+from trader_core.engine.failures import failure_among, last_due
 from trader_core.engine.members import renames_by_day
-from trader_core.journal.decisions import Fault
+from trader_core.journal.decisions import Entry
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar
 from trader_core.market.view import MarketView
-from trader_core.prompt.template import Layout
 
 ReadSource = Callable[[str, MarketView], SourceDay]
 """Returns what the book of that name thinks on the market's day."""
 
 _SESSIONS_READ = 128  # An older outlook has less than 1e-19 of the weight.
 _DECIMALS = 12  # So that views tie alike in a run, which starts afresh, and in a backtest.
-_NOT_ANSWERED = {
-    *("timeout", "service_error", "interrupted", "spending_cap", "max_cost", "no_access"),
-    *("wording_changed", SOURCE_FAILED),
-}
-_OF_A_WHOLE_REPLY = {"truncated", "refused", "unfinished", "empty_reply", "invalid_json"}
-
-
-def _last_due(book: BookSetup, day: date, calendar: Calendar) -> date:
-    """Return the last session up to `day` on which the book's schedule has it decide."""
-    number = calendar.number[day]
-    while number > 0 and not book.is_due(calendar.days[number], calendar):
-        number -= 1
-    return calendar.days[number]
-
-
-def _failed_calls(book: BookSetup, faults: Mapping[str, Fault]) -> dict[str, Fault]:
-    """Return those of a book's faults that stand for a failed call, and not for one bad entry.
-
-    A call has failed if it got no reply, or if its reply on several symbols cannot be read at all.
-    """
-    codes = _NOT_ANSWERED
-    if isinstance(book, ModelBookSetup) and book.template.layout is not Layout.ONE_SYMBOL:
-        codes = codes | _OF_A_WHOLE_REPLY
-    return {symbol: fault for symbol, fault in faults.items() if fault.code in codes}
-
-
-class FailedDecisions:
-    """Finds the weekly books whose last decision has failed, so that it is made at the next run."""
-
-    def __init__(self, setup: Setup, journal: Journal, calendar: Calendar) -> None:
-        self._journal = journal
-        self._calendar = calendar
-        self.books = {
-            book.name: book
-            for book in setup.books
-            if book.weekly and (book.sources or isinstance(book, ModelBookSetup))
-        }
-        """The weekly books that depend on a model, or on another book."""
-        self._latest: dict[str, tuple[date, Mapping[str, Fault]]] = {}
-
-    def note(self, name: str, day: date, proposals: Iterable[Proposal]) -> None:
-        """Keep the faults of one of `books`, which has decided. A sweep has no journal for them."""
-        faults = {
-            one.symbol: Fault(one.decision.fault, one.decision.reason)
-            for one in proposals
-            if one.decision.fault
-        }
-        self._latest[name] = day, faults
-
-    def overdue(self, name: str, today: date) -> Collection[str] | None:
-        """Return the faulted symbols of one of `books`, if a call failed; None on its own day."""
-        book, calendar = self.books[name], self._calendar
-        since = _last_due(book, today, calendar)
-        if since == today:
-            return None
-        day, faults = self._latest.get(name, (date.min, {}))
-        if day < since:
-            faults = self._journal.decisions.latest_faults(name, since, today - timedelta(days=1))
-        return faults.keys() if _failed_calls(book, faults) else None
 
 
 class SourceBoard:
@@ -92,13 +32,11 @@ class SourceBoard:
         setup: Setup,
         journal: Journal,
         has_decided: Callable[[str, date], bool],
-        problems: Problems,
     ) -> None:
         """`has_decided` tells whether a book has taken its turn of a day, without failing."""
         self._books = {book.name: book for book in setup.books}
         self._journal = journal
         self._has_decided = has_decided
-        self._problems = problems
         self._readers: dict[str, _SourceReader] = {}
         self._latest: dict[str, tuple[date, SourceDay]] = {}
 
@@ -117,23 +55,21 @@ class SourceBoard:
             column = {symbol: at for at, symbol in enumerate(symbols)}
             renames = renames_by_day(market, self._journal)
             self._readers[name] = _SourceReader(book, self._journal, calendar, column, renames)
-        views, faults, failure = self._readers[name].read(market.day)
+        views, faults, failure, _ = self._readers[name].read(market.day)
         views = views[: len(market.snapshot.symbols)]
         if not self._has_decided(name, market.day):
-            failure = "It could not decide."
+            failure = "It has not decided today, with its present setup."
         for earlier in (self.read(source, market) for source in book.sources):
             faults = {**earlier.faults, **faults}
             failure = failure or earlier.failure
-        if not failure and np.isnan(views).all() and book.is_due(market.day, calendar):
-            message = "It has given no outlooks, so the books that read it had none to trade on."
-            self._problems.warn("no_outlooks", message, name)
-        return SourceDay(views, faults, failure)
+        is_waiting = np.isnan(views).all() and not book.is_due(market.day, calendar)
+        return SourceDay(views, faults, failure, bool(is_waiting))
 
 
 class _SourceReader:
     """Follows one source's views through the days of a command, which must come in order.
 
-    They start afresh with the source's segment, so that no outlook of another setup is traded on.
+    They start afresh when its setup changes, so that no outlook of another setup is traded on.
     """
 
     def __init__(
@@ -151,7 +87,7 @@ class _SourceReader:
         self._column = column
         self._renames = renames
         self._views = Views(len(column))
-        self._standing = np.full((1, len(column)), np.nan)
+        self._standing = np.full(len(column), np.nan)
         self._last_read: date | None = None
 
     def read(self, day: date) -> SourceDay:
@@ -160,27 +96,40 @@ class _SourceReader:
         sessions = self._unread(day)
         self._last_read = day
         given = self._journal.outlooks.table(book.name, list(map(str, sessions)), self._column)
-        if book.weekly:
-            due = [True, *(book.is_due(session, calendar) for session in sessions)]
-            given = standing(np.vstack([self._standing, given]), due)[1:]
-            self._standing = given[-1:]
         for session, outlooks in zip(sessions, given, strict=True):
             for old, new in self._renames.get(session, ()):
                 if new in self._column:
-                    self._views.rename(self._column[old], self._column[new])
+                    self._rename(self._column[old], self._column[new])
+            if book.weekly:
+                due = [True, book.is_due(session, calendar)]
+                outlooks = self._standing = standing(np.array([self._standing, outlooks]), due)[1]
             views = self._views.add(outlooks[None])[0].round(_DECIMALS)
 
-        faults = self._journal.decisions.latest_faults(
-            book.name, _last_due(book, day, calendar), day
-        )
-        failed = _failed_calls(book, faults)
-        if np.isnan(given[-1]).all():
-            failed = dict(faults)
-        return SourceDay(
-            views=views,
-            faults={symbol: fault.reason for symbol, fault in faults.items()},
-            failure=next((fault.reason for fault in failed.values()), None),
-        )
+        since = last_due(book, day, calendar)
+        entries = self._journal.decisions.latest_entries(book.name, since, day)
+        faults = {
+            entry.symbol: entry.reason if entry.fault else "The reply has no outlook on it."
+            for entry in entries
+            if entry.fault or (entry.outlook is None and not self._has_outlook(entry, outlooks))
+        }
+        failure = failure_among(entries)
+        if not failure and np.isnan(outlooks).all():
+            has_missed_its_day = book.weekly and not np.isnan(views).all()
+            missed = (
+                f"It gave no outlooks on {since}, its last day." if has_missed_its_day else None
+            )
+            failure = next(iter(faults.values()), missed)
+        return SourceDay(views, faults, failure)
+
+    def _rename(self, old: int, new: int) -> None:
+        """Move a company's view and its standing outlook from column `old` to column `new`."""
+        self._views.rename(old, new)
+        self._standing[new], self._standing[old] = self._standing[old], np.nan
+
+    def _has_outlook(self, entry: Entry, outlooks: Series) -> bool:
+        """Tell whether the day's outlooks have one on an entry's symbol, such as from a study."""
+        column = self._column.get(entry.symbol)
+        return column is not None and not np.isnan(outlooks[column])
 
     def _unread(self, day: date) -> list[date]:
         """Return the sessions up to `day` whose outlooks bear on the views and are not read yet."""
@@ -188,6 +137,5 @@ class _SourceReader:
         end = calendar.number[day] + 1
         if self._last_read:
             return list(calendar.days[calendar.number[self._last_read] + 1 : end])
-        segments = segments_of(self._journal, self._book.name)
-        since = min(date.fromisoformat(segments[-1].first), day) if segments else day
+        since = min(date.fromisoformat(same_outlooks_since(self._journal, self._book.name)), day)
         return [one for one in calendar.days[max(end - _SESSIONS_READ, 0) : end] if one >= since]

@@ -123,7 +123,7 @@ def _backtest_sources(
             raise InputError(
                 f"The sweep needs all its sources' days. {(ending or own.listed())[0]}"
             )
-        board = SourceBoard(setup, draft, lambda name, day: True, own)
+        board = SourceBoard(setup, draft, lambda name, day: True)
         views = {
             (book.name, day): board.read(book.name, data.at_close(day))
             for day in days

@@ -9,7 +9,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from decimal import Decimal
 from functools import cache
 from itertools import islice
@@ -53,7 +53,10 @@ class AheadOfTurn:
         progress: Progress,
         require_consent: Callable[[], None] = lambda: None,
     ) -> None:
-        """`require_consent` is called once, before anything new is sent, and raises to refuse."""
+        """`require_consent` is called before anything new is sent, and raises to refuse.
+
+        It is called again if an earlier command's batch ends without some of its replies.
+        """
         self._gateway = gateway
         self._desk = desk
         self._plan = plan
@@ -67,12 +70,20 @@ class AheadOfTurn:
         self._queue_size: dict[Endpoint, float] = defaultdict(lambda: math.inf)
         """The most requests that each model's provider takes at once, as far as that is known."""
         self._given_up: set[Endpoint] = set()
+        self._cancelled_before: Collection[int] = ()
+        self._lock: Callable[[], None] = lambda: None
+        """Keeps other commands from the batches, from its first call until `ask` ends."""
 
     def ask(self, endpoints: Collection[Endpoint]) -> None:
         """Ask these models until the plan has no more, or the gateway is told why it must stop."""
-        may_wait = any(one.uses_batches for one in endpoints) or self._desk.records.outstanding()
+        if next(iter(self._plan()), None) is None:
+            return
+        self._cancelled_before = {s.row for s in self._desk.records.outstanding() if s.cancelled}
         try:
-            with self._desk.alone() if may_wait else nullcontext():
+            with ExitStack() as stack:
+                self._lock = cache(lambda: stack.enter_context(self._desk.alone()))
+                if any(one.uses_batches for one in endpoints):
+                    self._lock()
                 while not self._gateway.no_more and self._round():
                     pass
         except BatchTrouble as trouble:
@@ -194,6 +205,7 @@ class AheadOfTurn:
 
     def _wait(self, rows: Collection[int]) -> None:
         """Wait for these batches, and take account of how each has ended."""
+        self._lock()
         out = [one for one in self._desk.records.outstanding() if one.row in rows]
         log.warning(
             "Waiting for %s requests in batches, which can take hours. Ctrl-C leaves them running, "
@@ -203,13 +215,16 @@ class AheadOfTurn:
         ended = list(self._desk.wait_for(out, self._progress))
         for one in ended:
             self._charge(one)
-        cancelled_before = {one.row for one in out if one.cancelled}
         for one in ended:
             row = one.submission.row
-            if row not in cancelled_before and self._desk.records.is_cancelled(one.submission):
+            if row not in self._cancelled_before and self._desk.records.is_cancelled(
+                one.submission
+            ):
                 raise BatchTrouble("Stopped, since a batch was cancelled")
             if row in self._models:
                 self._learn_from(one, ended)
+            elif any(answer.fault for answer in one.answers.values()):
+                self._require_consent.cache_clear()
 
     def _charge(self, ended: Ended) -> None:
         """Take what this command's requests in a batch have cost off --max-cost."""
@@ -238,8 +253,8 @@ class AheadOfTurn:
     def _shorten_queue(
         self, endpoint: Endpoint, accepted: int, refused: int, cause: RateLimited
     ) -> None:
-        """Make later waves as large as was `accepted` or, if none was, half the `refused` batch."""
-        size = accepted or refused // 2
+        """Make later waves as large as was `accepted`, or half the `refused` batch if more."""
+        size = max(accepted, refused // 2)
         if not size:
             raise BatchTrouble(f"[models.{endpoint.name}] took no batch: {describe(cause)}")
         self._queue_size[endpoint] = min(size, self._queue_size[endpoint])

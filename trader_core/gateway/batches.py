@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.1
 _CLOCKS_MAY_DIFFER_SECONDS = 3600
-_RESULTS_KEPT_SECONDS = 31 * 86_400
+_RESULTS_KEPT_SECONDS = 29 * 86_400
 _NO_RESULT = Decision.faulted("service_error", "The batch ended without a reply to this request.")
 
 
@@ -155,8 +155,6 @@ class BatchDesk:
                         raise
                     except Exception as error:
                         warn(self._unreachable(one, error))
-                        if time.time() - one.created > _RESULTS_KEPT_SECONDS:
-                            self._close(one, {}, failed_answer(error))
         return [ended for ended in found if ended]
 
     def cancel(self, submission: Submission) -> None:
@@ -164,8 +162,26 @@ class BatchDesk:
         self.records.mark_cancelled(submission)
         self._call(submission, lambda batches: batches.cancel(str(submission.batch)))
 
+    def forget(self, submission: Submission) -> None:
+        """Give a batch up, so that its questions are asked again."""
+        self._close(submission, {})
+
     def look(self, submission: Submission) -> Ended | None:
-        """Ask the provider about a batch. If it has ended, store its results and return them."""
+        """Ask the provider about a batch. If it has ended, store its results and return them.
+
+        One that cannot be collected is given up once it is older than providers keep results.
+        """
+        try:
+            return self._look(submission)
+        except Exception as error:
+            age = time.time() - submission.created
+            if isinstance(error, FatalError) or age < _RESULTS_KEPT_SECONDS:
+                raise
+            log.warning("A batch of a month ago is given up: %s", describe(error))
+            return self._close(submission, {}, failed_answer(error))
+
+    def _look(self, submission: Submission) -> Ended | None:
+        """Do as `look` does, and raise whatever the provider does."""
         batch = self._status(submission) if submission.batch else self._find(submission)
         if batch is None:
             return self._close(submission, {}) if self._has_stayed_missing(submission) else None
@@ -177,11 +193,7 @@ class BatchDesk:
         if batch.refusal:
             ended = self._close(submission, {}, failed_answer(batch.refusal))
             return replace(ended, refusal=batch.refusal)
-        try:
-            results = self._call(submission, lambda batches: dict(batches.results(batch.id)))
-        except NoCoverage as error:
-            log.warning("The results of a batch are lost: %s", describe(error))
-            results = {}
+        results = self._call(submission, lambda batches: dict(batches.results(batch.id)))
         return self._close(submission, results)
 
     def _look_with_patience(self, one: Submission, answered: dict[int, float]) -> Ended | None:
@@ -203,11 +215,9 @@ class BatchDesk:
         answered[one.row] = time.monotonic()
         return ended
 
-    def _status(self, submission: Submission) -> Batch | None:
-        """Return what the provider says of a batch whose id is known; None if it knows none."""
-        with suppress(NoCoverage):
-            return self._call(submission, lambda batches: batches.status(str(submission.batch)))
-        return None
+    def _status(self, submission: Submission) -> Batch:
+        """Return what the provider says of a batch whose id is known."""
+        return self._call(submission, lambda batches: batches.status(str(submission.batch)))
 
     def _find(self, submission: Submission) -> Batch | None:
         """Look for a batch that is in doubt, and record its id once that is certain.
@@ -224,10 +234,10 @@ class BatchDesk:
             is_it = listed.label == submission.label
             if listed.label is None and listed.requests in (None, submission.requests):
                 batch = self._status(submission._replace(batch=listed.id))
-                if batch and not batch.ended:
+                if not batch.ended:
                     running = batch
                     continue
-                is_it = bool(batch) and self._has(listed, submission)
+                is_it = self._has(listed, submission)
             if is_it:
                 return self._status(self.records.confirm(submission, listed.id))
             self._ruled_out.add((submission.row, listed.id))
@@ -241,7 +251,7 @@ class BatchDesk:
         return False
 
     def _has_stayed_missing(self, submission: Submission) -> bool:
-        """Tell whether a batch has been missing for so long that it can no longer turn up.
+        """Tell whether a batch in doubt has been missing for so long that it cannot turn up.
 
         A service may finish creating one after its caller has given up, or has been killed. That
         is given half the model's timeout, unless the batch was sent hours ago.
@@ -301,7 +311,8 @@ class BatchDesk:
         """Return the message that a batch could not be looked at."""
         return (
             f"A batch of {submission.requests:,} requests to [models.{submission.model}] is still "
-            f"out, and could not be collected: {describe(error)}"
+            f"out, and could not be collected: {describe(error).rstrip('.')}. If it is lost for "
+            "good, `trader batches --forget` lets its questions be asked again."
         )
 
 

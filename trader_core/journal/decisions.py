@@ -115,11 +115,14 @@ class Alike(NamedTuple):
     symbols: list[str]
 
 
-class Fault(NamedTuple):
-    """Why a decision is a faulted HOLD."""
+class Entry(NamedTuple):
+    """What came of asking about one symbol: a decision's fault, reason, call and outlook."""
 
-    code: str
+    symbol: str
+    fault: str | None
     reason: str
+    call: int | None
+    outlook: float | None
 
 
 class Decisions:
@@ -264,16 +267,16 @@ class Decisions:
         )
         return {symbol for (symbol,) in rows}
 
-    def latest_faults(self, book: str, first: date, last: date) -> dict[str, Fault]:
-        """Return, by symbol, the strategy's faults on the last of these days that it decided."""
-        own = f"book = ?1 AND guard ISNULL AND {_OF_THE_STRATEGY}"
+    def latest_entries(self, book: str, first: date, last: date) -> list[Entry]:
+        """Return a book's faults and model's answers, from the last of these days it decided on."""
+        own = f"book = ?1 AND guard ISNULL AND NOT retried AND {_OF_THE_STRATEGY}"
         rows = self._db.rows(
-            f"SELECT symbol, fault, reason FROM decisions WHERE {own} AND {_THWARTED}"
-            " AND fault NOTNULL AND day = (SELECT day FROM decisions"
+            f"SELECT {', '.join(Entry._fields)} FROM decisions"
+            f" WHERE {own} AND coalesce(fault, call) NOTNULL AND day = (SELECT day FROM decisions"
             f" WHERE day BETWEEN ?2 AND ?3 AND {own} ORDER BY day DESC LIMIT 1) ORDER BY symbol",
             *(book, str(first), str(last)),
         )
-        return {symbol: Fault(code, reason) for symbol, code, reason in rows}
+        return list(map(Entry._make, rows))
 
     def mark_retried(self, book: str, day: date, symbols: Collection[str]) -> None:
         """Mark the day's decisions on these symbols as replaced by a repeated run."""

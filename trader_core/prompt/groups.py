@@ -16,16 +16,23 @@ def groups_of(
     """Split the symbols into groups of at most `size`, by a hash of the day and the symbol.
 
     A `stored` group is kept if all its symbols are still wanted. So one symbol more or less does
-    not change the prompts about the others, which have been paid for.
+    not change the prompts about the others, which have been paid for. A day that was asked in part
+    goes on with the groups that it would have had.
     """
     left = set(symbols)
     groups = []
-    for group in stored:
+    for group in [*stored, *_cut(symbols, day, size)]:
         if left.issuperset(group):
             groups.append(group)
             left.difference_update(group)
-    order = fair_order(left, day)
+    return groups + _cut(left, day, size)
+
+
+def _cut(symbols: Collection[str], day: date, size: int) -> list[Group]:
+    """Cut the day's shuffle of the symbols into the fewest groups, of nearly equal size."""
+    order = fair_order(symbols, day)
     count = math.ceil(len(order) / size)
+    groups = []
     for number in range(count):
         start, end = (n * len(order) // count for n in (number, number + 1))
         groups.append(tuple(sorted(order[start:end])))

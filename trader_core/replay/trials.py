@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import product
+from functools import partial
+from itertools import chain, product
 from statistics import fmean
 from sys import intern
 from typing import Any
@@ -59,6 +60,26 @@ class PlannedQuestion:
     reply_tokens: int
     subjects: int
     """How many symbols it is about."""
+
+
+_Queues = Mapping[Endpoint, list[PlannedQuestion]]
+
+
+def _share_of_batches(estimates: Sequence[Estimate]) -> Decimal:
+    """Return which share of the estimated cost is that of calls in batches."""
+    total = sum((one.cost or 0 for one in estimates), Decimal(0))
+    batched = sum((one.cost or 0 for one in estimates if one.in_batches), Decimal(0))
+    return batched / (total or 1)
+
+
+@contextmanager
+def _keeping_back(cap: Cap | None, dollars: Decimal) -> Iterator[None]:
+    """Take an amount off the cap for the length of the block, so that it is left for later."""
+    if cap:
+        cap.pay(dollars)
+    yield
+    if cap:
+        cap.pay(-dollars)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,46 +151,65 @@ class Replay:
         """
         queues = self._by_model()
         cap = total_cap(max_cost, queues)
-        if estimates := list(self._estimates(queues)):
-            require_consent(confirm, estimates)
-        lengths = [len(queue) for queue in queues.values()]
-        # Under a cap the models take turns, or the first would leave nothing for the floor.
-        size = _QUESTIONS_PER_TURN if cap and len(queues) > 1 else _PROMPTS_AT_HAND
         with self._gateway(cap) as gateway:
-            self._ask_in_batches(gateway, queues, progress)
-            with progress("Asking again", sum(lengths)) as tick:
-                for start, (model, queue) in product(range(0, max(lengths), size), queues.items()):
-                    part = queue[start : start + size]
-                    questions = [self.question(one) for one in part]
-                    answers = gateway.ask(model, questions, tick)
-                    for planned, question, answer in zip(part, questions, answers, strict=True):
-                        self.answers[planned.key] = answer
-                        self.parsed[planned.key] = read_and_check(question.prompt, answer)
+            desk = BatchDesk(gateway.replies, self.builder.open_model)
+            self._collect_earlier_batches(gateway, desk, queues, progress)
+            estimates = [] if gateway.no_more else list(self._estimates(queues))
+            if estimates:
+                require_consent(confirm, estimates)
+            batched = {model: queue for model, queue in queues.items() if model.uses_batches}
+            direct = {model: queue for model, queue in queues.items() if model not in batched}
+            with _keeping_back(cap, _share_of_batches(estimates) * (max_cost or 0)):
+                self._ask_in_turns(gateway, direct, progress)
+            if batched:
+                AheadOfTurn(
+                    gateway, desk, partial(self._unanswered, gateway, batched), progress
+                ).ask(batched)
+                self._ask_in_turns(gateway, batched, progress)
         self.reached_max_cost = gateway.reached_max_cost
         self.denial = gateway.denial.reason if gateway.denial else None
 
-    def _ask_in_batches(
-        self,
-        gateway: Gateway,
-        queues: Mapping[Endpoint, list[PlannedQuestion]],
-        progress: Progress,
+    def _collect_earlier_batches(
+        self, gateway: Gateway, desk: BatchDesk, queues: _Queues, progress: Progress
     ) -> None:
-        """Get the replies of the models that use batches, and of any batch that is still out."""
-        desk = BatchDesk(gateway.replies, self.builder.open_model)
+        """Wait for the batches of earlier commands that have some of the planned questions."""
         desk.collect_ended(self.notes.setdefault)
+        if not self._awaited:
+            return
+        awaited = {m: [one for one in q if one.key in self._awaited] for m, q in queues.items()}
+
+        def still_out() -> Iterator[tuple[Endpoint, Question]]:
+            return (
+                one for one in self._unanswered(gateway, awaited) if gateway.submission_of(*one)
+            )
+
+        AheadOfTurn(gateway, desk, still_out, progress).ask(())
+        for planned in chain.from_iterable(awaited.values()):
+            if gateway.claim_stored(planned.endpoint, self.question(planned)):
+                self.new_keys.discard(planned.key)
+
+    def _unanswered(self, gateway: Gateway, queues: _Queues) -> Iterator[tuple[Endpoint, Question]]:
+        """Yield the questions in these queues that have no reply, in the order of the decisions."""
         new = [one for queue in queues.values() for one in queue if one.key in self.new_keys]
-        new.sort(key=lambda one: one.original.id)
-        wanted = [one for one in new if one.endpoint.uses_batches or one.key in self._awaited]
+        for planned in sorted(new, key=lambda one: one.original.id):
+            question = self.question(planned)
+            if not gateway.claim_stored(planned.endpoint, question):
+                yield planned.endpoint, question
 
-        def unanswered() -> Iterator[tuple[Endpoint, Question]]:
-            for planned in wanted:
-                model, question = planned.endpoint, self.question(planned)
-                is_for_a_batch = model.uses_batches or gateway.submission_of(model, question)
-                if is_for_a_batch and not gateway.claim_stored(model, question):
-                    yield model, question
-
-        if wanted:
-            AheadOfTurn(gateway, desk, unanswered, progress).ask(queues)
+    def _ask_in_turns(self, gateway: Gateway, queues: _Queues, progress: Progress) -> None:
+        """Get and keep the answer to each question in these queues, from the store or by a call."""
+        lengths = [len(queue) for queue in queues.values()]
+        # Under a cap the models take turns, or the first would leave nothing for the floor.
+        size = _QUESTIONS_PER_TURN if gateway.total_cap and len(queues) > 1 else _PROMPTS_AT_HAND
+        starts = range(0, max(lengths, default=0), size)
+        with progress("Asking again", sum(lengths)) as tick:
+            for start, (model, queue) in product(starts, queues.items()):
+                part = queue[start : start + size]
+                questions = [self.question(one) for one in part]
+                answers = gateway.ask(model, questions, tick)
+                for planned, question, answer in zip(part, questions, answers, strict=True):
+                    self.answers[planned.key] = answer
+                    self.parsed[planned.key] = read_and_check(question.prompt, answer)
 
     def question(self, planned: PlannedQuestion) -> Question:
         """Build a planned question's prompt again."""
@@ -255,18 +295,17 @@ class Replay:
             subjects=len(question.subjects),
         )
 
-    def _estimates(self, queues: Mapping[Endpoint, list[PlannedQuestion]]) -> Iterator[Estimate]:
+    def _estimates(self, queues: _Queues) -> Iterator[Estimate]:
         """Yield an estimate for each real model that needs new calls."""
-        unpaid = self.new_keys - self._awaited
         for model, queue in queues.items():
-            new = [one for one in queue if one.key in unpaid]
+            new = [one for one in queue if one.key in self.new_keys]
             if new and not model.model.stand_in:
                 usual = self.journal.calls.mean_output_tokens(model.record)
                 replies = [usual if usual and q.subjects == 1 else q.reply_tokens for q in new]
                 found = estimate(model, [(one.tokens, 1) for one in new], fmean(replies))
                 yield found.at_batch_price(model)
 
-    def _by_model(self) -> Mapping[Endpoint, list[PlannedQuestion]]:
+    def _by_model(self) -> _Queues:
         """Return each model's planned questions, without repeats, in the order of the decisions.
 
         So if the cost cap stops the replay, the decisions that it reached have all their answers.

@@ -12,14 +12,19 @@ from trader_core.journal.batches import Submission
 from trader_core.journal.replies import ReplyStore
 
 
-def review_batches(builder: Builder, problems: Problems, *, cancel: bool) -> dict[str, Any]:
+def review_batches(
+    builder: Builder, problems: Problems, *, cancel: bool, forget: bool
+) -> dict[str, Any]:
     """Return the `batches` that are still out, and how many replies were `collected` just now.
 
     With `cancel`, each is asked to end early. What it has answered by then is billed, and is kept.
+    With `forget`, those about which the provider says nothing are given up.
     """
     with ReplyStore(builder.reply_store, "backtest") as store:
         desk = BatchDesk(store, builder.open_model)
-        ended = desk.collect_ended(partial(problems.fault, "batch_out"))
+        report = (lambda message: None) if forget else partial(problems.fault, "batch_out")
+        ended = desk.collect_ended(report)
+        forgotten = _forget_unreachable(desk) if forget else 0
         if cancel:
             for submission in desk.records.outstanding():
                 _cancel(desk, submission, problems)
@@ -27,7 +32,21 @@ def review_batches(builder: Builder, problems: Problems, *, cancel: bool) -> dic
         return {
             "batches": [_describe(desk, one) for one in desk.records.outstanding()],
             "collected": sum(bool(a.reply) for one in ended for a in one.answers.values()),
+            "forgotten": forgotten,
         }
+
+
+def _forget_unreachable(desk: BatchDesk) -> int:
+    """Give up each batch that is not known to be running, and return how many those are."""
+    with desk.alone():
+        lost = [
+            one
+            for one in desk.records.outstanding()
+            if not one.batch or one.row not in desk.seen or desk.seen[one.row].ended
+        ]
+        for one in lost:
+            desk.forget(one)
+    return len(lost)
 
 
 def _cancel(desk: BatchDesk, submission: Submission, problems: Problems) -> None:

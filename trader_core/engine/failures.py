@@ -1,0 +1,79 @@
+"""Tells a model's failed call from one bad entry, and finds the weekly decisions to make again."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from datetime import date, timedelta
+
+from trader_core.books.sizing import Proposal
+from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
+from trader_core.deciders.decider import SOURCE_FAILED
+from trader_core.journal.decisions import Entry
+from trader_core.journal.journal import Journal
+from trader_core.market.calendar import Calendar
+
+_NOT_ANSWERED = {
+    *("timeout", "service_error", "interrupted", "spending_cap", "max_cost", "no_access"),
+    *("wording_changed", SOURCE_FAILED),
+}
+
+
+def last_due(book: BookSetup, day: date, calendar: Calendar) -> date:
+    """Return the last session up to `day` on which the book's schedule has it decide."""
+    number = calendar.number[day]
+    while number > 0 and not book.is_due(calendar.days[number], calendar):
+        number -= 1
+    return calendar.days[number]
+
+
+def failure_among(entries: Sequence[Entry]) -> str | None:
+    """Return why a call behind a book's decisions of one day has failed; None if none has.
+
+    One has if it got no reply, or if most of its several entries are faulted. So it is if most of
+    all the day's replies are.
+    """
+    by_call = defaultdict(list)
+    for entry in entries:
+        if entry.fault in _NOT_ANSWERED:
+            return entry.reason
+        if entry.call:
+            by_call[entry.call].append(entry)
+    for together in [*by_call.values(), [entry for entry in entries if entry.call]]:
+        faulted = [entry for entry in together if entry.fault]
+        if len(together) > 1 and len(faulted) > len(together) / 2:
+            return faulted[0].reason
+    return None
+
+
+class FailedDecisions:
+    """Finds the weekly books whose last decision has failed, so that it is made at the next run."""
+
+    def __init__(self, setup: Setup, journal: Journal, calendar: Calendar) -> None:
+        self._journal = journal
+        self._calendar = calendar
+        self.books = {
+            book.name: book
+            for book in setup.books
+            if book.weekly and (book.sources or isinstance(book, ModelBookSetup))
+        }
+        """The weekly books that depend on a model, or on another book."""
+        self._latest: dict[str, tuple[date, Sequence[Entry]]] = {}
+
+    def note(self, name: str, day: date, proposals: Iterable[Proposal]) -> None:
+        """Keep what one of `books` has decided, since a sweep has no journal to read it from."""
+        entries = [
+            Entry(
+                one.symbol, one.decision.fault, one.decision.reason, one.call, one.decision.outlook
+            )
+            for one in proposals
+        ]
+        self._latest[name] = day, entries
+
+    def overdue(self, name: str, today: date) -> Collection[str] | None:
+        """Return the faulted symbols of one of `books`, if a call failed; None on its own day."""
+        since = last_due(self.books[name], today, self._calendar)
+        if since == today:
+            return None
+        day, entries = self._latest.get(name, (date.min, ()))
+        if day < since:
+            entries = self._journal.decisions.latest_entries(name, since, today - timedelta(days=1))
+        return {one.symbol for one in entries if one.fault} if failure_among(entries) else None
