@@ -67,9 +67,9 @@ _Queues = Mapping[Endpoint, list[PlannedQuestion]]
 
 def _share_of_batches(estimates: Sequence[Estimate]) -> Decimal:
     """Return which share of the estimated cost is that of calls in batches."""
-    total = sum((one.cost or 0 for one in estimates), Decimal(0))
-    batched = sum((one.cost or 0 for one in estimates if one.in_batches), Decimal(0))
-    return batched / (total or 1)
+    total = sum((one.cost for one in estimates if one.cost), Decimal(0))
+    batched = sum((one.cost for one in estimates if one.cost and one.in_batches), Decimal(0))
+    return batched / (total or Decimal(1))
 
 
 @contextmanager
