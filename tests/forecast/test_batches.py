@@ -145,8 +145,11 @@ def test_a_stopped_command_leaves_the_batch_running(project, server, configure, 
     assert waiting.wait(120)
     assert "Another trader command" in project(*BACKTEST, "--journal", "b.db", exits=2).stderr
     process.send_signal(stop)
-    assert "the same command collects them" in process.communicate()[1]
+    said = process.communicate()[1]
+    assert f"\nWaiting for {CALLS} requests in batches." in said
+    assert ("the same command collects them" in said) == (stop == signal.SIGINT)
 
+    assert f"Running: {CALLS} requests to m, for reader" in project("batches").stdout
     [listed] = project.json("batches")["batches"]
     assert (listed["books"], listed["requests"], listed["state"]) == (["reader"], CALLS, "running")
     server.release()
@@ -412,6 +415,25 @@ def test_a_batch_that_is_not_found_is_asked_again_only_when_the_user_says(
     assert project.json("batches", "--forget")["forgotten"] == 1
     project(*BACKTEST)
     assert is_whole(project)
+
+
+def test_a_hopeless_max_cost_makes_few_waves(project, server, configure):
+    configure(size=1)
+    project(*BACKTEST, "--max-cost", "0.1", exits=1)
+    assert len(server.batches) == 3
+
+
+def test_cancelling_stops_the_command_that_waits(project, server, configure, monkeypatch):
+    server.hold()
+
+    def cancel(seconds):
+        if not server.batches[0].is_cancelled:
+            assert project.spawn("batches", "--cancel").communicate()[0].startswith("Batches canc")
+
+    monkeypatch.setattr("trader_core.gateway.batches.sleep", cancel)
+    problems = project.json(*BACKTEST, exits=1)["problems"]
+    assert {one["code"] for one in problems} == {"batch_stopped"}
+    assert (len(server.creations), len(server.billed)) == (1, CALLS // 2)
 
 
 def test_a_backtest_with_nothing_to_ask_waits_for_no_other_command(project, configure):

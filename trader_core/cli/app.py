@@ -193,8 +193,9 @@ class _RedactingFormatter(logging.Formatter):
     """A log formatter that takes out secrets and control characters."""
 
     def format(self, record: logging.LogRecord) -> str:
-        """Format a log record without secrets or control characters."""
-        return printable(redact(super().format(record)))
+        """Format a record without secrets or control characters. A plain one is only its text."""
+        text = record.getMessage() if getattr(record, "is_plain", False) else super().format(record)
+        return printable(redact(text))
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import click
 
-from trader_core.api import fmt
 from trader_core.cli.app import App, command
 
 
@@ -17,7 +16,6 @@ def batches(app: App, cancel: bool, forget: bool) -> bool:
     """
     from trader_core.cli.output import print_problems
     from trader_core.common.problems import Problems
-    from trader_core.report.tables import ReportTable
     from trader_core.tools.batches import review_batches
 
     problems = Problems()
@@ -31,21 +29,16 @@ def batches(app: App, cancel: bool, forget: bool) -> bool:
         app.out.say(
             f"Batches given up: {found['forgotten']:,}. Their questions can be asked again."
         )
-    rows = [
-        [
-            one["id"] or "n/a",
-            one["model"],
-            ", ".join(one["books"]),
-            one["state"].replace("_", " "),
-            f"{one['submitted'][:16].replace('T', ' ')} UTC",
-            fmt.count(one["requests"]),
-            fmt.count(one["done"]),
-        ]
-        for one in found["batches"]
-    ]
-    if rows:
-        header = ["Batch", "Model", "Books", "State", "Submitted", "Requests", "Done"]
-        app.out.table(ReportTable("", header, rows, 5))
-    else:
+    if found["cancelled"]:
+        app.out.say(f"Batches cancelled: {found['cancelled']:,}. Only their replies are billed.")
+    for one in found["batches"]:
+        done = "" if one["done"] is None else f", {one['done']:,} done"
+        app.out.say(one["id"] or "A batch whose id is not known", "bold")
+        app.out.say(
+            f"{one['state'].replace('_', ' ').capitalize()}: {one['requests']:,} requests to "
+            f"{one['model']}{done}, for {', '.join(one['books'])}, {one['from']} to {one['to']}. "
+            f"Submitted {one['submitted'][:16].replace('T', ' ')} UTC."
+        )
+    if not found["batches"]:
         app.out.say("No batch is out.")
     return print_problems(problems.listed(), "--json")

@@ -135,8 +135,8 @@ def simulate(
         forecasts = ForecastsAhead(setup, data, deciding_days, advisors)
         forecasts.ask(deciders, desk, consent, asked.progress)
     problems.extend(_Simulation(setup, data, days, asked, advisors, deciders).run(draft))
-    if gateway.denial and not any(one.code == "no_access" for one in problems.listed()):
-        problems.fault("no_access", gateway.denial.reason)
+    if (denial := gateway.denial) and not any(p.code == denial.fault for p in problems.listed()):
+        problems.fault(str(denial.fault), denial.reason)
     return not gateway.has_stopped
 
 

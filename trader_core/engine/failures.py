@@ -13,7 +13,7 @@ from trader_core.market.calendar import Calendar
 
 _NOT_ANSWERED = {
     *("timeout", "service_error", "interrupted", "spending_cap", "max_cost", "no_access"),
-    *("wording_changed", SOURCE_FAILED),
+    *("batch_stopped", "wording_changed", SOURCE_FAILED),
 }
 
 

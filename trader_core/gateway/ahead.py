@@ -38,6 +38,8 @@ _Wave = dict[_Identity, tuple[Endpoint, Decimal]]
 """Requests for batches, each with its model and the most that it can cost."""
 
 _TRIES = 3
+_SHORT_WAVES = 3
+"""How many waves --max-cost may cut short, if it is too low for all the requests in any case."""
 _QUESTIONS_AT_HAND = 400
 _RATE_LIMIT_PAUSE_SECONDS = 5
 
@@ -70,6 +72,9 @@ class AheadOfTurn:
         self._queue_size: dict[Endpoint, float] = defaultdict(lambda: math.inf)
         """The most requests that each model's provider takes at once, as far as that is known."""
         self._given_up: set[Endpoint] = set()
+        self._paid: list[Decimal] = []
+        """What each reply in this command's batches has taken off --max-cost."""
+        self._short_waves = 0
         self._cancelled_before: Collection[int] = ()
         self._lock: Callable[[], None] = lambda: None
         """Keeps other commands from the batches, from its first call until `ask` ends."""
@@ -88,7 +93,7 @@ class AheadOfTurn:
                     pass
         except BatchTrouble as trouble:
             reason = f"{str(trouble).rstrip('.')}. Repeat the command to go on from here."
-            self._gateway.no_more = Decision.faulted("no_access", reason)
+            self._gateway.no_more = Decision.faulted("batch_stopped", reason)
 
     def _round(self) -> bool:
         """Make the direct calls or else submit a wave of batches, and wait. False if none is left.
@@ -141,7 +146,7 @@ class AheadOfTurn:
     def _wave(self, wanted: _Wave) -> _Wave:
         """Return the first of these requests that fit each model's queue, and --max-cost.
 
-        If not one fits, the gateway is stopped.
+        If that leaves none worth a wait, the gateway is stopped.
         """
         cap = self._gateway.total_cap
         wave: _Wave = {}
@@ -152,7 +157,12 @@ class AheadOfTurn:
                 continue
             reserved += most
             if cap and not cap.can_pay(reserved):
-                self._gateway.no_more = None if wave else cap.refusal
+                # Each wave is smaller than the last and may take hours, so a hopeless tail is cut.
+                self._short_waves += 1
+                likely = len(wanted) * sum(self._paid, Decimal(0)) / max(len(self._paid), 1)
+                if not wave or (self._short_waves > _SHORT_WAVES and not cap.can_pay(likely)):
+                    self._gateway.no_more = cap.refusal
+                    return {}
                 break
             wave[identity] = endpoint, most
             counts[endpoint] += 1
@@ -207,12 +217,18 @@ class AheadOfTurn:
         """Wait for these batches, and take account of how each has ended."""
         self._lock()
         out = [one for one in self._desk.records.outstanding() if one.row in rows]
-        log.warning(
-            "Waiting for %s requests in batches, which can take hours. Ctrl-C leaves them running, "
-            "and the same command collects them.",
-            f"{sum(one.requests for one in out):,}",
-        )
-        ended = list(self._desk.wait_for(out, self._progress))
+        earlier = sum(one.requests for one in out if one.row not in self._models)
+        if earlier:
+            _tell(f"An earlier command has {_requests(earlier)} out. They are not sent again.")
+        total = _requests(sum(one.requests for one in out))
+        _tell(f"Waiting for {total} in batches. Most take under an hour, and Ctrl-C loses none.")
+        try:
+            ended = list(self._desk.wait_for(out, self._progress))
+        except KeyboardInterrupt:
+            _tell("The batches go on, and the same command collects them. See `trader batches`.")
+            raise
+        if failed := sum(not a.reply for one in ended for a in one.answers.values()):
+            _tell(f"No reply came to {_requests(failed)}.")
         for one in ended:
             self._charge(one)
         for one in ended:
@@ -231,7 +247,8 @@ class AheadOfTurn:
         if cap := self._gateway.total_cap:
             for row, answer in ended.answers.items():
                 if answer.reply and row in self._sent:
-                    cap.pay(self._sent[row][1] if answer.cost is None else answer.cost)
+                    self._paid.append(self._sent[row][1] if answer.cost is None else answer.cost)
+                    cap.pay(self._paid[-1])
 
     def _learn_from(self, ended: Ended, wave: Sequence[Ended]) -> None:
         """Count a failed try for each request of this command's batch that has got no reply.
@@ -258,6 +275,15 @@ class AheadOfTurn:
         if not size:
             raise BatchTrouble(f"[models.{endpoint.name}] took no batch: {describe(cause)}")
         self._queue_size[endpoint] = min(size, self._queue_size[endpoint])
+
+
+def _tell(message: str) -> None:
+    """Tell the user how the wait is going. A command prints it without a time or a level."""
+    log.warning(message, extra={"is_plain": True})
+
+
+def _requests(count: int) -> str:
+    return "1 request" if count == 1 else f"{count:,} requests"
 
 
 def _identity(endpoint: Endpoint, question: Question) -> _Identity:

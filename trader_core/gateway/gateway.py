@@ -26,7 +26,7 @@ RequireConsent = Callable[[Question, int], None]
 It raises unless the user agrees to pay for them.
 """
 
-LEFT_FOR_A_REPEAT = ("max_cost", "no_access")
+LEFT_FOR_A_REPEAT = ("max_cost", "no_access", "batch_stopped")
 """The faults of the questions that a backtest or a replay has stopped before."""
 
 _SILENT_AFTER = 1 / 30  # Of the model's timeout.

@@ -25,13 +25,14 @@ def review_batches(
         report = (lambda message: None) if forget else partial(problems.fault, "batch_out")
         ended = desk.collect_ended(report)
         forgotten = _forget_unreachable(desk) if forget else 0
+        cancelled = 0
         if cancel:
-            for submission in desk.records.outstanding():
-                _cancel(desk, submission, problems)
+            cancelled = sum(_cancel(desk, one, problems) for one in desk.records.outstanding())
             ended += desk.collect_ended(partial(problems.fault, "batch_out"))
         return {
             "batches": [_describe(desk, one) for one in desk.records.outstanding()],
             "collected": sum(bool(a.reply) for one in ended for a in one.answers.values()),
+            "cancelled": cancelled,
             "forgotten": forgotten,
         }
 
@@ -49,8 +50,8 @@ def _forget_unreachable(desk: BatchDesk) -> int:
     return len(lost)
 
 
-def _cancel(desk: BatchDesk, submission: Submission, problems: Problems) -> None:
-    """Cancel a batch, or report why that cannot be done."""
+def _cancel(desk: BatchDesk, submission: Submission, problems: Problems) -> bool:
+    """Cancel a batch and return True, or report why that cannot be done."""
     which = f"A batch of {submission.requests:,} requests to [models.{submission.model}]"
     if not submission.batch:
         message = (
@@ -58,13 +59,15 @@ def _cancel(desk: BatchDesk, submission: Submission, problems: Problems) -> None
             "that size may be someone else's. Try again later, or use the provider's console."
         )
         problems.fault("not_cancelled", message)
-        return
+        return False
     try:
         desk.cancel(submission)
     except Exception as error:
         if isinstance(error, FatalError):
             raise
         problems.fault("not_cancelled", f"{which} was not cancelled: {describe(error)}")
+        return False
+    return True
 
 
 def _describe(desk: BatchDesk, submission: Submission) -> dict[str, Any]:

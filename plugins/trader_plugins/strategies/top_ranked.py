@@ -98,6 +98,8 @@ class TopRanked(PortfolioStrategy):
         for rank, symbol in enumerate(ranked, start=1):
             if symbol in decisions:
                 reason = f"Ranked {rank} of {len(ranked)} by {sources}"
+                if symbol in best and symbol in held:
+                    reason += ", so it stays at its equal weight"
                 decisions[symbol] = decisions[symbol]._replace(reason=reason, priority=-rank)
         return decisions
 
