@@ -6,10 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from trader_core.api.decision import Decision
 from trader_core.api.plugin import at_default
-from trader_core.api.section import BookView, Context, PastDecision, Section
-from trader_core.api.strategy import ModelStrategy
 from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
@@ -17,29 +14,27 @@ from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import Advice, BookDay, Decider
 from trader_core.deciders.prebuilt import Built, Prebuilt
+from trader_core.deciders.prompts import (
+    PastDecisions,
+    gather_blocks,
+    missing_section,
+    past_decisions,
+    prompts_from,
+)
+from trader_core.deciders.wording import WordingCheck
 from trader_core.gateway.budget import Subjects
 from trader_core.gateway.gateway import Gateway
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
-from trader_core.prompt.fingerprints import fingerprint, frame_fingerprint
-from trader_core.prompt.groups import Group, groups_of, groups_to_keep
+from trader_core.prompt.groups import groups_of, groups_to_keep
 from trader_core.prompt.reply import ParsedReply, parse_reply, subjects_of
 from trader_core.prompt.sections import (
     Block,
     Gatherer,
-    assemble_each,
-    assemble_groups,
-    assemble_portfolio,
 )
-from trader_core.prompt.template import ALL_SYMBOLS, Layout, Prompt, Template
-
-PastDecisions = Mapping[str, Sequence[PastDecision]]
-"""A book's latest decisions on each symbol."""
-Blocks = Mapping[str, Mapping[str, Block]]
-"""For each symbol, its blocks by the section's name."""
+from trader_core.prompt.template import Layout, Prompt
 
 _PLANNING_SECONDS = 30
-_FINGERPRINT_SECONDS = 10
 
 
 class ModelAdvisors:
@@ -108,7 +103,7 @@ class ModelAdvisor:
     def __init__(self, book: ModelBookSetup, shared: ModelAdvisors) -> None:
         self._book = book
         self._shared = shared
-        self._wording = _WordingCheck(book.template, shared.journal)
+        self._wording = WordingCheck(book.template, shared.journal)
         self._today: _DayQuestions | None = None
 
     def open_day(self, decider: Decider, day: BookDay) -> "_DayQuestions":
@@ -165,7 +160,7 @@ class _DayQuestions:
         book: ModelBookSetup,
         day: BookDay,
         symbols: Callable[[], Sequence[str]],
-        wording: "_WordingCheck",
+        wording: WordingCheck,
         shared: ModelAdvisors,
     ) -> None:
         self.book = book.name
@@ -293,120 +288,9 @@ class _DayQuestions:
                 problems.warn("section_failed", f"Section {name}: {block.error}", symbol=symbol)
 
 
-class _WordingCheck:
-    """Notices a prompt's frame, strategy or section whose text changed without a new version.
-
-    It compares a hash of each one's text with the hash that the journal has for its stamp.
-    """
-
-    def __init__(self, template: Template, journal: Journal) -> None:
-        self._template = template
-        self._journal = journal
-        self._known = journal.calls.wordings()
-        self._current: dict[str, str] | None = None
-        self._is_recorded = False
-
-    def fault(self) -> Decision | None:
-        """Return a faulted HOLD if a part's wording has changed. Any thread may call this."""
-        for part, current in self._fingerprints().items():
-            if self._known.get(part, current) != current:
-                remedy = "Raise its version, or restore the wording."
-                reason = f"The wording of {part} has changed. {remedy}"
-                return Decision.faulted("wording_changed", reason)
-        return None
-
-    def record(self) -> None:
-        """Store the hash of each part's wording, unless the journal has one for its stamp."""
-        if not self._is_recorded:
-            self._journal.calls.add_wordings(self._fingerprints())
-            self._journal.commit()  # Gathering is slow, and `halt` must be able to write.
-            self._is_recorded = True
-
-    def _fingerprints(self) -> dict[str, str]:
-        """Return the hash of each part's wording, by its kind and stamp."""
-        if self._current is None:
-            stamp, wording = frame_fingerprint(self._template.frame_stamp)
-            found = {f"frame {stamp}": wording}
-            parts: list[tuple[str, Section | ModelStrategy]] = [
-                ("strategy", self._template.strategy),
-                *(("section", slot.section) for slot in self._template.slots),
-            ]
-            for kind, part in parts:
-                with suppress(Exception):  # One that cannot render fails where it is used.
-                    stamp, wording = within(_FINGERPRINT_SECONDS, partial(fingerprint, part))
-                    found[f"{kind} {stamp}"] = wording
-            self._current = found
-        return self._current
-
-
 def read_answer(prompt: Prompt, answer: Answer) -> ParsedReply:
     """Return the decisions in an answer's reply or, if it has none, its fault."""
     if answer.reply:
         return parse_reply(prompt, answer.reply)
     assert answer.fault
     return ParsedReply(answer.fault)
-
-
-def past_decisions(day: BookDay, symbols: Iterable[str], journal: Journal) -> PastDecisions:
-    """Return the book's latest decisions on each symbol, under any name that it has had."""
-    today = day.market.day
-    former = day.market.snapshot.former_names(today)
-    return {s: journal.decisions.recent(day.name, s, today, former.get(s)) for s in symbols}
-
-
-def gather_blocks(
-    template: Template, day: BookDay, past: PastDecisions, gatherer: Gatherer
-) -> Blocks:
-    """Run the sections for each symbol in `past`, and return its blocks by section name.
-
-    `past` has the book's latest decisions on each symbol. Any thread may call this.
-    """
-    book, market, symbols = day.book, day.market, list(past)
-    if template.layout is Layout.FORECAST:
-        return dict(zip(symbols, gatherer.gather(template, symbols, market.context), strict=True))
-    views = {
-        symbol: BookView(
-            book.positions[symbol].view() if symbol in book.positions else None,
-            day.permissions(symbol),
-            past[symbol],
-            day.portfolio(),
-        )
-        for symbol in symbols
-    }
-    whole = BookView(None, day.permissions(ALL_SYMBOLS), (), day.portfolio())
-
-    def context_of(symbol: str | None) -> Context:
-        if symbol:
-            return market.context(symbol, views[symbol])
-        return market.context(None, whole, views)
-
-    return dict(zip(symbols, gatherer.gather(template, symbols, context_of), strict=True))
-
-
-def prompts_from(
-    template: Template, day: BookDay, blocks: Blocks, groups: Sequence[Group] = ()
-) -> list[Prompt]:
-    """Return a prompt for each symbol, one for a whole portfolio, or one for each of `groups`.
-
-    Only a forecast has groups. Without any, its symbols go into one prompt.
-    """
-    as_of, book = day.market.as_of, day.portfolio()
-    if not blocks:
-        return []
-    if template.layout is Layout.FORECAST:
-        return assemble_groups(template, as_of, blocks, groups or [tuple(blocks)])
-    if template.layout is Layout.ONE_SYMBOL:
-        return list(assemble_each(template, as_of, blocks).values())
-    weights = {s: round(float(book.value(s) / (book.equity or 1)) * 100, 4) for s in book.holdings}
-    return [assemble_portfolio(template, as_of, blocks, weights)]
-
-
-def missing_section(template: Template, blocks: Mapping[str, Block]) -> Decision | None:
-    """Return a faulted HOLD if a required section has nothing to show."""
-    for slot in template.slots:
-        block = blocks[slot.section.name]
-        if slot.required and not block.available:
-            cause = block.error or "it has nothing to show"
-            reason = f"The required section {slot.section.name} is not available: {cause}"
-            return Decision.faulted("section_missing", reason)
-    return None

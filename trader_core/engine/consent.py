@@ -13,7 +13,7 @@ from trader_core.books.book import Book
 from trader_core.books.limits import Restrictions
 from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.model_advisor import gather_blocks, past_decisions, prompts_from
+from trader_core.deciders.prompts import gather_blocks, past_decisions, prompts_from
 from trader_core.engine.market_data import MarketData
 from trader_core.gateway.estimates import Confirm, Estimate, estimate, require_consent
 from trader_core.journal.calls import Question

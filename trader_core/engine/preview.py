@@ -12,7 +12,7 @@ from trader_core.common.progress import silently
 from trader_core.config.setup import Setup
 from trader_core.deciders.by_symbol import SymbolDecider
 from trader_core.deciders.decider import BookDay
-from trader_core.deciders.model_advisor import (
+from trader_core.deciders.prompts import (
     Blocks,
     gather_blocks,
     missing_section,

@@ -11,8 +11,9 @@ from trader_core.journal.broker import BrokerRecords
 from trader_core.journal.calls import Calls
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.days import Days
-from trader_core.journal.decisions import Decisions, GuardRecords
+from trader_core.journal.decisions import Decisions
 from trader_core.journal.events import Events
+from trader_core.journal.guard_changes import GuardRecords
 from trader_core.journal.handovers import Handovers
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
