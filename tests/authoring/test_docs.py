@@ -78,7 +78,7 @@ def test_the_tutorial(project, monkeypatch):
                 shown += shell(project, monkeypatch, program, arguments)
     assert "<streak>\nDays in a row: " in shown
     assert "2 passed" in shown
-    assert "Stored only: 0 " in shown
+    assert "Stored only: 0\n" in shown
     assert [
         s["changed"] for s in project.json("compare")["segments"] if s["book"] == "with_streak"
     ] == ["start"]

@@ -155,7 +155,7 @@ def test_a_truncated_reply_faults_its_group_alone(reading):
         (forecast(sections='["prices", "position"]'), "shows no book. Take out position"),
         (forecast(extra='instructions = "gone.md"'), "gone.md: No such file"),
         (forecast(extra='instructions = "empty.md"'), "empty.md is empty"),
-        (forecast(extra='instructions = """Be\ngood"""'), "this should name a file"),
+        (forecast(extra='instructions = """Be\ngood"""'), "`instructions` names a file"),
     ],
 )
 def test_a_mistake_in_the_config_is_named(reading, config, message):

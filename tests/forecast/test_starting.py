@@ -150,7 +150,7 @@ def test_the_printed_backtest_runs_the_right_books_at_about_the_cost_that_was_na
     assert market("doctor", "--config", "my own.toml").stdout.endswith(f"Next\n  {backtest}\n")
     said = market(*shlex.split(backtest)[1:], "--yes").stderr
     status, detail = checks["backtest"]
-    assert (status, "at full price" in detail) == ("ok", True)
+    assert (status, "at full price" in detail) == ("warning", True)
     assert f"takes {len(model.prompts)} calls" in detail
     [estimated] = dollars(re.search("Total: .*", said)[0])
     assert dollars(detail)[0] == pytest.approx(estimated, rel=0.25)

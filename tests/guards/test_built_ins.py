@@ -227,7 +227,7 @@ def test_a_books_own_keys_go_on_top_and_a_change_starts_a_segment(project):
         ("[guards.trailing_stop]\npercent = 5", "guards.trailing_stop.percent: unknown key"),
         ("[books.a.guards.take_profit]\npct = -1", "books.a.guards.take_profit.pct: this should"),
         ('[universe]\nsymbols = ["A"]\nwatch = ["a"]', "A is among the symbols"),
-        ('[universe]\nsectors = "sector.csv"', "sector.csv: No such file"),
+        ('[universe]\nsectors = "sector.csv"', "universe.sectors: there is no file"),
         ("[universe]\nsectors = { A = 5 }", "universe.sectors.A: this should"),
     ],
 )

@@ -9,7 +9,7 @@ from support.model_server import ModelServer, day_of
 from support.project import STAND_IN
 from support.project import Project as Folder
 from trader_core import Decision, InputError, ServiceError, Strategy
-from trader_core.report.power import describe_power
+from trader_core.report.power import describe_backtest
 from trader_core.research import Project, open_journal
 from trader_core.testing import answer, answer_all, symbols_in
 
@@ -171,7 +171,7 @@ def test_run_and_status_give_a_forecast_one_line_and_its_reader_the_label(small)
 
 
 def test_a_notification_gives_a_forecast_no_equity(small, model):
-    small.configure(LIVE + top_ranked() + forecast(model="m"), STAND_IN, "[observers.notify]")
+    small.configure(LIVE + top_ranked(top=1) + forecast(model="m"), STAND_IN, "[observers.notify]")
     small.write(".env", f"TRADER_NOTIFY_URLS=json{model.url[4:]}/")
     model.answer = lambda request: (200, {})
     small.run(DAYS[0])
@@ -233,7 +233,7 @@ def test_a_change_of_instructions_is_named_and_a_change_of_limits_is_none(small)
     small.run(DAYS[2])
     report = small.json("compare")
     _, changed = (one for one in report["segments"] if one["book"] == "reader")
-    assert changed["changed"].startswith("instructions built-in -> ")
+    assert changed["changed"] == "its instructions now come from a file"
     assert changed["total_return"] is None
     assert "other limits" not in str(report["notes"])
 
@@ -308,11 +308,13 @@ def test_consent_counts_the_tests_that_the_report_does(project, model, books, te
         return answer_all(dict.fromkeys(symbols_in(user), ("hold", None)), outlook=1)
 
     model.script = script
-    project.prices(**walks(16, days=21))
-    project.configure(books.replace('["prices"]', BOTH), model.table())
-    note, results = consent_of(project)
+    project.prices(**walks(16, days=25))
+    table = model.table(extra="knowledge_cutoff = 1990-01-01")
+    project.configure(books.replace('["prices"]', BOTH), table)
+    note = project("backtest", "--from", DAYS[0], "--to", DAYS[24], "--all", exits=2).stderr
+    _, results = consent_of(project)
     assert results.report(detail=False)["skill_tests"] == tests
-    assert note.startswith(describe_power(16, tests, Decimal(0)))
+    assert describe_backtest(16, 25, tests) in note
 
 
 @pytest.mark.parametrize(("live", "calls", "asked"), [("", 8, 16), ("", 6, 12), (LIVE, 6, 8)])

@@ -131,8 +131,13 @@ def test_a_backtests_estimate_has_each_book_a_total_and_what_it_can_show(project
         ("Total", "660"),
     ]
     *costs, total, yearly = dollars("cost about ", said)
-    assert (total, yearly) == pytest.approx((sum(costs), total * 25.2), rel=0.01)
-    assert "30 symbols can show a skill score of 0.094 in six months and 0.067 in twelve" in said
+    assert total == pytest.approx(sum(costs), rel=0.01)
+    by_doctor = project.json("doctor", exits=(0, 1))["checks"][-1]["detail"]
+    assert [yearly] == dollars("cost about ", by_doctor)
+    assert (
+        "30 symbols can show a skill score of 0.094 in six months and 0.067 in twelve" in by_doctor
+    )
+    assert "has 0 sessions after the latest knowledge cut-off. That is too few" in said
     assert "no verdict on its skill: 10 for llm, 10 for twin, 10 for weekly." in said
     project.configure((project.folder / "trader.toml").read_text(), "[budget]\ndaily_calls = 30")
     said = project("backtest", *span, "--all", exits=2).stderr

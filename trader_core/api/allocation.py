@@ -113,6 +113,13 @@ class PortfolioStrategy(Strategy):
         """How many symbols it means to hold, if it knows. A lower `max_positions` is refused."""
         return None
 
+    def universe_warning(self, symbols: int) -> str | None:
+        """Return a warning if its settings do not suit a universe of that many symbols.
+
+        `doctor`, backtests, sweeps and runs show it.
+        """
+        return None
+
     def own_outlooks(self, portfolio: PortfolioMoment) -> Mapping[str, float] | None:
         """Return its own outlooks of the day by symbol, to be scored; None if it has none.
 

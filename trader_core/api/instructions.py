@@ -11,6 +11,10 @@ from trader_core.api.files import read_text
 from trader_core.api.plugin import Settings, beside_config
 
 _MAX_BYTES = 2**18
+_NAME_A_FILE = (
+    '`instructions` names a file, such as "prompts/reader.md". `guidance` takes text, and adds it '
+    "to the task"
+)
 
 
 class Instructions(Settings):
@@ -28,12 +32,12 @@ class Instructions(Settings):
         if not isinstance(given, str | Path):
             return given
         if "\n" in str(given):
-            raise ValueError('this should name a file, such as "prompts/reader.md"')
+            raise ValueError(f"this is text, not a file's name. {_NAME_A_FILE}")
         path = beside_config(Path(given), info)
         try:
             text = read_text(path, _MAX_BYTES)
         except InputError as error:
-            raise ValueError(str(error).removesuffix(".")) from None
+            raise ValueError(f"{error} {_NAME_A_FILE}") from None
         text = "\n".join(text.splitlines()).strip()
         if not text:
             raise ValueError(f"{path} is empty. Write the model's task in it")

@@ -326,9 +326,10 @@ def verify(app: App) -> bool:
     else:
         count = report.get("rebuilt_in_part")
         in_part = f" ({count:,} with stored text where a plugin has a new version)" if count else ""
+        gone = " (a plugin is gone)" if report["stored_only"] else ""
         app.out.say(
             f"Rebuilt: {report['rebuilt']:,}{in_part}\n"
-            f"Stored only: {report['stored_only']:,} (a plugin is gone)\n"
+            f"Stored only: {report['stored_only']:,}{gone}\n"
             f"Mismatched: {report['mismatched']:,}"
         )
         app.out.items(

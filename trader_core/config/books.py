@@ -190,11 +190,22 @@ class BookFactory:
             if not given.get(kind)
         ]
 
+    def universe_warning(self, book: str, strategy: Strategy, symbols: int) -> str | None:
+        """Return a portfolio's warning about that many symbols or, if it raises, the error."""
+        if not isinstance(strategy, PortfolioStrategy):
+            return None
+        try:
+            with self._plugins.starting(type(strategy), ["books", book]):
+                warning = strategy.universe_warning(symbols)
+                return str(warning) if warning else None
+        except InputError as error:
+            return str(error)
+
     def template(self, book: str) -> Template:
         """Build the prompt template of a book that asks a model, with its sections in order."""
         strategy = self.strategy(book)
         if not isinstance(strategy, ModelStrategy):
-            raise InputError(f"Book {book!r} follows a rule, and has no prompt.")
+            raise InputError(self._why_no_prompt(book))
         names = dict.fromkeys([*strategy.config.sections, *strategy.config.extra_sections])
         for name in self._plugins.book_table(book).options.without_sections:
             if name not in names:
@@ -209,6 +220,16 @@ class BookFactory:
             message = f"a forecast's prompt shows no book. Take out {', '.join(of_a_book)}."
             raise self.config.error(place, message)
         return Template(strategy, slots)
+
+    def _why_no_prompt(self, book: str) -> str:
+        """Return the message that a book has no prompt, which names any source that has one."""
+        asking = list(filter(self.asks_a_model, self.with_sources([book])))
+        if not asking:
+            return f"Book {book!r} follows a rule, and has no prompt."
+        return (
+            f"Book {book!r} has no prompt of its own: it trades on the outlooks of "
+            f"{' and '.join(asking)}. Try --book {asking[0]}."
+        )
 
     def _require_book(self, book: str) -> None:
         """Raise `InputError` if the config has no such book."""

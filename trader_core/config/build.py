@@ -1,5 +1,6 @@
 """Builds the setup of one command from the config."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -63,6 +64,7 @@ class Builder:
         self.symbols_in_a_call = books.symbols_in_a_call
         self.template = books.template
         self.universe_of = books.universe_of
+        self.universe_warning = books.universe_warning
         self.with_sources = books.with_sources
 
     @property
@@ -232,16 +234,28 @@ class Builder:
             warnings=[
                 *(("plugin_error", complaint) for complaint in self.registry.complaints()),
                 *(("guard_lacks_source", lack) for lack in self.lacks_of(guards)),
+                *(("few_symbols", text) for text in self._universe_warnings(market, books)),
             ],
         )
+
+    def _universe_warnings(self, market: MarketSetup, books: Sequence[BookSetup]) -> list[str]:
+        """Return each warning of the books' strategies about their number of symbols, once."""
+        shared = len(market.symbols) + (market.discovery.max_symbols if market.discovery else 0)
+        names = defaultdict(list)
+        for book in books:
+            symbols = len(book.universe) if book.universe else shared
+            if warning := self.universe_warning(book.name, book.strategy, symbols):
+                names[warning].append(book.name)
+        return [
+            f"{first} and {len(others):,} more: {warning}" if others else f"{first}: {warning}"
+            for warning, (first, *others) in names.items()
+        ]
 
 
 def _load_plugins(config: ConfigFile, extra: Sequence[Source]) -> Registry:
     """Load the installed plugins, the files that the config lists, and the `extra` ones."""
     for file in config.tables.plugins:
-        if not file.is_file():
-            near = suggest(file.name, [other.name for other in file.parent.glob("*.py")])
-            raise config.error(["plugins"], f"there is no file {file}. {near}")
+        config.require_file(["plugins"], file, "*.py")
     return Registry.load([*map(file_source, config.tables.plugins), *extra])
 
 

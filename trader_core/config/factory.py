@@ -10,7 +10,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
-from trader_core.api.model import Model
+from trader_core.api.model import Model, ModelSettings
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe, redact
 from trader_core.api.strategy import ModelStrategy, Strategy
@@ -195,10 +195,21 @@ class PluginFactory:
         key = tuple(map(str, place))
         if key not in self._built:
             also = [name for table in tables for name in table.model_fields]
-            settings = self.config.check(kind.Config, keys, place, also)
+            misplaced = self._keys_of_models(keys) if issubclass(kind, Strategy) else None
+            settings = self.config.check(kind.Config, keys, place, also, misplaced)
             with self.starting(kind, place):
                 self._built[key] = on_behalf_of(kind, lambda: kind(settings))
         return self._built[key]
+
+    def _keys_of_models(self, book: Mapping[str, Any]) -> dict[str, str]:
+        """Return each key that a model's table can have, with that table's name for this book."""
+        keys = {*ModelTable.model_fields, *ModelSettings.model_fields}
+        for table in self.tables.models.values():
+            with suppress(InputError):  # Whatever uses that model reports it.
+                keys.update(self.registry.find("model", table.provider).Config.model_fields)
+        named = str(book.get("model"))
+        name = named if named in self.tables.models else "NAME"
+        return dict.fromkeys(keys - {"model"}, f"the model's table, [models.{name}]")
 
     @contextmanager
     def starting(self, kind: type[Any], place: Place) -> Iterator[None]:

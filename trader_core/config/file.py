@@ -77,10 +77,18 @@ class ConfigFile:
         other.tables = self.tables.model_copy(update={"books": books})
         return other
 
-    def check(self, model: type[M], data: object, place: Place, also: Collection[str] = ()) -> M:
+    def check(
+        self,
+        model: type[M],
+        data: object,
+        place: Place,
+        also: Collection[str] = (),
+        misplaced: Mapping[str, str] | None = None,
+    ) -> M:
         """Return `data` validated as a `model`, or raise `InputError` with its `place` in the file.
 
         `also` names the keys that the core takes from the same table, to suggest for a typo.
+        `misplaced` has, for some keys that are unknown here, the table in which they belong.
         """
         try:
             return model.model_validate(data, context={"folder": self.folder})
@@ -89,10 +97,19 @@ class ConfigFile:
             # A misspelt key is also reported as a missing one; the misspelling is the cause.
             details = [d for d in details if d["type"] == "extra_forbidden"] or details
             lines = [
-                self.locate([*place, *detail["loc"]], _explain_mistake(model, detail, also))
+                self.locate(
+                    [*place, *detail["loc"]], _explain_mistake(model, detail, also, misplaced or {})
+                )
                 for detail in details[:10]
             ]
             raise InputError("\n".join(lines)) from None
+
+    def require_file(self, place: Place, path: Path, pattern: str) -> Path:
+        """Return the path that this place names. If it is no file, suggest one like `pattern`."""
+        if not path.is_file():
+            near = suggest(path.name, [other.name for other in path.parent.glob(pattern)])
+            raise self.error(place, f"there is no file {path}. {near}")
+        return path
 
     def error(self, place: Place, message: str) -> InputError:
         """Return the error to raise for a mistake at this place."""
@@ -196,13 +213,20 @@ def _toml_hint(text: str, error: ValueError) -> str:
     return ""
 
 
-def _explain_mistake(model: type[BaseModel], detail: ErrorDetails, also: Collection[str]) -> str:
-    """Put one of pydantic's errors in plain words. `also` has more keys to suggest."""
+def _explain_mistake(
+    model: type[BaseModel],
+    detail: ErrorDetails,
+    also: Collection[str],
+    misplaced: Mapping[str, str],
+) -> str:
+    """Put one of pydantic's errors in plain words. `ConfigFile.check` explains the arguments."""
     *table, key = detail["loc"] or [""]
     match detail["type"]:
         case "extra_forbidden":
             if key in ("live", "journal", "plugins"):
                 return "this key belongs at the top of the file, above the first [table]."
+            if not table and key in misplaced:
+                return f"this key belongs in {misplaced[str(key)]}."
             return f"unknown key. {suggest(str(key), [*_keys_at(model, table), *also])}"
         case "missing":
             given = detail["input"] if isinstance(detail["input"], Mapping) else ()

@@ -63,7 +63,9 @@ class MarketFactory:
         universe = self.tables.universe
         if universe.members is None:
             return None
-        listed = read_members(universe.members)
+        listed = read_members(
+            self.config.require_file(["universe", "members"], universe.members, "*.csv")
+        )
         chosen = self._listed_symbols if universe.symbols else None
         shared = frozenset(chosen or listed.stays).intersection(listed.stays) - {*universe.watch}
         if not shared:
@@ -156,9 +158,8 @@ class MarketFactory:
             return self.config.check(SectorsTable, {"sectors": given}, ["universe"]).sectors
         if given in self._plugins.registry.names("feed"):
             return self._plugins.feed(given, "sector", ["universe", "sectors"])
-        return read_sectors(
-            self.config.check(SectorsFile, {"sectors": given}, ["universe"]).sectors
-        )
+        path = self.config.check(SectorsFile, {"sectors": given}, ["universe"]).sectors
+        return read_sectors(self.config.require_file(["universe", "sectors"], path, "*.csv"))
 
     def market_of_bars(self) -> MarketSetup:
         """Build the market with no feed but that of the bars, and a read-only cache."""

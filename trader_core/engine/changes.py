@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
+from trader_core.analysis.segments import segments_of
 from trader_core.api.feed import AsOf
 from trader_core.common.problems import Notice, Problems
 from trader_core.config.setup import Setup
@@ -67,6 +68,21 @@ def note_changes(
             f"record under the new name, run `trader rename {old} {new}`."
         )
         problems.warn("book_renamed", message, new)
+
+
+def new_segment_note(setup: Setup, journal: Journal, today: date) -> str | None:
+    """Return a line that names the books whose changed setup starts a segment today, if any."""
+    names = [
+        book.name
+        for book in setup.in_order_of_deciding
+        if any(one.changes and one.first == str(today) for one in segments_of(journal, book.name))
+    ]
+    if not names:
+        return None
+    return (
+        f"A changed setup starts a new segment for {', '.join(names)}, so the figures in "
+        "`trader compare` start afresh today."
+    )
 
 
 def _halted_days(

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from datetime import date
 from statistics import fmean
 
@@ -71,7 +70,7 @@ class BacktestConsent:
         others = dict(self._other_books_starts(question))
         estimates = [self._estimate(book, today, question, new_today)]
         estimates += [self._estimate(self._books[n], day, question) for n, day in others.items()]
-        require_consent(self._confirm, estimates)
+        require_consent(self._confirm, estimates, self._days)
         self._allowed_from |= {book.name: today, **others}
 
     def require_ahead(self, calls: Iterable[Question]) -> None:
@@ -89,7 +88,7 @@ class BacktestConsent:
             others = dict(self._other_books_starts(first))
             estimates = [self._estimate_ahead(self._books[n], own) for n, own in sizes.items()]
             estimates += [self._estimate(self._books[n], day, first) for n, day in others.items()]
-            require_consent(self._confirm, estimates)
+            require_consent(self._confirm, estimates, self._days)
             self._allowed_from |= {name: own[0][0] for name, own in sizes.items()} | others
 
     def _estimate_ahead(
@@ -101,16 +100,7 @@ class BacktestConsent:
         each = each or tokens_per_symbol(template.record())
         reply = each * fmean(symbols for _, _, symbols in calls)
         found = estimate(endpoint, [(tokens, 1) for _, tokens, _ in calls], reply, book.name)
-        return self._with_days(found.at_batch_price(endpoint), book, len({c[0] for c in calls}))
-
-    def _with_days(self, found: Estimate, book: ModelBookSetup, decisions: int) -> Estimate:
-        """Add to an estimate the days that it spans, and those that the model may remember."""
-        cutoff = book.endpoint.model.knowledge_cutoff() or date.min
-        return replace(
-            found,
-            sessions=decisions * book.sessions_per_decision,
-            remembered=sum(day <= cutoff for day in self._days),
-        )
+        return found.at_batch_price(endpoint)
 
     def _other_books_starts(self, question: Question) -> Iterator[tuple[str, date]]:
         """Yield each other book that will need new calls, with the day of its first."""
@@ -162,8 +152,7 @@ class BacktestConsent:
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)
-        found = estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
-        return self._with_days(found, book, len(days))
+        return estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
 
     def _market_of(self, book: ModelBookSetup, day: date) -> MarketView:
         """Return the market at a day's close, with the book's universe."""

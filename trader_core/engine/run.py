@@ -23,7 +23,7 @@ from trader_core.config.setup import Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.book_manager import BookManager, ManagedBook
-from trader_core.engine.changes import command_time, halt_began, note_changes
+from trader_core.engine.changes import command_time, halt_began, new_segment_note, note_changes
 from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
@@ -166,6 +166,8 @@ def _run(
                 journal.commit()
 
             notes = [*plan.notes, *manager.notes]
+            if plan.turn.market and (note := new_segment_note(setup, journal, plan.day)):
+                notes.append(note)
             if plan.turn.market and journal.halted_since:
                 notes.append(HALTED)
             books, forecasts = _summaries(manager, setup, journal, plan.day, last_event)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +12,8 @@ from trader_core.api.secrets import describe
 from trader_core.common.problems import FatalError
 from trader_core.config.setup import Endpoint
 from trader_core.prompt.size import ASSUMED_REPLY_TOKENS
+
+CENT = Decimal("0.01")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +26,7 @@ class Estimate:
     """In dollars; None where the price is unknown."""
     book: str | None = None
     sessions: int = 1
-    """How many trading days the work spans."""
-    remembered: int = 0
-    """How many of a backtest's days lie before the model's knowledge cut-off."""
+    """How many trading days the work spans. Only the estimate of one day of runs sets it."""
     in_batches: bool = False
     """Whether the calls go through the provider's batches. `cost` is then at their price."""
 
@@ -44,8 +45,10 @@ class Estimate:
 class Estimates(list[Estimate]):
     """One for each book of a backtest, or model of a replay. As text it has a line for each."""
 
-    def __init__(self, estimates: Sequence[Estimate] = ()) -> None:
+    def __init__(self, estimates: Sequence[Estimate] = (), days: Sequence[date] = ()) -> None:
         super().__init__(estimates)
+        self.days = days
+        """All the days on which a backtest decides, also those whose replies are stored."""
         self.notes: list[str] = []
         """What the work can show, and what it cannot."""
 
@@ -68,7 +71,12 @@ def _total(costs: Sequence[Decimal | None]) -> Decimal | None:
 
 def _calls_and_cost(calls: int, cost: Decimal | None) -> str:
     """Return a phrase such as "up to 24 calls, cost about $0.10"."""
-    dollars = "n/a (a price is not known)" if cost is None else f"about ${cost:,.2f}"
+    if cost is None:
+        dollars = "n/a (a price is not known)"
+    elif 0 < cost < CENT:
+        dollars = f"under ${CENT}"
+    else:
+        dollars = f"about ${cost:,.2f}"
     noun = "call" if calls == 1 else "calls"
     return f"up to {calls:,} {noun}, cost {dollars}"
 
@@ -77,10 +85,12 @@ Confirm = Callable[[Estimates], bool]
 """Is shown the estimates before any money is spent. Only a result of True lets that happen."""
 
 
-def require_consent(confirm: Confirm, estimates: Sequence[Estimate]) -> None:
+def require_consent(
+    confirm: Confirm, estimates: Sequence[Estimate], days: Sequence[date] = ()
+) -> None:
     """Show the estimates to `confirm`, and raise `FatalError` unless it agrees."""
     try:
-        agreed = confirm(Estimates(estimates))
+        agreed = confirm(Estimates(estimates, days))
     except Exception as error:
         raise FatalError(
             str(error) if isinstance(error, InputError) else describe(error)

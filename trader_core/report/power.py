@@ -4,12 +4,14 @@ from decimal import Decimal
 
 from trader_core.analysis.power import (
     USEFUL_SCORE,
+    sessions_for_a_verdict,
     smallest_score_of_backtest,
     smallest_scores,
     symbols_needed,
 )
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.api import fmt
+from trader_core.gateway.estimates import CENT
 
 
 def describe_power(
@@ -23,9 +25,7 @@ def describe_power(
     """
     sentences = []
     if asked is not None and asked < symbols:
-        sentences.append(
-            f"Under [budget], each book's model is asked about {asked:,} of the {symbols:,}."
-        )
+        sentences.append(cut_by_the_cap(asked, symbols))
         symbols = asked
     book = smallest_scores(symbols, tests, pair=False)
     pair = smallest_scores(symbols, tests, pair=True)
@@ -39,11 +39,29 @@ def describe_power(
         )
     if advice := more_symbols(symbols, tests):
         sentences.append(advice)
-    if yearly_cost is None:
-        sentences.append("The models' cost is not known.")
-    elif yearly_cost:
-        sentences.append(f"The models cost about {money(yearly_cost)} a year.")
+    if cost := describe_yearly_cost(yearly_cost):
+        sentences.append(cost)
     return " ".join(sentences)
+
+
+def cut_by_the_cap(asked: int, symbols: int) -> str:
+    """Return the sentence that the cap on calls leaves each model only `asked` of the symbols."""
+    return f"Under [budget], each book's model is asked about {asked:,} of the {symbols:,}."
+
+
+def describe_yearly_cost(dollars: Decimal | None) -> str | None:
+    """Return a sentence on what a year of runs costs; None if that is nothing."""
+    if dollars is None:
+        return "The models' cost is not known."
+    return f"The models cost {about(dollars)} a year in daily runs." if dollars else None
+
+
+def can_show_a_useful_score(symbols: int, sessions: int, tests: int) -> bool:
+    """Tell whether a backtest of so many sessions would likely find a book's useful score."""
+    return (
+        symbols >= FEWEST_SYMBOLS
+        and smallest_score_of_backtest(symbols, sessions, tests, pair=False) <= USEFUL_SCORE
+    )
 
 
 def describe_backtest(symbols: int, sessions: int, tests: int) -> str:
@@ -51,6 +69,10 @@ def describe_backtest(symbols: int, sessions: int, tests: int) -> str:
 
     `tests` is how many verdicts are sought at once. With more than one, there is a pair of books.
     """
+    if symbols < FEWEST_SYMBOLS:
+        return too_few_symbols(symbols)
+    if sessions < (needed := sessions_for_a_verdict()):
+        return f"That is too few for a verdict on skill, which takes at least {needed} sessions."
     book = smallest_score_of_backtest(symbols, sessions, tests, pair=False)
     sentence = f"The backtest can show a skill score of {book:.3f}"
     if tests > 1:
@@ -79,7 +101,17 @@ def more_symbols(symbols: int, tests: int) -> str | None:
     return f"To show a score of {USEFUL_SCORE} within a year takes {needed}."
 
 
+def about(dollars: Decimal) -> str:
+    """Format an estimate as "about $12.50", or as "under $0.01"."""
+    return money(dollars) if 0 < dollars < CENT else f"about {money(dollars)}"
+
+
 def money(amount: Decimal, currency: str | None = None) -> str:
-    """Format an amount as "$12.50" or "12.50 EUR", without cents from 100 up. None is dollars."""
+    """Format an amount as "$12.50" or "12.50 EUR", without cents from 100 up. None is dollars.
+
+    A part of a cent reads "under $0.01".
+    """
+    if 0 < amount < CENT:
+        return f"under {money(CENT, currency)}"
     figure = fmt.count(amount) if abs(amount) >= 100 else fmt.number(amount)
     return f"${figure}" if currency in (None, "USD") else f"{figure} {currency}"

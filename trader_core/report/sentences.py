@@ -1,6 +1,6 @@
 """Puts the findings of a comparison into words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -120,21 +120,76 @@ def slippage(found: Mapping[str, Any]) -> str:
 
 def changes(changed: Iterable[SetupChange], separator: str = "; ") -> str:
     """Describe the changes of a book's setup in one line."""
-    return separator.join(map(_describe_change, changed))
+    edit, others = _instructions_apart(changed)
+    parts = [f"its instructions {edit}"] if edit else []
+    return separator.join([*parts, *map(_describe_change, others)])
 
 
 def contrast(changed: Iterable[SetupChange]) -> str:
     """Describe how one forecast's setup differs from another's, such as "without news"."""
-    parts = []
+    edit, others = _instructions_apart(changed)
+    parts = ["other instructions"] if edit else []
+    return "; ".join([*parts, *_in_plain_words(others)])
+
+
+def _source_change(name: str, changed: Iterable[SetupChange]) -> str:
+    """Describe what has changed in the setup of the source of that name."""
+    edit, others = _instructions_apart(changed)
+    parts = [f"the instructions of its source {name} {edit}"] if edit else []
+    if others:
+        parts.append(f"its source {name} ({'; '.join(_in_plain_words(others))})")
+    return "; ".join(parts)
+
+
+def _instructions_apart(changed: Iterable[SetupChange]) -> tuple[str | None, list[SetupChange]]:
+    """Return what happened to an `instructions` file, such as "were edited", and the other changes.
+
+    Those lack the template's change, unless that has a further cause. A plugin's own setting of
+    that name is no such file: its value is not in the strategy's stamp.
+    """
+    changed = list(changed)
+    found = {(change.part, change.key): change for change in changed}
+    setting, template = found.get(("setting", "instructions")), found.get(("template", "template"))
+    if not (setting and template):
+        return None, changed
+    was = [stamp.removesuffix(f"+{setting.old}") for stamp in template.old[1]]
+    now = [stamp.removesuffix(f"+{setting.new}") for stamp in template.new[1]]
+    if (was, now) == (template.old[1], template.new[1]):
+        return None, changed
+    others = [change for change in changed if change not in (setting, template)]
+    if was != now:
+        others.append(template._replace(old=(template.old[0], was), new=(template.new[0], now)))
+    if setting.old and setting.new:
+        return "were edited", others
+    return "now come from a file" if setting.new else "no longer come from a file", others
+
+
+def _in_plain_words(changed: Sequence[SetupChange]) -> list[str]:
+    """Describe each change without the template's ids. Name a mere effect only if it is all."""
+    parts, effects = [], []
     for change in changed:
         if change.part == "template":
-            was, now = ({_name_in(stamp) for stamp in stamps} for _, stamps in change[2:])
-            for word, names in (("without", was - now), ("with", now - was)):
-                if names:
-                    parts.append(f"{word} {', '.join(sorted(names))}")
-        elif change.part != "schema":
+            parts += _section_changes(change.old[1], change.new[1])
+            effects.append("its sections' settings, feeds or order")
+        elif change.part == "schema":
+            effects.append(_describe_change(change))
+        else:
             parts.append(_describe_change(change))
-    return "; ".join(parts) or "its sections' settings, feeds or order"
+    return parts or effects
+
+
+def _section_changes(old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """Describe how the sections differ between two templates, given their stamps.
+
+    The first two of those are the frame's and the strategy's.
+    """
+    was, now = ({_name_in(stamp): stamp for stamp in stamps[2:]} for stamps in (old, new))
+    parts = []
+    for word, names in (("without", was.keys() - now), ("with", now.keys() - was)):
+        if names:
+            parts.append(f"{word} {', '.join(sorted(names))}")
+    versions = [(old[0], new[0]), *((was[name], now[name]) for name in was if name in now)]
+    return parts + [f"{before} -> {after}" for before, after in versions if before != after]
 
 
 def _name_in(stamp: str) -> str:
@@ -161,9 +216,7 @@ def _describe_change(change: SetupChange) -> str:
         case "universe":
             return "its symbols"
         case "source":
-            return f"its source {key} ({changes(new, ', ')})"
-        case "setting" if key == "instructions":
-            return f"instructions {old or 'built-in'} -> {new or 'built-in'}"
+            return _source_change(key, new)
         case "schema":
             return "reply schema"
         case "template":

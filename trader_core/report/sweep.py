@@ -19,6 +19,7 @@ from trader_core.config.grid import label, shown
 from trader_core.report.comparison import MADE_UP, SURVIVORS
 from trader_core.report.hindsight import hindsights
 from trader_core.report.members import members_note, members_record
+from trader_core.report.power import money
 from trader_core.report.sentences import plural, yearly
 from trader_core.report.tables import MEASURES, ReportTable, holding_label
 
@@ -77,7 +78,7 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
     }
     doubts = [one.sentence for one in labels if one.days != "after"]
     if labels:
-        cost = "an unknown amount" if trial.model_cost is None else f"${trial.model_cost:,.2f}"
+        cost = "an unknown amount" if trial.model_cost is None else money(trial.model_cost)
         bill = f"Its sources' replies cost {cost}, which no setting's return is charged."
         report["notes"] += [*(one.sentence for one in labels if one.days == "after"), bill]
         report["hindsight"] = list(map(asdict, labels))

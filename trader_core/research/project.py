@@ -9,9 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from trader_core.analysis.metrics import TRADING_DAYS
-from trader_core.analysis.power import symbols_asked
-from trader_core.analysis.skill import expected_tests
 from trader_core.api.cycle import Cycle, Problem
 from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
@@ -21,11 +18,10 @@ from trader_core.config.build import Builder
 from trader_core.config.file import ConfigFile
 from trader_core.config.grid import settings_of
 from trader_core.config.registry import class_source
-from trader_core.config.setup import Setup
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.run import observed, run
 from trader_core.gateway.estimates import Confirm, Estimates
-from trader_core.report.power import describe_power
+from trader_core.report.consent import notes_on_backtest
 from trader_core.research.arguments import (
     Day,
     Names,
@@ -114,8 +110,9 @@ class Project:
         span = parse_day(first), parse_day(last)
         skipped = frozenset(map(parse_day, as_list(skip)))
         limit = None if max_cost is None else parse_dollars(max_cost)
-        setup = self._builder().for_backtest(parse_names("books", books) or None)
-        consent = _consent(confirm, limit, partial(_notes_on_power, setup=setup))
+        builder = self._builder()
+        setup = builder.for_backtest(parse_names("books", books) or None)
+        consent = _consent(confirm, limit, partial(notes_on_backtest, builder, setup))
         asked = Backtest(*span, consent, progress, skip=skipped, max_cost=limit, fresh=fresh)
         path = None if journal is None else parse_path(journal)
         results = backtest_results(backtest(setup, asked, path))
@@ -231,18 +228,3 @@ def _warn_of_faults(command: str, problems: Sequence[Problem]) -> None:
     if len(faults) > 1:
         message += f" `problems` has {len(faults) - 1:,} more."
     warnings.warn(message, stacklevel=3)
-
-
-def _notes_on_power(estimates: Estimates, setup: Setup) -> list[str]:
-    """Return sentences on how small a skill this backtest could detect, to show with its cost."""
-    tests = max(len(expected_tests(setup.books)), 1)
-    symbols = max(len(book.universe or setup.market.symbols) for book in setup.model_books)
-    yearly_cost = estimates.cost_for(TRADING_DAYS)
-    notes = [describe_power(symbols, tests, yearly_cost, symbols_asked(setup))]
-    remembered = [f"{one.remembered:,} for {one.book}" for one in estimates if one.remembered]
-    if remembered:
-        notes.append(
-            "Days before a model's knowledge cut-off count towards no verdict on its skill: "
-            f"{', '.join(remembered)}."
-        )
-    return notes

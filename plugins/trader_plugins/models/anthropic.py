@@ -21,7 +21,12 @@ from trader_core import (
 from trader_plugins.models.anthropic_batches import AnthropicBatches
 from trader_plugins.models.batching import Format
 from trader_plugins.models.failures import Rejected
-from trader_plugins.models.price_lists import ANTHROPIC, price_in_force
+from trader_plugins.models.price_lists import (
+    ANTHROPIC,
+    did_you_mean,
+    price_in_force,
+    warn_of_a_likely_typo,
+)
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.anthropic.com"
@@ -84,9 +89,11 @@ class AnthropicModel(Model):
         except Rejected as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
+            hint = did_you_mean(model, ANTHROPIC)
             if self._address == _OWN_ADDRESS or _names_the_model(error.said, model):
-                raise ServiceError(f"the server knows no model {model!r} ({error})") from None
-            raise NoCoverage(f"the server answers, but does not list {model}") from None
+                raise ServiceError(f"the server knows no model {model!r} ({error}){hint}") from None
+            raise NoCoverage(f"the server answers, but does not list {model}{hint}") from None
+        warn_of_a_likely_typo(self, ANTHROPIC)
 
     def price(self) -> Price | None:
         """Return the rates in the settings or, with `list_prices`, Anthropic's; None if unknown."""

@@ -25,7 +25,12 @@ from trader_core import (
 from trader_plugins.models.batching import Format
 from trader_plugins.models.failures import Rejected
 from trader_plugins.models.openai_batches import OpenAiBatches
-from trader_plugins.models.price_lists import OPENAI, price_in_force
+from trader_plugins.models.price_lists import (
+    OPENAI,
+    did_you_mean,
+    price_in_force,
+    warn_of_a_likely_typo,
+)
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.openai.com/v1"
@@ -99,16 +104,18 @@ class OpenAiModel(Model):
     def ping(self) -> None:
         """Look for the model in the server's list, which checks the key and costs nothing."""
         model, listing = self.config.model, self._client.models.with_raw_response.list
+        hint = did_you_mean(model, OPENAI)
         try:
             body = self._server.look_up(partial(listing, extra_headers=self._headers))
         except Rejected as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
-            raise NoCoverage(f"the server answers, but does not list {model}") from None
+            raise NoCoverage(f"the server answers, but does not list {model}{hint}") from None
         served = body.get("data") if isinstance(body, dict) else body
         ids = [one.get("id") for one in served or () if isinstance(one, dict)]
         if _bare_id(model) not in map(_bare_id, ids):
-            raise ServiceError(f"the server lists no model {model!r}")
+            raise ServiceError(f"the server lists no model {model!r}{hint}")
+        warn_of_a_likely_typo(self, OPENAI)
 
     def price(self) -> Price | None:
         """Return the rates in the settings, or else OpenAI's list price; None if unknown.

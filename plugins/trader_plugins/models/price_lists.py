@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import NamedTuple
 
-from trader_core import Price
+from trader_core import Model, NoCoverage, Price
 
 # Both providers charge this multiple of the input price for a write of the default lifetime.
 _CACHE_WRITE_MULTIPLE = Decimal("1.25")
@@ -65,6 +66,20 @@ OPENAI: Mapping[str, ListedModel] = {
         date(2026, 5, 18),
     ),
 }
+
+
+def did_you_mean(model: str, listed: Mapping[str, ListedModel]) -> str:
+    """Return a sentence to append, with the listed id near an unlisted one; no text without one."""
+    near = [] if model in listed else get_close_matches(model.lower(), listed, n=1, cutoff=0.8)
+    return f". Did you mean {near[0]!r}?" if near else ""
+
+
+def warn_of_a_likely_typo(model: Model, listed: Mapping[str, ListedModel]) -> None:
+    """Raise `NoCoverage` if a model lacks a price or cut-off, and its id is near a listed one."""
+    name = model.config.model
+    hint = did_you_mean(name, listed)
+    if hint and None in (model.price(), model.knowledge_cutoff()):
+        raise NoCoverage(f"{name} answers, but has no list price or knowledge cut-off{hint}")
 
 
 def price_in_force(own: Price | None, listed: ListedModel | None) -> Price | None:

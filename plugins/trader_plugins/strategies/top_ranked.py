@@ -76,6 +76,25 @@ class TopRanked(PortfolioStrategy):
         """`top`."""
         return self.config.top
 
+    def universe_warning(self, symbols: int) -> str | None:
+        """Warn if the symbols are so few that no rank could ever sell a holding."""
+        top, keep_within = self.config.top, self._keep_within
+        if top >= symbols:
+            return f"top = {top} holds all {symbols} symbols, whatever their ranks. Lower it."
+        if keep_within >= symbols:
+            unset = " (twice `top`)" if self.config.keep_within is None else ""
+            return (
+                f"keep_within is {keep_within}{unset} and there are {symbols} symbols, so no "
+                f"holding is ever sold for its rank. Set keep_within = {(top + symbols) // 2}, "
+                "or add symbols."
+            )
+        return None
+
+    @property
+    def _keep_within(self) -> int:
+        """`keep_within`, or else twice `top`."""
+        return self.config.keep_within or 2 * self.config.top
+
     def own_outlooks(self, portfolio: PortfolioMoment) -> Mapping[str, float] | None:
         """Return a blend's views. With one source it has none, as its score is that source's."""
         return self._views(portfolio) if len(self.config.outlooks) > 1 else None
@@ -89,7 +108,7 @@ class TopRanked(PortfolioStrategy):
         held = {*portfolio.holdings, *(o.symbol for o in portfolio.orders if o.side == "buy")}
         stuck = [s for s in held if portfolio.permissions(s).sell_blocked_by == "source_fault"]
         free = max(config.top - len(stuck), 0)
-        best = select(ranked, free, held, config.keep_within or 2 * config.top)
+        best = select(ranked, free, held, self._keep_within)
         # Too few views leave cash, so that a model's bad day does not put all into a few symbols.
         weight = 100 / min(config.top, len(portfolio.symbols))
 

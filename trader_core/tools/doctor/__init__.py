@@ -104,6 +104,10 @@ class Doctor:
             builder.book(name)  # It refuses more positions than `max_positions` allows.
         if isinstance(strategy, PortfolioStrategy) and (positions := strategy.most_positions):
             self._positions[name] = positions
+        if isinstance(strategy, PortfolioStrategy):
+            with suppress(InputError, ServiceError):  # The check of the bars says why.
+                if warning := builder.universe_warning(name, strategy, builder.most_symbols(name)):
+                    warnings.append(warning)
         if warnings:
             raise CheckWarning(" ".join(warnings))
         return summary

@@ -6,16 +6,16 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 from trader_core.analysis.power import sessions_for_a_verdict
-from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.analysis.skill import expected_tests
 from trader_core.api.errors import InputError
 from trader_core.config.build import Builder
 from trader_core.config.setup import BookSetup, ModelBookSetup
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar, calendar_of
-from trader_core.report.power import describe_backtest, money, too_few_symbols
+from trader_core.report.power import about, can_show_a_useful_score, describe_backtest
+from trader_core.report.running_cost import daily_estimates, model_books
 from trader_core.tools.doctor.checks import NOT_YET, CheckWarning, build_books
-from trader_core.tools.doctor.cost import daily_estimates, fits_the_budget
+from trader_core.tools.doctor.cost import fits_the_budget
 from trader_core.tools.doctor.data import DataChecks
 
 
@@ -32,7 +32,7 @@ class ForecastBacktest:
     def check(self, journal: Journal) -> str:
         """Say which days the backtest covers, what it costs and what it can show.
 
-        Warn if it can give no verdict, or if `[budget]` would leave symbols unasked.
+        Warn if it would likely miss a useful score, or if `[budget]` would leave symbols unasked.
         """
         builder = self._builder
         books = build_books(builder, self._book_names())
@@ -46,16 +46,18 @@ class ForecastBacktest:
         else:
             self.arguments += [word for book in books for word in ("--book", book.name)]
 
-        symbols = max(builder.most_symbols(book.name) for book in books if book.is_a_forecast)
+        symbols = max(len(builder.universe_of(book.name)) for book in model_books(books))
         finding = (
             f"{len(days):,} sessions, from {days[0]} to {days[-1]}, lie after {_cutoff(latest)}. "
             f"{self._describe_cost(books, days, journal)}"
         )
         if not fits_the_budget(builder, daily_estimates(builder, books, journal)):
             raise CheckWarning(f"{finding} Raise [budget] first, or some symbols go unasked.")
-        if symbols < FEWEST_SYMBOLS:
-            raise CheckWarning(f"{finding} {too_few_symbols(symbols)}")
-        return f"{finding} {describe_backtest(symbols, len(days), len(expected_tests(books)))}"
+        tests = len(expected_tests(books))
+        finding += f" {describe_backtest(symbols, len(days), tests)}"
+        if not can_show_a_useful_score(symbols, len(days), tests):
+            raise CheckWarning(finding)
+        return finding
 
     def _book_names(self) -> list[str]:
         """Return the forecasts, the books that read them, and whatever else those read."""
@@ -91,7 +93,7 @@ class ForecastBacktest:
     ) -> str:
         """Return sentences on the cost of the backtest, and on that of a run of the same books."""
         calendar = self._calendar(days[0], days[-1])
-        asking = [book for book in books if isinstance(book, ModelBookSetup)]
+        asking = model_books(books)
         estimates = daily_estimates(self._builder, asking, journal)
         calls, cost, price = 0, Decimal(0), "at full price"
         for book, day in zip(asking, estimates, strict=True):
@@ -106,8 +108,8 @@ class ForecastBacktest:
         if each_run is None:
             return f"Backtesting them takes {calls:,} calls, whose price is not known."
         return (
-            f"Backtesting them takes {calls:,} calls, for about {money(cost)} {price}, and more "
-            f"if the model thinks at length. A day's run costs about {money(each_run)}."
+            f"Backtesting them takes {calls:,} calls, for {about(cost)} {price}, and more "
+            f"if the model thinks at length. A day's run costs {about(each_run)}."
         )
 
     def _calendar(self, first: date, last: date) -> Calendar:

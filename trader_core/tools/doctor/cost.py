@@ -1,22 +1,24 @@
 """Checks what a day's model calls cost, and how small a skill they can show."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from decimal import Decimal
 
-from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.performance import Performance
-from trader_core.analysis.power import calls_a_day, fewest_asked
+from trader_core.analysis.power import calls_a_day
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.analysis.skill import expected_tests, judged_in
 from trader_core.config.build import Builder
-from trader_core.config.setup import BookSetup, ModelBookSetup
-from trader_core.gateway.estimates import Estimate, Estimates, estimate
+from trader_core.config.setup import ModelBookSetup
+from trader_core.gateway.estimates import Estimates
 from trader_core.journal.journal import Journal
-from trader_core.prompt.size import full_tokens, tokens_per_symbol, usual_tokens
-from trader_core.prompt.template import Layout
+from trader_core.prompt.size import full_tokens
 from trader_core.report.power import describe_power, money
+from trader_core.report.running_cost import (
+    asked_in_a_run,
+    daily_estimates,
+    model_books,
+    yearly_cost,
+)
 from trader_core.tools.doctor.checks import CheckWarning, build_books
 
 
@@ -28,7 +30,7 @@ def check_daily_cost(builder: Builder, journal: Journal) -> str:
     summary = "; ".join(map(str, estimates)) or "no book asks a model"
     calls = sum(one.calls for one in estimates)
     cost = sum((one.cost or 0 for one in estimates), Decimal(0))
-    forecasts = [book for book in _model_books(books) if book.is_a_forecast]
+    forecasts = [book for book in model_books(books) if book.is_a_forecast]
     most = Decimal(0)
     if any(book.endpoint.uses_batches for book in forecasts):
         most = sum((_most_cost(builder, book) for book in forecasts), most)
@@ -56,26 +58,17 @@ def check_skill(builder: Builder, journal: Journal) -> str:
     Warn if they are too few for a score, or if `[budget]` leaves some of them unasked.
     """
     books = build_books(builder, builder.book_names)
-    cost = daily_estimates(builder, books, journal).cost_for(TRADING_DAYS)
-    counts = {name: builder.most_symbols(name) for name in builder.book_names}
-    symbols = max(counts.values())
-    live, budget = builder.tables.live, builder.tables.budget
-    sources = builder.with_sources([live])[1:] if live else []
-    fewest = fewest_asked(_model_books(books), counts, sources, budget.daily_calls)
+    symbols = max(map(builder.most_symbols, builder.book_names))
+    fewest = asked_in_a_run(builder, books)
     asked = symbols if fewest is None else fewest
     recorded = [Performance.load(journal, name) for name in journal.books.names()]
     tests = judged_in(journal, recorded) | expected_tests(books)
     if not tests:
         return "no book gives outlooks, so there is no skill to score"
-    finding = describe_power(symbols, len(tests), cost and cost * asked / symbols, asked)
+    finding = describe_power(symbols, len(tests), yearly_cost(builder, books, journal), asked)
     if asked < max(symbols, FEWEST_SYMBOLS):
         raise CheckWarning(finding)
     return finding
-
-
-def daily_estimates(builder: Builder, books: Sequence[BookSetup], journal: Journal) -> Estimates:
-    """Estimate one deciding day's calls and their full cost, for each book that asks a model."""
-    return Estimates([_daily_estimate(builder, book, journal) for book in _model_books(books)])
 
 
 def fits_the_budget(builder: Builder, day: Estimates) -> bool:
@@ -87,21 +80,6 @@ def fits_the_budget(builder: Builder, day: Estimates) -> bool:
     )
 
 
-def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal) -> Estimate:
-    """Estimate the calls and the full cost of one day on which the book decides."""
-    symbols = builder.most_symbols(book.name)
-    calls = calls_a_day(book, symbols)
-    in_a_call = symbols / calls
-    reply_tokens: float | None
-    if book.template.layout is Layout.ONE_SYMBOL:
-        reply_tokens = journal.calls.mean_output_tokens(book.endpoint.record)
-    else:
-        reply_tokens = tokens_per_symbol(book.template.record()) * in_a_call
-    tokens = usual_tokens(book.template, math.ceil(in_a_call))
-    one = estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
-    return replace(one, sessions=book.sessions_per_decision)
-
-
 def _most_cost(builder: Builder, book: ModelBookSetup) -> Decimal:
     """Return what the cap reserves for a forecast's day: full prompts and the longest replies."""
     price = book.endpoint.price
@@ -110,7 +88,3 @@ def _most_cost(builder: Builder, book: ModelBookSetup) -> Decimal:
     tokens = full_tokens(book.template, builder.symbols_in_a_call(book.name))
     each = price.of(tokens, book.endpoint.model.config.max_tokens, cache_write_tokens=tokens)
     return each * calls_a_day(book, builder.most_symbols(book.name))
-
-
-def _model_books(books: Sequence[BookSetup]) -> list[ModelBookSetup]:
-    return [book for book in books if isinstance(book, ModelBookSetup)]
