@@ -79,7 +79,7 @@ def test_flat_prices_have_no_band_whatever_came_before(levels, late):
 
 
 def test_a_long_table_has_a_line_for_each_row_and_no_escape(project):
-    project.prices(**walks(0, 6, 400))
+    project.prices(**walks(0, 12, 400))
     project.configure(RULE_BOOKS)
     project("backtest", "--from", FIRST, "--to", LAST)
     reason = "Wide \u4e2d, \x1b[31mred\x7f and\nbroken"
@@ -87,6 +87,7 @@ def test_a_long_table_has_a_line_for_each_row_and_no_escape(project):
     listing = ("decisions", "--journal", "backtest.db", "--last", 250)
     head, _, *lines = project(*listing).stdout.splitlines()
     printed = project(*listing, "--json").stdout
+    assert len(lines) == 250
     assert [int(line.split()[0]) for line in lines] == [one["id"] for one in json.loads(printed)]
     assert {line[head.index("Reason") :] for line in lines} == {"Wide \u4e2d, [31mred and broken"}
     assert printed.replace("\n", "").isprintable()

@@ -141,11 +141,14 @@ def test_a_stopped_command_leaves_the_batch_running(project, server, configure, 
     server.hold()
     waiting = threading.Event()
     server.on_poll = lambda batch: waiting.set()
+    # In a shell's background job Ctrl-C is ignored, and a child would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = project.spawn(*BACKTEST)
+    signal.signal(signal.SIGINT, before)
     assert waiting.wait(120)
     assert "Another trader command" in project(*BACKTEST, "--journal", "b.db", exits=2).stderr
     process.send_signal(stop)
-    said = process.communicate()[1]
+    said = process.communicate(timeout=120)[1]
     assert f"\nWaiting for {CALLS} requests in batches." in said
     assert ("the same command collects them" in said) == (stop == signal.SIGINT)
 

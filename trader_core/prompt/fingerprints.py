@@ -21,7 +21,6 @@ from trader_core.prompt.template import (
 _FRAME_FINGERPRINTS_WITH_ADDED = {
     FRAME_STAMP: "9f43958da8537743",
     PORTFOLIO_FRAME_STAMP: "55c52a237a9f8f38",
-    FORECAST_FRAME_STAMP: "55c52a237a9f8f38",
 }
 """For each frame, what `Section.fingerprint_with_added` is for a section."""
 
@@ -34,6 +33,8 @@ def frame_fingerprint(stamp: str = FRAME_STAMP) -> tuple[str, str]:
         inputs = {"symbol": "A", "today": "B", "last_bar": "C", "sections": texts}
         if stamp != FRAME_STAMP:
             inputs["symbols"] = dict.fromkeys(symbols, texts)
+        if stamp == FORECAST_FRAME_STAMP:
+            inputs["order"] = symbols[::-1]
         return frame(inputs, ["D", "E"], texts, lambda _, name: texts[name])
 
     usual = framed(["I"])
