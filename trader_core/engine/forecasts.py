@@ -102,7 +102,7 @@ class ForecastsAhead:
     def _calls_on(self, day: date) -> Iterator[BuiltCalls]:
         """Yield each forecast's questions of a day, in the order of deciding."""
         for book in self._books:
-            if built := self._advisors.prebuilt.without_facts(book.name, day):
+            if built := self._advisors.prebuilt.get(book.name, day):
                 goes_first = book.name in self._advisors.served_first
                 symbols = {s for question in built.questions for s in question.subjects}
                 yield BuiltCalls(

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from trader_core.api.decision import Decision
 from trader_core.api.model import Reply
 from trader_core.common.json_text import digest
-from trader_core.journal.database import Database, IsoDay
+from trader_core.journal.database import Database, IsoDay, Packed, pack
 from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Decisions, Filter
 from trader_core.prompt.template import Messages, Prompt
 
@@ -41,6 +41,21 @@ class Question:
     prompt: Prompt
     group_size: int | None = None
     """For a forecast, the most symbols that each of its questions of the day may have."""
+    packed: Packed | None = None
+    """Its user text and inputs as they are stored, if `with_packed_inputs` has prepared that."""
+
+    def with_packed_inputs(self) -> "Question":
+        """Return it in a form that takes little room: its prompt's inputs name only its symbols."""
+        bare = replace(self.prompt, inputs={"symbols": self.subjects})
+        return replace(self, prompt=bare, packed=self.pack())
+
+    def pack(self) -> Packed:
+        """Return its user text and inputs as they are stored.
+
+        Compressed together, the facts cost little beyond the text that repeats them.
+        """
+        prompt = self.prompt
+        return self.packed or pack({"user": prompt.messages.user, "inputs": prompt.inputs})
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,8 +218,7 @@ class Calls:
             template_id=template_id,
             template=template,
             system=self._keep("system", prompt.messages.system)[0],
-            # Compressed together, the facts cost little beyond the text that repeats them.
-            user_and_inputs=db.keep({"user": prompt.messages.user, "inputs": prompt.inputs}),
+            user_and_inputs=db.keep_packed(question.pack()),
             schema=self._keep("schema", prompt.schema)[0],
             model=self._keep("model", model)[0],
             reused=reused,

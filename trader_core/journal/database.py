@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from trader_core.common.json_text import dump, load
 from trader_core.common.problems import FatalError
@@ -35,6 +35,23 @@ class Unavailable(FatalError):
 
 class Damaged(FatalError):
     """The file is not as it was written."""
+
+
+class Packed(NamedTuple):
+    """A value as the table `texts` has it: the SHA-256 of its JSON, and that JSON compressed."""
+
+    digest: bytes
+    body: bytes
+
+
+def pack(value: object) -> Packed:
+    """Prepare a value for `Database.keep_packed`."""
+    return _pack(dump(value).encode())
+
+
+def _pack(data: bytes) -> Packed:
+    level = 9 if len(data) < _LARGE_TEXT_BYTES else 2
+    return Packed(hashlib.sha256(data).digest(), zlib.compress(data, level))
 
 
 class Database:
@@ -172,11 +189,11 @@ class Database:
     def keep(self, value: object) -> int:
         """Store a value as compressed JSON, unless it is there already, and return its id."""
         data = dump(value).encode()
-        digest = hashlib.sha256(data).digest()
-        if known := self._id_of(digest):
-            return known
-        level = 9 if len(data) < _LARGE_TEXT_BYTES else 3
-        return self.insert("texts", digest=digest, body=zlib.compress(data, level))
+        return self._id_of(hashlib.sha256(data).digest()) or self.keep_packed(_pack(data))
+
+    def keep_packed(self, text: Packed) -> int:
+        """Store a value that `pack` has prepared, unless it is there already, and return its id."""
+        return self._id_of(text.digest) or self.insert("texts", **text._asdict())
 
     def find(self, value: object) -> int | None:
         """Return the id of a JSON value, if it is stored."""

@@ -211,7 +211,7 @@ def render_block(section: Section, facts: Facts | None) -> str:
 
 def escape_tags(text: str) -> str:
     """Replace each `<` that could open or close a tag by its JSON escape."""
-    return _TAG_START.sub(_TAG_ESCAPE, text)
+    return _TAG_START.sub(_TAG_ESCAPE, text) if "<" in text else text
 
 
 def require_length(subject: str, text: str, limit: int) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import lru_cache
+from operator import itemgetter
 
 from pydantic import Field
 
@@ -15,7 +16,7 @@ _SUMMARY_LENGTH = 300
 _BLOCK_LENGTH = 8000
 """The core refuses a longer block."""
 _NO_LETTERS = re.compile(r"\W+")
-_MINUTE = timedelta(minutes=1)
+_NO_TIME, _MINUTE = timedelta(0), timedelta(minutes=1)
 _STORIES_REMEMBERED = 2**15  # A backtest meets each story again on many days.
 _one_line = lru_cache(_STORIES_REMEMBERED)(fmt.one_line)
 
@@ -27,16 +28,16 @@ def partition_by_age(
 
     Both are newest first, with each story once. Undated and future items are in neither.
     """
-    dated = [(h.published, h) for h in headlines if h.published and h.published <= now]
-    dated.sort(key=lambda item: (now - item[0], item[1].title, item[1].source or ""))
+    aged = [(now - h.published, h.title, h.source or "", h) for h in headlines if h.published]
+    aged.sort(key=itemgetter(0, 1, 2))
     recent: list[Headline] = []
     withheld: list[Headline] = []
     seen = set()
-    for published, headline in dated:
-        story = _comparable(headline.title)
-        if story and story not in seen:
+    for age, title, _, headline in aged:
+        story = _comparable(title)
+        if age >= _NO_TIME and story and story not in seen:
             seen.add(story)
-            if now - published <= max_age:
+            if age <= max_age:
                 recent.append(headline)
             else:
                 withheld.append(headline)

@@ -1,8 +1,12 @@
 """The latest closes."""
 
+from functools import lru_cache
+
 from pydantic import Field
 
 from trader_core import Bars, Context, Facts, Section, Settings, fmt
+
+_price = lru_cache(2**16)(fmt.price)  # A backtest shows each close on many days.
 
 
 def build_bar_summary(bars: Bars, days: int = 30) -> Facts:
@@ -10,7 +14,7 @@ def build_bar_summary(bars: Bars, days: int = 30) -> Facts:
     close, volume = bars.close[-days:], bars.volume[-days:]
     return {
         "first_day": bars.day(-len(close)),
-        "closes": list(map(fmt.price, close.tolist())),
+        "closes": list(map(_price, close.tolist())),
         "last": fmt.price(close.item(-1)),
         "low": fmt.price(close.min().item()),
         "high": fmt.price(close.max().item()),
@@ -50,7 +54,7 @@ class RecentPrices(Section):
 
     def render(self, facts: Facts) -> str:
         """Write the closes, oldest first, then their range and change, and the volume."""
-        closes = " ".join(map(fmt.price, facts["closes"] or [None]))
+        closes = " ".join(map(_price, facts["closes"] or [None]))
         return (
             f"Last close: {fmt.price(facts['last'])}\n"
             f"Closes since {fmt.text(facts['first_day'])}, oldest first, "
