@@ -415,9 +415,29 @@ def test_a_batch_that_is_not_found_is_asked_again_only_when_the_user_says(
     getattr(server, lose)(server.batches[0])
     assert "trader batches --forget" in project(*BACKTEST, exits=1).stderr
     assert len(server.creations) == 1
-    assert project.json("batches", "--forget")["forgotten"] == 1
+    assert project.json("batches", "--forget", server.batches[0].id)["batches"] == []
     project(*BACKTEST)
     assert is_whole(project)
+
+
+def test_a_running_batch_cannot_be_forgotten(project, server, configure):
+    leave_running(project, server)
+    assert "is running" in project("batches", "--forget", server.batches[0].id, exits=2).stderr
+    assert "No batch 'other' is out" in project("batches", "--forget", "other", exits=2).stderr
+
+
+def test_a_weekly_forecast_asks_once_more_after_a_useless_reply_with_consent(
+    project, server, configure
+):
+    server.script = lambda user: '{"outlooks": []}'
+    book = forecast(model="m", extra='schedule = "weekly"')
+    project.configure(book, server.table(extra="batch = true"))
+    agreed = []
+    Project.load().backtest(
+        DAYS[0], DAYS[LAST], books="reader", confirm=lambda e: not agreed.extend(e), warn=False
+    )
+    assert [day_of(one.prompt) for one in server.billed] == [str(DAYS[1]), str(DAYS[2])]
+    assert [estimate.calls for estimate in agreed] == [1, 1]
 
 
 def test_a_hopeless_max_cost_makes_few_waves(project, server, configure):

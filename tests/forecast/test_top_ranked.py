@@ -9,10 +9,19 @@ from support.forecasts import DAYS, FRIDAYS, by_chance, forecast, outlooks_of, t
 from support.model_server import day_of
 from support.project import without_ids
 from support.real_data import DATA, needs_data
-from trader_core import Decision, InputError, PortfolioStrategy, Reply, ServiceError, Strategy
+from trader_core import (
+    Decision,
+    InputError,
+    PortfolioStrategy,
+    Reply,
+    Section,
+    ServiceError,
+    Strategy,
+)
 from trader_core.research import Project
 from trader_core.testing import (
     answer,
+    answer_all,
     answer_outlooks,
     check_plugin,
     flat_bars,
@@ -397,3 +406,50 @@ def test_a_book_that_becomes_a_forecast_sells_what_it_holds(turning):
     turning.run(DAYS[2])
     assert Counter(trade["side"] for trade in turning.trades()) == {"buy": 6, "sell": 6}
     assert len(outlooks_of(turning.results)) == 12
+
+
+class Flaky(Section):
+    name, version, samples = "flaky", "1", ({"text": "Fine."},)
+
+    def gather(self, context):
+        return {"text": "Fine."} if context.symbol in "EF" else 1 / 0
+
+    def render(self, facts):
+        return facts["text"] or ""
+
+
+@pytest.mark.parametrize("strategy", ["llm", "llm_portfolio", "forecast"])
+def test_the_few_symbols_that_are_left_of_a_failed_day_are_not_bought(turning, strategy):
+    scripts = {
+        "llm": lambda r: answer("hold", outlook=-4 if symbols_in(r.user)[0] in "EF" else 77),
+        "llm_portfolio": lambda r: answer_all(dict.fromkeys("EF", ("hold", None)), outlook=-4),
+        "forecast": turned,
+    }
+    turning.install(Flaky)
+    turning.model.script = scripts[strategy]
+    source = forecast(sections='["flaky"]').replace('"forecast"', f'"{strategy}"')
+    required = "[sections.flaky]\nrequired = true" if strategy == "forecast" else ""
+    turning.configure(top_ranked() + source + required)
+    turning.run(DAYS[0])
+    assert {one["fault"] for one in turning.decisions("top")} == {"source_failed"}
+
+
+def test_a_repeat_with_another_setup_trades_on_none_of_the_earlier_outlooks(turning):
+    turning.model.script = lambda r: turned(r) if "A" in symbols_in(r.user) else 1 / 0
+    turning.configure(top_ranked() + forecast(extra="symbols_per_call = 3"))
+    turning.run(DAYS[0])
+    turning.model.script = turned
+    turning.configure(top_ranked() + forecast(extra='symbols_per_call = 3\nguidance = "Dare."'))
+    turning.run(DAYS[0])
+    assert orders(turning) == {}
+    assert "A" not in {symbol for _, symbol in outlooks_of(turning.results)}
+
+
+def test_a_day_without_its_sources_bars_does_not_clear_a_failure(turning):
+    turning.bars.update({symbol: flat_bars(2) for symbol in "ABC"})
+    turning.model.script = lambda r: turned(r) if day_of(r.user) == str(DAYS[0]) else 1 / 0
+    own = forecast(extra='universe = { symbols = ["A", "B", "C"] }')
+    turning.configure(top_ranked(extra='rebalance = "daily"') + own)
+    turning.backtest(last=DAYS[3])
+    faults = {d["fault"] for d in turning.decisions("top") if d["date"] == str(DAYS[3])}
+    assert faults == {"source_failed"}

@@ -7,8 +7,8 @@ from trader_core.cli.app import App, command
 
 @command("trader batches\ntrader batches --cancel")
 @click.option("--cancel", is_flag=True, help="End them early. What is answered by then is kept.")
-@click.option("--forget", is_flag=True, help="Give up those that cannot be collected.")
-def batches(app: App, cancel: bool, forget: bool) -> bool:
+@click.option("--forget", metavar="ID", help="Give up a batch that cannot be collected.")
+def batches(app: App, cancel: bool, forget: str | None) -> bool:
     """List the batches of model calls that are still out.
 
     The replies of those that have ended go into replies.db, where the backtest or the replay that
@@ -25,15 +25,13 @@ def batches(app: App, cancel: bool, forget: bool) -> bool:
         return print_problems(problems.listed(), "--json")
     if found["collected"]:
         app.out.say(f"Replies collected: {found['collected']:,}. Repeat the command that asked.")
-    if found["forgotten"]:
-        app.out.say(
-            f"Batches given up: {found['forgotten']:,}. Their questions can be asked again."
-        )
+    if forget:
+        app.out.say(f"{forget} is given up. Its questions will be asked again.")
     if found["cancelled"]:
         app.out.say(f"Batches cancelled: {found['cancelled']:,}. Only their replies are billed.")
     for one in found["batches"]:
         done = "" if one["done"] is None else f", {one['done']:,} done"
-        app.out.say(one["id"] or "A batch whose id is not known", "bold")
+        app.out.say(one["id"], "bold")
         app.out.say(
             f"{one['state'].replace('_', ' ').capitalize()}: {one['requests']:,} requests to "
             f"{one['model']}{done}, for {', '.join(one['books'])}, {one['from']} to {one['to']}. "

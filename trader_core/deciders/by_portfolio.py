@@ -84,7 +84,8 @@ class PortfolioDecider:
         faults = {symbol: one for symbol, one in advice.decisions.items() if one.fault}
         sound = {symbol: one for symbol, one in advice.decisions.items() if not one.fault}
         decisions = self._ask_the_strategy(day, sound) if sound or not faults else None
-        if not advice.decisions and decisions and any(s in day.settled for s in decisions):
+        is_in_part = any(s in day.settled and not d.fault for s, d in (decisions or {}).items())
+        if not advice.decisions and is_in_part:
             return []  # A part of it would be no allocation. The next day's run makes it whole.
         if decisions is not None and not any(one.fault for one in decisions.values()):
             day.book.allocated = day.market.day

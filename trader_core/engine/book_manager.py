@@ -56,7 +56,7 @@ class ManagedBook:
     """None for a book that cannot decide. Its orders and stops go on."""
     curve: EquityCurve
     decided_on: date | None = None
-    """For a source, the last day of this command on which it took its turn without failing."""
+    """The last day of this command on which it took its turn without failing."""
     unsaved: list[Proposal] = field(default_factory=list)
     unsaved_outlooks: list[DayOutlooks] = field(default_factory=list)
 

@@ -55,6 +55,8 @@ class BacktestConsent:
             for name, book in self._books.items()
         }
         self._allowed_from: dict[str, date] = {}
+        self._retrying: set[str] = set()
+        """The weekly books that have asked off their schedule, which no estimate had foreseen."""
         self.asked_ahead: Collection[str] = ()
         """The forecasts whose prompts are all built beforehand, so that their calls are known."""
 
@@ -65,7 +67,11 @@ class BacktestConsent:
         one.
         """
         book, today = self._books[question.book], question.day
-        if book.stand_in or self._allowed_from.get(book.name, date.max) <= today:
+        is_allowed = self._allowed_from.get(book.name, date.max) <= today
+        if today not in self._due[book.name] and book.name not in self._retrying:
+            self._retrying.add(book.name)
+            is_allowed = False
+        if book.stand_in or is_allowed:
             return
         others = dict(self._other_books_starts(question))
         estimates = [self._estimate(book, today, question, new_today)]
@@ -130,7 +136,7 @@ class BacktestConsent:
         `on_first_day` is their number on that day, if known. `question` stands in for the book's
         prompts if those cannot be measured.
         """
-        days = [day for day in self._due[book.name] if day >= start]
+        days = [start, *(day for day in self._due[book.name] if day > start)]
         symbols = np.array([len(self._symbols_on(book, day)) for day in days])
         market = self._market_of(book, self._days[-1])
         sample = self._symbols_on(book, market.day)
@@ -148,7 +154,7 @@ class BacktestConsent:
         per_day[0] = on_first_day or per_day[0]
         alike = [n for n, one in self._books.items() if one.template.layout is book.template.layout]
         books_asking = Counter(day for name in alike for day in self._due[name])
-        shares = [self._setup.budget.daily_calls / books_asking[day] for day in days]
+        shares = [self._setup.budget.daily_calls / max(books_asking[day], 1) for day in days]
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)

@@ -156,8 +156,13 @@ class Engine:
                 if day.lacks_views():
                     message = f"None of its symbols has an outlook from {' and '.join(sources)}."
                     self._problems.warn("no_outlooks", message, day.name)
+            is_outdated = self._has_changed_since_deciding(day)
             proposals = self._reviewed_proposals(managed, decider, day)
-            if day.name in self._sources and self._has_the_present_setup(day.name):
+            if is_outdated:  # No view may take in the other setup's outlooks.
+                managed.unsaved_outlooks = [
+                    o._replace(settled=()) for o in managed.unsaved_outlooks
+                ]
+            else:
                 managed.decided_on = day.market.day
         except (Exception, SystemExit) as error:
             self._book_failed(day.name, error)
@@ -173,12 +178,12 @@ class Engine:
             if not is_live:
                 self._note_own_data(day.name, day.market.day)
 
-    def _has_the_present_setup(self, name: str) -> bool:
-        """Tell whether a book's decisions of today are not an earlier run's, with another setup."""
-        deciders = self._manager.deciders
-        return name in self._setup_recorded or not outlooks_are_outdated(
-            self._setup, self._books[name], deciders, self._journal
-        )
+    def _has_changed_since_deciding(self, day: BookDay) -> bool:
+        """Tell whether a source has decided in an earlier run of today, with another setup."""
+        if not (day.settled and day.name in self._sources):
+            return False
+        book, deciders = self._books[day.name], self._manager.deciders
+        return outlooks_are_outdated(self._setup, book, deciders, self._journal)
 
     def _reviewed_proposals(
         self, managed: ManagedBook, decider: Decider, day: BookDay

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import date, timedelta
+from functools import partial
 
 from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
@@ -29,19 +30,25 @@ def failure_among(entries: Sequence[Entry]) -> str | None:
     """Return why a call behind a book's decisions of one day has failed; None if none has.
 
     One has if it got no reply, or if most of its several entries are faulted. So it is if most of
-    all the day's replies are.
+    all the day's entries are.
     """
+    if unanswered := _unanswered(entries):
+        return unanswered.reason
     by_call = defaultdict(list)
     for entry in entries:
-        if entry.fault in _NOT_ANSWERED:
-            return entry.reason
         if entry.call:
             by_call[entry.call].append(entry)
-    for together in [*by_call.values(), [entry for entry in entries if entry.call]]:
+    of_the_day = [entry for entry in entries if entry.call or entry.fault == "section_missing"]
+    for together in [*by_call.values(), of_the_day]:
         faulted = [entry for entry in together if entry.fault]
         if len(together) > 1 and len(faulted) > len(together) / 2:
             return faulted[0].reason
     return None
+
+
+def _unanswered(entries: Sequence[Entry]) -> Entry | None:
+    """Return the first entry whose question got no reply, or None."""
+    return next((entry for entry in entries if entry.fault in _NOT_ANSWERED), None)
 
 
 class FailedDecisions:
@@ -69,11 +76,19 @@ class FailedDecisions:
         self._latest[name] = day, entries
 
     def overdue(self, name: str, today: date) -> Collection[str] | None:
-        """Return the faulted symbols of one of `books`, if a call failed; None on its own day."""
+        """Return the faulted symbols of one of `books`, if a call failed; None on its own day.
+
+        A useless reply is paid for, so it is asked again only once. One that never came has no
+        such limit.
+        """
         since = last_due(self.books[name], today, self._calendar)
         if since == today:
             return None
         day, entries = self._latest.get(name, (date.min, ()))
+        was_a_retry = day > since
         if day < since:
-            entries = self._journal.decisions.latest_entries(name, since, today - timedelta(days=1))
-        return {one.symbol for one in entries if one.fault} if failure_among(entries) else None
+            read, one_day = partial(self._journal.decisions.latest_entries, name), timedelta(days=1)
+            later = read(since + one_day, today - one_day)
+            entries, was_a_retry = later or read(since, since), bool(later)
+        has_failed = _unanswered(entries) if was_a_retry else failure_among(entries)
+        return {one.symbol for one in entries if one.fault} if has_failed else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from trader_core.analysis.segments import same_outlooks_since
 from trader_core.api.bars import Series
-from trader_core.common.views import Views, standing
+from trader_core.common.views import STALE_AFTER, Views, standing
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import SourceDay
 from trader_core.engine.failures import failure_among, last_due
@@ -106,12 +106,13 @@ class _SourceReader:
             views = self._views.add(outlooks[None])[0].round(_DECIMALS)
 
         since = last_due(book, day, calendar)
-        entries = self._journal.decisions.latest_entries(book.name, since, day)
-        faults = {
-            entry.symbol: entry.reason if entry.fault else "The reply has no outlook on it."
-            for entry in entries
-            if entry.fault or (entry.outlook is None and not self._has_outlook(entry, outlooks))
-        }
+        if not book.weekly and np.isnan(outlooks).all():  # Its market may be shut today.
+            since = calendar.days[max(calendar.number[day] - STALE_AFTER, 0)]
+        entries = [
+            self._as_a_source_entry(entry, outlooks)
+            for entry in self._journal.decisions.latest_entries(book.name, since, day)
+        ]
+        faults = {entry.symbol: entry.reason for entry in entries if entry.fault}
         failure = failure_among(entries)
         if not failure and np.isnan(outlooks).all():
             has_missed_its_day = book.weekly and not np.isnan(views).all()
@@ -126,10 +127,13 @@ class _SourceReader:
         self._views.rename(old, new)
         self._standing[new], self._standing[old] = self._standing[old], np.nan
 
-    def _has_outlook(self, entry: Entry, outlooks: Series) -> bool:
-        """Tell whether the day's outlooks have one on an entry's symbol, such as from a study."""
+    def _as_a_source_entry(self, entry: Entry, outlooks: Series) -> Entry:
+        """Return an entry as a fault if neither it nor the day's `outlooks` have one on it."""
         column = self._column.get(entry.symbol)
-        return column is not None and not np.isnan(outlooks[column])
+        is_studied = column is not None and not np.isnan(outlooks[column])
+        if entry.fault or entry.outlook is not None or is_studied:
+            return entry
+        return entry._replace(fault="no_entry", reason="The reply has no outlook on it.")
 
     def _unread(self, day: date) -> list[date]:
         """Return the sessions up to `day` whose outlooks bear on the views and are not read yet."""

@@ -312,7 +312,7 @@ class BatchDesk:
         return (
             f"A batch of {submission.requests:,} requests to [models.{submission.model}] is still "
             f"out, and could not be collected: {describe(error).rstrip('.')}. If it is lost for "
-            "good, `trader batches --forget` lets its questions be asked again."
+            f"good, `trader batches --forget {submission.name}` lets its questions be asked again."
         )
 
 

@@ -30,6 +30,11 @@ class Submission(NamedTuple):
     """The provider's id; None while it is in doubt whether the provider has it."""
     cancelled: bool
 
+    @property
+    def name(self) -> str:
+        """What the user calls it: the provider's id or, while that is not known, its label."""
+        return self.batch or self.label
+
     def request_id(self, reply_row: int) -> str:
         """Return the id that the provider is given for the request in this row of the replies."""
         return f"{self.label}-{reply_row}"

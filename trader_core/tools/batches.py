@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from trader_core.api.errors import InputError, suggest
 from trader_core.api.secrets import describe
 from trader_core.common.problems import FatalError, Problems
 from trader_core.config.build import Builder
@@ -13,18 +14,19 @@ from trader_core.journal.replies import ReplyStore
 
 
 def review_batches(
-    builder: Builder, problems: Problems, *, cancel: bool, forget: bool
+    builder: Builder, problems: Problems, *, cancel: bool, forget: str | None
 ) -> dict[str, Any]:
     """Return the `batches` that are still out, and how many replies were `collected` just now.
 
     With `cancel`, each is asked to end early. What it has answered by then is billed, and is kept.
-    With `forget`, those about which the provider says nothing are given up.
+    `forget` is the id of one to give up, so that its questions are asked again.
     """
     with ReplyStore(builder.reply_store, "backtest") as store:
         desk = BatchDesk(store, builder.open_model)
-        report = (lambda message: None) if forget else partial(problems.fault, "batch_out")
-        ended = desk.collect_ended(report)
-        forgotten = _forget_unreachable(desk) if forget else 0
+        unreachable = Problems() if forget else problems
+        ended = desk.collect_ended(partial(unreachable.fault, "batch_out"))
+        if forget:
+            _forget(desk, forget)
         cancelled = 0
         if cancel:
             cancelled = sum(_cancel(desk, one, problems) for one in desk.records.outstanding())
@@ -33,21 +35,19 @@ def review_batches(
             "batches": [_describe(desk, one) for one in desk.records.outstanding()],
             "collected": sum(bool(a.reply) for one in ended for a in one.answers.values()),
             "cancelled": cancelled,
-            "forgotten": forgotten,
         }
 
 
-def _forget_unreachable(desk: BatchDesk) -> int:
-    """Give up each batch that is not known to be running, and return how many those are."""
+def _forget(desk: BatchDesk, name: str) -> None:
+    """Give up the batch with this id. Refuse an unknown one, and one that is running."""
     with desk.alone():
-        lost = [
-            one
-            for one in desk.records.outstanding()
-            if not one.batch or one.row not in desk.seen or desk.seen[one.row].ended
-        ]
-        for one in lost:
-            desk.forget(one)
-    return len(lost)
+        out = {one.name: one for one in desk.records.outstanding()}
+        if name not in out:
+            raise InputError(f"No batch {name!r} is out. {suggest(name, out)}")
+        seen = desk.seen.get(out[name].row)
+        if seen and not seen.ended and out[name].batch:
+            raise InputError(f"{name} is running. Wait for it, or end it with --cancel.")
+        desk.forget(out[name])
 
 
 def _cancel(desk: BatchDesk, submission: Submission, problems: Problems) -> bool:
@@ -76,7 +76,7 @@ def _describe(desk: BatchDesk, submission: Submission) -> dict[str, Any]:
     seen = desk.seen.get(submission.row) if submission.batch else None
     state = "cancelling" if submission.cancelled else "running"
     return {
-        "id": submission.batch,
+        "id": submission.name,
         "model": submission.model,
         "books": books,
         "from": first,

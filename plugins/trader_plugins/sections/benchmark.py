@@ -60,6 +60,6 @@ class AgainstBenchmark(Section):
 def return_between(bars: Bars, first: date, last: date) -> float | None:
     """Return the close's change from `first` to `last` as a fraction; None if either has no bar."""
     start, end = bars.dates.searchsorted(np.array([first, last], bars.dates.dtype)).tolist()
-    if end == len(bars) or bars.day(start) != first or bars.day(end) != last:
+    if max(start, end) == len(bars) or bars.day(start) != first or bars.day(end) != last:
         return None
     return round(bars.close.item(end) / bars.close.item(start) - 1, 6)
