@@ -266,7 +266,7 @@ def test_doctor_checks_each_part_and_estimates_the_cost(project, yahoo, model):
     report = project.json("doctor", exits=1)
     checks = {check["check"]: (check["status"], check["detail"]) for check in report["checks"]}
     assert {name for name, (status, _) in checks.items() if status == "failed"} == {"news"}
-    assert checks["daily cost"] == ("ok", "llm (m): up to 1 call, cost about $0.01")
+    assert checks["daily cost"] == ("ok", "llm (m): up to 1 call, cost under $0.01")
     assert (report["symbols"][0]["bars"], report["symbols"][0]["gaps"]) == (10, 9)
     assert model.received("POST") == []
     assert {path.name for path in project.folder.iterdir()} == {"trader.toml"}
