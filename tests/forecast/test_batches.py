@@ -479,7 +479,8 @@ class Killed(BaseException):
     """Ends a command at once. What it has not committed is lost, as after a real kill."""
 
 
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(4, 46))]
+QUICK = (0, 1, 2, 15)  # The last is killed while the store is being created.
+SEEDS = [s if s in QUICK else pytest.param(s, marks=pytest.mark.long) for s in range(46)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -315,7 +315,7 @@ class ReplyStore:
             db = Database(self.path.resolve().as_uri(), name, lambda: remedy)
             try:
                 _upgrade(db)
-            except FatalError:
+            except BaseException:  # Also Ctrl-C, or the open transaction would keep it locked.
                 db.close()
                 raise
             self._open = db
