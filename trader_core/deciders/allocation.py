@@ -155,6 +155,13 @@ def allocate(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str
     }
 
 
+def gives_own_outlooks(plugin: object) -> bool:
+    """Tell whether the plugin is a portfolio that has its own `own_outlooks`."""
+    if not isinstance(plugin, PortfolioStrategy):
+        return False
+    return type(plugin).own_outlooks is not PortfolioStrategy.own_outlooks
+
+
 def own_outlooks(strategy: PortfolioStrategy, portfolio: BookAllocation) -> dict[str, float]:
     """Ask the strategy for its own outlooks, and return the finite ones on its symbols."""
     restart_deadline()

@@ -15,7 +15,12 @@ from trader_core.api.strategy import Strategy
 from trader_core.books.book import ZERO
 from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.allocation import BookAllocation, allocate, own_outlooks
+from trader_core.deciders.allocation import (
+    BookAllocation,
+    allocate,
+    gives_own_outlooks,
+    own_outlooks,
+)
 from trader_core.deciders.decider import NO_ADVICE, SOURCE_FAILED, Advice, Advisor, BookDay
 from trader_core.deciders.moment import read_column
 from trader_core.deciders.studied import StudiedStrategy
@@ -36,9 +41,6 @@ class PortfolioDecider:
         self._studied = StudiedStrategy(book)
         self._advisor = advisor
         self.reads_history = advisor is not None
-        self._gives_own_outlooks = (
-            type(self._strategy).own_outlooks is not PortfolioStrategy.own_outlooks
-        )
         self._own_outlooks: Mapping[str, float] = {}
 
     def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
@@ -47,7 +49,7 @@ class PortfolioDecider:
 
     def propose(self, day: BookDay) -> list[Proposal]:
         """Return the strategy's allocation. A book with an advisor makes none without advice."""
-        if self._gives_own_outlooks:
+        if gives_own_outlooks(self._strategy):
             self._own_outlooks = self._ask_for_outlooks(day)
         if self._advisor:
             advice = self._advisor.advise(day)

@@ -31,6 +31,7 @@ from trader_core.engine.processes import in_processes, processes_for
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.sources import SourceBoard
 from trader_core.engine.vetting import Vetting, identity_of
+from trader_core.gateway.estimates import total_cost
 from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT
 from trader_core.journal.drafts import Draft
 from trader_core.journal.journal import Journal
@@ -131,7 +132,7 @@ def _backtest_sources(
         }
         costs = [usage.cost for book in setup.books for usage in draft.calls.usage(book.name)]
     problems.extend(own.listed())
-    return views, None if None in costs else sum(filter(None, costs), Decimal(0))
+    return views, total_cost(costs)
 
 
 def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:

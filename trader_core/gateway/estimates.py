@@ -55,16 +55,16 @@ class Estimates(list[Estimate]):
     def __str__(self) -> str:
         lines = [f"Estimate for {estimate}" for estimate in self]
         if len(self) > 1:
-            calls, cost = sum(one.calls for one in self), _total([one.cost for one in self])
+            calls, cost = sum(one.calls for one in self), total_cost([one.cost for one in self])
             lines.append(f"Total: {_calls_and_cost(calls, cost)}")
         return "\n".join([*lines, *self.notes])
 
     def cost_for(self, sessions: int) -> Decimal | None:
         """Return what the work would cost over that many trading days; None if it is unknown."""
-        return _total([e.cost and e.cost * sessions / e.sessions for e in self])
+        return total_cost([e.cost and e.cost * sessions / e.sessions for e in self])
 
 
-def _total(costs: Sequence[Decimal | None]) -> Decimal | None:
+def total_cost(costs: Sequence[Decimal | None]) -> Decimal | None:
     """Add the costs up. If one is unknown, so is the total."""
     return None if None in costs else sum(filter(None, costs), Decimal(0))
 

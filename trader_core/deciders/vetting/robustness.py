@@ -11,8 +11,9 @@ from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, warmup_of
+from trader_core.deciders.allocation import gives_own_outlooks
 from trader_core.deciders.vetting.lookahead import first_difference
-from trader_core.deciders.vetting.scenario import Scenario, gives_own_outlooks, method_of
+from trader_core.deciders.vetting.scenario import Scenario, method_of
 
 COMPARED_DAYS = 100
 _TOLERANCE = 1e-4

@@ -22,7 +22,12 @@ from trader_core.books.book import ZERO, Book, Position
 from trader_core.books.limits import Restrictions
 from trader_core.books.session import to_price
 from trader_core.common.own_data import refuse_a_known_caller
-from trader_core.deciders.allocation import BookAllocation, allocate, own_outlooks
+from trader_core.deciders.allocation import (
+    BookAllocation,
+    allocate,
+    gives_own_outlooks,
+    own_outlooks,
+)
 from trader_core.deciders.decider import NO_SIGNAL, BookDay, SourceDay
 from trader_core.deciders.guards import ask_guard
 from trader_core.deciders.moment import BookMoment, decide, read_column
@@ -153,13 +158,6 @@ def method_of(plugin: Strategy | Guard) -> str:
     if isinstance(plugin, PortfolioStrategy):
         return "`allocate`"
     return "`decide`" if isinstance(plugin, Strategy) else "`review`"
-
-
-def gives_own_outlooks(plugin: Strategy | Guard) -> bool:
-    """Tell whether the plugin is a portfolio that has its own `own_outlooks`."""
-    if not isinstance(plugin, PortfolioStrategy):
-        return False
-    return type(plugin).own_outlooks is not PortfolioStrategy.own_outlooks
 
 
 def made_up_day(
