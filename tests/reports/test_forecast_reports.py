@@ -9,6 +9,7 @@ from support.model_server import ModelServer, day_of
 from support.project import STAND_IN
 from support.project import Project as Folder
 from trader_core import Decision, InputError, ServiceError, Strategy
+from trader_core.journal.hindsight import Tried
 from trader_core.report.power import describe_backtest
 from trader_core.research import Project, open_journal
 from trader_core.testing import answer, answer_all, symbols_in
@@ -115,7 +116,7 @@ def test_cut_offs_and_bills_pass_on_to_readers(main, report):
     assert hold["hindsight"] == []
     assert blend["skill"]["before_cutoff"]["days"] == CUTOFF + 1
     assert hold["gap"]["days"] == LENGTH - 1 - CUTOFF
-    assert f"(without {CUTOFF} up to a model's knowledge cut-off)" in hold["gap"]["sentence"]
+    assert f"(without {CUTOFF} that a model may remember)" in hold["gap"]["sentence"]
 
     alone = open_journal(main.journal).report(books="top")
     assert alone["forecasts"] == []
@@ -214,7 +215,7 @@ def test_a_config_of_forecasts_alone(project):
     assert [(one["return_gap"], one["skill_gap"]) for one in report["twins"]] == [(None, 0)]
     for options in ([], ["--detail"]):
         shown = text_of(project("compare", *options))
-        assert "In skill, twin is undecided against reader" in shown
+        assert "twin and reader are set up alike" in shown
         assert "Returns" not in shown
     assert "reader and the other forecasts" in (project.folder / "page.html").read_text()
     results = open_journal(project.journal)
@@ -314,7 +315,7 @@ def test_consent_counts_the_tests_that_the_report_does(project, model, books, te
     note = project("backtest", "--from", DAYS[0], "--to", DAYS[24], "--all", exits=2).stderr
     _, results = consent_of(project)
     assert results.report(detail=False)["skill_tests"] == tests
-    assert describe_backtest(16, 25, tests) in note
+    assert describe_backtest(16, 25, tests, False, Tried()) in note
 
 
 @pytest.mark.parametrize(("live", "calls", "asked"), [("", 8, 16), ("", 6, 12), (LIVE, 6, 8)])

@@ -154,7 +154,8 @@ def test_doctor_says_what_can_be_learnt_and_how_many_symbols_it_takes(project, m
     check = skill_check()
     assert (check["check"], check["status"]) == ("skill", "ok")
     assert "a gap between two books of 0.132 and 0.093" in check["detail"]
-    assert "takes 50 symbols, and 92 for a pair. The models cost about $" in check["detail"]
+    assert "50 would show a score of 0.05, and 92 a gap of that size" in check["detail"]
+    assert "The models cost about $" in check["detail"]
     project.configure('[universe]\nsymbols = ["S1"]', model.table(model="unknown"), LLM_BOOK)
     check = skill_check()
     assert check["status"] == "warning"
@@ -174,9 +175,10 @@ def test_init_writes_enough_stocks_and_a_cap_that_has_room_for_an_experiment(
     text = re.sub(r"\[data\].*?\n\n", "", text, flags=re.S)
     project.prices(SPY=flat_bars(3))
     project.configure(text.replace('provider = "a', f'base_url = "{model.url}"\nprovider = "a'))
-    *_, cost, skill = project.json("doctor", exits=1)["checks"]
+    *checks, cost, skill = project.json("doctor", exits=1)["checks"]
+    assert {"check": "sectors", "status": "ok", "detail": f"all {count} symbols have one"} in checks
     assert (cost["status"], cost["detail"].count(f"up to {count} calls")) == ("ok", 2)
-    assert ("takes" in skill["detail"]) == (count == 30)
+    assert ("More symbols" in skill["detail"]) == (count == 30)
 
 
 def test_the_skill_demo_finds_the_planted_edge_and_says_that_all_is_made_up(project, monkeypatch):
@@ -184,7 +186,7 @@ def test_the_skill_demo_finds_the_planted_edge_and_says_that_all_is_made_up(proj
     assert re.search(r"planted \(stand-in\) +skill .*\nno_edge \(stand-in\) +undecided", shown)
     returns = dict(re.findall(r"^(\w+10) \(.*stand-in\) +([-+][\d.]+)%", shown, re.M))
     assert float(returns["top10"]) > max(float(returns["coin10"]), 0)
-    assert "In skill, no_edge is behind planted" in shown
+    assert "The coin model is worse than the reader model" in shown
     assert max(map(len, shown.splitlines())) <= 80
     monkeypatch.chdir("trader-demo")
     project.run("2024-07-01")

@@ -46,7 +46,7 @@ def test_compare_leads_with_each_verdict_and_then_the_pairs(project, trader):
     shown = project("compare", "--journal", trader.journal, "--html", "page.html").stdout
     parts = [
         "Skill",
-        "coin is behind seer",
+        "is worse than seer",
         "No skill score for mute: no outlook has been given",
         "Alpha",
     ]
@@ -62,15 +62,30 @@ def test_the_scale_of_an_outlook_does_not_matter(trader, scale):
     assert found["flat"]["score"] == 0
 
 
+def test_one_wild_outlook_costs_no_more_than_its_rank(trader):
+    edge = FORESIGHT + NOISE / 20
+    wild, first = edge.copy(), edge.copy()
+    wild[:, 0], first[:, 0] = 5000, 1
+    found = skills(backtest(trader, 340, wild=wild, first=first))
+    assert found["wild"]["score"] == found["first"]["score"] > 0.05
+
+
 def test_daily_runs_score_as_a_backtest_does_across_a_split_a_gap_and_a_listing(trader):
     trader.bars.update(BARS)
+    for symbol in SYMBOLS[3:7]:  # Their opens turn stale just before the first day.
+        opens, high, low, close, volume = BARS[symbol].columns()
+        opens = np.where(np.arange(400) >= FIRST - 5, np.roll(close, 1), opens)
+        prices = opens, np.maximum(high, opens), np.minimum(low, opens), close
+        trader.bars[symbol] = Bars(DAYS, *prices, volume)
     split = np.where(np.arange(400) < 310, 2, 1)
     *prices, volume = BARS["S00"].columns()
     as_traded = Bars(BARS["S00"].dates, *(column * split for column in prices), volume / split)
     trader.bars["S01"] = BARS["S01"][np.arange(400) != 305]
     trader.bars["S02"] = BARS["S02"][308:]
     trader.install(Reversal)
-    trader.configure(f'{RULE_BOOKS}[books.mine]\nstrategy = "reversal"\nschedule = "weekly"')
+    sectors = "".join(f'{symbol} = "of {at % 3}"\n' for at, symbol in enumerate(SYMBOLS[:19]))
+    weekly = '[books.mine]\nstrategy = "reversal"\nschedule = "weekly"'
+    trader.configure(f"[universe.sectors]\n{sectors}{RULE_BOOKS}{weekly}")
     trader.backtest(DAYS[FIRST], DAYS[326], skip=[DAYS[312]])
     adjusted = figures(trader.results.report(detail=False))
 
@@ -183,7 +198,7 @@ def test_a_model_that_knows_only_the_overnight_gap_gets_no_verdict_and_no_credit
     assert "predicts nothing so far" in report["confidence"][0]["sentence"]
 
 
-def test_a_cheaper_shadow_is_at_worst_so_much_lower_and_a_twin_shows_the_scale_of_chance(trader):
+def test_a_cheaper_shadow_says_what_it_saves_and_a_twin_shows_the_scale_of_chance(trader):
     random = np.random.default_rng(0)
     config = (
         '[books.twin]\nlike = "llm"\n[books.cheap]\nlike = "llm"\nguidance = "Be brief."\n'
@@ -198,7 +213,8 @@ def test_a_cheaper_shadow_is_at_worst_so_much_lower_and_a_twin_shows_the_scale_o
     )
     (of_twin, of_cheap), [twins] = report["skill_pairs"], report["twins"]
     assert of_cheap["extra_yearly_cost"] == "-60.48"
-    assert f"at worst {-of_cheap['low']:.3f} lower, for $60.48 less a year" in of_cheap["sentence"]
+    assert of_cheap["answer"].endswith("cheap saves $60.48 a year.")
+    assert of_cheap["difference"] == "guidance off -> Be brief."
     assert of_cheap["detectable"]["six_months"] > of_cheap["detectable"]["twelve_months"] > 0
     llm, twin, _ = (book["total_return"] for book in report["books"])
     assert (twins["book"], twins["of"], twins["return_gap"]) == ("twin", "llm", twin - llm)

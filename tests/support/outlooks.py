@@ -1,6 +1,9 @@
 """Books that give the outlooks which a test has laid out in a table."""
 
-import importlib.util
+import csv
+import importlib
+import sys
+from unittest import mock
 
 import numpy as np
 
@@ -10,9 +13,15 @@ from trader_core import Decision, Strategy, Study
 
 def reference():
     """An independent implementation of the skill score, in plain loops."""
-    spec = importlib.util.spec_from_file_location("reference", DATA.parent / "skill_reference.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+    with mock.patch.multiple(sys, path=[str(DATA.parent), *sys.path], dont_write_bytecode=True):
+        return importlib.import_module("score_reference")
+
+
+def sectors_of(symbols):
+    """Return the sector of each of these real stocks, or None."""
+    with (DATA / "sp500.csv").open(encoding="utf-8") as file:
+        listed = {row[0].replace(".", "-"): row[1] for row in csv.reader(file)}
+    return [listed.get(symbol) for symbol in symbols]
 
 
 def wide_market():

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from trader_core.analysis import metrics
 from trader_core.analysis.members import MemberCoverage, coverage_of, holding_members
+from trader_core.analysis.memory import Memory
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.prices import RecordedPrices
@@ -50,6 +51,7 @@ class Comparison:
         self.journal = journal
         self.scope = scope
         self.all_books = Performance.load_all(journal)
+        self.memory = Memory(journal)
         self.shown: list[Performance] = []
         """The books and the forecasts, the reference first. It is empty if the journal is."""
         self.books: list[Performance] = []
@@ -295,7 +297,7 @@ class Comparison:
         for book in self.books[1:]:
             both = book, self.books[0]
             first = max(low, *(self.unchanged_since[one.name] for one in both))
-            self.pairs.append(Pair.between(*both, first, last, self.shadows))
+            self.pairs.append(Pair.between(*both, first, last, self.shadows, self.memory))
 
     def _choose_first_days(self) -> None:
         """Set `first` and `since`. A forecast's figures cover the days that its score does."""

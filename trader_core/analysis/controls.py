@@ -4,18 +4,36 @@ Arrays have a row for each session and a column for each symbol, with NaN where 
 """
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from trader_core.api.bars import Series
 
 LOOK_BACK = 252
 """No control needs a close from more sessions ago."""
+OPENS_CHECKED = 20
+"""How many of a symbol's last opens show whether they are real."""
 _QUARTER, _MONTH, _WEEK = 63, 21, 5
 
 
-def outcomes(opens: Series) -> Series:
-    """Return, for each close, the return from the next open to the open after that."""
+def has_stale_opens(opens: Series, closes: Series) -> NDArray[np.bool_]:
+    """Tell on which days most of a symbol's last opens only repeat the close before.
+
+    Some files fill in their opens like that. A return from such an open has the night's gap in it,
+    which no order could earn.
+    """
+    repeats = (opens == _lagged(closes, 1)).cumsum(axis=0, dtype=np.int32)
+    repeats[OPENS_CHECKED:] -= repeats[:-OPENS_CHECKED].copy()
+    return np.asarray(repeats > OPENS_CHECKED // 2)
+
+
+def outcomes(opens: Series, closes: Series, is_stale: ArrayLike) -> Series:
+    """Return, for each close, the return from the next open to the open after that.
+
+    Where the opens are stale, it runs from the next close to the close after that.
+    """
+    by_open, by_close = (prices[2:] / prices[1:-1] - 1 for prices in (opens, closes))
     result = np.full(opens.shape, np.nan)
-    result[:-2] = opens[2:] / opens[1:-1] - 1
+    result[:-2] = np.where(np.asarray(is_stale)[:-2], by_close, by_open)
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from trader_core.analysis.memory import Memory
 from trader_core.analysis.metrics import between
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.verdict import Verdict, judge
@@ -23,7 +24,7 @@ class Pair:
     judged: list[str]
     """The days after the first, without the `remembered` and those on which either was halted."""
     remembered: int
-    """How many days were left out since a model whose outlooks either reads may remember them."""
+    """How many days were left out since a model behind either book may remember them."""
     differences: Series
     """On each of those, the shadow's return less the reference's."""
     net_of_model_cost: bool
@@ -32,7 +33,13 @@ class Pair:
 
     @classmethod
     def between(
-        cls, shadow: Performance, reference: Performance, first: str, last: str, shadows: int
+        cls,
+        shadow: Performance,
+        reference: Performance,
+        first: str,
+        last: str,
+        shadows: int,
+        memory: Memory,
     ) -> Self:
         """Judge the gap between two books from `first` to `last`, net of model cost if known.
 
@@ -42,10 +49,7 @@ class Pair:
         books = (shadow, reference)
         own_days = [book.days[book.rows(first, last)] for book in books]
         days = sorted(set(own_days[0]).intersection(own_days[1]))  # An outage can cost one a mark.
-        remembered = np.zeros(len(days[1:]), dtype=bool)
-        for book in books:
-            if book.sources_on(last):
-                remembered |= book.may_remember(days[1:])
+        remembered = np.logical_or(*(memory.taints_returns(book, days[1:]) for book in books))
         free = [
             not is_remembered and day not in shadow.halted and day not in reference.halted
             for day, is_remembered in zip(days[1:], remembered, strict=True)

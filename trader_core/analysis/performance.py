@@ -120,25 +120,12 @@ class Performance:
 
     def is_due(self, days: Sequence[str]) -> NDArray[np.bool_]:
         """Tell on which of these consecutive sessions the book's schedule had it decide."""
-        weekly = self._by_day(days, [bool(s.setup.get("schedule")) for s in self.segments], False)
+        starts = np.array([segment.first for segment in self.segments], dtype=str)
+        by_segment = np.array([False, *(bool(s.setup.get("schedule")) for s in self.segments)])
+        weekly = by_segment[starts.searchsorted(np.array(days, dtype=str), "right")]
         since_a_monday = np.array(days, dtype="datetime64[D]").astype(int) + 3
         ends_its_week = np.append(np.diff(since_a_monday // 7) > 0, since_a_monday[-1] % 7 >= 4)
         return np.asarray(~weekly | ends_its_week)
-
-    def may_remember(self, days: Sequence[str]) -> NDArray[np.bool_]:
-        """Tell which days a model behind the book may remember: those up to its cut-off."""
-        cutoffs = [_latest_cutoff(segment.setup) for segment in self.segments]
-        return np.asarray(np.array(days, dtype=str) <= self._by_day(days, cutoffs, ""))
-
-    def _by_day(
-        self, days: Sequence[str], values: Sequence[object], before: object
-    ) -> NDArray[Any]:
-        """Return, for each day, the one of `values` that belongs to the segment in force then.
-
-        `values` has one for each segment. A day before the first segment gets `before`.
-        """
-        starts = np.array([segment.first for segment in self.segments], dtype=str)
-        return np.array([before, *values])[starts.searchsorted(np.array(days, dtype=str), "right")]
 
     def returns(self, first: str, last: str) -> Series:
         """Return close-to-close returns after trading costs. Money moved in or out is no return.
@@ -219,11 +206,6 @@ def _sources_read(journal: Journal, name: str) -> Iterator[tuple[str, str, str]]
     for (first, setup), end in zip(setups, [*ends, str(date.max)], strict=False):
         for source, its_setup in setup.get("sources", {}).items():
             yield its_setup.get("kept_as", source), first, end
-
-
-def _latest_cutoff(setup: Mapping[str, Any]) -> str:
-    """Return the latest knowledge cut-off of the models behind a setup; empty if none is known."""
-    return max((model.get("knowledge_cutoff") or "" for model in models_of(setup)), default="")
 
 
 def _share_of(amounts: Series, equity: Series) -> Series:

@@ -79,6 +79,21 @@ def as_a_source(setup: Mapping[str, Any]) -> dict[str, Any]:
     return kept if setup["model"] else kept | {"limits": {}, "costs": None}
 
 
+def of_the_outlooks(setup: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what determines a setup's outlooks, and those of its sources.
+
+    Limits, costs and guards are no part of that, unless its prompt shows the book.
+    """
+    kept = {key: value for key, value in setup.items() if key not in ("live", "broker")}
+    if not setup.get("shows_the_book"):
+        kept |= {"limits": {}, "costs": None, "guards": None}
+    if model := setup["model"]:
+        kept["model"] = {key: value for key, value in model.items() if key not in _COSMETIC}
+    if sources := setup.get("sources"):
+        kept["sources"] = {name: of_the_outlooks(source) for name, source in sources.items()}
+    return kept
+
+
 def same_outlooks_since(journal: Journal, book: str) -> IsoDay:
     """Return the day of the last change in a book's setup that can alter its outlooks."""
     segments = segments_of(journal, book)

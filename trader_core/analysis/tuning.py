@@ -1,7 +1,7 @@
 """Judges many settings of one book at once, allowing for how many were tried."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
@@ -12,6 +12,7 @@ import numpy as np
 
 from trader_core.analysis import metrics
 from trader_core.analysis.members import MemberCoverage
+from trader_core.analysis.memory import Doubts
 from trader_core.api.bars import Series
 
 LEVEL = 0.025
@@ -26,6 +27,17 @@ class Choice(NamedTuple):
     setting: int
     days: slice
     """The returns for which it is kept."""
+
+
+class SourcesRecord(NamedTuple):
+    """What a sweep's report needs of the books whose outlooks the swept one reads."""
+
+    models: Sequence[Mapping[str, Any]] = ()
+    """The record of each model that they ask."""
+    cost: Decimal | None = Decimal(0)
+    """The dollars that their replies have cost, whenever they were paid; None if unknown."""
+    doubts: Doubts | None = None
+    """About each of the sweep's days."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +57,7 @@ class SweepReturns:
     made_up: bool
     members: MemberCoverage | None = None
     """None unless the book's universe is the shared one, and goes by a list of members."""
-    models: Sequence[Mapping[str, Any]] = ()
-    """The record of each model that the book's sources ask."""
-    model_cost: Decimal | None = None
-    """The dollars that those models' replies have cost; None if unknown."""
+    sources: SourcesRecord = field(default_factory=SourcesRecord)
 
     @cached_property
     def returns(self) -> Series:

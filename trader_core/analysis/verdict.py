@@ -44,10 +44,10 @@ def radius(mean_square: ArrayLike, days: ArrayLike, tests: int) -> Series:
     `mean_square` is the mean of their squares. The interval is tuned to be narrow after a year. It
     widens with `tests`, the number of verdicts that share the 5% chance of a false one.
     """
-    a = ERROR_RATE / tests
+    log_rate = math.log(ERROR_RATE) - math.log(tests)  # Many tries are too large for a float.
     t = np.asarray(days, dtype=float)
-    r = (math.log(1 - 2 * math.log(a)) - 2 * math.log(a)) / TRADING_DAYS
-    spread = 2 * (t * r + 1) / (t * t * r) * np.log(np.sqrt(t * r + 1) / a)
+    r = (math.log(1 - 2 * log_rate) - 2 * log_rate) / TRADING_DAYS
+    spread = 2 * (t * r + 1) / (t * t * r) * (np.log(t * r + 1) / 2 - log_rate)
     return np.asarray(np.sqrt(mean_square * spread))
 
 

@@ -157,6 +157,13 @@ class ModelStrategy(Strategy):
         """
         raise NotImplementedError
 
+    def own_instructions(self) -> str:
+        """Return what the blind twin is told beside its own task: by default the whole system text.
+
+        It must have all that could hold hindsight, such as a favourite stock.
+        """
+        return self.instructions()
+
     def reply_schema(self) -> Mapping[str, Any]:
         """Return the JSON schema that a server is asked to hold the reply to."""
         return DECISION_SCHEMA

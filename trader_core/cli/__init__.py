@@ -16,6 +16,7 @@ from trader_core.cli import (
     start,
     sweep,
     trading,
+    tries,
 )
 
 
@@ -48,6 +49,7 @@ _MODULES = (
     sweep,
     batches,
     compare,
+    tries,
     records,
     replay,
     operations,

@@ -68,13 +68,19 @@ def replay(
 
     With no change named, the prompts are rebuilt with today's wording from the recorded facts.
     Nothing is fetched or traded. Replies are stored, so a repeat is free and an interrupted replay
-    resumes.
+    resumes. A replay of whole days also says what the change does to a book's skill.
     """
     from trader_core.journal.decisions import Filter
     from trader_core.journal.file import annotating
     from trader_core.replay.changes import Change
     from trader_core.replay.originals import DecisionSelection
-    from trader_core.replay.report import ablation_report, findings, parts_of, replay_report
+    from trader_core.replay.report import (
+        ablation_report,
+        ask_and_score,
+        findings,
+        parts_of,
+        replay_report,
+    )
     from trader_core.replay.trials import Replay
     from trader_core.report.records import check_filter
 
@@ -89,8 +95,9 @@ def replay(
         work = Replay(builder, journal)
         selection = DecisionSelection(check_filter(journal, Filter(**wanted)), ids, sample, seed)
         work.plan(selection, None if ablate else Change(model, without), floor=not no_floor)
-        work.ask(max_cost, partial(app.out.confirm_spending, yes=yes), app.out.progress)
-        report = ablation_report(work) if ablate else replay_report(work, diff=diff)
+        confirm = partial(app.out.confirm_spending, yes=yes)
+        skill = ask_and_score(work, selection, max_cost, confirm, app.out.progress)
+        report = (ablation_report(work) if ablate else replay_report(work, diff=diff)) | skill
         if parts := parts_of(report):
             journal.record_replay(findings(report))
             journal.commit()
@@ -99,6 +106,12 @@ def replay(
     else:
         if not parts:
             app.out.say("No prompt got a usable reply, so there is nothing to compare.")
+        if report["skill_pairs"]:
+            app.out.say("Skill", "bold")
+            app.out.items(
+                [*(pair["answer"] for pair in report["skill_pairs"]), *report["skill_notes"]]
+            )
+            app.out.say()
         for part in parts:
             if part is not parts[0]:
                 app.out.say()
@@ -329,5 +342,7 @@ def _show_notes(out: "Output", report: Mapping[str, Any]) -> None:
     if len(refused) > _MOST_LISTED:
         notes.append(f"{len(refused)} were refused in all.")
     notes += [hindsight["sentence"] for hindsight in report["hindsight"]]
+    if not report["skill_pairs"]:
+        notes += report["skill_notes"]
     out.say()
     out.items([*notes, *report["notes"]])

@@ -14,9 +14,6 @@ from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, allowing_real_money, spends_money
 from trader_core.common.clock import utc_now
 
-_SCORED_AT_ONCE = 1_000_000
-"""A larger backtest leaves the skill score to `compare`."""
-
 
 @command("trader run\ntrader run --dry-run\ntrader run --as-of 2025-03-14")
 @click.option("--as-of", type=DATE, help="Act as at that day's close. Only with the sim broker.")
@@ -118,6 +115,11 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
 @click.option("--all", "all_books", is_flag=True, help="Every book, those that ask a model too.")
 @click.option("--skip", multiple=True, type=DATE, help="Decide nothing that day; repeatable.")
 @click.option("--fresh", is_flag=True, help="Ask the models again, though a reply is stored.")
+@click.option(
+    "--memory-test/--no-memory-test",
+    default=True,
+    help="Ask a real model's blind twin too. Without that it gets no verdict.",
+)
 @spends_money
 def backtest(
     app: App,
@@ -133,6 +135,7 @@ def backtest(
     Rule books run by default, and LLM books when named. It writes backtest.db. Replies are kept in
     replies.db, so no backtest pays for a prompt that has been answered.
     """
+    from trader_core.analysis.tries import SCORED_AT_ONCE
     from trader_core.cli.output import print_problems
     from trader_core.cli.summary import show_brief
 
@@ -152,7 +155,7 @@ def backtest(
         warn=False,
         **options,
     )
-    is_quick = results.size <= _SCORED_AT_ONCE
+    is_quick = results.size <= SCORED_AT_ONCE
     summary = results.report(detail=False, skill=is_quick)
     problems = results.problems
     if app.json:

@@ -3,6 +3,8 @@
 Tables have a row for each session and a column for each symbol, with NaN for no value.
 """
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,6 +14,9 @@ MEMORY = 0.7
 """The share of a view that is kept from one session to the next."""
 STALE_AFTER = 5
 """After this many sessions without an outlook, a symbol has no view."""
+
+Renames = Mapping[int, Sequence[tuple[int, int]]]
+"""The old and the new column of each company whose ticker changes, by the new one's first row."""
 
 
 class Views:
@@ -39,6 +44,18 @@ class Views:
     def rename(self, old: int, new: int) -> None:
         """Let the view in column `old` go on in column `new`, as a company changes its ticker."""
         self._smoothed[new], self._age[new] = self._smoothed[old], self._age[old]
+
+
+def views_of(outlooks: Series, renames: Renames) -> Series:
+    """Return the views after each of these sessions, for a book that starts on the first."""
+    views = Views(outlooks.shape[1])
+    starts = [0, *sorted(row for row in renames if 0 < row < len(outlooks))]
+    stretches = []
+    for start, end in zip(starts, [*starts[1:], None], strict=True):
+        for old, new in renames.get(start, ()):
+            views.rename(old, new)
+        stretches.append(views.add(outlooks[start:end]))
+    return np.concatenate(stretches)
 
 
 def standing(outlooks: Series, due: ArrayLike) -> Series:

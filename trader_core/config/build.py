@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from trader_core.api.broker import Broker
@@ -32,6 +33,7 @@ class Builder:
         self.config, self.tables = config, config.tables
         self.registry = _load_plugins(config, extra_plugins)
         self.reply_store = config.folder / "replies.db"
+        self.tries_file = tries_file_in(config.folder)
 
         self._plugins = plugins = PluginFactory(config, self.registry)
         self.endpoint = plugins.endpoint
@@ -229,6 +231,7 @@ class Builder:
             costs=account.costs,
             budget=self.tables.budget,
             reply_store=self.reply_store,
+            tries_file=self.tries_file,
             open_model=self.open_model,
             made_up=self.tables.data.made_up,
             warnings=[
@@ -250,6 +253,11 @@ class Builder:
             f"{first} and {len(others):,} more: {warning}" if others else f"{first}: {warning}"
             for warning, (first, *others) in names.items()
         ]
+
+
+def tries_file_in(folder: Path) -> Path:
+    """Return the path of the file in which a config's folder keeps its tries."""
+    return folder / "tries.db"
 
 
 def _load_plugins(config: ConfigFile, extra: Sequence[Source]) -> Registry:

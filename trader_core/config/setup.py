@@ -28,6 +28,7 @@ from trader_core.market.discovery import Discovery
 from trader_core.market.exchanges import Exchanges
 from trader_core.market.feeds import Sources
 from trader_core.market.loading import BarLoader
+from trader_core.prompt.blind_twin import blind_template
 from trader_core.prompt.template import Template
 
 # Settings that say how a model is reached or billed, and cannot change what it answers.
@@ -146,6 +147,11 @@ class ModelBookSetup(BookSetup):
         """Whether its model only imitates one."""
         return self.endpoint.model.stand_in
 
+    def blind_template(self) -> Template:
+        """Return the template of its blind twin. This calls its strategy, which may raise."""
+        added = self.template.strategy.own_instructions()
+        return blind_template(added, self.endpoint.model, self.template.group_size)
+
 
 @dataclass(frozen=True, slots=True)
 class MarketSetup:
@@ -187,6 +193,11 @@ class MarketSetup:
         traded = {*members.own, *members.previewed} if members else self.exchanges.traded
         return {*traded, *self.watched, *filter(None, [self.benchmark])}
 
+    @property
+    def listed(self) -> list[str]:
+        """The shared symbols as the config lists them. It is empty for all of a list's members."""
+        return list(self.members.chosen or () if self.members else self.symbols)
+
     def universe_between(self, first: date, last: date) -> set[str]:
         """Return the symbols that are in the shared universe on any day from `first` to `last`."""
         if self.members:
@@ -210,6 +221,7 @@ class Setup:
     costs: Costs
     budget: BudgetTable
     reply_store: Path
+    tries_file: Path
     open_model: OpenModel
     warnings: Sequence[tuple[str, str]]
     """A code and a message for each thing in the config that the command has to leave out."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -73,10 +72,6 @@ class PortfolioDecider:
         if has_a_study and symbol in day.market.snapshot.column and day.market.has_bar(symbol):
             return self._studied.readings(day.market, symbol)
         return {}
-
-    def describe(self) -> dict[str, Any]:
-        """Return the stamps and settings of the strategy and any model, for the journal."""
-        return (self._advisor or self._studied).describe()
 
     def _allocate(self, day: BookDay, advice: Advice) -> list[Proposal]:
         """Call `allocate`, and return its decisions as proposals.

@@ -1,7 +1,6 @@
 """The decider for a strategy that decides on one symbol at a time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -44,10 +43,6 @@ class SymbolDecider:
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         """Return a symbol's close, and the day's value in each column of its study."""
         return self._studied.readings(day.market, symbol)
-
-    def describe(self) -> dict[str, Any]:
-        """Return the stamps and settings of the strategy and any model, for the journal."""
-        return (self._advisor or self._studied).describe()
 
     def _flagged(self, day: BookDay) -> Sequence[str]:
         """Return the holdings that the study flags to exit, then the symbols it flags to enter."""

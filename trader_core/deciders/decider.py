@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -131,9 +131,6 @@ class Advisor(Protocol):
     def advise(self, day: BookDay) -> Advice:
         """Return a suggested decision on each symbol in the decider's `symbols_to_advise`."""
 
-    def describe(self) -> dict[str, Any]:
-        """Return the stamps and settings of the strategy, prompt and model, for the journal."""
-
 
 class Decider(Protocol):
     """Proposes decisions for one book. It never sizes, records or trades."""
@@ -156,9 +153,3 @@ class Decider(Protocol):
 
     def readings(self, day: BookDay, symbol: str) -> Mapping[str, float]:
         """Return the numbers behind a decision, by name: the symbol's close and study values."""
-
-    def describe(self) -> dict[str, Any]:
-        """Return the stamps and settings of the strategy and any model, for the journal.
-
-        A change in them starts a segment.
-        """

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from trader_core.api.plugin import at_default
 from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
@@ -132,24 +131,6 @@ class ModelAdvisor:
         if nameless := decisions.pop("", None):
             shared.problems.fault(str(nameless.fault), nameless.reason, day.name)
         return Advice(decisions | faults, calls | dict.fromkeys(faults))
-
-    def describe(self) -> dict[str, Any]:
-        """Return the stamps and settings of the strategy, prompt and model, for the journal."""
-        template, endpoint = self._book.template, self._book.endpoint
-        return {
-            "strategy": template.strategy.stamp(),
-            "settings": template.settings(),
-            "model": endpoint.record,
-            "template_id": template.id,
-            "stamps": template.stamps(),
-            "sections": template.record()["sections"],
-            "schema": digest(template.reply_schema()),
-            "defaults": {
-                "settings": at_default(template.strategy.config),
-                "model": at_default(endpoint.model.config),
-                "sections": [at_default(slot.section.config) for slot in template.slots],
-            },
-        }
 
 
 class _DayQuestions:

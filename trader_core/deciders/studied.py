@@ -1,12 +1,10 @@
 """A book's strategy together with its study, which both deciders consult."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from trader_core.api.bars import Series
-from trader_core.api.plugin import at_default
 from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import PluginCaller
@@ -59,14 +57,3 @@ class StudiedStrategy:
         cell = market.index, snapshot.column[symbol]
         place, columns = tables.places.item(cell), tables.columns[symbol]
         return {"close": snapshot.close.item(cell)} | {n: v.item(place) for n, v in columns.items()}
-
-    def describe(self) -> dict[str, Any]:
-        """Return the strategy's stamp and settings, for the journal, if the book asks no model."""
-        return {
-            "strategy": self.strategy.stamp(),
-            "settings": self.strategy.config.model_dump(mode="json"),
-            "model": None,
-            "template_id": None,
-            "stamps": None,
-            "defaults": {"settings": at_default(self.strategy.config)},
-        }

@@ -1,7 +1,7 @@
 """`trader backtest` gives the engine a turn for each day, a draft journal and the simulator."""
 
 import gc
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from datetime import date
@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from trader_core.analysis.tries import Look
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.clock import utc_now
@@ -20,15 +21,18 @@ from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.decider import Decider
 from trader_core.deciders.model_advisor import ModelAdvisors
+from trader_core.engine.blind_twins import BlindTwins
 from trader_core.engine.book_manager import BookManager
 from trader_core.engine.consent import BacktestConsent
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.forecasts import ForecastsAhead
 from trader_core.engine.market_data import MarketData
+from trader_core.engine.memory_tests import plan_twins, record_memory_tests
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_workers, is_large, processes_for
 from trader_core.engine.recording import recording_prices
+from trader_core.engine.sectors import record_sectors
 from trader_core.engine.vetting import Vetting
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import total_cap
@@ -52,6 +56,7 @@ class Backtest:
     skip: Collection[date] = ()
     max_cost: Decimal | None = None
     fresh: bool = False
+    memory_test: bool = True
 
 
 def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
@@ -67,6 +72,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         if path:
             stack.enter_context(locked(path))
             has_results = _check_earlier_results(path, replies)
+        look = Look(setup.tries_file, "backtest", problems)
         setup, data, days = _prepare(setup, asked, problems)
         replies.copy_from_an_older_release(setup.reply_store.with_name("backtest.db"))
         if asked.fresh:
@@ -75,8 +81,17 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
         on_failure.callback(draft.close)
         draft.header = backtest_header(setup, data)
         draft.notices.add(data.notices)
-        publish = draft.publish_progress if path and not has_results else None
-        is_finished = simulate(setup, data, days, asked, draft, replies, problems, publish)
+        names = [book.name for book in setup.books]
+
+        def publish_progress(days_reached: int) -> None:
+            """Save a copy if one is due. It can be compared, so it counts as a try."""
+            if path and not has_results and draft.has_grown(days_reached):
+                draft.commit()
+                look.enter_books(draft, names, scoring=False)
+                draft.publish(days_reached)
+
+        is_finished = simulate(setup, data, days, asked, draft, replies, problems, publish_progress)
+        look.enter_books(draft, names, scoring=True)
         draft.header = replace(draft.header, unfinished=not is_finished)
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())
         draft.commit()
@@ -96,6 +111,7 @@ def backtest_header(setup: Setup, data: MarketData) -> Header:
         benchmark=setup.market.benchmark,
         calendar=setup.market.calendar,
         unfinished=True,
+        symbols=setup.market.listed,
         made_up=setup.made_up,
         currency=data.markets.currency,
         abroad=data.markets.abroad,
@@ -112,31 +128,39 @@ def simulate(
     problems: Problems,
     publish: Callable[[int], None] | None = None,
 ) -> bool:
-    """Ask the forecasts, and take all books through the days. Tell whether it got to the end.
+    """Ask the forecasts, take all books through the days, and test their models' memory.
 
-    It stops early at --max-cost, or when a model can no longer be asked. `publish` is given the
-    number of the day before each new call, so that a kill leaves what there is to see.
+    Tell whether the books got to the end. They stop early at --max-cost, or when a model can no
+    longer be asked. `publish` is given the number of the day before each new call, so that a kill
+    leaves what there is to see.
     """
     deciding_days = [day for day in days if day not in asked.skip]
-    consent = BacktestConsent(setup, data, deciding_days, draft, replies, asked.confirm)
+    cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
+    twins_gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap)
+    twins = BlindTwins(draft, twins_gateway, asked.confirm)
+    twins.is_declined = not asked.memory_test
+    plan_twins(twins, setup, data, days, deciding_days)
+    consent = BacktestConsent(setup, data, deciding_days, draft, replies, twins.confirm)
 
     def before_a_new_call(question: Question, new_today: int) -> None:
         consent.require(question, new_today)
         if publish:
             publish(days.index(question.day) + 1)
 
-    cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
     gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap, before_a_new_call)
     advisors = ModelAdvisors(gateway, draft, setup, problems)
     deciders = {book.name: decider_for(book, advisors) for book in setup.books}
+    desk = BatchDesk(replies, setup.open_model)
     if not all(book.stand_in for book in setup.model_books):
-        desk = BatchDesk(replies, setup.open_model)
         desk.collect_ended(partial(problems.warn, "batch_out"))
         forecasts = ForecastsAhead(setup, data, deciding_days, advisors)
         forecasts.ask(deciders, desk, consent, asked.progress)
     problems.extend(_Simulation(setup, data, days, asked, advisors, deciders).run(draft))
     if (denial := gateway.denial) and not any(p.code == denial.fault for p in problems.listed()):
         problems.fault(str(denial.fault), denial.reason)
+    if not gateway.has_stopped:
+        tests = twins.test(draft.outlooks.spans().keys(), desk, asked.progress)
+        record_memory_tests(tests, setup, draft, problems)
     return not gateway.has_stopped
 
 
@@ -224,11 +248,21 @@ class _Simulation:
         progress = self._asked.progress if is_main else silently
         with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
             turns = self._turns(tick)
-            engine.run(recording_prices(turns, data, journal) if is_main else turns)
+            engine.run(self._recording(turns, journal, problems) if is_main else turns)
         manager.report_unpriced(self._reached, problems)
         manager.report_overdrafts(problems)
         data.report_feed_warnings(problems)
         return problems.listed()
+
+    def _recording(
+        self, turns: Iterable[Turn], journal: Journal, problems: Problems
+    ) -> Iterator[Turn]:
+        """Yield the turns, first recording each one's prices, and with the first the sectors."""
+        sources, symbols = self._setup.market.sources, self._data.snapshot.symbols
+        for turn in recording_prices(turns, self._data, journal):
+            if turn.sessions[0] == self._days[0]:
+                record_sectors(sources, symbols, self._days[0], journal, problems)
+            yield turn
 
     def _turns(self, tick: Callable[[], None]) -> Iterator[Turn]:
         """Yield a turn for each day, until the gateway stops the backtest."""

@@ -111,9 +111,7 @@ def _missed_days(journal: Journal, calendar: Calendar, today: date) -> Iterator[
 def _symbol_changes(setup: Setup, journal: Journal, today: date) -> Iterator[Notice]:
     """Record the config's symbols in the journal, and yield a notice if they have changed."""
     members = setup.market.members
-    was, now = journal.header.symbols, list(setup.market.symbols)
-    if members:  # A join or a leave is no change of the config.
-        now = list(members.chosen or ())
+    was, now = journal.header.symbols, setup.market.listed
     journal.header = replace(journal.header, symbols=now)
     if was is None or list(was) == now:
         return

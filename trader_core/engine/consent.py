@@ -137,9 +137,9 @@ class BacktestConsent:
         prompts if those cannot be measured.
         """
         days = [start, *(day for day in self._due[book.name] if day > start)]
-        symbols = np.array([len(self._symbols_on(book, day)) for day in days])
-        market = self._market_of(book, self._days[-1])
-        sample = self._symbols_on(book, market.day)
+        symbols = np.array([len(self._data.symbols_of(book, day)) for day in days])
+        market = self._data.at_close(self._days[-1]).within(book.universe)
+        sample = self._data.symbols_of(book, market.day)
         reply_tokens: float | None
         if book.template.layout is Layout.ONE_SYMBOL:
             per_day = symbols
@@ -159,15 +159,6 @@ class BacktestConsent:
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)
         return estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
-
-    def _market_of(self, book: ModelBookSetup, day: date) -> MarketView:
-        """Return the market at a day's close, with the book's universe."""
-        market = self._data.at_close(day)
-        return market.within(book.universe) if book.universe else market
-
-    def _symbols_on(self, book: ModelBookSetup, day: date) -> Sequence[str]:
-        """Return the symbols of the book's universe that have a bar on that day."""
-        return self._market_of(book, day).for_strategies.symbols
 
     def _prompt_tokens(
         self, book: ModelBookSetup, market: MarketView, symbols: Sequence[str]

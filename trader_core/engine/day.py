@@ -182,8 +182,7 @@ class Engine:
         """Tell whether a source has decided in an earlier run of today, with another setup."""
         if not (day.settled and day.name in self._sources):
             return False
-        book, deciders = self._books[day.name], self._manager.deciders
-        return outlooks_are_outdated(self._setup, book, deciders, self._journal)
+        return outlooks_are_outdated(self._setup, self._books[day.name], self._journal)
 
     def _reviewed_proposals(
         self, managed: ManagedBook, decider: Decider, day: BookDay
@@ -223,24 +222,23 @@ class Engine:
         if day.settled and not proposals:
             return proposals
         if name not in self._setup_recorded:
-            book, deciders = self._books[name], self._manager.deciders
-            record_setup(self._setup, book, deciders, today, self._journal, self._problems)
+            record_setup(self._setup, self._books[name], today, self._journal, self._problems)
             self._setup_recorded.add(name)
         return proposals
 
     def _drop_old_targets(self, day: BookDay) -> None:
         """Drop the target weights if the strategy, its settings, universe or sources changed."""
-        book, deciders = day.book, self._manager.deciders
+        book = day.book
         if not (book.targets or book.allocated):
             return
-        if aim_has_changed(self._setup, self._books[day.name], deciders, self._journal):
+        if aim_has_changed(self._setup, self._books[day.name], self._journal):
             book.targets = {}
             book.allocated = None
 
     def _book_day(self, managed: ManagedBook, market: MarketView) -> BookDay | None:
         """Return what a book decides on today; None if its executor does not let it decide."""
         name, book = managed.name, self._books[managed.name]
-        market = market.within(book.universe) if book.universe else market
+        market = market.within(book.universe)
         closed = "forecast" if name in self._forecasts else None
         if name == self._setup.live and self._journal.halted_since:
             closed = "halted"

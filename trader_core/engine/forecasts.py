@@ -80,7 +80,7 @@ class ForecastsAhead:
         due = []
         for book in self._books:
             if book.is_due(market.day, self._data.calendar):
-                own = market.within(book.universe) if book.universe else market
+                own = market.within(book.universe)
                 numbers = self._data.calendar.number
                 restrictions = Restrictions(book.limits, market.day, numbers, own.universe)
                 held = np.zeros(len(market.snapshot.symbols), dtype=bool)

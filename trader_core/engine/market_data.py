@@ -11,7 +11,7 @@ from trader_core.api.strategy import MIN_WARMUP
 from trader_core.books.book import Book
 from trader_core.common.problems import Notice, Problems
 from trader_core.common.progress import Progress
-from trader_core.config.setup import MarketSetup, Setup
+from trader_core.config.setup import BookSetup, MarketSetup, Setup
 from trader_core.engine.abroad import join_markets
 from trader_core.engine.members import (
     add_former_tickers,
@@ -96,6 +96,10 @@ class MarketData:
     def at_close(self, day: date) -> MarketView:
         """Return the market as it was known at the close of a past session."""
         return self.view(DayFeeds(self._setup.sources, self.calendar.at_close(day)))
+
+    def symbols_of(self, book: BookSetup, day: date) -> Sequence[str]:
+        """Return the symbols of the book's universe that have a bar on a past session."""
+        return self.at_close(day).within(book.universe).for_strategies.symbols
 
     @property
     def checked(self) -> dict[str, Prices]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from datetime import date
 
-from trader_core.analysis.controls import LOOK_BACK
+from trader_core.analysis.controls import LOOK_BACK, OPENS_CHECKED
 from trader_core.engine.day import Turn
 from trader_core.engine.market_data import CATCH_UP, MarketData
-from trader_core.journal.days import DayPrices, Membership
+from trader_core.journal.days import DayPrices, History, Membership
 from trader_core.journal.journal import Journal
 from trader_core.market.snapshot import Snapshot
 
@@ -54,5 +54,8 @@ def _record_histories(data: MarketData, journal: Journal, day: date) -> None:
     wanted = [s for s in (*data.traded, journal.header.benchmark) if s and s in prices]
     if sessions and (lacking := journal.days.lacking_history(wanted, sessions[0])):
         past = Snapshot(sessions, lacking, prices)
-        histories = zip(past.symbols, past.close.T, past.growth.T, strict=True)
-        journal.days.record_histories(day, histories)
+        opens = past.open[-OPENS_CHECKED:]
+        journal.days.record_histories(
+            History(symbol, str(day), opens[:, at], past.close[:, at], past.growth[:, at])
+            for symbol, at in past.column.items()
+        )

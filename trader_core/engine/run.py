@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from trader_core.analysis.segments import forecasts_in
+from trader_core.analysis.tries import Look
 from trader_core.api.broker import Broker
 from trader_core.api.cycle import BookSummary, Cycle, ForecastSummary, Problem, Trade
 from trader_core.api.errors import InputError
@@ -28,6 +29,7 @@ from trader_core.engine.day import Engine
 from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.recording import recording_prices
+from trader_core.engine.sectors import record_sectors
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listed_actions import ListedActions
 from trader_core.gateway.batches import BatchDesk
@@ -109,6 +111,7 @@ def _run(
         keep=dry_run,
         on_error=None if dry_run else partial(problems.warn, "reply_store"),
     )
+    look = Look(setup.tries_file, "run", problems) if as_of and not dry_run else None
     with nullcontext() if dry_run and not path.exists() else locked(path), replies:
         with reading(path, missing_ok=True) as journal:
             plan = plan_run(setup, journal, as_of, clock(), problems, progress, deciding=deciding)
@@ -158,9 +161,16 @@ def _run(
                 manager.report_unpriced(plan.day, problems)
                 manager.report_overdrafts(problems)
                 plan.data.report_feed_warnings(problems)
-                if deciding and setup.model_books:  # Only now, so that no order waits for it.
+                # These come only now, so that no order waits for them.
+                if plan.turn.market:
+                    sources = setup.market.sources
+                    record_sectors(sources, snapshot.symbols, plan.day, journal, problems)
+                if deciding and setup.model_books:
                     desk = BatchDesk(replies, setup.open_model)
                     desk.collect_ended(partial(problems.warn, "batch_out"))
+                if look and plan.turn.market:
+                    journal.commit()
+                    look.enter_books(journal, [book.name for book in setup.books], scoring=True)
                 listed = problems.listed()
                 journal.runs.add(plan.day, clock(), listed)
                 journal.commit()

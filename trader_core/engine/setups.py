@@ -6,29 +6,26 @@ from datetime import date
 from typing import Any
 
 from trader_core.analysis.segments import as_a_source, changed_settings, setup_changes
+from trader_core.api.plugin import at_default
 from trader_core.books.limits import caps_positions
-from trader_core.common.json_text import dump
+from trader_core.common.json_text import digest, dump
 from trader_core.common.problems import Problems
 from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, Setup
 from trader_core.deciders.code import code_fingerprint
-from trader_core.deciders.decider import Decider
 from trader_core.journal.journal import Journal
+from trader_core.prompt.sections import OF_A_BOOK
+from trader_core.prompt.template import stamps_in
 
 
 def record_setup(
-    setup: Setup,
-    book: BookSetup,
-    deciders: Mapping[str, Decider],
-    day: date,
-    journal: Journal,
-    problems: Problems,
+    setup: Setup, book: BookSetup, day: date, journal: Journal, problems: Problems
 ) -> None:
     """Record the book's strategy, settings, limits, costs and guards as of this day.
 
     Its sources' are part of that. Warn if the strategy's code has changed without a new version.
     """
     name, books = book.name, journal.books
-    record = {**_with_sources(setup, book, deciders), "live": name == setup.live}
+    record = {**setup_record(setup, book), "live": name == setup.live}
     if record["live"] and journal.header.at_broker_since:
         record["broker"] = setup.broker_name
     books.record_setup(name, day, record)
@@ -44,21 +41,60 @@ def record_setup(
             problems.warn("code_changed", message, name)
 
 
-def _with_sources(setup: Setup, book: BookSetup, deciders: Mapping[str, Decider]) -> dict[str, Any]:
+def setup_record(setup: Setup, book: BookSetup) -> dict[str, Any]:
     """Return what determines a book's decisions and those of its sources, as plain JSON."""
-    record = _describe(setup, book, deciders[book.name])
+    record = _describe(setup, book)
     if book.sources:
         record["sources"] = {
-            source.name: as_a_source(_describe(setup, source, deciders[source.name]))
+            source.name: as_a_source(_describe(setup, source))
             for source in setup.sources_of(book.name)
         }
     return dict(json.loads(dump(record)))
 
 
-def _describe(setup: Setup, book: BookSetup, decider: Decider) -> dict[str, Any]:
+def prompt_record(
+    template: Mapping[str, Any], schema: Mapping[str, Any], model: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the part of a setup's record that its template's record, schema and model make up."""
+    strategy = template["strategy"]
+    settings = dict(strategy["settings"])
+    if instructions := strategy.get("instructions"):
+        settings["instructions"] = instructions  # Their hash.
+    return {
+        "strategy": strategy["stamp"],
+        "settings": settings,
+        "model": model,
+        "template_id": digest(template),
+        "stamps": stamps_in(template),
+        "sections": template["sections"],
+        "schema": digest(schema),
+    }
+
+
+def _strategy_record(book: BookSetup) -> dict[str, Any]:
+    """Return the stamps and settings of a book's strategy, and of any prompt and model."""
+    defaults: dict[str, Any] = {"settings": at_default(book.strategy.config)}
+    if not isinstance(book, ModelBookSetup):
+        return {
+            "strategy": book.strategy.stamp(),
+            "settings": book.strategy.config.model_dump(mode="json"),
+            **dict.fromkeys(("model", "template_id", "stamps")),
+            "defaults": defaults,
+        }
+    template, sections = book.template, [slot.section for slot in book.template.slots]
+    defaults["model"] = at_default(book.endpoint.model.config)
+    defaults["sections"] = [at_default(section.config) for section in sections]
+    return {
+        **prompt_record(template.record(), template.reply_schema(), book.endpoint.record),
+        "defaults": defaults,
+        "shows_the_book": any(section.scope in OF_A_BOOK for section in sections),
+    }
+
+
+def _describe(setup: Setup, book: BookSetup) -> dict[str, Any]:
     """Return what determines a book's decisions, apart from its sources and whether it is live."""
     record = {
-        **decider.describe(),
+        **_strategy_record(book),
         "limits": _limits_in_force(book),
         "costs": [setup.costs.slippage, float(setup.costs.commission)],
     }
@@ -76,11 +112,9 @@ def _describe(setup: Setup, book: BookSetup, decider: Decider) -> dict[str, Any]
     return record
 
 
-def aim_has_changed(
-    setup: Setup, book: BookSetup, deciders: Mapping[str, Decider], journal: Journal
-) -> bool:
+def aim_has_changed(setup: Setup, book: BookSetup, journal: Journal) -> bool:
     """Tell whether the book's strategy, settings, own symbols or sources differ from the record."""
-    now = _with_sources(setup, book, deciders)
+    now = setup_record(setup, book)
     return any(
         was["strategy"].partition("@")[0] != book.strategy.name
         or changed_settings(was["settings"], now["settings"], now["defaults"]["settings"])
@@ -90,11 +124,9 @@ def aim_has_changed(
     )
 
 
-def outlooks_are_outdated(
-    setup: Setup, book: BookSetup, deciders: Mapping[str, Decider], journal: Journal
-) -> bool:
+def outlooks_are_outdated(setup: Setup, book: BookSetup, journal: Journal) -> bool:
     """Tell whether the book's latest outlooks were given with another setup than it has now."""
-    now = as_a_source(_with_sources(setup, book, deciders))
+    now = as_a_source(setup_record(setup, book))
     recorded = journal.books.setups(book.name)[-1:]
     return any(any(setup_changes(as_a_source(was), now)) for _, was in recorded)
 

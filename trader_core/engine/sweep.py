@@ -5,21 +5,28 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date
-from decimal import Decimal
-from functools import partial
+from functools import cache, partial, reduce
 from itertools import groupby
 
 import numpy as np
 
+from trader_core.analysis.comparison import Comparison, Scope
+from trader_core.analysis.memory import Doubts
+from trader_core.analysis.multiplicity import gives_outlooks
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.tries import Look, Try, setup_of_a_try
+from trader_core.analysis.tuning import SourcesRecord
 from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.api.strategy import warmup_of
 from trader_core.common.deadlines import keeping_the_alarm
+from trader_core.common.json_text import digest
 from trader_core.common.problems import Problems
 from trader_core.config.schema import AccountTable
 from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.choice import decider_for
+from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import Decider, SourceDay
 from trader_core.engine.backtest import Backtest, backtest_header, simulate
 from trader_core.engine.book_manager import BookManager, ManagedBook
@@ -29,6 +36,7 @@ from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_processes, processes_for
 from trader_core.engine.recording import recording_prices
+from trader_core.engine.setups import setup_record
 from trader_core.engine.sources import SourceBoard
 from trader_core.engine.vetting import Vetting, identity_of
 from trader_core.gateway.estimates import total_cost
@@ -55,8 +63,7 @@ class SweepOutcome:
     """It has the prices, as a backtest records them, and no book."""
     vetting: Vetting
     """Runs all checks on a setting. In the sweep, most have had only some."""
-    model_cost: Decimal | None
-    """The dollars that the sources' replies have cost, whenever they were paid; None if unknown."""
+    sources: SourcesRecord
 
 
 def sweep(
@@ -72,9 +79,11 @@ def sweep(
     """
     problems, progress = Problems(), asked.progress
     books, sources = setup.books[: len(accounts)], setup.books[len(accounts) :]
+    look = Look(setup.tries_file, "sweep", problems)
     with without_gc():
         data, days = load_past(setup, asked.first, asked.last, (), progress, problems)
-        views, bill = _backtest_sources(replace(setup, books=sources), data, days, asked, problems)
+        of_sources = replace(setup, books=sources)
+        views, record = _backtest_sources(of_sources, data, days, asked, look, problems)
         _keep_adjusted_bars(data.snapshot, days[0], max(warmup_of(book.strategy) for book in books))
         simulator = _SettingsSimulator(replace(setup, books=books), accounts, data, days, views)
         count = processes_for(len(books), len(books) * data.snapshot.rows.size)
@@ -91,6 +100,8 @@ def sweep(
                 tick()
     symbols = list(books[0].universe or data.universe)
     equity, cash = np.array(simulator.marks)
+    completed = [at for at in range(len(books)) if equity[at, 0] >= 0]
+    _enter_settings(look, [replace(setup, books=[books[at], *sources]) for at in completed], days)
     return SweepOutcome(
         days=days,
         symbols=symbols,
@@ -100,19 +111,37 @@ def sweep(
         problems_of_settings=found,
         prices=prices,
         vetting=Vetting(data, days),
-        model_cost=bill,
+        sources=record,
     )
 
 
+def _enter_settings(look: Look, settings: Sequence[Setup], days: Sequence[date]) -> None:
+    """Enter the settings that give outlooks as tries. Each is the first book of its setup."""
+    tries = {}
+    fingerprint: Callable[[type], str | None] = cache(code_fingerprint)
+    for setup in settings:
+        book, market = setup.books[0], setup.market
+        if gives_outlooks(book) and len(book.universe or market.symbols) >= FEWEST_SYMBOLS:
+            code = fingerprint(type(book.strategy))
+            record = setup_of_a_try(setup_record(setup, book), code, market.listed)
+            tries[digest(record)] = Try(book.name, record, str(days[0]), str(days[-1]))
+    look.enter(list(tries.values()), tests=len(tries))
+
+
 def _backtest_sources(
-    setup: Setup, data: MarketData, days: Sequence[date], asked: Backtest, problems: Problems
-) -> tuple[Mapping[tuple[str, date], SourceDay], Decimal | None]:
-    """Backtest the setup's books. Return what each thinks on each day, and their models' bill.
+    setup: Setup,
+    data: MarketData,
+    days: Sequence[date],
+    asked: Backtest,
+    look: Look,
+    problems: Problems,
+) -> tuple[Mapping[tuple[str, date], SourceDay], SourcesRecord]:
+    """Backtest the setup's books. Return what each thinks on each day, and their record.
 
     Raise `InputError` if one of them cannot run, or does not get to the last day.
     """
     if not setup.books:
-        return {}, Decimal(0)
+        return {}, SourcesRecord()
     own = Problems()
     vetting = Vetting(data, days)
     with closing(Draft()) as draft, ReplyStore(setup.reply_store, "backtest") as replies:
@@ -131,8 +160,13 @@ def _backtest_sources(
             for book in setup.books
         }
         costs = [usage.cost for book in setup.books for usage in draft.calls.usage(book.name)]
+        look.enter_books(draft, [book.name for book in setup.books], scoring=True)
+        comparison = Comparison(draft, Scope())
+        recorded = comparison.prices.days
+        doubts = [comparison.memory.doubts(book, recorded) for book in comparison.shown]
     problems.extend(own.listed())
-    return views, total_cost(costs)
+    models = [book.endpoint.record for book in setup.model_books]
+    return views, SourcesRecord(models, total_cost(costs), reduce(Doubts.joined, doubts))
 
 
 def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:

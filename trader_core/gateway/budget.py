@@ -96,6 +96,11 @@ class Cap:
         """Return the faulted HOLD for a call that did not fit."""
         return self.refusal
 
+    @property
+    def left(self) -> Decimal:
+        """The dollars that may still be spent."""
+        return self._cost
+
     def can_pay(self, dollars: Decimal) -> bool:
         """Tell whether so much is left."""
         return dollars <= self._cost

@@ -25,6 +25,8 @@ MAY_BE_BILLED = "fault IS NOT 'service_error'"
 IS_UNPRICED = f"(reply ISNULL AND {MAY_BE_BILLED} AND coalesce(cost + 0, 1) > 0)"
 """SQL for the calls that got no reply, and may have been billed beyond any cost on record."""
 HAS_ONE_SUBJECT = "subjects != '' AND subjects NOT LIKE '% %'"
+BLIND_TWIN = "blind twin"
+"""How the name begins under which a blind twin's calls are stored, in place of a book's."""
 _INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 
 
@@ -257,6 +259,17 @@ class Calls:
         sql = "SELECT subjects FROM calls WHERE day = ? AND book = ? AND purpose != 'replay'"
         rows = self._db.rows(f"{sql} ORDER BY id", str(day), book)
         return [tuple(subjects.split()) for (subjects,) in rows]
+
+    def system_text(self, book: str, day: IsoDay) -> str | None:
+        """Return the system text of the book's last call for a day; None if it made none."""
+        sql = "SELECT system FROM calls WHERE day = ? AND book = ? AND purpose != 'replay'"
+        text_id = self._db.value(f"{sql} ORDER BY id DESC LIMIT 1", day, book)
+        return text_id and str(self._shared(text_id))
+
+    def blind_twins(self) -> list[str]:
+        """Return the names under which the calls of a backtest's blind twins are stored."""
+        sql = "SELECT DISTINCT book FROM calls WHERE book GLOB ? AND purpose != 'replay'"
+        return [name for (name,) in self._db.rows(sql, f"{BLIND_TWIN} *")]
 
     def get(self, call: int) -> Call | None:
         """Return the call with this id, or None."""

@@ -4,10 +4,10 @@ A symbol's growth on a day is what holding it since its last bar multiplied a st
 included: 1.02 for a return of 2%. A `column` argument maps each symbol to its column in a table.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from functools import lru_cache
-from itertools import islice
+from itertools import groupby, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ _SAME_RETURN = 1e-6
 _SAME_CLOSE = 1e-5
 _OPEN, _CLOSE, _GROWTH = range(3)
 _WITH_OPENS = "days LEFT JOIN opens USING (day)"
+
+SectorNames = Mapping[str, str | None]
+"""Each symbol's sector. None is for one of which the feed has said that it has none."""
 
 
 class Membership(NamedTuple):
@@ -48,6 +51,18 @@ class DayPrices(NamedTuple):
     universe: Sequence[str] | None = None
     """The symbols that the books decided on; None if they did not decide."""
     membership: Membership | None = None
+    sectors: SectorNames | None = None
+    """None if they are as on the day before."""
+
+
+class History(NamedTuple):
+    """A symbol's prices in the sessions just before `day`. The opens go back less far."""
+
+    symbol: str
+    day: IsoDay
+    opens: Series
+    closes: Series
+    growth: Series
 
 
 class Days:
@@ -87,11 +102,11 @@ class Days:
         """Return a day's prices, or None if the day is not recorded."""
         if day in self._waiting or day > self._last_written:
             return self._waiting.get(day)
-        columns = "symbols, opens, closes, growth, universe, membership"
+        columns = "symbols, opens, closes, growth, universe, membership, sectors"
         rows = self._db.rows(f"SELECT {columns} FROM {_WITH_OPENS} WHERE day = ?", str(day))
         if not rows:
             return None
-        symbols, *blobs, universe, membership = rows[0]
+        symbols, *blobs, universe, membership, sectors = rows[0]
         names = self._names(symbols)
         opens, closes, growth = (
             np.full(len(names), np.nan) if blob is None else unpacked(blob) for blob in blobs
@@ -103,6 +118,7 @@ class Days:
             growth,
             universe=self._names(universe) if universe else None,
             membership=Membership(*self._names(membership)) if membership else None,
+            sectors=self._names(sectors) if sectors else None,
         )
 
     def bar(self, symbol: str, day: date) -> tuple[float, float]:
@@ -128,6 +144,17 @@ class Days:
         sql = "SELECT day, membership FROM days WHERE membership NOTNULL ORDER BY day"
         return {day: Membership(*self._names(text_id)) for day, text_id in self._db.rows(sql)}
 
+    def sector_changes(self) -> Iterator[tuple[IsoDay, SectorNames]]:
+        """Yield each day on which the sectors became other than they were, with the new ones."""
+        rows = self._db.rows("SELECT day, sectors FROM days WHERE sectors NOTNULL ORDER BY day")
+        for text_id, alike in groupby(rows, key=lambda row: row[1]):
+            yield next(alike)[0], self._names(text_id)
+
+    def latest_sectors(self) -> tuple[IsoDay, SectorNames]:
+        """Return the last day on which sectors were recorded, and those. Both may be empty."""
+        sql = "SELECT day, sectors FROM days WHERE sectors NOTNULL ORDER BY day DESC LIMIT 1"
+        return next(((day, self._names(text_id)) for day, text_id in self._db.rows(sql)), ("", {}))
+
     def symbol_lists(self, first: IsoDay = "", last: IsoDay = "9999") -> list[Sequence[str]]:
         """Return each different list of symbols that a day from `first` to `last` was stored with.
 
@@ -152,14 +179,11 @@ class Days:
         placed = ((row, list_id, blob) for row, (list_id, blob) in enumerate(rows))
         return fill_table(table, column, placed, self._names)
 
-    def histories(self) -> Iterator[tuple[str, IsoDay, Series, Series]]:
-        """Yield the prices that were stored of the sessions before a symbol's recorded days.
-
-        Each item is a symbol, a day, and the closes and growth (1 plus the return) before that day.
-        """
-        sql = "SELECT symbol, day, closes, growth FROM histories"
-        for symbol, day, closes, growth in self._db.each(sql):
-            yield symbol, day, unpacked(closes), unpacked(growth)
+    def histories(self) -> Iterator[History]:
+        """Yield the prices that were stored of the sessions before a symbol's recorded days."""
+        sql = "SELECT symbol, day, coalesce(opens, x''), closes, growth FROM histories"
+        for symbol, day, *blobs in self._db.each(sql):
+            yield History(symbol, day, *map(unpacked, blobs))
 
     def lacking_history(self, symbols: Iterable[str], since: date) -> list[str]:
         """Return those of the symbols whose earlier prices have to be recorded.
@@ -175,11 +199,17 @@ class Days:
                     del latest[symbol]
         return [symbol for symbol in symbols if symbol not in latest]
 
-    def record_histories(self, day: date, histories: Iterable[tuple[str, Series, Series]]) -> None:
-        """Store (symbol, closes, growth) for each symbol, over the sessions before `day`."""
+    def record_histories(self, histories: Iterable[History]) -> None:
+        """Store the prices of the sessions before some symbols' recorded days."""
         rows = [
-            {"symbol": symbol, "day": str(day), "closes": packed(closes), "growth": packed(growth)}
-            for symbol, closes, growth in histories
+            {
+                "symbol": history.symbol,
+                "day": history.day,
+                "opens": packed(history.opens),
+                "closes": packed(history.closes),
+                "growth": packed(history.growth),
+            }
+            for history in histories
         ]
         self._db.put("histories", rows, key="symbol, day")
 
@@ -206,7 +236,7 @@ class Days:
                 self._bars_lost.discard(symbol)
             symbols = sorted(bars)
             opens, closes, growth = np.array([bars[s] for s in symbols]).reshape(-1, 3).T
-            new = DayPrices(symbols, opens, closes, growth, old.universe, old.membership)
+            new = old._replace(symbols=symbols, opens=opens, closes=closes, growth=growth)
         self._waiting[day] = new
 
     def restate_growth(
@@ -278,11 +308,16 @@ class Days:
         if recorded := self.get(day):
             self._waiting[day] = recorded._replace(universe=symbols, membership=membership)
 
+    def record_sectors(self, day: date, sectors: SectorNames) -> None:
+        """Note each symbol's sector from this day on, if the day is recorded."""
+        if recorded := self.get(day):
+            self._waiting[day] = recorded._replace(sectors=sectors)
+
     def flush(self) -> None:
         """Write the days that wait in memory to the database."""
         stored: dict[int, int] = {}
 
-        def keep(names: Sequence[object]) -> int:
+        def keep(names: Collection[object]) -> int:
             """Store a list and return its id, without hashing the same list twice."""
             if id(names) not in stored:
                 stored[id(names)] = self._db.keep(names)
@@ -296,6 +331,7 @@ class Days:
                     "symbols": keep(prices.symbols),
                     "universe": None if prices.universe is None else keep(prices.universe),
                     "membership": keep(prices.membership) if prices.membership else None,
+                    "sectors": None if prices.sectors is None else keep(prices.sectors),
                     "closes": packed(prices.closes),
                     "growth": packed(prices.growth),
                 }

@@ -57,20 +57,22 @@ class Draft(Journal):
         """Always False, since a simulation cannot be halted."""
         return False
 
-    def publish(self) -> None:
-        """Replace the file at `path` with a copy, whole or not at all. Hold the path's lock."""
+    def publish(self, days: int = 0) -> None:
+        """Replace the file at `path` with a copy, whole or not at all. Hold the path's lock.
+
+        `days` is how many the draft has so far, for `has_grown`.
+        """
         self.commit()
         write_copy(self.database, self.path, durable=False)
         self.published = True
+        self._days_published = days
 
-    def publish_progress(self, days: int) -> None:
-        """Publish the draft, which has this many days, if that is a quarter more than last time.
+    def has_grown(self, days: int) -> bool:
+        """Tell whether so many days are a quarter more than the draft had when last published.
 
-        A kill then leaves most of the days, and the time for copying grows no faster than they do.
+        With a copy that often, a kill leaves most days, and copying grows no faster than they do.
         """
-        if days >= self._days_published * _GROWTH_BETWEEN_COPIES:
-            self.publish()
-            self._days_published = days
+        return days >= self._days_published * _GROWTH_BETWEEN_COPIES
 
     def close(self) -> None:
         self.database.close()

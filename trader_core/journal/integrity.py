@@ -28,6 +28,8 @@ _HISTORY = (
     "rates",
     "handovers",
     "late_events",
+    "tries",
+    "memory_tests",
 )
 _SETUP_KEYS = {"live", "strategy", "settings", "limits", "costs", "model", "stamps"}
 _SHARE_TOLERANCE = Decimal("1e-6")

@@ -15,6 +15,7 @@ from trader_core.journal.decisions import Decisions
 from trader_core.journal.events import Events
 from trader_core.journal.guard_changes import GuardRecords
 from trader_core.journal.handovers import Handovers
+from trader_core.journal.hindsight import Hindsight
 from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
 from trader_core.journal.runs import Runs
@@ -72,6 +73,7 @@ class Journal:
         self.events = Events(database)
         self.guards = GuardRecords(database)
         self.handovers = Handovers(database)
+        self.hindsight = Hindsight(database)
         self.notices = Notices(database)
         self.outlooks = Outlooks(database)
         self.rates = RateRecords(database)
@@ -89,6 +91,11 @@ class Journal:
         if header != self._header:
             self._header = header
             self.database.put_settings(**asdict(header))
+
+    @property
+    def size(self) -> int:
+        """The books times the days times the symbols, by which a report's time grows."""
+        return len(self.books.names()) * len(self.days.all()) * len(self.days.symbols())
 
     @property
     def halted_since(self) -> str | None:

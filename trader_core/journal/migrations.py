@@ -149,8 +149,15 @@ CREATE TABLE handovers (
 CREATE TABLE late_events (
     event INTEGER PRIMARY KEY REFERENCES events, ended_by INTEGER REFERENCES handovers, day TEXT,
     kind TEXT, cause TEXT, checksum INTEGER);
+CREATE TABLE tries (
+    book TEXT NOT NULL, day TEXT NOT NULL, among INTEGER NOT NULL, looks TEXT NOT NULL,
+    checksum INTEGER, PRIMARY KEY (book, day)) WITHOUT ROWID;
+CREATE TABLE memory_tests (
+    book TEXT PRIMARY KEY, last TEXT NOT NULL, remembered_to TEXT, failure TEXT,
+    checksum INTEGER) WITHOUT ROWID;
 ALTER TABLE days ADD sectors INTEGER REFERENCES texts;
 ALTER TABLE days ADD membership INTEGER REFERENCES texts;
+ALTER TABLE histories ADD opens BLOB;
 ALTER TABLE calls RENAME symbol TO subjects;
 ALTER TABLE calls ADD state TEXT NOT NULL DEFAULT 'answered';
 ALTER TABLE calls ADD cached_tokens INTEGER;

@@ -75,6 +75,14 @@ class Outlooks:
         sql = "SELECT book, min(day), max(day) FROM outlooks GROUP BY book"
         return {book: (first, last) for book, first, last in self._db.rows(sql)}
 
+    def days_with(self, book: str, since: IsoDay, fewest: int) -> list[IsoDay]:
+        """Return a book's days with outlooks from `since` on, or none if it never gave `fewest`."""
+        where = "FROM outlooks WHERE book = ? AND day >= ? ORDER BY day"
+        blobs = self._db.each(f"SELECT outlooks {where} DESC", book, since)
+        if not any(np.count_nonzero(~np.isnan(unpacked(blob))) >= fewest for (blob,) in blobs):
+            return []
+        return [day for (day,) in self._db.rows(f"SELECT day {where}", book, since)]
+
     def table(self, book: str, days: Sequence[IsoDay], column: Mapping[str, int]) -> Series:
         """Return a book's outlooks, with a row for each of these consecutive days.
 

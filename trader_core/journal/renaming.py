@@ -8,7 +8,7 @@ from typing import Any
 from trader_core.journal.books import STATE_TABLES
 from trader_core.journal.database import Database, IsoDay
 
-_CHECKSUMMED = (*STATE_TABLES, "segments", "marks", "outlooks", "notices")
+_CHECKSUMMED = (*STATE_TABLES, "segments", "marks", "outlooks", "notices", "tries", "memory_tests")
 _PLAIN = ("code", "decisions", "events", "calls")
 
 
@@ -126,7 +126,7 @@ def undo_handover(db: Database, old: str, new: str, day: IsoDay) -> None:
     for table in STATE_TABLES:
         db.execute(f"DELETE FROM {table} WHERE book = ?", old)
     db.execute("DELETE FROM books WHERE name = ?", old)
-    for table in ("segments", "outlooks"):
+    for table in ("segments", "outlooks", "tries"):
         db.execute(f"DELETE FROM {table} WHERE book = ? AND day >= ?", old, day)
     db.execute("DELETE FROM notices WHERE book = ? AND day > ?", old, day)
     [old_mark] = db.records("marks", "WHERE book = ? AND day = ?", old, day)

@@ -16,7 +16,7 @@ CREATE TABLE days (
     closes BLOB NOT NULL,  -- As traded.
     growth BLOB NOT NULL,  -- The total return since the last bar, as a factor.
     checksum INTEGER,
-    sectors INTEGER REFERENCES texts,  -- For each symbol's sector on that day. Nothing writes it yet.
+    sectors INTEGER REFERENCES texts,  -- Each symbol's sector. Null: as on the day before.
     membership INTEGER REFERENCES texts  -- Null unless the universe went by a list of members.
 );
 
@@ -31,6 +31,7 @@ CREATE TABLE histories (
     closes BLOB NOT NULL,
     growth BLOB NOT NULL,
     checksum INTEGER,
+    opens BLOB,  -- Of the last few of those sessions, to tell if they are stale. Null in format 2.
     PRIMARY KEY (symbol, day)
 );
 
@@ -202,6 +203,25 @@ CREATE TABLE outlooks (
     checksum INTEGER,
     PRIMARY KEY (book, day)
 );
+
+-- What had been tried in the folder before the book's segment of past days that begins on this day.
+CREATE TABLE tries (
+    book TEXT NOT NULL,
+    day TEXT NOT NULL,
+    among INTEGER NOT NULL,  -- The most tests that its setup had been judged among.
+    looks TEXT NOT NULL,  -- JSON: the number of new setups in each earlier look at its days.
+    checksum INTEGER,
+    PRIMARY KEY (book, day)
+) WITHOUT ROWID;
+
+-- What the blind twins of the models behind a book found in a backtest. calls has their replies.
+CREATE TABLE memory_tests (
+    book TEXT PRIMARY KEY,
+    last TEXT NOT NULL,
+    remembered_to TEXT,
+    failure TEXT,  -- Why a twin gave no result.
+    checksum INTEGER
+) WITHOUT ROWID;
 
 -- A book's cash and positions are the sums of cash and shares.
 CREATE TABLE events (

@@ -73,6 +73,11 @@ class Sources:
             self._news_caches.setdefault(feed.name, NewsCache(feed, self._past))
         return self._news_caches.get(feed.name)
 
+    @property
+    def has_a_sector_feed(self) -> bool:
+        """Whether the sectors come from a feed, and not from the config or its file."""
+        return isinstance(self._sectors, Feed)
+
     def sector(self, symbol: str, others: Collection[str] = ()) -> str | None:
         """Return a symbol's sector, or None. Sector names that differ only in case are one.
 

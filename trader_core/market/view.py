@@ -64,11 +64,13 @@ class MarketView:
             self.excluded = dated.excluded(self.day)
             self.leaving = dated.leaving(self.day, dataset.calendar.after(self.day))
 
-    def within(self, universe: Collection[str]) -> "MarketView":
-        """Return this view with a book's own `universe` in place of the shared one.
+    def within(self, universe: Collection[str] | None) -> "MarketView":
+        """Return this view with a book's own `universe`, if it has one, in place of the shared one.
 
         The `Market` that sections get still has the shared universe.
         """
+        if not universe:
+            return self
         view = type(self)(self.dataset._replace(universe=universe), self.feeds)
         view.for_sections = self.for_sections
         return view

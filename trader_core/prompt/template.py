@@ -137,11 +137,6 @@ class Template:
         """Return the stamps that its prompts carry. See `stamps_in`."""
         return stamps_in(self.record())
 
-    def settings(self) -> dict[str, Any]:
-        """Return the strategy's own settings, with only the hash of any `instructions`."""
-        settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
-        return dict(settings | self._instructions_hash())
-
     def _instructions_hash(self) -> dict[str, str]:
         """Return `{"instructions": hash}` if the task comes from a file, and else nothing."""
         given = getattr(self.strategy.config, "instructions", None)

@@ -10,12 +10,17 @@ from statistics import median
 from typing import Any
 
 from trader_core.analysis.verdict import ERROR_RATE
+from trader_core.common.progress import Progress
+from trader_core.engine.blind_twins import BlindTwins
+from trader_core.gateway.batches import BatchDesk
+from trader_core.gateway.estimates import Confirm
 from trader_core.journal.calls import Answer
 from trader_core.replay.actions import ActionMeasure
 from trader_core.replay.changes import Change
 from trader_core.replay.effects import Answers, is_sound, mean
-from trader_core.replay.originals import Opinion
+from trader_core.replay.originals import DecisionSelection, Opinion
 from trader_core.replay.outlooks import OutlookMeasure
+from trader_core.replay.skill import ReplayedSkill, no_skill_pairs
 from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import decimal_text
@@ -23,6 +28,30 @@ from trader_core.report.records import decimal_text
 Measure = ActionMeasure | OutlookMeasure
 
 _KEPT = ("change_rate", "noise_floor", "interval", "above_noise")
+
+
+def ask_and_score(
+    replay: Replay,
+    selection: DecisionSelection,
+    max_cost: Decimal | None,
+    confirm: Confirm,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Ask a planned replay, and return the `skill_pairs` and `skill_notes` of its report.
+
+    Only whole days are scored. Another model, or other instructions, get a blind twin.
+    """
+    cap = replay.cap_of(max_cost)
+    if selection.ids or selection.sample or selection.filter.symbols:
+        replay.ask(cap, confirm, progress)
+        return no_skill_pairs("that takes whole days, without --sample, --symbol or --id")
+    with replay.gateway(cap) as gateway:
+        twins = BlindTwins(replay.journal, gateway, confirm)
+        skill = ReplayedSkill(replay, twins)
+        replay.ask(cap, twins.confirm, progress)
+        scored = skill.report(BatchDesk(gateway.replies, replay.builder.open_model), progress)
+    replay.twins_replies += twins.paid_for.values()
+    return scored
 
 
 def replay_report(replay: Replay, *, diff: bool) -> dict[str, Any]:
@@ -77,7 +106,8 @@ def findings(report: Mapping[str, Any]) -> dict[str, Any]:
     """Return the summary of a replay's or an ablation's report that the journal keeps.
 
     It has the days, whether it was `unfinished`, and in `effects` how often each change altered the
-    position, or a forecast's outlook, against the noise floor. The comparison shows it.
+    position, or a forecast's outlook, against the noise floor. `answers` are those on skill. The
+    comparison shows it.
     """
     effects = []
     for part in parts_of(report):
@@ -88,7 +118,9 @@ def findings(report: Mapping[str, Any]) -> dict[str, Any]:
                 change, test = effect["change"], effect["position"]
             kept = {key: test[key] for key in _KEPT}
             effects.append({"change": change, "replayed": effect["replayed"], **kept})
-    return {key: report[key] for key in ("from", "to", "unfinished")} | {"effects": effects}
+    answers = [pair["answer"] for pair in report["skill_pairs"]]
+    kept = {key: report[key] for key in ("from", "to", "unfinished")}
+    return kept | {"effects": effects, "answers": answers}
 
 
 def _by_measure(replay: Replay) -> Iterator[tuple[Measure, dict[Change, list[Trial]]]]:
@@ -166,6 +198,7 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
         if parsed.decision.fault and not is_left_over(replay.answers[key])
     )
     paid_for = [answer for key in replay.new_keys if (answer := replay.answers[key]).reply]
+    paid_for += replay.twins_replies
     return {
         "from": days[0],
         "to": days[-1],

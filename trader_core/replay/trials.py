@@ -73,8 +73,9 @@ def _share_of_batches(estimates: Sequence[Estimate]) -> Decimal:
 
 
 @contextmanager
-def _keeping_back(cap: Cap | None, dollars: Decimal) -> Iterator[None]:
-    """Take an amount off the cap for the length of the block, so that it is left for later."""
+def _keeping_back(cap: Cap | None, share: Decimal) -> Iterator[None]:
+    """Take a share off the cap for the length of the block, so that it is left for later."""
+    dollars = share * cap.left if cap else Decimal(0)
     if cap:
         cap.pay(dollars)
     yield
@@ -110,6 +111,8 @@ class Replay:
     parsed: dict[Key, ParsedReply] = field(default_factory=dict)
     new_keys: set[Key] = field(default_factory=set)
     """The keys that had no stored reply."""
+    twins_replies: list[Answer] = field(default_factory=list)
+    """The new replies of the blind twins."""
     _awaited: set[Key] = field(default_factory=set)
     """Those of them that are in a batch of an earlier command."""
     reached_max_cost: bool = False
@@ -125,7 +128,7 @@ class Replay:
         if change and change.model:
             self.builder.endpoint(change.model)
         sections: dict[str, None] = {}
-        with self._gateway() as gateway:
+        with self.gateway() as gateway:
             for originals in select(self.journal, self.builder.registry, selection, self.refused):
                 own = dict.fromkeys(originals[0].sections)
                 sections |= own
@@ -143,15 +146,17 @@ class Replay:
                 if note := unbuilt_strategy(self.builder, book):
                     self.notes[note] = None
 
-    def ask(self, max_cost: Decimal | None, confirm: Confirm, progress: Progress) -> None:
+    def cap_of(self, max_cost: Decimal | None) -> Cap | None:
+        """Return the cap that stops the planned calls at so many dollars; None for no limit."""
+        return total_cap(max_cost, self._by_model())
+
+    def ask(self, cap: Cap | None, confirm: Confirm, progress: Progress) -> None:
         """Ask the models every planned question, and keep the answers.
 
         If any needs a new call to a real model, `confirm` first gets the estimates and must agree.
-        Spending stops at `max_cost`, in dollars.
         """
         queues = self._by_model()
-        cap = total_cap(max_cost, queues)
-        with self._gateway(cap) as gateway:
+        with self.gateway(cap) as gateway:
             desk = BatchDesk(gateway.replies, self.builder.open_model)
             self._collect_earlier_batches(gateway, desk, queues, progress)
             estimates = [] if gateway.no_more else list(self._estimates(queues))
@@ -159,7 +164,7 @@ class Replay:
                 require_consent(confirm, estimates)
             batched = {model: queue for model, queue in queues.items() if model.uses_batches}
             direct = {model: queue for model, queue in queues.items() if model not in batched}
-            with _keeping_back(cap, _share_of_batches(estimates) * (max_cost or 0)):
+            with _keeping_back(cap, _share_of_batches(estimates)):
                 self._ask_in_turns(gateway, direct, progress)
             if batched:
                 AheadOfTurn(
@@ -222,7 +227,7 @@ class Replay:
         return Opinion(self.parsed[asked.key].about(asked.original.symbol), answer)
 
     @contextmanager
-    def _gateway(self, cap: Cap | None = None) -> Iterator[Gateway]:
+    def gateway(self, cap: Cap | None = None) -> Iterator[Gateway]:
         """Open the `Gateway` through which models are asked, with `cap` as its limit on spending.
 
         A backtest's journal will be replaced, so its replays' replies go to the reply store too.

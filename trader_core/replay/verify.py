@@ -13,6 +13,7 @@ from trader_core.config.registry import Registry
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
 from trader_core.journal.journal import Journal
+from trader_core.prompt.blind_twin import BlindForecast
 from trader_core.prompt.reply import subjects_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
@@ -81,7 +82,7 @@ def _plugin_class(
     """Return the installed plugin class that has the name of a template's part."""
     name = part["stamp"].rpartition("@")[0]
     if part is record["strategy"]:
-        return registry.find("strategy", name)
+        return BlindForecast if name == BlindForecast.name else registry.find("strategy", name)
     of_a_portfolio = Layout.of_record(record) is Layout.PORTFOLIO
     return shown_kind(registry.find("section", name), of_a_portfolio=of_a_portfolio)
 

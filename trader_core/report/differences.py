@@ -232,4 +232,5 @@ def latest_replay(report: Report) -> ReportTable:
     caption = f"Decisions of {found.get('from')} to {found.get('to')}."
     if found.get("unfinished"):
         caption += " It was cut short."
+    caption = " ".join([caption, *(found.get("answers") or ())])
     return ReportTable("The latest replay", header, rows, 2, caption)

@@ -3,45 +3,49 @@
 from decimal import Decimal
 
 from trader_core.analysis.power import (
-    USEFUL_SCORE,
+    GOOD_SCORE,
     sessions_for_a_verdict,
     smallest_score_of_backtest,
     smallest_scores,
     symbols_needed,
+    usual_deviation,
 )
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.api import fmt
 from trader_core.gateway.estimates import CENT
+from trader_core.journal.hindsight import Tried
+
+_NOTABLE_GAIN = 1.05
 
 
-def describe_power(
-    symbols: int, tests: int, yearly_cost: Decimal | None, asked: int | None = None
-) -> str:
-    """Return sentences on the smallest skill score that these symbols can show, and on the cost.
+def describe_power(symbols: int, tests: int, has_sectors: bool) -> str:
+    """Return sentences on the smallest skill score that daily runs on these symbols can show.
 
     `tests` is how many verdicts are sought at once: the more, the larger a score must be.
-    `yearly_cost` is in dollars, and None if unknown. `asked` is how many symbols each model book
-    gets under the cap on calls.
     """
-    sentences = []
-    if asked is not None and asked < symbols:
-        sentences.append(cut_by_the_cap(asked, symbols))
-        symbols = asked
-    book = smallest_scores(symbols, tests, pair=False)
-    pair = smallest_scores(symbols, tests, pair=True)
-    if not book or not pair:
-        sentences.append(too_few_symbols(symbols))
-    else:
-        sentences.append(
-            f"{symbols:,} symbols can show a skill score of {book[0]:.3f} in six months and "
-            f"{book[1]:.3f} in twelve, and a gap between two books of {pair[0]:.3f} and "
-            f"{pair[1]:.3f}."
-        )
-    if advice := more_symbols(symbols, tests):
-        sentences.append(advice)
-    if cost := describe_yearly_cost(yearly_cost):
-        sentences.append(cost)
-    return " ".join(sentences)
+    if symbols < FEWEST_SYMBOLS:
+        return too_few_symbols(symbols)
+    book, pair = (smallest_scores(one, tests) for one in _deviations(symbols, has_sectors))
+    sentences = [
+        f"{symbols:,} symbols can show a skill score of {book[0]:.3f} in six months and "
+        f"{book[1]:.3f} in twelve, and a gap between two books of {pair[0]:.3f} and {pair[1]:.3f}.",
+        _lack_of_sectors(symbols, has_sectors),
+        more_symbols(symbols, tests, has_sectors),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _deviations(symbols: int, has_sectors: bool) -> list[float]:
+    """Return the usual deviation of a book's daily scores, and that of a pair's."""
+    return [usual_deviation(symbols, pair=pair, has_sectors=has_sectors) for pair in (False, True)]
+
+
+def _lack_of_sectors(symbols: int, has_sectors: bool) -> str | None:
+    """Return a sentence on what knowing the sectors would gain; None if that is little."""
+    gain = _deviations(symbols, has_sectors)[0] / _deviations(symbols, True)[0]
+    if gain < _NOTABLE_GAIN:
+        return None
+    return f"With `sectors` in [universe], that would take {1 - 1 / gain**2:.0%} fewer days."
 
 
 def cut_by_the_cap(asked: int, symbols: int) -> str:
@@ -56,31 +60,41 @@ def describe_yearly_cost(dollars: Decimal | None) -> str | None:
     return f"The models cost {about(dollars)} a year in daily runs." if dollars else None
 
 
-def can_show_a_useful_score(symbols: int, sessions: int, tests: int) -> bool:
-    """Tell whether a backtest of so many sessions would likely find a book's useful score."""
-    return (
-        symbols >= FEWEST_SYMBOLS
-        and smallest_score_of_backtest(symbols, sessions, tests, pair=False) <= USEFUL_SCORE
-    )
+def can_show_a_good_score(symbols: int, sessions: int, tests: int, has_sectors: bool) -> bool:
+    """Tell whether a backtest of so many sessions would likely find a book's good score."""
+    if symbols < FEWEST_SYMBOLS:
+        return False
+    deviation, _ = _deviations(symbols, has_sectors)
+    return smallest_score_of_backtest(deviation, sessions, tests) <= GOOD_SCORE
 
 
-def describe_backtest(symbols: int, sessions: int, tests: int) -> str:
+def describe_backtest(
+    symbols: int, sessions: int, tests: int, has_sectors: bool, tried: Tried
+) -> str:
     """Return sentences on the smallest skill score that a backtest of so many sessions can show.
 
-    `tests` is how many verdicts are sought at once. With more than one, there is a pair of books.
+    `tests` is how many verdicts it seeks. With more than one, there is a pair of books. `tried` is
+    what a new setup has to allow for on its days.
     """
     if symbols < FEWEST_SYMBOLS:
         return too_few_symbols(symbols)
     if sessions < (needed := sessions_for_a_verdict()):
         return f"That is too few for a verdict on skill, which takes at least {needed} sessions."
-    book = smallest_score_of_backtest(symbols, sessions, tests, pair=False)
-    sentence = f"The backtest can show a skill score of {book:.3f}"
+    book, pair = (
+        smallest_score_of_backtest(deviation, sessions, tried.tests(tests))
+        for deviation in _deviations(symbols, has_sectors)
+    )
+    finding = f"The backtest can show a skill score of {book:.3f}"
     if tests > 1:
-        pair = smallest_score_of_backtest(symbols, sessions, tests, pair=True)
-        sentence += f", and a gap between two books of {pair:.3f}"
-    if book > USEFUL_SCORE:
-        return f"{sentence}. So it would likely miss a useful score, of {USEFUL_SCORE}."
-    return f"{sentence}. A useful score is {USEFUL_SCORE}."
+        finding += f", and a gap between two books of {pair:.3f}"
+    if earlier := tried.earlier_setups:
+        finding += f", for a new setup after the {earlier:,} tried on these days"
+    yardstick = f"A good score is {GOOD_SCORE}."
+    if book > GOOD_SCORE:
+        yardstick = f"So it would likely miss a good score, of {GOOD_SCORE}."
+    return " ".join(
+        filter(None, [f"{finding}.", _lack_of_sectors(symbols, has_sectors), yardstick])
+    )
 
 
 def too_few_symbols(symbols: int) -> str:
@@ -88,17 +102,18 @@ def too_few_symbols(symbols: int) -> str:
     return f"A skill score needs at least {FEWEST_SYMBOLS} symbols, not {symbols}."
 
 
-def more_symbols(symbols: int, tests: int) -> str | None:
-    """Return a sentence on how many symbols it takes to show a useful skill score in a year.
+def more_symbols(symbols: int, tests: int, has_sectors: bool) -> str | None:
+    """Return a sentence on how many symbols it takes to show a good skill score in a year.
 
     It is None if these are enough. `tests` is how many verdicts are sought at once.
     """
-    book = symbols_needed(tests, pair=False)
-    pair = symbols_needed(tests, pair=True)
+    book, pair = (symbols_needed(tests, pair=one, has_sectors=has_sectors) for one in (False, True))
     if symbols >= pair:
         return None
-    needed = f"{book} symbols, and {pair} for a pair"
-    return f"To show a score of {USEFUL_SCORE} within a year takes {needed}."
+    return (
+        f"More symbols answer sooner: within a year, {book} would show a score of {GOOD_SCORE}, "
+        f"and {pair} a gap of that size between two books."
+    )
 
 
 def about(dollars: Decimal) -> str:

@@ -20,6 +20,12 @@ def daily_estimates(builder: Builder, books: Sequence[BookSetup], journal: Journ
     return Estimates([_daily_estimate(builder, book, journal) for book in model_books(books)])
 
 
+def twin_estimate(builder: Builder, book: ModelBookSetup) -> Estimate:
+    """Estimate one day's calls of a book's blind twin, and their full cost."""
+    twin = replace(book, template=book.blind_template())
+    return _daily_estimate(builder, twin, None)
+
+
 def yearly_cost(builder: Builder, books: Sequence[BookSetup], journal: Journal) -> Decimal | None:
     """Estimate a year of runs in dollars, under the cap on calls; None if a price is unknown."""
     cost = daily_estimates(builder, books, journal).cost_for(TRADING_DAYS)
@@ -42,13 +48,13 @@ def model_books(books: Sequence[BookSetup]) -> list[ModelBookSetup]:
     return [book for book in books if isinstance(book, ModelBookSetup)]
 
 
-def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal) -> Estimate:
+def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal | None) -> Estimate:
     """Estimate the calls and the full cost of one day on which the book decides."""
     symbols = builder.most_symbols(book.name)
     calls = calls_a_day(book, symbols)
     in_a_call = symbols / calls
     reply_tokens: float | None
-    if book.template.layout is Layout.ONE_SYMBOL:
+    if journal and book.template.layout is Layout.ONE_SYMBOL:
         reply_tokens = journal.calls.mean_output_tokens(book.endpoint.record)
     else:
         reply_tokens = tokens_per_symbol(book.template.record()) * in_a_call

@@ -21,6 +21,16 @@ def plural(noun: str, count: int) -> str:
     return noun if count == 1 else f"{noun}s"
 
 
+def listing(names: Sequence[str], conjunction: str = "and") -> str:
+    """Join names as "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def score(value: float | None) -> str:
+    """Format a skill score with its sign and three decimals, such as "+0.031". None gives "n/a"."""
+    return fmt.ABSENT if value is None else f"{value:+z.3f}"
+
+
 def verdict(pair: Pair, shadows: int) -> str:
     """Return the sentences on whether a shadow's returns are ahead of the reference's.
 
@@ -33,7 +43,7 @@ def verdict(pair: Pair, shadows: int) -> str:
     if halted := len(pair.days) - 1 - found.days - pair.remembered:
         left_out.append(f"{halted} halted")
     if pair.remembered:
-        left_out.append(f"{pair.remembered} up to a model's knowledge cut-off")
+        left_out.append(f"{pair.remembered} that a model may remember")
     if left_out:
         since += f" (without {' and '.join(left_out)})"
     if found.deviation is None:
@@ -126,7 +136,7 @@ def changes(changed: Iterable[SetupChange], separator: str = "; ") -> str:
 
 
 def contrast(changed: Iterable[SetupChange]) -> str:
-    """Describe how one forecast's setup differs from another's, such as "without news"."""
+    """Describe how one book's setup differs from another's, such as "without news"."""
     edit, others = _instructions_apart(changed)
     parts = ["other instructions"] if edit else []
     return "; ".join([*parts, *_in_plain_words(others)])
@@ -190,6 +200,11 @@ def _section_changes(old: Sequence[str], new: Sequence[str]) -> list[str]:
             parts.append(f"{word} {', '.join(sorted(names))}")
     versions = [(old[0], new[0]), *((was[name], now[name]) for name in was if name in now)]
     return parts + [f"{before} -> {after}" for before, after in versions if before != after]
+
+
+def section_names(stamps: Sequence[str]) -> list[str]:
+    """Return the names of a template's sections, given its stamps."""
+    return list(map(_name_in, stamps[2:]))
 
 
 def _name_in(stamp: str) -> str:

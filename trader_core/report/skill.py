@@ -1,11 +1,7 @@
-"""The skill of each book and pair as the commands report it, with a sentence for each.
+"""The skill of each book and pair as the commands report it, with a sentence for each."""
 
-`tests` is how many verdicts are sought at once, which widens each interval. A `record` is the
-result of `_figures`.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -13,21 +9,23 @@ from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.power import smallest_scores
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
-from trader_core.analysis.skill import Skill, Skills
+from trader_core.analysis.skill import NOT_TESTED, Skill, Skills
 from trader_core.analysis.twins import Twins, twins_in
-from trader_core.analysis.verdict import FIRST_DAY
-from trader_core.api import fmt
-from trader_core.report.power import money, more_symbols
-from trader_core.report.sentences import RELATIONS, plural
+from trader_core.report.pairs import PairAnswer, Side, score_clause
+from trader_core.report.skill_notes import left_out_sentences, skill_notes, why_no_score
 
 Record = dict[str, Any]
 
-_WORDS_FOR_A_BOOK = {"ahead": "skill", "behind": "backwards", "undecided": "undecided"}
-
-
-def score(value: float | None) -> str:
-    """Format a skill score with its sign and three decimals, such as "+0.031". None gives "n/a"."""
-    return fmt.ABSENT if value is None else f"{value:+z.3f}"
+_FINDINGS = {
+    "skill": "shows skill",
+    "backwards": "has it backwards, and ranks the symbols worse than chance",
+    "undecided": "is undecided",
+    NOT_TESTED: f"has no verdict, with its {NOT_TESTED}",
+}
+_OF_NO_SKILL = (
+    *("score", "low", "high", "verdict", "from", "detectable"),
+    *("before_cutoff", "tests", "remembered_to"),
+)
 
 
 def skill_report(comparison: Comparison, skills: Skills) -> tuple[dict[str, Record], Record]:
@@ -38,34 +36,48 @@ def skill_report(comparison: Comparison, skills: Skills) -> tuple[dict[str, Reco
     """
     books = {book.name: _book_record(comparison, skills, book) for book in comparison.shown}
     pairs = [_pair_record(comparison, skills, book, skills.reference) for book in skills.shadows]
+    of_readers = [record["sentence"] for record in books.values() if record["trades_on"]]
+    scored = {b.name: skills.of(b) for b in comparison.shown if not books[b.name]["trades_on"]}
     return books, {
         "skill_tests": skills.tests,
         "skill_pairs": list(filter(None, pairs)),
         "twins": [_twins_record(skills, twins) for twins in twins_in(comparison)],
-        "skill_notes": list(_notes(books, skills.tests)),
+        "skill_notes": [*of_readers, *skill_notes(comparison.journal, scored, skills.tests)],
+    }
+
+
+def pair_record(
+    shadow: Side, reference: Side, gap: Skill, currency: str | None, last: str
+) -> Record:
+    """Return the record of how a shadow's skill compares with the reference's, up to `last`."""
+    words = PairAnswer(shadow, reference, gap, date.fromisoformat(last), currency)
+    ours, theirs = shadow.yearly_cost, reference.yearly_cost
+    return {
+        "book": shadow.name,
+        "against": reference.name,
+        **_figures(gap, pair=True),
+        "verdict": gap.word(pair=True) or "undecided",
+        "extra_yearly_cost": None if ours is None or theirs is None else f"{ours - theirs:z.2f}",
+        "difference": words.difference,
+        "answer": words.answer,
+        "sentence": words.answer,
     }
 
 
 def _book_record(comparison: Comparison, skills: Skills, book: Performance) -> Record:
     """Return the record of one book's skill: its figures, verdict, yearly cost and sentence."""
     skill = skills.of(book)
-    record = _figures(skill, skills.tests, pair=False)
-    record["verdict"] = _WORDS_FOR_A_BOOK.get(record["verdict"])
+    record = _figures(skill, pair=False)
     record["yearly_cost"] = _decimal_text(comparison.yearly_model_cost(book))
     sources = [] if skill else comparison.sources_of(book, comparison.last)
     record["trades_on"] = [source.name for source in sources]
-    findings = {
-        "skill": "shows skill",
-        "backwards": "has it backwards, and ranks the symbols worse than chance",
-        "undecided": "is undecided",
-    }
-    if record["verdict"]:
-        sentence = f"{book.name} {findings[record['verdict']]}: {_score_clause(record)}."
+    if skill and record["verdict"]:
+        sentence = f"{book.name} {_FINDINGS[record['verdict']]}: {score_clause(skill)}."
     elif sources:
         sentence = _reader_sentence(comparison, skills, book, sources)
     else:
-        sentence = f"{book.name} has no skill score: {_why_no_score(record)}."
-    return record | {"sentence": sentence + _cutoff_sentences(record)}
+        sentence = f"{book.name} has no skill score: {why_no_score(skill)}."
+    return record | {"sentence": " ".join([sentence, *left_out_sentences(skill)])}
 
 
 def _reader_sentence(
@@ -85,34 +97,20 @@ def _reader_sentence(
 def _pair_record(
     comparison: Comparison, skills: Skills, shadow: Performance, reference: Performance
 ) -> Record | None:
-    """Return the record of how a shadow's skill compares with the reference's.
-
-    It is None unless they have outlooks in common, on enough symbols.
-    """
-    skill = skills.of(shadow, reference)
-    if not skill or skill.symbols < FEWEST_SYMBOLS:
+    """Return a pair's record; None unless both have outlooks on enough of the same symbols."""
+    gap = skills.of(shadow, reference)
+    if not gap or gap.symbols < FEWEST_SYMBOLS:
         return None
-    record = _figures(skill, skills.tests, pair=True)
-    record["verdict"] = word = skill.verdict.word
-    ours, theirs = map(comparison.yearly_model_cost, (shadow, reference))
-    extra = None if ours is None or theirs is None else ours - theirs
-    finding = _score_clause(record) if record["days"] else _why_no_score(record)
-    sentence = f"In skill, {shadow.name} is {RELATIONS[word]} {reference.name}: {finding}."
-    if record["low"] is not None:
-        sentence += _trade_off_sentence(
-            record, extra, comparison.journal.header.currency, costs_anything=bool(ours or theirs)
-        )
-        since = comparison.unchanged_since
-        calls = (b.unmeasured_calls(since[b.name], comparison.last) for b in (shadow, reference))
-        if extra is not None and any(calls):
-            sentence += " The cost of a plugin's own calls is left out."
-    return {
-        "book": shadow.name,
-        "against": reference.name,
-        **record,
-        "extra_yearly_cost": _decimal_text(extra),
-        "sentence": sentence + _cutoff_sentences(record),
-    }
+    books, last = (shadow, reference), comparison.last
+    ours, theirs = (
+        Side(book.name, book.setup_on(last), skills.of(book), comparison.yearly_model_cost(book))
+        for book in books
+    )
+    record = pair_record(ours, theirs, gap, comparison.journal.header.currency, last)
+    calls = (book.unmeasured_calls(comparison.unchanged_since[book.name], last) for book in books)
+    if record["extra_yearly_cost"] is not None and any(calls):
+        record["sentence"] += " The cost of a plugin's own calls is left out."
+    return record
 
 
 def _twins_record(skills: Skills, twins: Twins) -> Record:
@@ -150,127 +148,37 @@ def _twins_record(skills: Skills, twins: Twins) -> Record:
     }
 
 
-def _figures(skill: Skill | None, tests: int, *, pair: bool) -> Record:
+def _figures(skill: Skill | None, *, pair: bool) -> Record:
     """Return a skill's score, interval, verdict and counts as a record. The unknown is None.
 
-    It also has the smallest score that could get a verdict (`detectable`). That depends on `tests`,
-    the number of verdicts sought at once, and on whether the skill is the gap of a `pair` of books.
+    It also has the smallest score that could get a verdict (`detectable`), for a book or for the
+    gap of a `pair` of them.
     """
     if skill is None:
-        absent = ("score", "low", "high", "verdict", "from", "detectable", "before_cutoff")
-        return {**dict.fromkeys(absent), "days": 0, "symbols": 0}
+        return {**dict.fromkeys(_OF_NO_SKILL), "days": 0, "symbols": 0, "left_out": []}
     verdict = skill.verdict
-    smallest = smallest_scores(
-        skill.symbols, tests, pair=pair, deviation=verdict.deviation or None, days=verdict.days
-    )
     detectable = None
-    if smallest:
+    if skill.symbols >= FEWEST_SYMBOLS:
+        smallest = smallest_scores(skill.deviation(pair=pair), skill.tests, verdict.days)
         detectable = dict(zip(("six_months", "twelve_months"), smallest, strict=True))
-    before_cutoff = None
-    if len(skill.before_cutoff):
-        before_cutoff = {
-            "score": float(skill.before_cutoff.mean()),
-            "days": len(skill.before_cutoff),
-        }
+    left_out = {
+        cause: {"score": float(scores.mean()), "days": len(scores)}
+        for cause, scores in skill.left_out.items()
+    }
     return {
         "score": verdict.mean,
         "low": verdict.low,
         "high": verdict.high,
         "days": verdict.days,
         "symbols": skill.symbols,
-        "verdict": verdict.word if verdict.days else None,
+        "verdict": skill.word(pair=pair),
         "from": skill.days[0] if skill.days else None,
+        "tests": skill.tests,
+        "remembered_to": skill.memory_test.remembered_to if skill.memory_test else None,
         "detectable": detectable,
-        "before_cutoff": before_cutoff,
+        "before_cutoff": left_out.get("cutoff") or left_out.get("no_cutoff"),
+        "left_out": [{"cause": cause, **figures} for cause, figures in left_out.items()],
     }
-
-
-def _score_clause(record: Record) -> str:
-    """Return a clause with the score, its interval if it has one, and its number of days."""
-    days = f"{record['days']:,} {plural('day', record['days'])}"
-    if record["low"] is None:
-        return f"{score(record['score'])} over {days}, and a verdict takes {FIRST_DAY}"
-    return (
-        f"{score(record['score'])} ({score(record['low'])} to {score(record['high'])}) over {days}"
-    )
-
-
-def _why_no_score(record: Record) -> str:
-    """Return a clause that says why a book or a pair has no skill score."""
-    if not record["symbols"]:
-        return "no outlook has been given"
-    if record["symbols"] < FEWEST_SYMBOLS:
-        return f"that needs outlooks on {FEWEST_SYMBOLS} symbols, not {record['symbols']}"
-    if record["before_cutoff"]:
-        return "no scored day lies after the model's knowledge cut-off"
-    return "a day counts once the two opens after it are known"
-
-
-def _trade_off_sentence(
-    record: Record, extra: Decimal | None, currency: str | None, *, costs_anything: bool
-) -> str:
-    """Return a sentence on what switching to the shadow would risk or gain, and at what price.
-
-    `extra` is the shadow's yearly model cost less the reference's; None if unknown. The sentence
-    has a leading space, and is empty if there is nothing to say. `costs_anything` says whether
-    either book pays for a model.
-    """
-    if extra is None:
-        price = "for a model cost that is not known"
-    elif round(extra, 2):
-        price = f"for {money(abs(extra), currency)} {'more' if extra > 0 else 'less'} a year"
-    elif costs_anything:
-        price = "for the same model cost"
-    else:
-        price = ""
-    if record["verdict"] != "undecided":
-        return f" That is {price}." if price else ""
-    worst = f"at worst {max(0, -record['low']):.3f} lower"
-    best = f"at best {max(0, record['high']):.3f} higher"
-    bounds = worst if extra and extra < 0 else f"{worst} and {best}"
-    return f" Its score is {', '.join(filter(None, [bounds, price]))}."
-
-
-def _cutoff_sentences(record: Record) -> str:
-    """Return sentences to append on the score before the knowledge cut-off; empty if none."""
-    earlier = record["before_cutoff"]
-    if not earlier:
-        return ""
-    return (
-        f" On {earlier['days']:,} day(s) before the knowledge cut-off, which the model may "
-        f"remember, it was {score(earlier['score'])}. Those count towards no verdict."
-    )
-
-
-def _notes(books: Mapping[str, Record], tests: int) -> Iterator[str]:
-    """Yield notes on the books without a usable score, by cause, and on needing more symbols."""
-    unscored = defaultdict(list)
-    remembered = []
-    for name, record in books.items():
-        if record["trades_on"]:
-            yield record["sentence"]
-        elif record["before_cutoff"]:
-            earlier = record["before_cutoff"]
-            remembered.append(f"{name} {score(earlier['score'])} over {earlier['days']:,} day(s)")
-        elif not record["verdict"]:
-            unscored[_why_no_score(record)].append(name)
-        if record["days"] and record["low"] == record["high"] == 0:
-            yield f"{name} has given all symbols the same outlook, which scores 0."
-    if remembered:
-        yield (
-            "Scores from before the knowledge cut-off, which a model may remember, count towards "
-            f"no verdict: {', '.join(remembered)}."
-        )
-    for cause, names in unscored.items():
-        yield f"No skill score for {_join_with_or(names)}: {cause}."
-    open_questions = [r["symbols"] for r in books.values() if r["verdict"] in (None, "undecided")]
-    if any(open_questions) and (advice := more_symbols(max(open_questions), tests)):
-        yield advice
-
-
-def _join_with_or(names: Sequence[str]) -> str:
-    """Join names as "a, b or c"."""
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _decimal_text(amount: Decimal | None) -> str | None:

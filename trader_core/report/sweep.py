@@ -55,11 +55,12 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
         for at, lead in enumerate(trial.excess)
     ]
     best = trial.best
-    p_value = tuning.p_value(trial.excess)
+    sources, in_hindsight = trial.sources, _hindsight_answer(trial)
+    p_value = None if in_hindsight else tuning.p_value(trial.excess)
     is_more_than_luck = (
         p_value is not None and p_value < tuning.LEVEL and trial.excess[best].mean() > 0
     )
-    uses = [(model, str(day)) for model in trial.models for day in (trial.days[0], trial.days[-1])]
+    uses = [(model, str(trial.days[at])) for model in sources.models for at in (0, -1)]
     labels = hindsights(uses)
     report: dict[str, Any] = {
         "book": trial.book,
@@ -78,13 +79,33 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
     }
     doubts = [one.sentence for one in labels if one.days != "after"]
     if labels:
-        cost = "an unknown amount" if trial.model_cost is None else money(trial.model_cost)
+        cost = "an unknown amount" if sources.cost is None else money(sources.cost)
         bill = f"Its sources' replies cost {cost}, which no setting's return is charged."
         report["notes"] += [*(one.sentence for one in labels if one.days == "after"), bill]
         report["hindsight"] = list(map(asdict, labels))
-        report["model_cost"] = None if trial.model_cost is None else float(trial.model_cost)
-    luck = " ".join([_luck_answer(report), *doubts])
+        report["model_cost"] = None if sources.cost is None else float(sources.cost)
+    luck = " ".join([in_hindsight or _luck_answer(report), *doubts])
     return {"answers": [luck, _walk_forward_answer(report)], **report}
+
+
+def _hindsight_answer(trial: SweepReturns) -> str | None:
+    """Return why no setting can win, if the book's sources may have known some days' outcomes."""
+    doubts = trial.sources.doubts
+    if not (doubts and doubts.taints_readers.any()):
+        return None
+    last = int(np.flatnonzero(doubts.taints_readers)[-1])
+    if not doubts.is_ruled_out[last]:
+        assert doubts.test
+        return (
+            f"There is no verdict, since a source's memory was not tested: {doubts.test.failure}."
+        )
+    answer = (
+        f"There is no verdict, since a source may have known how the days up to {trial.days[last]} "
+        "turned out."
+    )
+    if later := trial.days[last + 1 :]:
+        return f"{answer} Sweep from {later[0]} on."
+    return answer
 
 
 def _notes(trial: SweepReturns) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
-from trader_core.report.skill import score
+from trader_core.report.sentences import score
 
 Report = Mapping[str, Any]
 

@@ -14,7 +14,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.plugin import Plugin
 from trader_core.common.clock import Clock, utc_now
 from trader_core.common.progress import Progress, silently
-from trader_core.config.build import Builder
+from trader_core.config.build import Builder, tries_file_in
 from trader_core.config.file import ConfigFile
 from trader_core.config.grid import settings_of
 from trader_core.config.registry import class_source
@@ -22,6 +22,7 @@ from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.run import observed, run
 from trader_core.gateway.estimates import Confirm, Estimates
 from trader_core.report.consent import notes_on_backtest
+from trader_core.report.tries import tries_report
 from trader_core.research.arguments import (
     Day,
     Names,
@@ -96,6 +97,7 @@ class Project:
         max_cost: Decimal | float | None = None,
         confirm: Confirm | None = None,
         fresh: bool = False,
+        memory_test: bool = True,
         warn: bool = True,
         progress: Progress = silently,
     ) -> Results:
@@ -104,7 +106,8 @@ class Project:
         The results are saved only if `journal` names a file. Nothing is decided on the days to
         `skip`. A model is asked only what the reply store lacks or, with `fresh`, everything.
         New calls need `max_cost`, in dollars, or else `confirm`, which gets the estimates first
-        and returns True to go ahead. Faults give a warning, unless `warn` is false.
+        and returns True to go ahead. Without `memory_test`, no blind twin is asked, and a real
+        model gets no verdict. Faults give a warning, unless `warn` is false.
         """
         parse_span(first, last)
         span = parse_day(first), parse_day(last)
@@ -113,7 +116,9 @@ class Project:
         builder = self._builder()
         setup = builder.for_backtest(parse_names("books", books) or None)
         consent = _consent(confirm, limit, partial(notes_on_backtest, builder, setup))
-        asked = Backtest(*span, consent, progress, skip=skipped, max_cost=limit, fresh=fresh)
+        asked = Backtest(
+            *span, consent, progress, skipped, limit, fresh=fresh, memory_test=memory_test
+        )
         path = None if journal is None else parse_path(journal)
         results = backtest_results(backtest(setup, asked, path))
         if warn:
@@ -137,7 +142,7 @@ class Project:
         A key is any of the book's table, as in `{"period": [7, 14], "limits.stop_loss_pct": [5]}`.
         It can also be "account.slippage_bps". `book` may be left out if only one follows a rule.
         Its sources run once, and `max_cost` and `confirm` allow their new calls as in `backtest`.
-        Nothing but their replies is saved.
+        Only their replies and the folder's tries are saved.
         """
         parse_span(first, last)
         span = parse_day(first), parse_day(last)
@@ -196,6 +201,10 @@ class Project:
     def results(self) -> Results:
         """Open the journal of daily runs."""
         return open_journal(self.journal)
+
+    def tries(self) -> list[dict[str, Any]]:
+        """Return each setup that was tried on past days in the folder, as `trader tries` does."""
+        return tries_report(tries_file_in(self._config.folder))
 
     def _builder(self) -> Builder:
         """Return a new `Builder`, which makes the config's books and feeds from fresh plugins."""

@@ -190,9 +190,7 @@ class Results:
     def size(self) -> int:
         """The books times the days times the symbols, by which a report's time grows."""
         with self._read() as journal:
-            return (
-                len(journal.books.names()) * len(journal.days.all()) * len(journal.days.symbols())
-            )
+            return journal.size
 
     @property
     def unfinished(self) -> str | None:

@@ -93,8 +93,7 @@ def run_sweep(settings: GridSetup, asked: Backtest) -> Sweep:
             symbols=symbols_held,
             made_up=setup.made_up,
             members=members,
-            models=[book.endpoint.record for book in setup.model_books],
-            model_cost=swept.model_cost,
+            sources=swept.sources,
         )
         named = [kept[at] for at in trial.named]
         refused = [at for at in named if not swept.vetting.passes(setup.books[at], found[at])]

@@ -30,17 +30,17 @@ _CHEAP = {"name": "haiku", "model": "claude-haiku-5-5", "daily_calls": 500, "dai
 
 
 def write_first_config(path: Path, *, wide: bool = False) -> list[Path]:
-    """Write a starter config and a .env file, and list the private files in .gitignore.
+    """Write a starter config, its symbols' sectors and a .env file, and add to .gitignore.
 
     Return the files that were written or added to. Nothing is overwritten.
     """
-    return _write_project(path, {path: _starter_config(wide)})
+    place, text = _sp500_beside(path)
+    return _write_project(path, {path: _starter_config(wide, place.name), place: text})
 
 
 def write_forecast_config(path: Path) -> list[Path]:
     """Do as `write_first_config`, with a config of forecasts on the S&P 500, and its members."""
-    members = _shipped("sp500.csv")
-    place = _place_for(members, path.parent / "sp500.csv")
+    place, members = _sp500_beside(path)
     config = Template(_shipped("forecast.toml.txt")).substitute(members=place.name)
     return _write_project(path, {path: config, place: members})
 
@@ -62,13 +62,17 @@ def _write_project(config: Path, contents: Mapping[Path, str]) -> list[Path]:
     return [*new, *ignored]
 
 
-def _place_for(text: str, path: Path) -> Path:
-    """Return the first of `path`, NAME-2.csv and so on that is free or has just this text."""
-    place, number = path, 1
+def _sp500_beside(config: Path) -> tuple[Path, str]:
+    """Return a path for the list of the S&P 500 with its sectors, and that list.
+
+    The path is the first of sp500.csv, sp500-2.csv and so on that is free or has just this text.
+    """
+    text = _shipped("sp500.csv")
+    place, number = config.with_name("sp500.csv"), 1
     while place.exists() and not (place.is_file() and place.read_bytes() == text.encode()):
         number += 1
-        place = path.with_stem(f"{path.stem}-{number}")
-    return place
+        place = config.with_name(f"sp500-{number}.csv")
+    return place, text
 
 
 def _shipped(name: str) -> str:
@@ -76,7 +80,7 @@ def _shipped(name: str) -> str:
     return (files(__package__) / "init_data" / name).read_text(encoding="utf-8")
 
 
-def _starter_config(wide: bool) -> str:
+def _starter_config(wide: bool, sectors: str) -> str:
     """Return the starter config's text: with 30 symbols, or if `wide` 100 and a cheap model."""
     symbols = _THIRTY.split()
     if wide:
@@ -84,7 +88,7 @@ def _starter_config(wide: bool) -> str:
     quoted = " ".join(f'"{symbol}",' for symbol in sorted(symbols))
     lines = indent(fill(quoted, 90, break_on_hyphens=False), "    ")
     template = Template(_shipped("trader.toml.txt"))
-    return template.substitute(_CHEAP if wide else _USUAL, symbols=lines)
+    return template.substitute(_CHEAP if wide else _USUAL, symbols=lines, sectors=sectors)
 
 
 def _ignore_private_files(path: Path) -> list[Path]:

@@ -74,6 +74,10 @@ class LlmStrategy(ModelStrategy):
         """Return the system text: the task, the user's `guidance`, and the answer's format."""
         return self.config.system_text(_TASK, _FORMAT)
 
+    def own_instructions(self) -> str:
+        """Return the system text without the usual task and the answer's format."""
+        return self.instructions().replace(_TASK, "").replace(_FORMAT, "").strip()
+
     def reply_schema(self) -> Mapping[str, Any]:
         """Return the default schema, but with an outlook that cannot be null."""
         usual = super().reply_schema()

@@ -45,6 +45,10 @@ class LlmPortfolio(PortfolioModelStrategy):
         """Return the system text: the task, the user's `guidance`, and the answer's format."""
         return self.config.system_text(_TASK, _FORMAT)
 
+    def own_instructions(self) -> str:
+        """Return the system text without the usual task and the answer's format."""
+        return self.instructions().replace(_TASK, "").replace(_FORMAT, "").strip()
+
 
 @hookimpl
 def trader_strategies() -> list[type[Strategy]]:

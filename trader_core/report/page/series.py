@@ -73,14 +73,15 @@ def bands(comparison: Comparison, skills: Skills | None) -> dict[str, list[Line]
 def _skill_bands(comparison: Comparison, skills: Skills) -> Iterator[Line | None]:
     """Yield a chart line of running mean and interval for each book's skill, then for each pair's.
 
-    A pair's is a shadow's score less the reference's. One with too few days is None.
+    A pair's is a shadow's score less the reference's. One with too few days is None. One
+    whose memory was not tested has no line, as it has no verdict.
     """
     singles = [[book] for book in comparison.shown]
     pairs = [[shadow, skills.reference] for shadow in skills.shadows]
     for books in singles + pairs:
-        if skill := skills.of(*books):
+        if (skill := skills.of(*books)) and not skill.is_untested:
             label = " less ".join(book.name for book in books)
-            yield _band(label, skill.days, skill.scores, skills.tests)
+            yield _band(label, skill.days, skill.scores, skill.tests)
 
 
 def _band(label: str, days: Sequence[str], values: Series, tests: int) -> Line | None:

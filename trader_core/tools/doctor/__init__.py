@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trader_core.analysis.skill import expected_tests
+from trader_core.analysis.multiplicity import expected_tests
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.plugin import Settings

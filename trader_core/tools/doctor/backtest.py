@@ -1,19 +1,22 @@
 """Works out the backtest that judges a config's forecasts, its cost, and what it can detect."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 
+from trader_core.analysis.multiplicity import expected_tests
 from trader_core.analysis.power import sessions_for_a_verdict
-from trader_core.analysis.skill import expected_tests
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.tries import ASKS_A_MODEL, tried_before_new
 from trader_core.api.errors import InputError
+from trader_core.common.json_text import digest
 from trader_core.config.build import Builder
 from trader_core.config.setup import BookSetup, ModelBookSetup
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar, calendar_of
-from trader_core.report.power import about, can_show_a_useful_score, describe_backtest
-from trader_core.report.running_cost import daily_estimates, model_books
+from trader_core.report.power import about, can_show_a_good_score, describe_backtest
+from trader_core.report.running_cost import daily_estimates, model_books, twin_estimate
 from trader_core.tools.doctor.checks import NOT_YET, CheckWarning, build_books
 from trader_core.tools.doctor.cost import fits_the_budget
 from trader_core.tools.doctor.data import DataChecks
@@ -32,7 +35,7 @@ class ForecastBacktest:
     def check(self, journal: Journal) -> str:
         """Say which days the backtest covers, what it costs and what it can show.
 
-        Warn if it would likely miss a useful score, or if `[budget]` would leave symbols unasked.
+        Warn if it would likely miss a good score, or if `[budget]` would leave symbols unasked.
         """
         builder = self._builder
         books = build_books(builder, self._book_names())
@@ -54,8 +57,10 @@ class ForecastBacktest:
         if not fits_the_budget(builder, daily_estimates(builder, books, journal)):
             raise CheckWarning(f"{finding} Raise [budget] first, or some symbols go unasked.")
         tests = len(expected_tests(books))
-        finding += f" {describe_backtest(symbols, len(days), tests)}"
-        if not can_show_a_useful_score(symbols, len(days), tests):
+        has_sectors = bool(builder.tables.universe.sectors)
+        tried = tried_before_new(builder.tries_file, [ASKS_A_MODEL], str(days[0]), str(days[-1]))
+        finding += f" {describe_backtest(symbols, len(days), tests, has_sectors, tried)}"
+        if not can_show_a_good_score(symbols, len(days), tried.tests(tests), has_sectors):
             raise CheckWarning(finding)
         return finding
 
@@ -104,13 +109,32 @@ class ForecastBacktest:
                 price = "in batches"
             calls += due * day.calls
             cost += due * (day.cost or 0)
+        for book, due in self._blind_twins(asking, days, calendar):
+            day = twin_estimate(self._builder, book).at_batch_price(book.endpoint)
+            calls += due * day.calls
+            cost += due * (day.cost or 0)
         each_run = estimates.cost_for(1)
+        takes = f"With the memory test, backtesting them takes {calls:,} calls"
         if each_run is None:
-            return f"Backtesting them takes {calls:,} calls, whose price is not known."
+            return f"{takes}, whose price is not known."
         return (
-            f"Backtesting them takes {calls:,} calls, for {about(cost)} {price}, and more "
-            f"if the model thinks at length. A day's run costs {about(each_run)}."
+            f"{takes}, for {about(cost)} {price}, and more if the model thinks at length. "
+            f"A day's run costs {about(each_run)}."
         )
+
+    def _blind_twins(
+        self, books: Sequence[ModelBookSetup], days: Sequence[date], calendar: Calendar
+    ) -> Iterable[tuple[ModelBookSetup, int]]:
+        """Return one book for each blind twin, with the number of days on which that is asked."""
+        twins = {}
+        for book in books:
+            symbols = self._builder.universe_of(book.name)
+            if not book.stand_in and len(symbols) >= FEWEST_SYMBOLS:
+                twin = digest(
+                    [book.endpoint.identity, book.blind_template().id, book.weekly, symbols]
+                )
+                twins[twin] = book, sum(book.is_due(day, calendar) for day in days)
+        return twins.values()
 
     def _calendar(self, first: date, last: date) -> Calendar:
         return calendar_of(self._builder.tables.universe.calendar, first, last)

@@ -3,16 +3,16 @@
 import math
 from decimal import Decimal
 
+from trader_core.analysis.multiplicity import expected_tests, judged_in
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.power import calls_a_day
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
-from trader_core.analysis.skill import expected_tests, judged_in
 from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup
 from trader_core.gateway.estimates import Estimates
 from trader_core.journal.journal import Journal
 from trader_core.prompt.size import full_tokens
-from trader_core.report.power import describe_power, money
+from trader_core.report.power import cut_by_the_cap, describe_power, describe_yearly_cost, money
 from trader_core.report.running_cost import (
     asked_in_a_run,
     daily_estimates,
@@ -65,7 +65,12 @@ def check_skill(builder: Builder, journal: Journal) -> str:
     tests = judged_in(journal, recorded) | expected_tests(books)
     if not tests:
         return "no book gives outlooks, so there is no skill to score"
-    finding = describe_power(symbols, len(tests), yearly_cost(builder, books, journal), asked)
+    sentences = [
+        cut_by_the_cap(asked, symbols) if asked < symbols else None,
+        describe_power(min(asked, symbols), len(tests), bool(builder.tables.universe.sectors)),
+        describe_yearly_cost(yearly_cost(builder, books, journal)),
+    ]
+    finding = " ".join(filter(None, sentences))
     if asked < max(symbols, FEWEST_SYMBOLS):
         raise CheckWarning(finding)
     return finding
