@@ -20,7 +20,7 @@ def reference():
 def sectors_of(symbols):
     """Return the sector of each of these real stocks, or None."""
     with (DATA / "sp500.csv").open(encoding="utf-8") as file:
-        listed = {row[0].replace(".", "-"): row[1] for row in csv.reader(file)}
+        listed = {row[0].replace(".", "-"): row[2] for row in csv.reader(file)}
     return [listed.get(symbol) for symbol in symbols]
 
 
