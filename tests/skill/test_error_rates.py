@@ -14,7 +14,7 @@ from trader_core.analysis.controls import (
     outcomes,
     past_return,
 )
-from trader_core.analysis.memory import Doubts, remembered_days
+from trader_core.analysis.memory import Doubts, memory_test_of
 from trader_core.analysis.power import MARGIN, smallest_scores, usual_deviation, yearly_lead
 from trader_core.analysis.scoring import Scorer
 from trader_core.analysis.skill import judge_skill
@@ -146,9 +146,9 @@ HALF_A_YEAR = [f"day {number:03}" for number in range(126)]
 REAL_MODEL = {"stand_in": False, "knowledge_cutoff": "day"}
 
 
-def word_on(daily, tests=1, tried=None, remembered_to=None):
+def word_on(daily, tests=1, tried=None, test=None):
     """The verdict of a backtest of half a year after its model's stated cut-off."""
-    test = MemoryTest(HALF_A_YEAR[-1], remembered_to)
+    test = test or MemoryTest(HALF_A_YEAR[-1])
     doubts = Doubts.of_models([REAL_MODEL], HALF_A_YEAR, test, np.zeros(126, bool))
     return judge_skill(HALF_A_YEAR, daily, doubts, tests, tried or Tried()).word(pair=False)
 
@@ -203,7 +203,7 @@ def hindsight(kind, first):
         "three months well": 0.5 * truth * early,
         "three months weakly": 0.16 * truth * early,
         "all days weakly": 0.1 * truth,
-        "all days faintly": 0.05 * truth,
+        "all days faintly": 0.045 * truth,
         "the ten best": 0 * truth + 1.5 * best,
     }[kind]
 
@@ -227,14 +227,24 @@ def test_a_model_that_only_remembers_rarely_gets_skill(kind, least_without):
             scorer.score(as_outlooks(known + random.standard_normal(known.shape)), first)
             for _ in range(2)
         )
-        taken = remembered_days(twin.scores)
-        last = HALF_A_YEAR[taken - 1] if taken else None
-        found += [word_on(book, remembered_to=last) == "skill", word_on(book) == "skill", taken > 0]
+        test = memory_test_of(HALF_A_YEAR, twin.scores)
+        words = word_on(book, test=test), word_on(book)
+        found += [*(word == "skill" for word in words), bool(test.remembered_to)]
     with_twin, without, lost_days = found / RUNS
     print(f"knows {kind}: skill in {with_twin}, without the twin {without}; loses days {lost_days}")
     assert with_twin <= 0.05
     assert without >= least_without
     assert kind != "nothing" or lost_days <= 0.1
+
+
+def test_the_twin_costs_an_honest_model_few_verdicts():
+    random, found = np.random.default_rng(1), np.zeros(2)
+    for scorer, _, edge, _ in planted(100, 126, 0.04, has_sectors=True):
+        twin = scorer.score(as_outlooks(lasting(random, edge.shape)))
+        book, test = scorer.score(edge), memory_test_of(HALF_A_YEAR, twin.scores)
+        found += [word_on(book, 3, test=test) == "skill", word_on(book, 3) == "skill"]
+    print(f"an honest model has skill in {found[0] / RUNS}, and without its twin {found[1] / RUNS}")
+    assert found[0] >= 0.85 * found[1] > RUNS / 2
 
 
 def informed(signal, taste, random):
@@ -287,7 +297,7 @@ def shares_found(runs, tests):
 def test_a_planted_edge_is_found(symbols, days, least, has_sectors):
     """The least rates are about three standard errors under those of a score without ranks."""
     *found, correlation = shares_found(planted(symbols, days, 0.05, has_sectors=has_sectors), 5)
-    print(f"{symbols} symbols, {days} days, sectors {has_sectors}: book and pair {found}")
+    print(f"{symbols} symbols, {days} days, sectors {has_sectors}: book and pair {np.array(found)}")
     assert correlation == pytest.approx(0.05, abs=0.005)
     assert (np.array(found) >= least).all()
 

@@ -22,11 +22,28 @@ from trader_core.journal.hindsight import MemoryTest
 from trader_core.journal.journal import Journal
 
 _RECALL_Z = 2.5
+_TRACE_Z = 1.5
 _SHORTEST_RECALL = 10
 _QUARANTINE = 21  # A memory fades, and its tail is too faint to be found.
 
 Cause = Literal["cutoff", "no_cutoff", "unchecked", "remembered", "untested", "tries"]
 """Why a past day counts towards no verdict."""
+
+
+def memory_test_of(days: Sequence[IsoDay], blind_scores: Series) -> MemoryTest:
+    """Return what a blind twin's scores on these consecutive days show.
+
+    A memory can be too faint for `remembered_days`, and still lift a lucky book over the line. So
+    if the scores of the other days lean upwards, their mean is a trace that a verdict must clear.
+    """
+    taken = remembered_days(blind_scores)
+    rest = blind_scores[taken:][~np.isnan(blind_scores[taken:])]
+    has_a_trace = rest.sum() > _TRACE_Z * np.linalg.norm(rest)
+    return MemoryTest(
+        last=days[-1],
+        remembered_to=days[taken - 1] if taken else None,
+        trace=float(rest.mean()) if has_a_trace else None,
+    )
 
 
 def remembered_days(blind_scores: Series) -> int:

@@ -82,9 +82,10 @@ def judge_skill(
     if _is_narrower_alone(counted & doubts.is_ahead, tests, counted, tried.tests(tests)):
         causes[counted & ~doubts.is_ahead] = "tries"
         counted &= doubts.is_ahead
+    trace = doubts.test.trace if doubts.test else None
     if doubts.is_ahead.any() and not (counted & ~doubts.is_ahead).any():
-        tried = Tried()
-    verdict = judge(daily.scores[counted], tried.tests(tests), MARGIN)
+        tried, trace = Tried(), None
+    verdict = judge(daily.scores[counted], tried.tests(tests), MARGIN + (trace or 0))
     symbols = np.median(daily.symbols[scored]) if scored.any() else daily.outlooks
     return Skill(
         days=list(compress(days, counted)),

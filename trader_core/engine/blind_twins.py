@@ -13,7 +13,7 @@ from statistics import fmean
 
 import numpy as np
 
-from trader_core.analysis.memory import remembered_days
+from trader_core.analysis.memory import memory_test_of
 from trader_core.analysis.power import sessions_for_a_verdict
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.analysis.scored_market import ScoredMarket
@@ -31,7 +31,6 @@ from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.estimates import Confirm, Estimate, Estimates, estimate, require_consent
 from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT, Gateway
 from trader_core.journal.calls import BLIND_TWIN, Answer, Question
-from trader_core.journal.database import IsoDay
 from trader_core.journal.hindsight import MemoryTest
 from trader_core.journal.journal import Journal
 from trader_core.prompt.blind_twin import blind_prompts
@@ -145,12 +144,10 @@ class BlindTwins:
         market = ScoredMarket(self._journal, prices, prices.days[-1])
         tests: dict[str, MemoryTest] = {}
         for twin in twins:
-            test = MemoryTest(market.days[-1])
             try:
-                outlooks = self._outlooks_of(twin, market, progress)
-                test = test._replace(remembered_to=_remembered_to(twin, outlooks, market))
+                test = _test_of(twin, self._outlooks_of(twin, market, progress), market)
             except _TwinFailed as failure:
-                test = test._replace(failure=str(failure))
+                test = MemoryTest(market.days[-1], failure=str(failure))
             tests |= dict.fromkeys(twin.books, test)
         return tests
 
@@ -211,14 +208,13 @@ class _TwinFailed(Exception):
     """A twin has given too few outlooks to test by. Its message is a clause that says why."""
 
 
-def _remembered_to(twin: Twin, outlooks: Series, market: ScoredMarket) -> IsoDay | None:
-    """Score a twin's outlooks, and return the last day that its memory takes out, if any."""
+def _test_of(twin: Twin, outlooks: Series, market: ScoredMarket) -> MemoryTest:
+    """Score a twin's outlooks from its first day on, and return what they show."""
     days = market.days
     if twin.weekly:
         outlooks = standing(outlooks, np.isin(days, list(map(str, twin.symbols))))
     first = days.index(str(min(twin.symbols)))
-    taken = remembered_days(market.scorer_for(()).score(outlooks[first:], first).scores)
-    return days[first + taken - 1] if taken else None
+    return memory_test_of(days[first:], market.scorer_for(()).score(outlooks[first:], first).scores)
 
 
 def _why_stopped(fault: Decision) -> str:

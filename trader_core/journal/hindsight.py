@@ -45,13 +45,19 @@ class MemoryTest(NamedTuple):
     """The last day that it takes out; None if it takes out none."""
     failure: str | None = None
     """A clause on why a twin gave no result; None if all did."""
+    trace: float | None = None
+    """The twin's score on the days that are left, if it hints at a memory too faint to date."""
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
         """Return the result for a book that has the models of all these tests behind it."""
-        lasts, days, failures = zip(*parts, strict=True)
-        latest = max(filter(None, days), default=None)
-        return cls(min(lasts), latest, next(filter(None, failures), None))
+        lasts, days, failures, traces = zip(*parts, strict=True)
+        return cls(
+            last=min(lasts),
+            remembered_to=max(filter(None, days), default=None),
+            failure=next(filter(None, failures), None),
+            trace=max(filter(None, traces), default=None),
+        )
 
 
 class Hindsight:

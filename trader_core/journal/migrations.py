@@ -153,7 +153,7 @@ CREATE TABLE tries (
     book TEXT NOT NULL, day TEXT NOT NULL, among INTEGER NOT NULL, looks TEXT NOT NULL,
     checksum INTEGER, PRIMARY KEY (book, day)) WITHOUT ROWID;
 CREATE TABLE memory_tests (
-    book TEXT PRIMARY KEY, last TEXT NOT NULL, remembered_to TEXT, failure TEXT,
+    book TEXT PRIMARY KEY, last TEXT NOT NULL, remembered_to TEXT, failure TEXT, trace REAL,
     checksum INTEGER) WITHOUT ROWID;
 ALTER TABLE days ADD sectors INTEGER REFERENCES texts;
 ALTER TABLE days ADD membership INTEGER REFERENCES texts;

@@ -220,6 +220,7 @@ CREATE TABLE memory_tests (
     last TEXT NOT NULL,
     remembered_to TEXT,
     failure TEXT,  -- Why a twin gave no result.
+    trace REAL,  -- A twin's score on the other days, if that hints at a faint memory.
     checksum INTEGER
 ) WITHOUT ROWID;
 

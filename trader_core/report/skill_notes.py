@@ -46,7 +46,7 @@ def skill_notes(journal: Journal, books: Scored, tests: int) -> Iterator[str]:
     if payoffs:
         yield (
             f"A good score is {GOOD_SCORE}. With it, on these symbols and days, a top_ranked book "
-            f"of the best fifth would earn about {yearly_lead(GOOD_SCORE, fmean(payoffs)):.0%} a "
+            f"of the best fifth would earn up to {yearly_lead(GOOD_SCORE, fmean(payoffs)):.0%} a "
             "year more than holding all, if it rebalanced daily and had no costs."
         )
 
@@ -115,14 +115,20 @@ def _memory_finding(journal: Journal, skill: Skill | None) -> str | None:
         if journal.header.kind == "backtest":
             return "Memory not tested. Repeat the backtest, to its end, for a verdict."
         return "Memory not tested. For a verdict on past days, backtest them."
-    if test and test.remembered_to:
-        return (
+    if not test or test.failure:
+        return None
+    findings = []
+    if test.remembered_to:
+        findings.append(
             f"The model remembered up to {test.remembered_to}, whatever its stated cut-off: given "
             "only symbols and dates, it still had skill. Hindsight in its instructions can be why."
         )
-    if test and not test.failure:
-        return "Given only symbols and dates, the model showed no memory of these days."
-    return None
+    if test.trace and skill.verdict.days:
+        findings.append(
+            f"Given only symbols and dates, the model scored {score(test.trace)} on the days that "
+            "count. That may be luck or a faint memory, so a verdict has to clear it."
+        )
+    return " ".join(findings) or "Given only symbols and dates, the model showed no memory."
 
 
 def _cost_of_twins(journal: Journal, books: Scored) -> str | None:

@@ -54,8 +54,8 @@ def tries_table(records: Sequence[Mapping[str, Any]]) -> ReportTable:
         "Each verdict is as it was given then. A score in brackets is of days that do not count. "
         "A sweep, and a very large backtest of rules, keep no score."
     )
-    header = ["Book", "What changed", "Days", "Verdict", "Score", "Cost"]
-    return ReportTable("", header, rows, labels=4, caption=caption)
+    header = ["Book", "What changed", "From", "To", "Verdict", "Score", "Cost"]
+    return ReportTable("", header, rows, labels=5, caption=caption)
 
 
 def _result_record(result: Result) -> dict[str, Any]:
@@ -81,5 +81,5 @@ def _cells(record: Mapping[str, Any]) -> list[str]:
     figure = score(record["score"])
     if record["score"] is None and record["uncounted_score"] is not None:
         figure = f"({score(record['uncounted_score'])})"
-    days = f"{record['from']} to {record['to']}"
-    return [days, record["verdict"] or "", figure, fmt.number(record["cost"])]
+    verdict = record["verdict"] or ""
+    return [record["from"], record["to"], verdict, figure, fmt.number(record["cost"])]
