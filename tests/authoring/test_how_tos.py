@@ -116,11 +116,11 @@ def test_an_answer_tonight(project, clock):
         assert follow(project, sections["See what it will cost"]).endswith(command.strip())
         shown = follow(project, sections["Ask"], sections["Read the verdict"])
         assert re.search(r"reader undecided .* 23 16 no_news undecided .* top20 \(live\)", shown)
-        assert (len(model.billed), len(model.batches), model.prompts) == (2 * 25, 1, [])
+        assert (len(model.billed), len(model.batches), model.prompts) == (3 * 25, 2, [])
         fetched = len(alpaca.requests)
         shown = follow(project, sections["Trade it many ways"])
         assert re.search("slippage_bps .* monthly", shown)
-        assert (len(model.billed), len(alpaca.requests)) == (2 * 25, fetched)
+        assert (len(model.billed), len(alpaca.requests)) == (3 * 25, fetched)
     decisions = project.json("decisions", "--journal", "backtest.db", "--book", "top20")
     assert "filled" in {decision["outcome"] for decision in decisions}
     assert "blocked" not in {decision["outcome"] for decision in decisions}

@@ -82,9 +82,9 @@ def test_doctor_passes_the_whole_index_in_few_requests(project, model, clock, mo
     assert checks["daily cost"][1].count("up to 26 calls") == 2
     detail = checks["backtest"][1]
     assert detail.startswith("128 sessions")
-    assert f"{128 * 26 * 2:,} calls" in detail
+    assert f"{128 * (26 * 2 + 11):,} calls" in detail
     total, each_run = dollars(detail)
-    assert total == pytest.approx(each_run * 128 / 2, rel=0.1)
+    assert 1 < total / (each_run * 128 / 2) < 1.2  # The blind twin adds a little.
     assert model.received("POST") == []
 
 
@@ -154,7 +154,7 @@ def test_the_printed_backtest_runs_the_right_books_at_about_the_cost_that_was_na
     assert f"takes {len(model.prompts)} calls" in detail
     [estimated] = dollars(re.search("Total: .*", said)[0])
     assert dollars(detail)[0] == pytest.approx(estimated, rel=0.25)
-    assert "would likely miss a useful score" in detail
+    assert "would likely miss a good score" in detail
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,7 @@ def test_the_skill_demo_finds_the_planted_edge_and_says_that_all_is_made_up(proj
     assert re.search(r"planted \(stand-in\) +skill .*\nno_edge \(stand-in\) +undecided", shown)
     returns = dict(re.findall(r"^(\w+10) \(.*stand-in\) +([-+][\d.]+)%", shown, re.M))
     assert float(returns["top10"]) > max(float(returns["coin10"]), 0)
-    assert "The coin model is worse than the reader model" in shown
+    assert "The no_edge model is worse than the planted model" in shown
     assert max(map(len, shown.splitlines())) <= 80
     monkeypatch.chdir("trader-demo")
     project.run("2024-07-01")

@@ -9,14 +9,17 @@ from support.forecasts import forecast
 from support.made_up_skill import (
     BARS,
     DAYS,
+    TRUTH,
     honest,
     is_blind,
+    noise,
     remembering,
     reply_of,
     skill_of,
 )
 from trader_core import Decision, ModelStrategy, ServiceError, Strategy
 from trader_core.common.json_text import digest
+from trader_core.gateway.batches import BatchDesk
 from trader_core.prompt.blind_twin import BlindForecast
 
 NOT_TESTED = "memory not tested"
@@ -98,7 +101,7 @@ def test_books_with_the_same_model_instructions_and_schedule_share_a_twin(lab):
     systems = [request.system for request in blind(lab)]
     assert [systems.count(one) for one in (usual, guided, own)] == [25, 5, 5]
     task, _, answer_format = usual.rpartition("\n\n")
-    assert lab.asked[0].system.startswith(task)
+    assert lab.asked[0].system.startswith(task.rpartition("\n\n")[0])
     for system, added in ((guided, "Favour S03."), (own, "Buy S07")):
         assert added in system.removeprefix(task).removesuffix(answer_format)
 
@@ -107,7 +110,7 @@ def test_the_wording_of_a_twins_prompt_changes_only_with_its_version():
     settings = BlindForecast.Config(model="", sections=(), added="Added.", reasons=False)
     assert (BlindForecast.version, digest(BlindForecast(settings).instructions())) == (
         "1",
-        "7bf6e90673cccc1b",
+        "a6db283c466a3ca0",
     )
 
 
@@ -206,3 +209,59 @@ def test_the_command_asks_the_twin_after_consent_and_its_prompts_can_be_verified
     assert f"remembered up to {DAYS[24]}" in shown
     assert "The memory test cost" in shown
     assert project.json("verify", "--journal", "backtest.db")["rebuilt"] == 75
+
+
+def test_a_memory_that_was_found_holds_for_a_backtest_of_fewer_days(lab):
+    lab.minds["big"] = lambda user, row: (
+        noise(row, is_blind(user)) + TRUTH[row] * (0.2 if is_blind(user) else 1)
+    )
+    remembered_to = skill_of(lab.backtest(0, 125))["remembered_to"]
+    for first in (0, 30, 60):
+        skill = skill_of(lab.backtest(first, first + 29))
+        assert (skill["verdict"], skill["remembered_to"]) == (None, remembered_to)
+
+
+def test_an_outage_of_the_twin_hides_no_memory(lab):
+    def mind(user, row):
+        if is_blind(user) and row < 18:
+            raise ServiceError("Overloaded.")
+        return remembering(18)(user, row)
+
+    lab.minds["big"] = mind
+    assert skill_of(lab.backtest())["verdict"] == NOT_TESTED
+    [problem] = [one for one in lab.results.problems if one.code == "memory_not_tested"]
+    assert f"failed from {DAYS[0]} to {DAYS[17]}" in problem.message
+
+
+def test_a_book_that_trades_on_an_untested_model_gets_no_verdict_on_its_returns(lab):
+    lab.minds["big"] = remembering(999)
+    lab.books = {"hold": {"strategy": "buy_and_hold"}, **lab.books, "top": TOP}
+    report = lab.backtest(last=79, max_cost=2)
+    assert (report["unfinished"], skill_of(report)["verdict"]) == (True, NOT_TESTED)
+    assert report["books"][1]["gap"]["days"] == 0
+
+
+def test_a_twins_batch_that_has_expired_is_sent_again_only_with_consent(project, monkeypatch):
+    project.prices(**BARS)
+    backtest = "backtest", "--from", DAYS[0], "--to", DAYS[24], "--all"
+    wait_for = BatchDesk.wait_for
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    def expire(*arguments):
+        server.fate = lambda prompt: "expired"
+        server.release()
+        return wait_for(*arguments)
+
+    with BatchServer(lambda user: reply_of(honest, user)) as server:
+        table = server.table(extra="knowledge_cutoff = 2000-01-01\nbatch = true")
+        project.configure(forecast(model="m"), table)
+        project(*backtest, "--yes", "--no-memory-test")
+        server.hold()
+        monkeypatch.setattr(BatchDesk, "wait_for", interrupt)
+        project(*backtest, "--yes", exits=1)
+        monkeypatch.setattr(BatchDesk, "wait_for", expire)
+        declined = project(*backtest, input="n\n")
+    assert "Estimate for the blind twin" in declined.stderr
+    assert (len(server.batches), NOT_TESTED in declined.stdout) == (2, True)

@@ -42,7 +42,7 @@ def with_technicals(edge, without=0):
         ),
         (
             guessing,
-            r"Too early to say whether technicals helps\..* would show by [A-Z]\w+ 20\d\d\.",
+            r"Too early to say whether technicals helps\..* would show by [A-Z]\w+ 20\d\d, in a",
         ),
     ],
 )
@@ -131,6 +131,8 @@ def test_a_replay_with_another_model_tests_its_memory(replayed):
     assert (pair["days"], pair["remembered_to"]) == (0, str(DAYS[49]))
     assert pair["answer"].startswith("No answer")
     assert report["new_calls"] == 50 + 50
+    [remembering] = [note for note in report["skill_notes"] if "remembered up to" in note]
+    assert remembering.startswith("reader with model new: ")
 
 
 def test_a_replay_with_other_instructions_is_scored_but_a_sample_is_not(project, replayed, model):

@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pytest
 
+from support import made_up_skill as made_up
 from support.model_server import day_of, symbol_of
 from support.outlooks import Reversal, skills, telling
 from support.project import RULE_BOOKS
-from trader_core import Bars, History, Reply
+from trader_core import Bars, Feed, History, Reply, ServiceError
+from trader_core.journal.file import reading
 from trader_core.testing import answer, random_walk
 
 SYMBOLS, FIRST = [f"S{number:02}" for number in range(24)], 300
@@ -260,3 +262,27 @@ def test_a_new_live_book_leaves_the_others_their_record_and_its_notes(trader):
         str(DAYS[row]) for row in (FIRST + 31, FIRST, FIRST, FIRST)
     ]
     assert any(note.startswith("Missed") for note in report["notes"])
+
+
+def test_a_feed_of_sectors_is_asked_once_a_month_and_its_failure_loses_none(lab):
+    asked = []
+
+    class Sectors(Feed):
+        name, version = "sectors", "1"
+
+        def sector(self, symbol):
+            asked.append(symbol)
+            if len(asked) > len(made_up.SYMBOLS):
+                raise ServiceError("Down.")
+            return symbol[1]
+
+    lab.plugins, lab.books = [Sectors], {"rsi": {"strategy": "rsi_revert"}}
+    lab.settings["universe"] = {"sectors": "sectors"}
+    january = [day for day in made_up.DAYS if day.month == 1]
+    assert [lab.project.run(day).problems for day in january[-2:]] == [[], []]
+    assert asked == made_up.SYMBOLS
+    problems = lab.project.run(made_up.DAYS[len(january)]).problems
+    assert {(one.code, one.fault) for one in problems} == {("feed_failed", False)}
+    assert len(asked) == len(made_up.SYMBOLS) + 3
+    with reading(lab.project.journal) as journal:
+        assert journal.days.latest_sectors()[1] == {s: s[1] for s in made_up.SYMBOLS}

@@ -42,7 +42,7 @@ def test_each_edit_doubles_the_tests_in_whichever_journal_and_a_repeat_does_not(
         ("period 6 -> 7", found[2]["score"]),
     ]
     assert {(one["from"], one["to"]) for one in tries} == {(str(DAYS[20]), str(DAYS[69]))}
-    assert "period 6 -> 7" in project("tries").stdout
+    assert "as 2, but period 6" in project("tries").stdout
     (project.folder / "tries.db").unlink()
     wider = radius(1, 48, 4) / radius(1, 48, 1) - 1
     shown = " ".join(project("compare", "--journal", "2.db").stdout.split())
@@ -129,7 +129,8 @@ def test_all_that_ask_a_model_are_one_strategy_and_a_blend_bears_their_tries(lab
         report = lab.backtest()
     assert skill_of(report)["tests"] == 4
     *_, bold, shy = lab.project.tries()
-    assert (shy["changed"], bold["system"][:8]) == ("other instructions", "Be bold.")
+    assert shy["changed"].startswith("other instructions")
+    assert bold["system"].startswith("Be bold.")
     assert float(shy["cost"]) == float(report["forecasts"][0]["model_cost"]) > 0
 
     lab.books["rsi"] = {"strategy": "rsi_revert"}
@@ -178,7 +179,7 @@ def test_the_estimate_allows_for_the_earlier_tries(lab):
     for guidance in ("One.", "Two."):
         lab.books["reader"]["guidance"] = guidance
         lab.backtest(confirm=lambda estimates: not said.append(str(estimates)))
-    assert ["after the 1 tried on these days" in one for one in said] == [False, True]
+    assert ["allowing for the 1 tried on these days" in one for one in said] == [False, True]
 
 
 def test_thousands_of_tries_still_give_an_interval():
@@ -201,3 +202,36 @@ def test_a_file_that_cannot_be_written_still_counts_and_warns(project):
     report = backtest(project, RSI + "period = 5")
     assert skill_of(report, "rsi")["tests"] == 2
     assert [problem["code"] for problem in report["problems"]] == ["tries_not_kept"]
+
+
+def test_each_edit_of_sparse_outlooks_is_a_try(lab):
+    random = np.random.default_rng(1)
+    lab.books = {"mine": {"strategy": "mine"}}
+    is_an_event = random.random((len(DAYS), len(SYMBOLS))) < 0.03
+    outlooks = is_an_event * random.standard_normal(is_an_event.shape)
+    for _ in range(4):
+        outlooks = np.where(random.random(outlooks.shape) < 0.2, -outlooks, outlooks)
+        lab.plugins = [telling("mine", DAYS, SYMBOLS, outlooks)]
+        tests = skill_of(lab.backtest(last=59), "mine")["tests"]
+    assert tests == 8
+
+
+def test_another_list_of_members_is_another_try(lab):
+    lab.books = {"rsi": {"strategy": "rsi_revert"}}
+    lab.settings["universe"] = {"members": "members.csv"}
+    found = []
+    for members in (SYMBOLS[:17], SYMBOLS[5:], SYMBOLS[:17]):
+        rows = "".join(f"{symbol},2000-01-01,\n" for symbol in members)
+        (lab.folder / "members.csv").write_text(f"ticker,start_date,end_date\n{rows}")
+        found.append(skill_of(lab.backtest(20, 49), "rsi")["tests"])
+    assert found == [1, 2, 1]
+
+
+def test_the_list_tells_edits_of_the_instructions_apart(lab):
+    for text in ("Rank them.", "Rank them. Favour banks.", "Rank them. Favour miners."):
+        lab.books["reader"]["instructions"] = {"text": text}
+        lab.backtest(last=4)
+    _, second, third = lab.project.tries()
+    assert (second["changed_from"], third["changed_from"]) == (1, 2)
+    assert second["changed"].startswith('other instructions ("Favour banks.')
+    assert third["changed"].startswith('other instructions ("miners.')

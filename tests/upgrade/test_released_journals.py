@@ -48,6 +48,8 @@ def assert_reports_are_as_pinned(released, but=()):
             old, new = (up_to_the_last_run(command, report) for report in (old, new))
             if command.startswith("compare") and released.format == 1:
                 old, new = comparable(released, command, old, new)
+            if "skill_notes" in old:
+                old, new = map(without_the_symbols_needed, (old, new))
             if command == "compare --config pence.toml":
                 old = as_corrected_since(old)
             assert as_in(old, new) == to_nine_places(old), command
@@ -61,6 +63,12 @@ def up_to_the_last_run(command, report):
     if "alerts" in report and "pence" not in command:  # Runs with --as-of are never behind.
         return report | {"alerts": [a for a in report["alerts"] if a["code"] != "missed_days"]}
     return report
+
+
+def without_the_symbols_needed(report):
+    """Leave out the last note on skill, whose figures go by the release's own score."""
+    assert "within a year" in report["skill_notes"][-1]
+    return report | {"skill_notes": report["skill_notes"][:-1]}
 
 
 def as_corrected_since(report):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.analysis.performance import Performance
-from trader_core.analysis.scoring import Mask
+from trader_core.analysis.scoring import FEWEST_SYMBOLS, Mask
 from trader_core.analysis.segments import models_of
 from trader_core.api.bars import Series
 from trader_core.journal.database import IsoDay
@@ -23,7 +23,7 @@ from trader_core.journal.journal import Journal
 
 _RECALL_Z = 2.5
 _TRACE_Z = 1.5
-_SHORTEST_RECALL = 10
+SHORTEST_RECALL = 10
 _QUARANTINE = 21  # A memory fades, and its tail is too faint to be found.
 
 Cause = Literal["cutoff", "no_cutoff", "unchecked", "remembered", "untested", "tries"]
@@ -54,9 +54,9 @@ def remembered_days(blind_scores: Series) -> int:
     """
     scores = np.nan_to_num(blind_scores)
     taken = 0
-    while len(rest := scores[taken:]) >= _SHORTEST_RECALL:
+    while len(rest := scores[taken:]) >= SHORTEST_RECALL:
         z = rest.cumsum() / np.sqrt(np.square(rest).cumsum() + 1e-12)
-        z[: _SHORTEST_RECALL - 1] = -np.inf
+        z[: SHORTEST_RECALL - 1] = -np.inf
         if z.max() <= _RECALL_Z:
             break
         taken += int(z.argmax()) + 1 + _QUARANTINE
@@ -104,8 +104,7 @@ class Doubts:
     @property
     def taints_readers(self) -> Mask:
         """Whether each day is lost to the verdict on the returns of a book that reads these."""
-        has_failed = bool(self.test and self.test.failure)
-        return self.is_ruled_out | (self.is_untested & has_failed)
+        return self.is_ruled_out | self.is_untested
 
     def joined(self, other: Self) -> Self:
         """Return the doubts about a pair, which has those of both its books."""
@@ -135,6 +134,8 @@ class Memory:
             own = Doubts.of_models(models_of(segment.setup), days, test, is_ahead)
             np.copyto(doubts.causes, own.causes, where=since)
             np.copyto(doubts.is_untested, own.is_untested, where=since)
+        if doubts.is_untested.any() and not self._can_have_a_twin(book, days[-1]):
+            doubts.is_untested[:] = False
         if days and self._journal.notices.unchecked(book.name, days[-1]):
             doubts.causes[~is_ahead & ~doubts.is_ruled_out] = "unchecked"
         return doubts
@@ -149,6 +150,11 @@ class Memory:
         if not (days and book.sources_on(days[-1])):
             return np.array(days, dtype=str) <= ((test and test.remembered_to) or "")
         return self.doubts(book, days).taints_readers
+
+    def _can_have_a_twin(self, book: Performance, day: IsoDay) -> bool:
+        """Tell whether the book or a source has outlooks on enough symbols to test a memory by."""
+        names = [book.name, *book.sources_on(day)]
+        return any(self._journal.outlooks.days_with(name, "", FEWEST_SYMBOLS) for name in names)
 
     def _is_ahead(self, book: Performance, days: Sequence[IsoDay]) -> Mask:
         """Tell for each day whether the book's latest decision up to it was made ahead."""

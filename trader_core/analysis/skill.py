@@ -46,6 +46,8 @@ class Skill:
     """The scores of the days that do not count, by the cause."""
     is_untested: bool
     """The days would give a verdict, but are past ones on which no blind twin cleared the model."""
+    has_past_days: bool
+    """Some of the days that count were decided when their outcome existed already."""
     memory_test: MemoryTest | None
     payoff: float | None
     """The mean of the `DailyScores.payoffs` of all scored days."""
@@ -83,7 +85,8 @@ def judge_skill(
         causes[counted & ~doubts.is_ahead] = "tries"
         counted &= doubts.is_ahead
     trace = doubts.test.trace if doubts.test else None
-    if doubts.is_ahead.any() and not (counted & ~doubts.is_ahead).any():
+    has_past_days = bool((counted & ~doubts.is_ahead).any())
+    if doubts.is_ahead.any() and not has_past_days:
         tried, trace = Tried(), None
     verdict = judge(daily.scores[counted], tried.tests(tests), MARGIN + (trace or 0))
     symbols = np.median(daily.symbols[scored]) if scored.any() else daily.outlooks
@@ -99,6 +102,7 @@ def judge_skill(
             for cause in dict.fromkeys(causes[scored & ~counted])
         },
         is_untested=verdict.low is not None and bool(doubts.is_untested[counted].any()),
+        has_past_days=has_past_days,
         memory_test=doubts.test,
         payoff=float(daily.payoffs[scored].mean()) if scored.any() else None,
         has_sectors=daily.has_sectors,

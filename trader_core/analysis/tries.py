@@ -4,14 +4,14 @@ A setup is whatever determines a book's outlooks. A look is a command that score
 past days for the first time.
 """
 
-import math
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import cache
 from pathlib import Path
-from statistics import pstdev
 from typing import Any
+
+import numpy as np
 
 from trader_core.analysis.comparison import Comparison, Scope
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
@@ -30,7 +30,7 @@ ASKS_A_MODEL = "(model)"
 SCORED_AT_ONCE = 1_000_000
 """A backtest of rules with more books times days times symbols leaves its score to `compare`."""
 
-_SAMPLED_DAYS, _SAMPLED_SYMBOLS = 12, 40
+_SAMPLED_DAYS = 128
 _SAME_OUTLOOK = 1e-3  # Of their deviation. Prices that were adjusted again round differently.
 _SHARE_OF_CORRECTIONS = 0.05
 
@@ -104,6 +104,11 @@ class Look:
             figures.append(figures_of(skills.of(book), book.model_cost(one.first, one.last)))
         self.enter(scored, skills.tests, figures)
 
+    def remembered(self, twin: str, day: IsoDay | None) -> IsoDay | None:
+        """Enter up to which day a blind twin remembers, and return the latest in this folder."""
+        with writing_tries(self._path, self._warn) as file:
+            return file.remembered(twin, day)
+
     def _find_or_add(self, file: Tries, one: Try) -> tuple[int, Sample]:
         """Return the id and the stored sample of a try's setup, which is added if it is new.
 
@@ -167,18 +172,20 @@ def figures_of(skill: Skill | None, cost: object) -> dict[str, Any]:
 
 
 def sample_days(days: Sequence[IsoDay]) -> list[IsoDay]:
-    """Choose a few of the days, by a rule that picks the same ones from ranges that overlap."""
-    firsts = [next(of_a_month) for _, of_a_month in groupby(days, key=lambda day: day[:7])]
-    return sorted(firsts, key=_shuffled)[:_SAMPLED_DAYS]
+    """Choose some of the days, by a rule that picks the same ones from ranges that overlap."""
+    return sorted(days, key=_shuffled)[:_SAMPLED_DAYS]
 
 
-def sample_of(outlooks: Mapping[IsoDay, Mapping[str, float]]) -> dict[str, float]:
-    """Return the outlooks on a few symbols of each of these days, which are always the same few."""
-    return {
-        f"{day} {symbol}": of_the_day[symbol]
-        for day, of_the_day in outlooks.items()
-        for symbol in sorted(of_the_day, key=_shuffled)[:_SAMPLED_SYMBOLS]
-    }
+def sample_of(outlooks: Mapping[IsoDay, Mapping[str, float]]) -> Sample:
+    """Sum up each of these days' outlooks in a few numbers, which a change of any one moves."""
+    sample = {}
+    for day, of_the_day in outlooks.items():
+        if of_the_day:
+            hashes = np.array(list(map(_shuffled, of_the_day)))
+            values = np.array(list(of_the_day.values()))
+            weighted = (values - values.mean()) @ (hashes / 2**32 - 0.5)
+            sample[day] = int(hashes.sum()), float(weighted), float(values.std())
+    return sample
 
 
 def _tries_in(journal: Journal, books: Collection[str]) -> Iterator[Try]:
@@ -215,15 +222,21 @@ def _identity(setup: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _agree(one: Sample, other: Sample) -> bool:
-    """Tell whether two samples have the same outlooks, but for a few on corrected prices."""
-    both = [(one[cell], other[cell]) for cell in one.keys() & other.keys()]
-    if not both:
-        return True
-    tolerance = _SAME_OUTLOOK * pstdev(ours for ours, _ in both)
-    differing = sum(not math.isclose(*pair, abs_tol=tolerance) for pair in both)
-    return differing <= _SHARE_OF_CORRECTIONS * len(both)
+    """Tell whether two samples have the same outlooks, but for a few days of corrected prices.
+
+    Up to half of the days may have other symbols, as when a repeat has made up for failed calls.
+    """
+    both = [(one[day], other[day]) for day in one.keys() & other.keys()]
+    alike = [(ours, theirs) for ours, theirs in both if ours[0] == theirs[0]]
+    differ = [
+        abs(ours - theirs) > _SAME_OUTLOOK * spread
+        for (_, ours, spread), (_, theirs, their_spread) in alike
+        if spread or their_spread
+    ]
+    return 2 * len(alike) >= len(both) and sum(differ) <= _SHARE_OF_CORRECTIONS * len(differ)
 
 
+@cache
 def _shuffled(text: str) -> int:
-    """Return a sort key that puts texts into a fixed random order."""
+    """Return a sort key that puts texts into a fixed random order. It has 32 bits."""
     return zlib.crc32(text.encode())

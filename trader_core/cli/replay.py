@@ -81,6 +81,7 @@ def replay(
         parts_of,
         replay_report,
     )
+    from trader_core.replay.skill import answers_of
     from trader_core.replay.trials import Replay
     from trader_core.report.records import check_filter
 
@@ -108,9 +109,7 @@ def replay(
             app.out.say("No prompt got a usable reply, so there is nothing to compare.")
         if report["skill_pairs"]:
             app.out.say("Skill", "bold")
-            app.out.items(
-                [*(pair["answer"] for pair in report["skill_pairs"]), *report["skill_notes"]]
-            )
+            app.out.items([*answers_of(report["skill_pairs"]), *report["skill_notes"]])
             app.out.say()
         for part in parts:
             if part is not parts[0]:

@@ -90,7 +90,9 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
                 look.enter_books(draft, names, scoring=False)
                 draft.publish(days_reached)
 
-        is_finished = simulate(setup, data, days, asked, draft, replies, problems, publish_progress)
+        is_finished = simulate(
+            setup, data, days, asked, draft, replies, look, problems, publish_progress
+        )
         look.enter_books(draft, names, scoring=True)
         draft.header = replace(draft.header, unfinished=not is_finished)
         draft.runs.add((draft.days.span() or days)[-1], utc_now(), problems.listed())
@@ -125,6 +127,7 @@ def simulate(
     asked: Backtest,
     draft: Draft,
     replies: ReplyStore,
+    look: Look,
     problems: Problems,
     publish: Callable[[int], None] | None = None,
 ) -> bool:
@@ -137,7 +140,7 @@ def simulate(
     deciding_days = [day for day in days if day not in asked.skip]
     cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
     twins_gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap)
-    twins = BlindTwins(draft, twins_gateway, asked.confirm)
+    twins = BlindTwins(draft, twins_gateway, asked.confirm, look)
     twins.is_declined = not asked.memory_test
     plan_twins(twins, setup, data, days, deciding_days)
     consent = BacktestConsent(setup, data, deciding_days, draft, replies, twins.confirm)

@@ -6,18 +6,21 @@ have.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
+from itertools import groupby
 from statistics import fmean
 
 import numpy as np
 
-from trader_core.analysis.memory import memory_test_of
+from trader_core.analysis.memory import SHORTEST_RECALL, memory_test_of
 from trader_core.analysis.power import sessions_for_a_verdict
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.analysis.scored_market import ScoredMarket
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.tries import Look
 from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
 from trader_core.common.json_text import digest
@@ -56,12 +59,14 @@ class Twin:
 class BlindTwins:
     """Plans and asks the blind twins of one command. Their calls are outside the daily cap."""
 
-    def __init__(self, journal: Journal, gateway: Gateway, confirm: Confirm) -> None:
+    def __init__(self, journal: Journal, gateway: Gateway, confirm: Confirm, look: Look) -> None:
         """`gateway` is for the twins alone, so that nothing which stops them stops a book."""
         self._journal = journal
         self._gateway = gateway
         self._confirm = confirm
-        self._is_allowed = False
+        self._look = look
+        self._agreed: set[str] = set()
+        """The keys of the questions that the user has agreed to pay for."""
         self.is_declined = False
         """Set it to make no new call. Stored replies still give a result."""
         self._new: set[str] = set()
@@ -98,48 +103,53 @@ class BlindTwins:
         self._twins.setdefault((name, asked), twin).books.append(book)
 
     def confirm(self, estimates: Estimates) -> bool:
-        """Ask for consent to other calls and, the first time, to those of the twins with them."""
-        if not (self._is_allowed or self.is_declined):
-            estimates += self._estimates()
-        self._is_allowed = self._confirm(estimates)
-        return self._is_allowed
+        """Ask for consent to these calls, and with them to any of the twins that still lack it."""
+        of_twins, keys = self._estimates()
+        estimates += of_twins
+        is_allowed = self._confirm(estimates)
+        if is_allowed:
+            self._agreed |= keys
+        return is_allowed
 
-    def _estimates(self) -> list[Estimate]:
-        """Return an estimate for each twin that needs new calls."""
+    def _require_consent(self) -> None:
+        """Ask for consent to any of the twins' calls that lack it. Raise if that is refused."""
+        estimates, keys = self._estimates()
+        if estimates:
+            require_consent(self._confirm, estimates)
+            self._agreed |= keys
+
+    def _estimates(self) -> tuple[list[Estimate], set[str]]:
+        """Return an estimate for each twin whose new calls lack consent, and those calls' keys."""
         estimates = []
-        counted: set[str] = set()
-        for twin in self._twins.values():
+        keys: set[str] = set()
+        for twin in () if self.is_declined else self._twins.values():
             sizes = []
             for endpoint, question in self._unanswered([twin]):
-                if not (question.key in counted or self._gateway.submission_of(endpoint, question)):
+                is_covered = question.key in keys or question.key in self._agreed
+                if not (is_covered or self._gateway.submission_of(endpoint, question)):
                     prompt = question.prompt
                     sizes.append((estimated_tokens(prompt.messages), reply_tokens(prompt)))
-                counted.add(question.key)
+                    keys.add(question.key)
             if sizes:
                 prompts, reply = [(size, 1) for size, _ in sizes], fmean(n for _, n in sizes)
                 name = f"the blind twin of {', '.join(dict.fromkeys(twin.books))}"
                 found = estimate(twin.endpoint, prompts, reply, name)
                 estimates.append(found.at_batch_price(twin.endpoint))
-        return estimates
+        return estimates, keys
 
     def test(self, books: Set[str], desk: BatchDesk, progress: Progress) -> dict[str, MemoryTest]:
         """Ask the twins of these books, and return what they find, by book.
 
         The journal must have all its prices. New calls need consent, unless `confirm` has got it.
+        What the same twin has found on other days in this folder still holds.
         """
         self._twins = {key: twin for key, twin in self._twins.items() if books & {*twin.books}}
         twins = list(self._twins.values())
         if not twins:
             return {}
-        if not (self._is_allowed or self.is_declined) and (estimates := self._estimates()):
-            try:
-                require_consent(self._confirm, estimates)
-            except FatalError:
-                self.is_declined = True
         self._new = {question.key for _, question in self._unanswered(twins)}
         if not self.is_declined:
-            asking = AheadOfTurn(self._gateway, desk, partial(self._for_batches, twins), progress)
-            asking.ask([twin.endpoint for twin in twins])
+            self._ask_in_batches(twins, desk, progress)
         prices = RecordedPrices(self._journal)
         market = ScoredMarket(self._journal, prices, prices.days[-1])
         tests: dict[str, MemoryTest] = {}
@@ -148,11 +158,29 @@ class BlindTwins:
                 test = _test_of(twin, self._outlooks_of(twin, market, progress), market)
             except _TwinFailed as failure:
                 test = MemoryTest(market.days[-1], failure=str(failure))
+            test = test._replace(remembered_to=self._look.remembered(twin.name, test.remembered_to))
             tests |= dict.fromkeys(twin.books, test)
         return tests
 
+    def _ask_in_batches(self, twins: Sequence[Twin], desk: BatchDesk, progress: Progress) -> None:
+        """Get the replies that come in batches, and consent for all else. A refusal declines."""
+
+        def require_or_decline() -> None:
+            try:
+                self._require_consent()
+            except FatalError as refusal:
+                self.is_declined = True
+                raise _TwinFailed from refusal
+
+        plan = partial(self._for_batches, twins)
+        with suppress(_TwinFailed):
+            require_or_decline()
+            asking = AheadOfTurn(self._gateway, desk, plan, progress, require_or_decline)
+            asking.ask([twin.endpoint for twin in twins])
+            require_or_decline()  # An earlier command's batch may have ended without its replies.
+
     def _outlooks_of(self, twin: Twin, market: ScoredMarket, progress: Progress) -> Series:
-        """Return a twin's outlooks by day and symbol. Raise `_TwinFailed` if most are lacking."""
+        """Return a twin's outlooks by day and symbol. Raise `_TwinFailed` if too many lack."""
         if self.is_declined and any(self._unanswered([twin])):
             raise _TwinFailed("the blind twin was declined")
         row = {day: number for number, day in enumerate(market.days)}
@@ -169,6 +197,8 @@ class BlindTwins:
         given, asked = np.count_nonzero(~np.isnan(outlooks)), sum(map(len, twin.symbols.values()))
         if given < asked / 2:
             raise _TwinFailed(f"the blind twin gave {given:,} of {asked:,} outlooks ({cause})")
+        if gap := _first_long_gap(twin, outlooks, row):
+            raise _TwinFailed(f"the blind twin failed from {gap[0]} to {gap[-1]} ({cause})")
         return outlooks
 
     def _answers(self, twin: Twin, progress: Progress) -> list[tuple[Question, Answer]]:
@@ -206,6 +236,18 @@ class BlindTwins:
 
 class _TwinFailed(Exception):
     """A twin has given too few outlooks to test by. Its message is a clause that says why."""
+
+
+def _first_long_gap(twin: Twin, outlooks: Series, row: Mapping[str, int]) -> list[date]:
+    """Return a run of days on which a twin mostly failed, if it is long enough to hide a memory."""
+
+    def has_failed(day: date) -> bool:
+        given = np.count_nonzero(~np.isnan(outlooks[row[str(day)]]))
+        return bool(given < len(twin.symbols[day]) / 2)
+
+    runs = (list(days) for failed, days in groupby(twin.symbols, has_failed) if failed)
+    sessions = 5 if twin.weekly else 1
+    return next((run for run in runs if len(run) * sessions >= SHORTEST_RECALL), [])
 
 
 def _test_of(twin: Twin, outlooks: Series, market: ScoredMarket) -> MemoryTest:

@@ -147,7 +147,7 @@ def _backtest_sources(
     with closing(Draft()) as draft, ReplyStore(setup.reply_store, "backtest") as replies:
         draft.header = backtest_header(setup, data)
         may_run = all(vetting.passes(book, own) for book in setup.books)
-        is_finished = may_run and simulate(setup, data, days, asked, draft, replies, own)
+        is_finished = may_run and simulate(setup, data, days, asked, draft, replies, look, own)
         ending = [p for p in own.listed() if p.code in ("book_failed", *LEFT_FOR_A_REPEAT)]
         if ending or not is_finished:
             raise InputError(

@@ -21,7 +21,7 @@ CREATE TABLE setups (
     among INTEGER NOT NULL,  -- The most tests that it was ever judged among.
     setup TEXT NOT NULL,  -- JSON.
     instructions TEXT,  -- The system text of its prompts.
-    sample TEXT NOT NULL  -- JSON: some of its outlooks, by day and symbol.
+    sample TEXT NOT NULL  -- JSON: a summary of its outlooks on some days.
 );
 CREATE INDEX setups_by_digest ON setups (digest);
 CREATE TABLE results (
@@ -33,14 +33,18 @@ CREATE TABLE results (
     figures TEXT,  -- JSON. Null if it was not scored.
     UNIQUE (setup, first, last)
 );
+CREATE TABLE memories (
+    twin TEXT PRIMARY KEY,  -- A blind twin's name, which stands for its model and its task.
+    remembered_to TEXT NOT NULL
+);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {_FORMAT};
 """
 _REMEDY = "Restore it, or move it away: verdicts on past days then ignore the earlier tries."
 
 Command = Literal["backtest", "sweep", "replay", "run"]
-Sample = Mapping[str, float]
-"""Outlooks, each under a day and a symbol with a space between them."""
+Sample = Mapping[IsoDay, tuple[int, float, float]]
+"""For some days: a hash of the symbols with outlooks, a weighted sum of those, and their spread."""
 
 
 class Result(NamedTuple):
@@ -97,8 +101,11 @@ class Tries:
     def add_result(self, row: int, result: Result) -> None:
         """Store a setup's result, in place of any that it repeats or goes on from.
 
-        One without figures replaces none that has some.
+        One without figures replaces none that has some. A repeat keeps the first one's book.
         """
+        sql = "SELECT book, command FROM results WHERE setup = ? AND first = ? AND last = ?"
+        for book, command in self._db.rows(sql, row, result.first, result.last):
+            result = result._replace(book=book, command=command)
         self._db.execute(
             "DELETE FROM results WHERE setup = ? AND first = ? AND last <= ?"
             " AND (figures ISNULL OR ? AND (last = ? OR command = 'run'))",
@@ -107,6 +114,19 @@ class Tries:
         figures = result.figures and json.dumps(result.figures)
         sql = "INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?, ?)"
         self._db.execute(sql, row, *result[:-1], figures)
+
+    def remembered(self, twin: str, day: IsoDay | None) -> IsoDay | None:
+        """Store up to which day a twin was found to remember, and return the latest such day."""
+        if day:
+            self._db.execute(
+                "INSERT INTO memories VALUES (?1, ?2)"
+                " ON CONFLICT DO UPDATE SET remembered_to = max(remembered_to, ?2)",
+                *(twin, day),
+            )
+        latest: IsoDay | None = self._db.value(
+            "SELECT remembered_to FROM memories WHERE twin = ?", twin
+        )
+        return latest
 
     def look_of(self, row: int) -> int:
         """Return the number of the look that was the first to score a setup."""

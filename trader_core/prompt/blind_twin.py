@@ -12,6 +12,10 @@ from trader_core.prompt.size import lack_of_room
 from trader_core.prompt.template import Prompt, Template
 
 _SYMBOLS_PER_CALL = (50, 20, 10)
+_NO_BLOCKS = (
+    "This time there are no blocks. Go by whatever you know of each symbol around that date, and "
+    "give your best guess even where you are unsure."
+)
 _LEAD_IN = "These instructions apply too, but for what they say of the answer's format:"
 
 
@@ -29,7 +33,7 @@ class BlindForecast(ForecastStrategy):
     def instructions(self) -> str:
         """Return the system text: the task, the book's own instructions, and the format."""
         added = self.config.added and f"{_LEAD_IN}\n{self.config.added}"
-        return "\n\n".join(filter(None, [self.task, added, self.answer_format()]))
+        return "\n\n".join(filter(None, [self.task, _NO_BLOCKS, added, self.answer_format()]))
 
 
 def blind_template(added: str, model: Model, group_size: int | None) -> Template:

@@ -11,7 +11,6 @@ from typing import Any
 
 from trader_core.analysis.verdict import ERROR_RATE
 from trader_core.common.progress import Progress
-from trader_core.engine.blind_twins import BlindTwins
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.estimates import Confirm
 from trader_core.journal.calls import Answer
@@ -20,7 +19,7 @@ from trader_core.replay.changes import Change
 from trader_core.replay.effects import Answers, is_sound, mean
 from trader_core.replay.originals import DecisionSelection, Opinion
 from trader_core.replay.outlooks import OutlookMeasure
-from trader_core.replay.skill import ReplayedSkill, no_skill_pairs
+from trader_core.replay.skill import ReplayedSkill, answers_of, no_skill_pairs
 from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import decimal_text
@@ -46,11 +45,10 @@ def ask_and_score(
         replay.ask(cap, confirm, progress)
         return no_skill_pairs("that takes whole days, without --sample, --symbol or --id")
     with replay.gateway(cap) as gateway:
-        twins = BlindTwins(replay.journal, gateway, confirm)
-        skill = ReplayedSkill(replay, twins)
-        replay.ask(cap, twins.confirm, progress)
+        skill = ReplayedSkill(replay, gateway, confirm)
+        replay.ask(cap, skill.twins.confirm, progress)
         scored = skill.report(BatchDesk(gateway.replies, replay.builder.open_model), progress)
-    replay.twins_replies += twins.paid_for.values()
+    replay.twins_replies += skill.twins.paid_for.values()
     return scored
 
 
@@ -118,7 +116,7 @@ def findings(report: Mapping[str, Any]) -> dict[str, Any]:
                 change, test = effect["change"], effect["position"]
             kept = {key: test[key] for key in _KEPT}
             effects.append({"change": change, "replayed": effect["replayed"], **kept})
-    answers = [pair["answer"] for pair in report["skill_pairs"]]
+    answers = answers_of(report["skill_pairs"])
     kept = {key: report[key] for key in ("from", "to", "unfinished")}
     return kept | {"effects": effects, "answers": answers}
 

@@ -28,7 +28,8 @@ from trader_core.common.views import standing
 from trader_core.engine.blind_twins import BlindTwins
 from trader_core.engine.setups import prompt_record
 from trader_core.gateway.batches import BatchDesk
-from trader_core.gateway.estimates import total_cost
+from trader_core.gateway.estimates import Confirm, total_cost
+from trader_core.gateway.gateway import Gateway
 from trader_core.journal.database import IsoDay
 from trader_core.journal.hindsight import MemoryTest, Tried
 from trader_core.prompt.blind_twin import blind_template
@@ -39,7 +40,7 @@ from trader_core.replay.trials import Replay, Trial
 from trader_core.replay.verify import template_today
 from trader_core.report.pairs import Side
 from trader_core.report.skill import pair_record
-from trader_core.report.skill_notes import notes_on_doubts
+from trader_core.report.skill_notes import how_to_test_memory, notes_on_doubts
 
 _Opinions = Mapping[IsoDay, Mapping[str, Opinion]]
 """By day and symbol."""
@@ -67,12 +68,12 @@ class _Variant:
 class ReplayedSkill:
     """Judges each change of a replay by its effect on a book's skill, which counts as a look."""
 
-    def __init__(self, replay: Replay, twins: BlindTwins) -> None:
+    def __init__(self, replay: Replay, gateway: Gateway, confirm: Confirm) -> None:
         """Plan the blind twin of each other model or instructions, before anything is asked."""
         self._replay = replay
-        self._twins = twins
         self._problems = Problems()
         self._look = Look(replay.builder.tries_file, "replay", self._problems)
+        self.twins = BlindTwins(replay.journal, gateway, confirm, self._look)
         self._comparison = Comparison(replay.journal, Scope())
         prices = self._comparison.prices
         self._market = ScoredMarket(replay.journal, prices, prices.days[-1])
@@ -90,11 +91,13 @@ class ReplayedSkill:
             return no_skill_pairs(f"that needs outlooks on {FEWEST_SYMBOLS} symbols")
         is_finished = not (replay.reached_max_cost or replay.denial)
         wanted = {variant.name for variant in asked if is_finished}
-        memory = self._twins.test(wanted, desk, progress)
+        memory = self.twins.test(wanted, desk, progress)
         judged = judged_in(replay.journal, self._comparison.all_books.values())
         tests = len(judged) + 2 * len(asked)  # Each variant alone, and beside its book.
         tries = [self._try_of(variant, new) for variant, (_, new) in asked.items()]
-        pairs, gaps, figures = [], {}, []
+        pairs, figures = [], []
+        recorded: dict[str, Skill] = {}
+        replayed: dict[str, Skill] = {}
         for (variant, both), tried in zip(
             asked.items(), self._look.enter(tries, tests), strict=True
         ):
@@ -104,10 +107,15 @@ class ReplayedSkill:
             reference = Side(variant.book.name, variant.recorded, old, yearly[0])
             shadow = Side(variant.name, variant.setup, new, yearly[1])
             pairs.append(pair_record(shadow, reference, gap, None, variant.days[-1]))
-            gaps[variant.name] = gap
+            recorded[variant.book.name] = old
+            (recorded if variant.knows_no_more else replayed)[variant.name] = new
             figures.append(figures_of(new, costs[1]))
         self._look.enter(tries, tests, figures)
-        notes = [*notes_on_doubts(replay.journal, gaps, tests), *map(str, self._problems.listed())]
+        notes = [
+            *notes_on_doubts(recorded, tests, how_to_test_memory(replay.journal)),
+            *notes_on_doubts(replayed, tests, "repeat the replay, and let its blind twin finish"),
+            *map(str, self._problems.listed()),
+        ]
         return {"skill_pairs": pairs, "skill_notes": notes}
 
     def _find_variants(self) -> Iterator[_Variant]:
@@ -161,7 +169,7 @@ class ReplayedSkill:
         endpoint = variant.trials[-1].changed.endpoint
         prices = self._comparison.prices
         sessions = list(map(date.fromisoformat, prices.days[prices.row[variant.days[0]] :]))
-        self._twins.add(
+        self.twins.add(
             variant.name,
             endpoint,
             blind_template(added, endpoint.model, group_size),
@@ -227,6 +235,12 @@ class ReplayedSkill:
             columns = [prices.column[symbol] for symbol in outlooks]
             table[prices.row[day] - first, columns] = list(outlooks.values())
         return standing(table, variant.book.is_due(prices.days)[first : first + len(table)])
+
+
+def answers_of(pairs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the answer of each of a replay's pairs, after its book if there are several."""
+    has_several = len({pair["against"] for pair in pairs}) > 1
+    return [f"{p['against']}: {p['answer']}" if has_several else p["answer"] for p in pairs]
 
 
 def no_skill_pairs(cause: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from trader_core.report.tables import Report, ReportTable, share
 AGAINST_NOISE = {
     True: "more than noise",
     False: "within the noise",
-    None: "cannot be told from noise",
+    None: "not tested against noise",
 }
 _BOOKS_IN_EVERY_PAIR = 5  # With more, only the pairs with the reference are listed.
 LATER = [f"{horizon} {plural('day', horizon)}" for horizon in HORIZONS]

@@ -122,6 +122,8 @@ class PairAnswer:
         effect, sessions = next_effect(gap.deviation(pair=True), gap.verdict.days, gap.tests)
         month = self._last + timedelta(days=sessions * 365.25 / TRADING_DAYS)
         when = f"{_MONTHS[month.month - 1]} {month.year}"
+        if gap.has_past_days:
+            when += ", in a backtest that runs on to then"
         sentences.append(
             f"On {gap.symbols:,} symbols, an effect of {effect:g} would show by {when}."
         )
@@ -138,7 +140,9 @@ class PairAnswer:
 
     def _gap_sentence(self) -> str:
         """Return a sentence with the shadow's score less the reference's."""
-        return f"{self._shadow.name} less {self._reference.name} scores {score_clause(self._gap)}."
+        return (
+            f"Against {self._reference.name}, {self._shadow.name} scores {score_clause(self._gap)}."
+        )
 
     def _question(self) -> str:
         """Return a clause such as "whether news helps"."""

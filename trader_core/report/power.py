@@ -88,7 +88,7 @@ def describe_backtest(
     if tests > 1:
         finding += f", and a gap between two books of {pair:.3f}"
     if earlier := tried.earlier_setups:
-        finding += f", for a new setup after the {earlier:,} tried on these days"
+        finding += f", allowing for the {earlier:,} tried on these days so far"
     yardstick = f"A good score is {GOOD_SCORE}."
     if book > GOOD_SCORE:
         yardstick = f"So it would likely miss a good score, of {GOOD_SCORE}."
@@ -110,6 +110,11 @@ def more_symbols(symbols: int, tests: int, has_sectors: bool) -> str | None:
     book, pair = (symbols_needed(tests, pair=one, has_sectors=has_sectors) for one in (False, True))
     if symbols >= pair:
         return None
+    if symbols >= book:
+        return (
+            f"More symbols answer sooner: within a year, {pair} would show a gap of {GOOD_SCORE} "
+            "between two books."
+        )
     return (
         f"More symbols answer sooner: within a year, {book} would show a score of {GOOD_SCORE}, "
         f"and {pair} a gap of that size between two books."

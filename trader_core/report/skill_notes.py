@@ -29,7 +29,7 @@ _DAYS_LEFT_OUT: Mapping[Cause, str] = {
 
 def skill_notes(journal: Journal, books: Scored, tests: int) -> Iterator[str]:
     """Yield the notes on these books' scores. `tests` is how many verdicts the report seeks."""
-    yield from notes_on_doubts(journal, books, tests)
+    yield from notes_on_doubts(books, tests, how_to_test_memory(journal))
     if cost := _cost_of_twins(journal, books):
         yield cost
     unscored = _grouped(books, lambda skill: _is_unscored(skill) and why_no_score(skill))
@@ -51,8 +51,18 @@ def skill_notes(journal: Journal, books: Scored, tests: int) -> Iterator[str]:
         )
 
 
-def notes_on_doubts(journal: Journal, books: Scored, tests: int) -> Iterator[str]:
-    """Yield the notes on days that do not count, on the memory test, and on earlier tries."""
+def how_to_test_memory(journal: Journal) -> str:
+    """Return a clause on what gets the memory of a journal's books tested."""
+    if journal.header.kind == "backtest":
+        return "repeat the backtest to its end, without --no-memory-test"
+    return "backtest these days"
+
+
+def notes_on_doubts(books: Scored, tests: int, remedy: str) -> Iterator[str]:
+    """Yield the notes on days that do not count, on the memory test, and on earlier tries.
+
+    `remedy` is a clause on what gets an untested memory tested.
+    """
     for cause, which in _DAYS_LEFT_OUT.items():
         scores = [
             f"{name} {score(float(own.mean()))} over {len(own):,} {plural('day', len(own))}"
@@ -60,8 +70,8 @@ def notes_on_doubts(journal: Journal, books: Scored, tests: int) -> Iterator[str
             if skill and (own := skill.left_out.get(cause)) is not None
         ]
         if scores:
-            yield f"Scores of days {which} count towards no verdict: {', '.join(scores)}."
-    for finding, names in _grouped(books, lambda skill: _memory_finding(journal, skill)).items():
+            yield f"No verdict counts the days {which}. They score: {', '.join(scores)}."
+    for finding, names in _grouped(books, lambda skill: _memory_finding(skill, remedy)).items():
         yield f"{listing(names)}: {finding}"
     if widened := _grouped(books, lambda skill: _widening(skill, tests)):
         parts = [f"{share} wider for {listing(names)}" for share, names in widened.items()]
@@ -104,24 +114,22 @@ def _grouped(books: Scored, text_of: Callable[[Skill | None], object]) -> dict[o
     return groups
 
 
-def _memory_finding(journal: Journal, skill: Skill | None) -> str | None:
+def _memory_finding(skill: Skill | None, remedy: str) -> str | None:
     """Return sentences on what a book's memory test has found, or on why it had none."""
     if not skill:
         return None
     test = skill.memory_test
     if skill.is_untested:
-        if test and test.failure:
-            return f"Memory not tested, since {test.failure}. Repeat the command for a verdict."
-        if journal.header.kind == "backtest":
-            return "Memory not tested. Repeat the backtest, to its end, for a verdict."
-        return "Memory not tested. For a verdict on past days, backtest them."
+        cause = f", since {test.failure}" if test and test.failure else ""
+        return f"Memory not tested{cause}. For a verdict, {remedy}."
     if not test or test.failure:
         return None
     findings = []
     if test.remembered_to:
         findings.append(
             f"The model remembered up to {test.remembered_to}, whatever its stated cut-off: given "
-            "only symbols and dates, it still had skill. Hindsight in its instructions can be why."
+            "only symbols and dates, it still had skill. Hindsight in its instructions can be why, "
+            "and rarely luck."
         )
     if test.trace and skill.verdict.days:
         findings.append(

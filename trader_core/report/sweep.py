@@ -95,10 +95,8 @@ def _hindsight_answer(trial: SweepReturns) -> str | None:
         return None
     last = int(np.flatnonzero(doubts.taints_readers)[-1])
     if not doubts.is_ruled_out[last]:
-        assert doubts.test
-        return (
-            f"There is no verdict, since a source's memory was not tested: {doubts.test.failure}."
-        )
+        cause = doubts.test.failure if doubts.test else "there are too few days for that"
+        return f"There is no verdict, since a source's memory was not tested: {cause}."
     answer = (
         f"There is no verdict, since a source may have known how the days up to {trial.days[last]} "
         "turned out."

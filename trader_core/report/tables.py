@@ -285,8 +285,12 @@ def cautions(report: Report) -> list[str]:
     """
     models = defaultdict(list)
     for book in scored_books(report):
+        remembered_to = (book["skill"] or {}).get("remembered_to")
         for one in book["hindsight"]:
-            models[one["sentence"]].append(book["name"])
+            sentence = one["sentence"]
+            if remembered_to:
+                sentence += f" It was found to remember up to {remembered_to}."
+            models[sentence].append(book["name"])
     return [*(f"{', '.join(names)}: {text}" for text, names in models.items()), *report["notes"]]
 
 

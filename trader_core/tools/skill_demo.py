@@ -44,20 +44,20 @@ news = "made-up-news.csv"
 [sections.news]
 max_items = 1
 
-[models.reader]
+[models.planted]
 provider = "headline_reader"     # A stand-in: it follows the headline, where the edge is planted.
 
-[models.coin]
+[models.no_edge]
 provider = "coin"                # A stand-in: it tosses a coin.
 
 [books.planted]                  # A forecast gives outlooks, and holds nothing.
 strategy = "forecast"
-model = "reader"
+model = "planted"
 sections = ["news"]
 
 [books.no_edge]
 like = "planted"
-model = "coin"
+model = "no_edge"
 
 [books.top10]                    # Each week, equal weights in the ten that planted ranks best.
 strategy = "top_ranked"
