@@ -51,12 +51,14 @@ from trader_core.api.section import (
     PastDecision,
     Section,
 )
+from trader_core.api.signals import Scores, Signals, SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Moment, Strategy, Study
 from trader_core.api.symbols import canonical_symbol
 from trader_core.api.tables import Columns
 from trader_core.common.deadlines import outside_deadlines, within
 from trader_core.common.fair_order import fair_order
 from trader_core.common.rate_limit import RateLimit
+from trader_core.common.views import select_top
 from trader_core.prompt.reply import parse_decision
 
 __all__ = [
@@ -118,10 +120,13 @@ __all__ = [
     "Ratings",
     "Reply",
     "Request",
+    "Scores",
     "Section",
     "Series",
     "ServiceError",
     "Settings",
+    "Signals",
+    "SignalsStrategy",
     "StopAboveMarket",
     "Story",
     "Strategy",
@@ -137,6 +142,7 @@ __all__ = [
     "read_utf8",
     "redact_parts",
     "secret",
+    "select_top",
     "suggest",
     "within",
 ]

@@ -194,3 +194,17 @@ def test_recover_a_journal(floor, way):
     follow(project, sections[way], sections["Check it"])
     assert (floor.held(), len(floor.orders("buy"))) == ({"AAA": 10}, 1)
     floor.assert_equal_to_the_broker()
+
+
+def test_from_a_verdict_to_a_book_that_trades_it(project):
+    project("demo", "--skill", ".")
+    sections = parts("how-to/trade-a-verdict.md")
+    shown = follow(project, sections.pop("Read its sheet"))
+    [(_, quoted)] = parts("sheet.md")[""]
+    assert shown.startswith(" ".join(quoted.split()))
+    assert 'top = 10 and rebalance = "weekly"' in shown
+    follow(project, sections["Add the book"], sections["Backtest it"])
+    report = project.json("compare", "--journal", "backtest.db")
+    assert report["books"][0]["total_return"] > report["equal_weight"]["total_return"] + 0.1
+    follow(project, sections["Let it trade"])
+    assert "best (live" in project("run", "--as-of", "2024-06-28").stdout

@@ -8,14 +8,15 @@ it can only score by remembering.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, Self
+from itertools import groupby
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.scoring import FEWEST_SYMBOLS, Mask
-from trader_core.analysis.segments import models_of
+from trader_core.analysis.segments import STAND_IN, has_a_stand_in, models_of, signals_of
 from trader_core.api.bars import Series
 from trader_core.journal.database import IsoDay
 from trader_core.journal.hindsight import MemoryTest
@@ -96,6 +97,23 @@ class Doubts:
         tested_to = test.last if test and not test.failure else ""
         return cls(causes, is_ahead, (dates > tested_to) & ~is_ahead & bool(real), test)
 
+    @classmethod
+    def of_signals(cls, signals: Mapping[str, Any], days: Sequence[IsoDay], is_ahead: Mask) -> Self:
+        """Return the doubts that a setup's record of its signals raises about these days.
+
+        Exported outlooks keep their labels. One that is not known counts as `unchecked`.
+        """
+        dates = np.array(days, dtype=str)
+        causes, is_untested = np.full(len(days), None), np.zeros(len(days), dtype=bool)
+        for first, last, label in signals["hindsight"]:
+            labelled = (first <= dates) & (dates <= last) & ~is_ahead
+            if label == "untested":
+                is_untested |= labelled
+            elif label != STAND_IN:
+                causes[labelled] = label if label in get_args(Cause) else "unchecked"
+        causes[(dates <= (signals["knowledge_cutoff"] or "")) & ~is_ahead] = "cutoff"
+        return cls(causes, is_ahead, is_untested, None)
+
     @property
     def is_ruled_out(self) -> Mask:
         """Whether each day has a cause."""
@@ -132,6 +150,8 @@ class Memory:
         for segment in book.segments:
             since = np.array(days, dtype=str) >= segment.first
             own = Doubts.of_models(models_of(segment.setup), days, test, is_ahead)
+            for signals in signals_of(segment.setup):
+                own = own.joined(Doubts.of_signals(signals, days, is_ahead))
             np.copyto(doubts.causes, own.causes, where=since)
             np.copyto(doubts.is_untested, own.is_untested, where=since)
         if doubts.is_untested.any() and not self._can_have_a_twin(book, days[-1]):
@@ -150,6 +170,29 @@ class Memory:
         if not (days and book.sources_on(days[-1])):
             return np.array(days, dtype=str) <= ((test and test.remembered_to) or "")
         return self.doubts(book, days).taints_readers
+
+    def is_unverified(self, book: Performance, first: IsoDay, last: IsoDay) -> bool:
+        """Tell whether the book went by signals on any of these days that was not decided ahead."""
+        if not signals_of(book.setup_on(last)):
+            return False
+        return not self._is_ahead(book, book.days[book.rows(first, last)]).all()
+
+    def labels(self, book: Performance, days: Sequence[IsoDay]) -> list[str | None]:
+        """Return for each of these consecutive days what an export says of the book's hindsight.
+
+        That is a `Cause`, `STAND_IN` or "earlier_setup", with the last day of that stretch, as in
+        "cutoff to 2024-06-28". It is None for a day that simply counts.
+        """
+        doubts, setup = self.doubts(book, days), book.setup_on(days[-1])
+        words = np.full(len(days), STAND_IN if has_a_stand_in(setup) else None, dtype=object)
+        words[doubts.is_untested] = "untested"
+        np.copyto(words, doubts.causes, where=doubts.is_ruled_out)
+        words[np.array(days, dtype=str) < book.comparable_since(days[-1])] = "earlier_setup"
+        labels: list[str | None] = []
+        for word, stretch in groupby(words):
+            count = len(list(stretch))
+            labels += [word and f"{word} to {days[len(labels) + count - 1]}"] * count
+        return labels
 
     def _can_have_a_twin(self, book: Performance, day: IsoDay) -> bool:
         """Tell whether the book or a source has outlooks on enough symbols to test a memory by."""

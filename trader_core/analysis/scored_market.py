@@ -30,6 +30,8 @@ class ScoredMarket:
         self._prices = prices
         self.days = prices.days[: prices.row[last] + 1]
         self.column = prices.column
+        self.sector_numbers: dict[str | None, int] = {None: 0}
+        """The number that each sector has in the scorers that were given so far."""
         self._latest: tuple[Delays, Scorer] | None = None
 
     def scorer_for(self, books: Collection[str]) -> Scorer:
@@ -87,7 +89,7 @@ class ScoredMarket:
     def _sectors(self) -> Sectors:
         """Return each symbol's sector on each day. A day without a record has the last one's."""
         table = np.zeros((len(self.days), len(self.column)), np.int32)
-        numbers: dict[str | None, int] = {None: 0}
+        numbers = self.sector_numbers
         for day, sectors in self._journal.days.sector_changes():
             named = map(sectors.get, self.column)
             table[self._prices.row[day] :] = [numbers.setdefault(n, len(numbers)) for n in named]

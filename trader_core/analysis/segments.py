@@ -10,6 +10,8 @@ from trader_core.journal.books import CodeRow
 from trader_core.journal.database import IsoDay
 from trader_core.journal.journal import Journal
 
+STAND_IN = "stand_in"
+"""The label of exported outlooks that a stand-in gave. Their days count."""
 # A reply that `max_tokens` cuts off is a counted fault, and never another decision.
 _COSMETIC = {"name", "base_url", "knowledge_cutoff", "max_tokens"}
 
@@ -42,6 +44,18 @@ def models_of(setup: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Return the models behind a setup's decisions: its own, and those of its sources."""
     setups = [setup, *setup.get("sources", {}).values()]
     return [one["model"] for one in setups if one.get("model")]
+
+
+def signals_of(setup: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the records of the signals behind a setup's decisions: its own, and its sources'."""
+    setups = [setup, *setup.get("sources", {}).values()]
+    return [one["signals"] for one in setups if one.get("signals")]
+
+
+def has_a_stand_in(setup: Mapping[str, Any]) -> bool:
+    """Tell whether a stand-in is behind a setup's decisions, or gave the outlooks that it reads."""
+    labels = {label for signals in signals_of(setup) for *_, label in signals["hindsight"]}
+    return STAND_IN in labels or any(model["stand_in"] for model in models_of(setup))
 
 
 def forecasts_in(journal: Journal, *, always: bool = False) -> list[str]:

@@ -11,6 +11,7 @@ from functools import cache
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.memory import Cause, Doubts
@@ -36,6 +37,8 @@ class Skill:
     days: Sequence[IsoDay]
     scores: Series
     """One for each of those days, which are the ones that count."""
+    counts: NDArray[np.intp]
+    """How many symbols were scored on each of them."""
     symbols: int
     """How many were scored on a usual day or, until a day is scored, the most with an outlook."""
     verdict: Verdict
@@ -93,6 +96,7 @@ def judge_skill(
     return Skill(
         days=list(compress(days, counted)),
         scores=daily.scores[counted],
+        counts=daily.symbols[counted],
         symbols=round(float(symbols)),
         verdict=verdict,
         tests=tried.tests(tests),
@@ -124,7 +128,7 @@ class Skills:
     """
 
     def __init__(self, comparison: Comparison) -> None:
-        self._comparison = comparison
+        self.comparison = comparison
         self.market = ScoredMarket(comparison.journal, comparison.prices, comparison.last)
         self._outlook_spans = comparison.journal.outlooks.spans()
         judged = judged_in(comparison.journal, comparison.all_books.values())
@@ -143,18 +147,26 @@ class Skills:
         self.tests = max(len(judged | shown), 1)
         """How many verdicts this journal and this comparison seek, without earlier tries."""
 
+    def has_outlooks(self, book: Performance) -> bool:
+        """Tell whether a book has ever given an outlook."""
+        return book.name in self._outlook_spans
+
+    def first_row(self, book: Performance) -> int:
+        """Return the row of the market's days from which a book is scored."""
+        return bisect_left(self.market.days, self.comparison.unchanged_since[book.name])
+
     def _measure(self, *books: Performance, since: IsoDay = "") -> Skill | None:
         """Return the skill of a book, or of a shadow less its reference; None without outlooks.
 
         No day before `since` is scored.
         """
-        if any(book.name not in self._outlook_spans for book in books):
+        if not all(map(self.has_outlooks, books)):
             return None
-        comparison = self._comparison
+        comparison = self.comparison
         starts = [comparison.unchanged_since[book.name] for book in books]
         first = bisect_left(self.market.days, max(since, *starts))
         days = self.market.days[first:]
-        outlooks = [self._outlooks(book, first) for book in books]
+        outlooks = [self.outlooks(book, first) for book in books]
         if np.isnan(outlooks).any(axis=0).all():
             return None
         scorer = self.market.scorer_for([book.name for book in books])
@@ -171,12 +183,12 @@ class Skills:
         )
         return judge_skill(days, daily, doubts, self.tests, tried)
 
-    def _outlooks(self, book: Performance, first: int) -> Series:
+    def outlooks(self, book: Performance, first: int) -> Series:
         """Return a book's outlooks by day and symbol, from row `first` on.
 
         On a weekly schedule, an outlook stands until the next is due.
         """
-        comparison, days = self._comparison, self.market.days
+        comparison, days = self.comparison, self.market.days
         given = comparison.journal.outlooks.table(book.name, days[first:], self.market.column)
         due = book.is_due(comparison.prices.days)[first : len(days)]
         return given if due.all() else standing(given, due)

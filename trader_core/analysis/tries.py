@@ -84,25 +84,30 @@ class Look:
                 found.append(Tried(among, looks))
         return found
 
-    def enter_books(self, journal: Journal, books: Collection[str], *, scoring: bool) -> None:
+    def enter_books(
+        self, journal: Journal, books: Collection[str], *, scoring: bool
+    ) -> Skills | None:
         """Enter these books' latest segments, and record in the journal what came before them.
 
-        With `scoring` their scores are kept too, unless they are rules in a large journal.
+        With `scoring` their scores are kept too, unless they are rules in a large journal. Return
+        what has worked them out; None if there is no try.
         """
         tries = list(_tries_in(journal, books))
         if not tries:
-            return
+            return None
         comparison = Comparison(journal, Scope())
         skills = Skills(comparison)
         for one, tried in zip(tries, self.enter(tries, skills.tests), strict=True):
             journal.hindsight.record_tries(one.book, one.first, tried)
         is_quick = journal.size <= SCORED_AT_ONCE
-        scored = [one for one in tries if scoring and (is_quick or models_of(one.setup))]
+        is_wanted = is_quick or self._command == "score"
+        scored = [one for one in tries if scoring and (is_wanted or models_of(one.setup))]
         figures = []
         for one in scored:
             book = comparison.all_books[one.book]
             figures.append(figures_of(skills.of(book), book.model_cost(one.first, one.last)))
         self.enter(scored, skills.tests, figures)
+        return skills
 
     def remembered(self, twin: str, day: IsoDay | None) -> IsoDay | None:
         """Enter up to which day a blind twin remembers, and return the latest in this folder."""
@@ -214,7 +219,14 @@ def _family(setup: Mapping[str, Any]) -> str:
 
 
 def _identity(setup: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a try's setup without its `defaults`, which only serve to describe a change."""
+    """Return a try's setup without its `defaults`, which only serve to describe a change.
+
+    Signals go by their content, whichever file holds it.
+    """
+    if signals := setup.get("signals"):
+        return {key: setup.get(key) for key in ("strategy", "schedule")} | {
+            "of": signals["content"]
+        }
     identity = {key: value for key, value in setup.items() if key != "defaults"}
     if sources := setup.get("sources"):
         identity["sources"] = {name: _identity(source) for name, source in sources.items()}

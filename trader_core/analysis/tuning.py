@@ -38,6 +38,7 @@ class SourcesRecord(NamedTuple):
     """The dollars that their replies have cost, whenever they were paid; None if unknown."""
     doubts: Doubts | None = None
     """About each of the sweep's days."""
+    has_signals: bool = False
 
 
 @dataclass(frozen=True, eq=False)

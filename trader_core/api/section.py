@@ -133,3 +133,10 @@ class Section(Plugin):
     def render(self, facts: Facts) -> str:
         """Turn facts into text, with no clock or I/O. Empty text shows as "not available"."""
         raise NotImplementedError
+
+    def is_empty(self, facts: Facts) -> bool:
+        """Tell whether the facts only say that there is nothing, as "No recent news" does.
+
+        `trader skill` scores such symbols apart from those with something to show.
+        """
+        return False

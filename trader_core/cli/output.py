@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, TextIO
 
 import click
 from rich import box
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _MOST_PROBLEMS = 20
 _MOST_ROWS_WRAPPED = 200
+_SMALL_TABLE = 39
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _WORD = re.compile(r"\w[\w.-]*", re.ASCII)
 
@@ -93,6 +94,30 @@ class Output:
             self._print_unwrapped(table)
         if table.caption:
             self.say(table.caption, "dim")
+
+    def side_by_side(self, tables: Sequence["ReportTable"]) -> None:
+        """Print small tables under their titles, without headers, in as many columns as fit."""
+        if not tables:
+            return
+        rows = [row for table in tables for row in table.rows]
+        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+        widths[0] = _SMALL_TABLE - sum(widths[1:]) - len(widths)
+
+        def lines_of(table: "ReportTable") -> Iterator[Text]:
+            yield Text(table.title, "bold")
+            for label, *figures in table.rows:
+                name = set_cell_size(one_line(label, widths[0]), widths[0])
+                yield Text(" ".join(["", name, *map(str.rjust, figures, widths[1:])]))
+
+        count = max((self._console.width + 2) // (_SMALL_TABLE + 2), 1)
+        columns: list[list[Text]] = [[] for _ in range(count)]
+        for table in tables:
+            min(columns, key=len).extend(lines_of(table))
+        self.say()
+        for line in zip_longest(*columns, fillvalue=Text()):
+            joined = Text().join(cell + " " * (_SMALL_TABLE + 2 - cell.cell_len) for cell in line)
+            joined.rstrip()
+            self._console.print(joined, soft_wrap=True)
 
     def _print_unwrapped(self, table: "ReportTable") -> None:
         """Print a table with each row on one line, however long.

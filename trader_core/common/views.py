@@ -3,12 +3,15 @@
 Tables have a row for each session and a column for each symbol, with NaN for no value.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from trader_core.api.bars import Series
+
+T = TypeVar("T")
 
 MEMORY = 0.7
 """The share of a view that is kept from one session to the next."""
@@ -66,6 +69,17 @@ def standing(outlooks: Series, due: ArrayLike) -> Series:
     is_set = np.asarray(due)[:, None] | ~np.isnan(outlooks)
     last_set = np.maximum.accumulate(is_set * np.arange(len(outlooks))[:, None], axis=0)
     return np.take_along_axis(outlooks, last_set, axis=0)
+
+
+def select_top(
+    ranked: Sequence[T], top: int, held: Collection[T] = (), keep_within: int = 0
+) -> list[T]:
+    """Return the `top` symbols to hold, of those in `ranked`, where the best come first.
+
+    One that is `held` stays while it is among the first `keep_within`. The best others fill up.
+    """
+    kept = [symbol for symbol in ranked[:keep_within] if symbol in held]
+    return list(dict.fromkeys([*kept, *ranked[:top]]))[:top]
 
 
 def centred_ranks(values: Series) -> Series:

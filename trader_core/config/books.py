@@ -1,8 +1,8 @@
 """Builds the books that the config describes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from trader_core.api.errors import InputError, suggest
 from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
+from trader_core.api.signals import SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.limits import caps_positions
@@ -22,10 +23,20 @@ from trader_core.config.file import Place, merged
 from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError
 from trader_core.config.schema import BookOptions, BookTable
-from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, stopped
+from trader_core.config.setup import (
+    HOLDS_NOTHING,
+    MODELS_LARGEST_WEIGHT,
+    BookSetup,
+    ModelBookSetup,
+    SignalsBookSetup,
+    stopped,
+)
+from trader_core.market.signals import checked_signals
 from trader_core.prompt.sections import OF_A_BOOK
 from trader_core.prompt.size import too_many_symbols
 from trader_core.prompt.template import Layout, Template
+
+_STRATEGIES_LISTED = 20
 
 
 class BookFactory:
@@ -68,6 +79,9 @@ class BookFactory:
     def book(self, name: str) -> BookSetup:
         """Build a whole book, with its prompt template and model if it asks one."""
         book = self.book_without_model(name)
+        if isinstance(book.strategy, SignalsStrategy):
+            found = self.signals_books(book)
+            return replace(found[self._picked(book, found)], name=name)
         if not isinstance(book.strategy, ModelStrategy):
             return book
         template = self.template(name)
@@ -77,8 +91,31 @@ class BookFactory:
                 most = self.symbols_in_a_call(name)
                 if cause := too_many_symbols(template, endpoint.model, most):
                     raise InputError(cause)
-        shared = {part.name: getattr(book, part.name) for part in fields(book)}
-        return ModelBookSetup(**shared, template=template, endpoint=endpoint)
+        return ModelBookSetup(**_parts_of(book), template=template, endpoint=endpoint)
+
+    def signals_books(self, book: BookSetup) -> dict[str, SignalsBookSetup]:
+        """Get a book's signals, and return that book for each strategy in them, by its name."""
+        strategy = book.strategy
+        assert isinstance(strategy, SignalsStrategy)
+        with self._plugins.starting(type(strategy), ["books", book.name]):
+            found = checked_signals(strategy.signals())
+        return {name: SignalsBookSetup(**_parts_of(book), signals=found[name]) for name in found}
+
+    def _picked(self, book: BookSetup, names: Collection[str]) -> str:
+        """Return which of the strategies in its signals a book takes. Raise if that is unclear."""
+        pick = book.strategy.config.pick
+        if pick is None and len(names) == 1:
+            return next(iter(names))
+        if (pick or book.name) in names:
+            return str(pick or book.name)
+        if pick:
+            message = f"its signals have no strategy {pick!r}. {suggest(pick, names)}"
+        else:
+            listed = dump(list(names)[:_STRATEGIES_LISTED])
+            message = (
+                f"its signals have {len(names)} strategies. Set `pick` to one, as in {listed}."
+            )
+        raise self.config.error(["books", book.name], message)
 
     def first_model_book(self) -> str:
         """Return the name of the first book that asks a model. Raise if none does."""
@@ -89,7 +126,7 @@ class BookFactory:
 
     def only_rule_book(self) -> str:
         """Return the book to sweep when none is named. Raise if several follow a rule."""
-        rules = [name for name in self.book_names if not self.asks_a_model(name)]
+        rules = [n for n in self.book_names if not (self.asks_a_model(n) or self.is_a_forecast(n))]
         if len(rules) > 1:
             raise InputError(f"Name the book to sweep: one of {', '.join(rules)}.")
         return (rules or self.book_names)[0]
@@ -102,6 +139,8 @@ class BookFactory:
                 f"{book} asks a model, and a sweep takes only a rule or portfolio book. For each "
                 f'setting to try, add a book with like = "{book}", and backtest those.'
             )
+        if self.is_a_forecast(book):
+            raise InputError(f"{book} holds nothing. Sweep a top_ranked book that trades on it.")
 
     def strategy(self, book: str) -> Strategy:
         """Build a book's strategy. Refuse a portfolio that needs a symbol outside its universe."""
@@ -299,7 +338,7 @@ class BookFactory:
         guards = self.guards(name)
         limits = self.limits(name)
         universe = self._market.own_universes.get(name)
-        if isinstance(strategy, ForecastStrategy):
+        if isinstance(strategy, HOLDS_NOTHING):
             limits = Limits()  # So that a change of the shared ones starts no segment.
         elif isinstance(strategy, ModelStrategy) and limits.max_position_pct is None:
             limits = limits.model_copy(update={"max_position_pct": MODELS_LARGEST_WEIGHT})
@@ -338,7 +377,7 @@ class BookFactory:
 
     def is_a_forecast(self, book: str) -> bool:
         """Tell whether the book only gives outlooks. It is False for a broken plugin."""
-        return self._has_a(book, ForecastStrategy)
+        return any(self._has_a(book, kind) for kind in HOLDS_NOTHING)
 
     def _has_a(self, book: str, kind: type[Strategy]) -> bool:
         """Tell whether the book's strategy loads, and is of that kind."""
@@ -352,3 +391,8 @@ class BookFactory:
         """Hash the book's table together with that of its model."""
         table = self.config.raw["books"][book]
         return digest(dump([table, self.config.raw.get("models", {}).get(str(table.get("model")))]))
+
+
+def _parts_of(book: BookSetup) -> dict[str, Any]:
+    """Return a book's fields by name, from which to build one of a subclass."""
+    return {part.name: getattr(book, part.name) for part in fields(book)}

@@ -16,7 +16,7 @@ from trader_core.config.file import ConfigFile
 from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError, Registry, Source, file_source
 from trader_core.config.schema import BrokerTable, ModelTable, SectionTable
-from trader_core.config.setup import BookSetup, MarketSetup, ModelBookSetup, Setup
+from trader_core.config.setup import BookSetup, MarketSetup, ModelBookSetup, Setup, SignalsBookSetup
 from trader_core.market.discovery import Discovery
 from trader_core.market.feeds import FEED_KINDS, Sources
 from trader_core.prompt.strategy_block import warmup_of_blocks
@@ -132,6 +132,23 @@ class Builder:
         named = list(dict.fromkeys(name for book in settings for name in book.sources))
         sources = map(self.book, self.with_sources(named))
         return replace(self._simulation_setup([*settings, *sources], {}), live=None)
+
+    def signals_books(self, book: str, unnamed: str) -> list[SignalsBookSetup]:
+        """Read a book's signals, and return a book for each strategy in them, under its name."""
+        found = self._books.signals_books(self._books.book_without_model(book))
+        return [replace(one, name=name or unnamed) for name, one in found.items()]
+
+    def for_scoring(
+        self, books: Sequence[SignalsBookSetup], *, narrowed: bool, write_cache: bool = True
+    ) -> Setup:
+        """Build the setup of `trader score`. A `narrowed` universe has only the books' symbols."""
+        if narrowed:
+            self._market.narrow_to({symbol for book in books for symbol in book.signals.scores})
+        market = self._market.build((), write_cache)
+        if not market.members and self._market.own_universes:
+            market = replace(market, symbols=sorted(market.exchanges.traded))
+        names = dict.fromkeys((book.name for book in books), "")
+        return replace(self._assemble(market, books, {}), live=None, config_hashes=names)
 
     def _simulation_setup(self, books: Sequence[BookSetup], broken: dict[str, InputError]) -> Setup:
         """Build the setup of a backtest or a sweep, which has no broker or discovery."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from trader_core.api.errors import InputError
 from trader_core.api.feed import Feed
 from trader_core.api.symbols import canonical_symbol
 from trader_core.config.factory import PluginFactory
@@ -56,6 +57,17 @@ class MarketFactory:
             message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
             raise self.config.error(["universe", "symbols"], message)
         return self._listed_symbols
+
+    def narrow_to(self, symbols: Collection[str]) -> None:
+        """Leave only these symbols in the shared universe. Raise if the feed has none of them."""
+        listed = self._listed_symbols
+        self._listed_symbols = [symbol for symbol in listed if symbol in symbols]
+        if not self._listed_symbols:
+            ours, theirs = (", ".join(sorted(some)[:3]) or "none" for some in (symbols, listed))
+            raise InputError(
+                f"No symbol has both scores and prices. The scores are of symbols like {ours}, "
+                f"and the prices of {theirs}. Spell them alike."
+            )
 
     @cached_property
     def members(self) -> MemberRules | None:

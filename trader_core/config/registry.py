@@ -25,6 +25,7 @@ from trader_core.api.model import Model, ModelSettings
 from trader_core.api.plugin import API_VERSION, Plugin, Settings
 from trader_core.api.secrets import describe
 from trader_core.api.section import Section
+from trader_core.api.signals import SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import inherit_own_data, on_behalf_of, watch_sends_and_threads
 from trader_core.prompt.strategy_block import section_of
@@ -311,6 +312,8 @@ def _has_samples(section: type[Section]) -> bool:
 
 def _settings_base(plugin: type[Plugin]) -> type[Settings]:
     """Return the class that this plugin's `Config` must subclass."""
+    if issubclass(plugin, SignalsStrategy):
+        return SignalsStrategy.Config
     if issubclass(plugin, ForecastStrategy):
         return ForecastStrategy.Config
     if issubclass(plugin, ModelStrategy):

@@ -18,6 +18,7 @@ from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings, Price
 from trader_core.api.plugin import Plugin
+from trader_core.api.signals import Signals, SignalsStrategy
 from trader_core.api.strategy import MIN_WARMUP, Strategy
 from trader_core.books.book import week_of
 from trader_core.books.costs import Costs
@@ -35,6 +36,8 @@ from trader_core.prompt.template import Template
 _OPERATIONAL = {*ModelSettings.model_fields, "api_key_env", "retries"} - {"model", "max_tokens"}
 
 
+HOLDS_NOTHING = ForecastStrategy, SignalsStrategy
+"""The kinds of strategy whose books are forecasts."""
 MODELS_LARGEST_WEIGHT = 25.0
 """The `max_position_pct` of a book that asks a model, unless the config has one."""
 
@@ -108,7 +111,7 @@ class BookSetup:
     @property
     def is_a_forecast(self) -> bool:
         """Whether it only gives outlooks, and holds nothing."""
-        return isinstance(self.strategy, ForecastStrategy)
+        return isinstance(self.strategy, HOLDS_NOTHING)
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -151,6 +154,13 @@ class ModelBookSetup(BookSetup):
         """Return the template of its blind twin. This calls its strategy, which may raise."""
         added = self.template.strategy.own_instructions()
         return blind_template(added, self.endpoint.model, self.template.group_size)
+
+
+@dataclass(frozen=True, slots=True)
+class SignalsBookSetup(BookSetup):
+    """A book whose outlooks were made elsewhere."""
+
+    signals: Signals
 
 
 @dataclass(frozen=True, slots=True)

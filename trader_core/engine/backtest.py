@@ -18,7 +18,6 @@ from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import BookSetup, Setup
-from trader_core.deciders.choice import decider_for
 from trader_core.deciders.decider import Decider
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.blind_twins import BlindTwins
@@ -33,6 +32,7 @@ from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
 from trader_core.engine.processes import in_workers, is_large, processes_for
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.sectors import record_sectors
+from trader_core.engine.signals import deciders_for
 from trader_core.engine.vetting import Vetting
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import total_cap
@@ -152,7 +152,7 @@ def simulate(
 
     gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap, before_a_new_call)
     advisors = ModelAdvisors(gateway, draft, setup, problems)
-    deciders = {book.name: decider_for(book, advisors) for book in setup.books}
+    deciders = deciders_for(setup, data, advisors, (asked.first, asked.last), problems)
     desk = BatchDesk(replies, setup.open_model)
     if not all(book.stand_in for book in setup.model_books):
         desk.collect_ended(partial(problems.warn, "batch_out"))

@@ -19,7 +19,7 @@ from trader_core.books.sizing import Proposal, place_orders
 from trader_core.books.weights import place_weights, unmet_targets
 from trader_core.common.own_data import own_call_of, own_data_of, sightings
 from trader_core.common.problems import FatalError, Notice, Problems
-from trader_core.config.setup import Setup
+from trader_core.config.setup import Setup, SignalsBookSetup
 from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.guards import Guards
 from trader_core.engine.book_manager import BookManager, ManagedBook
@@ -209,8 +209,9 @@ class Engine:
         if is_due:
             proposals = self._log.entries(day, decider, proposals)
         today = day.market.day
-        # A reader's own outlooks may have waited for a source, though it had nothing to decide.
-        is_waiting = day.sources and day.settled and not self._journal.outlooks.on(name, str(today))
+        # Outlooks may have waited for a source or for signals, though there was nothing to decide.
+        may_wait = day.settled and (day.sources or isinstance(self._books[name], SignalsBookSetup))
+        is_waiting = may_wait and not self._journal.outlooks.on(name, str(today))
         settled = () if is_waiting else day.settled
         if settled and not proposals:  # An earlier run of this day has decided everything.
             return proposals

@@ -21,7 +21,6 @@ from trader_core.common.problems import HALTED, CutShort, Notice, Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.registry import Observer
 from trader_core.config.setup import Setup
-from trader_core.deciders.choice import decider_for
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.changes import command_time, halt_began, new_segment_note, note_changes
@@ -30,6 +29,7 @@ from trader_core.engine.decision_log import FullLog
 from trader_core.engine.plan import Plan, plan_run
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.sectors import record_sectors
+from trader_core.engine.signals import deciders_for
 from trader_core.execution.broker.executor import BrokerExecutor, ReadingExecutor
 from trader_core.execution.listed_actions import ListedActions
 from trader_core.gateway.batches import BatchDesk
@@ -143,7 +143,8 @@ def _run(
                 )
             gateway = Gateway("run", journal, replies, setup.config_hashes)
             advisors = ModelAdvisors(gateway, journal, setup, problems, progress)
-            deciders = {book.name: decider_for(book, advisors) for book in setup.books}
+            span = (plan.day, plan.day) if plan.turn.market else None
+            deciders = deciders_for(setup, plan.data, advisors, span, problems)
             decided = plan.as_of.time.timestamp() if plan.as_of.live else None
             manager = BookManager(setup, journal, plan.data, deciders, broker, decided)
             manager.resume(plan.books, listing, halted, present.timestamp())

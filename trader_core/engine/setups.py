@@ -10,9 +10,16 @@ from trader_core.api.plugin import at_default
 from trader_core.books.limits import caps_positions
 from trader_core.common.json_text import digest, dump
 from trader_core.common.problems import Problems
-from trader_core.config.setup import MODELS_LARGEST_WEIGHT, BookSetup, ModelBookSetup, Setup
+from trader_core.config.setup import (
+    MODELS_LARGEST_WEIGHT,
+    BookSetup,
+    ModelBookSetup,
+    Setup,
+    SignalsBookSetup,
+)
 from trader_core.deciders.code import code_fingerprint
 from trader_core.journal.journal import Journal
+from trader_core.market.signals import content_hash
 from trader_core.prompt.sections import OF_A_BOOK
 from trader_core.prompt.template import stamps_in
 
@@ -100,6 +107,12 @@ def _describe(setup: Setup, book: BookSetup) -> dict[str, Any]:
     }
     if book.is_a_forecast:  # It makes no trade, so no limit or cost is part of it.
         record |= {"forecast": True, "limits": {}, "costs": None}
+    if isinstance(book, SignalsBookSetup):  # New scores start no segment, but are a new try.
+        record["signals"] = {
+            "content": content_hash(book.signals),
+            "knowledge_cutoff": book.strategy.config.knowledge_cutoff,
+            "hindsight": book.signals.hindsight,
+        }
     if book.guards:
         record["guards"] = [
             [guard.stamp(), guard.config.model_dump(mode="json", exclude_defaults=True)]

@@ -24,7 +24,7 @@ from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.json_text import digest
 from trader_core.common.problems import Problems
 from trader_core.config.schema import AccountTable
-from trader_core.config.setup import BookSetup, Setup
+from trader_core.config.setup import BookSetup, Setup, SignalsBookSetup
 from trader_core.deciders.choice import decider_for
 from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import Decider, SourceDay
@@ -166,7 +166,10 @@ def _backtest_sources(
         doubts = [comparison.memory.doubts(book, recorded) for book in comparison.shown]
     problems.extend(own.listed())
     models = [book.endpoint.record for book in setup.model_books]
-    return views, SourcesRecord(models, total_cost(costs), reduce(Doubts.joined, doubts))
+    has_signals = any(isinstance(book, SignalsBookSetup) for book in setup.books)
+    return views, SourcesRecord(
+        models, total_cost(costs), reduce(Doubts.joined, doubts), has_signals
+    )
 
 
 def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:

@@ -1,5 +1,6 @@
 """Model calls: each request, stored before it is sent, and what came back. No reply is parsed."""
 
+import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -225,6 +226,7 @@ class Calls:
             model=self._keep("model", model)[0],
             reused=reused,
             missing=None if prompt.missing is None else " ".join(prompt.missing),
+            states=None if prompt.states is None else json.dumps(prompt.states),
         )
 
     def finish(self, answer: Answer) -> None:
@@ -352,6 +354,20 @@ class Calls:
                     usage.prompts[name] += count
                     usage.available[name] += 0 if name in missing else count
             yield usage
+
+    def section_states(
+        self, book: str, first: IsoDay
+    ) -> Iterator[tuple[IsoDay, list[str], dict[str, str]]]:
+        """Yield the day, symbols and `Prompt.states` of a book's answered calls, from `first` on.
+
+        Formats 1 and 2 did not record the states, so their calls are left out.
+        """
+        for day, subjects, states in self._db.each(
+            "SELECT day, subjects, states FROM calls WHERE book = ? AND day >= ? AND reply NOTNULL"
+            " AND states NOTNULL AND purpose != 'replay' ORDER BY id",
+            *(book, first),
+        ):
+            yield day, subjects.split(), json.loads(states)
 
     def last_asked(self, before: date, calls: int) -> dict[str, IsoDay]:
         """Return the last day before `before` on which each symbol had a call about it alone.

@@ -165,6 +165,7 @@ ALTER TABLE calls ADD cache_write_tokens INTEGER;
 ALTER TABLE calls ADD batch TEXT;
 ALTER TABLE calls ADD parent INTEGER REFERENCES calls;
 ALTER TABLE calls ADD tools INTEGER REFERENCES texts;
+ALTER TABLE calls ADD states TEXT;
 UPDATE calls SET state = iif(fault IS NULL, 'submitted', 'failed') WHERE reply IS NULL;
 -- Code is now hashed in another way. The rows stay, since they mark the edits that were seen.
 UPDATE code SET fingerprint = '';

@@ -296,7 +296,8 @@ CREATE TABLE calls (
     batch TEXT,  -- The provider's id of the batch that its reply came in.
     -- Nothing writes the next two yet. They are for several calls to a decision.
     parent INTEGER REFERENCES calls,  -- The call that it follows in a conversation.
-    tools INTEGER REFERENCES texts  -- The tools that it offered.
+    tools INTEGER REFERENCES texts,  -- The tools that it offered.
+    states TEXT  -- JSON: on which subjects each section had something to show. Null before format 3.
 );
 CREATE INDEX calls_by_key ON calls (key);
 CREATE INDEX calls_by_day ON calls (day);

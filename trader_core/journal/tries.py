@@ -42,7 +42,7 @@ PRAGMA user_version = {_FORMAT};
 """
 _REMEDY = "Restore it, or move it away: verdicts on past days then ignore the earlier tries."
 
-Command = Literal["backtest", "sweep", "replay", "run"]
+Command = Literal["backtest", "sweep", "replay", "run", "score"]
 Sample = Mapping[IsoDay, tuple[int, float, float]]
 """For some days: a hash of the symbols with outlooks, a weighted sum of those, and their spread."""
 

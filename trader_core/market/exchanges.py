@@ -1,5 +1,6 @@
 """Finds each symbol's calendar and currency: from the config, its feed, or its suffix."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -139,6 +140,12 @@ class Exchanges:
         if units == {None} and same_exchange(self.clock, "XNYS"):
             return _NEW_YORK.currency
         return units.pop() if len(units) == 1 else None
+
+
+def usual_calendar(symbols: Collection[str]) -> str:
+    """Return the calendar that most of these symbols have by their suffix, or lack of one."""
+    calendars = Counter((_by_suffix(symbol) or _NEW_YORK).calendar for symbol in symbols)
+    return str(calendars.most_common(1)[0][0])
 
 
 def _suffix(symbol: str) -> str:

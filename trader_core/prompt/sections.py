@@ -27,8 +27,11 @@ from trader_core.common.fair_order import fair_order
 from trader_core.common.own_data import CallsOnly, on_behalf_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,
+    EMPTY,
     MAX_BLOCK_CHARS,
+    MISSING,
     NOT_AVAILABLE,
+    SHOWN,
     Layout,
     Messages,
     Prompt,
@@ -57,6 +60,15 @@ class Block:
     error: str | None = None
     failed: bool = False
     """True if the section broke, and False if it only had nothing to show."""
+    is_empty: bool = False
+    """Its text only says that there is nothing, such as no recent news."""
+
+    @property
+    def state(self) -> str:
+        """`SHOWN`, `EMPTY` or `MISSING`."""
+        if not self.available:
+            return MISSING
+        return EMPTY if self.is_empty else SHOWN
 
     @property
     def available(self) -> bool:
@@ -89,10 +101,11 @@ def gather_block(slot: Slot, context: Context) -> Block:
     is_of_all_symbols = slot.section.scope == "portfolio"
     symbols = max(len(context.books), 1) if is_of_all_symbols else 1
     require_length("the facts take", stored, MAX_FACTS_CHARS * symbols)
-    text = render_block(slot.section, json_text.load(stored))
+    facts = json_text.load(stored)
+    text = render_block(slot.section, facts)
     if is_of_all_symbols:
         require_length("the block has", text, MAX_BLOCK_CHARS * symbols)
-    return Block(text, from_json(stored))
+    return Block(text, from_json(stored), is_empty=bool(slot.section.is_empty(facts)))
 
 
 _Gathered = list[tuple[Slot, Block | Exception]]
@@ -355,9 +368,20 @@ def _prompt_builder(
         """Build one prompt. A section counts as missing if any symbol lacks it."""
         user = frame(inputs, stamps, names, lambda symbol, name: blocks[symbol][name].text)
         missing = {n: None for own in blocks.values() for n, b in own.items() if not b.available}
-        return Prompt(Messages(system, user), record, inputs, schema, list(missing))
+        messages = Messages(system, user)
+        return Prompt(messages, record, inputs, schema, list(missing), _states(names, blocks))
 
     return prompt
+
+
+def _states(names: Sequence[str], blocks: Mapping[str, Mapping[str, Block]]) -> dict[str, str]:
+    """Return `Prompt.states`, given each symbol's blocks and any that they share."""
+    shared = blocks.get(ALL_SYMBOLS, {})
+    each = [
+        {**shared, **blocks[s]} if shared else blocks[s] for s in sorted(blocks) if s != ALL_SYMBOLS
+    ]
+    states = {name: "".join([own[name].state for own in each]) for name in names}
+    return {name: state for name, state in states.items() if state.strip(SHOWN)}
 
 
 def sample_messages(template: Template, symbols: int = 1) -> Messages:

@@ -19,6 +19,7 @@ PROMPT_TEMPLATE_VERSION = "1"
 FRAME_STAMP = f"frame@{PROMPT_TEMPLATE_VERSION}"
 PORTFOLIO_FRAME_STAMP = "portfolio_frame@1"
 FORECAST_FRAME_STAMP = "forecast_frame@1"
+SHOWN, EMPTY, MISSING = "s", "e", "m"
 ALL_SYMBOLS = "*"
 """The symbol of a prompt that has several: a portfolio's or a forecast's."""
 NOT_AVAILABLE = "not available"
@@ -73,6 +74,11 @@ class Prompt:
     schema: Mapping[str, Any]
     missing: Sequence[str] | None = None
     """The sections that were not available, where it was built from fresh facts."""
+    states: Mapping[str, str] | None = None
+    """Likewise, for each section that had nothing to show on some symbol, a letter for each symbol.
+
+    They are `SHOWN`, `EMPTY` or `MISSING`, in the order of the sorted symbols.
+    """
 
     @property
     def layout(self) -> Layout:

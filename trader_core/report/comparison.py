@@ -17,7 +17,7 @@ from trader_core.analysis.agreement import Agreement
 from trader_core.analysis.comparison import Comparison, real_slippage, section_coverage
 from trader_core.analysis.pairs import Pair
 from trader_core.analysis.performance import Performance
-from trader_core.analysis.segments import changed_settings, models_of, unversioned_edits
+from trader_core.analysis.segments import changed_settings, has_a_stand_in, unversioned_edits
 from trader_core.analysis.skill import Skills
 from trader_core.report import forecasts, notices, sentences
 from trader_core.report.health import current_problems, unfinished_note
@@ -31,6 +31,9 @@ _DISAGREEMENTS_LISTED = 1000
 _NO_SKILL = {"skill_tests": None, "skill_pairs": (), "twins": (), "skill_notes": ()}
 MADE_UP = (
     "The prices and all other data are made up. Nothing here says anything about a real market."
+)
+UNVERIFIED = (
+    "Unverified: nobody can check when these signals were made, or how many others were tried."
 )
 SURVIVORS = (
     "A backtest cannot know what it leaves out: these symbols are today's survivors, "
@@ -160,7 +163,10 @@ def _shared_entries(
         "name": book.name,
         "live": book.name == comparison.journal.header.live,
         "strategy": setup.get("strategy"),
-        "stand_in": any(model["stand_in"] for model in models_of(setup)),
+        "stand_in": has_a_stand_in(setup),
+        "unverified": comparison.memory.is_unverified(
+            book, comparison.since[book.name], comparison.last
+        ),
         "unchecked": bool(comparison.journal.notices.unchecked(book.name, comparison.last)),
         "since": comparison.since[book.name],
         **measures,
@@ -224,6 +230,9 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         return
     unchecked = (comparison.journal.notices.unchecked(book.name, last) for book in books)
     yield from filter(None, unchecked)
+    memory = comparison.memory
+    if names := [b.name for b in books if memory.is_unverified(b, comparison.since[b.name], last)]:
+        yield f"{', '.join(names)}: {UNVERIFIED}"
     yield from _window_notes(comparison)
     for edit in _code_changes(comparison):
         yield (

@@ -4,14 +4,19 @@ Money and quantities are decimal text, days are ISO dates, and what is unknown i
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
+import numpy as np
+
 from trader_core.analysis import holdings
+from trader_core.analysis.memory import Memory
+from trader_core.analysis.performance import Performance
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.api.errors import InputError, suggest
 from trader_core.books.sizing import BY_USER, STANDING
@@ -60,6 +65,23 @@ def decimal_text(number: str | Decimal | None) -> str | None:
     if number is None or (isinstance(number, str) and "E" not in number):
         return number
     return f"{Decimal(number):f}"
+
+
+def _outlook_rows(journal: Journal, wanted: Filter, latest: int | None) -> Iterator[Row]:
+    """Yield the matching outlooks, each with the last day that it stands on and any hindsight."""
+    days, memory = journal.days.all(), Memory(journal)
+
+    @cache
+    def by_day(name: str) -> dict[str, tuple[str, str | None]]:
+        book = Performance.load(journal, name)
+        own = days[: bisect_right(days, book.days[-1])]
+        next_due = np.append(np.flatnonzero(book.is_due(own)), len(own))
+        ends = next_due[next_due.searchsorted(np.arange(len(own)), "right")] - 1
+        labels = memory.labels(book, own)
+        return {day: (own[end], label) for day, end, label in zip(own, ends, labels, strict=True)}
+
+    for row in journal.outlooks.find(wanted):
+        yield *row, *by_day(row[0])[row[1]]
 
 
 def _decision_rows(journal: Journal, wanted: Filter, latest: int | None) -> Iterator[Row]:
@@ -240,8 +262,11 @@ RECORDS: Mapping[Kind, RecordKind] = {
         _round_trip_rows,
     ),
     "outlooks": RecordKind(
-        {"book": "text", "date": "date", "symbol": "text", "outlook": "number"},
-        lambda journal, wanted, _: journal.outlooks.find(wanted),
+        {
+            "book": "text", "date": "date", "symbol": "text", "outlook": "number",
+            "until": "date", "hindsight": "text",
+        },
+        _outlook_rows,
     ),
     "events": RecordKind(
         {

@@ -9,6 +9,7 @@ from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.performance import Performance
 from trader_core.analysis.power import smallest_scores
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
+from trader_core.analysis.segments import signals_of
 from trader_core.analysis.skill import NOT_TESTED, Skill, Skills
 from trader_core.analysis.twins import Twins, twins_in
 from trader_core.report.pairs import PairAnswer, Side, score_clause
@@ -34,7 +35,7 @@ def skill_report(comparison: Comparison, skills: Skills) -> tuple[dict[str, Reco
     Those are `skill_tests` (how many verdicts are sought), `skill_pairs`, `twins` and
     `skill_notes`.
     """
-    books = {book.name: _book_record(comparison, skills, book) for book in comparison.shown}
+    books = {book.name: book_record(comparison, skills, book) for book in comparison.shown}
     pairs = [_pair_record(comparison, skills, book, skills.reference) for book in skills.shadows]
     of_readers = [record["sentence"] for record in books.values() if record["trades_on"]]
     scored = {b.name: skills.of(b) for b in comparison.shown if not books[b.name]["trades_on"]}
@@ -64,15 +65,18 @@ def pair_record(
     }
 
 
-def _book_record(comparison: Comparison, skills: Skills, book: Performance) -> Record:
+def book_record(comparison: Comparison, skills: Skills, book: Performance) -> Record:
     """Return the record of one book's skill: its figures, verdict, yearly cost and sentence."""
     skill = skills.of(book)
     record = _figures(skill, pair=False)
     record["yearly_cost"] = _decimal_text(comparison.yearly_model_cost(book))
     sources = [] if skill else comparison.sources_of(book, comparison.last)
     record["trades_on"] = [source.name for source in sources]
+    signals = signals_of(book.setup_on(comparison.last))
+    record["unverified"] = bool(signals and skill and skill.has_past_days)
     if skill and record["verdict"]:
-        sentence = f"{book.name} {_FINDINGS[record['verdict']]}: {score_clause(skill)}."
+        label = " (unverified)" if record["unverified"] else ""
+        sentence = f"{book.name}{label} {_FINDINGS[record['verdict']]}: {score_clause(skill)}."
     elif sources:
         sentence = _reader_sentence(comparison, skills, book, sources)
     else:
@@ -89,7 +93,7 @@ def _reader_sentence(
     return " ".join(
         [
             f"{book.name} has no score of its own: it trades on the outlooks of {names}.",
-            *(_book_record(comparison, skills, source)["sentence"] for source in hidden),
+            *(book_record(comparison, skills, source)["sentence"] for source in hidden),
         ]
     )
 

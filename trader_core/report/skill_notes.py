@@ -71,6 +71,11 @@ def notes_on_doubts(books: Scored, tests: int, remedy: str) -> Iterator[str]:
         ]
         if scores:
             yield f"No verdict counts the days {which}. They score: {', '.join(scores)}."
+    yield from notes_on_memory_and_tries(books, tests, remedy)
+
+
+def notes_on_memory_and_tries(books: Scored, tests: int, remedy: str) -> Iterator[str]:
+    """Yield those of `notes_on_doubts` that are on the memory test and on earlier tries."""
     for finding, names in _grouped(books, lambda skill: _memory_finding(skill, remedy)).items():
         yield f"{listing(names)}: {finding}"
     if widened := _grouped(books, lambda skill: _widening(skill, tests)):

@@ -16,7 +16,7 @@ from trader_core.analysis import metrics, tuning
 from trader_core.analysis.tuning import SweepReturns
 from trader_core.api import fmt
 from trader_core.config.grid import label, shown
-from trader_core.report.comparison import MADE_UP, SURVIVORS
+from trader_core.report.comparison import MADE_UP, SURVIVORS, UNVERIFIED
 from trader_core.report.hindsight import hindsights
 from trader_core.report.members import members_note, members_record
 from trader_core.report.power import money
@@ -114,6 +114,8 @@ def _notes(trial: SweepReturns) -> Iterator[str]:
         yield MADE_UP
     elif not (trial.members and trial.members.has_leavers):
         yield SURVIVORS
+    if trial.sources.has_signals:
+        yield UNVERIFIED
 
 
 def _walk_forward(trial: SweepReturns) -> dict[str, Any] | None:

@@ -62,20 +62,24 @@ class ReportTable:
     """For each row, the ids of the decisions behind it, which the page can open."""
 
 
-def book_label(name: str, live: bool, stand_in: bool, unchecked: bool = False) -> str:
+def book_label(
+    name: str, live: bool, stand_in: bool, unchecked: bool = False, unverified: bool = False
+) -> str:
     """Return a book's name with its roles, such as "claude (live, stand-in)".
 
     `stand_in` means that its model only imitates one, and `unchecked` that a plugin of it has read
-    data by itself.
+    data by itself. `unverified` is for signals that were made elsewhere.
     """
-    applies = {"live": live, "stand-in": stand_in, "unchecked": unchecked}
+    applies = {"live": live, "stand-in": stand_in, "unchecked": unchecked, "unverified": unverified}
     roles = ", ".join(role for role in applies if applies[role])
     return f"{name} ({roles})" if roles else name
 
 
 def label(book: Report) -> str:
     """Return the name and roles of a book in the report."""
-    return book_label(book["name"], book["live"], book["stand_in"], book["unchecked"])
+    return book_label(
+        book["name"], book["live"], book["stand_in"], book["unchecked"], book["unverified"]
+    )
 
 
 def scored_books(report: Report) -> list[Report]:
@@ -120,7 +124,7 @@ def skill(report: Report) -> ReportTable:
             label(book),
             found["verdict"],
             score(found["score"]),
-            _interval_cell(found),
+            interval_cell(found),
             fmt.count(found["days"]),
             fmt.count(found["symbols"]),
         ]
@@ -159,7 +163,7 @@ def forecasts(report: Report) -> ReportTable:
     )
 
 
-def _interval_cell(skill: Report) -> str:
+def interval_cell(skill: Report) -> str:
     """Return a skill score's interval, or the day from which it will have one."""
     if skill["low"] is None:
         return f"from day {FIRST_DAY}"

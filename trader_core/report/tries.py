@@ -101,6 +101,8 @@ def _changed(before: StoredSetup, now: StoredSetup) -> str:
         and before.setup["code"] != now.setup["code"]
     ):
         parts.append("its code")
+    if not parts[0] and before.setup.get("signals") != now.setup.get("signals"):
+        parts.append("other scores")
     return "; ".join(filter(None, parts)) or "other outlooks from the same settings"
 
 

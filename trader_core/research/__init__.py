@@ -7,6 +7,17 @@ results.equity().plot()
 from trader_core.gateway.estimates import Estimate, Estimates
 from trader_core.research.project import Project
 from trader_core.research.results import Results, open_journal
+from trader_core.research.sheets import SkillSheet
+from trader_core.research.signals import score
 from trader_core.research.sweeps import Sweep
 
-__all__ = ["Estimate", "Estimates", "Project", "Results", "Sweep", "open_journal"]
+__all__ = [
+    "Estimate",
+    "Estimates",
+    "Project",
+    "Results",
+    "SkillSheet",
+    "Sweep",
+    "open_journal",
+    "score",
+]

@@ -1,17 +1,25 @@
-"""Makes DataFrames. pandas is imported only here and only on use, since that is slow."""
+"""Makes and takes DataFrames. pandas is imported only here and only on use, since that is slow."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import date
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from trader_core.api.bars import Series
+from trader_core.api.errors import InputError
 from trader_core.config.grid import Values, shown
 from trader_core.report.records import ColumnType, Row
 from trader_core.report.tables import MEASURES, SKILL_COLUMNS, baselines, cautions, skill_columns
+from trader_core.research.arguments import parse_path
 
 if TYPE_CHECKING:
+    import pandas as pd
     from pandas import DataFrame, Index
+
+    Table: TypeAlias = str | PathLike[str] | DataFrame | pd.Series[Any]
+    """A file, a folder, or what would be in it."""
 
 _DTYPES: Mapping[ColumnType, str] = {
     "text": "str",
@@ -112,3 +120,40 @@ def comparison(report: Mapping[str, Any]) -> "DataFrame":
     frame.attrs = {key: report[key] for key in _REPORT_ATTRS}
     frame.attrs["notes"] = cautions(report)
     return frame
+
+
+def as_file(table: "Table", path: Path, tidy: Callable[["DataFrame"], "DataFrame"]) -> Path:
+    """Return the path that was given, or else write a table to `path`, to be read like any file."""
+    if isinstance(table, str | PathLike):
+        return parse_path(table)
+    import pandas as pd
+
+    if isinstance(table, pd.Series):
+        table = table.to_frame("score")
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"Give a path, a DataFrame or a Series, not a {type(table).__name__}.")
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()][0]
+        raise InputError(f"Two columns are named {twice!r}. Drop one.")
+    tidy(table).to_parquet(path)
+    return path
+
+
+def of_signals(frame: "DataFrame") -> "DataFrame":
+    """Return signals with their index as columns, and with text in place of any other objects."""
+    if frame.columns.nlevels > 1:  # As after `unstack`, with the symbols in the last level.
+        frame = frame.stack().dropna(how="all")  # type: ignore[assignment]
+    is_a_count = frame.index.names == [None] and frame.index.dtype.kind == "i"
+    is_repeated = any(name in frame.columns for name in frame.index.names)
+    frame = frame.reset_index(drop=is_a_count or is_repeated).rename(columns=str)
+    objects = frame.columns[frame.dtypes == "object"]
+    return frame.astype(dict.fromkeys(objects, "string"))
+
+
+def of_bars(frame: "DataFrame") -> "DataFrame":
+    """Return a table of bars as it is, or as bars if it has one price for each day and symbol."""
+    if frame.columns.nlevels > 1 or any("close" in str(name).lower() for name in frame.columns):
+        return frame
+    wide = frame.rename(columns=str).rename_axis(index="date", columns="symbol")
+    bars = wide.melt(value_name="close", ignore_index=False).dropna()
+    return bars.assign(open=bars["close"], high=bars["close"], low=bars["close"])

@@ -22,6 +22,7 @@ from trader_core.journal.file import reading, require_journal
 from trader_core.journal.journal import Journal
 from trader_core.report.health import unfinished_note
 from trader_core.report.records import RECORDS, Kind, Row, check_filter, explain_decision
+from trader_core.report.sheet import sheet_of
 from trader_core.report.status import status
 from trader_core.research import frames
 from trader_core.research.arguments import (
@@ -35,6 +36,7 @@ from trader_core.research.arguments import (
     parse_symbols,
 )
 from trader_core.research.publishing import build_report
+from trader_core.research.sheets import SkillSheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -154,6 +156,22 @@ class Results:
         scope = Scope(wanted.books, against, wanted.first, wanted.last, pool)
         with self._read() as journal:
             return build_report(journal, scope, page, detail=detail, skill=skill)
+
+    def skill(
+        self,
+        book: str | None = None,
+        *,
+        first: Day | None = None,
+        last: Day | None = None,
+        pool: bool = False,
+    ) -> SkillSheet:
+        """Return the sheet of where a book's skill is: by default, the reference's.
+
+        A book that trades on one other's outlooks gets the sheet of that source.
+        """
+        scope = Scope((), None, *parse_span(first, last), pool)
+        with self._read() as journal:
+            return SkillSheet([sheet_of(journal, book, scope)])
 
     def records(
         self, kind: Kind, *, latest: int | None = None, **selection: Unpack[RowFilter]

@@ -118,6 +118,10 @@ class News(Section):
             return {**item, "summary": fmt.one_line(summary, _SUMMARY_LENGTH)}
         return item
 
+    def is_empty(self, facts: Facts) -> bool:
+        """Tell whether there is no headline to show."""
+        return not facts["shown"]
+
     def render(self, facts: Facts) -> str:
         """Write the block, with the summaries cut as short as its limit on length requires."""
         if self.config.summaries:

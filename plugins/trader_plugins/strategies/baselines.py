@@ -18,8 +18,8 @@ from trader_core import (
     Study,
     canonical_symbol,
     hookimpl,
+    select_top,
 )
-from trader_plugins.strategies.top_ranked import select
 
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
 Percent = Annotated[float, Field(ge=0, le=100)]
@@ -99,7 +99,7 @@ class Momentum(PortfolioStrategy):
             return None
         growth = {symbol: portfolio.reading(symbol, "outlook") for symbol in portfolio.symbols}
         ranked = sorted((-rise, symbol) for symbol, rise in growth.items() if not math.isnan(rise))
-        best = select([symbol for _, symbol in ranked], self.config.top)
+        best = select_top([symbol for _, symbol in ranked], self.config.top)
         reason = f"Equal weights in the best {len(best)} of {len(ranked)} by momentum"
         return portfolio.rebalance(_equal_weights(best), reason)
 

@@ -1,7 +1,7 @@
-"""The `top_ranked` strategy, and the choice of the best few that `momentum` shares with it."""
+"""The `top_ranked` strategy."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -15,18 +15,8 @@ from trader_core import (
     Strategy,
     fair_order,
     hookimpl,
+    select_top,
 )
-
-
-def select(
-    ranked: Sequence[str], top: int, held: Collection[str] = (), keep_within: int = 0
-) -> list[str]:
-    """Return the `top` symbols to hold, of those in `ranked`, where the best come first.
-
-    One that is `held` stays while it is among the first `keep_within`. The best others fill up.
-    """
-    kept = [symbol for symbol in ranked[:keep_within] if symbol in held]
-    return list(dict.fromkeys([*kept, *ranked[:top]]))[:top]
 
 
 class TopRanked(PortfolioStrategy):
@@ -108,7 +98,7 @@ class TopRanked(PortfolioStrategy):
         held = {*portfolio.holdings, *(o.symbol for o in portfolio.orders if o.side == "buy")}
         stuck = [s for s in held if portfolio.permissions(s).sell_blocked_by == "source_fault"]
         free = max(config.top - len(stuck), 0)
-        best = select(ranked, free, held, self._keep_within)
+        best = select_top(ranked, free, held, self._keep_within)
         # Too few views leave cash, so that a model's bad day does not put all into a few symbols.
         weight = 100 / min(config.top, len(portfolio.symbols))
 

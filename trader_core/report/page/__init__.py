@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
@@ -17,12 +18,15 @@ from trader_core.analysis.comparison import Comparison
 from trader_core.analysis.skill import Skills
 from trader_core.api import fmt
 from trader_core.api.cycle import Problem
-from trader_core.report import differences, live, sweep, tables
+from trader_core.report import differences, live, sheet_tables, sweep, tables
+from trader_core.report.page import bar_charts
 from trader_core.report.page.series import bands, curves
 from trader_core.report.page.trade_chart import TradeChart
+from trader_core.report.sheet import sheet_report
 
 _DISAGREEMENTS_SHOWN = 20
 _BOOKS_DRAWN_AT_FIRST = 6
+_SHEETS = 4
 _COSTS = (
     "turnover",
     "trading_costs",
@@ -64,13 +68,27 @@ def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
     )
 
 
+def render_sheets(sheets: Sequence[Mapping[str, Any]], *, is_a_page: bool = True) -> str:
+    """Return the HTML of skill sheets: a page of its own, or else a part for a notebook."""
+    overview = sheet_tables.overview(sheets)
+    return _render("sheet.html", sheets=sheets, overview=overview, is_a_page=is_a_page)
+
+
 def _render(template: str, **context: Any) -> str:
     """Fill one of this package's HTML templates, escaping all text."""
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters.update(printable=fmt.printable, amount=live.amount, percent=fmt.percent)
-    return environment.get_template(template).render(context, style=_read_asset("page.css"))
+    environment.filters.update(
+        label=sheet_tables.label,
+        tables=partial(sheet_tables.all_tables, brief=True),
+        charts=bar_charts.charts_of,
+    )
+    environment.globals["frame"] = bar_charts
+    of_sheets = _read_asset("sheet.css")
+    style = _read_asset("page.css") + of_sheets
+    return environment.get_template(template).render(context, style=style, sheet_style=of_sheets)
 
 
 def _page_context(
@@ -86,6 +104,13 @@ def _page_context(
     scored = [
         b["skill"] for b in tables.scored_books(report) if b["skill"] and b["skill"]["verdict"]
     ]
+    judged = {
+        b["name"]
+        for b in tables.scored_books(report)
+        if b["skill"] and b["skill"]["low"] is not None
+    }
+    with_sheets = [book for book in comparison.shown if book.name in judged]
+    with_sheets.sort(key=lambda book: not skills or book is not skills.reference)
     drawn = {book["name"] for book in tables.leading(report, _BOOKS_DRAWN_AT_FIRST)}
     data = {
         "curves": curves(comparison, labels, drawn),
@@ -100,6 +125,8 @@ def _page_context(
         "live_tables": live_tables,
         "forecasts": tables.forecasts(report),
         "skill": tables.skill(report),
+        "sheets": [sheet_report(skills, book) for book in with_sheets[:_SHEETS] if skills],
+        "more_sheets": [book.name for book in with_sheets[_SHEETS:]],
         "skill_sentences": [one["sentence"] for one in tables.decided_first(scored)],
         "return_sentences": [one["sentence"] for one in tables.gaps(report["books"])],
         "pair_sentences": tables.skill_sentences(report),

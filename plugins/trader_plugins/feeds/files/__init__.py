@@ -11,6 +11,7 @@ Other data:
     context      analyst ratings and earnings dates
     news         headlines, and which moments they cover
     own_table    any table with a known_at column
+    signals      scores for the `signals` strategy, from a table that `signal_layouts` makes
 
 From a file to values, for all of them:
     reading      opens a file, with `delimited` or `parquet`, as a `TextTable` of `cells`

@@ -5,9 +5,9 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from trader_core import AsOf, Columns, Feed, Headline, History, InputError, Ratings, suggest
+from trader_core import AsOf, Columns, Feed, Headline, History, InputError, Ratings
 from trader_plugins.feeds.files.config import KINDS, FilesConfig
-from trader_plugins.feeds.files.messages import setting_advice
+from trader_plugins.feeds.files.messages import require_exists, setting_advice
 from trader_plugins.feeds.files.prices import PriceFiles, once
 
 if TYPE_CHECKING:
@@ -40,11 +40,11 @@ class FilesFeed(Feed):
         super().__init__(config)
         for key in KINDS:
             if path := getattr(self.config, key):
-                _require_exists(key, path)
+                require_exists(path, f"feeds.files.{key}: ")
         for symbol, path in self.config.symbol_files.items():
-            _require_exists(f"symbol_files.{symbol}", path)
+            require_exists(path, f"feeds.files.symbol_files.{symbol}: ")
         for name, path in self.config.tables.items():
-            _require_exists(f"tables.{name}", path)
+            require_exists(path, f"feeds.files.tables.{name}: ")
         self._readers: list[_FileReader] = []
         self._prices = once(lambda: self._register(PriceFiles(self._path("bars"), self.config)))
         self._news = once(self._read_news)
@@ -135,16 +135,3 @@ class FilesFeed(Feed):
         from trader_plugins.feeds.files.own_table import OwnTable
 
         return self._register(OwnTable(path, self.config))
-
-
-def _require_exists(key: str, path: Path) -> None:
-    """Raise if a setting's path does not exist, and suggest a similar name."""
-    place = f"feeds.files.{key}"
-    try:
-        if path.exists():
-            return
-        missing = next(part for part in (path, *path.parents) if part.parent.is_dir())
-        neighbours = [entry.name for entry in missing.parent.iterdir()]
-    except OSError as error:
-        raise InputError(f"{place}: {path}: {error.strerror}.") from None
-    raise InputError(f"{place}: {path} does not exist. {suggest(missing.name, neighbours)}")

@@ -6,11 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trader_core import InputError
+from trader_core import InputError, suggest
 
 if TYPE_CHECKING:
     from trader_plugins.feeds.files.cells import Indices
 
+UNDER_THE_FEED = "under [feeds.files]"
 MAX_PLACES = 10
 _LINES_APART = 2**32
 
@@ -22,7 +23,19 @@ def quote(cell: str) -> str:
 
 def setting_advice(example: str) -> str:
     """Return advice such as `set decimal = "," under [feeds.files]`."""
-    return f"set {example} under [feeds.files]"
+    return f"set {example} {UNDER_THE_FEED}"
+
+
+def require_exists(path: Path, place: str = "") -> None:
+    """Raise if a path does not exist, and suggest a similar name. `place` opens the message."""
+    try:
+        if path.exists():
+            return
+        missing = next(part for part in (path, *path.parents) if part.parent.is_dir())
+        neighbours = [entry.name for entry in missing.parent.iterdir()]
+    except OSError as error:
+        raise InputError(f"{place}{path}: {error.strerror}.") from None
+    raise InputError(f"{place}{path} does not exist. {suggest(missing.name, neighbours)}")
 
 
 def is_parquet(path: Path) -> bool:

@@ -35,6 +35,8 @@ _FITS: dict[DecimalMark, int] = {".": 1, ",": 2}
 """The bit that a cell's form has if it is a number under that decimal mark."""
 _TEXT = 0
 _EMPTY = 4
+_INFINITE = r"(?i)^\s*[+-]?inf(inity)?\s*$"
+_CELLS_SAMPLED = 1000
 
 
 def read_numbers(
@@ -57,6 +59,26 @@ def read_numbers(
     return numbers
 
 
+def read_signed_numbers(table: TextTable, field: str, decimal: DecimalMark | None) -> Series:
+    """Read a column as `read_numbers` does, but with any way to write a minus, and infinity."""
+    cells = table.columns[field]
+    if field in table.numeric or (table.separator == "," and decimal != ","):
+        with suppress(pa.ArrowInvalid):
+            return _read_plain(cells)
+    is_infinite = matches(cells, _INFINITE)
+    cells = _with_plain_minus(substitute(cells, _INFINITE, ""))
+    return np.where(is_infinite, np.inf, _read_formatted(table, {field: cells}, decimal)[field])
+
+
+def is_mostly_text(cells: Cells) -> bool:
+    """Tell whether most of a column's first cells that are not blank are no numbers."""
+    return _is_mostly_text(_classify_cells(cells[:_CELLS_SAMPLED]))
+
+
+def _is_mostly_text(forms: NDArray[np.uint8]) -> bool:
+    return bool(2 * (forms == _TEXT).sum() > (forms != _EMPTY).sum())
+
+
 class MixedColumn(NamedTuple):
     """A column that may hold numbers, text and blanks."""
 
@@ -76,7 +98,7 @@ def read_mixed_columns(
     forms = {
         field: map_distinct(table.columns[field], _classify_cells, "uint8") for field in fields
     }
-    texts = {f for f, form in forms.items() if 2 * (form == _TEXT).sum() > (form != _EMPTY).sum()}
+    texts = {f for f, form in forms.items() if _is_mostly_text(form)}
     written = [field for field in forms if field not in texts | table.numeric]
     leads = {f: (forms[f] == _FITS["."]).sum() - (forms[f] == _FITS[","]).sum() for f in written}
     marks = {field: own for field, lead in leads.items() if (own := _mark_for_lead(lead))}

@@ -68,10 +68,10 @@ def read_joined(schemas: Mapping[Path, Schema], symbol: str | None) -> list[Text
     be blank.
     """
     source = JoinedFiles(tuple(schemas))
-    days = _days_in_names(schemas)
+    days = days_in_names(schemas)
     by_layout = defaultdict(list)
     for number, (path, schema) in enumerate(schemas.items()):
-        if path.stat().st_size <= _BLANK_BYTES and not read_utf8(path, _BLANK_BYTES).strip():
+        if is_blank(path):
             continue
         given = {"symbol": symbol, "date": days.get(path)}
         required = tuple(field for field in ("symbol", *schema.required) if not given.get(field))
@@ -81,10 +81,15 @@ def read_joined(schemas: Mapping[Path, Schema], symbol: str | None) -> list[Text
                     table.columns[field] = repeated_text(text, len(table.lines))
             layout = table.separator, table.numeric, frozenset(table.headings.items())
             by_layout[layout].append(replace(table, lines=table.lines + source.offset(number)))
-    return [_join(source, tables) for tables in by_layout.values()]
+    return [join_tables(source, tables) for tables in by_layout.values()]
 
 
-def _days_in_names(paths: Iterable[Path]) -> dict[Path, str]:
+def is_blank(path: Path) -> bool:
+    """Tell whether a file is empty, as that of a holiday may be."""
+    return path.stat().st_size <= _BLANK_BYTES and not read_utf8(path, _BLANK_BYTES).strip()
+
+
+def days_in_names(paths: Iterable[Path]) -> dict[Path, str]:
     """Return the date in each file's name, as text, for those that have one.
 
     In names like EQ240102, the year is taken to be the end that varies less among the files.
@@ -102,7 +107,7 @@ def _days_in_names(paths: Iterable[Path]) -> dict[Path, str]:
     return days
 
 
-def _join(source: JoinedFiles, tables: list[TextTable]) -> TextTable:
+def join_tables(source: JoinedFiles, tables: list[TextTable]) -> TextTable:
     """Concatenate tables of one layout. Their columns are taken from them, to save memory."""
     columns = {}
     for field in list(tables[0].columns):

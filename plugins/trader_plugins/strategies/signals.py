@@ -1,0 +1,53 @@
+"""The `signals` strategy."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, field_serializer
+
+from trader_core import ConfigPath, Signals, SignalsStrategy, Strategy, hookimpl
+from trader_plugins.feeds.files.config import DateOrder, DecimalMark, FilesConfig
+
+_Column = Literal["date", "known_at", "symbol", "score", "strategy"]
+
+
+class SignalsFile(SignalsStrategy):
+    """Gives the scores in a CSV or Parquet file as its outlooks, and holds nothing."""
+
+    name = "signals"
+    version = "1"
+
+    class Config(SignalsStrategy.Config):
+        file: ConfigPath = Field(description="A file or a folder.", examples=["signals.csv"])
+        columns: dict[_Column, str] = Field(
+            default_factory=dict, description='Unusual headings, as in { score = "alpha" }.'
+        )
+        date_order: DateOrder | None = Field(None, description="How to read 03/04/2024.")
+        decimal: DecimalMark | None = Field(None, description="How to read 1,234.")
+        timezone: ZoneInfo | None = Field(None, description="That of times which name none.")
+
+        @field_serializer("file")
+        def _name_alone(self, file: Path) -> str:
+            """Record the file by its name, so that moving the folder starts no segment."""
+            return file.name
+
+    config: Config
+
+    def signals(self) -> Mapping[str, Signals]:
+        """Read the file, or each file of the folder."""
+        from trader_plugins.feeds.files.signals import read_signals  # It imports Arrow.
+
+        config = self.config
+        reading = FilesConfig(
+            date_order=config.date_order, decimal=config.decimal, timezone=config.timezone
+        )
+        columns = {str(field): heading for field, heading in config.columns.items()}
+        return read_signals(config.file, columns, reading)
+
+
+@hookimpl
+def trader_strategies() -> list[type[Strategy]]:
+    """Register this module's strategies with the core."""
+    return [SignalsFile]
