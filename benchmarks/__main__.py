@@ -15,6 +15,7 @@ import decisions
 import forecasts
 import pages
 import portfolios
+import signals
 import sweeps
 from measuring import Result
 
@@ -31,6 +32,7 @@ WORKS = {
     "journal": daily.large_journal,
     "compare": comparing.rule_books,
     "compare-models": comparing.model_books,
+    "score": signals.score,
     "page": pages.page,
     "help": daily.help_time,
 }
