@@ -39,7 +39,7 @@ def test_every_public_name_config_key_and_command_is_documented():
         "commands.md": main.commands,
     }
     for page, names in wanted.items():
-        code = " ".join(re.findall(r"`([^`]+)`", PAGES[page]))
+        code = " ".join(re.findall(r"`([^`]+)`", PAGES[page].replace("```", "`")))
         assert [name for name in names if not re.search(rf"\b{name}\b", code)] == [], page
 
 

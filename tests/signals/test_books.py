@@ -1,6 +1,7 @@
 """A file of signals as a book: beside others, as a source, and read back from an export."""
 
 from datetime import UTC, datetime, time
+from itertools import groupby
 
 import pytest
 
@@ -98,7 +99,7 @@ def test_a_book_picks_one_of_several_strategies(market):
     long(WIDE, "up").to_frame().assign(down=lambda table: -table["up"]).to_csv("signals.csv")
     market.configure(MINE)
     refused = market("backtest", "--from", DAYS[0], "--to", DAYS[-1], exits=2)
-    assert 'have 2 strategies. Set `pick` to one, as in ["up","down"]' in refused.stderr
+    assert 'have 2 strategies. Set `pick` to one of "up", "down"' in refused.stderr
     report = backtest(market, MINE + 'pick = "up"', MINE.replace("mine", "down"))
     assert [one["skill"]["verdict"] for one in report["forecasts"]] == ["skill", "backwards"]
     market.configure('live = "mine"', MINE + 'pick = "up"')
@@ -185,3 +186,81 @@ def test_an_export_keeps_an_untested_memory_and_a_stand_in_and_leaves_out_an_ear
     sheet = project.json("score", "out.csv")
     assert (sheet["stand_in"], sheet["daily"]) == (True, project.json("skill")["daily"])
     assert "72 rows of an earlier setup" in sheet["problems"][0]["message"]
+
+
+def run_at(day, hour=23, minute=0):
+    return Project.load().run(clock=lambda: datetime.combine(day, time(hour, minute), UTC))
+
+
+def days_with_outlooks():
+    outlooks = Project.load().results().outlooks()
+    return {day.date(): count for day, count in outlooks.groupby("date").size().items()}
+
+
+def test_scores_that_come_after_the_open_never_count_as_known_before_it(market):
+    market.configure(MINE)
+    WIDE[:1].to_csv("signals.csv")
+    run_at(DAYS[10])
+    WIDE[:11].to_csv("signals.csv")
+    run_at(DAYS[11], hour=17)
+    assert "takes none now" in market.run(DAYS[10]).stderr
+    assert days_with_outlooks() == {}
+
+
+def test_readers_wait_for_daily_scores_and_a_repeat_completes_a_day(market):
+    market.configure(MINE, top_ranked(outlooks='"mine"', top=4, extra='rebalance = "daily"'))
+    for number, day in enumerate(DAYS[:8]):
+        WIDE[: max(number, 2)].to_csv("signals.csv")
+        assert ("not there yet" in str(run_at(day).problems)) == (number >= 2)
+        WIDE[: number + 1].to_csv("signals.csv")
+        assert run_at(day, minute=30).problems == []
+    project = Project.load()
+    assert project.results().equity().equals(project.backtest(DAYS[0], DAYS[7]).equity())
+
+    WIDE[:9].mask((WIDE.index[:9] == WIDE.index[8])[:, None] & (WIDE.columns > "S04")).to_csv(
+        "signals.csv"
+    )
+    run_at(DAYS[8])
+    WIDE[:9].to_csv("signals.csv")
+    run_at(DAYS[8], minute=30)
+    assert days_with_outlooks()[DAYS[8]] == 20
+
+
+@pytest.mark.parametrize(("schedule", "session"), [("daily", 0), ("weekly", -1)])
+def test_scores_made_at_the_weekend_are_taken_once_by_the_next_run(market, schedule, session):
+    market.configure(MINE + f'schedule = "{schedule}"')
+    sundays = WIDE.resample("W").last()
+    days = [day for day in DAYS if day > sundays.index[2].date()][:9]
+    told = ""
+    for day in days:
+        sundays[: str(day)].to_csv("signals.csv")
+        told += str(run_at(day).problems)
+    weeks = [list(week) for _, week in groupby(days, key=lambda day: day.isocalendar().week)]
+    assert list(days_with_outlooks()) == [week[session] for week in weeks]
+    assert "so they are taken today" in told
+
+
+def test_a_growing_file_is_one_try_and_an_edited_one_another(market):
+    def tries_after(scores):
+        scores.to_csv("signals.csv")
+        market("backtest", "--from", DAYS[0], "--to", DAYS[39])
+        return len(market.json("tries"))
+
+    market.configure(MINE)
+    edited = WIDE.copy()
+    edited[20:] *= -1
+    assert [tries_after(one) for one in (WIDE[:45], WIDE, edited)] == [1, 1, 2]
+
+
+def test_a_file_of_the_same_name_in_another_folder_starts_a_segment(market):
+    for folder, day in zip("ab", DAYS, strict=False):
+        market.write(f"{folder}/signals.csv", WIDE.to_csv())
+        market.configure(MINE.replace("signals.csv", f"{folder}/signals.csv"))
+        market.run(day)
+    assert len(market.json("compare")["segments"]) == 2
+
+
+def test_doctor_warns_of_symbols_that_are_all_unknown(market):
+    WIDE.add_prefix("X").to_csv("signals.csv")
+    market.configure(MINE)
+    assert "None of its symbols" in str(market.json("doctor", exits=(0, 1, 2)))

@@ -245,3 +245,57 @@ def test_gaps_and_the_order_of_rows_and_columns_change_nothing(
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(file.parent)
         assert figures(score(file, prices)) == figures(score(wide, prices))
+
+
+def test_subfolders_are_read_and_other_files_are_named(project, scored, clean):
+    by_day(project.folder / "days", lambda scores, path: scores.rename("score").to_csv(path))
+    files = sorted((project.folder / "days").iterdir())
+    (project.folder / "days/old").mkdir()
+    files[0].rename(project.folder / "days/old" / files[0].name)
+    files[1].rename(files[1].with_suffix(".txt"))
+    project.write("days/pred_20190101.csv.gz", "packed")
+    sheet = scored("days")
+    assert figures(sheet) == figures(clean)
+    assert "pred_20190101.csv.gz" in str(sheet["problems"])
+
+    LONG.reset_index().astype({"date": str}).to_parquet("parts", partition_cols=["date"])
+    assert figures(scored("parts")) == figures(clean)
+
+
+@pytest.mark.parametrize("above", ["My scores,,\n,,\n", "sep=,\n"])
+def test_title_rows_are_left_out(project, scored, clean, above):
+    project.write("titled.csv", above + LONG.to_csv())
+    assert figures(scored("titled.csv")) == figures(clean)
+
+
+def test_a_row_that_is_left_out_changes_nothing_and_the_page_names_it(project, scored):
+    early = long(WIDE[:25]).to_csv()
+    project.write("a.csv", early)
+    project.write("b.csv", early + "2026-01-05,S00,1\n")
+    assert figures(scored("b.csv", "--html", "b.html")) == figures(scored("a.csv"))
+    assert "Left out 1 score" in (project.folder / "b.html").read_text()
+
+
+def test_the_prediction_is_scored_and_the_truth_is_called_a_leak(project, scored, clean):
+    truth = long(MARKET.truth[:-2], "y_true")
+    pd.concat([truth, LONG.rename("y_pred")], axis=1).to_csv("both.csv")
+    assert figures(scored("both.csv")) == figures(clean)
+    truth.to_csv("truth.csv")
+    assert "No forecast is this good" in scored("truth.csv")["findings"][0]
+
+
+@pytest.mark.parametrize("heading", ["day", "INDEX"])
+def test_no_column_of_a_wide_file_is_dropped_in_silence(project, scored, heading):
+    WIDE.assign(**{heading: 1.0}).to_csv("wide.csv")
+    assert heading.upper() in str(scored("wide.csv")["problems"])
+
+
+def test_long_names_of_strategies_stay_apart(project, scored):
+    pd.DataFrame({"x" * 50 + "1": LONG, "x" * 50 + "2": -LONG}).to_csv("two.csv")
+    assert len(scored("two.csv")["others"]) == 1
+
+
+def test_prices_may_be_stacked_and_a_long_table_of_them_is_explained(project):
+    assert score(LONG, MARKET.opens.stack()).score == score(LONG, MARKET.opens).score
+    with pytest.raises(InputError, match="a column for each symbol"):
+        score(LONG, MARKET.opens.stack().rename("price").reset_index())

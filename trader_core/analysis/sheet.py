@@ -101,6 +101,13 @@ class Sheet:
         return np.where(counts >= FEWEST_SYMBOLS, correlations(some.views, ranks), np.nan)
 
     @cached_property
+    def followed(self) -> Series:
+        """The means of `decay`, for as many days as the prices reach."""
+        return np.array(
+            list(takewhile(lambda mean: mean is not None, (f.mean for f in self.decay)))
+        )
+
+    @cached_property
     def lasts_days(self) -> int | None:
         """For how many days the edge lasts; None if the first day shows none.
 
@@ -109,8 +116,8 @@ class Sheet:
         """
         if not self.decay[0].is_positive:
             return None
-        sums = np.cumsum([figure.mean or 0 for figure in self.decay])
-        days = int((sums / np.sqrt(np.arange(1, HORIZON + 1))).argmax()) + 1
+        sums = self.followed.cumsum()
+        days = int((sums / np.sqrt(np.arange(1, len(sums) + 1))).argmax()) + 1
         return days + len(list(takewhile(lambda figure: figure.is_positive, self.decay[days:])))
 
     @property
@@ -119,7 +126,7 @@ class Sheet:
         days = self.lasts_days or _WEEKLY_FROM
         if days < _WEEKLY_FROM:
             return "daily"
-        scores = np.array([figure.mean or 0 for figure in self.decay])
+        scores = self.followed
         has_faded = scores[-2 * _A_WEEK :].mean() < _UNFADED * scores[:_A_WEEK].mean()
         return "weekly" if days < MONTHLY_FROM or has_faded else "monthly"
 
@@ -237,6 +244,12 @@ class Sheet:
             counts = np.count_nonzero(some.regression.among & ~np.isnan(views), axis=1)
             scores.append(np.where(counts >= FEWEST_SYMBOLS, correlations(ours, outcomes), np.nan))
         return figure_of(np.concatenate(scores))
+
+    @property
+    def covers_its_universe(self) -> bool:
+        """Whether it has had a view on each symbol of its universe."""
+        universe = self._skills.comparison.universe_of(self._book)[self._first + self._counted]
+        return not np.isnan(self._views[:, universe.any(axis=0)]).all(axis=0).any()
 
     @cached_property
     def trading(self) -> dict[Period, Trading]:

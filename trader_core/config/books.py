@@ -111,10 +111,8 @@ class BookFactory:
         if pick:
             message = f"its signals have no strategy {pick!r}. {suggest(pick, names)}"
         else:
-            listed = dump(list(names)[:_STRATEGIES_LISTED])
-            message = (
-                f"its signals have {len(names)} strategies. Set `pick` to one, as in {listed}."
-            )
+            listed = ", ".join(map(dump, list(names)[:_STRATEGIES_LISTED]))
+            message = f"its signals have {len(names)} strategies. Set `pick` to one of {listed}."
         raise self.config.error(["books", book.name], message)
 
     def first_model_book(self) -> str:

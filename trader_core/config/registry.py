@@ -203,7 +203,7 @@ class Registry:
             RegisteredPlugin("section", section_of(entry.plugin), source, derived=True)
             for entry in entries
             if entry.kind == "strategy"
-            and not issubclass(entry.plugin, ModelStrategy | PortfolioStrategy)
+            and not issubclass(entry.plugin, ModelStrategy | PortfolioStrategy | SignalsStrategy)
             and entry.plugin.name not in own_sections
         ]
         # A thread of such a module may be doing the core's work, for which no strategy is to blame.

@@ -20,7 +20,14 @@ from trader_core.deciders.allocation import (
     gives_own_outlooks,
     own_outlooks,
 )
-from trader_core.deciders.decider import NO_ADVICE, SOURCE_FAILED, Advice, Advisor, BookDay
+from trader_core.deciders.decider import (
+    NO_ADVICE,
+    NO_SIGNAL,
+    SOURCE_FAILED,
+    Advice,
+    Advisor,
+    BookDay,
+)
 from trader_core.deciders.moment import read_column
 from trader_core.deciders.studied import StudiedStrategy
 from trader_core.deciders.studies import read_study
@@ -33,6 +40,8 @@ class PortfolioDecider:
 
     If the book has an advisor (a model), that is asked first, and `allocate` gets its advice.
     """
+
+    idle = NO_SIGNAL
 
     def __init__(self, book: BookSetup, advisor: Advisor | None = None) -> None:
         assert isinstance(book.strategy, PortfolioStrategy)

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trader_core.api.bars import Series
+from trader_core.api.decision import Decision
 from trader_core.books.sizing import Proposal
-from trader_core.deciders.decider import NO_SIGNAL, BookDay
+from trader_core.deciders.decider import BookDay
 
 
 class SignalsDecider:
     """Gives each day's row of a table as the book's outlooks, and trades nothing."""
 
     reads_history = False
+    idle = Decision("hold", "It passes on any score as its outlook, and holds nothing.")
 
     def __init__(self, outlooks: Series) -> None:
         """`outlooks` has the rows and the columns of the command's snapshot."""
@@ -26,7 +28,7 @@ class SignalsDecider:
         """Return a HOLD on each holding of an earlier strategy, which the engine then sells."""
         market = day.market
         held = filter(market.has_bar, day.undecided(day.book.positions))
-        return [Proposal(market.day, symbol, NO_SIGNAL, market.close(symbol)) for symbol in held]
+        return [Proposal(market.day, symbol, self.idle, market.close(symbol)) for symbol in held]
 
     def outlooks(self, day: BookDay, proposals: Sequence[Proposal]) -> Series | None:
         """Return the day's outlook on each loaded symbol, or NaN; None if there are none."""

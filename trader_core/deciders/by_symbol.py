@@ -8,7 +8,7 @@ from trader_core.api.bars import Series
 from trader_core.api.decision import Decision
 from trader_core.books.sizing import Proposal
 from trader_core.config.setup import BookSetup
-from trader_core.deciders.decider import NO_ADVICE, Advice, Advisor, BookDay
+from trader_core.deciders.decider import NO_ADVICE, NO_SIGNAL, Advice, Advisor, BookDay
 from trader_core.deciders.moment import BookMoment, decide
 from trader_core.deciders.studied import StudiedStrategy
 
@@ -19,6 +19,8 @@ class SymbolDecider:
     It does so for the flagged symbols: those that the strategy's study marks for the day, in
     `exits` if they are held and else in `entries`. Any advisor (a model) is asked about them first.
     """
+
+    idle = NO_SIGNAL
 
     def __init__(self, book: BookSetup, advisor: Advisor | None = None) -> None:
         self._studied = StudiedStrategy(book)

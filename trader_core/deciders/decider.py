@@ -139,6 +139,10 @@ class Decider(Protocol):
     def reads_history(self) -> bool:
         """Whether it reads the journal, which must then be up to date when it decides."""
 
+    @property
+    def idle(self) -> Decision:
+        """The HOLD that a run records for a symbol on which it proposes nothing."""
+
     def symbols_to_advise(self, day: BookDay) -> Sequence[str]:
         """Return the symbols on which it wants advice today. This may run the strategy's study."""
 

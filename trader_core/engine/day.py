@@ -209,10 +209,7 @@ class Engine:
         if is_due:
             proposals = self._log.entries(day, decider, proposals)
         today = day.market.day
-        # Outlooks may have waited for a source or for signals, though there was nothing to decide.
-        may_wait = day.settled and (day.sources or isinstance(self._books[name], SignalsBookSetup))
-        is_waiting = may_wait and not self._journal.outlooks.on(name, str(today))
-        settled = () if is_waiting else day.settled
+        settled = day.settled and (() if self._takes_late_outlooks(day) else day.settled)
         if settled and not proposals:  # An earlier run of this day has decided everything.
             return proposals
 
@@ -226,6 +223,25 @@ class Engine:
             record_setup(self._setup, self._books[name], today, self._journal, self._problems)
             self._setup_recorded.add(name)
         return proposals
+
+    def _takes_late_outlooks(self, day: BookDay) -> bool:
+        """Tell whether a repeat of a day records the book's outlooks, though it has decided.
+
+        They may have waited for a source, or for scores. A day that was decided ahead takes scores
+        only until the next open, since later ones could know the outcome.
+        """
+        today, as_of = str(day.market.day), day.market.as_of
+        if not isinstance(self._books[day.name], SignalsBookSetup):
+            return bool(day.sources) and not self._journal.outlooks.on(day.name, today)
+        if as_of.live and as_of.time < self._calendar.open(self._calendar.after(as_of.day)):
+            return True
+        if self._journal.outlooks.on(day.name, today):
+            return False
+        if self._journal.hindsight.decided_ahead(day.name).get(today):
+            message = f"It took no scores for {today} before the next open, and takes none now."
+            self._problems.warn("signals", message, day.name)
+            return False
+        return True
 
     def _drop_old_targets(self, day: BookDay) -> None:
         """Drop the target weights if the strategy, its settings, universe or sources changed."""

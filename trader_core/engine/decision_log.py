@@ -6,7 +6,7 @@ from typing import Protocol
 
 from trader_core.books.sizing import Proposal
 from trader_core.common.json_text import dump
-from trader_core.deciders.decider import NO_SIGNAL, BookDay, Decider
+from trader_core.deciders.decider import BookDay, Decider
 from trader_core.deciders.moment import is_routine_hold
 from trader_core.journal.journal import Journal
 
@@ -45,7 +45,7 @@ class FullLog:
         market = day.market
         decided = {proposal.symbol for proposal in proposals}
         entries = proposals + [
-            Proposal(market.day, symbol, NO_SIGNAL, market.close(symbol))
+            Proposal(market.day, symbol, decider.idle, market.close(symbol))
             for symbol in day.undecided(sorted({*market.universe, *day.book.positions} - decided))
             if market.has_bar(symbol)
         ]

@@ -144,7 +144,9 @@ def _run(
             gateway = Gateway("run", journal, replies, setup.config_hashes)
             advisors = ModelAdvisors(gateway, journal, setup, problems, progress)
             span = (plan.day, plan.day) if plan.turn.market else None
-            deciders = deciders_for(setup, plan.data, advisors, span, problems)
+            deciders = deciders_for(
+                setup, plan.data, advisors, span, problems, is_live=plan.as_of.live
+            )
             decided = plan.as_of.time.timestamp() if plan.as_of.live else None
             manager = BookManager(setup, journal, plan.data, deciders, broker, decided)
             manager.resume(plan.books, listing, halted, present.timestamp())

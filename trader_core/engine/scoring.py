@@ -1,9 +1,12 @@
 """`trader score` takes signals through their days as a backtest does, and keeps no journal."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date, timedelta
+
+import numpy as np
 
 from trader_core.analysis.comparison import Comparison, Scope
 from trader_core.analysis.skill import Skills
@@ -32,6 +35,7 @@ def scored_signals(setup: Setup, progress: Progress, problems: Problems) -> Iter
     asked = Backtest(first, last, lambda estimates: False, progress)
     with without_gc(), closing(Draft()) as draft:
         data, days = load_past(setup, first, last, (), progress, problems)
+        days = _up_to_the_last_outcome(books, days)
         draft.header = replace(backtest_header(setup, data), unfinished=False)
         draft.notices.add(data.notices)
         with ReplyStore(setup.reply_store, "backtest") as replies:
@@ -39,6 +43,16 @@ def scored_signals(setup: Setup, progress: Progress, problems: Problems) -> Iter
         del data  # The bars take more room than all that follows.
         skills = look.enter_books(draft, [book.name for book in books], scoring=True)
         yield skills or Skills(Comparison(draft, Scope()))
+
+
+def _up_to_the_last_outcome(books: Sequence[SignalsBookSetup], days: list[date]) -> list[date]:
+    """Return the days without those that were loaded only for scores past the end of the prices."""
+    end = np.datetime64(days[-1]) + np.timedelta64(1, "D")
+    times = [own.known for book in books for own in book.signals.scores.values()]
+    usable = [known[known < end][-1].astype("datetime64[D]") for known in times if known[0] < end]
+    if not usable or all(known[-1] < end for known in times):
+        return days
+    return days[: bisect_right(days, max(usable).item()) + 2]
 
 
 def _days_needed(books: Sequence[SignalsBookSetup], exchange: str) -> tuple[date, date]:

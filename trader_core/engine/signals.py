@@ -1,10 +1,13 @@
 """Makes the deciders of the books that take signals, and warns of the scores that are left out."""
 
+import math
+from collections.abc import Mapping, Sequence
 from datetime import date
 from itertools import pairwise
 
 import numpy as np
 
+from trader_core.api.bars import Series
 from trader_core.books.book import week_of
 from trader_core.common.problems import Problems
 from trader_core.common.views import STALE_AFTER, standing
@@ -14,20 +17,28 @@ from trader_core.deciders.choice import decider_for
 from trader_core.deciders.decider import Decider
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.market_data import MarketData
+from trader_core.journal.journal import Journal
 from trader_core.market.signals import Mask, SignalTable, span_of
 
 Span = tuple[date, date]
 
 
 def deciders_for(
-    setup: Setup, data: MarketData, advisors: ModelAdvisors, told: Span | None, problems: Problems
+    setup: Setup,
+    data: MarketData,
+    advisors: ModelAdvisors,
+    told: Span | None,
+    problems: Problems,
+    *,
+    is_live: bool = False,
 ) -> dict[str, Decider]:
     """Return each book's decider, for deciding on the days in `told`. None is for no day.
 
-    Those of these days' scores that are left out get a warning.
+    Those of these days' scores that are left out get a warning. A run for today `is_live`.
     """
+    live_journal = advisors.journal if is_live else None
     return {
-        book.name: _signals_decider(book, data, told, problems)
+        book.name: _signals_decider(book, data, told, problems, live_journal)
         if isinstance(book, SignalsBookSetup)
         else decider_for(book, advisors)
         for book in setup.books
@@ -35,7 +46,11 @@ def deciders_for(
 
 
 def _signals_decider(
-    book: SignalsBookSetup, data: MarketData, told: Span | None, problems: Problems
+    book: SignalsBookSetup,
+    data: MarketData,
+    told: Span | None,
+    problems: Problems,
+    live_journal: Journal | None,
 ) -> Decider:
     """Place a book's scores on the snapshot's days and symbols, and return its decider."""
     snapshot, calendar = data.snapshot, data.calendar
@@ -57,8 +72,17 @@ def _signals_decider(
         )
 
     warnings = [*book.signals.warnings, *table.warnings()]
+    today = days.index(told[1]) if live_journal else 0
+    if live_journal and book.is_due(told[1], calendar) and np.isnan(outlooks[today]).all():
+        recent = {days[row]: table.outlooks[row] for row in range(today)[-STALE_AFTER:]}
+        if missed := _missed_day(recent, snapshot.symbols, book.name, live_journal):
+            outlooks[today] = np.where(is_open[today], recent[missed], np.nan)
+            warnings.append(
+                f"Its scores for {missed} came after that day's run, so they are taken today. "
+                "A backtest takes them earlier. To do so too, run before the open, once they exist."
+            )
     due = [told[0] <= day <= told[1] and book.is_due(day, calendar) for day in days]
-    if any(due) and np.isnan(outlooks[due]).all():
+    if any(due) and np.isnan(outlooks[due]).all() and known & book.signals.scores.keys():
         asked = " to ".join(map(str, dict.fromkeys(told)))
         warnings.append(
             f"It has no scores for {asked}. Its last are of {span_of(book.signals)[1]}."
@@ -66,6 +90,23 @@ def _signals_decider(
     for warning in warnings:
         problems.warn("signals", warning, book.name)
     return SignalsDecider(outlooks[len(earlier) :])
+
+
+def _missed_day(
+    recent: Mapping[date, Series], symbols: Sequence[str], book: str, journal: Journal
+) -> date | None:
+    """Return the last of these days that has scores, unless a run since has recorded those."""
+    with_scores = [day for day, scores in recent.items() if not np.isnan(scores).all()]
+    if not with_scores:
+        return None
+    last = with_scores[-1]
+    scores = dict(zip(symbols, recent[last].tolist(), strict=True))
+    for day in (day for day in recent if day >= last):
+        recorded = journal.outlooks.on(book, str(day))
+        shared = recorded.keys() & scores.keys()
+        if shared and all(math.isclose(recorded[s], scores[s], rel_tol=1e-6) for s in shared):
+            return None
+    return last
 
 
 def _can_have_an_outlook(data: MarketData) -> Mask:

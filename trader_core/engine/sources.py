@@ -8,7 +8,7 @@ import numpy as np
 from trader_core.analysis.segments import same_outlooks_since
 from trader_core.api.bars import Series
 from trader_core.common.views import STALE_AFTER, Views, standing
-from trader_core.config.setup import BookSetup, Setup
+from trader_core.config.setup import BookSetup, Setup, SignalsBookSetup
 from trader_core.deciders.decider import SourceDay
 from trader_core.engine.failures import failure_among, last_due
 from trader_core.engine.members import renames_by_day
@@ -59,11 +59,23 @@ class SourceBoard:
         views = views[: len(market.snapshot.symbols)]
         if not self._has_decided(name, market.day):
             failure = "It has not decided today, with its present setup."
+        elif self._awaits_scores(book, market):
+            failure = f"Its scores of {market.day} are not there yet. Run again once they are."
         for earlier in (self.read(source, market) for source in book.sources):
             faults = {**earlier.faults, **faults}
             failure = failure or earlier.failure
         is_waiting = np.isnan(views).all() and not book.is_due(market.day, calendar)
         return SourceDay(views, faults, failure, bool(is_waiting))
+
+    def _awaits_scores(self, book: BookSetup, market: MarketView) -> bool:
+        """Tell whether a run for today has come before the scores of a book with daily ones."""
+        if not (market.as_of.live and isinstance(book, SignalsBookSetup)):
+            return False
+        calendar = market.dataset.calendar
+        today = calendar.number[market.day]
+        sessions = calendar.days[today - 2 : today + 1]
+        has_scores = [bool(self._journal.outlooks.on(book.name, str(day))) for day in sessions]
+        return has_scores == [True, True, False]
 
 
 class _SourceReader:

@@ -48,11 +48,17 @@ def _checked_scores(known: NDArray[np.datetime64], values: Series) -> Scores:
 
 
 def content_hash(signals: Signals) -> str:
-    """Hash the scores, so that the same ones give the same hash from any layout of file."""
+    """Hash the first day's scores, which tell a file from others in any layout and as it grows.
+
+    An edit of later scores shows in the outlooks, by which tries are told apart too.
+    """
     content = hashlib.sha256()
+    end = np.datetime64(span_of(signals)[0]) + np.timedelta64(1, "D")
     for symbol, (known, values) in signals.scores.items():
-        content.update(symbol.encode(errors="replace"))
-        content.update(known.astype("datetime64[s]").tobytes() + values.tobytes())
+        if count := int(np.count_nonzero(known < end)):
+            content.update(symbol.encode(errors="replace"))
+            content.update(known[:count].astype("datetime64[s]").tobytes())
+            content.update(values[:count].tobytes())
     return content.hexdigest()[:16]
 
 

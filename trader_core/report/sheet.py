@@ -7,8 +7,9 @@ from typing import Any
 from trader_core.analysis.comparison import Comparison, Scope
 from trader_core.analysis.figures import Figure
 from trader_core.analysis.performance import Performance
+from trader_core.analysis.scoring import FEWEST_SYMBOLS
 from trader_core.analysis.segments import has_a_stand_in
-from trader_core.analysis.sheet import HORIZON, MONTHLY_FROM, Sheet
+from trader_core.analysis.sheet import MONTHLY_FROM, Sheet
 from trader_core.analysis.skill import Skills
 from trader_core.analysis.top_fifth import Trading
 from trader_core.api import fmt
@@ -27,6 +28,7 @@ _FIGURES = (
     *("rank_ic", "rank_ic_low", "rank_ic_high", "lasts_days", "rebalance"),
     *("top", "turnover", "break_even_bps"),
 )
+_TOO_GOOD = 0.7  # A rank IC.
 _LUCK = (
     "Only the first sentence is a verdict. The other intervals are ordinary ones of 95%, so one "
     "slice in twenty stands out by luck."
@@ -57,6 +59,11 @@ def sheet_report(skills: Skills, book: Performance) -> Record:
         if verdict["verdict"] == "skill":
             keys = f'top = {sheet.top} and rebalance = "{sheet.rebalance}"'
             report["notes"].append(f"The costs are those of a top_ranked book with {keys}.")
+        if report["rank_ic"] is None:
+            report["notes"].append(
+                f"The fifths and the rank IC need days with {FEWEST_SYMBOLS} fresh scores that "
+                "differ. The verdict also uses those of the five sessions before."
+            )
         report["notes"].append(_LUCK)
     return report
 
@@ -133,7 +140,8 @@ def _how_long(sheet: Sheet, verdict: str) -> str:
     days = sheet.lasts_days
     if not days:
         return "No edge shows on the first day, so how long one lasts cannot be said."
-    length = f"{HORIZON} days or more" if days == HORIZON else f"about {days} {plural('day', days)}"
+    length = f"{days} {plural('day', days)}"
+    length = f"{length} or more" if days == len(sheet.followed) else f"about {length}"
     opening = "The edge" if verdict == "skill" else "If the edge is real, it"
     if days >= MONTHLY_FROM and sheet.rebalance == "weekly":
         length += " but fades"
@@ -150,14 +158,17 @@ def _at_what_cost(sheet: Sheet) -> str:
     if cost <= 0:
         return f"{subject} earned no more than holding all, even at no cost."
     gain = fmt.percent(trading.yearly_gain.mean, signed=False)
+    whole = "all" if sheet.covers_its_universe else "all that it scores"
     return (
-        f"{subject} gained {gain} a year over holding all, which is gone at a cost of "
+        f"{subject} gained {gain} a year over holding {whole}, which is gone at a cost of "
         f"{cost:.1f} bps a trade ({low:z.1f} to {high:z.1f})."
     )
 
 
 def _findings(sheet: Sheet) -> Iterator[str]:
     """Yield a sentence on each place where an edge is, or is plainly not."""
+    if (sheet.spread.rank_ic.mean or 0) > _TOO_GOOD:
+        yield "No forecast is this good. Check that the scores do not hold the returns themselves."
     top, bottom = sheet.spread.top_lead.is_positive, sheet.spread.bottom_lag.is_positive
     if top and bottom:
         yield "It shows both in the stocks to buy and in those to avoid."
@@ -173,7 +184,8 @@ def _findings(sheet: Sheet) -> Iterator[str]:
     whole = sheet.decay[0].high or 0
     if strong := [one.name for one in sectors if (one.score.low or 0) > whole]:
         yield f"It is strongest in {listing(strong)}."
-    if copied := [name for name, one in sheet.contributions.items() if not one.is_positive]:
+    measured = {name: one for name, one in sheet.contributions.items() if one.low is not None}
+    if copied := [name for name, one in measured.items() if not one.is_positive]:
         yield f"It adds nothing that shows to {listing(copied, 'or')}."
 
 

@@ -154,6 +154,13 @@ def of_bars(frame: "DataFrame") -> "DataFrame":
     """Return a table of bars as it is, or as bars if it has one price for each day and symbol."""
     if frame.columns.nlevels > 1 or any("close" in str(name).lower() for name in frame.columns):
         return frame
+    if frame.index.nlevels == 2 and len(frame.columns) == 1:  # As after `stack`.
+        frame = frame.iloc[:, 0].unstack()
+    if frame.index.nlevels > 1 or len(frame.select_dtypes("number").columns) < len(frame.columns):
+        raise InputError(
+            "Give the prices with a row for each day and a column for each symbol, as `pivot` "
+            "does, or as bars with the columns date, symbol, open, high, low and close."
+        )
     wide = frame.rename(columns=str).rename_axis(index="date", columns="symbol")
     bars = wide.melt(value_name="close", ignore_index=False).dropna()
     return bars.assign(open=bars["close"], high=bars["close"], low=bars["close"])

@@ -48,9 +48,13 @@ class SkillSheet:
         return "\n".join([*self["answers"], *self["findings"], *self["notes"]])
 
     def _repr_html_(self) -> str:
+        return self._html(is_a_page=False)
+
+    def _html(self, *, is_a_page: bool) -> str:
         from trader_core.report.page import render_sheets
 
-        return render_sheets([self._report, *self._others], is_a_page=False)
+        warnings = list(map(str, self.problems))
+        return render_sheets([self._report, *self._others], warnings, is_a_page=is_a_page)
 
     @property
     def others(self) -> dict[str, "SkillSheet"]:
@@ -96,9 +100,7 @@ class SkillSheet:
     def report(self, *, html: str | PathLike[str] | None = None) -> dict[str, Any]:
         """Return what `trader skill --json` prints and, with `html`, write its page there."""
         if html is not None:
-            from trader_core.report.page import render_sheets
-
-            write_page(check_page_path(html), render_sheets([self._report, *self._others]))
+            write_page(check_page_path(html), self._html(is_a_page=True))
         return {**self._report, "others": self._others}
 
     def _table(self, key: str, columns: Mapping[str, ColumnType]) -> "DataFrame":

@@ -1,11 +1,11 @@
 """The `signals` strategy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_serializer
+from pydantic import Field, PrivateAttr, field_serializer, model_validator
 
 from trader_core import ConfigPath, Signals, SignalsStrategy, Strategy, hookimpl
 from trader_plugins.feeds.files.config import DateOrder, DecimalMark, FilesConfig
@@ -28,10 +28,20 @@ class SignalsFile(SignalsStrategy):
         decimal: DecimalMark | None = Field(None, description="How to read 1,234.")
         timezone: ZoneInfo | None = Field(None, description="That of times which name none.")
 
+        _as_written: Path | None = PrivateAttr(None)
+
+        @model_validator(mode="wrap")
+        @classmethod
+        def _keep_a_relative_path(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+            config = validate(given)
+            if isinstance(given, Mapping) and not Path(given["file"]).is_absolute():
+                config._as_written = Path(given["file"])
+            return config
+
         @field_serializer("file")
-        def _name_alone(self, file: Path) -> str:
-            """Record the file by its name, so that moving the folder starts no segment."""
-            return file.name
+        def _without_its_folder(self, file: Path) -> str:
+            """Record the path without the config's folder, so that a move starts no segment."""
+            return self._as_written.as_posix() if self._as_written else file.name
 
     config: Config
 

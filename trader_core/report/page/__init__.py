@@ -68,10 +68,14 @@ def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
     )
 
 
-def render_sheets(sheets: Sequence[Mapping[str, Any]], *, is_a_page: bool = True) -> str:
+def render_sheets(
+    sheets: Sequence[Mapping[str, Any]], warnings: Sequence[str], *, is_a_page: bool = True
+) -> str:
     """Return the HTML of skill sheets: a page of its own, or else a part for a notebook."""
     overview = sheet_tables.overview(sheets)
-    return _render("sheet.html", sheets=sheets, overview=overview, is_a_page=is_a_page)
+    return _render(
+        "sheet.html", sheets=sheets, overview=overview, warnings=warnings, is_a_page=is_a_page
+    )
 
 
 def _render(template: str, **context: Any) -> str:

@@ -12,6 +12,7 @@ from trader_core.api.instructions import Instructions
 from trader_core.api.model import Model
 from trader_core.api.plugin import Plugin
 from trader_core.api.section import Context, Section
+from trader_core.api.signals import SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import (
     CallRefused,
@@ -162,7 +163,7 @@ def _checks(plugin: Plugin, options: CheckOptions) -> Iterator[Check]:
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
             if isinstance(getattr(plugin.config, "instructions", None), Instructions):
                 yield "uses its instructions", lambda: _check_instructions_are_used(plugin)
-        case PortfolioStrategy():
+        case PortfolioStrategy() | SignalsStrategy():
             yield from behaviour_checks(plugin, options)
         case Strategy():
             yield from behaviour_checks(plugin, options)

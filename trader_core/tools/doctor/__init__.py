@@ -18,11 +18,12 @@ from trader_core.common.clock import utc_now
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
 from trader_core.config.build import Builder
-from trader_core.config.setup import ModelBookSetup
+from trader_core.config.setup import ModelBookSetup, SignalsBookSetup
 from trader_core.execution.broker.account_check import check_account
 from trader_core.execution.broker.ownership import refuse_unknown_orders
 from trader_core.journal.integrity import check_whole
 from trader_core.journal.journal import Journal
+from trader_core.market.signals import span_of
 from trader_core.prompt.size import lack_of_room
 from trader_core.prompt.template import Layout
 from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
@@ -100,8 +101,13 @@ class Doctor:
             summary += f", template {template.id}"
             if template.layout is not Layout.ONE_SYMBOL and (advice := self._room_for_call(name)):
                 warnings.append(advice)
-        else:
-            builder.book(name)  # It refuses more positions than `max_positions` allows.
+        elif isinstance(book := builder.book(name), SignalsBookSetup):
+            scored = book.signals.scores
+            summary += f", {len(scored):,} symbols up to {span_of(book.signals)[1]}"
+            if scored.keys().isdisjoint(builder.universe_of(name)):
+                warnings.append(
+                    f"None of its symbols, such as {min(scored)!r}, is in the universe."
+                )
         if isinstance(strategy, PortfolioStrategy) and (positions := strategy.most_positions):
             self._positions[name] = positions
         if isinstance(strategy, PortfolioStrategy):

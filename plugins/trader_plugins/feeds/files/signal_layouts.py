@@ -24,7 +24,7 @@ from trader_plugins.feeds.files.schemas import BARS, OTHER, Schema, fold_heading
 _HEADINGS = {
     "date": f"knownat {BARS.headings['date']} asof asofdate signaldate",
     "symbol": f"{BARS.headings['symbol']} asset instrument security code tscode sid",
-    "score": "score outlook factor signal prediction pred",
+    "score": "score outlook factor signal prediction pred predicted ypred yhat",
     "strategy": "strategy book model variable",
     "until": "until",
     "hindsight": "hindsight",
@@ -44,6 +44,8 @@ class _SignalSchema(Schema):
 
     def match(self, cells: Sequence[str]) -> dict[str, list[int]]:
         """Return the columns of each field. An unnamed index is the date, and then the symbol."""
+        if cells[1:] and cells[0] and not any(cells[1:]):  # It is a title above the header.
+            return {}
         is_wide = len(cells) >= _WIDE_FROM
         headings = [
             "?" if is_wide and _TICKER.fullmatch(cell) and cell not in self.chosen else cell
@@ -58,8 +60,14 @@ class _SignalSchema(Schema):
         lacking = [field for field in ("date", "symbol")[: 1 + is_long] if field not in found]
         if found or others:
             found |= {field: [at] for field, at in zip(lacking, unnamed, strict=False)}
+        taken = {column for columns in found.values() for column in columns}
+        has_symbols_across = is_wide and "symbol" not in found
+        if has_symbols_across:  # Then "day" and "INDEX" are symbols too.
+            others = [
+                at for at in rest if at in others or (cells[at] and at not in taken and at > 1)
+            ]
         for at in others:
-            if self.field_of(headings[at]) != "date":
+            if has_symbols_across or self.field_of(headings[at]) != "date":
                 found.setdefault(OTHER + cells[at], []).append(at)
         return found
 

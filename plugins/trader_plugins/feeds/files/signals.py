@@ -50,7 +50,10 @@ _ZIPLINE_ASSET = re.compile(r"Equity\(\d+ \[(.+)\]\)")
 _LABEL = re.compile(r"(\w+) to (\d{4}-\d\d-\d\d)")
 """An export's `hindsight`, such as "cutoff to 2024-06-28"."""
 _EARLIER_SETUP = "earlier_setup"
-_LONGEST_NAME = 40
+_PARTITION = re.compile(r"\w+=(\d{4}-?\d\d-?\d\d)(%20.*| .*)?")
+"""The name of a folder of partitioned Parquet, such as "date=2024-01-02"."""
+_LONGEST_NAME = 200
+_FILES_NAMED = 5
 
 
 def read_signals(path: Path, columns: Mapping[str, str], config: FilesConfig) -> dict[str, Signals]:
@@ -70,8 +73,9 @@ def read_signals(path: Path, columns: Mapping[str, str], config: FilesConfig) ->
 
 def _tables_in(path: Path, columns: Mapping[str, str], warnings: set[str]) -> list[TextTable]:
     """Read the files, and return one table of scores for each layout among them."""
-    files = _files_in(path)
-    source, days = JoinedFiles(tuple(files)), days_in_names(files)
+    files = _files_in(path, warnings)
+    source = JoinedFiles(tuple(files))
+    days = days_in_names(files) | _days_of_partitions(files)
     by_layout = defaultdict(list)
     for number, file in enumerate(files):
         if len(files) == 1 or not is_blank(file):
@@ -81,8 +85,11 @@ def _tables_in(path: Path, columns: Mapping[str, str], warnings: set[str]) -> li
     return [join_tables(source, tables) for tables in by_layout.values()]
 
 
-def _files_in(path: Path) -> list[Path]:
-    """Return the file at `path`, or else the folder's CSV and Parquet files."""
+def _files_in(path: Path, warnings: set[str]) -> list[Path]:
+    """Return the file at `path`, or else the CSV and Parquet files in and below that folder.
+
+    A sentence that names any other files is added to `warnings`.
+    """
     require_exists(path)
     if path.suffix.lower() in (".pkl", ".pickle"):
         raise InputError(
@@ -91,11 +98,26 @@ def _files_in(path: Path) -> list[Path]:
         )
     if not path.is_dir():
         return [path]
-    visible = sorted(file for file in path.iterdir() if file.name[0] not in ".~")
-    files = [f for f in visible if f.suffix.lower() in (".csv", ".tsv", ".txt") or is_parquet(f)]
+    visible = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file() and all(part[0] not in ".~_" for part in file.relative_to(path).parts)
+    ]
+    texts = [file for file in visible if file.suffix.lower() == ".txt"]
+    tables = [f for f in visible if f.suffix.lower() in (".csv", ".tsv") or is_parquet(f)]
+    files = sorted([*tables, *days_in_names(texts)]) if tables else texts
     if not files:
         raise InputError(f"{path} holds no CSV or Parquet file.")
-    return [file for file in files if file.suffix.lower() != ".txt"] or files
+    if others := sorted(set(visible).difference(files)):
+        names = ", ".join(quote(file.name) for file in others[:_FILES_NAMED])
+        more = f" and {len(others) - _FILES_NAMED:,} more" if others[_FILES_NAMED:] else ""
+        warnings.add(f"Passed over what is neither plain CSV nor Parquet: {names}{more}.")
+    return files
+
+
+def _days_of_partitions(files: Sequence[Path]) -> dict[Path, str]:
+    """Return the date of each file whose folder is named for one, as in "date=2024-01-02"."""
+    return {f: found[1] for f in files if (found := _PARTITION.fullmatch(f.parent.name))}
 
 
 class _Numbering:
