@@ -19,6 +19,7 @@ from trader_core.api.broker import (
     OrderStatus,
     StopAboveMarket,
 )
+from trader_core.api.chat import Chat
 from trader_core.api.cycle import BookSummary, Cycle, ForecastSummary, Problem, Trade
 from trader_core.api.decision import Decision, GuardChange, Holding, Limits, Permissions
 from trader_core.api.errors import (
@@ -37,7 +38,16 @@ from trader_core.api.guard import Guard
 from trader_core.api.hookspecs import hookimpl
 from trader_core.api.instructions import InstructionsFile
 from trader_core.api.market import Market
-from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
+from trader_core.api.model import (
+    Message,
+    Model,
+    ModelSettings,
+    Price,
+    Reply,
+    Request,
+    Tool,
+    ToolCall,
+)
 from trader_core.api.plugin import API_VERSION, ConfigPath, Settings
 from trader_core.api.portfolio import PendingOrder, Portfolio
 from trader_core.api.secrets import redact_parts, secret
@@ -76,6 +86,7 @@ __all__ = [
     "BookSummary",
     "BookView",
     "Broker",
+    "Chat",
     "Columns",
     "ConfigPath",
     "Context",
@@ -96,6 +107,7 @@ __all__ = [
     "InstructionsFile",
     "Limits",
     "Market",
+    "Message",
     "Model",
     "ModelSettings",
     "ModelStrategy",
@@ -131,6 +143,8 @@ __all__ = [
     "Story",
     "Strategy",
     "Study",
+    "Tool",
+    "ToolCall",
     "Trade",
     "canonical_symbol",
     "fair_order",

@@ -43,7 +43,8 @@ class Segment:
 def models_of(setup: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Return the models behind a setup's decisions: its own, and those of its sources."""
     setups = [setup, *setup.get("sources", {}).values()]
-    return [one["model"] for one in setups if one.get("model")]
+    own = [one["model"] for one in setups if one.get("model")]
+    return own + [model for one in setups for model in one.get("further_models", ())]
 
 
 def signals_of(setup: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -102,7 +103,9 @@ def of_the_outlooks(setup: Mapping[str, Any]) -> dict[str, Any]:
     if not setup.get("shows_the_book"):
         kept |= {"limits": {}, "costs": None, "guards": None}
     if model := setup["model"]:
-        kept["model"] = {key: value for key, value in model.items() if key not in _COSMETIC}
+        kept["model"] = _what_answers(model)
+    if further := setup.get("further_models"):
+        kept["further_models"] = list(map(_what_answers, further))
     if sources := setup.get("sources"):
         kept["sources"] = {name: of_the_outlooks(source) for name, source in sources.items()}
     return kept
@@ -160,12 +163,29 @@ def setup_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Se
         if changes := list(setup_changes(old["sources"][name], new["sources"][name])):
             yield SetupChange("source", name, None, changes)
     if old["model"] and new["model"]:
-        was, now = ({k: v for k, v in s["model"].items() if k not in _COSMETIC} for s in (old, new))
+        was, now = _what_answers(old["model"]), _what_answers(new["model"])
         yield from changed_settings(was, now, defaults.get("model", ()))
+        yield from _changes_of_further_models(old, new)
         yield from differing("schema")
         if old["template_id"] != new["template_id"] and (settings or not _same_sections(old, new)):
             templates = ((setup["template_id"], setup["stamps"]) for setup in (old, new))
             yield SetupChange("template", "template", *templates)
+
+
+def _what_answers(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a model's record without what cannot change its answers."""
+    return {key: value for key, value in model.items() if key not in _COSMETIC}
+
+
+def _changes_of_further_models(
+    old: Mapping[str, Any], new: Mapping[str, Any]
+) -> Iterator[SetupChange]:
+    """Yield each change in the tables that an agent's `models` lists in both setups."""
+    earlier = {model["name"]: model for model in old.get("further_models", ())}
+    for model in new.get("further_models", ()):
+        was = earlier.get(model["name"], model)
+        for change in changed_settings(_what_answers(was), _what_answers(model)):
+            yield change._replace(key=f"{model['name']}.{change.key}")
 
 
 def _same_sections(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

@@ -1,10 +1,10 @@
 """The interface of a model provider: requests, replies, prices and settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,13 +17,55 @@ MAX_TIMEOUT_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
+class Tool:
+    """A function that a model may ask to have called."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """The JSON schema of its arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request to call a tool."""
+
+    id: str
+    name: str
+    arguments: str
+    """A JSON object, as the model has written it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn of a conversation: the user's, the model's, or a tool's result."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    tool_calls: Sequence[ToolCall] = ()
+    """The tools that the model asks for in its turn."""
+    call_id: str | None = None
+    """For a tool's result, the id of the call that it answers."""
+    native: str | None = None
+    """For the model's turn, the `Reply.native` that it came with, if any."""
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
-    """One prompt for a model: its system text, its user text and the schema of its reply."""
+    """One prompt for a model: its system text, its user text and the schema of its reply.
+
+    Only a model that `takes_tools` is given the last three fields.
+    """
 
     system: str
     user: str
     schema: Mapping[str, Any]
-    """The JSON schema of an answer, for servers that can enforce one."""
+    """The JSON schema of an answer, for servers that can enforce one. Empty, any text will do."""
+    later: Sequence[Message] = ()
+    """The turns that follow the user text."""
+    tools: Sequence[Tool] = ()
+    tool_choice: str = "auto"
+    """Or "none", "required", or the name of the one tool that must be called."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +74,7 @@ class Reply:
 
     text: str
     stop_reason: str = "end_turn"
-    """Only `end_turn` counts as a normal end. Use `max_tokens` and `refusal` for those two."""
+    """A normal end is `end_turn` or `tool_use`. Use `max_tokens` and `refusal` for those two."""
     input_tokens: int | None = None
     """The whole prompt, cached or not. Each count is None where the provider gives none."""
     output_tokens: int | None = None
@@ -41,6 +83,9 @@ class Reply:
     """The part of `input_tokens` that was read from the provider's cache."""
     cache_write_tokens: int | None = None
     """The part of `input_tokens` that was written to the provider's cache."""
+    tool_calls: Sequence[ToolCall] = ()
+    native: str | None = None
+    """With tool calls, the turn as the provider wants it back, such as JSON with its thinking."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +175,8 @@ class Model(Plugin):
     Config: ClassVar[type[ModelSettings]] = ModelSettings
     stand_in: ClassVar[bool] = False
     """True for something that only imitates a model. It is labelled, and refused at a broker."""
+    takes_tools: ClassVar[bool] = False
+    """True if `ask` handles a request's `tools` and `later` turns, as some agents need."""
 
     def ask(self, request: Request) -> Reply:
         """Send one request and return the reply. Several threads call this.

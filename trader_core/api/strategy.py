@@ -1,5 +1,6 @@
 """Strategies advise; the core sizes, gates and trades."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pydantic import Field
 
 from trader_core.api import fmt
 from trader_core.api.bars import Bars, Series
+from trader_core.api.chat import Chat
 from trader_core.api.decision import DECISION_SCHEMA, Decision, Holding, Permissions
 from trader_core.api.feed import AsOf
 from trader_core.api.market import Market
@@ -22,6 +24,7 @@ from trader_core.api.section import Feeds
 
 MIN_WARMUP = 300
 MAX_WARMUP = 100_000
+_MAX_CALLS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +143,8 @@ def warmup_of(plugin: Plugin) -> int:
 class ModelStrategy(Strategy):
     """A strategy for which the core builds a prompt, asks a model and checks the reply.
 
-    `decide` is called only with a well-formed reply, so a faulty one can never trade.
+    `decide` is called only with a well-formed reply, so a faulty one can never trade. One that
+    overrides `advise` is an agent.
     """
 
     class Config(Settings):
@@ -149,13 +153,36 @@ class ModelStrategy(Strategy):
         model: str = Field(description="The name of a [models.NAME] table.")
         sections: tuple[str, ...] = Field(description="The prompt's blocks, in order.")
         extra_sections: tuple[str, ...] = Field(default=(), description="More blocks, after those.")
+        models: tuple[str, ...] = Field(
+            default=(),
+            exclude_if=lambda names: not names,
+            description="Further [models.NAME] tables that an agent may ask.",
+        )
+        max_calls: int = Field(
+            default=_MAX_CALLS,
+            ge=1,
+            le=1000,
+            exclude_if=lambda calls: calls == _MAX_CALLS,
+            description="The most calls of an agent for one decision.",
+        )
 
     def instructions(self) -> str:
         """Return the system text, which gives the task and the answer's format.
 
-        It must be the same on every call, so it may read no clock or file.
+        It must be the same on every call, so it may read no clock or file. An agent that has none
+        gets a sentence with its `reply_schema`.
         """
-        raise NotImplementedError
+        if not is_an_agent(self):
+            raise NotImplementedError
+        schema = json.dumps(dict(self.reply_schema()))
+        return f"Answer with exactly one JSON object and nothing else, of this schema: {schema}"
+
+    def advise(self, chat: Chat) -> str:
+        """Return the reply on `chat.prompt`, which the core reads as it does any model's.
+
+        Override this to make several calls, or to use tools. It runs on a thread for each decision.
+        """
+        return chat.ask(self.instructions(), chat.prompt, schema=self.reply_schema())
 
     def own_instructions(self) -> str:
         """Return what the blind twin is told beside its own task: by default the whole system text.
@@ -171,3 +198,14 @@ class ModelStrategy(Strategy):
     def decide(self, moment: Moment) -> Decision:
         """Return the model's advice as it is. Override this to check or change it."""
         return moment.advice or Decision.faulted("no_reply", "The model was not asked.")
+
+
+def is_an_agent(strategy: ModelStrategy) -> bool:
+    """Tell whether a strategy has an `advise` of its own."""
+    return type(strategy).advise is not ModelStrategy.advise
+
+
+def further_models(strategy: ModelStrategy) -> list[str]:
+    """Return the names of the [models] tables that an agent may ask beside its book's own."""
+    names = strategy.config.models if is_an_agent(strategy) else ()
+    return [name for name in dict.fromkeys(names) if name != strategy.config.model]

@@ -60,7 +60,7 @@ def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--kind",
-    type=click.Choice(["strategy", "portfolio", "forecast", "section", "guard", "feed"]),
+    type=click.Choice(["strategy", "portfolio", "forecast", "agent", "section", "guard", "feed"]),
     required=True,
 )
 def new_plugin(app: App, folder: Path, kind: str) -> None:

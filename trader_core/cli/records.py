@@ -153,6 +153,7 @@ def _show_records(
 @click.argument("decision", metavar="ID", type=ID)
 def why(app: App, decision: int) -> None:
     """Show one decision, from its inputs to its fill."""
+    from trader_core.report.conversations import transcript
     from trader_core.report.tables import ReportTable
 
     story = app.results.why(decision)
@@ -163,10 +164,13 @@ def why(app: App, decision: int) -> None:
         f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
     )
     app.out.table(ReportTable("", ["", ""], list(_decision_lines(story)), labels=2))
-    for title, key in (("System", "system"), ("User", "user"), ("Reply", "reply")):
-        if story[key] is not None:
+    parts = [("System", story["system"]), ("User", story["user"])]
+    if story["template"] and story["template"]["strategy"].get("agent"):
+        parts = list(transcript(story["calls"]))
+    for title, text in (*parts, ("Reply", story["reply"])):
+        if text is not None:
             app.out.heading(title)
-            app.out.raw(story[key])
+            app.out.raw(text)
 
 
 def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -218,9 +222,12 @@ def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             "Usage",
             f"{tokens}; cost {fmt.number(story['cost'], 4)}; {fmt.number(story['seconds'])} s",
         )
+        if (calls := len(story["calls"])) != 1:
+            yield "Calls", f"{calls}, of which that is the sum"
         if (symbols := story["symbols_in_call"]) > 1:
             share = fmt.number(story["cost_per_symbol"], 6)
-            yield "Shared", f"that is one call on {symbols:,} symbols; cost {share} for each"
+            calls_on = "one call on" if calls == 1 else "for"
+            yield "Shared", f"that is {calls_on} {symbols:,} symbols; cost {share} for each"
         yield "Template", story["template_id"]
         yield "Prompt hash", story["prompt_hash"]
         records = dict(story["inputs"]["sections"])

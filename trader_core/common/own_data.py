@@ -27,7 +27,13 @@ _READS = ("open", "sqlite3.connect")
 _CONNECTS = ("socket.connect", "socket.getaddrinfo", "socket.sendto", "socket.sendmsg")
 _PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
 _AUDITED = frozenset([*_READS, *_CONNECTS, *_PROGRAMS])
-_SYSTEM_PROBES = ("platform", "ctypes.util", "uuid", "joblib.externals.loky.backend.context")
+_SYSTEM_PROBES = (
+    "platform",
+    "ctypes.util",
+    "uuid",
+    "joblib.externals.loky.backend.context",
+    "distro.distro",
+)
 """Modules that start a program only to learn about the machine."""
 _CODE_SUFFIXES = (".py", ".pyc", ".so", ".pyd", ".pth", ".nbc", ".nbi")
 _SYSTEM_FOLDERS = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/")
@@ -87,6 +93,8 @@ _calls: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _live_calls: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _heirs: WeakKeyDictionary[object, WeakSet[type]] = WeakKeyDictionary()
 _bans: list[_Ban] = []
+cores_addresses: set[tuple[str, int]] = set()
+"""The host and port of each server of the core itself. A call to one is no call to the outside."""
 
 
 def on_behalf_of(owner: object, work: Callable[..., T], *arguments: object) -> T:
@@ -144,6 +152,15 @@ def inherit_own_data(owner: object, heir: type, *, later_calls: bool = True) -> 
         if what := notes.get(owner):
             notes.setdefault(heir, what)
             sightings.count += 1
+
+
+def note_own_data(kind: type, what: str, *, live: bool) -> None:
+    """Count a read or a call against a plugin's class, as `own_data_of` has described it."""
+    is_a_call = what in (OPENS_A_CONNECTION, STARTS_A_PROGRAM)
+    if not live:
+        _note(kind, what, *([_seen, _calls] if is_a_call else [_seen]))
+    elif is_a_call:
+        _note(kind, what, _live_calls)
 
 
 @contextmanager
@@ -228,11 +245,26 @@ def _noting_sends(send: Callable[..., T]) -> Callable[..., T]:
     @wraps(send)
     def noting(self: socket.socket, *arguments: object, **options: object) -> T:
         # asyncio wakes its own loop through a socket of another family.
-        if _running.owner and self.family in (socket.AF_INET, socket.AF_INET6):
+        is_outward = _running.owner and self.family in (socket.AF_INET, socket.AF_INET6)
+        if is_outward and not _is_connected_to_the_core(self):
             _note_call(OPENS_A_CONNECTION)
         return send(self, *arguments, **options)
 
     return noting
+
+
+def _is_connected_to_the_core(connection: socket.socket) -> bool:
+    with suppress(OSError):
+        return connection.getpeername() in cores_addresses
+    return False
+
+
+def _is_to_the_core(event: str, arguments: tuple[Any, ...]) -> bool:
+    """Tell whether an audited look-up, connection or send goes to one of `cores_addresses`."""
+    address = arguments[:2] if event == "socket.getaddrinfo" else arguments[1]
+    if address is None:
+        return _is_connected_to_the_core(arguments[0])
+    return any(address in ((host, port), (host.encode(), port)) for host, port in cores_addresses)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -244,7 +276,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if is_wanted and not isinstance(arguments[0], int) and _reads_data(*arguments):
             _note(owner, f"opens {Path(os.fsdecode(arguments[0])).name}", _seen)
     elif event in _CONNECTS:
-        _note_call(OPENS_A_CONNECTION)
+        if not _is_to_the_core(event, arguments):
+            _note_call(OPENS_A_CONNECTION)
     elif not _is_probing_the_system():
         _note_call(STARTS_A_PROGRAM)
 

@@ -13,7 +13,7 @@ from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.plugin import Settings
 from trader_core.api.signals import SignalsStrategy
-from trader_core.api.strategy import ModelStrategy, Strategy, warmup_of
+from trader_core.api.strategy import ModelStrategy, Strategy, further_models, is_an_agent, warmup_of
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.limits import caps_positions
 from trader_core.common.deadlines import DeadlinePassed, within_each_call
@@ -34,7 +34,7 @@ from trader_core.config.setup import (
 from trader_core.market.signals import checked_signals
 from trader_core.prompt.sections import OF_A_BOOK
 from trader_core.prompt.size import too_many_symbols
-from trader_core.prompt.template import Layout, Template
+from trader_core.prompt.template import Layout, Slot, Template
 
 _STRATEGIES_LISTED = 20
 
@@ -91,7 +91,24 @@ class BookFactory:
                 most = self.symbols_in_a_call(name)
                 if cause := too_many_symbols(template, endpoint.model, most):
                     raise InputError(cause)
-        return ModelBookSetup(**_parts_of(book), template=template, endpoint=endpoint)
+        return ModelBookSetup(
+            **_parts_of(book),
+            template=template,
+            endpoint=endpoint,
+            further_endpoints=[
+                self._plugins.endpoint(model, ["books", name, "models"])
+                for model in further_models(book.strategy)
+            ],
+            tool_slot=partial(self._tool_slot, name),
+            without_sections=self._plugins.book_table(name).options.without_sections,
+        )
+
+    def _tool_slot(self, book: str, name: str) -> Slot:
+        """Build a section for an agent's use as a tool."""
+        slot = self._plugins.slot(name, ["books", book])
+        if slot.section.scope in OF_A_BOOK and self.is_a_forecast(book):
+            raise InputError(f"A forecast sees no book, so it cannot use the section {name}.")
+        return slot
 
     def signals_books(self, book: BookSetup) -> dict[str, SignalsBookSetup]:
         """Get a book's signals, and return that book for each strategy in them, by its name."""
@@ -146,6 +163,11 @@ class BookFactory:
         place = ["books", book]
         kind, keys, _ = self._plugins.book_table(book)
         strategy: Strategy = self._build_in_time(book, kind, keys, place, BookTable, BookOptions)
+        if isinstance(strategy, ModelStrategy) and not is_an_agent(strategy):
+            for key in sorted(keys.keys() & {"models", "max_calls"}):
+                if kind.Config.model_fields[key].exclude_if:  # Else the key is the plugin's own.
+                    message = f"only an agent takes this, and {kind.name} makes one call."
+                    raise self.config.error([*place, key], message)
         if isinstance(strategy, PortfolioStrategy):
             with self._plugins.starting(kind, place):
                 needed = set(map(canonical_symbol, strategy.needs))

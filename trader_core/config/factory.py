@@ -62,6 +62,9 @@ class PluginFactory:
     def models_in_use(self) -> list[str]:
         """Return the names of the [models] tables that some book names."""
         named = [book.rest.get("model") for book in self.tables.books.values()]
+        for book in self.tables.books.values():
+            if isinstance(further := book.rest.get("models"), list | tuple):
+                named += further
         return [name for name in self.tables.models if name in named]
 
     def model_table(self, name: str, place: Place) -> ModelTable:

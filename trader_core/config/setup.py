@@ -19,7 +19,7 @@ from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings, Price
 from trader_core.api.plugin import Plugin
 from trader_core.api.signals import Signals, SignalsStrategy
-from trader_core.api.strategy import MIN_WARMUP, Strategy
+from trader_core.api.strategy import MIN_WARMUP, Strategy, is_an_agent
 from trader_core.books.book import week_of
 from trader_core.books.costs import Costs
 from trader_core.config.schema import BudgetTable
@@ -30,7 +30,7 @@ from trader_core.market.exchanges import Exchanges
 from trader_core.market.feeds import Sources
 from trader_core.market.loading import BarLoader
 from trader_core.prompt.blind_twin import blind_template
-from trader_core.prompt.template import Template
+from trader_core.prompt.template import Slot, Template
 
 # Settings that say how a model is reached or billed, and cannot change what it answers.
 _OPERATIONAL = {*ModelSettings.model_fields, "api_key_env", "retries"} - {"model", "max_tokens"}
@@ -139,6 +139,32 @@ class ModelBookSetup(BookSetup):
 
     template: Template
     endpoint: Endpoint
+    further_endpoints: Sequence[Endpoint]
+    """The other models that it may ask, if it is an agent."""
+    tool_slot: Callable[[str], Slot]
+    """Builds the section of that name, for an agent's use as a tool."""
+    without_sections: Sequence[str]
+
+    @property
+    def is_an_agent(self) -> bool:
+        """Whether its strategy makes its own calls, in `advise`."""
+        return is_an_agent(self.template.strategy)
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        """All models that it may ask, with its own first."""
+        return [self.endpoint, *self.further_endpoints]
+
+    @property
+    def real_endpoints(self) -> list[Endpoint]:
+        """Those of its models that are no stand-ins."""
+        return [endpoint for endpoint in self.endpoints if not endpoint.model.stand_in]
+
+    @property
+    def latest_endpoint(self) -> Endpoint | None:
+        """The real model with the latest knowledge cut-off, or one whose cut-off is unknown."""
+        real = self.real_endpoints
+        return max(real, key=lambda one: one.model.knowledge_cutoff() or date.max, default=None)
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -147,13 +173,13 @@ class ModelBookSetup(BookSetup):
 
     @property
     def stand_in(self) -> bool:
-        """Whether its model only imitates one."""
-        return self.endpoint.model.stand_in
+        """Whether any of its models only imitates one."""
+        return any(endpoint.model.stand_in for endpoint in self.endpoints)
 
-    def blind_template(self) -> Template:
-        """Return the template of its blind twin. This calls its strategy, which may raise."""
+    def blind_template(self, endpoint: Endpoint) -> Template:
+        """Return the template of one model's blind twin. This calls a strategy, which may raise."""
         added = self.template.strategy.own_instructions()
-        return blind_template(added, self.endpoint.model, self.template.group_size)
+        return blind_template(added, endpoint.model, self.template.group_size)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from trader_core.agents.runner import AgentRunner, likely_calls
 from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import ModelBookSetup, Setup
+from trader_core.deciders.agent_data import DayData
+from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import Advice, BookDay, Decider
 from trader_core.deciders.prebuilt import Built, Prebuilt
 from trader_core.deciders.prompts import (
@@ -104,6 +107,13 @@ class ModelAdvisor:
         self._shared = shared
         self._wording = WordingCheck(book.template, shared.journal)
         self._today: _DayQuestions | None = None
+        self._agent = None
+        if book.is_an_agent:
+            strategy = book.template.strategy
+            code = code_fingerprint(type(strategy))
+            self._agent = AgentRunner(
+                shared.gateway, strategy, book.endpoints, book.timeout_seconds, code
+            )
 
     def open_day(self, decider: Decider, day: BookDay) -> "_DayQuestions":
         """Return the book's questions of the day, which are not built until they are needed."""
@@ -120,7 +130,11 @@ class ModelAdvisor:
         shared, endpoint = self._shared, self._book.endpoint
         questions, faults = self._today.build()
         with shared.progress(f"Asking {endpoint.name}", len(questions)) as tick:
-            answers = shared.gateway.ask(endpoint, questions, tick)
+            if self._agent:
+                data = [DayData(self._book, day, shared.journal, shared.problems)] * len(questions)
+                answers = self._agent.ask(questions, data, self._today.calls_each, tick)
+            else:
+                answers = shared.gateway.ask(endpoint, questions, tick)
 
         decisions, calls = {}, {}
         for question, answer in zip(questions, answers, strict=True):
@@ -160,6 +174,12 @@ class _DayQuestions:
         self._stored = shared.gateway.stored_groups(day.name, day.market.day, size) if size else {}
         self._ahead: Future[Sequence[Question]] | None = None
         self._built_ahead: Built | None = None
+        self.calls_each = 1
+        if book.is_an_agent:
+            measured = shared.journal.conversations.measured(book.name, book.template.id)
+            self.calls_each = likely_calls(measured)
+            self._ahead = Future()  # Only the agent knows its calls, so none can be sent ahead.
+            self._ahead.set_result([])
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each call that it might make: all with a bar, not yet decided."""

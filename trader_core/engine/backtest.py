@@ -138,7 +138,7 @@ def simulate(
     leaves what there is to see.
     """
     deciding_days = [day for day in days if day not in asked.skip]
-    cap = total_cap(asked.max_cost, [book.endpoint for book in setup.model_books])
+    cap = total_cap(asked.max_cost, [one for book in setup.model_books for one in book.endpoints])
     twins_gateway = Gateway("backtest", draft, replies, setup.config_hashes, cap)
     twins = BlindTwins(draft, twins_gateway, asked.confirm, look)
     twins.is_declined = not asked.memory_test
@@ -154,7 +154,7 @@ def simulate(
     advisors = ModelAdvisors(gateway, draft, setup, problems)
     deciders = deciders_for(setup, data, advisors, (asked.first, asked.last), problems)
     desk = BatchDesk(replies, setup.open_model)
-    if not all(book.stand_in for book in setup.model_books):
+    if any(book.real_endpoints for book in setup.model_books):
         desk.collect_ended(partial(problems.warn, "batch_out"))
         forecasts = ForecastsAhead(setup, data, deciding_days, advisors)
         forecasts.ask(deciders, desk, consent, asked.progress)

@@ -159,7 +159,8 @@ class BlindTwins:
             except _TwinFailed as failure:
                 test = MemoryTest(market.days[-1], failure=str(failure))
             test = test._replace(remembered_to=self._look.remembered(twin.name, test.remembered_to))
-            tests |= dict.fromkeys(twin.books, test)
+            for book in twin.books:  # An agent has a twin for each of its models.
+                tests[book] = MemoryTest.joined([tests.get(book, test), test])
         return tests
 
     def _ask_in_batches(self, twins: Sequence[Twin], desk: BatchDesk, progress: Progress) -> None:

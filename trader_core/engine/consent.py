@@ -14,7 +14,13 @@ from trader_core.config.setup import ModelBookSetup, Setup
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.prompts import gather_blocks, past_decisions, prompts_from
 from trader_core.engine.market_data import MarketData
-from trader_core.gateway.estimates import Confirm, Estimate, estimate, require_consent
+from trader_core.gateway.estimates import (
+    Confirm,
+    Estimate,
+    agents_estimate,
+    estimate,
+    require_consent,
+)
 from trader_core.journal.calls import Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
@@ -71,7 +77,7 @@ class BacktestConsent:
         if today not in self._due[book.name] and book.name not in self._retrying:
             self._retrying.add(book.name)
             is_allowed = False
-        if book.stand_in or is_allowed:
+        if not book.real_endpoints or is_allowed:
             return
         others = dict(self._other_books_starts(question))
         estimates = [self._estimate(book, today, question, new_today)]
@@ -117,7 +123,7 @@ class BacktestConsent:
         # What has changed one book's prompt has likely changed the others' too.
         prompt_changed = (str(question.day), question.subjects) in answered[question.book]
         for name, book in self._books.items():
-            if name == question.book or name in self._allowed_from or book.stand_in:
+            if name == question.book or name in self._allowed_from or not book.real_endpoints:
                 continue
             if name in self.asked_ahead:
                 continue
@@ -158,6 +164,20 @@ class BacktestConsent:
         calls = int(np.minimum(per_day, np.ceil(shares)).sum())
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)
+        if book.is_an_agent:
+            measured, most = (
+                self._replies.measured(book.template.id),
+                book.strategy.config.max_calls,
+            )
+            whole = agents_estimate(
+                book.endpoints,
+                int(per_day.sum()),
+                measured,
+                most,
+                (tokens, reply_tokens),
+                book.name,
+            )
+            return whole.cut_to(self._setup.budget.daily_calls * len(days))
         return estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
 
     def _prompt_tokens(

@@ -34,7 +34,10 @@ class ForecastsAhead:
     def __init__(
         self, setup: Setup, data: MarketData, days: Sequence[date], advisors: ModelAdvisors
     ) -> None:
-        """`days` are those to decide on. A stand-in is asked in its turn, as it stores nothing."""
+        """`days` are those to decide on.
+
+        A stand-in, which stores nothing, is asked in its turn. So is an agent.
+        """
         self._setup = setup
         self._data = data
         self._days = days
@@ -42,7 +45,9 @@ class ForecastsAhead:
         self._books = [
             book
             for book in setup.in_order_of_deciding
-            if isinstance(book, ModelBookSetup) and book.is_a_forecast and not book.stand_in
+            if isinstance(book, ModelBookSetup)
+            and book.is_a_forecast
+            and not (book.stand_in or book.is_an_agent)
         ]
         self._answered: set[date] = set()
         """The days on which no question is left to ask."""

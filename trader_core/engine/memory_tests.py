@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import partial
 
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
@@ -19,17 +20,20 @@ def plan_twins(
     sessions: Sequence[date],
     deciding_days: Sequence[date],
 ) -> None:
-    """Plan the twin of each book that asks a real model, on that book's days and symbols."""
+    """Plan a twin for each real model of each book, on that book's days and symbols."""
     for book in setup.model_books:
-        if book.stand_in:
+        if not book.latest_endpoint:
             continue
-        try:
-            template = within(book.timeout_seconds, book.blind_template)
-        except (Exception, SystemExit):
-            continue  # The book fails in its turn and says why, or else gets no verdict.
-        due = (day for day in deciding_days if book.is_due(day, data.calendar))
+        cutoff = book.latest_endpoint.model.knowledge_cutoff() or date.max
+        due = (day for day in deciding_days if day > cutoff and book.is_due(day, data.calendar))
         symbols = {day: data.symbols_of(book, day) for day in due}
-        twins.add(book.name, book.endpoint, template, sessions, symbols, weekly=book.weekly)
+        later = [day for day in sessions if day > cutoff]
+        for endpoint in book.real_endpoints:
+            try:
+                template = within(book.timeout_seconds, partial(book.blind_template, endpoint))
+            except (Exception, SystemExit):
+                break  # The book fails in its turn and says why, or else gets no verdict.
+            twins.add(book.name, endpoint, template, later, symbols, weekly=book.weekly)
 
 
 def record_memory_tests(

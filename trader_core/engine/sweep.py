@@ -165,7 +165,7 @@ def _backtest_sources(
         recorded = comparison.prices.days
         doubts = [comparison.memory.doubts(book, recorded) for book in comparison.shown]
     problems.extend(own.listed())
-    models = [book.endpoint.record for book in setup.model_books]
+    models = [one.record for book in setup.model_books for one in book.endpoints]
     has_signals = any(isinstance(book, SignalsBookSetup) for book in setup.books)
     return views, SourcesRecord(
         models, total_cost(costs), reduce(Doubts.joined, doubts), has_signals

@@ -34,6 +34,8 @@ class BookCalls(Protocol):
     """A call about any of these symbols goes before all others, as one about a holding does."""
     in_groups: bool
     """Whether it is a forecast, each of whose calls is about a group of symbols."""
+    calls_each: int
+    """How many calls each of its questions is likely to take, which is 1 but for an agent."""
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each call that the book might make today. This runs no plugin."""
@@ -268,7 +270,8 @@ class DailyCap(Cap):
 
     def _ranks(self, book: str, calls: Iterable[Subjects]) -> list[Rank]:
         """Return the sort key (`rank`) of each of a book's calls, the first to be served first."""
-        return sorted(self.rank(book, one) for one in calls)
+        each = self._books[book].calls_each
+        return sorted(self.rank(book, one) for one in calls for _ in range(each))
 
     def _is_past_a_refusal(self, question: Question) -> bool:
         """Tell whether a call of the same or an earlier rank, on no holding, has been refused."""
@@ -278,7 +281,7 @@ class DailyCap(Cap):
     def _fits_in_order(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """Tell whether the call fits with those up to its rank that other books may still make."""
         others = [book for book in self._open if book != question.book]
-        calls = [(endpoint, 1), *self._open_calls_up_to(question, others)]
+        calls = [(endpoint, question.calls_left), *self._open_calls_up_to(question, others)]
         return self._fits(calls, question, under_way)
 
     def _open_calls_up_to(
@@ -298,6 +301,7 @@ class BuiltCalls:
     served_first: Set[str]
     questions: Sequence[Question]
     in_groups: bool = True
+    calls_each: int = 1
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each question."""

@@ -14,7 +14,7 @@ from decimal import Decimal
 from trader_core.api.decision import Decision
 from trader_core.api.errors import AccessDenied, RateLimited
 from trader_core.api.fmt import one_line
-from trader_core.api.model import Price, Reply, Request
+from trader_core.api.model import Price, Reply, Request, ToolCall
 from trader_core.api.secrets import describe, redact, redact_parts
 from trader_core.common.deadlines import DeadlinePassed, in_background, within
 from trader_core.config.setup import Endpoint
@@ -29,6 +29,7 @@ _GRACE_SECONDS = 1  # Lets a plugin's own timeout, which knows more, come first.
 _WORTH_ONE_MORE_TRY = "schema_enforcement_failed"
 _FIRST_GAP_SECONDS, _LONGEST_GAP_SECONDS, _NO_GAP_SECONDS = 0.25, 15.0, 0.02
 _WIDE_GAP_SECONDS = 1
+_LONGEST_NAME = 500
 _chance = random.Random()
 
 
@@ -226,7 +227,8 @@ class Pace:
 
 def request_of(prompt: Prompt) -> Request:
     """Return what a model's plugin is given for a prompt."""
-    return Request(prompt.messages.system, prompt.messages.user, prompt.schema)
+    sent = prompt.messages
+    return Request(sent.system, sent.user, prompt.schema, sent.later, sent.tools, sent.tool_choice)
 
 
 def priced_answer(reply: Reply, price: Price | None) -> Answer:
@@ -298,6 +300,16 @@ def _storable(reply: Reply) -> Reply:
     def count(value: object) -> int | None:
         return value if type(value) is int and 0 <= value < 10**9 else None
 
+    tool_calls = tuple(
+        ToolCall(
+            id=text(call.id, _LONGEST_NAME),
+            name=text(call.name, _LONGEST_NAME),
+            arguments=text(call.arguments, MAX_REPLY_CHARS),
+        )
+        for call in reply.tool_calls
+    )
+    if not isinstance(reply.native, str | None):
+        raise TypeError("a Reply's native must be a string")
     return Reply(
         text(reply.text, MAX_REPLY_CHARS + 1),
         text(str(reply.stop_reason), 80),
@@ -305,4 +317,6 @@ def _storable(reply: Reply) -> Reply:
         output_tokens=count(reply.output_tokens),
         cached_tokens=count(reply.cached_tokens),
         cache_write_tokens=count(reply.cache_write_tokens),
+        tool_calls=tool_calls,
+        native=reply.native if tool_calls else None,  # It must go back as it came.
     )

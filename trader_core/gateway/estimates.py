@@ -1,5 +1,6 @@
 """Estimates what model calls will cost, and gets the user's consent to that."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -11,6 +12,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.problems import FatalError
 from trader_core.config.setup import Endpoint
+from trader_core.journal.conversations import CallSize, Measured
 from trader_core.prompt.size import ASSUMED_REPLY_TOKENS
 
 CENT = Decimal("0.01")
@@ -29,15 +31,24 @@ class Estimate:
     """How many trading days the work spans. Only the estimate of one day of runs sets it."""
     in_batches: bool = False
     """Whether the calls go through the provider's batches. `cost` is then at their price."""
+    basis: str | None = None
+    """For an agent, a phrase on how many calls each decision is taken to make."""
 
     def __str__(self) -> str:
         who = f"{self.book} ({self.model})" if self.book else self.model
         how = ", in batches" if self.in_batches else ""
+        how += f", at {self.basis}" if self.basis else ""
         return f"{who}: {_calls_and_cost(self.calls, self.cost)}{how}"
+
+    def cut_to(self, calls: int) -> "Estimate":
+        """Return it with no more than so many calls, and their share of its cost."""
+        if self.calls <= calls:
+            return self
+        return replace(self, calls=calls, cost=self.cost and self.cost * calls / self.calls)
 
     def at_batch_price(self, endpoint: Endpoint) -> "Estimate":
         """Return it at the price of the model's batches if it uses them, and else as it is."""
-        if not endpoint.uses_batches:
+        if not endpoint.uses_batches or self.basis:
             return self
         return replace(self, cost=self.cost and self.cost * endpoint.discount, in_batches=True)
 
@@ -116,3 +127,40 @@ def estimate(
     if price:
         cost = sum((calls * price.of(tokens, reply) for tokens, calls in sizes), Decimal(0))
     return Estimate(endpoint.name, sum(calls for _, calls in sizes), cost, book)
+
+
+def agents_estimate(
+    endpoints: Sequence[Endpoint],
+    decisions: int,
+    measured: Measured,
+    max_calls: int,
+    tokens: tuple[int, float | None],
+    book: str | None = None,
+) -> Estimate:
+    """Return the estimate for so many decisions of an agent, whose own model comes first.
+
+    Each takes what its `measured` ones did on average or, without any, `max_calls` calls to its
+    dearest model. `tokens` are those of its prompt and its reply, for calls of an unknown size.
+    """
+    usual_in, usual_out = tokens[0], round(tokens[1] or ASSUMED_REPLY_TOKENS)
+    by_name = {endpoint.name: endpoint for endpoint in endpoints}
+
+    def cost_of(call: CallSize) -> Decimal | None:
+        price = by_name.get(call.model, endpoints[0]).price
+        tokens = call.input_tokens or usual_in, call.output_tokens or usual_out
+        return price.of(*tokens) if price else None
+
+    if measured:
+        calls = [call for conversation in measured for call in conversation]
+        each, total = len(calls) / len(measured), total_cost(list(map(cost_of, calls)))
+        cost = total and total / len(measured)
+        basis = f"the {each:.3g} calls a decision that were measured"
+    else:
+        costs = [cost_of(CallSize(name, None, None)) for name in by_name]
+        each = max_calls
+        cost = None if None in costs else max_calls * max(filter(None, costs), default=Decimal(0))
+        basis = f"max_calls = {max_calls} for each decision"
+    names = " and ".join(by_name)
+    return Estimate(
+        names, math.ceil(decisions * each), cost and cost * decisions, book, basis=basis
+    )

@@ -14,7 +14,7 @@ from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint
 from trader_core.gateway.budget import BookQuestions, Cap, DailyCap, Subjects
 from trader_core.gateway.client import TIMEOUTS_BEFORE_GIVING_UP, ModelClient
-from trader_core.journal.calls import Answer, Purpose, Question
+from trader_core.journal.calls import FROM_AN_EARLIER_ROW, FROM_THE_STORE, Answer, Purpose, Question
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore, StoredReply
 
@@ -34,7 +34,7 @@ _CALLS_REMEMBERED_PER_SYMBOL = 20  # Enough for a round of that many books.
 
 
 @dataclass(slots=True, eq=False)
-class _SentCall:
+class SentCall:
     """A model call that is on record. It is sent once its rows are committed."""
 
     question: Question
@@ -65,8 +65,8 @@ class Gateway:
         require_consent: RequireConsent | None = None,
     ) -> None:
         """`configs` has a hash of each book's tables in the config, by its name."""
-        self._purpose = purpose
-        self._journal = journal
+        self.purpose = purpose
+        self.journal = journal
         self.replies = replies
         self.configs = configs
         self.total_cap = total_cap
@@ -75,8 +75,8 @@ class Gateway:
         self._not_begun: list[BookQuestions] = []
         """The books whose turn has not come, and none of whose calls has been sent ahead."""
         self._clients: dict[str, ModelClient] = {}
-        self._running: list[_SentCall] = []
-        self._sent_ahead: dict[str, _SentCall] = {}
+        self._running: list[SentCall] = []
+        self._sent_ahead: dict[str, SentCall] = {}
         """By key, the calls that were sent before their book's turn, which collects them."""
         self._taken_by: dict[int, str] = {}
         """By its row in the store, the book that each reply has served."""
@@ -104,12 +104,12 @@ class Gateway:
         each day afresh. `symbols` is the size of the universe.
         """
         bills, paid_for = [], set()
-        if self._purpose == "run":
-            bills = self._journal.calls.billed_on(day) + self.replies.billed_on(day)
+        if self.purpose == "run":
+            bills = self.journal.calls.billed_on(day) + self.replies.billed_on(day)
             for one in books:
                 answered = self.replies.answered(one.book, one.endpoint.record)
                 paid_for |= {(one.book, subjects) for on, subjects in answered if on == str(day)}
-        last_asked = self._journal.calls.last_asked(day, _CALLS_REMEMBERED_PER_SYMBOL * symbols)
+        last_asked = self.journal.calls.last_asked(day, _CALLS_REMEMBERED_PER_SYMBOL * symbols)
         self._daily_cap = DailyCap(day, budget, bills, books, last_asked, paid_for)
         self._not_begun = list(books)
         self._clients.clear()
@@ -121,7 +121,7 @@ class Gateway:
         They are those of at most `size` symbols in the reply store, and this book's in the journal.
         """
         groups = self.replies.groups_on(day, size)
-        if recorded := self._journal.calls.subjects_on(book, day):
+        if recorded := self.journal.calls.subjects_on(book, day):
             groups[book] = recorded + groups.get(book, [])
         return groups
 
@@ -133,7 +133,7 @@ class Gateway:
         book can then take that reply. A call that has failed ahead of its turn gives that fault.
         """
         failed = self._failed_ahead.get((endpoint.name, question.key))
-        if answer := failed or self._journal.calls.answer_to(question):
+        if answer := failed or self.journal.calls.answer_to(question):
             return answer
         book = question.book
         replies = self.replies.replies_to(question, endpoint.record)
@@ -154,7 +154,7 @@ class Gateway:
         """
         client = self._client_of(endpoint)
         answers: dict[int, Answer] = {}
-        waiting: dict[_SentCall, int] = {}
+        waiting: dict[SentCall, int] = {}
         """The calls whose answers have not been collected, with their questions' numbers."""
 
         def collect() -> None:
@@ -166,30 +166,60 @@ class Gateway:
                     tick()
 
         unsent = []
-        for number, question in self._in_the_days_order(questions):
+        for number, question in self.in_the_days_order(questions):
             if call := self._sent_ahead.pop(question.key, None):
                 waiting[call] = number
             else:
                 unsent.append((number, question, self.claim_stored(endpoint, question)))
-        self._begin_turn([one for _, one, stored in unsent if self._caps(stored)], questions)
+        self.begin_turn([one for _, one, stored in unsent if self._caps(stored)], questions)
         new = sum(stored is None for _, _, stored in unsent)
 
         for number, question, stored in unsent:
             while self._must_wait(client, question, stored):
                 collect()
-            if answer := self._answer_without_a_call(client, question, stored):
-                answers[number] = answer
+            started = self._start(client, question, stored, new)
+            if isinstance(started, Answer):
+                answers[number] = started
                 tick()
             else:
-                if self._require_consent and not self._is_ahead:
-                    self._require_consent(question, new)
-                waiting[self._record(client, question)] = number
+                waiting[started] = number
             if stored is None:
                 new -= 1
         while waiting:
             collect()
-        self._journal.commit()
+        self.journal.commit()
         return [answers[number] for number in range(len(questions))]
+
+    def submit(
+        self, endpoint: Endpoint, question: Question, left_today: int
+    ) -> Answer | SentCall | None:
+        """Answer a question, or record its call, without waiting. None says to try again later.
+
+        The call goes out with `send_recorded`, and `collect_ended` gives it its answer.
+        `left_today` is how many questions its book has left that day, with this one.
+        """
+        client, stored = self._client_of(endpoint), self.claim_stored(endpoint, question)
+        if self._must_wait(client, question, stored):
+            return None
+        return self._start(client, question, stored, left_today)
+
+    def has_room_for(self, endpoint: Endpoint, question: Question, calls: int) -> bool:
+        """Tell whether the caps have room for so many calls like this, at their highest cost."""
+        several = replace(question, calls_left=calls)
+        return all(
+            cap.has_room(endpoint, several, calls * cap.most_cost(endpoint, question))
+            for cap in self._caps()
+        )
+
+    def _start(
+        self, client: ModelClient, question: Question, stored: Answer | None, new_today: int
+    ) -> Answer | SentCall:
+        """Return a question's answer if it needs no call, and else that call, once on record."""
+        if answer := self._answer_without_a_call(client, question, stored):
+            return answer
+        if self._require_consent and not self._is_ahead:
+            self._require_consent(question, new_today)
+        return self._record(client, question)
 
     def ask_ahead(self, endpoint: Endpoint, questions: Sequence[Question], tick: Tick) -> bool:
         """Ask questions of any days side by side, and keep the answers until their turns.
@@ -237,7 +267,7 @@ class Gateway:
             self._clients[endpoint.name] = ModelClient(endpoint)
         return self._clients[endpoint.name]
 
-    def _begin_turn(self, open_calls: Sequence[Question], questions: Sequence[Question]) -> None:
+    def begin_turn(self, open_calls: Sequence[Question], questions: Sequence[Question]) -> None:
         """Tell the day's cap that the book of `questions` is next, and will make `open_calls`."""
         if self._daily_cap and questions:
             book = questions[0].book
@@ -246,7 +276,7 @@ class Gateway:
                 one for one in self._not_begun if self._daily_cap.is_after(one, book)
             ]
 
-    def _in_the_days_order(self, questions: Sequence[Question]) -> list[tuple[int, Question]]:
+    def in_the_days_order(self, questions: Sequence[Question]) -> list[tuple[int, Question]]:
         """Return (index, question) pairs, sorted as the day's cap serves them, if there is one."""
         numbered = list(enumerate(questions))
         if cap := self._daily_cap:
@@ -261,7 +291,7 @@ class Gateway:
         caps: list[Cap | None] = []
         if stored is None:
             caps = [self._daily_cap, self.total_cap]
-        elif self._purpose == "backtest":
+        elif self.purpose == "backtest":
             caps = [self._daily_cap]
         return [cap for cap in caps if cap]
 
@@ -314,20 +344,24 @@ class Gateway:
         return Answer(fault=fault)
 
     def _reuse(self, endpoint: Endpoint, question: Question, answer: Answer) -> Answer:
-        """Charge a stored reply to its caps, and copy it to the journal unless it is from there."""
-        if answer.call is None and not self._is_ahead:
-            row = self._journal.calls.add(question, self._purpose, endpoint.record, reused=True)
+        """Charge a stored reply to its caps, and copy it to the journal unless it is from there.
+
+        An agent's is copied even then, so that each of its conversations is whole.
+        """
+        if (answer.call is None or question.parent) and not self._is_ahead:
+            source = FROM_AN_EARLIER_ROW if answer.call else FROM_THE_STORE
+            row = self.journal.calls.add(question, self.purpose, endpoint.record, reused=source)
             answer = replace(answer, call=row)
-            self._journal.calls.finish(answer)
+            self.journal.calls.finish(answer)
         for cap in self._caps(answer):
             cap.count_call(question)
             cap.charge(endpoint, question, answer)
         return answer
 
-    def _record(self, client: ModelClient, question: Question) -> _SentCall:
+    def _record(self, client: ModelClient, question: Question) -> SentCall:
         """Count a new call against the caps, and write it to the reply store and the journal.
 
-        It is not sent until `_send_recorded`.
+        It is not sent until `send_recorded`.
         """
         endpoint = client.endpoint
         most_cost = Decimal(0)
@@ -339,41 +373,45 @@ class Gateway:
             self._taken_by[store_row] = question.book
         journal_row = None
         if not self._is_ahead:
-            journal_row = self._journal.calls.add(question, self._purpose, endpoint.record)
-        call = _SentCall(question, client, most_cost, journal_row, store_row)
+            journal_row = self.journal.calls.add(question, self.purpose, endpoint.record)
+        call = SentCall(question, client, most_cost, journal_row, store_row)
         self._running.append(call)
         return call
 
-    def _send_recorded(self) -> None:
+    def send_recorded(self) -> None:
         """Commit the journal, which also lets `halt` write, and start the calls recorded in it."""
-        self._journal.commit()
+        self.journal.commit()
         for call in self._running:
             if call.future is None:
                 question = call.question
                 log.debug("Asking about %s for %s", " ".join(question.subjects), question.book)
                 call.future = call.client.start(question.prompt)
 
-    def _wait_for_any(self, calls: Sequence[_SentCall], client: ModelClient) -> None:
+    def _wait_for_any(self, calls: Sequence[SentCall], client: ModelClient) -> None:
         """Wait until a call has ended and is stored, unless one of these has been already.
 
         If they are slow to end in a run, later books' calls are sent meanwhile.
         """
-        self._send_recorded()
+        self.send_recorded()
         if any(call.answer for call in calls):
             return
-        if self._purpose == "run" and self._not_begun and _works_in_parallel(client):
+        if self.purpose == "run" and self._not_begun and _works_in_parallel(client):
             futures = _futures_of(calls)
             silence = client.settings.timeout_seconds * _SILENT_AFTER
             if not wait(futures, silence, FIRST_COMPLETED).done:
                 self._send_ahead(until=futures)
-        done = wait(_futures_of(self._running), return_when=FIRST_COMPLETED).done
-        ended = [(c, c.future.result()) for c in self._running if c.future and c.future in done]
+        wait(_futures_of(self._running), return_when=FIRST_COMPLETED)
+        self.collect_ended()
+
+    def collect_ended(self) -> None:
+        """Store and commit the answer of each call that has ended."""
+        ended = [(c, c.future.result()) for c in self._running if c.future and c.future.done()]
         # Replies come last, so that one among them ends a row of timeouts.
         for call, answer in sorted(ended, key=lambda one: bool(one[1].reply)):
             self._finish(call, replace(answer, call=call.journal_row or call.store_row))
-        self._journal.commit()
+        self.journal.commit()
 
-    def _finish(self, call: _SentCall, answer: Answer) -> None:
+    def _finish(self, call: SentCall, answer: Answer) -> None:
         """Store an ended call's answer, and take its cost off the caps.
 
         A refused key or spent credit stops a backtest or a replay.
@@ -382,13 +420,13 @@ class Gateway:
         if call.store_row:
             self.replies.finish(call.store_row, answer)
         if call.journal_row:
-            self._journal.calls.finish(answer)
+            self.journal.calls.finish(answer)
         call.answer = answer
         self._running.remove(call)
         call.client.count(answer)
         for cap in self._caps():
             cap.charge(endpoint, call.question, answer)
-        if answer.fault and answer.denied and self._purpose != "run" and not self.no_more:
+        if answer.fault and answer.denied and self.purpose != "run" and not self.no_more:
             reason = (
                 f"Stopped: check the key and the credit of [models.{endpoint.name}], and repeat "
                 f"the command to go on from here. {answer.fault.reason}"
@@ -412,7 +450,7 @@ class Gateway:
             if wait([building, *until], return_when=FIRST_COMPLETED).done != {building}:
                 return
             self._not_begun.remove(later)
-            ranked = (question for _, question in self._in_the_days_order(building.result()))
+            ranked = (question for _, question in self.in_the_days_order(building.result()))
             new = [one for one in ranked if not self.claim_stored(later.endpoint, one)]
             if new:
                 self._daily_cap.expect(later.book, new)
@@ -420,7 +458,7 @@ class Gateway:
                 if not self._daily_cap.has_room_ahead(question, _under_way(self._running)):
                     break
                 self._sent_ahead[question.key] = self._record(client, question)
-            self._send_recorded()
+            self.send_recorded()
 
 
 def _works_in_parallel(client: ModelClient) -> bool:
@@ -432,11 +470,11 @@ def _works_in_parallel(client: ModelClient) -> bool:
     return bool(client.settings.concurrency >= TIMEOUTS_BEFORE_GIVING_UP)
 
 
-def _under_way(calls: Iterable[_SentCall]) -> Decimal:
+def _under_way(calls: Iterable[SentCall]) -> Decimal:
     """Return the most that these unfinished calls can cost."""
     return sum((call.most_cost for call in calls), Decimal(0))
 
 
-def _futures_of(calls: Iterable[_SentCall]) -> list[Future[Answer]]:
+def _futures_of(calls: Iterable[SentCall]) -> list[Future[Answer]]:
     """Return the futures of those calls that have been sent."""
     return [call.future for call in calls if call.future]

@@ -4,14 +4,15 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from trader_core.api.decision import Decision
-from trader_core.api.model import Reply
+from trader_core.api.model import Reply, ToolCall
+from trader_core.api.secrets import redact
 from trader_core.common.json_text import digest
 from trader_core.journal.database import Database, IsoDay, Packed, pack
 from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Decisions, Filter
@@ -28,6 +29,11 @@ IS_UNPRICED = f"(reply ISNULL AND {MAY_BE_BILLED} AND coalesce(cost + 0, 1) > 0)
 HAS_ONE_SUBJECT = "subjects != '' AND subjects NOT LIKE '% %'"
 BLIND_TWIN = "blind twin"
 """How the name begins under which a blind twin's calls are stored, in place of a book's."""
+OF_AN_AGENT = "agent:"
+"""How the `Question.stored_as` of each call in an agent's conversation begins."""
+FROM_THE_STORE, FROM_AN_EARLIER_ROW = 1, 2
+"""Where a reply that is not paid for again comes from."""
+_OF_A_DECISION = "purpose != 'replay' AND parent ISNULL"
 _INTERRUPTED = Decision.faulted("interrupted", "The run ended before the model answered.")
 
 
@@ -46,6 +52,15 @@ class Question:
     """For a forecast, the most symbols that each of its questions of the day may have."""
     packed: Packed | None = None
     """Its user text and inputs as they are stored, if `with_packed_inputs` has prepared that."""
+    parent: int | None = None
+    """For one of an agent's calls, the row of its conversation."""
+    calls_left: int = 1
+    """How many calls its decision is likely to take from here on, with this one."""
+
+    @property
+    def stored_as(self) -> str:
+        """What the reply store finds it by: its prompt's hash or, for an agent, its key's end."""
+        return self.key.rpartition("/")[2] if self.parent else self.prompt.messages.prompt_hash
 
     def with_packed_inputs(self) -> "Question":
         """Return it in a form that takes little room: its prompt's inputs name only its symbols."""
@@ -57,8 +72,8 @@ class Question:
 
         Compressed together, the facts cost little beyond the text that repeats them.
         """
-        prompt = self.prompt
-        return self.packed or pack({"user": prompt.messages.user, "inputs": prompt.inputs})
+        messages, inputs = self.prompt.messages, self.prompt.inputs
+        return self.packed or pack({"user": messages.user, "inputs": inputs, **messages.rest()})
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +117,7 @@ class Outcome(NamedTuple):
     cost: str | None = None
     seconds: float | None = None
     batch: str | None = None
+    tool_use: str | None = None
 
     @classmethod
     def of(cls, answer: Answer) -> "Outcome":
@@ -109,10 +125,14 @@ class Outcome(NamedTuple):
         cost = None if answer.cost is None else str(answer.cost)
         if not (reply := answer.reply):
             return cls(fault=answer.fault_code, cost=cost, seconds=answer.seconds)
+        tool_use = None
+        if reply.tool_calls:
+            calls = list(map(asdict, reply.tool_calls))
+            tool_use = json.dumps({"calls": calls, "native": reply.native and redact(reply.native)})
         return cls(
             reply=reply.text,
             stop_reason=reply.stop_reason,
-            reply_check=_reply_checksum(reply.text, reply.stop_reason),
+            reply_check=_reply_checksum(reply.text, reply.stop_reason, tool_use),
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cached_tokens=reply.cached_tokens,
@@ -120,6 +140,7 @@ class Outcome(NamedTuple):
             cost=cost,
             seconds=answer.seconds,
             batch=answer.batch,
+            tool_use=tool_use,
         )
 
     @property
@@ -127,11 +148,12 @@ class Outcome(NamedTuple):
         """Whether the reply, if there is one, still matches its checksum."""
         if self.reply is None:
             return True
-        return self.reply_check == _reply_checksum(self.reply, self.stop_reason)
+        return self.reply_check == _reply_checksum(self.reply, self.stop_reason, self.tool_use)
 
     def answer(self, call: int | None = None) -> Answer:
         """Return the stored answer. The call must have got a reply."""
         assert self.reply is not None
+        tool_use = json.loads(self.tool_use) if self.tool_use else {}
         reply = Reply(
             self.reply,
             str(self.stop_reason),
@@ -139,6 +161,8 @@ class Outcome(NamedTuple):
             output_tokens=self.output_tokens,
             cached_tokens=self.cached_tokens,
             cache_write_tokens=self.cache_write_tokens,
+            tool_calls=tuple(ToolCall(**call) for call in tool_use.get("calls", ())),
+            native=tool_use.get("native"),
         )
         cost = None if self.cost is None else Decimal(self.cost)
         return Answer(reply, cost=cost, seconds=self.seconds, call=call, batch=self.batch)
@@ -160,7 +184,16 @@ class Call(NamedTuple):
     user_and_inputs: int
     schema: int
     model: int
+    key: str
+    is_conversation: bool
+    """It was never sent, and stands for all that an agent asked to reach its reply."""
+    parent: int | None
     outcome: Outcome
+
+    @property
+    def stored_as(self) -> str:
+        """The `Question.stored_as` that it had."""
+        return self.key.rpartition("/")[2] if self.parent else self.prompt_hash
 
 
 class Bill(NamedTuple):
@@ -201,11 +234,11 @@ class Calls:
         """By column, the very object that the last call has stored there, with its id and hash."""
 
     def add(
-        self, question: Question, purpose: Purpose, model: ModelRecord, *, reused: bool = False
+        self, question: Question, purpose: Purpose, model: ModelRecord, *, reused: int = 0
     ) -> int:
         """Store a question as submitted, and return the id of its row.
 
-        `reused` says that its reply comes from the reply store, and is not paid for again.
+        `reused` says where its reply comes from, if it is not paid for again.
         """
         db, prompt = self._db, question.prompt
         template, template_id = self._keep("template", prompt.template)
@@ -225,6 +258,8 @@ class Calls:
             schema=self._keep("schema", prompt.schema)[0],
             model=self._keep("model", model)[0],
             reused=reused,
+            is_conversation=prompt.is_of_an_agent and not question.parent,
+            parent=question.parent,
             missing=None if prompt.missing is None else " ".join(prompt.missing),
             states=None if prompt.states is None else json.dumps(prompt.states),
         )
@@ -243,7 +278,7 @@ class Calls:
     def close_interrupted(self) -> None:
         """Fail each call that a crash cut short, and give each of its symbols a faulted HOLD."""
         for call in list(self._select("state = 'submitted'")):
-            if call.purpose == "run":
+            if call.purpose == "run" and not call.parent:
                 symbols = call.subjects.split()
                 Decisions(self._db).add_fault(call.book, call.day, symbols, _INTERRUPTED, call.id)
             self.finish(Answer(fault=_INTERRUPTED, call=call.id))
@@ -258,13 +293,13 @@ class Calls:
 
     def subjects_on(self, book: str, day: date) -> list[tuple[str, ...]]:
         """Return the symbols of each call that the book has made for a day, oldest first."""
-        sql = "SELECT subjects FROM calls WHERE day = ? AND book = ? AND purpose != 'replay'"
+        sql = f"SELECT subjects FROM calls WHERE day = ? AND book = ? AND {_OF_A_DECISION}"
         rows = self._db.rows(f"{sql} ORDER BY id", str(day), book)
         return [tuple(subjects.split()) for (subjects,) in rows]
 
     def system_text(self, book: str, day: IsoDay) -> str | None:
         """Return the system text of the book's last call for a day; None if it made none."""
-        sql = "SELECT system FROM calls WHERE day = ? AND book = ? AND purpose != 'replay'"
+        sql = f"SELECT system FROM calls WHERE day = ? AND book = ? AND {_OF_A_DECISION}"
         text_id = self._db.value(f"{sql} ORDER BY id DESC LIMIT 1", day, book)
         return text_id and str(self._shared(text_id))
 
@@ -279,12 +314,19 @@ class Calls:
 
     def with_reply(self) -> Iterator[Call]:
         """Yield every answered call, oldest first."""
-        return self._select("reply IS NOT NULL ORDER BY id")
+        return self._select("reply IS NOT NULL AND NOT is_conversation ORDER BY id")
 
     def of_books(self) -> tuple[int, Iterator[Call]]:
-        """Return how many calls books have made, and those calls. Replays are left out."""
-        count = self._db.value("SELECT count(*) FROM calls WHERE purpose != 'replay'")
-        return count, self._select("purpose != 'replay' ORDER BY id")
+        """Return how many calls books have made, and those calls. Replays are left out.
+
+        An agent's conversation comes as one.
+        """
+        count = self._db.value(f"SELECT count(*) FROM calls WHERE {_OF_A_DECISION}")
+        return count, self._select(f"{_OF_A_DECISION} ORDER BY id")
+
+    def within(self, conversation: int) -> list[Call]:
+        """Return the calls of an agent's conversation, in the order in which they were made."""
+        return list(self._select("parent = ? ORDER BY id", conversation))
 
     def by_decision(self, wanted: Filter) -> dict[int, Call]:
         """Return the answered model call behind each matching decision, by the decision's id."""
@@ -299,7 +341,7 @@ class Calls:
     def prompt(self, call: Call) -> Prompt:
         """Return the call's prompt as it was sent. Raise `Damaged` if a text was altered."""
         body = self._db.kept(call.user_and_inputs)
-        messages = Messages(self._shared(call.system), body["user"])
+        messages = Messages.from_stored(self._shared(call.system), body)
         return Prompt(messages, self._shared(call.template), body["inputs"], self.schema(call))
 
     def schema(self, call: Call) -> Mapping[str, Any]:
@@ -316,7 +358,8 @@ class Calls:
         """Return the bill of each call that was made for a day's decisions."""
         rows = self._db.rows(
             f"SELECT book, cost, {IS_UNPRICED} FROM calls"
-            f" WHERE day = ? AND purpose != 'replay' AND {MAY_BE_BILLED} AND NOT reused",
+            f" WHERE day = ? AND purpose != 'replay' AND {MAY_BE_BILLED} AND NOT reused"
+            " AND NOT is_conversation",
             str(day),
         )
         return list(map(Bill._make, rows))
@@ -328,7 +371,8 @@ class Calls:
         nothing.
         """
         paid = (
-            "coalesce(reply, cost) NOTNULL AND (purpose = 'run' OR missing NOTNULL"
+            f"coalesce(reply, cost) NOTNULL AND reused != {FROM_AN_EARLIER_ROW}"
+            " AND NOT is_conversation AND (purpose = 'run' OR coalesce(missing, parent) NOTNULL"
             " OR id IN (SELECT call FROM decisions WHERE book = ?1 AND call NOTNULL))"
         )
         last_try = (
@@ -338,7 +382,7 @@ class Calls:
         for day, prompts, costs, unpriced in self._db.each(
             f"SELECT day, group_concat(template || ' ' || missing) FILTER (WHERE {last_try}),"
             f" group_concat(coalesce(cost, 'NaN')) FILTER (WHERE {paid}),"
-            f" count(*) FILTER (WHERE {IS_UNPRICED})"
+            f" count(*) FILTER (WHERE {IS_UNPRICED} AND NOT is_conversation)"
             " FROM calls c WHERE book = ?1 AND purpose != 'replay' GROUP BY day",
             book,
         ):
@@ -375,7 +419,7 @@ class Calls:
         Only the latest calls are searched, as many as `calls` says.
         """
         latest = (
-            "SELECT subjects, day FROM calls WHERE day < ? AND purpose != 'replay'"
+            f"SELECT subjects, day FROM calls WHERE day < ? AND {_OF_A_DECISION}"
             " ORDER BY day DESC, id DESC LIMIT ?"
         )
         sql = f"SELECT subjects, max(day) FROM ({latest}) WHERE {HAS_ONE_SUBJECT} GROUP BY subjects"
@@ -385,7 +429,7 @@ class Calls:
         """Return the mean tokens of this model's one-symbol replies among the last 500 calls."""
         mean: float | None = self._db.value(
             "SELECT avg(output_tokens) FROM (SELECT * FROM calls ORDER BY id DESC LIMIT 500)"
-            f" WHERE model = ? AND {HAS_ONE_SUBJECT}",
+            f" WHERE model = ? AND {HAS_ONE_SUBJECT} AND parent ISNULL AND NOT is_conversation",
             self._db.find(model),
         )
         return mean
@@ -426,5 +470,5 @@ def _call_from_row(row: tuple[Any, ...]) -> Call:
     return Call._make((*row[:_HEAD], Outcome._make(row[_HEAD:])))
 
 
-def _reply_checksum(text: str, stop_reason: str | None) -> int:
-    return zlib.crc32(f"{stop_reason}\0{text}".encode())
+def _reply_checksum(text: str, stop_reason: str | None, tool_use: str | None) -> int:
+    return zlib.crc32(f"{stop_reason}\0{text}{tool_use or ''}".encode())

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from trader_core.journal.books import Books, RateRecords
 from trader_core.journal.broker import BrokerRecords
 from trader_core.journal.calls import Calls
+from trader_core.journal.conversations import Conversations
 from trader_core.journal.database import Database, IsoDay
 from trader_core.journal.days import Days
 from trader_core.journal.decisions import Decisions
@@ -68,6 +69,7 @@ class Journal:
         self.books = Books(database)
         self.broker = BrokerRecords(database)
         self.calls = Calls(database)
+        self.conversations = Conversations(database)
         self.days = Days(database)
         self.decisions = Decisions(database)
         self.events = Events(database)

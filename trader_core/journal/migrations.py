@@ -163,9 +163,15 @@ ALTER TABLE calls ADD state TEXT NOT NULL DEFAULT 'answered';
 ALTER TABLE calls ADD cached_tokens INTEGER;
 ALTER TABLE calls ADD cache_write_tokens INTEGER;
 ALTER TABLE calls ADD batch TEXT;
+ALTER TABLE calls ADD is_conversation INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE calls ADD parent INTEGER REFERENCES calls;
-ALTER TABLE calls ADD tools INTEGER REFERENCES texts;
+ALTER TABLE calls ADD tool_use TEXT;
 ALTER TABLE calls ADD states TEXT;
+CREATE INDEX calls_by_parent ON calls (parent) WHERE parent NOTNULL;
+CREATE TABLE tool_results (
+    id INTEGER PRIMARY KEY, parent INTEGER NOT NULL REFERENCES calls,
+    result INTEGER NOT NULL REFERENCES texts);
+CREATE INDEX tool_results_by_parent ON tool_results (parent);
 UPDATE calls SET state = iif(fault IS NULL, 'submitted', 'failed') WHERE reply IS NULL;
 -- Code is now hashed in another way. The rows stay, since they mark the edits that were seen.
 UPDATE code SET fingerprint = '';

@@ -1,6 +1,7 @@
 """The reply store: a file beside the config in which paid replies outlive any journal."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -13,12 +14,14 @@ from trader_core.journal.calls import (
     HAS_ONE_SUBJECT,
     IS_UNPRICED,
     MAY_BE_BILLED,
+    OF_AN_AGENT,
     Answer,
     Bill,
     ModelRecord,
     Outcome,
     Question,
 )
+from trader_core.journal.conversations import CONVERSATIONS_MEASURED, CallSize, Measured, ToolResult
 from trader_core.journal.database import Database, IsoDay, Unavailable
 from trader_core.journal.file import has_old_format, reading
 from trader_core.journal.journal import Journal
@@ -77,7 +80,16 @@ ALTER TABLE replies ADD submission INTEGER REFERENCES batches;
 ALTER TABLE replies ADD batch TEXT;
 CREATE INDEX replies_by_submission ON replies (submission) WHERE submission NOTNULL;
 """
-_STEPS = (_FIRST_FORMAT, _SECOND_FORMAT)
+_THIRD_FORMAT = """
+ALTER TABLE replies ADD tool_use TEXT;
+-- What an agent's tools gave. `after` is the last row of replies at that time.
+CREATE TABLE tool_results (
+    scope TEXT NOT NULL, key TEXT NOT NULL, after INTEGER NOT NULL, result TEXT NOT NULL);
+CREATE INDEX tool_results_by_key ON tool_results (key);
+-- The model and the tokens of each call, as JSON, in each decision of an agent that was paid for.
+CREATE TABLE conversations (id INTEGER PRIMARY KEY, template_id TEXT NOT NULL, calls TEXT NOT NULL);
+"""
+_STEPS = (_FIRST_FORMAT, _SECOND_FORMAT, _THIRD_FORMAT)
 _IS_USABLE = "reply NOTNULL AND fault ISNULL"
 _DESCRIPTIVE = ("name", "stand_in", "knowledge_cutoff")
 """The keys of a model's record that cannot change what it answers."""
@@ -208,7 +220,7 @@ class ReplyStore:
             if model["stand_in"] or not call.outcome.intact:
                 continue
             schema = journal.calls.schema(call)
-            key = _key(call.purpose, model, schema, call.prompt_hash)
+            key = _key(call.purpose, model, schema, call.stored_as)
             if not any(
                 stored.book == call.book or stored.outcome == call.outcome
                 for stored in self._find(key)
@@ -263,6 +275,7 @@ class ReplyStore:
         rows = self.rows(
             "SELECT avg(output_tokens) FROM (SELECT output_tokens FROM replies"
             f" WHERE model = ? AND {HAS_ONE_SUBJECT} AND group_size ISNULL"
+            f" AND prompt_hash NOT GLOB '{OF_AN_AGENT}*'"
             " ORDER BY id DESC LIMIT 500)",
             _model_hash(model),
         )
@@ -278,11 +291,41 @@ class ReplyStore:
         )
         return rows[0][0] if rows else None
 
+    def add_tool_result(self, result: ToolResult) -> None:
+        """Keep what an agent's tool gave, if replies are kept, and commit it."""
+        if self._keep:
+            self.database().execute(
+                "INSERT INTO tool_results SELECT ?, ?, coalesce(max(id), 0), ? FROM replies",
+                *(self._scope, result.key, json.dumps(result)),
+            )
+            self.database().commit()
+
+    def tool_result(self, key: str) -> ToolResult | None:
+        """Return the newest tool result with this key that may be reused, or None."""
+        rows = self._reuse and self.rows(
+            "SELECT result FROM tool_results WHERE key = ? AND scope = ? AND after > ?"
+            " ORDER BY rowid DESC LIMIT 1",
+            *(key, self._scope, self._after),
+        )
+        return ToolResult(*json.loads(rows[0][0])) if rows else None
+
+    def add_conversation(self, template_id: str, calls: Sequence[CallSize]) -> None:
+        """Keep the size of an agent's decision for later estimates, if replies are kept."""
+        if self._keep:
+            self.database().insert(
+                "conversations", template_id=template_id, calls=json.dumps(calls)
+            )
+            self.database().commit()
+
+    def measured(self, template_id: str) -> Measured:
+        """Return the calls of the latest decisions that an agent of this template has paid for."""
+        sql = "SELECT calls FROM conversations WHERE template_id = ? ORDER BY id DESC LIMIT ?"
+        rows = self.rows(sql, template_id, CONVERSATIONS_MEASURED)
+        return [list(map(CallSize._make, json.loads(calls))) for (calls,) in rows]
+
     def _key_of(self, question: Question, model: ModelRecord) -> dict[str, str]:
         """Return the columns to find its replies by: scope, model, schema and prompt_hash."""
-        prompt = question.prompt
-        prompt_hash = prompt.messages.prompt_hash
-        return _key(self._scope, model, prompt.schema, prompt_hash)
+        return _key(self._scope, model, question.prompt.schema, question.stored_as)
 
     def _find(self, key: Mapping[str, str]) -> list[StoredReply]:
         """Return each book's newest intact reply among the rows that have these columns."""

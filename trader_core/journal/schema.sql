@@ -280,7 +280,7 @@ CREATE TABLE calls (
     model INTEGER NOT NULL REFERENCES texts,
     reply TEXT,
     stop_reason TEXT,
-    reply_check INTEGER,  -- CRC-32 of those two.
+    reply_check INTEGER,  -- CRC-32 of those two, and of any tool_use.
     fault TEXT,
     error TEXT,
     input_tokens INTEGER,
@@ -288,20 +288,31 @@ CREATE TABLE calls (
     cost TEXT,
     seconds REAL,
     schema INTEGER REFERENCES texts,
-    reused INTEGER NOT NULL DEFAULT 0,  -- The reply came from the reply store.
+    reused INTEGER NOT NULL DEFAULT 0,  -- The reply is from 1: the reply store, 2: an earlier row.
     missing TEXT,  -- The sections that were not available, with spaces. Null in format 1.
     state TEXT NOT NULL DEFAULT 'answered',  -- Or submitted or failed.
     cached_tokens INTEGER,  -- The part of input_tokens that was read from the provider's cache,
     cache_write_tokens INTEGER,  -- and the part that was written to it.
     batch TEXT,  -- The provider's id of the batch that its reply came in.
-    -- Nothing writes the next two yet. They are for several calls to a decision.
-    parent INTEGER REFERENCES calls,  -- The call that it follows in a conversation.
-    tools INTEGER REFERENCES texts,  -- The tools that it offered.
+    -- An agent's conversation has a row that is never sent: the decision's prompt, the reply that
+    -- the agent returned, and the sums of its calls. Each of those has that row as its parent.
+    is_conversation INTEGER NOT NULL DEFAULT 0,
+    parent INTEGER REFERENCES calls,
+    tool_use TEXT,  -- JSON: the tools that the reply asks for, and the turn in its provider's form.
     states TEXT  -- JSON: on which subjects each section had something to show. Null before format 3.
 );
 CREATE INDEX calls_by_key ON calls (key);
 CREATE INDEX calls_by_day ON calls (day);
 CREATE INDEX calls_unanswered ON calls (id) WHERE state = 'submitted';
+CREATE INDEX calls_by_parent ON calls (parent) WHERE parent NOTNULL;
+
+-- What a tool gave in an agent's conversation. A row is committed before its result is used.
+CREATE TABLE tool_results (
+    id INTEGER PRIMARY KEY,
+    parent INTEGER NOT NULL REFERENCES calls,
+    result INTEGER NOT NULL REFERENCES texts
+);
+CREATE INDEX tool_results_by_parent ON tool_results (parent);
 
 CREATE TABLE wordings (stamp TEXT PRIMARY KEY, fingerprint TEXT NOT NULL) WITHOUT ROWID;
 

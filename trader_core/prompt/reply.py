@@ -143,12 +143,18 @@ def _symbols_in(entry: object) -> list[str]:
     return symbols or [""]
 
 
+def abnormal_end(stop_reason: str) -> Decision:
+    """Return the faulted HOLD of a reply that has stopped for this reason."""
+    ending = one_line(str(stop_reason), 40)
+    fault = _ABNORMAL_ENDS.get(ending, "unfinished")
+    return Decision.faulted(fault, f"The reply did not end normally ({ending}).")
+
+
 def _only_object(text: str, stop_reason: str, max_chars: int) -> _JsonObject:
     """Return the one JSON object of a reply that ended normally, or raise `_BadReply`."""
     if stop_reason != "end_turn":
-        ending = one_line(str(stop_reason), 40)
-        fault = _ABNORMAL_ENDS.get(ending, "unfinished")
-        raise _BadReply(fault, f"The reply did not end normally ({ending}).")
+        fault = abnormal_end(stop_reason)
+        raise _BadReply(fault.fault, fault.reason)
     if not isinstance(text, str) or not text.strip():
         raise _BadReply("empty_reply", "The reply was empty.")
     if len(text) > max_chars:

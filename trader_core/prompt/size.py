@@ -28,7 +28,8 @@ _FASTEST_WRITING_PACE = 250
 
 def estimated_tokens(messages: Messages) -> int:
     """Estimate the input tokens of a prompt from its length in characters."""
-    return (len(messages.system) + len(messages.user)) // CHARS_PER_TOKEN
+    rest = len(str(messages.rest())) if messages.needs_tools else 0
+    return (len(messages.system) + len(messages.user) + rest) // CHARS_PER_TOKEN
 
 
 def reply_tokens(prompt: Prompt) -> int:

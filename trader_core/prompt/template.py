@@ -4,15 +4,17 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.instructions import Instructions
+from trader_core.api.model import Message, Tool, ToolCall
+from trader_core.api.secrets import redact
 from trader_core.api.section import Facts, Section
-from trader_core.api.strategy import ModelStrategy
+from trader_core.api.strategy import ModelStrategy, is_an_agent
 from trader_core.common.json_text import digest, dump
 
 PROMPT_TEMPLATE_VERSION = "1"
@@ -24,7 +26,7 @@ ALL_SYMBOLS = "*"
 """The symbol of a prompt that has several: a portfolio's or a forecast's."""
 NOT_AVAILABLE = "not available"
 MAX_BLOCK_CHARS = 8000
-BOOK_KEYS = set(ModelStrategy.Config.model_fields)
+BOOK_KEYS = {"model", "sections", "extra_sections"}
 """The settings that choose a model and sections. They are recorded apart from the rest."""
 
 _TAG_START = re.compile(r"<(?=\s*/|[A-Za-z_])")
@@ -53,15 +55,54 @@ class Layout(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Messages:
-    """The two texts that are sent to a model."""
+    """What is sent to a model: two texts and, from an agent, any later turns and tools."""
 
     system: str
     user: str
+    later: Sequence[Message] = ()
+    tools: Sequence[Tool] = ()
+    tool_choice: str = "auto"
 
     @property
     def prompt_hash(self) -> str:
-        """SHA-256 over the system text, a zero byte and the user text."""
-        return hashlib.sha256(f"{self.system}\0{self.user}".encode()).hexdigest()
+        """SHA-256 over the system text, a zero byte and the user text.
+
+        Any `rest` follows as JSON with sorted keys, after another zero byte.
+        """
+        text = f"{self.system}\0{self.user}"
+        if self.needs_tools:
+            text += f"\0{json.dumps(self.rest(), sort_keys=True)}"
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def needs_tools(self) -> bool:
+        """Whether it has more than the two texts, which only a model that takes tools can read."""
+        return bool(self.later or self.tools)
+
+    def rest(self) -> dict[str, Any]:
+        """Return the later turns and the tools as they are stored; nothing if there are none."""
+        if not self.needs_tools:
+            return {}
+        return {
+            "later": [
+                asdict(turn) | {"native": turn.native and redact(turn.native)}
+                for turn in self.later
+            ],
+            "tools": list(map(asdict, self.tools)),
+            "tool_choice": self.tool_choice,
+        }
+
+    @classmethod
+    def from_stored(cls, system: str, body: Mapping[str, Any]) -> Self:
+        """Return the messages whose user text and `rest` are in `body`."""
+        later = [
+            Message(**{**turn, "tool_calls": tuple(ToolCall(**one) for one in turn["tool_calls"])})
+            for turn in body.get("later", ())
+        ]
+        tools = [Tool(**tool) for tool in body.get("tools", ())]
+        return cls(
+            system, body["user"], tuple(later), tuple(tools), body.get("tool_choice", "auto")
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +125,11 @@ class Prompt:
     def layout(self) -> Layout:
         """Whether it is about one symbol, a portfolio, or a forecast's group of symbols."""
         return Layout.of_record(self.template)
+
+    @property
+    def is_of_an_agent(self) -> bool:
+        """Whether its strategy is an agent."""
+        return bool(self.template["strategy"].get("agent"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +200,9 @@ class Template:
         That is enough to build the template again, and is all that `template_id` covers.
         """
         settings = self.strategy.config.model_dump(mode="json", exclude=BOOK_KEYS)
-        strategy = {"stamp": self.strategy.stamp(), "settings": settings}
+        strategy: dict[str, Any] = {"stamp": self.strategy.stamp(), "settings": settings}
+        if is_an_agent(self.strategy):
+            strategy["agent"] = True
         return {
             "frame": self.frame_stamp,
             "strategy": strategy | self._instructions_hash(),

@@ -25,6 +25,7 @@ from trader_core.prompt.template import (
     records_of,
     render_block,
 )
+from trader_core.replay.agents import agent_of
 from trader_core.replay.originals import Original
 from trader_core.replay.verify import template_today
 
@@ -68,22 +69,31 @@ class Change:
         """Return a recorded decision's question with this change made."""
         prompt = original.prompt()
         if self.model:
-            return _question(builder.endpoint(self.model), original, prompt)
+            return _question(builder, builder.endpoint(self.model), original, prompt)
         if self.without:
             prompt = _without(prompt, self.without)
         else:
             prompt = _reworded(_template(builder, original.book, dump(prompt.template)), prompt)
-        return _question(_same_model(builder, original), original, prompt)
+        return _question(builder, _same_model(builder, original), original, prompt)
 
 
 def unchanged(builder: Builder, original: Original) -> ModelQuestion:
     """Return a decision's very same prompt for the same model, to measure the noise floor."""
-    return _question(_same_model(builder, original), original, original.prompt())
+    return _question(builder, _same_model(builder, original), original, original.prompt())
 
 
-def _question(endpoint: Endpoint, original: Original, prompt: Prompt) -> ModelQuestion:
-    """Return a replay's question, whose key is made of the model and the prompt."""
-    key = f"replay/{digest([endpoint.name, endpoint.identity])}/{prompt.messages.prompt_hash}"
+def _question(
+    builder: Builder, endpoint: Endpoint, original: Original, prompt: Prompt
+) -> ModelQuestion:
+    """Return a replay's question, whose key is made of the model and the prompt.
+
+    For an agent, the model's part also covers its settings, its code and its other models.
+    """
+    asked: list[object] = [endpoint.name, endpoint.identity]
+    if prompt.is_of_an_agent:
+        strategy, further, code = agent_of(builder, prompt.template)
+        asked += [strategy.stamp(), prompt.template, code, *(one.identity for one in further)]
+    key = f"replay/{digest(asked)}/{prompt.messages.prompt_hash}"
     question = Question(key, original.book, original.day, subjects_of(prompt), prompt)
     return ModelQuestion(endpoint, question)
 

@@ -10,11 +10,13 @@ from statistics import median
 from typing import Any
 
 from trader_core.analysis.verdict import ERROR_RATE
+from trader_core.api.fmt import one_line
 from trader_core.common.progress import Progress
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.estimates import Confirm
 from trader_core.journal.calls import Answer
 from trader_core.replay.actions import ActionMeasure
+from trader_core.replay.agents import agent_of
 from trader_core.replay.changes import Change
 from trader_core.replay.effects import Answers, is_sound, mean
 from trader_core.replay.originals import DecisionSelection, Opinion
@@ -23,6 +25,7 @@ from trader_core.replay.skill import ReplayedSkill, answers_of, no_skill_pairs
 from trader_core.replay.trials import Replay, Trial, is_left_over, stamps_of
 from trader_core.report.hindsight import hindsights
 from trader_core.report.records import decimal_text
+from trader_core.report.sentences import plural
 
 Measure = ActionMeasure | OutlookMeasure
 
@@ -189,14 +192,17 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
     days = sorted(str(trial.original.day) for trial in trials)
     uses = [(trial.original.model, str(trial.original.day)) for trial in trials]
     asked = [one for trial in trials for one in (trial.changed, trial.repeated) if one]
+    for one in asked:
+        if one.agents_template:
+            further = agent_of(replay.builder, one.agents_template)[1]
+            uses += [(endpoint.record, str(one.original.day)) for endpoint in further]
     verdicts = hindsights([*uses, *((a.endpoint.record, str(a.original.day)) for a in asked)])
     failures = Counter(
         parsed.decision.reason
         for key, parsed in replay.parsed.items()
         if parsed.decision.fault and not is_left_over(replay.answers[key])
     )
-    paid_for = [answer for key in replay.new_keys if (answer := replay.answers[key]).reply]
-    paid_for += replay.twins_replies
+    paid_for, new_uses = replay.paid_for(), replay.agents.new_tool_calls
     return {
         "from": days[0],
         "to": days[-1],
@@ -208,8 +214,22 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
         "fault_causes": dict(failures.most_common()),
         "refused": [{"id": decision, "cause": cause} for decision, cause in replay.refused.items()],
         "hindsight": [asdict(verdict) for verdict in verdicts],
-        "notes": [*filter(None, [replay.denial]), *replay.notes],
+        "new_tool_calls": new_uses,
+        "notes": [*filter(None, [replay.denial, _on_new_uses(new_uses)]), *replay.notes],
     }
+
+
+def _on_new_uses(uses: Sequence[Mapping[str, Any]]) -> str | None:
+    """Return the note that says where a tool was asked something new; None if none was."""
+    if not uses:
+        return None
+    first, decisions = uses[0], len({use["id"] for use in uses})
+    return (
+        f"A tool was asked something new in {decisions:,} {plural('decision', decisions)}, such as "
+        f"{first['tool']} {one_line(first['arguments'], 80)} in decision {first['id']}. No result "
+        'is on record for that, so it got "not available", unless the agent runs that tool by '
+        "itself. `new_tool_calls` in --json lists them all."
+    )
 
 
 def _usage(answers: Sequence[Answer]) -> dict[str, Any]:

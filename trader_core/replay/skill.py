@@ -217,6 +217,8 @@ class ReplayedSkill:
         of_new = replace(of_old, is_ahead=none_ahead)
         if not variant.knows_no_more:
             of_new = Doubts.of_models([variant.setup["model"]], days, memory, none_ahead)
+            if variant.setup.get("further_models"):  # Those are asked as before.
+                of_new = of_new.joined(replace(of_old, is_ahead=none_ahead))
         before = comparison.journal.hindsight.tries(book.name, book.days[0], days[-1])
         gap = scorer.score_pair(new, old, first)
         return (

@@ -1,7 +1,7 @@
 """Asks recorded decisions again. No feed or broker is built, so nothing is fetched or traded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -12,6 +12,7 @@ from sys import intern
 from typing import Any
 
 from trader_core.api.errors import InputError, suggest
+from trader_core.common.json_text import digest, dump, load
 from trader_core.common.problems import FatalError
 from trader_core.common.progress import Progress
 from trader_core.config.build import Builder
@@ -19,7 +20,13 @@ from trader_core.config.setup import Endpoint
 from trader_core.gateway.ahead import AheadOfTurn
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import Cap, total_cap
-from trader_core.gateway.estimates import Confirm, Estimate, estimate, require_consent
+from trader_core.gateway.estimates import (
+    Confirm,
+    Estimate,
+    agents_estimate,
+    estimate,
+    require_consent,
+)
 from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT, Gateway
 from trader_core.journal.calls import Answer, Question
 from trader_core.journal.journal import Journal
@@ -27,6 +34,7 @@ from trader_core.journal.replies import ReplyStore
 from trader_core.prompt.reply import ParsedReply
 from trader_core.prompt.size import estimated_tokens, reply_tokens
 from trader_core.prompt.template import stamps_in
+from trader_core.replay.agents import ReplayedAgents, agent_of
 from trader_core.replay.changes import Change, Key, ModelQuestion, unbuilt_strategy, unchanged
 from trader_core.replay.originals import (
     DecisionSelection,
@@ -60,6 +68,8 @@ class PlannedQuestion:
     reply_tokens: int
     subjects: int
     """How many symbols it is about."""
+    agents_template: Mapping[str, Any] | None
+    """The record of its template, if it is put to an agent."""
 
 
 _Queues = Mapping[Endpoint, list[PlannedQuestion]]
@@ -118,6 +128,10 @@ class Replay:
     reached_max_cost: bool = False
     denial: str | None = None
     """Why it has stopped, if a key was refused or its credit is spent."""
+    agents: ReplayedAgents = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.agents = ReplayedAgents(self.builder, self.journal)
 
     def plan(self, selection: DecisionSelection, change: Change | None, *, floor: bool) -> None:
         """Plan the questions that test `change` on each selected decision. Nothing is asked yet.
@@ -148,7 +162,12 @@ class Replay:
 
     def cap_of(self, max_cost: Decimal | None) -> Cap | None:
         """Return the cap that stops the planned calls at so many dollars; None for no limit."""
-        return total_cap(max_cost, self._by_model())
+        further = [
+            endpoint
+            for _, _, template in self._by_agent()
+            for endpoint in agent_of(self.builder, load(template))[1]
+        ]
+        return total_cap(max_cost, [*(one.endpoint for one in self._all_planned()), *further])
 
     def ask(self, cap: Cap | None, confirm: Confirm, progress: Progress) -> None:
         """Ask the models every planned question, and keep the answers.
@@ -159,13 +178,14 @@ class Replay:
         with self.gateway(cap) as gateway:
             desk = BatchDesk(gateway.replies, self.builder.open_model)
             self._collect_earlier_batches(gateway, desk, queues, progress)
-            estimates = [] if gateway.no_more else list(self._estimates(queues))
+            estimates = [] if gateway.no_more else [*self._estimates(queues), *self._of_agents()]
             if estimates:
                 require_consent(confirm, estimates)
             batched = {model: queue for model, queue in queues.items() if model.uses_batches}
             direct = {model: queue for model, queue in queues.items() if model not in batched}
             with _keeping_back(cap, _share_of_batches(estimates)):
                 self._ask_in_turns(gateway, direct, progress)
+                self._ask_the_agents(gateway, progress)
             if batched:
                 AheadOfTurn(
                     gateway, desk, partial(self._unanswered, gateway, batched), progress
@@ -211,10 +231,40 @@ class Replay:
             for start, (model, queue) in product(starts, queues.items()):
                 part = queue[start : start + size]
                 questions = [self.question(one) for one in part]
-                answers = gateway.ask(model, questions, tick)
-                for planned, question, answer in zip(part, questions, answers, strict=True):
-                    self.answers[planned.key] = answer
-                    self.parsed[planned.key] = read_and_check(question.prompt, answer)
+                self._keep(part, questions, gateway.ask(model, questions, tick))
+
+    def _ask_the_agents(self, gateway: Gateway, progress: Progress) -> None:
+        """Run each agent again on its planned questions, and keep the answers."""
+        queues = self._by_agent()
+        if not queues:
+            return
+        lengths = [len(queue) for queue in queues.values()]
+        size = _QUESTIONS_PER_TURN if gateway.total_cap else _PROMPTS_AT_HAND
+        with progress("Asking again", sum(lengths)) as tick:
+            for start, queue in product(range(0, max(lengths), size), queues.values()):
+                if part := queue[start : start + size]:
+                    questions = [self.question(one) for one in part]
+                    asked = list(zip(questions, (one.original for one in part), strict=True))
+                    self._keep(
+                        part, questions, self.agents.ask(gateway, part[0].endpoint, asked, tick)
+                    )
+
+    def _keep(
+        self,
+        part: Sequence[PlannedQuestion],
+        questions: Sequence[Question],
+        answers: Sequence[Answer],
+    ) -> None:
+        """Keep the answer to each of these planned questions, and the decisions in it."""
+        for planned, question, answer in zip(part, questions, answers, strict=True):
+            self.answers[planned.key] = answer
+            self.parsed[planned.key] = read_and_check(question.prompt, answer)
+
+    def paid_for(self) -> list[Answer]:
+        """Return the reply of each new call, those of agents and of blind twins too."""
+        keys = [one.key for queue in self._by_model().values() for one in queue]
+        answers = [self.answers[key] for key in keys if key in self.new_keys] + self.agents.paid_for
+        return [answer for answer in answers if answer.reply] + self.twins_replies
 
     def question(self, planned: PlannedQuestion) -> Question:
         """Build a planned question's prompt again."""
@@ -298,6 +348,7 @@ class Replay:
             tokens=estimated_tokens(prompt.messages),
             reply_tokens=reply_tokens(prompt),
             subjects=len(question.subjects),
+            agents_template=prompt.template if prompt.is_of_an_agent else None,
         )
 
     def _estimates(self, queues: _Queues) -> Iterator[Estimate]:
@@ -310,16 +361,40 @@ class Replay:
                 found = estimate(model, [(one.tokens, 1) for one in new], fmean(replies))
                 yield found.at_batch_price(model)
 
-    def _by_model(self) -> _Queues:
-        """Return each model's planned questions, without repeats, in the order of the decisions.
+    def _of_agents(self) -> Iterator[Estimate]:
+        """Yield an estimate for each agent that may need new calls to a real model."""
+        for (book, model, template), queue in self._by_agent().items():
+            strategy, further, _ = agent_of(self.builder, load(template))
+            new = [one for one in queue if one.key in self.new_keys]
+            if new and not all(one.model.stand_in for one in (model, *further)):
+                measured = self.journal.conversations.measured(
+                    book, digest(new[0].original.template)
+                )
+                most, sizes = strategy.config.max_calls, (new[0].tokens, new[0].reply_tokens)
+                yield agents_estimate([model, *further], len(new), measured, most, sizes, book)
+
+    def _all_planned(self) -> Iterable[PlannedQuestion]:
+        """Return the planned questions, without repeats, in the order of the decisions.
 
         So if the cost cap stops the replay, the decisions that it reached have all their answers.
         """
         trials = sorted(
             (t for group in self.trials.values() for t in group), key=lambda t: t.original.id
         )
-        queue = {a.key: a for t in trials for a in (t.changed, t.repeated) if a}
+        return {a.key: a for t in trials for a in (t.changed, t.repeated) if a}.values()
+
+    def _by_model(self) -> _Queues:
+        """Return each model's planned questions, but for those that are put to an agent."""
         by_model = defaultdict(list)
-        for asked in queue.values():
-            by_model[asked.endpoint].append(asked)
+        for asked in self._all_planned():
+            if not asked.agents_template:
+                by_model[asked.endpoint].append(asked)
         return by_model
+
+    def _by_agent(self) -> Mapping[tuple[str, Endpoint, str], list[PlannedQuestion]]:
+        """Return the agents' planned questions, by book, model and the template as JSON."""
+        by_agent = defaultdict(list)
+        for asked in self._all_planned():
+            if template := asked.agents_template:
+                by_agent[asked.original.book, asked.endpoint, dump(template)].append(asked)
+        return by_agent

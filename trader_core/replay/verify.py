@@ -10,6 +10,7 @@ from trader_core.common.deadlines import within
 from trader_core.common.json_text import digest
 from trader_core.common.progress import Progress
 from trader_core.config.registry import Registry
+from trader_core.deciders.code import code_fingerprint
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
 from trader_core.journal.journal import Journal
@@ -30,6 +31,7 @@ from trader_core.prompt.template import (
     shown_kind,
     stamps_in,
 )
+from trader_core.replay.verify_agents import is_asked_again, reworded_section
 
 Standing = Literal["rebuilt", "stored_only", "mismatched"]
 UNREADABLE = (Damaged, TypeError, AttributeError, KeyError, ValueError)
@@ -104,11 +106,51 @@ class Verifier:
         self._journal, self._registry = journal, registry
         self._templates: dict[str, _Installed] = {}
 
+    def check_whole(self, call: Call) -> tuple[Verification, int]:
+        """Check a call, and return the result with 1, or with the number of an agent's calls.
+
+        An agent is run again on its recorded replies. It counts as rebuilt if it asks the same.
+        """
+        verification = self.check(call)
+        if not call.is_conversation:
+            return verification, 1
+        journal, calls = self._journal, self._journal.calls.within(call.id)
+        if verification.standing == "rebuilt":
+            strategy, prompt = (
+                self._templates[call.template_id].plugins[0],
+                journal.calls.prompt(call),
+            )
+            if not strategy:
+                verification = Verification("stored_only")
+            elif not is_asked_again(journal, self._registry, strategy, (call, prompt), calls):
+                verification = self._why_not_asked_again(call, strategy)
+        return verification, max(len(calls), 1)
+
+    def _why_not_asked_again(self, call: Call, strategy: ModelStrategy) -> Verification:
+        """Return a mismatch if the agent's code was edited without a new version.
+
+        Otherwise it may have read what the journal lacks, such as the market or the clock.
+        """
+        then = [row for row in self._journal.books.code(call.book) if row.day <= call.day]
+        if then and then[-1].fingerprint not in ("", code_fingerprint(type(strategy))):
+            return Verification("mismatched", "the same version of its agent now asks differently")
+        return Verification("stored_only")
+
+    def _alteration_within(self, conversation: Call) -> str | None:
+        """Return which part of an agent's calls or tool results does not match; None if all do."""
+        calls = self._journal.calls
+        for number, call in enumerate(calls.within(conversation.id), start=1):
+            if cause := _alteration(call, calls.prompt(call)):
+                return f"in its call {number}, {cause}"
+        return reworded_section(self._journal, self._registry, conversation)
+
     def check(self, call: Call) -> Verification:
         """Check that a call's stored text is unaltered, and that its facts still render to it."""
         try:
             prompt = self._journal.calls.prompt(call)
             mismatch = _alteration(call, prompt)
+            if call.is_conversation:
+                mismatch = mismatch or self._alteration_within(call)
         except UNREADABLE:
             mismatch = "its stored text or inputs were altered"
         if mismatch:
@@ -191,8 +233,8 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
     total, calls = journal.calls.of_books()
     with progress("Verifying", total) as tick:
         for call in calls:
-            verification = verifier.check(call)
-            counts[verification.standing] += 1
+            verification, count = verifier.check_whole(call)
+            counts[verification.standing] += 1 if verification.mismatch else count
             in_part += verification.in_part
             if verification.mismatch:
                 symbols = call.subjects.split()

@@ -44,9 +44,10 @@ def _remembered(setup: Setup, days: Sequence[date]) -> dict[str, int]:
     """Return, for each book whose model may remember some of the days, how many those are."""
     remembered = {}
     for book in setup.model_books:
-        cutoff = book.endpoint.model.knowledge_cutoff() or date.max
-        if not book.stand_in and (count := sum(day <= cutoff for day in days)):
-            remembered[book.name] = count
+        if latest := book.latest_endpoint:
+            cutoff = latest.model.knowledge_cutoff() or date.max
+            if count := sum(day <= cutoff for day in days):
+                remembered[book.name] = count
     return remembered
 
 

@@ -25,6 +25,7 @@ from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.events import EventRow
 from trader_core.journal.journal import Journal
 from trader_core.prompt.reply import subjects_of
+from trader_core.report.conversations import calls_behind
 
 Row = tuple[Any, ...]
 ColumnType = Literal["text", "date", "number", "integer", "flag"]
@@ -282,7 +283,7 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
     """Return what `trader why --json` prints: a decision with its inputs, prompt, reply and fills.
 
     What a rule's decision lacks, such as a prompt, is None. The tokens and the `cost` are those of
-    the whole call. Raise `InputError` for an unknown id.
+    the whole call, or of all that an agent made. Raise `InputError` for an unknown id.
     """
     row = journal.decisions.get(decision_id)
     if not row:
@@ -310,6 +311,8 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
         "fills": [RECORDS["trades"].record(_trade_row(fill)) for fill in fills],
         "inputs": load(row.readings or "null"),
         **dict.fromkeys([*asked, *answered, "symbols_in_call", "cost_per_symbol"]),
+        "calls": [],
+        "tool_results": [],
     }
     if row.call and (call := journal.calls.get(row.call)):
         prompt = journal.calls.prompt(call)
@@ -325,6 +328,13 @@ def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
             "inputs": prompt.inputs,
             "model": journal.calls.model(call),
             "cost": decimal_text(cost),
+            "calls": [
+                one | {"cost": decimal_text(one["cost"])} for one in calls_behind(journal, call)
+            ],
+            "tool_results": [
+                {"name": one.name, "arguments": one.arguments, "result": one.text}
+                for one in journal.conversations.results(call.id)
+            ],
             "symbols_in_call": symbols,
             "cost_per_symbol": None if cost is None else decimal_text(Decimal(cost) / symbols),
         }

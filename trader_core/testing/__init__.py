@@ -9,6 +9,7 @@ from trader_core.testing.scripted import (
     answer,
     answer_all,
     answer_outlooks,
+    call_tool,
     symbols_in,
 )
 
@@ -18,6 +19,7 @@ __all__ = [
     "answer",
     "answer_all",
     "answer_outlooks",
+    "call_tool",
     "check_plugin",
     "flat_bars",
     "make_bars",

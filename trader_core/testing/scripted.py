@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 
 from trader_core.api.decision import Action
-from trader_core.api.model import Model, ModelSettings, Price, Reply, Request
+from trader_core.api.model import Model, ModelSettings, Price, Reply, Request, ToolCall
 
 Script = Callable[[Request], str | Reply]
 
@@ -36,6 +36,11 @@ def answer_outlooks(outlooks: Mapping[str, float], reason: str = "Scripted.") ->
     return json.dumps({"outlooks": entries})
 
 
+def call_tool(name: str, /, **arguments: object) -> Reply:
+    """Return a reply in which the model asks for a tool to be called with these arguments."""
+    return Reply("", "tool_use", tool_calls=[ToolCall("call_1", name, json.dumps(arguments))])
+
+
 def symbols_in(prompt: str) -> list[str]:
     """Return the symbols that a prompt's user text is about, in its order."""
     return prompt.partition("\n")[0].partition(": ")[2].split(", ")
@@ -56,6 +61,7 @@ class ScriptedModel:
             """Answers as a test's script does, at no cost."""
 
             name, version, stand_in = "scripted", "1", True
+            takes_tools = True
 
             class Config(ModelSettings):
                 model: str = "scripted"

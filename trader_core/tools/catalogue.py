@@ -280,7 +280,9 @@ class Catalogue:
 
         options = CheckOptions(seconds=_SECTION_SECONDS if kind == "section" else 60, orders=orders)
         own = OwnMarket(self.builder, may_call_services=named)
-        options = replace(options, contexts=own.contexts, scenarios=own.scenarios)
+        options = replace(
+            options, contexts=own.contexts, scenarios=own.scenarios, registry=self.registry
+        )
         if kind == "section" and self.builder and (table := self.builder.tables.sections.get(name)):
             options = replace(options, seconds=table.timeout_seconds)
         if kind == "feed":

@@ -22,6 +22,7 @@ _CONFIG_LINES = {
     "strategy": '[books.$name]\nstrategy = "$name"',
     "portfolio": '[books.$name]\nstrategy = "$name"',
     "forecast": '[books.$name]\nstrategy = "$name"\nmodel = "sonnet"   # One of your [models].',
+    "agent": '[books.$name]\nstrategy = "$name"\nmodel = "sonnet"   # One of your [models].',
     "section": (
         '[books.with_$name]\nstrategy = "llm"\nmodel = "sonnet"   # One of your [models].\n'
         'extra_sections = ["$name"]'
@@ -29,7 +30,12 @@ _CONFIG_LINES = {
     "guard": "[guards.$name]",
     "feed": '[universe]\nsymbols = ["ACME"]\n\n[data]\nbars = "$name"',
 }
-_WORDED_AS = {"strategy": "section", "section": "section", "forecast": "strategy"}
+_WORDED_AS = {
+    "strategy": "section",
+    "section": "section",
+    "forecast": "strategy",
+    "agent": "strategy",
+}
 """For each kind that writes a part of a prompt, the kind of plugin that has its fingerprint."""
 
 
@@ -41,7 +47,7 @@ def write_plugin(folder: Path, kind: str) -> str:
         raise InputError(f"{name!r} cannot name a plugin. Give the folder a name such as my-idea.")
     package = f"trader_{name}"
     registry = Registry.load()
-    registered_as = "strategy" if kind in ("portfolio", "forecast") else kind
+    registered_as = "strategy" if kind in ("portfolio", "forecast", "agent") else kind
     taken = set(registry.names(registered_as))
     if kind == "strategy":  # A strategy brings a section of the same name.
         taken.update(registry.names("section"))

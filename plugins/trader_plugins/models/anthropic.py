@@ -1,14 +1,18 @@
 """Claude, or any server that speaks the Messages API."""
 
+import json
+from collections.abc import Mapping
 from datetime import date
 from functools import partial
 from http import HTTPStatus
+from itertools import groupby
 from typing import Any, Literal
 
 from pydantic import Field
 
 from trader_core import (
     Batches,
+    Message,
     Model,
     NoCoverage,
     Price,
@@ -16,6 +20,7 @@ from trader_core import (
     Request,
     ServiceError,
     Settings,
+    ToolCall,
     hookimpl,
 )
 from trader_plugins.models.anthropic_batches import AnthropicBatches
@@ -27,6 +32,7 @@ from trader_plugins.models.price_lists import (
     price_in_force,
     warn_of_a_likely_typo,
 )
+from trader_plugins.models.schemas import is_closed
 from trader_plugins.models.serving import NO_KEY, ServedSettings, Server, text_of, token_count
 
 _OWN_ADDRESS = "https://api.anthropic.com"
@@ -37,6 +43,7 @@ class AnthropicModel(Model):
 
     name = "anthropic"
     version = "1"
+    takes_tools = True
 
     class Config(ServedSettings):
         effort: Literal["low", "medium", "high", "xhigh", "max"] | None = Field(
@@ -107,16 +114,75 @@ class AnthropicModel(Model):
 
     def _body(self, request: Request) -> dict[str, Any]:
         """Return the JSON that asks for a reply, directly or in a batch."""
-        output: Any = {"format": {"type": "json_schema", "schema": dict(request.schema)}}
+        output: dict[str, Any] = {}
+        if request.schema:
+            output["format"] = {"type": "json_schema", "schema": _enforceable(request.schema)}
         if self.config.effort:
             output["effort"] = self.config.effort
-        return {
+        body = {
             "model": self.config.model,
             "max_tokens": self.config.max_tokens,
-            "system": request.system,
-            "messages": [{"role": "user", "content": request.user}],
+            "system": _system_text(request),
+            "messages": _messages(request),
             "output_config": output,
+            "tools": [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": tool.parameters,
+                }
+                for tool in request.tools
+            ],
         }
+        if request.tool_choice == "none":
+            body["tool_choice"] = {"type": "none"}
+        if request.tools or request.later:  # A further call is likely to begin with all of this.
+            body["cache_control"] = {"type": "ephemeral"}
+        return {key: value for key, value in body.items() if value}
+
+
+def _enforceable(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a schema in a form that the service takes, which allows no unlisted keys."""
+    import anthropic
+
+    given = dict(schema)
+    return given if is_closed(given) else anthropic.transform_schema(given)
+
+
+def _system_text(request: Request) -> str:
+    """Return the system text, which asks for any tool that must be called. None can be forced."""
+    if request.tool_choice in ("auto", "none"):
+        return request.system
+    tool = "a tool" if request.tool_choice == "required" else f"the tool {request.tool_choice}"
+    return f"{request.system}\n\nAnswer by calling {tool}.".strip()
+
+
+def _messages(request: Request) -> list[dict[str, Any]]:
+    """Return a request's turns. The results of one turn's tools go into one message."""
+    messages: list[dict[str, Any]] = []
+    if request.user or not request.later:
+        messages.append({"role": "user", "content": request.user})
+    for is_a_result, turns in groupby(request.later, key=lambda turn: turn.role == "tool"):
+        if is_a_result:
+            results = [
+                {"type": "tool_result", "tool_use_id": turn.call_id, "content": turn.text}
+                for turn in turns
+            ]
+            messages.append({"role": "user", "content": results})
+        else:
+            messages += [{"role": turn.role, "content": _content(turn)} for turn in turns]
+    return messages
+
+
+def _content(turn: Message) -> Any:
+    """Return a turn's blocks. The model's own go back whole, with their thinking and signatures."""
+    if turn.native:
+        return json.loads(turn.native)
+    text = [{"type": "text", "text": turn.text}] if turn.text else []
+    return text + [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
+        for call in turn.tool_calls
+    ]
 
 
 def _names_the_model(said: str, model: str) -> bool:
@@ -137,6 +203,11 @@ def _read_reply(message: Any) -> Reply:
     whole_prompt = count("input_tokens")
     if whole_prompt is not None:  # Anthropic's count leaves out the cached tokens.
         whole_prompt += (read or 0) + (written or 0)
+    tool_calls = [
+        ToolCall(str(block.get("id")), str(block.get("name")), json.dumps(block.get("input")))
+        for block in message["content"]
+        if isinstance(block, dict) and block.get("type") == "tool_use"
+    ]
     return Reply(
         text=text_of(message["content"]),
         stop_reason=message.get("stop_reason") or "unknown",
@@ -144,6 +215,8 @@ def _read_reply(message: Any) -> Reply:
         output_tokens=count("output_tokens"),
         cached_tokens=read,
         cache_write_tokens=written,
+        tool_calls=tool_calls,
+        native=json.dumps(message["content"]) if tool_calls else None,
     )
 
 

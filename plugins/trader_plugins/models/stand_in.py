@@ -16,6 +16,7 @@ class StandIn(Model):
     name = "stand_in"
     version = "1"
     stand_in = True
+    takes_tools = True  # It never calls one.
 
     class Config(ModelSettings):
         model: str = "stand-in"

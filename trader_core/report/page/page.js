@@ -171,9 +171,9 @@ function openDecision(data, id, kind) {
   if (kind === "stop") parts.unshift(element("p", "A stop sold these shares. This is the decision that bought them."));
   parts.push(element("h3", "Reason"), element("p", reason));
   if (data.prompts[call]) {
-    const [system, user, reply, hash] = data.prompts[call];
+    const [sent, reply, hash] = data.prompts[call];
     parts.push(element("h3", "Reply"), element("pre", reply ?? "There was none."));
-    parts.push(element("h3", "Prompt"), element("pre", `${data.systems[system]}\n\n${user}`));
+    for (const [title, text] of sent) parts.push(element("h3", title), element("pre", data.texts[text]));
     parts.push(element("p", `Its hash is ${hash}.`, { className: "note" }));
   } else {
     const cause = call ? `Its prompt is not in this page. See: trader why ${id}` : "This book asked no model for it.";

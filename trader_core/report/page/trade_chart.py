@@ -9,8 +9,10 @@ import numpy as np
 
 from trader_core.analysis.comparison import Comparison
 from trader_core.api import fmt
+from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged, IsoDay
 from trader_core.journal.decisions import DecisionRow, Filter
+from trader_core.report.conversations import calls_behind, transcript
 from trader_core.report.live import outcome
 
 _MOST_FILLS = 40_000
@@ -35,7 +37,7 @@ class TradeChart:
         self._prompts_after: IsoDay | None = None
         self._symbols_left_out = 0
         self._prompts: dict[int, list[Any]] = {}
-        self._systems: dict[str, int] = {}
+        self._texts: dict[str, int] = {}
         fills = self._read_fills()
         ids = {fill[-1] for of_a_symbol in fills.values() for fill in of_a_symbol}
         decisions = self._journal.decisions.among({*filter(None, ids), *linked})
@@ -45,7 +47,7 @@ class TradeChart:
             "fills": fills,
             "decisions": {row.id: _decision_entry(row) for row in decisions},
             "prompts": self._prompts,
-            "systems": list(self._systems),
+            "texts": list(self._texts),
         }
 
     def limit_notes(self) -> list[str]:
@@ -124,18 +126,26 @@ class TradeChart:
                 self._prompts_after = row.day
                 return
             try:
-                messages = calls.prompt(call).messages
+                parts = self._parts_of(call)
             except Damaged:
                 continue  # `trader verify` names it.
-            system = self._systems.setdefault(fmt.printable(messages.system), len(self._systems))
             reply = call.outcome.reply and fmt.printable(call.outcome.reply)
-            self._prompts[row.call] = [
-                system,
-                fmt.printable(messages.user),
-                reply,
-                call.prompt_hash,
-            ]
-            room -= len(messages.user) + len(reply or "")
+            room -= len(reply or "")
+            for _, text in parts:
+                if text not in self._texts:
+                    self._texts[text] = len(self._texts)
+                    room -= len(text)
+            numbered = [[title, self._texts[text]] for title, text in parts]
+            self._prompts[row.call] = [numbered, reply, call.prompt_hash]
+
+    def _parts_of(self, call: Call) -> list[tuple[str, str]]:
+        """Return a title and a text for each part of a call's prompt, or of a conversation."""
+        if call.is_conversation:
+            parts = list(transcript(calls_behind(self._journal, call)))
+        else:
+            messages = self._journal.calls.prompt(call).messages
+            parts = [("System", messages.system), ("Prompt", messages.user)]
+        return [(fmt.printable(title), fmt.printable(text)) for title, text in parts]
 
 
 def _decision_entry(row: DecisionRow) -> list[Any]:

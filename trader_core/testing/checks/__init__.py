@@ -13,7 +13,7 @@ from trader_core.api.model import Model
 from trader_core.api.plugin import Plugin
 from trader_core.api.section import Context, Section
 from trader_core.api.signals import SignalsStrategy
-from trader_core.api.strategy import ModelStrategy, Strategy
+from trader_core.api.strategy import ModelStrategy, Strategy, is_an_agent
 from trader_core.common.own_data import (
     CallRefused,
     CallsOnly,
@@ -23,6 +23,7 @@ from trader_core.common.own_data import (
     refusing_calls,
 )
 from trader_core.prompt.strategy_block import section_of
+from trader_core.testing.checks.agents import agent_checks
 from trader_core.testing.checks.contracts import (
     CheckOptions,
     broker_checks,
@@ -163,6 +164,8 @@ def _checks(plugin: Plugin, options: CheckOptions) -> Iterator[Check]:
             yield "wording matches its version", lambda: wording_matches("strategy", plugin)
             if isinstance(getattr(plugin.config, "instructions", None), Instructions):
                 yield "uses its instructions", lambda: _check_instructions_are_used(plugin)
+            if is_an_agent(plugin):
+                yield from agent_checks(plugin, options)
         case PortfolioStrategy() | SignalsStrategy():
             yield from behaviour_checks(plugin, options)
         case Strategy():

@@ -22,6 +22,7 @@ from trader_core.api.feed import Feed, Headline, Ratings, Story
 from trader_core.api.model import Model, Price, Reply, Request
 from trader_core.api.section import Context
 from trader_core.api.symbols import canonical_symbol
+from trader_core.config.registry import Registry
 from trader_core.deciders.vetting.scenario import Scenario
 from trader_core.market.adjustment import as_traded, tidy
 from trader_core.market.screening import Screening
@@ -51,6 +52,8 @@ class CheckOptions:
     """Rows for a strategy or a guard that reads a table."""
     allow_calls: bool = False
     """Whether a strategy, a guard or a section may open connections and start programs."""
+    registry: Registry | None = None
+    """The plugins among which an agent finds its sections; by default the installed ones."""
 
 
 def feed_checks(feed: Feed, options: CheckOptions) -> Iterator[Check]:

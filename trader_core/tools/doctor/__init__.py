@@ -13,7 +13,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import secret
-from trader_core.api.strategy import ModelStrategy
+from trader_core.api.strategy import ModelStrategy, further_models
 from trader_core.common.clock import utc_now
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
@@ -96,6 +96,8 @@ class Doctor:
             warnings += filter(None, map(self._lack_of_outlooks, sources))
         if isinstance(strategy, ModelStrategy):
             builder.model_table(strategy.config.model, ["books", name, "model"])
+            for model in further_models(strategy):
+                builder.model_table(model, ["books", name, "models"])
             template = builder.template(name)
             within(SECONDS, lambda: (template.instructions(), template.reply_schema()))
             summary += f", template {template.id}"

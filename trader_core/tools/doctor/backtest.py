@@ -12,7 +12,7 @@ from trader_core.analysis.tries import ASKS_A_MODEL, tried_before_new
 from trader_core.api.errors import InputError
 from trader_core.common.json_text import digest
 from trader_core.config.build import Builder
-from trader_core.config.setup import BookSetup, ModelBookSetup
+from trader_core.config.setup import BookSetup, Endpoint, ModelBookSetup
 from trader_core.journal.journal import Journal
 from trader_core.market.calendar import Calendar, calendar_of
 from trader_core.report.power import about, can_show_a_good_score, describe_backtest
@@ -79,7 +79,7 @@ class ForecastBacktest:
         if self._data.span is None:
             raise CheckWarning(NOT_YET)
         first, last = self._data.span
-        cutoff = book.endpoint.model.knowledge_cutoff()
+        cutoff = book.latest_endpoint and book.latest_endpoint.model.knowledge_cutoff()
         assert cutoff
         days = []
         if cutoff < last:
@@ -109,8 +109,8 @@ class ForecastBacktest:
                 price = "in batches"
             calls += due * day.calls
             cost += due * (day.cost or 0)
-        for book, due in self._blind_twins(asking, days, calendar):
-            day = twin_estimate(self._builder, book).at_batch_price(book.endpoint)
+        for book, endpoint, due in self._blind_twins(asking, days, calendar):
+            day = twin_estimate(self._builder, book, endpoint).at_batch_price(endpoint)
             calls += due * day.calls
             cost += due * (day.cost or 0)
         each_run = estimates.cost_for(1)
@@ -124,16 +124,16 @@ class ForecastBacktest:
 
     def _blind_twins(
         self, books: Sequence[ModelBookSetup], days: Sequence[date], calendar: Calendar
-    ) -> Iterable[tuple[ModelBookSetup, int]]:
-        """Return one book for each blind twin, with the number of days on which that is asked."""
+    ) -> Iterable[tuple[ModelBookSetup, Endpoint, int]]:
+        """Return a book and the model of each blind twin, and on how many days it is asked."""
         twins = {}
         for book in books:
             symbols = self._builder.universe_of(book.name)
-            if not book.stand_in and len(symbols) >= FEWEST_SYMBOLS:
-                twin = digest(
-                    [book.endpoint.identity, book.blind_template().id, book.weekly, symbols]
-                )
-                twins[twin] = book, sum(book.is_due(day, calendar) for day in days)
+            if len(symbols) < FEWEST_SYMBOLS:
+                continue
+            for model in book.real_endpoints:
+                twin = digest([model.identity, book.blind_template(model).id, book.weekly, symbols])
+                twins[twin] = book, model, sum(book.is_due(day, calendar) for day in days)
         return twins.values()
 
     def _calendar(self, first: date, last: date) -> Calendar:
@@ -144,9 +144,8 @@ def _with_the_latest_cutoff(books: Sequence[BookSetup]) -> ModelBookSetup | None
     """Return the book whose model knows the most; None with only stand-ins. Warn if unknown."""
     dated = []
     for book in books:
-        if not isinstance(book, ModelBookSetup) or book.stand_in:
+        if not (isinstance(book, ModelBookSetup) and (endpoint := book.latest_endpoint)):
             continue
-        endpoint = book.endpoint
         cutoff = endpoint.model.knowledge_cutoff()
         if cutoff is None:
             raise CheckWarning(
@@ -159,5 +158,5 @@ def _with_the_latest_cutoff(books: Sequence[BookSetup]) -> ModelBookSetup | None
 
 def _cutoff(book: ModelBookSetup) -> str:
     """Return a phrase such as "the knowledge cut-off of claude-haiku-5-5 (2026-06-30)"."""
-    model = book.endpoint.model
+    model = (book.latest_endpoint or book.endpoint).model
     return f"the knowledge cut-off of {model.config.model} ({model.knowledge_cutoff()})"

@@ -30,7 +30,7 @@ def check_daily_cost(builder: Builder, journal: Journal) -> str:
     summary = "; ".join(map(str, estimates)) or "no book asks a model"
     calls = sum(one.calls for one in estimates)
     cost = sum((one.cost or 0 for one in estimates), Decimal(0))
-    forecasts = [book for book in model_books(books) if book.is_a_forecast]
+    forecasts = [book for book in model_books(books) if book.is_a_forecast and not book.is_an_agent]
     most = Decimal(0)
     if any(book.endpoint.uses_batches for book in forecasts):
         most = sum((_most_cost(builder, book) for book in forecasts), most)
