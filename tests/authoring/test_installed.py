@@ -50,7 +50,7 @@ def test_the_demo_runs_from_the_wheel_without_the_extras(fresh, project):
     assert "sp500.csv" in fresh("trader", "init", "--forecast", "--config", "index/trader.toml")
 
 
-@pytest.mark.parametrize("kind", ["strategy", "section", "guard", "feed"])
+@pytest.mark.parametrize("kind", ["strategy", "agent", "section", "guard", "feed"])
 def test_a_new_plugin_installs_passes_everything_and_is_used_in_a_run(fresh, project, kind):
     name = f"my_{kind}"
     lines = fresh("trader", "new-plugin", f"my-{kind}", "--kind", kind).split("trader.toml:")[1]
@@ -59,6 +59,7 @@ def test_a_new_plugin_installs_passes_everything_and_is_used_in_a_run(fresh, pro
     fresh("mypy", "--strict", "src", "tests", cwd=f"my-{kind}")
     project.prices(ACME=random_walk(300))
     others = {
+        "agent": STAND_IN.replace(".m]", ".sonnet]"),
         "section": STAND_IN.replace(".m]", ".sonnet]"),
         "guard": '[books.rsi]\nstrategy = "rsi_revert"',
         "feed": '[books.rsi]\nstrategy = "rsi_revert"',
@@ -70,12 +71,19 @@ def test_a_new_plugin_installs_passes_everything_and_is_used_in_a_run(fresh, pro
 
     fresh("pip", "uninstall", "--yes", f"trader-my-{kind}")
     story = json.loads(fresh("trader", "why", "1", "--json"))
-    assert {"strategy": "change", "section": name}.get(kind, "rsi") in json.dumps(story["inputs"])
-    assert json.loads(fresh("trader", "verify", "--json"))["stored_only"] == (kind == "section")
+    shown = {"strategy": "change", "agent": "prices", "section": name}.get(kind, "rsi")
+    assert shown in json.dumps(story["inputs"])
+    verified = json.loads(fresh("trader", "verify", "--json"))
+    assert verified["stored_only"] == (kind in ("section", "agent"))
 
 
 @pytest.mark.parametrize(
-    ("example", "name"), [("sma-cross", "sma_cross"), ("volatility", "volatility")]
+    ("example", "name"),
+    [
+        ("sma-cross", "sma_cross"),
+        ("volatility", "volatility"),
+        ("langgraph-agent", "langgraph_agent"),
+    ],
 )
 def test_an_example_installs_and_passes_everything(fresh, project, example, name):
     shutil.copytree(ROOT / "examples" / example, example)

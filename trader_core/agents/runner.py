@@ -150,6 +150,8 @@ class AgentRunner:
         conversation = one.conversation
         results = conversation.run_jobs()
         ended = [(one.sent.pop(call), call.answer) for call in list(one.sent) if call.answer]
+        if self._gateway.purpose == "replay":
+            self.paid_for += [answer for _, answer in ended]
         while conversation.wanted and not any(answer.fault for _, answer in ended):
             if conversation.fault or conversation.has_ended():
                 break
@@ -198,8 +200,6 @@ class AgentRunner:
         for call in new:
             assert call.future
             call.future.add_done_callback(lambda _: self._wake.set())
-            if self._gateway.purpose == "replay":
-                call.future.add_done_callback(lambda done: self.paid_for.append(done.result()))
 
     def _finish(self, one: _Running) -> Answer:
         """Close a conversation, and store its reply or its fault with the sums of its calls."""
