@@ -10,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from support import made_up_skill as skill
 from support.alpaca_made_up import add_bars, add_news, made_up_symbols
 from support.alpaca_server import KEYS, AlpacaServer
 from support.batch_server import BatchServer
 from support.floor import Floor, at
 from support.forecasts import by_chance
 from support.project import Project
+from support.tool_server import ToolServer
 from trader_core.config.file import merged
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -208,3 +210,33 @@ def test_from_a_verdict_to_a_book_that_trades_it(project):
     assert report["books"][0]["total_return"] > report["equal_weight"]["total_return"] + 0.1
     follow(project, sections["Let it trade"])
     assert "best (live" in project("run", "--as-of", "2024-06-28").stdout
+
+
+def test_is_my_agent_better_than_one_call(project):
+    """On made-up days, with a model that has an edge only as a judge."""
+
+    def foreseeing(user, row):
+        return skill.TRUTH[row]
+
+    def script(seen):
+        if not seen.schema:
+            return "A case."
+        mind = foreseeing if "<bear>" in seen.user else skill.guessing
+        return skill.reply_of(mind, seen.user)
+
+    sections = {
+        heading: [
+            (kind, text.replace("2026-07-01", "2020-05-01").replace("2026-09-30", "2020-06-12"))
+            for kind, text in blocks
+        ]
+        for heading, blocks in parts("how-to/is-my-agent-better.md").items()
+    }
+    project.prices(**skill.BARS)
+    with ToolServer(script) as server:
+        project.configure(server.table("haiku", extra='knowledge_cutoff = "2020-01-01"'))
+        answer = sections.pop("Get the answer")
+        assert "Call 3 to haiku: reply" in follow(project, *sections.values())
+        shown = follow(project, answer)
+    figures = re.compile(r"\d[\d,.]*\d")
+    assert figures.sub("N", answer[-1][1].strip()) in figures.sub("N", shown)
+    assert "agent costs $36.29 a year more." in shown

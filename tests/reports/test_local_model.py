@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from support.agents import BARS, DAYS, write_agent
 from support.project import assert_books_equal_their_events
 from support.real_data import DATA, needs_data
 from trader_core import parse_decision
@@ -16,7 +17,7 @@ URL = os.environ.get("TRADER_TEST_OLLAMA_URL")
 pytestmark = [
     pytest.mark.local_model,
     pytest.mark.skipif(
-        not URL, reason="TRADER_TEST_OLLAMA_URL names no Ollama with `local` and `cramped`"
+        not URL, reason="TRADER_TEST_OLLAMA_URL names no Ollama with the models of .ci/local-model"
     ),
 ]
 
@@ -26,9 +27,9 @@ def test_record_verify_and_replay(project):
     project.prices(ACME=bars)
     tables = [
         f'[models.{provider}]\nprovider = "{provider}"\nmodel = "local"\nbase_url = "{URL}{path}"\n'
-        "max_tokens = 120\ntimeout_seconds = 200\nconcurrency = 1\n"
+        f"max_tokens = 120\ntimeout_seconds = 200\nconcurrency = 1\n{steady}\n"
         f'[books.{provider}]\nstrategy = "llm"\nmodel = "{provider}"'
-        for provider, path in (("anthropic", ""), ("openai", "/v1"))
+        for provider, path, steady in (("anthropic", "", ""), ("openai", "/v1", "temperature = 0"))
     ]
     project.configure(*tables)
     project("run", "--as-of", bars.day(-1), exits=(0, 1))
@@ -56,6 +57,41 @@ def test_record_verify_and_replay(project):
     assert (report["replayed"], report["new_calls"]) == (1, 2)
     assert {verdict["days"] for verdict in report["hindsight"]} == {"unknown"}
     assert_books_equal_their_events(project.journal)
+
+
+def test_a_debate_is_completed(project):
+    project.prices(**BARS)
+    project.configure(
+        f'[models.m]\nprovider = "openai"\nmodel = "local"\nbase_url = "{URL}/v1"',
+        "temperature = 0\nmax_tokens = 400\ntimeout_seconds = 200",
+        '[universe]\nsymbols = ["AAA"]',
+        '[books.debate]\nstrategy = "debate"\nmodel = "m"\nsections = ["position"]',
+    )
+    project.run(DAYS[-1], exits=(0, 1))
+    story = project.json("why", 1)
+    print([call["reply"] for call in story["calls"]], story["fault"])
+    assert [call["stop_reason"] for call in story["calls"]] == ["end_turn"] * 3
+    assert story["fault"] == parse_decision(story["reply"]).fault
+    assert project.json("verify")["rebuilt"] == 3
+
+
+@pytest.mark.parametrize(("provider", "path"), [("anthropic", ""), ("openai", "/v1")])
+def test_a_tool_loop_goes_as_far_as_the_model_is_able(project, provider, path):
+    project.prices(**BARS)
+    write_agent(
+        project,
+        "chat.ask('Use the tool.', 'Double the number 21.', tools=[double])\nreturn answer('buy')",
+        f'[models.m]\nprovider = "{provider}"\nmodel = "with_tools"\nbase_url = "{URL}{path}"',
+        "temperature = 0" if provider == "openai" else "",
+        "max_tokens = 100\ntimeout_seconds = 200",
+        '[universe]\nsymbols = ["AAA"]',
+        keys="max_calls = 3",
+    )
+    project.run(DAYS[-1], exits=(0, 1))
+    story = project.json("why", 1)
+    print(provider, [(call["reply"], call["tools"]) for call in story["calls"]], story["reason"])
+    assert story["calls"][0]["tools"][0]["name"] == "double"
+    assert (story["action"] == "buy") == (story["fault"] is None)
 
 
 @pytest.mark.parametrize(("provider", "path"), [("anthropic", ""), ("openai", "/v1")])

@@ -201,6 +201,8 @@ class PairAnswer:
         amount = money(saved, self._currency)
         if self._sections:
             return f" {_opening(self._sections_do('cost'))} {amount} a year."
+        if self._shadow.setup["strategy"] != self._reference.setup["strategy"]:
+            return f" {self._incumbent.name} costs {amount} a year more."
         label = self._label(self._candidate)
         return f" {_opening(label) if self._only_models_differ() else label} saves {amount} a year."
 
