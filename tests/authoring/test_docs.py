@@ -20,14 +20,15 @@ from trader_core.config import schema
 from trader_core.config.registry import HOOKS
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")}
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").rglob("*.md")}
+FOR_PLUGINS = "\n".join(text for name, text in PAGES.items() if name.startswith("plugin"))
 
 
 @pytest.mark.parametrize("hook", HOOKS)
 def test_every_hook_has_a_docstring_a_place_in_the_reference_and_a_test(hook):
     spec = getattr(hookspecs, hook)
     assert spec.__doc__
-    assert f"`{hook}({', '.join(inspect.signature(spec).parameters)})`" in PAGES["plugins.md"]
+    assert f"`{hook}({', '.join(inspect.signature(spec).parameters)})`" in FOR_PLUGINS
     assert f"def test_{hook}(" in Path(__file__).with_name("test_hooks.py").read_text()
 
 
@@ -39,7 +40,12 @@ def test_every_public_name_config_key_and_command_is_documented():
         "commands.md": main.commands,
     }
     for page, names in wanted.items():
-        code = " ".join(re.findall(r"`([^`]+)`", PAGES[page].replace("```", "`")))
+        code = " ".join(
+            re.findall(
+                r"`([^`]+)`",
+                (FOR_PLUGINS if page == "plugins.md" else PAGES[page]).replace("```", "`"),
+            )
+        )
         assert [name for name in names if not re.search(rf"\b{name}\b", code)] == [], page
 
 
@@ -59,7 +65,7 @@ def test_links_lead_somewhere():
 
 def test_the_tutorial(project, monkeypatch):
     """Does as the page says, except that pip's job is done by hand, to need no package index."""
-    blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES["tutorial.md"], re.DOTALL)
+    blocks = re.findall(r"```(\w+)\n(.*?)```", PAGES["first-plugin.md"], re.DOTALL)
     files = iter(["streak.py", "streaks/tests/test_streaks.py", "dip.py"])
     config, shown = Path("trader.toml"), ""
     for language, text in blocks:

@@ -73,7 +73,7 @@ def demo(project, demo_folder):
 
 
 def test_your_first_comparison(demo):
-    sections = parts("first-comparison.md")
+    sections = parts("tutorials/first-comparison.md")
     assert sections.pop("Make a record") == [("sh", "trader demo playground\ncd playground\n")]
     shown = follow(demo, *sections.values())
     for words in (
@@ -202,7 +202,7 @@ def test_from_a_verdict_to_a_book_that_trades_it(project):
     project("demo", "--skill", ".")
     sections = parts("how-to/trade-a-verdict.md")
     shown = follow(project, sections.pop("Read its sheet"))
-    [(_, quoted)] = parts("sheet.md")[""]
+    [(_, quoted)] = parts("reference/sheet.md")[""]
     assert shown.startswith(" ".join(quoted.split()))
     assert 'top = 10 and rebalance = "weekly"' in shown
     follow(project, sections["Add the book"], sections["Backtest it"])

@@ -18,7 +18,7 @@ from trader_core.testing import (
 )
 from trader_plugins.strategies.forecast import Forecast
 
-RECIPES = (Path(__file__).parents[2] / "docs/plugin-recipes.md").read_text(encoding="utf-8")
+RECIPES = (Path(__file__).parents[2] / "docs/how-to/plugin-recipes.md").read_text(encoding="utf-8")
 
 
 def follow_recipe(project, heading, *config):

@@ -16,7 +16,9 @@ from trader_plugins.feeds.files import FilesFeed
 
 DAYS = flat_bars(260).dates.tolist()
 FILES = '[data]\nbars = "files"\n[feeds.files]\nbars = "prices"\n'
-HOW_TOS = (Path(__file__).parents[2] / "docs/plugin-recipes.md").read_text().split("\n## ")[1:]
+HOW_TOS = (
+    (Path(__file__).parents[2] / "docs/how-to/plugin-recipes.md").read_text().split("\n## ")[1:]
+)
 
 
 def blocks(text):

@@ -58,7 +58,7 @@ def test_the_example_and_the_docs_run_in_the_demos_folder(project, monkeypatch):
     )
     assert equity.iloc[-1].nunique() == 2
 
-    page, names = (ROOT / "docs/research.md").read_text(encoding="utf-8"), {}
+    page, names = (ROOT / "docs/reference/research.md").read_text(encoding="utf-8"), {}
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, names)
     assert names["results"].trades(books="dip").size

@@ -333,7 +333,7 @@ def test_a_process_that_dies_ends_the_sweep(shifted, in_processes):
 
 def test_the_manuals_example(project):
     project("demo", ".")
-    page = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/sweeps.md").read_text(encoding="utf-8")
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
     said = " ".join(project(*blocks["sh"].replace("\\\n", "").split()[1:]).stdout.split())
     assert " ".join(re.findall(r"^> (.*)", page, re.MULTILINE)) in said
