@@ -21,7 +21,33 @@ from trader_core.cli import (
 )
 
 
+GROUPS = {
+    "Start": ["demo", "init", "doctor"],
+    "Trade": ["run", "daemon", "status"],
+    "Try ideas": ["backtest", "score", "sweep", "replay", "prompt", "batches"],
+    "Get answers": ["compare", "skill", "tries"],
+    "Look at the records": ["decisions", "trades", "why", "export", "verify"],
+    "Step in": ["halt", "resume", "sell", "deposit", "withdraw", "settle", "rename", "recover"],
+    "Write plugins": ["plugins", "new-plugin", "check"],
+}
+"""The names of the commands, by the job that they do."""
+
+
+class _ByJob(click.Group):
+    """A group whose help lists its commands by job."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write a section for each of `GROUPS`, with the first sentence of each command's help."""
+        width = max(map(len, self.commands))
+        for job, names in GROUPS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(n.ljust(width), self.commands[n].get_short_help_str(120)) for n in names]
+                )
+
+
 @click.group(
+    cls=_ByJob,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
     epilog="""\b
 Examples:
