@@ -33,7 +33,12 @@ class TrailingStop(Guard):
     version = "1"
 
     class Config(Settings):
-        pct: float = Field(15, gt=0, lt=100, description="Percent below the highest close.")
+        pct: float = Field(
+            15,
+            gt=0,
+            lt=100,
+            description="How many percent the stop lies below the highest close since the entry.",
+        )
 
     config: Config
 
@@ -61,7 +66,11 @@ class TakeProfit(Guard):
     version = "1"
 
     class Config(Settings):
-        pct: float = Field(20, gt=0, description="Percent above the average price.")
+        pct: float = Field(
+            20,
+            gt=0,
+            description="Sell once the close is this many percent above the average price paid.",
+        )
 
     config: Config
 
@@ -82,7 +91,9 @@ class EarningsBlackout(Guard):
     uses = ("earnings",)
 
     class Config(Settings):
-        days: int = Field(5, ge=0, le=60, description="Sessions before earnings.")
+        days: int = Field(
+            5, ge=0, le=60, description="Block buys from this many sessions before earnings."
+        )
 
     config: Config
 
@@ -118,8 +129,15 @@ class MaxDrawdown(Guard):
     version = "1"
 
     class Config(Settings):
-        pct: float = Field(20, gt=0, lt=100, description="Percent below the book's peak.")
-        pause_days: int = Field(20, ge=1, description="Sessions without an entry.")
+        pct: float = Field(
+            20,
+            gt=0,
+            lt=100,
+            description="The fall from the book's peak, in percent, that starts a pause.",
+        )
+        pause_days: int = Field(
+            20, ge=1, description="For how many sessions buys are then blocked."
+        )
 
     config: Config
 
@@ -167,7 +185,12 @@ class SectorCap(Guard):
     uses = ("sectors",)
 
     class Config(Settings):
-        pct: float = Field(30, gt=0, le=100, description="Percent of equity in one sector.")
+        pct: float = Field(
+            30,
+            gt=0,
+            le=100,
+            description="The most that a buy may bring one sector to, in percent of equity.",
+        )
 
     config: Config
 
@@ -201,7 +224,13 @@ class VolatilitySize(Guard):
     version = "1"
 
     class Config(Settings):
-        risk_pct: float = Field(0.2, gt=0, le=100, description="Percent of equity in one ATR.")
+        risk_pct: float = Field(
+            0.2,
+            gt=0,
+            le=100,
+            description="The most that a usual day's move (one ATR) may cost, in percent of "
+            "equity.",
+        )
 
     config: Config
 

@@ -21,7 +21,8 @@ class Config(Settings):
     """The settings of the notifications."""
 
     urls_env: str = Field(
-        "TRADER_NOTIFY_URLS", description="The variable with Apprise URLs, separated by spaces."
+        "TRADER_NOTIFY_URLS",
+        description="The environment variable that holds the Apprise URLs, separated by spaces.",
     )
     only_faults: bool = Field(
         False, description="Send nothing unless there are faults or missed days."

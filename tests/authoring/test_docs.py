@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -32,21 +33,36 @@ def test_every_hook_has_a_docstring_a_place_in_the_reference_and_a_test(hook):
     assert f"def test_{hook}(" in Path(__file__).with_name("test_hooks.py").read_text()
 
 
-def test_every_public_name_config_key_and_command_is_documented():
+def test_every_public_name_is_documented():
+    names = [*trader_core.__all__, *indicators.__all__, *testing.__all__]
+    code = " ".join(re.findall(r"`([^`]+)`", FOR_PLUGINS.replace("```", "`")))
+    assert [name for name in names if not re.search(rf"\b{name}\b", code)] == []
+
+
+@pytest.fixture(scope="module")
+def generated():
+    """The text that docs/generate.py would write, by the page's name."""
+    pages = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    return {path.name: text for path, text in pages.items()}
+
+
+@pytest.mark.parametrize("page", ["settings.md", "command-list.md"])
+def test_a_generated_page_is_current(generated, page):
+    assert PAGES[page] == generated[page], f"{page} is out of date. Run `python docs/generate.py`."
+
+
+def test_every_config_key_is_listed_with_a_description(generated):
+    page = generated["settings.md"]
+    rows = re.findall(r"^\| `(\w+)` \|.*?\| (.*) \|$", page, re.MULTILINE)
+    assert [key for key, meaning in rows if not meaning.split("One of ")[0].strip()] == []
+    listed = {key for key, _ in rows} | set(re.findall(r"^## `\[(\w+)", page, re.MULTILINE))
     tables = [kind for kind in vars(schema).values() if hasattr(kind, "model_fields")]
-    wanted = {
-        "plugins.md": [*trader_core.__all__, *indicators.__all__, *testing.__all__],
-        "config.md": [key for table in tables for key in table.model_fields if key != "provider"],
-        "commands.md": main.commands,
-    }
-    for page, names in wanted.items():
-        code = " ".join(
-            re.findall(
-                r"`([^`]+)`",
-                (FOR_PLUGINS if page == "plugins.md" else PAGES[page]).replace("```", "`"),
-            )
-        )
-        assert [name for name in names if not re.search(rf"\b{name}\b", code)] == [], page
+    assert {key for table in tables for key in table.model_fields} - listed == set()
+
+
+def test_every_command_is_listed(generated):
+    listed = re.findall(r"^### `(.*)`", generated["command-list.md"], re.MULTILINE)
+    assert sorted(listed) == sorted(main.commands)
 
 
 def test_links_lead_somewhere():

@@ -86,13 +86,42 @@ class Holding(NamedTuple):
 class Limits(Settings):
     """What a book may do. Days are trading days, and a limit that is None is off."""
 
-    max_positions: int = Field(10, ge=1)
-    min_confidence: float | None = Field(None, ge=0, le=1)
-    stop_loss_pct: Decimal | None = Field(None, ge=0, lt=100)
-    min_hold_days: int | None = Field(None, ge=0)
-    cooldown_days: int | None = Field(None, ge=0)
-    weekly_trades: int | None = Field(None, ge=0)
-    max_position_pct: float | None = Field(None, gt=0, le=100)
+    max_positions: int = Field(
+        10,
+        ge=1,
+        description="The most positions and pending buys. A full buy is equity divided by this.",
+    )
+    min_confidence: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Blocks a buy or a sale that carries a lower confidence, from 0 to 1.",
+    )
+    stop_loss_pct: Decimal | None = Field(
+        None,
+        ge=0,
+        lt=100,
+        description="Gives each buy a stop this many percent below the close on which it was "
+        "decided. 0 means no such stop.",
+    )
+    min_hold_days: int | None = Field(
+        None, ge=0, description="The trading days after an entry until a sale may be decided."
+    )
+    cooldown_days: int | None = Field(
+        None,
+        ge=0,
+        description="The trading days after an exit until a buy of that symbol may be decided.",
+    )
+    weekly_trades: int | None = Field(
+        None, ge=0, description="Blocks buys once the week has had this many buys and sales."
+    )
+    max_position_pct: float | None = Field(
+        None,
+        gt=0,
+        le=100,
+        description="The largest weight that a decision may ask for, in percent of equity. "
+        "Without it, a book that asks a model has 25.",
+    )
 
 
 class GuardChange(NamedTuple):

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import StrictBool, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from trader_core import (
     Account,
@@ -45,8 +45,15 @@ _LIVE_HOST = "api.alpaca.markets"
 class AlpacaBrokerSettings(AlpacaSettings):
     """The broker's settings: which account, and at which addresses."""
 
-    paper: StrictBool = True
-    data_url: AlpacaUrl | None = None
+    paper: StrictBool = Field(
+        default=True,
+        description="With false, it trades real money, and commands need --real-money.",
+    )
+    data_url: AlpacaUrl | None = Field(
+        default=None,
+        description="The address for market data. Without it, Alpaca's own, or `base_url` if that "
+        "is not Alpaca's.",
+    )
 
     @model_validator(mode="after")
     def _refuse_paper_on_live_host(self) -> Self:

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from trader_core import secret
 from trader_plugins.http import BaseUrl, Refusal, Service, ServiceSettings
@@ -29,7 +29,9 @@ _US_SYMBOL = re.compile(r"[A-Z0-9]+(-[A-Z0-9]+)?")
 class AlpacaSettings(ServiceSettings):
     """The settings that the feed and the broker share."""
 
-    base_url: AlpacaUrl | None = None
+    base_url: AlpacaUrl | None = Field(
+        default=None, description="An address to use in place of Alpaca's own."
+    )
 
 
 class Connection(Service):

@@ -31,16 +31,33 @@ BaseUrl = Annotated[str, AfterValidator(_base_url)]
 class ServiceSettings(Settings):
     """The keys that the table of every remote feed or broker takes."""
 
-    base_url: BaseUrl | None = None
-    timeout_seconds: float = Field(default=8, gt=0)
-    retries: int = Field(default=2, ge=0, le=10)
-    retry_seconds: float = Field(default=0.5, ge=0)
-    """The wait before the first retry. It doubles for each further one."""
-    requests_per_minute: int = Field(default=180, gt=0)
-    rate_limit_seconds: float = Field(default=90, ge=0, le=86_400)
-    """The longest wait for a 429 to end."""
-    pause_seconds: float = Field(default=60, ge=0)
-    """How long a service that is down is left alone."""
+    base_url: BaseUrl | None = Field(
+        default=None, description="An address to use in place of the service's own."
+    )
+    timeout_seconds: float = Field(default=8, gt=0, description="The time limit for one request.")
+    retries: int = Field(
+        default=2,
+        ge=0,
+        le=10,
+        description="How often a failed request is tried again, if it is safe to repeat.",
+    )
+    retry_seconds: float = Field(
+        default=0.5,
+        ge=0,
+        description="The wait before the first retry. It doubles for each further one.",
+    )
+    requests_per_minute: int = Field(
+        default=180, gt=0, description="The most requests to send in a minute."
+    )
+    rate_limit_seconds: float = Field(
+        default=90,
+        ge=0,
+        le=86_400,
+        description="The longest wait for the service's rate limit (HTTP 429) to end.",
+    )
+    pause_seconds: float = Field(
+        default=60, ge=0, description="How long a service that is down is left alone."
+    )
 
 
 class CircuitOpen(ServiceError):

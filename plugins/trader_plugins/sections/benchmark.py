@@ -19,7 +19,12 @@ class AgainstBenchmark(Section):
     fingerprint_with_added = "07e5f9b28c9a46b0"
 
     class Config(Settings):
-        days: int = Field(20, ge=1, le=250, description="Trading days to look back.")
+        days: int = Field(
+            20,
+            ge=1,
+            le=250,
+            description="Over how many trading days to compare the symbol with the benchmark.",
+        )
 
     config: Config
 

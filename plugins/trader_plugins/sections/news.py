@@ -76,7 +76,9 @@ class News(Section):
     fingerprint_with_added = "44f41298945257db"
 
     class Config(Settings):
-        max_age_hours: int = Field(72, ge=1, le=87_600, description="Older ones are withheld.")
+        max_age_hours: int = Field(
+            72, ge=1, le=87_600, description="Headlines that are older than this are left out."
+        )
         max_items: int = Field(8, ge=1, le=25, description="The most headlines to show.")
         summaries: bool = Field(
             False,

@@ -32,9 +32,16 @@ class AgainstSector(Section):
     )
 
     class Config(Settings):
-        days: int = Field(20, ge=1, le=250, description="Trading days to look back.")
+        days: int = Field(
+            20,
+            ge=1,
+            le=250,
+            description="Over how many trading days to compare the symbol with its sector.",
+        )
         funds: dict[str, str] = Field(
-            _FUNDS, description="The symbol that stands for a sector, where it is watched."
+            _FUNDS,
+            description="The fund that stands for each sector. It is used if it is a watched "
+            "symbol.",
         )
 
     config: Config

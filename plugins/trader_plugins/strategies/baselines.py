@@ -32,8 +32,14 @@ class FixedWeights(PortfolioStrategy):
     version = "1"
 
     class Config(Settings):
-        weights: dict[Symbol, Percent] = Field(min_length=1, description="Percent of equity.")
-        rebalance: Period = Field("monthly", description="On each period's last session.")
+        weights: dict[Symbol, Percent] = Field(
+            min_length=1,
+            description="The percent of equity for each symbol, as in { SPY = 60, TLT = 40 }.",
+        )
+        rebalance: Period = Field(
+            "monthly",
+            description="How often to rebalance. It does so on the last session of each period.",
+        )
 
         @model_validator(mode="after")
         def _require_percents(self) -> Self:
@@ -66,10 +72,20 @@ class Momentum(PortfolioStrategy):
     version = "1"
 
     class Config(Settings):
-        top: int = Field(5, ge=1, description="How many to hold.")
-        lookback: int = Field(252, ge=1, le=5000, description="Sessions back to the first close.")
-        skip: int = Field(21, ge=0, description="Sessions back to the second close.")
-        rebalance: Period = Field("monthly", description="On each period's last session.")
+        top: int = Field(5, ge=1, description="How many symbols to hold.")
+        lookback: int = Field(
+            252,
+            ge=1,
+            le=5000,
+            description="The rise is measured from the close this many sessions ago.",
+        )
+        skip: int = Field(
+            21, ge=0, description="The rise is measured up to the close this many sessions ago."
+        )
+        rebalance: Period = Field(
+            "monthly",
+            description="How often to rebalance. It does so on the last session of each period.",
+        )
 
         @model_validator(mode="after")
         def _require_skip_below_lookback(self) -> Self:

@@ -13,8 +13,17 @@ class BollingerRevert(Strategy):
     version = "1"
 
     class Config(Settings):
-        period: int = Field(20, ge=2, le=1000, description="Days in the average.")
-        width: float = Field(2, gt=0, description="Population deviations to each band.")
+        period: int = Field(
+            20,
+            ge=2,
+            le=1000,
+            description="The days in the moving average, which is the middle band.",
+        )
+        width: float = Field(
+            2,
+            gt=0,
+            description="How many standard deviations the lower band lies below the middle one.",
+        )
 
     config: Config
 

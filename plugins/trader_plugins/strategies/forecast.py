@@ -15,7 +15,8 @@ class Forecast(ForecastStrategy):
     class Config(ForecastStrategy.Config, LlmStrategy.Config):
         sections: tuple[str, ...] = Field(
             ("prices", "news", "analyst", "technicals", "benchmark", "earnings"),
-            description="The blocks, in order. None may show a book.",
+            description="The sections that write the prompt's blocks, in order. None may show a "
+            "book's holdings or limits.",
         )
 
     config: Config

@@ -57,7 +57,9 @@ class LlmStrategy(ModelStrategy):
     version = "2"
 
     class Config(ModelStrategy.Config):
-        sections: tuple[str, ...] = Field(DEFAULT_SECTIONS, description="The blocks, in order.")
+        sections: tuple[str, ...] = Field(
+            DEFAULT_SECTIONS, description="The sections that write the prompt's blocks, in order."
+        )
         guidance: str | None = Field(
             None, max_length=4000, description="Your own instructions, added to the system text."
         )

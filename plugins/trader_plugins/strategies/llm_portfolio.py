@@ -36,7 +36,8 @@ class LlmPortfolio(PortfolioModelStrategy):
 
     class Config(LlmStrategy.Config):
         sections: tuple[str, ...] = Field(
-            ("portfolio", *DEFAULT_SECTIONS), description="The blocks, in order."
+            ("portfolio", *DEFAULT_SECTIONS),
+            description="The sections that write the prompt's blocks, in order.",
         )
 
     config: Config

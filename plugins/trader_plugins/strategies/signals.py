@@ -20,13 +20,23 @@ class SignalsFile(SignalsStrategy):
     version = "1"
 
     class Config(SignalsStrategy.Config):
-        file: ConfigPath = Field(description="A file or a folder.", examples=["signals.csv"])
-        columns: dict[_Column, str] = Field(
-            default_factory=dict, description='Unusual headings, as in { score = "alpha" }.'
+        file: ConfigPath = Field(
+            examples=["signals.csv"], description="The file of signals, or a folder of such files."
         )
-        date_order: DateOrder | None = Field(None, description="How to read 03/04/2024.")
-        decimal: DecimalMark | None = Field(None, description="How to read 1,234.")
-        timezone: ZoneInfo | None = Field(None, description="That of times which name none.")
+        columns: dict[_Column, str] = Field(
+            default_factory=dict,
+            description='The headings of columns that are not recognised, as in { score = "alpha" '
+            "}.",
+        )
+        date_order: DateOrder | None = Field(
+            None, description="The order of day, month and year in a date such as 03/04/2024."
+        )
+        decimal: DecimalMark | None = Field(
+            None, description="The decimal mark, which tells how to read 1,234."
+        )
+        timezone: ZoneInfo | None = Field(
+            None, description="The time zone of times that name none."
+        )
 
         _as_written: Path | None = PrivateAttr(None)
 

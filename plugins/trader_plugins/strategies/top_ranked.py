@@ -31,11 +31,17 @@ class TopRanked(PortfolioStrategy):
             description='The books to follow, as ["reader"]. { reader = 2, rsi = 1 } blends them.',
             examples=[{"reader": 2, "rsi": 1}],
         )
-        top: int = Field(20, ge=1, description="How many to hold.")
+        top: int = Field(20, ge=1, description="How many symbols to hold.")
         keep_within: int | None = Field(
-            None, ge=1, description="A holding stays while it ranks this well. Unset, twice `top`."
+            None,
+            ge=1,
+            description="A holding is kept while its rank is this or better. Without it, twice "
+            "`top`.",
         )
-        rebalance: Period = Field("weekly", description="On each period's last session.")
+        rebalance: Period = Field(
+            "weekly",
+            description="How often to rebalance. It does so on the last session of each period.",
+        )
 
         @field_validator("outlooks", mode="before")
         @classmethod

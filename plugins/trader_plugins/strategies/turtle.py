@@ -16,10 +16,26 @@ class Turtle(Strategy):
     fingerprint_with_added = "de4327ee1d791d15"
 
     class Config(Settings):
-        entry_period: int = Field(20, ge=1, le=1000, description="Days of highs to break.")
-        exit_period: int = Field(10, ge=1, le=1000, description="Days of lows to break.")
-        atr_period: int = Field(14, ge=1, le=1000, description="Days in the ATR.")
-        stop_atr: float = Field(2, ge=0, description="ATRs from the close to the stop; 0: none.")
+        entry_period: int = Field(
+            20,
+            ge=1,
+            le=1000,
+            description="Buy a close above the highest high of this many prior days.",
+        )
+        exit_period: int = Field(
+            10,
+            ge=1,
+            le=1000,
+            description="Sell a close below the lowest low of this many prior days.",
+        )
+        atr_period: int = Field(
+            14, ge=1, le=1000, description="The days in the average true range (ATR)."
+        )
+        stop_atr: float = Field(
+            2,
+            ge=0,
+            description="How many ATRs the stop lies below the close. 0 means no such stop.",
+        )
 
     config: Config
 

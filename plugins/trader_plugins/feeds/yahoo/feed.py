@@ -20,7 +20,9 @@ T = TypeVar("T")
 class YahooSettings(ServiceSettings):
     """The settings under `[feeds.yahoo]`."""
 
-    requests_per_minute: int = Field(default=300, gt=0)
+    requests_per_minute: int = Field(
+        default=300, gt=0, description="The most requests to send in a minute."
+    )
 
 
 class YahooFeed(Feed):
