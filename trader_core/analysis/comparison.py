@@ -329,7 +329,7 @@ def _model_costs(book: Performance, first: IsoDay, last: IsoDay) -> dict[str, An
 
 
 def section_coverage(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    """Yield, for each book and section, how many prompts had it, and in how many it had data.
+    """Yield, for each book and section, on how many symbols it was asked for, and had data.
 
     Prompts from journal format 1 do not say, and are left out.
     """

@@ -59,6 +59,8 @@ class SweepReturns:
     members: MemberCoverage | None = None
     """None unless the book's universe is the shared one, and goes by a list of members."""
     sources: SourcesRecord = field(default_factory=SourcesRecord)
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """All values of each key, in the order given. Some combinations may have been left out."""
 
     @cached_property
     def returns(self) -> Series:

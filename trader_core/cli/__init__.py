@@ -20,7 +20,6 @@ from trader_core.cli import (
     tries,
 )
 
-
 GROUPS = {
     "Start": ["demo", "init", "doctor"],
     "Trade": ["run", "daemon", "status"],

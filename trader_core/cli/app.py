@@ -15,6 +15,7 @@ import click
 from trader_core.api.errors import InputError
 from trader_core.api.fmt import printable
 from trader_core.api.secrets import redact
+from trader_core.common.clock import utc_now
 from trader_core.common.problems import CutShort
 
 if TYPE_CHECKING:
@@ -69,6 +70,34 @@ class App:
         from trader_core.research import Project
 
         return Project(self.config)
+
+    @contextmanager
+    def starting_a_run(self) -> Iterator[None]:
+        """Have an error in the block, such as a broken config, show as a failed run in reports."""
+        try:
+            yield
+        except Exception as error:
+            from trader_core.config.file import paths_in_a_broken_config
+            from trader_core.research.publishing import publish_a_failed_run
+
+            own, page = paths_in_a_broken_config(self.config_path)
+            journal = self.journal_option or own
+            is_its_own = journal.resolve() == own.resolve()
+            publish_a_failed_run(journal, page if is_its_own else None, error, utc_now())
+            raise
+
+    def look_past_a_broken_config(self) -> None:
+        """Take the journal from a config that cannot be read, if a run has failed on that."""
+        try:
+            self.journal  # noqa: B018
+        except InputError:
+            from trader_core.config.file import paths_in_a_broken_config
+            from trader_core.journal.failed_runs import failed_run
+
+            journal, _ = paths_in_a_broken_config(self.config_path)
+            if not failed_run(journal):
+                raise
+            self.journal = journal
 
     @property
     def results(self) -> "Results":
@@ -170,14 +199,14 @@ def _rewrite_page(app: App) -> bool:
     from trader_core.cli.output import print_problems
 
     try:
-        page = app.config.tables.report
+        config = app.config
     except (InputError, OSError):
         return False
-    if page is None:
+    if config.tables.report is None:
         return False
-    from trader_core.research.publishing import rewrite_page
+    from trader_core.research.publishing import page_of, rewrite_page
 
-    return print_problems(rewrite_page(app.journal, page))
+    return print_problems(rewrite_page(app.journal, page_of(config, app.journal)))
 
 
 def _refuse_contradictions(app: App, options: Mapping[str, Any]) -> None:

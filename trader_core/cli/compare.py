@@ -39,6 +39,7 @@ def compare(
     from trader_core.cli.summary import show_brief, show_detail
     from trader_core.report import tables
 
+    app.look_past_a_broken_config()
     if opens and not html:
         html = app.journal.with_name(f"{app.journal.stem}.html")
     report = app.results.report(

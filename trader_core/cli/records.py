@@ -153,7 +153,7 @@ def _show_records(
 @click.argument("decision", metavar="ID", type=ID)
 def why(app: App, decision: int) -> None:
     """Show one decision, from its inputs to its fill."""
-    from trader_core.report.conversations import transcript
+    from trader_core.report.stories import lines_of, texts_of
     from trader_core.report.tables import ReportTable
 
     story = app.results.why(decision)
@@ -163,109 +163,10 @@ def why(app: App, decision: int) -> None:
     app.out.say(
         f"Decision {decision}: {story['book']} on {story['symbol']}, {story['date']}", "bold"
     )
-    app.out.table(ReportTable("", ["", ""], list(_decision_lines(story)), labels=2))
-    parts = [("System", story["system"]), ("User", story["user"])]
-    if story["template"] and story["template"]["strategy"].get("agent"):
-        parts = list(transcript(story["calls"]))
-    for title, text in (*parts, ("Reply", story["reply"])):
-        if text is not None:
-            app.out.heading(title)
-            app.out.raw(text)
-
-
-def _decision_lines(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yield a label and a text for each thing that `trader why` shows of a decision.
-
-    `story` is what `Results.why` returns.
-    """
-    confidence = "" if story["confidence"] is None else f", confidence {story['confidence']:g}"
-    layout = Layout.of_record(story["template"]) if story["template"] else None
-    if layout is not Layout.FORECAST:
-        yield "Action", story["action"] + confidence
-    if story["weight_pct"] is not None:
-        yield "Weight", f"{story['weight_pct']:g}% of equity"
-    if story["outlook"] is not None:
-        yield "Outlook", f"{story['outlook']:g}"
-    yield "Reason", fmt.one_line(story["reason"])
-    causes = [story["fault"], story["detail"], "retried later" if story["retried"] else None]
-    cause = ", ".join(filter(None, causes))
-    if cause or layout is not Layout.FORECAST:
-        yield "Outcome", ": ".join(filter(None, [story["outcome"], cause]))
-    for source in story["sources"]:
-        yield f"Source {source['book']}", _describe_source(source)
-    for change in story["guards"]:
-        yield (
-            f"Guard {change['guard']}",
-            f"{_describe_guard_change(change)}: {fmt.one_line(change['reason'])}",
-        )
-    if story["stop"] and not story["quantity"]:
-        yield "Stop", f"raised to {fmt.price(story['stop'])}"
-    if story["quantity"]:
-        stop = f", stop {fmt.price(story['stop'])}" if story["stop"] else ""
-        yield (
-            "Order",
-            f"{story['quantity']} shares, from a close of {fmt.price(story['close'])}{stop}",
-        )
-    for fill in story["fills"]:
-        sale = f"{fill['side']} {fill['quantity']} at {fmt.price(fill['price'])} on {fill['date']}"
-        yield "Stopped" if fill["stop"] else "Filled", sale
-    if story["unchecked"]:
-        yield "Warning", story["unchecked"]
-    if model := story["model"]:
-        yield "Model", model["model"] + (" (a stand-in, not a model)" if model["stand_in"] else "")
-        tokens = f"{fmt.count(story['input_tokens'])} tokens in"
-        if story["cached_tokens"] or story["cache_write_tokens"]:
-            read, written = map(fmt.count, (story["cached_tokens"], story["cache_write_tokens"]))
-            tokens += f" ({read} read from the cache, {written} written to it)"
-        tokens += f", {fmt.count(story['output_tokens'])} out"
-        yield (
-            "Usage",
-            f"{tokens}; cost {fmt.number(story['cost'], 4)}; {fmt.number(story['seconds'])} s",
-        )
-        if (calls := len(story["calls"])) != 1:
-            yield "Calls", f"{calls}, of which that is the sum"
-        if (symbols := story["symbols_in_call"]) > 1:
-            share = fmt.number(story["cost_per_symbol"], 6)
-            calls_on = "one call on" if calls == 1 else "for"
-            yield "Shared", f"that is {calls_on} {symbols:,} symbols; cost {share} for each"
-        yield "Template", story["template_id"]
-        yield "Prompt hash", story["prompt_hash"]
-        records = dict(story["inputs"]["sections"])
-        if layout is not Layout.ONE_SYMBOL:
-            records |= story["inputs"]["symbols"].get(story["symbol"], {})
-        for name, section in records.items():
-            if section["error"]:
-                yield "Not shown", f"{name}: {section['error']}"
-    elif readings := story["inputs"]:
-        yield (
-            "Readings",
-            ", ".join(f"{name} {fmt.number(value)}" for name, value in readings.items()),
-        )
-
-
-def _describe_source(source: Mapping[str, Any]) -> str:
-    """Return what a source said of the symbol that day, and the command that shows more."""
-    outlook = source["outlook"]
-    said = "no outlook that day" if outlook is None else f"outlook {outlook:g}"
-    if source["decision"] is None:
-        return said
-    return f"{said}; see `trader why {source['decision']}`: {fmt.one_line(source['reason'], 200)}"
-
-
-def _describe_guard_change(change: Mapping[str, Any]) -> str:
-    """Return what a guard did to a decision, in a few words."""
-    match change["change"]:
-        case "shrunk":
-            return f"shrank the buy to {change['to']:.3g}% of the usual size"
-        case "sold":
-            return f"decided to sell {change['to']:.3g}%"
-        case "raised":
-            return f"raised the stop to {fmt.price(change['to'])}"
-        case "blocked":
-            return "blocked the buy"
-        case "refused":
-            return "was overruled"
-    return "failed"
+    app.out.table(ReportTable("", ["", ""], list(lines_of(story)), labels=2))
+    for title, text in texts_of(story):
+        app.out.heading(title)
+        app.out.raw(text)
 
 
 @command("trader prompt AAPL\ntrader prompt AAPL --as-of 2025-03-14\ntrader prompt --sample")

@@ -7,6 +7,7 @@ from typing import Any
 from trader_core.cli.output import Output
 from trader_core.report import differences, live, tables
 from trader_core.report.comparison import MADE_UP, SURVIVORS
+from trader_core.report.health import without_an_alert
 
 Report = Mapping[str, Any]
 
@@ -38,7 +39,7 @@ def show_brief(out: Output, report: Report, *, standing: bool = True) -> None:
         left_out = len(report["books"]) - len(books)
         if left_out:
             out.say(f"These are the best by return. {left_out:,} more are left out.", "dim")
-        verdicts = [gap["sentence"] for gap in tables.gaps(books)]
+        verdicts = tables.verdicts_on_returns(report)
         _show_list(out, "Verdicts on returns", verdicts, _SENTENCES_IN_BRIEF)
     cautions = _cautions(report, standing)
     if len(cautions) > _NOTES_IN_BRIEF:
@@ -54,7 +55,7 @@ def show_detail(out: Output, report: Report) -> None:
     if not tables.scored_books(report):
         _show_list(out, "Bear in mind", _cautions(report, standing=True))
         return
-    for table in live.all_tables(report["standing"], report["currency"]):
+    for table in live.all_tables(report["standing"], report["unit"], report["kind"]):
         out.table(table)
     _show_skill(out, report)
     out.table(tables.detectable(report))
@@ -80,32 +81,44 @@ def show_detail(out: Output, report: Report) -> None:
         out.table(table)
 
 
-def _show_standing(out: Output, report: Report, most: int | None = None) -> None:
-    """Print what needs attention now, and a sentence on the live book's equity and holdings.
+def show_health(out: Output, report: Report, most: int | None = None) -> None:
+    """Print what needs attention or that nothing does, from the report of `compare` or `status`.
 
     `most` cuts the list short, as in `_truncated`.
     """
-    alerts = [alert["text"] for alert in report["alerts"]]
-    if alerts:
+    health = report["health"]
+    if report["alerts"]:
         out.say("Needs your attention", "bold")
-        out.items(_truncated(alerts, most))
+        out.items(_truncated([alert["text"] for alert in report["alerts"]], most))
+    elif health["all_clear"]:
+        out.say(f"Nothing is wrong. {health['all_clear']}")
+    else:
+        out.say(without_an_alert(report["journal"], report["kind"]))
+    out.items(f"Note: {note}" for note in _truncated(health["mended"], most))
+
+
+def _show_standing(out: Output, report: Report, most: int | None = None) -> None:
+    """Print what needs attention now, at most `most` things, and then the live book."""
+    show_health(out, report, most)
+    if report["alerts"] or report["health"]["mended"]:
         out.say()
-    fine = "" if alerts else "Nothing is wrong. "
     if report["standing"]:
-        out.say(fine + live.headline(report["standing"], report["currency"]))
-    elif report["forecasts"]:
-        out.say(f"{fine}No book is live.")
+        out.say(live.headline(report["standing"], report["unit"], report["kind"]))
+    elif report["forecasts"] and report["kind"] == "run":
+        out.say("No book is live.")
 
 
 def _show_skill(out: Output, report: Report, most: int | None = None) -> None:
-    """Print the table of skill, sentences that compare it between books, and the notes on it.
+    """Print the answer on each pair of books, and then the table of skill with its notes.
 
-    `most` cuts the sentences short, as in `_truncated`.
+    `most` cuts the answers short, as in `_truncated`.
     """
-    out.heading("Skill, in a made-up market" if report["made_up"] else "Skill")
+    where = ", in a made-up market" if report["made_up"] else ""
+    answers = [" ".join(filter(None, answer)) for answer in tables.answers(report)]
+    _show_list(out, f"Answers{where}", answers, most)
+    out.heading(f"Skill{where}")
     out.table(tables.skill(report))
-    pairs = tables.skill_sentences({**report, "skill_notes": ()})
-    out.items([*_truncated(pairs, most), *report["skill_notes"]])
+    out.items(report["skill_notes"])
 
 
 def _show_list(out: Output, title: str, texts: Sequence[str], most: int | None = None) -> None:

@@ -1,5 +1,6 @@
 """The commands `run`, `daemon` and `backtest`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -26,7 +27,9 @@ def run(app: App, as_of: date | None, dry_run: bool, real_money: bool) -> bool:
     """
     from trader_core.cli.output import print_problems
 
-    cycle = app.project.run(
+    with nullcontext() if dry_run else app.starting_a_run():
+        project = app.project
+    cycle = project.run(
         as_of,
         dry_run=dry_run,
         real_money=real_money,
@@ -53,10 +56,11 @@ def daemon(app: App, real_money: bool) -> None:
     from trader_core.tools.daemon import Daemon, Schedule
 
     def read_schedule() -> Schedule:
-        builder = replace(app).builder  # A copy of the App has not cached the config.
-        builder.check()
-        require_real_money_consent(builder.broker(), real_money)
-        return Schedule.of(builder)
+        with app.starting_a_run():
+            builder = replace(app).builder  # A copy of the App has not cached the config.
+            builder.check()
+            require_real_money_consent(builder.broker(), real_money)
+            return Schedule.of(builder)
 
     def run_once() -> bool:
         fresh = replace(app)

@@ -5,8 +5,10 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from difflib import get_close_matches
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
@@ -183,6 +185,27 @@ def merged(base: Any, own: Any) -> Any:
     if not isinstance(base, Mapping) or not isinstance(own, Mapping):
         return own
     return {**base, **{key: merged(base.get(key), value) for key, value in own.items()}}
+
+
+def paths_in_a_broken_config(path: Path) -> tuple[Path, Path | None]:
+    """Return the `journal` and any `report` of a config that cannot be read as a whole.
+
+    Each line above its first table is read alone, and one that is not valid is passed over.
+    """
+    keys: dict[str, Any] = {}
+    with suppress(InputError):
+        lines = read_text(path, MAX_CONFIG_BYTES).splitlines()
+        for line in takewhile(lambda line: not line.lstrip().startswith("["), lines):
+            with suppress(InputError):
+                keys |= _parse_toml(path, line)
+    given = {
+        key: path.parent / Path(value.replace("\\", "/")).expanduser()
+        for key in ("journal", "report")
+        if isinstance(value := keys.get(key), str)
+    }
+    page = given.get("report")
+    is_a_page = page is not None and page.suffix.lower() in (".html", ".htm")
+    return given.get("journal", path.with_name("trader.db")), page if is_a_page else None
 
 
 def _parse_toml(path: Path, text: str) -> dict[str, Any]:

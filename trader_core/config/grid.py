@@ -35,6 +35,8 @@ class GridSetup:
     """The value of each of the grid's keys, for each setting."""
     accounts: Sequence[AccountTable]
     """The cash and the costs of each setting."""
+    grid: Grid
+    """All values of each key, in the order given."""
 
 
 def parse_grid(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -131,7 +133,7 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     if refused:
         message = f"{len(refused):,} of the combinations cannot be tried. {refused[0][1]}"
         setup = replace(setup, warnings=[*setup.warnings, ("left_out", message)])
-    return GridSetup(setup, kept, accounts)
+    return GridSetup(setup, kept, accounts, grid)
 
 
 def _is_of_the_account(path: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 from trader_core.api.plugin import Plugin
@@ -166,6 +166,8 @@ class Engine:
                 managed.decided_on = day.market.day
         except (Exception, SystemExit) as error:
             self._book_failed(day.name, error)
+            if self._is_due(day):
+                self._failed.note_an_error(day.name)
             guards = self._guards.get(day.name)
             proposals = guards.review_all_but_buys(day, None) if guards else []
         day.book.start_week(day.market.day)
@@ -275,6 +277,10 @@ class Engine:
         )
         if restrictions is None:
             return None
+        overdue = None
+        if name in self._failed.books:
+            symbols = chain(market.universe, managed.book.positions)
+            overdue = self._failed.overdue(name, market.day, symbols)
         return BookDay(
             name,
             managed.book,
@@ -284,7 +290,7 @@ class Engine:
             settled=self._log.settled(name, market.day),
             growth=managed.curve.growth,
             foresee=self._guards[name].foresee if name in self._guards else None,
-            overdue=self._failed.overdue(name, market.day) if name in self._failed.books else None,
+            overdue=overdue,
         )
 
     def _place_orders(self, managed: ManagedBook, day: BookDay, proposals: list[Proposal]) -> None:

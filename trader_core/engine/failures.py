@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from functools import partial
 
 from trader_core.books.sizing import Proposal
-from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
+from trader_core.config.setup import BookSetup, Setup
 from trader_core.deciders.decider import SOURCE_FAILED
 from trader_core.journal.decisions import Entry
 from trader_core.journal.journal import Journal
@@ -57,12 +57,10 @@ class FailedDecisions:
     def __init__(self, setup: Setup, journal: Journal, calendar: Calendar) -> None:
         self._journal = journal
         self._calendar = calendar
-        self.books = {
-            book.name: book
-            for book in setup.books
-            if book.weekly and (book.sources or isinstance(book, ModelBookSetup))
-        }
-        """The weekly books that depend on a model, or on another book."""
+        self.books = {book.name: book for book in setup.books if book.weekly}
+        """The weekly books."""
+        self._broken: set[str] = set()
+        """Those whose last turn in this command has raised."""
         self._latest: dict[str, tuple[date, Sequence[Entry]]] = {}
 
     def note(self, name: str, day: date, proposals: Iterable[Proposal]) -> None:
@@ -74,21 +72,38 @@ class FailedDecisions:
             for one in proposals
         ]
         self._latest[name] = day, entries
+        self._broken.discard(name)
 
-    def overdue(self, name: str, today: date) -> Collection[str] | None:
-        """Return the faulted symbols of one of `books`, if a call failed; None on its own day.
+    def note_an_error(self, name: str) -> None:
+        """Keep that a book has failed as a whole, when it was to decide."""
+        self._broken.add(name)
 
-        A useless reply is paid for, so it is asked again only once. One that never came has no
-        such limit.
+    def overdue(self, name: str, today: date, symbols: Iterable[str]) -> Collection[str] | None:
+        """Return the symbols on which one of `books` has failed to decide; None on its own day.
+
+        Those are all of `symbols` if the book failed as a whole. A useless reply or a strategy's
+        error is tried again only once. A reply that never came has no such limit.
         """
         since = last_due(self.books[name], today, self._calendar)
         if since == today:
             return None
         day, entries = self._latest.get(name, (date.min, ()))
+        if name in self._broken or (day < since and self._failed_in_a_run(name, since, today)):
+            return set(symbols)
         was_a_retry = day > since
         if day < since:
             read, one_day = partial(self._journal.decisions.latest_entries, name), timedelta(days=1)
             later = read(since + one_day, today - one_day)
             entries, was_a_retry = later or read(since, since), bool(later)
         has_failed = _unanswered(entries) if was_a_retry else failure_among(entries)
-        return {one.symbol for one in entries if one.fault} if has_failed else None
+        has_raised = not was_a_retry and any(one.fault == "strategy_error" for one in entries)
+        return {one.symbol for one in entries if one.fault} if has_failed or has_raised else None
+
+    def _failed_in_a_run(self, name: str, since: date, today: date) -> bool:
+        """Tell whether the book failed as a whole in a run for `since`, and not decided since."""
+        journal = self._journal
+        problems = (one for run in journal.runs.of_day(str(since)) for one in run.problems)
+        if not any((one.code, one.book) == ("book_failed", name) for one in problems):
+            return False
+        days = journal.decisions.days_of(name, with_faults=True)
+        return not any(str(since) <= day < str(today) for day in days)

@@ -175,7 +175,10 @@ def _run(
                     journal.commit()
                     look.enter_books(journal, [book.name for book in setup.books], scoring=True)
                 listed = problems.listed()
-                journal.runs.add(plan.day, clock(), listed)
+                if deciding or not journal.runs.last():
+                    journal.runs.add(plan.day, clock(), listed)
+                else:  # Such as `sell`, which must not hide what the last run has met.
+                    journal.runs.amend(listed)
                 journal.commit()
 
             notes = [*plan.notes, *manager.notes]

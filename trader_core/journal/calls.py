@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
+from operator import methodcaller
 from typing import Any, Literal, NamedTuple
 
 from trader_core.api.decision import Decision
@@ -16,7 +17,7 @@ from trader_core.api.secrets import redact
 from trader_core.common.json_text import digest
 from trader_core.journal.database import Database, IsoDay, Packed, pack
 from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Decisions, Filter
-from trader_core.prompt.template import Messages, Prompt
+from trader_core.prompt.template import MISSING, Messages, Prompt
 
 Purpose = Literal["run", "backtest", "replay"]
 ModelRecord = Mapping[str, Any]
@@ -215,11 +216,12 @@ class Usage(NamedTuple):
     unpriced_calls: int
     """How many got no reply and may have been billed all the same. `cost` leaves them out."""
     prompts: Counter[str]
-    """How many had each section. Format 1 did not record what was missing, and is left out."""
+    """On how many symbols they had each section. Format 1 did not record that, and is left out."""
     available: Counter[str]
-    """In how many of those the section had something to show."""
+    """For how many of those the section had something to show."""
 
 
+_AT_EQUALS = methodcaller("partition", "=")
 _HEAD = len(Call._fields) - 1
 _COLUMNS = ", ".join(f"c.{column}" for column in (*Call._fields[:_HEAD], *Outcome._fields))
 
@@ -378,9 +380,17 @@ class Calls:
         last_try = (
             "reply NOTNULL OR NOT EXISTS (SELECT 1 FROM calls WHERE key = c.key AND id > c.id)"
         )
+        symbols = "length(subjects) - length(replace(subjects, ' ', '')) + 1"
+        # Where only some of several symbols lack a section, `states` says which.
+        lacking = (
+            "iif(missing = '' OR states ISNULL OR subjects NOT LIKE '% %', missing, ("
+            f"SELECT group_concat(key || '=' || (length(value) - length(replace(value, '{MISSING}',"
+            " ''))), ' ') FROM json_each(states)))"
+        )
+        shown = f"template || ' ' || ({symbols}) || ' ' || {lacking}"
         # Grouped by more than the day, the rows would have to be sorted, which takes far longer.
         for day, prompts, costs, unpriced in self._db.each(
-            f"SELECT day, group_concat(template || ' ' || missing) FILTER (WHERE {last_try}),"
+            f"SELECT day, group_concat({shown}) FILTER (WHERE {last_try}),"
             f" group_concat(coalesce(cost, 'NaN')) FILTER (WHERE {paid}),"
             f" count(*) FILTER (WHERE {IS_UNPRICED} AND NOT is_conversation)"
             " FROM calls c WHERE book = ?1 AND purpose != 'replay' GROUP BY day",
@@ -389,14 +399,15 @@ class Calls:
             cost = sum((Decimal(one) * count for one, count in _counted(costs)), Decimal(0))
             usage = Usage(day, None if cost.is_nan() else cost, unpriced, Counter(), Counter())
             for kind, count in _counted(prompts):
-                template, *missing = kind.split()
+                template, symbols, *without = kind.split()
+                missing = {name: int(n or symbols) for name, _, n in map(_AT_EQUALS, without)}
                 record = self._shared(int(template))
                 if not isinstance(record, Mapping) or record["sections"] is None:
                     raise self._db.damaged("a call points to another text than its template")
                 for section in record["sections"]:
                     name = section["stamp"].rpartition("@")[0]
-                    usage.prompts[name] += count
-                    usage.available[name] += 0 if name in missing else count
+                    usage.prompts[name] += count * int(symbols)
+                    usage.available[name] += count * (int(symbols) - missing.get(name, 0))
             yield usage
 
     def section_states(

@@ -209,10 +209,10 @@ class Decisions:
         where = "d.id IN (SELECT value FROM json_each(?)) ORDER BY d.day DESC, d.id DESC"
         return self._select(where, str(sorted(decisions)))
 
-    def last_acted(self, book: str) -> IsoDay | None:
-        """Return the last day on which the book decided to buy or to sell, or None."""
+    def last_day_of(self, book: str) -> IsoDay | None:
+        """Return the last day on which the book has a decision of its strategy, or None."""
         day: IsoDay | None = self._db.value(
-            "SELECT day FROM decisions WHERE +book = ? AND action != 'hold' AND NOT retried"
+            f"SELECT day FROM decisions WHERE +book = ? AND guard ISNULL AND {_OF_THE_STRATEGY}"
             " ORDER BY day DESC LIMIT 1",
             book,
         )
@@ -309,11 +309,14 @@ class Decisions:
         )
         return dict(rows)
 
-    def count_faults(self, book: str, fault: str, first: IsoDay, last: IsoDay) -> dict[IsoDay, int]:
-        """Count the book's decisions that have this fault, by day."""
+    def count_faults(
+        self, book: str, fault: str | None, first: IsoDay, last: IsoDay
+    ) -> dict[IsoDay, int]:
+        """Count the book's decisions that have this fault, or with None any fault, by day."""
         rows = self._db.rows(
             "SELECT day, count(*) FROM decisions WHERE book = ? AND outcome = 'faulted'"
-            f" AND day BETWEEN ? AND ? AND {_THWARTED} AND fault = ? GROUP BY day",
+            f" AND day BETWEEN ? AND ? AND {_THWARTED} AND fault = coalesce(?, fault)"
+            " GROUP BY day",
             *(book, first, last, fault),
         )
         return dict(rows)

@@ -120,7 +120,7 @@ def findings(report: Mapping[str, Any]) -> dict[str, Any]:
             kept = {key: test[key] for key in _KEPT}
             effects.append({"change": change, "replayed": effect["replayed"], **kept})
     answers = answers_of(report["skill_pairs"])
-    kept = {key: report[key] for key in ("from", "to", "unfinished")}
+    kept = {key: report[key] for key in ("from", "to", "unfinished", "books", "models")}
     return kept | {"effects": effects, "answers": answers}
 
 
@@ -206,6 +206,11 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
     return {
         "from": days[0],
         "to": days[-1],
+        "books": sorted({trial.original.book for trial in trials}),
+        "models": {
+            "then": sorted({_named(trial.original.model) for trial in trials}),
+            "now": sorted({_named(trial.changed.endpoint.record) for trial in trials}),
+        },
         "new_calls": len(paid_for),
         "spent": _usage(paid_for)["cost"],
         "unpriced_calls": sum(answer.is_unpriced for answer in replay.answers.values()),
@@ -217,6 +222,11 @@ def _common_keys(replay: Replay) -> dict[str, Any]:
         "new_tool_calls": new_uses,
         "notes": [*filter(None, [replay.denial, _on_new_uses(new_uses)]), *replay.notes],
     }
+
+
+def _named(model: Mapping[str, Any]) -> str:
+    """Return a model's id with the name of its table, such as "claude-haiku-5-5 (cheap)"."""
+    return f"{model['model']} ({model['name']})"
 
 
 def _on_new_uses(uses: Sequence[Mapping[str, Any]]) -> str | None:

@@ -20,12 +20,13 @@ from trader_core.analysis.performance import Performance
 from trader_core.analysis.segments import changed_settings, has_a_stand_in, unversioned_edits
 from trader_core.analysis.skill import Skills
 from trader_core.report import forecasts, notices, sentences
-from trader_core.report.health import current_problems, unfinished_note
+from trader_core.report.amounts import unit_of
+from trader_core.report.health import health, unfinished_note
 from trader_core.report.hindsight import hindsights
-from trader_core.report.live import live_book
 from trader_core.report.members import members_note, members_record
 from trader_core.report.records import decimal_text
 from trader_core.report.skill import skill_report
+from trader_core.report.standing import standing
 
 _DISAGREEMENTS_LISTED = 1000
 _NO_SKILL = {"skill_tests": None, "skill_pairs": (), "twins": (), "skill_notes": ()}
@@ -53,19 +54,18 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
     pairs = {pair.shadow.name: pair for pair in comparison.pairs}
     found_notices = notices.notices_of(comparison)
     skills, skill_keys = skill_report(comparison, scores) if scores else ({}, _NO_SKILL)
-    running = {*(journal.header.books or comparison.all_books), journal.header.live}
     states = journal.books.load()
     shown = journal.header.live or (books[0].name if books else "")
-    running_books = {name: book for name, book in states.items() if name in running}
-    problems = current_problems(journal, running_books, now)
     return {
+        "journal": journal.path.name,
+        "kind": journal.header.kind,
         "from": comparison.first or None,
         "to": comparison.last or None,
         "against": books[0].name if books else None,
         "unfinished": bool(journal.header.unfinished),
         "made_up": bool(journal.header.made_up),
-        "alerts": [{"code": problem.code, "text": str(problem)} for problem in problems],
-        "standing": live_book(journal, shown, states[shown]) if shown in states else None,
+        **health(journal, states, now),
+        "standing": standing(journal, shown, states[shown]) if shown in states else None,
         "books": [
             {**_book_record(comparison, book, pairs.get(book.name)), "skill": skills.get(book.name)}
             for book in books
@@ -79,6 +79,7 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
         "equal_weight": _equal_weight_record(comparison),
         "members": members_record(comparison.member_coverage),
         "currency": journal.header.currency,
+        "unit": unit_of(journal),
         "segments": [
             row for book in comparison.shown for row in _segment_records(book, comparison.last)
         ],

@@ -10,7 +10,7 @@ from itertools import groupby
 from trader_core.analysis.agreement import HORIZON
 from trader_core.analysis.prices import HORIZONS
 from trader_core.api import fmt
-from trader_core.report.sentences import plural
+from trader_core.report.sentences import listing, plural
 from trader_core.report.tables import Report, ReportTable, share
 
 AGAINST_NOISE = {
@@ -43,9 +43,9 @@ def coverage(report: Report) -> ReportTable:
         if whole := [row for row in sections if row not in patchy]:
             names = ", ".join(row["section"] for row in whole)
             rows.append([book, names, fmt.count(max(row["prompts"] for row in whole)), "100%"])
-    caption = 'In the other prompts, the section read "not available".'
+    caption = 'It is counted for each symbol of each prompt. For the rest, it read "not available".'
     return ReportTable(
-        "What the prompts had", ["Book", "Section", "Prompts", "Available"], rows, 2, caption
+        "What the prompts had", ["Book", "Section", "Asked", "Available"], rows, 2, caption
     )
 
 
@@ -184,12 +184,14 @@ def _cause_cell(row: Report) -> str:
 def recent_disagreements(report: Report, count: int) -> ReportTable:
     """Return the table of the latest `count` disagreements between a shadow and the reference.
 
-    Days on which both books said hold, one in and one out, are left out.
+    Days on which both books said hold, one in and one out, are left out. So are those of which no
+    later return is known yet.
     """
     latest = [
         row
         for row in report["disagreements"]
         if (row["action"], row["against_action"]) != ("hold", "hold")
+        and len(row["pending"]) < len(HORIZONS)
     ][:count]
     rows = [
         [
@@ -229,7 +231,10 @@ def latest_replay(report: Report) -> ReportTable:
         for effect in found["effects"]
     ]
     header = ["Asked again", "Finding", "Decisions", "Changed", "Changed by chance"]
-    caption = f"Decisions of {found.get('from')} to {found.get('to')}."
+    whose = f"{listing(found['books'])}'s decisions" if found.get("books") else "Decisions"
+    caption = f"{whose} of {found.get('from')} to {found.get('to')}."
+    if models := found.get("models"):
+        caption += f" Made by {listing(models['then'])}, and put to {listing(models['now'])}."
     if found.get("unfinished"):
         caption += " It was cut short."
     caption = " ".join([caption, *(found.get("answers") or ())])

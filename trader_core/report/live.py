@@ -1,150 +1,153 @@
-"""The live book as it stands: what it has, what it waits for, and what it did last.
+"""The sentences and tables on a book as it stands.
 
-`live` is the record that `live_book` returns, and `held` is one of its positions.
+`book` is the record that `standing` returns, and `unit` is the account's currency.
 """
 
-import json
-from collections.abc import Mapping
-from datetime import date
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from trader_core.api import fmt
-from trader_core.books.book import Book
-from trader_core.books.session import to_price
-from trader_core.common.json_text import dump
-from trader_core.journal.broker import unprotected
-from trader_core.journal.decisions import Filter
-from trader_core.journal.journal import Journal
-from trader_core.report.records import RECORDS
+from trader_core.report.amounts import amount, price
 from trader_core.report.sentences import plural
-from trader_core.report.status import standing
 from trader_core.report.tables import ReportTable
 
 Record = Mapping[str, Any]
+_SIDES = {"buy": "bought", "sell": "sold", "stop": "sold at its stop"}
+_STOP_FIRED = "The price fell to its stop."
 
 
-def live_book(journal: Journal, name: str, book: Book) -> dict[str, Any]:
-    """Return a record of a book's cash, holdings and orders, and of its last buys and sells.
+def headline(book: Record, unit: str | None, kind: str | None) -> str:
+    """Return sentences with a book's equity and cash, and its counts of holdings, fills and orders.
 
-    It is the record of `standing`, with each holding's `value`, `weight` and `return` added, as
-    well as `broker` and `last_acted`.
+    `kind` is that of the journal. A backtest has no next open.
     """
-    assert book.mark
-    at_broker = name == journal.header.live and journal.broker.account()
-    without_stop = unprotected(book, journal.broker.open_orders()) if at_broker else []
-    record: dict[str, Any] = json.loads(dump(standing(journal, name, book, without_stop)))
-    for row in record["positions"]:
-        held = book.positions[row["symbol"]]
-        value = held.quantity * book.rates.price(to_price(held.price), row["symbol"], book.mark.day)
-        row["value"] = f"{value:.2f}"
-        row["weight"] = float(value / book.mark.equity) if book.mark.equity > 0 else None
-        row["return"] = held.price / float(held.average_price) - 1 if held.average_price else None
-    record["broker"] = journal.header.broker if at_broker else "sim"
-    record["last_acted"] = _last_buys_and_sells(journal, name)
-    return record
-
-
-def _last_buys_and_sells(journal: Journal, name: str) -> list[dict[str, Any]]:
-    """Return a book's decisions to buy or sell, from the last day on which it had any.
-
-    Those that led to an order come first.
-    """
-    last = journal.decisions.last_acted(name)
-    if not last:
-        return []
-    day = date.fromisoformat(last)
-    kind = RECORDS["decisions"]
-    rows = kind.rows(journal, Filter([name], first=day, last=day), None)
-    acted = [d for d in map(kind.record, rows) if d["action"] != "hold" and not d["retried"]]
-    return sorted(acted, key=lambda decision: not decision["quantity"])
-
-
-def headline(live: Record, currency: str | None) -> str:
-    """Return a sentence with the book's equity and cash, and its counts of holdings and orders."""
-    unit = "" if currency in (None, "USD") else f" {currency}"
-    held, waiting = len(live["positions"]), len(live["orders"])
+    held, filled, waiting = (len(book[key]) for key in ("positions", "fills", "orders"))
+    when = f"After the fills since {book['date']}" if book["has_moved"] else f"On {book['date']}"
+    sentence = (
+        f"{when}, {book['name']} had {amount(book['equity'], unit)}: "
+        f"{amount(book['cash'], unit)} in cash and {held:,} {plural('holding', held)}."
+    )
+    if kind == "backtest":
+        return sentence
+    stops = sum(fill["side"] == "stop" for fill in book["fills"])
+    at_a_stop = f" ({stops:,} at a stop)" if stops else ""
     return (
-        f"{'' if live['live'] else 'No book is live. '}"
-        f"On {live['date']}, {live['name']} had {amount(live['equity'])}{unit}: "
-        f"{amount(live['cash'])} in cash and {held:,} {plural('holding', held)}, "
-        f"with {waiting or 'no'} {plural('order', waiting)} for the next open."
+        f"{'' if book['live'] else 'No book is live. '}{sentence} Its last session had "
+        f"{filled or 'no'} {plural('fill', filled)}{at_a_stop}, and it has "
+        f"{waiting or 'no'} {plural('order', waiting)} for the next open."
     )
 
 
-def amount(money: str | None) -> str:
-    """Format decimal text as "1,234.50". None gives "n/a"."""
-    return fmt.ABSENT if money is None else f"{float(money):z,.2f}"
+def transfers(book: Record, unit: str | None) -> list[str]:
+    """Return a sentence on each deposit or withdrawal that waits for a close."""
+    return [
+        f"The cash of {book['name']} will change by {amount(move['amount'], unit)} "
+        f"at the close of {move['date']}."
+        for move in book["transfers"]
+    ]
 
 
-def all_tables(live: Record | None, currency: str | None) -> list[ReportTable]:
-    """Return the tables of the book's holdings, orders and last trades; none without a book."""
-    return [holdings(live, currency), orders(live), last_acted(live)] if live else []
+def all_tables(book: Record | None, unit: str | None, kind: str | None) -> list[ReportTable]:
+    """Return the tables of a book's last fills, orders, targets and holdings."""
+    if not book:
+        return []
+    if kind == "backtest":
+        return [holdings(book, unit)]
+    return [fills(book, unit), orders(book, unit), targets(book), holdings(book, unit)]
 
 
-def holdings(live: Record, currency: str | None) -> ReportTable:
+def of_all_books(books: Sequence[Record], unit: str | None) -> list[ReportTable]:
+    """Return those tables for several books at once, with a column of books and without reasons."""
+    joined = []
+    for alike in zip(*(all_tables(book, unit, "run") for book in books), strict=True):
+        first = alike[0]
+        kept = [at for at, title in enumerate(first.header) if title not in ("Reason", "Weight")]
+        rows = [
+            [book["name"], *(row[at] for at in kept)]
+            for book, table in zip(books, alike, strict=True)
+            for row in table.rows
+        ]
+        header = ["Book", *(first.header[at] for at in kept)]
+        labels = 1 + sum(at < first.labels for at in kept)
+        joined.append(replace(first, header=header, rows=rows, labels=labels, decisions=()))
+    return joined
+
+
+def fills(book: Record, unit: str | None) -> ReportTable:
+    """Return the table of the fills of the book's last session."""
+    rows = [
+        [
+            one["date"],
+            one["symbol"],
+            _SIDES[one["side"]],
+            _STOP_FIRED if one["side"] == "stop" else _reason(one),
+            one["quantity"],
+            price(one["price"], one["currency"] or unit),
+        ]
+        for one in book["fills"]
+    ]
+    header = ["Date", "Symbol", "Trade", "Reason", "Shares", "Price"]
+    return ReportTable("The last session's fills", header, rows, 4, decisions=_ids(book["fills"]))
+
+
+def orders(book: Record, unit: str | None) -> ReportTable:
+    """Return the table of the book's orders for the next open."""
+    rows = [
+        [
+            one["symbol"],
+            one["side"],
+            _reason(one),
+            one["quantity"],
+            price(one["stop"], one["currency"] or unit) if one["stop"] else "none",
+        ]
+        for one in book["orders"]
+    ]
+    header = ["Symbol", "Side", "Reason", "Shares", "Stop"]
+    return ReportTable("Orders for the next open", header, rows, 3, decisions=_ids(book["orders"]))
+
+
+def targets(book: Record) -> ReportTable:
+    """Return the table of the book's target weights that have no order yet."""
+    ordered = {order["symbol"] for order in book["orders"]}
+    rows = [[s, f"{weight:g}%"] for s, weight in book["targets"].items() if s not in ordered]
+    caption = "Each gets its order in a later run, once the cash and the limits allow it."
+    return ReportTable("Targets that wait", ["Symbol", "Target"], rows, caption=caption)
+
+
+def holdings(book: Record, unit: str | None) -> ReportTable:
     """Return the table of the book's holdings, the largest first."""
     rows = [
         [
             held["symbol"],
-            amount(held["value"]),
+            amount(held["value"], unit),
             fmt.percent(held["weight"], signed=False),
             fmt.percent(held["return"]),
-            _stop_cell(held),
-            _price_cell(held, currency),
-            fmt.price(held["average_price"]),
+            _stop_cell(held, unit),
+            price(held["price"], held["currency"] or unit)
+            + (f" (stale: {held['priced_on']})" if held["stale"] else ""),
+            price(held["average_price"], held["currency"] or unit),
             held["quantity"],
         ]
-        for held in sorted(live["positions"], key=lambda held: -float(held["value"]))
+        for held in sorted(book["positions"], key=lambda held: -float(held["value"]))
     ]
-    header = ["Symbol", "Value", "Weight", "Gain", "Stop", "Last price", "Paid", "Shares"]
-    return ReportTable("Holdings", header, rows)
+    is_abroad = any(held["currency"] not in (unit, None) for held in book["positions"])
+    caption = f"A gain is in {unit}, so it includes the exchange rate's move." if is_abroad else ""
+    header = ["Symbol", "Value", "Weight", "Gain", "Stop", "Last", "Paid", "Shares"]
+    return ReportTable("Holdings", header, rows, caption=caption)
 
 
-def _stop_cell(held: Record) -> str:
+def _stop_cell(held: Record, unit: str | None) -> str:
     """Return a holding's stop price, "missing" if the broker lacks it, or else "none"."""
     if held["stop"]:
-        return fmt.price(held["stop"])
+        return price(held["stop"], held["currency"] or unit)
     return "missing" if held["wanted_stop"] else "none"
 
 
-def _price_cell(held: Record, currency: str | None) -> str:
-    """Return a holding's last price, with its currency if foreign and its day if stale."""
-    text = fmt.price(held["price"])
-    if held["currency"] != currency:
-        text += f" {held['currency']}"
-    if held["stale"]:
-        text += f" (of {held['priced_on']})"
-    return text
+def _reason(one: Record) -> str:
+    return fmt.one_line(one["reason"] or "", 300)
 
 
-def orders(live: Record) -> ReportTable:
-    """Return the table of the book's orders for the next open."""
-    rows = [
-        [one["symbol"], one["side"], one["quantity"], fmt.price(one["stop"]) if one["stop"] else ""]
-        for one in live["orders"]
-    ]
-    return ReportTable("Orders for the next open", ["Symbol", "Side", "Shares", "Stop"], rows, 2)
-
-
-def last_acted(live: Record) -> ReportTable:
-    """Return the table of the book's last buys and sells, with their outcomes and reasons."""
-    decisions = live["last_acted"]
-    rows = [
-        [
-            d["symbol"],
-            d["action"],
-            outcome(d["outcome"], d["detail"]),
-            fmt.one_line(d["reason"], 300),
-        ]
-        for d in decisions
-    ]
-    title = f"Its last buys and sells, decided on {decisions[0]['date']}" if decisions else ""
-    header = ["Symbol", "Decision", "Outcome", "Reason"]
-    ids = [[decision["id"]] for decision in decisions]
-    return ReportTable(title, header, rows, 4, decisions=ids)
-
-
-def outcome(word: str, detail: str | None) -> str:
-    """Return a decision's outcome and its detail as words, such as "blocked (min hold)"."""
-    text = f"{word} ({detail})" if detail else word
-    return text.replace("_", " ")
+def _ids(records: Sequence[Record]) -> list[list[int]]:
+    """Return the id of the decision behind each record, or no id if that is lost."""
+    return [[one["decision"]] if one["decision"] else [] for one in records]

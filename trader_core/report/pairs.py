@@ -93,6 +93,35 @@ class PairAnswer:
                 return f"{self._as_good()} as good {within}{self._saving()}. {self._gap_sentence()}"
         return self._too_early()
 
+    @property
+    def next_step(self) -> str | None:
+        """What to do about the answer; None if it is nothing, or the answer says that."""
+        gap, own = self._gap, self._incumbent.skill
+        if gap.is_untested or not (self._changes and gap.verdict.days):
+            return None
+        bounds = self._candidates_lead()
+        if gap.verdict.deviation == gap.verdict.mean == 0:
+            return self._choosing(self._candidate)
+        if bounds and gap.verdict.word != "undecided":
+            return self._choosing(self._candidate if bounds[0] > 0 else self._incumbent)
+        has_skill = own and own.word(pair=False) == "skill"
+        if bounds and own and has_skill and -bounds[1] < (own.verdict.mean or 0):
+            return f"If you can bear that loss, {self._choice(self._candidate)}."
+        how = "Backtest more days or symbols" if gap.has_past_days else "Keep both books running"
+        return f"{how}, and change nothing yet."
+
+    def _choosing(self, side: Side) -> str:
+        """Return the sentence that advises one side."""
+        return f"So {self._choice(side)}."
+
+    def _choice(self, side: Side) -> str:
+        """Return a clause that advises one side, such as "keep news in the prompt"."""
+        if not self._sections:
+            return f"prefer {self._label(side)}"
+        if side is self._candidate:
+            return f"take {listing(self._sections)} out of the prompt, as {side.name} does"
+        return f"keep {listing(self._sections)} in the prompt, as {side.name} does"
+
     def _decided(self) -> str:
         """Return which side is better, by how much, and at what cost."""
         bounds = self._candidates_lead()

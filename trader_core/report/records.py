@@ -20,12 +20,9 @@ from trader_core.analysis.performance import Performance
 from trader_core.analysis.prices import RecordedPrices
 from trader_core.api.errors import InputError, suggest
 from trader_core.books.sizing import BY_USER, STANDING
-from trader_core.common.json_text import load
 from trader_core.journal.decisions import DecisionRow, Filter
 from trader_core.journal.events import EventRow
 from trader_core.journal.journal import Journal
-from trader_core.prompt.reply import subjects_of
-from trader_core.report.conversations import calls_behind
 
 Row = tuple[Any, ...]
 ColumnType = Literal["text", "date", "number", "integer", "flag"]
@@ -91,39 +88,43 @@ def _decision_rows(journal: Journal, wanted: Filter, latest: int | None) -> Iter
 
 
 def _decisions_as_rows(journal: Journal, rows: Iterable[DecisionRow]) -> Iterator[Row]:
-    """Yield each decision as a row with the columns of `RECORDS["decisions"]`.
+    """Yield each decision as a row with the columns of `RECORDS["decisions"]`."""
+    outlooks_on = lru_cache(journal.outlooks.on)
+    return (decision_row(row, outlooks_on) for row in rows)
+
+
+def decision_row(row: DecisionRow, outlooks_on: Callable[[str, str], Mapping[str, float]]) -> Row:
+    """Return a decision as a row. `outlooks_on` gives a book's outlooks of a day.
 
     One without an outlook of its own gets any that its book recorded for that day and symbol,
     unless it is a fault, the user's own or a standing target.
     """
-    studied = lru_cache(journal.outlooks.on)
-    for row in rows:
-        outlook = row.outlook
-        if outlook is None and not row.fault and row.detail not in (BY_USER, STANDING):
-            outlook = studied(row.book, row.day).get(row.symbol)
-        yield (
-            row.id,
-            row.book,
-            row.day,
-            row.symbol,
-            row.action,
-            row.confidence,
-            row.reason,
-            row.fault,
-            row.outcome,
-            row.detail,
-            row.size_pct,
-            row.quantity,
-            row.stop,
-            bool(row.retried),
-            outlook,
-            row.guard,
-            row.weight_pct,
-            row.priority,
-        )
+    outlook = row.outlook
+    if outlook is None and not row.fault and row.detail not in (BY_USER, STANDING):
+        outlook = outlooks_on(row.book, row.day).get(row.symbol)
+    return (
+        row.id,
+        row.book,
+        row.day,
+        row.symbol,
+        row.action,
+        row.confidence,
+        row.reason,
+        row.fault,
+        row.outcome,
+        row.detail,
+        row.size_pct,
+        row.quantity,
+        row.stop,
+        bool(row.retried),
+        outlook,
+        row.guard,
+        row.weight_pct,
+        row.priority,
+    )
 
 
-def _trade_row(event: EventRow) -> Row:
+def trade_row(event: EventRow) -> Row:
     """Return the event of a buy, a sale or a stop as a row of trades."""
     side = "buy" if event.kind == "buy" else "sell"
     quantity = decimal_text(event.shares.lstrip("-"))
@@ -241,7 +242,7 @@ RECORDS: Mapping[Kind, RecordKind] = {
             "book": "text", "date": "date", "symbol": "text", "side": "text", "quantity": "number",
             "price": "number", "fee": "number", "stop": "flag", "decision": "integer",
         },
-        lambda journal, wanted, latest: map(_trade_row, journal.events.fills(wanted, latest)),
+        lambda journal, wanted, latest: map(trade_row, journal.events.fills(wanted, latest)),
     ),
     "equity": RecordKind(
         {
@@ -277,93 +278,3 @@ RECORDS: Mapping[Kind, RecordKind] = {
         _event_rows,
     ),
 }  # fmt: skip
-
-
-def explain_decision(journal: Journal, decision_id: int) -> dict[str, Any]:
-    """Return what `trader why --json` prints: a decision with its inputs, prompt, reply and fills.
-
-    What a rule's decision lacks, such as a prompt, is None. The tokens and the `cost` are those of
-    the whole call, or of all that an agent made. Raise `InputError` for an unknown id.
-    """
-    row = journal.decisions.get(decision_id)
-    if not row:
-        raise InputError(
-            f"{journal.path} has no decision {decision_id}. `trader decisions` lists them."
-        )
-    asked = ("system", "user", "prompt_hash", "template_id", "template", "schema", "model")
-    answered = (
-        "reply",
-        "stop_reason",
-        "input_tokens",
-        "output_tokens",
-        "cached_tokens",
-        "cache_write_tokens",
-        "cost",
-        "seconds",
-    )
-    fills = journal.events.of_decision(row.book, decision_id)
-    story = {
-        **RECORDS["decisions"].record(*_decisions_as_rows(journal, [row])),
-        "close": str(row.close) if row.close else None,
-        "sources": _sources_of(journal, row),
-        "guards": [one._asdict() for one in journal.guards.on(row.book, row.day, row.symbol)],
-        "unchecked": journal.notices.unchecked(row.book, str(date.max)),
-        "fills": [RECORDS["trades"].record(_trade_row(fill)) for fill in fills],
-        "inputs": load(row.readings or "null"),
-        **dict.fromkeys([*asked, *answered, "symbols_in_call", "cost_per_symbol"]),
-        "calls": [],
-        "tool_results": [],
-    }
-    if row.call and (call := journal.calls.get(row.call)):
-        prompt = journal.calls.prompt(call)
-        symbols, cost = len(subjects_of(prompt)), call.outcome.cost
-        story |= {key: getattr(call.outcome, key) for key in answered}
-        story |= {
-            "system": prompt.messages.system,
-            "user": prompt.messages.user,
-            "prompt_hash": call.prompt_hash,
-            "template_id": call.template_id,
-            "template": prompt.template,
-            "schema": prompt.schema,
-            "inputs": prompt.inputs,
-            "model": journal.calls.model(call),
-            "cost": decimal_text(cost),
-            "calls": [
-                one | {"cost": decimal_text(one["cost"])} for one in calls_behind(journal, call)
-            ],
-            "tool_results": [
-                {"name": one.name, "arguments": one.arguments, "result": one.text}
-                for one in journal.conversations.results(call.id)
-            ],
-            "symbols_in_call": symbols,
-            "cost_per_symbol": None if cost is None else decimal_text(Decimal(cost) / symbols),
-        }
-    return story
-
-
-def _sources_of(journal: Journal, row: DecisionRow) -> list[dict[str, Any]]:
-    """Return what each book that a strategy's decision draws on said of its symbol that day.
-
-    Each has the `book`, its `outlook`, and the id, `reason` and `fault` of its `decision`. What
-    that book has not recorded is None.
-    """
-    setups = [setup for day, setup in journal.books.setups(row.book) if day <= row.day]
-    recorded = setups[-1].get("sources", {}) if setups else {}
-    books = [source.get("kept_as", name) for name, source in recorded.items()]
-    if not books or row.detail in (BY_USER, STANDING):
-        return []
-    ids = journal.decisions.ids(books, [row.day])
-    sources = []
-    for book in books:
-        decision = ids.get((book, row.day, row.symbol))
-        theirs = journal.decisions.get(decision) if decision else None
-        sources.append(
-            {
-                "book": book,
-                "decision": decision,
-                "outlook": journal.outlooks.on(book, row.day).get(row.symbol),
-                "reason": theirs.reason if theirs else None,
-                "fault": theirs.fault if theirs else None,
-            }
-        )
-    return sources

@@ -58,10 +58,13 @@ def pair_record(
         "against": reference.name,
         **_figures(gap, pair=True),
         "verdict": gap.word(pair=True) or "undecided",
-        "extra_yearly_cost": None if ours is None or theirs is None else f"{ours - theirs:z.2f}",
+        "extra_yearly_cost": None
+        if ours is None or theirs is None
+        else _decimal_text(ours - theirs),
         "difference": words.difference,
         "answer": words.answer,
         "sentence": words.answer,
+        "next_step": words.next_step,
     }
 
 
@@ -186,5 +189,7 @@ def _figures(skill: Skill | None, *, pair: bool) -> Record:
 
 
 def _decimal_text(amount: Decimal | None) -> str | None:
-    """Return an amount as decimal text with two places. None stays None."""
-    return None if amount is None else f"{amount:z.2f}"
+    """Return an amount as decimal text with two places, or six if under a cent. None stays None."""
+    if amount is None:
+        return None
+    return f"{amount:z.6f}" if 0 < abs(amount) < Decimal("0.01") else f"{amount:z.2f}"

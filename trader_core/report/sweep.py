@@ -72,6 +72,7 @@ def sweep_report(trial: SweepReturns) -> dict[str, Any]:
         "winner": trial.values[best] if best is not None and is_more_than_luck else None,
         "baseline": {"symbols": trial.symbols, **metrics.of_returns(trial.holding)},
         "walk_forward": _walk_forward(trial),
+        "grid": {key: list(values) for key, values in trial.grid.items()},
         "settings": settings,
         "made_up": trial.made_up,
         "members": members_record(trial.members),
@@ -212,6 +213,8 @@ def settings_table(report: Report, most: int | None = None) -> ReportTable:
     rows = []
     for setting in ranked:
         name = ", ".join(map(shown, setting["values"].values()))
+        if setting == report["best"]:
+            name += " (best)"
         if setting["faulted"]:
             name += " (faults)"
         rows.append([name, *(show(setting[key]) for key, (_, show) in SWEEP_MEASURES.items())])
@@ -257,6 +260,8 @@ class HeatMap(NamedTuple):
     columns: Sequence[str]
     rows: Mapping[str, Sequence[float | None]]
     """The mean lead of the settings with those two values; None if there is none."""
+    best: tuple[str, str] | None
+    """The row and the column in which the best setting lies."""
 
 
 def heat_maps(report: Report) -> Iterator[HeatMap]:
@@ -265,10 +270,8 @@ def heat_maps(report: Report) -> Iterator[HeatMap]:
     Only the five keys with the most values are used.
     """
     settings = [({k: shown(v) for k, v in s["values"].items()}, s) for s in report["settings"]]
-    axes = {
-        key: list(dict.fromkeys(shown_values[key] for shown_values, _ in settings))
-        for key in settings[0][0]
-    }
+    axes = {key: list(dict.fromkeys(map(shown, values))) for key, values in report["grid"].items()}
+    best = {k: shown(v) for k, v in report["best"]["values"].items()} if report["best"] else {}
     longest = sorted(axes, key=lambda key: -len(axes[key]))[:_MOST_KEYS_MAPPED]
     keys = [key for key in axes if key in longest and len(axes[key]) > 1] or longest[:1]
     pairs: Sequence[tuple[str | None, str]] = list(combinations(keys, 2)) or [(None, keys[0])]
@@ -283,4 +286,5 @@ def heat_maps(report: Report) -> Iterator[HeatMap]:
             row: [fmean(leads[row, c]) if (row, c) in leads else None for c in axes[across]]
             for row in row_labels
         }
-        yield HeatMap(down, across, axes[across], rows)
+        place = (best[down] if down else "", best[across]) if best else None
+        yield HeatMap(down, across, axes[across], rows, place)

@@ -12,7 +12,8 @@ from typing import Any
 
 from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
-from trader_core.report.sentences import score
+from trader_core.report.amounts import amount, bill
+from trader_core.report.sentences import listing, score
 
 Report = Mapping[str, Any]
 
@@ -37,6 +38,9 @@ MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "outranked": ("Outranked", fmt.count),
     "faulted": ("Faulted", fmt.count),
 }
+_AMOUNTS = {"trading_costs": amount, "model_cost": bill}
+"""The measures that are money, which are shown with their currency."""
+_MOST_NAMED = 6
 _BOUNDS = {"model_cost": "at least", "net_return": "at most"}
 """What these measures become if some calls may have been billed for an unknown amount."""
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -131,7 +135,10 @@ def skill(report: Report) -> ReportTable:
         for book in scored_books(report)
         if (found := book["skill"]) and found["verdict"]
     ]
-    caption = "The score is the daily correlation of a book's outlooks with the next returns."
+    caption = (
+        "The score is the daily correlation of a book's outlooks with the next returns: 0 is "
+        "guessing. Its true value very likely lies in the interval."
+    )
     for book in report["books"]:
         first = book["skill"]["from"] if book["skill"] else None
         if first and first < book["since"]:
@@ -147,16 +154,17 @@ def forecasts(report: Report) -> ReportTable:
     causes = []
     for one in report["forecasts"]:
         counts = map(fmt.count, (one["outlooks"], one["faulted"]))
-        rows.append([label(one), one["since"], *counts, _measure_cell("model_cost", one)])
+        rows.append(
+            [label(one), one["since"], *counts, _measure_cell("model_cost", one, report["unit"])]
+        )
         by_cause = [
             f"{code.replace('_', ' ')} {count:,}" for code, count in one["faults_by_code"].items()
         ]
         if by_cause:
             causes.append(f"Faults of {one['name']}: {', '.join(by_cause)}.")
-    unit = "" if report["currency"] in (None, "USD") else f" in {report['currency']}"
     return ReportTable(
         f"Forecasts, to {report['to']}",
-        ["Forecast", "Since", "Outlooks", "Faulted", f"Model cost{unit}"],
+        ["Forecast", "Since", "Outlooks", "Faulted", "Model cost"],
         rows,
         labels=2,
         caption=" ".join(["A forecast holds nothing, so it has no returns.", *causes]),
@@ -184,7 +192,7 @@ def detectable(report: Report) -> ReportTable:
         [
             name,
             *(fmt.number(least, 3) for least in found["detectable"].values()),
-            fmt.number(found[cost]),
+            bill(found[cost], report["unit"]),
         ]
         for name, found, cost in [*books, *pairs]
         if found["detectable"] and found["verdict"] in (None, "undecided")
@@ -208,28 +216,52 @@ def gaps(books: Sequence[Report]) -> list[Report]:
     return [book["gap"] for book in decided_first(books) if book["gap"]]
 
 
-def skill_sentences(report: Report) -> list[str]:
-    """Return the sentences on pairs and on twins, followed by the notes on skill."""
-    pairs = decided_first(pair for pair in report["skill_pairs"] if pair["days"])
-    return [*(one["sentence"] for one in (*pairs, *report["twins"])), *report["skill_notes"]]
+def verdicts_on_returns(report: Report) -> list[str]:
+    """Return the sentence of each decided verdict on returns, and one for all the undecided."""
+    shadows = [book for book in report["books"] if book["gap"]]
+    sentences = [book["gap"]["sentence"] for book in shadows if book["verdict"] != "undecided"]
+    if undecided := [book["name"] for book in shadows if book["verdict"] == "undecided"]:
+        verb = "is" if len(undecided) == 1 else "are"
+        if len(undecided) > _MOST_NAMED:
+            undecided[_MOST_NAMED - 1 :] = [f"{len(undecided) - _MOST_NAMED + 1:,} more"]
+        sentences.append(
+            f"{listing(undecided)} {verb} undecided against {report['against']}: so far, luck "
+            "could explain the gap. Returns alone take years to tell."
+        )
+    return sentences
 
 
-def _measure_cell(key: str, values: Report) -> str:
+def answers(report: Report) -> list[tuple[str, str | None]]:
+    """Return the sentences on each pair of books with what to do next, and then those on twins.
+
+    Two books that are set up alike come only as twins.
+    """
+    twins = [{twin["book"], twin["of"]} for twin in report["twins"]]
+    pairs = [
+        p for p in report["skill_pairs"] if p["days"] and {p["book"], p["against"]} not in twins
+    ]
+    return [
+        *((pair["sentence"], pair["next_step"]) for pair in decided_first(pairs)),
+        *((twin["sentence"], None) for twin in report["twins"]),
+    ]
+
+
+def _measure_cell(key: str, values: Report, unit: str | None) -> str:
     """Format one measure of a book or a baseline. It is blank where the measure does not apply."""
     if key not in values:
         return ""
-    _, show = MEASURES[key]
+    text = _AMOUNTS[key](values[key], unit) if key in _AMOUNTS else MEASURES[key][1](values[key])
     is_partial = values.get("unpriced_calls") or values.get("unmeasured_calls")
     if key in _BOUNDS and values[key] is not None and is_partial:
-        return f"{_BOUNDS[key]} {show(values[key])}"
-    return show(values[key])
+        return f"{_BOUNDS[key]} {amount(0, unit) if text.startswith('under') else text}"
+    return text
 
 
 def measures(report: Report) -> ReportTable:
     """Return the table with a row for each measure, and a column for each book and baseline."""
     columns = [*((label(book), book) for book in report["books"]), *baselines(report)]
     rows = [
-        [title, *(_measure_cell(key, values) for _, values in columns)]
+        [title, *(_measure_cell(key, values, report["unit"]) for _, values in columns)]
         for key, (title, _) in MEASURES.items()
     ]
     if any(book["since"] != report["from"] for book in report["books"]):
@@ -246,7 +278,10 @@ def by_book(
     """
     books = books or report["books"]
     named = [*((label(book), book) for book in books), *baselines(report)]
-    rows = [[name, *(_measure_cell(key, values) for key in keys)] for name, values in named]
+    rows = [
+        [name, *(_measure_cell(key, values, report["unit"]) for key in keys)]
+        for name, values in named
+    ]
     late = [f"{b['name']} {b['since']}" for b in books if b["since"] != report["from"]]
     caption = f"Since a later day: {', '.join(late)}." if late else ""
     return ReportTable(

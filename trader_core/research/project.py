@@ -1,7 +1,8 @@
 """A config with its plugins, on which to run backtests and days."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -21,6 +22,7 @@ from trader_core.config.registry import class_source
 from trader_core.engine.backtest import Backtest, backtest
 from trader_core.engine.run import observed, run
 from trader_core.gateway.estimates import Confirm, Estimates
+from trader_core.journal.failed_runs import forget_failed_run
 from trader_core.report.consent import notes_on_backtest
 from trader_core.report.tries import tries_report
 from trader_core.research.arguments import (
@@ -35,7 +37,7 @@ from trader_core.research.arguments import (
     parse_span,
     without_numpy,
 )
-from trader_core.research.publishing import rewrite_page
+from trader_core.research.publishing import page_of, publish_a_failed_run, rewrite_page
 from trader_core.research.results import Results, backtest_results, open_journal
 from trader_core.research.sweeps import Sweep, run_sweep
 
@@ -170,33 +172,42 @@ class Project:
         models. `real_money` allows an account that is not a paper one. `clock` gives the present,
         with a time zone. Set it only to test against a mock broker.
         """
-        builder = self._builder()
         day = None if as_of is None else parse_day(as_of)
         path = parse_path(journal or self.journal)
-        page = self._config.tables.report
+        page = page_of(self._config, path)
+
+        @contextmanager
+        def publishing_a_failure() -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:
+                if not dry_run:
+                    publish_a_failed_run(path, page, error, clock())
+                raise
 
         def run_day() -> Cycle:
-            return run(
-                builder.for_run(write_cache=not dry_run),
-                path,
-                as_of=day,
-                dry_run=dry_run,
-                real_money=real_money,
-                clock=clock,
-                progress=progress,
-            )
+            with publishing_a_failure():
+                return run(
+                    builder.for_run(write_cache=not dry_run),
+                    path,
+                    as_of=day,
+                    dry_run=dry_run,
+                    real_money=real_money,
+                    clock=clock,
+                    progress=progress,
+                )
 
         def run_day_and_rewrite_page() -> Cycle:
-            try:
-                cycle = run_day()
-            except Exception as error:
-                rewrite_page(path, page, error)
-                raise
+            cycle = run_day()
+            forget_failed_run(path)
             return replace(cycle, problems=[*cycle.problems, *rewrite_page(path, page)])
 
+        with publishing_a_failure():
+            builder = self._builder()
+            observers = [] if dry_run else builder.observers()
         if dry_run:
             return run_day()
-        return observed(builder.observers(), day or clock().date(), run_day_and_rewrite_page)
+        return observed(observers, day or clock().date(), run_day_and_rewrite_page)
 
     def results(self) -> Results:
         """Open the journal of daily runs."""

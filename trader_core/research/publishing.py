@@ -1,6 +1,7 @@
 """Builds the report and writes its page, also the one that the config's `report` names."""
 
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.clock import utc_now
 from trader_core.common.files import replacing
+from trader_core.common.problems import CutShort
+from trader_core.config.file import ConfigFile
+from trader_core.journal.failed_runs import record_failed_run
 from trader_core.journal.file import JournalLocked, locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.report.comparison import details, summary
@@ -23,12 +27,11 @@ def build_report(
     *,
     detail: bool = True,
     skill: bool = True,
-    failure: str | None = None,
 ) -> dict[str, Any]:
     """Return what `trader compare --json` prints, and write it as HTML to `page` if one is given.
 
     Without `skill` it has no skill scores. Without `detail` or a page it leaves out where the books
-    differ. `failure` is the error that ended the last run, which then heads the report's alerts.
+    differ.
     """
     comparison = Comparison(journal, scope)
     now = utc_now()
@@ -36,10 +39,6 @@ def build_report(
     report = summary(comparison, skills, now)
     if detail or page:
         report |= details(comparison)
-    if failure:
-        report["alerts"].insert(
-            0, {"code": "run_failed", "text": f"The last run failed. {failure}"}
-        )
     if page:
         from trader_core.report.page import render_page
 
@@ -53,22 +52,51 @@ def write_page(page: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def rewrite_page(path: Path, page: Path | None, error: Exception | None = None) -> list[Problem]:
+def page_of(config: ConfigFile, journal: Path) -> Path | None:
+    """Return the config's `report`, if this is the config's own journal."""
+    tables = config.tables
+    return tables.report if journal.resolve() == tables.journal.resolve() else None
+
+
+def rewrite_page(path: Path, page: Path | None) -> list[Problem]:
     """Rewrite the page from the journal at `path`, after a command. Return a fault if that fails.
 
-    It does not raise, since the command's own work is done by now. `error` is what ended a run:
-    such a run changes no journal, so only the page can tell of it.
+    It does not raise, since the command's own work is done by now.
     """
-    if page is None or not path.exists() or isinstance(error, JournalLocked):
+    if page is None or not path.exists():
         return []
     try:
         with reading(path) as journal:
-            build_report(journal, Scope(), page, failure=describe(error) if error else None)
+            build_report(journal, Scope(), page)
     except Exception as cause:
         fault = Problem("report_failed", f"The page was not rewritten. {describe(cause)}")
-        if not error:
-            with suppress(InputError, OSError), locked(path), writing(path) as journal:
-                journal.runs.amend([fault])
-                journal.commit()
+        with suppress(InputError, OSError), locked(path), writing(path) as journal:
+            journal.runs.amend([fault])
+            journal.commit()
+        _write_an_alert_alone(path, page, str(fault))
         return [fault]
     return []
+
+
+def publish_a_failed_run(path: Path, page: Path | None, error: Exception, now: datetime) -> None:
+    """Keep the error that has ended a run beside the journal at `path`, and put it on the page.
+
+    A run that only found another at work has not failed.
+    """
+    if isinstance(error, JournalLocked) or not (path.is_file() or (page and page.is_file())):
+        return
+    record_failed_run(path, now, describe(error), has_traded=isinstance(error, CutShort))
+    if page:
+        try:
+            with reading(path) as journal:
+                build_report(journal, Scope(), page)
+        except Exception:
+            _write_an_alert_alone(path, page, f"The last run failed. {describe(error)}")
+
+
+def _write_an_alert_alone(path: Path, page: Path, alert: str) -> None:
+    """Replace a page that cannot be built by one that says what is wrong, if possible."""
+    from trader_core.report.page import render_alert
+
+    with suppress(OSError, InputError):
+        write_page(page, render_alert(path.name, alert, utc_now()))

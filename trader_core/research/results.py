@@ -21,9 +21,10 @@ from trader_core.journal.drafts import Draft
 from trader_core.journal.file import reading, require_journal
 from trader_core.journal.journal import Journal
 from trader_core.report.health import unfinished_note
-from trader_core.report.records import RECORDS, Kind, Row, check_filter, explain_decision
+from trader_core.report.records import RECORDS, Kind, Row, check_filter
 from trader_core.report.sheet import sheet_of
 from trader_core.report.status import status
+from trader_core.report.stories import explain_decision
 from trader_core.research import frames
 from trader_core.research.arguments import (
     Day,

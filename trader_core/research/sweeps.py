@@ -94,6 +94,7 @@ def run_sweep(settings: GridSetup, asked: Backtest) -> Sweep:
             made_up=setup.made_up,
             members=members,
             sources=swept.sources,
+            grid=settings.grid,
         )
         named = [kept[at] for at in trial.named]
         refused = [at for at in named if not swept.vetting.passes(setup.books[at], found[at])]

@@ -1,6 +1,6 @@
 """The commands by which a user steps in: `halt`, `resume`, `sell`, `deposit` and `withdraw`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -62,6 +62,7 @@ def halt(
                     result.cancelled += cancel_buys_at(book, *moment_of(journal, book, now))
                     result.filled = list(book.buys)
                 else:
+                    _note_cancels(journal, result.cancelled)
                     sent = {order.decision for order in journal.broker.open_orders()}
                     result.cancelled += book.cancel_buys(except_for=sent)
                 journal.books.save(live, book)
@@ -88,6 +89,15 @@ def _refuse_a_backtest(path: Path, may_create: bool) -> None:
     with reading(path, missing_ok=may_create) as journal:
         if journal.header.kind == "backtest":
             raise InputError(f"{path} holds a backtest, which cannot be halted or resumed.")
+
+
+def _note_cancels(journal: Journal, symbols: Collection[str]) -> None:
+    """Record that the broker has been asked to cancel its buys of these symbols."""
+    buys = [o for o in journal.broker.open_orders() if o.kind == "buy" and o.symbol in symbols]
+    for order in buys:
+        order.cancelling = True
+    if account := journal.broker.account():
+        journal.broker.save(account, buys)
 
 
 def _cancel_at_broker(

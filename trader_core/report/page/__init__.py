@@ -19,6 +19,8 @@ from trader_core.analysis.skill import Skills
 from trader_core.api import fmt
 from trader_core.api.cycle import Problem
 from trader_core.report import differences, live, sheet_tables, sweep, tables
+from trader_core.report.amounts import amount
+from trader_core.report.health import without_an_alert
 from trader_core.report.page import bar_charts
 from trader_core.report.page.series import bands, curves
 from trader_core.report.page.trade_chart import TradeChart
@@ -43,15 +45,20 @@ def render_page(
 ) -> str:
     """Return the HTML of a comparison's page, with its styles, scripts and data inside it."""
     context: dict[str, Any] = {"report": report, "cautions": tables.cautions(report), "now": now}
-    scripts = []
+    scripts = [_read_asset("common.js")]
     if comparison.shown:
         context |= _page_context(comparison, skills, report)
         # Importing plotly would take longer than all else, and only its script is needed.
         plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
         library = Path(str(plotly)).read_text(encoding="utf-8").replace("</script", r"<\/script")
-        scripts = [library, _read_asset("page.js")]
-    hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
-    return _render("page.html", **context, scripts=scripts, hashes=hashes)
+        scripts += [library, _read_asset("charts.js"), _read_asset("page.js")]
+    no_alert = without_an_alert(report["journal"], report["kind"])
+    return _render("page.html", scripts, **context, no_alert=no_alert)
+
+
+def render_alert(journal_name: str, alert: str, now: datetime) -> str:
+    """Return the HTML of a page that only says what is wrong, for when no report can be built."""
+    return _render("alert.html", journal=journal_name, alert=alert, now=now)
 
 
 def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
@@ -60,6 +67,7 @@ def render_sweep(report: Mapping[str, Any], problems: Sequence[Problem]) -> str:
     leads = (lead for one in maps for row in one.rows.values() for lead in row if lead)
     return _render(
         "sweep.html",
+        [_read_asset("common.js")],
         report=report,
         problems=list(map(str, problems)),
         maps=maps,
@@ -78,12 +86,14 @@ def render_sheets(
     )
 
 
-def _render(template: str, **context: Any) -> str:
-    """Fill one of this package's HTML templates, escaping all text."""
+def _render(template: str, scripts: Sequence[str] = (), **context: Any) -> str:
+    """Fill one of this package's HTML templates, escaping all text. Only `scripts` may run."""
+    hashes = [base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts]
+    context |= {"scripts": scripts, "hashes": hashes}
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters.update(printable=fmt.printable, amount=live.amount, percent=fmt.percent)
+    environment.filters.update(printable=fmt.printable, amount=amount, percent=fmt.percent)
     environment.filters.update(
         label=sheet_tables.label,
         tables=partial(sheet_tables.all_tables, brief=True),
@@ -101,7 +111,7 @@ def _page_context(
     """Return the tables, sentences and chart data that the page's template takes."""
     standing = report["standing"]
     labels = {book["name"]: tables.label(book) for book in report["books"]}
-    live_tables = live.all_tables(standing, report["currency"])
+    live_tables = live.all_tables(standing, report["unit"], report["kind"])
     disagreements = differences.recent_disagreements(report, _DISAGREEMENTS_SHOWN)
     linked = [one for t in (*live_tables, disagreements) for row in t.decisions for one in row]
     trade_chart = TradeChart(comparison, linked)
@@ -131,9 +141,13 @@ def _page_context(
         "skill": tables.skill(report),
         "sheets": [sheet_report(skills, book) for book in with_sheets[:_SHEETS] if skills],
         "more_sheets": [book.name for book in with_sheets[_SHEETS:]],
+        "transfers": live.transfers(standing, report["unit"]) if standing else [],
+        "answers": tables.answers(report),
         "skill_sentences": [one["sentence"] for one in tables.decided_first(scored)],
-        "return_sentences": [one["sentence"] for one in tables.gaps(report["books"])],
-        "pair_sentences": tables.skill_sentences(report),
+        "return_verdicts": tables.verdicts_on_returns(report),
+        "undecided_returns": [
+            book["gap"]["sentence"] for book in report["books"] if book["verdict"] == "undecided"
+        ],
         "detectable": tables.detectable(report),
         "books": tables.by_book(report, [key for key in tables.MEASURES if key not in _COSTS]),
         "segments": list(tables.segments(report)),

@@ -1,20 +1,22 @@
 """The trades that the page marks, with the prices around them and the decisions behind them."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from trader_core.analysis.comparison import Comparison
 from trader_core.api import fmt
-from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged, IsoDay
 from trader_core.journal.decisions import DecisionRow, Filter
-from trader_core.report.conversations import calls_behind, transcript
-from trader_core.report.live import outcome
+from trader_core.report.amounts import unit_of
+from trader_core.report.stories import Stories, lines_of, texts_of
 
+_LEAST_SPLIT = 1.2
 _MOST_FILLS = 40_000
 _MOST_CLOSES = 250_000
 _MOST_PROMPT_CHARS = 5_000_000
@@ -36,18 +38,21 @@ class TradeChart:
         self._fills_after: IsoDay | None = None
         self._prompts_after: IsoDay | None = None
         self._symbols_left_out = 0
-        self._prompts: dict[int, list[Any]] = {}
+        self._decisions: dict[int, list[Any]] = {}
+        self._prompts: dict[int, list[int]] = {}
+        window = comparison.first, comparison.last
+        self._booked_splits = self._journal.events.of_kinds(["split"], *window)
         self._texts: dict[str, int] = {}
         fills = self._read_fills()
         ids = {fill[-1] for of_a_symbol in fills.values() for fill in of_a_symbol}
         decisions = self._journal.decisions.among({*filter(None, ids), *linked})
-        self._read_prompts(sorted(decisions, key=lambda row: row.id not in linked), linked)
+        self._read_stories(sorted(decisions, key=lambda row: row.id not in linked), linked)
         self.data = {
             **self._prices(list(fills)),
             "fills": fills,
-            "decisions": {row.id: _decision_entry(row) for row in decisions},
+            "decisions": self._decisions,
             "prompts": self._prompts,
-            "texts": list(self._texts),
+            "texts": list(map(fmt.printable, self._texts)),
         }
 
     def limit_notes(self) -> list[str]:
@@ -99,66 +104,67 @@ class TradeChart:
         return range(row_of[first], row_of[self._comparison.last] + 1)
 
     def _prices(self, symbols: Sequence[str]) -> dict[str, Any]:
-        """Return the chart's days, and each symbol's closes on them. A missing close is None."""
+        """Return the chart's days, and each symbol's closes (or None), splits and currency."""
         prices = self._comparison.prices
         rows = self._price_rows()
         closes = prices.closes[rows.start : rows.stop, [prices.column[s] for s in symbols]].T
         known = np.where(closes > 0, closes.round(4), None).tolist()  # type: ignore[call-overload]
+        foreign, unit = self._journal.rates.load().currencies, unit_of(self._journal)
         return {
             "days": prices.days[rows.start : rows.stop],
             "closes": dict(zip(symbols, known, strict=True)),
+            "splits": {symbol: self._splits(symbol, rows) for symbol in symbols},
+            "units": {symbol: foreign.get(symbol, unit) for symbol in symbols},
         }
 
-    def _read_prompts(self, decisions: Sequence[DecisionRow], linked: Collection[int]) -> None:
-        """Keep the prompt and reply of each decision in turn, up to the page's limit on text.
+    def _splits(self, symbol: str, rows: range) -> list[list[Any]]:
+        """Return the day, the ratio and a label of each split that the recorded prices show.
 
-        Those of the `linked` decisions are kept regardless.
+        On such a day the total return is a plain multiple of the move of the close.
         """
-        calls = self._journal.calls
-        room = _MOST_PROMPT_CHARS
+        prices = self._comparison.prices
+        column, later = prices.column[symbol], slice(rows.start + 1, rows.stop)
+        before = prices.last_closes[rows.start : rows.stop - 1, column]
+        ratios = prices.growth[later, column] * before / prices.closes[later, column]
+        booked = {e.day: float(e.price or 1) for e in self._booked_splits if e.symbol == symbol}
+        for at in np.flatnonzero((ratios > _LEAST_SPLIT) | (ratios < 1 / _LEAST_SPLIT)).tolist():
+            ratio = ratios.item(at)
+            if 0 < ratio < math.inf and math.isclose(plain := _plain(ratio), ratio, rel_tol=0.02):
+                booked.setdefault(prices.days[later][at], float(plain))
+        return [
+            [day, ratio, "{}-for-{} split".format(*_plain(ratio, 100).as_integer_ratio())]
+            for day, ratio in sorted(booked.items())
+        ]
+
+    def _read_stories(self, decisions: Sequence[DecisionRow], linked: Collection[int]) -> None:
+        """Keep what `trader why` says of each decision, with its texts up to the page's limit.
+
+        The texts of the `linked` decisions are kept regardless.
+        """
+        stories, room = Stories(self._journal), _MOST_PROMPT_CHARS
         for row in decisions:
-            if not row.call or row.call in self._prompts:
-                continue
-            call = calls.get(row.call)
-            if not call:
-                continue
-            if room < 0 and row.id not in linked:
-                self._prompts_after = row.day
-                return
+            with_texts = room >= 0 or row.id in linked or row.call in self._prompts
+            if row.call and not with_texts:
+                self._prompts_after = self._prompts_after or row.day
             try:
-                parts = self._parts_of(call)
-            except Damaged:
-                continue  # `trader verify` names it.
-            reply = call.outcome.reply and fmt.printable(call.outcome.reply)
-            room -= len(reply or "")
-            for _, text in parts:
-                if text not in self._texts:
-                    self._texts[text] = len(self._texts)
-                    room -= len(text)
-            numbered = [[title, self._texts[text]] for title, text in parts]
-            self._prompts[row.call] = [numbered, reply, call.prompt_hash]
+                story = stories.of(row, with_texts=with_texts)
+            except Damaged:  # `trader verify` names it.
+                story, with_texts = stories.of(row._replace(call=None)), False
+            if row.call and with_texts and row.call not in self._prompts:
+                parts = [(title, fmt.printable(text)) for title, text in texts_of(story)]
+                room -= sum(len(text) for _, text in parts if text not in self._texts)
+                self._prompts[row.call] = self._numbered(parts)
+            lines = self._numbered(lines_of(story))
+            self._decisions[row.id] = [row.book, row.day, row.symbol, lines, row.call]
 
-    def _parts_of(self, call: Call) -> list[tuple[str, str]]:
-        """Return a title and a text for each part of a call's prompt, or of a conversation."""
-        if call.is_conversation:
-            parts = list(transcript(calls_behind(self._journal, call)))
-        else:
-            messages = self._journal.calls.prompt(call).messages
-            parts = [("System", messages.system), ("Prompt", messages.user)]
-        return [(fmt.printable(title), fmt.printable(text)) for title, text in parts]
+    def _numbered(self, titled: Iterable[tuple[str, str]]) -> list[int]:
+        """Return the numbers of these titles and texts in turn, among all texts of the page."""
+        texts = self._texts
+        return [texts.setdefault(text, len(texts)) for pair in titled for text in pair]
 
 
-def _decision_entry(row: DecisionRow) -> list[Any]:
-    """Return a decision for the page: its book, day, symbol, advice, reason, outcome and call."""
-    parts = [str(row.action)]
-    if row.weight_pct is not None:
-        parts[0] += f" to {row.weight_pct:g}% of equity"
-    if row.size_pct:
-        parts.append(f"size {row.size_pct:g}%")
-    if row.confidence is not None:
-        parts.append(f"confidence {row.confidence:g}")
-    if row.guard:
-        parts.append(f"by the guard {row.guard}")
-    advice = ", ".join(parts)
-    result = outcome(row.outcome, row.fault or row.detail)
-    return [row.book, row.day, row.symbol, advice, fmt.printable(row.reason), result, row.call]
+def _plain(ratio: float, largest_part: int = 4) -> Fraction:
+    """Return the nearest ratio whose smaller part is at most `largest_part`, such as 3 to 2."""
+    if ratio < 1:
+        return 1 / _plain(1 / ratio, largest_part)
+    return Fraction(ratio).limit_denominator(largest_part)

@@ -26,7 +26,7 @@ from trader_core.journal.journal import Journal
 from trader_core.market.signals import span_of
 from trader_core.prompt.size import lack_of_room
 from trader_core.prompt.template import Layout
-from trader_core.report.status import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
+from trader_core.report.health import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
 from trader_core.tools.doctor.backtest import ForecastBacktest
 from trader_core.tools.doctor.checks import NOT_YET, SECONDS, Checks, CheckWarning, build_books
 from trader_core.tools.doctor.cost import check_daily_cost, check_skill
