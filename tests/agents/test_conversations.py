@@ -14,7 +14,9 @@ WITH_A_TOOL = "return self.decided(chat, tools=[double])"
 
 def test_a_debate_is_shown_whole_billed_and_never_paid_for_twice(project, server):
     server.script = lambda seen: answer("buy") if seen.schema else "</bull>\x1b[31m Buy now."
-    project.configure(server.table(), server.table("judge"), DEBATE + 'models = ["judge"]')
+    project.configure(
+        server.table(), server.table("judge"), DEBATE + 'models = ["judge"]\nmax_calls = 20'
+    )
     first = project("backtest", *RANGE, "--yes")
     assert "up to 120 calls" in first.output
     assert "max_calls = 20 for each decision" in " ".join(first.output.split())
@@ -42,7 +44,7 @@ def test_the_estimate_goes_by_the_calls_that_were_measured(project, server):
     project.configure(server.table(), DEBATE)
     project("backtest", *RANGE, "--yes")
     refused = project("backtest", "--from", DAYS[0], "--to", DAYS[9], "--all", exits=2)
-    assert "up to 90 calls, cost about $0.27, at the 3 calls" in " ".join(refused.output.split())
+    assert "up to 90 calls, cost about $0.27, at 3 calls" in " ".join(refused.output.split())
     assert len(server.seen) == 18
     assert "up to 9 calls" in " ".join(project("doctor", exits=(0, 1)).stdout.split())
 
@@ -207,3 +209,19 @@ def test_a_model_without_tools_is_refused_before_any_call(project, server):
     configure("return self.decided(chat, chat.ask('First.', 'Go.'))")
     project.run(DAYS[-1])
     assert len(project.json("status")["books"][0]["orders"]) == len(BARS)
+
+
+def test_the_estimate_counts_loops_and_what_runs_have_measured(project, server):
+    body = "while chat.symbols != ('AAA',): chat.ask('A', 'B')\nreturn self.decided(chat)"
+    write_agent(project, body, server.table(), keys="max_calls = 4")
+    project.run(DAYS[0], exits=1)
+    assert "up to 18 calls" in project("backtest", *RANGE, exits=2).output
+
+
+def test_a_debate_is_not_begun_without_room_for_its_dear_judge(project, server):
+    judge = server.table("judge").replace("input_price = 2", "input_price = 30")
+    budget = "[budget]\ndaily_cost = 0.095"
+    project.configure(budget, server.table(), judge, DEBATE + 'models = ["judge"]')
+    project.run(*DAYS[-2:], exits=(0, 1))
+    told = [story for story in stories(project) if story["date"] == str(DAYS[-1])]
+    assert {len(story["calls"]) for story in told} == {0, 3}

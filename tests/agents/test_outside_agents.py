@@ -1,6 +1,7 @@
 """Agents of other frameworks, which get only an address and a key."""
 
 import json
+import os
 import shutil
 import urllib.error
 import urllib.request
@@ -125,6 +126,7 @@ return parsed.choices[0].message.parsed.model_dump_json()
 
 
 def test_a_key_in_the_environment_never_serves_another_decision(project, server):
+    os.environ["OPENAI_API_KEY"] = "mine"
     body = """
         import openai
         os.environ.update(OPENAI_BASE_URL=chat.base_url, OPENAI_API_KEY=chat.api_key)
@@ -138,6 +140,7 @@ def test_a_key_in_the_environment_never_serves_another_decision(project, server)
     project.run(DAYS[-1])
     for story in stories(project):
         assert [call["user"] for call in story["calls"]] == [story["user"]] * 2
+    assert (os.environ["OPENAI_API_KEY"], os.environ.get("OPENAI_BASE_URL")) == ("mine", None)
 
 
 def post(url, key):
@@ -187,3 +190,14 @@ def test_a_request_that_cannot_be_served_is_a_fault(project, server, work, cause
     assert [cause in decision["reason"] for decision in project.json("decisions")] == [True] * len(
         BARS
     )
+
+
+def test_an_sdks_retry_is_no_second_call(project, server):
+    server.latency = 0.8
+    body = """
+hasty = client.with_options(timeout=0.3, max_retries=5)
+return hasty.chat.completions.create(model="x", messages=messages).choices[0].message.content
+"""
+    write_agent(project, CLIENT + body, server.table())
+    project.run(DAYS[-1])
+    assert len(server.seen) == len(BARS)

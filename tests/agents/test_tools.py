@@ -147,7 +147,7 @@ def test_a_failure_costs_that_decision_alone_even_if_it_is_caught(
     [
         ("return {'action': 'buy'}", "it returned dict"),
         ("raise SystemExit(3)", "SystemExit"),
-        ("return self.decided(chat, tools=[lambda: 1])", "a named function with a docstring"),
+        ("return self.decided(chat, tools=[lambda: 1])", "named function with a docstring"),
     ],
 )
 def test_an_agents_own_mistake_is_named(project, server, body, cause):
@@ -166,7 +166,7 @@ def test_waiting_for_a_model_is_none_of_the_agents_time(project, server):
 @pytest.mark.parametrize(
     ("body", "failed"),
     [
-        ("return self.decided(chat, tools=[double, chat.section('news')], model='judge')", None),
+        ("return self.decided(chat, tools=[double, chat.section('news')])", None),
         ("return 'buy'", "its agent returns a reply"),
         ("while True: chat.ask('A', 'B')", "its agent returns a reply"),
         ("return self.decided(chat, str(time.time()))", "its agent asks the same twice"),
@@ -178,4 +178,61 @@ def test_check_runs_an_agent_without_a_model(project, server, body, failed):
     assert [one["check"] for one in checked["checks"] if not one["passed"]] == [failed] * bool(
         failed
     )
+    assert not server.seen
+
+
+def test_a_tool_that_holds_state_is_run_again_in_a_repeat_a_check_and_a_replay(project, server):
+    body = """
+        notes = []
+        def double(number: int) -> str:
+            "Take a note."
+            notes.append(number)
+            return "Noted."
+        self.decided(chat, tools=[double])
+        return answer("buy" if notes else "hold")
+    """
+    write_agent(project, body, server.table(), server.table("other"))
+    for _ in range(2):
+        project("backtest", *RANGE, "--yes")
+        assert {one["action"] for one in project.json("decisions", *IN_THE_BACKTEST)} == {"buy"}
+    assert len(server.seen) == project.json("verify", *IN_THE_BACKTEST)["rebuilt"] == 12
+    assert project.json("replay", "--model", "other", "--yes", *IN_THE_BACKTEST)["changed"] == 0
+
+
+def test_an_async_agent_may_have_an_async_tool(project, server):
+    body = """
+        import asyncio
+        async def double(number: int) -> int:
+            "Return twice the number."
+            await asyncio.sleep(0)
+            return 2 * number
+        return self.decided(chat, tools=[double])
+    """
+    write_agent(project, body, server.table())
+    project.run(DAYS[-1])
+    assert server.seen[-1].results == ["42"]
+
+
+def test_a_section_that_is_only_a_tool_is_part_of_the_setup(project, server):
+    project.write("news.csv", f"published,symbol,headline\n{DAYS[-3]}T12:00Z,AAA,Old news")
+    body = "return self.decided(chat, chat.section('news')('AAA'))"
+    write_agent(project, body, server.table(), NEWS)
+    project.run(DAYS[-4])
+    write_agent(
+        project, body, server.table(), NEWS, "[sections.news]\nmax_items = 1", keys="max_calls = 5"
+    )
+    project.run(DAYS[-3])
+    assert project.json("replay", "--without", "news", "--no-floor", "--yes")["replayed"] == 6
+    assert server.seen[-1].user.endswith("not available")
+    write_agent(project, body, server.table(), NEWS, keys='without_sections = ["news"]')
+    project.run(DAYS[-2])
+    assert server.seen[-1].user.endswith("not available")
+    assert [one["changed"] for one in project.json("compare")["segments"]] == [
+        *("start", "a change in the tool news", "without the tool news")
+    ]
+
+
+def test_doctor_tries_an_agent_before_anything_is_spent(project, server):
+    write_agent(project, "return self.decided(chat, model='big')", server.table())
+    assert "Add that table's name to `models`" in str(project.json("doctor", exits=(0, 1)))
     assert not server.seen

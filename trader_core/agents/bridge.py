@@ -8,6 +8,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -49,18 +50,42 @@ class Guest:
         self.key = f"trader-{secrets.token_urlsafe(24)}"
         self._conversation = conversation
         self._is_setting_up = [True]
+        self._environment = dict(os.environ)
+        self._latest: dict[bytes, Future[wire.Response]] = {}
+        """By its body, the response to the last request that had it."""
         self._turns: dict[str, Message] = {}
         """Each turn in which a model asked for tools, by `_place_of`."""
         self._responses: dict[str, Messages] = {}
         """For the Responses API, all turns up to each response, by its id."""
 
     def leave(self) -> None:
-        """Make the key worthless."""
+        """Make the key worthless, and put back any variables that the agent has set to it."""
         _guests.pop(self.key, None)
+        for name, value in list(os.environ.items()):
+            if value in (self.key, self.base_url) and self._is_setting_up:
+                del os.environ[name]
+                if name in self._environment:
+                    os.environ[name] = self._environment[name]
         self._let_the_next_begin()
 
-    def answer(self, method: str, path: str, body: bytes) -> wire.Response:
-        """Return the response to a request. Raise `ServiceError` if the decision has failed."""
+    def answer(self, method: str, path: str, body: bytes, *, is_a_retry: bool) -> wire.Response:
+        """Return the response to a request.
+
+        An SDK that has tired of waiting asks again. That gets the first request's response.
+        """
+        if is_a_retry and body in self._latest:
+            return self._latest[body].result()
+        response = self._latest[body] = Future[wire.Response]()
+        try:
+            response.set_result(self._serve(method, path, body))
+        except ServiceError as error:  # No SDK sends a request again after this status.
+            response.set_result(wire.error(HTTPStatus.BAD_REQUEST, str(error)))
+        except Exception as error:
+            response.set_exception(error)
+        return response.result()
+
+    def _serve(self, method: str, path: str, body: bytes) -> wire.Response:
+        """Return a new response. Raise `ServiceError` if the decision has failed."""
         conversation = self._conversation
         if method == "GET" and path == "/v1/models":
             return wire.models(conversation.agent.models)
@@ -172,11 +197,9 @@ def _application(environ: WSGIEnvironment, start_response: StartResponse) -> Ite
         message = "This key is not that of a decision under way. Use chat.api_key."
         response = wire.error(HTTPStatus.UNAUTHORIZED, message)
     else:
-        body = environ["wsgi.input"].read()
-        try:
-            response = guest.answer(environ["REQUEST_METHOD"], environ["PATH_INFO"], body)
-        except ServiceError as error:  # No SDK sends a request again after this status.
-            response = wire.error(HTTPStatus.BAD_REQUEST, str(error))
+        request = environ["REQUEST_METHOD"], environ["PATH_INFO"], environ["wsgi.input"].read()
+        is_a_retry = environ.get("HTTP_X_STAINLESS_RETRY_COUNT", "0") != "0"
+        response = guest.answer(*request, is_a_retry=is_a_retry)
     status = response.status
     start_response(f"{status.value} {status.phrase}", [("Content-Type", response.media_type)])
     return _without_a_length(response.body.encode())

@@ -1,17 +1,18 @@
 """The `Chat` that an agent is given."""
 
+import asyncio
+import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from trader_core.agents.conversation import Conversation, storable_text
-from trader_core.agents.tools import AgentData, FunctionTool, ResultLog, Toolbox, finished
+from trader_core.agents.tools import AgentData, FunctionTool, ResultLog, Toolbox
 from trader_core.api.errors import suggest
 from trader_core.api.market import Market
 from trader_core.api.model import Message
@@ -25,7 +26,12 @@ if TYPE_CHECKING:
 def start_agent(conversation: Conversation, data: AgentData, log: ResultLog) -> None:
     """Have the conversation's agent begin to advise, on a thread of its own."""
     chat = AgentChat(conversation, Toolbox(conversation, data, log))
-    conversation.start(partial(finished, partial(conversation.agent.strategy.advise, chat)))
+
+    def advise() -> object:
+        reply: object = conversation.agent.strategy.advise(chat)
+        return asyncio.run(reply) if inspect.iscoroutine(reply) else reply
+
+    conversation.start(advise)
 
 
 class AgentChat:

@@ -130,9 +130,9 @@ class Conversation:
             yield
         finally:
             with self._lock:
-                self._waits -= 1
-                if not self.fault:
+                if not self.fault:  # First, since `has_ended` reads these without the lock.
                     self._deadline = time.monotonic() + self.agent.timeout_seconds
+                self._waits -= 1
 
     def require_open(self) -> None:
         """Raise `ServiceError` if the conversation has failed or ended."""

@@ -21,7 +21,13 @@ from trader_core.config.setup import Endpoint
 from trader_core.gateway.estimates import total_cost
 from trader_core.gateway.gateway import Gateway, SentCall
 from trader_core.journal.calls import OF_AN_AGENT, Answer, Question
-from trader_core.journal.conversations import CallSize, Measured, ToolResult
+from trader_core.journal.conversations import (
+    CUT_SHORT,
+    CallSize,
+    DecisionSize,
+    Measured,
+    ToolResult,
+)
 from trader_core.prompt.template import Prompt
 
 _CHECK_SECONDS = 0.05
@@ -218,10 +224,13 @@ class AgentRunner:
             assert conversation.text is not None
             tokens = {key: _sum([getattr(reply, key) for _, reply in replies]) for key in _TOKENS}
             answer = replace(answer, reply=Reply(conversation.text, **tokens))  # type: ignore[arg-type]
-            if one.has_paid and not all(e.model.stand_in for e in self._endpoints.values()):
-                sizes = [CallSize(model, r.input_tokens, r.output_tokens) for model, r in replies]
-                template_id = digest(conversation.question.prompt.template)
-                self._gateway.replies.add_conversation(template_id, sizes)
+        is_real = not all(endpoint.model.stand_in for endpoint in self._endpoints.values())
+        if one.has_paid and is_real and answer.fault_code not in CUT_SHORT:
+            calls = [CallSize(model, r.input_tokens, r.output_tokens) for model, r in replies]
+            size = DecisionSize(len(conversation.question.subjects), calls, is_whole=True)
+            self._gateway.replies.add_conversation(
+                digest(conversation.question.prompt.template), size
+            )
         self._journal.calls.finish(answer)
         return answer
 
@@ -250,8 +259,13 @@ class _RecordedResults(ResultLog):
 
 
 def likely_calls(measured: Measured) -> int:
-    """Return how many calls the day's cap keeps for one decision: their mean so far, or 1."""
-    return int(fmean(map(len, measured))) if measured else 1
+    """Return how many calls the day's cap keeps for one decision: their mean so far.
+
+    Until one has been whole, that is one more than any has made.
+    """
+    if whole := [len(one.calls) for one in measured if one.is_whole]:
+        return int(fmean(whole))
+    return 1 + max((len(one.calls) for one in measured), default=0)
 
 
 def _sum(counts: Sequence[int | None]) -> int | None:

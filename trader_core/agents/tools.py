@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from threading import Lock
@@ -59,7 +60,7 @@ class AgentData(Protocol):
     def read_section(self, name: str, symbol: str) -> ToolResult:
         """Return what a section shows on a symbol."""
 
-    def in_place_of(self, name: str, arguments: str) -> ToolResult | None:
+    def in_place_of(self, name: str, arguments: str, *, holds_state: bool) -> ToolResult | None:
         """Return the result that stands for a call of a function; None if it is to be run."""
 
 
@@ -85,7 +86,12 @@ class FunctionTool:
         plain = function.func if isinstance(function, partial) else function
         name, description = getattr(plain, "__name__", ""), inspect.getdoc(plain)
         if not (callable(function) and _NAME.fullmatch(name) and description):
-            raise TypeError(f"a tool must be a named function with a docstring: {name or function}")
+            raise TypeError(
+                "a tool must be a plain, named function with a docstring, or chat.section(NAME), "
+                f"and not {name or type(function).__name__}"
+            )
+        self.holds_state = not inspect.isfunction(function) or bool(function.__closure__)
+        """Whether it has more than its arguments to work on, as a closure or a method has."""
         hints = get_type_hints(plain, include_extras=True)
         bound = function.keywords if isinstance(function, partial) else ()
         fields: dict[str, Any] = {
@@ -110,7 +116,6 @@ class Toolbox:
         self._conversation, self._data, self._log = conversation, data, log
         self._sections: dict[str, Callable[[str], str]] = {}
         self._read: dict[tuple[str, str], str] = {}
-        self._reads = 0
         self._uses = Counter[tuple[str, str]]()
         self._lock = Lock()
 
@@ -148,21 +153,28 @@ class Toolbox:
         work = partial(tool.function, **arguments)
         if tool.function in self._sections.values():
             return str(work())
-        return self._run_function(name, sorted_json(call.arguments), work)
+        return self._run_function(tool, sorted_json(call.arguments), work)
 
-    def _run_function(self, name: str, arguments: str, work: Callable[[], object]) -> str:
-        """Return a function's result: an earlier try's, a replay's recorded one, or a new one."""
+    def _run_function(self, tool: FunctionTool, arguments: str, work: Callable[[], object]) -> str:
+        """Return a function's result: an earlier try's, a replay's recorded one, or a new one.
+
+        One that holds state is run even so, for its effects, unless it has read or called outside.
+        """
+        name = tool.tool.name
         key = self._key(name, arguments)
-        result = self._conversation.have_done(
-            lambda: self._log.find(key) or self._data.in_place_of(name, arguments)
-        )
+
+        def known() -> ToolResult | None:
+            found = self._log.find(key)
+            if found and (found.own_data or not tool.holds_state):
+                return found
+            return self._data.in_place_of(name, arguments, holds_state=tool.holds_state)
+
         lasts = False
-        if result is None:
-            reads = self._reads
+        if (result := self._conversation.have_done(known)) is None:
             result = self._call(name, arguments, work)
-            # What came from a file or from the core is free to read again, and may have changed.
-            is_local = result.own_data or self._reads > reads or "market" in vars(self)
-            lasts = result.own_data in (OPENS_A_CONNECTION, STARTS_A_PROGRAM) or not is_local
+            is_a_call = result.own_data in (OPENS_A_CONNECTION, STARTS_A_PROGRAM)
+            # A file is free to read again, and may have been corrected.
+            lasts = is_a_call or not (result.own_data or tool.holds_state)
         return self._record(result._replace(key=key), lasts=lasts)
 
     def _call(self, name: str, arguments: str, work: Callable[[], object]) -> ToolResult:
@@ -171,7 +183,7 @@ class Toolbox:
         kind = type(conversation.agent.strategy)
         inherit_own_data(use, kind)
         try:
-            value = on_behalf_of(CallsOnly(use) if conversation.is_live else use, finished, work)
+            value = on_behalf_of(CallsOnly(use) if conversation.is_live else use, _finished, work)
             text = value if isinstance(value, str) else dump(value)
             require_length("its result has", text, MAX_RESULT_CHARS)
         except Exception as error:
@@ -185,7 +197,6 @@ class Toolbox:
         """Return a section's text on a symbol. It is gathered and recorded once."""
         with suppress(ValueError):
             symbol = canonical_symbol(symbol)
-        self._reads += 1
         if (name, symbol) not in self._read:
             key = self._key(name, arguments_of_a_section(symbol))
             read = partial(self._data.read_section, name, symbol)
@@ -259,7 +270,10 @@ def sorted_json(arguments: str) -> str:
         return arguments
 
 
-def finished(work: Callable[[], object]) -> object:
+def _finished(work: Callable[[], object]) -> object:
     """Return what `work` returns or, if that is a coroutine, what it comes to."""
     result = work()
-    return asyncio.run(result) if inspect.iscoroutine(result) else result
+    if not inspect.iscoroutine(result):
+        return result
+    with ThreadPoolExecutor(1) as pool:  # This thread may be running an event loop already.
+        return pool.submit(asyncio.run, result).result()

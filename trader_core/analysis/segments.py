@@ -167,6 +167,7 @@ def setup_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Se
         yield from changed_settings(was, now, defaults.get("model", ()))
         yield from _changes_of_further_models(old, new)
         yield from differing("schema")
+        yield from differing("tools")
         if old["template_id"] != new["template_id"] and (settings or not _same_sections(old, new)):
             templates = ((setup["template_id"], setup["stamps"]) for setup in (old, new))
             yield SetupChange("template", "template", *templates)

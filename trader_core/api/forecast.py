@@ -41,7 +41,9 @@ class ForecastStrategy(ModelStrategy):
     class Config(ModelStrategy.Config):
         """The keys that say how many symbols a call is about, its task, and what its reply has."""
 
-        symbols_per_call: int = Field(20, ge=1, le=1000, description="The most in one prompt.")
+        symbols_per_call: int = Field(
+            20, ge=1, le=1000, description="The most symbols in one prompt."
+        )
         reasons: bool = Field(True, description="Ask for a short reason with each outlook.")
         instructions: InstructionsFile = None
 

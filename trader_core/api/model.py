@@ -131,13 +131,13 @@ class ModelSettings(Settings):
 
     model: str = Field(description="The model's id at its provider.")
     max_tokens: int = Field(4096, ge=1, description="The longest reply, thinking included.")
-    context_tokens: int = Field(128_000, ge=1, description="The most for a prompt and its reply.")
-    concurrency: int = Field(8, ge=1, le=256, description="Calls at once.")
+    context_tokens: int = Field(128_000, ge=1, description="The most tokens of prompt and reply.")
+    concurrency: int = Field(8, ge=1, le=256, description="How many calls may run at once.")
     timeout_seconds: float = Field(
         60,
         gt=0,
         le=MAX_TIMEOUT_SECONDS,
-        description="For one call and its retries, without rate-limit waits.",
+        description="How long a call and its retries may take. Waits for a rate limit are extra.",
     )
     max_wait_seconds: float = Field(
         90,
@@ -148,10 +148,10 @@ class ModelSettings(Settings):
     input_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")
     output_price: Decimal | None = Field(None, ge=0, description="Dollars per million tokens.")
     cached_input_price: Decimal | None = Field(
-        None, ge=0, description="The same, for input that is read from the provider's cache."
+        None, ge=0, description="Dollars per million tokens read from the provider's cache."
     )
     cache_write_price: Decimal | None = Field(
-        None, ge=0, description="The same, for input that is written to the provider's cache."
+        None, ge=0, description="Dollars per million tokens written to the provider's cache."
     )
     knowledge_cutoff: date | None = Field(None, description="The last day the model may know of.")
     batch: bool = Field(

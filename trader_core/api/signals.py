@@ -47,9 +47,9 @@ class SignalsStrategy(Strategy):
     class Config(Settings):
         """The keys that choose among several strategies, and say what a model may have known."""
 
-        pick: str | None = Field(None, description="Which to take, if there are several.")
+        pick: str | None = Field(None, description="The strategy to take, if there are several.")
         knowledge_cutoff: date | None = Field(
-            None, exclude=True, description="That of the model which made them, if one did."
+            None, exclude=True, description="The cut-off of any model that made the scores."
         )
 
     def signals(self) -> Mapping[str, Signals]:

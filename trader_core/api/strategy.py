@@ -152,7 +152,9 @@ class ModelStrategy(Strategy):
 
         model: str = Field(description="The name of a [models.NAME] table.")
         sections: tuple[str, ...] = Field(description="The prompt's blocks, in order.")
-        extra_sections: tuple[str, ...] = Field(default=(), description="More blocks, after those.")
+        extra_sections: tuple[str, ...] = Field(
+            default=(), description="Blocks to add after `sections`."
+        )
         models: tuple[str, ...] = Field(
             default=(),
             exclude_if=lambda names: not names,

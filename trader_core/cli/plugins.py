@@ -62,6 +62,7 @@ def _show_plugin(app: App, row: Mapping[str, Any]) -> None:
     "--kind",
     type=click.Choice(["strategy", "portfolio", "forecast", "agent", "section", "guard", "feed"]),
     required=True,
+    help="What the plugin is to be.",
 )
 def new_plugin(app: App, folder: Path, kind: str) -> None:
     """Write a plugin package, with its entry point and tests."""

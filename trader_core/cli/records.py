@@ -8,6 +8,7 @@ import click
 
 from trader_core.api import fmt
 from trader_core.api.errors import InputError
+from trader_core.api.strategy import is_an_agent
 from trader_core.cli.app import App, command
 from trader_core.cli.options import DATE, ID, SYMBOL, by_book_and_dates, by_symbol
 from trader_core.common.clock import utc_now
@@ -213,6 +214,9 @@ def prompt(
             click.echo(f"Warning: {fmt.printable(note)}", err=True)
     else:
         messages = sample_messages(template, 2 if template.layout is Layout.FORECAST else 1)
+    if is_an_agent(template.strategy):
+        note = "This book is an agent. It is given this prompt, and words its own calls."
+        click.echo(f"{note} `trader why` shows those.", err=True)
     stamps = {"prompt_hash": messages.prompt_hash, "template_id": template.id}
     if app.json:
         app.out.json({"system": messages.system, "user": messages.user, **stamps})
@@ -234,7 +238,9 @@ def verify(app: App) -> bool:
     else:
         count = report.get("rebuilt_in_part")
         in_part = f" ({count:,} with stored text where a plugin has a new version)" if count else ""
-        gone = " (a plugin is gone)" if report["stored_only"] else ""
+        gone = (
+            " (a plugin is gone, or an agent cannot be run again)" if report["stored_only"] else ""
+        )
         app.out.say(
             f"Rebuilt: {report['rebuilt']:,}{in_part}\n"
             f"Stored only: {report['stored_only']:,}{gone}\n"

@@ -20,7 +20,13 @@ _SETTINGS_IN_BRIEF = 10
     trader sweep --grid top=5,9 skip=0,21 --from 2015-01-01 --to 2024-12-31"""
 )
 @click.option("--book", metavar="NAME", help="A rule or portfolio book; needed if there are two.")
-@click.option("--grid", multiple=True, required=True, metavar="KEY=A,B,C", help="Repeatable.")
+@click.option(
+    "--grid",
+    multiple=True,
+    required=True,
+    metavar="KEY=A,B,C",
+    help="A key and its values; repeatable.",
+)
 @click.argument("more", nargs=-1, metavar="[KEY=A,B,C]...")
 @click.option("--from", "first", type=DATE, required=True, help="The first day to decide on.")
 @click.option("--to", "last", type=DATE, required=True, help="The last day.")

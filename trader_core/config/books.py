@@ -1,5 +1,7 @@
 """Builds the books that the config describes."""
 
+import inspect
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
@@ -34,9 +36,10 @@ from trader_core.config.setup import (
 from trader_core.market.signals import checked_signals
 from trader_core.prompt.sections import OF_A_BOOK
 from trader_core.prompt.size import too_many_symbols
-from trader_core.prompt.template import Layout, Slot, Template
+from trader_core.prompt.template import BOOK_KEYS, Layout, Slot, Template
 
 _STRATEGIES_LISTED = 20
+_SECTION_CALL = re.compile(r"""\.section\b(?:\(\s*["']([\w-]+))?""")
 
 
 class BookFactory:
@@ -91,6 +94,7 @@ class BookFactory:
                 most = self.symbols_in_a_call(name)
                 if cause := too_many_symbols(template, endpoint.model, most):
                     raise InputError(cause)
+        without = self._plugins.book_table(name).options.without_sections
         return ModelBookSetup(
             **_parts_of(book),
             template=template,
@@ -100,8 +104,31 @@ class BookFactory:
                 for model in further_models(book.strategy)
             ],
             tool_slot=partial(self._tool_slot, name),
-            without_sections=self._plugins.book_table(name).options.without_sections,
+            tool_sections=[
+                self._tool_slot(name, section)
+                for section in self._sections_as_tools(book.strategy)
+                if section not in without
+            ],
+            without_sections=without,
         )
+
+    def _sections_as_tools(self, strategy: ModelStrategy) -> list[str]:
+        """Return the installed sections that an agent names, in `chat.section("news")` or the like.
+
+        If it passes a variable there, any of its own settings may be such a name.
+        """
+        if not is_an_agent(strategy):
+            return []
+        arguments = []
+        for kind in type(strategy).__mro__:
+            with suppress(OSError, TypeError):  # It has no file.
+                arguments += _SECTION_CALL.findall(inspect.getsource(kind))
+        names = set(arguments)
+        if "" in names:
+            names.update(
+                re.findall(r'"([\w-]+)"', strategy.config.model_dump_json(exclude=BOOK_KEYS))
+            )
+        return sorted(names.intersection(self._plugins.registry.names("section")))
 
     def _tool_slot(self, book: str, name: str) -> Slot:
         """Build a section for an agent's use as a tool."""
@@ -267,10 +294,10 @@ class BookFactory:
             raise InputError(self._why_no_prompt(book))
         names = dict.fromkeys([*strategy.config.sections, *strategy.config.extra_sections])
         for name in self._plugins.book_table(book).options.without_sections:
-            if name not in names:
+            if name not in names and name not in self._sections_as_tools(strategy):
                 message = f"its prompt has no section {name!r}. {suggest(name, names)}"
                 raise self.config.error(["books", book, "without_sections"], message)
-            del names[name]
+            names.pop(name, None)
         place = ["books", book, "sections"]
         whole = isinstance(strategy, PortfolioStrategy)
         slots = [self._plugins.slot(name, place, of_a_portfolio=whole) for name in names]

@@ -233,7 +233,7 @@ class Builder:
         account = self.tables.account
         guards = [guard for book in books for guard in book.guards]
         model_books = [book for book in books if isinstance(book, ModelBookSetup)]
-        shown = [slot.section for book in model_books for slot in book.template.slots]
+        shown = [slot.section for book in model_books for slot in book.slots]
         return Setup(
             market=replace(
                 market,

@@ -143,7 +143,14 @@ class ModelBookSetup(BookSetup):
     """The other models that it may ask, if it is an agent."""
     tool_slot: Callable[[str], Slot]
     """Builds the section of that name, for an agent's use as a tool."""
+    tool_sections: Sequence[Slot]
+    """The sections that an agent's code or settings name as tools, less `without_sections`."""
     without_sections: Sequence[str]
+
+    @property
+    def slots(self) -> list[Slot]:
+        """The sections of its prompt, and then those that it uses as tools."""
+        return [*self.template.slots, *self.tool_sections]
 
     @property
     def is_an_agent(self) -> bool:

@@ -47,9 +47,11 @@ class DayData:
             if fault := missing_section(template, blocks):
                 raise InputError(fault.reason)
             block = blocks[name]
+            for failure in day.market.feeds.of(symbol).failures:
+                self._problems.warn("feed_failed", failure, symbol=symbol)
         if block.failed:
             self._problems.warn("section_failed", f"Section {name}: {block.error}", symbol=symbol)
         return section_result(slot.section, symbol, block, is_live=self.is_live)
 
-    def in_place_of(self, name: str, arguments: str) -> None:
+    def in_place_of(self, name: str, arguments: str, *, holds_state: bool) -> None:
         """Return None, so that each function is run."""

@@ -175,9 +175,10 @@ class _DayQuestions:
         self._ahead: Future[Sequence[Question]] | None = None
         self._built_ahead: Built | None = None
         self.calls_each = 1
+        self.dearest = max(book.endpoints, key=lambda one: one.price.output if one.price else 0)
         if book.is_an_agent:
             measured = shared.journal.conversations.measured(book.name, book.template.id)
-            self.calls_each = likely_calls(measured)
+            self.calls_each = min(likely_calls(measured), book.strategy.config.max_calls)
             self._ahead = Future()  # Only the agent knows its calls, so none can be sent ahead.
             self._ahead.set_result([])
 

@@ -15,6 +15,7 @@ from trader_core.deciders.decider import BookDay
 from trader_core.deciders.prompts import gather_blocks, past_decisions, prompts_from
 from trader_core.engine.market_data import MarketData
 from trader_core.gateway.estimates import (
+    AgentsWork,
     Confirm,
     Estimate,
     agents_estimate,
@@ -165,18 +166,14 @@ class BacktestConsent:
         tokens = self._prompt_tokens(book, market, sample)
         tokens = tokens or estimated_tokens(question.prompt.messages)
         if book.is_an_agent:
+            decisions = int(per_day.sum())
+            each = 1 if book.template.layout is Layout.ONE_SYMBOL else len(sample)
+            work = AgentsWork(decisions, each, tokens, reply_tokens)
             measured, most = (
                 self._replies.measured(book.template.id),
                 book.strategy.config.max_calls,
             )
-            whole = agents_estimate(
-                book.endpoints,
-                int(per_day.sum()),
-                measured,
-                most,
-                (tokens, reply_tokens),
-                book.name,
-            )
+            whole = agents_estimate(book.endpoints, work, measured, most, book.name)
             return whole.cut_to(self._setup.budget.daily_calls * len(days))
         return estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
 

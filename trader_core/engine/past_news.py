@@ -43,8 +43,7 @@ def _news_limit(book: BookSetup) -> int:
     """Return the most headlines that a book's sections or guards ask for; 0 if none reads news."""
     limits = [_GUARDS_LIMIT for guard in book.guards if "news" in guard.uses]
     if isinstance(book, ModelBookSetup):
-        slots = book.template.slots
-        limits += [slot.section.news_limit for slot in slots if slot.feeds.get("news")]
+        limits += [slot.section.news_limit for slot in book.slots if slot.feeds.get("news")]
     return max(limits, default=0)
 
 

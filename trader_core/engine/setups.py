@@ -91,12 +91,14 @@ def _strategy_record(book: BookSetup) -> dict[str, Any]:
     template, sections = book.template, [slot.section for slot in book.template.slots]
     defaults["model"] = at_default(book.endpoint.model.config)
     defaults["sections"] = [at_default(section.config) for section in sections]
+    tools = {slot.section.name: slot.record() for slot in book.tool_sections}
     further = [endpoint.record for endpoint in book.further_endpoints]
     return {
         **prompt_record(template.record(), template.reply_schema(), book.endpoint.record),
         **({"further_models": further} if further else {}),
+        **({"tools": tools} if tools else {}),
         "defaults": defaults,
-        "shows_the_book": any(section.scope in OF_A_BOOK for section in sections),
+        "shows_the_book": any(slot.section.scope in OF_A_BOOK for slot in book.slots),
     }
 
 

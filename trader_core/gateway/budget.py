@@ -37,6 +37,10 @@ class BookCalls(Protocol):
     calls_each: int
     """How many calls each of its questions is likely to take, which is 1 but for an agent."""
 
+    @property
+    def dearest(self) -> Endpoint:
+        """The dearest of its models, at whose price room is kept for its calls."""
+
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each call that the book might make today. This runs no plugin."""
 
@@ -281,7 +285,8 @@ class DailyCap(Cap):
     def _fits_in_order(self, endpoint: Endpoint, question: Question, under_way: Decimal) -> bool:
         """Tell whether the call fits with those up to its rank that other books may still make."""
         others = [book for book in self._open if book != question.book]
-        calls = [(endpoint, question.calls_left), *self._open_calls_up_to(question, others)]
+        later = self._books[question.book].dearest, question.calls_left - 1
+        calls = [(endpoint, 1), later, *self._open_calls_up_to(question, others)]
         return self._fits(calls, question, under_way)
 
     def _open_calls_up_to(
@@ -289,7 +294,7 @@ class DailyCap(Cap):
     ) -> list[tuple[Endpoint, int]]:
         """Return each book's model, and how many calls up to this one's rank it may still make."""
         rank = self.rank(question.book, question.subjects)
-        return [(self._books[b].endpoint, bisect_right(self._open[b], rank)) for b in books]
+        return [(self._books[b].dearest, bisect_right(self._open[b], rank)) for b in books]
 
 
 @dataclass(slots=True)
@@ -302,6 +307,11 @@ class BuiltCalls:
     questions: Sequence[Question]
     in_groups: bool = True
     calls_each: int = 1
+
+    @property
+    def dearest(self) -> Endpoint:
+        """Its only model."""
+        return self.endpoint
 
     def possible(self) -> Sequence[Subjects]:
         """Return the symbols of each question."""

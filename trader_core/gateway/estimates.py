@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -129,20 +131,25 @@ def estimate(
     return Estimate(endpoint.name, sum(calls for _, calls in sizes), cost, book)
 
 
-def agents_estimate(
-    endpoints: Sequence[Endpoint],
-    decisions: int,
-    measured: Measured,
-    max_calls: int,
-    tokens: tuple[int, float | None],
-    book: str | None = None,
-) -> Estimate:
-    """Return the estimate for so many decisions of an agent, whose own model comes first.
+class AgentsWork(NamedTuple):
+    """How many decisions an agent is to make, and how large each is."""
 
-    Each takes what its `measured` ones did on average or, without any, `max_calls` calls to its
-    dearest model. `tokens` are those of its prompt and its reply, for calls of an unknown size.
+    decisions: int
+    symbols: float
+    prompt_tokens: int
+    reply_tokens: float | None
+    """These two stand in for calls whose size is not known."""
+
+
+def agents_estimate(
+    endpoints: Sequence[Endpoint], work: AgentsWork, measured: Measured, max_calls: int, book: str
+) -> Estimate:
+    """Return the estimate for an agent, whose own model comes first in `endpoints`.
+
+    A decision takes what the `measured` ones did on average, and more in proportion if it has more
+    symbols. Without any, it takes `max_calls` calls to the dearest model.
     """
-    usual_in, usual_out = tokens[0], round(tokens[1] or ASSUMED_REPLY_TOKENS)
+    usual_in, usual_out = work.prompt_tokens, round(work.reply_tokens or ASSUMED_REPLY_TOKENS)
     by_name = {endpoint.name: endpoint for endpoint in endpoints}
 
     def cost_of(call: CallSize) -> Decimal | None:
@@ -150,17 +157,17 @@ def agents_estimate(
         tokens = call.input_tokens or usual_in, call.output_tokens or usual_out
         return price.of(*tokens) if price else None
 
-    if measured:
-        calls = [call for conversation in measured for call in conversation]
-        each, total = len(calls) / len(measured), total_cost(list(map(cost_of, calls)))
-        cost = total and total / len(measured)
-        basis = f"the {each:.3g} calls a decision that were measured"
+    if whole := [one for one in measured if one.is_whole]:
+        calls = [call for one in whole for call in one.calls]
+        growth = max(work.symbols / fmean(one.symbols for one in whole), 1)
+        each = min(len(calls) / len(whole) * growth, max_calls)
+        total = total_cost(list(map(cost_of, calls)))
+        cost = total and total / len(whole) * Decimal(growth)
+        basis = f"{each:.3g} calls a decision, going by those so far"
     else:
         costs = [cost_of(CallSize(name, None, None)) for name in by_name]
         each = max_calls
         cost = None if None in costs else max_calls * max(filter(None, costs), default=Decimal(0))
         basis = f"max_calls = {max_calls} for each decision"
-    names = " and ".join(by_name)
-    return Estimate(
-        names, math.ceil(decisions * each), cost and cost * decisions, book, basis=basis
-    )
+    count, cost = math.ceil(work.decisions * each), cost and cost * work.decisions
+    return Estimate(" and ".join(by_name), count, cost, book, basis=basis)

@@ -33,8 +33,22 @@ class CallSize(NamedTuple):
     output_tokens: int | None
 
 
-Measured = Sequence[Sequence[CallSize]]
-"""The calls of each of an agent's latest decisions that came to a reply."""
+class DecisionSize(NamedTuple):
+    """The calls that one of an agent's decisions has made."""
+
+    symbols: int
+    calls: Sequence[CallSize]
+    is_whole: bool
+    """False if a cap or a service ended it before the agent did."""
+
+
+Measured = Sequence[DecisionSize]
+"""An agent's latest decisions."""
+CUT_SHORT = (
+    *("spending_cap", "max_cost", "no_access", "no_tools"),
+    *("timeout", "service_error", "interrupted"),
+)
+"""The faults of a conversation that would have gone on."""
 
 
 class Conversations:
@@ -60,15 +74,20 @@ class Conversations:
         return {result.key: result for (row,) in tries for result in self.results(row)}
 
     def measured(self, book: str, template_id: str) -> Measured:
-        """Return the calls of the book's latest decisions with this template that have a reply."""
+        """Return the book's latest decisions with this template that have made a call."""
         rows = self._db.rows(
-            "SELECT parent, model, input_tokens, output_tokens FROM calls WHERE parent IN ("
-            " SELECT id FROM calls WHERE is_conversation AND book = ? AND template_id = ?"
-            " AND reply NOTNULL AND purpose != 'replay' ORDER BY id DESC LIMIT ?) ORDER BY parent",
+            "SELECT parent, subjects, whole.fault, model, input_tokens, output_tokens FROM calls"
+            " JOIN (SELECT id, fault FROM calls WHERE is_conversation AND book = ?"
+            " AND template_id = ? AND state != 'submitted' AND purpose != 'replay'"
+            " ORDER BY id DESC LIMIT ?) whole ON parent = whole.id ORDER BY parent",
             *(book, template_id, CONVERSATIONS_MEASURED),
         )
-        names = {model: self._db.kept(model)["name"] for model in {row[1] for row in rows}}
+        names = {model: self._db.kept(model)["name"] for model in {row[3] for row in rows}}
         return [
-            [CallSize(names[model], *tokens) for _, model, *tokens in calls]
-            for _, calls in groupby(rows, key=lambda row: row[0])
+            DecisionSize(
+                len(subjects.split()),
+                [CallSize(names[row[3]], *row[4:]) for row in calls],
+                fault not in CUT_SHORT,
+            )
+            for (_, subjects, fault), calls in groupby(rows, key=lambda row: row[:3])
         ]

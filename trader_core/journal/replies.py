@@ -1,7 +1,7 @@
 """The reply store: a file beside the config in which paid replies outlive any journal."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -21,7 +21,13 @@ from trader_core.journal.calls import (
     Outcome,
     Question,
 )
-from trader_core.journal.conversations import CONVERSATIONS_MEASURED, CallSize, Measured, ToolResult
+from trader_core.journal.conversations import (
+    CONVERSATIONS_MEASURED,
+    CallSize,
+    DecisionSize,
+    Measured,
+    ToolResult,
+)
 from trader_core.journal.database import Database, IsoDay, Unavailable
 from trader_core.journal.file import has_old_format, reading
 from trader_core.journal.journal import Journal
@@ -86,8 +92,8 @@ ALTER TABLE replies ADD tool_use TEXT;
 CREATE TABLE tool_results (
     scope TEXT NOT NULL, key TEXT NOT NULL, after INTEGER NOT NULL, result TEXT NOT NULL);
 CREATE INDEX tool_results_by_key ON tool_results (key);
--- The model and the tokens of each call, as JSON, in each decision of an agent that was paid for.
-CREATE TABLE conversations (id INTEGER PRIMARY KEY, template_id TEXT NOT NULL, calls TEXT NOT NULL);
+-- The size, as JSON, of each decision of an agent that was paid for.
+CREATE TABLE conversations (id INTEGER PRIMARY KEY, template_id TEXT NOT NULL, size TEXT NOT NULL);
 """
 _STEPS = (_FIRST_FORMAT, _SECOND_FORMAT, _THIRD_FORMAT)
 _IS_USABLE = "reply NOTNULL AND fault ISNULL"
@@ -309,19 +315,21 @@ class ReplyStore:
         )
         return ToolResult(*json.loads(rows[0][0])) if rows else None
 
-    def add_conversation(self, template_id: str, calls: Sequence[CallSize]) -> None:
-        """Keep the size of an agent's decision for later estimates, if replies are kept."""
-        if self._keep:
-            self.database().insert(
-                "conversations", template_id=template_id, calls=json.dumps(calls)
-            )
+    def add_conversation(self, template_id: str, size: DecisionSize) -> None:
+        """Keep the size of an agent's decision for later estimates, if the store can be written."""
+        with suppress(FatalError):
+            self.database().insert("conversations", template_id=template_id, size=json.dumps(size))
             self.database().commit()
 
     def measured(self, template_id: str) -> Measured:
-        """Return the calls of the latest decisions that an agent of this template has paid for."""
-        sql = "SELECT calls FROM conversations WHERE template_id = ? ORDER BY id DESC LIMIT ?"
-        rows = self.rows(sql, template_id, CONVERSATIONS_MEASURED)
-        return [list(map(CallSize._make, json.loads(calls))) for (calls,) in rows]
+        """Return the latest decisions that an agent of this template has paid for."""
+        sql = "SELECT size FROM conversations WHERE template_id = ? ORDER BY id DESC LIMIT ?"
+        sizes = (
+            json.loads(size) for (size,) in self.rows(sql, template_id, CONVERSATIONS_MEASURED)
+        )
+        return [
+            DecisionSize(n, list(map(CallSize._make, calls)), whole) for n, calls, whole in sizes
+        ]
 
     def _key_of(self, question: Question, model: ModelRecord) -> dict[str, str]:
         """Return the columns to find its replies by: scope, model, schema and prompt_hash."""

@@ -141,6 +141,14 @@ class Slot:
     required: bool = False
     timeout_seconds: float = 30
 
+    def record(self) -> dict[str, Any]:
+        """Return the section's stamp, settings and feeds."""
+        return {
+            "stamp": self.section.stamp(),
+            "settings": self.section.config.model_dump(mode="json"),
+            "feeds": dict(self.feeds),
+        }
+
     @property
     def is_shown_once(self) -> bool:
         """Whether a prompt on all symbols shows it once, and not once for each symbol."""
@@ -203,17 +211,11 @@ class Template:
         strategy: dict[str, Any] = {"stamp": self.strategy.stamp(), "settings": settings}
         if is_an_agent(self.strategy):
             strategy["agent"] = True
+            settings.pop("max_calls", None)  # Like `max_tokens`, it only ever causes a fault.
         return {
             "frame": self.frame_stamp,
             "strategy": strategy | self._instructions_hash(),
-            "sections": [
-                {
-                    "stamp": slot.section.stamp(),
-                    "settings": slot.section.config.model_dump(mode="json"),
-                    "feeds": dict(slot.feeds),
-                }
-                for slot in self.slots
-            ],
+            "sections": [slot.record() for slot in self.slots],
         }
 
     @property

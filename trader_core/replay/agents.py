@@ -25,6 +25,7 @@ from trader_core.prompt.template import NOT_AVAILABLE
 from trader_core.replay.originals import Original
 from trader_core.replay.recorded_data import RecordedData, worded_today
 from trader_core.replay.verify import template_today
+from trader_core.report.conversations import calls_behind
 
 _USUAL_TIMEOUT_SECONDS = 60
 
@@ -44,6 +45,14 @@ def _agent_of(builder: Builder, template: str) -> tuple[ModelStrategy, list[Endp
     strategy = template_today(builder.registry, load(template)).strategy
     further = list(map(builder.endpoint, further_models(strategy)))
     return strategy, further, code_fingerprint(type(strategy))
+
+
+def with_its_bounds(builder: Builder, book: str, strategy: ModelStrategy) -> ModelStrategy:
+    """Return a recorded agent with the `max_calls` that its book has today, if it has any."""
+    table = builder.tables.books.get(book)
+    if not (table and "max_calls" in table.rest):
+        return strategy
+    return type(strategy)(strategy.config.model_copy(update={"max_calls": table.rest["max_calls"]}))
 
 
 class ReplayedAgents:
@@ -66,6 +75,7 @@ class ReplayedAgents:
         """Return the answers to questions of one book and template, whose model is `endpoint`."""
         questions = [question for question, _ in asked]
         strategy, further, code = agent_of(self._builder, questions[0].prompt.template)
+        strategy = with_its_bounds(self._builder, questions[0].book, strategy)
         table = self._builder.tables.books.get(questions[0].book)
         seconds = (table.rest if table else {}).get("timeout_seconds", _USUAL_TIMEOUT_SECONDS)
         runner = AgentRunner(gateway, strategy, [endpoint, *further], seconds, code)
@@ -76,8 +86,8 @@ class ReplayedAgents:
             known = set(self._tool_uses(original.opinion.answer.call))
             self.new_tool_calls += [
                 {"id": original.id, "tool": name, "arguments": arguments}
-                for name, arguments in dict.fromkeys(self._tool_uses(answer.call))
-                if (name, arguments) not in known
+                for name, arguments, result in dict.fromkeys(self._tool_uses(answer.call))
+                if (name, arguments, result) not in known
             ]
         return answers
 
@@ -88,7 +98,9 @@ class ReplayedAgents:
         registry = self._builder.registry
 
         def changed(result: ToolResult) -> ToolResult:
-            if result.section and result.name in set(original.sections) - kept:
+            if result.section and result.name == question.prompt.template["strategy"].get(
+                "without"
+            ):
                 return result._replace(text=NOT_AVAILABLE, section=None)
             if result.section and result.name in kept and result.section["stamp"] not in stamps:
                 return result._replace(text=worded_today(registry, result)[1], section=None)
@@ -97,15 +109,20 @@ class ReplayedAgents:
         results = self._journal.conversations.results(original.opinion.answer.call or 0)
         return RecordedData(registry, map(changed, results), partial(self._market, original.day))
 
-    def _tool_uses(self, conversation: int | None) -> Iterator[tuple[str, str]]:
-        """Yield the name and the arguments of each use of a tool in a conversation."""
-        results = self._journal.conversations.results(conversation or 0)
-        yield from ((result.name, result.arguments) for result in results)
+    def _tool_uses(self, conversation: int | None) -> Iterator[tuple[str, str, str | None]]:
+        """Yield the name and the arguments of each use of a tool in a conversation.
+
+        A tool that the agent has run by itself comes with its result, which may be a later day's.
+        """
+        if not (whole := self._journal.calls.get(conversation or 0)):
+            return
+        results = self._journal.conversations.results(whole.id)
+        yield from ((result.name, result.arguments, None) for result in results)
         run_here = {result.name for result in results}
-        for call in self._journal.calls.within(conversation or 0):
-            if call.outcome.tool_use and (reply := call.outcome.answer().reply):
-                outside = [one for one in reply.tool_calls if one.name not in run_here]
-                yield from ((one.name, sorted_json(one.arguments)) for one in outside)
+        for call in calls_behind(self._journal, whole):
+            for use in call["tools"]:
+                if use["name"] not in run_here:
+                    yield use["name"], sorted_json(use["arguments"]), use["result"]
 
     def _market(self, day: date) -> Market:
         """Return the market of a past day, from the config's feed."""

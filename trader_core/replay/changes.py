@@ -118,7 +118,12 @@ def _without(prompt: Prompt, name: str) -> Prompt:
 
     It is cut from the stored text, so that nothing else changes even after an upgrade.
     """
+    if prompt.is_of_an_agent:  # Its tool goes too.
+        strategy = {**prompt.template["strategy"], "without": name}
+        prompt = replace(prompt, template={**prompt.template, "strategy": strategy})
     parts = prompt.template["sections"]
+    if all(part["stamp"].rpartition("@")[0] != name for part in parts):
+        return prompt
     [stamp] = [part["stamp"] for part in parts if part["stamp"].rpartition("@")[0] == name]
 
     def others(records: Facts) -> Facts:

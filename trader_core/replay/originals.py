@@ -56,6 +56,8 @@ class Original:
     """Of the symbol in the book, where the prompt was about the whole portfolio."""
     prompt: Callable[[], Prompt]
     """Reads it from the journal. Kept in memory, a prompt would take ten times all the rest."""
+    sections_as_tools: Sequence[str] = ()
+    """For an agent, the names of the sections that its tools read."""
 
     @property
     def is_a_forecast(self) -> bool:
@@ -127,6 +129,7 @@ def _originals(
     """Yield these decisions of one verified call, each with what the reply says on its symbol."""
     prompt, answer = read_prompt(), call.outcome.answer(call.id)
     parsed = read_and_check(prompt, answer)
+    results = journal.conversations.results(call.id) if call.is_conversation else []
     for decision in decisions:
         row = journal.decisions.get(decision)
         assert row
@@ -143,6 +146,7 @@ def _originals(
             opinion=Opinion(_as_recorded(row, parsed), answer),
             weight_pct=weight,
             prompt=read_prompt,
+            sections_as_tools=[result.name for result in results if result.section],
         )
 
 

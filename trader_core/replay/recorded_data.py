@@ -17,7 +17,7 @@ def _no_market() -> Market:
 
 
 class RecordedData:
-    """One conversation's recorded tool results. It is an `AgentData`, and runs no function."""
+    """One conversation's recorded tool results. It is an `AgentData`."""
 
     is_live = False
 
@@ -30,6 +30,9 @@ class RecordedData:
         self._registry = registry
         self.market = market
         self._results: dict[tuple[str, str], deque[ToolResult]] = defaultdict(deque)
+        results = list(results)
+        reading = {result.name for result in results if result.own_data}
+        self._self_contained = {result.name for result in results} - reading
         for result in results:
             self._results[result.name, result.arguments].append(result)
 
@@ -40,9 +43,18 @@ class RecordedData:
 
     def read_section(self, name: str, symbol: str) -> ToolResult:
         """Return what the section showed on a symbol."""
-        return self.in_place_of(name, arguments_of_a_section(symbol))
+        return self._recorded(name, arguments_of_a_section(symbol))
 
-    def in_place_of(self, name: str, arguments: str) -> ToolResult:
+    def in_place_of(self, name: str, arguments: str, *, holds_state: bool) -> ToolResult | None:
+        """Return a function's recorded result, or None to have it run.
+
+        It is run if it holds state, and was seen to read nothing from outside the decision.
+        """
+        if holds_state and name in self._self_contained:
+            return None
+        return self._recorded(name, arguments)
+
+    def _recorded(self, name: str, arguments: str) -> ToolResult:
         """Return the next recorded result of that use, or else "not available"."""
         recorded = self._results[name, arguments]
         if not recorded:

@@ -236,9 +236,10 @@ def _on_new_uses(uses: Sequence[Mapping[str, Any]]) -> str | None:
     first, decisions = uses[0], len({use["id"] for use in uses})
     return (
         f"A tool was asked something new in {decisions:,} {plural('decision', decisions)}, such as "
-        f"{first['tool']} {one_line(first['arguments'], 80)} in decision {first['id']}. No result "
-        'is on record for that, so it got "not available", unless the agent runs that tool by '
-        "itself. `new_tool_calls` in --json lists them all."
+        f"{first['tool']} {one_line(first['arguments'], 80)} in decision {first['id']}. Without "
+        'a result on record it got "not available". If the agent runs that tool by itself, it got '
+        "today's result, which may hold hindsight. `new_tool_calls` in --json "
+        "lists them all."
     )
 
 
@@ -268,14 +269,27 @@ def _tokens(replay: Replay, trials: Sequence[Trial]) -> float | None:
     return mean(whole - rest for whole, rest in counts if whole is not None and rest is not None)
 
 
+def _sent_by_an_agent(replay: Replay, answer: Answer) -> list[str]:
+    """Return the lines of the system text and the user text of each call in a conversation."""
+    calls = replay.journal.calls
+    sent = (calls.prompt(call).messages for call in calls.within(answer.call or 0))
+    return [line for one in sent for line in f"{one.system}\n\n{one.user}".split("\n")]
+
+
 def _diffs(replay: Replay, trials: Sequence[Trial]) -> list[dict[str, Any]]:
     """Return a unified diff of each recorded prompt that the change has altered."""
     diffs = []
     for trial in {trial.original.opinion.answer.call: trial for trial in trials}.values():
-        old, new = (
-            f"{prompt.messages.system}\n\n{prompt.messages.user}".split("\n")
-            for prompt in (trial.original.prompt(), replay.question(trial.changed).prompt)
-        )
+        asked = replay.answers.get(trial.changed.key)
+        if trial.changed.agents_template and asked:
+            old, new = (
+                _sent_by_an_agent(replay, one) for one in (trial.original.opinion.answer, asked)
+            )
+        else:
+            old, new = (
+                f"{prompt.messages.system}\n\n{prompt.messages.user}".split("\n")
+                for prompt in (trial.original.prompt(), replay.question(trial.changed).prompt)
+            )
         if lines := list(difflib.unified_diff(old, new, "recorded", "replayed", n=1, lineterm="")):
             diffs.append({"id": trial.original.id, "diff": "\n".join(lines)})
     return diffs

@@ -21,6 +21,7 @@ from trader_core.gateway.ahead import AheadOfTurn
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import Cap, total_cap
 from trader_core.gateway.estimates import (
+    AgentsWork,
     Confirm,
     Estimate,
     agents_estimate,
@@ -34,7 +35,7 @@ from trader_core.journal.replies import ReplyStore
 from trader_core.prompt.reply import ParsedReply
 from trader_core.prompt.size import estimated_tokens, reply_tokens
 from trader_core.prompt.template import stamps_in
-from trader_core.replay.agents import ReplayedAgents, agent_of
+from trader_core.replay.agents import ReplayedAgents, agent_of, with_its_bounds
 from trader_core.replay.changes import Change, Key, ModelQuestion, unbuilt_strategy, unchanged
 from trader_core.replay.originals import (
     DecisionSelection,
@@ -144,7 +145,7 @@ class Replay:
         sections: dict[str, None] = {}
         with self.gateway() as gateway:
             for originals in select(self.journal, self.builder.registry, selection, self.refused):
-                own = dict.fromkeys(originals[0].sections)
+                own = dict.fromkeys([*originals[0].sections, *originals[0].sections_as_tools])
                 sections |= own
                 changes = [change] if change else [Change(without=name) for name in own]
                 fitting = [one for one in changes if not one.without or one.without in own]
@@ -370,8 +371,10 @@ class Replay:
                 measured = self.journal.conversations.measured(
                     book, digest(new[0].original.template)
                 )
-                most, sizes = strategy.config.max_calls, (new[0].tokens, new[0].reply_tokens)
-                yield agents_estimate([model, *further], len(new), measured, most, sizes, book)
+                first = new[0]
+                work = AgentsWork(len(new), first.subjects, first.tokens, first.reply_tokens)
+                most = with_its_bounds(self.builder, book, strategy).config.max_calls
+                yield agents_estimate([model, *further], work, measured, most, book)
 
     def _all_planned(self) -> Iterable[PlannedQuestion]:
         """Return the planned questions, without repeats, in the order of the decisions.

@@ -1,6 +1,6 @@
 """Rebuilds stored prompts, and checks them against their hashes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from trader_core.api.errors import InputError
@@ -31,7 +31,7 @@ from trader_core.prompt.template import (
     shown_kind,
     stamps_in,
 )
-from trader_core.replay.verify_agents import is_asked_again, reworded_section
+from trader_core.replay.verify_agents import ask_again, reworded_section
 
 Standing = Literal["rebuilt", "stored_only", "mismatched"]
 UNREADABLE = (Damaged, TypeError, AttributeError, KeyError, ValueError)
@@ -114,26 +114,28 @@ class Verifier:
         verification = self.check(call)
         if not call.is_conversation:
             return verification, 1
-        journal, calls = self._journal, self._journal.calls.within(call.id)
+        calls = self._journal.calls.within(call.id)
         if verification.standing == "rebuilt":
-            strategy, prompt = (
-                self._templates[call.template_id].plugins[0],
-                journal.calls.prompt(call),
-            )
-            if not strategy:
-                verification = Verification("stored_only")
-            elif not is_asked_again(journal, self._registry, strategy, (call, prompt), calls):
-                verification = self._why_not_asked_again(call, strategy)
+            verification = self._run_again(call, calls) or verification
         return verification, max(len(calls), 1)
 
-    def _why_not_asked_again(self, call: Call, strategy: ModelStrategy) -> Verification:
-        """Return a mismatch if the agent's code was edited without a new version.
+    def _run_again(self, whole: Call, calls: Sequence[Call]) -> Verification | None:
+        """Run a conversation's agent again. Return None if it asks the same, and else the result.
 
-        Otherwise it may have read what the journal lacks, such as the market or the clock.
+        Other calls are a mismatch only if its code was edited. Otherwise it may read the clock.
         """
-        then = [row for row in self._journal.books.code(call.book) if row.day <= call.day]
-        if then and then[-1].fingerprint not in ("", code_fingerprint(type(strategy))):
-            return Verification("mismatched", "the same version of its agent now asks differently")
+        journal = self._journal
+        if strategy := self._templates[whole.template_id].plugins[0]:
+            conversation = whole, journal.calls.prompt(whole)
+            asks = ask_again(journal, self._registry, strategy, conversation, calls)
+            if asks == "the same":
+                return None
+            then = [row for row in journal.books.code(whole.book) if row.day <= whole.day]
+            is_edited = then and then[-1].fingerprint not in ("", code_fingerprint(type(strategy)))
+            if asks == "otherwise" and is_edited:
+                return Verification(
+                    "mismatched", "the same version of its agent now asks differently"
+                )
         return Verification("stored_only")
 
     def _alteration_within(self, conversation: Call) -> str | None:

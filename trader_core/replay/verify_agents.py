@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from typing import Literal
 
 from trader_core.agents.conversation import Agent, WantedCall
 from trader_core.agents.rehearsal import rehearse
@@ -34,16 +35,16 @@ def reworded_section(journal: Journal, registry: Registry, conversation: Call) -
     return None
 
 
-def is_asked_again(
+def ask_again(
     journal: Journal,
     registry: Registry,
     strategy: ModelStrategy,
     conversation: tuple[Call, Prompt],
     calls: Sequence[Call],
-) -> bool:
-    """Tell whether an agent, given the recorded replies and results, makes just these calls again.
+) -> Literal["the same", "otherwise", "unknown"]:
+    """Run an agent on its recorded replies and results, and tell how it asks this time.
 
-    It must also return the same reply. It may open no connection of its own meanwhile.
+    That is unknown if it needs what the journal lacks. It may open no connection of its own.
     """
     whole, prompt = conversation
     left = defaultdict(list)
@@ -64,6 +65,9 @@ def is_asked_again(
     question = Question(whole.key, whole.book, day, subjects, prompt)
     data = RecordedData(registry, journal.conversations.results(whole.id))
     with refusing_calls(type(strategy)):
+        strategy = type(strategy)(strategy.config.model_copy(update={"max_calls": len(calls) + 1}))
         again = rehearse(Agent(strategy, models, _SECONDS), question, data, reply_to)
     has_the_same_end = whole.outcome.reply is None or again.text == whole.outcome.reply
-    return has_the_same_end and not any(left.values())
+    if has_the_same_end and not any(left.values()):
+        return "the same"
+    return "otherwise" if again.fault in (None, _NOT_RECORDED) else "unknown"

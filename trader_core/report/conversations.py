@@ -93,6 +93,6 @@ def transcript(calls: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
             )
             seen.setdefault(call["reply"], number)
         for tool in call["tools"]:
-            result = "It got no result." if tool["result"] is None else tool["result"]
+            result = "No result was sent back." if tool["result"] is None else tool["result"]
             yield f"{title}: tool", f"{tool['name']} {tool['arguments']}\n\n{result}"
             seen.setdefault(result, number)

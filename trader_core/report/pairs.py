@@ -194,6 +194,8 @@ class PairAnswer:
         label = self._label(self._candidate)
         if self._only_models_differ():
             return _opening(label) if opening else label
+        if self._shadow.setup["strategy"] != self._reference.setup["strategy"]:
+            return f"{label} ({self._candidate.setup['strategy'].partition('@')[0]})"
         apart = contrast(_changes(self._incumbent.setup, self._candidate.setup))
         return f"{label} ({apart})" if apart else label
 

@@ -9,8 +9,7 @@ from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.analysis.power import calls_a_day, fewest_asked
 from trader_core.config.build import Builder
 from trader_core.config.setup import BookSetup, Endpoint, ModelBookSetup
-from trader_core.gateway.estimates import Estimate, Estimates, agents_estimate, estimate
-from trader_core.journal.conversations import Measured
+from trader_core.gateway.estimates import AgentsWork, Estimate, Estimates, agents_estimate, estimate
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
 from trader_core.prompt.size import tokens_per_symbol, usual_tokens
@@ -50,15 +49,6 @@ def model_books(books: Sequence[BookSetup]) -> list[ModelBookSetup]:
     return [book for book in books if isinstance(book, ModelBookSetup)]
 
 
-def _measured(builder: Builder, book: ModelBookSetup, journal: Journal) -> Measured:
-    """Return an agent's latest decisions in the journal or, without any, in earlier backtests."""
-    with ReplyStore(builder.reply_store, "backtest", on_error=lambda message: None) as replies:
-        template_id = book.template.id
-        return journal.conversations.measured(book.name, template_id) or replies.measured(
-            template_id
-        )
-
-
 def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal | None) -> Estimate:
     """Estimate the calls and the full cost of one day on which the book decides."""
     symbols = builder.most_symbols(book.name)
@@ -71,9 +61,13 @@ def _daily_estimate(builder: Builder, book: ModelBookSetup, journal: Journal | N
         reply_tokens = tokens_per_symbol(book.template.record()) * in_a_call
     tokens = usual_tokens(book.template, math.ceil(in_a_call))
     if journal and book.is_an_agent:
-        measured, most = _measured(builder, book, journal), book.strategy.config.max_calls
-        sizes = tokens, reply_tokens
-        one = agents_estimate(book.endpoints, calls, measured, most, sizes, book.name)
+        with ReplyStore(builder.reply_store, "backtest", on_error=lambda message: None) as replies:
+            measured = replies.measured(book.template.id)
+        work, most = (
+            AgentsWork(calls, in_a_call, tokens, reply_tokens),
+            book.strategy.config.max_calls,
+        )
+        one = agents_estimate(book.endpoints, work, measured, most, book.name)
     else:
         one = estimate(book.endpoint, [(tokens, calls)], reply_tokens, book.name)
     return replace(one, sessions=book.sessions_per_decision)

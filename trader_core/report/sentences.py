@@ -234,6 +234,11 @@ def _describe_change(change: SetupChange) -> str:
             return _source_change(key, new)
         case "schema":
             return "reply schema"
+        case "tools":
+            old, new = old or {}, new or {}
+            words = {(True, False): "without", (False, True): "with", (True, True): "a change in"}
+            names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+            return ", ".join(f"{words[name in old, name in new]} the tool {name}" for name in names)
         case "template":
             (old_id, old_stamps), (new_id, new_stamps) = old, new
             stamps = [f"-{stamp}" for stamp in old_stamps if stamp not in new_stamps]

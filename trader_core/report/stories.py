@@ -1,5 +1,6 @@
 """What lies behind a decision, as `trader why` and the page tell it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import date
 from decimal import Decimal
@@ -199,7 +200,9 @@ def _lines_on_the_call(story: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     tokens += f", {fmt.count(story['output_tokens'])} out"
     yield "Usage", f"{tokens}; cost {exact_bill(story['cost'])}; {fmt.number(story['seconds'])} s"
     if calls > 1:
-        yield "Calls", f"{calls}, of which that is the sum"
+        asked = Counter(call["model"]["model"] for call in story["calls"])
+        each = ", ".join(f"{count} to {name}" for name, count in asked.items())
+        yield "Calls", f"{each}. The usage is that of all {calls}."
     if (symbols := story["symbols_in_call"]) > 1:
         shared = f"{'one call on' if calls == 1 else 'for'} {symbols:,} symbols"
         yield "Shared", f"that is {shared}; cost {exact_bill(story['cost_per_symbol'])} for each"

@@ -59,7 +59,9 @@ class OpenAiModel(Model):
 
     class Config(ServedSettings):
         json_schema: bool = Field(True, description="False for a server that refuses a schema.")
-        temperature: float | None = Field(None, ge=0, le=2, description="Left out, the server's.")
+        temperature: float | None = Field(
+            None, ge=0, le=2, description="How freely it samples; left out, the server decides."
+        )
         effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = Field(
             None,
             exclude_if=lambda effort: effort is None,  # Unset, it is no part of the identity.

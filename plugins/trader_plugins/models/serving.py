@@ -47,7 +47,12 @@ class ServedSettings(ModelSettings):
         None, description="Another server. It gets no key unless api_key_env names one."
     )
     api_key_env: str | None = Field(None, description="The variable that holds the key.")
-    retries: int = Field(2, ge=0, le=10, description="After a server error or a lost connection.")
+    retries: int = Field(
+        2,
+        ge=0,
+        le=10,
+        description="How often to ask again after a server error or a lost connection.",
+    )
 
     def key(self, usual_variable: str) -> str | None:
         """Return the API key from the environment variable that `api_key_env` names.

@@ -1,5 +1,7 @@
 """The `debate` strategy: an agent in which a bull and a bear argue, and a judge decides."""
 
+from pydantic import Field
+
 from trader_core import Chat, Strategy, fmt, hookimpl
 from trader_plugins.strategies.llm import LlmStrategy
 
@@ -16,6 +18,9 @@ class Debate(LlmStrategy):
 
     name = "debate"
     version = "1"
+
+    class Config(LlmStrategy.Config):
+        max_calls: int = Field(3, ge=3, description="The most calls for one decision.")
 
     def advise(self, chat: Chat) -> str:
         """Return the judge's reply. The judge is the first of `models`, or else the book's own."""

@@ -52,7 +52,7 @@ class _MadeUpData:
             return ToolResult(name, "{}", Block().text)  # It has settings without defaults.
         return section_result(section, symbol, Block(sample_block(Slot(section))), is_live=False)
 
-    def in_place_of(self, name: str, arguments: str) -> None:
+    def in_place_of(self, name: str, arguments: str, *, holds_state: bool) -> None:
         return None
 
 
@@ -73,7 +73,9 @@ def agent_checks(strategy: ModelStrategy, options: CheckOptions) -> Iterator[Che
             sent[wanted.messages.prompt_hash] += 1
             return made_up_reply(wanted, question, use_tools=True)
 
-        agent = Agent(strategy, _AnyModel(models), options.seconds)
+        agent = Agent(
+            strategy, models if strategy.config.model else _AnyModel(models), options.seconds
+        )
         with outside_deadlines():
             return rehearse(
                 agent, question, _MadeUpData(view.for_sections, options), reply_to
@@ -115,7 +117,7 @@ def agent_checks(strategy: ModelStrategy, options: CheckOptions) -> Iterator[Che
 
 
 class _AnyModel(dict[str, str]):
-    """Has every name, since an agent that is checked may have no book to list its models."""
+    """Has every name, for an agent that is checked without a book to list its models."""
 
     def __contains__(self, name: object) -> bool:
         return True

@@ -13,7 +13,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.plugin import Settings
 from trader_core.api.secrets import secret
-from trader_core.api.strategy import ModelStrategy, further_models
+from trader_core.api.strategy import ModelStrategy, further_models, is_an_agent
 from trader_core.common.clock import utc_now
 from trader_core.common.deadlines import within
 from trader_core.common.problems import Problems
@@ -27,6 +27,9 @@ from trader_core.market.signals import span_of
 from trader_core.prompt.size import lack_of_room
 from trader_core.prompt.template import Layout
 from trader_core.report.health import NO_RUN_AFTER_OPEN, lacks_run_after_open, missed_days
+from trader_core.testing.checks.agents import agent_checks
+from trader_core.testing.checks.contracts import CheckOptions
+from trader_core.testing.checks.results import run_check, without_calls
 from trader_core.tools.doctor.backtest import ForecastBacktest
 from trader_core.tools.doctor.checks import NOT_YET, SECONDS, Checks, CheckWarning, build_books
 from trader_core.tools.doctor.cost import check_daily_cost, check_skill
@@ -101,6 +104,8 @@ class Doctor:
             template = builder.template(name)
             within(SECONDS, lambda: (template.instructions(), template.reply_schema()))
             summary += f", template {template.id}"
+            if is_an_agent(strategy):
+                warnings += filter(None, [self._trouble_in_a_rehearsal(strategy)])
             if template.layout is not Layout.ONE_SYMBOL and (advice := self._room_for_call(name)):
                 warnings.append(advice)
         elif isinstance(book := builder.book(name), SignalsBookSetup):
@@ -119,6 +124,13 @@ class Doctor:
         if warnings:
             raise CheckWarning(" ".join(warnings))
         return summary
+
+    def _trouble_in_a_rehearsal(self, agent: ModelStrategy) -> str | None:
+        """Return a warning if an agent cannot reach a decision on made-up replies."""
+        options = CheckOptions(registry=self._builder.registry)
+        first, *_ = without_calls(type(agent), agent_checks(agent, options))
+        result = run_check(first, options.seconds, for_each_call=True)
+        return f"On made-up replies it failed. {result.detail}" if result.passed is False else None
 
     def _lack_of_outlooks(self, source: str) -> str | None:
         """Return a warning if a book that is named as a source seems to give no outlooks."""
