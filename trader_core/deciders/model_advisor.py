@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
-from trader_core.config.setup import ModelBookSetup, Setup
+from trader_core.config.setup import Endpoint, ModelBookSetup, Setup
 from trader_core.deciders.agent_data import DayData
 from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import Advice, BookDay, Decider
@@ -175,7 +176,7 @@ class _DayQuestions:
         self._ahead: Future[Sequence[Question]] | None = None
         self._built_ahead: Built | None = None
         self.calls_each = 1
-        self.dearest = max(book.endpoints, key=lambda one: one.price.output if one.price else 0)
+        self.dearest = max(book.endpoints, key=_price_of_a_usual_call)
         if book.is_an_agent:
             measured = shared.journal.conversations.measured(book.name, book.template.id)
             self.calls_each = min(likely_calls(measured), book.strategy.config.max_calls)
@@ -296,3 +297,8 @@ def read_answer(prompt: Prompt, answer: Answer) -> ParsedReply:
         return parse_reply(prompt, answer.reply)
     assert answer.fault
     return ParsedReply(answer.fault)
+
+
+def _price_of_a_usual_call(endpoint: Endpoint) -> Decimal:
+    """Return the cost of 1,000 tokens in and 200 out, by which to rank models; 0 if unknown."""
+    return endpoint.price.of(1000, 200) if endpoint.price else Decimal(0)
