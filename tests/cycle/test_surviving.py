@@ -99,7 +99,7 @@ def test_a_shadow_that_loses_its_key_is_marked_and_live_goes_on(project, model, 
         "bollinger",
         "turtle",
     }
-    assert "llm did not decide on 1 day(s)" in " ".join(project.json("compare")["notes"])
+    assert "llm did not decide on 1 day on" in " ".join(project.json("compare")["notes"])
 
 
 def test_the_journal_of_format_1_opens_whole(project):

@@ -77,7 +77,7 @@ def test_doctor_passes_the_whole_index_in_few_requests(project, model, clock, mo
         checks, backtest = doctor(project)
         assert len(alpaca.requests) < 30
     assert [name for name, (status, _) in checks.items() if status != "ok"] == ["members"]
-    assert checks["members"][1].startswith("ZTS: 1 of 503 members have no prices")
+    assert checks["members"][1].startswith("ZTS: 1 of 503 members has no prices")
     assert backtest == "trader backtest --from 2026-07-01 --to 2026-12-31 --all"
     assert checks["daily cost"][1].count("up to 26 calls") == 2
     detail = checks["backtest"][1]

@@ -333,7 +333,7 @@ def test_the_commands_on_a_list_of_dates_added_with_a_missing_file(project):
     assert [s for s in "ABCD" if f"<symbol {s}>" in prompt] == ["C", "D"]
     assert "B is no member" in project("prompt", "B", "--book", "all", "--as-of", ISO[25]).stderr
     checks = project.json("doctor")["checks"]
-    assert "A: 1 of 4 members have no prices" in str(checks)
+    assert "A: 1 of 4 members has no prices" in str(checks)
 
 
 @needs_data

@@ -35,14 +35,15 @@ def test_its_six_parts(folder, open_page, width):
     page, results = open_page(folder / "page.html", width), open_journal(folder / "a.db")
     report = results.report()
     parts = {one.get_attribute("id"): one.inner_text() for one in page.locator("section").all()}
-    assert list(parts) == ["health", "live", "answers", "equity", "trades", "costs"]
-    assert "Nothing is wrong" in parts["health"]
+    assert list(parts) == ["health", "answers", "live", "equity", "trades", "costs"]
+    assert "a.db is a backtest" in parts["health"]
     [live, *_] = results.status()["books"]
     assert f"{float(live['equity']):,.2f}" in parts["live"]
     assert live["positions"]
     assert all(f"{float(held['stop']):.2f}" in parts["live"] for held in live["positions"])
     assert report["books"][0]["skill"]["sentence"] in parts["answers"]
-    assert report["books"][1]["gap"]["sentence"] in parts["answers"]
+    assert "rsi, bollinger and turtle are undecided against llm" in parts["answers"]
+    assert report["books"][1]["gap"]["sentence"] in page.text_content("#answers")
     assert page.locator("#answers .scatterlayer .trace").count() == 6
     assert f"{report['monthly']['llm']['2021-02']:+.1%}" in parts["equity"]
     assert f"Prompts are included for all of these, back to {DAYS[260]}" in parts["trades"]
@@ -111,7 +112,7 @@ def test_each_run_rewrites_a_page_that_begins_with_what_is_wrong(project, open_p
     assert "Halted" in (project.folder / "today.html").read_text()
     project.configure(f'report = "today.html"\n{CONFIG}[budget]\ndaily_calls = 0')
     project.run(DAYS[283], exits=1)
-    assert codes(project) == ["halted", "spending_cap", "missed_days"]
+    assert codes(project) == ["halted", "spending_cap"]
     shown = open_page(project.folder / "today.html", 375).inner_text("#health")
     assert f"llm failed to decide on all 2 symbols on {DAYS[283]}" in shown
     assert project("compare").stdout.startswith("Needs your attention\n- Halted")

@@ -5,8 +5,13 @@ import multiprocessing
 from datetime import date, datetime, time
 from decimal import Decimal
 
+import pytest
+
 from support.alpaca_account import NEW_YORK
+from support.alpaca_server import KEYS
+from support.alpaca_trades import AlpacaWithTrades
 from support.project import assert_books_equal_their_events
+from trader_core.cli import interventions
 from trader_core.research import Project
 
 TIMETABLE = """
@@ -135,6 +140,17 @@ class Floor:
         assert self.held() == self.account.positions
         assert not self.account.shorts
         assert_books_equal_their_events(self.project.journal)
+
+
+@pytest.fixture
+def floor(project, monkeypatch):
+    for name, value in KEYS.items():
+        monkeypatch.setenv(name, value)
+    with AlpacaWithTrades(cash=10_000) as server:
+        floor = Floor(project, server)
+        floor.configure()
+        monkeypatch.setattr(interventions, "utc_now", lambda: at(floor.day, 19))
+        yield floor
 
 
 def faults(cycle):

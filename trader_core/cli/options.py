@@ -47,7 +47,7 @@ def _parse_amount(text: str) -> Decimal:
 DATE = _ParsedType("date", _parse_day, "a date such as 2025-03-14")
 SYMBOL = _ParsedType("symbol", canonical_symbol, "a stock symbol")
 AMOUNT = _ParsedType("amount", _parse_amount, "an amount such as 2.50")
-ID = click.IntRange(1, 2**62)
+ID = click.IntRange(1, 999_999_999)
 
 
 def _combine_options(*options: Callable[[F], F]) -> Callable[[F], F]:

@@ -141,4 +141,6 @@ def describe_no_members(day: date) -> str:
 
 def describe_unpriced(unpriced: Collection[str], members: Collection[str]) -> str:
     """Return the sentence that some of the members have no prices."""
-    return f"{len(unpriced):,} of {len(members):,} members have no prices, so no book can buy them."
+    verb, them = ("has", "it") if len(unpriced) == 1 else ("have", "them")
+    share = f"{len(unpriced):,} of {len(members):,} members"
+    return f"{share} {verb} no prices, so no book can buy {them}."

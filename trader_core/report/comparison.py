@@ -351,8 +351,8 @@ def _missing_decision_notes(comparison: Comparison) -> Iterator[str]:
     for name, days in comparison.absences().items():
         if days:
             yield (
-                f"{name} did not decide on {len(days)} day(s) on which others did, "
-                f"the last being {days[-1]}. Those days count all the same."
+                f"{name} did not decide on {len(days)} {sentences.plural('day', len(days))} on "
+                f"which others did, the last being {days[-1]}. Those days count all the same."
             )
     if journal.header.kind == "backtest" and (run := journal.runs.last()):
         shown = {book.name for book in comparison.shown}
@@ -366,8 +366,9 @@ def _missing_decision_notes(comparison: Comparison) -> Iterator[str]:
     }
     counts = [f"{name} {sum(by_day.values()):,}" for name, by_day in capped.items() if by_day]
     if counts:
+        day_count = len(set().union(*capped.values()))
         yield (
             "The daily cap (daily_calls or daily_cost in [budget]) left decisions unasked on "
-            f"{len(set().union(*capped.values())):,} day(s): {', '.join(counts)}. "
+            f"{day_count:,} {sentences.plural('day', day_count)}: {', '.join(counts)}. "
             "They became HOLDs."
         )

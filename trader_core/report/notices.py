@@ -13,6 +13,7 @@ from trader_core.api import fmt
 from trader_core.common.problems import Notice
 from trader_core.journal.events import EventRow
 from trader_core.market.snapshot import SESSIONS_UNTIL_GONE
+from trader_core.report.sentences import plural
 
 _SHOWN_OF_A_KIND = 5
 
@@ -82,7 +83,8 @@ def _halt_notices(comparison: Comparison) -> Iterator[Notice]:
                 stretch = list(group)
                 text = (
                     f"{book.name} was halted from {stretch[0]} to {stretch[-1]}. "
-                    f"Verdicts on its returns leave out those {len(stretch):,} day(s)."
+                    f"Verdicts on its returns leave out {len(stretch):,} "
+                    f"{plural('day', len(stretch))}."
                 )
                 yield Notice(date.fromisoformat(stretch[0]), "halted", text, book=book.name)
 

@@ -112,12 +112,12 @@ def more_symbols(symbols: int, tests: int, has_sectors: bool) -> str | None:
         return None
     if symbols >= book:
         return (
-            f"More symbols answer sooner: within a year, {pair} would show a gap of {GOOD_SCORE} "
-            "between two books."
+            f"More symbols answer sooner: in a year, {pair} symbols would show a gap of "
+            f"{GOOD_SCORE} between two books."
         )
     return (
-        f"More symbols answer sooner: within a year, {book} would show a score of {GOOD_SCORE}, "
-        f"and {pair} a gap of that size between two books."
+        f"More symbols answer sooner: in a year, {book} symbols would show a score of "
+        f"{GOOD_SCORE}, and {pair} a gap of that size between two books."
     )
 
 

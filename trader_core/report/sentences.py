@@ -15,6 +15,8 @@ from trader_core.report.power import money
 RELATIONS = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided against"}
 _NOTABLE_EXPOSURE_GAP = 0.1
 
+_MOST_NAMED = 6
+
 
 def plural(noun: str, count: int) -> str:
     """Return the noun as it stands after this count: with an "s", unless the count is 1."""
@@ -24,6 +26,13 @@ def plural(noun: str, count: int) -> str:
 def listing(names: Sequence[str], conjunction: str = "and") -> str:
     """Join names as "a, b and c"."""
     return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def short_listing(names: Sequence[str], conjunction: str = "and") -> str:
+    """Join names as `listing` does, but over six as the first five and "35 more"."""
+    if len(names) > _MOST_NAMED:
+        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1:,} more"]
+    return listing(names, conjunction)
 
 
 def score(value: float | None) -> str:

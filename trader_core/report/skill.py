@@ -140,7 +140,7 @@ def _twins_record(skills: Skills, twins: Twins) -> Record:
         causes.append("the real broker's fills")
     finding = f"Since {twins.first} they are {' and '.join(gaps)} apart"
     if not return_gap and not skill_gap:
-        finding = "Nothing lies between them so far."
+        finding = "They have not differed so far."
     elif causes:
         finding += f". Beside chance, their returns differ by {' and '.join(causes)}."
     else:

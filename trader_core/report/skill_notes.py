@@ -12,7 +12,7 @@ from trader_core.analysis.verdict import FIRST_DAY, radius
 from trader_core.gateway.estimates import total_cost
 from trader_core.journal.journal import Journal
 from trader_core.report.power import money, more_symbols
-from trader_core.report.sentences import listing, plural, score
+from trader_core.report.sentences import listing, plural, score, short_listing
 
 Scored = Mapping[str, Skill | None]
 """Each book's skill by its name; None if it has given no outlook."""
@@ -34,7 +34,7 @@ def skill_notes(journal: Journal, books: Scored, tests: int) -> Iterator[str]:
         yield cost
     unscored = _grouped(books, lambda skill: _is_unscored(skill) and why_no_score(skill))
     for cause, names in unscored.items():
-        yield f"No skill score for {listing(names, 'or')}: {cause}."
+        yield f"No skill score for {short_listing(names, 'or')}: {cause}."
     skills = {name: skill for name, skill in books.items() if skill}
     for name, skill in skills.items():
         if skill.verdict.low == skill.verdict.high == 0:

@@ -13,7 +13,7 @@ from typing import Any
 from trader_core.analysis.verdict import FIRST_DAY
 from trader_core.api import fmt
 from trader_core.report.amounts import amount, bill
-from trader_core.report.sentences import listing, score
+from trader_core.report.sentences import score, short_listing
 
 Report = Mapping[str, Any]
 
@@ -40,7 +40,6 @@ MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 _AMOUNTS = {"trading_costs": amount, "model_cost": bill}
 """The measures that are money, which are shown with their currency."""
-_MOST_NAMED = 6
 _BOUNDS = {"model_cost": "at least", "net_return": "at most"}
 """What these measures become if some calls may have been billed for an unknown amount."""
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -222,11 +221,9 @@ def verdicts_on_returns(report: Report) -> list[str]:
     sentences = [book["gap"]["sentence"] for book in shadows if book["verdict"] != "undecided"]
     if undecided := [book["name"] for book in shadows if book["verdict"] == "undecided"]:
         verb = "is" if len(undecided) == 1 else "are"
-        if len(undecided) > _MOST_NAMED:
-            undecided[_MOST_NAMED - 1 :] = [f"{len(undecided) - _MOST_NAMED + 1:,} more"]
         sentences.append(
-            f"{listing(undecided)} {verb} undecided against {report['against']}: so far, luck "
-            "could explain the gap. Returns alone take years to tell."
+            f"{short_listing(undecided)} {verb} undecided against {report['against']}: so far, "
+            "luck could explain the gap. Returns alone take years to tell."
         )
     return sentences
 

@@ -39,7 +39,7 @@ function plot(id, traces, layout) {
   const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
   const width = byId(id).clientWidth || byId(id).closest("section").clientWidth; // A closed fold has none.
   const whole = { template, width, dragmode, showlegend: false, hovermode: false, ...layout };
-  return Plotly.react(id, traces, whole, { displayModeBar: false, showTips: false });
+  return Plotly.react(id, traces, whole, { displayModeBar: false, showTips: false, doubleClick: "reset" });
 }
 
 // Returns where a chart's axes lie on the screen, and converts between their values and pixels.
@@ -125,7 +125,7 @@ function drawCurves(data) {
     shapes,
     uirevision: "keep the zoom",
     xaxis: { anchor: "y2" },
-    yaxis: { domain: [0.34, 1], tickformat: "+.2~%", title: { text: "Return" } },
+    yaxis: { domain: [0.34, 1], tickformat: ".2~%", title: { text: "Return" } },
     yaxis2: { domain: [0, 0.27], tickformat: ".2~%", title: { text: "Drawdown" }, rangemode: "tozero" },
   }).then(() => refit(data));
 }

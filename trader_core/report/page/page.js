@@ -35,7 +35,7 @@ function openDecision(data, id, kind) {
 async function start() {
   const data = await unpack();
   const draw = () =>
-    Promise.all([drawCurves(data), drawTrades(data), drawBand(data, "skill", "+.3~f"), drawBand(data, "returns", "+.2~%")]);
+    Promise.all([drawCurves(data), drawTrades(data), drawBand(data, "skill", ".3~f"), drawBand(data, "returns", ".2~%")]);
   await draw();
   addTip("curves", (...place) => curvesTip(data, ...place));
   addTip("prices", (...place) => tradesTip(data, ...place));
