@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 import pytest
 
 from support.project import RULE_BOOKS
+from trader_core import Decision, Guard, Strategy
 from trader_core.testing import answer, flat_bars, random_walk
 
 DAYS = flat_bars(40).dates.tolist()
@@ -63,6 +64,103 @@ def test_a_run_that_could_not_start_shows_until_one_succeeds(
 
     daily(DAYS[1])
     assert all("Nothing is wrong" in shown for shown in (banner(), *in_the_terminal(project)))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        'jornal = "paper.db"\nreport = "today.html"',
+        'journal = "paper.db"\nreport = "today.html # x',
+    ],
+)
+def test_a_typo_in_the_journals_or_the_pages_own_line_shows_too(project, daily, banner, lines):
+    project.configure('journal = "paper.db"', CONFIG)
+    daily(DAYS[0])
+    project.configure(lines, RULE_BOOKS)
+    daily(DAYS[1], exits=2)
+    assert "The last run failed." in banner()
+    project("halt", "--journal", "paper.db")
+    assert "Halted" in banner()
+
+
+def codes(project):
+    return [alert["code"] for alert in project.json("status")["alerts"]]
+
+
+def test_a_wrong_day_is_no_failed_run(project, daily):
+    daily(DAYS[3])
+    for day in (DAYS[0], DAYS[30]):
+        project.run(day, exits=2)
+    assert codes(project) == []
+
+
+def test_runs_that_never_decide_earn_no_tick(project, daily, clock):
+    daily(DAYS[0])
+    for day in DAYS[2:5]:
+        clock.now = datetime.combine(day, time(16), UTC)
+        project("run", exits=(0, 1))
+        assert "missed_days" in codes(project)
+
+
+def test_an_observer_that_failed_shows(project, daily, banner):
+    project.write(
+        "dead.py",
+        """
+        from trader_core import hookimpl
+
+        @hookimpl
+        def trader_cycle_finished(cycle):
+            raise ConnectionError("no route")
+        """,
+    )
+    project.configure('plugins = ["dead.py"]', CONFIG, "[observers.dead]")
+    daily(DAYS[0], exits=1)
+    assert "no route" in banner()
+    assert codes(project) == ["observer_failed"]
+
+
+def test_an_error_after_an_order_was_sent_does_not_say_that_none_was(floor, monkeypatch):
+    monkeypatch.setattr("trader_core.engine.run.record_sectors", fail_otherwise)
+    with pytest.raises(Exception, match="midway"):
+        floor.evening(FRIDAY, "buy")
+    [alert, *_] = floor.project.json("status")["alerts"]
+    assert floor.orders("buy")
+    assert "midway through its orders" in alert["text"]
+    assert "ordered nothing" not in alert["text"]
+
+
+def fail_otherwise(*arguments):
+    raise RuntimeError("unforeseen")
+
+
+def test_a_repeat_of_the_day_does_not_clear_a_failed_guard(trader):
+    class Broken(Guard):
+        name, version = "broken", "1"
+        review = fail_otherwise
+
+    trader.install(Broken)
+    trader.bars["A"] = flat_bars(2)
+    trader.configure('[guards.broken]\n[books.a]\nstrategy = "buy_and_hold"')
+    for _ in range(2):
+        trader.run(DAYS[0])
+        assert [alert["code"] for alert in trader.results.status()["alerts"]] == ["guard_failed"]
+
+
+def test_a_weekly_rule_that_raised_twice_decides_once_it_is_mended(trader):
+    mended = MONDAY + timedelta(days=2)
+
+    class Raising(Strategy):
+        name, version = "raising", "1"
+
+        def decide(self, moment):
+            return Decision("buy", "") if moment.day >= mended else fail_otherwise()
+
+    trader.install(Raising)
+    trader.bars["A"] = flat_bars(20)
+    trader.configure('[books.a]\nstrategy = "raising"\nschedule = "weekly"')
+    for day in (FRIDAY, MONDAY, MONDAY + timedelta(days=1), mended):
+        trader.run(day)
+        assert bool(trader.results.status()["alerts"]) == (day < mended)
 
 
 def test_a_damaged_journal_takes_the_tick_off_the_page(project, daily, banner):

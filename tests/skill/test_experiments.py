@@ -154,7 +154,7 @@ def test_doctor_says_what_can_be_learnt_and_how_many_symbols_it_takes(project, m
     check = skill_check()
     assert (check["check"], check["status"]) == ("skill", "ok")
     assert "a gap between two books of 0.132 and 0.093" in check["detail"]
-    assert "50 symbols would show a score of 0.05, and 92 a gap of that size" in check["detail"]
+    assert "50 symbols to show a score of 0.05 in a year, and 92 to show a gap" in check["detail"]
     assert "The models cost about $" in check["detail"]
     project.configure('[universe]\nsymbols = ["S1"]', model.table(model="unknown"), LLM_BOOK)
     check = skill_check()

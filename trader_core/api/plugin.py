@@ -1,5 +1,6 @@
 """What every kind of plugin class has in common."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -20,10 +21,16 @@ def at_default(settings: Settings) -> list[str]:
     return sorted(type(settings).model_fields.keys() - settings.model_dump(exclude_defaults=True))
 
 
+def path_in(folder: Path, given: object) -> Path:
+    """Resolve a path as a user typed it against a folder, and expand a leading `~`."""
+    # Path.expanduser would raise for a user that does not exist.
+    return folder / os.path.expanduser(str(given).replace("\\", "/"))  # noqa: PTH111
+
+
 def beside_config(path: Path, info: ValidationInfo) -> Path:
     """Resolve a path against the config file's folder, and expand a leading `~`."""
     folder: Path = info.context["folder"] if info.context else Path()
-    return folder / Path(str(path).replace("\\", "/")).expanduser()
+    return path_in(folder, path)
 
 
 ConfigPath = Annotated[Path, AfterValidator(beside_config)]

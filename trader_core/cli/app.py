@@ -77,14 +77,21 @@ class App:
         try:
             yield
         except Exception as error:
-            from trader_core.config.file import paths_in_a_broken_config
             from trader_core.research.publishing import publish_a_failed_run
 
-            own, page = paths_in_a_broken_config(self.config_path)
-            journal = self.journal_option or own
-            is_its_own = journal.resolve() == own.resolve()
-            publish_a_failed_run(journal, page if is_its_own else None, error, utc_now())
+            publish_a_failed_run(*self.journal_and_page(), error, utc_now())
             raise
+
+    def journal_and_page(self) -> tuple[Path, Path | None]:
+        """Return the journal and any `report` that the config names for it, even a broken one."""
+        from trader_core.config.file import paths_in_a_broken_config
+
+        try:
+            own, page = self.config.tables.journal, self.config.tables.report
+        except Exception:
+            own, page = paths_in_a_broken_config(self.config_path)
+        journal = self.journal_option or own
+        return journal, page if journal.resolve() == own.resolve() else None
 
     def look_past_a_broken_config(self) -> None:
         """Take the journal from a config that cannot be read, if a run has failed on that."""
@@ -194,19 +201,16 @@ def command(
 def _rewrite_page(app: App) -> bool:
     """Rewrite the config's HTML report. If that fails, print the fault and return True.
 
-    Nothing is done if the config names no `report`, or is gone or broken.
+    Nothing is done if the config is gone, or names no `report` for this journal.
     """
     from trader_core.cli.output import print_problems
 
-    try:
-        config = app.config
-    except (InputError, OSError):
+    journal, page = app.journal_and_page()
+    if page is None:
         return False
-    if config.tables.report is None:
-        return False
-    from trader_core.research.publishing import page_of, rewrite_page
+    from trader_core.research.publishing import rewrite_page
 
-    return print_problems(rewrite_page(app.journal, page_of(config, app.journal)))
+    return print_problems(rewrite_page(journal, page))
 
 
 def _refuse_contradictions(app: App, options: Mapping[str, Any]) -> None:

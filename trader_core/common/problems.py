@@ -16,6 +16,10 @@ class FatalError(InputError):
     """An error that ends the command even while a book decides. Any other costs only that book."""
 
 
+class WrongDay(InputError):
+    """The user has asked for a run of a day that cannot be run. No scheduled run has failed."""
+
+
 class CutShort(Exception):
     """A run could not go on after it had begun to change the broker's orders."""
 

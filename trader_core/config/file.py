@@ -18,11 +18,13 @@ from pydantic_core import ErrorDetails
 
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.files import read_text
+from trader_core.api.plugin import path_in
 from trader_core.api.secrets import guard_environment
 from trader_core.config.schema import BookTable, Tables
 
 MAX_CONFIG_BYTES = 2**20
 # A key of over 32 dotted parts, which takes time quadratic in its depth to parse.
+_LOOSE_SETTING = re.compile(r"""\s*(\w+)\b[\s=:"'“”]+([^"'“”\0]+?)(?:["'“”]|\s+#|\s*$)""")
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 _MERGED_KEYS = ("limits", "guards")
 """The tables that a book takes key by key from the one that it is `like`."""
@@ -190,22 +192,21 @@ def merged(base: Any, own: Any) -> Any:
 def paths_in_a_broken_config(path: Path) -> tuple[Path, Path | None]:
     """Return the `journal` and any `report` of a config that cannot be read as a whole.
 
-    Each line above its first table is read alone, and one that is not valid is passed over.
+    They are looked for above its first table, in spite of a misspelt key or a missing quote.
     """
-    keys: dict[str, Any] = {}
+    keys: dict[str, str] = {}
     with suppress(InputError):
         lines = read_text(path, MAX_CONFIG_BYTES).splitlines()
-        for line in takewhile(lambda line: not line.lstrip().startswith("["), lines):
-            with suppress(InputError):
-                keys |= _parse_toml(path, line)
-    given = {
-        key: path.parent / Path(value.replace("\\", "/")).expanduser()
-        for key in ("journal", "report")
-        if isinstance(value := keys.get(key), str)
-    }
-    page = given.get("report")
+        top = takewhile(lambda line: not line.lstrip().startswith("["), lines)
+        keys = {found[1]: found[2] for line in top if (found := _LOOSE_SETTING.match(line[:1000]))}
+
+    def path_of(key: str) -> Path | None:
+        spellings = get_close_matches(key, keys, n=1, cutoff=0.8)
+        return path_in(path.parent, keys[spellings[0]]) if spellings else None
+
+    page = path_of("report")
     is_a_page = page is not None and page.suffix.lower() in (".html", ".htm")
-    return given.get("journal", path.with_name("trader.db")), page if is_a_page else None
+    return path_of("journal") or path.with_name("trader.db"), page if is_a_page else None
 
 
 def _parse_toml(path: Path, text: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from functools import partial
 
 from trader_core.books.sizing import Proposal
-from trader_core.config.setup import BookSetup, Setup
+from trader_core.config.setup import BookSetup, ModelBookSetup, Setup
 from trader_core.deciders.decider import SOURCE_FAILED
 from trader_core.journal.decisions import Entry
 from trader_core.journal.journal import Journal
@@ -81,8 +81,8 @@ class FailedDecisions:
     def overdue(self, name: str, today: date, symbols: Iterable[str]) -> Collection[str] | None:
         """Return the symbols on which one of `books` has failed to decide; None on its own day.
 
-        Those are all of `symbols` if the book failed as a whole. A useless reply or a strategy's
-        error is tried again only once. A reply that never came has no such limit.
+        Those are all of `symbols` if the book failed as a whole. What would pay for another call,
+        such as a useless reply, is tried again only once.
         """
         since = last_due(self.books[name], today, self._calendar)
         if since == today:
@@ -96,7 +96,8 @@ class FailedDecisions:
             later = read(since + one_day, today - one_day)
             entries, was_a_retry = later or read(since, since), bool(later)
         has_failed = _unanswered(entries) if was_a_retry else failure_among(entries)
-        has_raised = not was_a_retry and any(one.fault == "strategy_error" for one in entries)
+        may_retry = not (was_a_retry and isinstance(self.books[name], ModelBookSetup))
+        has_raised = may_retry and any(one.fault == "strategy_error" for one in entries)
         return {one.symbol for one in entries if one.fault} if has_failed or has_raised else None
 
     def _failed_in_a_run(self, name: str, since: date, today: date) -> bool:

@@ -9,7 +9,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
 from trader_core.api.strategy import MIN_WARMUP
 from trader_core.books.book import Book
-from trader_core.common.problems import Notice, Problems
+from trader_core.common.problems import Notice, Problems, WrongDay
 from trader_core.common.progress import Progress
 from trader_core.config.setup import BookSetup, MarketSetup, Setup
 from trader_core.engine.abroad import join_markets
@@ -198,7 +198,7 @@ def find_day(
     up to `as_of`. The calendar also covers the `recorded` days.
     """
     if as_of and as_of > now.date() + timedelta(days=1):
-        raise InputError(f"--as-of {as_of} is in the future. Name a day that has closed.")
+        raise WrongDay(f"--as-of {as_of} is in the future. Name a day that has closed.")
     around = [as_of or now.date(), *recorded]
     calendar = calendar_of(exchange, min(around), max(around))
     complete = now - delay
@@ -208,9 +208,7 @@ def find_day(
         )
     close = calendar.at_close(calendar.on_or_before(as_of))
     if close.time > complete:
-        raise InputError(
-            f"--as-of {as_of}: that day's bar is not complete yet. Name an earlier day."
-        )
+        raise WrongDay(f"--as-of {as_of}: that day's bar is not complete yet. Name an earlier day.")
     return calendar, close
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from trader_core.api.errors import InputError
 from trader_core.api.feed import AsOf
 from trader_core.books.book import Book
-from trader_core.common.problems import Problems
+from trader_core.common.problems import Problems, WrongDay
 from trader_core.common.progress import Progress
 from trader_core.config.registry import PluginError
 from trader_core.config.setup import Setup
@@ -95,7 +95,8 @@ def plan_run(
     if ending := calendar_ending(market.calendar, calendar, as_of.time.date()):
         problems.warn("calendar", ending)
     if span and as_of.day < span[1]:
-        raise InputError(
+        error = InputError if as_of.live else WrongDay
+        raise error(
             f"{journal.path} has reached {span[1]}, so it cannot run {as_of.day}. "
             "Run a later day, or use `trader backtest` for the past."
         )

@@ -17,7 +17,7 @@ from trader_core.api.plugin import Settings
 from trader_core.api.secrets import describe
 from trader_core.common.clock import Clock
 from trader_core.common.deadlines import within
-from trader_core.common.problems import HALTED, CutShort, Notice, Problems
+from trader_core.common.problems import HALTED, CutShort, Notice, Problems, WrongDay
 from trader_core.common.progress import Progress, silently
 from trader_core.config.registry import Observer
 from trader_core.config.setup import Setup
@@ -60,9 +60,7 @@ def run(
     money needs. A dry run works on a copy, and sends no order.
     """
     if setup.broker and as_of:
-        raise InputError(
-            "--as-of works only with the sim broker: a real one cannot trade the past."
-        )
+        raise WrongDay("--as-of works only with the sim broker: a real one cannot trade the past.")
     require_real_money_consent(setup.broker, real_money or dry_run)
     parts = (rehearsing, ReadingExecutor) if dry_run else (writing, BrokerExecutor)
     return _run(setup, path, as_of, clock, progress, *parts, deciding=True)
@@ -180,13 +178,13 @@ def _run(
                 else:  # Such as `sell`, which must not hide what the last run has met.
                     journal.runs.amend(listed)
                 journal.commit()
+                books, forecasts = _summaries(manager, setup, journal, plan.day, last_event)
 
             notes = [*plan.notes, *manager.notes]
             if plan.turn.market and (note := new_segment_note(setup, journal, plan.day)):
                 notes.append(note)
             if plan.turn.market and journal.halted_since:
                 notes.append(HALTED)
-            books, forecasts = _summaries(manager, setup, journal, plan.day, last_event)
             if not dry_run:
                 listed += _back_up(journal)
             return Cycle(plan.day, dry_run, books, listed, notes, forecasts)
@@ -221,7 +219,7 @@ def _cut_short_on_error(broker: BrokerExecutor | None) -> Iterator[None]:
     """Turn an error into `CutShort` if orders have been sent, naming holdings without a stop."""
     try:
         yield
-    except (InputError, OSError) as error:
+    except Exception as error:
         if not (broker and broker.has_sent):
             raise
         bare = "".join(f" {symbol} has no stop." for symbol in broker.unprotected())

@@ -27,6 +27,12 @@ def bill(value: Amount, unit: str | None = "USD") -> str:
     return amount(value, unit)
 
 
+def money(value: Decimal, unit: str | None = None) -> str:
+    """Format a cost for a sentence: as `bill` does, but without cents from 100 up."""
+    unit = unit or "USD"
+    return _in(fmt.count(value), unit) if abs(value) >= 100 else bill(value, unit)
+
+
 def exact_bill(dollars: Amount) -> str:
     """Format what one call cost, to four decimals or else to two significant digits."""
     if dollars is None:

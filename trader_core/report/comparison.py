@@ -271,7 +271,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     if header.made_up:
         yield MADE_UP
     elif (header.kind == "backtest" or header.began_as_backtest) and not has_leavers:
-        yield SURVIVORS
+        began = "" if header.kind == "backtest" else "This journal began as a backtest. "
+        yield began + SURVIVORS
 
 
 def _unmeasured_cost_notes(comparison: Comparison) -> Iterator[str]:

@@ -43,7 +43,7 @@ def coverage(report: Report) -> ReportTable:
         if whole := [row for row in sections if row not in patchy]:
             names = ", ".join(row["section"] for row in whole)
             rows.append([book, names, fmt.count(max(row["prompts"] for row in whole)), "100%"])
-    caption = 'It is counted for each symbol of each prompt. For the rest, it read "not available".'
+    caption = 'How often a section had data on a symbol. Otherwise the model read "not available".'
     return ReportTable(
         "What the prompts had", ["Book", "Section", "Asked", "Available"], rows, 2, caption
     )
@@ -173,7 +173,7 @@ def _confidence_table(book: Report) -> ReportTable:
 
 def _mean_return_caption(report: Report) -> str:
     """Return the caption that says how a table's mean returns are measured."""
-    return f"Mean return {_later_returns_basis(report)}, and of how many."
+    return f"Mean return {_later_returns_basis(report)}. The count is in brackets."
 
 
 def _cause_cell(row: Report) -> str:

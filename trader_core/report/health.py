@@ -30,6 +30,7 @@ _RECENT_SESSIONS = 30
 _GRACE = timedelta(hours=3)
 _REHEARSAL_IS_OLD = timedelta(days=2)
 _LOST_ORDERS = ("order_failed", "order_expired", "order_lost")
+_LAST_THE_DAY = (*_LOST_ORDERS, "guard_failed")
 """Faults of which a later run of the same day says nothing, though the trade may be gone."""
 
 _RUN_AGAIN = "Mend the cause, and run `trader run` again before the next open."
@@ -41,9 +42,10 @@ _ASKED_AGAIN = (
 _AFTER_A_FAULT = {
     **dict.fromkeys(_LOST_ORDERS, "That trade was not made. Check the account at your broker."),
     "book_failed": f"It made no new decision, and its holdings and stops stay. {_RUN_AGAIN}",
-    "guard_failed": f"That book bought nothing more that day. {_RUN_AGAIN}",
+    "guard_failed": "That book bought nothing more that day. Mend the guard before the next close.",
     "broker_error": f"Orders may not have been sent. Check the account. {_RUN_AGAIN}",
     "backup_failed": "No trade is affected. Mend the cause, and the next run makes one.",
+    "observer_failed": "No trade is affected, but its message is lost. Check [observers].",
     "report_failed": "No trade is affected. Check `report` in the config.",
 }
 _AFTER_ANY_FAULT = f"Holdings and stops stay as they were. {_RUN_AGAIN}"
@@ -64,10 +66,13 @@ def health(journal: Journal, books: Mapping[str, Book], now: datetime) -> dict[s
     overdue = _overdue_text(journal, run) if run and overdue_at else None
 
     alerts = list(_failures(journal))
-    if run and overdue and overdue_at and now >= overdue_at:
-        since = [day for day in missed if day > run.day]
-        lost = f" No book decided on {_sessions(since)}." if since else ""
-        alerts.append(Problem("missed_days" if since else "overdue", overdue + lost))
+    decided = str(journal.days.last_decided() or "")
+    is_overdue = overdue_at and now >= overdue_at
+    if since := [day for day in missed if day > decided]:
+        cause = overdue if is_overdue else _runs_decide_nothing(journal)
+        alerts.append(Problem("missed_days", f"{cause} No book decided on {_sessions(since)}."))
+    elif overdue and is_overdue:
+        alerts.append(Problem("overdue", overdue))
     alerts += _current_problems(journal, books)
     all_clear = None
     if run and header.kind == "run" and not alerts:
@@ -76,10 +81,9 @@ def health(journal: Journal, books: Mapping[str, Book], now: datetime) -> dict[s
         "alerts": [{"code": alert.code, "text": str(alert)} for alert in alerts],
         "health": {
             "all_clear": all_clear,
-            "mended": list(_mended(journal, books, [d for d in missed if run and d < run.day])),
+            "mended": list(_mended(journal, books, [day for day in missed if day < decided])),
             "overdue_at": overdue_at and overdue_at.astimezone(UTC).isoformat(),
             "overdue": overdue,
-            "failed_run": (failed := failed_run(journal.path)) and failed._asdict(),
         },
     }
 
@@ -158,6 +162,14 @@ def _meanwhile(journal: Journal) -> str:
     return "The simulated holdings stay, and the next run books any fills and stops since."
 
 
+def _runs_decide_nothing(journal: Journal) -> str:
+    """Return the alert that runs go on, but none of late could decide."""
+    return (
+        f"Runs go on, but decide nothing. {_meanwhile(journal)} A run decides only between a "
+        "close and the next open, and only with that day's prices. Check the schedule and the feed."
+    )
+
+
 def _overdue_at(journal: Journal, run: Run) -> datetime | None:
     """Return the time from which the next run is overdue; None if the calendar ends before.
 
@@ -229,15 +241,12 @@ def _with_advice(journal: Journal, fault: Problem) -> str:
 
 
 def _faults_of_last_run(journal: Journal) -> list[Problem]:
-    """Return the last run's faults, led by those of lost orders from any run of the same day.
-
-    A lost order is one that failed, expired or went missing. A later run does not report it again.
-    """
+    """Return the last run's faults, led by those of that day that cost a trade for good."""
     last = journal.runs.last()
     if not last:
         return []
     of_the_day = [problem for run in journal.runs.of_day(last.day) for problem in run.problems]
-    lost = [problem for problem in of_the_day if problem.code in _LOST_ORDERS]
+    lost = [problem for problem in of_the_day if problem.code in _LAST_THE_DAY]
     return [problem for problem in dict.fromkeys([*lost, *last.problems]) if problem.fault]
 
 
@@ -328,7 +337,7 @@ def _mended(journal: Journal, books: Mapping[str, Book], missed: Sequence[str]) 
             count = sum(counts[day] for day in days)
             yield (
                 f"{book} had {count:,} failed {plural('decision', count)}, on {_sessions(days)}. "
-                "Each became a HOLD, and traded nothing. It has decided since."
+                "Each became a HOLD, and traded nothing."
             )
 
 

@@ -12,7 +12,7 @@ from trader_core.analysis.power import next_effect
 from trader_core.analysis.segments import SetupChange, of_the_outlooks, setup_changes
 from trader_core.analysis.skill import NOT_TESTED, Skill
 from trader_core.analysis.verdict import FIRST_DAY
-from trader_core.report.power import money
+from trader_core.report.amounts import money
 from trader_core.report.sentences import contrast, listing, plural, score, section_names
 
 _SHARES = {
@@ -119,8 +119,8 @@ class PairAnswer:
         if not self._sections:
             return f"prefer {self._label(side)}"
         if side is self._candidate:
-            return f"take {listing(self._sections)} out of the prompt, as {side.name} does"
-        return f"keep {listing(self._sections)} in the prompt, as {side.name} does"
+            return f"take {listing(self._sections)} out of the prompt, as in the book {side.name}"
+        return f"keep {listing(self._sections)} in the prompt, as in the book {side.name}"
 
     def _decided(self) -> str:
         """Return which side is better, by how much, and at what cost."""
@@ -146,8 +146,11 @@ class PairAnswer:
             sentences.append(self._gap_sentence())
         bounds, own_score = self._candidates_lead(), own.verdict.mean if own else None
         if bounds and own_score is not None and -bounds[1] >= max(own_score, 0):
-            loss = f"A loss of up to {-bounds[1]:.3f} is wider than the score itself"
-            sentences.append(f"{loss} ({score(own_score)}), so that bound is no answer.")
+            sentences.append(
+                f"That range is no answer: {self._candidate.name} could still be worse by "
+                f"{-bounds[1]:.3f}, more than {self._incumbent.name}'s whole score "
+                f"({score(own_score)})."
+            )
         effect, sessions = next_effect(gap.deviation(pair=True), gap.verdict.days, gap.tests)
         month = self._last + timedelta(days=sessions * 365.25 / TRADING_DAYS)
         when = f"{_MONTHS[month.month - 1]} {month.year}"
@@ -169,9 +172,8 @@ class PairAnswer:
 
     def _gap_sentence(self) -> str:
         """Return a sentence with the shadow's score less the reference's."""
-        return (
-            f"Against {self._reference.name}, {self._shadow.name} scores {score_clause(self._gap)}."
-        )
+        names = f"{self._shadow.name} minus {self._reference.name}"
+        return f"The gap in score, {names}, is {score_clause(self._gap)}."
 
     def _question(self) -> str:
         """Return a clause such as "whether news helps"."""

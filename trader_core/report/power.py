@@ -11,9 +11,9 @@ from trader_core.analysis.power import (
     usual_deviation,
 )
 from trader_core.analysis.scoring import FEWEST_SYMBOLS
-from trader_core.api import fmt
 from trader_core.gateway.estimates import CENT
 from trader_core.journal.hindsight import Tried
+from trader_core.report.amounts import money
 
 _NOTABLE_GAIN = 1.05
 
@@ -110,28 +110,15 @@ def more_symbols(symbols: int, tests: int, has_sectors: bool) -> str | None:
     book, pair = (symbols_needed(tests, pair=one, has_sectors=has_sectors) for one in (False, True))
     if symbols >= pair:
         return None
+    rule = "More symbols answer sooner. As a rule, it takes"
     if symbols >= book:
-        return (
-            f"More symbols answer sooner: in a year, {pair} symbols would show a gap of "
-            f"{GOOD_SCORE} between two books."
-        )
+        return f"{rule} {pair} symbols to show a gap of {GOOD_SCORE} between two books in a year."
     return (
-        f"More symbols answer sooner: in a year, {book} symbols would show a score of "
-        f"{GOOD_SCORE}, and {pair} a gap of that size between two books."
+        f"{rule} {book} symbols to show a score of {GOOD_SCORE} in a year, and {pair} to show a "
+        "gap of that size between two books."
     )
 
 
 def about(dollars: Decimal) -> str:
     """Format an estimate as "about $12.50", or as "under $0.01"."""
     return money(dollars) if 0 < dollars < CENT else f"about {money(dollars)}"
-
-
-def money(amount: Decimal, currency: str | None = None) -> str:
-    """Format an amount as "$12.50" or "12.50 EUR", without cents from 100 up. None is dollars.
-
-    A part of a cent reads "under $0.01".
-    """
-    if 0 < amount < CENT:
-        return f"under {money(CENT, currency)}"
-    figure = fmt.count(amount) if abs(amount) >= 100 else fmt.number(amount)
-    return f"${figure}" if currency in (None, "USD") else f"{figure} {currency}"

@@ -10,7 +10,7 @@ from trader_core.analysis.pairs import Pair
 from trader_core.analysis.segments import SetupChange
 from trader_core.analysis.verdict import FIRST_DAY, smallest_mean
 from trader_core.api import fmt
-from trader_core.report.power import money
+from trader_core.report.amounts import money
 
 RELATIONS = {"ahead": "ahead of", "behind": "behind", "undecided": "undecided against"}
 _NOTABLE_EXPOSURE_GAP = 0.1

@@ -30,7 +30,7 @@ _FIGURES = (
 )
 _TOO_GOOD = 0.7  # A rank IC.
 _LUCK = (
-    "Only the first sentence is a verdict. The other intervals are ordinary ones of 95%, so one "
+    "Only the first sentence is a verdict. The other ranges are narrower, and only hints: one "
     "slice in twenty stands out by luck."
 )
 

@@ -40,7 +40,7 @@ def all_tables(sheet: Report, *, brief: bool) -> list[ReportTable]:
             ((name, one["mean_return"], one["high"]) for name, one in fifths),
             daily_return,
         ),
-        _table("With no controls", [("Rank IC", sheet["rank_ic"], sheet["rank_ic_high"])]),
+        _table("Plain correlation", [("Rank IC", sheet["rank_ic"], sheet["rank_ic_high"])]),
         _table("Break-even cost in bps", map(_cost_line, sheet["costs"]), bps),
         _table("Score by sector", slices("sector", "between_sectors")),
         _table("Score by section", slices("section")),
@@ -64,7 +64,7 @@ def _by_period(sheet: Report, *, brief: bool) -> ReportTable:
     if brief and len(lines) > 2:
         worst = min(lines[:-1], key=lambda line: line[1])
         lines = [
-            (f"Worst other, {worst[0]}", *worst[1:]),
+            (f"Worst before, {worst[0]}", *worst[1:]),
             (f"Latest, {lines[-1][0]}", *lines[-1][1:]),
         ]
     return _table(f"Score by month, {above} of {len(months)} above 0", lines)

@@ -11,7 +11,8 @@ from trader_core.analysis.skill import Skill
 from trader_core.analysis.verdict import FIRST_DAY, radius
 from trader_core.gateway.estimates import total_cost
 from trader_core.journal.journal import Journal
-from trader_core.report.power import money, more_symbols
+from trader_core.report.amounts import money
+from trader_core.report.power import more_symbols
 from trader_core.report.sentences import listing, plural, score, short_listing
 
 Scored = Mapping[str, Skill | None]

@@ -16,10 +16,10 @@ from trader_core.analysis import metrics, tuning
 from trader_core.analysis.tuning import SweepReturns
 from trader_core.api import fmt
 from trader_core.config.grid import label, shown
+from trader_core.report.amounts import money
 from trader_core.report.comparison import MADE_UP, SURVIVORS, UNVERIFIED
 from trader_core.report.hindsight import hindsights
 from trader_core.report.members import members_note, members_record
-from trader_core.report.power import money
 from trader_core.report.sentences import plural, yearly
 from trader_core.report.tables import MEASURES, ReportTable, holding_label
 

@@ -200,19 +200,15 @@ def detectable(report: Report) -> ReportTable:
         "The smallest score that these symbols can show",
         ["Undecided", "In 6 months", "In 12 months", "Model cost a year"],
         rows,
-        caption="Months count from the start or, past the first six, from now. "
-        "A pair's cost is the first book's less the second's.",
+        caption="A smaller score would likely still be undecided by then. The months count from "
+        "the book's start or, once it is six months old, from now. For two books, the cost is how "
+        "much more the first one pays.",
     )
 
 
 def decided_first(findings: Iterable[Report]) -> list[Report]:
     """Sort records so that those whose verdict is "undecided" come last."""
     return sorted(findings, key=lambda finding: finding["verdict"] == "undecided")
-
-
-def gaps(books: Sequence[Report]) -> list[Report]:
-    """Return each shadow's gap in returns to the reference, those with a decided verdict first."""
-    return [book["gap"] for book in decided_first(books) if book["gap"]]
 
 
 def verdicts_on_returns(report: Report) -> list[str]:

@@ -1,5 +1,6 @@
 """Checks and converts the days, names, paths and amounts that the Python API is given."""
 
+import os
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal, InvalidOperation
@@ -77,7 +78,7 @@ def parse_count(argument: str, value: object) -> int:
 
 def parse_path(value: str | PathLike[str]) -> Path:
     """Return a Path, with a leading ~ expanded."""
-    return Path(value).expanduser()
+    return Path(os.path.expanduser(value))  # noqa: PTH111
 
 
 def check_page_path(value: str | PathLike[str]) -> Path:

@@ -37,7 +37,12 @@ from trader_core.research.arguments import (
     parse_span,
     without_numpy,
 )
-from trader_core.research.publishing import page_of, publish_a_failed_run, rewrite_page
+from trader_core.research.publishing import (
+    add_to_the_last_run,
+    page_of,
+    publish_a_failed_run,
+    rewrite_page,
+)
 from trader_core.research.results import Results, backtest_results, open_journal
 from trader_core.research.sweeps import Sweep, run_sweep
 
@@ -207,7 +212,11 @@ class Project:
             observers = [] if dry_run else builder.observers()
         if dry_run:
             return run_day()
-        return observed(observers, day or clock().date(), run_day_and_rewrite_page)
+        cycle = observed(observers, day or clock().date(), run_day_and_rewrite_page)
+        if late := [problem for problem in cycle.problems if problem.code == "observer_failed"]:
+            add_to_the_last_run(path, late)
+            rewrite_page(path, page)
+        return cycle
 
     def results(self) -> Results:
         """Open the journal of daily runs."""

@@ -1,5 +1,6 @@
 """Builds the report and writes its page, also the one that the config's `report` names."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.common.clock import utc_now
 from trader_core.common.files import replacing
-from trader_core.common.problems import CutShort
+from trader_core.common.problems import CutShort, WrongDay
 from trader_core.config.file import ConfigFile
 from trader_core.journal.failed_runs import record_failed_run
 from trader_core.journal.file import JournalLocked, locked, reading, writing
@@ -70,20 +71,27 @@ def rewrite_page(path: Path, page: Path | None) -> list[Problem]:
             build_report(journal, Scope(), page)
     except Exception as cause:
         fault = Problem("report_failed", f"The page was not rewritten. {describe(cause)}")
-        with suppress(InputError, OSError), locked(path), writing(path) as journal:
-            journal.runs.amend([fault])
-            journal.commit()
+        add_to_the_last_run(path, [fault])
         _write_an_alert_alone(path, page, str(fault))
         return [fault]
     return []
 
 
+def add_to_the_last_run(path: Path, faults: Sequence[Problem]) -> None:
+    """Record faults that came up after a run had ended, if its journal can be written."""
+    if path.exists():
+        with suppress(InputError, OSError), locked(path), writing(path) as journal:
+            journal.runs.amend(faults)
+            journal.commit()
+
+
 def publish_a_failed_run(path: Path, page: Path | None, error: Exception, now: datetime) -> None:
     """Keep the error that has ended a run beside the journal at `path`, and put it on the page.
 
-    A run that only found another at work has not failed.
+    A run that only found another at work, or was given a wrong day, has not failed.
     """
-    if isinstance(error, JournalLocked) or not (path.is_file() or (page and page.is_file())):
+    has_files = path.is_file() or (page and page.is_file())
+    if isinstance(error, JournalLocked | WrongDay) or not has_files:
         return
     record_failed_run(path, now, describe(error), has_traded=isinstance(error, CutShort))
     if page:

@@ -39,7 +39,7 @@ class BarChart(NamedTuple):
 def charts_of(sheet: Report) -> list[BarChart]:
     """Return the charts of a sheet's decay, its quantiles and its months."""
     charts = [
-        _chart("Score against the return so many days on", sheet["decay"], "day", "score", score),
+        _chart("Score on each day after the outlook", sheet["decay"], "day", "score", score),
         _chart(
             "Return a day by fifth of outlook, best last",
             *(sheet["quantiles"], "quantile", "mean_return", daily_return),

@@ -240,7 +240,9 @@ function spreadMarks() {
     near = near.filter((other) => x - other.x < MARK_ROOM);
     const room = (y) => Math.min(MARK_ROOM, ...near.map((other) => Math.hypot(other.x - x, other.y - y)));
     let y = own;
-    for (let step = 2; room(y) < MARK_ROOM && step < axes.height && own >= 0 && own <= axes.height; step += 2) {
+    const isInView = x >= 0 && x <= axes.width && own >= 0 && own <= axes.height;
+    const mayFit = isInView && near.length < axes.height / MARK_ROOM;
+    for (let step = 2; mayFit && step < axes.height && room(y) < MARK_ROOM; step += 2) {
       const inside = [own - step, own + step].filter((place) => place > MARK_ROOM / 2 && place < axes.height - MARK_ROOM / 2);
       y = inside.reduce((best, place) => (room(place) > room(best) ? place : best), y);
     }

@@ -12,7 +12,8 @@ from trader_core.config.setup import ModelBookSetup
 from trader_core.gateway.estimates import Estimates
 from trader_core.journal.journal import Journal
 from trader_core.prompt.size import full_tokens
-from trader_core.report.power import cut_by_the_cap, describe_power, describe_yearly_cost, money
+from trader_core.report.amounts import money
+from trader_core.report.power import cut_by_the_cap, describe_power, describe_yearly_cost
 from trader_core.report.running_cost import (
     asked_in_a_run,
     daily_estimates,
