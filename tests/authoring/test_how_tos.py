@@ -78,7 +78,7 @@ def test_your_first_comparison(demo):
     shown = follow(demo, *sections.values())
     for words in (
         "Nothing is wrong",
-        "turtle is undecided",
+        "turtle are undecided",
         "<technicals>",
         "no_technicals is und",
     ):

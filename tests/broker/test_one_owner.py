@@ -73,8 +73,10 @@ def test_a_lost_journal_sends_nothing_until_it_is_recovered(holding, recover, lo
     recover("--yes")
     assert writes(holding) == []
     after = holding.book()
-    for key in ("cash", "equity", "positions", "orders"):
+    for key in ("cash", "equity", "positions"):
         assert after[key] == before[key]
+    lost = {"decision": None, "reason": None}
+    assert after["orders"] == [order | lost for order in before["orders"]]
     assert "knows every" in recover().stdout
 
     assert faults(holding.run()) == []

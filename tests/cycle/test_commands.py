@@ -93,7 +93,8 @@ def test_books_in_processes_of_their_own_give_the_same_journal(project, monkeypa
     def results(threshold):
         monkeypatch.setattr("trader_core.engine.processes._BARS_WORTH_A_PROCESS", threshold)
         report = project.json("backtest", "--from", "2020-01-01", "--to", "2021-12-31")
-        report["standing"]["last_acted"] = without_ids(report["standing"]["last_acted"])
+        for record in (*report["standing"]["fills"], *report["standing"]["orders"]):
+            del record["decision"]
         assert_books_equal_their_events("backtest.db")
         lists = [project.json(kind, "--journal", "backtest.db") for kind in ("decisions", "trades")]
         return report, *map(without_ids, lists), [d["id"] for d in lists[0]]

@@ -280,7 +280,7 @@ def test_a_cost_with_such_calls_reads_at_least_wherever_it_shows(project, model)
     project.configure(model.table(extra="timeout_seconds = 0.2"), LLM_BOOK)
     model.fail(Fault(hang=True))
     project.run(DAYS[1], exits=1)
-    assert "at least 0.00" in " ".join(project("compare", "--detail").stdout.split())
+    assert "at least $0.00" in " ".join(project("compare", "--detail").stdout.split())
     assert "1 call got no reply" in " ".join(project.json("compare")["notes"])
     row = next(csv.DictReader(project("compare", "--csv").stdout.splitlines()))
     assert row["unpriced_calls"] == "1"

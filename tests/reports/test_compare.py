@@ -290,7 +290,8 @@ def test_an_empty_journal_and_a_single_day_need_nothing_but_the_journal(project)
     assert {(b["total_return"], b["verdict"]) for b in project.json("compare")["books"][1:]} == {
         (None, "undecided")
     }
-    assert "a verdict takes 20" in " ".join(project("compare", "--html", "one.html").stdout.split())
+    shown = project("compare", "--detail", "--html", "one.html").stdout
+    assert "a verdict takes 20" in " ".join(shown.split())
 
 
 def test_the_table_as_csv(project, backtested):

@@ -215,7 +215,7 @@ def test_a_config_of_forecasts_alone(project):
     assert [(one["return_gap"], one["skill_gap"]) for one in report["twins"]] == [(None, 0)]
     for options in ([], ["--detail"]):
         shown = text_of(project("compare", *options))
-        assert "twin and reader are set up alike" in shown
+        assert "twin is a twin of reader" in shown
         assert "Returns" not in shown
     assert "reader and the other forecasts" in (project.folder / "page.html").read_text()
     results = open_journal(project.journal)

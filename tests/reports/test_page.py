@@ -74,7 +74,7 @@ def test_the_keyboard_toggles_zooms_sorts_and_opens(folder, open_page, expect):
     axis = page.locator("#curves .xaxislayer-above").last
     expect(lines).to_have_count(10)
     whole = axis.text_content()
-    page.locator("#toggles input").first.press("Space")
+    page.locator("#toggles input").nth(1).press("Space")
     expect(lines).to_have_count(8)
     page.get_by_role("button", name="1 month").press("Enter")
     expect(axis).not_to_have_text(whole)
@@ -84,7 +84,7 @@ def test_the_keyboard_toggles_zooms_sorts_and_opens(folder, open_page, expect):
     returns = [float(cell.rstrip("%")) for cell in cells]
     assert returns == sorted(returns, reverse=True)
 
-    page.locator("#live [data-decision]").first.press("Enter")
+    page.locator("#fills tr", has_text="llm").get_by_role("button").first.press("Enter")
     assert "Template: frame@1" in page.inner_text("dialog[open]")
     page.keyboard.press("Escape")
     page.emulate_media(media="print")

@@ -62,6 +62,27 @@ def test_a_stop_that_fired_yesterday_shows_and_a_hold_does_not(floor, page_of):
     assert "A stop sold these shares." in page.inner_text("dialog[open]")
 
 
+def test_fills_of_missed_days_show_and_a_tiny_price_keeps_its_digits(trader, page_of):
+    trader.bars["A"] = Bars(DAYS[:6], *[np.full(6, 0.000022)] * 4, np.full(6, 1e12))
+    trader.configure('[books.a]\nstrategy = "buy_and_hold"')
+    trader.run(DAYS[0])
+    trader.run(DAYS[5])
+    [fill] = rows_of(page_of(trader.journal), "Fills since the run before")
+    assert (fill["Date"], fill["Price"]) == (str(DAYS[1]), "$0.000022")
+
+
+def test_a_book_that_has_left_the_config_has_no_order_in_status(project):
+    project.prices(A=flat_bars(2))
+    book = '[books.{}]\nstrategy = "buy_and_hold"\n'
+    project.configure(book.format("kept"), book.format("gone"))
+    project.run(DAYS[0])
+    project.configure(book.format("kept"))
+    project.run(DAYS[1])
+    shown = " ".join(project("status").stdout.split())
+    assert "when it left the config" in shown
+    assert "Orders for the next open" not in shown
+
+
 def test_a_target_that_waits_shows(trader, page_of):
     trader.bars.update(A=flat_bars(3), B=flat_bars(3))
     plan = {0: {"A": buy(100)}, 1: {"A": sell(0), "B": buy(100)}}

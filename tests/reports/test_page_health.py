@@ -201,7 +201,9 @@ def test_a_missed_day_becomes_a_note_once_runs_go_on(project, daily, clock, open
     page = open_page(project.folder / "today.html", now=clock.now)
     assert "Nothing is wrong" in page.inner_text("#health")
     page.click("#health summary")
-    assert f"no book decided on {DAYS[1]}. The holdings stayed" in page.inner_text("#health")
+    assert f"no book decided on {DAYS[1]}. Earlier orders and stops went on" in page.inner_text(
+        "#health"
+    )
     assert project.json("status")["alerts"] == []
 
 

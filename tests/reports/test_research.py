@@ -73,7 +73,7 @@ def test_python_gives_the_commands_results_and_writes_no_journal(project, result
     saved = open_journal("backtest.db")
     for name in FRAMES:
         pd.testing.assert_frame_equal(getattr(results, name)(), getattr(saved, name)())
-    assert results.report() == saved.report()
+    assert results.report() == saved.report() | {"journal": "This backtest"}
     table, report = results.compare(), project.json("compare", "--journal", "backtest.db")
     assert table.index.tolist() == ["turtle", "rsi", "C (benchmark)", "Holding all 3"]
     assert table["sharpe"].tolist() == [

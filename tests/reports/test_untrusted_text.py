@@ -19,7 +19,8 @@ BARS = random_walk(60)
 @pytest.fixture
 def journal(trader):
     trader.bars.update(A=BARS, B=random_walk(60, seed=1))
-    trader.news["A"] = [Headline(HOSTILE, datetime(2020, 3, 26, tzinfo=UTC), HOSTILE)]
+    days = datetime(2020, 1, 2, tzinfo=UTC), datetime(2020, 3, 26, tzinfo=UTC)
+    trader.news["A"] = [Headline(HOSTILE, day, HOSTILE) for day in days]
     trader.model.script = lambda request: answer("buy", reason=HOSTILE)
     config = (
         'live = "llm"\n[universe]\nbenchmark = "B"\n[books.llm]\nstrategy '
@@ -50,12 +51,12 @@ def test_in_a_browser(project, journal, open_page, expect):
     page = open_page(project.folder / "report.html", 375)
     assert "entry_period 20 -> 10" in page.inner_text("body")
     assert name in page.inner_text("#toggles")
-    assert '<script>document.title="ran"</script>' in page.inner_text("#live")
-    page.locator("#live [data-decision]").first.click()
+    page.select_option("#symbol", "A")
+    page.locator("#fills tr", has_text="llm").get_by_role("button").first.click()
     story = page.inner_text("#story")
     assert '<script>document.title="ran"</script>' in story
     assert "u003cscript" in story
     page.keyboard.press("Escape")
     page.locator("#curves").hover()
-    expect(page.locator("#curves .hoverlayer")).to_contain_text(name)
+    expect(page.locator("#curves .tip")).to_contain_text(name)
     assert (page.title(), page.locator("img").count()) == ("trader compare", 0)

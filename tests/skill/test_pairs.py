@@ -67,7 +67,7 @@ def a_little(salt):
         (honest, guessing, "The cheap model is worse than the big model: its score is"),
         (guessing, honest, "The cheap model is better than the big model: its score is"),
         (honest, honest, "The cheap model is exactly as good, and saves $"),
-        (a_little(1), a_little(2), "is wider than the score itself"),
+        (a_little(1), a_little(2), "That range is no answer"),
     ],
 )
 def test_a_cheaper_model_is_named(lab, big, cheap, finding):

@@ -35,7 +35,7 @@ def figures(report):
     return [test[key] for test in tests for key in FIGURES]
 
 
-def test_compare_leads_with_each_verdict_and_then_the_pairs(project, trader):
+def test_compare_leads_with_the_pairs_and_then_each_verdict(project, trader):
     report = backtest(trader, seer=FORESIGHT, coin=NOISE, fool=-FORESIGHT, mute=NOISE * np.nan)
     assert [one["verdict"] for one in skills(report).values()] == [
         "skill", "undecided", "backwards", None
@@ -47,8 +47,8 @@ def test_compare_leads_with_each_verdict_and_then_the_pairs(project, trader):
     assert (report["skill_tests"], skills(report)["seer"]["days"]) == (5, 98)
     shown = project("compare", "--journal", trader.journal, "--html", "page.html").stdout
     parts = [
-        "Skill",
         "is worse than seer",
+        "Skill",
         "No skill score for mute: no outlook has been given",
         "Alpha",
     ]

@@ -130,8 +130,9 @@ def test_status_and_compare_count_the_same_missed_days(live, project):
     live.run(0, 1, 5, 6)
     live.clock.now = at(DAYS[11], 12)
     assert project.json("status")["missed_days"] == [ISO[n] for n in (2, 3, 4, 7, 8, 9, 10)]
-    [alert] = project.json("compare")["alerts"]
-    assert "7 sessions" in alert["text"]
+    for report in (project.json("status"), project.json("compare")):
+        [alert], [note] = report["alerts"], report["health"]["mended"]
+        assert ("4 sessions" in alert["text"], "3 sessions" in note) == (True, True)
 
 
 @pytest.mark.parametrize(("words", "kept"), [(["halt"], 1), (["sell", "AAA"], 2)])

@@ -56,7 +56,7 @@ def test_a_withdrawal_needs_the_live_books_cash_and_spares_a_shadow_that_lacks_i
         project("deposit", "--", amount, exits=2)
     project("withdraw", 100_000, "--book", "idle", exits=2)
     project("deposit", 20_000, "--book", "main")
-    assert "twin can spare 80,000.00" in project("withdraw", 90_000).stdout
+    assert "twin can spare $80,000.00" in project("withdraw", 90_000).stdout
     cash = {b["name"]: float(b["cash"]) for b in project.json("status")["books"]}
     assert cash == {"main": 30_000, "twin": 100_000, "idle": 10_000}
 

@@ -50,6 +50,8 @@ def assert_reports_are_as_pinned(released, but=()):
                 old, new = comparable(released, command, old, new)
             if "skill_notes" in old:
                 old, new = map(without_the_symbols_needed, (old, new))
+            if command.startswith("compare"):
+                old, new = map(without_what_is_now_told_otherwise, (old, new))
             if command == "compare --config pence.toml":
                 old = as_corrected_since(old)
             assert as_in(old, new) == to_nine_places(old), command
@@ -60,15 +62,30 @@ def up_to_the_last_run(command, report):
     if command.startswith("status"):
         last = report["last_run"]["day"]
         return report | {"missed_days": [day for day in report["missed_days"] if day <= last]}
-    if "alerts" in report and "pence" not in command:  # Runs with --as-of are never behind.
+    if "alerts" in report:  # Earlier missed days are notes now.
         return report | {"alerts": [a for a in report["alerts"] if a["code"] != "missed_days"]}
     return report
 
 
 def without_the_symbols_needed(report):
     """Leave out the last note on skill, whose figures go by the release's own score."""
-    assert "within a year" in report["skill_notes"][-1]
+    assert "a year" in report["skill_notes"][-1]
     return report | {"skill_notes": report["skill_notes"][:-1]}
+
+
+def without_what_is_now_told_otherwise(report):
+    """Leave out `last_acted`, the alerts' advice, and a portfolio's count of prompts."""
+    report = deepcopy(report)
+    (report.get("standing") or {}).pop("last_acted", None)
+    for alert in report.get("alerts", ()):
+        del alert["text"]
+    for row in report.get("coverage", ()):
+        if row["book"] == "manager":
+            row["available"] /= row.pop("prompts")
+    if "notes" in report:
+        began = "This journal began as a backtest. "
+        report["notes"] = [note.removeprefix(began) for note in report["notes"]]
+    return report
 
 
 def as_corrected_since(report):

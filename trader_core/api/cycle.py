@@ -77,3 +77,5 @@ class Cycle:
     problems: Sequence[Problem]
     notes: Sequence[str]
     forecasts: Sequence[ForecastSummary] = ()
+    currency: str | None = None
+    """That of the books' equity and cash; None if it is not known."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trader_core.api.cycle import Problem
 from trader_core.cli.app import App, command
 from trader_core.common.clock import utc_now
 
@@ -54,9 +53,7 @@ def status(app: App) -> None:
         app.out.json(report)
         return
     show_health(app.out, report)
-    if run := report["last_run"]:
-        warnings = [Problem(**one) for one in run["problems"] if not one["fault"]]
-        app.out.items(f"Warning: {warning}" for warning in warnings[:_MOST_WARNINGS])
+    app.out.items(f"Warning: {one}" for one in report["health"]["warnings"][:_MOST_WARNINGS])
     _show_books(app, report)
     _show_broker_orders(app, report)
 
@@ -72,7 +69,9 @@ def _show_books(app: App, report: Mapping[str, Any]) -> None:
     totals = [
         [
             book_label(book["name"], book["live"], book["stand_in"]),
-            f"{book['date']} and fills since" if book["has_moved"] else book["date"],
+            book["date"]
+            + (" and fills since" if book["has_moved"] else "")
+            + (", when it left the config" if book["has_stopped"] else ""),
             amount(book["equity"], unit),
             amount(book["cash"], unit),
         ]
@@ -87,7 +86,7 @@ def _show_books(app: App, report: Mapping[str, Any]) -> None:
             app.out.say(f"On {forecast['date']}, the forecast {name} {done}.")
         else:
             app.out.say(f"The forecast {name} has not been asked yet.")
-    for table in live.of_all_books(books, unit):
+    for table in live.of_all_books([book for book in books if not book["has_stopped"]], unit):
         app.out.table(table)
 
 

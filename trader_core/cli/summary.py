@@ -8,6 +8,7 @@ from trader_core.cli.output import Output
 from trader_core.report import differences, live, tables
 from trader_core.report.comparison import MADE_UP, SURVIVORS
 from trader_core.report.health import without_an_alert
+from trader_core.report.sentences import plural
 
 Report = Mapping[str, Any]
 
@@ -100,6 +101,10 @@ def show_health(out: Output, report: Report, most: int | None = None) -> None:
 def _show_standing(out: Output, report: Report, most: int | None = None) -> None:
     """Print what needs attention now, at most `most` things, and then the live book."""
     show_health(out, report, most)
+    if report["kind"] == "run" and (count := len(report["health"]["warnings"])):
+        out.say(
+            f"The last run had {count:,} {plural('warning', count)}, which `trader status` lists."
+        )
     if report["alerts"] or report["health"]["mended"]:
         out.say()
     if report["standing"]:

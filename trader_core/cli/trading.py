@@ -73,6 +73,7 @@ def daemon(app: App, real_money: bool) -> None:
 
 def _show_cycle(app: App, cycle: Cycle) -> None:
     """Print a run's results: each book's totals, the fills and orders, and the notes."""
+    from trader_core.report.amounts import amount
     from trader_core.report.forecasts import activity
     from trader_core.report.tables import ReportTable, book_label
 
@@ -81,7 +82,7 @@ def _show_cycle(app: App, cycle: Cycle) -> None:
     books = [
         [
             book_label(book.name, book.live, book.stand_in),
-            *map(fmt.number, (book.equity, book.cash)),
+            *(amount(one, cycle.currency) for one in (book.equity, book.cash)),
             *map(str, (book.positions, book.decisions, book.faults)),
         ]
         for book in cycle.books

@@ -187,7 +187,7 @@ def _run(
                 notes.append(HALTED)
             if not dry_run:
                 listed += _back_up(journal)
-            return Cycle(plan.day, dry_run, books, listed, notes, forecasts)
+            return Cycle(plan.day, dry_run, books, listed, notes, forecasts, journal.header.unit)
 
 
 def _record_context(

@@ -21,6 +21,7 @@ from trader_core.journal.notices import Notices
 from trader_core.journal.outlooks import Outlooks
 from trader_core.journal.runs import Runs
 from trader_core.market.exchanges import Exchanges
+from trader_core.market.sessions import same_exchange
 from trader_core.market.timetable import Timetable
 
 
@@ -56,6 +57,11 @@ class Header:
     """The calendar of each symbol that does not trade on the clock's. None in formats 1 and 2."""
     rehearsal: bool | None = None
     """True while all of its days were run with `--as-of`. Commands then act at its last close."""
+
+    @property
+    def unit(self) -> str | None:
+        """The account's currency. If none is named, that is USD in New York and else unknown."""
+        return self.currency or ("USD" if same_exchange(self.calendar or "XNYS", "XNYS") else None)
 
 
 class Journal:

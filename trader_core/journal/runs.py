@@ -45,6 +45,11 @@ class Runs:
         """Return a session's runs: its evening's, any repeats, and one after the next open."""
         return list(self._select("WHERE day = ? ORDER BY id", day))
 
+    def day_before(self, day: date) -> date | None:
+        """Return the last session before `day` that has had a run, or None."""
+        found = self._db.value("SELECT max(day) FROM runs WHERE day < ?", str(day))
+        return date.fromisoformat(found) if found else None
+
     def _select(self, clause: str, *parameters: object) -> Iterator[Run]:
         """Yield the runs that an SQL clause selects."""
         sql = f"SELECT id, day, finished, problems FROM runs {clause}"

@@ -3,16 +3,8 @@
 from decimal import Decimal
 
 from trader_core.api import fmt
-from trader_core.journal.journal import Journal
-from trader_core.market.sessions import same_exchange
 
 Amount = str | Decimal | float | None
-
-
-def unit_of(journal: Journal) -> str | None:
-    """Return the account's currency. If none is named, that is USD in New York and else unknown."""
-    header = journal.header
-    return header.currency or ("USD" if same_exchange(header.calendar or "XNYS", "XNYS") else None)
 
 
 def amount(value: Amount, unit: str | None) -> str:
@@ -42,7 +34,9 @@ def exact_bill(dollars: Amount) -> str:
 
 
 def price(value: Amount, unit: str | None) -> str:
-    """Format a price as `fmt.price` does, with its currency."""
+    """Format a price as `fmt.price` does, with its currency. Under 0.1 it has four digits."""
+    if value is not None and 0 < float(value) < 0.1:
+        return _in(f"{Decimal(f'{float(value):.4g}'):f}", unit)
     return fmt.ABSENT if value is None else _in(fmt.price(value), unit)
 
 

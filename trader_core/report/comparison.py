@@ -20,7 +20,6 @@ from trader_core.analysis.performance import Performance
 from trader_core.analysis.segments import changed_settings, has_a_stand_in, unversioned_edits
 from trader_core.analysis.skill import Skills
 from trader_core.report import forecasts, notices, sentences
-from trader_core.report.amounts import unit_of
 from trader_core.report.health import health, unfinished_note
 from trader_core.report.hindsight import hindsights
 from trader_core.report.members import members_note, members_record
@@ -79,7 +78,7 @@ def summary(comparison: Comparison, scores: Skills | None, now: datetime) -> dic
         "equal_weight": _equal_weight_record(comparison),
         "members": members_record(comparison.member_coverage),
         "currency": journal.header.currency,
-        "unit": unit_of(journal),
+        "unit": journal.header.unit,
         "segments": [
             row for book in comparison.shown for row in _segment_records(book, comparison.last)
         ],

@@ -55,8 +55,8 @@ def health(journal: Journal, books: Mapping[str, Book], now: datetime) -> dict[s
     """Return the `alerts` and the `health` of a report, given the journal's books.
 
     `health` has `all_clear`, a sentence that is None unless a recent run has succeeded and there is
-    no alert. It also has the notes on what is `mended`, and the alert that is `overdue` from the
-    time `overdue_at` on, unless another run has come by then.
+    no alert. It also has the notes on what is `mended`, the last run's `warnings`, and the alert
+    that is `overdue` from the time `overdue_at` on, unless another run has come by then.
     """
     run, header = journal.runs.last(), journal.header
     running = {*(header.books or books), header.live}
@@ -82,6 +82,11 @@ def health(journal: Journal, books: Mapping[str, Book], now: datetime) -> dict[s
         "health": {
             "all_clear": all_clear,
             "mended": list(_mended(journal, books, [day for day in missed if day < decided])),
+            "warnings": [
+                str(one)
+                for one in (run.problems if run else ())
+                if not one.fault and one.code != "missed_days"
+            ],
             "overdue_at": overdue_at and overdue_at.astimezone(UTC).isoformat(),
             "overdue": overdue,
         },
@@ -145,9 +150,7 @@ def missed_days(journal: Journal, now: datetime) -> list[str]:
 def _failures(journal: Journal) -> Iterator[Problem]:
     """Yield an alert if the last run could not finish, or if a backtest was cut short."""
     if journal.header.kind != "backtest" and (failed := failed_run(journal.path)):
-        text = (
-            f"The last run failed. {failed.cause.rstrip('.')}. That was on {_in_utc(failed.when)}."
-        )
+        text = f"The last run failed. {_closed(failed.cause)} That was on {_in_utc(failed.when)}."
         if not failed.has_traded:
             text += f" It ordered nothing. {_meanwhile(journal)} Mend that, and run `trader run`."
         yield Problem("run_failed", text)
@@ -237,7 +240,7 @@ def _with_advice(journal: Journal, fault: Problem) -> str:
     advice = _AFTER_A_FAULT.get(fault.code, _AFTER_ANY_FAULT)
     if journal.header.kind == "backtest":
         advice = "The results lack what that prevented. Mend the cause, and repeat the backtest."
-    return f"{str(fault).rstrip('.')}. {advice}"
+    return f"{_closed(str(fault))} {advice}"
 
 
 def _faults_of_last_run(journal: Journal) -> list[Problem]:
@@ -304,7 +307,7 @@ def _faulted_decisions(journal: Journal, books: Mapping[str, Book]) -> Iterator[
             if book in forecasts_in(journal):
                 failure, effect = "gave no outlook", "No book traded those on its outlooks."
             first = faulted[0]
-            what = f"{book} {failure} on {share} on {first.day}. {first.reason.rstrip('.')}."
+            what = f"{book} {failure} on {share} on {first.day}. {_closed(first.reason)}"
             yield Problem(fault, " ".join(filter(None, [what, effect, _remedy(first)])))
 
 
@@ -327,8 +330,8 @@ def _mended(journal: Journal, books: Mapping[str, Book], missed: Sequence[str]) 
         return
     if missed and missed[-1] >= recent[0]:
         yield (
-            f"Missed: no book decided on {_sessions(missed)}. The holdings stayed, and a later run "
-            "booked any fills and stops. Nothing needs doing."
+            f"Missed: no book decided on {_sessions(missed)}. Earlier orders and stops went on, "
+            "and a later run booked them. Nothing needs doing."
         )
     for book in books:
         current = {row.day for row in _latest_decisions(journal, book)}
@@ -339,6 +342,11 @@ def _mended(journal: Journal, books: Mapping[str, Book], missed: Sequence[str]) 
                 f"{book} had {count:,} failed {plural('decision', count)}, on {_sessions(days)}. "
                 "Each became a HOLD, and traded nothing."
             )
+
+
+def _closed(text: str) -> str:
+    """Return text with a full stop, unless it ends as a sentence already."""
+    return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
 def _sessions(days: Sequence[str]) -> str:

@@ -32,8 +32,9 @@ def headline(book: Record, unit: str | None, kind: str | None) -> str:
         return sentence
     stops = sum(fill["side"] == "stop" for fill in book["fills"])
     at_a_stop = f" ({stops:,} at a stop)" if stops else ""
+    period = "Since the run before, it" if _has_caught_up(book) else "Its last session"
     return (
-        f"{'' if book['live'] else 'No book is live. '}{sentence} Its last session had "
+        f"{'' if book['live'] else 'No book is live. '}{sentence} {period} had "
         f"{filled or 'no'} {plural('fill', filled)}{at_a_stop}, and it has "
         f"{waiting or 'no'} {plural('order', waiting)} for the next open."
     )
@@ -88,7 +89,13 @@ def fills(book: Record, unit: str | None) -> ReportTable:
         for one in book["fills"]
     ]
     header = ["Date", "Symbol", "Trade", "Reason", "Shares", "Price"]
-    return ReportTable("The last session's fills", header, rows, 4, decisions=_ids(book["fills"]))
+    title = "Fills since the run before" if _has_caught_up(book) else "The last session's fills"
+    return ReportTable(title, header, rows, 4, decisions=_ids(book["fills"]))
+
+
+def _has_caught_up(book: Record) -> bool:
+    """Tell whether some of the book's latest fills are of missed days."""
+    return any(fill["date"] < book["date"] for fill in book["fills"])
 
 
 def orders(book: Record, unit: str | None) -> ReportTable:

@@ -1,6 +1,7 @@
 """A book as it stands: what it has, what its last session brought, and what it will do next."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -41,6 +42,7 @@ def standing(journal: Journal, name: str, book: Book) -> Record:
         "stand_in": asks_a_stand_in(journal, name),
         "date": str(book.mark.day),
         "has_moved": has_moved,
+        "has_stopped": name not in (header.live, *(header.books or [name])),
         "equity": decimal_text(equity),
         "cash": decimal_text(book.cash),
         "frozen": book.frozen,
@@ -93,9 +95,14 @@ def asks_a_stand_in(journal: Journal, name: str) -> bool:
 
 
 def _latest_fills(journal: Journal, name: str, book: Book) -> Iterator[Record]:
-    """Yield a record of each fill of the book's last session, and of any since."""
+    """Yield a record of each fill of the book's last session, and of any since.
+
+    After missed days, they go back to the run before.
+    """
     assert book.mark
-    for fill in journal.events.fills(Filter([name], first=book.mark.day)):
+    earlier = journal.runs.day_before(book.mark.day)
+    first = earlier + timedelta(days=1) if earlier else book.mark.day
+    for fill in journal.events.fills(Filter([name], first=first)):
         yield {
             "date": fill.day,
             "symbol": fill.symbol,

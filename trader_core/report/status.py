@@ -7,7 +7,6 @@ from typing import Any
 from trader_core.analysis.segments import forecasts_in
 from trader_core.journal.broker import unprotected
 from trader_core.journal.journal import Journal
-from trader_core.report.amounts import unit_of
 from trader_core.report.health import health, lacks_run_after_open, missed_days
 from trader_core.report.records import decimal_text
 from trader_core.report.standing import asks_a_stand_in, standing
@@ -31,7 +30,7 @@ def status(journal: Journal, now: datetime) -> dict[str, Any]:
         "selling_all": journal.selling_all,
         "broker": journal.header.broker,
         "currency": journal.header.currency,
-        "unit": unit_of(journal),
+        "unit": journal.header.unit,
         "account": account.id if account else None,
         "unpaid_dividends": decimal_text(account.unpaid_total()) if account else None,
         "last_run": asdict(run) if run else None,

@@ -15,7 +15,7 @@ from trader_core.journal.calls import Call
 from trader_core.journal.decisions import DecisionRow
 from trader_core.journal.journal import Journal
 from trader_core.prompt.template import Layout
-from trader_core.report.amounts import exact_bill, price, unit_of
+from trader_core.report.amounts import exact_bill, price
 from trader_core.report.conversations import calls_behind, transcript
 from trader_core.report.records import RECORDS, decimal_text, decision_row, trade_row
 
@@ -50,7 +50,7 @@ class Stories:
         self._outlooks = lru_cache(_KEPT_AT_HAND)(journal.outlooks.on)
         self._ids = lru_cache(_KEPT_AT_HAND)(lambda book, day: journal.decisions.ids([book], [day]))
         self._of_call = lru_cache(_KEPT_AT_HAND)(self._read_call)
-        self._currencies, self._unit = journal.rates.load().currencies, unit_of(journal)
+        self._currencies, self._unit = journal.rates.load().currencies, journal.header.unit
 
     def of(self, row: DecisionRow, *, with_texts: bool = True) -> Story:
         """Return a decision with its inputs, prompt, reply and fills. What it lacks is None.

@@ -19,6 +19,7 @@ from trader_core.execution.revaluation import book_transfers
 from trader_core.journal.file import JournalLocked, changing, locked, reading, writing
 from trader_core.journal.journal import Journal
 from trader_core.market.timetable import Timetable
+from trader_core.report import amounts
 
 
 @dataclass(slots=True)
@@ -165,8 +166,8 @@ def transfer(path: Path, amount: Decimal, named: Sequence[str], now: datetime) -
         free = {name: _free_cash(journal, name, book) for name, book in books.items()}
         short = [name for name, book in books.items() if _is_short(book, free[name], amount)]
         for name in short:
-            spare = max(free[name], ZERO)
-            lack = f"{name} can spare {spare:,.2f} in cash, and cannot be left with no equity"
+            spare = amounts.amount(max(free[name], ZERO), journal.header.unit)
+            lack = f"{name} can spare {spare} in cash, and cannot be left with no equity"
             if named or name == header.live or len(short) == len(books):
                 raise InputError(f"{lack}. Withdraw less, or wait until it has sold.")
             done.append(f"{lack}, so it stays as it is. Its returns still compare.")
@@ -189,10 +190,11 @@ def _move(journal: Journal, name: str, book: Book, amount: Decimal, now: datetim
     book.transfers.append(Transfer(day, amount))
     book_transfers(journal, name, book)
     journal.books.save(name, book)
+    moved, cash = (amounts.amount(one, journal.header.unit) for one in (abs(amount), book.cash))
     if day > book.mark.day:
         verb = "gets" if amount > 0 else "gives up"
-        return f"{name} {verb} {abs(amount):,.2f} at the close of {day}, once a run has reached it."
-    return f"{name} now has {book.cash:,.2f} in cash."
+        return f"{name} {verb} {moved} at the close of {day}, once a run has reached it."
+    return f"{name} now has {cash} in cash."
 
 
 def _is_short(book: Book, free: Decimal, amount: Decimal) -> bool:

@@ -16,7 +16,7 @@ const literal = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt
 const percent = (value) => value.toLocaleString("en", { style: "percent", minimumFractionDigits: 2, signDisplay: "exceptZero" });
 
 function price(value, unit) {
-  const figure = value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: value < 1 ? 6 : 2 });
+  const figure = value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: value < 1 ? 8 : 2 });
   return unit === "USD" ? `$${figure}` : [figure, unit].filter(Boolean).join(" ");
 }
 
@@ -132,6 +132,7 @@ function drawCurves(data) {
 
 // Fits both upright axes to the shown lines, on the days that are in view.
 function refit(data) {
+  if (!shownCurves(data).length) return;
   const { xaxis } = byId("curves").layout;
   if (xaxis.autorange) return Plotly.relayout("curves", { "yaxis.autorange": true, "yaxis2.autorange": true });
   const [first, last] = xaxis.range.map((time) => time.slice(0, 10));

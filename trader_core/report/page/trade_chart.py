@@ -13,7 +13,6 @@ from trader_core.analysis.comparison import Comparison
 from trader_core.api import fmt
 from trader_core.journal.database import Damaged, IsoDay
 from trader_core.journal.decisions import DecisionRow, Filter
-from trader_core.report.amounts import unit_of
 from trader_core.report.stories import Stories, lines_of, texts_of
 
 _LEAST_SPLIT = 1.2
@@ -108,8 +107,9 @@ class TradeChart:
         prices = self._comparison.prices
         rows = self._price_rows()
         closes = prices.closes[rows.start : rows.stop, [prices.column[s] for s in symbols]].T
-        known = np.where(closes > 0, closes.round(4), None).tolist()  # type: ignore[call-overload]
-        foreign, unit = self._journal.rates.load().currencies, unit_of(self._journal)
+        closes = np.where(closes < 1, closes.round(10), closes.round(4))
+        known = np.where(closes > 0, closes, None).tolist()  # type: ignore[call-overload]
+        foreign, unit = self._journal.rates.load().currencies, self._journal.header.unit
         return {
             "days": prices.days[rows.start : rows.stop],
             "closes": dict(zip(symbols, known, strict=True)),

@@ -21,6 +21,7 @@ from trader_core.config.build import Builder
 from trader_core.config.setup import ModelBookSetup, SignalsBookSetup
 from trader_core.execution.broker.account_check import check_account
 from trader_core.execution.broker.ownership import refuse_unknown_orders
+from trader_core.journal.failed_runs import failed_run
 from trader_core.journal.integrity import check_whole
 from trader_core.journal.journal import Journal
 from trader_core.market.signals import span_of
@@ -232,7 +233,9 @@ class Doctor:
 
 
 def _check_schedule(journal: Journal) -> str:
-    """Warn if no book decided on some sessions, or if no run comes after the open at a broker."""
+    """Warn of a failed run, of missed sessions, or if no run comes after the open at a broker."""
+    if failed := failed_run(journal.path):
+        raise CheckWarning(f"the last run failed, on {failed.when[:10]}. Run `trader run` again")
     if lacks_run_after_open(journal):
         raise CheckWarning(NO_RUN_AFTER_OPEN)
     if missed := missed_days(journal, utc_now()):
