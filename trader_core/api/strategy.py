@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from numbers import Real
@@ -108,6 +108,12 @@ class Strategy(Plugin):
     """Settings under which `explain` has other wording, for its fingerprint. See `Section`."""
     fingerprint_with_added: ClassVar[str | None] = None
     """As for a `Section`."""
+    price_columns: ClassVar[Collection[str] | None] = None
+    """The columns of `study` that are prices. Set it, even to (), only if the rest of the study
+    stays the same when all prices, or all volumes, are multiplied by any number.
+
+    A backtest then runs `study` once for each symbol, and not once for each dividend and split.
+    """
 
     @property
     def warmup(self) -> int:
@@ -138,6 +144,22 @@ def warmup_of(plugin: Plugin) -> int:
     if not isinstance(warmup, Real) or not float(warmup) <= MAX_WARMUP:
         raise TypeError(f"warmup must be a number of bars up to {MAX_WARMUP:,}, not {warmup!r:.40}")
     return math.ceil(max(MIN_WARMUP, float(warmup)))
+
+
+def price_columns_of(strategy: Strategy) -> Collection[str] | None:
+    """Return the `price_columns` that hold for a strategy's `study`; None if it has none.
+
+    A subclass with a `study` of its own does not inherit them.
+    """
+    for kind in type(strategy).__mro__:
+        if kind is Strategy:
+            return ()
+        if "price_columns" in vars(kind):
+            break
+        if "study" in vars(kind):
+            return None
+    names: object = strategy.price_columns
+    return [names] if isinstance(names, str) else strategy.price_columns
 
 
 class ModelStrategy(Strategy):

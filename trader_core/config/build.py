@@ -12,6 +12,7 @@ from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
 from trader_core.config.books import BookFactory
 from trader_core.config.factory import PluginFactory
+from trader_core.common.talib_import import import_talib
 from trader_core.config.file import ConfigFile
 from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError, Registry, Source, file_source
@@ -230,6 +231,7 @@ class Builder:
 
         `broken` has the error of each book that could not be built.
         """
+        import_talib()
         account = self.tables.account
         guards = [guard for book in books for guard in book.guards]
         model_books = [book for book in books if isinstance(book, ModelBookSetup)]

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
-from trader_core.api.strategy import Strategy, Study, warmup_of
+from trader_core.api.strategy import Strategy, Study, price_columns_of, warmup_of
 from trader_core.common.deadlines import restart_deadline
 from trader_core.market.snapshot import Snapshot, Span
-from trader_core.market.stretches import Stretch, stretches_of
+from trader_core.market.stretches import Stretch
 from trader_core.market.view import MarketView
 
 _DAYS_PROBED = 32
@@ -105,7 +105,7 @@ class StudyTables:
         snapshot = market.snapshot
         first = market.index
         shape = snapshot.rows.shape
-        warmup = warmup_of(strategy)
+        price_columns = price_columns_of(strategy) or ()
         entries, exits = np.zeros((2, *shape[::-1]), dtype=bool)
         places = np.zeros(shape[::-1], dtype=np.uint16)
         self.columns: dict[str, Mapping[str, Series]] = {}
@@ -118,7 +118,7 @@ class StudyTables:
         for at, symbol in enumerate(snapshot.symbols):
             if not (span := snapshot.span(symbol, first)):
                 continue
-            stretches = snapshot.stretches.of(symbol, span.first, span.last, warmup)
+            stretches = _stretches(strategy, snapshot, symbol, span.first, span.last)
             studied = _SymbolStudy(strategy, stretches, day_by_day, enough)
             enough = studied.fewest_bars_that_worked
             sessions = span.sessions
@@ -134,7 +134,13 @@ class StudyTables:
             is_kept[-1] = True
             kept = np.flatnonzero(is_kept)
             places[at, sessions] = is_kept.cumsum(dtype=np.uint16) - is_kept
-            self.columns[symbol] = {name: one[span.rows][kept] for name, one in columns.items()}
+            self.columns[symbol] = own = {n: one[span.rows][kept] for n, one in columns.items()}
+            if names := own.keys() & price_columns:
+                traded, forward = (
+                    bars.close[span.first :][span.rows][kept]
+                    for bars in (snapshot.prices[symbol].bars, stretches[0].bars)
+                )
+                own |= _as_traded({name: own[name] for name in names}, forward, traded)
         self.entries = np.ascontiguousarray(entries.T)
         self.exits = np.ascontiguousarray(exits.T)
         self.places = np.ascontiguousarray(places.T)
@@ -150,6 +156,29 @@ class StudyTables:
         self.outlooks[span.sessions, at] = np.where(np.isinf(given), np.nan, given)
 
 
+def _stretches(
+    strategy: Strategy, snapshot: Snapshot, symbol: str, first: int, last: int
+) -> list[Stretch]:
+    """Return the stretches in which to study a symbol's rows from `first` to `last`."""
+    if price_columns_of(strategy) is None:
+        return list(snapshot.stretches.between_ex_dates(symbol, first, last, warmup_of(strategy)))
+    return [snapshot.stretches.whole(symbol, first, last)]
+
+
+def _as_traded(columns: Mapping[str, Series], forward: Series, traded: Series) -> dict[str, Series]:
+    """Turn columns of prices that were adjusted forward into the prices of each row's own day.
+
+    `forward` and `traded` are the closes in those two terms. Ten digits are kept, so that the
+    result does not depend on the day from which the prices were adjusted.
+    """
+    grid = 10.0 ** np.ceil(9 - np.log10(traded))
+    factor = traded / forward * grid
+    return {
+        name: np.where(values == forward, traded, np.rint(values * factor) / grid)
+        for name, values in columns.items()
+    }
+
+
 def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> bool:
     """Tell, from a sample of days, whether a study can fail between two days on which it works.
 
@@ -160,18 +189,17 @@ def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> boo
         return False
     at = int(counts.argmax())
     rows = snapshot.rows[first:, at]
-    prices = snapshot.prices[snapshot.symbols[at]]
     sample = np.random.default_rng(0).permutation(rows[rows >= 0])[:_DAYS_PROBED]
     worked = []
     for place, row in enumerate(np.sort(sample).tolist()):
-        study = _SymbolStudy(strategy, stretches_of(prices, row, row, warmup_of(strategy)))
+        study = _SymbolStudy(strategy, _stretches(strategy, snapshot, snapshot.symbols[at], row, row))
         if not study.errors:
             worked.append(place)
     return any(later - earlier > 1 for earlier, later in pairwise(worked))
 
 
 class _SymbolStudy:
-    """Studies one symbol once for each stretch between splits or dividends, as it looked then.
+    """Studies one symbol once for each of its stretches.
 
     So a backtest sees the very numbers that a daily run saw, and no later split or dividend.
     A study may need more bars than a stretch's first days have, or raise on a bar that only its
@@ -203,6 +231,9 @@ class _SymbolStudy:
 
         A day that failed has NaN readings, and is flagged so that its fault is recorded.
         """
+        if len(self._parts) == 1 and not self.errors:
+            _, (columns, entries, exits), at = self._parts[0]
+            return Readings({n: one[at:] for n, one in columns.items()}, entries[at:], exits[at:])
         failed = Readings({}, np.ones(1, bool), np.ones(1, bool))
         parts = self._parts + [(row, failed, 0) for row in self.errors]
         parts.sort(key=itemgetter(0))

@@ -84,7 +84,7 @@ def sweep(
         data, days = load_past(setup, asked.first, asked.last, (), progress, problems)
         of_sources = replace(setup, books=sources)
         views, record = _backtest_sources(of_sources, data, days, asked, look, problems)
-        _keep_adjusted_bars(data.snapshot, days[0], max(warmup_of(book.strategy) for book in books))
+        data.snapshot.stretches.keep_from_now_on(max(warmup_of(book.strategy) for book in books))
         simulator = _SettingsSimulator(replace(setup, books=books), accounts, data, days, views)
         count = processes_for(len(books), len(books) * data.snapshot.rows.size)
         shares = [partial(simulator.simulate, simulator.order[n::count]) for n in range(count)]
@@ -170,13 +170,6 @@ def _backtest_sources(
     return views, SourcesRecord(
         models, total_cost(costs), reduce(Doubts.joined, doubts), has_signals
     )
-
-
-def _keep_adjusted_bars(snapshot: Snapshot, first: date, warmup: int) -> None:
-    """Adjust each symbol's bars for splits and dividends now, so that all settings share them."""
-    for symbol in snapshot.symbols:
-        if span := snapshot.span(symbol, snapshot.index[first]):
-            snapshot.stretches.keep(symbol, span.first, span.last, warmup)
 
 
 class _SettingsSimulator:

@@ -16,6 +16,7 @@ from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import PluginCaller
 from trader_core.deciders.vetting.lookahead import find_lookahead
 from trader_core.deciders.vetting.robustness import dependence_on_old_bars, error_on_odd_bars
+from trader_core.deciders.vetting.scale import find_dependence_on_scale
 from trader_core.deciders.vetting.scenario import Scenario
 from trader_core.deciders.vetting.validity import find_invalidity
 from trader_core.engine.market_data import MarketData
@@ -128,11 +129,12 @@ def _without_calls(
 
 
 def _check_lookahead(plugin: Strategy | Guard, scenarios: Sequence[Scenario]) -> _Findings:
-    """Try a strategy for look-ahead on one symbol, and run all checks only if that fails."""
+    """Try a strategy's study on one symbol, and run all checks only if that fails."""
     if isinstance(plugin, Guard):
         return _Findings()
     with suppress(Exception, SystemExit):
-        if not find_lookahead(plugin, scenarios[0].bars):
+        bars = scenarios[0].bars
+        if not (find_lookahead(plugin, bars) or find_dependence_on_scale(plugin, bars)):
             return _Findings()
     return _check_all(plugin, scenarios)
 

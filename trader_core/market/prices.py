@@ -154,6 +154,27 @@ class Prices:
         """Return rows `first` to `row`, adjusted for the events up to `row` and no later."""
         return next(self.each_seen_on([(row, first)]))
 
+    def adjusted_forward(self) -> Bars:
+        """Return all bars in the terms of the first: a split or dividend raises the later prices.
+
+        So no event changes an earlier bar. Returns from bar to bar are those of `seen_on`.
+        """
+        bars = self.bars
+        if not self.ex_dates:
+            return bars
+        ex_rows, scales, splits = self.steps
+        counts = np.diff(ex_rows, append=len(bars))
+        by, since = scales.cumprod(), ex_rows[0]
+        # Rounded to about twelve digits, or float noise would make an unchanged price a new high.
+        grids = 10.0 ** np.ceil(11 - np.log10(bars.close[0] / np.maximum(by, 1)))
+        factor, grid = (grids / by).repeat(counts), grids.repeat(counts)
+        columns = np.array(bars.columns())
+        prices, volume = columns[:4, since:], columns[4, since:]
+        np.rint(prices * factor, out=prices)
+        prices /= grid
+        volume /= splits.cumprod().repeat(counts)
+        return Bars(bars.dates, *columns)
+
     def each_seen_on(self, spans: Sequence[tuple[int, int]]) -> Iterator[Bars]:
         """Yield the adjusted bars of each (last row, first row) span, as `seen_on` returns them.
 

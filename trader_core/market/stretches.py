@@ -1,8 +1,9 @@
-"""A symbol's bars as they looked between each ex-date and the next, ready to be studied.
+"""A symbol's bars as a study needs them, so that each day's numbers are those of its daily run.
 
-An ex-date is the day of a split, a dividend or a spin-off, which changes all earlier adjusted
-prices. A study is a rule's calculation over many days at once. A warm-up is the number of earlier
-bars that it needs.
+A study is a rule's calculation over many days at once. An ex-date is the day of a split, a dividend
+or a spin-off, which changes all earlier adjusted prices. So a study is run once for each stretch
+between two ex-dates, unless the scale of prices does not matter to it. A warm-up is the number of
+earlier bars that it needs.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,12 +16,12 @@ _MOST_BARS_KEPT = 5_000_000
 
 
 class Stretch(NamedTuple):
-    """A run of a symbol's bars from one ex-date up to the next, adjusted as they looked then."""
+    """A run of a symbol's rows that one study covers, with the bars to run it on."""
 
     first: int
     last: int
     start: int
-    """The row of the first of `bars`, which is a warm-up before the last ex-date."""
+    """The row of the first of `bars`, which is at least a warm-up before `first`."""
     bars: Bars
     """Up to `last`, and adjusted for the events until then."""
 
@@ -41,32 +42,39 @@ def stretches_of(prices: Prices, first: int, last: int, warmup: int) -> Iterator
 
 
 class Stretches:
-    """Supplies each symbol's bars as `Stretch`es, and caches those that a sweep will reuse."""
+    """Supplies each symbol's bars as `Stretch`es, and can keep them for a sweep's next setting."""
 
     def __init__(self, prices: Mapping[str, Prices]) -> None:
         self._prices = prices
         self._warmup = 0
-        self._room = _MOST_BARS_KEPT
+        self._room = 0
+        self._forward: dict[str, Bars] = {}
         self._kept: dict[tuple[str, int, int], list[Stretch]] = {}
 
-    def keep(self, symbol: str, first: int, last: int, warmup: int) -> None:
-        """Cache a symbol's stretches from row `first` to `last`, unless the cache is full.
+    def keep_from_now_on(self, warmup: int) -> None:
+        """Keep what is supplied, up to a limit. `warmup` is the longest that will be asked for."""
+        self._warmup, self._room = warmup, _MOST_BARS_KEPT
 
-        They then serve any call of `of` for those rows that needs at most `warmup` earlier bars.
-        """
-        if self._room > 0 and self._prices[symbol].ex_dates:
-            kept = list(stretches_of(self._prices[symbol], first, last, warmup))
-            self._kept[symbol, first, last] = kept
-            self._warmup = warmup
-            self._room -= sum(len(stretch.bars) for stretch in kept)
+    def whole(self, symbol: str, first: int, last: int) -> Stretch:
+        """Return rows `first` to `last` as one stretch, of all bars so far, adjusted forward."""
+        bars = self._forward.get(symbol) or self._prices[symbol].adjusted_forward()
+        if self._room > 0 and symbol not in self._forward:
+            self._forward[symbol] = bars
+            self._room -= len(bars)
+        return Stretch(first, last, 0, bars[: last + 1])
 
-    def of(self, symbol: str, first: int, last: int, warmup: int) -> Iterable[Stretch]:
-        """Return a symbol's stretches from row `first` to `last`, from the cache if it has them.
+    def between_ex_dates(
+        self, symbol: str, first: int, last: int, warmup: int
+    ) -> Iterable[Stretch]:
+        """Return a stretch for each part of rows `first` to `last` between two ex-dates.
 
         The bars of each begin `warmup` rows before its ex-date.
         """
-        prices = self._prices[symbol]
-        kept = self._kept.get((symbol, first, last))
+        prices, key = self._prices[symbol], (symbol, first, last)
+        if self._room > 0 and prices.ex_dates and key not in self._kept:
+            self._kept[key] = list(stretches_of(prices, first, last, self._warmup))
+            self._room -= sum(len(stretch.bars) for stretch in self._kept[key])
+        kept = self._kept.get(key)
         if kept is None or warmup > self._warmup:
             return stretches_of(prices, first, last, warmup)
         if warmup == self._warmup:

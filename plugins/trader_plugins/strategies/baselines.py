@@ -70,6 +70,7 @@ class Momentum(PortfolioStrategy):
 
     name = "momentum"
     version = "1"
+    price_columns = ()
 
     class Config(Settings):
         top: int = Field(5, ge=1, description="How many symbols to hold.")

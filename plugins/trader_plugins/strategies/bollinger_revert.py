@@ -11,6 +11,7 @@ class BollingerRevert(Strategy):
 
     name = "bollinger_revert"
     version = "1"
+    price_columns = ("lower", "middle")
 
     class Config(Settings):
         period: int = Field(

@@ -13,6 +13,7 @@ class RsiRevert(Strategy):
 
     name = "rsi_revert"
     version = "1"
+    price_columns = ()
 
     class Config(Settings):
         period: int = Field(14, ge=2, le=1000, description="Days in the RSI.")

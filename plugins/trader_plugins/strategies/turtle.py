@@ -12,6 +12,7 @@ class Turtle(Strategy):
 
     name = "turtle"
     version = "1"
+    price_columns = ("high", "low", "atr")
     added_settings = ({"stop_atr": 0},)
     fingerprint_with_added = "de4327ee1d791d15"
 

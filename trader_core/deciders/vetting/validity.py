@@ -1,4 +1,4 @@
-"""Finds what makes a backtest invalid: chance, hidden state or look-ahead.
+"""Finds what makes a backtest invalid: chance, hidden state, look-ahead or wrong `price_columns`.
 
 Each can look like those after it, so they are sought in that order, and only the first is named.
 """
@@ -13,6 +13,7 @@ from trader_core.api.guard import Guard
 from trader_core.api.strategy import Strategy
 from trader_core.deciders.studies import Readings
 from trader_core.deciders.vetting.lookahead import find_lookahead, first_difference
+from trader_core.deciders.vetting.scale import find_dependence_on_scale
 from trader_core.deciders.vetting.scenario import Scenario, method_of
 from trader_core.deciders.vetting.state import SavedState, random_state
 
@@ -24,7 +25,7 @@ _CUTS = 8
 
 
 def find_invalidity(original: Strategy | Guard, scenarios: Sequence[Scenario]) -> Problem | None:
-    """Return the plugin's use of chance, hidden state or look-ahead, or None if it shows none.
+    """Return the first thing that makes the plugin's backtest invalid, or None.
 
     A new instance is tried, so that the one which will trade has seen nothing.
     """
@@ -59,6 +60,9 @@ def find_invalidity(original: Strategy | Guard, scenarios: Sequence[Scenario]) -
     for one in scenarios:
         if message := find_lookahead(plugin, one.bars):
             return Problem("look_ahead", message)
+    for one in scenarios:
+        if message := find_dependence_on_scale(plugin, one.bars):
+            return Problem("price_columns", message)
     return None
 
 

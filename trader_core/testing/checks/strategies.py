@@ -9,7 +9,7 @@ from trader_core.api.cycle import Problem
 from trader_core.api.decision import Decision
 from trader_core.api.errors import InputError, ServiceError
 from trader_core.api.guard import Guard
-from trader_core.api.strategy import MIN_WARMUP, Strategy, warmup_of
+from trader_core.api.strategy import MIN_WARMUP, Strategy, price_columns_of, warmup_of
 from trader_core.common.own_data import on_behalf_of, own_data_of, refuse_a_known_caller
 from trader_core.deciders.guards import allowed_changes, ask_guard
 from trader_core.deciders.vetting.lookahead import find_lookahead
@@ -77,6 +77,8 @@ def behaviour_checks(plugin: Strategy | Guard, options: CheckOptions) -> Iterato
     yield "no hidden state", partial(check, "hidden_state")
     if isinstance(plugin, Strategy):
         yield "no look-ahead", partial(check, "look_ahead")
+        if plugin.price_columns is not None and price_columns_of(plugin) is not None:
+            yield "only its price columns follow the scale", partial(check, "price_columns")
     else:
         yield (
             "only lowers risk",
