@@ -1,8 +1,9 @@
 """Builds the setup of one command from the config."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ from trader_core.api.broker import Broker
 from trader_core.api.errors import InputError, suggest
 from trader_core.api.feed import Feed
 from trader_core.api.plugin import Settings
+from trader_core.common.talib_import import import_talib
 from trader_core.config.books import BookFactory
 from trader_core.config.factory import PluginFactory
-from trader_core.common.talib_import import import_talib
 from trader_core.config.file import ConfigFile
 from trader_core.config.market import MarketFactory
 from trader_core.config.registry import PluginError, Registry, Source, file_source
@@ -123,7 +124,25 @@ class Builder:
         if named is None:
             named = [name for name in self.book_names if not self.needs_a_model(name)]
         names = sorted(dict.fromkeys(named), key=lambda name: name != self.tables.live)
-        return self._simulation_setup(*self._books.build_all(names, tolerated=PluginError))
+        setup = self._simulation_setup(*self._books.build_all(names, tolerated=PluginError))
+        portable = [book.name for book in setup.books if book.name not in setup.in_python]
+        return self.rebuilt_by(partial(_backtest_setup, books=portable), setup)
+
+    def rebuilt_by(self, build: "Callable[[Builder], Setup]", setup: Setup) -> Setup:
+        """Return the setup with its `rebuild`, unless a feed comes from a script or a notebook."""
+        if any(issubclass(kind, Feed) for kind in self.registry.given_in_python()):
+            return setup
+        listed = self._market.listed_symbols
+        return replace(setup, rebuild=partial(Builder._rebuild, self.config, listed, build))
+
+    @staticmethod
+    def _rebuild(
+        config: ConfigFile, listed: list[str], build: "Callable[[Builder], Setup]"
+    ) -> Setup:
+        """Build a setup in a worker, with the symbols that the feed has listed for its parent."""
+        builder = Builder(config)
+        builder._market.listed_symbols = listed
+        return build(builder)
 
     def for_sweep(self, settings: Sequence[BookSetup]) -> Setup:
         """Build a sweep's setup from `settings`, the variants of one book, and their sources.
@@ -156,6 +175,9 @@ class Builder:
         setup = self._assemble(
             self._market.build(_feed_kinds_used_by(books), write_cache=True), books, broken
         )
+        given = self.registry.given_in_python()
+        in_python = {b.name for b in books if any(type(one) in given for one in b.plugins)}
+        setup = replace(setup, in_python=in_python)
         if self.tables.discovery:
             warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."
             setup = replace(setup, warnings=[*setup.warnings, warning])
@@ -272,6 +294,14 @@ class Builder:
             f"{first} and {len(others):,} more: {warning}" if others else f"{first}: {warning}"
             for warning, (first, *others) in names.items()
         ]
+
+
+def _backtest_setup(builder: Builder, books: Sequence[str]) -> Setup:
+    """Build the setup of a backtest anew, in a worker process. Raise if one of the books fails."""
+    setup = builder.for_backtest(books)
+    for error in setup.broken.values():
+        raise error
+    return setup
 
 
 def tries_file_in(folder: Path) -> Path:

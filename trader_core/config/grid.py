@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, product
 from typing import Any
 
@@ -133,7 +134,14 @@ def settings_of(builder: Builder, book: str | None, grid: Grid) -> GridSetup:
     if refused:
         message = f"{len(refused):,} of the combinations cannot be tried. {refused[0][1]}"
         setup = replace(setup, warnings=[*setup.warnings, ("left_out", message)])
+    if not setup.in_python:
+        setup = builder.rebuilt_by(partial(_sweep_setup, book=book, grid=grid), setup)
     return GridSetup(setup, kept, accounts, grid)
+
+
+def _sweep_setup(builder: Builder, book: str, grid: Grid) -> Setup:
+    """Build the setup of a sweep anew, in a worker process."""
+    return settings_of(builder, book, grid).setup
 
 
 def _is_of_the_account(path: Sequence[str]) -> bool:

@@ -50,19 +50,19 @@ class MarketFactory:
         """
         if members := self.members:
             latest = members.listed.latest
-            return latest(self._listed_symbols) or latest(members.shared)
-        if not self._listed_symbols and not self.tables.discovery:
+            return latest(self.listed_symbols) or latest(members.shared)
+        if not self.listed_symbols and not self.tables.discovery:
             if self.own_universes.keys() == self.tables.books.keys():
                 return sorted({symbol for own in self.own_universes.values() for symbol in own})
             message = 'name the symbols to trade, such as symbols = ["AAPL", "MSFT"].'
             raise self.config.error(["universe", "symbols"], message)
-        return self._listed_symbols
+        return self.listed_symbols
 
     def narrow_to(self, symbols: Collection[str]) -> None:
         """Leave only these symbols in the shared universe. Raise if the feed has none of them."""
-        listed = self._listed_symbols
-        self._listed_symbols = [symbol for symbol in listed if symbol in symbols]
-        if not self._listed_symbols:
+        listed = self.listed_symbols
+        self.listed_symbols = [symbol for symbol in listed if symbol in symbols]
+        if not self.listed_symbols:
             ours, theirs = (", ".join(sorted(some)[:3]) or "none" for some in (symbols, listed))
             raise InputError(
                 f"No symbol has both scores and prices. The scores are of symbols like {ours}, "
@@ -78,7 +78,7 @@ class MarketFactory:
         listed = read_members(
             self.config.require_file(["universe", "members"], universe.members, "*.csv")
         )
-        chosen = self._listed_symbols if universe.symbols else None
+        chosen = self.listed_symbols if universe.symbols else None
         shared = frozenset(chosen or listed.stays).intersection(listed.stays) - {*universe.watch}
         if not shared:
             message = f"none of the symbols is ever a member in {universe.members.name}."
@@ -149,7 +149,7 @@ class MarketFactory:
         return feeds
 
     @cached_property
-    def _listed_symbols(self) -> list[str]:
+    def listed_symbols(self) -> list[str]:
         """The symbols in [universe], or else all that the feed lists, less those in `watch`."""
         symbols = self.tables.universe.symbols
         feed = self.bar_feed
@@ -193,7 +193,7 @@ class MarketFactory:
         for kind in FEED_KINDS:
             if kind in needed:
                 self.sources.of(kind)
-        symbols = sorted({*self._listed_symbols, *also}) if also else self.symbols
+        symbols = sorted({*self.listed_symbols, *also}) if also else self.symbols
         traded = symbols
         if members := self.members:
             shared = members.shared | (members.listed.stays.keys() & set(also))

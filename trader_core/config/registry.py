@@ -40,6 +40,7 @@ KINDS: dict[str, tuple[str, type[Plugin]]] = {
     "model": ("trader_models", Model),
 }
 """For each kind of plugin, the hook that offers it and its base class."""
+_YOUR_CODE = "your code"
 HOOKS = [name for name in vars(hookspecs) if name.startswith("trader_")]
 _LABELS = (("name", r"[A-Za-z_][\w-]{0,39}", '"my_idea"'), ("version", r"[\w.+-]{1,20}", '"1"'))
 """Each string that a plugin class must have, with its pattern and an example."""
@@ -134,6 +135,11 @@ class Registry:
     def names(self, kind: str) -> list[str]:
         """Return the names of the loaded plugins of one kind."""
         return [name for of_kind, name in self.entries if of_kind == kind]
+
+    def given_in_python(self) -> set[type]:
+        """Return the classes that come from a script or a notebook, and not from a module."""
+        every = (entry for claims in self.entries.values() for entry in claims)
+        return {entry.plugin for entry in every if entry.source.distribution == _YOUR_CODE}
 
     def find(self, kind: str, name: str) -> type[Any]:
         """Return the plugin class of that kind and name, or raise an error that says why not.
@@ -247,7 +253,7 @@ def class_source(classes: Sequence[type[Plugin]]) -> Source:
     for hook, base in KINDS.values():
         offered = [plugin for plugin in classes if issubclass(plugin, base)]
         setattr(module, hook, hookspecs.hookimpl(lambda offered=offered: offered))
-    return Source("classes", "your code", lambda: module)
+    return Source("classes", _YOUR_CODE, lambda: module)
 
 
 def _installed_sources() -> Iterator[Source]:

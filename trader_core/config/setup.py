@@ -1,6 +1,6 @@
 """The parts that one command needs, as the config describes them. They never change afterwards."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -275,6 +275,10 @@ class Setup:
     made_up: bool = False
     config_path: Path | None = None
     """None for settings that were given in Python."""
+    rebuild: "Callable[[], Setup] | None" = None
+    """Builds this setup in another process, less the books `in_python`. It can be pickled."""
+    in_python: Collection[str] = ()
+    """The books with a class from a script or a notebook, which only this process has."""
 
     @property
     def model_books(self) -> list[ModelBookSetup]:

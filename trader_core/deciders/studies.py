@@ -192,7 +192,9 @@ def _fails_on_and_off(strategy: Strategy, snapshot: Snapshot, first: int) -> boo
     sample = np.random.default_rng(0).permutation(rows[rows >= 0])[:_DAYS_PROBED]
     worked = []
     for place, row in enumerate(np.sort(sample).tolist()):
-        study = _SymbolStudy(strategy, _stretches(strategy, snapshot, snapshot.symbols[at], row, row))
+        study = _SymbolStudy(
+            strategy, _stretches(strategy, snapshot, snapshot.symbols[at], row, row)
+        )
         if not study.errors:
             worked.append(place)
     return any(later - earlier > 1 for earlier, later in pairwise(worked))

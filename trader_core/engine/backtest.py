@@ -1,47 +1,39 @@
 """`trader backtest` gives the engine a turn for each day, a draft journal and the simulator."""
 
-import gc
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 from trader_core.analysis.tries import Look
-from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.common.clock import utc_now
-from trader_core.common.deadlines import keeping_the_alarm
 from trader_core.common.problems import Problems
-from trader_core.common.progress import Progress, silently
+from trader_core.common.progress import Progress
 from trader_core.config.setup import BookSetup, Setup
-from trader_core.deciders.decider import Decider
 from trader_core.deciders.model_advisor import ModelAdvisors
 from trader_core.engine.blind_twins import BlindTwins
-from trader_core.engine.book_manager import BookManager
 from trader_core.engine.consent import BacktestConsent
-from trader_core.engine.day import Engine, Turn
-from trader_core.engine.decision_log import SparseLog
 from trader_core.engine.forecasts import ForecastsAhead
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.memory_tests import plan_twins, record_memory_tests
-from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
-from trader_core.engine.processes import in_workers, is_large, processes_for
-from trader_core.engine.recording import recording_prices
-from trader_core.engine.sectors import record_sectors
+from trader_core.engine.past import load_past, without_gc
+from trader_core.engine.processes import Workers
 from trader_core.engine.signals import deciders_for
+from trader_core.engine.simulation import Simulation, start_workers
 from trader_core.engine.vetting import Vetting
 from trader_core.gateway.batches import BatchDesk
 from trader_core.gateway.budget import total_cap
 from trader_core.gateway.estimates import Confirm
 from trader_core.gateway.gateway import Gateway
 from trader_core.journal.calls import Question
-from trader_core.journal.drafts import Draft, indexing_afterwards, merge_part, new_part
+from trader_core.journal.drafts import Draft
 from trader_core.journal.file import locked, reading
-from trader_core.journal.journal import Header, Journal
+from trader_core.journal.journal import Header
 from trader_core.journal.replies import ReplyStore
 
 
@@ -73,6 +65,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             stack.enter_context(locked(path))
             has_results = _check_earlier_results(path, replies)
         look = Look(setup.tries_file, "backtest", problems)
+        workers = stack.enter_context(start_workers(setup, asked.first, asked.last))
         setup, data, days = _prepare(setup, asked, problems)
         replies.copy_from_an_older_release(setup.reply_store.with_name("backtest.db"))
         if asked.fresh:
@@ -91,7 +84,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
                 draft.publish(days_reached)
 
         is_finished = simulate(
-            setup, data, days, asked, draft, replies, look, problems, publish_progress
+            setup, data, days, asked, draft, replies, look, problems, publish_progress, workers
         )
         look.enter_books(draft, names, scoring=True)
         draft.header = replace(draft.header, unfinished=not is_finished)
@@ -130,6 +123,7 @@ def simulate(
     look: Look,
     problems: Problems,
     publish: Callable[[int], None] | None = None,
+    workers: Workers[Any] | None = None,
 ) -> bool:
     """Ask the forecasts, take all books through the days, and test their models' memory.
 
@@ -158,125 +152,14 @@ def simulate(
         desk.collect_ended(partial(problems.warn, "batch_out"))
         forecasts = ForecastsAhead(setup, data, deciding_days, advisors)
         forecasts.ask(deciders, desk, consent, asked.progress)
-    problems.extend(_Simulation(setup, data, days, asked, advisors, deciders).run(draft))
+    simulation = Simulation(setup, data, days, asked.skip, deciders, advisors)
+    problems.extend(simulation.run(draft, asked.progress, workers))
     if (denial := gateway.denial) and not any(p.code == denial.fault for p in problems.listed()):
         problems.fault(str(denial.fault), denial.reason)
     if not gateway.has_stopped:
         tests = twins.test(draft.outlooks.spans().keys(), desk, asked.progress)
         record_memory_tests(tests, setup, draft, problems)
     return not gateway.has_stopped
-
-
-class _Simulation:
-    """Takes a backtest's books through its days, in several processes if that pays."""
-
-    def __init__(
-        self,
-        setup: Setup,
-        data: MarketData,
-        days: Sequence[date],
-        asked: Backtest,
-        advisors: ModelAdvisors,
-        deciders: dict[str, Decider],
-    ) -> None:
-        self._setup = setup
-        self._data = data
-        self._days = days
-        self._asked = asked
-        self._advisors = advisors
-        self._deciders = deciders
-        self._reads_history = any(decider.reads_history for decider in self._deciders.values())
-        self._turns_per_commit = 1 if self._reads_history else TURNS_PER_COMMIT
-
-    def run(self, draft: Draft) -> list[Problem]:
-        """Simulate every book into the draft, and return the problems."""
-        names = list(self._deciders)
-        bars = len(names) * self._data.snapshot.rows.size
-        has_sources = any(book.sources for book in self._setup.books)
-        if self._reads_history or has_sources or not is_large(bars):
-            return self._simulate(draft, names, is_main=True)
-        count, total = processes_for(len(names), bars), len(names)
-        shares = [names[n * total // count : (n + 1) * total // count] for n in range(count)]
-        with indexing_afterwards(draft), TemporaryDirectory(prefix="trader-") as folder:
-            return self._simulate_shares(draft, shares, Path(folder))
-
-    def _simulate_shares(
-        self, draft: Draft, shares: Sequence[Sequence[str]], folder: Path
-    ) -> list[Problem]:
-        """Simulate each group of book names in `shares`: the first here, the others in workers.
-
-        The workers write to files in `folder`, which are merged into the draft in order. Returns
-        the problems of all.
-        """
-        own, *others = shares
-        parts = {folder / f"{number}.db": names for number, names in enumerate(others)}
-        jobs = [
-            (", ".join(names), partial(self._simulate_part, part, names))
-            for part, names in parts.items()
-        ]
-        with in_workers(jobs, scratch=folder) as results:
-            problems = self._simulate(draft, own, is_main=True)
-            finished: dict[Path, list[Problem]] = {}
-            for part in parts:
-                while part not in finished:
-                    finished.update([next(results)])
-                problems += finished[part]
-                merge_part(draft, part)
-        return problems
-
-    def _simulate_part(
-        self, part: Path, names: Sequence[str]
-    ) -> Iterator[tuple[Path, list[Problem]]]:
-        """In a worker, simulate these books into the file `part`. Yield it with the problems."""
-        with closing(new_part(part)) as journal:
-            problems = self._simulate(journal, names, is_main=False)
-        yield part, problems
-
-    def _simulate(self, journal: Journal, names: Sequence[str], *, is_main: bool) -> list[Problem]:
-        """Take these books through all days. The main process also records prices and progress."""
-        setup, data, problems = self._setup, self._data, Problems()
-        setup = replace(setup, live=setup.live if setup.live in names else None)
-        deciders = {name: self._deciders.pop(name) for name in names}
-        manager = BookManager(setup, journal, data, deciders)
-        engine = Engine(
-            setup,
-            journal,
-            data.calendar,
-            manager,
-            SparseLog(),
-            problems,
-            turns_per_commit=self._turns_per_commit,
-            open_day=self._advisors.open_day,
-        )
-        progress = self._asked.progress if is_main else silently
-        with progress("Trading", len(self._days)) as tick, keeping_the_alarm():
-            turns = self._turns(tick)
-            engine.run(self._recording(turns, journal, problems) if is_main else turns)
-        manager.report_unpriced(self._reached, problems)
-        manager.report_overdrafts(problems)
-        data.report_feed_warnings(problems)
-        return problems.listed()
-
-    def _recording(
-        self, turns: Iterable[Turn], journal: Journal, problems: Problems
-    ) -> Iterator[Turn]:
-        """Yield the turns, first recording each one's prices, and with the first the sectors."""
-        sources, symbols = self._setup.market.sources, self._data.snapshot.symbols
-        for turn in recording_prices(turns, self._data, journal):
-            if turn.sessions[0] == self._days[0]:
-                record_sectors(sources, symbols, self._days[0], journal, problems)
-            yield turn
-
-    def _turns(self, tick: Callable[[], None]) -> Iterator[Turn]:
-        """Yield a turn for each day, until the gateway stops the backtest."""
-        for number, day in enumerate(self._days, start=1):
-            self._reached = day
-            yield Turn([day], None if day in self._asked.skip else self._data.at_close(day))
-            if self._advisors.gateway.has_stopped:
-                return
-            if number % self._turns_per_commit == 0:
-                gc.collect(0)
-            tick()
 
 
 def _check_earlier_results(path: Path, replies: ReplyStore) -> bool:

@@ -177,6 +177,14 @@ class BookManager:
     def save(self, managed: ManagedBook) -> None:
         """Put a book's new decisions, its state and its executor's into the open transaction."""
         managed.valuation.store_prices()
+        self.save_history(managed)
+        self._journal.books.save(
+            managed.name, managed.book, self._setup.config_hashes.get(managed.name)
+        )
+        managed.executor.save()
+
+    def save_history(self, managed: ManagedBook) -> None:
+        """Put what a book has done since it was last saved into the open transaction."""
         self._journal.decisions.add(managed.name, managed.unsaved, self.decided)
         self._journal.guards.add(managed.unsaved)
         self._journal.outlooks.record(
@@ -184,10 +192,7 @@ class BookManager:
         )
         managed.unsaved.clear()
         managed.unsaved_outlooks.clear()
-        self._journal.books.save(
-            managed.name, managed.book, self._setup.config_hashes.get(managed.name)
-        )
-        managed.executor.save()
+        self._journal.books.save_history(managed.name, managed.book)
 
     def report_unpriced(self, day: date, problems: Problems) -> None:
         """Report each held symbol that has no price of that day, or did not trade on it."""

@@ -107,8 +107,12 @@ class Engine:
                 manager.open_books(market.day)
             if self._journal.selling_all:
                 self._sell_all()
-            if number % (self._turns_per_commit or 1) == 0:
+            if (self._turns_per_commit or 1) == 1:
                 self._commit(manager.books)
+            elif number % (self._turns_per_commit or 1) == 0:  # Nothing reads the books' state yet.
+                for managed in manager.books:
+                    manager.save_history(managed)
+                self._journal.commit()
             for managed in manager.books:
                 if market and managed.decider:
                     managed.executor.protect()

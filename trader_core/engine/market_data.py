@@ -52,14 +52,16 @@ class MarketData:
         universe: Iterable[str],
         shown_from: date | None = None,
         journal: Journal | None = None,
+        snapshot: Snapshot | None = None,
     ) -> None:
         """Build the snapshot of the sessions in `span`. Sections see no bar before `shown_from`.
 
         With a list of members, the universe is those of the span, and any in `universe` that are.
+        A worker process is given the `snapshot`.
         """
         self.calendar = calendar
         self._setup = setup
-        self._loaded = loaded
+        self.loaded, self.shown_from = loaded, shown_from
         symbols = [*loaded.prices, *loaded.failures]
         self.dated = DatedUniverse(setup.members, loaded) if setup.members else None
         own = setup.members.own if setup.members else setup.exchanges.traded
@@ -71,7 +73,9 @@ class MarketData:
         unanswered = {s for s, failure in loaded.failures.items() if failure.code != "no_coverage"}
         days = calendar.between(*span)
         self.markets = markets = join_markets(setup, loaded, days, journal)
-        self.snapshot = Snapshot(days, symbols, markets.prices, unanswered, markets.rates)
+        self.snapshot = snapshot or Snapshot(
+            days, symbols, markets.prices, unanswered, markets.rates
+        )
         self.timetable = Timetable(setup.calendar, markets.abroad, loaded.window.start, span[1])
         self.traded = sorted({*self.universe, *own})
         """The universe, with the symbols that books have of their own."""
@@ -136,7 +140,7 @@ class MarketData:
         new_symbols = successors(snapshot.prices.values(), first)
         for symbol in sorted({*needed, *new_symbols, *self.markets.rate_series}):
             prices = checked.get(symbol)
-            failure = self._loaded.failures.get(symbol)
+            failure = self.loaded.failures.get(symbol)
             if failure and symbol in needed and not (prices and failure.code == "no_coverage"):
                 problems.fault(failure.code, failure.message, symbol=symbol)
             if not prices:
@@ -176,7 +180,7 @@ class MarketData:
         """
         for warning in dated.members.warnings:
             problems.warn("members", warning)
-        unpriced = uncovered(members, self._loaded)
+        unpriced = uncovered(members, self.loaded)
         tell = problems.warn if len(unpriced) < len(members) else problems.fault
         for symbol in unpriced:
             tell("unpriced_members", describe_unpriced(unpriced, members), symbol=symbol)

@@ -1,15 +1,17 @@
 """What a backtest and a sweep have in common: the bars and the days of a range in the past."""
 
 import gc
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from typing import NamedTuple
 
+from trader_core.analysis.metrics import TRADING_DAYS
 from trader_core.api.errors import InputError
 from trader_core.common.clock import utc_now
 from trader_core.common.problems import Problems
-from trader_core.common.progress import Progress
+from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup
 from trader_core.engine.market_data import (
     MarketData,
@@ -20,6 +22,8 @@ from trader_core.engine.market_data import (
 )
 from trader_core.engine.past_news import load_news
 from trader_core.market.calendar import calendar_of
+from trader_core.market.loading import Loaded
+from trader_core.market.snapshot import Snapshot
 
 TURNS_PER_COMMIT = 250
 
@@ -67,6 +71,44 @@ def load_past(
     load_news(setup, data, decided, progress)
     data.report(problems)
     return data, days[days.index(decided[0]) :]
+
+
+class Past(NamedTuple):
+    """The bars and days that `load_past` has found, in a form that a worker can be sent."""
+
+    loaded: Loaded
+    snapshot: Snapshot
+    shown_from: date | None
+    days: Sequence[date]
+    skip: Collection[date]
+
+    @classmethod
+    def of(cls, data: MarketData, days: Sequence[date], skip: Collection[date]) -> "Past":
+        """Take what a worker needs from the market data."""
+        return cls(data.loaded, data.snapshot, data.shown_from, days, skip)
+
+    def market_data(self, setup: Setup) -> MarketData:
+        """Return the main process's market data, with this worker's own feeds."""
+        market, window = setup.market, self.loaded.window
+        span = window.first, window.last
+        calendar = calendar_of(market.calendar, *span)
+        data = MarketData(
+            market,
+            calendar,
+            span,
+            self.loaded,
+            market.symbols,
+            self.shown_from,
+            snapshot=self.snapshot,
+        )
+        load_news(setup, data, [day for day in self.days if day not in self.skip], silently)
+        return data
+
+
+def expected_bars(setup: Setup, first: date, last: date) -> int:
+    """Return about how many bars one book will go through, before any is loaded."""
+    days = (min(last, utc_now().date()) - first).days
+    return len(setup.market.exchanges.traded) * days * TRADING_DAYS // 365
 
 
 def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:

@@ -1,30 +1,38 @@
-"""Runs the jobs of a large backtest or sweep in worker processes.
+"""Shares a large backtest or sweep among worker processes, in the same way on every system.
 
-A job is a function without arguments that yields its results. A worker sends each through a pipe,
-and then None, or else the `FatalError` that ended the job.
+A worker is a new Python that never imports the user's script. It builds the setup from the config
+while this process loads the bars, and then maps those into memory. The two exchange pickles over
+the worker's standard input and output.
 """
 
-import gc
-import multiprocessing
+import json
+import mmap
 import os
+import pickle
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import chain
-from multiprocessing.connection import Connection, wait
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from threading import Thread
-from typing import Any, TypeVar
+from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 
+from trader_core.api.secrets import describe
 from trader_core.common.problems import FatalError
+from trader_core.config.setup import Setup
 
 T = TypeVar("T")
-Job = Callable[[], Iterable[T]]
 
-CAN_FORK = sys.platform == "linux"
-"""Whether workers are used at all. Only on Linux is forking safe and cheap."""
-_BARS_WORTH_A_PROCESS = 350_000
+_BARS_WORTH_A_PROCESS = 1_200_000
+_ALIGNMENT = 64
+_PROGRAM = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "from trader_core.engine.processes import serve; serve()"
+)
+_READY, _RESULT, _DONE, _FAILED = range(4)
 
 
 def is_large(bars: int) -> bool:
@@ -32,91 +40,196 @@ def is_large(bars: int) -> bool:
     return bars >= _BARS_WORTH_A_PROCESS
 
 
+def cores() -> int:
+    """Return how many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def processes_for(jobs: int, bars: int) -> int:
     """Return how many processes should share `jobs` books, with that many `bars` in all."""
-    if not CAN_FORK or not is_large(bars) or multiprocessing.current_process().daemon:
+    if not is_large(bars):
         return 1
-    cores = len(os.sched_getaffinity(0))
-    if jobs > 8 * cores:
-        return cores
+    if jobs > 8 * cores():
+        return cores()
     # A few books get a process each, even beyond the cores: an uneven share would leave one idle.
-    return min(jobs, 2 * cores - 1)
+    return min(jobs, 2 * cores() - 1)
 
 
-@contextmanager
-def in_processes(jobs: Sequence[Job[T]]) -> Iterator[Iterator[T]]:
-    """Run a sweep's jobs as `in_workers` does or, if there is only one, in this process."""
-    if len(jobs) == 1:
-        yield chain.from_iterable(job() for job in jobs)
-    else:
-        with in_workers([("some settings", job) for job in jobs]) as results:
-            yield results
+class Job(NamedTuple):
+    """One worker's share of the work."""
+
+    subject: str
+    """The words for what it simulates, in case its worker dies."""
+    share: object
 
 
-@contextmanager
-def in_workers(
-    jobs: Sequence[tuple[str, Job[T]]], scratch: Path | None = None
-) -> Iterator[Iterator[T]]:
-    """Start a worker for each job, and yield an iterator over all results, as they arrive.
+class Workers(Generic[T]):
+    """Worker processes, which start at once, and end with the `with` block or with this process."""
 
-    Each job comes with the words for what it simulates, in case its worker dies. The workers end
-    with the block. If this process is killed, they delete the folder `scratch`, and end too.
-    """
-    context = multiprocessing.get_context("fork")
-    pipes = {}
-    with ExitStack() as stack:
-        gc.freeze()  # Or each process would copy every page that its collector looks at.
-        stack.callback(gc.unfreeze)
-        for subject, job in jobs:
-            receiver, sender = context.Pipe(duplex=False)
-            worker = context.Process(target=_run_job, args=(job, sender, scratch), daemon=True)
-            worker.start()
-            sender.close()
-            stack.callback(worker.join)
-            stack.callback(worker.kill)
-            stack.callback(receiver.close)
-            pipes[receiver] = subject
-        yield _receive_results(pipes)
+    def __init__(
+        self, setup: Setup, count: int, work: Callable[[Setup, Any, Any], Iterable[T]]
+    ) -> None:
+        """Start `count` workers, or none if another process cannot build the setup.
+
+        Each will call `work(setup, common, share)`, which is a function of a module.
+        """
+        self._stack = ExitStack()
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._messages: SimpleQueue[tuple[int, int, Any]] = SimpleQueue()
+        self.folder = Path()
+        """A temporary folder for what the processes hand each other."""
+        if count > 0 and setup.rebuild:
+            self.folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="trader-")))
+            with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
+                first = pickle.dumps((self.folder, pickle.dumps((setup.rebuild, work))))
+                for _ in range(count):
+                    self._start(first)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def __len__(self) -> int:
+        return len(self._processes)
+
+    def run(
+        self,
+        common: object,
+        jobs: Sequence[Job],
+        here: Callable[[Any], Iterable[T]],
+    ) -> Iterator[T]:
+        """Give each job to a worker, and return all that their work yields.
+
+        The workers begin now, and their results come as they arrive. `here(share)` does the job of
+        one that could not build the setup.
+        """
+        if jobs:
+            layout = _write_parcel(common, self.folder / "parcel")
+            for process, job in zip(self._processes, jobs, strict=False):
+                _send(process, pickle.dumps(pickle.dumps((layout, job.share))))
+        return self._results(dict(enumerate(jobs)), here)
+
+    def _results(self, jobs: dict[int, Job], here: Callable[[Any], Iterable[T]]) -> Iterator[T]:
+        """Yield what the workers send until these jobs are done. Raise if one fails or dies."""
+        begun = set()
+        while jobs:
+            number, kind, value = self._messages.get()
+            if number not in jobs:
+                continue
+            if kind == _READY:
+                begun.add(number)
+            elif kind == _RESULT:
+                yield value
+            elif kind == _DONE:
+                del jobs[number]
+            elif number not in begun:
+                yield from here(jobs.pop(number).share)
+            else:
+                raise value or FatalError(
+                    f"The process that simulated {jobs[number].subject} died, perhaps for lack of "
+                    "memory. Earlier results are unchanged."
+                )
+
+    def _start(self, first_message: bytes) -> None:
+        """Start a worker, and a thread that collects its messages."""
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM, json.dumps([str(one) for one in sys.path])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+            start_new_session=True,  # A signal to the whole command leaves it time to clean up.
+        )
+        listener = Thread(
+            target=self._listen, args=(len(self._processes), process.stdout), daemon=True
+        )
+        self._processes.append(process)
+        self._stack.callback(_stop, process)
+        listener.start()
+        _send(process, first_message)
+
+    def _listen(self, number: int, pipe: IO[bytes]) -> None:
+        """Queue a worker's messages, and at their end a failure, in case that is early."""
+        with suppress(Exception), pipe:
+            while True:
+                kind, value = pickle.load(pipe)
+                self._messages.put((number, kind, value))
+        self._messages.put((number, _FAILED, None))
 
 
-def _run_job(job: Job[object], pipe: Connection, scratch: Path | None) -> None:
-    """In a worker, run the job and send its results to the parent."""
-    os.setpgid(0, 0)  # A signal to the whole command then leaves the worker time to clean up.
-    Thread(target=_exit_with_parent, args=(scratch,)).start()
-    try:
-        for result in job():
-            pipe.send(result)
-        pipe.send(None)
-    except FatalError as error:
-        pipe.send(error)
-    finally:
-        pipe.close()
+def _send(process: subprocess.Popen[bytes], message: bytes) -> None:
+    """Write to a worker. If it has died, its listener says so."""
+    assert process.stdin
+    with suppress(OSError):
+        process.stdin.write(message)
+        process.stdin.flush()
 
 
-def _exit_with_parent(scratch: Path | None) -> None:
-    """Keep a worker alive until its parent dies, then delete the folder `scratch` and exit."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    process.kill()
+    process.wait()
+    with suppress(OSError):
+        process.stdin.close()
+
+
+def _write_parcel(value: object, path: Path) -> list[slice]:
+    """Write a value's arrays to a file, and then its pickle. Return where each part lies."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+    layout = []
+    with path.open("wb", buffering=2**20) as file:
+        end = 0
+        for part in [*(array.raw() for array in arrays), memoryview(pickled)]:
+            start = end + file.write(bytes(-end % _ALIGNMENT))
+            end = start + file.write(part)
+            layout.append(slice(start, end))
+    return layout
+
+
+def _read_parcel(path: Path, layout: Sequence[slice]) -> object:
+    """Return the value that `_write_parcel` wrote. Its arrays stay in the file, which all share."""
+    with path.open("rb") as file:
+        memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    *arrays, pickled = (memory[part] for part in layout)
+    return pickle.loads(pickled, buffers=arrays)
+
+
+def serve() -> None:
+    """Be a worker: build the setup, do one job, and wait for the parent to end this process."""
+    orders, results = (os.fdopen(os.dup(number), mode) for number, mode in enumerate(["rb", "wb"]))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # What a plugin prints must not get between the results.
+
+    def send(kind: int, value: object = None) -> None:
+        results.write(pickle.dumps((kind, value)))
+        results.flush()
+
+    def listen(folder: Path) -> None:
+        """Take the job. Once the parent is gone, delete the temporary folder and exit."""
+        with suppress(Exception):
+            jobs.put(pickle.load(orders))
+            orders.read()
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)
 
-
-def _receive_results(pipes: dict[Connection, str]) -> Iterator[Any]:
-    """Yield what the workers send until all are done. Raise if one fails or dies."""
-    while pipes:
-        ready = wait(list(pipes))
-        for pipe in [pipe for pipe in pipes if pipe in ready]:
-            try:
-                result = pipe.recv()
-            except (EOFError, OSError):
-                raise FatalError(
-                    f"The process that simulated {pipes[pipe]} died, perhaps for lack of memory. "
-                    "Earlier results are unchanged."
-                ) from None
-            if isinstance(result, FatalError):
-                raise result
-            if result is None:
-                del pipes[pipe]
-            else:
-                yield result
+    jobs: SimpleQueue[bytes] = SimpleQueue()
+    folder, recipe = pickle.load(orders)
+    listener = Thread(target=listen, args=(folder,))
+    listener.start()
+    with suppress(OSError):
+        try:
+            rebuild, work = pickle.loads(recipe)
+            setup = rebuild()
+            layout, share = pickle.loads(jobs.get())
+            common = _read_parcel(folder / "parcel", layout)
+            send(_READY)
+            for result in work(setup, common, share):
+                send(_RESULT, result)
+            send(_DONE)
+        except BaseException as error:
+            send(_FAILED, FatalError(describe(error)))
+    listener.join()

@@ -26,7 +26,7 @@ Span = tuple[date, date]
 def deciders_for(
     setup: Setup,
     data: MarketData,
-    advisors: ModelAdvisors,
+    advisors: ModelAdvisors | None,
     told: Span | None,
     problems: Problems,
     *,
@@ -36,7 +36,7 @@ def deciders_for(
 
     Those of these days' scores that are left out get a warning. A run for today `is_live`.
     """
-    live_journal = advisors.journal if is_live else None
+    live_journal = advisors.journal if advisors and is_live else None
     return {
         book.name: _signals_decider(book, data, told, problems, live_journal)
         if isinstance(book, SignalsBookSetup)

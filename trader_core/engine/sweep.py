@@ -1,12 +1,12 @@
 """`trader sweep` backtests one setting of a book after another, keeping only equity and cash."""
 
-import mmap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,8 @@ from trader_core.engine.book_manager import BookManager, ManagedBook
 from trader_core.engine.day import Engine, Turn
 from trader_core.engine.decision_log import NoLog
 from trader_core.engine.market_data import MarketData
-from trader_core.engine.past import TURNS_PER_COMMIT, load_past, without_gc
-from trader_core.engine.processes import in_processes, processes_for
+from trader_core.engine.past import TURNS_PER_COMMIT, Past, expected_bars, load_past, without_gc
+from trader_core.engine.processes import Job, Workers, processes_for
 from trader_core.engine.recording import recording_prices
 from trader_core.engine.setups import setup_record
 from trader_core.engine.sources import SourceBoard
@@ -44,7 +44,6 @@ from trader_core.gateway.gateway import LEFT_FOR_A_REPEAT
 from trader_core.journal.drafts import Draft
 from trader_core.journal.journal import Journal
 from trader_core.journal.replies import ReplyStore
-from trader_core.market.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,26 +79,32 @@ def sweep(
     problems, progress = Problems(), asked.progress
     books, sources = setup.books[: len(accounts)], setup.books[len(accounts) :]
     look = Look(setup.tries_file, "sweep", problems)
-    with without_gc():
+    bars = len(books) * expected_bars(setup, asked.first, asked.last)
+    count = processes_for(len(books), bars)
+    workers = Workers(setup, count if count > 1 else 0, _simulate_in_a_worker)
+    with workers, without_gc():
         data, days = load_past(setup, asked.first, asked.last, (), progress, problems)
         of_sources = replace(setup, books=sources)
         views, record = _backtest_sources(of_sources, data, days, asked, look, problems)
-        data.snapshot.stretches.keep_from_now_on(max(warmup_of(book.strategy) for book in books))
-        simulator = _SettingsSimulator(replace(setup, books=books), accounts, data, days, views)
-        count = processes_for(len(books), len(books) * data.snapshot.rows.size)
-        shares = [partial(simulator.simulate, simulator.order[n::count]) for n in range(count)]
+        simulator = _SettingsSimulator(setup, accounts, data, days, views)
+        finished = simulator.simulate(simulator.order)
+        if count := len(workers):
+            jobs = [Job("some settings", simulator.order[n::count]) for n in range(count)]
+            common = Past.of(data, days, ()), accounts, views
+            finished = workers.run(common, jobs, here=simulator.simulate)
         prices = Draft()
         found = [Problems() for _ in books]
-        with in_processes(shares) as finished, progress("Trying settings", len(books)) as tick:
+        equity, cash = np.empty((2, len(books), len(days)))
+        with progress("Trying settings", len(books)) as tick:
             for _ in recording_prices(simulator.turns, data, prices):
                 pass
             prices.commit()
             meanwhile()
-            for number, own in finished:
+            for number, marks, own in finished:
+                equity[number], cash[number] = marks
                 found[number].extend(own)
                 tick()
     symbols = list(books[0].universe or data.universe)
-    equity, cash = np.array(simulator.marks)
     completed = [at for at in range(len(books)) if equity[at, 0] >= 0]
     _enter_settings(look, [replace(setup, books=[books[at], *sources]) for at in completed], days)
     return SweepOutcome(
@@ -172,11 +177,29 @@ def _backtest_sources(
     )
 
 
-class _SettingsSimulator:
-    """Backtests a sweep's settings, in any process, into the shared array `marks`.
+class _Simulated(NamedTuple):
+    """What came of the setting with this index."""
 
-    That has each setting's equity and cash at each close.
-    """
+    number: int
+    marks: Series
+    """A row of its equity and one of its cash at each close. It is NaN if the setting failed."""
+    problems: Sequence[Problem]
+
+
+def _simulate_in_a_worker(
+    setup: Setup,
+    common: tuple[Past, Sequence[AccountTable], Mapping[tuple[str, date], SourceDay]],
+    numbers: Sequence[int],
+) -> Iterator[_Simulated]:
+    """Backtest some of a sweep's settings, with the setup that this worker has built."""
+    past, accounts, views = common
+    with without_gc():
+        data = past.market_data(setup)
+        yield from _SettingsSimulator(setup, accounts, data, past.days, views).simulate(numbers)
+
+
+class _SettingsSimulator:
+    """Backtests a sweep's settings, in any process."""
 
     def __init__(
         self,
@@ -186,40 +209,36 @@ class _SettingsSimulator:
         days: Sequence[date],
         views: Mapping[tuple[str, date], SourceDay],
     ) -> None:
-        """Each of the setup's books has one of `accounts`. `views` are by source and day."""
-        self._setup = setup
+        """The setup's first books each have one of `accounts`. `views` are by source and day."""
+        books = setup.books[: len(accounts)]
+        self._setup = replace(setup, books=books)
         self._accounts = accounts
         self._views = views
         self._data = data
         self._vetting = Vetting(data, days, sparing=True)
         self.turns = [Turn([day], data.at_close(day)) for day in days]
-        kinds = [(identity_of(book.strategy), book.weekly) for book in setup.books]
+        kinds = [(identity_of(book.strategy), book.weekly) for book in books]
         self.order = sorted(range(len(kinds)), key=kinds.__getitem__)
         """Settings that differ only in their limits and guards are adjacent, and share a study."""
-        shape = 2, len(setup.books), len(days)
-        self.marks = np.frombuffer(mmap.mmap(-1, 8 * int(np.prod(shape)))).reshape(shape)
-        """The equity and the cash, in memory that child processes share."""
-        self.marks.fill(np.nan)
+        warmup = max(warmup_of(book.strategy) for book in books)
+        data.snapshot.stretches.keep_from_now_on(warmup)
 
-    def simulate(self, numbers: Sequence[int]) -> Iterator[tuple[int, list[Problem]]]:
-        """Backtest the settings at these indexes, and yield the index and problems of each.
-
-        Their daily equity and cash go into `marks`, as NaN for one that failed.
-        """
+    def simulate(self, numbers: Sequence[int]) -> Iterator[_Simulated]:
+        """Backtest the settings at these indexes, and yield what came of each."""
         books = self._setup.books
+        failed = np.full((2, len(self.turns)), np.nan)
         with closing(Draft()) as journal:
             for _, alike in groupby(numbers, key=lambda number: _study_key(books[number])):
                 decider = None
                 for number in alike:
-                    book = books[number]
+                    book, marks = books[number], failed
                     problems = Problems()
                     if self._vetting.passes(book, problems):
                         decider = decider or decider_for(book)
-                        self.marks[:, number] = self._backtest(number, decider, journal, problems)
+                        marks = self._backtest(number, decider, journal, problems)
                     if any(problem.code == "book_failed" for problem in problems.listed()):
-                        self.marks[:, number] = np.nan
-                        decider = None
-                    yield number, problems.listed()
+                        marks, decider = failed, None
+                    yield _Simulated(number, marks, problems.listed())
 
     def _backtest(
         self, number: int, decider: Decider, journal: Journal, problems: Problems
@@ -256,7 +275,11 @@ class _MarksOnly(BookManager):
     """A book manager that writes no book to the journal."""
 
     def save(self, managed: ManagedBook) -> None:
-        """Drop the book's decisions and events. Its worth at each close stays in memory."""
+        """Bring the book's prices up to date, and drop its history."""
         managed.valuation.store_prices()
+        self.save_history(managed)
+
+    def save_history(self, managed: ManagedBook) -> None:
+        """Drop the book's decisions and events. Its worth at each close stays in memory."""
         managed.unsaved.clear()
         managed.book.events.clear()

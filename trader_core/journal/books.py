@@ -128,22 +128,7 @@ class Books:
         db = self._db
         if config_hash is None:
             config_hash = self.config_hash(name)
-        Events(db).add(name, book.events)
-        marks = [
-            {
-                "book": name,
-                "day": str(day),
-                "cash": str(cash),
-                "equity": str(equity),
-                "stale": stale,
-                "transfer": str(transfer),
-            }
-            for day, cash, equity, stale, transfer in book.marks
-        ]
-        db.put("marks", marks, key="book, day")
-        book.events.clear()
-        book.marks.clear()
-
+        self.save_history(name, book)
         row = {
             "name": name,
             "config": config_hash,
@@ -174,6 +159,24 @@ class Books:
         for table, rows in state.items():
             db.execute(f"DELETE FROM {table} WHERE book = ?", name)
             db.put(table, rows)
+
+    def save_history(self, name: str, book: Book) -> None:
+        """Move the book's new events and daily worth into the journal, without its state."""
+        Events(self._db).add(name, book.events)
+        marks = [
+            {
+                "book": name,
+                "day": str(day),
+                "cash": str(cash),
+                "equity": str(equity),
+                "stale": stale,
+                "transfer": str(transfer),
+            }
+            for day, cash, equity, stale, transfer in book.marks
+        ]
+        self._db.put("marks", marks, key="book, day")
+        book.events.clear()
+        book.marks.clear()
 
     def marks(self, name: str) -> list[MarkRow]:
         """Return the book's worth at each close, oldest first."""

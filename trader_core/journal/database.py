@@ -4,6 +4,10 @@ import hashlib
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from itertools import chain
+from types import NoneType
 from typing import Any, NamedTuple
 
 from trader_core.common.json_text import dump, load
@@ -160,6 +164,27 @@ class Database:
             part = values[start : start + batch]
             rows = ", ".join([row] * (len(part) // width))
             self.execute(f"INSERT INTO {into} VALUES {rows} {then}", *part)
+
+    def insert_columns(self, table: str, columns: Mapping[str, Sequence[object]]) -> None:
+        """Insert rows that are given by column. Decimals and dates are stored as text.
+
+        A column that has only None is left out, since binding values is most of the work.
+        """
+        kept = {}
+        for name, column in columns.items():
+            kinds = set(map(type, column))
+            if kinds == {NoneType}:
+                continue
+            if kinds == {date}:
+                column = list(map({day: str(day) for day in set(column)}.__getitem__, column))
+            elif Decimal in kinds:
+                column = [NULL if value is None else str(value) for value in column]
+            elif NoneType in kinds:
+                column = [NULL if value is None else value for value in column]
+            kept[name] = column
+        if kept:
+            rows = zip(*kept.values(), strict=True)
+            self.insert_many(table, list(kept), list(chain.from_iterable(rows)))
 
     def put(self, table: str, records: Sequence[Mapping[str, object]], key: str = "") -> None:
         """Write rows, each with its checksum, replacing any that agree in the columns `key`.

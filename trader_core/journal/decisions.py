@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from trader_core.api.decision import Action, Decision
 from trader_core.api.section import PastDecision
 from trader_core.books.sizing import BY_USER, STANDING, Proposal
-from trader_core.journal.database import NULL, Database, IsoDay, placeholders
+from trader_core.journal.database import Database, IsoDay, placeholders
 
 _COLUMNS = (
     "id",
@@ -31,6 +31,10 @@ _COLUMNS = (
     "readings",
     "call",
     "weight_pct",
+)
+_OF_A_PROPOSAL = (
+    *("id", "day", "symbol", "outcome", "detail", "close"),
+    *("quantity", "stop", "readings", "call"),
 )
 _THWARTED = "outcome IN ('blocked', 'outranked', 'faulted') AND NOT retried"
 _OF_THE_STRATEGY = f"coalesce(detail, '') NOT IN ('{BY_USER}', '{STANDING}')"
@@ -136,33 +140,15 @@ class Decisions:
 
     def add(self, book: str, proposals: Sequence[Proposal], decided: float | None = None) -> None:
         """Record decisions. `decided` is their Unix time, unless that is their day's close."""
-        iso = cache(date.isoformat)
-        values: list[object] = []
-        for p in proposals:
-            action, reason, confidence, priority, _, size_pct, fault, outlook, weight = p.decision
-            values += (
-                p.id,
-                book,
-                iso(p.day),
-                p.symbol,
-                action,
-                reason,
-                NULL if confidence is None else confidence,
-                NULL if priority is None else priority,
-                size_pct or NULL,
-                fault or NULL,
-                NULL if outlook is None else outlook,
-                p.outcome,
-                p.detail or NULL,
-                p.close,
-                str(p.quantity) if p.quantity else NULL,
-                str(p.stop) if p.stop else NULL,
-                p.readings or NULL,
-                p.call or NULL,
-                NULL if weight is None else weight,
-            )
-        self._db.insert_many("decisions", _COLUMNS, values)
-        if decided and proposals:
+        if not proposals:
+            return
+        own = zip(*map(attrgetter(*_OF_A_PROPOSAL), proposals), strict=True)
+        advised = zip(*map(attrgetter("decision"), proposals), strict=True)
+        columns: dict[str, Sequence[object]] = {"book": [book] * len(proposals)}
+        columns |= zip(Decision._fields, advised, strict=True)
+        columns |= zip(_OF_A_PROPOSAL, own, strict=True)  # Its `stop` is the one that was set.
+        self._db.insert_columns("decisions", columns)
+        if decided:
             sql = "UPDATE decisions SET decided = ? WHERE id IN (SELECT value FROM json_each(?))"
             self._db.execute(sql, decided, str([proposal.id for proposal in proposals]))
 

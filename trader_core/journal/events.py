@@ -1,14 +1,13 @@
 """Everything that has changed a book's cash or shares."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
 from decimal import Decimal
-from functools import cache
 from typing import NamedTuple
 
 from trader_core.books.actions import ACTION
 from trader_core.books.book import Event
-from trader_core.journal.database import NULL, Database, IsoDay, placeholders
+from trader_core.journal.database import Database, IsoDay, placeholders
 from trader_core.journal.decisions import Filter
 
 IS_FILL = "kind IN ('buy', 'sell', 'stop')"
@@ -74,46 +73,15 @@ class Events:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def add(self, book: str, events: Iterable[Event]) -> None:
+    def add(self, book: str, events: Sequence[Event]) -> None:
         """Append events to a book's record."""
-        iso = cache(date.isoformat)
-        values: list[object] = []
-        # Unpacking is faster than reading each field by name.
-        for (
-            day,
-            kind,
-            symbol,
-            shares,
-            cash,
-            price,
-            fee,
-            market_price,
-            gain,
-            decision,
-            stop,
-            cause,
-            transfer,
-            rate,
-        ) in events:
-            values += (
-                book,
-                iso(day),
-                kind,
-                symbol,
-                str(shares),
-                str(cash),
-                NULL if price is None else str(price),
-                NULL if fee is None else str(fee),
-                NULL if market_price is None else str(market_price),
-                NULL if gain is None else str(gain),
-                decision,
-                NULL if stop is None else str(stop),
-                cause or NULL,
-                NULL if transfer is None else str(transfer),
-                NULL if rate is None else str(rate),
-                day.toordinal(),
-            )
-        self._db.insert_many("events", (*EventRow._fields, "ordinal"), values)
+        if not events:
+            return
+        columns = dict(zip(Event._fields, zip(*events, strict=True), strict=True))
+        ordinals = list(map(date.toordinal, columns["day"]))
+        self._db.insert_columns(
+            "events", {"book": [book] * len(events), **columns, "ordinal": ordinals}
+        )
 
     def last_id(self) -> int:
         """Return the highest id of any event, or 0 if there is none."""

@@ -23,7 +23,9 @@ def find_dependence_on_scale(strategy: Strategy, bars: Bars) -> str | None:
         scaled = read_study(strategy, other)
         columns = {n: one / by if n in names else one for n, one in scaled.columns.items()}
         everywhere = slice(None)
-        if changed := first_difference(usual, scaled._replace(columns=columns), everywhere, everywhere):
+        if changed := first_difference(
+            usual, scaled._replace(columns=columns), everywhere, everywhere
+        ):
             name, row = changed
             does = "does not follow" if name in names else "changes with"
             return (
