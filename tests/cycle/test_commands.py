@@ -3,12 +3,10 @@
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
-from support.project import RULE_BOOKS, assert_books_equal_their_events, without_ids
 from trader_core.cli import main
 from trader_core.testing import answer, random_walk
 
@@ -81,26 +79,3 @@ def test_help_has_examples_that_parse(project, name):
 
 def test_version(project):
     assert re.fullmatch(r"trader, version \d+\.\d+\.\d+\n", project("--version").stdout)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there does a backtest fork")
-def test_books_in_processes_of_their_own_give_the_same_journal(project, monkeypatch):
-    bars = {symbol: random_walk(400, seed=seed) for seed, symbol in enumerate("ABCD")}
-    project.prices(**bars)
-    project.configure("[limits]\nmax_positions = 2\nstop_loss_pct = 5", RULE_BOOKS)
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0, 1})
-
-    def results(threshold):
-        monkeypatch.setattr("trader_core.engine.processes._BARS_WORTH_A_PROCESS", threshold)
-        report = project.json("backtest", "--from", "2020-01-01", "--to", "2021-12-31")
-        for record in (*report["standing"]["fills"], *report["standing"]["orders"]):
-            del record["decision"]
-        assert_books_equal_their_events("backtest.db")
-        lists = [project.json(kind, "--journal", "backtest.db") for kind in ("decisions", "trades")]
-        return report, *map(without_ids, lists), [d["id"] for d in lists[0]]
-
-    *together, ids = results(10**9)
-    *apart, other_ids = results(0)
-    assert together == apart
-    assert ids != other_ids
-    assert sorted(ids) == sorted(other_ids)

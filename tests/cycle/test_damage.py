@@ -227,7 +227,7 @@ LARGE = ("backtest", "--from", "2020-01-01", "--to", "2024-12-31")
 
 @pytest.fixture
 def large(project, monkeypatch, tmp_path_factory):
-    """A finished backtest with enough bars for its books to get a process each."""
+    """A finished backtest, too large for SQLite to keep in memory."""
     project.prices(**{f"S{number}": random_walk(1250, seed=number) for number in range(170)})
     project.write("stalls.py", STALLS)
     project.configure('plugins = ["stalls.py"]', RULE_BOOKS, '[books.stalls]\nstrategy = "stalls"')
@@ -240,19 +240,17 @@ def large(project, monkeypatch, tmp_path_factory):
 @pytest.mark.parametrize("books", [["--book", "turtle"], ["--book", "rsi", "--book", "turtle"]])
 def test_a_full_folder_is_named_and_the_old_results_stay(large, books):
     before = large.files()
-    process = large.spawn(*LARGE, *books, largest_file=1_000_000)
+    process = large.spawn(*LARGE, *books, largest_file=1_000_000, with_workers=True)
     message = process.communicate()[1]
     assert message.startswith(f"Error: The temporary folder {large.temporary} ")
     assert (process.returncode, large.files(), list(large.temporary.iterdir())) == (2, before, [])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only there does a backtest fork")
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGKILL")
 @pytest.mark.parametrize("victim", ["the command", "a book's process"])
 def test_a_killed_backtest_leaves_the_old_results_and_nothing_else(large, victim):
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("with one core a backtest does not fork")
     before, stalled = large.files(), large.folder / "stalled"
-    process = large.spawn(*LARGE, "--book", "turtle", "--book", "stalls")
+    process = large.spawn(*LARGE, "--book", "turtle", "--book", "stalls", with_workers=True)
     while not stalled.exists() and process.poll() is None:
         time.sleep(0.02)
     os.kill(process.pid if victim == "the command" else int(stalled.read_text()), signal.SIGKILL)

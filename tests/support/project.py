@@ -26,12 +26,10 @@ strategy = "turtle"
 """
 LLM_BOOK = '[books.llm]\nstrategy = "llm"\nmodel = "m"\n'
 STAND_IN = '[models.m]\nprovider = "stand_in"\n'
-_LIMITED = """
-import resource
-from trader_core.cli import main
-from trader_core.research import open_journal
-resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))
-main()
+_LIMITED = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({0}, {0}))"
+_WITH_WORKERS = """
+from trader_core.engine import processes
+processes._BARS_WORTH_A_PROCESS, processes.cores = 0, lambda: 2
 """
 
 
@@ -68,12 +66,15 @@ class Project:
     def run(self, *days, exits=0):
         return [self("run", "--as-of", day, exits=exits) for day in days][-1]
 
-    def spawn(self, *arguments, largest_file=None):
+    def spawn(self, *arguments, largest_file=None, with_workers=False):
         """With `largest_file`, a write past that many bytes fails, as on a full disk."""
         command = [sys.executable, "-m", "trader_core", *map(str, arguments)]
+        prelude = _WITH_WORKERS if with_workers else ""
         if largest_file is not None:
             pytest.importorskip("resource", reason="this system cannot limit a file's size")
-            command[1:3] = ["-c", _LIMITED.format(largest_file)]
+            prelude += _LIMITED.format(largest_file)
+        if prelude:
+            command[1:3] = ["-c", f"from trader_core.cli import main\n{prelude}\nmain()"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, cwd=self.folder, text=True, **pipes)
 

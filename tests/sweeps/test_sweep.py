@@ -1,9 +1,7 @@
 """`trader sweep` and `Project.sweep`."""
 
 import itertools
-import os
 import re
-import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,13 +17,6 @@ from trader_core.testing import make_bars
 
 RANGE = ("--from", FIRST, "--to", LAST)
 RSI = {"strategy": "rsi_revert"}
-forks = pytest.mark.skipif(sys.platform != "linux", reason="only there does a sweep fork")
-
-
-@pytest.fixture
-def in_processes(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0, 1})
-    monkeypatch.setattr("trader_core.engine.processes._BARS_WORTH_A_PROCESS", 0)
 
 
 @pytest.fixture
@@ -74,14 +65,6 @@ def test_each_setting_equals_its_own_backtest(tmp_path, book, grid):
             assert setting[key] == theirs["books"][0][key]
         assert report["baseline"] == theirs["equal_weight"]
     assert len({setting["total_return"] for setting in report["settings"]}) == len(combinations)
-
-
-@forks
-def test_processes_change_nothing(tmp_path, request):
-    project, grid = project_on(eventful(3, 300), tmp_path, RSI), {"period": range(3, 9)}
-    alone = project.sweep(FIRST, LAST, grid=grid).report()
-    request.getfixturevalue("in_processes")
-    assert project.sweep(FIRST, LAST, grid=grid).report() == alone
 
 
 def test_each_year_takes_the_best_sharpe_ratio_up_to_the_year_before(tmp_path):
@@ -262,8 +245,6 @@ class Shifted(Strategy):
         if self.config.trouble == "counts" and self.config.behind == 2:
             self.calls = getattr(self, "calls", 0) + 1
             return Decision("buy", f"Call {self.calls}.")
-        if self.config.trouble == "dies" and len(moment.book.curve) > 50:
-            os._exit(1)
         return Decision("buy" if moment["rise"] > 0 else "sell", "By the rise.")
 
 
@@ -323,12 +304,6 @@ def test_holding_a_stock_that_lists_later_is_no_edge(tmp_path, universe):
         pytest.approx(expected),
     )
     assert swept.p_value > 0.3
-
-
-@forks
-def test_a_process_that_dies_ends_the_sweep(shifted, in_processes):
-    with pytest.raises(InputError, match="died"):
-        shifted.sweep(FIRST, LAST, grid={"trouble": ["", "dies"]})
 
 
 def test_the_manuals_example(project):

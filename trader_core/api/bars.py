@@ -62,6 +62,10 @@ class Bars:
             write(part, read(self)[rows])
         return part
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the dates as integers, which unlike dates can be shared with another process."""
+        return _unpickled, (self.dates.view(np.int64), *self.columns())
+
     def columns(self) -> tuple[Series, Series, Series, Series, Series]:
         """Return the open, high, low, close and volume, in that order."""
         return self.open, self.high, self.low, self.close, self.volume
@@ -74,6 +78,10 @@ class Bars:
     def until(self, day: date) -> "Bars":
         """Return the bars up to and including `day`."""
         return self[: int(self.dates.searchsorted(np.datetime64(day), side="right"))]
+
+
+def _unpickled(days: NDArray[np.int64], *columns: Series) -> Bars:
+    return Bars(days.view("datetime64[D]"), *columns)
 
 
 _SLOTS = [(vars(Bars)[name].__get__, vars(Bars)[name].__set__) for name in Bars.__slots__]

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from operator import itemgetter
 from sys import intern
@@ -106,9 +106,8 @@ class StudyTables:
         first = market.index
         shape = snapshot.rows.shape
         price_columns = price_columns_of(strategy) or ()
-        entries, exits = np.zeros((2, *shape[::-1]), dtype=bool)
-        places = np.zeros(shape[::-1], dtype=np.uint16)
-        self.columns: dict[str, Mapping[str, Series]] = {}
+        entries, exits, are_kept = np.zeros((3, *shape[::-1]), dtype=bool)
+        by_symbol: dict[str, Mapping[str, Series]] = {}
         self.errors: dict[str, Mapping[int, str]] = {}
         """By symbol and then by the row of its bars: why there is no study of that day."""
         self.outlooks: Series | None = None
@@ -133,8 +132,8 @@ class StudyTables:
             is_kept = to_enter | to_exit | isinstance(strategy, PortfolioStrategy)
             is_kept[-1] = True
             kept = np.flatnonzero(is_kept)
-            places[at, sessions] = is_kept.cumsum(dtype=np.uint16) - is_kept
-            self.columns[symbol] = own = {n: one[span.rows][kept] for n, one in columns.items()}
+            are_kept[at, sessions] = is_kept
+            by_symbol[symbol] = own = {n: one[span.rows][kept] for n, one in columns.items()}
             if names := own.keys() & price_columns:
                 traded, forward = (
                     bars.close[span.first :][span.rows][kept]
@@ -143,8 +142,30 @@ class StudyTables:
                 own |= _as_traded({name: own[name] for name in names}, forward, traded)
         self.entries = np.ascontiguousarray(entries.T)
         self.exits = np.ascontiguousarray(exits.T)
-        self.places = np.ascontiguousarray(places.T)
-        """Where in a symbol's `columns` a session's readings are."""
+        self.places = (are_kept.T.cumsum(dtype=np.int32) - 1).reshape(shape)
+        """Where in `columns` a session's readings of a symbol are, if they are kept."""
+        self.columns = self._laid_out_by_day(by_symbol, are_kept, snapshot.column)
+        """By symbol and then by name. The arrays are shared by all symbols."""
+
+    def _laid_out_by_day(
+        self,
+        by_symbol: dict[str, Mapping[str, Series]],
+        are_kept: NDArray[np.bool_],
+        column: Mapping[str, int],
+    ) -> dict[str, Mapping[str, Series]]:
+        """Move the kept readings into one array for each name, in which a day's lie together.
+
+        Reading them from an array for each symbol took a tenth of a backtest's time.
+        """
+        size = np.count_nonzero(are_kept)
+        shared = {name: np.empty(size) for name in set().union(*by_symbol.values())}
+        with_names = cache(lambda names: {name: shared[name] for name in names})
+        for symbol, own in by_symbol.items():
+            places = self.places[are_kept[column[symbol]], column[symbol]]
+            for name, values in own.items():
+                shared[name][places] = values
+            by_symbol[symbol] = with_names(tuple(own))
+        return by_symbol
 
     def _keep_outlooks(self, shape: tuple[int, ...], at: int, span: Span, given: Series) -> None:
         """Store the outlooks `given` for the sessions in `span`, in column `at` of `outlooks`.

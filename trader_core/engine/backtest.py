@@ -21,7 +21,7 @@ from trader_core.engine.consent import BacktestConsent
 from trader_core.engine.forecasts import ForecastsAhead
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.memory_tests import plan_twins, record_memory_tests
-from trader_core.engine.past import load_past, without_gc
+from trader_core.engine.past import Past, load_past, without_gc
 from trader_core.engine.processes import Workers
 from trader_core.engine.signals import deciders_for
 from trader_core.engine.simulation import Simulation, start_workers
@@ -66,7 +66,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
             has_results = _check_earlier_results(path, replies)
         look = Look(setup.tries_file, "backtest", problems)
         workers = stack.enter_context(start_workers(setup, asked.first, asked.last))
-        setup, data, days = _prepare(setup, asked, problems)
+        setup, data, days = _prepare(setup, asked, workers, problems)
         replies.copy_from_an_older_release(setup.reply_store.with_name("backtest.db"))
         if asked.fresh:
             replies.start_fresh(f"{asked.first} {asked.last} {[b.name for b in setup.books]}")
@@ -176,7 +176,7 @@ def _check_earlier_results(path: Path, replies: ReplyStore) -> bool:
 
 
 def _prepare(
-    setup: Setup, asked: Backtest, problems: Problems
+    setup: Setup, asked: Backtest, workers: Workers[Any], problems: Problems
 ) -> tuple[Setup, MarketData, list[date]]:
     """Load the bars, check the books, and return the setup, the market data and the sessions.
 
@@ -187,6 +187,7 @@ def _prepare(
         problems.fault("book_failed", str(error), name)
     _require_a_book(setup.books, problems)
     data, days = load_past(setup, asked.first, asked.last, asked.skip, asked.progress, problems)
+    workers.share(Past.of(data, days, asked.skip))
     vetting = Vetting(data, [day for day in days if day not in asked.skip])
     passed = {book.name for book in setup.books if vetting.passes(book, problems)}
     books = []

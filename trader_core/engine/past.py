@@ -25,7 +25,7 @@ from trader_core.market.calendar import calendar_of
 from trader_core.market.loading import Loaded
 from trader_core.market.snapshot import Snapshot
 
-TURNS_PER_COMMIT = 250
+TURNS_PER_COMMIT = 50
 
 
 def load_past(

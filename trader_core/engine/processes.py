@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -23,13 +24,14 @@ from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 from trader_core.api.secrets import describe
 from trader_core.common.problems import FatalError
 from trader_core.config.setup import Setup
+from trader_core.journal.drafts import temporary_folder_label
 
 T = TypeVar("T")
 
 _BARS_WORTH_A_PROCESS = 1_200_000
 _ALIGNMENT = 64
 _PROGRAM = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]);"
+    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]);"
     "from trader_core.engine.processes import serve; serve()"
 )
 _READY, _RESULT, _DONE, _FAILED = range(4)
@@ -96,21 +98,29 @@ class Workers(Generic[T]):
     def __len__(self) -> int:
         return len(self._processes)
 
-    def run(
-        self,
-        common: object,
-        jobs: Sequence[Job],
-        here: Callable[[Any], Iterable[T]],
-    ) -> Iterator[T]:
-        """Give each job to a worker, and return all that their work yields.
+    def share(self, common: object) -> None:
+        """Begin to write what all jobs need, on a thread, so that this process can go on."""
+        if self._processes:
+            arrays: list[pickle.PickleBuffer] = []
+            pickled = pickle.dumps(common, protocol=5, buffer_callback=arrays.append)
+            parts = [*(array.raw() for array in arrays), memoryview(pickled)]
+            writer = self._stack.enter_context(ThreadPoolExecutor(1))
+            self._layout = writer.submit(_write_parts, parts, self.folder / "common")
+
+    def run(self, jobs: Sequence[Job], here: Callable[[Any], Iterable[T]]) -> Iterator[T]:
+        """Give each job to a worker, after `share`, and return all that their work yields.
 
         The workers begin now, and their results come as they arrive. `here(share)` does the job of
         one that could not build the setup.
         """
-        if jobs:
-            layout = _write_parcel(common, self.folder / "parcel")
-            for process, job in zip(self._processes, jobs, strict=False):
-                _send(process, pickle.dumps(pickle.dumps((layout, job.share))))
+        try:
+            layout = self._layout.result()
+        except OSError as error:
+            raise FatalError(
+                f"{temporary_folder_label(self.folder.parent)} cannot be used: {error.strerror}."
+            ) from None
+        for process, job in zip(self._processes, jobs, strict=False):
+            _send(process, pickle.dumps(pickle.dumps((layout, job.share))))
         return self._results(dict(enumerate(jobs)), here)
 
     def _results(self, jobs: dict[int, Job], here: Callable[[Any], Iterable[T]]) -> Iterator[T]:
@@ -126,6 +136,7 @@ class Workers(Generic[T]):
                 yield value
             elif kind == _DONE:
                 del jobs[number]
+                self._processes[number].kill()
             elif number not in begun:
                 yield from here(jobs.pop(number).share)
             else:
@@ -176,22 +187,20 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.stdin.close()
 
 
-def _write_parcel(value: object, path: Path) -> list[slice]:
-    """Write a value's arrays to a file, and then its pickle. Return where each part lies."""
-    arrays: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+def _write_parts(parts: Sequence[memoryview], path: Path) -> list[slice]:
+    """Write the parts to one file, each aligned as an array needs. Return where they lie."""
     layout = []
     with path.open("wb", buffering=2**20) as file:
         end = 0
-        for part in [*(array.raw() for array in arrays), memoryview(pickled)]:
+        for part in parts:
             start = end + file.write(bytes(-end % _ALIGNMENT))
             end = start + file.write(part)
             layout.append(slice(start, end))
     return layout
 
 
-def _read_parcel(path: Path, layout: Sequence[slice]) -> object:
-    """Return the value that `_write_parcel` wrote. Its arrays stay in the file, which all share."""
+def _read_common(path: Path, layout: Sequence[slice]) -> object:
+    """Return what `Workers.share` was given. Its arrays stay in the file, which all workers map."""
     with path.open("rb") as file:
         memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     *arrays, pickled = (memory[part] for part in layout)
@@ -225,7 +234,7 @@ def serve() -> None:
             rebuild, work = pickle.loads(recipe)
             setup = rebuild()
             layout, share = pickle.loads(jobs.get())
-            common = _read_parcel(folder / "parcel", layout)
+            common = _read_common(folder / "common", layout)
             send(_READY)
             for result in work(setup, common, share):
                 send(_RESULT, result)

@@ -97,11 +97,8 @@ class Simulation:
                 )
                 for n in range(count)
             ]
-            results = workers.run(
-                Past.of(self._data, self._days, self._skip),
-                [Job(", ".join(part.books), part) for part in parts],
-                here=self.simulate_part,
-            )
+            jobs = [Job(", ".join(part.books), part) for part in parts]
+            results = workers.run(jobs, here=self.simulate_part)
             problems = self._simulate(draft, own, progress)
             finished: dict[Path, list[Problem]] = {}
             for part in parts:

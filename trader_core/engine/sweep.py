@@ -90,8 +90,8 @@ def sweep(
         finished = simulator.simulate(simulator.order)
         if count := len(workers):
             jobs = [Job("some settings", simulator.order[n::count]) for n in range(count)]
-            common = Past.of(data, days, ()), accounts, views
-            finished = workers.run(common, jobs, here=simulator.simulate)
+            workers.share((Past.of(data, days, ()), accounts, views))
+            finished = workers.run(jobs, here=simulator.simulate)
         prices = Draft()
         found = [Problems() for _ in books]
         equity, cash = np.empty((2, len(books), len(days)))

@@ -159,9 +159,14 @@ class Database:
         width = len(columns)
         row = f"({placeholders(columns)})"
         into = f"{table} ({', '.join(columns)})"
-        batch = _VALUES_PER_STATEMENT // width * width
-        for start in range(0, len(values), batch):
-            part = values[start : start + batch]
+        start = 0
+        while start < len(values):
+            # A power of two, so that SQLite's few compiled statements serve again.
+            count = (
+                2 ** (min(len(values) - start, _VALUES_PER_STATEMENT) // width).bit_length() // 2
+            )
+            part = values[start : start + count * width]
+            start += len(part)
             rows = ", ".join([row] * (len(part) // width))
             self.execute(f"INSERT INTO {into} VALUES {rows} {then}", *part)
 

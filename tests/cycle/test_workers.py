@@ -1,0 +1,179 @@
+"""Large backtests and sweeps, whose books run in worker processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.project import RULE_BOOKS, assert_books_equal_their_events, without_ids
+from trader_core import Decision, InputError, Strategy
+from trader_core.research import Project
+from trader_core.testing import random_walk
+
+RANGE = "2020-01-01", "2021-12-31"
+WHERE = """
+import os
+from pathlib import Path
+from trader_core import Decision, Settings, Strategy, hookimpl
+from beside import REASON
+
+class Where(Strategy):
+    name, version = "where", "1"
+
+    class Config(Settings):
+        trouble: str = ""
+
+    def decide(self, moment):
+        if len(moment.book.curve) == 50:
+            print("A plugin may print.")
+            if self.config.trouble == "dies":
+                os._exit(1)
+            if self.config.trouble == "reads":
+                Path(__file__).with_name("trader.toml").read_text()
+            return Decision("buy", f"{REASON} {os.getpid()}")
+        return Decision("hold", "")
+
+@hookimpl
+def trader_strategies():
+    return [Where]
+"""
+PLUGIN = 'plugins = ["where.py"]'
+WHERE_BOOK = '[books.where]\nstrategy = "where"\n'
+
+
+@pytest.fixture
+def use_workers(monkeypatch):
+    def switch_on():
+        monkeypatch.setattr("trader_core.engine.processes.cores", lambda: 2)
+        monkeypatch.setattr("trader_core.engine.processes._BARS_WORTH_A_PROCESS", 0)
+
+    return switch_on
+
+
+@pytest.fixture
+def market(project):
+    project.prices(**{symbol: random_walk(400, seed=seed) for seed, symbol in enumerate("ABCD")})
+    project.write("where.py", WHERE)
+    project.write("beside.py", 'REASON = "Process"')
+    return project
+
+
+def process_of(results, book):
+    return int(next(results.records("decisions", books=book))["reason"].split()[-1])
+
+
+def test_books_in_workers_give_the_same_journal(market, use_workers):
+    sessions = random_walk(400).dates.tolist()
+    members = "".join(f"{s},{sessions[40 * n]},\n" for n, s in enumerate("ABCD"))
+    market.write("members.csv", f"ticker,start_date,end_date\n{members}")
+    market.configure(
+        '[universe]\nmembers = "members.csv"\nsectors = { A = "x", B = "x", C = "y", D = "y" }',
+        "[limits]\nmax_positions = 2\nstop_loss_pct = 5\n[guards.sector_cap]",
+        f'{RULE_BOOKS}[books.top]\nstrategy = "momentum"\ntop = 2\nlookback = 60',
+    )
+
+    def results():
+        report = market.json(
+            "backtest", "--from", RANGE[0], "--to", RANGE[1], "--skip", sessions[90]
+        )
+        for record in (*report["standing"]["fills"], *report["standing"]["orders"]):
+            del record["decision"]
+        assert_books_equal_their_events("backtest.db")
+        lists = [market.json(kind, "--journal", "backtest.db") for kind in ("decisions", "trades")]
+        return report, *map(without_ids, lists), [d["id"] for d in lists[0]]
+
+    *together, ids = results()
+    use_workers()
+    *apart, other_ids = results()
+    assert together == apart
+    assert ids != other_ids
+    assert sorted(ids) == sorted(other_ids)
+
+
+def test_a_plugin_file_runs_in_a_worker_and_is_watched_there(market, use_workers):
+    use_workers()
+    market.configure(PLUGIN, RULE_BOOKS, f'{WHERE_BOOK}trouble = "reads"')
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"])
+    assert process_of(results, "where") != os.getpid()
+    assert [book["unchecked"] for book in results.report()["books"]] == [False, True]
+
+
+def test_a_class_from_a_notebook_runs_here_though_it_has_a_built_ins_name(market, use_workers):
+    class Mine(Strategy):
+        name, version = "turtle", "1"
+
+        def decide(self, moment):
+            return Decision("buy", f"Process {os.getpid()}")
+
+    use_workers()
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    results = Project.load(plugins=[Mine]).backtest(*RANGE, books=["rsi", "turtle", "where"])
+    assert process_of(results, "turtle") == os.getpid() != process_of(results, "where")
+    assert [book["name"] for book in results.report()["books"]] == ["rsi", "turtle", "where"]
+
+
+def test_a_worker_never_runs_the_users_script(market):
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    script = market.write(
+        "script.py",
+        f"""
+        import os
+        from trader_core.engine import processes
+        from trader_core.research import Project
+
+        processes._BARS_WORTH_A_PROCESS, processes.cores = 0, lambda: 2
+        with open("runs.txt", "a") as file:
+            file.write("once")
+        results = Project.load().backtest(*{RANGE}, books=["rsi", "where"])
+        print(str(os.getpid()) in next(results.records("decisions", books="where"))["reason"])
+        """,
+    )
+    printed = subprocess.check_output([sys.executable, script], text=True)
+    assert (printed.split()[-1], (market.folder / "runs.txt").read_text()) == ("False", "once")
+
+
+def test_if_no_worker_can_start_the_books_run_here(market, use_workers, monkeypatch):
+    use_workers()
+    monkeypatch.setattr("trader_core.engine.processes._PROGRAM", "raise SystemExit")
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"])
+    assert process_of(results, "where") == os.getpid()
+
+
+def test_workers_change_nothing_in_a_sweep(market, use_workers):
+    market.configure(
+        RULE_BOOKS, '[books.top]\nstrategy = "top_ranked"\noutlooks = ["rsi"]\ntop = 2'
+    )
+    grids = {"rsi": {"period": range(3, 9), "account.cash": [1e4, 1e5]}, "top": {"top": [1, 2]}}
+
+    def reports():
+        return [Project.load().sweep(*RANGE, book=b, grid=g).report() for b, g in grids.items()]
+
+    alone = reports()
+    use_workers()
+    assert reports() == alone
+
+
+def test_a_worker_that_dies_ends_the_sweep(market, use_workers):
+    use_workers()
+    market.configure(PLUGIN, WHERE_BOOK)
+    with pytest.raises(InputError, match="died"):
+        Project.load().sweep(*RANGE, grid={"trouble": ["", "dies"]})
+
+
+def test_a_backtest_of_rules_imports_no_pandas(market):
+    market.configure(RULE_BOOKS)
+    market("backtest", "--from", RANGE[0], "--to", RANGE[1])
+    program = f"""if True:
+        import sys
+        from trader_core.research import Project
+        Project.load().backtest(*{RANGE})
+        print("pandas" in sys.modules)
+
+        import pandas, talib.abstract
+        frame = pandas.DataFrame({{"close": [1.0, 2, 3]}})
+        print(talib.SMA(frame.close, 2).iloc[-1], talib.abstract.SMA(frame, 3).iloc[-1])
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["False", "2.5", "2.0"]
