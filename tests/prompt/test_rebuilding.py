@@ -1,6 +1,7 @@
 """Every prompt can be rebuilt, and neither tampering nor a silent change of wording goes unseen."""
 
 import hashlib
+import json
 import zlib
 
 import pytest
@@ -96,10 +97,12 @@ def test_tampered_text_or_inputs_are_reported(recorded, old, new, reseal):
 
 
 def forge(recorded, old, new, reseal):
-    [(key, digest, body)] = recorded.tamper(
-        "SELECT * FROM texts WHERE id = (SELECT user_and_inputs FROM calls WHERE id = 1)"
+    [(key, digest, body, sample)] = recorded.tamper(
+        "SELECT t.id, t.digest, t.body, s.body FROM texts t JOIN texts s ON s.id = t.sample"
+        " WHERE t.id = (SELECT user_and_inputs FROM calls WHERE id = 1)"
     )
-    forged = zlib.decompress(body).replace(old, new)
+    preset = json.loads(zlib.decompress(sample)).encode()
+    forged = zlib.decompressobj(zdict=preset).decompress(body).replace(old, new)
     assert new in forged
     digest = hashlib.sha256(forged).digest() if reseal else digest
     recorded.tamper(

@@ -15,7 +15,7 @@ from trader_core.api.decision import Decision
 from trader_core.api.model import Reply, ToolCall
 from trader_core.api.secrets import redact
 from trader_core.common.json_text import digest
-from trader_core.journal.database import Database, IsoDay, Packed, pack
+from trader_core.journal.database import Database, IsoDay, Packed, Sample, pack
 from trader_core.journal.decisions import OF_A_KNOWN_SYMBOL, Decisions, Filter
 from trader_core.prompt.template import MISSING, Messages, Prompt
 
@@ -66,15 +66,15 @@ class Question:
     def with_packed_inputs(self) -> "Question":
         """Return it in a form that takes little room: its prompt's inputs name only its symbols."""
         bare = replace(self.prompt, inputs={"symbols": self.subjects})
-        return replace(self, prompt=bare, packed=self.pack())
+        return replace(self, prompt=bare, packed=pack(self.user_and_inputs()))
 
-    def pack(self) -> Packed:
+    def user_and_inputs(self) -> dict[str, Any]:
         """Return its user text and inputs as they are stored.
 
         Compressed together, the facts cost little beyond the text that repeats them.
         """
         messages, inputs = self.prompt.messages, self.prompt.inputs
-        return self.packed or pack({"user": messages.user, "inputs": inputs, **messages.rest()})
+        return {"user": messages.user, "inputs": inputs, **messages.rest()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +234,8 @@ class Calls:
         self._shared = lru_cache(database.kept)
         self._latest: dict[str, tuple[object, int, str]] = {}
         """By column, the very object that the last call has stored there, with its id and hash."""
+        self._samples: dict[int, Sample | None] = {}
+        """By the id of a template, the prompt against which its next one is compressed."""
 
     def add(
         self, question: Question, purpose: Purpose, model: ModelRecord, *, reused: int = 0
@@ -256,7 +258,7 @@ class Calls:
             template_id=template_id,
             template=template,
             system=self._keep("system", prompt.messages.system)[0],
-            user_and_inputs=db.keep_packed(question.pack()),
+            user_and_inputs=self._keep_user_and_inputs(question, template),
             schema=self._keep("schema", prompt.schema)[0],
             model=self._keep("model", model)[0],
             reused=reused,
@@ -456,6 +458,14 @@ class Calls:
         """Record these hashes of prompt parts' text, for each part that has none yet."""
         for stamp, fingerprint in fingerprints.items():
             self._db.execute("INSERT OR IGNORE INTO wordings VALUES (?, ?)", stamp, fingerprint)
+
+    def _keep_user_and_inputs(self, question: Question, template: int) -> int:
+        """Store what is a question's own, and return its id."""
+        if question.packed:
+            return self._db.keep_packed(question.packed)
+        sample = self._samples.get(template)
+        text_id, self._samples[template] = self._db.keep_like(question.user_and_inputs(), sample)
+        return text_id
 
     def _keep(self, column: str, value: object) -> tuple[int, str]:
         """Store a value that many calls share, such as a schema, and return its id and its hash.

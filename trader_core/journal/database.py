@@ -21,6 +21,8 @@ NULL = float("nan")
 
 _VALUES_PER_STATEMENT = 999
 _LARGE_TEXT_BYTES = 32_000  # Past this, the best compression takes several times as long.
+_USES_OF_A_SAMPLE = 200
+_SAMPLES_AT_HAND = 100
 _SYSTEM_FAILURES = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -48,6 +50,14 @@ class Packed(NamedTuple):
     body: bytes
 
 
+class Sample(NamedTuple):
+    """A stored text against which similar ones are compressed, and how many have been."""
+
+    id: int
+    data: bytes
+    uses: int
+
+
 def pack(value: object) -> Packed:
     """Prepare a value for `Database.keep_packed`."""
     return _pack(dump(value).encode())
@@ -64,6 +74,7 @@ class Database:
     def __init__(self, address: str, name: str, remedy: Callable[[], str] = str) -> None:
         """Open the SQLite URI `address`. `name` starts each message; `remedy` follows damage."""
         self.name, self._remedy = name, remedy
+        self._samples: dict[int, bytes] = {}
         try:
             self.connection = sqlite3.connect(
                 address, timeout=30, uri=True, check_same_thread=False
@@ -225,6 +236,23 @@ class Database:
         """Store a value that `pack` has prepared, unless it is there already, and return its id."""
         return self._id_of(text.digest) or self.insert("texts", **text._asdict())
 
+    def keep_like(self, value: object, sample: Sample | None) -> tuple[int, Sample | None]:
+        """Store a value as `keep` does, but only as far as it differs from a similar one.
+
+        Return its id, and the sample to pass with the next such value. The first takes None.
+        """
+        text = dump(value)
+        data = text.encode()
+        digest = hashlib.sha256(data).digest()
+        if len(data) >= _LARGE_TEXT_BYTES or self._id_of(digest):
+            return self._id_of(digest) or self.keep_packed(_pack(data)), sample
+        if not sample or sample.uses >= _USES_OF_A_SAMPLE:
+            sample = Sample(self.keep(text), data, 0)
+        packer = zlib.compressobj(zdict=sample.data)
+        body = packer.compress(data) + packer.flush()
+        text_id = self.insert("texts", digest=digest, body=body, sample=sample.id)
+        return text_id, sample._replace(uses=sample.uses + 1)
+
     def find(self, value: object) -> int | None:
         """Return the id of a JSON value, if it is stored."""
         return self._id_of(hashlib.sha256(dump(value).encode()).digest())
@@ -232,13 +260,26 @@ class Database:
     def kept(self, text_id: int) -> Any:
         """Return a stored JSON value. Raise `Damaged` unless it is the one that was stored."""
         try:
-            [(digest, body)] = self.rows("SELECT digest, body FROM texts WHERE id = ?", text_id)
-            data = zlib.decompress(body)
-        except (ValueError, TypeError, zlib.error):
+            # Not by name, since a migration reads texts before they have a `sample`.
+            [(_, digest, body, *sample)] = self.rows("SELECT * FROM texts WHERE id = ?", text_id)
+            preset = self._sample(sample[0], text_id) if any(sample) else b""
+            unpacker = zlib.decompressobj(zdict=preset)
+            data = unpacker.decompress(body)
+        except (ValueError, TypeError, AttributeError, zlib.error):
             digest, data = None, b""
         if hashlib.sha256(data).digest() != digest:
             raise self.damaged(f"stored text {text_id} has been altered")
         return load(data.decode())
+
+    def _sample(self, sample: int, of_text: int) -> bytes:
+        """Return the preset dictionary of a text. It was stored earlier, and serves many."""
+        if sample >= of_text:
+            raise ValueError("a sample is stored before its texts")
+        if sample not in self._samples:
+            if len(self._samples) >= _SAMPLES_AT_HAND:
+                self._samples.clear()
+            self._samples[sample] = self.kept(sample).encode()
+        return self._samples[sample]
 
     def copy_to(self, target: "Database") -> None:
         """Make `target` a copy of this database, as it was last committed."""

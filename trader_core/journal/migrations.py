@@ -129,6 +129,7 @@ def _to_format_2(db: Database) -> None:
 
 
 _TABLES_OF_FORMAT_3 = """
+ALTER TABLE texts ADD sample INTEGER REFERENCES texts;
 ALTER TABLE books ADD deposited TEXT;
 ALTER TABLE orders ADD decided REAL;
 ALTER TABLE orders ADD expires REAL;

@@ -6,7 +6,12 @@
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL, checksum INTEGER) WITHOUT ROWID;
 
 -- JSON, compressed with zlib and stored once under its SHA-256.
-CREATE TABLE texts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
+CREATE TABLE texts (
+    id INTEGER PRIMARY KEY,
+    digest BLOB NOT NULL UNIQUE,
+    body BLOB NOT NULL,
+    sample INTEGER REFERENCES texts  -- A string whose UTF-8 is zlib's preset dictionary for body.
+);
 
 -- Each blob holds little-endian doubles in the order of symbols, with NaN where there was no bar.
 CREATE TABLE days (

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
-from trader_core.common.deadlines import within
+from trader_core.common.deadlines import keeping_the_alarm, within_each_call
 from trader_core.common.json_text import digest
 from trader_core.common.progress import Progress
 from trader_core.config.registry import Registry
@@ -105,6 +105,8 @@ class Verifier:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._templates: dict[str, _Installed] = {}
+        self._template_ids: dict[int, str] = {}
+        """The hash of each stored template, by its row."""
 
     def check_whole(self, call: Call) -> tuple[Verification, int]:
         """Check a call, and return the result with 1, or with the number of an agent's calls.
@@ -142,7 +144,7 @@ class Verifier:
         """Return which part of an agent's calls or tool results does not match; None if all do."""
         calls = self._journal.calls
         for number, call in enumerate(calls.within(conversation.id), start=1):
-            if cause := _alteration(call, calls.prompt(call)):
+            if cause := self._alteration(call, calls.prompt(call)):
                 return f"in its call {number}, {cause}"
         return reworded_section(self._journal, self._registry, conversation)
 
@@ -150,7 +152,7 @@ class Verifier:
         """Check that a call's stored text is unaltered, and that its facts still render to it."""
         try:
             prompt = self._journal.calls.prompt(call)
-            mismatch = _alteration(call, prompt)
+            mismatch = self._alteration(call, prompt)
             if call.is_conversation:
                 mismatch = mismatch or self._alteration_within(call)
         except UNREADABLE:
@@ -163,7 +165,7 @@ class Verifier:
         if prompt.template["frame"] not in frame_stamps().values() or not any(plugins):
             return Verification("stored_only")
         try:
-            rebuilt = within(_RENDER_SECONDS, lambda: _rebuild(prompt, plugins))
+            rebuilt = within_each_call(_RENDER_SECONDS, _rebuild, prompt, plugins)
         except Exception as error:
             return Verification("mismatched", f"its inputs no longer render: {describe(error)}")
         if rebuilt.prompt_hash != call.prompt_hash:
@@ -176,6 +178,20 @@ class Verifier:
             else Verification("rebuilt", None, not all(plugins))
         )
 
+    def _alteration(self, call: Call, prompt: Prompt) -> str | None:
+        """Return which part of a stored call does not match its hash or its row; None if all do."""
+        if prompt.messages.prompt_hash != call.prompt_hash:
+            return "its stored text does not give its hash"
+        if not call.outcome.intact:
+            return "its stored reply was altered"
+        if call.template not in self._template_ids:
+            self._template_ids[call.template] = digest(prompt.template)
+        if self._template_ids[call.template] != call.template_id:
+            return "its stored template does not give its template_id"
+        if (" ".join(subjects_of(prompt)), prompt.inputs["last_bar"]) != (call.subjects, call.day):
+            return "its stored prompt is of another symbol or day"
+        return None
+
     def _installed(self, record: Mapping[str, Any]) -> _Installed:
         """Build those of a recorded template's plugins that are installed in the same version."""
         plugins, any_gone = [], False
@@ -187,19 +203,6 @@ class Verifier:
                 plugins.append(None)
                 any_gone = True
         return _Installed(plugins, any_gone)
-
-
-def _alteration(call: Call, prompt: Prompt) -> str | None:
-    """Return which part of a stored call does not match its hash or its row; None if all do."""
-    if prompt.messages.prompt_hash != call.prompt_hash:
-        return "its stored text does not give its hash"
-    if not call.outcome.intact:
-        return "its stored reply was altered"
-    if digest(prompt.template) != call.template_id:
-        return "its stored template does not give its template_id"
-    if (" ".join(subjects_of(prompt)), prompt.inputs["last_bar"]) != (call.subjects, call.day):
-        return "its stored prompt is of another symbol or day"
-    return None
 
 
 def _rebuild(prompt: Prompt, plugins: list[Any]) -> Messages:
@@ -233,7 +236,7 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
     decisions = journal.decisions.by_call()
     in_part = 0
     total, calls = journal.calls.of_books()
-    with progress("Verifying", total) as tick:
+    with progress("Verifying", total) as tick, keeping_the_alarm():
         for call in calls:
             verification, count = verifier.check_whole(call)
             counts[verification.standing] += 1 if verification.mismatch else count
