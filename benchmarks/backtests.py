@@ -1,7 +1,6 @@
 """Three rule strategies, beside vectorbt."""
 
 import shutil
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -32,12 +31,6 @@ strategy = "bollinger_revert"
 strategy = "turtle"
 stop_atr = 0
 """
-WITHOUT_FORK = """
-from trader_core.cli import main
-from trader_core.engine import processes
-processes.CAN_FORK = False
-main()
-"""
 
 
 class Workload:
@@ -58,10 +51,9 @@ class Workload:
         self,
         measure: Callable[..., float] = seconds,
         options: Sequence[str] = (),
-        program: Sequence[str] = (TRADER,),
     ) -> float:
         (self.folder / "backtest.db").unlink(missing_ok=True)
-        return measure(self.folder, *program, "backtest", *self.range, *options)
+        return measure(self.folder, TRADER, "backtest", *self.range, *options)
 
     def peer(self, measure: Callable[..., float] = seconds, books: Sequence[str] = ()) -> float:
         script = Path(__file__).resolve().with_name("peer.py")
@@ -86,15 +78,17 @@ def large(folder: Path, options: Namespace) -> Iterator[Result]:
     work = Workload(folder, 500, 20, options.peer_python)
     work.peer()  # Compiles and caches its kernels.
     ten_slots = partial(work.cached, options=["--config", "ten.toml"])
-    alone = partial(work.cached, program=[sys.executable, "-c", WITHOUT_FORK])
-    contestants = [ten_slots, alone, work.from_csv, work.cached, work.peer]
-    bound, unforked, cold, cached, peer = medians(options.repeats, contestants)
+    contestants = [ten_slots, work.from_csv, work.cached, work.peer]
+    bound, cold, cached, peer = medians(options.repeats, contestants)
     label = f"500 symbols, 20 years, {work.require_the_same_trades():,} fills"
     yield Result(f"{label}, from CSV", cold, peer, "s", 0.4)
     yield Result("Its memory", work.from_csv(megabytes), work.peer(megabytes), "MB", 0.4)
+    largest = partial(megabytes, combine=max)
+    yield Result(
+        "That of its largest process", work.from_csv(largest), work.peer(largest), "MB", 0.42
+    )
     yield Result("The same, bars cached", cached, peer, "s", 0.3)
     yield Result("Cached, with ten slots", bound, peer, "s", 0.35)
-    yield Result("Cached, without `fork`", unforked, peer, "s", 0.5)
     one = [partial(work.cached, options=["--book", "rsi"]), partial(work.peer, books=["rsi"])]
     yield Result("Cached, `rsi_revert` alone", *medians(options.repeats, one), "s", 0.5)
 

@@ -40,6 +40,8 @@ def own_time(folder: Path, options: Namespace) -> Iterator[Result]:
     yield Result("Its replay", for_each(replay), ALLOWED_MS, "ms", 1)
     memory = for_each(partial(replay, measure=megabytes), repeats=1)
     yield Result("The replay's memory for each", memory, ALLOWED_KB, "KB", 1)
+    verify = for_each(lambda count: seconds(folder, TRADER, "verify", "--journal", f"{count}.db"))
+    yield Result("Verifying it", verify, ALLOWED_MS, "ms", 0.2)
     listing = folder, TRADER, "decisions", "--last", 10_000, "--journal", f"{MANY_DAYS}.db"
     times = medians(
         options.repeats, [partial(seconds, *listing), partial(seconds, *listing, "--csv")]

@@ -39,14 +39,14 @@ def seconds(folder: Path, *command: object) -> float:
     return time.perf_counter() - started
 
 
-def megabytes(folder: Path, *command: object) -> float:
-    """The peak over the process and its children together, with shared pages counted once."""
+def megabytes(folder: Path, *command: object, combine: Callable[..., int] = sum) -> float:
+    """The peak over the process and its children, with shared pages divided among them."""
     peak = 0
     with psutil.Popen([*map(str, command)], cwd=folder, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 infos = [p.memory_full_info() for p in (process, *process.children(recursive=True))]
-                peak = max(peak, sum(getattr(info, "pss", info.rss) for info in infos))
+                peak = max(peak, combine(getattr(info, "pss", info.rss) for info in infos))
             time.sleep(0.02)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)

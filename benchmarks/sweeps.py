@@ -33,5 +33,5 @@ def sweep(folder: Path, options: Namespace) -> Iterator[Result]:
     if (agreement := np.corrcoef(ours, np.load(folder / "sweep.npy"))[0, 1]) < _LEAST_AGREEMENT:
         raise AssertionError(f"The settings' returns correlate by only {agreement:.3f}.")
     label = "A sweep of 100 settings, 100 symbols, 10 years, from CSV"
-    yield Result(label, *medians(options.repeats, [from_csv, peer]), "s", 0.5)
+    yield Result(label, *medians(options.repeats, [from_csv, peer]), "s", 0.4)
     yield Result("Its memory", megabytes(folder, *command), peer(megabytes), "MB", 0.4)

@@ -6,7 +6,13 @@ import sys
 
 import pytest
 
-from support.project import RULE_BOOKS, assert_books_equal_their_events, without_ids
+from support.project import (
+    LLM_BOOK,
+    RULE_BOOKS,
+    STAND_IN,
+    assert_books_equal_their_events,
+    without_ids,
+)
 from trader_core import Decision, InputError, Strategy
 from trader_core.research import Project
 from trader_core.testing import random_walk
@@ -160,6 +166,18 @@ def test_a_worker_that_dies_ends_the_sweep(market, use_workers):
     market.configure(PLUGIN, WHERE_BOOK)
     with pytest.raises(InputError, match="died"):
         Project.load().sweep(*RANGE, grid={"trouble": ["", "dies"]})
+
+
+def test_workers_verify_as_one_process_does(market, monkeypatch):
+    market.configure(PLUGIN, STAND_IN, f'{LLM_BOOK}extra_sections = ["where"]')
+    market("backtest", "--from", "2021-05-03", "--to", "2021-05-14", "--all")
+    market.tamper("UPDATE calls SET reply = 'x' WHERE id IN (4, 7)", journal="backtest.db")
+    alone = market.json("verify", "--journal", "backtest.db", exits=1)
+    monkeypatch.setattr("trader_core.replay.verify.cores", lambda: 2)
+    monkeypatch.setattr("trader_core.replay.verify._CALLS_WORTH_WORKERS", 0)
+    monkeypatch.setattr("trader_core.replay.verify.Verifier", None)  # Only workers have it now.
+    assert market.json("verify", "--journal", "backtest.db", exits=1) == alone
+    assert (alone["rebuilt"], alone["mismatched"]) == (38, 2)
 
 
 def test_a_backtest_of_rules_imports_no_pandas(market):

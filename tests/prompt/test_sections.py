@@ -2,6 +2,7 @@ import json
 import re
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
+from weakref import WeakSet
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from support.floor import at, run_at
 from support.project import FILES, LLM_BOOK, STAND_IN
-from trader_core import Feed, Headline, History, Ratings, Section
+from trader_core import Feed, Headline, History, NoCoverage, Ratings, Section
 from trader_core.common.json_text import dump, load
 from trader_core.config.registry import Registry
 from trader_core.testing import answer, flat_bars, make_bars, random_walk
@@ -296,3 +297,26 @@ def test_todays_feeds_are_asked_side_by_side(project):
     project.configure('plugins = ["feeds.py"]', STAND_IN, LLM_BOOK, FILES.replace("[data]", data))
     cycle = run_at(project.folder, at(bars.day(-1), 18))
     assert (cycle.books[0].decisions, cycle.problems) == (1, [])
+
+
+def test_a_backtest_does_not_keep_what_its_sections_had_when_they_raised(trader):
+    class Held:
+        def __init__(self):
+            self.bulk = [[] for _ in range(2000)]
+
+    alive, most = WeakSet(), []
+
+    class Lacking(Section):
+        name, version, samples = "lacking", "1", ({},)
+
+        def gather(self, context):
+            alive.add(held := Held())
+            raise NoCoverage(f"{len(held.bulk)} are not enough")
+
+    trader.install(Lacking)
+    trader.bars["A"] = flat_bars(300)
+    trader.model.script = lambda request: most.append(len(alive)) or answer("hold")
+    trader.configure('[books.a]\nstrategy = "llm"\nmodel = "scripted"\nsections = ["lacking"]')
+    trader.backtest()
+    assert len(most) == 300
+    assert max(most) < 100

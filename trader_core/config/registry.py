@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, entry_points
 from pathlib import Path
@@ -119,11 +119,13 @@ class Registry:
     entries: dict[tuple[str, str], list[RegisteredPlugin]] = field(default_factory=dict)
     observers: list[Observer] = field(default_factory=list)
     errors: list[LoadError] = field(default_factory=list)
+    files: Sequence[Path] = ()
+    """The single-file plugins that it has loaded, or tried to."""
 
     @classmethod
     def load(cls, sources: Sequence[Source] = ()) -> "Registry":
         """Load the installed plugins, and then `sources`."""
-        registry = cls()
+        registry = cls(files=[source.path for source in sources if source.path])
         _siblings.forget()
         for source in [*_installed_sources(), *sources]:
             try:
@@ -140,6 +142,10 @@ class Registry:
         """Return the classes that come from a script or a notebook, and not from a module."""
         every = (entry for claims in self.entries.values() for entry in claims)
         return {entry.plugin for entry in every if entry.source.distribution == _YOUR_CODE}
+
+    def reloader(self) -> "Callable[[], Registry] | None":
+        """Return what loads the same plugins in another process; None if that cannot be done."""
+        return None if self.given_in_python() else partial(_load_with_files, self.files)
 
     def find(self, kind: str, name: str) -> type[Any]:
         """Return the plugin class of that kind and name, or raise an error that says why not.
@@ -225,6 +231,10 @@ class Registry:
             self.entries[key] = [c for c in claims if not c.source.built_in] or claims
         if hook := hooks.get("trader_cycle_finished"):
             self.observers.append(Observer(source, getattr(module, "Config", Settings), hook))
+
+
+def _load_with_files(files: Sequence[Path]) -> Registry:
+    return Registry.load([*map(file_source, files)])
 
 
 def file_source(path: Path) -> Source:

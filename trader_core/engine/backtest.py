@@ -58,7 +58,7 @@ def backtest(setup: Setup, asked: Backtest, path: Path | None) -> Draft:
     """
     problems = Problems()
     with ExitStack() as stack, ExitStack() as on_failure:
-        stack.enter_context(without_gc())
+        stack.enter_context(without_gc(setup))
         replies = stack.enter_context(ReplyStore(setup.reply_store, "backtest"))
         has_results = False
         if path:

@@ -123,11 +123,14 @@ def _why_no_bars(first: date, data: MarketData, problems: Problems) -> str:
 
 
 @contextmanager
-def without_gc() -> Iterator[None]:
-    """Turn the garbage collector off during the block.
+def without_gc(setup: Setup) -> Iterator[None]:
+    """Turn the garbage collector off during the block, unless one of the books asks a model.
 
-    It would walk a simulation's buffered records again and again.
+    It would walk a simulation's buffered records again and again. But prompts leave cycles behind.
     """
+    if setup.model_books:
+        yield
+        return
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,10 +1,11 @@
-"""Shares a large backtest or sweep among worker processes, in the same way on every system.
+"""Shares a large job, such as a backtest, among worker processes, in the same way on every system.
 
-A worker is a new Python that never imports the user's script. It builds the setup from the config
+A worker is a new Python that never imports the user's script. It builds its plugins from the config
 while this process loads the bars, and then maps those into memory. The two exchange pickles over
 the worker's standard input and output.
 """
 
+import gc
 import json
 import mmap
 import os
@@ -23,9 +24,9 @@ from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 
 from trader_core.api.secrets import describe
 from trader_core.common.problems import FatalError
-from trader_core.config.setup import Setup
 from trader_core.journal.drafts import temporary_folder_label
 
+P = TypeVar("P")
 T = TypeVar("T")
 
 _BARS_WORTH_A_PROCESS = 1_200_000
@@ -63,7 +64,7 @@ class Job(NamedTuple):
     """One worker's share of the work."""
 
     subject: str
-    """The words for what it simulates, in case its worker dies."""
+    """The words for what it works on, in case its worker dies."""
     share: object
 
 
@@ -71,21 +72,24 @@ class Workers(Generic[T]):
     """Worker processes, which start at once, and end with the `with` block or with this process."""
 
     def __init__(
-        self, setup: Setup, count: int, work: Callable[[Setup, Any, Any], Iterable[T]]
+        self,
+        prepare: Callable[[], P] | None,
+        count: int,
+        work: Callable[[P, Any, Any], Iterable[T]],
     ) -> None:
-        """Start `count` workers, or none if another process cannot build the setup.
+        """Start `count` workers, or none without `prepare`.
 
-        Each will call `work(setup, common, share)`, which is a function of a module.
+        Each calls `prepare` at once, and later `work(prepared, common, share)`. Both are pickled.
         """
         self._stack = ExitStack()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._messages: SimpleQueue[tuple[int, int, Any]] = SimpleQueue()
         self.folder = Path()
         """A temporary folder for what the processes hand each other."""
-        if count > 0 and setup.rebuild:
+        if count > 0 and prepare:
             self.folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="trader-")))
             with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
-                first = pickle.dumps((self.folder, pickle.dumps((setup.rebuild, work))))
+                first = pickle.dumps((self.folder, pickle.dumps((prepare, work))))
                 for _ in range(count):
                     self._start(first)
 
@@ -111,7 +115,7 @@ class Workers(Generic[T]):
         """Give each job to a worker, after `share`, and return all that their work yields.
 
         The workers begin now, and their results come as they arrive. `here(share)` does the job of
-        one that could not build the setup.
+        one that could not prepare.
         """
         try:
             layout = self._layout.result()
@@ -141,7 +145,7 @@ class Workers(Generic[T]):
                 yield from here(jobs.pop(number).share)
             else:
                 raise value or FatalError(
-                    f"The process that simulated {jobs[number].subject} died, perhaps for lack of "
+                    f"The process that worked on {jobs[number].subject} died, perhaps for lack of "
                     "memory. Earlier results are unchanged."
                 )
 
@@ -208,7 +212,7 @@ def _read_common(path: Path, layout: Sequence[slice]) -> object:
 
 
 def serve() -> None:
-    """Be a worker: build the setup, do one job, and wait for the parent to end this process."""
+    """Be a worker: prepare, do one job, and wait for the parent to end this process."""
     orders, results = (os.fdopen(os.dup(number), mode) for number, mode in enumerate(["rb", "wb"]))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What a plugin prints must not get between the results.
@@ -231,12 +235,14 @@ def serve() -> None:
     listener.start()
     with suppress(OSError):
         try:
-            rebuild, work = pickle.loads(recipe)
-            setup = rebuild()
+            prepare, work = pickle.loads(recipe)
+            prepared = prepare()
             layout, share = pickle.loads(jobs.get())
             common = _read_common(folder / "common", layout)
+            gc.freeze()
+            gc.enable()
             send(_READY)
-            for result in work(setup, common, share):
+            for result in work(prepared, common, share):
                 send(_RESULT, result)
             send(_DONE)
         except BaseException as error:

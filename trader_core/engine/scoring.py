@@ -33,7 +33,7 @@ def scored_signals(setup: Setup, progress: Progress, problems: Problems) -> Iter
     look = Look(setup.tries_file, "score", problems)
     first, last = _days_needed(books, setup.market.calendar)
     asked = Backtest(first, last, lambda estimates: False, progress)
-    with without_gc(), closing(Draft()) as draft:
+    with without_gc(setup), closing(Draft()) as draft:
         data, days = load_past(setup, first, last, (), progress, problems)
         days = _up_to_the_last_outcome(books, days)
         draft.header = replace(backtest_header(setup, data), unfinished=False)

@@ -38,7 +38,7 @@ class _Part(NamedTuple):
 def start_workers(setup: Setup, first: date, last: date) -> Workers[Any]:
     """Start the workers that a backtest of these days is likely to need, which may be none."""
     count = _workers_for(setup, expected_bars(setup, first, last))
-    return Workers(setup, count, _simulate_in_a_worker)
+    return Workers(setup.rebuild, count, _simulate_in_a_worker)
 
 
 def _workers_for(setup: Setup, bars_of_a_book: int) -> int:
@@ -157,7 +157,7 @@ class Simulation:
             yield Turn([day], None if day in self._skip else self._data.at_close(day))
             if self._advisors and self._advisors.gateway.has_stopped:
                 return
-            if number % self._turns_per_commit == 0:
+            if number % TURNS_PER_COMMIT == 0 and not gc.isenabled():
                 gc.collect(0)
             tick()
 
@@ -166,7 +166,7 @@ def _simulate_in_a_worker(
     setup: Setup, past: Past, part: _Part
 ) -> Iterator[tuple[Path, list[Problem]]]:
     """Simulate one part of a backtest, with the setup that this worker has built."""
-    with without_gc():
+    with without_gc(setup):
         data, window = past.market_data(setup), past.loaded.window
         setup = replace(setup, books=[book for book in setup.books if book.name in part.books])
         deciders = deciders_for(setup, data, None, (window.first, window.last), Problems())

@@ -81,8 +81,8 @@ def sweep(
     look = Look(setup.tries_file, "sweep", problems)
     bars = len(books) * expected_bars(setup, asked.first, asked.last)
     count = processes_for(len(books), bars)
-    workers = Workers(setup, count if count > 1 else 0, _simulate_in_a_worker)
-    with workers, without_gc():
+    workers = Workers(setup.rebuild, count if count > 1 else 0, _simulate_in_a_worker)
+    with workers, without_gc(setup):
         data, days = load_past(setup, asked.first, asked.last, (), progress, problems)
         of_sources = replace(setup, books=sources)
         views, record = _backtest_sources(of_sources, data, days, asked, look, problems)
@@ -193,7 +193,7 @@ def _simulate_in_a_worker(
 ) -> Iterator[_Simulated]:
     """Backtest some of a sweep's settings, with the setup that this worker has built."""
     past, accounts, views = common
-    with without_gc():
+    with without_gc(setup):
         data = past.market_data(setup)
         yield from _SettingsSimulator(setup, accounts, data, past.days, views).simulate(numbers)
 
@@ -258,7 +258,7 @@ class _SettingsSimulator:
             TURNS_PER_COMMIT,
             read_source=lambda name, market: self._views[name, market.day],
         )
-        with without_gc(), keeping_the_alarm():
+        with without_gc(setup), keeping_the_alarm():
             engine.run(self.turns)
         manager.report_unpriced(self.turns[-1].sessions[-1], problems)
         last_of_each_day = {mark.day: mark for mark in manager.books[0].book.marks}

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -320,13 +320,17 @@ class Calls:
         """Yield every answered call, oldest first."""
         return self._select("reply IS NOT NULL AND NOT is_conversation ORDER BY id")
 
-    def of_books(self) -> tuple[int, Iterator[Call]]:
-        """Return how many calls books have made, and those calls. Replays are left out.
+    def of_books(self) -> list[int]:
+        """Return the ids of the calls that books have made. Replays are left out.
 
-        An agent's conversation comes as one.
+        An agent's conversation counts as one.
         """
-        count = self._db.value(f"SELECT count(*) FROM calls WHERE {_OF_A_DECISION}")
-        return count, self._select(f"{_OF_A_DECISION} ORDER BY id")
+        sql = f"SELECT id FROM calls WHERE {_OF_A_DECISION} ORDER BY id"
+        return [call for (call,) in self._db.rows(sql)]
+
+    def among(self, calls: Sequence[int]) -> Iterator[Call]:
+        """Yield the calls with these ids, oldest first."""
+        return self._select("id IN (SELECT value FROM json_each(?)) ORDER BY id", json.dumps(calls))
 
     def within(self, conversation: int) -> list[Call]:
         """Return the calls of an agent's conversation, in the order in which they were made."""

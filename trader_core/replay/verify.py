@@ -1,6 +1,9 @@
 """Rebuilds stored prompts, and checks them against their hashes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from trader_core.api.errors import InputError
@@ -11,8 +14,10 @@ from trader_core.common.json_text import digest
 from trader_core.common.progress import Progress
 from trader_core.config.registry import Registry
 from trader_core.deciders.code import code_fingerprint
+from trader_core.engine.processes import Job, Workers, cores
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
+from trader_core.journal.file import reading
 from trader_core.journal.journal import Journal
 from trader_core.prompt.blind_twin import BlindForecast
 from trader_core.prompt.reply import subjects_of
@@ -37,6 +42,8 @@ Standing = Literal["rebuilt", "stored_only", "mismatched"]
 UNREADABLE = (Damaged, TypeError, AttributeError, KeyError, ValueError)
 """What reading a stored prompt can raise, if the journal was altered."""
 _RENDER_SECONDS = 30
+_CALLS_WORTH_WORKERS = 8000
+_CALLS_AT_ONCE = 200
 
 
 class Verification(NamedTuple):
@@ -231,22 +238,49 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
     They are `rebuilt`, `stored_only` (intact, but its plugins or layout are gone or changed),
     `mismatched` and, if any, `rebuilt_in_part`. `mismatches` lists each with its cause.
     """
-    counts, mismatches = dict.fromkeys(get_args(Standing), 0), []
-    verifier = Verifier(journal, registry)
-    decisions = journal.decisions.by_call()
-    in_part = 0
-    total, calls = journal.calls.of_books()
-    with progress("Verifying", total) as tick, keeping_the_alarm():
-        for call in calls:
-            verification, count = verifier.check_whole(call)
-            counts[verification.standing] += 1 if verification.mismatch else count
+    counts, mismatches = dict.fromkeys(get_args(Standing), 0), {}
+    calls, in_part = journal.calls.of_books(), 0
+    is_large = len(calls) >= _CALLS_WORTH_WORKERS and cores() > 1 and journal.path.is_file()
+    workers = Workers(registry.reloader(), cores() if is_large else 0, _check_in_a_worker)
+    with workers, progress("Verifying", len(calls)) as tick:
+        here = partial(_check_some, journal, registry)
+        checked = here(calls)
+        if count := len(workers):
+            workers.share(journal.path)
+            checked = workers.run([Job("prompts", calls[n::count]) for n in range(count)], here)
+        for call, verification, weight in chain.from_iterable(checked):
+            counts[verification.standing] += 1 if verification.mismatch else weight
             in_part += verification.in_part
             if verification.mismatch:
-                symbols = call.subjects.split()
-                symbol = symbols[0] if len(symbols) == 1 else ALL_SYMBOLS
-                place = {"book": call.book, "date": call.day, "symbol": symbol}
-                mismatches.append(
-                    {"id": decisions.get(call.id), **place, "cause": verification.mismatch}
-                )
+                mismatches[call] = verification.mismatch
             tick()
-    return {**counts, "mismatches": mismatches, **({"rebuilt_in_part": in_part} if in_part else {})}
+    listed = list(_mismatch_records(journal, mismatches))
+    return {**counts, "mismatches": listed, **({"rebuilt_in_part": in_part} if in_part else {})}
+
+
+_Checked = list[tuple[int, Verification, int]]
+"""For some calls, each one's id and what `Verifier.check_whole` has returned."""
+
+
+def _check_some(journal: Journal, registry: Registry, calls: Sequence[int]) -> Iterator[_Checked]:
+    """Check the calls with these ids, and yield the results in portions."""
+    verifier = Verifier(journal, registry)
+    with keeping_the_alarm():
+        for start in range(0, len(calls), _CALLS_AT_ONCE):
+            some = journal.calls.among(calls[start : start + _CALLS_AT_ONCE])
+            yield [(call.id, *verifier.check_whole(call)) for call in some]
+
+
+def _check_in_a_worker(registry: Registry, path: Path, calls: Sequence[int]) -> Iterator[_Checked]:
+    with reading(path) as journal:
+        yield from _check_some(journal, registry, calls)
+
+
+def _mismatch_records(journal: Journal, causes: Mapping[int, str]) -> Iterator[dict[str, Any]]:
+    """Yield a record of each call in `causes`, with the id and the place of its decision."""
+    decisions = journal.decisions.by_call() if causes else {}
+    for call in journal.calls.among(list(causes)):
+        symbols = call.subjects.split()
+        symbol = symbols[0] if len(symbols) == 1 else ALL_SYMBOLS
+        place = {"book": call.book, "date": call.day, "symbol": symbol}
+        yield {"id": decisions.get(call.id), **place, "cause": causes[call.id]}
