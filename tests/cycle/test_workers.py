@@ -35,6 +35,8 @@ class Where(Strategy):
             print("A plugin may print.")
             if self.config.trouble == "dies":
                 os._exit(1)
+            if self.config.trouble == "leaks":
+                raise ValueError(f"key={os.environ['MY_API_KEY']} {os.getpid()}")
             if self.config.trouble == "reads":
                 Path(__file__).with_name("trader.toml").read_text()
             return Decision("buy", f"{REASON} {os.getpid()}")
@@ -103,6 +105,24 @@ def test_a_plugin_file_runs_in_a_worker_and_is_watched_there(market, use_workers
     results = Project.load().backtest(*RANGE, books=["rsi", "where"])
     assert process_of(results, "where") != os.getpid()
     assert [book["unchecked"] for book in results.report()["books"]] == [False, True]
+
+
+def test_a_worker_redacts_keys(market, use_workers):
+    use_workers()
+    market.write(".env", "MY_API_KEY=made-up-key-123456")
+    market.configure(PLUGIN, RULE_BOOKS, f'{WHERE_BOOK}trouble = "leaks"')
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"], warn=False)
+    reason = next(results.records("decisions", books="where"))["reason"]
+    assert "key=[redacted]" in reason
+    assert f" {os.getpid()} " not in reason
+
+
+def test_after_an_edit_of_installed_code_the_books_run_here(market, use_workers, monkeypatch):
+    use_workers()
+    monkeypatch.setattr("trader_core.config.registry.LOADED_AT", -1)
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"])
+    assert process_of(results, "where") == os.getpid()
 
 
 def test_a_class_from_a_notebook_runs_here_though_it_has_a_built_ins_name(market, use_workers):

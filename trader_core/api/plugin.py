@@ -1,6 +1,7 @@
 """What every kind of plugin class has in common."""
 
 import os
+import time
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -35,6 +36,9 @@ def beside_config(path: Path, info: ValidationInfo) -> Path:
 
 ConfigPath = Annotated[Path, AfterValidator(beside_config)]
 """A path setting, taken relative to the config file."""
+
+LOADED_AT = time.time()
+"""When this process could first import a plugin."""
 
 
 class Plugin:

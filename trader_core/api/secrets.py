@@ -31,7 +31,7 @@ def secret(variable: str) -> str:
             f"{variable} is not set. Put it in the environment, or in .env beside the config."
         )
     if len(value) >= _SHORTEST_KEY:
-        _mark_secret(value)
+        mark_secret(value)
     if not value.isprintable():
         raise InputError(f"{variable} holds a line break or a control character. Paste it again.")
     return value
@@ -47,10 +47,15 @@ def guard_environment() -> None:
             re.search(r"(KEY|KEY_ID|SECRET|TOKEN|PASSWORD)$", name)
             and len(value) >= 2 * _SHORTEST_KEY
         ):
-            _mark_secret(value)
+            mark_secret(value)
 
 
-def _mark_secret(value: str) -> None:
+def known_secrets() -> set[str]:
+    """Return what is being redacted, so that a worker process can `mark_secret` it too."""
+    return set(_secrets)
+
+
+def mark_secret(value: str) -> None:
     """Mark a value for redaction from now on."""
     _secrets.add(value)
     if _WORD.fullmatch(value) and not value.startswith(("/", ".")):

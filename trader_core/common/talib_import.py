@@ -28,3 +28,6 @@ def import_talib() -> None:
         import_module("talib")
     finally:
         del sys.modules["pandas"]
+        # TA-Lib also imports polars, which keeps the module that it has found.
+        vars(stand_in).clear()
+        vars(stand_in)["__getattr__"] = lambda name: getattr(import_module("pandas"), name)

@@ -129,8 +129,9 @@ class Builder:
         return self.rebuilt_by(partial(_backtest_setup, books=portable), setup)
 
     def rebuilt_by(self, build: "Callable[[Builder], Setup]", setup: Setup) -> Setup:
-        """Return the setup with its `rebuild`, unless a feed comes from a script or a notebook."""
-        if any(issubclass(kind, Feed) for kind in self.registry.given_in_python()):
+        """Return the setup with `rebuild`, unless a worker would lack a feed or get newer code."""
+        has_own_feed = any(issubclass(kind, Feed) for kind in self.registry.given_in_python())
+        if has_own_feed or self.registry.has_outdated_code():
             return setup
         listed = self._market.listed_symbols
         return replace(setup, rebuild=partial(Builder._rebuild, self.config, listed, build))

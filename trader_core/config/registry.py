@@ -22,7 +22,7 @@ from trader_core.api.feed import Feed
 from trader_core.api.forecast import ForecastStrategy
 from trader_core.api.guard import Guard
 from trader_core.api.model import Model, ModelSettings
-from trader_core.api.plugin import API_VERSION, Plugin, Settings
+from trader_core.api.plugin import API_VERSION, LOADED_AT, Plugin, Settings
 from trader_core.api.secrets import describe
 from trader_core.api.section import Section
 from trader_core.api.signals import SignalsStrategy
@@ -145,7 +145,26 @@ class Registry:
 
     def reloader(self) -> "Callable[[], Registry] | None":
         """Return what loads the same plugins in another process; None if that cannot be done."""
-        return None if self.given_in_python() else partial(_load_with_files, self.files)
+        if self.given_in_python() or self.has_outdated_code():
+            return None
+        return partial(_load_with_files, self.files)
+
+    def has_outdated_code(self) -> bool:
+        """Tell whether trader or an installed plugin has been edited since this process began.
+
+        A worker would then run other code than this process, as in a notebook that has stayed open.
+        """
+        every = [entry for claims in self.entries.values() for entry in claims]
+        packages = {one.plugin.__module__.partition(".")[0] for one in every if one.source.version}
+        files = (
+            getattr(module, "__file__", None)
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] in {*packages, "trader_core"}
+        )
+        try:
+            return any(Path(file).stat().st_mtime > LOADED_AT for file in files if file)
+        except OSError:
+            return True
 
     def find(self, kind: str, name: str) -> type[Any]:
         """Return the plugin class of that kind and name, or raise an error that says why not.

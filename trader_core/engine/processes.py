@@ -16,15 +16,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 
-from trader_core.api.secrets import describe
+from trader_core.api.secrets import describe, known_secrets, mark_secret
 from trader_core.common.problems import FatalError
-from trader_core.journal.drafts import temporary_folder_label
 
 P = TypeVar("P")
 T = TypeVar("T")
@@ -44,7 +44,10 @@ def is_large(bars: int) -> bool:
 
 
 def cores() -> int:
-    """Return how many cores this process may use."""
+    """Return how many cores this process may use. A member of the user's own pool has one."""
+    pools = sys.modules.get("multiprocessing")
+    if pools and pools.parent_process():
+        return 1
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -87,9 +90,10 @@ class Workers(Generic[T]):
         self.folder = Path()
         """A temporary folder for what the processes hand each other."""
         if count > 0 and prepare:
-            self.folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="trader-")))
             with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
-                first = pickle.dumps((self.folder, pickle.dumps((prepare, work))))
+                folder = TemporaryDirectory(prefix="trader-", ignore_cleanup_errors=True)
+                self.folder = Path(self._stack.enter_context(folder))
+                first = pickle.dumps((self.folder, known_secrets(), pickle.dumps((prepare, work))))
                 for _ in range(count):
                     self._start(first)
 
@@ -119,10 +123,9 @@ class Workers(Generic[T]):
         """
         try:
             layout = self._layout.result()
-        except OSError as error:
-            raise FatalError(
-                f"{temporary_folder_label(self.folder.parent)} cannot be used: {error.strerror}."
-            ) from None
+        except OSError:  # The temporary folder has no room for it.
+            (self.folder / "common").unlink(missing_ok=True)
+            return chain.from_iterable(here(job.share) for job in jobs)
         for process, job in zip(self._processes, jobs, strict=False):
             _send(process, pickle.dumps(pickle.dumps((layout, job.share))))
         return self._results(dict(enumerate(jobs)), here)
@@ -230,7 +233,9 @@ def serve() -> None:
         os._exit(1)
 
     jobs: SimpleQueue[bytes] = SimpleQueue()
-    folder, recipe = pickle.load(orders)
+    folder, secrets, recipe = pickle.load(orders)
+    for value in secrets:
+        mark_secret(value)
     listener = Thread(target=listen, args=(folder,))
     listener.start()
     with suppress(OSError):

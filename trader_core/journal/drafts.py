@@ -102,7 +102,7 @@ def indexing_afterwards(draft: Draft) -> Iterator[None]:
 
 def new_part(file: Path) -> Draft:
     """Create the file in which a worker process hands its books over to `merge_part`."""
-    db = Database(file.as_uri(), temporary_folder_label(file.parents[1]))
+    db = Database(file.as_uri(), _folder_label(file.parents[1]))
     db.execute("PRAGMA synchronous = OFF")
     create_tables(db)
     _drop_indexes(db)
@@ -165,9 +165,9 @@ def _temporary_database() -> Database:
     choices = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"]
     usable = (one for one in choices if one and Path(one).is_dir() and os.access(one, os.W_OK))
     folder = next(usable, None) or tempfile.gettempdir()
-    return Database("", temporary_folder_label(folder))
+    return Database("", _folder_label(folder))
 
 
-def temporary_folder_label(folder: Path | str) -> str:
+def _folder_label(folder: Path | str) -> str:
     """Return the words with which an error message names the temporary folder."""
     return f"The temporary folder {folder} (TMPDIR chooses another)"

@@ -166,7 +166,8 @@ class Prices:
         counts = np.diff(ex_rows, append=len(bars))
         by, since = scales.cumprod(), ex_rows[0]
         # Rounded to about twelve digits, or float noise would make an unchanged price a new high.
-        grids = 10.0 ** np.ceil(11 - np.log10(bars.close[0] / np.maximum(by, 1)))
+        sizes = np.minimum(bars.close[0], 100 * bars.close[ex_rows] / by)
+        grids = 10.0 ** np.ceil(11 - np.log10(sizes))
         factor, grid = (grids / by).repeat(counts), grids.repeat(counts)
         columns = np.array(bars.columns())
         prices, volume = columns[:4, since:], columns[4, since:]

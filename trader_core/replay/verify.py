@@ -17,7 +17,7 @@ from trader_core.deciders.code import code_fingerprint
 from trader_core.engine.processes import Job, Workers, cores
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
-from trader_core.journal.file import reading
+from trader_core.journal.file import has_old_format, reading
 from trader_core.journal.journal import Journal
 from trader_core.prompt.blind_twin import BlindForecast
 from trader_core.prompt.reply import subjects_of
@@ -240,8 +240,7 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
     """
     counts, mismatches = dict.fromkeys(get_args(Standing), 0), {}
     calls, in_part = journal.calls.of_books(), 0
-    is_large = len(calls) >= _CALLS_WORTH_WORKERS and cores() > 1 and journal.path.is_file()
-    workers = Workers(registry.reloader(), cores() if is_large else 0, _check_in_a_worker)
+    workers = Workers(registry.reloader(), _workers_for(journal, len(calls)), _check_in_a_worker)
     with workers, progress("Verifying", len(calls)) as tick:
         here = partial(_check_some, journal, registry)
         checked = here(calls)
@@ -258,6 +257,13 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
     return {**counts, "mismatches": listed, **({"rebuilt_in_part": in_part} if in_part else {})}
 
 
+def _workers_for(journal: Journal, calls: int) -> int:
+    """Return how many workers should check these calls. Each would migrate an old format anew."""
+    if calls < _CALLS_WORTH_WORKERS or cores() < 2 or has_old_format(journal.path):
+        return 0
+    return min(cores(), 2 + calls // _CALLS_WORTH_WORKERS)
+
+
 _Checked = list[tuple[int, Verification, int]]
 """For some calls, each one's id and what `Verifier.check_whole` has returned."""
 
@@ -267,7 +273,9 @@ def _check_some(journal: Journal, registry: Registry, calls: Sequence[int]) -> I
     verifier = Verifier(journal, registry)
     with keeping_the_alarm():
         for start in range(0, len(calls), _CALLS_AT_ONCE):
-            some = journal.calls.among(calls[start : start + _CALLS_AT_ONCE])
+            wanted = calls[start : start + _CALLS_AT_ONCE]
+            if len(some := list(journal.calls.among(wanted))) < len(wanted):
+                raise InputError(f"{journal.path} was replaced meanwhile. Verify it again.")
             yield [(call.id, *verifier.check_whole(call)) for call in some]
 
 
