@@ -194,7 +194,7 @@ def test_workers_verify_as_one_process_does(market, monkeypatch):
     market.tamper("UPDATE calls SET reply = 'x' WHERE id IN (4, 7)", journal="backtest.db")
     alone = market.json("verify", "--journal", "backtest.db", exits=1)
     monkeypatch.setattr("trader_core.replay.verify.cores", lambda: 2)
-    monkeypatch.setattr("trader_core.replay.verify._CALLS_WORTH_WORKERS", 0)
+    monkeypatch.setattr("trader_core.replay.verify._CALLS_WORTH_WORKERS", 1)
     monkeypatch.setattr("trader_core.replay.verify.Verifier", None)  # Only workers have it now.
     assert market.json("verify", "--journal", "backtest.db", exits=1) == alone
     assert (alone["rebuilt"], alone["mismatched"]) == (38, 2)
