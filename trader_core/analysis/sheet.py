@@ -199,20 +199,22 @@ class Sheet:
         """Return where each section had something to show and where not, if both have happened."""
         comparison, shape = self._skills.comparison, self._outlooks.shape
         row, column = comparison.prices.row, self._skills.market.column
-        asked = np.full(shape, np.nan)
-        lacking: dict[str, Series] = defaultdict(lambda: np.zeros(shape))
+        # By cell, the states of the last call about it, and its symbol's place in that call.
+        latest: dict[int, tuple[Mapping[str, str], int]] = {}
         calls = comparison.journal.calls.section_states(self._book.name, self._days[0])
         for day, symbols, states in calls:
             if day <= self._days[-1]:
-                cells = row[day] - self._first, [column[symbol] for symbol in symbols]
-                asked[cells] = 0
-                for name in {*lacking, *states}:
-                    letters = states.get(name, SHOWN * len(symbols))
-                    lacking[name][cells] = [letter != SHOWN for letter in letters]
+                for place, symbol in enumerate(symbols):
+                    latest[(row[day] - self._first) * shape[1] + column[symbol]] = states, place
+        cells = np.array(list(latest), np.intp)
         masks: dict[str, Mask] = {}
         due = self._book.is_due(comparison.prices.days)[self._first :][: shape[0]]
-        for name in sorted(lacking):
-            lacks = standing(asked + lacking[name], due)
+        for name in sorted({name for states, _ in latest.values() for name in states}):
+            lacking = np.full(shape, np.nan)
+            lacking.flat[cells] = [
+                name in states and states[name][place] != SHOWN for states, place in latest.values()
+            ]
+            lacks = standing(lacking, due)
             if (lacks[self._counted] == 0).any() and (lacks[self._counted] == 1).any():
                 masks |= {f"with {name}": lacks == 0, f"without {name}": lacks == 1}
         return masks

@@ -423,12 +423,13 @@ class Calls:
 
         Formats 1 and 2 did not record the states, so their calls are left out.
         """
+        decode = lru_cache(json.loads)
         for day, subjects, states in self._db.each(
             "SELECT day, subjects, states FROM calls WHERE book = ? AND day >= ? AND reply NOTNULL"
             " AND states NOTNULL AND purpose != 'replay' ORDER BY id",
             *(book, first),
         ):
-            yield day, subjects.split(), json.loads(states)
+            yield day, subjects.split(), decode(states)
 
     def last_asked(self, before: date, calls: int) -> dict[str, IsoDay]:
         """Return the last day before `before` on which each symbol had a call about it alone.
