@@ -18,7 +18,8 @@ from trader_core.api.signals import SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Strategy, further_models, is_an_agent, warmup_of
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.limits import caps_positions
-from trader_core.common.deadlines import DeadlinePassed, within_each_call
+from trader_core.common.alarm import within_each_call
+from trader_core.common.deadlines import DeadlinePassed
 from trader_core.common.json_text import digest, dump
 from trader_core.config.factory import PluginFactory
 from trader_core.config.file import Place, merged

@@ -13,7 +13,7 @@ from trader_core.api.market import Market
 from trader_core.api.secrets import describe
 from trader_core.api.symbols import canonical_symbol
 from trader_core.books.book import week_of
-from trader_core.common.deadlines import restart_deadline
+from trader_core.common.alarm import restart_deadline
 from trader_core.deciders.decider import BookDay
 from trader_core.deciders.moment import BookMoment, validated_or_faulted
 from trader_core.deciders.portfolio_view import BookPortfolio

@@ -6,7 +6,8 @@ from typing import TypeVar, TypeVarTuple
 from trader_core.api.errors import ServiceError
 from trader_core.api.feed import AsOf
 from trader_core.api.plugin import Plugin
-from trader_core.common.deadlines import DeadlinePassed, within_each_call
+from trader_core.common.alarm import within_each_call
+from trader_core.common.deadlines import DeadlinePassed
 from trader_core.common.own_data import CallsOnly, on_behalf_of
 from trader_core.config.setup import BookSetup, stopped
 

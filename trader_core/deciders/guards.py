@@ -11,7 +11,7 @@ from trader_core.api.secrets import describe
 from trader_core.books.limits import sell_blocked_by
 from trader_core.books.session import to_price
 from trader_core.books.sizing import Proposal, can_trade
-from trader_core.common.deadlines import restart_deadline
+from trader_core.common.alarm import restart_deadline
 from trader_core.common.problems import Problems
 from trader_core.config.setup import BookSetup
 from trader_core.deciders.calling import PluginCaller

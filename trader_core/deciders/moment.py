@@ -17,7 +17,7 @@ from trader_core.api.secrets import describe
 from trader_core.api.section import Feeds
 from trader_core.api.strategy import Strategy
 from trader_core.books.sizing import budget_of
-from trader_core.common.deadlines import restart_deadline
+from trader_core.common.alarm import restart_deadline
 from trader_core.deciders.decider import BookDay
 from trader_core.prompt.reply import MAX_REASON_CHARS, storable
 

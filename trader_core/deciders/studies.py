@@ -18,7 +18,7 @@ from trader_core.api.allocation import PortfolioStrategy
 from trader_core.api.bars import Bars, Series
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import Strategy, Study, price_columns_of, warmup_of
-from trader_core.common.deadlines import restart_deadline
+from trader_core.common.alarm import restart_deadline
 from trader_core.market.snapshot import Snapshot, Span
 from trader_core.market.stretches import Stretch
 from trader_core.market.view import MarketView

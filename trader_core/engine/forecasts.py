@@ -13,7 +13,7 @@ import numpy as np
 
 from trader_core.books.book import Book
 from trader_core.books.limits import Restrictions
-from trader_core.common.deadlines import keeping_the_alarm
+from trader_core.common.alarm import keeping_the_alarm
 from trader_core.common.progress import Progress
 from trader_core.config.schema import BudgetTable
 from trader_core.config.setup import Endpoint, ModelBookSetup, Setup

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trader_core.api.cycle import Problem
-from trader_core.common.deadlines import keeping_the_alarm
+from trader_core.common.alarm import keeping_the_alarm
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Progress, silently
 from trader_core.config.setup import Setup

@@ -20,7 +20,7 @@ from trader_core.api.bars import Series
 from trader_core.api.cycle import Problem
 from trader_core.api.errors import InputError
 from trader_core.api.strategy import warmup_of
-from trader_core.common.deadlines import keeping_the_alarm
+from trader_core.common.alarm import keeping_the_alarm
 from trader_core.common.json_text import digest
 from trader_core.common.problems import Problems
 from trader_core.config.schema import AccountTable

@@ -15,15 +15,9 @@ from trader_core.api.feed import AsOf
 from trader_core.api.secrets import describe, redact
 from trader_core.api.section import Context, Facts
 from trader_core.common import json_text
-from trader_core.common.deadlines import (
-    DeadlinePassed,
-    Job,
-    Task,
-    each_within,
-    in_background,
-    overlapping,
-)
+from trader_core.common.deadlines import DeadlinePassed, Job, each_within, in_background
 from trader_core.common.fair_order import fair_order
+from trader_core.common.overlapping import Task, overlapping
 from trader_core.common.own_data import CallsOnly, on_behalf_of
 from trader_core.prompt.template import (
     ALL_SYMBOLS,

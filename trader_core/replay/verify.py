@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe
 from trader_core.api.strategy import ModelStrategy
-from trader_core.common.deadlines import keeping_the_alarm, within_each_call
+from trader_core.common.alarm import keeping_the_alarm, within_each_call
 from trader_core.common.json_text import digest
 from trader_core.common.progress import Progress
 from trader_core.config.registry import Registry

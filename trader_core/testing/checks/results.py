@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from trader_core.api.secrets import describe
-from trader_core.common.deadlines import DeadlinePassed, within, within_each_call
+from trader_core.common.alarm import within_each_call
+from trader_core.common.deadlines import DeadlinePassed, within
 from trader_core.common.own_data import CallRefused, CallsOnly, on_behalf_of, unless_it_calls
 
 Check = tuple[str, Callable[[], str | None]]
