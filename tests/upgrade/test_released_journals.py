@@ -58,12 +58,13 @@ def assert_reports_are_as_pinned(released, but=()):
 
 
 def up_to_the_last_run(command, report):
-    """Leave out the days that have been missed since then, whose number grows each day."""
+    """Leave out what the time since then has brought: missed days, and a run that is overdue."""
     if command.startswith("status"):
         last = report["last_run"]["day"]
-        return report | {"missed_days": [day for day in report["missed_days"] if day <= last]}
+        report = report | {"missed_days": [day for day in report["missed_days"] if day <= last]}
     if "alerts" in report:  # Earlier missed days are notes now.
-        return report | {"alerts": [a for a in report["alerts"] if a["code"] != "missed_days"]}
+        since = ("missed_days", "overdue")
+        return report | {"alerts": [a for a in report["alerts"] if a["code"] not in since]}
     return report
 
 
