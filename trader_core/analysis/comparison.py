@@ -117,7 +117,7 @@ class Comparison:
         latest = max(int(decided.searchsorted(start, "right")) - 1, 0)
         chosen = universe[decided[latest]]
         for symbols in self.journal.days.symbol_lists(self.first, self.last):
-            chosen = chosen & np.isin(list(prices.column), symbols)
+            chosen = chosen & prices.columns_of(symbols)
         held = prices.holding(chosen, self.first, self.last)
         return (prices.days[start : end + 1], *held) if held else None
 
@@ -136,7 +136,7 @@ class Comparison:
             for segment in book.segments:
                 rows = slice(prices.row[segment.first], None)
                 own = segment.setup.get("universe")
-                is_own = decided[rows] & np.isin(list(prices.column), own or [])
+                is_own = decided[rows] & prices.columns_of(own or ())
                 members[rows] = is_own & ~prices.excluded[rows] if own else prices.in_universe[rows]
         return members
 

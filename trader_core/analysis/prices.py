@@ -1,8 +1,9 @@
 """The prices that the journal has recorded, and the returns that followed a decision."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import date
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -133,9 +134,11 @@ class RecordedPrices:
         if self._rates is not None:
             return np.asarray(self.share_values[self.row[day]] > 0)
         bars = self._journal.days.get(date.fromisoformat(day))
-        return np.isin(
-            list(self.column), np.compress(bars.closes > 0, bars.symbols) if bars else []
-        )
+        return self.columns_of(compress(bars.symbols, bars.closes > 0) if bars else ())
+
+    def columns_of(self, symbols: Iterable[str]) -> NDArray[np.bool_]:
+        """Tell for each column whether its symbol is one of these."""
+        return np.fromiter(map(set(symbols).__contains__, self.column), bool, len(self.column))
 
     def holding(
         self, symbols: NDArray[np.bool_], first: str, last: str

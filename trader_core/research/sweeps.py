@@ -112,7 +112,7 @@ def _baseline(
     """Return the result of holding the book's symbols, and how far prices covered the members."""
     prices = RecordedPrices(swept.prices, None if setup.market.members else swept.symbols)
     first, last = prices.days[0], prices.days[-1]
-    of_the_book = np.isin(list(prices.column), swept.symbols)
+    of_the_book = prices.columns_of(swept.symbols)
     if not setup.market.members:
         return prices.holding(of_the_book, first, last), None
     held = holding_members(prices, of_the_book & ~prices.excluded, first, last)
