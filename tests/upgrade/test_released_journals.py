@@ -296,7 +296,7 @@ def watched(address, **options):
     return db
 
 sqlite3.connect = watched
-for last in count():
+for last in count(int(sys.argv[1]), 8):
     os.mkdir(f"killed/{last}")
     shutil.copy("trader.db", f"killed/{last}")
     if os.fork() == 0:
@@ -307,12 +307,17 @@ for last in count():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it forks the process that it kills")
-def test_it_survives_a_kill_at_each_step_of_the_migration(released):
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(step, marks=pytest.mark.long) for step in range(1, 8))]
+)
+def test_it_survives_a_kill_at_each_step_of_the_migration(released, first):
+    """Each case takes every eighth step."""
     project = released.project
     (project.folder / "killed").mkdir()
-    subprocess.run([sys.executable, "-c", KILLED_AT_EACH_STEP], check=True, capture_output=True)
+    script = [sys.executable, "-c", KILLED_AT_EACH_STEP, str(first)]
+    subprocess.run(script, check=True, capture_output=True)
     journals = list(project.folder.glob("killed/*/trader.db"))
-    assert len(journals) > (40 if released.format == 1 else 2)
+    assert len(journals) > 5
     before, trades = dump("trader.db"), released.reports["trades"]
     backups = [before] if released.format < FORMAT else []
     for journal in journals:
