@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
@@ -193,11 +194,68 @@ def test_workers_verify_as_one_process_does(market, monkeypatch):
     market("backtest", "--from", "2021-05-03", "--to", "2021-05-14", "--all")
     market.tamper("UPDATE calls SET reply = 'x' WHERE id IN (4, 7)", journal="backtest.db")
     alone = market.json("verify", "--journal", "backtest.db", exits=1)
-    monkeypatch.setattr("trader_core.replay.verify.cores", lambda: 2)
-    monkeypatch.setattr("trader_core.replay.verify._CALLS_WORTH_WORKERS", 1)
+    verify_in_workers(monkeypatch)
     monkeypatch.setattr("trader_core.replay.verify.Verifier", None)  # Only workers have it now.
     assert market.json("verify", "--journal", "backtest.db", exits=1) == alone
     assert (alone["rebuilt"], alone["mismatched"]) == (38, 2)
+
+
+def verify_in_workers(monkeypatch):
+    monkeypatch.setattr("trader_core.replay.verify.cores", lambda: 2)
+    monkeypatch.setattr("trader_core.replay.verify._CALLS_WORTH_WORKERS", 1)
+
+
+def ask_about_where(market):
+    market.configure(PLUGIN, STAND_IN, f'{LLM_BOOK}extra_sections = ["where"]')
+    market("backtest", "--from", "2021-05-03", "--to", "2021-05-04", "--all")
+
+
+@pytest.mark.parametrize("explain", ["return 'Other words.'", "raise SystemExit"])
+def test_verify_finds_new_wording_in_a_plugin_that_no_worker_can_load(market, monkeypatch, explain):
+    ask_about_where(market)
+    only_here = f"assert os.getpid() == {os.getpid()}\n"
+    edit = f"    def explain(self, readings): {explain}\n\n    def decide"
+    market.write("where.py", WHERE.replace("    def decide", edit) + only_here)
+    verify_in_workers(monkeypatch)
+    assert market.json("verify", "--journal", "backtest.db", exits=1)["mismatched"] == 8
+
+
+def test_workers_verify_no_backtest_that_has_replaced_the_one_that_was_opened(
+    market, monkeypatch, clock
+):
+    ask_about_where(market)
+    verify_in_workers(monkeypatch)
+
+    def repeat_and_count(journal, calls):
+        clock.now = datetime(2030, 1, 1, tzinfo=UTC)
+        Project.load().backtest("2021-05-03", "2021-05-04", books=books, journal="other.db")
+        (market.folder / "other.db").replace("backtest.db")
+        return 2
+
+    books = Project.load().books
+    monkeypatch.setattr("trader_core.replay.verify._workers_for", repeat_and_count)
+    assert "replaced meanwhile" in market("verify", "--journal", "backtest.db", exits=2).stderr
+
+
+def test_what_python_and_plugins_print_in_a_worker_does_no_harm(
+    market, use_workers, monkeypatch, capfd
+):
+    use_workers()
+    market.write("sitecustomize.py", 'print("Tracing is on", end="", flush=True)')
+    monkeypatch.setenv("PYTHONPATH", str(market.folder))
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"])
+    assert process_of(results, "where") != os.getpid()
+    assert capfd.readouterr().err.count("A plugin may print.") >= 4
+
+
+def test_a_program_that_embeds_python_is_not_started_as_a_worker(market, use_workers, monkeypatch):
+    use_workers()
+    monkeypatch.setattr("sys.executable", str(market.folder / "spreadsheet"))
+    monkeypatch.setattr("subprocess.Popen", lambda *_, **__: pytest.fail("It was started."))
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"])
+    assert process_of(results, "where") == os.getpid()
 
 
 def test_a_backtest_of_rules_imports_no_pandas(market):

@@ -133,15 +133,16 @@ class Builder:
         has_own_feed = any(issubclass(kind, Feed) for kind in self.registry.given_in_python())
         if has_own_feed or self.registry.has_outdated_code():
             return setup
-        listed = self._market.listed_symbols
-        return replace(setup, rebuild=partial(Builder._rebuild, self.config, listed, build))
+        found = self._market.listed_symbols, self.registry.failed
+        return replace(setup, rebuild=partial(Builder._rebuild, self.config, *found, build))
 
     @staticmethod
     def _rebuild(
-        config: ConfigFile, listed: list[str], build: "Callable[[Builder], Setup]"
+        config: ConfigFile, listed: list[str], failed: set[str], build: "Callable[[Builder], Setup]"
     ) -> Setup:
         """Build a setup in a worker, with the symbols that the feed has listed for its parent."""
         builder = Builder(config)
+        builder.registry.require_the_same_as_the_parent(failed)
         builder._market.listed_symbols = listed
         return build(builder)
 

@@ -147,7 +147,20 @@ class Registry:
         """Return what loads the same plugins in another process; None if that cannot be done."""
         if self.given_in_python() or self.has_outdated_code():
             return None
-        return partial(_load_with_files, self.files)
+        return partial(_load_again, self.files, self.failed)
+
+    @property
+    def failed(self) -> set[str]:
+        """The names of the modules that have failed to load."""
+        return {str(error.source) for error in self.errors}
+
+    def require_the_same_as_the_parent(self, failed: set[str]) -> None:
+        """Raise in a worker, unless just those modules have `failed` that did in its parent.
+
+        One that locks a file as it is imported, say, loads in only one process.
+        """
+        if self.failed != failed:
+            raise PluginError(f"{min(self.failed ^ failed)} does not load alike in each process.")
 
     def has_outdated_code(self) -> bool:
         """Tell whether trader or an installed plugin has been edited since this process began.
@@ -252,8 +265,10 @@ class Registry:
             self.observers.append(Observer(source, getattr(module, "Config", Settings), hook))
 
 
-def _load_with_files(files: Sequence[Path]) -> Registry:
-    return Registry.load([*map(file_source, files)])
+def _load_again(files: Sequence[Path], failed: set[str]) -> Registry:
+    registry = Registry.load([*map(file_source, files)])
+    registry.require_the_same_as_the_parent(failed)
+    return registry
 
 
 def file_source(path: Path) -> Source:

@@ -3,7 +3,6 @@
 A forecast's prompt shows no book, so it depends on nothing that the simulation does.
 """
 
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
@@ -65,7 +64,6 @@ class ForecastsAhead:
         with progress("Building prompts", len(self._days)) as tick, keeping_the_alarm():
             for day in self._days:
                 self._build(self._data.at_close(day), deciders)
-                gc.collect(0)
                 tick()
         gateway, budget = self._advisors.gateway, self._setup.budget
         consent.asked_ahead = [book.name for book in self._books]

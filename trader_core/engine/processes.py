@@ -35,6 +35,7 @@ _PROGRAM = (
     "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]);"
     "from trader_core.engine.processes import serve; serve()"
 )
+_GREETING = b"Pickles follow.\n"
 _READY, _RESULT, _DONE, _FAILED = range(4)
 
 
@@ -89,7 +90,7 @@ class Workers(Generic[T]):
         self._messages: SimpleQueue[tuple[int, int, Any]] = SimpleQueue()
         self.folder = Path()
         """A temporary folder for what the processes hand each other."""
-        if count > 0 and prepare:
+        if count > 0 and prepare and _runs_as_python():
             with suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
                 folder = TemporaryDirectory(prefix="trader-", ignore_cleanup_errors=True)
                 self.folder = Path(self._stack.enter_context(folder))
@@ -154,12 +155,16 @@ class Workers(Generic[T]):
 
     def _start(self, first_message: bytes) -> None:
         """Start a worker, and a thread that collects its messages."""
+        python = [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}"]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, json.dumps([str(one) for one in sys.path])],
+            [*python, "-c", _PROGRAM, json.dumps([str(one) for one in sys.path])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
             start_new_session=True,  # A signal to the whole command leaves it time to clean up.
+            creationflags=getattr(
+                subprocess, "CREATE_NEW_PROCESS_GROUP", 0
+            ),  # Likewise on Windows.
         )
         listener = Thread(
             target=self._listen, args=(len(self._processes), process.stdout), daemon=True
@@ -172,10 +177,18 @@ class Workers(Generic[T]):
     def _listen(self, number: int, pipe: IO[bytes]) -> None:
         """Queue a worker's messages, and at their end a failure, in case that is early."""
         with suppress(Exception), pipe:
+            next(
+                line for line in pipe if line.endswith(_GREETING)
+            )  # Python may print as it starts.
             while True:
                 kind, value = pickle.load(pipe)
                 self._messages.put((number, kind, value))
         self._messages.put((number, _FAILED, None))
+
+
+def _runs_as_python() -> bool:
+    """Tell whether this program is Python itself, and no app that has it embedded or frozen."""
+    return Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
 
 
 def _send(process: subprocess.Popen[bytes], message: bytes) -> None:
@@ -219,6 +232,8 @@ def serve() -> None:
     orders, results = (os.fdopen(os.dup(number), mode) for number, mode in enumerate(["rb", "wb"]))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What a plugin prints must not get between the results.
+    sys.stdout = sys.stderr  # Nor wait in a buffer, when this process is ended.
+    results.write(_GREETING)
 
     def send(kind: int, value: object = None) -> None:
         results.write(pickle.dumps((kind, value)))

@@ -244,8 +244,10 @@ class Database:
         text = dump(value)
         data = text.encode()
         digest = hashlib.sha256(data).digest()
-        if len(data) >= _LARGE_TEXT_BYTES or self._id_of(digest):
-            return self._id_of(digest) or self.keep_packed(_pack(data)), sample
+        if known := self._id_of(digest):
+            return known, sample
+        if len(data) >= _LARGE_TEXT_BYTES:
+            return self.keep_packed(_pack(data)), sample
         if not sample or sample.uses >= _USES_OF_A_SAMPLE:
             sample = Sample(self.keep(text), data, 0)
         packer = zlib.compressobj(zdict=sample.data)

@@ -19,6 +19,7 @@ from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged
 from trader_core.journal.file import has_old_format, reading
 from trader_core.journal.journal import Journal
+from trader_core.journal.runs import Run
 from trader_core.prompt.blind_twin import BlindForecast
 from trader_core.prompt.reply import subjects_of
 from trader_core.prompt.template import (
@@ -101,7 +102,7 @@ def _build_plugin(plugin: type[Any], part: Mapping[str, Any]) -> Any:
     unrecorded = {"model": "", "sections": ()} if issubclass(plugin, ModelStrategy) else {}
     try:
         return plugin(plugin.Config.model_validate({**part["settings"], **unrecorded}))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = describe(error)
         raise InputError(f"{plugin.stamp()} refuses its recorded settings: {cause}") from None
 
@@ -173,7 +174,7 @@ class Verifier:
             return Verification("stored_only")
         try:
             rebuilt = within_each_call(_RENDER_SECONDS, _rebuild, prompt, plugins)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return Verification("mismatched", f"its inputs no longer render: {describe(error)}")
         if rebuilt.prompt_hash != call.prompt_hash:
             return Verification(
@@ -245,7 +246,7 @@ def verify_journal(journal: Journal, registry: Registry, progress: Progress) -> 
         here = partial(_check_some, journal, registry)
         checked = here(calls)
         if count := len(workers):
-            workers.share(journal.path)
+            workers.share((journal.path, _ending_of(journal)))
             checked = workers.run([Job("prompts", calls[n::count]) for n in range(count)], here)
         for call, verification, weight in chain.from_iterable(checked):
             counts[verification.standing] += 1 if verification.mismatch else weight
@@ -275,13 +276,28 @@ def _check_some(journal: Journal, registry: Registry, calls: Sequence[int]) -> I
         for start in range(0, len(calls), _CALLS_AT_ONCE):
             wanted = calls[start : start + _CALLS_AT_ONCE]
             if len(some := list(journal.calls.among(wanted))) < len(wanted):
-                raise InputError(f"{journal.path} was replaced meanwhile. Verify it again.")
+                raise _replaced(journal)
             yield [(call.id, *verifier.check_whole(call)) for call in some]
 
 
-def _check_in_a_worker(registry: Registry, path: Path, calls: Sequence[int]) -> Iterator[_Checked]:
+def _check_in_a_worker(
+    registry: Registry, opened: tuple[Path, Run | None], calls: Sequence[int]
+) -> Iterator[_Checked]:
+    """Check these calls in the journal that the parent has `opened`, unless it was replaced."""
+    path, ending = opened
     with reading(path) as journal:
+        if _ending_of(journal) != ending:
+            raise _replaced(journal)
         yield from _check_some(journal, registry, calls)
+
+
+def _ending_of(journal: Journal) -> Run | None:
+    """Return how and when a backtest ended, which tells it from a repeat. None for real runs."""
+    return journal.runs.last() if journal.header.kind == "backtest" else None
+
+
+def _replaced(journal: Journal) -> InputError:
+    return InputError(f"{journal.path} was replaced meanwhile. Verify it again.")
 
 
 def _mismatch_records(journal: Journal, causes: Mapping[int, str]) -> Iterator[dict[str, Any]]:
