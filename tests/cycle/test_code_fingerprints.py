@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from trader_core.deciders.code import code_fingerprint
+from trader_core.config.code import code_fingerprint
 from trader_core.testing import flat_bars
 from trader_plugins.strategies import rsi_revert
 

@@ -97,9 +97,19 @@ class WithAVolume(Cross):
         return Study(study.columns, study.entries & (bars.volume > 1000), study.exits)
 
 
+class Yes(Cross):
+    price_columns = True
+
+
 @pytest.mark.parametrize(
     ("wrong", "named"),
-    [(Unlisted, "'mean'"), (Misspelt, "'meen'"), (WithALevel, "entries"), (WithAVolume, "entries")],
+    [
+        (Unlisted, "'mean'"),
+        (Yes, "no 'True'"),
+        (Misspelt, "'meen'. Did you mean 'mean'"),
+        (WithALevel, "entries"),
+        (WithAVolume, "entries"),
+    ],
 )
 def test_wrong_price_columns_fail_the_check_and_are_not_backtested(trader, wrong, named):
     with pytest.raises(AssertionError, match=f"wrong `price_columns`.*{named}"):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime
+from types import ModuleType
 
 import pytest
 
@@ -138,6 +139,36 @@ def test_a_class_from_a_notebook_runs_here_though_it_has_a_built_ins_name(market
     results = Project.load(plugins=[Mine]).backtest(*RANGE, books=["rsi", "turtle", "where"])
     assert process_of(results, "turtle") == os.getpid() != process_of(results, "where")
     assert [book["name"] for book in results.report()["books"]] == ["rsi", "turtle", "where"]
+
+
+def test_a_book_runs_here_if_the_script_could_have_changed_a_module_of_its_plugin(
+    market, use_workers, monkeypatch
+):
+    use_workers()
+    market.configure(PLUGIN, RULE_BOOKS, WHERE_BOOK)
+    market.write("knobs.py", 'REASON = "Process"')
+    code = WHERE.replace("beside", "knobs").replace(
+        '== "dies"', '== "dies" and REASON != "Changed"'
+    )
+    market.write("where.py", code)
+    monkeypatch.setitem(sys.modules, "knobs", ModuleType("knobs"))
+    sys.modules["knobs"].REASON = "Changed"
+    results = Project.load().backtest(*RANGE, books=["rsi", "where"])
+    assert next(results.records("decisions", books="where"))["reason"] == f"Changed {os.getpid()}"
+    # A worker would lack the change, and die of this setting.
+    assert not Project.load().sweep(*RANGE, book="where", grid={"trouble": ["", "dies"]}).problems
+
+
+def test_the_user_can_limit_the_cores_and_see_what_workers_do(market, monkeypatch):
+    monkeypatch.setattr("trader_core.engine.processes._BARS_WORTH_A_PROCESS", 0)
+    market.configure(RULE_BOOKS)
+    backtest = "backtest", "--from", RANGE[0], "--to", RANGE[1], "-v"
+    monkeypatch.setenv("TRADER_CORES", "2")
+    assert "A worker takes turtle" in market(*backtest).stderr
+    monkeypatch.setenv("TRADER_CORES", "1")
+    assert "worker" not in market(*backtest).stderr
+    monkeypatch.setenv("TRADER_CORES", "all")
+    assert "TRADER_CORES must be a whole number" in market(*backtest, exits=2).stderr
 
 
 def test_a_worker_never_runs_the_users_script(market):

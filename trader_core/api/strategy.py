@@ -159,7 +159,7 @@ def price_columns_of(strategy: Strategy) -> Collection[str] | None:
         if "study" in vars(kind):
             return None
     names: object = strategy.price_columns
-    return [names] if isinstance(names, str) else strategy.price_columns
+    return [str(names)] if isinstance(names, str | int) else strategy.price_columns
 
 
 class ModelStrategy(Strategy):

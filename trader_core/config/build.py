@@ -130,7 +130,7 @@ class Builder:
 
     def rebuilt_by(self, build: "Callable[[Builder], Setup]", setup: Setup) -> Setup:
         """Return the setup with `rebuild`, unless a worker would lack a feed or get newer code."""
-        has_own_feed = any(issubclass(kind, Feed) for kind in self.registry.given_in_python())
+        has_own_feed = any(issubclass(kind, Feed) for kind in self.registry.bound_to_this_process())
         if has_own_feed or self.registry.has_outdated_code():
             return setup
         found = self._market.listed_symbols, self.registry.failed
@@ -177,8 +177,8 @@ class Builder:
         setup = self._assemble(
             self._market.build(_feed_kinds_used_by(books), write_cache=True), books, broken
         )
-        given = self.registry.given_in_python()
-        in_python = {b.name for b in books if any(type(one) in given for one in b.plugins)}
+        bound = self.registry.bound_to_this_process()
+        in_python = {b.name for b in books if any(type(one) in bound for one in b.plugins)}
         setup = replace(setup, in_python=in_python)
         if self.tables.discovery:
             warning = "no_screen", "A backtest uses the fixed symbols alone, without discovery."

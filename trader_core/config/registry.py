@@ -2,12 +2,13 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache, partial
 from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, entry_points
+from itertools import chain
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -28,6 +29,7 @@ from trader_core.api.section import Section
 from trader_core.api.signals import SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import inherit_own_data, on_behalf_of, watch_sends_and_threads
+from trader_core.config.code import users_modules_of
 from trader_core.prompt.strategy_block import section_of
 from trader_core.prompt.template import Slot, Template
 
@@ -121,12 +123,15 @@ class Registry:
     errors: list[LoadError] = field(default_factory=list)
     files: Sequence[Path] = ()
     """The single-file plugins that it has loaded, or tried to."""
+    imported_before: Collection[str] = ()
+    """The modules that this process had when it began to load the plugins."""
 
     @classmethod
     def load(cls, sources: Sequence[Source] = ()) -> "Registry":
         """Load the installed plugins, and then `sources`."""
-        registry = cls(files=[source.path for source in sources if source.path])
         _siblings.forget()
+        files = [source.path for source in sources if source.path]
+        registry = cls(files=files, imported_before=set(sys.modules))
         for source in [*_installed_sources(), *sources]:
             try:
                 registry._load_source(source)
@@ -138,14 +143,27 @@ class Registry:
         """Return the names of the loaded plugins of one kind."""
         return [name for of_kind, name in self.entries if of_kind == kind]
 
-    def given_in_python(self) -> set[type]:
-        """Return the classes that come from a script or a notebook, and not from a module."""
-        every = (entry for claims in self.entries.values() for entry in claims)
-        return {entry.plugin for entry in every if entry.source.distribution == _YOUR_CODE}
+    def bound_to_this_process(self) -> set[type]:
+        """Return the plugin classes that a worker would lack, or might have otherwise.
+
+        Those come from a script or a notebook, or use a module that one has imported, and so may
+        have changed.
+        """
+        bound = set()
+        for entry in chain.from_iterable(self.entries.values()):
+            if entry.derived or entry.source.built_in:
+                continue
+            modules = users_modules_of(entry.plugin)
+            if not entry.source.local:
+                modules.add(entry.plugin.__module__.partition(".")[0])
+            is_shared = not modules.isdisjoint(self.imported_before)
+            if is_shared or entry.source.distribution == _YOUR_CODE:
+                bound.add(entry.plugin)
+        return bound
 
     def reloader(self) -> "Callable[[], Registry] | None":
         """Return what loads the same plugins in another process; None if that cannot be done."""
-        if self.given_in_python() or self.has_outdated_code():
+        if self.bound_to_this_process() or self.has_outdated_code():
             return None
         return partial(_load_again, self.files, self.failed)
 

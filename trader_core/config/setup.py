@@ -278,7 +278,7 @@ class Setup:
     rebuild: "Callable[[], Setup] | None" = None
     """Builds this setup in another process, less the books `in_python`. It can be pickled."""
     in_python: Collection[str] = ()
-    """The books with a class from a script or a notebook, which only this process has."""
+    """The books with a plugin that a script or a notebook has defined, or may have changed."""
 
     @property
     def model_books(self) -> list[ModelBookSetup]:

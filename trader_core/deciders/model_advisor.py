@@ -12,9 +12,9 @@ from trader_core.common.deadlines import in_background, within
 from trader_core.common.json_text import digest
 from trader_core.common.problems import FatalError, Problems
 from trader_core.common.progress import Progress, silently
+from trader_core.config.code import code_fingerprint
 from trader_core.config.setup import Endpoint, ModelBookSetup, Setup
 from trader_core.deciders.agent_data import DayData
-from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import Advice, BookDay, Decider
 from trader_core.deciders.prebuilt import Built, Prebuilt
 from trader_core.deciders.prompts import (

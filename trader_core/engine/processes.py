@@ -7,6 +7,7 @@ the worker's standard input and output.
 
 import gc
 import json
+import logging
 import mmap
 import os
 import pickle
@@ -23,13 +24,17 @@ from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import IO, Any, Generic, NamedTuple, Self, TypeVar
 
+from trader_core.api.errors import InputError
 from trader_core.api.secrets import describe, known_secrets, mark_secret
 from trader_core.common.problems import FatalError
+
+log = logging.getLogger(__name__)
 
 P = TypeVar("P")
 T = TypeVar("T")
 
 _BARS_WORTH_A_PROCESS = 1_200_000
+_MOST_CORES = 1024
 _ALIGNMENT = 64
 _PROGRAM = (
     "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv[1]);"
@@ -46,6 +51,10 @@ def is_large(bars: int) -> bool:
 
 def cores() -> int:
     """Return how many cores this process may use. A member of the user's own pool has one."""
+    if wanted := os.environ.get("TRADER_CORES", "").strip():
+        if not (wanted.isdecimal() and 0 < float(wanted) <= _MOST_CORES):
+            raise InputError(f"TRADER_CORES must be a whole number from 1 to {_MOST_CORES}.")
+        return int(wanted)
     pools = sys.modules.get("multiprocessing")
     if pools and pools.parent_process():
         return 1
@@ -128,6 +137,7 @@ class Workers(Generic[T]):
             (self.folder / "common").unlink(missing_ok=True)
             return chain.from_iterable(here(job.share) for job in jobs)
         for process, job in zip(self._processes, jobs, strict=False):
+            log.info("A worker takes %s", job.subject)
             _send(process, pickle.dumps(pickle.dumps((layout, job.share))))
         return self._results(dict(enumerate(jobs)), here)
 
@@ -146,6 +156,7 @@ class Workers(Generic[T]):
                 del jobs[number]
                 self._processes[number].kill()
             elif number not in begun:
+                log.info("A worker could not start, so this process takes its share: %s", value)
                 yield from here(jobs.pop(number).share)
             else:
                 raise value or FatalError(

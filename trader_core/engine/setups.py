@@ -10,6 +10,7 @@ from trader_core.api.plugin import at_default
 from trader_core.books.limits import caps_positions
 from trader_core.common.json_text import digest, dump
 from trader_core.common.problems import Problems
+from trader_core.config.code import code_fingerprint
 from trader_core.config.setup import (
     MODELS_LARGEST_WEIGHT,
     BookSetup,
@@ -17,7 +18,6 @@ from trader_core.config.setup import (
     Setup,
     SignalsBookSetup,
 )
-from trader_core.deciders.code import code_fingerprint
 from trader_core.journal.journal import Journal
 from trader_core.market.signals import content_hash
 from trader_core.prompt.sections import OF_A_BOOK

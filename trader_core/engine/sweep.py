@@ -23,10 +23,10 @@ from trader_core.api.strategy import warmup_of
 from trader_core.common.alarm import keeping_the_alarm
 from trader_core.common.json_text import digest
 from trader_core.common.problems import Problems
+from trader_core.config.code import code_fingerprint
 from trader_core.config.schema import AccountTable
 from trader_core.config.setup import BookSetup, Setup, SignalsBookSetup
 from trader_core.deciders.choice import decider_for
-from trader_core.deciders.code import code_fingerprint
 from trader_core.deciders.decider import Decider, SourceDay
 from trader_core.engine.backtest import Backtest, backtest_header, simulate
 from trader_core.engine.book_manager import BookManager, ManagedBook

@@ -13,8 +13,8 @@ from trader_core.common.json_text import dump, load
 from trader_core.common.problems import Problems
 from trader_core.common.progress import Tick, silently
 from trader_core.config.build import Builder
+from trader_core.config.code import code_fingerprint
 from trader_core.config.setup import Endpoint
-from trader_core.deciders.code import code_fingerprint
 from trader_core.engine.market_data import MarketData
 from trader_core.engine.past import load_past
 from trader_core.gateway.gateway import Gateway

@@ -12,8 +12,8 @@ from trader_core.api.strategy import ModelStrategy
 from trader_core.common.alarm import keeping_the_alarm, within_each_call
 from trader_core.common.json_text import digest
 from trader_core.common.progress import Progress
+from trader_core.config.code import code_fingerprint
 from trader_core.config.registry import Registry
-from trader_core.deciders.code import code_fingerprint
 from trader_core.engine.processes import Job, Workers, cores
 from trader_core.journal.calls import Call
 from trader_core.journal.database import Damaged

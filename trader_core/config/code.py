@@ -1,4 +1,4 @@
-"""Fingerprints a strategy's code, to notice an edit that was made without a new version."""
+"""Reads a plugin's code: to notice an edit without a new version, and to find what it imports."""
 
 import ast
 import sys
@@ -19,6 +19,24 @@ def code_fingerprint(kind: type) -> str | None:
     that these import. Comments, docstrings and formatting do not count. Nor do trader's files, so
     a built-in has no fingerprint: each release gives it a new version.
     """
+    trees = _own_trees(kind)
+    return digest(sorted(" ".join(_tokens(tree)) for tree in trees)) if trees else None
+
+
+def users_modules_of(kind: type) -> set[str]:
+    """Return the top-level modules that a plugin's own files import, and that are no libraries."""
+    names = {name[0] for tree in _own_trees(kind) for name in _imported_names(tree, ("",))}
+
+    def is_a_library(name: str) -> bool:
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        return any(folder in Path(file).parts for folder in _LIBRARY_FOLDERS)
+
+    names -= {*sys.stdlib_module_names, *_TRADERS_PACKAGES}
+    return {name for name in names if not is_a_library(name)}
+
+
+def _own_trees(kind: type) -> list[ast.Module]:
+    """Return the syntax trees of a plugin's own files."""
     trees: dict[Path, ast.Module] = {}
     for base in kind.__mro__:
         module = sys.modules.get(base.__module__)
@@ -27,9 +45,7 @@ def code_fingerprint(kind: type) -> str | None:
         is_traders = base.__module__.partition(".")[0] in _TRADERS_PACKAGES
         if file and issubclass(base, Plugin) and not is_traders:
             _parse_with_imports(Path(file).absolute(), package, trees)
-    if not trees:
-        return None
-    return digest(sorted(" ".join(_tokens(tree)) for tree in trees.values()))
+    return list(trees.values())
 
 
 def _parse_with_imports(file: Path, package: str, trees: dict[Path, ast.Module]) -> None:
