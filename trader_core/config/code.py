@@ -3,6 +3,7 @@
 import ast
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from trader_core.api.plugin import Plugin
@@ -20,7 +21,7 @@ def code_fingerprint(kind: type) -> str | None:
     a built-in has no fingerprint: each release gives it a new version.
     """
     trees = _own_trees(kind)
-    return digest(sorted(" ".join(_tokens(tree)) for tree in trees)) if trees else None
+    return digest(sorted(map(_words_of, trees))) if trees else None
 
 
 def users_modules_of(kind: type) -> set[str]:
@@ -64,12 +65,23 @@ def _parse_with_imports(file: Path, package: str, trees: dict[Path, ast.Module])
         if file in trees:
             continue
         try:
-            trees[file] = ast.parse(file.read_bytes())
+            trees[file] = _parse(file.read_bytes())
         except (OSError, SyntaxError, ValueError):
             continue
         for name in _imported_names(trees[file], file.parent.relative_to(root).parts):
             if _is_own(name[0], levels, root):
                 waiting += _files_of(name, root)
+
+
+@lru_cache
+def _parse(source: bytes) -> ast.Module:
+    """Return a file's syntax tree. Equal text gives the same object, which keys other caches."""
+    return ast.parse(source)
+
+
+@lru_cache
+def _words_of(tree: ast.Module) -> str:
+    return " ".join(_tokens(tree))
 
 
 def _is_own(top_level_name: str, package: list[str], root: Path) -> bool:
@@ -79,18 +91,19 @@ def _is_own(top_level_name: str, package: list[str], root: Path) -> bool:
     return root.name not in _LIBRARY_FOLDERS and top_level_name not in _TRADERS_PACKAGES
 
 
-def _imported_names(tree: ast.Module, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """Yield the parts of the full dotted name of all that a module of `package` imports."""
+@lru_cache
+def _imported_names(tree: ast.Module, package: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Return the parts of the full dotted name of all that a module of `package` imports."""
+    names = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield tuple(alias.name.split("."))
+            names += [tuple(alias.name.split(".")) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             source = package[: len(package) + 1 - node.level] if node.level else ()
             if node.module:
                 source += tuple(node.module.split("."))
-            for alias in node.names:
-                yield (*source, alias.name)
+            names += [(*source, alias.name) for alias in node.names]
+    return names
 
 
 def _files_of(name: tuple[str, ...], root: Path) -> Iterator[Path]:

@@ -435,6 +435,8 @@ class _SiblingFinder:
 
     def _unload(self, names: set[str]) -> None:
         """Remove these modules and their submodules from `sys.modules`."""
+        if not names:
+            return
         for name in [name for name in sys.modules if name.partition(".")[0] in names]:
             del sys.modules[name]
         for name in names:
