@@ -67,6 +67,8 @@ def booked_terms(booked: Sequence[Event], spun_off: float = 0.0) -> ExDate:
     `spun_off` is the value that left each share in a spin-off. No event records it, so the caller
     may supply it.
     """
+    if not booked and not spun_off:
+        return _NO_ACTION
     split, dividend, in_kind = 1.0, ZERO, ZERO
     restructurings: dict[tuple[str, str | None], list[Event]] = {}
     for event in booked:
@@ -138,7 +140,7 @@ def _events_due(
     """Return all the events that an ex-date brings to the holder of `held` shares."""
     if held <= 0:
         return []
-    shares = held if ex.split == 1 else split_shares(held, ex)
+    shares = split_shares(held, ex)
     events = []
     if shares != held:
         ratio = Decimal(repr(ex.split))
@@ -189,15 +191,12 @@ def adjust_position(
     """
     held, close, priced_since = prior or PriorClose(position.quantity, position.price)
     events = events_to_book(day, symbol, ex, held, booked, rate, cause or ACTION + symbol)
-    was, now = _NO_ACTION, booked_terms([*booked, *events], ex.spun_off)
-    factor, cost_factor = now.scale(close), _cost_factor(now, close)
-    if booked:
-        was = booked_terms(booked)
-        if was.restructures:
-            was = was._replace(spun_off=ex.spun_off)
-        factor /= was.scale(close)
-        cost_factor /= _cost_factor(was, close)
+    was, now = booked_terms(booked), booked_terms([*booked, *events], ex.spun_off)
+    if was.restructures:
+        was = was._replace(spun_off=ex.spun_off)
+    factor = now.scale(close) / was.scale(close)
     cost = position.average_price
+    cost_factor = _cost_factor(now, close) / _cost_factor(was, close)
     if cost_factor != 1:
         cost = to_price(float(cost) * cost_factor)
 
@@ -210,7 +209,7 @@ def adjust_position(
         elif event.symbol:
             received[event.symbol] = received.get(event.symbol, ZERO) + event.shares
     adjusted = new_position(
-        quantity=tidy(position.quantity + shares) if shares else position.quantity,
+        quantity=tidy(position.quantity + shares),
         average_price=cost,
         stop=scale_price(position.stop, factor),
         opened=position.opened,

@@ -197,7 +197,9 @@ def week_of(day: date) -> int:
 
 def split_shares(quantity: Decimal, ex: ExDate) -> Decimal:
     """Return how many shares `quantity` becomes in the ex-date's split, to nine decimals."""
-    return tidy(round(quantity * ex.ratio.numerator / ex.ratio.denominator, 9))
+    if ex.split != 1:
+        quantity = quantity * ex.ratio.numerator / ex.ratio.denominator
+    return tidy(round(quantity, 9))
 
 
 def tidy(shares: Decimal) -> Decimal:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache, partial
-from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, entry_points
 from itertools import chain
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import pluggy
@@ -30,6 +29,7 @@ from trader_core.api.signals import SignalsStrategy
 from trader_core.api.strategy import ModelStrategy, Strategy
 from trader_core.common.own_data import inherit_own_data, on_behalf_of, watch_sends_and_threads
 from trader_core.config.code import users_modules_of
+from trader_core.config.siblings import siblings
 from trader_core.prompt.strategy_block import section_of
 from trader_core.prompt.template import Slot, Template
 
@@ -129,7 +129,7 @@ class Registry:
     @classmethod
     def load(cls, sources: Sequence[Source] = ()) -> "Registry":
         """Load the installed plugins, and then `sources`."""
-        _siblings.forget()
+        siblings.forget()
         files = [source.path for source in sources if source.path]
         registry = cls(files=files, imported_before=set(sys.modules))
         for source in [*_installed_sources(), *sources]:
@@ -296,7 +296,7 @@ def file_source(path: Path) -> Source:
         """Run the file as a new module. A cached .pyc could miss an edit in the same second."""
         module = sys.modules[f"trader_file_{path.stem}"] = ModuleType(f"trader_file_{path.stem}")
         module.__file__ = str(path)
-        _siblings.look_in(path.parent)
+        siblings.look_in(path.parent)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
         return module
 
@@ -387,66 +387,3 @@ def _settings_base(plugin: type[Plugin]) -> type[Settings]:
     if issubclass(plugin, ModelStrategy):
         return ModelStrategy.Config
     return ModelSettings if issubclass(plugin, Model) else Settings
-
-
-class _UncachedLoader(SourceFileLoader):
-    """Loads a module from its source, since a .pyc can miss an edit in the same second."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        """Compile the module's source."""
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
-class _SiblingFinder:
-    """Lets a single-file plugin import the modules that lie beside it.
-
-    Python asks it last, so that a user's file can hide no installed module.
-    """
-
-    def __init__(self) -> None:
-        self._folders: dict[Path, None] = {}
-        self._found: dict[str, Path] = {}
-
-    def forget(self) -> None:
-        """Forget all folders, and unload their modules so that they are imported afresh."""
-        self._unload(set(self._found))
-        self._folders.clear()
-
-    def look_in(self, folder: Path) -> None:
-        """Search this folder before the earlier ones, and unload the modules that it now hides."""
-        elsewhere = [name for name, home in self._found.items() if home != folder]
-        self._unload({name for name in elsewhere if _find_module(folder, name)})
-        self._folders.pop(folder, None)
-        self._folders[folder] = None
-        if self not in sys.meta_path:
-            sys.meta_path.append(self)
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: object = None
-    ) -> ModuleSpec | None:
-        """Find a top-level module in the folders, newest first. Python's import calls this."""
-        if path is not None:
-            return None
-        for folder in reversed(self._folders):
-            if spec := _find_module(folder, name):
-                self._found[name] = folder
-                return spec
-        return None
-
-    def _unload(self, names: set[str]) -> None:
-        """Remove these modules and their submodules from `sys.modules`."""
-        if not names:
-            return
-        for name in [name for name in sys.modules if name.partition(".")[0] in names]:
-            del sys.modules[name]
-        for name in names:
-            del self._found[name]
-
-
-def _find_module(folder: Path, name: str) -> ModuleSpec | None:
-    """Find a module or package in a folder. A folder without Python files is no package."""
-    spec = FileFinder(str(folder), (_UncachedLoader, [".py"])).find_spec(name)
-    return spec if spec and (spec.loader or any((folder / name).glob("*.py"))) else None
-
-
-_siblings = _SiblingFinder()

@@ -172,10 +172,9 @@ class Workers(Generic[T]):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
-            start_new_session=True,  # A signal to the whole command leaves it time to clean up.
-            creationflags=getattr(
-                subprocess, "CREATE_NEW_PROCESS_GROUP", 0
-            ),  # Likewise on Windows.
+            # A signal to the whole command leaves it time to clean up. Windows needs the flag.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         listener = Thread(
             target=self._listen, args=(len(self._processes), process.stdout), daemon=True
@@ -188,9 +187,8 @@ class Workers(Generic[T]):
     def _listen(self, number: int, pipe: IO[bytes]) -> None:
         """Queue a worker's messages, and at their end a failure, in case that is early."""
         with suppress(Exception), pipe:
-            next(
-                line for line in pipe if line.endswith(_GREETING)
-            )  # Python may print as it starts.
+            # Skip what Python may have printed as it started.
+            next(line for line in pipe if line.endswith(_GREETING))
             while True:
                 kind, value = pickle.load(pipe)
                 self._messages.put((number, kind, value))

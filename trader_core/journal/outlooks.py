@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
-from itertools import compress, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +103,4 @@ class Outlooks:
     def _decode(self, kept: int, blob: bytes) -> dict[str, float]:
         """Return the outlooks in a blob by symbol, without NaN. `kept` is the id of its symbols."""
         names, values = self._names(kept), unpacked(blob)
-        return dict(
-            compress(zip(names, values.tolist(), strict=True), (~np.isnan(values)).tolist())
-        )
+        return {names[at]: values.item(at) for at in np.flatnonzero(~np.isnan(values)).tolist()}
